@@ -1,0 +1,62 @@
+"""Finding the workers of an earlier controller, and handing them to their fleets."""
+
+import asyncio
+import contextlib
+import resource
+from collections import defaultdict
+from collections.abc import Callable
+from weakref import WeakSet
+
+from ebbtide.backends.local.fleet import LocalFleet, Machine
+from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
+from ebbtide.model.template import Template
+from ebbtide.model.worker import GroupId, WorkerId
+
+WANTED_DESCRIPTORS = 8192
+
+
+class LocalBackend:
+    def __init__(self, context: BackendContext) -> None:
+        self._machine = Machine(context)
+        self._unclaimed: dict[GroupId, list[Process]] = defaultdict(list)
+        self._fleets: WeakSet[LocalFleet] = WeakSet()
+
+    async def start(self) -> None:
+        _allow_more_descriptors()
+        records = self._machine.context.records
+        found = [Process(Record(**data)) for data in (await records.load()).values()]
+        alive = await asyncio.to_thread(lambda: [process for process in found if process.members()])
+        for process in alive:
+            self._machine.admit(process.record)
+            self._unclaimed[process.record.group_id].append(process)
+        await records.delete(process.record.name for process in set(found) - set(alive))
+
+    def attach(
+        self,
+        group: GroupId,
+        settings: BackendSettings,
+        template: Template,
+        changed: Callable[[], None],
+    ) -> Fleet:
+        fleet = LocalFleet(self._machine, group, template, changed)
+        self._fleets.add(fleet)
+        for process in self._unclaimed.pop(group, ()):
+            fleet.adopt(process)
+        return fleet
+
+    async def identify(self, token: str) -> WorkerId | None:
+        record = self._machine.by_token.get(digest(token))
+        return WorkerId(record.group_id, record.name, record.name) if record else None
+
+    async def close(self) -> None:
+        await asyncio.gather(*(fleet.close() for fleet in self._fleets))
+
+
+def _allow_more_descriptors() -> None:
+    """Each worker takes one, and the usual soft limit is 1,024 or less."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(WANTED_DESCRIPTORS, hard)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,56 @@
+"""The machine's ports and devices, shared out among all local workers."""
+
+import random
+import socket
+from collections.abc import Callable, Mapping, Sequence
+
+from ebbtide.model.errors import EbbtideError
+
+HOST = "127.0.0.1"
+# Below the range from which outgoing connections get their ports. One of those could take a
+# worker's port in the time before the worker binds it.
+PORTS = range(20_000, 32_000)
+
+
+class Claims:
+    def __init__(self) -> None:
+        self._ports: set[int] = set()
+        self._devices: set[tuple[str, str]] = set()
+        self._waiting: set[Callable[[], None]] = set()
+
+    def free_port(self) -> int:
+        for port in (random.choice(PORTS) for _ in range(1000)):
+            if port not in self._ports and _can_bind(port):
+                return port
+        raise EbbtideError(f"no port between {PORTS[0]} and {PORTS[-1]} is free")
+
+    def free_devices(self, resource: str, addresses: Sequence[str]) -> list[str]:
+        return [address for address in addresses if (resource, address) not in self._devices]
+
+    def claim(self, port: int, devices: Mapping[str, Sequence[str]]) -> None:
+        self._ports.add(port)
+        self._devices |= _pairs(devices)
+
+    def release(self, port: int, devices: Mapping[str, Sequence[str]]) -> None:
+        self._ports.discard(port)
+        self._devices -= _pairs(devices)
+        if devices:
+            waiting, self._waiting = self._waiting, set()
+            for wake in waiting:
+                wake()
+
+    def when_a_device_is_free(self, wake: Callable[[], None]) -> None:
+        self._waiting.add(wake)
+
+
+def _pairs(devices: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
+    return {(resource, address) for resource, each in devices.items() for address in each}
+
+
+def _can_bind(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind((HOST, port))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,300 @@
+"""The local workers of one group."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+import socket
+import subprocess
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ebbtide.backends.local import logs, readiness, spawn, system
+from ebbtide.backends.local.claims import Claims
+from ebbtide.backends.local.devices import discover
+from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.model.backend import (
+    BackendContext,
+    BackendSettings,
+    Completed,
+    FleetView,
+    LogChunk,
+    Orders,
+    Traits,
+)
+from ebbtide.model.errors import EbbtideError, NotFound, describe
+from ebbtide.model.probe import ReadinessProbe
+from ebbtide.model.settings import Command
+from ebbtide.model.template import Shape, Template
+from ebbtide.model.text import plural
+from ebbtide.model.worker import Exit, GroupId, Instance
+from ebbtide.probes.command import failure, inherited_environment, run_command
+from ebbtide.probes.http import ask
+
+ROTATE_INTERVAL = 2.0
+LAST_LINES = 5
+BATCH = 100
+"""The most workers to start before the loop gets another look at the demand."""
+
+
+@dataclass(slots=True)
+class Machine:
+    """What all local fleets share."""
+
+    context: BackendContext
+    claims: Claims = field(default_factory=Claims)
+    by_token: dict[str, Record] = field(default_factory=dict)
+
+    def admit(self, record: Record) -> None:
+        self.claims.claim(record.port, record.devices)
+        self.by_token[record.token_digest] = record
+
+    def dismiss(self, record: Record) -> None:
+        del self.by_token[record.token_digest]
+        self.claims.release(record.port, record.devices)
+
+
+class LocalFleet:
+    def __init__(
+        self, machine: Machine, group: GroupId, template: Template, changed: Callable[[], None]
+    ) -> None:
+        self._machine = machine
+        self._context = machine.context
+        self._group = group
+        self._template = template
+        self._changed = changed
+        self._logs = machine.context.state_directory / "logs" / group.pool
+        self._processes: dict[str, Process] = {}
+        self._ended: list[tuple[Instance, Exit]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._devices: dict[str, list[str]] | None = None
+        self._shortage: str | None = None
+
+    @property
+    def traits(self) -> Traits:
+        ordinal = self._template.shape is Shape.ORDINAL
+        return Traits(removes_highest_ordinal=ordinal, ends_with_controller=True)
+
+    def adopt(self, process: Process) -> None:
+        # An older version's probe is no longer known, and the new one might not suit it.
+        current = process.record.revision == self._template.revision
+        self._watch(process, self._template.readiness_probe if current else None)
+
+    def configure(self, settings: BackendSettings, template: Template) -> None:
+        self._template = template
+        self._devices = None
+
+    def observe(self) -> FleetView:
+        ended, self._ended = self._ended, []
+        return FleetView(
+            instances=[process.instance for process in self._processes.values()],
+            revision=self._template.revision,
+            ended=ended,
+            problems=[self._shortage] if self._shortage else [],
+        )
+
+    async def apply(self, orders: Orders) -> None:
+        for name in orders.stop & self._processes.keys():
+            if not (process := self._processes[name]).record.signalled:
+                process.terminate()
+                self._context.records.save({name: asdict(process.record)})
+                self._update(process, stopping=True)
+        doomed = [self._processes[name] for name in orders.kill & self._processes.keys()]
+        await asyncio.gather(*(process.kill() for process in doomed if not process.killed))
+
+        # An exit that the loop has not seen yet may call for a back-off, not a replacement.
+        alive = [*(p.instance for p in self._processes.values()), *(i for i, _ in self._ended)]
+        missing = orders.size - sum(not instance.stopping for instance in alive)
+        self._shortage = None
+        if missing > 0:
+            await self._start(min(missing, BATCH))
+
+    def owner(self, hostname: str | None, pid: int) -> str | None:
+        if hostname not in (None, socket.gethostname()) or system.birth(pid) is None:
+            return None
+        session = system.session_of(pid)
+        return next((n for n, p in self._processes.items() if p.record.pid == session), None)
+
+    async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
+        if (process := self._processes.get(worker)) is None:
+            raise NotFound(f"{worker} has ended")
+        variables = self._variables(self._template, process.record)
+        variables["EBBTIDE_PID"] = str(process.record.pid)
+        return await run_command(command, self._workdir(self._template), variables, timeout)
+
+    async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
+        path = self._log(worker)
+        with contextlib.suppress(OSError, ValueError):
+            if path.parent == self._logs:
+                return await asyncio.to_thread(logs.tail, path, lines, cursor)
+        raise NotFound(f"there is no log of a worker named {worker!r}")
+
+    async def release(self) -> None:
+        """Nothing was made but logs, and those are worth keeping."""
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _log(self, worker: str) -> Path:
+        return self._logs / f"{worker}.log"
+
+    def _workdir(self, template: Template) -> Path:
+        return template.workdir or self._context.directory
+
+    def _variables(self, template: Template, record: Record) -> dict[str, str]:
+        variables = {"PYTHONUNBUFFERED": "1", **inherited_environment()}
+        if template.profile:
+            variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
+        return variables | record.variables() | self._context.variables | template.env
+
+    async def _start(self, count: int) -> None:
+        template = self._template
+        if (devices := self._devices) is None:
+            devices = await discover(template.profile, self._context.directory)
+            self._devices = devices if template is self._template else None
+
+        planned: list[tuple[Record, str]] = []
+        children: list[subprocess.Popen[bytes]] = []
+        try:
+            while len(planned) < count and (share := self._share(template, devices)) is not None:
+                planned.append(self._plan(template, share, [record for record, _ in planned]))
+            if not planned:
+                return
+            await asyncio.to_thread(self._spawn, template, planned, children)
+            await self._context.records.save({record.name: asdict(record) for record, _ in planned})
+        except BaseException:
+            for record, _ in planned:
+                self._machine.dismiss(record)
+            await asyncio.to_thread(lambda: [spawn.abandon(child) for child in children])
+            raise
+        for (record, _), child in zip(planned, children, strict=True):
+            spawn.release(child)
+            self._watch(Process(record, child), template.readiness_probe)
+
+    def _share(self, template: Template, devices: dict[str, list[str]]) -> dict[str, list[str]] | None:
+        """One worker's devices, or None if too few are free."""
+        share = {}
+        for name, addresses in devices.items():
+            assert template.profile
+            amount = template.profile.executor.resources[name].amount
+            free = self._machine.claims.free_devices(name, addresses)
+            if len(free) < amount:
+                self._shortage = (
+                    f"another worker needs {plural(amount, name + ' device')}, "
+                    f"and {len(free)} of this machine's {len(addresses)} are free"
+                )
+                self._machine.claims.when_a_device_is_free(self._changed)
+                return None
+            share[name] = free[:amount]
+        return share
+
+    def _plan(
+        self, template: Template, devices: dict[str, list[str]], others: Sequence[Record]
+    ) -> tuple[Record, str]:
+        taken = {r.ordinal for r in (*others, *(p.record for p in self._processes.values()))}
+        token = secrets.token_urlsafe(32)
+        record = Record(
+            name=f"{self._group.pool}-{secrets.token_hex(4)}",
+            pool=self._group.pool,
+            group=self._group.name,
+            revision=template.revision,
+            ordinal=next(ordinal for ordinal in itertools.count() if ordinal not in taken),
+            port=self._machine.claims.free_port(),
+            token_digest=digest(token),
+            devices=devices,
+            started_at=self._context.clock.now(),
+        )
+        self._machine.admit(record)
+        return record, token
+
+    def _spawn(
+        self,
+        template: Template,
+        planned: Sequence[tuple[Record, str]],
+        children: list[subprocess.Popen[bytes]],
+    ) -> None:
+        """Blocks. Fills `children` as it goes, so that the caller can undo a partial start."""
+        assert template.run is not None
+        try:
+            self._logs.mkdir(parents=True, exist_ok=True)
+            for record, token in planned:
+                variables = self._variables(template, record) | {"EBBTIDE_WORKER_TOKEN": token}
+                log = self._log(record.name)
+                children.append(spawn.spawn(template.run, self._workdir(template), variables, log))
+                record.pid = children[-1].pid
+                record.birth = system.birth(record.pid) or ""
+        except OSError as error:
+            self._log(planned[len(children)][0].name).unlink(missing_ok=True)
+            where = f": {error.filename}" if error.filename else ""
+            raise EbbtideError(f"cannot start a worker: {error.strerror}{where}") from None
+
+    def _watch(self, process: Process, probe: ReadinessProbe | None) -> None:
+        self._processes[process.record.name] = process
+        self._update(process, ready=probe is None)
+        self._run(self._supervise(process, probe))
+
+    def _run(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _update(self, process: Process, **changes: Any) -> None:
+        process.instance = replace(process.instance, **changes)
+        self._changed()
+
+    async def _supervise(self, process: Process, probe: ReadinessProbe | None) -> None:
+        record, log = process.record, self._log(process.record.name)
+        helpers = [self._run(_rotate_forever(log))]
+        if probe:
+            helpers.append(self._run(self._follow_readiness(process, probe)))
+        code = await process.wait()
+        for helper in helpers:
+            helper.cancel()
+
+        live = {record.name for record in self._machine.by_token.values()}
+        output = await asyncio.to_thread(_close_log, log, live)
+        del self._processes[record.name]
+        self._machine.dismiss(record)
+        self._context.records.delete([record.name])
+        self._ended.append((process.instance, Exit(code, output)))
+        self._changed()
+
+    async def _follow_readiness(self, process: Process, probe: ReadinessProbe) -> None:
+        async def check() -> str | None:
+            try:
+                if probe.run is not None:
+                    result = await self.execute(process.record.name, probe.run, probe.timeout)
+                    return f"it {failure(result)}" if result.code else None
+                status, _ = await ask(probe, process.instance)
+            except EbbtideError as error:
+                return describe(error)
+            return None if status == 200 else f"status {status}"
+
+        def report(*, ready: bool, problem: str | None, unhealthy: str | None = None) -> None:
+            now = process.instance
+            if (ready, problem, unhealthy) != (now.ready, now.problem, now.unhealthy):
+                self._update(process, ready=ready, problem=problem, unhealthy=unhealthy)
+
+        await readiness.follow(probe, check, report)
+
+
+async def _rotate_forever(log: Path) -> None:
+    while True:
+        await asyncio.sleep(ROTATE_INTERVAL)
+        if logs.is_full(log):
+            await asyncio.to_thread(logs.rotate, log)
+
+
+def _close_log(log: Path, live: set[str]) -> str:
+    """Returns its last lines."""
+    logs.rotate(log)
+    logs.prune(log.parent, live)
+    try:
+        return logs.tail(log, LAST_LINES).text[-2000:].rstrip()
+    except OSError:
+        return ""

@@ -1,0 +1,68 @@
+"""Workers' log files."""
+
+import contextlib
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from ebbtide.model.backend import LogChunk
+
+MAX_BYTES = 10 * 2**20
+MAX_READ = 2**20
+ENDED_KEPT = 50
+"""How many logs of workers that have ended are kept for each pool."""
+
+
+def _previous(path: Path) -> Path:
+    return path.with_name(f"{path.name}.1")
+
+
+def is_full(path: Path) -> bool:
+    try:
+        return path.stat().st_size > MAX_BYTES
+    except OSError:
+        return False
+
+
+def rotate(path: Path) -> None:
+    """Copies and truncates, because the worker holds the file open and cannot be told to reopen."""
+    if not is_full(path):
+        return
+    with contextlib.suppress(OSError):
+        with path.open("r+b") as log:
+            log.seek(max(0, path.stat().st_size - 2 * MAX_BYTES))
+            data = log.read(2 * MAX_BYTES)
+            # What is written between the last read and the truncation is lost. Keep that short.
+            late = log.read(MAX_BYTES)
+            os.ftruncate(log.fileno(), 0)
+        _previous(path).write_bytes(data + late)
+
+
+def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
+    """The last lines, or with a cursor everything since. At most `MAX_READ` bytes."""
+    size = path.stat().st_size
+    if cursor is not None and cursor.isascii() and cursor.isdigit():
+        start = int(cursor)
+        data = _read(path, start if start <= size else 0, size)
+    else:
+        data = _read(path, 0, size)
+        if len(data) == size and data.count(b"\n") < lines:
+            with contextlib.suppress(OSError):
+                previous = _previous(path)
+                data = (_read(previous, 0, previous.stat().st_size) + data)[-MAX_READ:]
+        data = b"".join(data.splitlines(keepends=True)[-lines:]) if lines else b""
+    return LogChunk(data.decode(errors="replace"), str(size))
+
+
+def _read(path: Path, start: int, end: int) -> bytes:
+    with path.open("rb") as log:
+        log.seek(start := max(start, end - MAX_READ))
+        return log.read(end - start)
+
+
+def prune(directory: Path, live: Collection[str]) -> None:
+    with contextlib.suppress(OSError):
+        ended = [path for path in directory.glob("*.log") if path.stem not in live]
+        for path in sorted(ended, key=lambda path: path.stat().st_mtime)[:-ENDED_KEPT]:
+            path.unlink()
+            _previous(path).unlink(missing_ok=True)

@@ -1,0 +1,55 @@
+"""Starting a worker so that it runs only once it is on record."""
+
+import contextlib
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from ebbtide.model.settings import Command
+from ebbtide.probes.command import argv
+
+# The process waits for a line on its input. If the controller dies before it has stored the pid,
+# the pipe closes and the process exits, so there is never a worker that nobody knows of.
+_GATE = 'read -r _ || exit 0; exec "$@" </dev/null'
+_COMPOUND = re.compile(r"[;&|()`\n]")
+
+
+def spawn(
+    command: Command, directory: Path, variables: Mapping[str, str], log: Path
+) -> subprocess.Popen[bytes]:
+    """Blocks. The process leads a session of its own, and waits for `release` or `abandon`."""
+    # A file, not a pipe, so that the worker can still write when the controller is gone.
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            ["/bin/sh", "-c", _GATE, "ebbtide", *argv(_in_place(command, variables))],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            cwd=directory,
+            env=variables,
+            start_new_session=True,
+        )
+
+
+def release(child: subprocess.Popen[bytes]) -> None:
+    assert child.stdin
+    with contextlib.suppress(BrokenPipeError), child.stdin:
+        child.stdin.write(b"\n")
+
+
+def abandon(child: subprocess.Popen[bytes]) -> None:
+    assert child.stdin
+    child.stdin.close()
+    child.wait()
+
+
+def _in_place(command: Command, variables: Mapping[str, str]) -> Command:
+    """Makes a simple line's program the main process, instead of a child of an idle shell."""
+    if not isinstance(command, str) or _COMPOUND.search(line := command.strip()):
+        return command
+    program = line.split()[0]
+    is_program = "=" not in program and ("/" in program or shutil.which(program, path=variables["PATH"]))
+    return f"exec {line}" if is_program else command

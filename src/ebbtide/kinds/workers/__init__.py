@@ -1,0 +1,53 @@
+"""The `workers` kind: the rules alone decide, and the workers say when they are busy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from ebbtide.kinds.workers.busy_probe import BusyProbe, BusyProbeSettings
+from ebbtide.model.kind import GroupSpec, Kind, KindContext, KindSettings, PoolSpec
+from ebbtide.model.probe import path_alone
+from ebbtide.model.signal import HoldProbe
+from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker
+
+
+class WorkersSettings(KindSettings):
+    busy_probe: Annotated[
+        BusyProbeSettings | None,
+        BeforeValidator(path_alone, json_schema_input_type=BusyProbeSettings | str | None),
+    ] = None
+    """An HTTP path, or a map. Asks a worker that declares no holds whether it is busy."""
+
+    @classmethod
+    def open(cls, context: KindContext) -> Kind:
+        return Workers()
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._groups: dict[str, GroupSpec] = {}
+        self._busy_probe: BusyProbeSettings | None = None
+
+    async def configure(self, spec: PoolSpec) -> None:
+        assert isinstance(spec.settings, WorkersSettings)
+        self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
+        self._busy_probe = spec.settings.busy_probe
+
+    def groups(self) -> Mapping[str, GroupSpec]:
+        return self._groups
+
+    def demand(self, group: str, now: float) -> None:
+        return None
+
+    def observe(self, group: str, worker: Worker) -> None:
+        """These workers fetch their own work, so there is none to give or withhold."""
+
+    def holds(self, group: str, worker: str) -> Sequence[Hold]:
+        return ()
+
+    def open_probes(self) -> Sequence[HoldProbe]:
+        return [BusyProbe(self._busy_probe)] if self._busy_probe else []
+
+    async def close(self) -> None:
+        """Nothing is open."""

@@ -1,0 +1,73 @@
+"""`busy_probe`: asking a worker whether it is busy. Only a clear "no" counts as idle."""
+
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+
+from ebbtide.model.backend import Fleet
+from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.probe import Probe
+from ebbtide.model.text import quoted
+from ebbtide.model.units import Period
+from ebbtide.model.worker import Instance
+from ebbtide.probes.command import failure
+from ebbtide.probes.http import ask
+
+_WORDS = {"busy": True, "true": True, "idle": False, "false": False}
+
+
+class BusyProbeSettings(Probe):
+    interval: Period = 1.0
+    """The time between two polls."""
+
+
+class BusyProbe:
+    name = "busy_probe"
+    finishes_on_sigterm = False
+
+    def __init__(self, settings: BusyProbeSettings) -> None:
+        self.interval = settings.interval
+        # Each worker has its own timeout. One that hangs must not fail the others' answers.
+        self.timeout = settings.timeout + 5
+        self._settings = settings
+
+    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, str | None]:
+        answers = await asyncio.gather(*(self._answer(worker, fleet) for worker in workers))
+        return {worker.name: answer for worker, answer in zip(workers, answers, strict=True)}
+
+    async def close(self) -> None:
+        """Nothing stays open between polls."""
+
+    async def _answer(self, worker: Instance, fleet: Fleet) -> str | None:
+        try:
+            return "busy" if await self._is_busy(worker, fleet) else None
+        except EbbtideError as error:
+            return f"the poll failed, which counts as busy: {describe(error)}"
+
+    async def _is_busy(self, worker: Instance, fleet: Fleet) -> bool:
+        if self._settings.run is None:
+            status, text = await ask(self._settings, worker)
+            if status != 200:
+                raise EbbtideError(f"status {status}")
+            if (busy := _says_busy(text)) is None:
+                raise EbbtideError(f"{quoted(text.strip())} is not busy, idle or a number")
+            return busy
+
+        result = await fleet.execute(worker.name, self._settings.run, self._settings.timeout)
+        # `test` and `pgrep` say no with 1. So does a script that crashes, but not silently.
+        if result.code != 0 and (result.code != 1 or result.stderr.strip()):
+            raise EbbtideError(failure(result))
+        busy = _says_busy(result.stdout)
+        return result.code == 0 if busy is None else busy
+
+
+def _says_busy(text: str) -> bool | None:
+    if (word := text.strip().lower()) in _WORDS:
+        return _WORDS[word]
+    try:
+        answer = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(answer, dict):
+        answer = answer.get("busy")
+    return answer > 0 if isinstance(answer, int | float) and answer >= 0 else None

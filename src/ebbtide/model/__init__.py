@@ -1,0 +1,1 @@
+"""Values, lifecycles, and the protocols that signals, kinds and backends implement."""

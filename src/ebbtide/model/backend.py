@@ -1,0 +1,164 @@
+"""The `Backend` protocol: starting and stopping workers, knowing nothing of their work.
+
+A backend registers its `BackendSettings` class in the entry point group `ebbtide.backends`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from ebbtide.model.clock import Clock
+from ebbtide.model.decision import Decision
+from ebbtide.model.plugins import Extra
+from ebbtide.model.settings import Command, Settings
+from ebbtide.model.template import Template
+from ebbtide.model.worker import Exit, GroupId, Instance, WorkerId
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What the loop must know of a fleet in order to plan for it."""
+
+    removes_highest_ordinal: bool = False
+    """It can shrink only from the top, and has no room for surge."""
+    restarts_workers: bool = False
+    """It replaces failed workers by itself, so the loop must not back off."""
+    ends_with_controller: bool = False
+    """Its workers are drained when the controller is asked to stop."""
+
+
+@dataclass(frozen=True, slots=True)
+class FleetView:
+    instances: Sequence[Instance]
+    revision: str | None
+    """The revision that workers should have. None if updates are someone else's business."""
+    ended: Sequence[tuple[Instance, Exit]] = ()
+    """Those that have ended since the last view. An instance may also just vanish."""
+    fresh: bool = True
+    """False while the view may be out of date. The loop then gives no orders."""
+    problems: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    """The state to reach. Repeating the same orders changes nothing."""
+
+    decision: Decision
+    size: int
+    """How many workers should exist that are not stopping, once `stop` is carried out.
+
+    A fleet starts workers to reach it, and withdraws requests that have not been met. It never
+    removes a worker because of it.
+    """
+    stop: frozenset[str] = frozenset()
+    """Drained workers. Each gets SIGTERM once, and all the time that it needs."""
+    kill: frozenset[str] = frozenset()
+    held: frozenset[str] = frozenset()
+    """For fleets that can ask others, such as a node drain, to spare these."""
+    draining: frozenset[str] = frozenset()
+
+
+class Completed(NamedTuple):
+    code: int
+    stdout: str
+    stderr: str
+
+
+class LogChunk(NamedTuple):
+    text: str
+    cursor: str
+    """Pass it back to get what was written since."""
+
+
+class Fleet(Protocol):
+    """The workers of one group on one backend."""
+
+    @property
+    def traits(self) -> Traits: ...
+
+    def configure(self, settings: "BackendSettings", template: Template) -> None:
+        """Sets what is started from now on. Running workers are left alone."""
+
+    def observe(self) -> FleetView:
+        """Answers from memory. Whenever the answer would differ, the fleet calls `changed`."""
+
+    async def apply(self, orders: Orders) -> None:
+        """May fail half-way. The loop observes again and gives new orders."""
+
+    def owner(self, hostname: str | None, pid: int) -> str | None:
+        """The worker that this live process belongs to, if the fleet can tell.
+
+        Without a host name, the process is on the controller's machine.
+        """
+
+    async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
+        """Runs a command where the worker runs, with its variables."""
+
+    async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
+        """The last lines of a worker's output. Raises `NotFound` once they are gone."""
+
+    async def release(self) -> None:
+        """The group is empty and gone for good: delete whatever was made for it."""
+
+
+class Backend(Protocol):
+    """One for all the pools that use it."""
+
+    async def start(self) -> None:
+        """Finds the workers that an earlier controller left. It must not disturb them."""
+
+    def attach(
+        self,
+        group: GroupId,
+        settings: "BackendSettings",
+        template: Template,
+        changed: Callable[[], None],
+    ) -> Fleet: ...
+
+    async def identify(self, token: str) -> WorkerId | None:
+        """The live worker that owns this credential."""
+
+    async def close(self) -> None:
+        """Lets go of the workers, which keep running."""
+
+
+class Records(Protocol):
+    """A plugin's own durable notes. A write has been committed when it returns."""
+
+    def load(self) -> Awaitable[dict[str, Any]]: ...
+
+    def save(self, records: Mapping[str, Any]) -> Awaitable[None]: ...
+
+    def delete(self, keys: Iterable[str]) -> Awaitable[None]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class BackendContext:
+    clock: Clock
+    records: Records
+    directory: Path
+    """Where the file is."""
+    state_directory: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What a process on this machine needs in order to find the controller."""
+    dry_run: bool = False
+    """No orders will come, and nothing may be changed."""
+
+
+class BackendSettings(Settings):
+    """The keys of a pool that its backend owns."""
+
+    needs: ClassVar[Extra | None] = None
+
+    @classmethod
+    @abstractmethod
+    def open(cls, context: BackendContext) -> Backend: ...
+
+    def check(self, template: Template) -> None:
+        """Raises `SettingError` if this backend could not start such a worker."""
+
+    def identity(self) -> object:
+        """When this changes, the pool is another one: the old one is drained first."""
+        return None

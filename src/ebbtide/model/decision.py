@@ -1,0 +1,96 @@
+"""A decision, with every input and each limit that shaped it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ebbtide.model.reading import Reading
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """The workers that a kind wants for its own work, whatever the rules say."""
+
+    name: str
+    replicas: int | None
+    """None while the kind does not know. The count is then kept."""
+    reason: str
+    """A clause, such as "12 jobs are pending"."""
+    valid_until: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    rule: str
+    reading: Reading
+    target: float
+    activation: float
+    holds: int
+    """Work in progress that was added to the reading."""
+    replicas: int | None
+    """None if the reading is unavailable and no fallback applies."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    minimum: int
+    maximum: int
+    minimum_from: str | None = None
+    """The cron rule that set it, if one did."""
+    maximum_from: str | None = None
+    active: tuple[str, ...] = ()
+    """The cron rules that are active."""
+    until: float | None = None
+    """The next time, on the wall clock, at which a cron rule fires."""
+
+
+class Limit(StrEnum):
+    """The steps after the proposals, in the order in which they apply."""
+
+    SPARE_REPLICAS = "spare_replicas"
+    UNAVAILABLE = "unavailable"
+    UPSCALE_DELAY = "upscale_delay"
+    DOWNSCALE_DELAY = "downscale_delay"
+    STEP_INTERVAL = "step_interval"
+    MAX_UPSCALE_STEP = "max_upscale_step"
+    MAX_DOWNSCALE_STEP = "max_downscale_step"
+    MIN_REPLICAS = "min_replicas"
+    MAX_REPLICAS = "max_replicas"
+    PAUSE = "pause"
+    OVERRIDE = "override"
+    REMOVED = "removed"
+    SHUTDOWN = "shutdown"
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    limit: Limit
+    replicas: int | None = None
+    """None keeps the previous decision."""
+
+
+@dataclass(frozen=True, slots=True)
+class Adjustment:
+    limit: Limit
+    before: int
+    after: int
+    until: float | None = None
+    """When it next lets go, if that is a matter of time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    desired: int
+    wanted: int
+    """The largest proposal, before any adjustment."""
+    winner: str | None
+    proposals: tuple[Proposal, ...]
+    demand: Demand | None
+    bounds: Bounds
+    adjustments: tuple[Adjustment, ...]
+
+    @property
+    def wake_at(self) -> float | None:
+        """When the same inputs may give another decision. Schedules are in `bounds.until`."""
+        times = [step.until for step in self.adjustments]
+        times.append(self.demand.valid_until if self.demand else None)
+        return min((time for time in times if time is not None), default=None)

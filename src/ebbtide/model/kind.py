@@ -1,0 +1,104 @@
+"""The `Kind` protocol: a pool's demand and holds, knowing nothing of where its workers run.
+
+A kind registers its `KindSettings` class in the entry point group `ebbtide.kinds`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+from ebbtide.model.backend import BackendSettings, Records
+from ebbtide.model.clock import Clock
+from ebbtide.model.cron import CronRule
+from ebbtide.model.decision import Demand
+from ebbtide.model.plugins import Extra
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.profile import Profile
+from ebbtide.model.signal import HoldProbe, SignalRule
+from ebbtide.model.template import Template
+from ebbtide.model.worker import Hold, Worker
+
+
+@dataclass(frozen=True, slots=True)
+class GroupSpec:
+    template: Template
+    max_replicas: int | None = None
+    """A cap of its own, within the pool's."""
+
+
+class Kind(Protocol):
+    """One for each pool. Whatever the loop asks is answered from memory."""
+
+    async def configure(self, spec: "PoolSpec") -> None:
+        """Called before anything else, and again when the pool's settings change."""
+
+    def groups(self) -> Mapping[str, GroupSpec]:
+        """The groups that should exist. One that is no longer listed is drained."""
+
+    def demand(self, group: str, now: float) -> Demand | None:
+        """None if the rules alone decide."""
+
+    def observe(self, group: str, worker: Worker) -> None:
+        """A worker has changed state. From this call on, only a ready one may get new work."""
+
+    def holds(self, group: str, worker: str) -> Sequence[Hold]:
+        """The work that the kind has given to this worker."""
+
+    def open_probes(self) -> Sequence[HoldProbe]:
+        """Ways to find the holds that the kind does not know of itself."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class KindContext:
+    clock: Clock
+    records: Records
+    changed: Callable[[str], None]
+    """Wakes the loop for a group that is new or gone, or whose demand or holds have changed."""
+
+
+class KindSettings(PoolSettings):
+    """A pool's keys: the common ones, and those that its kind adds."""
+
+    needs: ClassVar[Extra | None] = None
+
+    @classmethod
+    @abstractmethod
+    def open(cls, context: KindContext) -> Kind: ...
+
+    def template(self, profile: Profile | None) -> Template:
+        """The default group's worker."""
+        return Template(
+            run=self.run,
+            env=self.env,
+            workdir=self.workdir,
+            profile=profile,
+            readiness_probe=self.readiness_probe,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class PoolSpec:
+    """A pool as the file describes it, checked and complete."""
+
+    name: str
+    kind: str
+    backend: str
+    settings: KindSettings
+    backend_settings: BackendSettings
+    template: Template
+    rules: tuple[SignalRule, ...] = ()
+    schedules: tuple[CronRule, ...] = ()
+    source: str = field(default="", compare=False)
+    """A file with this pool alone, its variables not filled in.
+
+    It is stored, so that a pool which leaves the file while no controller runs can still be
+    drained by its own probes and timeouts.
+    """
+
+    @property
+    def identity(self) -> object:
+        """Two specs for which this differs cannot share workers."""
+        return self.kind, self.backend, self.backend_settings.identity()

@@ -1,0 +1,55 @@
+"""The keys that every pool has."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, field_validator
+
+from ebbtide.model.probe import ReadinessProbe, path_alone
+from ebbtide.model.settings import Command, Environment, FilePath, Flag, FrozenDict, Settings
+from ebbtide.model.units import Count, Duration, Name, PositiveCount, check_maximum
+
+
+class PoolSettings(Settings):
+    run: Command | None = None
+    """The worker: a shell line, or a list of a program and its arguments."""
+    env: Environment = FrozenDict()
+    """Variables for the worker."""
+    workdir: FilePath | None = None
+    """The worker's directory. By default that of the file."""
+    profile: Name | None = None
+    """One of the file's `profiles`."""
+    readiness_probe: Annotated[
+        ReadinessProbe | None,
+        BeforeValidator(path_alone, json_schema_input_type=ReadinessProbe | str | None),
+    ] = None
+    """An HTTP path, or a map. Without it a worker is ready once it runs."""
+
+    min_replicas: Count = 0
+    """The fewest workers."""
+    max_replicas: Count
+    """The most workers."""
+    spare_replicas: Count = 0
+    """Workers to keep on top of the demand."""
+    upscale_delay: Duration = 0.0
+    """Grow to the lowest count wanted throughout this time. Never applied from zero."""
+    downscale_delay: Duration = 60.0
+    """Shrink to the highest count wanted during this time."""
+    max_upscale_step: PositiveCount | None = None
+    """The most workers to add in one `step_interval`."""
+    max_downscale_step: PositiveCount | None = None
+    """The most workers to remove in one `step_interval`."""
+    step_interval: Duration | None = None
+    """The least time between two changes. By default 10s in a direction with a step limit."""
+
+    drain_order: Literal["newest", "oldest"] = "newest"
+    """Which of several idle workers goes first."""
+    drain_timeout: Duration | None = None
+    """How long a draining worker's holds are honoured. By default without limit."""
+    stop_timeout: Duration = 300.0
+    """How long a worker without holds has between SIGTERM and SIGKILL."""
+    finishes_on_sigterm: Flag = False
+    """The worker completes its task after SIGTERM, so a polled hold need not delay the signal."""
+    max_surge: Count = 1
+    """Extra workers that may run during an update."""
+
+    _ordered = field_validator("max_replicas")(check_maximum)

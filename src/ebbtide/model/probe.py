@@ -1,0 +1,52 @@
+"""Settings for asking a worker a question, over HTTP or by a command."""
+
+from typing import Any, Self
+
+from pydantic import field_validator, model_validator
+
+from ebbtide.model.settings import Command, Data, FrozenDict, Headers, SettingError, Settings
+from ebbtide.model.units import Period, PositiveCount
+
+
+class Probe(Settings):
+    path: str | None = None
+    """An HTTP path on the worker's port."""
+    headers: Headers = FrozenDict()
+    """Headers for the request."""
+    post_data: Data = None
+    """JSON to send, which makes the request a POST."""
+    run: Command | None = None
+    """A command, in place of `path`. It runs with the worker's variables."""
+    timeout: Period = 5.0
+    """How long one answer may take."""
+
+    @field_validator("path")
+    @classmethod
+    def _is_a_path(cls, path: str | None) -> str | None:
+        if path is not None and not (path.startswith("/") and path.isprintable()):
+            raise ValueError("must start with '/'; for a command write {run: COMMAND}")
+        return path
+
+    @model_validator(mode="after")
+    def _one_way_to_ask(self) -> Self:
+        if (self.path is None) == (self.run is None):
+            raise ValueError("needs either 'path' or 'run'; write exactly one of them")
+        if self.run is not None and (self.headers or self.post_data is not None):
+            raise SettingError("cannot go with 'headers' or 'post_data'; remove those", "run")
+        return self
+
+
+class ReadinessProbe(Probe):
+    """Passes on status 200, or on exit code 0."""
+
+    interval: Period = 10.0
+    """How often a ready worker is asked. One that is starting is asked much more often."""
+    deadline: Period = 1200.0
+    """A worker that is not ready this long after its start is replaced."""
+    failures: PositiveCount = 3
+    """A ready worker that fails this many times in a row is replaced."""
+
+
+def path_alone(value: Any) -> Any:
+    """Lets a probe be written as just its path."""
+    return {"path": value} if isinstance(value, str) else value

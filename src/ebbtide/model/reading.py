@@ -1,0 +1,23 @@
+"""What a signal last said: a number, or the reason why there is none."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    value: float
+    note: str | None = None
+    """A warning about the number, such as that its key has never existed."""
+    valid_for: float | None = field(default=None, compare=False)
+    """Seconds until it changes by itself and must be read again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    cause: str
+
+
+Reading = Value | Unavailable
+
+# The first read is under way. That is no failure, so it never brings in a fallback.
+UNREAD = Unavailable("it has not been read yet")

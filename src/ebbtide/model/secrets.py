@@ -1,0 +1,36 @@
+"""Keeping secrets out of text that is logged or shown."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+_SECRET_NAME = re.compile(r"token|secret|passw|credential|authorization|(api|access|private).?key", re.I)
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})@")
+# Hiding a shorter value would mangle ordinary text, and so give the value away.
+_SHORTEST = 6
+
+
+def secrets_in(name: str, value: str) -> set[str]:
+    """The parts of a setting or variable that must not be shown."""
+    found = {match[2] for match in _URL_PASSWORD.finditer(value)}
+    found |= {unquote(password) for password in found}
+    if _SECRET_NAME.search(name):
+        found.add(value)
+    return found
+
+
+class Redactor:
+    """Hides known secrets and the passwords in URLs. It forgets none: old workers have old ones."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._secrets: list[str] = []
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        known = {*self._secrets, *(secret for secret in secrets if len(secret) >= _SHORTEST)}
+        self._secrets = sorted(known, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return _URL_PASSWORD.sub(r"\1***@", text)

@@ -1,0 +1,135 @@
+"""The base of every settings model, and the structured types that they share."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Never, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    JsonValue,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Settings(BaseModel):
+    """An immutable part of the file. A field's docstring is its entry in the schema."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,  # it may be a secret
+        defer_build=True,
+    )
+
+
+class SettingError(ValueError):
+    """Raised by a validator to point at a key below the model that it checks."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Unquoted(str):
+    """A YAML scalar as it was typed. The field decides what it means, so 1.10 can stay text."""
+
+
+class FrozenDict(dict[K, V]):
+    """A dict that cannot change, so that the settings that hold one are hashable."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[dict[K, V]]]:
+        return type(self), (dict(self),)
+
+    def _refuse(self, *args: object, **kwargs: object) -> Never:
+        raise TypeError("settings cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+
+def _command(value: object) -> str | tuple[str, ...]:
+    words = [value] if isinstance(value, str) else value
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+        raise ValueError("must be a shell line, or a list of a program and its arguments")
+    if not words or not words[0].strip():
+        raise ValueError("is empty; write the command to run")
+    plain = tuple(_without_nul(str(word)) for word in words)
+    return plain[0] if isinstance(value, str) else plain
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("cannot contain a NUL character; remove it")
+    return text
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("is not a variable name; use letters, digits and '_'")
+    return name
+
+
+def _header(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("cannot contain line breaks or control characters; remove them")
+    return text
+
+
+def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
+    _without_nul(str(path))
+    directory: Path = (info.context or {}).get("directory", Path())
+    try:
+        return directory / path.expanduser()
+    except RuntimeError:
+        raise ValueError("names an unknown user's home; write the path in full") from None
+
+
+def _one_or_more(value: object) -> object:
+    if value == []:
+        raise ValueError("is empty; write at least one")
+    return [value] if isinstance(value, str) else value
+
+
+def typed(value: Any) -> Any:
+    """Gives unquoted scalars their YAML 1.2 types, for data whose shape is the user's."""
+    if isinstance(value, dict):
+        return {str(key): typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if re.fullmatch(r"[-+]?[0-9]{1,30}", value):
+        return int(value)
+    is_float = re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", value[:64])
+    return float(value) if is_float and len(value) < 64 and math.isfinite(float(value)) else str(value)
+
+
+_SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
+_SCALARS = WithJsonSchema({"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR, "minItems": 1}]})
+
+Text = Annotated[str, AfterValidator(_without_nul), WithJsonSchema(_SCALAR)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_more), _SCALARS]
+Flag = Annotated[bool, WithJsonSchema({"type": ["boolean", "string"]})]
+Command = Annotated[str | tuple[str, ...], PlainValidator(_command), _SCALARS]
+FilePath = Annotated[Path, AfterValidator(_relative_to_file)]
+Data = Annotated[JsonValue, BeforeValidator(typed)]
+Frozen = Annotated[Mapping[K, V], AfterValidator(FrozenDict)]
+Environment = Frozen[Annotated[str, AfterValidator(_variable_name)], Text]
+_HeaderText = Annotated[Text, AfterValidator(_header)]
+Headers = Frozen[_HeaderText, _HeaderText]

@@ -1,0 +1,121 @@
+"""The `Signal` protocol: a source of numbers, and the rule that turns them into a count.
+
+A signal registers its `SignalRule` class in the entry point group `ebbtide.signals`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Protocol
+
+from ebbtide.model.backend import Fleet
+from ebbtide.model.clock import Clock
+from ebbtide.model.plugins import Extra
+from ebbtide.model.reading import Reading
+from ebbtide.model.settings import Flag, Settings
+from ebbtide.model.units import Count, Name, Number, Period, PositiveNumber
+from ebbtide.model.worker import Instance
+
+
+class Signal(Protocol):
+    async def read(self) -> Reading:
+        """Never called twice at once. An exception or a timeout makes the reading unavailable."""
+
+    async def close(self) -> None: ...
+
+
+class HoldProbe(Protocol):
+    """Finds out which workers are busy, for workers that declare no holds themselves."""
+
+    name: str
+    interval: float
+    timeout: float
+    finishes_on_sigterm: bool
+
+    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, str | None]:
+        """What each worker is doing, or None if it is idle.
+
+        A worker that is left out counts as held. After an exception, all do.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Event(NamedTuple):
+    value: float
+    at: float
+    """When it was last pushed, on the wall clock."""
+
+
+class Events(Protocol):
+    """The values that were pushed to the controller."""
+
+    def listen(
+        self, name: str, ttl: float | None, changed: Callable[[], None]
+    ) -> Callable[[], None]:
+        """Makes the name known. Returns the function that undoes this."""
+
+    def latest(self, name: str) -> Event | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class SignalContext:
+    clock: Clock
+    directory: Path
+    """Where the file is."""
+    events: Events
+    changed: Callable[[], None]
+    """Asks for a read at once. This is how a signal pushes."""
+
+
+class Rule(Settings):
+    type: str
+    """Which kind of rule this is."""
+    name: Name = ""
+    """Defaults to the type: cron, cron-2, and so on."""
+
+
+class SignalRule(Rule):
+    needs: ClassVar[Extra | None] = None
+
+    target: PositiveNumber
+    """How much of the reading one worker should have. The rule proposes ceil(value / target)."""
+    activation: Number = 0
+    """The rule proposes 0 while the value is no more than this."""
+    fallback: Count | None = None
+    """The count to propose while the reading is unavailable. Without it the count is kept."""
+    add_holds: Flag = False
+    """Adds the pool's holds to the value, for a source that cannot see work in progress."""
+
+    @abstractmethod
+    def open(self, context: SignalContext) -> Signal:
+        """Must not block, nor connect: that is for the first read."""
+
+    def open_probe(self) -> HoldProbe | None:
+        """For a source that also knows which workers are busy."""
+        return None
+
+    def source(self) -> str:
+        """Rules for which this is equal share one signal. It may hold secrets."""
+        return self.model_dump_json(exclude=set(PolledRule.model_fields) - {"type"})
+
+    def poll_interval(self) -> float | None:
+        """None for a signal that says itself when it has changed."""
+        return None
+
+    def read_timeout(self) -> float:
+        return 5.0
+
+
+class PolledRule(SignalRule):
+    interval: Period = 1.0
+    """The time between two reads."""
+    timeout: Period = 5.0
+    """A read that takes longer is unavailable."""
+
+    def poll_interval(self) -> float:
+        return self.interval
+
+    def read_timeout(self) -> float:
+        return self.timeout

@@ -1,0 +1,44 @@
+"""What a kind wants a backend to start."""
+
+import hashlib
+import json
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+
+from ebbtide.model.probe import ReadinessProbe
+from ebbtide.model.profile import Profile
+from ebbtide.model.settings import Command, Environment, FrozenDict, Settings
+
+
+class Shape(StrEnum):
+    """What a kind needs of its workers' identities. The backend picks objects to match."""
+
+    INDIVIDUAL = "individual"
+    """Any one of them can be removed."""
+    ORDINAL = "ordinal"
+    """Numbered from 0 without gaps, and removed from the top."""
+    RUN_TO_COMPLETION = "run_to_completion"
+    """Each exits by itself when it is done."""
+    INTERCHANGEABLE = "interchangeable"
+    """Only their number matters."""
+
+
+class Template(Settings):
+    run: Command | None = None
+    env: Environment = FrozenDict()
+    workdir: Path | None = None
+    profile: Profile | None = None
+    readiness_probe: ReadinessProbe | None = None
+    shape: Shape = Shape.INDIVIDUAL
+
+    @cached_property
+    def revision(self) -> str:
+        """Changes exactly when running workers must be replaced."""
+        # Without defaults, so that a release which adds a field replaces nobody.
+        data = self.model_dump(mode="json", exclude_defaults=True)
+        return fingerprint(data)
+
+
+def fingerprint(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,49 @@
+"""Small pieces of the sentences that users read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def number(value: float) -> str:
+    return f"{value:.12g}"
+
+
+def duration(seconds: float) -> str:
+    """A duration as the file would spell it, to two units."""
+    if seconds < 0.9995:
+        return f"{round(max(seconds, 0) * 1000)}ms"
+    if seconds < 9.95:
+        return f"{round(seconds, 1):g}s"
+    whole = round(seconds)
+    for size, unit, part_size, part_unit in (
+        (86400, "d", 3600, "h"),
+        (3600, "h", 60, "m"),
+        (60, "m", 1, "s"),
+    ):
+        if whole >= size:
+            part = whole % size // part_size
+            return f"{whole // size}{unit}" + (f"{part}{part_unit}" if part else "")
+    return f"{whole}s"
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def quoted(text: str) -> str:
+    """Someone's text, shortened, with control characters made visible."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """What to write in place of a name that is not among the choices."""
+    choices = sorted(choices)
+    if close := get_close_matches(word[:100].lower(), choices, n=1, cutoff=0.65):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {listing(choices, 30)}" if choices else "there are none"

@@ -1,0 +1,117 @@
+"""A worker's lifecycle, and the holds that keep it."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+DEFAULT_GROUP = "default"
+
+
+class GroupId(NamedTuple):
+    pool: str
+    name: str
+
+
+class WorkerId(NamedTuple):
+    group: GroupId
+    name: str
+    uid: str
+
+
+class WorkerState(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    DRAINING = "draining"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+_ENDED = {WorkerState.STOPPED, WorkerState.FAILED}
+_NEXT: dict[WorkerState, set[WorkerState]] = {
+    WorkerState.STARTING: {WorkerState.READY, WorkerState.DRAINING, *_ENDED},
+    WorkerState.READY: {WorkerState.STARTING, WorkerState.DRAINING, *_ENDED},
+    WorkerState.DRAINING: {WorkerState.STARTING, WorkerState.READY, *_ENDED},
+    WorkerState.STOPPED: set(),
+    WorkerState.FAILED: set(),
+}
+
+
+class DrainCause(StrEnum):
+    SCALE_IN = "scale_in"
+    UPDATE = "update"
+    UNHEALTHY = "unhealthy"
+    OPERATOR = "operator"
+    FORCED = "forced"
+    """By an operator who chose to disregard the holds."""
+    EXTERNAL = "external"
+    """Something else is removing it, as when a pod is evicted."""
+
+
+class IllegalTransition(Exception):
+    """A bug in the loop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A reason why a worker must stay."""
+
+    name: str
+    since: float
+    detail: str = ""
+    finishes_on_sigterm: bool = False
+    """The worker completes this work after SIGTERM, so only SIGKILL has to wait for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    code: int | None
+    """Negative for a signal. None where the backend cannot know."""
+    output: str = ""
+    """The last lines that it wrote."""
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """A process or pod, as its backend sees it."""
+
+    name: str
+    uid: str
+    """Differs between two instances that had the same name, as a StatefulSet's pods do."""
+    started_at: float
+    revision: str
+    ordinal: int | None = None
+    ready: bool = False
+    unhealthy: str | None = None
+    """Why it should be replaced."""
+    stopping: bool = False
+    """It has been sent SIGTERM, by whoever."""
+    host: str | None = None
+    port: int | None = None
+    pid: int | None = None
+    problem: str | None = None
+    """What keeps it from being ready."""
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """An instance, and what the loop has decided about it."""
+
+    instance: Instance
+    state: WorkerState
+    since: float
+    """When it entered this state."""
+    cause: DrainCause | None = None
+    stop_ordered_at: float | None = None
+    """From then on it cannot be put back to work."""
+    free_since: float | None = None
+    """Since when it has been both signalled and free of holds. `stop_timeout` runs from here."""
+
+    @property
+    def name(self) -> str:
+        return self.instance.name
+
+    def moved(self, state: WorkerState, now: float, cause: DrainCause | None = None) -> Self:
+        ordered = self.stop_ordered_at is not None
+        if state not in _NEXT[self.state] or (ordered and state not in _ENDED):
+            raise IllegalTransition(f"{self.name} cannot go from {self.state} to {state}")
+        return replace(self, state=state, since=now, cause=cause)

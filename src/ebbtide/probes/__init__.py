@@ -1,0 +1,1 @@
+"""Running a short command and asking a worker a question, each within a time limit."""

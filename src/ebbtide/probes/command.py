@@ -1,0 +1,104 @@
+"""Running users' commands."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from ebbtide.model.backend import Completed
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.settings import Command
+from ebbtide.model.text import duration, quoted
+
+MAX_OUTPUT = 64 * 1024
+
+
+def argv(command: Command) -> list[str]:
+    return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+
+
+def inherited_environment() -> dict[str, str]:
+    """The controller's variables, without its own credentials."""
+    variables = {name: value for name, value in os.environ.items() if not _is_ours(name)}
+    # So that `ebbtide hold` is found even if the virtual environment was never activated.
+    programs = str(Path(sys.executable).parent)
+    variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), programs])
+    return variables
+
+
+def _is_ours(name: str) -> bool:
+    return name.startswith("EBBTIDE_") and "TOKEN" in name
+
+
+def failure(completed: Completed) -> str:
+    """A clause about a command that did not succeed."""
+    lines = (completed.stderr.strip() or completed.stdout.strip()).splitlines()
+    return f"exited with code {completed.code}" + (f": {lines[-1][:300]}" if lines else "")
+
+
+async def run_command(
+    command: Command, directory: Path | None, variables: Mapping[str, str], timeout: float | None
+) -> Completed:
+    """Whether it ends, times out or is cancelled, none of its processes is left behind."""
+    loop = asyncio.get_running_loop()
+    try:
+        transport, output = await loop.subprocess_exec(
+            _Output,
+            *argv(command),
+            stdin=subprocess.DEVNULL,
+            cwd=directory,
+            env=variables,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise EbbtideError(f"cannot run {quoted(str(error.filename))}: {error.strerror}") from None
+    try:
+        async with asyncio.timeout(timeout):
+            await output.ended.wait()
+            _kill_group(transport.get_pid())  # A child in the background would keep the pipes open.
+            await output.closed.wait()
+    except TimeoutError:
+        raise EbbtideError(f"no answer within {duration(timeout or 0)}") from None
+    finally:
+        if not output.ended.is_set():
+            _kill_group(transport.get_pid())
+        await output.exited.wait()
+        transport.close()
+    if output.overflowed:
+        raise EbbtideError(f"printed more than {MAX_OUTPUT // 1024} KiB")
+    return Completed(transport.get_returncode() or 0, output.text(1), output.text(2))
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+class _Output(asyncio.SubprocessProtocol):
+    def __init__(self) -> None:
+        self.exited = asyncio.Event()
+        self.ended = asyncio.Event()
+        """It has exited, or printed too much."""
+        self.closed = asyncio.Event()
+        self.overflowed = False
+        self._data = {1: b"", 2: b""}
+
+    def text(self, descriptor: int) -> str:
+        return self._data[descriptor].decode(errors="replace")
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 1 and len(self._data[1]) + len(data) > MAX_OUTPUT:
+            self.overflowed = True
+            self.ended.set()
+        self._data[fd] = (self._data[fd] + data)[-MAX_OUTPUT:]
+
+    def process_exited(self) -> None:
+        self.exited.set()
+        self.ended.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()

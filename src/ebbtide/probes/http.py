@@ -1,0 +1,45 @@
+"""Asking a worker over HTTP."""
+
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.probe import Probe
+from ebbtide.model.text import duration
+from ebbtide.model.worker import Instance
+
+MAX_BODY = 64 * 1024
+
+
+class Reply(NamedTuple):
+    status: int
+    text: str
+
+
+async def ask(probe: Probe, worker: Instance) -> Reply:
+    """Raises `EbbtideError` if there is no reply. Redirects are not followed."""
+    if worker.host is None or worker.port is None:
+        raise EbbtideError("the worker has no address yet")
+    origin = URL.build(scheme="http", host=worker.host, port=worker.port)
+    try:
+        # A connection of its own each time: an open one would block a single-threaded server.
+        async with aiohttp.request(
+            "GET" if probe.post_data is None else "POST",
+            f"{origin}{probe.path}",
+            json=probe.post_data,
+            headers=probe.headers,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=probe.timeout),
+        ) as response:
+            body = b""
+            while len(body) < MAX_BODY and (chunk := await response.content.read(MAX_BODY)):
+                body += chunk
+            return Reply(response.status, body.decode(errors="replace"))
+    except TimeoutError:
+        raise EbbtideError(f"no answer within {duration(probe.timeout)}") from None
+    except aiohttp.ClientConnectorError:
+        raise EbbtideError(f"nothing listens on port {worker.port}") from None
+    except aiohttp.ClientError as error:
+        raise EbbtideError(describe(error)) from None

@@ -1,0 +1,35 @@
+"""When a group whose workers keep failing may start another."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+FIRST_DELAY = 1.0
+LONGEST_DELAY = 60.0
+STABLE_AFTER = 10.0
+"""A worker that has been ready for this long shows that the crash loop is over."""
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    failures: int = 0
+    """Rounds of failure in a row."""
+    failed_at: float = -math.inf
+    until: float = -math.inf
+
+    def after_failure(self, started_at: float, now: float) -> Self:
+        # Twenty workers that start and crash together are one attempt, not twenty.
+        if self.failures and started_at < self.failed_at:
+            return self
+        delay = min(FIRST_DELAY * 2 ** min(self.failures, 16), LONGEST_DELAY)
+        return type(self)(self.failures + 1, now, now + delay)
+
+    def after_clean_exit(self, started_at: float) -> Self:
+        """A worker may exit when it is done, but one that does so at once must not spin."""
+        return replace(self, until=max(self.until, started_at + FIRST_DELAY))
+
+    def after_running(self, started_at: float, ready_for: float) -> Self:
+        """Old workers prove nothing: they may run while every new one fails."""
+        if self.failures and started_at >= self.failed_at and ready_for >= STABLE_AFTER:
+            return type(self)()
+        return self

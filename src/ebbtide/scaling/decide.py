@@ -1,0 +1,155 @@
+"""From readings, history and the time to a count."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Self
+
+from ebbtide.model.decision import Adjustment, Bounds, Decision, Demand, Limit, Override, Proposal
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.reading import UNREAD, Reading, Unavailable
+from ebbtide.model.signal import SignalRule
+from ebbtide.scaling.history import History
+
+DEFAULT_STEP_INTERVAL = 10.0
+# A reading may be 1e308. Counts must still fit in JSON and in a database's integer.
+MAX_PROPOSAL = 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    bounds: Bounds
+    proposals: Sequence[Proposal] = ()
+    demand: Demand | None = None
+    spare_replicas: int = 0
+    override: Override | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What one decision hands to the next."""
+
+    desired: int = 0
+    level: int = 0
+    """The count before the bounds. Because the delays work on this, bounds apply at once."""
+    changed_at: float = -math.inf
+    history: History = field(default_factory=History)
+
+    @classmethod
+    def adopting(cls, running: int, desired: int) -> Self:
+        """As if the running workers had been wanted until now: they get one full delay."""
+        return cls(desired=desired, level=running, history=History(running))
+
+
+def replicas_for(value: float, target: float) -> int:
+    # In binary, 1.1 / 0.1 is a little over 11. Divide the decimals that the user sees.
+    return min(math.ceil(Fraction(repr(value)) / Fraction(repr(target))), MAX_PROPOSAL)
+
+
+def propose(rule: SignalRule, reading: Reading, holds: int = 0) -> Proposal:
+    holds = holds if rule.add_holds else 0
+    if isinstance(reading, Unavailable):
+        replicas = None if reading is UNREAD else rule.fallback
+    else:
+        value = reading.value + holds
+        replicas = replicas_for(value, rule.target) if value > rule.activation else 0
+    return Proposal(rule.name, reading, rule.target, rule.activation, holds, replicas)
+
+
+class _Trail:
+    """A count, and how it came to be."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.adjustments: list[Adjustment] = []
+
+    def adjust(self, limit: Limit, count: int, until: float | None = None) -> None:
+        if count != self.count:
+            self.force(limit, count, until)
+
+    def force(self, limit: Limit, count: int, until: float | None = None) -> None:
+        self.adjustments.append(Adjustment(limit, self.count, count, until))
+        self.count = count
+
+
+def decide(
+    settings: PoolSettings, inputs: Inputs, memory: Memory, now: float
+) -> tuple[Decision, Memory]:
+    bids = [(proposal.rule, proposal.replicas) for proposal in inputs.proposals]
+    if inputs.demand:
+        bids.append((inputs.demand.name, inputs.demand.replicas))
+    wanted = max((count for _, count in bids if count is not None), default=0)
+    winner = next((name for name, count in bids if count and count == wanted), None)
+    blind = any(count is None for _, count in bids)
+
+    trail = _Trail(wanted)
+    trail.adjust(Limit.SPARE_REPLICAS, wanted + inputs.spare_replicas)
+    if blind:
+        # Only the part that demand accounted for enters the history. What a minimum or an
+        # override added is restored below, or the delay would later cling to it.
+        trail.adjust(Limit.UNAVAILABLE, max(trail.count, min(memory.desired, memory.level)))
+
+    history = memory.history.record(
+        trail.count, now, settings.upscale_delay, settings.downscale_delay
+    )
+    _delay(trail, settings, memory, history)
+    bounds = inputs.bounds
+    before = _clamp(memory.level, bounds)
+    _step(trail, settings, memory, before, bounds, now)
+    level = trail.count
+    changed_at = now if _clamp(level, bounds) != before else memory.changed_at
+
+    trail.adjust(Limit.MIN_REPLICAS, max(trail.count, bounds.minimum))
+    if blind:
+        trail.adjust(Limit.UNAVAILABLE, max(trail.count, memory.desired))
+    trail.adjust(Limit.MAX_REPLICAS, min(trail.count, bounds.maximum))
+    if override := inputs.override:
+        count = memory.desired if override.replicas is None else override.replicas
+        trail.force(override.limit, count)
+
+    decision = Decision(
+        desired=trail.count,
+        wanted=wanted,
+        winner=winner,
+        proposals=tuple(inputs.proposals),
+        demand=inputs.demand,
+        bounds=bounds,
+        adjustments=tuple(trail.adjustments),
+    )
+    return decision, Memory(trail.count, level, changed_at, history)
+
+
+def _clamp(count: int, bounds: Bounds) -> int:
+    return min(max(count, bounds.minimum), bounds.maximum)
+
+
+def _delay(trail: _Trail, settings: PoolSettings, memory: Memory, history: History) -> None:
+    if trail.count > memory.level and memory.desired > 0 and history.troughs:
+        until = history.troughs[0].until + settings.upscale_delay
+        trail.adjust(Limit.UPSCALE_DELAY, max(memory.level, history.lowest), until)
+    elif trail.count < memory.level and history.peaks:
+        until = history.peaks[0].until + settings.downscale_delay
+        trail.adjust(Limit.DOWNSCALE_DELAY, min(memory.level, history.highest), until)
+
+
+def _step(
+    trail: _Trail, settings: PoolSettings, memory: Memory, before: int, bounds: Bounds, now: float
+) -> None:
+    """Steps are measured within the bounds, since only there does a change move workers."""
+    change = _clamp(trail.count, bounds) - before
+    if change == 0:
+        return
+    if change > 0:
+        limit, step, sign = Limit.MAX_UPSCALE_STEP, settings.max_upscale_step, 1
+    else:
+        limit, step, sign = Limit.MAX_DOWNSCALE_STEP, settings.max_downscale_step, -1
+    interval = settings.step_interval
+    if interval is None:
+        interval = DEFAULT_STEP_INTERVAL if step else 0.0
+
+    waking = change > 0 and before == 0
+    if memory.changed_at + interval > now and not waking:
+        trail.adjust(Limit.STEP_INTERVAL, memory.level, memory.changed_at + interval)
+    elif step and abs(change) > step:
+        trail.adjust(limit, before + sign * step, now + interval)

@@ -1,0 +1,147 @@
+"""From a count to moves: how many workers to start, which to drain and which to put back."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from ebbtide.model.backend import Traits
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.worker import DrainCause, Worker, WorkerState
+from ebbtide.scaling.backoff import STABLE_AFTER
+
+SETTLED_AFTER = 2.0
+"""How long a new version must have been ready before it displaces a worker of the old one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    workers: Sequence[Worker]
+    held: Collection[str]
+    desired: int
+    ceiling: int
+    """The most workers that may exist, draining ones included and surge aside."""
+    revision: str | None = None
+    traits: Traits = field(default_factory=Traits)
+    failing: bool = False
+    """New workers have been failing."""
+    may_start: bool = True
+    may_drain: bool = True
+
+
+@dataclass(slots=True)
+class Moves:
+    start: int = 0
+    drain: dict[str, DrainCause] = field(default_factory=dict)
+    revive: list[str] = field(default_factory=list)
+    wake_at: float | None = None
+
+
+def resize(settings: PoolSettings, situation: Situation, now: float) -> Moves:
+    return _Planner(settings, situation, now).plan()
+
+
+class _Planner:
+    def __init__(self, settings: PoolSettings, situation: Situation, now: float) -> None:
+        self._settings = settings
+        self._situation = situation
+        self._now = now
+        self._surge = 0 if situation.traits.removes_highest_ordinal else settings.max_surge
+        self._moves = Moves()
+        # Workers that are still starting count too, or each pass would order them again.
+        self._active = [w for w in situation.workers if w.state is not WorkerState.DRAINING]
+
+    def plan(self) -> Moves:
+        may_drain = self._situation.may_drain
+        if may_drain:
+            sick = [worker for worker in self._active if worker.instance.unhealthy]
+            self._drain(sick, len(sick), DrainCause.UNHEALTHY)
+        self._revive()
+        if may_drain:
+            self._shrink()
+            self._roll()
+        if self._situation.may_start:
+            self._moves.start = self._starts()
+        return self._moves
+
+    def _outdated(self, worker: Worker) -> bool:
+        return self._situation.revision not in (None, worker.instance.revision)
+
+    def _split(self) -> tuple[list[Worker], list[Worker]]:
+        old = [worker for worker in self._active if self._outdated(worker)]
+        return old, [worker for worker in self._active if not self._outdated(worker)]
+
+    def _rank(self, worker: Worker) -> tuple[float, ...]:
+        """The lowest goes first."""
+        instance = worker.instance
+        if self._situation.traits.removes_highest_ordinal:
+            return (-(instance.ordinal or 0),)
+        sign = -1 if self._settings.drain_order == "newest" else 1
+        return (
+            worker.name in self._situation.held,
+            not self._outdated(worker),
+            instance.ready,
+            sign * instance.started_at,
+            sign * (instance.ordinal or 0),
+        )
+
+    def _drain(self, candidates: Sequence[Worker], count: int, cause: DrainCause) -> None:
+        if count > 0:
+            for worker in sorted(candidates, key=self._rank)[:count]:
+                self._moves.drain[worker.name] = cause
+            self._active = [w for w in self._active if w.name not in self._moves.drain]
+
+    def _revive(self) -> None:
+        missing = self._situation.desired - len(self._active)
+        if missing > 0:
+            candidates = filter(self._revivable, self._situation.workers)
+            for worker in sorted(candidates, key=self._rank, reverse=True)[:missing]:
+                self._moves.revive.append(worker.name)
+                self._active.append(worker)
+
+    def _revivable(self, worker: Worker) -> bool:
+        instance = worker.instance
+        if worker.stop_ordered_at is not None or instance.stopping or instance.unhealthy:
+            return False
+        if worker.cause is DrainCause.UPDATE:
+            return self._situation.failing or not self._outdated(worker)
+        return worker.cause is DrainCause.SCALE_IN
+
+    def _shrink(self) -> None:
+        desired = self._situation.desired
+        old, new = self._split()
+        # During an update, the surge that has been started is not excess.
+        surge = min(self._surge, len(new), desired) if old else 0
+        self._drain(self._active, len(self._active) - desired - surge, DrainCause.SCALE_IN)
+        _, new = self._split()
+        self._drain(new, len(new) - desired, DrainCause.SCALE_IN)
+
+    def _roll(self) -> None:
+        """An old worker goes only once a new one has taken its place."""
+        old, new = self._split()
+        if not old:
+            return
+        situation = self._situation
+        settle = STABLE_AFTER if situation.failing else SETTLED_AFTER
+        settled_at = [w.since + settle for w in new if w.state is WorkerState.READY]
+        settled = sum(time <= self._now for time in settled_at)
+        self._moves.wake_at = min((time for time in settled_at if time > self._now), default=None)
+
+        excess = len(old) + settled - situation.desired
+        at_rest = settled == len(new) and len(situation.workers) == len(self._active)
+        if excess == 0 and self._surge == 0 and at_rest and not situation.failing:
+            excess = 1  # Without surge, room has to be made first.
+        self._drain(old, excess, DrainCause.UPDATE)
+
+    def _starts(self) -> int:
+        situation = self._situation
+        total = len(situation.workers)
+        surge = self._surge if any(map(self._outdated, situation.workers)) else 0
+        old, new = self._split()
+        # An old worker that drains to make room still fills its place until it has gone.
+        making_room = sum(
+            self._moves.drain.get(worker.name, worker.cause) is DrainCause.UPDATE
+            for worker in situation.workers
+            if not self._surge and worker.name not in self._moves.revive
+        )
+        missing = situation.desired - len(self._active) - making_room
+        to_roll = min(situation.desired - len(new), situation.desired + surge - total) if old else 0
+        return max(0, min(max(missing, to_roll), situation.ceiling + surge - total))

@@ -1,0 +1,70 @@
+"""When a draining worker gets SIGTERM, and when SIGKILL. The promise is kept here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ebbtide.model.backend import Traits
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+
+
+@dataclass(slots=True)
+class Signals:
+    stop: set[str] = field(default_factory=set)
+    kill: set[str] = field(default_factory=set)
+    free: set[str] = field(default_factory=set)
+    """Signalled workers for which `stop_timeout` is running."""
+    wake_at: float | None = None
+
+    def wake(self, time: float) -> None:
+        self.wake_at = time if self.wake_at is None else min(self.wake_at, time)
+
+
+def signals_due(
+    settings: PoolSettings,
+    workers: Sequence[Worker],
+    holds: Mapping[str, Sequence[Hold]],
+    traits: Traits,
+    now: float,
+) -> Signals:
+    due = Signals()
+    for worker in workers:
+        if worker.state is not WorkerState.DRAINING or worker.cause is DrainCause.EXTERNAL:
+            continue
+        honoured = holds.get(worker.name, ())
+        if worker.cause is DrainCause.FORCED:
+            honoured = ()
+        elif honoured and settings.drain_timeout is not None:
+            if (deadline := worker.since + settings.drain_timeout) <= now:
+                honoured = ()
+            else:
+                due.wake(deadline)
+
+        if not worker.instance.stopping:
+            # An order from before a crash may or may not have arrived, and to many workers a
+            # second SIGTERM means "quit now". So it is repeated only to an idle worker.
+            first = worker.stop_ordered_at is None
+            if all(first and hold.finishes_on_sigterm for hold in honoured):
+                due.stop.add(worker.name)
+        elif not honoured:
+            due.free.add(worker.name)
+            deadline = (now if worker.free_since is None else worker.free_since) + settings.stop_timeout
+            if deadline <= now:
+                due.kill.add(worker.name)
+            else:
+                due.wake(deadline)
+
+    if traits.removes_highest_ordinal:
+        due.stop -= _beneath_others(workers, due.stop)
+    return due
+
+
+def _beneath_others(workers: Sequence[Worker], stop: set[str]) -> set[str]:
+    """Those that would leave a gap. Such a fleet would only fill it again."""
+    staying = [w for w in workers if w.name not in stop and not w.instance.stopping]
+    top = max((worker.instance.ordinal or 0 for worker in staying), default=-1)
+    return {
+        worker.name
+        for worker in workers
+        if worker.cause is DrainCause.SCALE_IN and (worker.instance.ordinal or 0) < top
+    }

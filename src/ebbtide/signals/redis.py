@@ -1,0 +1,101 @@
+"""The `redis` rule: the size of lists, sets, sorted sets and streams."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from ebbtide.model.reading import Reading, Unavailable, Value
+from ebbtide.model.settings import Text, Texts
+from ebbtide.model.signal import Signal, SignalContext
+from ebbtide.model.text import listing, quoted
+from ebbtide.signals._redis import RedisSource
+
+MAX_KEYS = 10_000
+MAX_COUNTED_ENTRIES = 100_000
+_PAGE = 1000
+_SIZE = {"list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}
+
+
+class RedisRule(RedisSource):
+    """Reads the summed size of Redis keys."""
+
+    key: Texts = ()
+    """A key, or a list of them."""
+    pattern: Text | None = None
+    """A glob, such as queue:*. Matching keys of other types are skipped."""
+    group: Text | None = None
+    """For streams: count what this consumer group has not read, or not acknowledged."""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.key and not self.pattern:
+            raise ValueError("has nothing to read; add 'key' or 'pattern'")
+        return self
+
+    def open(self, context: SignalContext) -> Signal:
+        return _RedisSignal(self)
+
+
+class _RedisSignal:
+    def __init__(self, rule: RedisRule) -> None:
+        self._rule = rule
+        self._redis = rule.client()
+        # Redis deletes an empty key, so a misspelt one looks just like an idle queue.
+        self._never_seen = {*rule.key, *([rule.pattern] if rule.pattern else [])}
+
+    async def read(self) -> Reading:
+        rule = self._rule
+        keys = set(rule.key)
+        if rule.pattern:
+            async for key in self._redis.scan_iter(match=rule.pattern, count=_PAGE):
+                keys.add(key)
+                self._never_seen.discard(rule.pattern)
+                if len(keys) > MAX_KEYS:
+                    return Unavailable(f"more than {MAX_KEYS} keys match; narrow the pattern")
+
+        pipeline = self._redis.pipeline(transaction=False)
+        for key in keys:
+            pipeline.type(key)
+        types = dict(zip(keys, await pipeline.execute(), strict=True))
+        for key in rule.key:
+            if types[key] not in (*_SIZE, "none"):
+                return Unavailable(f"{quoted(key)} is a {types[key]}, not a list, set or stream")
+
+        # In one transaction, or an item that moves between two keys could be missed.
+        sized = {key: kind for key, kind in types.items() if kind in _SIZE}
+        pipeline = self._redis.pipeline(transaction=True)
+        for key, kind in sized.items():
+            pipeline.execute_command(_SIZE[kind], key)
+        sizes = dict(zip(sized, await pipeline.execute(), strict=True))
+
+        self._never_seen -= sized.keys()
+        notes = []
+        if self._never_seen:
+            names = listing(map(quoted, sorted(self._never_seen)))
+            notes.append(f"{names} has not existed since the controller started; check the name")
+        for key, kind in sized.items():
+            if kind == "stream" and rule.group:
+                backlog = await self._backlog(key, rule.group)
+                if backlog is None:
+                    notes.append(f"{quoted(key)} has no such group yet, so all of it counts")
+                else:
+                    sizes[key] = backlog
+        return Value(sum(sizes.values()), "; ".join(notes[:3]) or None)
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+    async def _backlog(self, key: str, name: str) -> int | None:
+        groups = await self._redis.xinfo_groups(key)
+        group = next((group for group in groups if group["name"] == name), None)
+        if group is None:
+            return None
+        # Redis has no lag before 7.0, nor after entries were deleted from the unread part.
+        unread = group.get("lag")
+        if unread is None:
+            unread, last = 0, group["last-delivered-id"]
+            while unread < MAX_COUNTED_ENTRIES and (
+                page := await self._redis.xrange(key, min=f"({last}", count=_PAGE)
+            ):
+                unread, last = unread + len(page), page[-1][0]
+        return int(unread + group["pending"])

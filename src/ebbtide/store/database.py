@@ -1,0 +1,134 @@
+"""One connection, one thread, and one commit for whatever is waiting."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event
+from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
+
+from ebbtide.model.errors import EbbtideError, NotReady, describe
+from ebbtide.store.migrate import migrate
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Operation = Callable[[Connection], T]
+
+
+class StoreError(NotReady):
+    """The database failed, and the operation was not committed."""
+
+
+class Database:
+    """Operations run in the order in which they were given."""
+
+    def __init__(self, engine: Engine, executor: Executor | None) -> None:
+        """Without an executor they run on the event loop, as virtual time requires."""
+        self.failure: str | None = None
+        self._engine = engine
+        self._executor = executor
+        self._waiting: list[tuple[Operation[Any], asyncio.Future[Any]]] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, path: Path | None, *, threaded: bool = True) -> Self:
+        """Opens or makes a SQLite file. Without a path, nothing is kept."""
+        executor = ThreadPoolExecutor(1, "store") if threaded else None
+        database = cls(_sqlite(path), executor)
+        try:
+            await database._call(lambda: database._transaction([migrate]))
+        except (SQLAlchemyError, EbbtideError) as error:
+            await database.close()
+            raise EbbtideError(f"cannot open the store {path}: {_cause(error)}") from error
+        return database
+
+    def run(self, operation: Operation[T]) -> asyncio.Future[T]:
+        """Queues an operation, whether or not anyone awaits its commit."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        # Failures are logged below, so nobody has to look at this one.
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        self._waiting.append((operation, future))
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write())
+        return future
+
+    async def close(self) -> None:
+        if self._writer:
+            await asyncio.shield(self._writer)
+        await self._call(self._engine.dispose)
+        if self._executor:
+            self._executor.shutdown(wait=False)
+
+    async def _write(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            await self._commit(batch)
+        self._writer = None
+
+    async def _commit(self, batch: Sequence[tuple[Operation[Any], asyncio.Future[Any]]]) -> None:
+        try:
+            results = await self._call(lambda: self._transaction([entry[0] for entry in batch]))
+        except Exception as error:
+            outage = isinstance(error, DBAPIError) and not isinstance(error, IntegrityError)
+            if len(batch) > 1 and not outage:
+                # One bad operation must not take its neighbours with it.
+                for entry in batch:
+                    await self._commit([entry])
+                return
+            self._fail([future for _, future in batch], error)
+            return
+        if self.failure:
+            log.info("the store works again")
+            self.failure = None
+        for (_, future), result in zip(batch, results, strict=True):
+            if not future.done():
+                future.set_result(result)
+
+    def _fail(self, futures: Sequence[asyncio.Future[Any]], error: Exception) -> None:
+        if not isinstance(error, EbbtideError):
+            error = StoreError(f"the store failed: {_cause(error)}")
+            if self.failure != str(error):
+                log.error("%s", error)
+            self.failure = str(error)
+        for future in futures:
+            if not future.done():
+                future.set_exception(error)
+
+    def _transaction(self, operations: Sequence[Operation[Any]]) -> list[Any]:
+        with self._engine.begin() as connection:
+            return [operation(connection) for operation in operations]
+
+    async def _call(self, function: Callable[[], T]) -> T:
+        if self._executor is None:
+            return function()
+        return await asyncio.get_running_loop().run_in_executor(self._executor, function)
+
+
+def _cause(error: Exception) -> str:
+    # SQLAlchemy's own message repeats the statement.
+    return describe(error.orig if isinstance(error, DBAPIError) and error.orig else error)
+
+
+def _sqlite(path: Path | None) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path) if path else None),
+        poolclass=StaticPool,
+        hide_parameters=True,
+        # The driver would begin transactions late, and never for schema changes.
+        connect_args={"isolation_level": None, "check_same_thread": False},
+    )
+
+    @event.listens_for(engine, "connect")
+    def be_durable(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    return engine

@@ -1,0 +1,37 @@
+"""Bringing a database to the current format."""
+
+from pathlib import Path
+
+from sqlalchemy import Column, Connection, MetaData, String, Table, insert, inspect, select
+
+from ebbtide.model.errors import EbbtideError
+from ebbtide.store.schema import VERSION, metadata
+
+_versions = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+
+
+def migrate(connection: Connection) -> None:
+    # Alembic takes half a second to import, so the two usual cases do without it.
+    if not inspect(connection).has_table(_versions.name):
+        metadata.create_all(connection, checkfirst=False)
+        _versions.create(connection)
+        connection.execute(insert(_versions).values(version_num=VERSION))
+        return
+    version = connection.scalar(select(_versions.c.version_num)) or ""
+    if version > VERSION:
+        raise EbbtideError(
+            f"the store has format {version}, and this release reads up to {VERSION}; "
+            "run the newer Ebbtide that wrote it"
+        )
+    if version != VERSION:
+        upgrade(connection)
+
+
+def upgrade(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    location = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", location.replace("%", "%%"))
+    command.upgrade(config, "head")

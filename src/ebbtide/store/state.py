@@ -1,0 +1,214 @@
+"""What the loop keeps: pools, workers, holds, events, overrides and recent decisions."""
+
+from asyncio import Future
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
+
+from ebbtide.model.signal import Event
+from ebbtide.model.worker import DrainCause, GroupId, Worker, WorkerState
+from ebbtide.store import schema
+from ebbtide.store.database import Database
+from ebbtide.store.statements import put, remove
+
+DECISIONS_KEPT = 100
+"""For each group."""
+
+_decisions = schema.decisions.c
+_of_group = _decisions.pool == bindparam("pool"), _decisions.group_name == bindparam("group_name")
+_ADD_DECISION = insert(schema.decisions)
+_PRUNE_DECISIONS = delete(schema.decisions).where(
+    *_of_group,
+    _decisions.id
+    <= select(_decisions.id)
+    .where(*_of_group)
+    .order_by(_decisions.id.desc())
+    .offset(DECISIONS_KEPT)
+    .limit(1)
+    .scalar_subquery(),
+)
+
+
+class SavedHold(NamedTuple):
+    name: str
+    holder: str
+    since: float
+    pid: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class SavedWorker:
+    name: str
+    state: WorkerState
+    since: float
+    cause: DrainCause | None
+    stop_ordered_at: float | None
+    holds: Sequence[SavedHold]
+
+
+@dataclass(slots=True)
+class SavedGroup:
+    workers: dict[str, SavedWorker] = field(default_factory=dict)
+    """By uid."""
+    desired: int | None = None
+
+
+@dataclass(slots=True)
+class SavedPool:
+    source: str = ""
+    groups: dict[str, SavedGroup] = field(default_factory=lambda: defaultdict(SavedGroup))
+    paused: bool = False
+    override: int | None = None
+
+
+class PastDecision(NamedTuple):
+    group: str
+    at: float
+    desired: int
+    reasons: list[str]
+
+
+class Store:
+    """Each call is queued at once. Await its result where the commit matters."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def load_pools(self) -> Future[dict[str, SavedPool]]:
+        return self.database.run(_load_pools)
+
+    def save_pool(self, name: str, source: str) -> Future[None]:
+        row = {"name": name, "source": source}
+        return self.database.run(lambda db: put(db, schema.pools, [row]))
+
+    def forget_pool(self, name: str) -> Future[None]:
+        def forget(db: Connection) -> None:
+            remove(db, schema.pools, [{"name": name}])
+            for table in (schema.workers, schema.holds, schema.overrides, schema.decisions):
+                remove(db, table, [{"pool": name}])
+
+        return self.database.run(forget)
+
+    def forget_group(self, group: GroupId) -> Future[None]:
+        key = {"pool": group.pool, "group_name": group.name}
+        return self.database.run(lambda db: remove(db, schema.decisions, [key]))
+
+    def save_workers(self, group: GroupId, workers: Iterable[Worker]) -> Future[None]:
+        rows = [
+            {
+                "pool": group.pool,
+                "uid": worker.instance.uid,
+                "group_name": group.name,
+                "name": worker.name,
+                "state": worker.state.value,
+                "since": worker.since,
+                "cause": worker.cause.value if worker.cause else None,
+                "stop_ordered_at": worker.stop_ordered_at,
+            }
+            for worker in workers
+        ]
+        return self.database.run(lambda db: put(db, schema.workers, rows))
+
+    def forget_workers(self, pool: str, uids: Sequence[str]) -> Future[None]:
+        def forget(db: Connection) -> None:
+            remove(db, schema.workers, [{"pool": pool, "uid": uid} for uid in uids])
+            remove(db, schema.holds, [{"pool": pool, "worker_uid": uid} for uid in uids])
+
+        return self.database.run(forget)
+
+    def save_hold(self, pool: str, uid: str, hold: SavedHold) -> Future[None]:
+        row = {"pool": pool, "worker_uid": uid, **hold._asdict()}
+        return self.database.run(lambda db: put(db, schema.holds, [row]))
+
+    def forget_hold(self, pool: str, uid: str, name: str, holder: str) -> Future[None]:
+        key = {"pool": pool, "worker_uid": uid, "name": name, "holder": holder}
+        return self.database.run(lambda db: remove(db, schema.holds, [key]))
+
+    def load_events(self) -> Future[dict[str, Event]]:
+        return self.database.run(
+            lambda db: {row.name: Event(row.value, row.at) for row in db.execute(select(schema.events))}
+        )
+
+    def save_event(self, name: str, event: Event) -> Future[None]:
+        row = {"name": name, **event._asdict()}
+        return self.database.run(lambda db: put(db, schema.events, [row]))
+
+    def save_override(self, pool: str, replicas: int | None) -> Future[None]:
+        row = {"pool": pool, "replicas": replicas}
+        return self.database.run(lambda db: put(db, schema.overrides, [row]))
+
+    def forget_override(self, pool: str) -> Future[None]:
+        return self.database.run(lambda db: remove(db, schema.overrides, [{"pool": pool}]))
+
+    def add_decision(self, pool: str, decision: PastDecision) -> Future[None]:
+        key = {"pool": pool, "group_name": decision.group}
+        row = {**key, "at": decision.at, "desired": decision.desired, "reasons": decision.reasons}
+
+        def add(db: Connection) -> None:
+            db.execute(_ADD_DECISION, row)
+            db.execute(_PRUNE_DECISIONS, key)
+
+        return self.database.run(add)
+
+    def decisions(self, pool: str, limit: int) -> Future[list[PastDecision]]:
+        """The newest first."""
+        query = (
+            select(_decisions.group_name, _decisions.at, _decisions.desired, _decisions.reasons)
+            .where(_decisions.pool == pool)
+            .order_by(_decisions.id.desc())
+            .limit(limit)
+        )
+        return self.database.run(lambda db: [PastDecision(*row) for row in db.execute(query)])
+
+    def records(self, owner: str) -> "OwnedRecords":
+        return OwnedRecords(self.database, owner)
+
+
+class OwnedRecords:
+    """The `Records` of one plugin."""
+
+    def __init__(self, database: Database, owner: str) -> None:
+        self._database = database
+        self._owner = owner
+
+    def load(self) -> Future[dict[str, Any]]:
+        query = select(schema.records).where(schema.records.c.owner == self._owner)
+        return self._database.run(lambda db: {row.key: row.value for row in db.execute(query)})
+
+    def save(self, records: Mapping[str, Any]) -> Future[None]:
+        rows = [{"owner": self._owner, "key": key, "value": value} for key, value in records.items()]
+        return self._database.run(lambda db: put(db, schema.records, rows))
+
+    def delete(self, keys: Iterable[str]) -> Future[None]:
+        rows = [{"owner": self._owner, "key": key} for key in keys]
+        return self._database.run(lambda db: remove(db, schema.records, rows))
+
+
+def _load_pools(db: Connection) -> dict[str, SavedPool]:
+    pools: dict[str, SavedPool] = defaultdict(SavedPool)
+    for row in db.execute(select(schema.pools)):
+        pools[row.name].source = row.source
+    for row in db.execute(select(schema.overrides)):
+        pools[row.pool].paused, pools[row.pool].override = True, row.replicas
+
+    holds = defaultdict(list)
+    for row in db.execute(select(schema.holds)):
+        holds[row.pool, row.worker_uid].append(SavedHold(row.name, row.holder, row.since, row.pid))
+    for row in db.execute(select(schema.workers)):
+        pools[row.pool].groups[row.group_name].workers[row.uid] = SavedWorker(
+            name=row.name,
+            state=WorkerState(row.state),
+            since=row.since,
+            cause=DrainCause(row.cause) if row.cause else None,
+            stop_ordered_at=row.stop_ordered_at,
+            holds=holds[row.pool, row.uid],
+        )
+
+    latest = select(func.max(_decisions.id)).group_by(_decisions.pool, _decisions.group_name)
+    query = select(_decisions.pool, _decisions.group_name, _decisions.desired)
+    for pool, group, desired in db.execute(query.where(_decisions.id.in_(latest))):
+        pools[pool].groups[group].desired = desired
+    return dict(pools)

@@ -1,0 +1,34 @@
+"""Statements that both databases understand, built once: building costs more than running."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Executable, Table, bindparam, delete
+from sqlalchemy.dialects import postgresql, sqlite
+
+Row = Mapping[str, Any]
+
+
+@cache
+def _upsert(table: Table, dialect: str) -> Executable:
+    insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+    values = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
+
+
+@cache
+def _delete(table: Table, columns: tuple[str, ...]) -> Executable:
+    return delete(table).where(*(table.c[name] == bindparam(name) for name in columns))
+
+
+def put(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+    """Inserts the rows, replacing any that have the same primary key."""
+    if rows:
+        connection.execute(_upsert(table, connection.dialect.name), rows)
+
+
+def remove(connection: Connection, table: Table, keys: Sequence[Row]) -> None:
+    """Deletes the rows that match one of the keys, which all name the same columns."""
+    if keys:
+        connection.execute(_delete(table, tuple(keys[0])), keys)
