@@ -88,11 +88,13 @@ class Profile(Settings):
         memory, overhead = self.executor.memory, self.executor.memory_overhead
         if memory is None:
             return None
-        return memory + (max(memory // 10, MIN_OVERHEAD_MEBIBYTES) if overhead is None else overhead)
+        return memory + (
+            max(memory // 10, MIN_OVERHEAD_MEBIBYTES) if overhead is None else overhead
+        )
 
     def _slots(self) -> list[tuple[str, int]]:
         cores = Fraction(self.executor.cores or 1)
-        slots = [("cpus", cores // Fraction(self.task.cpus or min(cores, 1)))]
+        slots = [("cpus", cores // Fraction(self.task.cpus or min(cores, Fraction(1))))]
         for name, amount in sorted(self.task.resources.items()):
             devices, need = self.executor.resources[name].amount, Fraction(amount)
             # A fraction never spans two devices: 0.34 gives two tasks on each.

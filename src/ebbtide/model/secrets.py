@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-_SECRET_NAME = re.compile(r"token|secret|passw|credential|authorization|(api|access|private).?key", re.I)
+_SECRET_NAME = re.compile(
+    r"token|secret|passw|credential|authorization|(api|access|private).?key", re.I
+)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})@")
 # Hiding a shorter value would mangle ordinary text, and so give the value away.
 _SHORTEST = 6

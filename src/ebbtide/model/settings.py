@@ -117,7 +117,9 @@ def typed(value: Any) -> Any:
     if re.fullmatch(r"[-+]?[0-9]{1,30}", value):
         return int(value)
     is_float = re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", value[:64])
-    return float(value) if is_float and len(value) < 64 and math.isfinite(float(value)) else str(value)
+    return (
+        float(value) if is_float and len(value) < 64 and math.isfinite(float(value)) else str(value)
+    )
 
 
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}

@@ -8,7 +8,13 @@ import re
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer, ValidationInfo, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    ValidationInfo,
+    WithJsonSchema,
+)
 
 MAX_COUNT = 100_000
 MAX_SECONDS = 366 * 86400
@@ -17,7 +23,7 @@ MAX_MEBIBYTES = 2**40
 _DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _NUMBER = re.compile(rf"[-+]?{_DECIMAL}(?:[eE][-+]?[0-9]{{1,3}})?")
 _DURATION_PART = re.compile(rf"({_DECIMAL}) ?(ms|s|m|h|d) ?")
-_SECONDS = {"ms": Decimal("0.001"), "s": 1, "m": 60, "h": 3600, "d": 86400}
+_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _MEMORY = re.compile(rf"({_DECIMAL}) ?(?:([kmgtp])i?b?|(b))?")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
@@ -64,7 +70,7 @@ def parse_duration(value: object) -> float:
         seconds = float(text)
     elif text and not _DURATION_PART.sub("", text):
         parts = _DURATION_PART.findall(text)
-        seconds = float(sum(Decimal(amount) * _SECONDS[unit] for amount, unit in parts))
+        seconds = float(sum(Decimal(amount) * _MILLISECONDS[unit] for amount, unit in parts) / 1000)
     else:
         raise ValueError("must be a duration, such as 250ms, 30s, 5m or 1h30m")
     if seconds > MAX_SECONDS:

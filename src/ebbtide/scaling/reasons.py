@@ -8,7 +8,7 @@ from ebbtide.model.text import duration, listing, number, plural
 
 _SENTENCES = {
     Limit.SPARE_REPLICAS: "spare_replicas raises {before} to {after}.",
-    Limit.UNAVAILABLE: "While a reading is unavailable the count does not fall, so it stays {after}.",
+    Limit.UNAVAILABLE: "While a reading is unavailable, the count is kept at {after}.",
     Limit.UPSCALE_DELAY: "upscale_delay holds the count at {after} instead of {before}{wait}.",
     Limit.DOWNSCALE_DELAY: "downscale_delay holds the count at {after} instead of {before}{wait}.",
     Limit.STEP_INTERVAL: "step_interval holds the count at {after} instead of {before}{wait}.",

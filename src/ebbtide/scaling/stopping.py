@@ -48,7 +48,9 @@ def signals_due(
                 due.stop.add(worker.name)
         elif not honoured:
             due.free.add(worker.name)
-            deadline = (now if worker.free_since is None else worker.free_since) + settings.stop_timeout
+            deadline = (
+                now if worker.free_since is None else worker.free_since
+            ) + settings.stop_timeout
             if deadline <= now:
                 due.kill.add(worker.name)
             else:

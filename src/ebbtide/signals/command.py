@@ -33,7 +33,9 @@ class _CommandSignal:
         try:
             return Value(float(parse_decimal(text)))
         except ValueError:
-            return Unavailable(f"the command printed {quoted(text) if text else 'nothing'}, not a number")
+            return Unavailable(
+                f"the command printed {quoted(text) if text else 'nothing'}, not a number"
+            )
 
     async def close(self) -> None:
         """Nothing stays open between reads."""

@@ -146,7 +146,9 @@ class _RqProbe:
                 job_key = f"{self._rule.prefix}:job:{job}"
                 try:
                     if await self._redis.eval(_REQUEUE, 3, keys.taken, keys.queued, job_key, job):
-                        log.warning("requeued RQ job %s, which was taken but not started", quoted(job))
+                        log.warning(
+                            "requeued RQ job %s, which was taken but not started", quoted(job)
+                        )
                 except ResponseError as error:
                     log.warning("cannot requeue RQ job %s: %s", quoted(job), describe(error))
         self._taken_since = taken_since

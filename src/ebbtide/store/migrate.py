@@ -7,7 +7,9 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, insert, insp
 from ebbtide.model.errors import EbbtideError
 from ebbtide.store.schema import VERSION, metadata
 
-_versions = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+_versions = Table(
+    "alembic_version", MetaData(), Column("version_num", String(32), primary_key=True)
+)
 
 
 def migrate(connection: Connection) -> None:

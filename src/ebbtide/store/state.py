@@ -129,7 +129,9 @@ class Store:
 
     def load_events(self) -> Future[dict[str, Event]]:
         return self.database.run(
-            lambda db: {row.name: Event(row.value, row.at) for row in db.execute(select(schema.events))}
+            lambda db: {
+                row.name: Event(row.value, row.at) for row in db.execute(select(schema.events))
+            }
         )
 
     def save_event(self, name: str, event: Event) -> Future[None]:
@@ -179,7 +181,9 @@ class OwnedRecords:
         return self._database.run(lambda db: {row.key: row.value for row in db.execute(query)})
 
     def save(self, records: Mapping[str, Any]) -> Future[None]:
-        rows = [{"owner": self._owner, "key": key, "value": value} for key, value in records.items()]
+        rows = [
+            {"owner": self._owner, "key": key, "value": value} for key, value in records.items()
+        ]
         return self._database.run(lambda db: put(db, schema.records, rows))
 
     def delete(self, keys: Iterable[str]) -> Future[None]:

@@ -13,7 +13,9 @@ Row = Mapping[str, Any]
 @cache
 def _upsert(table: Table, dialect: str) -> Executable:
     insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
-    values = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    values = {
+        column.name: insert.excluded[column.name] for column in table.c if not column.primary_key
+    }
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
 
 

@@ -21,7 +21,9 @@ async def discover(profile: Profile | None, directory: Path) -> dict[str, list[s
     for name, resource in (profile.executor.resources if profile else {}).items():
         try:
             if resource.discovery_script:
-                found[name] = parse_addresses(name, await _run(resource.discovery_script, directory))
+                found[name] = parse_addresses(
+                    name, await _run(resource.discovery_script, directory)
+                )
             elif name == "gpu":
                 found[name] = await _nvidia_gpus(directory)
         except EbbtideError as error:
@@ -40,7 +42,9 @@ def parse_addresses(name: str, output: str) -> list[str]:
         expected = json.dumps({"name": name, "addresses": ["0"]})
         raise EbbtideError(f"the script printed {quoted(output.strip())}, not {expected}")
     if found.get("name") != name:
-        raise EbbtideError(f"the script's \"name\" is {quoted(str(found.get('name')))}, not {name!r}")
+        raise EbbtideError(
+            f'the script\'s "name" is {quoted(str(found.get("name")))}, not {name!r}'
+        )
     return list(dict.fromkeys(map(str, addresses)))
 
 

@@ -149,7 +149,7 @@ class LocalFleet:
         variables = {"PYTHONUNBUFFERED": "1", **inherited_environment()}
         if template.profile:
             variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
-        return variables | record.variables() | self._context.variables | template.env
+        return {**variables, **record.variables(), **self._context.variables, **template.env}
 
     async def _start(self, count: int) -> None:
         template = self._template
@@ -169,13 +169,15 @@ class LocalFleet:
         except BaseException:
             for record, _ in planned:
                 self._machine.dismiss(record)
-            await asyncio.to_thread(lambda: [spawn.abandon(child) for child in children])
+            await asyncio.to_thread(spawn.abandon, children)
             raise
         for (record, _), child in zip(planned, children, strict=True):
             spawn.release(child)
             self._watch(Process(record, child), template.readiness_probe)
 
-    def _share(self, template: Template, devices: dict[str, list[str]]) -> dict[str, list[str]] | None:
+    def _share(
+        self, template: Template, devices: dict[str, list[str]]
+    ) -> dict[str, list[str]] | None:
         """One worker's devices, or None if too few are free."""
         share = {}
         for name, addresses in devices.items():

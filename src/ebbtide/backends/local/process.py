@@ -84,7 +84,9 @@ class Process:
         pids = system.members(self.record.pid)
         if not self._session_is_ours:
             name = self.record.name
-            self._session_is_ours = any(system.has_variable(p, "EBBTIDE_WORKER", name) for p in pids)
+            self._session_is_ours = any(
+                system.has_variable(p, "EBBTIDE_WORKER", name) for p in pids
+            )
         return pids if self._session_is_ours else []
 
     def terminate(self) -> None:

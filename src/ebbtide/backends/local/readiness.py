@@ -12,7 +12,9 @@ SLOWEST = 1.0
 
 
 class Report(Protocol):
-    def __call__(self, *, ready: bool, problem: str | None, unhealthy: str | None = None) -> None: ...
+    def __call__(
+        self, *, ready: bool, problem: str | None, unhealthy: str | None = None
+    ) -> None: ...
 
 
 async def follow(

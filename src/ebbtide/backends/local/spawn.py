@@ -4,7 +4,7 @@ import contextlib
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ebbtide.model.settings import Command
@@ -40,10 +40,11 @@ def release(child: subprocess.Popen[bytes]) -> None:
         child.stdin.write(b"\n")
 
 
-def abandon(child: subprocess.Popen[bytes]) -> None:
-    assert child.stdin
-    child.stdin.close()
-    child.wait()
+def abandon(children: Iterable[subprocess.Popen[bytes]]) -> None:
+    for child in children:
+        assert child.stdin
+        child.stdin.close()
+        child.wait()
 
 
 def _in_place(command: Command, variables: Mapping[str, str]) -> Command:
@@ -51,5 +52,7 @@ def _in_place(command: Command, variables: Mapping[str, str]) -> Command:
     if not isinstance(command, str) or _COMPOUND.search(line := command.strip()):
         return command
     program = line.split()[0]
-    is_program = "=" not in program and ("/" in program or shutil.which(program, path=variables["PATH"]))
+    is_program = "=" not in program and (
+        "/" in program or shutil.which(program, path=variables["PATH"])
+    )
     return f"exec {line}" if is_program else command

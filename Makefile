@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint servers benchmarks schema pins
+
+demo: .venv/.runs
+	$(BIN)/ebbtide demo
+
+test: lint servers
+	$(BIN)/pytest -n 3 --dist loadgroup
+
+lint: .venv/.tests
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+servers: .venv/.tests
+	tools/install-servers
+
+benchmarks: .venv/.tests
+	$(BIN)/python benchmarks/imports.py
+	$(BIN)/python benchmarks/burst.py
+
+schema: .venv/.runs
+	$(BIN)/python -m ebbtide.config.schema > docs/ebbtide.schema.json
+
+pins: .venv/.runs
+	$(PIP) uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml -o constraints.txt
+
+.venv/.runs: pyproject.toml constraints.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(PIP) -c constraints.txt -e .
+	touch $@
+
+.venv/.tests: .venv/.runs
+	$(PIP) 'pip>=25.1'
+	$(PIP) -c constraints.txt -e '.[all]' --group dev
+	touch $@

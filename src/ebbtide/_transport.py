@@ -1,0 +1,130 @@
+"""Finding the controller and sending it a request, with the standard library alone."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, urlencode, urlsplit
+
+from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady, describe
+
+if TYPE_CHECKING:
+    from http.client import HTTPConnection
+
+STATE_DIRECTORY = ".ebbtide"
+ENDPOINT_FILE = "endpoint.json"
+TOKEN_FILE = "token"
+ELSEWHERE_FILE = "elsewhere"
+"""In the default state directory: the path of the one that `up --state` uses instead."""
+
+_ERRORS: dict[int, type[EbbtideError]] = {
+    400: BadInput,
+    404: NotFound,
+    409: Draining,
+    413: BadInput,
+    503: NotReady,
+}
+
+
+class Unreachable(NotReady):
+    """No connection was made, so the request certainly had no effect."""
+
+
+class Endpoint(NamedTuple):
+    url: str
+    ca_file: str | None = None
+
+
+def read_text(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, ValueError):
+        return None
+
+
+def read_endpoint(path: Path) -> Endpoint | None:
+    try:
+        data = json.loads(read_text(path) or "")
+        return Endpoint(str(data["url"]), data.get("ca_file"))
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def route(*segments: str) -> str:
+    return "/v1/" + "/".join(quote(segment, safe="", errors="replace") for segment in segments)
+
+
+def request(
+    endpoint: Endpoint,
+    token: str,
+    method: str,
+    path: str,
+    *,
+    body: Mapping[str, object] | None = None,
+    query: Mapping[str, object] | None = None,
+    timeout: float,
+) -> Any:
+    """Follows no redirect and uses no proxy, so the token goes nowhere else."""
+    from http.client import HTTPException
+
+    if not (token.isascii() and token.isprintable()):
+        raise BadInput("the token has characters that cannot go into a header")
+    try:
+        payload = None if body is None else json.dumps(body, allow_nan=False)
+    except ValueError:
+        raise BadInput("a number must be finite") from None
+    given = {key: value for key, value in (query or {}).items() if value is not None}
+    connection, prefix = _connect(endpoint, timeout)
+    try:
+        connection.request(
+            method,
+            prefix + path + (f"?{urlencode(given)}" if given else ""),
+            payload,
+            {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+        )
+        response = connection.getresponse()
+        return _answer(response.status, response.read())
+    except (OSError, HTTPException) as error:
+        raise EbbtideError(f"the controller did not answer: {describe(error)}") from None
+    finally:
+        connection.close()
+
+
+def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]:
+    from http.client import HTTPConnection, HTTPSConnection, InvalidURL
+
+    try:
+        url = urlsplit(endpoint.url if "://" in endpoint.url else f"http://{endpoint.url}")
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise InvalidURL
+        if url.scheme == "https":
+            import ssl
+
+            context = ssl.create_default_context(cafile=endpoint.ca_file)
+            # Lets a server's own certificate stand in for the authority that signed it.
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            connection: HTTPConnection = HTTPSConnection(
+                url.hostname, url.port or 443, timeout=timeout, context=context
+            )
+        else:
+            connection = HTTPConnection(url.hostname, url.port or 80, timeout=timeout)
+        connection.connect()
+    except OSError as error:
+        address = url.netloc.rpartition("@")[2]
+        cause = error.strerror or describe(error)
+        raise Unreachable(f"no controller answers at {address}: {cause}") from None
+    except (ValueError, InvalidURL):
+        raise BadInput("the controller's URL must look like http://HOST:PORT") from None
+    return connection, url.path.rstrip("/")
+
+
+def _answer(status: int, payload: bytes) -> Any:
+    try:
+        answer = json.loads(payload)
+    except ValueError:
+        answer = None
+    if not isinstance(answer, dict) or (status != 200 and "error" not in answer):
+        raise EbbtideError(f"the reply (status {status}) is not from an Ebbtide controller")
+    if status != 200:
+        raise _ERRORS.get(status, EbbtideError)(str(answer["error"]))
+    return answer
