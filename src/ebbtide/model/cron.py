@@ -2,15 +2,15 @@
 
 import re
 from datetime import datetime
-from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Annotated, Self
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import available_timezones
 
 from croniter import CroniterError, croniter
 from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
 
 from ebbtide.model.signal import Rule
+from ebbtide.model.text import closest
 from ebbtide.model.units import Count, check_maximum
 
 _ALIASES = {"@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually"}
@@ -34,17 +34,21 @@ def _expression(text: str) -> str:
     return text
 
 
+@cache
+def _zones() -> frozenset[str]:
+    # `localtime` is another zone on each machine.
+    return frozenset(available_timezones() - {"localtime"})
+
+
 def _zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        zones = {zone.lower(): zone for zone in available_timezones()}
-        city = name.lower().replace(" ", "_")
-        close = [zone for key, zone in sorted(zones.items()) if key.endswith(f"/{city}")]
-        close = close or [zones[key] for key in get_close_matches(city[:100], zones, n=1)]
-        advice = f"did you mean {close[0]!r}?" if close else "write one such as Europe/Berlin"
-        raise ValueError(f"is not a known time zone; {advice}") from None
-    return name
+    # Not by opening it: a disk that ignores case would accept a name that fails on the server.
+    if name in _zones():
+        return name
+    city = f"/{name.lower().replace(' ', '_')}"
+    close = min((zone for zone in _zones() if zone.lower().endswith(city)), default=None)
+    close = close or closest(name, sorted(_zones()))
+    advice = f"did you mean {close!r}?" if close else "write one such as Europe/Berlin"
+    raise ValueError(f"is not a known time zone; {advice}")
 
 
 _Expression = Annotated[str, AfterValidator(_expression)]

@@ -5,9 +5,13 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 _SECRET_NAME = re.compile(
-    r"token|secret|passw|credential|authorization|(api|access|private).?key", re.I
+    r"token(?!i[sz]er)|secret|passw|passphrase|credential|authorization|cookie"
+    r"|(api|access|private).?key|[_-](key|pass|pwd)$",
+    re.I,
 )
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})@")
+_QUERY_PASSWORD = re.compile(r"([?&](?:password|token|api_?key)=)([^\s&#'\"]+)", re.I)
+_SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.I)
 # Hiding a shorter value would mangle ordinary text, and so give the value away.
 _SHORTEST = 6
 
@@ -15,9 +19,13 @@ _SHORTEST = 6
 def secrets_in(name: str, value: str) -> set[str]:
     """The parts of a setting or variable that must not be shown."""
     found = {match[2] for match in _URL_PASSWORD.finditer(value)}
+    found |= {match[2] for match in _QUERY_PASSWORD.finditer(value)}
     found |= {unquote(password) for password in found}
-    if _SECRET_NAME.search(name):
+    if value and _SECRET_NAME.search(name):
         found.add(value)
+        # A server that refuses a header often quotes the token alone.
+        if match := _SCHEME.fullmatch(value):
+            found.add(match[1])
     return found
 
 
@@ -35,4 +43,4 @@ class Redactor:
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return _URL_PASSWORD.sub(r"\1***@", text)
+        return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))

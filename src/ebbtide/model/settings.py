@@ -12,9 +12,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     JsonValue,
-    PlainValidator,
+    PlainSerializer,
     ValidationInfo,
     WithJsonSchema,
+    model_validator,
 )
 
 K = TypeVar("K")
@@ -31,6 +32,15 @@ class Settings(BaseModel):
         hide_input_in_errors=True,  # it may be a secret
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_left_out(cls, data: Any) -> Any:
+        # Only known keys: a misspelt one is an error with or without a value.
+        if isinstance(data, dict) and None in data.values():
+            fields = cls.model_fields
+            return {k: value for k, value in data.items() if value is not None or k not in fields}
+        return data
 
 
 class SettingError(ValueError):
@@ -108,7 +118,7 @@ def typed(value: Any) -> Any:
     """Gives unquoted scalars their YAML 1.2 types, for data whose shape is the user's."""
     if isinstance(value, dict):
         return {str(key): typed(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [typed(item) for item in value]
     if not isinstance(value, Unquoted):
         return value
@@ -122,15 +132,21 @@ def typed(value: Any) -> Any:
     )
 
 
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return FrozenDict({key: _frozen(item) for key, item in value.items()})
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
 _SCALARS = WithJsonSchema({"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR, "minItems": 1}]})
 
 Text = Annotated[str, AfterValidator(_without_nul), WithJsonSchema(_SCALAR)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_more), _SCALARS]
 Flag = Annotated[bool, WithJsonSchema({"type": ["boolean", "string"]})]
-Command = Annotated[str | tuple[str, ...], PlainValidator(_command), _SCALARS]
+Command = Annotated[str | tuple[str, ...], BeforeValidator(_command), _SCALARS]
 FilePath = Annotated[Path, AfterValidator(_relative_to_file)]
-Data = Annotated[JsonValue, BeforeValidator(typed)]
+Data = Annotated[JsonValue, BeforeValidator(typed), AfterValidator(_frozen), PlainSerializer(typed)]
 Frozen = Annotated[Mapping[K, V], AfterValidator(FrozenDict)]
 Environment = Frozen[Annotated[str, AfterValidator(_variable_name)], Text]
 _HeaderText = Annotated[Text, AfterValidator(_header)]

@@ -41,9 +41,16 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.65) -> str | None:
+    """The choice that the word is a slip for, whatever their case."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[close[0]] if close else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """What to write in place of a name that is not among the choices."""
     choices = sorted(choices)
-    if close := get_close_matches(word[:100].lower(), choices, n=1, cutoff=0.65):
-        return f"did you mean {close[0]!r}?"
+    if close := closest(word, choices):
+        return f"did you mean {close!r}?"
     return f"choose from {listing(choices, 30)}" if choices else "there are none"

@@ -19,13 +19,14 @@ from pydantic import (
 MAX_COUNT = 100_000
 MAX_SECONDS = 366 * 86400
 MAX_MEBIBYTES = 2**40
+NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 
 _DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _NUMBER = re.compile(rf"[-+]?{_DECIMAL}(?:[eE][-+]?[0-9]{{1,3}})?")
 _DURATION_PART = re.compile(rf"({_DECIMAL}) ?(ms|s|m|h|d) ?")
 _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _MEMORY = re.compile(rf"({_DECIMAL}) ?(?:([kmgtp])i?b?|(b))?")
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_NAME = re.compile(NAME_PATTERN)
 
 
 def _text(value: object) -> str:
@@ -102,7 +103,7 @@ def check_maximum(maximum: int | None, info: ValidationInfo) -> int | None:
     """Validates a `max_replicas` that is declared after its `min_replicas`."""
     minimum = info.data.get("min_replicas")
     if maximum is not None and minimum is not None and minimum > maximum:
-        raise ValueError(f"is below 'min_replicas' ({minimum}); raise it, or lower the minimum")
+        raise ValueError("is below 'min_replicas'; raise it, or lower the minimum")
     return maximum
 
 
