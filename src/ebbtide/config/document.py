@@ -1,0 +1,99 @@
+"""The top level of the file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ebbtide.config import plugins
+from ebbtide.config.checking import Checker
+from ebbtide.config.pools import Shared, read_pool
+from ebbtide.config.problems import START
+from ebbtide.config.source import pool_source
+from ebbtide.config.tree import Map, Node, Part, Scalar, is_null, shown, to_data
+from ebbtide.config.variables import Variables
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.profile import Profile
+
+KEYS = ("version", "backend", "profiles", "pools")
+MAX_NAMES = 5000
+"""Of pools, and of profiles."""
+MAX_SOURCE_CHARACTERS = 64 * 2**20
+
+
+def read_document(root: Node, variables: Variables, checker: Checker) -> dict[str, PoolSpec]:
+    """The pools, in file order. They are complete only if no problem was reported."""
+    if is_null(root):
+        checker.problems.stop(START, "the file is empty; write 'pools:', or run 'ebbtide init'")
+    if not isinstance(root, Map):
+        checker.problems.stop(root.at, "the file must be a map; begin it with 'pools:'")
+    return _Document(root, variables, checker).pools()
+
+
+class _Document:
+    def __init__(self, root: Map, variables: Variables, checker: Checker) -> None:
+        self._root = root
+        self._variables = variables
+        self._checker = checker
+
+    def pools(self) -> dict[str, PoolSpec]:
+        self._check_keys()
+        self._check_version()
+        backend = self._setting("backend", plugins.DEFAULT_BACKEND)
+        shared = Shared(
+            backend=self._checker.plugin(backend, "backend", plugins.BACKENDS),
+            profiles=self._profiles(),
+        )
+        pools = {}
+        characters = 0
+        for name, part in self._named("pools", "pool"):
+            if spec := read_pool(name, part, shared, self._checker):
+                profiles = [spec.settings.profile] if spec.settings.profile else []
+                pools[name] = replace(spec, source=pool_source(self._root, name, profiles))
+                # Each pool has a copy of its profile, so a small file can still fill the memory.
+                characters += len(pools[name].source)
+                if characters > MAX_SOURCE_CHARACTERS:
+                    message = "the pools are too large with their profiles; split the file"
+                    self._checker.problems.stop(part.at, message)
+        return pools
+
+    def _check_keys(self) -> None:
+        root = self._root
+        for key in root.entries:
+            if key not in KEYS and not key.startswith("x-"):
+                in_pool = key == "rules" or key in PoolSettings.model_fields
+                self._checker.unknown_key(root, key, KEYS, "a pool" if in_pool else "")
+        # A file that is half written must not read as an order to drain everything.
+        if root.get("pools") is None:
+            fix = "add one below 'pools:', or write 'pools: {}' to run none"
+            self._checker.missing(Part("the file", root.at, root), "pools", fix)
+
+    def _check_version(self) -> None:
+        version = self._setting("version", "1")
+        if to_data(version.node) not in ("1", "1.0"):
+            self._checker.report(version, "must be 1, the only one that this release reads")
+
+    def _setting(self, key: str, default: str) -> Part:
+        part = Part.under(key, self._root.with_default(key, default).entries[key])
+        return part._replace(node=self._variables.fill(part.node))
+
+    def _profiles(self) -> dict[str, Profile | None] | None:
+        profiles = {
+            name: self._checker.settings(Profile, part)
+            for name, part in self._named("profiles", "profile")
+        }
+        entry = self._root.get("profiles")
+        return profiles if entry is None or isinstance(entry.value, Map) else None
+
+    def _named(self, key: str, noun: str) -> Iterator[tuple[str, Part]]:
+        entry = self._root.get(key)
+        section = self._checker.map(Part.under(key, entry)) if entry else None
+        for number, (name, (at, node)) in enumerate(section.entries.items() if section else ()):
+            if number == MAX_NAMES:
+                message = f"there are more than {MAX_NAMES} {key}; split the file"
+                self._checker.problems.stop(at, message)
+            self._checker.name(noun, name, at)
+            if is_null(node):
+                self._checker.problems.add(at, f"{noun} {shown(name)} is empty; indent its keys")
+                node = Scalar(at, "", reported=True)
+            # One at a time: a pool that is named `run` is not a command.
+            yield name, Part(f"{noun} {shown(name)}", at, self._variables.fill(node))

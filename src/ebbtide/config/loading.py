@@ -1,0 +1,73 @@
+"""The steps from a path to a `Config`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebbtide.config.checking import Checker
+from ebbtide.config.document import read_document
+from ebbtide.config.encoding import decode
+from ebbtide.config.problems import START, ConfigError, Problem, Problems
+from ebbtide.config.syntax import read_tree
+from ebbtide.config.variables import Variables
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.settings import FrozenDict
+
+MAX_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    path: Path
+    """As it was given."""
+    directory: Path
+    """Absolute. The file's paths are relative to it."""
+    pools: Mapping[str, PoolSpec] = field(repr=False)
+    """In file order."""
+    secrets: frozenset[str] = field(repr=False)
+    """For a `Redactor`."""
+
+
+def load(path: Path, environment: Mapping[str, str] | None = None) -> Config:
+    return parse(read(path), path, environment)
+
+
+def read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        message = "the file does not exist; check the path, or write one with 'ebbtide init'"
+    except IsADirectoryError:
+        message = "this is a directory; name the file in it"
+    except OSError as error:
+        message = f"the file cannot be read ({error.strerror}); check it and its permissions"
+    else:
+        if len(data) <= MAX_BYTES:
+            return data
+        message = f"the file is larger than {MAX_BYTES >> 20} MiB; check the path, or split it"
+    raise ConfigError([Problem(path, *START, message)])
+
+
+def parse(data: bytes | str, path: Path, environment: Mapping[str, str] | None = None) -> Config:
+    """Without an environment, variables come from that of the process."""
+    problems = Problems(path)
+    directory = _directory(path, problems)
+    root = read_tree(decode(data, problems), problems)
+    variables = Variables(os.environ if environment is None else environment, problems)
+    pools = read_document(root, variables, Checker(directory, problems))
+    problems.raise_any()
+    return Config(path, directory, FrozenDict(pools), frozenset(problems.secrets))
+
+
+def _directory(path: Path, problems: Problems) -> Path:
+    """Follows no link that it need not: a mounted ConfigMap links into a folder that changes."""
+    try:
+        directory = Path()
+        for part in path.absolute().parent.parts:
+            # With `..` left in, starting from another directory would replace every worker.
+            directory = directory.resolve().parent if part == ".." else directory / part
+    except (OSError, RuntimeError, ValueError):
+        problems.stop(START, "the file's directory cannot be found; give its full path")
+    return directory

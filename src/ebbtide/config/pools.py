@@ -1,0 +1,103 @@
+"""One pool: its keys are shared out between its kind and its backend."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ebbtide.config import plugins
+from ebbtide.config.checking import Checker
+from ebbtide.config.rules import read_rules
+from ebbtide.config.tree import Map, Part, shown
+from ebbtide.model.backend import BackendSettings
+from ebbtide.model.cron import CronRule
+from ebbtide.model.kind import KindSettings, PoolSpec
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.profile import Profile
+from ebbtide.model.settings import Settings
+from ebbtide.model.signal import SignalRule
+from ebbtide.model.text import closest
+
+_OWN_KEYS = ("kind", "backend", "rules")
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What the top of the file gives to every pool. None stands for a part that has errors."""
+
+    backend: tuple[str, type[BackendSettings]] | None
+    profiles: Mapping[str, Profile | None] | None
+
+
+def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSpec | None:
+    if (node := checker.map(part)) is None:
+        return None
+    node = node.with_default("kind", plugins.DEFAULT_KIND).with_default("workdir", ".")
+    part = Part(f"pool {shown(name)}", part.at, node)
+
+    kind = checker.plugin(part.find(["kind"]), "kind", plugins.KINDS)
+    backend = shared.backend
+    if node.get("backend"):
+        backend = checker.plugin(part.find(["backend"]), "backend", plugins.BACKENDS)
+    # Even in a pool of an unknown kind, the common keys can be checked.
+    kind_model: type[PoolSettings] = kind[1] if kind else PoolSettings
+    known = {*_OWN_KEYS, *kind_model.model_fields, *(backend[1].model_fields if backend else ())}
+    _check_keys(node, known, checker, complete=bool(kind and backend))
+
+    def share(model: type[Settings]) -> Part:
+        return part._replace(node=node.only(model.model_fields))
+
+    settings = checker.settings(kind_model, share(kind_model))
+    backend_settings = checker.settings(backend[1], share(backend[1])) if backend else None
+    rules = read_rules(part.find(["rules"]), checker) if node.get("rules") else []
+    profile = _profile(part.find(["profile"]), shared, checker) if node.get("profile") else None
+
+    if not (kind and backend and isinstance(settings, KindSettings) and backend_settings):
+        return None
+    # The backend would miss a key that is only misspelt, or a profile that has errors.
+    if checker.misspelt(part) or (settings.profile and not profile):
+        return None
+    with checker.reporting(part, kind_model):
+        template = settings.template(profile)
+        with checker.reporting(part, backend[1]):
+            backend_settings.check(template)
+            return PoolSpec(
+                name=name,
+                kind=kind[0],
+                backend=backend[0],
+                settings=settings,
+                backend_settings=backend_settings,
+                template=template,
+                rules=tuple(rule for rule in rules if isinstance(rule, SignalRule)),
+                schedules=tuple(rule for rule in rules if isinstance(rule, CronRule)),
+            )
+    return None
+
+
+def _check_keys(node: Map, known: set[str], checker: Checker, complete: bool) -> None:
+    for key in node.entries:
+        if key in known:
+            continue
+        if complete:
+            checker.unknown_key(node, key, known, _owner(key, known))
+        elif closest(key, known - node.entries.keys(), cutoff=0.85):
+            # Any other may be a key of the kind or backend that was not found.
+            checker.unknown_key(node, key, known)
+
+
+def _owner(key: str, known: set[str]) -> str:
+    if backends := plugins.owners(plugins.BACKENDS, key):
+        return f"backend {backends}"
+    if kinds := plugins.owners(plugins.KINDS, key):
+        return f"kind {kinds}"
+    if not closest(key, known, cutoff=0.85) and plugins.owners(plugins.RULES, key):
+        return "a rule, under 'rules'"
+    return ""
+
+
+def _profile(part: Part, shared: Shared, checker: Checker) -> Profile | None:
+    if shared.profiles is None:
+        return None
+    if not shared.profiles:
+        checker.report(part, "names a profile, but the file has none; add it under 'profiles'")
+        return None
+    name = checker.choice(part, "profile", shared.profiles)
+    return None if name is None else shared.profiles[name]

@@ -1,0 +1,76 @@
+"""What is wrong with a file, and where."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Never, Self
+
+from ebbtide.model.errors import BadInput
+from ebbtide.model.secrets import Redactor
+
+MAX_PROBLEMS = 1000
+
+
+class Place(NamedTuple):
+    """Both count from 1."""
+
+    line: int
+    column: int
+
+    @classmethod
+    def of(cls, text: str, index: int) -> Self:
+        return cls(text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index))
+
+
+START = Place(1, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    path: Path
+    line: int
+    column: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}:{self.column}: {self.message}"
+
+
+class ConfigError(BadInput):
+    """All of a file's problems, in file order."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Problems:
+    """Collects problems, so that one run reports them all."""
+
+    def __init__(self, path: Path) -> None:
+        self.secrets: set[str] = set()
+        self._path = path
+        # As keys: a mistake under an anchor is met once for each use.
+        self._found: dict[tuple[Place, str], None] = {}
+
+    def add(self, at: Place, message: str) -> None:
+        if len(self._found) >= MAX_PROBLEMS:
+            self.stop(at, f"checking stopped here after {MAX_PROBLEMS} errors; fix those first")
+        self._found[at, message] = None
+
+    def stop(self, at: Place, message: str) -> Never:
+        """For a problem after which the rest of the file cannot be understood."""
+        self._found[at, message] = None
+        raise self._error() from None  # the cause may quote the file
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise self._error()
+
+    def _error(self) -> ConfigError:
+        redact = Redactor(self.secrets)
+        found = sorted(self._found, key=lambda problem: problem[0])
+        return ConfigError(Problem(self._path, *at, redact(message)) for at, message in found)

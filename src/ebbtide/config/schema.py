@@ -1,0 +1,146 @@
+"""The file's JSON Schema, for editors. `python -m ebbtide.config.schema` prints it.
+
+It knows keys and shapes. What a value means, such as a duration or a time zone, is for `load`.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from ebbtide.config import plugins
+from ebbtide.config.document import MAX_NAMES
+from ebbtide.config.rules import MAX_RULES
+from ebbtide.model.profile import Profile
+from ebbtide.model.settings import Settings
+from ebbtide.model.units import NAME_PATTERN
+
+Schema = dict[str, Any]
+
+_VARIABLE: Schema = {"type": "string", "pattern": r"\$\{"}
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def encode_default(self, dft: Any) -> Any:
+        return super().encode_default(dict(dft) if isinstance(dft, Mapping) else dft)
+
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        return {"anyOf": [super().literal_schema(schema), _VARIABLE]}
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        """A key that may be left out may also be left empty."""
+        inner = super().default_schema(schema)
+        default = inner.pop("default", None)
+        if inner and {"type": "null"} not in inner.get("anyOf", ()):
+            inner = self.get_union_of_schemas([inner, {"type": "null"}])
+        return (
+            inner
+            if default in (None, "", []) or isinstance(default, dict)
+            else {**inner, "default": default}
+        )
+
+
+def schema() -> Schema:
+    """Covers every plugin that is installed."""
+    kinds = dict(plugins.working(plugins.KINDS))
+    backends = dict(plugins.working(plugins.BACKENDS))
+    rules = dict(plugins.working(plugins.RULES))
+    models: list[type[Settings]] = [Profile, *kinds.values(), *backends.values(), *rules.values()]
+    references, generated = models_json_schema(
+        [(model, "validation") for model in models], schema_generator=_Generator
+    )
+    definitions: Schema = generated["$defs"]
+
+    def reference(model: type[Settings]) -> Schema:
+        return references[model, "validation"]
+
+    def definition(model: type[Settings]) -> Schema:
+        found: Schema = definitions[reference(model)["$ref"].rpartition("/")[2]]
+        return found
+
+    # A pool is closed as a whole, since its kind and its backend share its keys.
+    keys: Schema = {}
+    for model in (*kinds.values(), *backends.values()):
+        definition(model).pop("additionalProperties", None)
+        keys |= dict.fromkeys(definition(model)["properties"], True)
+
+    definitions["Rule"] = {
+        "type": "object",
+        "required": ["type"],
+        "properties": {"type": _choice("What the rule reads, or cron.", rules)},
+        "allOf": [_when("type", name, reference(model)) for name, model in rules.items()],
+    }
+    definitions["Pool"] = {
+        "type": "object",
+        "properties": {
+            "kind": _choice("Where demand and holds come from.", kinds, plugins.DEFAULT_KIND),
+            "backend": _choice("Where this pool's workers run. By default the file's.", backends),
+            "rules": {
+                "description": "What proposes a count of workers, or bounds it.",
+                "type": ["array", "null"],
+                "items": {"$ref": "#/$defs/Rule"},
+                "maxItems": MAX_RULES,
+            },
+            **keys,
+        },
+        "additionalProperties": False,
+        "allOf": [
+            *(
+                _when("kind", name, reference(model), name == plugins.DEFAULT_KIND)
+                for name, model in kinds.items()
+            ),
+            *(_when("backend", name, reference(model)) for name, model in backends.items()),
+        ],
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Ebbtide file",
+        "type": "object",
+        "required": ["pools"],
+        "properties": {
+            "version": {
+                "description": "The version of the file's format.",
+                "anyOf": [{"enum": [1, "1", None]}, _VARIABLE],
+            },
+            "backend": _choice("Where workers run.", backends, plugins.DEFAULT_BACKEND),
+            "profiles": _named("What workers have and tasks need.", reference(Profile))
+            | {"type": ["object", "null"]},
+            "pools": _named("The sets of workers to scale.", {"$ref": "#/$defs/Pool"}),
+        },
+        "patternProperties": {"^x-": {"description": "Not read: a home for anchors."}},
+        "additionalProperties": False,
+        "$defs": definitions,
+    }
+
+
+def _choice(description: str, names: Mapping[str, object], default: str | None = None) -> Schema:
+    choice = {
+        "description": description,
+        "anyOf": [{"enum": [*names]}, {"type": "null"}, _VARIABLE],
+    }
+    return choice | {"default": default} if default else choice
+
+
+def _when(key: str, name: str, then: Schema, is_default: bool = False) -> Schema:
+    if is_default:
+        return {"if": {"properties": {key: {"enum": [name, None]}}}, "then": then}
+    return {"if": {"properties": {key: {"const": name}}, "required": [key]}, "then": then}
+
+
+def _named(description: str, each: Schema) -> Schema:
+    return {
+        "description": description,
+        "type": "object",
+        "propertyNames": {"pattern": f"^{NAME_PATTERN}$"},
+        "additionalProperties": each,
+        "maxProperties": MAX_NAMES,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(schema(), indent=2))

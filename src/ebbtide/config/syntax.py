@@ -1,0 +1,219 @@
+"""From YAML or JSON text to a tree.
+
+It is built from the parser's events: a YAML loader would lose the positions, turn 1.10 into 1.1,
+and expand aliases without limit.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.scanner import Scanner
+
+from ebbtide.config import advice
+from ebbtide.config.problems import START, Place, Problems
+from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
+
+MAX_DEPTH = 32
+MAX_VALUES = 500_000
+MAX_CHARACTERS = 16 * 2**20
+
+_NULLS = {"", "~", "null", "Null", "NULL"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BLANKS = re.compile(r"[ \t]*")
+_COLON = re.compile(r"\s*:")
+
+
+def read_tree(text: str, problems: Problems) -> Node:
+    return _Builder(text, problems).document()
+
+
+class _TabScanner(Scanner):
+    """YAML forbids tabs only as indentation. The library refuses them at a line's end too."""
+
+    def scan_to_next_token(self) -> None:
+        reader = self.reader
+        super().scan_to_next_token()
+        while reader.peek() == "\t":
+            text, start = reader.buffer, reader.pointer
+            blanks = _BLANKS.match(text, start)
+            end = blanks.end() if blanks else start
+            if not text[start - reader.column : start].strip() and text[end] not in "#\n\0{":
+                return
+            reader.forward(end - start)
+            super().scan_to_next_token()
+
+
+def _events(text: str, problems: Problems) -> Iterator[Any]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _TabScanner
+    reached = 0
+    try:
+        for event in yaml.parse(text):
+            reached = event.end_mark.index
+            yield event
+    except Exception as error:  # some escapes and directives raise ValueError or AssertionError
+        index, message = advice.for_syntax(error, text, reached)
+        problems.stop(Place.of(text, index), message)
+
+
+def _place(event: Any) -> Place:
+    return Place(event.start_mark.line + 1, event.start_mark.column + 1)
+
+
+class _Anchored(NamedTuple):
+    """A node, and what each use of it adds to the file."""
+
+    node: Node
+    values: int
+    characters: int
+    height: int
+
+
+class _Builder:
+    def __init__(self, text: str, problems: Problems) -> None:
+        self._text = text
+        self._problems = problems
+        self._events = _events(text, problems)
+        self._anchors: dict[str, _Anchored | None] = {}  # None until the node is complete
+        self._values = 0
+        self._characters = 0
+        self._deepest = 0
+        self._shape_is_lost = False
+
+    def document(self) -> Node:
+        root: Node = Scalar(START, None)
+        for event in self._events:
+            if isinstance(event, events.DocumentStartEvent):
+                node = self._node(next(self._events), 0)
+                if is_null(root):
+                    root = node
+                elif not is_null(node):
+                    message = "a second document starts here; put all pools under one 'pools'"
+                    self._problems.stop(_place(event), message)
+        if self._shape_is_lost:
+            self._problems.raise_any()
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        at = _place(event)
+        if isinstance(event, events.AliasEvent):
+            return self._alias(event.anchor, at, depth)
+        if event.anchor is None:
+            return self._content(event, at, depth)
+        self._anchors[event.anchor] = None
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        node = self._content(event, at, depth)
+        self._anchors[event.anchor] = _Anchored(
+            node, self._values - values, self._characters - characters, self._deepest - depth
+        )
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _alias(self, name: str, at: Place, depth: int) -> Node:
+        if name not in self._anchors:
+            self._problems.stop(at, advice.for_alias(name, self._anchors))
+        anchored = self._anchors[name]
+        if anchored is None:
+            self._problems.stop(at, "this alias is inside its own anchor; remove it")
+        self._grow(at, anchored.values, anchored.characters, depth + anchored.height)
+        return anchored.node
+
+    def _grow(self, at: Place, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            self._problems.stop(at, f"this is nested more than {MAX_DEPTH} levels deep; flatten it")
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            self._problems.stop(
+                at,
+                f"with its aliases expanded, the file has more than {MAX_VALUES} values or "
+                f"{MAX_CHARACTERS >> 20} MiB of text; repeat less, or split it",
+            )
+
+    def _content(self, event: Any, at: Place, depth: int) -> Node:
+        node: Node
+        if isinstance(event, events.ScalarEvent):
+            self._grow(at, 1, len(event.value), depth)
+            node = self._scalar(event, at)
+        else:
+            self._grow(at, 1, 0, depth + 1)
+            if isinstance(event, events.MappingStartEvent):
+                node = self._map(at, depth + 1, event.flow_style)
+            else:
+                node = Items(at, [self._node(child, depth + 1) for child in self._children()])
+        if event.tag is not None:
+            return self._refuse(at, "tags are not supported; remove it, or put the value in quotes")
+        return node
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), events.CollectionEndEvent):
+            yield event
+
+    def _refuse(self, at: Place, message: str) -> Scalar:
+        self._problems.add(at, message)
+        return Scalar(at, "", reported=True)
+
+    def _scalar(self, event: Any, at: Place) -> Scalar:
+        text: str = event.value
+        if event.style is None:
+            if not text.isascii() and (message := advice.for_lookalikes(text)):
+                return self._refuse(at, message)
+            return Scalar(at, None if text in _NULLS else text, unquoted=True)
+        if _SURROGATE.search(text):
+            try:  # JSON escapes an emoji as two halves
+                text = text.encode("utf-16", "surrogatepass").decode("utf-16")
+            except UnicodeDecodeError:
+                return self._refuse(at, "a \\u escape here is half of a pair; add the other half")
+        return Scalar(at, text)
+
+    def _map(self, at: Place, depth: int, in_braces: bool) -> Map:
+        entries: dict[str, Entry] = {}
+        merged: dict[str, Entry] = {}
+        seen: dict[tuple[str, bool], Place] = {}
+        for event in self._children():
+            key_at, key = _place(event), self._key(event, depth)
+            value = self._node(next(self._events), depth)
+            if key is None:
+                self._shape_is_lost = True
+                continue
+            if in_braces and is_null(value) and not _COLON.match(self._text, event.end_mark.index):
+                self._problems.add(key_at, advice.STRAY_IN_BRACES)
+                self._shape_is_lost = True
+                continue
+            merges = key == "<<" and getattr(event, "style", None) is None
+            if first := seen.get((key, merges)):
+                fix = "write one, as <<: [*a, *b]" if merges else "keep one of them"
+                self._problems.add(
+                    key_at,
+                    f"duplicate key {shown(key)}, on lines {first.line} and {key_at.line}; {fix}",
+                )
+            elif merges:
+                merged = self._merged(key_at, value)
+            else:
+                entries[key] = Entry(key_at, value)
+            seen.setdefault((key, merges), key_at)
+        return Map(at, merged | entries)
+
+    def _key(self, event: Any, depth: int) -> str | None:
+        node = None if isinstance(event, events.CollectionStartEvent) else self._node(event, depth)
+        if not isinstance(node, Scalar):
+            message = "a key must be text; if this is a {{ template }}, render the file first"
+            self._problems.stop(_place(event), message)
+        if node.reported:
+            return None
+        return getattr(event, "value", "") if node.text is None else node.text
+
+    def _merged(self, at: Place, value: Node) -> dict[str, Entry]:
+        merged: dict[str, Entry] = {}
+        for source in value.items if isinstance(value, Items) else [value]:
+            if isinstance(source, Map):
+                for key, entry in source.entries.items():
+                    merged.setdefault(key, entry)
+            else:
+                self._problems.add(at, "'<<' merges maps; write <<: *name or <<: [*a, *b]")
+                self._shape_is_lost = True
+        return merged

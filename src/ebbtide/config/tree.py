@@ -1,0 +1,99 @@
+"""The file as values that know where they were written."""
+
+import re
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ebbtide.config.problems import Place
+from ebbtide.model.settings import Unquoted
+from ebbtide.model.text import quoted
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    at: Place
+    text: str | None
+    """None for null. Nothing else is typed: the setting decides what its text means."""
+    unquoted: bool = False
+    variables: tuple[str, ...] = ()
+    """The names of those that were filled in. The text must then not be shown."""
+    reported: bool = False
+    """It already has an error, and any other would only follow from that one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Items:
+    at: Place
+    items: "list[Node]"
+
+
+class Entry(NamedTuple):
+    at: Place
+    """Where the key is."""
+    value: "Node"
+
+
+@dataclass(frozen=True, slots=True)
+class Map:
+    at: Place
+    entries: dict[str, Entry]
+
+    def get(self, key: str) -> Entry | None:
+        """A key without a value counts as left out."""
+        entry = self.entries.get(key)
+        return None if entry is None or is_null(entry.value) else entry
+
+    def only(self, keys: Container[str]) -> "Map":
+        return Map(self.at, {key: entry for key, entry in self.entries.items() if key in keys})
+
+    def with_default(self, key: str, text: str) -> "Map":
+        if self.get(key):
+            return self
+        return Map(self.at, {**self.entries, key: Entry(self.at, Scalar(self.at, text))})
+
+
+Node = Scalar | Items | Map
+
+
+class Part(NamedTuple):
+    """A value, with what an error calls it and where that error points."""
+
+    subject: str
+    at: Place
+    node: Node
+
+    @classmethod
+    def under(cls, key: str, entry: Entry) -> "Part":
+        # A map or a list may begin lines below its key, or at a distant anchor.
+        written_here = isinstance(entry.value, Scalar) and not is_null(entry.value)
+        return cls(shown(key), entry.value.at if written_here else entry.at, entry.value)
+
+    def find(self, path: Iterable[str | int]) -> "Part":
+        """Skips steps that are not in the file: a short form, or the branch of a union."""
+        part = self
+        for step in path:
+            node = part.node
+            if isinstance(node, Map) and isinstance(step, str) and step in node.entries:
+                part = Part.under(step, node.entries[step])
+            elif isinstance(node, Items) and isinstance(step, int) and step < len(node.items):
+                item = node.items[step]
+                part = Part(f"item {step + 1} of {part.subject}", item.at, item)
+        return part
+
+
+def is_null(node: Node) -> bool:
+    return isinstance(node, Scalar) and node.text is None
+
+
+def shown(key: str) -> str:
+    """A key for a message. In `TOKEN=abc` or `token:abc` a value has slipped into it."""
+    return quoted(re.sub(r"(?s)([:=]).+", r"\1...", key))
+
+
+def to_data(node: Node) -> object:
+    if isinstance(node, Map):
+        return {key: to_data(entry.value) for key, entry in node.entries.items()}
+    if isinstance(node, Items):
+        return [to_data(item) for item in node.items]
+    return Unquoted(node.text) if node.unquoted and node.text is not None else node.text
