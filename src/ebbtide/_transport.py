@@ -128,3 +128,9 @@ def _answer(status: int, payload: bytes) -> Any:
     if status != 200:
         raise _ERRORS.get(status, EbbtideError)(str(answer["error"]))
     return answer
+
+
+def check_reachable(endpoint: Endpoint, timeout: float) -> None:
+    """Raises `Unreachable` unless a connection, and its TLS handshake, can be made."""
+    connection, _ = _connect(endpoint, timeout)
+    connection.close()

@@ -41,8 +41,12 @@ class Client:
         body = {"value": value} if add is None else {"add": add}
         return float(self._request("POST", route("events", name), body)["value"])
 
+    def status(self) -> dict[str, Any]:
+        """The `pools`, and the `problems` of the controller itself."""
+        return self._request("GET", route("pools"))
+
     def pools(self) -> list[dict[str, Any]]:
-        return list(self._request("GET", route("pools"))["pools"])
+        return list(self.status()["pools"])
 
     def pool(self, name: str) -> dict[str, Any]:
         return self._request("GET", route("pools", name))

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple, Protocol
 from ebbtide.model.backend import Fleet
 from ebbtide.model.clock import Clock
 from ebbtide.model.plugins import Extra
-from ebbtide.model.reading import Reading
+from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Flag, Settings
 from ebbtide.model.units import Count, Name, Number, Period, PositiveNumber
 from ebbtide.model.worker import Instance
@@ -25,6 +25,10 @@ class Signal(Protocol):
     async def close(self) -> None: ...
 
 
+Activity = str | Unavailable | None
+"""What a worker is doing, or why that is not known, or None if it is idle."""
+
+
 class HoldProbe(Protocol):
     """Finds out which workers are busy, for workers that declare no holds themselves."""
 
@@ -33,11 +37,8 @@ class HoldProbe(Protocol):
     timeout: float
     finishes_on_sigterm: bool
 
-    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, str | None]:
-        """What each worker is doing, or None if it is idle.
-
-        A worker that is left out counts as held. After an exception, all do.
-        """
+    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
+        """A worker that is left out counts as held. After an exception, all do."""
 
     async def close(self) -> None: ...
 

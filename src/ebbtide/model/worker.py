@@ -60,6 +60,8 @@ class Hold:
     detail: str = ""
     finishes_on_sigterm: bool = False
     """The worker completes this work after SIGTERM, so only SIGKILL has to wait for it."""
+    assumed: bool = False
+    """Nobody has seen work. It is only not known that there is none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,205 @@
+"""Assembling a running system from a file."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from ebbtide import _transport, config
+from ebbtide._transport import Endpoint
+from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.model.clock import Clock
+from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.secrets import Redactor
+from ebbtide.model.text import plural
+from ebbtide.server import listen
+from ebbtide.server.api import Api
+from ebbtide.server.listen import Address
+from ebbtide.store.database import Database
+from ebbtide.store.directory import StateDirectory
+from ebbtide.store.state import Store
+
+log = logging.getLogger(__name__)
+
+FILE_CHECK_INTERVAL = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    file: Path
+    state: Path = Path(_transport.STATE_DIRECTORY)
+    listen: str | None = None
+    advertise: str | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    dry_run: bool = False
+    redact: Redactor = field(default_factory=Redactor)
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    controller: Controller
+    url: str
+    reloader: "Reloader"
+
+    async def run_until_signalled(self, *, keep_workers: bool) -> None:
+        signals: asyncio.Queue[None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, signals.put_nowait, None)
+        loop.add_signal_handler(signal.SIGHUP, self.reloader.insist)
+        await signals.get()
+        if keep_workers:
+            log.info("stopping; the workers stay for the next start")
+            return
+
+        async def force_on_second_signal() -> None:
+            await signals.get()
+            log.warning("killing the workers")
+            self.controller.shut_down(force=True)
+
+        log.info("stopping once the local workers have drained; a second signal kills them")
+        self.controller.shut_down()
+        async with background(force_on_second_signal()):
+            await self.controller.drained()
+
+
+@contextlib.asynccontextmanager
+async def running(options: Options) -> AsyncIterator[System]:
+    """Leaving it does not stop the workers."""
+    content = config.read(options.file)
+    file = config.parse(content, options.file)
+    tls = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
+    state = StateDirectory(options.state)
+
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(state.locked())
+        token = os.environ.get("EBBTIDE_TOKEN", "").strip() or state.token()
+        options.redact.add([token, *file.secrets])
+        database = await Database.open(None if options.dry_run else state.database)
+        stack.push_async_callback(database.close)
+        listener, endpoint = _listen(options, state)
+        stack.enter_context(listener)
+
+        variables = {"EBBTIDE_URL": endpoint.url, "EBBTIDE_ENDPOINT_FILE": str(state.endpoint_file)}
+        if endpoint.ca_file:
+            variables["EBBTIDE_CA_FILE"] = endpoint.ca_file
+        surroundings = Surroundings(
+            file.directory, state.path, variables, options.redact, options.dry_run
+        )
+        controller = Controller(Clock(), Store(database), surroundings)
+        stack.push_async_callback(controller.close)
+
+        api = Api(controller, token)
+        runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=listen.BACKLOG).start()
+        if tls:
+            await _check_certificate(endpoint)
+        state.publish(endpoint)
+
+        def recall(source: str) -> PoolSpec:
+            earlier = config.parse(source, options.file)
+            options.redact.add(earlier.secrets)
+            return next(iter(earlier.pools.values()))
+
+        await controller.start(file.pools, recall)
+        api.started.set()
+        reloader = Reloader(options.file, content, controller)
+        await stack.enter_async_context(background(reloader.watch()))
+        await stack.enter_async_context(background(controller.context.pulse.beat()))
+        dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
+        pools = plural(len(file.pools), "pool")
+        log.info("running %s from %s at %s%s", pools, options.file, endpoint.url, dry_run)
+        yield System(controller, endpoint.url, reloader)
+
+
+class Reloader:
+    def __init__(self, path: Path, content: bytes, controller: Controller) -> None:
+        self._path = path
+        self._tried: bytes | str | None = content
+        self._controller = controller
+
+    def insist(self) -> None:
+        """Loads the file again although it has not changed."""
+        self._tried = None
+
+    async def watch(self) -> None:
+        # By content: times and inodes miss quick edits, and a mounted file's swapped link.
+        last = self._tried
+        while True:
+            await asyncio.sleep(FILE_CHECK_INTERVAL)
+            before, last = last, await asyncio.to_thread(self._read)
+            # Only once it has stood still. Half a file can be valid, and lack half the pools.
+            if last == before and last != self._tried:
+                self._tried = last
+                await self._load(last)
+
+    def _read(self) -> bytes | str:
+        """The content, or why there is none."""
+        try:
+            return config.read(self._path)
+        except EbbtideError as error:
+            return str(error)
+
+    async def _load(self, content: bytes | str) -> None:
+        controller = self._controller
+        try:
+            if isinstance(content, str):
+                raise BadInput(content)
+            file = await asyncio.to_thread(config.parse, content, self._path)
+            controller.context.redact.add(file.secrets)
+            await controller.configure(file.pools)
+        except Exception as error:
+            controller.file_problem = f"The file is broken, so the last good one stays:\n{error}"
+            log.error("%s", controller.file_problem, exc_info=not isinstance(error, EbbtideError))
+        else:
+            controller.file_problem = None
+            log.info("reloaded %s", self._path)
+
+
+@contextlib.asynccontextmanager
+async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+
+def _listen(options: Options, state: StateDirectory) -> tuple[socket.socket, Endpoint]:
+    if options.listen:
+        choices = [Address.parse(options.listen)]
+    else:
+        # The last port first, because workers that still run were told of it.
+        last = state.last_endpoint()
+        ports = [(last and urlsplit(last.url).port) or listen.USUAL_PORT, 0]
+        choices = [Address(listen.LOOPBACK, port) for port in ports]
+    # A copy, because the original may be renewed while we still serve this one.
+    trusted = options.tls_cert and state.write("certificate.pem", options.tls_cert.read_bytes())
+    listener, address = listen.bind(choices)
+    if options.advertise:
+        address = Address(options.advertise, address.port)
+    url = f"{'https' if trusted else 'http'}://{address}"
+    return listener, Endpoint(url, str(trusted) if trusted else None)
+
+
+async def _check_certificate(endpoint: Endpoint) -> None:
+    """Workers that refuse the certificate would work on without their holds."""
+    try:
+        await asyncio.to_thread(_transport.check_reachable, endpoint, 10)
+    except EbbtideError as error:
+        raise BadInput(f"{error}; give --advertise a host that the certificate names") from None

@@ -1,0 +1,47 @@
+"""The `ebbtide` command. Each file here imports what is heavy only when its command runs."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ebbtide.cli._output import printable
+from ebbtide.model.errors import BadInput, EbbtideError, describe
+
+_COMMANDS = (
+    *("up", "demo", "init", "validate", "plan"),
+    *("status", "explain", "logs", "event", "pause", "resume", "drain", "hold"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except EbbtideError as error:
+            click.echo(printable(str(error)), err=True)
+            sys.exit(2 if isinstance(error, BadInput) else 1)
+        except Exception as error:
+            if os.environ.get("EBBTIDE_DEBUG"):
+                raise
+            cause = printable(f"{type(error).__name__}: {describe(error)}")
+            click.echo(f"{cause} (EBBTIDE_DEBUG=1 shows where)", err=True)
+            sys.exit(1)
+
+
+@click.group(
+    "ebbtide",
+    cls=_Commands,
+    commands=[getattr(import_module(f"{__name__}.{name}"), name) for name in _COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="ebbtide")
+def main() -> None:
+    """Scales pools of workers from zero, and never stops one that still holds work."""

@@ -1,0 +1,29 @@
+"""Printing."""
+
+import json
+import re
+from collections.abc import Iterable
+
+import click
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Someone else's text must not steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def say_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+def say_list(heading: str, items: Iterable[str]) -> None:
+    if items := list(items):
+        say(heading)
+        for item in items:
+            say("  " + item.replace("\n", "\n    "))

@@ -1,0 +1,85 @@
+"""The pools as tables, for `status` and the live view."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ebbtide.cli._output import printable
+from ebbtide.model.text import duration, listing, number
+
+Json = Mapping[str, Any]
+
+_COLOURS = {"starting": "cyan", "ready": "green", "draining": "yellow", "failed": "red"}
+
+
+def overview(reply: Json) -> RenderableType:
+    pools = reply["pools"]
+    headings = ("POOL", "DESIRED", "STARTING", "READY", "DRAINING", "HELD", "BOUNDS", "READINGS")
+    parts: list[RenderableType] = [_table(headings, map(_pool_row, pools))]
+    if reply["dry_run"]:
+        parts.append(Text("This is a dry run: nothing is started or stopped.", "yellow"))
+    problems = [f"{pool['name']}: {text}" for pool in pools for text in _problems(pool)]
+    parts += [_problem(text) for text in (*reply["problems"], *problems)]
+    return Group(*parts)
+
+
+def workers(pools: Sequence[Json], *, ended: bool) -> RenderableType | None:
+    rows = [_worker_row(worker) for pool in pools for worker in pool["workers"]]
+    if ended:
+        rows += [_ended_row(worker) for pool in pools for worker in pool["ended"]]
+    return _table(("WORKER", "STATE", "FOR", "HOLDS"), rows) if rows else None
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])
+    for row in rows:
+        # As Text, or rich would read brackets in a name as markup.
+        table.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
+    return table
+
+
+def _problem(text: str) -> Text:
+    return Text(printable(text).replace("\n", "\n  "), "red")
+
+
+def _problems(pool: Json) -> Iterator[str]:
+    yield from pool["problems"]
+    for rule in pool["rules"]:
+        if rule["unavailable"]:
+            yield f"Rule {rule['name']} is unavailable: {rule['unavailable']}"
+
+
+def _pool_row(pool: Json) -> Sequence[str]:
+    states = Counter(worker["state"] for worker in pool["workers"])
+    readings = (
+        f"{rule['name']}={'?' if rule['value'] is None else number(rule['value'])}"
+        for rule in pool["rules"]
+    )
+    return (
+        pool["name"],
+        f"{pool['desired']}{' (paused)' if pool['paused'] else ''}",
+        *(str(states[state]) for state in ("starting", "ready", "draining")),
+        str(sum(bool(worker["holds"]) for worker in pool["workers"])),
+        f"{pool['min_replicas']}-{pool['max_replicas']}",
+        " ".join(readings),
+    )
+
+
+def _worker_row(worker: Json) -> Sequence[str]:
+    return worker["id"], worker["state"], _age(worker), listing(worker["holds"], 4)
+
+
+def _ended_row(worker: Json) -> Sequence[str]:
+    code = worker["exit_code"]
+    return worker["id"], worker["state"], _age(worker), "" if code is None else f"(exit {code})"
+
+
+def _age(worker: Json) -> str:
+    return duration(time.time() - worker["since"])

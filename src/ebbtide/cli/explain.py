@@ -1,0 +1,32 @@
+from datetime import UTC, datetime
+
+import click
+
+from ebbtide.cli import _options
+from ebbtide.cli._output import say, say_json, say_list
+from ebbtide.client import Client
+from ebbtide.model.text import plural
+
+
+@click.command()
+@click.argument("pool")
+@_options.json
+@_options.client
+def explain(client: Client, pool: str, as_json: bool) -> None:
+    """Say why a pool has this many workers, and what it is waiting for."""
+    reply = client.explain(pool)
+    if as_json:
+        say_json(reply)
+        return
+    say(f"{pool} wants {plural(reply['desired'], 'worker')} and has {reply['replicas']}.")
+    say_list("\nWhy:", reply["reasons"])
+    say_list("\nWaiting for:", reply["waiting_for"] or ["Nothing."])
+    say_list("\nProblems:", reply["problems"])
+    say_list(
+        "\nLast changes:",
+        (
+            f"{datetime.fromtimestamp(each['at'], UTC).astimezone():%F %T}  to {each['desired']}: "
+            + " ".join(each["reasons"])
+            for each in reply["decisions"][:5]
+        ),
+    )

@@ -1,0 +1,20 @@
+import click
+
+from ebbtide.cli import _options
+from ebbtide.cli._output import say, say_json
+from ebbtide.client import Client
+from ebbtide.model.text import plural
+
+
+@click.command()
+@click.argument("pool")
+@click.option("--replicas", type=click.IntRange(0), help="By default the present count.")
+@_options.json
+@_options.client
+def pause(client: Client, pool: str, replicas: int | None, as_json: bool) -> None:
+    """Fix a pool's count until it is resumed. Holds are still honoured."""
+    reply = client.pause(pool, replicas)
+    if as_json:
+        say_json(reply)
+    else:
+        say(f"{pool} is paused at {plural(reply['desired'], 'worker')}")

@@ -1,0 +1,56 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from ebbtide.cli import _options
+from ebbtide.cli._output import say_json, say_list
+from ebbtide.model.errors import BadInput
+from ebbtide.model.text import plural, quoted
+
+
+@click.command()
+@_options.file
+@click.option("--at", metavar="ISO-TIME", help="By default now. Without an offset it is UTC.")
+@click.option(
+    "--set",
+    "assignments",
+    metavar="[POOL.]RULE=VALUE",
+    multiple=True,
+    help="A reading: a number or 'unavailable'. The others are 0.",
+)
+@click.option("--replicas", type=click.IntRange(0), default=0, help="The previous decision.")
+@_options.json
+def plan(
+    file: Path, at: str | None, assignments: tuple[str, ...], replicas: int, as_json: bool
+) -> None:
+    """Show the count that each pool would settle on, offline."""
+    from ebbtide import config
+    from ebbtide.control.plan import plan as steady_state
+    from ebbtide.model.worker import DEFAULT_GROUP
+    from ebbtide.scaling.reasons import reasons
+
+    time = _time(at)
+    pools = {}
+    for name, decision in steady_state(
+        config.load(file).pools, assignments, replicas, time
+    ).items():
+        sentences = reasons(decision, time)
+        group = {"desired": decision.desired, "reasons": sentences}
+        pools[name] = {**group, "groups": {DEFAULT_GROUP: group}}
+        if not as_json:
+            say_list(f"{name}: {plural(decision.desired, 'worker')}", sentences)
+    if as_json:
+        say_json({"pools": pools})
+
+
+def _time(text: str | None) -> float:
+    try:
+        time = datetime.now(UTC) if text is None else datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise BadInput(
+            f"--at {quoted(text or '')} is no time; write 2030-01-31T09:00+01:00"
+        ) from None
+    if not 1970 <= time.year < 9000:
+        raise BadInput("--at must be between the years 1970 and 9000")
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()

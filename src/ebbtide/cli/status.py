@@ -1,0 +1,37 @@
+import click
+
+from ebbtide.cli import _options
+from ebbtide.cli._output import say_json
+from ebbtide.client import Client
+
+
+@click.command()
+@click.argument("pool", required=False)
+@_options.json
+@_options.client
+def status(client: Client, pool: str | None, as_json: bool) -> None:
+    """Show the pools and their workers.
+
+    With POOL, also show its workers that ended last.
+    """
+    if pool and as_json:
+        say_json(client.pool(pool))
+        return
+    reply = client.status()
+    if as_json:
+        say_json(reply)
+        return
+
+    from rich.console import Console
+
+    from ebbtide.cli import _tables
+
+    if pool:
+        reply["pools"] = [client.pool(pool)]
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # A pipe has no edge at which to wrap.
+    console.print(_tables.overview(reply))
+    if workers := _tables.workers(reply["pools"], ended=bool(pool)):
+        console.print()
+        console.print(workers)

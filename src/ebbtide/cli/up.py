@@ -1,0 +1,56 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ebbtide._transport import STATE_DIRECTORY
+from ebbtide.cli import _options
+
+_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@_options.file
+@click.option("--listen", metavar="HOST:PORT", help="By default 127.0.0.1:7311, or a free port.")
+@click.option(
+    "--state",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    default=STATE_DIRECTORY,
+    envvar="EBBTIDE_STATE",
+    show_default=True,
+    help="Where the store, the token and the workers' logs are kept.",
+)
+@click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate chain.")
+@click.option("--tls-key", type=_PEM, help="Its key, if that is in another file.")
+@click.option("--advertise", metavar="HOST", help="The name by which local workers reach it.")
+@click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")
+@click.option("--keep-workers", is_flag=True, help="Leave local workers for the next start.")
+@click.option("--plain", is_flag=True, help="Log lines only, even on a terminal.")
+@click.option("--json", "as_json", is_flag=True, help="Log one JSON object per line.")
+def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None:
+    """Run the controller.
+
+    FILE (by default ebbtide.yaml) is reloaded when it changes. The first SIGINT or SIGTERM drains
+    and stops local workers, and a second one kills them.
+    """
+    import asyncio
+
+    from ebbtide import app
+    from ebbtide.cli._console import Console
+    from ebbtide.store.directory import StateDirectory
+
+    options = app.Options(**arguments)
+    if options.tls_key and not options.tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
+    live = sys.stdout.isatty() and not plain and not as_json
+    console = Console(options.redact, as_json=as_json, live=live)
+
+    async def run() -> None:
+        async with app.running(options) as system, app.background(console.show(system.controller)):
+            with StateDirectory(options.state).signposted(Path(STATE_DIRECTORY)):
+                await system.run_until_signalled(keep_workers=keep_workers)
+
+    with console.attached():
+        asyncio.run(run())

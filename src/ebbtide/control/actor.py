@@ -1,0 +1,122 @@
+"""Act: moving a group's workers to the count that was decided."""
+
+import logging
+from collections.abc import Sequence
+
+from ebbtide.control.context import Context
+from ebbtide.control.waker import earliest
+from ebbtide.control.workforce import Workforce
+from ebbtide.model.backend import Orders
+from ebbtide.model.decision import Decision
+from ebbtide.model.errors import EbbtideError, NotReady, describe
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.worker import DrainCause, Worker, WorkerState
+from ebbtide.scaling.backoff import Backoff
+from ebbtide.scaling.resize import Moves, Situation, resize
+from ebbtide.scaling.stopping import Signals, signals_due
+
+log = logging.getLogger(__name__)
+
+
+class Actor:
+    def __init__(self, context: Context, workforce: Workforce) -> None:
+        self.problem: str | None = None
+        """Why the last orders failed."""
+        self._context = context
+        self._workforce = workforce
+        self._retry = Backoff()
+
+    async def act(
+        self, settings: PoolSettings, decision: Decision, ceiling: int, now: float
+    ) -> float | None:
+        """Returns when the same situation would next call for something else."""
+        workforce = self._workforce
+        moves = self._move(settings, decision.desired, ceiling, now)
+        signals = await self._signals(settings, now)
+
+        # Nothing is awaited between the last look at the holds and the orders.
+        workers = workforce.workers
+        staying = [w for w in workers if not w.instance.stopping and w.name not in signals.stop]
+        orders = Orders(
+            decision=decision,
+            size=len(staying) + moves.start,
+            stop=frozenset(signals.stop),
+            kill=frozenset(signals.kill),
+            held=frozenset(worker.name for worker in workers if workforce.holds(worker)),
+            draining=frozenset(w.name for w in workers if w.state is WorkerState.DRAINING),
+        )
+        retry_at = await self.give(orders)
+        waits = [time for time in (workforce.backoff.until, workforce.quiet_until) if time > now]
+        return earliest(moves.wake_at, signals.wake_at, retry_at, *waits)
+
+    async def give(self, orders: Orders) -> float | None:
+        """Returns when to try again, if the fleet fails."""
+        try:
+            await self._workforce.fleet.apply(orders)
+        except EbbtideError as error:
+            return self.fail(error)
+        self.problem, self._retry = None, Backoff()
+        return None
+
+    def fail(self, error: EbbtideError) -> float:
+        problem = self._context.redact(describe(error))
+        if problem != self.problem:
+            log.error("%s", problem, extra={"pool": self._workforce.group.pool})
+        now = self._context.clock.now()
+        self.problem = problem
+        if now >= self._retry.until:  # A try that came early must not put off the next.
+            self._retry = self._retry.after_failure(now, now)
+        return self._retry.until
+
+    def _move(self, settings: PoolSettings, desired: int, ceiling: int, now: float) -> Moves:
+        workforce = self._workforce
+        holds_are_known = workforce.polled.primed and now >= workforce.quiet_until
+        situation = Situation(
+            workers=workforce.workers,
+            held={worker.name for worker in workforce.workers if workforce.holds(worker)},
+            desired=desired,
+            ceiling=ceiling,
+            revision=workforce.view.revision,
+            traits=workforce.fleet.traits,
+            failing=workforce.backoff.failures > 0,
+            may_start=now >= workforce.backoff.until,
+            may_drain=holds_are_known,
+        )
+        moves = resize(settings, situation, now)
+        for name in moves.revive:
+            workforce.roster.revive(name, now)
+        for name, cause in moves.drain.items():
+            workforce.roster.drain(name, cause, now)
+            if cause is DrainCause.UNHEALTHY:
+                workforce.count_failure(workforce.roster.workers[name], now)
+        workforce.polled.follow(workforce.workers)
+        return moves
+
+    async def _signals(self, settings: PoolSettings, now: float) -> Signals:
+        roster = self._workforce.roster
+        signals = self._due(settings, self._workforce.workers, now)
+        if first := {name for name in signals.stop if roster.workers[name].stop_ordered_at is None}:
+            before = {name: roster.workers[name] for name in first}
+            try:
+                await roster.order_stop(first, now)
+            except NotReady:
+                # The next controller would send a second SIGTERM, so only the idle get a first.
+                before = {}
+            # A hold may have come in meanwhile.
+            workers = [before.get(worker.name, worker) for worker in self._workforce.workers]
+            ordered = first | {w.name for w in workers if w.stop_ordered_at is not None}
+            signals = self._due(settings, workers, now)
+            signals.stop &= ordered
+        roster.mark_free(signals.free, now)
+        return signals
+
+    def _due(self, settings: PoolSettings, workers: Sequence[Worker], now: float) -> Signals:
+        workforce = self._workforce
+        holds = {w.name: workforce.holds(w) for w in workers if w.state is WorkerState.DRAINING}
+        signals = signals_due(settings, workers, holds, workforce.fleet.traits, now)
+        if now < workforce.quiet_until:
+            forced = {worker.name for worker in workers if worker.cause is DrainCause.FORCED}
+            signals.stop &= forced
+            signals.kill &= forced
+            signals.free &= forced
+        return signals

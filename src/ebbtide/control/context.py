@@ -1,0 +1,19 @@
+"""What every pool and group shares."""
+
+from dataclasses import dataclass
+
+from ebbtide.control.quiet import Pulse
+from ebbtide.control.readings import Readings
+from ebbtide.model.clock import Clock
+from ebbtide.model.secrets import Redactor
+from ebbtide.store.state import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    clock: Clock
+    store: Store
+    readings: Readings
+    pulse: Pulse
+    redact: Redactor
+    dry_run: bool

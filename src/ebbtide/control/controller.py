@@ -1,0 +1,170 @@
+"""All pools, kept in line with the file."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebbtide.control.context import Context
+from ebbtide.control.events import PushedEvents
+from ebbtide.control.pool import Pool
+from ebbtide.control.quiet import Pulse
+from ebbtide.control.readings import Readings
+from ebbtide.control.waker import Waker
+from ebbtide.control.workforce import Workforce
+from ebbtide.model.backend import Backend, BackendContext
+from ebbtide.model.clock import Clock
+from ebbtide.model.errors import EbbtideError, NotFound, NotReady
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.secrets import Redactor
+from ebbtide.model.text import quoted, suggest
+from ebbtide.model.worker import WorkerId
+from ebbtide.store.state import SavedPool, Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    directory: Path
+    """Where the file is."""
+    state_directory: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What a process on this machine needs in order to find the controller."""
+    redact: Redactor = field(default_factory=Redactor)
+    dry_run: bool = False
+
+
+class Controller:
+    def __init__(self, clock: Clock, store: Store, surroundings: Surroundings) -> None:
+        self.pools: dict[str, Pool] = {}
+        self.events = PushedEvents(clock, store)
+        self.file_problem: str | None = None
+        """Why the file as it stands is not in use."""
+        redact = surroundings.redact
+        readings = Readings(clock, surroundings.directory, self.events, redact)
+        self.context = Context(clock, store, readings, Pulse(clock), redact, surroundings.dry_run)
+        self._surroundings = surroundings
+        self._backends: dict[str, Backend] = {}
+        self._wanted: Mapping[str, PoolSpec] = {}
+        self._shutting_down = False
+        self._shrank = asyncio.Event()
+        self._changing = asyncio.Lock()
+        self._waker = Waker(clock, self._reconcile)
+
+    async def start(self, specs: Mapping[str, PoolSpec], recall: Callable[[str], PoolSpec]) -> None:
+        """`recall` turns a stored `PoolSpec.source` back into its spec. It may block."""
+        await self.events.load()
+        saved = await self.context.store.load_pools()
+        first = dict(specs)
+        for name, pool in saved.items():
+            if not pool.source or (name in specs and specs[name].source == pool.source):
+                continue
+            try:
+                earlier = recall(pool.source)
+                await self._prepare([earlier])
+            except EbbtideError as error:
+                if name not in specs:
+                    message = "has left the file, and cannot be drained; its workers run on: %s"
+                    log.warning(message, error, extra={"pool": name})
+                continue
+            if name not in specs or specs[name].identity != earlier.identity:
+                first[name] = earlier
+        await self._prepare(specs.values())
+        self._wanted = specs
+        for name, spec in first.items():
+            await self._add(spec, saved.get(name, SavedPool()))
+        await self._reconcile()
+
+    async def configure(self, specs: Mapping[str, PoolSpec]) -> None:
+        """Changes nothing if a backend or an extra that the pools need cannot be had."""
+        await self._prepare(specs.values())
+        self._wanted = specs
+        await self._reconcile()
+
+    def pool(self, name: str) -> Pool:
+        if name not in self.pools:
+            raise NotFound(f"there is no pool {quoted(name)}; {suggest(name, self.pools)}")
+        return self.pools[name]
+
+    async def identify(self, token: str) -> WorkerId | None:
+        for backend in list(self._backends.values()):
+            if worker := await backend.identify(token):
+                return worker
+        return None
+
+    def workforce(self, worker: WorkerId) -> Workforce:
+        pool = self.pools.get(worker.group.pool)
+        if group := pool.groups.get(worker.group.name) if pool else None:
+            return group.workforce
+        raise NotReady(f"the controller does not run the pool of {worker.name}")
+
+    def shut_down(self, *, force: bool = False) -> None:
+        """Drains the workers that end with the controller. With `force`, kills them."""
+        self._shutting_down = True
+        for pool in self.pools.values():
+            pool.shut_down(force=force)
+
+    async def drained(self) -> None:
+        while any(g.holds_up_shutdown for p in self.pools.values() for g in p.groups.values()):
+            self._shrank.clear()
+            await self._shrank.wait()
+
+    async def close(self) -> None:
+        """Whatever still runs is left running."""
+        await self._waker.close(patience=10)
+        await asyncio.gather(*(pool.close() for pool in self.pools.values()))
+        await asyncio.gather(*(backend.close() for backend in self._backends.values()))
+
+    async def _prepare(self, specs: Iterable[PoolSpec]) -> None:
+        for spec in specs:
+            for part in (spec.settings, spec.backend_settings, *spec.rules):
+                if part.needs and part.needs.module not in sys.modules:
+                    await asyncio.to_thread(part.needs.load, f"pool {spec.name}")
+            if spec.backend not in self._backends:
+                backend = spec.backend_settings.open(self._backend_context(spec.backend))
+                await backend.start()
+                self._backends[spec.backend] = backend
+
+    def _backend_context(self, name: str) -> BackendContext:
+        return BackendContext(
+            clock=self.context.clock,
+            records=self.context.store.records(f"backend/{name}"),
+            directory=self._surroundings.directory,
+            state_directory=self._surroundings.state_directory,
+            variables=self._surroundings.variables,
+            dry_run=self._surroundings.dry_run,
+        )
+
+    def _is_wanted(self, spec: PoolSpec) -> bool:
+        wanted = self._wanted.get(spec.name)
+        return wanted is not None and wanted.identity == spec.identity
+
+    async def _add(self, spec: PoolSpec, saved: SavedPool) -> None:
+        pool = Pool(self.context, spec, self._backends[spec.backend], saved, self._pool_shrank)
+        self.pools[spec.name] = pool
+        await pool.configure(spec, removed=not self._is_wanted(spec))
+
+    def _pool_shrank(self) -> None:
+        self._shrank.set()
+        if any(pool.removed and not pool.groups for pool in self.pools.values()):
+            self._waker.wake()
+
+    async def _reconcile(self) -> None:
+        async with self._changing:
+            for name, pool in list(self.pools.items()):
+                if self._is_wanted(pool.spec):
+                    await pool.configure(self._wanted[name])
+                    continue
+                await pool.configure(pool.spec, removed=True)
+                if not pool.groups:
+                    await pool.close()
+                    del self.pools[name]
+                    self.context.store.forget_pool(name)
+                    log.info("is removed", extra={"pool": name})
+            # A pool whose kind or backend changed starts anew once the old one is gone.
+            for name, spec in self._wanted.items():
+                if name not in self.pools and not self._shutting_down:
+                    await self._add(spec, SavedPool())

@@ -1,0 +1,95 @@
+"""What a group is waiting for, and what is wrong with it, in sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ebbtide.control.group import Group
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.text import duration, listing, plural
+from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+
+DRAINS_SHOWN = 20
+
+
+def problems(group: Group, now: float) -> Iterator[str]:
+    workforce = group.workforce
+    yield from map(_sentence, workforce.view.problems)
+    if group.actor.problem:
+        yield _sentence(group.actor.problem)
+    if workforce.backoff.failures and (failure := workforce.roster.last_failure):
+        text = f"Worker {failure.worker.name} {failure.outcome}"
+        if unhealthy := failure.worker.instance.unhealthy:
+            text += f" after it was found unhealthy ({unhealthy})"
+        if workforce.backoff.until > now and len(workforce.workers) <= group.desired:
+            text += f"; the next start is in {duration(workforce.backoff.until - now)}"
+        output = f" Its last output:\n{failure.exit.output}" if failure.exit.output else ""
+        yield f"{text}.{output}"
+
+    sharing = defaultdict(list)
+    for worker in workforce.workers:
+        if problem := worker.instance.unhealthy or worker.instance.problem:
+            sharing[problem].append(worker.name)
+    for problem, names in sharing.items():
+        yield f"{listing(names, 3)}: {problem.rstrip('.')}."
+
+
+def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[str]:
+    workforce = group.workforce
+    if not workforce.view.fresh:
+        yield "The backend's view is out of date, so no worker is started or stopped."
+        return
+    workers = workforce.workers
+    draining = [worker for worker in workers if worker.state is WorkerState.DRAINING]
+    active = len(workers) - len(draining)
+
+    if workforce.quiet_until > now and (draining or active > group.desired):
+        wait = duration(workforce.quiet_until - now)
+        yield f"The controller was away, so for another {wait} it only listens for holds."
+    if starting := [worker.name for worker in workers if worker.state is WorkerState.STARTING]:
+        yield f"{plural(len(starting), 'worker')} to become ready: {listing(starting)}."
+    if active < group.desired:
+        yield _missing(group, group.desired - active, len(draining), now)
+    revision = workforce.view.revision
+    if old := [w.name for w in workers if revision not in (None, w.instance.revision)]:
+        yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
+    for worker in draining[:DRAINS_SHOWN]:
+        yield _drain(worker, workforce.holds(worker), settings, now)
+    if len(draining) > DRAINS_SHOWN:
+        yield f"{len(draining) - DRAINS_SHOWN} more to drain."
+    if group.decision and (time := group.decision.wake_at) is not None:
+        yield f"The count, which is decided again in {duration(time - now)} at the latest."
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
+
+
+def _missing(group: Group, count: int, draining: int, now: float) -> str:
+    text = f"{plural(count, 'more worker')} to start"
+    if (until := group.workforce.backoff.until) > now:
+        return f"{text}, in {duration(until - now)}, because the last one did not stay up."
+    if draining and group.decision and group.decision.bounds.maximum < group.desired + draining:
+        return f"{text}: draining workers count towards max_replicas until they have gone."
+    return f"{text}."
+
+
+def _drain(worker: Worker, holds: list[Hold], settings: PoolSettings, now: float) -> str:
+    if worker.cause is DrainCause.EXTERNAL:
+        return f"{worker.name} to end: something else is removing it."
+    if worker.free_since is not None:
+        kill_in = duration(worker.free_since + settings.stop_timeout - now)
+        return f"{worker.name} to exit: it has had SIGTERM, and gets SIGKILL in {kill_in}."
+    if not holds:
+        return f"{worker.name} to be stopped."
+    held = listing((_hold(hold, now) for hold in holds), 3)
+    text = f"{worker.name} to finish: it holds {held}"
+    if worker.instance.stopping:
+        text += ", and has had SIGTERM"
+    if settings.drain_timeout is not None:
+        text += f"; drain_timeout ends in {duration(worker.since + settings.drain_timeout - now)}"
+    return f"{text}."
+
+
+def _hold(hold: Hold, now: float) -> str:
+    detail = f"{hold.detail}, " if hold.detail else ""
+    return f"{hold.name} ({detail}for {duration(now - hold.since)})"

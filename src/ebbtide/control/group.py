@@ -1,0 +1,215 @@
+"""One group's pass through the loop: read, decide, act."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from ebbtide.control.actor import Actor
+from ebbtide.control.context import Context
+from ebbtide.control.readings import Subscription
+from ebbtide.control.waker import Waker, earliest
+from ebbtide.control.workforce import Workforce
+from ebbtide.model.backend import Backend, Orders
+from ebbtide.model.decision import Bounds, Decision, Limit, Override
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
+from ebbtide.model.text import plural
+from ebbtide.model.worker import DEFAULT_GROUP, GroupId, WorkerState
+from ebbtide.scaling.backoff import Backoff
+from ebbtide.scaling.decide import Inputs, Memory, decide, propose
+from ebbtide.scaling.reasons import reasons
+from ebbtide.store.state import PastDecision, SavedGroup
+
+log = logging.getLogger(__name__)
+
+CLOCK_CHECK = 60.0
+"""The wall clock can be set, so a timer for a schedule is never longer than this."""
+CLOSING_PATIENCE = 10.0
+
+
+class Parent(Protocol):
+    """What a group needs of its pool."""
+
+    spec: PoolSpec
+    kind: Kind
+    override: Override | None
+    subscriptions: Sequence[Subscription]
+
+    def bounds(self) -> Bounds: ...
+
+    def replicas(self) -> int: ...
+
+    def shrank(self) -> None:
+        """A group has lost workers, or is gone."""
+
+
+class Group:
+    def __init__(
+        self,
+        context: Context,
+        pool: Parent,
+        name: str,
+        spec: GroupSpec,
+        backend: Backend,
+        saved: SavedGroup,
+    ) -> None:
+        self.id = GroupId(pool.spec.name, name)
+        self.decision: Decision | None = None
+        """None until the backend has said what runs."""
+        self.removed = False
+        self.gone = False
+        self._context = context
+        self._pool = pool
+        self._spec = spec
+        self._recorded = saved.desired
+        self._memory: Memory | None = None
+        self._shutting_down = False
+        self._forced = False
+        self._replicas = 0
+        self._waker = Waker(context.clock, self._pass)
+        self.wake = self._waker.wake
+        fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
+        self.workforce = Workforce(context, self.id, pool.kind, fleet, saved, self.wake)
+        self.actor = Actor(context, self.workforce)
+
+    @property
+    def spec(self) -> GroupSpec:
+        return self._spec
+
+    @property
+    def desired(self) -> int:
+        return self.decision.desired if self.decision else self._recorded or 0
+
+    @property
+    def holds_up_shutdown(self) -> bool:
+        return self._shutting_down and (self._replicas > 0 or self.desired > 0)
+
+    def configure(self, spec: GroupSpec) -> None:
+        pool, workforce = self._pool, self.workforce
+        self._spec = spec
+        revision = workforce.view.revision
+        workforce.fleet.configure(pool.spec.backend_settings, spec.template)
+        workforce.finishes_on_sigterm = pool.spec.settings.finishes_on_sigterm
+        workforce.absorb(self._context.clock.now())
+        if workforce.view.revision != revision:
+            workforce.backoff = Backoff()  # The new version may be the repair.
+        if not self._context.dry_run:  # A probe may run commands, and write.
+            probes = [probe for rule in pool.spec.rules if (probe := rule.open_probe())]
+            workforce.polled.configure([*pool.kind.open_probes(), *probes], workforce.view.revision)
+        self.wake()
+
+    def shut_down(self, *, force: bool) -> None:
+        if self.workforce.fleet.traits.ends_with_controller and not self._context.dry_run:
+            self._shutting_down, self._forced = True, force
+            self.wake()
+
+    async def close(self) -> None:
+        await self._waker.close(CLOSING_PATIENCE)
+        await self.workforce.polled.close()
+
+    async def _pass(self) -> float | None:
+        workforce, context = self.workforce, self._context
+        await workforce.polled.tidy()
+        now = context.clock.now()
+        workforce.absorb(now)
+        if self._memory is None and not workforce.view.fresh:
+            return None
+        times = [workforce.upkeep(now)]
+        decision = self.decide(now)
+        times.append(decision.wake_at)
+        if (edge := decision.bounds.until) is not None:
+            times.append(now + min(edge - context.clock.wall(), CLOCK_CHECK))
+
+        before, self._replicas = self._replicas, len(workforce.workers)
+        if workforce.view.fresh and not context.dry_run:
+            times.append(await self._act(decision, now))
+        if self.removed and (context.dry_run or self._is_empty()):
+            times.append(await self._release())
+        if self._replicas < before or self._shutting_down:
+            self._pool.shrank()
+        return earliest(*times)
+
+    def decide(self, now: float) -> Decision:
+        pool, workforce = self._pool, self.workforce
+        inputs = Inputs(
+            bounds=self._bounds(),
+            demand=pool.kind.demand(self.id.name, now),
+            override=self._override(),
+        )
+        if self.id.name == DEFAULT_GROUP:
+            holds = 0
+            if any(rule.add_holds for rule in pool.spec.rules):
+                # An assumed hold on a worker that is starting would ask for yet another worker.
+                holds = sum(not h.assumed for w in workforce.workers for h in workforce.holds(w))
+            inputs = replace(
+                inputs,
+                proposals=[propose(each.rule, each.reading, holds) for each in pool.subscriptions],
+                spare_replicas=pool.spec.settings.spare_replicas,
+            )
+        memory = self._memory or self._first_memory()
+        decision, self._memory = decide(pool.spec.settings, inputs, memory, now)
+        self.decision = decision
+        self._record(decision, now)
+        return decision
+
+    def _first_memory(self) -> Memory:
+        running = sum(w.state is not WorkerState.DRAINING for w in self.workforce.workers)
+        # With nothing left running, an old decision must not start workers before the first read.
+        carries_on = self._recorded is not None and (running or self._pool.override)
+        return Memory.adopting(running, self.desired if carries_on else running)
+
+    def _bounds(self) -> Bounds:
+        bounds = self._pool.bounds()
+        if self.id.name != DEFAULT_GROUP:
+            bounds = replace(bounds, minimum=0, minimum_from=None)
+        if self._spec.max_replicas is not None and self._spec.max_replicas < bounds.maximum:
+            bounds = replace(bounds, maximum=self._spec.max_replicas, maximum_from=None)
+        return bounds
+
+    def _override(self) -> Override | None:
+        if self._shutting_down:
+            return Override(Limit.SHUTDOWN, 0)
+        return Override(Limit.REMOVED, 0) if self.removed else self._pool.override
+
+    def _record(self, decision: Decision, now: float) -> None:
+        # Not a shutdown's zero: a paused pool comes back at the count at which it was paused.
+        if decision.desired == self._recorded or self._shutting_down:
+            return
+        sentences = reasons(decision, now)
+        self._recorded = decision.desired
+        past = PastDecision(self.id.name, self._context.clock.wall(), decision.desired, sentences)
+        self._context.store.add_decision(self.id.pool, past)
+        group = "" if self.id.name == DEFAULT_GROUP else f"group {self.id.name} "
+        about = {"pool": self.id.pool, "desired": decision.desired}
+        wants = plural(decision.desired, "worker")
+        log.info("%swants %s. %s", group, wants, " ".join(sentences), extra=about)
+
+    async def _act(self, decision: Decision, now: float) -> float | None:
+        if self._forced:
+            everyone = frozenset(self.workforce.roster.workers)
+            return await self.actor.give(Orders(decision, size=0, kill=everyone))
+        elsewhere = self._pool.replicas() - self._replicas
+        # An operator's count beats the maximums.
+        ceiling = min(
+            max(decision.bounds.maximum, decision.desired),
+            max(self._pool.bounds().maximum, decision.desired) - elsewhere,
+        )
+        return await self.actor.act(self._pool.spec.settings, decision, ceiling, now)
+
+    def _is_empty(self) -> bool:
+        # Removal may have come while this pass was starting workers.
+        self.workforce.absorb(self._context.clock.now())
+        return self.workforce.view.fresh and not self.workforce.workers and self.desired == 0
+
+    async def _release(self) -> float | None:
+        try:
+            await self.workforce.fleet.release()
+        except EbbtideError as error:
+            return self.actor.fail(error)
+        await self.workforce.polled.close()
+        self._waker.stop()
+        self._context.store.forget_group(self.id)
+        self.gone = True
+        self._pool.shrank()
+        return None

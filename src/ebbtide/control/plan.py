@@ -1,0 +1,61 @@
+"""The decision that a pool would settle on, given its readings and the time."""
+
+from collections.abc import Mapping, Sequence
+
+from ebbtide.model.decision import Decision
+from ebbtide.model.errors import BadInput
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.reading import Reading, Unavailable, Value
+from ebbtide.model.text import quoted, suggest
+from ebbtide.model.units import parse_number
+from ebbtide.scaling.decide import Inputs, Memory, decide, propose
+from ebbtide.scaling.schedule import bounds_at
+
+_AT_ONCE = {
+    "upscale_delay": 0.0,
+    "downscale_delay": 0.0,
+    "max_upscale_step": None,
+    "max_downscale_step": None,
+    "step_interval": None,
+}
+
+
+def plan(
+    pools: Mapping[str, PoolSpec], assignments: Sequence[str], previous: int, at: float
+) -> dict[str, Decision]:
+    """An assignment is `[POOL.]RULE=VALUE`."""
+    given = _readings(pools, assignments)
+    decisions = {}
+    for name, pool in pools.items():
+        settings = pool.settings.model_copy(update=_AT_ONCE)
+        readings = {
+            rule: given.get(f"{name}.{rule}", given.get(rule, Value(0)))
+            for rule in (rule.name for rule in pool.rules)
+        }
+        inputs = Inputs(
+            bounds=bounds_at(settings.min_replicas, settings.max_replicas, pool.schedules, at),
+            proposals=[propose(rule, readings[rule.name]) for rule in pool.rules],
+            spare_replicas=settings.spare_replicas,
+        )
+        decisions[name], _ = decide(settings, inputs, Memory.adopting(previous, previous), at)
+    return decisions
+
+
+def _readings(pools: Mapping[str, PoolSpec], assignments: Sequence[str]) -> dict[str, Reading]:
+    rules = [(name, rule.name) for name, pool in pools.items() for rule in pool.rules]
+    known = {rule for _, rule in rules} | {f"{pool}.{rule}" for pool, rule in rules}
+    readings: dict[str, Reading] = {}
+    for assignment in assignments:
+        name, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise BadInput(f"--set {quoted(assignment)} has no value; write [POOL.]RULE=VALUE")
+        if name not in known:
+            raise BadInput(
+                f"no rule with a reading is named {quoted(name)}; {suggest(name, known)}"
+            )
+        try:
+            unavailable = value.lower() == "unavailable"
+            readings[name] = Unavailable("as given") if unavailable else Value(parse_number(value))
+        except ValueError as error:
+            raise BadInput(f"the value of {name} {error}, or 'unavailable'") from None
+    return readings

@@ -1,0 +1,179 @@
+"""A pool: its kind, its rules, and the groups that they call for."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+
+from ebbtide.control.context import Context
+from ebbtide.control.group import Group
+from ebbtide.control.readings import Subscription
+from ebbtide.model.backend import Backend, LogChunk
+from ebbtide.model.decision import Bounds, Limit, Override
+from ebbtide.model.errors import NotFound
+from ebbtide.model.kind import GroupSpec, KindContext, PoolSpec
+from ebbtide.model.text import quoted, suggest
+from ebbtide.model.worker import DrainCause
+from ebbtide.scaling.schedule import bounds_at
+from ebbtide.store.state import SavedGroup, SavedPool
+
+log = logging.getLogger(__name__)
+
+
+class Pool:
+    def __init__(
+        self,
+        context: Context,
+        spec: PoolSpec,
+        backend: Backend,
+        saved: SavedPool,
+        shrank: Callable[[], None],
+    ) -> None:
+        self.spec = spec
+        self.groups: dict[str, Group] = {}
+        self.subscriptions: Sequence[Subscription] = ()
+        self.override = _override(saved.override) if saved.paused else None
+        self.removed = False
+        records = context.store.records(f"pool/{spec.name}")
+        self.kind = spec.settings.open(KindContext(context.clock, records, self._kind_changed))
+        self._context = context
+        self._backend = backend
+        self._saved = dict(saved.groups)
+        self._shrank = shrank
+        self._configured = False
+        self._shutting_down = False
+        self._bounds: tuple[float, Bounds] | None = None
+
+    async def configure(self, spec: PoolSpec, *, removed: bool = False) -> None:
+        """A removed pool keeps its last settings, by which it is drained."""
+        self.removed = removed
+        if spec.source != self.spec.source or not self._configured:
+            self._context.store.save_pool(spec.name, spec.source)
+        if spec == self.spec and self._configured:
+            self.spec = spec
+            self._sync()
+            return
+        await self.kind.configure(spec)
+        self.spec, self._bounds, self._configured = spec, None, True
+        # The new ones first, so that a reader which both use keeps its reading.
+        readings, outdated = self._context.readings, self.subscriptions
+        self.subscriptions = [readings.subscribe(spec.name, r, self._wake) for r in spec.rules]
+        self._sync(reconfigure=True)
+        for subscription in outdated:
+            await readings.unsubscribe(subscription)
+
+    def bounds(self) -> Bounds:
+        now, settings = self._context.clock.wall(), self.spec.settings
+        if self._bounds:
+            since, bounds = self._bounds
+            if since <= now < (bounds.until or math.inf):
+                return bounds
+        bounds = bounds_at(settings.min_replicas, settings.max_replicas, self.spec.schedules, now)
+        self._bounds = now, bounds
+        return bounds
+
+    def replicas(self) -> int:
+        return sum(len(group.workforce.roster.workers) for group in self.groups.values())
+
+    def shrank(self) -> None:
+        if any(group.gone for group in self.groups.values()):
+            self._sync()
+        if len(self.groups) > 1 and not self._shutting_down:
+            self._wake()  # Another group may be waiting for the room.
+        self._shrank()
+
+    async def pause(self, replicas: int | None) -> None:
+        await self._context.store.save_override(self.spec.name, replicas)
+        self.override = _override(replicas)
+        log.info("is paused", extra={"pool": self.spec.name})
+        self._decide_now()
+
+    async def resume(self) -> None:
+        await self._context.store.forget_override(self.spec.name)
+        self.override = None
+        log.info("is resumed", extra={"pool": self.spec.name})
+        self._decide_now()
+
+    async def drain(self, worker: str, *, force: bool) -> None:
+        group = self._group_of(worker)
+        roster = group.workforce.roster
+        if force or roster.workers[worker].cause is not DrainCause.FORCED:
+            cause = DrainCause.FORCED if force else DrainCause.OPERATOR
+            roster.drain(worker, cause, self._context.clock.now())
+            group.wake()
+        await self._context.store.save_workers(group.id, [roster.workers[worker]])
+
+    async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
+        for group in list(self.groups.values()):
+            try:
+                text, cursor = await group.workforce.fleet.logs(worker, lines, cursor)
+            except NotFound:
+                continue
+            return LogChunk(self._context.redact(text), cursor)
+        raise NotFound(f"pool {self.spec.name} has no log of a worker named {quoted(worker)}")
+
+    def shut_down(self, *, force: bool) -> None:
+        self._shutting_down = True
+        for group in self.groups.values():
+            group.shut_down(force=force)
+
+    async def close(self) -> None:
+        self._configured = False
+        for group in list(self.groups.values()):
+            await group.close()
+        subscriptions, self.subscriptions = self.subscriptions, ()
+        for subscription in subscriptions:
+            await self._context.readings.unsubscribe(subscription)
+        await self.kind.close()
+
+    def _group_of(self, worker: str) -> Group:
+        groups = {name: g for g in self.groups.values() for name in g.workforce.roster.workers}
+        if worker not in groups:
+            advice = suggest(worker, groups)
+            raise NotFound(f"pool {self.spec.name} has no worker {quoted(worker)}; {advice}")
+        return groups[worker]
+
+    def _decide_now(self) -> None:
+        """So that the reply to an operator shows what they did."""
+        for group in self.groups.values():
+            if group.decision:
+                group.decide(self._context.clock.now())
+            group.wake()
+
+    def _wake(self) -> None:
+        for group in self.groups.values():
+            group.wake()
+
+    def _kind_changed(self, name: str) -> None:
+        group = self.groups.get(name)
+        if group and not group.removed and self.kind.groups().get(name) == group.spec:
+            group.wake()
+        else:
+            self._sync()
+
+    def _sync(self, *, reconfigure: bool = False) -> None:
+        """Brings the groups into line with those that the kind lists."""
+        if not self._configured:
+            return
+        self.groups = {name: group for name, group in self.groups.items() if not group.gone}
+        listed = self.kind.groups()
+        wanted = {} if self.removed else listed
+        # An earlier controller's group may have workers to drain, though nobody wants it now.
+        for name in dict.fromkeys([*self.groups, *self._saved, *wanted]):
+            group = self.groups.get(name)
+            spec = listed.get(name) or (group.spec if group else GroupSpec(self.spec.template))
+            if group is None:
+                saved = self._saved.pop(name, None) or SavedGroup()
+                group = Group(self._context, self, name, spec, self._backend, saved)
+                self.groups[name] = group
+                group.configure(spec)
+                if self._shutting_down:
+                    group.shut_down(force=False)
+            elif reconfigure or spec != group.spec:
+                group.configure(spec)
+            if group.removed != (name not in wanted):
+                group.removed = name not in wanted
+                group.wake()
+
+
+def _override(replicas: int | None) -> Override:
+    return Override(Limit.PAUSE) if replicas is None else Override(Limit.OVERRIDE, replicas)

@@ -1,0 +1,37 @@
+"""Noticing that the controller has been away, although its process lived."""
+
+import asyncio
+import logging
+import math
+
+from ebbtide.model.clock import Clock
+from ebbtide.model.text import duration
+
+log = logging.getLogger(__name__)
+
+QUIET_PERIOD = 10.0
+"""Workers go on without a controller. This is their time to register the holds that they took."""
+_BEAT = 1.0
+_STALL = 4.0  # `hold()` waits 5 s for an answer.
+
+
+class Pulse:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._last_beat: float | None = None
+        self._quiet_until = -math.inf
+
+    async def beat(self) -> None:
+        """Runs for ever. On virtual time, where nothing stalls, it need not run at all."""
+        while True:
+            self.quiet_until()
+            self._last_beat = self._clock.now()
+            await asyncio.sleep(_BEAT)
+
+    def quiet_until(self) -> float:
+        # Checked by whoever asks, because after a stall their timer may fire before ours.
+        now = self._clock.now()
+        if self._last_beat is not None and (gap := now - self._last_beat) > _STALL:
+            log.warning("the controller stood still for %s", duration(gap))
+            self._last_beat, self._quiet_until = now, now + QUIET_PERIOD
+        return self._quiet_until

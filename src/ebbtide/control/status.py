@@ -1,0 +1,219 @@
+"""The state of the pools, as the API reports it."""
+
+from pydantic import BaseModel, ConfigDict
+
+from ebbtide.control import explain
+from ebbtide.control.controller import Controller
+from ebbtide.control.group import Group
+from ebbtide.control.pool import Pool
+from ebbtide.control.readings import Subscription
+from ebbtide.control.roster import Ended
+from ebbtide.model.reading import Unavailable
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
+from ebbtide.scaling.reasons import reasons
+
+DECISIONS_SHOWN = 10
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+class WorkerStatus(Reply):
+    id: str
+    group: str
+    state: WorkerState
+    since: float
+    """When it entered this state, in seconds since the epoch."""
+    holds: list[str]
+    drain_cause: DrainCause | None
+    ordinal: int | None
+    host: str | None
+    port: int | None
+    pid: int | None
+    problem: str | None
+
+
+class EndedWorker(Reply):
+    id: str
+    group: str
+    state: WorkerState
+    since: float
+    exit_code: int | None
+    """Negative for a signal. Null where it cannot be known."""
+    output: str
+    """Its last lines."""
+
+
+class RuleStatus(Reply):
+    name: str
+    type: str
+    value: float | None
+    unavailable: str | None
+    """Why there is no value."""
+
+
+class GroupStatus(Reply):
+    desired: int
+    replicas: int
+
+
+class PoolStatus(Reply):
+    name: str
+    kind: str
+    backend: str
+    desired: int
+    replicas: int
+    """The workers that are starting, ready or draining."""
+    min_replicas: int
+    """As cron rules set it at present."""
+    max_replicas: int
+    paused: bool
+    reasons: list[str]
+    problems: list[str]
+    rules: list[RuleStatus]
+    groups: dict[str, GroupStatus]
+    workers: list[WorkerStatus]
+    ended: list[EndedWorker]
+    """The last few workers that stopped or failed, newest first."""
+
+
+class Overview(Reply):
+    pools: list[PoolStatus]
+    problems: list[str]
+    """Those of the controller itself."""
+    dry_run: bool
+
+
+class EarlierDecision(Reply):
+    group: str
+    at: float
+    desired: int
+    reasons: list[str]
+
+
+class Explanation(Reply):
+    name: str
+    desired: int
+    replicas: int
+    reasons: list[str]
+    """Why this many."""
+    waiting_for: list[str]
+    """What stands between the workers that there are and that count."""
+    problems: list[str]
+    decisions: list[EarlierDecision]
+    """The last changes of the count, newest first."""
+
+
+def overview(controller: Controller) -> Overview:
+    return Overview(
+        pools=[pool_status(controller, pool) for pool in controller.pools.values()],
+        problems=_controller_problems(controller),
+        dry_run=controller.context.dry_run,
+    )
+
+
+def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
+    now, groups = controller.context.clock.now(), list(pool.groups.values())
+    ended = [_ended(group, each) for group in groups for each in group.workforce.roster.ended]
+    return PoolStatus(
+        name=pool.spec.name,
+        kind=pool.spec.kind,
+        backend=pool.spec.backend,
+        desired=sum(group.desired for group in groups),
+        replicas=pool.replicas(),
+        min_replicas=min(pool.bounds().minimum, pool.bounds().maximum),
+        max_replicas=pool.bounds().maximum,
+        paused=pool.override is not None,
+        reasons=[_of(group, text) for group in groups for text in _reasons(group, now)],
+        problems=[
+            controller.context.redact(_of(group, text))
+            for group in groups
+            for text in explain.problems(group, now)
+        ],
+        rules=[_rule(subscription) for subscription in pool.subscriptions],
+        groups={
+            group.id.name: GroupStatus(desired=group.desired, replicas=len(group.workforce.workers))
+            for group in groups
+        },
+        workers=[
+            _worker(controller, group, worker)
+            for group in groups
+            for worker in group.workforce.workers
+        ],
+        ended=sorted(ended, key=lambda worker: -worker.since),
+    )
+
+
+async def explanation(controller: Controller, pool: Pool) -> Explanation:
+    context = controller.context
+    # A store that is down must not silence the one command that would say so.
+    decisions = []
+    if not context.store.database.failure:
+        decisions = await context.store.decisions(pool.spec.name, DECISIONS_SHOWN)
+    status, now = pool_status(controller, pool), context.clock.now()
+    waiting_for = [
+        context.redact(_of(group, text))
+        for group in pool.groups.values()
+        for text in explain.waiting_for(group, pool.spec.settings, now)
+    ]
+    return Explanation(
+        name=status.name,
+        desired=status.desired,
+        replicas=status.replicas,
+        reasons=status.reasons,
+        waiting_for=["This is a dry run, so nothing is done."] if context.dry_run else waiting_for,
+        problems=[*_controller_problems(controller), *status.problems],
+        decisions=[EarlierDecision(**decision._asdict()) for decision in decisions],
+    )
+
+
+def _controller_problems(controller: Controller) -> list[str]:
+    problems = (controller.file_problem, controller.context.store.database.failure)
+    return [controller.context.redact(problem) for problem in problems if problem]
+
+
+def _of(group: Group, sentence: str) -> str:
+    return sentence if group.id.name == DEFAULT_GROUP else f"Group {group.id.name}: {sentence}"
+
+
+def _reasons(group: Group, now: float) -> list[str]:
+    if group.decision is None:
+        return ["Nothing is decided until the backend has said what runs."]
+    return reasons(group.decision, now)
+
+
+def _rule(subscription: Subscription) -> RuleStatus:
+    rule, reading = subscription.rule, subscription.reading
+    if isinstance(reading, Unavailable):
+        return RuleStatus(name=rule.name, type=rule.type, value=None, unavailable=reading.cause)
+    return RuleStatus(name=rule.name, type=rule.type, value=reading.value, unavailable=None)
+
+
+def _worker(controller: Controller, group: Group, worker: Worker) -> WorkerStatus:
+    instance = worker.instance
+    problem = instance.unhealthy or instance.problem
+    return WorkerStatus(
+        id=worker.name,
+        group=group.id.name,
+        state=worker.state,
+        since=worker.since,
+        holds=[hold.name for hold in group.workforce.holds(worker)],
+        drain_cause=worker.cause,
+        ordinal=instance.ordinal,
+        host=instance.host,
+        port=instance.port,
+        pid=instance.pid,
+        problem=controller.context.redact(problem) if problem else None,
+    )
+
+
+def _ended(group: Group, ended: Ended) -> EndedWorker:
+    return EndedWorker(
+        id=ended.worker.name,
+        group=group.id.name,
+        state=ended.worker.state,
+        since=ended.worker.since,
+        exit_code=ended.exit.code,
+        output=ended.exit.output,
+    )

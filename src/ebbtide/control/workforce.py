@@ -1,0 +1,124 @@
+"""A group's workers with all that holds them, kept in step with its fleet."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from ebbtide.control.context import Context
+from ebbtide.control.declared import DeclaredHolds
+from ebbtide.control.polled import PolledHolds
+from ebbtide.control.quiet import QUIET_PERIOD
+from ebbtide.control.roster import Roster
+from ebbtide.control.waker import earliest
+from ebbtide.model.backend import Fleet, FleetView
+from ebbtide.model.errors import NotReady
+from ebbtide.model.kind import Kind
+from ebbtide.model.worker import GroupId, Hold, Worker, WorkerId, WorkerState
+from ebbtide.scaling.backoff import STABLE_AFTER, Backoff
+from ebbtide.store.state import SavedGroup, SavedHold
+
+
+class Workforce:
+    def __init__(
+        self,
+        context: Context,
+        group: GroupId,
+        kind: Kind,
+        fleet: Fleet,
+        saved: SavedGroup,
+        changed: Callable[[], None],
+    ) -> None:
+        self.group = group
+        self.fleet = fleet
+        self.view = FleetView((), None, fresh=False)
+        self.roster = Roster(context, group, saved.workers, self._moved)
+        self.polled = PolledHolds(context, fleet, changed)
+        self.backoff = Backoff()
+        self.finishes_on_sigterm = False
+        self._context = context
+        self._kind = kind
+        self._changed = changed
+        self._declared = DeclaredHolds(group.pool, context.store, changed)
+        self._saved: SavedGroup | None = saved
+        self._quiet_until = -math.inf
+
+    @property
+    def workers(self) -> list[Worker]:
+        return list(self.roster.workers.values())
+
+    @property
+    def quiet_until(self) -> float:
+        """Until then there may be holds of which we have not heard."""
+        return max(self._quiet_until, self._context.pulse.quiet_until())
+
+    def holds(self, worker: Worker) -> list[Hold]:
+        polled = self.polled.of(worker)
+        if self.finishes_on_sigterm:
+            polled = [replace(hold, finishes_on_sigterm=True) for hold in polled]
+        given = self._kind.holds(self.group.name, worker.name)
+        return [*given, *self._declared.of(worker), *polled]
+
+    def absorb(self, now: float) -> None:
+        self.view = view = self.fleet.observe()
+        if not view.fresh:
+            return
+        if self._saved is not None:
+            self._adopt(self._saved, now)
+        for ended in self.roster.absorb(view, now):
+            self._declared.forget(ended.worker.instance.uid)
+            if ended.was_draining:
+                continue
+            if ended.worker.state is WorkerState.FAILED:
+                self.count_failure(ended.worker, now)
+            elif not self.fleet.traits.restarts_workers:
+                self.backoff = self.backoff.after_clean_exit(ended.worker.instance.started_at)
+        self.polled.follow(self.workers)
+
+    def count_failure(self, worker: Worker, now: float) -> None:
+        if not self.fleet.traits.restarts_workers:
+            self.backoff = self.backoff.after_failure(worker.instance.started_at, now)
+
+    def upkeep(self, now: float) -> float | None:
+        """Does what time alone brings about. Returns when that is next needed."""
+        times = [self._declared.sweep(lambda pid: bool(self.fleet.owner(None, pid)), now)]
+        for worker in self.workers if self.backoff.failures else ():
+            if worker.state is WorkerState.READY:
+                started_at = worker.instance.started_at
+                self.backoff = self.backoff.after_running(started_at, now - worker.since)
+                times.append(worker.since + STABLE_AFTER)
+        return earliest(*(time for time in times if time is not None and time > now))
+
+    async def take_hold(
+        self, caller: WorkerId, name: str, holder: str, pid: int | None, *, running: bool
+    ) -> None:
+        worker = self._find(caller)
+        # Only a process that we can see may take its hold with it when it dies.
+        if pid is not None and self.fleet.owner(None, pid) != worker.name:
+            pid = None
+        hold = SavedHold(name, holder, self._context.clock.now(), pid)
+        await self._declared.take(worker, hold, running=running)
+
+    async def drop_hold(self, caller: WorkerId, name: str, holder: str) -> None:
+        await self._declared.drop(self._find(caller).instance.uid, name, holder)
+
+    def _find(self, caller: WorkerId) -> Worker:
+        def known() -> Worker | None:
+            worker = self.roster.workers.get(caller.name)
+            return worker if worker and worker.instance.uid == caller.uid else None
+
+        if not known():  # A quick worker can call before the loop has seen it.
+            self.absorb(self._context.clock.now())
+            self._changed()
+        if worker := known():
+            return worker
+        raise NotReady(f"the controller has not seen {caller.name} yet")
+
+    def _adopt(self, saved: SavedGroup, now: float) -> None:
+        self._saved = None
+        for instance in self.view.instances:
+            self._quiet_until = now + QUIET_PERIOD
+            if instance.uid in saved.workers:
+                self._declared.restore(instance.uid, saved.workers[instance.uid].holds)
+
+    def _moved(self, worker: Worker) -> None:
+        self._kind.observe(self.group.name, worker)

@@ -1,0 +1,124 @@
+"""Serving the routes: who is calling, what they sent, and what went wrong."""
+
+import asyncio
+import hmac
+import logging
+import re
+from functools import cache, partial
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
+
+from ebbtide.control.controller import Controller
+from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
+from ebbtide.model.text import quoted, suggest
+from ebbtide.model.worker import WorkerId
+from ebbtide.server import metrics, openapi
+from ebbtide.server.routes import ROUTES, Call, Input, Route
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 2**20
+_STATUS = {NotFound: 404, BadInput: 400, Draining: 409, NotReady: 503, EbbtideError: 500}
+
+
+class Api:
+    def __init__(self, controller: Controller, token: str) -> None:
+        self.started = asyncio.Event()
+        """Requests wait for this, so that none sees the pools before they are adopted."""
+        self._controller = controller
+        self._token = token.encode()
+        self._document = cache(openapi.document)
+
+    def application(self) -> web.Application:
+        @web.middleware
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            await self.started.wait()
+            return await self._guard(request, handler)
+
+        application = web.Application(middlewares=[guard], client_max_size=MAX_BODY)
+        application.router.add_get("/healthz", self._health)
+        application.router.add_get("/metrics", self._metrics)
+        application.router.add_get("/openapi.json", self._openapi)
+        for route in ROUTES:
+            # aiohttp's own pattern refuses braces, which a hold's name may have.
+            path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path)
+            application.router.add_route(route.method, path, partial(self._serve, route))
+        return application
+
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.match_info.http_exception and request.path.startswith("/v1"):
+                await self._caller(request)
+            return await handler(request)
+        except web.HTTPRequestEntityTooLarge:
+            return _error(413, f"the body is larger than {MAX_BODY >> 20} MiB")
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+            return _error(error.status, "there is no such route; /openapi.json lists them")
+        except web.HTTPException as error:
+            return _error(error.status, error.text or error.reason)
+        except (web.RequestPayloadError, ConnectionError):
+            return _error(400, "the body is incomplete, or wrongly encoded")
+        except EbbtideError as error:
+            status = next(status for kind, status in _STATUS.items() if isinstance(error, kind))
+            return _error(status, self._controller.context.redact(str(error)))
+        except Exception:
+            log.exception("cannot answer a %s request", request.method)
+            return _error(500, "the controller met a bug; its log has the details")
+
+    async def _caller(self, request: web.Request) -> WorkerId | None:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise web.HTTPUnauthorized(text="send the header 'Authorization: Bearer TOKEN'")
+        if hmac.compare_digest(token.encode(errors="replace"), self._token):
+            return None
+        if worker := await self._controller.identify(token):
+            return worker
+        raise web.HTTPUnauthorized(text="this controller does not know the token")
+
+    async def _serve(self, route: Route, request: web.Request) -> web.Response:
+        caller = await self._caller(request)
+        if route.for_workers and not caller:
+            raise web.HTTPForbidden(text="this route needs a worker's own token")
+        if caller and not route.for_workers:
+            raise web.HTTPForbidden(text="a worker's token is good only for its own holds")
+        call = Call(self._controller, request.match_info, await _input(route, request), caller)
+        reply = await route.handler(call)
+        return web.json_response(
+            text=reply.model_dump_json(), headers={"Cache-Control": "no-store"}
+        )
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        # Gathered here, where nothing changes meanwhile. Formatting is the slow part.
+        body = await asyncio.to_thread(metrics.render, metrics.gather(self._controller))
+        return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def _openapi(self, request: web.Request) -> web.Response:
+        return web.json_response(await asyncio.to_thread(self._document))
+
+
+async def _input(route: Route, request: web.Request) -> Input:
+    try:
+        if not route.has_body:
+            return route.input.model_validate(dict(request.query))
+        # Whatever its content type, since `curl -d` sends the wrong one.
+        body = (await request.read()).removeprefix(b"\xef\xbb\xbf").strip()
+        return route.input.model_validate_json(body or b"{}")
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "extra_forbidden":
+            raise BadInput(
+                f"unknown key {quoted(key)}; {suggest(key, route.input.model_fields)}"
+            ) from None
+        cause = first["msg"].removeprefix("Value error, ")
+        raise BadInput(f"{key or 'the body'}: {cause[:1].lower()}{cause[1:]}") from None
+
+
+def _error(status: int, message: str) -> web.Response:
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
+    return web.json_response({"error": message}, status=status, headers=headers)

@@ -1,0 +1,65 @@
+"""The socket on which the controller listens."""
+
+import ipaddress
+import socket
+import ssl
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
+
+from ebbtide.model.errors import BadInput, EbbtideError, describe
+from ebbtide.model.text import quoted
+
+LOOPBACK = "127.0.0.1"
+USUAL_PORT = 7311
+BACKLOG = 1024
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            parts = urlsplit(f"//:{text}" if text.isdigit() else f"//{text}")
+            if parts.port is not None and parts.netloc.endswith(text):
+                return cls(parts.hostname or LOOPBACK, parts.port)
+        except ValueError:
+            pass
+        raise BadInput(f"cannot listen on {quoted(text)}; write HOST:PORT, such as 127.0.0.1:7311")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:
+    """Takes the first address that is free. Returns it as this machine would reach it."""
+    failure = ""
+    for address in choices:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        try:
+            listener = socket.create_server(address, family=family, backlog=BACKLOG)
+        except (OSError, TypeError, UnicodeError) as error:
+            cause = describe(error).partition(" (while")[0].rpartition("] ")[2]
+            failure = f"cannot listen on {address}: {cause}"
+            continue
+        host, port = listener.getsockname()[:2]
+        if ipaddress.ip_address(host).is_unspecified:
+            return listener, Address("::1" if ":" in host else LOOPBACK, port)
+        return listener, Address(address.host, port)
+    raise EbbtideError(failure)
+
+
+def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # Without a password, OpenSSL would ask for one on the terminal.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise BadInput(
+            f"cannot use the certificate {certificate} ({describe(error)}); "
+            "give PEM files, and a matching key that has no password"
+        ) from None
+    return context

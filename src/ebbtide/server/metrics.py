@@ -1,0 +1,73 @@
+"""The Prometheus metrics. They are worked out when asked for, so they cost nothing in between."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from ebbtide.control.controller import Controller
+from ebbtide.model.reading import Value
+from ebbtide.model.worker import WorkerState
+
+CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
+_LIVE = (WorkerState.STARTING, WorkerState.READY, WorkerState.DRAINING)
+
+
+def gather(controller: Controller) -> list[Metric]:
+    file_ok = _gauge("file_ok", "0 while the file is broken and an earlier one is in use.")
+    file_ok.add_metric([], controller.file_problem is None)
+    store_ok = _gauge("store_ok", "0 while the store fails.")
+    store_ok.add_metric([], controller.context.store.database.failure is None)
+    return [file_ok, store_ok, *_pools(controller), *_groups(controller)]
+
+
+def render(metrics: Sequence[Metric]) -> bytes:
+    class Gathered(Collector):
+        def collect(self) -> Iterable[Metric]:
+            return metrics
+
+    return generate_latest(Gathered())
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"ebbtide_{name}", meaning, labels=labels)
+
+
+def _pools(controller: Controller) -> list[Metric]:
+    maximum = _gauge("max_replicas", "The maximum, as cron rules set it at present.", "pool")
+    paused = _gauge("paused", "1 while an operator has fixed the count.", "pool")
+    value = _gauge("rule_value", "A rule's reading. Absent while unavailable.", "pool", "rule")
+    available = _gauge("rule_available", "0 while a rule cannot be read.", "pool", "rule")
+    for name, pool in controller.pools.items():
+        maximum.add_metric([name], pool.bounds().maximum)
+        paused.add_metric([name], pool.override is not None)
+        for each in pool.subscriptions:
+            available.add_metric([name, each.rule.name], isinstance(each.reading, Value))
+            if isinstance(each.reading, Value):
+                value.add_metric([name, each.rule.name], each.reading.value)
+    return [maximum, paused, value, available]
+
+
+def _groups(controller: Controller) -> list[Metric]:
+    labels = ("pool", "group")
+    wanted = _gauge("wanted_replicas", "The largest proposal, before any limit.", *labels)
+    desired = _gauge("desired_replicas", "The count that was decided.", *labels)
+    workers = _gauge("workers", "Workers by state.", *labels, "state")
+    held = _gauge("held_workers", "Workers that have a hold.", *labels)
+    ended = CounterMetricFamily(
+        "ebbtide_workers_ended", "Workers that stopped or failed.", labels=(*labels, "state")
+    )
+    for group in (group for pool in controller.pools.values() for group in pool.groups.values()):
+        workforce = group.workforce
+        if group.decision:
+            wanted.add_metric(group.id, group.decision.wanted)
+            desired.add_metric(group.id, group.decision.desired)
+        states = Counter(worker.state for worker in workforce.workers)
+        for state in _LIVE:
+            workers.add_metric([*group.id, state], states[state])
+        held.add_metric(group.id, sum(bool(workforce.holds(w)) for w in workforce.workers))
+        for state in (WorkerState.STOPPED, WorkerState.FAILED):
+            ended.add_metric([*group.id, state], workforce.roster.endings[state])
+    return [wanted, desired, workers, held, ended]

@@ -1,0 +1,206 @@
+"""The routes under /v1. The server and the OpenAPI document are both built from this table."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, Self, TypeVar, get_args, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+
+from ebbtide.control import status
+from ebbtide.control.controller import Controller
+from ebbtide.control.pool import Pool
+from ebbtide.control.status import Explanation, Overview, PoolStatus, Reply
+from ebbtide.model.errors import BadInput
+from ebbtide.model.units import MAX_COUNT
+from ebbtide.model.worker import WorkerId
+
+MAX_HOLD_NAME = 200
+
+
+class Input(BaseModel):
+    """The JSON body of a POST or PUT, or else the query."""
+
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+InputT = TypeVar("InputT", bound=Input)
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[InputT]):
+    controller: Controller
+    path: Mapping[str, str]
+    input: InputT
+    caller: WorkerId | None
+    """None for the administrator."""
+
+    @property
+    def pool(self) -> Pool:
+        return self.controller.pool(self.path["pool"])
+
+
+Handler = Callable[[Call[Any]], Awaitable[Reply]]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str
+    for_workers: bool
+    handler: Handler
+    input: type[Input]
+    reply: type[Reply]
+
+    @property
+    def has_body(self) -> bool:
+        return self.method in ("POST", "PUT")
+
+
+ROUTES: list[Route] = []
+
+
+def _route(method: str, path: str, *, for_workers: bool = False) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        hints = get_type_hints(handler)
+        [input] = get_args(hints["call"])
+        ROUTES.append(Route(method, path, for_workers, handler, input, hints["return"]))
+        return handler
+
+    return add
+
+
+@_route("GET", "/v1/pools")
+async def list_pools(call: Call[Input]) -> Overview:
+    """All pools."""
+    return status.overview(call.controller)
+
+
+@_route("GET", "/v1/pools/{pool}")
+async def get_pool(call: Call[Input]) -> PoolStatus:
+    """One pool."""
+    return status.pool_status(call.controller, call.pool)
+
+
+@_route("GET", "/v1/pools/{pool}/explain")
+async def explain_pool(call: Call[Input]) -> Explanation:
+    """Why the pool has this many workers, and what it is waiting for."""
+    return await status.explanation(call.controller, call.pool)
+
+
+class Pause(Input):
+    replicas: Annotated[int, Field(strict=True, ge=0, le=MAX_COUNT)] | None = None
+    """The count to keep. By default the present one."""
+
+
+@_route("POST", "/v1/pools/{pool}/pause")
+async def pause_pool(call: Call[Pause]) -> PoolStatus:
+    """Fixes the pool's count until it is resumed."""
+    await (pool := call.pool).pause(call.input.replicas)
+    return status.pool_status(call.controller, pool)
+
+
+@_route("POST", "/v1/pools/{pool}/resume")
+async def resume_pool(call: Call[Input]) -> PoolStatus:
+    """Lets the rules decide again."""
+    await (pool := call.pool).resume()
+    return status.pool_status(call.controller, pool)
+
+
+class Drain(Input):
+    force: StrictBool = False
+    """Disregard the worker's holds."""
+
+
+@_route("POST", "/v1/pools/{pool}/workers/{worker}/drain")
+async def drain_worker(call: Call[Drain]) -> PoolStatus:
+    """Stops one worker once its holds are gone. It is replaced if it is still needed."""
+    await (pool := call.pool).drain(call.path["worker"], force=call.input.force)
+    return status.pool_status(call.controller, pool)
+
+
+class Tail(Input):
+    lines: Annotated[int, Field(ge=0, le=MAX_COUNT)] = 100
+    cursor: Annotated[str, Field(max_length=100)] | None = None
+    """From an earlier reply, to get what was written since."""
+
+
+class Log(Reply):
+    text: str
+    cursor: str
+
+
+@_route("GET", "/v1/pools/{pool}/workers/{worker}/logs")
+async def get_logs(call: Call[Tail]) -> Log:
+    """The last lines of a worker's output."""
+    chunk = await call.pool.logs(call.path["worker"], call.input.lines, call.input.cursor)
+    return Log(text=chunk.text, cursor=chunk.cursor)
+
+
+class Push(Input):
+    value: Annotated[float, Field(strict=True, ge=0)] | None = None
+    add: Annotated[float, Field(strict=True)] | None = None
+    """May be negative. The sum is floored at 0."""
+
+    @model_validator(mode="after")
+    def _one_of_them(self) -> Self:
+        if (self.value is None) == (self.add is None):
+            raise ValueError('needs either "value" or "add", as in {"value": 12}')
+        return self
+
+
+class Pushed(Reply):
+    name: str
+    value: float
+
+
+@_route("POST", "/v1/events/{name}")
+async def push_event(call: Call[Push]) -> Pushed:
+    """Sets the reading of the event rules with this name, or adds to it."""
+    name, push = call.path["name"], call.input
+    amount = push.value or push.add or 0.0
+    value = await call.controller.events.push(name, amount, add=push.add is not None)
+    return Pushed(name=name, value=value)
+
+
+class Drop(Input):
+    holder: Annotated[str, Field(pattern=r"^[\w.:-]{0,64}$")] = ""
+    """Tells apart holds that have one name. Use each value for one hold, and never again."""
+
+
+class Take(Drop):
+    pid: Annotated[int, Field(strict=True, gt=0, lt=2**31)] | None = None
+    """The process whose death drops the hold, where the controller can see it."""
+    running: StrictBool = False
+    """The work began while the controller was away. Such a hold is never refused."""
+
+
+class Held(Reply):
+    name: str
+    held: bool
+
+
+@_route("PUT", "/v1/holds/{name}", for_workers=True)
+async def take_hold(call: Call[Take]) -> Held:
+    """Takes a hold. Answers 409 once the worker is draining."""
+    caller, name = _hold(call)
+    take, workforce = call.input, call.controller.workforce(caller)
+    await workforce.take_hold(caller, name, take.holder, take.pid, running=take.running)
+    return Held(name=name, held=True)
+
+
+@_route("DELETE", "/v1/holds/{name}", for_workers=True)
+async def drop_hold(call: Call[Drop]) -> Held:
+    """Drops a hold. Succeeds if there is none."""
+    caller, name = _hold(call)
+    await call.controller.workforce(caller).drop_hold(caller, name, call.input.holder)
+    return Held(name=name, held=False)
+
+
+def _hold(call: Call[Any]) -> tuple[WorkerId, str]:
+    assert call.caller
+    name = call.path["name"]
+    if len(name) > MAX_HOLD_NAME or not name.isprintable():
+        raise BadInput(f"a hold's name must be 1 to {MAX_HOLD_NAME} printable characters")
+    return call.caller, name
