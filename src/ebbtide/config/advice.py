@@ -18,6 +18,12 @@ _CURLY_QUOTE = re.compile("[\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb]")
 _DASHES = ("\u2013 ", "\u2014 ", "\u2022 ")
 _INVISIBLE = re.compile("[\u00a0\u00ad\u2000-\u200b\u200e\u200f\u2028-\u202f\u2060\u3000\ufeff]")
 _STARRED_VALUE = re.compile(r"(?<=[:,-] )\*(?![A-Za-z_])")
+_UNSPACED_KEY = re.compile(f":{_INVISIBLE.pattern}")
+_FOREIGN_LINES = (
+    (re.compile(r"(?m)^[ \t]*+(//|/\*)"), "this is not a comment; start one with '#'"),
+    (re.compile(r"(?m)^(```)"), "this is a Markdown fence; remove it, and the closing one"),
+    (re.compile(r"(?m)^(<<<<<<<) "), "this marks a merge conflict; resolve it"),
+)
 
 # By a phrase of the parser's own message. The first that matches is used.
 _CAUSES = {
@@ -49,10 +55,11 @@ def for_syntax(error: Exception, text: str, reached: int) -> tuple[int, str]:
     if "quoted scalar" in said and "escape" not in said:
         return opened, "this quote is never closed; add the closing one"
     if "simple key" in said:
-        return _in_line(text, opened) or (opened, "this is not 'key: value'; add ': ' after a key")
+        found = _in_line(text, opened) or _in_lines_above(text, opened)
+        return found or (opened, "this is not 'key: value'; add ': ' after a key")
     if text[index - 1 : index + 1] == "${":
         return index - 1, 'inside { } or [ ] a variable needs quotes; write "${NAME}"'
-    if found := _in_line(text, index):
+    if found := _in_line(text, index) or _in_lines_above(text, index):
         return found
     if "expected ',' or" in said:
         closing = "}" if "flow mapping" in said else "]"
@@ -83,6 +90,17 @@ def _in_line(text: str, index: int) -> tuple[int, str] | None:
     return None
 
 
+def _in_lines_above(text: str, index: int) -> tuple[int, str] | None:
+    """A line that fails to be 'key: value' is read as text, which runs on into the next."""
+    above = text[: text.rfind("\n", 0, index) + 1].rstrip().rfind("\n") + 1
+    if match := _UNSPACED_KEY.search(text, above, index):
+        return match.end() - 1, _invisible(match[0][-1])
+    for pattern, message in _FOREIGN_LINES:
+        if match := pattern.search(text, above, index + 8):
+            return match.start(1), message
+    return None
+
+
 def for_alias(name: str, anchors: Iterable[str]) -> str:
     if not name[:1].isalpha():
         return _STAR
@@ -91,14 +109,14 @@ def for_alias(name: str, anchors: Iterable[str]) -> str:
     return f"this alias has no anchor before it; {fix}"
 
 
-def for_lookalikes(unquoted: str) -> str | None:
+def for_lookalikes(unquoted: str) -> tuple[int, str] | None:
     """Text pasted from a page or a document parses, but not as it looks."""
     if match := _INVISIBLE.search(unquoted):
-        return _invisible(match[0])
+        return match.start(), _invisible(match[0])
     if _CURLY_QUOTE.match(unquoted):
-        return _CURLY
+        return 0, _CURLY
     if unquoted.startswith(_DASHES):
-        return "this is a typographic dash or bullet; start a list item with a plain '-'"
+        return 0, "this is a typographic dash or bullet; start a list item with a plain '-'"
     return None
 
 

@@ -149,7 +149,8 @@ class Checker:
         if kind == "missing":
             self.missing(parent, key)
         elif is_null(part.node):
-            self.report(part, 'has no value; write one, or "" for empty text')
+            fix = 'or "" for empty text' if kind == "string_type" else "or remove it"
+            self.report(part, f"has no value; write one, {fix}")
         elif kind in ("value_error", "assertion_error"):
             if path or not self.misspelt(part):
                 self._rejected(part, details["ctx"]["error"])

@@ -160,8 +160,11 @@ class _Builder:
     def _scalar(self, event: Any, at: Place) -> Scalar:
         text: str = event.value
         if event.style is None:
-            if not text.isascii() and (message := advice.for_lookalikes(text)):
-                return self._refuse(at, message)
+            if not text.isascii() and (found := advice.for_lookalikes(text)):
+                offset, message = found
+                # Past a folded line, an offset in the value is not one in the file.
+                exact = self._text.startswith(text[:offset], event.start_mark.index)
+                return self._refuse(Place(at.line, at.column + offset) if exact else at, message)
             return Scalar(at, None if text in _NULLS else text, unquoted=True)
         if _SURROGATE.search(text):
             try:  # JSON escapes an emoji as two halves
