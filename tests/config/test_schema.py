@@ -1,0 +1,74 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+from ruamel.yaml import YAML
+
+from ebbtide.config import document, plugins
+from ebbtide.config.schema import schema
+from tests.config.files import POOL, SAMPLE, loaded, pool_with, rules
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "file.md").read_text(encoding="utf-8")
+
+
+def accepts(text):
+    return Draft202012Validator(schema()).is_valid(YAML(typ="safe", pure=True).load(text))
+
+
+def test_the_published_schema_is_current():
+    command = [sys.executable, "-W", "error", "-m", "ebbtide.config.schema"]
+    published = (DOCS / "ebbtide.schema.json").read_text(encoding="utf-8")
+    assert subprocess.check_output(command, text=True) == published, (
+        "run: python -m ebbtide.config.schema > docs/ebbtide.schema.json"
+    )
+
+
+def test_it_is_a_valid_schema_with_the_keys_of_the_loader():
+    Draft202012Validator.check_schema(schema())
+    assert tuple(schema()["properties"]) == document.KEYS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SAMPLE.read_text(encoding="utf-8"),
+        "pools: {}",
+        "version: '1'\nprofiles:\n" + pool_with("rules:", "env:", "kind:", "min_replicas:"),
+        pool_with("drain_order: ${ORDER:-oldest}", "kind: ${KIND:-workers}", "max_surge: '2'"),
+        *re.findall(r"(?s)```yaml\n(.*?)```", PAGE),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_it_accepts_what_loads(text):
+    loaded(text)
+    assert accepts(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "colour: red\n" + POOL,
+        "version: 2\n" + POOL,
+        "pools: {a: {run: x}}",
+        "pools: {a b: {run: x, max_replicas: 1}}",
+        POOL + "profiles: {a: {executor: {core: 1}}}",
+        pool_with("min_replica: 1"),
+        pool_with("min_replicas: -1"),
+        pool_with("kind: nonesuch"),
+        pool_with("busy_probe: {pth: /}"),
+        rules("{type: nonesuch}"),
+        rules("{type: rq}"),
+        rules("{type: event, target: 1, queue: a}"),
+    ],
+)
+def test_it_rejects_unknown_keys_and_wrong_shapes(text):
+    assert not accepts(text)
+
+
+def test_the_page_lists_every_key_of_a_pool():
+    keys = plugins.KINDS.load(plugins.DEFAULT_KIND).model_fields
+    assert [key for key in keys if f"| `{key}` |" not in PAGE] == []
