@@ -125,12 +125,15 @@ def _clamp(count: int, bounds: Bounds) -> int:
 
 
 def _delay(trail: _Trail, settings: PoolSettings, memory: Memory, history: History) -> None:
+    """A delay lets go when the last of the counts that hold it has left the window."""
     if trail.count > memory.level and memory.desired > 0 and history.troughs:
-        until = history.troughs[0].until + settings.upscale_delay
-        trail.adjust(Limit.UPSCALE_DELAY, max(memory.level, history.lowest), until)
+        count = max(memory.level, history.lowest)
+        last = max(past.until for past in history.troughs if past.replicas <= count)
+        trail.adjust(Limit.UPSCALE_DELAY, count, last + settings.upscale_delay)
     elif trail.count < memory.level and history.peaks:
-        until = history.peaks[0].until + settings.downscale_delay
-        trail.adjust(Limit.DOWNSCALE_DELAY, min(memory.level, history.highest), until)
+        count = min(memory.level, history.highest)
+        last = max(past.until for past in history.peaks if past.replicas >= count)
+        trail.adjust(Limit.DOWNSCALE_DELAY, count, last + settings.downscale_delay)
 
 
 def _step(

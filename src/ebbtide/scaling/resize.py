@@ -1,5 +1,6 @@
 """From a count to moves: how many workers to start, which to drain and which to put back."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -46,6 +47,7 @@ class _Planner:
         self._now = now
         self._surge = 0 if situation.traits.removes_highest_ordinal else settings.max_surge
         self._moves = Moves()
+        self._updating = any(map(self._outdated, situation.workers))
         # Workers that are still starting count too, or each pass would order them again.
         self._active = [w for w in situation.workers if w.state is not WorkerState.DRAINING]
 
@@ -69,15 +71,24 @@ class _Planner:
         old = [worker for worker in self._active if self._outdated(worker)]
         return old, [worker for worker in self._active if not self._outdated(worker)]
 
+    def _settled_at(self, worker: Worker) -> float:
+        if worker.state is not WorkerState.READY:
+            return math.inf
+        return worker.since + (STABLE_AFTER if self._situation.failing else SETTLED_AFTER)
+
     def _rank(self, worker: Worker) -> tuple[float, ...]:
         """The lowest goes first."""
         instance = worker.instance
         if self._situation.traits.removes_highest_ordinal:
             return (-(instance.ordinal or 0),)
         sign = -1 if self._settings.drain_order == "newest" else 1
+        outdated = self._outdated(worker)
+        # The new version may be broken. Scaling in must not leave only workers that cannot work.
+        unproven = self._updating and not outdated and self._settled_at(worker) > self._now
         return (
             worker.name in self._situation.held,
-            not self._outdated(worker),
+            not unproven,
+            not outdated,
             instance.ready,
             sign * instance.started_at,
             sign * (instance.ordinal or 0),
@@ -110,7 +121,9 @@ class _Planner:
         old, new = self._split()
         # During an update, the surge that has been started is not excess.
         surge = min(self._surge, len(new), desired) if old else 0
-        self._drain(self._active, len(self._active) - desired - surge, DrainCause.SCALE_IN)
+        spared = {w.name for w in sorted(new, key=self._rank, reverse=True)[:surge]}
+        others = [worker for worker in self._active if worker.name not in spared]
+        self._drain(others, len(others) - desired, DrainCause.SCALE_IN)
         _, new = self._split()
         self._drain(new, len(new) - desired, DrainCause.SCALE_IN)
 
@@ -120,13 +133,13 @@ class _Planner:
         if not old:
             return
         situation = self._situation
-        settle = STABLE_AFTER if situation.failing else SETTLED_AFTER
-        settled_at = [w.since + settle for w in new if w.state is WorkerState.READY]
+        settled_at = [self._settled_at(w) for w in new if w.state is WorkerState.READY]
         settled = sum(time <= self._now for time in settled_at)
         self._moves.wake_at = min((time for time in settled_at if time > self._now), default=None)
 
         excess = len(old) + settled - situation.desired
-        at_rest = settled == len(new) and len(situation.workers) == len(self._active)
+        draining = any(worker.state is WorkerState.DRAINING for worker in situation.workers)
+        at_rest = settled == len(new) and not draining and not self._moves.drain
         if excess == 0 and self._surge == 0 and at_rest and not situation.failing:
             excess = 1  # Without surge, room has to be made first.
         self._drain(old, excess, DrainCause.UPDATE)
@@ -134,7 +147,7 @@ class _Planner:
     def _starts(self) -> int:
         situation = self._situation
         total = len(situation.workers)
-        surge = self._surge if any(map(self._outdated, situation.workers)) else 0
+        surge = self._surge if self._updating else 0
         old, new = self._split()
         # An old worker that drains to make room still fills its place until it has gone.
         making_room = sum(

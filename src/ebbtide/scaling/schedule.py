@@ -1,7 +1,7 @@
 """The bounds that cron rules set at a given time."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -13,7 +13,7 @@ from ebbtide.model.decision import Bounds
 
 class _Firing(NamedTuple):
     at: float
-    nominal: float
+    order: float
     """Orders the firings that a clock change has pushed onto one instant."""
 
 
@@ -86,11 +86,12 @@ def _firing(local: datetime, zone: ZoneInfo) -> _Firing:
     if early >= late:
         return _Firing(nominal, nominal)
     # The clock skips this time. The gap ends somewhere between its two possible readings.
-    offset = datetime.fromtimestamp(late, UTC).astimezone(zone).utcoffset()
+    order = early  # 02:30 comes before 03:00, also when both fire at 03:00.
+    offset = datetime.fromtimestamp(late, zone).utcoffset()
     while late - early > 1:
         middle = (early + late) // 2
         if datetime.fromtimestamp(middle, zone).utcoffset() == offset:
             late = middle
         else:
             early = middle
-    return _Firing(late, nominal)
+    return _Firing(late, order)
