@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event
-from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import (
+    DataError,
+    DBAPIError,
+    IntegrityError,
+    ProgrammingError,
+    SQLAlchemyError,
+    StatementError,
+)
 
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.store.migrate import migrate
@@ -73,8 +80,7 @@ class Database:
         try:
             results = await self._call(lambda: self._transaction([entry[0] for entry in batch]))
         except Exception as error:
-            outage = isinstance(error, DBAPIError) and not isinstance(error, IntegrityError)
-            if len(batch) > 1 and not outage:
+            if len(batch) > 1 and not _is_outage(error):
                 # One bad operation must not take its neighbours with it.
                 for entry in batch:
                     await self._commit([entry])
@@ -90,10 +96,12 @@ class Database:
 
     def _fail(self, futures: Sequence[asyncio.Future[Any]], error: Exception) -> None:
         if not isinstance(error, EbbtideError):
-            error = StoreError(f"the store failed: {_cause(error)}")
-            if self.failure != str(error):
-                log.error("%s", error)
-            self.failure = str(error)
+            message = f"the store failed: {_cause(error)}"
+            if self.failure != message:
+                log.error("%s", message)
+            if _is_outage(error):
+                self.failure = message
+            error = StoreError(message)
         for future in futures:
             if not future.done():
                 future.set_exception(error)
@@ -108,9 +116,23 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._executor, function)
 
 
+def _is_outage(error: Exception) -> bool:
+    """The database is at fault, and not what one operation asked of it."""
+    refusals = DataError, IntegrityError, ProgrammingError
+    return isinstance(error, DBAPIError) and not isinstance(error, refusals)
+
+
+def _is_damage(error: Exception) -> bool:
+    name = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
+    return name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT"))
+
+
 def _cause(error: Exception) -> str:
     # SQLAlchemy's own message repeats the statement.
-    return describe(error.orig if isinstance(error, DBAPIError) and error.orig else error)
+    cause = describe(error.orig if isinstance(error, StatementError) and error.orig else error)
+    if _is_damage(error):
+        return f"{cause}; restore the file, or stop its workers and move it away"
+    return cause
 
 
 def _sqlite(path: Path | None) -> Engine:

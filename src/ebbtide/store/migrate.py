@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, insert, inspect, select
 
-from ebbtide.model.errors import EbbtideError
+from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.store.schema import VERSION, metadata
 
 _versions = Table(
@@ -32,8 +32,12 @@ def migrate(connection: Connection) -> None:
 def upgrade(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
+    from alembic.util import CommandError
 
     config = Config(attributes={"connection": connection})
     location = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", location.replace("%", "%%"))
-    command.upgrade(config, "head")
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        raise EbbtideError(f"the store has an unknown format: {describe(error)}") from None
