@@ -30,7 +30,8 @@ class LocalBackend:
         for process in alive:
             self._machine.admit(process.record)
             self._unclaimed[process.record.group_id].append(process)
-        await records.delete(process.record.name for process in set(found) - set(alive))
+        if not self._machine.context.dry_run:
+            await records.delete(process.record.name for process in set(found) - set(alive))
 
     def attach(
         self,

@@ -6,7 +6,7 @@ import itertools
 import secrets
 import socket
 import subprocess
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,10 @@ ROTATE_INTERVAL = 2.0
 LAST_LINES = 5
 BATCH = 100
 """The most workers to start before the loop gets another look at the demand."""
+
+
+class _Shortage(Exception):
+    """Too few devices are free. The workers that did get theirs still start."""
 
 
 @dataclass(slots=True)
@@ -96,24 +100,17 @@ class LocalFleet:
         )
 
     async def apply(self, orders: Orders) -> None:
-        for name in orders.stop & self._processes.keys():
-            if not (process := self._processes[name]).record.signalled:
-                process.terminate()
-                self._context.records.save({name: asdict(process.record)})
-                self._update(process, stopping=True)
-        doomed = [self._processes[name] for name in orders.kill & self._processes.keys()]
-        await asyncio.gather(*(process.kill() for process in doomed if not process.killed))
-
-        # An exit that the loop has not seen yet may call for a back-off, not a replacement.
-        alive = [*(p.instance for p in self._processes.values()), *(i for i, _ in self._ended)]
-        missing = orders.size - sum(not instance.stopping for instance in alive)
-        self._shortage = None
-        if missing > 0:
-            await self._start(min(missing, BATCH))
+        try:
+            await self._apply(orders)
+        except OSError as error:
+            raise EbbtideError(f"cannot manage the workers: {describe(error)}") from None
 
     def owner(self, hostname: str | None, pid: int) -> str | None:
-        if hostname not in (None, socket.gethostname()) or system.birth(pid) is None:
+        if hostname not in (None, socket.gethostname()):
             return None
+        with contextlib.suppress(OSError):  # In doubt it lives, and keeps its hold.
+            if system.birth(pid) is None:
+                return None
         session = system.session_of(pid)
         return next((n for n, p in self._processes.items() if p.record.pid == session), None)
 
@@ -139,6 +136,29 @@ class LocalFleet:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    async def _apply(self, orders: Orders) -> None:
+        for name in orders.stop & self._processes.keys():
+            if not (process := self._processes[name]).record.signalled:
+                process.terminate()
+                self._save(process.record)
+                self._update(process, stopping=True)
+        doomed = [self._processes[name] for name in orders.kill & self._processes.keys()]
+        await asyncio.gather(*(process.kill() for process in doomed if not process.killed))
+
+        # An exit that the loop has not seen yet may call for a back-off, not a replacement.
+        alive = [*(p.instance for p in self._processes.values()), *(i for i, _ in self._ended)]
+        missing = orders.size - sum(not instance.stopping for instance in alive)
+        shortage = await self._start(min(missing, BATCH)) if missing > 0 else None
+        if shortage:
+            # Not earlier: a start that fails frees its devices, and would wake itself for ever.
+            self._machine.claims.when_a_device_is_free(self._changed)
+        if shortage != self._shortage:
+            self._shortage = shortage
+            self._changed()
+
+    def _save(self, record: Record) -> Awaitable[None]:
+        return self._context.records.save({record.name: asdict(record)})
+
     def _log(self, worker: str) -> Path:
         return self._logs / f"{worker}.log"
 
@@ -151,7 +171,8 @@ class LocalFleet:
             variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
         return {**variables, **record.variables(), **self._context.variables, **template.env}
 
-    async def _start(self, count: int) -> None:
+    async def _start(self, count: int) -> str | None:
+        """Returns what there was too little of to start them all, if anything."""
         template = self._template
         if (devices := self._devices) is None:
             devices = await discover(template.profile, self._context.directory)
@@ -159,38 +180,53 @@ class LocalFleet:
 
         planned: list[tuple[Record, str]] = []
         children: list[subprocess.Popen[bytes]] = []
+        shortage, spawning = None, None
         try:
-            while len(planned) < count and (share := self._share(template, devices)) is not None:
-                planned.append(self._plan(template, share, [record for record, _ in planned]))
+            try:
+                while len(planned) < count:
+                    share = self._share(template, devices)
+                    planned.append(self._plan(template, share, [record for record, _ in planned]))
+            except _Shortage as error:
+                shortage = str(error)
             if not planned:
-                return
-            await asyncio.to_thread(self._spawn, template, planned, children)
+                return shortage
+            # A thread cannot be cancelled, and what it starts must be undone after it has ended.
+            spawning = asyncio.create_task(
+                asyncio.to_thread(self._spawn, template, planned, children)
+            )
+            await asyncio.shield(spawning)
             await self._context.records.save({record.name: asdict(record) for record, _ in planned})
         except BaseException:
+            if spawning:
+                await asyncio.gather(spawning, return_exceptions=True)
             for record, _ in planned:
                 self._machine.dismiss(record)
-            await asyncio.to_thread(spawn.abandon, children)
+            await asyncio.to_thread(self._abandon, [record for record, _ in planned], children)
             raise
         for (record, _), child in zip(planned, children, strict=True):
             spawn.release(child)
             self._watch(Process(record, child), template.readiness_probe)
+        return shortage
 
-    def _share(
-        self, template: Template, devices: dict[str, list[str]]
-    ) -> dict[str, list[str]] | None:
-        """One worker's devices, or None if too few are free."""
+    def _abandon(self, records: list[Record], children: list[subprocess.Popen[bytes]]) -> None:
+        """Blocks."""
+        spawn.abandon(children)
+        for record in records:
+            with contextlib.suppress(OSError):
+                self._log(record.name).unlink()
+
+    def _share(self, template: Template, devices: dict[str, list[str]]) -> dict[str, list[str]]:
+        """One worker's devices."""
         share = {}
         for name, addresses in devices.items():
             assert template.profile
             amount = template.profile.executor.resources[name].amount
             free = self._machine.claims.free_devices(name, addresses)
             if len(free) < amount:
-                self._shortage = (
+                raise _Shortage(
                     f"another worker needs {plural(amount, name + ' device')}, "
                     f"and {len(free)} of this machine's {len(addresses)} are free"
                 )
-                self._machine.claims.when_a_device_is_free(self._changed)
-                return None
             share[name] = free[:amount]
         return share
 
@@ -230,7 +266,6 @@ class LocalFleet:
                 record.pid = children[-1].pid
                 record.birth = system.birth(record.pid) or ""
         except OSError as error:
-            self._log(planned[len(children)][0].name).unlink(missing_ok=True)
             where = f": {error.filename}" if error.filename else ""
             raise EbbtideError(f"cannot start a worker: {error.strerror}{where}") from None
 
@@ -251,18 +286,20 @@ class LocalFleet:
 
     async def _supervise(self, process: Process, probe: ReadinessProbe | None) -> None:
         record, log = process.record, self._log(process.record.name)
-        helpers = [self._run(_rotate_forever(log))]
+        dry_run = self._context.dry_run
+        helpers = [] if dry_run else [self._run(_rotate_forever(log))]
         if probe:
             helpers.append(self._run(self._follow_readiness(process, probe)))
-        code = await process.wait()
+        code = await process.wait(None if dry_run else self._save)
         for helper in helpers:
             helper.cancel()
 
         live = {record.name for record in self._machine.by_token.values()}
-        output = await asyncio.to_thread(_close_log, log, live)
+        output = "" if dry_run else await asyncio.to_thread(_close_log, log, live)
         del self._processes[record.name]
         self._machine.dismiss(record)
-        self._context.records.delete([record.name])
+        if not dry_run:
+            self._context.records.delete([record.name])
         self._ended.append((process.instance, Exit(code, output)))
         self._changed()
 

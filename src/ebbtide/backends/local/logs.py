@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +12,9 @@ MAX_BYTES = 10 * 2**20
 MAX_READ = 2**20
 ENDED_KEPT = 50
 """How many logs of workers that have ended are kept for each pool."""
+
+# Of two rotations at once, the second would overwrite the copy with nothing.
+_rotating = threading.Lock()
 
 
 def _previous(path: Path) -> Path:
@@ -26,9 +30,9 @@ def is_full(path: Path) -> bool:
 
 def rotate(path: Path) -> None:
     """Copies and truncates, because the worker holds the file open and cannot be told to reopen."""
-    if not is_full(path):
-        return
-    with contextlib.suppress(OSError):
+    with _rotating, contextlib.suppress(OSError):
+        if not is_full(path):
+            return
         with path.open("r+b") as log:
             log.seek(max(0, path.stat().st_size - 2 * MAX_BYTES))
             data = log.read(2 * MAX_BYTES)
@@ -43,13 +47,14 @@ def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
     size = path.stat().st_size
     if cursor is not None and cursor.isascii() and cursor.isdigit():
         start = int(cursor)
-        data = _read(path, start if start <= size else 0, size)
+        if start <= size:
+            data = _read(path, start, size)
+        else:  # It has been rotated since.
+            data = (_read_previous(path, start) + _read(path, 0, size))[-MAX_READ:]
     else:
         data = _read(path, 0, size)
         if len(data) == size and data.count(b"\n") < lines:
-            with contextlib.suppress(OSError):
-                previous = _previous(path)
-                data = (_read(previous, 0, previous.stat().st_size) + data)[-MAX_READ:]
+            data = (_read_previous(path, 0) + data)[-MAX_READ:]
         data = b"".join(data.splitlines(keepends=True)[-lines:]) if lines else b""
     return LogChunk(data.decode(errors="replace"), str(size))
 
@@ -58,6 +63,15 @@ def _read(path: Path, start: int, end: int) -> bytes:
     with path.open("rb") as log:
         log.seek(start := max(start, end - MAX_READ))
         return log.read(end - start)
+
+
+def _read_previous(path: Path, start: int) -> bytes:
+    previous = _previous(path)
+    try:
+        size = previous.stat().st_size
+        return _read(previous, min(start, size), size)
+    except OSError:
+        return b""
 
 
 def prune(directory: Path, live: Collection[str]) -> None:

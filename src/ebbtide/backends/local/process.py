@@ -1,14 +1,17 @@
 """One local worker: a main process and everything in its session."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import signal
 import subprocess
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from ebbtide.backends.local import system
 from ebbtide.backends.local.claims import HOST
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.worker import GroupId, Instance
 
 LEFTOVER_GRACE = 5.0
@@ -31,6 +34,8 @@ class Record:
     pid: int = 0
     birth: str = ""
     signalled: bool = False
+    survivors_signalled: list[int] = field(default_factory=list)
+    """Those that got SIGTERM after the main process had gone. To RQ, a second means "quit now"."""
 
     @property
     def group_id(self) -> GroupId:
@@ -91,32 +96,52 @@ class Process:
 
     def terminate(self) -> None:
         """Only the main process: it knows best how to end its children's work."""
-        self.record.signalled = True
         if self.main_is_alive():
             system.send([self.record.pid], signal.SIGTERM)
+        self.record.signalled = True
 
     async def kill(self) -> None:
-        self.killed = True
         await asyncio.to_thread(self._kill_members)
+        self.killed = True
 
-    async def wait(self) -> int | None:
-        """Returns the main process's exit code, once the whole session is gone."""
+    async def wait(self, save: Callable[[Record], Awaitable[None]] | None) -> int | None:
+        """Returns the main process's exit code, once the whole session is gone.
+
+        Without `save` it only watches, and signals nobody.
+        """
+        while True:
+            # Out of descriptors, say. Giving up would leave the worker listed for ever.
+            with contextlib.suppress(OSError):
+                return await self._wait(save)
+            await asyncio.sleep(system.POLL_INTERVAL)
+
+    async def _wait(self, save: Callable[[Record], Awaitable[None]] | None) -> int | None:
         await system.exit_of(self.record.pid, self.record.birth)
         code = self._child.wait() if self._child else None
-        if not (left := await asyncio.to_thread(self.members)):
-            return code
-
-        # With `cd app && worker`, SIGTERM has so far reached only the shell.
-        system.send(await asyncio.to_thread(system.leaders, left), signal.SIGTERM)
         time = asyncio.get_running_loop().time
         began = time()
-        while await asyncio.to_thread(self.members):
+        while left := await asyncio.to_thread(self.members):
             waited = time() - began
-            # After a stop that was ordered, holds and stop_timeout decide. After a crash, we do.
-            if self.killed or (waited > LEFTOVER_GRACE and not self.record.signalled):
-                await self.kill()
+            if save:
+                # After an ordered stop, holds and stop_timeout decide. After a crash, we do.
+                if self.killed or (waited > LEFTOVER_GRACE and not self.record.signalled):
+                    await self.kill()
+                else:
+                    await self._terminate_survivors(left, save)
             await asyncio.sleep(min(0.01 + waited / 4, system.POLL_INTERVAL))
         return code
+
+    async def _terminate_survivors(
+        self, left: list[int], save: Callable[[Record], Awaitable[None]]
+    ) -> None:
+        """With `cd app && ./start.sh`, SIGTERM ends one shell at a time on its way down."""
+        told = self.record.survivors_signalled
+        leaders = await asyncio.to_thread(system.leaders, left, at_least_one=not told)
+        if new := [pid for pid in leaders if pid not in told]:
+            system.send(new, signal.SIGTERM)
+            told.extend(new)
+            with contextlib.suppress(EbbtideError):  # The store reports its own failures.
+                await save(self.record)
 
     def _kill_members(self) -> None:
         system.send(system.with_descendants(self.members()), signal.SIGKILL)

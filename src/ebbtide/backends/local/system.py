@@ -16,13 +16,16 @@ POLL_INTERVAL = 0.25
 
 @cache
 def _boot_id() -> str:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(FileNotFoundError, PermissionError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return ""
 
 
 def birth(pid: int) -> str | None:
-    """A live process's start time. With its pid, that identifies it even after a reboot."""
+    """A live process's start time. With its pid, that identifies it even after a reboot.
+
+    Raises `OSError` if it cannot look, as when descriptors have run out. That is not a death.
+    """
     try:
         if sys.platform == "linux":
             # In ticks since boot. psutil's wall time would shift when the clock is set.
@@ -32,7 +35,7 @@ def birth(pid: int) -> str | None:
             return None if dead else f"{_boot_id()}/{int(fields[18])}"
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
-    except (OSError, psutil.Error, ValueError):
+    except (FileNotFoundError, ProcessLookupError, PermissionError, psutil.Error, ValueError):
         return None
 
 
@@ -59,7 +62,7 @@ def with_descendants(pids: Iterable[int]) -> set[int]:
     return found
 
 
-def leaders(pids: list[int]) -> list[int]:
+def leaders(pids: list[int], *, at_least_one: bool = True) -> list[int]:
     """Of the processes that a shell left behind, those that should hear that it was stopped.
 
     Children are their parents' business. So is the `tee` in `worker | tee`, which ends with its
@@ -70,7 +73,7 @@ def leaders(pids: list[int]) -> list[int]:
         with contextlib.suppress(psutil.Error):
             if psutil.Process(pid).ppid() not in pids:
                 orphans.append(pid)
-    return [pid for pid in orphans if not _reads_a_pipe(pid)] or orphans
+    return [pid for pid in orphans if not _reads_a_pipe(pid)] or (orphans if at_least_one else [])
 
 
 def _reads_a_pipe(pid: int) -> bool:
