@@ -37,25 +37,23 @@ def _is_ours(name: str) -> bool:
 def failure(completed: Completed) -> str:
     """A clause about a command that did not succeed."""
     lines = (completed.stderr.strip() or completed.stdout.strip()).splitlines()
-    return f"exited with code {completed.code}" + (f": {lines[-1][:300]}" if lines else "")
+    code = completed.code
+    end = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
+    return end + (f": {lines[-1][:300]}" if lines else "")
 
 
 async def run_command(
     command: Command, directory: Path | None, variables: Mapping[str, str], timeout: float | None
 ) -> Completed:
-    """Whether it ends, times out or is cancelled, none of its processes is left behind."""
-    loop = asyncio.get_running_loop()
+    """Whether it ends, times out or is cancelled, nothing of its process group is left behind."""
+    # Shielded: cancelled half-way, asyncio would kill the shell and leave its children.
+    starting = asyncio.ensure_future(_start(command, directory, variables))
     try:
-        transport, output = await loop.subprocess_exec(
-            _Output,
-            *argv(command),
-            stdin=subprocess.DEVNULL,
-            cwd=directory,
-            env=variables,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise EbbtideError(f"cannot run {quoted(str(error.filename))}: {error.strerror}") from None
+        transport, output = await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with contextlib.suppress(EbbtideError):
+            await _end(*await starting)
+        raise
     try:
         async with asyncio.timeout(timeout):
             await output.ended.wait()
@@ -64,13 +62,36 @@ async def run_command(
     except TimeoutError:
         raise EbbtideError(f"no answer within {duration(timeout or 0)}") from None
     finally:
-        if not output.ended.is_set():
-            _kill_group(transport.get_pid())
-        await output.exited.wait()
-        transport.close()
+        await _end(transport, output)
     if output.overflowed:
         raise EbbtideError(f"printed more than {MAX_OUTPUT // 1024} KiB")
     return Completed(transport.get_returncode() or 0, output.text(1), output.text(2))
+
+
+async def _start(
+    command: Command, directory: Path | None, variables: Mapping[str, str]
+) -> tuple[asyncio.SubprocessTransport, "_Output"]:
+    try:
+        return await asyncio.get_running_loop().subprocess_exec(
+            _Output,
+            *argv(command),
+            stdin=subprocess.DEVNULL,
+            cwd=directory,
+            env=variables,
+            start_new_session=True,
+        )
+    except OSError as error:
+        name = str(error.filename or argv(command)[0])
+        raise EbbtideError(f"cannot run {quoted(name)}: {error.strerror}") from None
+
+
+async def _end(transport: asyncio.SubprocessTransport, output: "_Output") -> None:
+    if not output.closed.is_set():
+        _kill_group(transport.get_pid())
+    try:
+        await output.exited.wait()
+    finally:
+        transport.close()
 
 
 def _kill_group(pid: int) -> None:

@@ -41,5 +41,5 @@ async def ask(probe: Probe, worker: Instance) -> Reply:
         raise EbbtideError(f"no answer within {duration(probe.timeout)}") from None
     except aiohttp.ClientConnectorError:
         raise EbbtideError(f"nothing listens on port {worker.port}") from None
-    except aiohttp.ClientError as error:
+    except (aiohttp.ClientError, ValueError) as error:
         raise EbbtideError(describe(error)) from None

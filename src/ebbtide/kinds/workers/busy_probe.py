@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import Probe
+from ebbtide.model.reading import Unavailable
+from ebbtide.model.signal import Activity
 from ebbtide.model.text import quoted
 from ebbtide.model.units import Period
 from ebbtide.model.worker import Instance
@@ -31,18 +33,18 @@ class BusyProbe:
         self.timeout = settings.timeout + 5
         self._settings = settings
 
-    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, str | None]:
+    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
         answers = await asyncio.gather(*(self._answer(worker, fleet) for worker in workers))
         return {worker.name: answer for worker, answer in zip(workers, answers, strict=True)}
 
     async def close(self) -> None:
         """Nothing stays open between polls."""
 
-    async def _answer(self, worker: Instance, fleet: Fleet) -> str | None:
+    async def _answer(self, worker: Instance, fleet: Fleet) -> Activity:
         try:
             return "busy" if await self._is_busy(worker, fleet) else None
         except EbbtideError as error:
-            return f"the poll failed, which counts as busy: {describe(error)}"
+            return Unavailable(describe(error))
 
     async def _is_busy(self, worker: Instance, fleet: Fleet) -> bool:
         if self._settings.run is None:
@@ -54,10 +56,11 @@ class BusyProbe:
             return busy
 
         result = await fleet.execute(worker.name, self._settings.run, self._settings.timeout)
-        # `test` and `pgrep` say no with 1. So does a script that crashes, but not silently.
-        if result.code != 0 and (result.code != 1 or result.stderr.strip()):
-            raise EbbtideError(failure(result))
         busy = _says_busy(result.stdout)
+        # `test` and `pgrep` say no with 1. So does a script that fails, but not silently.
+        complains = result.stderr.strip() or (busy is None and result.stdout.strip())
+        if result.code != 0 and (result.code != 1 or complains):
+            raise EbbtideError(failure(result))
         return result.code == 0 if busy is None else busy
 
 
