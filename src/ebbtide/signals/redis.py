@@ -42,39 +42,31 @@ class _RedisSignal:
         self._redis = rule.client()
         # Redis deletes an empty key, so a misspelt one looks just like an idle queue.
         self._never_seen = {*rule.key, *([rule.pattern] if rule.pattern else [])}
+        self._last_types: dict[str, str] = {}
 
     async def read(self) -> Reading:
         rule = self._rule
-        keys = set(rule.key)
+        matched = set()
         if rule.pattern:
             async for key in self._redis.scan_iter(match=rule.pattern, count=_PAGE):
-                keys.add(key)
-                self._never_seen.discard(rule.pattern)
-                if len(keys) > MAX_KEYS:
+                matched.add(key)
+                if len(matched) > MAX_KEYS:
                     return Unavailable(f"more than {MAX_KEYS} keys match; narrow the pattern")
 
-        pipeline = self._redis.pipeline(transaction=False)
-        for key in keys:
-            pipeline.type(key)
-        types = dict(zip(keys, await pipeline.execute(), strict=True))
+        types, sizes = await self._measure([*{*rule.key, *matched}])
         for key in rule.key:
             if types[key] not in (*_SIZE, "none"):
                 return Unavailable(f"{quoted(key)} is a {types[key]}, not a list, set or stream")
 
-        # In one transaction, or an item that moves between two keys could be missed.
-        sized = {key: kind for key, kind in types.items() if kind in _SIZE}
-        pipeline = self._redis.pipeline(transaction=True)
-        for key, kind in sized.items():
-            pipeline.execute_command(_SIZE[kind], key)
-        sizes = dict(zip(sized, await pipeline.execute(), strict=True))
-
-        self._never_seen -= sized.keys()
+        self._never_seen -= sizes.keys()
+        if sizes.keys() & matched:
+            self._never_seen.discard(rule.pattern)
         notes = []
         if self._never_seen:
             names = listing(map(quoted, sorted(self._never_seen)))
-            notes.append(f"{names} has not existed since the controller started; check the name")
-        for key, kind in sized.items():
-            if kind == "stream" and rule.group:
+            notes.append(f"no read has ever found {names}; check the name")
+        for key in sorted(sizes):
+            if types[key] == "stream" and rule.group:
                 backlog = await self._backlog(key, rule.group)
                 if backlog is None:
                     notes.append(f"{quoted(key)} has no such group yet, so all of it counts")
@@ -85,8 +77,37 @@ class _RedisSignal:
     async def close(self) -> None:
         await self._redis.aclose()
 
+    async def _measure(self, keys: list[str]) -> tuple[dict[str, str], dict[str, int]]:
+        """The types, and the sizes of the keys that have one, all at the same instant.
+
+        Otherwise an item that moves into an empty key, as from a queue to a list of work in
+        progress, would be counted in neither.
+        """
+        while True:
+            guessed = {key: self._last_types[key] for key in keys if key in self._last_types}
+            pipeline = self._redis.pipeline(transaction=True)
+            for key, kind in guessed.items():
+                pipeline.execute_command(_SIZE[kind], key)
+            for key in keys:
+                pipeline.type(key)
+            replies = await pipeline.execute(raise_on_error=False)
+            sizes = dict(zip(guessed, replies, strict=False))
+            types = dict(zip(keys, replies[len(guessed) :], strict=True))
+            sized = {key: kind for key, kind in types.items() if kind in _SIZE}
+            self._last_types = guessed | sized
+            # A size may fail because the guess was wrong. Nothing else may.
+            right = {key: sizes[key] for key in sized if guessed.get(key) == sized[key]}
+            for reply in (*types.values(), *right.values()):
+                if isinstance(reply, Exception):
+                    raise reply
+            if len(right) == len(sized):
+                return types, right
+
     async def _backlog(self, key: str, name: str) -> int | None:
-        groups = await self._redis.xinfo_groups(key)
+        pipeline = self._redis.pipeline(transaction=True)
+        pipeline.xinfo_groups(key)
+        pipeline.xlen(key)
+        groups, length = await pipeline.execute()
         group = next((group for group in groups if group["name"] == name), None)
         if group is None:
             return None
@@ -98,4 +119,5 @@ class _RedisSignal:
                 page := await self._redis.xrange(key, min=f"({last}", count=_PAGE)
             ):
                 unread, last = unread + len(page), page[-1][0]
-        return int(unread + group["pending"])
+        # Its lag goes on counting unread entries that were trimmed away.
+        return int(min(unread, length) + group["pending"])

@@ -50,6 +50,8 @@ class _Keys:
         self.queued = f"{prefix}:queue:{queue}"
         self.taken = f"{self.queued}:intermediate"
         self.started = f"{prefix}:wip:{queue}"
+        # Jobs whose dependencies are met. If their enqueuer died, only a worker recovers them.
+        self.ready = f"{prefix}:ready:{queue}"
         self.scheduled = f"{prefix}:scheduled:{queue}"
 
 
@@ -72,6 +74,7 @@ class _RqSignal:
         for keys in self._queues.values():
             pipeline.sismember(f"{self._rule.prefix}:queues", keys.queued)
             pipeline.llen(keys.queued)
+            pipeline.zcard(keys.ready)
             pipeline.lrange(keys.taken, 0, -1)
             pipeline.zrange(keys.started, 0, -1, withscores=True)
             pipeline.zcount(keys.scheduled, "-inf", now)
@@ -79,8 +82,8 @@ class _RqSignal:
 
         total, abandoned, unknown = 0, 0, []
         for name in self._queues:
-            known, queued, taken, started, due = (next(replies) for _ in range(5))
-            waiting = queued + len(_not_started(taken, [entry for entry, _ in started]))
+            known, queued, ready, taken, started, due = (next(replies) for _ in range(6))
+            waiting = queued + ready + len(_not_started(taken, [entry for entry, _ in started]))
             # An abandoned job counts: only a running worker ever retries or fails it.
             total += waiting + len(started) + (due if self._rule.scheduled else 0)
             abandoned += sum(expires < now for _, expires in started)
@@ -91,7 +94,7 @@ class _RqSignal:
         if unknown:
             notes.append(f"RQ has never had a job in {listing(unknown)}; check the name")
         if abandoned:
-            notes.append(f"{plural(abandoned, 'job')} of dead workers await RQ's clean-up")
+            notes.append(f"RQ has yet to clean up {plural(abandoned, 'job')} of dead workers")
         return Value(total, "; ".join(notes) or None)
 
     async def close(self) -> None:
@@ -113,10 +116,14 @@ class _RqProbe:
         # Every worker, not just this queue's: ours may be busy with a job from another.
         keys = await self._redis.smembers(f"{self._rule.prefix}:workers")
         pipeline = self._redis.pipeline(transaction=False)
-        for key in keys:
+        for key in map(str, keys):
             pipeline.hmget(key, ["state", "hostname", "pid", "current_job"])
+            pipeline.srandmember(f"{key}:executions")  # Newer releases name the job only here.
+        replies = await pipeline.execute()
         answers: dict[str, str | None] = dict.fromkeys(worker.name for worker in workers)
-        for state, hostname, pid, job in await pipeline.execute():
+        for fields, execution in zip(replies[::2], replies[1::2], strict=True):
+            state, hostname, pid, job = fields
+            job = job or (execution or "").rpartition(":")[0]
             busy = state == "busy" and pid and pid.isdigit()
             if busy and (owner := fleet.owner(hostname, int(pid))):
                 answers[owner] = f"running job {quoted(job)}" if job else "running a job"

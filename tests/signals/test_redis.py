@@ -1,0 +1,196 @@
+import asyncio
+
+import pytest
+import redis
+from pydantic import ValidationError
+from redis.asyncio.client import Pipeline
+
+from ebbtide.model.reading import Unavailable, Value
+from ebbtide.signals import redis as signal_module
+from ebbtide.signals.redis import RedisRule
+from tests.support.servers import RedisServer
+
+
+def rule(url, **keys):
+    return RedisRule(**{"type": "redis", "url": url, "target": 10, **keys})
+
+
+@pytest.fixture
+def watch(opened, redis_server):
+    return lambda **keys: opened(rule(redis_server.url, **keys))
+
+
+def add(client, count):
+    return [client.xadd("stream", {"n": n}) for n in range(count)]
+
+
+async def test_lists_sets_sorted_sets_and_streams_are_summed(client, watch):
+    client.rpush("list", 1)
+    client.sadd("set", 1, 2)
+    client.zadd("zset", {"a": 1, "b": 2, "c": 3, "d": 4})
+    add(client, 8)
+    assert await watch(key=["list", "set", "zset", "stream", "list"]).read() == Value(15)
+
+
+async def test_queues_that_match_a_pattern_are_summed_once_each(client, watch):
+    for key in ("queue:work1", b"queue:\xff", "other"):
+        client.rpush(key, *range(10))
+    client.set("queue:setting", "x")
+    assert await watch(pattern="queue:*").read() == Value(20)
+    assert await watch(pattern="queue:*", key="queue:work1").read() == Value(20)
+
+
+async def test_a_pattern_that_matches_too_much_is_unavailable(client, watch, monkeypatch):
+    monkeypatch.setattr(signal_module, "MAX_KEYS", 2)
+    client.mset({"a": 1, "b": 2, "c": 3})
+    assert "narrow the pattern" in (await watch(pattern="*").read()).cause
+
+
+@pytest.mark.parametrize("keys", [{"key": "rogue"}, {"pattern": "rogue*"}])
+async def test_a_key_that_has_never_existed_is_flagged(client, watch, keys):
+    client.set("rogue:id", 7)
+    signal = watch(**keys)
+    reading = await signal.read()
+    assert reading.value == 0 and "rogue" in reading.note
+    client.rpush("rogue", 1)
+    assert await signal.read() == Value(1)
+    client.lpop("rogue")
+    assert await signal.read() == Value(0)
+
+
+async def test_a_key_may_change_its_type(client, watch):
+    signal = watch(key="work")
+    client.rpush("work", 1)
+    assert await signal.read() == Value(1)
+    client.pipeline().delete("work").sadd("work", 1, 2).execute()
+    assert await signal.read() == Value(2)
+    client.set("work", 5)
+    assert await signal.read() == Unavailable("'work' is a string, not a list, set or stream")
+
+
+async def test_an_item_that_moves_between_keys_during_a_read_is_counted(client, watch, monkeypatch):
+    execute = Pipeline.execute
+
+    async def execute_then_move(self, **options):
+        replies = await execute(self, **options)
+        if not client.lmove("waiting", "working"):
+            client.lmove("working", "waiting")
+        return replies
+
+    monkeypatch.setattr(Pipeline, "execute", execute_then_move)
+    client.rpush("waiting", "job")
+    signal = watch(key=["waiting", "working"])
+    assert [(await signal.read()).value for _ in range(4)] == [1] * 4
+
+
+async def test_a_groups_backlog_is_what_is_unread_plus_what_is_unacknowledged(client, watch):
+    ids = add(client, 5)
+    client.xgroup_create("stream", "g", id="0")
+    signal = watch(key="stream", group="g")
+    assert await signal.read() == Value(5)
+    client.xreadgroup("g", "consumer", {"stream": ">"})
+    client.xack("stream", "g", *ids[:4])
+    assert await signal.read() == Value(1)
+    client.xack("stream", "g", ids[4])
+    assert await signal.read() == Value(0)
+
+
+async def test_a_group_that_starts_at_the_end_has_no_backlog(client, watch):
+    add(client, 5)
+    client.xgroup_create("stream", "g", id="$")
+    assert await watch(key="stream", group="g").read() == Value(0)
+
+
+async def test_a_lag_that_redis_does_not_know_is_counted(client, watch, monkeypatch):
+    monkeypatch.setattr(signal_module, "_PAGE", 2)
+    ids = add(client, 8)
+    client.xgroup_create("stream", "g", id="0")
+    client.xreadgroup("g", "consumer", {"stream": ">"}, count=1, noack=True)
+    client.xdel("stream", ids[4])
+    assert await watch(key="stream", group="g").read() == Value(6)
+
+
+@pytest.mark.parametrize("left", [0, 3])
+async def test_entries_that_were_trimmed_away_are_no_backlog(client, watch, left):
+    add(client, 10)
+    client.xgroup_create("stream", "g", id="0")
+    client.xreadgroup("g", "consumer", {"stream": ">"}, count=2, noack=True)
+    client.xtrim("stream", maxlen=left, approximate=False)
+    assert await watch(key="stream", group="g").read() == Value(left)
+
+
+async def test_before_its_group_exists_the_whole_stream_counts(client, watch):
+    add(client, 3)
+    reading = await watch(key="stream", group="g").read()
+    assert reading.value == 3 and "no such group" in reading.note
+
+
+async def test_an_outage_is_an_error_and_reading_resumes_after_it(client, watch, redis_server):
+    signal = watch(key="work")
+    client.rpush("work", 1)
+    assert await signal.read() == Value(1)
+    redis_server.stop()
+    with pytest.raises(redis.ConnectionError):
+        await signal.read()
+    redis_server.start()
+    assert await signal.read() == Value(0)
+
+
+async def test_a_restart_between_two_reads_goes_unnoticed(watch, redis_server):
+    signal = watch(key="work")
+    await signal.read()
+    redis_server.stop()
+    redis_server.start()
+    assert (await signal.read()).value == 0
+
+
+async def test_the_late_answer_to_an_abandoned_read_is_not_taken_for_the_next(client, watch):
+    signal = watch(key="work")
+    client.rpush("work", 1)
+    await signal.read()
+    client.client_pause(1000)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(signal.read(), 0.02)
+    client.rpush("work", 2)
+    assert await signal.read() == Value(2)
+
+
+async def test_a_password_and_a_database_come_from_the_url(opened, tmp_path):
+    with RedisServer(tmp_path, "--requirepass", "p@ss/word") as server:
+        url = f"redis://:p%40ss%2Fword@127.0.0.1:{server.port}/3"
+        with redis.Redis.from_url(url) as client:
+            client.rpush("work", 1)
+        assert await opened(rule(url, key="work")).read() == Value(1)
+        assert (await opened(rule(url.removesuffix("/3"), key="work")).read()).value == 0
+        for wrong in (server.url, url.replace("p%40ss", "mistake")):
+            with pytest.raises(redis.AuthenticationError) as refusal:
+                await opened(rule(wrong, key="work")).read()
+            assert "mistake" not in str(refusal.value)
+    assert "p%40ss" not in repr(rule(url, key="work"))
+
+
+async def test_a_key_that_may_not_be_read_is_an_error_and_not_zero(client, opened, redis_server):
+    client.execute_command("ACL", "SETUSER", "reader", "on", ">made-up", "~other", "+@all")
+    url = redis_server.url.replace("//", "//reader:made-up@")
+    with pytest.raises(redis.ResponseError, match="permissions"):
+        await opened(rule(url, key="work")).read()
+
+
+@pytest.mark.parametrize(
+    "url", ["host:6379", "http://host", "redis://", "redis://host/jobs", "redis://host:port"]
+)
+def test_a_malformed_url_is_refused(url):
+    with pytest.raises(ValidationError, match="is not a Redis URL"):
+        rule(url, key="work")
+
+
+def test_a_rule_needs_a_key_or_a_pattern():
+    with pytest.raises(ValidationError, match="nothing to read"):
+        rule("redis://host")
+
+
+def test_rules_that_read_the_same_keys_have_the_same_source():
+    source = rule("redis://host", key="a").source()
+    assert source == rule("redis://host", key=["a"], name="x", target=3, interval=9).source()
+    assert source != rule("redis://host", key="b").source()
+    assert source != rule("redis://host/1", key="a").source()
