@@ -24,6 +24,12 @@ MAX_WAITING_LINES = 10_000
 _FIELDS = ("pool", "worker", "desired")
 
 
+def _live_view() -> "Live":
+    from rich.live import Live
+
+    return Live(auto_refresh=False, transient=True)
+
+
 class Console(logging.Handler):
     """Writes from a thread, so that a full pipe or a paused terminal never stops the loop."""
 
@@ -32,11 +38,7 @@ class Console(logging.Handler):
         self._redact = redact
         self._as_json = as_json
         self._waiting: queue.Queue[Callable[[], object] | None] = queue.Queue(MAX_WAITING_LINES)
-        self._live: Live | None = None
-        if live:
-            from rich.live import Live
-
-            self._live = Live(auto_refresh=False, transient=True)
+        self._live = _live_view() if live else None
 
     @contextlib.contextmanager
     def attached(self, level: int = logging.INFO) -> Iterator[None]:

@@ -120,9 +120,10 @@ class Controller:
 
     async def _prepare(self, specs: Iterable[PoolSpec]) -> None:
         for spec in specs:
-            for part in (spec.settings, spec.backend_settings, *spec.rules):
-                if part.needs and part.needs.module not in sys.modules:
-                    await asyncio.to_thread(part.needs.load, f"pool {spec.name}")
+            of_rules = (rule.needs for rule in spec.rules)
+            for extra in (spec.settings.needs, spec.backend_settings.needs, *of_rules):
+                if extra and extra.module not in sys.modules:
+                    await asyncio.to_thread(extra.load, f"pool {spec.name}")
             if spec.backend not in self._backends:
                 backend = spec.backend_settings.open(self._backend_context(spec.backend))
                 await backend.start()
