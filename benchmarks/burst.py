@@ -18,14 +18,14 @@ from ebbtide import Client
 WORKERS = 20
 ROUNDS = 15
 TARGET = 2.0
-COMMANDS = {
+COMMANDS: dict[str, str | list[str]] = {
     "python": [
         sys.executable,
         "-c",
         "import time; open('started', 'wb', 0).write(b'.'); time.sleep(600)",
     ],
     # Starts in about a millisecond, so it shows the controller's own cost and little else.
-    "shell": ["/bin/sh", "-c", "printf . > started; exec sleep 600"],
+    "shell": "printf . > started; exec sleep 600",
 }
 
 
@@ -38,10 +38,11 @@ def timed(pipe: int, start: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def directly(command: list[str], home: Path, pipe: int) -> float:
+def directly(command: str | list[str], home: Path, pipe: int) -> float:
     children: list[subprocess.Popen[bytes]] = []
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     seconds = timed(
-        pipe, lambda: children.extend(subprocess.Popen(command, cwd=home) for _ in range(WORKERS))
+        pipe, lambda: children.extend(subprocess.Popen(words, cwd=home) for _ in range(WORKERS))
     )
     for child in children:
         child.kill()

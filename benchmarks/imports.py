@@ -1,4 +1,4 @@
-"""What the light entrances load, and their time against a bare interpreter's. Fails if it is heavy."""
+"""Times the light entrances against a bare interpreter, and fails if they load anything heavy."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ ENTRANCES = {
     ),
 }
 LIGHT = {"_transport", "cli", "client", "model", "worker"}
-REPORT = "import sys; before = set(sys.modules); {}; print(*sys.modules.keys() - before, file=sys.stderr)"
+REPORT = "import sys; old = {{*sys.modules}}; {}; print(*{{*sys.modules}} - old, file=sys.stderr)"
 
 
 def fastest(code: str) -> float:

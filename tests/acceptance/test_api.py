@@ -35,7 +35,7 @@ def api(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("api"))
     project.write("""
         pools:
-          p: {run: 'echo $EBBTIDE_WORKER_TOKEN > token; sleep 600', min_replicas: 1, max_replicas: 1}
+          p: {run: 'echo $EBBTIDE_WORKER_TOKEN >token; sleep 600', min_replicas: 1, max_replicas: 1}
           q: {run: work, max_replicas: 0, rules: [{type: event, name: load, target: 1}]}
     """)
     try:

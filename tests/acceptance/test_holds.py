@@ -108,7 +108,8 @@ def test_a_shell_worker_holds_through_the_command(project):
 
 
 def test_a_busy_probe_holds_a_worker_that_declares_nothing(project):
-    run = "touch busy; until [ -e finish ]; do sleep 0.05; done; echo yes > finished; rm busy; sleep 600"
+    task = "until [ -e finish ]; do sleep 0.05; done; echo yes > finished"
+    run = f"touch busy; {task}; rm busy; sleep 600"
     start(project, run, "busy_probe: {run: test -e busy, interval: 50ms}")
     assert finishes_while_draining(project, ["busy_probe"])
 

@@ -117,7 +117,7 @@ class LocalFleet:
     async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
         if (process := self._processes.get(worker)) is None:
             raise NotFound(f"{worker} has ended")
-        variables = self._variables(self._template, process.record)
+        variables = self._variables(self._template, process.record, inherited_environment())
         variables["EBBTIDE_PID"] = str(process.record.pid)
         return await run_command(command, self._workdir(self._template), variables, timeout)
 
@@ -165,8 +165,10 @@ class LocalFleet:
     def _workdir(self, template: Template) -> Path:
         return template.workdir or self._context.directory
 
-    def _variables(self, template: Template, record: Record) -> dict[str, str]:
-        variables = {"PYTHONUNBUFFERED": "1", **inherited_environment()}
+    def _variables(
+        self, template: Template, record: Record, inherited: dict[str, str]
+    ) -> dict[str, str]:
+        variables = {"PYTHONUNBUFFERED": "1", **inherited}
         if template.profile:
             variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
         return {**variables, **record.variables(), **self._context.variables, **template.env}
@@ -259,8 +261,10 @@ class LocalFleet:
         assert template.run is not None
         try:
             self._logs.mkdir(parents=True, exist_ok=True)
+            inherited = inherited_environment()
             for record, token in planned:
-                variables = self._variables(template, record) | {"EBBTIDE_WORKER_TOKEN": token}
+                variables = self._variables(template, record, inherited)
+                variables["EBBTIDE_WORKER_TOKEN"] = token
                 log = self._log(record.name)
                 children.append(spawn.spawn(template.run, self._workdir(template), variables, log))
                 record.pid = children[-1].pid

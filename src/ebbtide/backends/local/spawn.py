@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ebbtide.model.settings import Command
-from ebbtide.probes.command import argv
 
 # The process waits for a line on its input. If the controller dies before it has stored the pid,
 # the pipe closes and the process exits, so there is never a worker that nobody knows of.
-_GATE = 'read -r _ || exit 0; exec "$@" </dev/null'
+_GATE = "read -r _ || exit 0; exec </dev/null; "
 _COMPOUND = re.compile(r"[;&|()`\n]")
 
 
@@ -23,7 +22,7 @@ def spawn(
     # A file, not a pipe, so that the worker can still write when the controller is gone.
     with log.open("ab") as output:
         return subprocess.Popen(
-            ["/bin/sh", "-c", _GATE, "ebbtide", *argv(_in_place(command, variables))],
+            _gated(_in_place(command, variables)),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -45,6 +44,12 @@ def abandon(children: Iterable[subprocess.Popen[bytes]]) -> None:
         assert child.stdin
         child.stdin.close()
         child.wait()
+
+
+def _gated(command: Command) -> list[str]:
+    if isinstance(command, str):
+        return ["/bin/sh", "-c", _GATE + command]  # One shell, since a second doubles the cost.
+    return ["/bin/sh", "-c", _GATE + 'exec "$@"', "ebbtide", *command]
 
 
 def _in_place(command: Command, variables: Mapping[str, str]) -> Command:
