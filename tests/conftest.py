@@ -1,8 +1,10 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.cluster import Run, use_cluster
 from tests.support.servers import RedisServer
 
 settings.register_profile(
@@ -14,12 +16,53 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_RUN_DIRECTORY = pytest.StashKey[Path]()
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.stash[_RUN_DIRECTORY] = Path(config.workerinput["run_directory"])
+    else:
+        run = Run()
+        config.add_cleanup(run.close)
+        config.stash[_RUN_DIRECTORY] = run.directory
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["run_directory"] = str(node.config.stash[_RUN_DIRECTORY])
+
 
 @pytest.fixture(autouse=True)
 def no_outer_controller(monkeypatch):
     for name in list(os.environ):
         if name.startswith("EBBTIDE_"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_outer_cluster(monkeypatch, pytestconfig):
+    monkeypatch.setenv("KUBECONFIG", str(pytestconfig.stash[_RUN_DIRECTORY] / "no-kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+
+@pytest.fixture
+def cluster(monkeypatch, pytestconfig):
+    """A namespace in the shared cluster.
+
+    The test moves into the cluster's network, which has its own loopback. So name this fixture
+    before any that starts a server, or that uses the cluster while it closes.
+    """
+    with use_cluster(pytestconfig.stash[_RUN_DIRECTORY], monkeypatch, alone=False) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def whole_cluster(monkeypatch, pytestconfig, request):
+    """Like `cluster`, with no other test in it: for stopping the API server or changing nodes."""
+    assert "cluster" not in request.fixturenames, "a test with both would wait for itself"
+    with use_cluster(pytestconfig.stash[_RUN_DIRECTORY], monkeypatch, alone=True) as cluster:
+        yield cluster
 
 
 @pytest.fixture

@@ -1,0 +1,223 @@
+"""One real Kubernetes cluster, with three kubelets, for all the tests of a run.
+
+To keep a cluster between runs:
+
+    export TEST_CLUSTER_DIR=/tmp/cluster
+    tools/test-cluster up --kubelet
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.support import image
+from tests.support.servers import missing
+from tests.support.waiting import until
+
+SCRIPT = Path(__file__).parents[2] / "tools" / "test-cluster"
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+TOOLS = Path(os.environ.get("TEST_CLUSTER_TOOLS") or _CACHE / "test-cluster")
+NODES = ("node-1", "node-2", "node-3")
+_CLONE_NEWNET = 0x40000000
+
+
+class Run:
+    """A directory for one run of pytest. However the run ends, its cluster is taken down."""
+
+    def __init__(self):
+        self.directory = Path(tempfile.mkdtemp(prefix="ebbtide-tests-"))
+        # `read` also returns if this process is killed.
+        script = 'read _; [ ! -d "$1/cluster" ] || "$0" --dir "$1/cluster" down && rm -rf "$1"'
+        self._sweeper = subprocess.Popen(
+            ["sh", "-c", script, SCRIPT, self.directory],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def close(self):
+        self._sweeper.communicate(b"\n")
+        assert self._sweeper.returncode == 0, f"a cluster is left in {self.directory}"
+
+
+class Cluster:
+    """The cluster as one test sees it. Commands act in the test's own namespace."""
+
+    host = "10.200.0.1"
+    """Where pods reach a server that the test starts."""
+    server = f"https://{host}:6443"
+
+    def __init__(self, directory, run_directory):
+        self.directory = directory
+        self.namespace = f"test-{uuid.uuid4().hex[:10]}"
+        self.kubeconfig = run_directory / f"{self.namespace}.conf"
+        self._run_directory = run_directory
+        admin = (directory / "admin.conf").read_text()
+        context = f"user: test, namespace: {self.namespace}}}"
+        self.kubeconfig.touch(mode=0o600)
+        self.kubeconfig.write_text(admin.replace("user: test}", context))
+
+    def kubectl(self, *args, input=None, check=True):
+        return self._tool("kubectl", args, input, check)
+
+    def helm(self, *args):
+        return self._tool("helm", args)
+
+    def apply(self, *objects):
+        everything = {"apiVersion": "v1", "kind": "List", "items": objects}
+        self.kubectl("apply", "-f", "-", input=json.dumps(everything))
+
+    def get(self, kind, name=None, *flags):
+        """One object, or the list of them."""
+        found = json.loads(self.kubectl("get", kind, *([name] if name else []), *flags, "-ojson"))
+        return found["items"] if found["kind"] == "List" else found
+
+    def stop_apiserver(self):
+        _run([SCRIPT, "--dir", self.directory, "stop-apiserver"])
+
+    def start_apiserver(self):
+        """Afterwards, a watch from a version older than the last is answered with a 410."""
+        _run([SCRIPT, "--dir", self.directory, "start-apiserver"])
+
+    def image(self):
+        """The name of an image with Python and the current Ebbtide, present on every node."""
+        chosen = self._run_directory / "image"
+        with _locked(self.directory / "image.lock"):
+            if not chosen.exists():
+                base = TOOLS / "layers" / "python.tar"
+                chosen.write_text(image.build(base, self.directory / "built", self._load))
+        return chosen.read_text()
+
+    def _load(self, name, *layers):
+        _run([SCRIPT, "--dir", self.directory, "load-image", name, "@python", *layers])
+
+    def _tool(self, name, args, input=None, check=True):
+        cache = self.directory / "cache"
+        environment = {
+            **os.environ,
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(cache),
+            **{f"HELM_{each}_HOME": str(cache / "helm") for each in ("CACHE", "CONFIG", "DATA")},
+        }
+        return _run([TOOLS / "bin" / name, *args], check, input=input, env=environment)
+
+    def _create_namespace(self):
+        self.kubectl("create", "namespace", self.namespace)
+        # Pods are refused until the first exists, and cannot start without the second.
+        needed = ("serviceaccount/default", "configmap/kube-root-ca.crt")
+        until(lambda: len(self.kubectl("get", *needed, "-oname", check=False).split()) == 2)
+
+    def _delete_namespace(self):
+        # The namespace goes first, so that nothing can replace the pods.
+        self.kubectl("delete", "namespace", self.namespace, "--wait=false", "--ignore-not-found")
+        self.kubectl("delete", "pods", "--all", "--force", "--grace-period=0", "--wait=false")
+
+    def _restore(self):
+        self.start_apiserver()
+        for node in self.get("nodes"):
+            name = node["metadata"]["name"]
+            if name not in NODES:
+                self.kubectl("delete", "node", name, "--wait=false")
+            elif node["spec"].get("unschedulable"):
+                self.kubectl("uncordon", name)
+
+
+@contextlib.contextmanager
+def use_cluster(run_directory, monkeypatch, *, alone):
+    directory = _find_or_start(run_directory)
+    with _turn(directory, alone), _network(directory):
+        cluster = Cluster(directory, run_directory)
+        monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+        for name in list(os.environ):
+            if name.lower() in ("http_proxy", "https_proxy", "all_proxy"):
+                monkeypatch.delenv(name)  # None is reachable from inside.
+        cluster._create_namespace()
+        try:
+            yield cluster
+        finally:
+            if alone:
+                cluster._restore()
+            cluster._delete_namespace()
+
+
+def _find_or_start(run_directory):
+    if os.geteuid() != 0:
+        missing("the test cluster, and run as root")
+    if not (TOOLS / "bin" / "helm").exists():
+        missing("the test cluster (tools/test-cluster install)")
+    if (kept := os.environ.get("TEST_CLUSTER_DIR")) and _is_up(Path(kept)):
+        return Path(kept).resolve()
+    directory, failure = run_directory / "cluster", run_directory / "failure"
+    with _locked(run_directory / "start.lock"):
+        if not directory.exists():
+            if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+                missing("the test cluster on a machine that allows network namespaces")
+            command = [SCRIPT, "--dir", directory, "up", "--kubelet"]
+            failure.write_text(subprocess.run(command, capture_output=True, text=True).stderr)
+    if not _is_up(directory):
+        reason = failure.read_text() if failure.exists() else "interrupted"
+        pytest.fail(f"the test cluster did not start: {reason}")
+    return directory
+
+
+def _is_up(directory):
+    return (directory / "ready").exists() and _network_file(directory).exists()
+
+
+def _network_file(directory):
+    return Path("/run/netns") / (directory / "cluster-id").read_text().strip()
+
+
+@contextlib.contextmanager
+def _network(directory):
+    """Moves this thread, and so the threads and processes that it starts, into the cluster."""
+    with Path("/proc/thread-self/ns/net").open() as home, _network_file(directory).open() as inside:
+        _enter(inside)
+        try:
+            yield
+        finally:
+            _enter(home)
+
+
+def _enter(namespace):
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), "cannot enter the network namespace")
+
+
+@contextlib.contextmanager
+def _turn(directory, alone):
+    with contextlib.ExitStack() as stack:
+        # Without the queue, overlapping sharers would keep out a test that must be alone.
+        with _locked(directory / "queue.lock"):
+            mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+            stack.enter_context(_locked(directory / "use.lock", mode))
+        yield
+
+
+@contextlib.contextmanager
+def _locked(path, mode=fcntl.LOCK_EX):
+    with path.open("a") as file:
+        # Waiting for other tests does not count against this test's timeout.
+        left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+        try:
+            fcntl.flock(file, mode)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, left)
+        yield
+
+
+def _run(command, check=True, **options):
+    command = [str(word) for word in command]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert not (check and done.returncode), f"{' '.join(command)}\n{done.stdout}{done.stderr}"
+    return done.stdout

@@ -1,0 +1,99 @@
+"""Image layers with this checkout's Ebbtide, copied from the running environment."""
+
+import compileall
+import hashlib
+import shutil
+import subprocess
+import sys
+import tarfile
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support.servers import missing
+
+_SOURCE = Path(__file__).parents[2] / "src"
+_PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
+_PACKAGES = f"usr/local/lib/{_PYTHON}/dist-packages"
+_COMMAND = """\
+#!/usr/bin/python3
+import sys
+
+from ebbtide.cli import main
+
+sys.exit(main())
+"""
+
+
+def build(base, directory, load):
+    """Calls `load(name, *layers)` unless it has done so for the same content. Returns the name."""
+    with tarfile.open(base) as archive:
+        theirs = archive.getmember("./usr/bin/python3").linkname
+    if theirs != _PYTHON:
+        missing(f"{theirs} and make .venv with it, since the test cluster's pods run that version")
+
+    needed = _dependencies()
+    versions = _digest(f"{each.name}=={each.version}".encode() for each in needed)
+    own = _own_files()
+    tag = _digest([versions.encode(), *(bytes(name) + own[name].read_bytes() for name in own)])
+    name, loaded = f"localhost/ebbtide:{tag}", directory / f"{tag}.loaded"
+    if loaded.exists():
+        return name
+
+    lower, upper = directory / versions, directory / "ebbtide"
+    if not lower.exists():
+        files = {name: path for each in needed for name, path in _files(each).items()}
+        _lay_out(directory / "draft", files).rename(lower)
+    _lay_out(upper, own, command=_COMMAND)
+    load(name, lower, upper)
+    loaded.touch()
+    return name
+
+
+def _dependencies():
+    seen, waiting = set(), [("ebbtide", "kubernetes")]
+    while waiting:
+        name, extra = waiting.pop()
+        if (name, extra) in seen:
+            continue
+        seen.add((name, extra))
+        for each in map(Requirement, metadata.requires(name) or ()):
+            if not each.marker or each.marker.evaluate({"extra": extra}):
+                waiting += [(canonicalize_name(each.name), one) for one in each.extras or [""]]
+    return [metadata.distribution(name) for name in sorted({n for n, _ in seen} - {"ebbtide"})]
+
+
+def _files(distribution):
+    files = {Path(file): Path(file.locate()) for file in distribution.files}
+    return {name: path for name, path in files.items() if ".." not in name.parts and path.exists()}
+
+
+def _own_files():
+    installed = _files(metadata.distribution("ebbtide"))
+    files = {name: path for name, path in installed.items() if name.parts[0].endswith(".dist-info")}
+    for path in sorted((_SOURCE / "ebbtide").rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            files[path.relative_to(_SOURCE)] = path
+    return files
+
+
+def _lay_out(root, files, command=None):
+    shutil.rmtree(root, ignore_errors=True)
+    for name, path in files.items():
+        target = root / _PACKAGES / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, target)  # With its time, or its byte code would count as stale.
+    compileall.compile_dir(root, quiet=2, stripdir=str(root), prependdir="/")
+    if command:
+        program = root / "usr/local/bin/ebbtide"
+        program.parent.mkdir()
+        program.write_text(command)
+        program.chmod(0o755)
+    subprocess.run(["chmod", "-R", "a+rX", root], check=True)
+    return root
+
+
+def _digest(parts):
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]
