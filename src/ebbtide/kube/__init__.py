@@ -1,0 +1,1 @@
+"""A Kubernetes client: configuration, requests, and one shared cache of watched objects."""

@@ -1,0 +1,188 @@
+"""One connection and one cache for each cluster, shared by everything that uses it."""
+
+import asyncio
+import builtins
+from collections.abc import Callable
+
+from ebbtide.kube import kubeconfig
+from ebbtide.kube.api import Api, KubeError
+from ebbtide.kube.listing import pages
+from ebbtide.kube.resources import Json, Resource, group_path
+from ebbtide.kube.selection import Selection
+from ebbtide.kube.selector import Selector
+from ebbtide.kube.watch import Watch
+from ebbtide.model.text import quoted, suggest
+
+__all__ = ["Cluster", "Clusters", "Selection"]
+
+_Scope = tuple[Resource, str | None]
+
+
+class Cluster:
+    """Once `create`, `patch` or `delete` returns, every selection shows the result."""
+
+    def __init__(self, context: kubeconfig.Context) -> None:
+        self.api = Api(context)
+        self.namespace = context.namespace
+        self._resources: dict[tuple[str, str], Resource] = {}
+        self._watches: dict[_Scope, dict[str | None, Watch]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def discover(self, api_version: str, kind: str) -> Resource:
+        """A miss is not remembered, since the definition may yet be installed."""
+        if known := self._resources.get((api_version, kind)):
+            return known
+        try:
+            served = await self.api.request("GET", group_path(api_version))
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            message = f"the cluster does not serve {quoted(api_version)}"
+            raise KubeError(message, 404, "NotFound") from None
+        found = {
+            each["kind"]: Resource(api_version, each["kind"], each["name"], each["namespaced"])
+            for each in served.get("resources") or ()
+            if "/" not in each["name"]
+        }
+        if kind not in found:
+            message = f"{api_version} has no kind {quoted(kind)}; {suggest(kind, found)}"
+            raise KubeError(message, 404, "NotFound")
+        return self._resources.setdefault((api_version, kind), found[kind])
+
+    def select(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        selector: Selector,
+        changed: Callable[[], None],
+        *,
+        fields: str | None = None,
+        keep_deleted: bool = False,
+    ) -> Selection:
+        """`changed` is called after each change to the selection, and never from this call."""
+        scope = (resource, namespace if resource.namespaced else None)
+        watches = self._watches.setdefault(scope, {})
+        if fields not in watches:
+            watches[fields] = Watch(self.api, *scope, fields)
+            self._tasks.add(watches[fields].task)
+            watches[fields].task.add_done_callback(self._tasks.discard)
+        watch = watches[fields]
+
+        def release(selection: Selection) -> None:
+            watch.selections.remove(selection)
+            if not watch.selections:
+                watches.pop(fields).task.cancel()
+                if not watches:
+                    del self._watches[scope]
+
+        selection = Selection(selector, changed, keep_deleted, release)
+        watch.selections.add(selection)
+        return selection
+
+    async def list(
+        self, resource: Resource, namespace: str | None, selector: Selector
+    ) -> builtins.list[Json]:
+        """What the cluster holds now, whatever the cache says."""
+        query = {"labelSelector": str(selector)} if selector.requirements else {}
+        listing = pages(self.api, resource, namespace, query)
+        return [item async for items, _ in listing for item in items]
+
+    async def create(self, resource: Resource, namespace: str | None, body: Json) -> Json:
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+        item = await self.api.request("POST", resource.path(namespace), body)
+        self._written(resource, namespace, item)
+        return item
+
+    async def patch(
+        self, resource: Resource, namespace: str | None, name: str, merge_patch: Json
+    ) -> Json:
+        path, content_type = resource.path(namespace, name), "application/merge-patch+json"
+        item = await self.api.request("PATCH", path, merge_patch, content_type=content_type)
+        self._written(resource, namespace, item)
+        return item
+
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        *,
+        uid: str,
+        version: str | None = None,
+        grace: int | None = None,
+    ) -> None:
+        """Raises a 409 if the name now belongs to another uid, or the version has moved on."""
+        options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        if version is not None:
+            options["preconditions"]["resourceVersion"] = version
+        if grace is not None:
+            options["gracePeriodSeconds"] = grace
+        try:
+            reply = await self.api.request("DELETE", resource.path(namespace, name), options)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            reply = {}
+        # Most kinds answer an outright removal with a Status, but some with the object.
+        last = reply if reply.get("kind") == resource.kind else None
+        if last and last["metadata"].get("deletionTimestamp"):
+            self._written(resource, namespace, last)
+        else:
+            self._each(resource, namespace, lambda watch: watch.removed(namespace, name, uid, last))
+
+    async def close(self) -> None:
+        for watch in [each for watches in self._watches.values() for each in watches.values()]:
+            for selection in watch.selections.all():
+                selection.close()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+        await self.api.close()
+
+    def _written(self, resource: Resource, namespace: str | None, item: Json) -> None:
+        if _is_gone(metadata := item.get("metadata") or {}):
+            name, uid = metadata["name"], metadata["uid"]
+            self._each(resource, namespace, lambda watch: watch.removed(namespace, name, uid, item))
+        elif "name" in metadata:
+            self._each(resource, namespace, lambda watch: watch.written(item))
+
+    def _each(
+        self, resource: Resource, namespace: str | None, change: Callable[[Watch], None]
+    ) -> None:
+        scopes = {(resource, namespace), (resource, None)}
+        watches = [watch for scope in scopes for watch in self._watches.get(scope, {}).values()]
+        for watch in watches:
+            change(watch)
+        for watch in watches:
+            watch.selections.notify()
+
+
+def _is_gone(metadata: Json) -> bool:
+    """The server removes an object as soon as it has neither grace nor a finalizer left."""
+    return metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
+
+
+class Clusters:
+    def __init__(self) -> None:
+        self._by_request: dict[str | None, Cluster] = {}
+        self._by_context: dict[str | None, Cluster] = {}
+        self._lock = asyncio.Lock()
+
+    async def get(self, context: str | None = None) -> Cluster:
+        """Reads the configuration and contacts nothing.
+
+        The default is settled once: `kubectl config use-context` must not move a running
+        controller to another cluster.
+        """
+        async with self._lock:
+            if context not in self._by_request:
+                found = await asyncio.to_thread(kubeconfig.load, context)
+                if found.name not in self._by_context:
+                    self._by_context[found.name] = Cluster(found)
+                self._by_request[context] = self._by_context[found.name]
+            return self._by_request[context]
+
+    async def close(self) -> None:
+        async with self._lock:
+            clusters, self._by_context, self._by_request = self._by_context, {}, {}
+            for cluster in clusters.values():
+                await cluster.close()

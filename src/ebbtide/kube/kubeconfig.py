@@ -1,0 +1,315 @@
+"""Finding the cluster and the way to log in to it, as kubectl does. All of this blocks."""
+
+import base64
+import ipaddress
+import json
+import os
+import urllib.request
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from ebbtide.kube.resources import Json
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.text import quoted, suggest
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
+
+Source = Path | bytes | None
+"""A file is read again from time to time, because it may be rotated."""
+
+
+class NoCluster(EbbtideError):
+    """Nothing on this machine names a cluster."""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    api_version: str
+    command: str
+    args: tuple[str, ...] = field(repr=False)
+    env: dict[str, str] = field(repr=False)
+    install_hint: str
+    wants_cluster: bool
+    cluster_config: Any = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Login:
+    token: Source = field(default=None, repr=False)
+    certificate: Source = field(default=None, repr=False)
+    key: Source = field(default=None, repr=False)
+    plugin: Plugin | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str | None
+    """None for the service account of the pod that this runs in."""
+    server: str
+    namespace: str = "default"
+    authority: Source = field(default=None, repr=False)
+    insecure: bool = False
+    server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+    login: Login = Login()
+    impersonation: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """As headers."""
+
+
+def load(context: str | None = None) -> Context:
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    if not listed and not context and (inside := _in_cluster()):
+        return inside
+    paths = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111 (cannot raise)
+    merged = _Merged(paths)
+    where = ", ".join(map(str, paths))
+    contexts = merged.entries["context"]
+    name = context or merged.current
+    if not name and not contexts:
+        if inside := _in_cluster():
+            return inside
+        raise NoCluster(
+            f"no Kubernetes cluster is configured in {where}; set KUBECONFIG,"
+            " or run in a pod that has a service-account token"
+        )
+    if not name:
+        raise EbbtideError(f"there is no current context in {where}; {suggest('', contexts)}")
+    if name not in contexts:
+        raise EbbtideError(
+            f"there is no context {quoted(name)} in {where}; {suggest(name, contexts)}"
+        )
+    return _resolve(name, merged)
+
+
+def _in_cluster() -> Context | None:
+    host = os.environ.get("KUBERNETES_SERVICE_HOST")
+    if not host or not os.access(SERVICE_ACCOUNT / "token", os.F_OK):
+        return None
+    port = os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    try:
+        namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError:
+        namespace = ""
+    return Context(
+        None,
+        server,
+        namespace or "default",
+        authority=SERVICE_ACCOUNT / "ca.crt",
+        login=Login(token=SERVICE_ACCOUNT / "token"),
+    )
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A mapping in a file. Its errors name keys and never values, which may be secret."""
+
+    file: Path
+    label: str
+    values: Json = field(repr=False)
+
+    def error(self, problem: str) -> EbbtideError:
+        return EbbtideError(f"{self.file}: {self.label} {problem}")
+
+    def text(self, key: str) -> str:
+        value = self.values.get(key)
+        if isinstance(value, dict | list):
+            raise self.error(f"needs text as its {key}")
+        return _text(value)
+
+    def flag(self, key: str) -> bool:
+        return self.text(key).lower() in ("true", "yes", "on")
+
+    def sequence(self, key: str) -> list[Any]:
+        value = self.values.get(key) or []
+        if not isinstance(value, list):
+            raise self.error(f"needs a list as its {key}")
+        return value
+
+    def mapping(self, key: str) -> "_Entry":
+        return self._inner(key, self.values.get(key) or {})
+
+    def mappings(self, key: str) -> list["_Entry"]:
+        return [self._inner(key, each) for each in self.sequence(key)]
+
+    def _inner(self, key: str, value: Any) -> "_Entry":
+        if not isinstance(value, dict):
+            raise self.error(f"needs keys and values in its {key}")
+        return _Entry(self.file, self.label, value)
+
+    def path(self, key: str) -> Path | None:
+        return self.file.parent / self.text(key) if self.text(key) else None
+
+    def source(self, key: str) -> Source:
+        if not (data := self.text(f"{key}-data")):
+            return self.path(key)
+        try:
+            return base64.b64decode("".join(data.split()), validate=True)
+        except ValueError:
+            raise self.error(f"needs base64 as its {key}-data") from None
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class _Merged:
+    """The first file to define a name wins, with its whole entry. Missing files are skipped."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.current = ""
+        self.entries: dict[str, dict[str, _Entry]] = {"cluster": {}, "user": {}, "context": {}}
+        for path in paths:
+            document = _read(path.absolute())
+            self.current = self.current or document.text("current-context")
+            for kind, entries in self.entries.items():
+                for each in document.mappings(f"{kind}s"):
+                    name, values = each.text("name"), each.mapping(kind).values
+                    entries.setdefault(name, _Entry(each.file, f"{kind} {quoted(name)}", values))
+
+    def named_by(self, context: _Entry, kind: str) -> _Entry:
+        name, known = context.text(kind), self.entries[kind]
+        if name not in known:
+            raise context.error(f"names the unknown {kind} {quoted(name)}; {suggest(name, known)}")
+        return known[name]
+
+
+def _read(path: Path) -> _Entry:
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        data = b""
+    except OSError as error:
+        raise EbbtideError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        values = _parse(data)
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        # The parser's own message quotes the line, which may hold a key.
+        mark = getattr(error, "problem_mark", None)
+        raise EbbtideError(f"{path}{f':{mark.line + 1}' if mark else ''}: not valid YAML") from None
+    if not isinstance(values, dict | None):
+        raise EbbtideError(f"{path}: not a kubeconfig")
+    return _Entry(path, "the file", values or {})
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return json.loads(data)  # JSON may be indented with tabs, which YAML refuses.
+    except ValueError:
+        parser = YAML(typ="safe", pure=True)
+        parser.allow_duplicate_keys = True
+        return parser.load(data)
+
+
+def _resolve(name: str, merged: _Merged) -> Context:
+    context = merged.entries["context"][name]
+    cluster = merged.named_by(context, "cluster")
+    user = merged.named_by(context, "user") if context.text("user") else context.mapping("user")
+    server = _server(cluster)
+    authority = cluster.source("certificate-authority")
+    insecure = cluster.flag("insecure-skip-tls-verify")
+    if authority and insecure:
+        raise cluster.error("has a certificate authority and insecure-skip-tls-verify; keep one")
+    return Context(
+        name,
+        server,
+        context.text("namespace") or "default",
+        authority,
+        insecure,
+        cluster.text("tls-server-name") or None,
+        _proxy(cluster, server),
+        # Like kubectl, send no credentials in the clear.
+        _login(user, cluster) if server.startswith("https:") else Login(),
+        _impersonation(user),
+    )
+
+
+def _server(cluster: _Entry) -> str:
+    text = cluster.text("server")
+    try:
+        url = urlsplit(text if "://" in text else f"https://{text}")
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+    except ValueError:
+        pass
+    raise cluster.error("needs a server, such as https://example.com:6443")
+
+
+def _proxy(cluster: _Entry, server: str) -> str | None:
+    proxy = cluster.text("proxy-url") or _proxy_from_environment(server)
+    if proxy and not proxy.startswith(("http://", "https://")):
+        raise cluster.error(
+            "is behind a proxy that is not http:// or https://; run `kubectl proxy` and use that"
+        )
+    return proxy
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    url, proxies = urlsplit(server), urllib.request.getproxies_environment()
+    host, proxy = url.hostname or "", proxies.get(url.scheme)
+    exempt = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").lower().split(",")]
+    if not proxy or any(_covers(each.strip(), host, url.netloc) for each in exempt):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(pattern: str, host: str, address: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(pattern, strict=False)
+    except ValueError:
+        suffix = "." + pattern.lstrip("*.")
+        return pattern == "*" or any(f".{each}".endswith(suffix) for each in (host, address))
+
+
+def _login(user: _Entry, cluster: _Entry) -> Login:
+    token = user.path("tokenFile") or user.text("token").encode() or None
+    certificate, key = user.source("client-certificate"), user.source("client-key")
+    if bool(certificate) != bool(key):
+        raise user.error("needs both a client-certificate and a client-key")
+    if token or certificate:
+        return Login(token, certificate, key)
+    if user.values.get("exec"):
+        return Login(plugin=_plugin(user.mapping("exec"), cluster))
+    if user.values.get("auth-provider"):
+        raise user.error(
+            "has an auth-provider, which is not supported; use an exec plugin, such as"
+            " kubelogin (OIDC, Azure) or gke-gcloud-auth-plugin"
+        )
+    if user.text("password"):
+        raise user.error("has a password, which Kubernetes no longer accepts; use a token")
+    return Login()
+
+
+def _plugin(entry: _Entry, cluster: _Entry) -> Plugin:
+    if entry.text("apiVersion") not in _PLUGIN_VERSIONS:
+        raise entry.error(f"needs {' or '.join(_PLUGIN_VERSIONS)} as the apiVersion of its exec")
+    if not (command := entry.text("command")):
+        raise entry.error("needs a command in its exec")
+    if entry.text("interactiveMode") == "Always":
+        raise entry.error("needs a terminal to log in; write interactiveMode: IfAvailable")
+    extensions = {each.text("name"): each.values for each in cluster.mappings("extensions")}
+    return Plugin(
+        entry.text("apiVersion"),
+        str(entry.path("command")) if os.sep in command else command,
+        tuple(map(_text, entry.sequence("args"))),
+        {each.text("name"): each.text("value") for each in entry.mappings("env")},
+        entry.text("installHint"),
+        entry.flag("provideClusterInfo"),
+        extensions.get("client.authentication.k8s.io/exec", {}).get("extension"),
+    )
+
+
+def _impersonation(user: _Entry) -> tuple[tuple[str, str], ...]:
+    headers = [("Impersonate-User", user.text("as")), ("Impersonate-Uid", user.text("as-uid"))]
+    headers += [("Impersonate-Group", _text(group)) for group in user.sequence("as-groups")]
+    extra = user.mapping("as-user-extra")
+    for key in extra.values:
+        name = f"Impersonate-Extra-{quote(str(key), safe='')}"
+        headers += [(name, _text(value)) for value in extra.sequence(key)]
+    return tuple((name, value) for name, value in headers if value)

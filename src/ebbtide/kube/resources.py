@@ -1,0 +1,55 @@
+"""The kinds of object that Ebbtide uses, and where the API serves them."""
+
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ebbtide.model.errors import BadInput
+from ebbtide.model.text import quoted
+
+Json = dict[str, Any]
+
+
+class Resource(NamedTuple):
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    def path(
+        self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
+    ) -> str:
+        """Without a namespace, the collection spans all of them."""
+        parts = [self.plural, name, subresource]
+        if self.namespaced and namespace is not None:
+            parts = ["namespaces", namespace, *parts]
+        elif self.namespaced and name is not None:
+            raise BadInput(f"the {self.kind} {quoted(name)} needs a namespace")
+        segments = [_segment(part) for part in parts if part is not None]
+        return "/".join([group_path(self.api_version), *segments])
+
+
+def group_path(api_version: str) -> str:
+    segments = "/".join(map(_segment, api_version.split("/", 1)))
+    return f"/apis/{segments}" if "/" in api_version else f"/api/{segments}"
+
+
+def _segment(text: str) -> str:
+    # An empty name would turn the deletion of one object into that of the whole collection.
+    if text in ("", ".", ".."):
+        raise BadInput(f"{quoted(text)} is not a name in Kubernetes")
+    return quote(text, safe="")
+
+
+PODS = Resource("v1", "Pod", "pods")
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+EVENTS = Resource("v1", "Event", "events")
+POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
+REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
+JOBS = Resource("batch/v1", "Job", "jobs")
+BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+TOKEN_REVIEWS = Resource(
+    "authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False
+)

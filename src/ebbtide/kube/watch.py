@@ -1,0 +1,136 @@
+"""Following one collection: list, watch, and list again after any break."""
+
+import asyncio
+import logging
+import random
+
+from ebbtide.kube.api import Api, KubeError
+from ebbtide.kube.cache import Cache, slim
+from ebbtide.kube.listing import pages
+from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.selection import Selection, Selections
+from ebbtide.kube.selector import has_fields
+from ebbtide.model.errors import EbbtideError, describe
+
+__all__ = ["Selection", "Watch"]
+
+log = logging.getLogger(__name__)
+
+SERVER_TIMEOUT = 45
+CLIENT_TIMEOUT = 60.0
+"""The server ends each watch well before this. One that goes on has a dead connection."""
+SHORTEST = 1.0
+FIRST_DELAY = 0.2
+LONGEST_DELAY = 5.0
+LONGEST_REFUSED_DELAY = 30.0
+STABLE_AFTER = 10.0
+"""A watch that lasts this long shows that the outage is over."""
+
+
+class Watch:
+    def __init__(
+        self, api: Api, resource: Resource, namespace: str | None, fields: str | None
+    ) -> None:
+        self.selections = Selections()
+        self._api = api
+        self._resource = resource
+        self._namespace = namespace
+        self._fields = fields
+        self._query = {"fieldSelector": fields} if fields else {}
+        self._cache = Cache(resource.namespaced and namespace is None, self.selections.update)
+        self._fresh_since: float | None = None
+        self._now = asyncio.get_running_loop().time
+        self.task = asyncio.create_task(self._run(), name=f"watch {resource.plural}")
+
+    def written(self, item: Json) -> None:
+        self._cache.written(item, belongs=has_fields(item, self._fields))
+
+    def removed(self, namespace: str | None, name: str, uid: str, last: Json | None) -> None:
+        self._cache.removed(self._cache.key(namespace, name), uid, last)
+
+    async def _run(self) -> None:
+        outage = _Outage()
+        while True:
+            try:
+                version = await self._list()
+                while True:
+                    version = await self._follow(version)
+            except Exception as error:
+                if self._fresh_since is not None and self._now() - self._fresh_since > STABLE_AFTER:
+                    outage = _Outage()
+                self._fresh_since = None
+                where = f" in {self._namespace}" if self._namespace else ""
+                problem = f"cannot watch {self._resource.plural}{where}: {describe(error)}"
+                self.selections.set_state(False, problem)
+                self.selections.notify()
+                delay = outage.record(error, problem)
+            await asyncio.sleep(delay)
+
+    async def _list(self) -> str:
+        items, version = [], ""
+        async for page in pages(self._api, self._resource, self._namespace, self._query):
+            items += [slim(item) for item in page[0]]
+            version = page[1]
+        self._cache.listed(items, version)
+        self.selections.notify()
+        return version
+
+    async def _follow(self, version: str) -> str:
+        """Until the server ends the watch. Returns the version to go on from."""
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": str(SERVER_TIMEOUT),
+        }
+        path, started = self._resource.path(self._namespace), self._now()
+        async with self._api.stream(path, query, CLIENT_TIMEOUT) as events:
+            # Only now, or a role that may list but not watch would be fresh after every retry.
+            if self._fresh_since is None:
+                self._fresh_since = self._now()
+                self.selections.set_state(True, None)
+                self.selections.notify()
+            async for event in events:
+                version = self._apply(event)
+        if self._now() - started < SHORTEST:
+            if version == query["resourceVersion"]:
+                raise KubeError("the server ended the watch at once")
+            await asyncio.sleep(FIRST_DELAY)
+        return version
+
+    def _apply(self, event: Json) -> str:
+        kind, item = event.get("type"), event.get("object") or {}
+        if kind == "ERROR":
+            message = item.get("message") or "the server reported an error"
+            raise KubeError(message, item.get("code", 0), item.get("reason", ""))
+        version = item.get("metadata", {}).get("resourceVersion")
+        if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK") or not version:
+            raise KubeError("the server sent something that is not an event", reason="Malformed")
+        self._cache.watched(kind, item)
+        self.selections.notify()
+        return str(version)
+
+
+class _Outage:
+    """A run of failures, which is logged once and retried ever more slowly."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._refusals = 0
+        self._logged = False
+
+    def record(self, error: Exception, problem: str) -> float:
+        """Returns how long to wait."""
+        status = error.status if isinstance(error, KubeError) else 0
+        routine = status == 410 and not self._failures
+        if not routine and not self._logged:
+            self._logged = True
+            log.warning("%s", problem, exc_info=None if isinstance(error, EbbtideError) else error)
+        self._failures += 1
+        # Counted apart: a server that has just started answers 403 until it has read its roles.
+        self._refusals = self._refusals + 1 if status in (403, 404) else 0
+        count = self._refusals or self._failures
+        longest = LONGEST_REFUSED_DELAY if self._refusals else LONGEST_DELAY
+        delay = min(FIRST_DELAY * 2.0 ** min(count - 1, 16), longest)
+        return 0.0 if routine else delay * random.uniform(0.5, 1)
