@@ -11,7 +11,7 @@ ENTRANCES = {
         {"click"},
     ),
 }
-LIGHT = {"_transport", "cli", "client", "model", "worker"}
+LIGHT = {"_holding", "_transport", "cli", "client", "model", "worker"}
 REPORT = "import sys; old = {{*sys.modules}}; {}; print(*{{*sys.modules}} - old, file=sys.stderr)"
 
 

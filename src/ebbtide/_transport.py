@@ -10,12 +10,14 @@ from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, Not
 
 if TYPE_CHECKING:
     from http.client import HTTPConnection
+    from ssl import SSLContext
 
 STATE_DIRECTORY = ".ebbtide"
 ENDPOINT_FILE = "endpoint.json"
 TOKEN_FILE = "token"
 ELSEWHERE_FILE = "elsewhere"
 """In the default state directory: the path of the one that `up --state` uses instead."""
+POD_TOKEN_FILE = Path("/var/run/secrets/ebbtide/token")
 
 _ERRORS: dict[int, type[EbbtideError]] = {
     400: BadInput,
@@ -47,6 +49,14 @@ def read_endpoint(path: Path) -> Endpoint | None:
         data = json.loads(read_text(path) or "")
         return Endpoint(str(data["url"]), data.get("ca_file"))
     except (ValueError, KeyError, TypeError):
+        return None
+
+
+def pid_namespace() -> str | None:
+    """Two processes on one machine for which this is equal mean the same by a pid."""
+    try:
+        return str(Path("/proc/self/ns/pid").readlink())
+    except OSError:
         return None
 
 
@@ -90,6 +100,15 @@ def request(
         connection.close()
 
 
+def trusting(ca_file: str | None) -> "SSLContext":
+    import ssl
+
+    context = ssl.create_default_context(cafile=ca_file)
+    # Lets a server's own certificate stand in for the authority that signed it.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
 def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]:
     from http.client import HTTPConnection, HTTPSConnection, InvalidURL
 
@@ -98,13 +117,8 @@ def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]
         if url.scheme not in ("http", "https") or not url.hostname:
             raise InvalidURL
         if url.scheme == "https":
-            import ssl
-
-            context = ssl.create_default_context(cafile=endpoint.ca_file)
-            # Lets a server's own certificate stand in for the authority that signed it.
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             connection: HTTPConnection = HTTPSConnection(
-                url.hostname, url.port or 443, timeout=timeout, context=context
+                url.hostname, url.port or 443, timeout=timeout, context=trusting(endpoint.ca_file)
             )
         else:
             connection = HTTPConnection(url.hostname, url.port or 80, timeout=timeout)
@@ -128,9 +142,3 @@ def _answer(status: int, payload: bytes) -> Any:
     if status != 200:
         raise _ERRORS.get(status, EbbtideError)(str(answer["error"]))
     return answer
-
-
-def check_reachable(endpoint: Endpoint, timeout: float) -> None:
-    """Raises `Unreachable` unless a connection, and its TLS handshake, can be made."""
-    connection, _ = _connect(endpoint, timeout)
-    connection.close()

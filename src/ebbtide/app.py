@@ -20,7 +20,7 @@ from ebbtide.control.controller import Controller, Surroundings
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.kind import PoolSpec
-from ebbtide.model.secrets import Redactor
+from ebbtide.model.secrets import Redactor, secrets_in
 from ebbtide.model.text import plural
 from ebbtide.server import listen
 from ebbtide.server.api import Api
@@ -85,7 +85,9 @@ async def running(options: Options) -> AsyncIterator[System]:
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(state.locked())
         token = os.environ.get("EBBTIDE_TOKEN", "").strip() or state.token()
-        options.redact.add([token, *file.secrets])
+        # Workers inherit every variable, and may print one.
+        inherited = [secret for pair in os.environ.items() for secret in secrets_in(*pair)]
+        options.redact.add([token, *file.secrets, *inherited])
         database = await Database.open(None if options.dry_run else state.database)
         stack.push_async_callback(database.close)
         listener, endpoint = _listen(options, state)
@@ -94,8 +96,14 @@ async def running(options: Options) -> AsyncIterator[System]:
         variables = {"EBBTIDE_URL": endpoint.url, "EBBTIDE_ENDPOINT_FILE": str(state.endpoint_file)}
         if endpoint.ca_file:
             variables["EBBTIDE_CA_FILE"] = endpoint.ca_file
+
+        def recall(source: str) -> PoolSpec:
+            earlier = config.recall(source, options.file)
+            options.redact.add(earlier.secrets)
+            return next(iter(earlier.pools.values()))
+
         surroundings = Surroundings(
-            file.directory, state.path, variables, options.redact, options.dry_run
+            file.directory, state.path, recall, variables, options.redact, options.dry_run
         )
         controller = Controller(Clock(), Store(database), surroundings)
         stack.push_async_callback(controller.close)
@@ -106,18 +114,14 @@ async def running(options: Options) -> AsyncIterator[System]:
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener, ssl_context=tls, backlog=listen.BACKLOG).start()
         if tls:
-            await _check_certificate(endpoint)
+            await listen.check_certificate(listener, endpoint)
         state.publish(endpoint)
 
-        def recall(source: str) -> PoolSpec:
-            earlier = config.parse(source, options.file)
-            options.redact.add(earlier.secrets)
-            return next(iter(earlier.pools.values()))
-
-        await controller.start(file.pools, recall)
+        await controller.start(file.pools)
         api.started.set()
         reloader = Reloader(options.file, content, controller)
-        await stack.enter_async_context(background(reloader.watch()))
+        if options.file.is_file():  # A pipe can be read only once.
+            await stack.enter_async_context(background(reloader.watch()))
         await stack.enter_async_context(background(controller.context.pulse.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
         pools = plural(len(file.pools), "pool")
@@ -148,6 +152,8 @@ class Reloader:
 
     def _read(self) -> bytes | str:
         """The content, or why there is none."""
+        if self._path.is_fifo():
+            return f"{self._path} has become a pipe"
         try:
             return config.read(self._path)
         except EbbtideError as error:
@@ -195,11 +201,3 @@ def _listen(options: Options, state: StateDirectory) -> tuple[socket.socket, End
         address = Address(options.advertise, address.port)
     url = f"{'https' if trusted else 'http'}://{address}"
     return listener, Endpoint(url, str(trusted) if trusted else None)
-
-
-async def _check_certificate(endpoint: Endpoint) -> None:
-    """Workers that refuse the certificate would work on without their holds."""
-    try:
-        await asyncio.to_thread(_transport.check_reachable, endpoint, 10)
-    except EbbtideError as error:
-        raise BadInput(f"{error}; give --advertise a host that the certificate names") from None

@@ -112,8 +112,9 @@ def test_logs_can_be_followed(project):
 
 def test_a_crash_loop_shows_its_exit_code_and_output_but_no_secret_or_escape(project):
     project.environment["SECRET"] = "swordfish"
+    project.environment["INHERITED_PASSWORD"] = "inherited"
     project.pool(
-        r"printf '\033[2J[bold]no %s\n' $API_KEY; exit 7",
+        r"printf '\033[2J[bold]no %s\n' $API_KEY $EBBTIDE_WORKER_TOKEN; env | grep ^INH; exit 7",
         "min_replicas: 1",
         'env: {API_KEY: "${SECRET}"}',
     )
@@ -122,7 +123,10 @@ def test_a_crash_loop_shows_its_exit_code_and_output_but_no_secret_or_escape(pro
     shown = project.run("status")
     assert "exited with code 7" in shown
     assert r"\x1b[2J[bold]no ***" in shown
-    assert "swordfish" not in project.log + project.run("logs", "p")
+    everything = shown + project.log + project.run("logs", "p")
+    assert not [
+        secret for secret in ("swordfish", "inherited", "ebbtide_w_") if secret in everything
+    ]
 
 
 def test_a_changed_file_rolls_and_a_broken_one_changes_nothing(project):

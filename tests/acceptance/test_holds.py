@@ -156,15 +156,76 @@ def test_a_hold_survives_a_restart_and_a_drop_in_between_arrives(project):
 
 
 def test_the_drop_of_a_process_that_has_exited_still_arrives(project):
-    # In a session of its own the controller cannot follow it, just as in a pod.
-    task = "touch began; until [ -e finish ]; do sleep 0.05; done"
-    start(project, f"setsid -w ebbtide hold -- sh -c '{task}'; echo yes > left; sleep 600")
-    until((project.directory / "began").exists)
+    project.touch("begin")
+    # The controller cannot follow this process, just as in a pod.
+    unseen = "from ebbtide import _transport; _transport.pid_namespace = lambda: 'elsewhere'"
+    project.script(unseen + ONE_TASK.replace('wait("never")', ""))
+    start(project, f"setsid -w {sys.executable} worker.py; echo yes > exited; sleep 600")
+    until(lambda: project.read("began"))
     project.stop(signal.SIGKILL)
     project.touch("finish")
-    until(lambda: project.read("left"))
+    until(lambda: project.read("exited"))
     project.up()
     project.wait_for(1, holds=[])
+
+
+def test_a_hold_is_registered_although_its_task_keeps_the_interpreter(project):
+    task = ONE_TASK.replace('wait("finish")', "import ctypes; ctypes.PyDLL(None).sleep(600)")
+    start(project, project.script(task))
+    project.stop(signal.SIGKILL)
+    project.touch("begin")
+    until(lambda: project.read("began"))
+    project.up()
+    project.wait_for(1, holds=HELD)
+
+
+def test_a_hold_goes_with_its_process_even_in_another_session(project):
+    start(project, "setsid -w ebbtide hold -- sh -c 'echo $PPID > pid; sleep 600'; sleep 600")
+    os.kill(int(until(lambda: project.read("pid"))), signal.SIGKILL)
+    project.wait_for(1, holds=[])
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_old_workers_are_judged_as_they_were_started(project, restart):
+    for version in ("one", "two"):
+        (project.directory / version).mkdir()
+    project.touch("one/busy")
+    old = start(
+        project, "sleep 600", "workdir: one", "env: {F: busy}", "busy_probe: {run: test -e $F}"
+    )
+    if restart:
+        project.stop(signal.SIGKILL)
+    newer = "workdir: two", "env: {F: x}", "busy_probe: {run: 'false'}", "finishes_on_sigterm: true"
+    project.pool("sleep 600", *newer)
+    if restart:
+        project.up()
+    until(
+        lambda: f"{old['id']} to finish: it holds busy_probe (busy" in project.run("explain", "p")
+    )
+    assert "has had SIGTERM" not in project.run("explain", "p")
+    (project.directory / "one/busy").unlink()
+    project.wait_for(0, id=old["id"])
+
+
+def test_a_probe_whose_variable_changed_meanwhile_holds_the_old_workers(project):
+    lines = 'env: {A: "${V}"}', 'busy_probe: {path: /busy, headers: {X: "${V}"}}'
+    project.environment["V"] = "one"
+    start(project, "sleep 600", *lines)
+    project.stop(signal.SIGKILL)
+    project.environment["V"] = "two"
+    project.up()
+    until(lambda: "its settings changed while no controller ran" in project.run("explain", "p"))
+
+
+def test_a_removed_pool_is_drained_although_its_variable_is_gone(project):
+    project.environment["OLD"] = "value"
+    worker = start(project, "sleep 600", 'env: {A: "${OLD}"}', flags=["--keep-workers"])
+    project.stop()
+    del project.environment["OLD"]
+    project.write("pools: {}")
+    project.up()
+    assert project.workers()[0]["id"] == worker["id"]
+    until(lambda: project.client.pools() == [])
 
 
 def test_a_dead_workers_holds_go_with_it(project):

@@ -24,7 +24,7 @@ def test_the_sample_loads_in_file_order():
     assert (thumbnails.settings.max_replicas, thumbnails.settings.downscale_delay) == (20, 30)
     assert [rule.name for rule in thumbnails.rules] == ["rq", "uploads"]
     assert [rule.timezone for rule in thumbnails.schedules] == ["Europe/Berlin"]
-    assert thumbnails.template.workdir == SAMPLE.parent
+    assert thumbnails.template.workdir is None
     assert render.template.workdir == SAMPLE.parent / "jobs"
     assert render.template.run == ("python", "render.py", "--quality", "90")
     assert render.template.profile.tasks_per_executor == 2

@@ -8,21 +8,17 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from ebbtide.kinds.workers import WorkersSettings
-from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Unavailable
-from ebbtide.model.worker import DEFAULT_GROUP, Instance
+from ebbtide.model.worker import Instance
 from tests.backends.local.harness import Host
 
 
-async def kind_with(**keys):
-    settings = WorkersSettings(run="true", max_replicas=1, **keys)
-    kind = WorkersSettings.open(None)
-    await kind.configure(PoolSpec("p", "workers", "local", settings, None, settings.template(None)))
-    return kind
+def probes_with(**keys):
+    return WorkersSettings(run="true", max_replicas=1, **keys).open_probes()
 
 
 async def poll(workers, fleet=None, **keys):
-    (probe,) = (await kind_with(busy_probe={"timeout": 60, **keys})).open_probes()
+    (probe,) = probes_with(busy_probe={"timeout": 60, **keys})
     return list((await probe.poll(workers, fleet)).values())
 
 
@@ -44,10 +40,8 @@ async def server():
         state.may_answer.set()
 
 
-async def test_the_kind_has_one_group_and_a_probe_only_if_the_pool_has_one():
-    kind = await kind_with()
-    assert (list(kind.groups()), kind.open_probes()) == ([DEFAULT_GROUP], [])
-    assert len((await kind_with(busy_probe="/busy")).open_probes()) == 1
+def test_there_is_a_probe_only_if_the_pool_has_one():
+    assert (len(probes_with()), len(probes_with(busy_probe="/busy"))) == (0, 1)
 
 
 @pytest.mark.parametrize("text", ["idle", "FALSE\n", "0", '{"busy": false}', '{"busy": 0}'])

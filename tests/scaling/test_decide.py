@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +15,7 @@ from tests.scaling.builders import DOWN, Timeline, rule
     [(0, 5, 0), (1, 5, 1), (5, 5, 1), (5.01, 5, 2), (1.1, 0.1, 11), (1e308, 1e-9, MAX_PROPOSAL)],
 )
 def test_a_rule_proposes_the_value_over_its_target_rounded_up(value, target, count):
-    assert replicas_for(value, target) == count
+    assert replicas_for(value, Fraction(repr(target))) == count
 
 
 def test_nothing_is_proposed_up_to_the_activation():

@@ -20,9 +20,9 @@ def program(name, package):
     return shutil.which(name) or missing(f"{name} (apt-get install {package})")
 
 
-def free_port():
+def free_port(host="127.0.0.1"):
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.bind((host, 0))
         return probe.getsockname()[1]
 
 

@@ -67,6 +67,12 @@ class Fleet:
     def owner(self, hostname, pid):
         return self.world.processes.get(pid)
 
+    def is_alive(self, pid, namespace=None):
+        return pid in self.world.processes
+
+    async def resume(self):
+        pass
+
     async def release(self):
         self.released = True
 
@@ -120,7 +126,7 @@ class Dial(PolledRule):
 
 class _DialReader:
     def __init__(self, rule):
-        self.world, self.key = rule.world, rule.key
+        self.world, self.key, self.source = rule.world, rule.key, rule.key
         self.name, self.interval, self.timeout = rule.name, rule.interval, rule.timeout
         self.finishes_on_sigterm = rule.graceful
 
@@ -159,6 +165,9 @@ class World:
     async def start(self):
         pass
 
+    async def prepare(self, settings):
+        pass
+
     def attach(self, group, settings, template, changed):
         fleet = self.fleets.setdefault(group, Fleet(self, group))
         fleet.template, fleet.changed = template, changed
@@ -191,9 +200,9 @@ class World:
         if self.controller:
             await self.controller.close()
         self.database = self.database or await Database.open(None, threaded=False)
-        surroundings = Surroundings(Path(), Path(), dry_run=dry_run)
+        surroundings = Surroundings(Path(), Path(), self._recall, dry_run=dry_run)
         self.controller = Controller(self.clock, Store(self.database), surroundings)
-        await self.controller.start({spec.name: spec for spec in specs}, self._recall)
+        await self.controller.start({spec.name: spec for spec in specs})
         await self.wait(0)
 
     async def reload(self, *specs):

@@ -1,3 +1,4 @@
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate chain.")
 @click.option("--tls-key", type=_PEM, help="Its key, if that is in another file.")
-@click.option("--advertise", metavar="HOST", help="The name by which local workers reach it.")
+@click.option("--advertise", metavar="HOST", help="The name by which workers reach it.")
 @click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")
 @click.option("--keep-workers", is_flag=True, help="Leave local workers for the next start.")
 @click.option("--plain", is_flag=True, help="Log lines only, even on a terminal.")
@@ -51,6 +52,10 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
         async with app.running(options) as system, app.background(console.show(system.controller)):
             with StateDirectory(options.state).signposted(Path(STATE_DIRECTORY)):
                 await system.run_until_signalled(keep_workers=keep_workers)
+        # All is done, so a late second signal must not change the exit code.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().remove_signal_handler(number)
+            signal.signal(number, signal.SIG_IGN)
 
     with console.attached():
         asyncio.run(run())

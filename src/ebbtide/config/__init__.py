@@ -1,6 +1,6 @@
 """From a file to checked pools. Loading contacts nothing, and raises only `ConfigError`."""
 
-from ebbtide.config.loading import Config, load, parse, read
+from ebbtide.config.loading import Config, load, parse, read, recall
 from ebbtide.config.problems import ConfigError, Problem
 
-__all__ = ["Config", "ConfigError", "Problem", "load", "parse", "read"]
+__all__ = ["Config", "ConfigError", "Problem", "load", "parse", "read", "recall"]

@@ -1,7 +1,7 @@
 """The steps from a path to a `Config`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -52,10 +52,30 @@ def read(path: Path) -> bytes:
 
 def parse(data: bytes | str, path: Path, environment: Mapping[str, str] | None = None) -> Config:
     """Without an environment, variables come from that of the process."""
+    return _parse(data, path, os.environ if environment is None else environment, ("run",))
+
+
+def recall(source: str, path: Path) -> Config:
+    """Reads a stored `PoolSpec.source`, in order to drain its workers."""
+    try:
+        return parse(source, path)
+    except ConfigError:
+        # A variable may have gone with the pool. Draining needs none of the worker's own.
+        return _parse(
+            source,
+            path.with_name("the stored pool"),
+            os.environ,
+            ("run", "env", "image", "pod_template"),
+        )
+
+
+def _parse(
+    data: bytes | str, path: Path, environment: Mapping[str, str], unfilled: Collection[str]
+) -> Config:
     problems = Problems(path)
     directory = _directory(path, problems)
     root = read_tree(decode(data, problems), problems)
-    variables = Variables(os.environ if environment is None else environment, problems)
+    variables = Variables(environment, problems, unfilled)
     pools = read_document(root, variables, Checker(directory, problems))
     problems.raise_any()
     return Config(path, directory, FrozenDict(pools), frozenset(problems.secrets))

@@ -33,3 +33,7 @@ def working(registry: Registry[S]) -> Iterator[tuple[str, type[S]]]:
 def owners(registry: Registry[S], key: str) -> str:
     """The plugins that have this key, as words for a message. Empty if there are none."""
     return " or ".join(repr(name) for name, model in working(registry) if key in model.model_fields)
+
+
+def is_portable(key: str) -> bool:
+    return any(key in model.portable for _, model in working(BACKENDS))

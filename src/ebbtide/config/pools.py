@@ -30,7 +30,7 @@ class Shared:
 def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSpec | None:
     if (node := checker.map(part)) is None:
         return None
-    node = node.with_default("kind", plugins.DEFAULT_KIND).with_default("workdir", ".")
+    node = node.with_default("kind", plugins.DEFAULT_KIND)
     part = Part(f"pool {shown(name)}", part.at, node)
 
     kind = checker.plugin(part.find(["kind"]), "kind", plugins.KINDS)
@@ -66,7 +66,9 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
                 settings=settings,
                 backend_settings=backend_settings,
                 template=template,
-                rules=tuple(rule for rule in rules if isinstance(rule, SignalRule)),
+                rules=tuple(
+                    rule.on(backend_settings) for rule in rules if isinstance(rule, SignalRule)
+                ),
                 schedules=tuple(rule for rule in rules if isinstance(rule, CronRule)),
             )
     return None
@@ -74,7 +76,7 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
 
 def _check_keys(node: Map, known: set[str], checker: Checker, complete: bool) -> None:
     for key in node.entries:
-        if key in known:
+        if key in known or plugins.is_portable(key):
             continue
         if complete:
             checker.unknown_key(node, key, known, _owner(key, known))

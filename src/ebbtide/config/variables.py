@@ -1,7 +1,7 @@
 """Filling in `${NAME}` and `${NAME:-default}`, and noting the secrets that pass by."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from ebbtide.config.problems import Problems
@@ -22,7 +22,13 @@ _MALFORMED = "'${' does not start a variable; write ${NAME} or ${NAME:-default},
 class Variables:
     """Works on parsed values, so that a variable can never change the file's structure."""
 
-    def __init__(self, environment: Mapping[str, str], problems: Problems) -> None:
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        problems: Problems,
+        unfilled: Collection[str] = ("run",),
+    ) -> None:
+        self._unfilled = unfilled
         self._environment = environment
         self._problems = problems
         self._characters = 0
@@ -32,7 +38,7 @@ class Variables:
             return Items(node.at, [self.fill(item, key, for_shell) for item in node.items])
         if isinstance(node, Map):
             entries = {
-                name: Entry(at, self.fill(value, name, for_shell or name == "run"))
+                name: Entry(at, self.fill(value, name, for_shell or name in self._unfilled))
                 for name, (at, value) in node.entries.items()
             }
             return Map(node.at, entries)

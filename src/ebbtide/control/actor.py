@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 
 from ebbtide.control.context import Context
-from ebbtide.control.waker import earliest
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Orders
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.model.pool import PoolSettings
+from ebbtide.model.waker import earliest
 from ebbtide.model.worker import DrainCause, Worker, WorkerState
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.resize import Moves, Situation, resize
@@ -71,6 +71,14 @@ class Actor:
     def _move(self, settings: PoolSettings, desired: int, ceiling: int, now: float) -> Moves:
         workforce = self._workforce
         holds_are_known = workforce.polled.primed and now >= workforce.quiet_until
+        if workforce.view.pinned:
+            # A worker that cannot be removed had better work.
+            usable = (
+                w.cause in (None, DrainCause.SCALE_IN)
+                for w in workforce.workers
+                if w.stop_ordered_at is None and not w.instance.stopping
+            )
+            desired = max(desired, sum(usable))
         situation = Situation(
             workers=workforce.workers,
             held={worker.name for worker in workforce.workers if workforce.holds(worker)},
@@ -112,7 +120,9 @@ class Actor:
 
     def _due(self, settings: PoolSettings, workers: Sequence[Worker], now: float) -> Signals:
         workforce = self._workforce
-        holds = {w.name: workforce.holds(w) for w in workers if w.state is WorkerState.DRAINING}
+        if not any(worker.state is WorkerState.DRAINING for worker in workers):
+            return Signals()
+        holds = {worker.name: workforce.holds(worker) for worker in workers}
         signals = signals_due(settings, workers, holds, workforce.fleet.traits, now)
         if now < workforce.quiet_until:
             forced = {worker.name for worker in workers if worker.cause is DrainCause.FORCED}

@@ -1,10 +1,12 @@
 """What every pool and group shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ebbtide.control.quiet import Pulse
 from ebbtide.control.readings import Readings
 from ebbtide.model.clock import Clock
+from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor
 from ebbtide.store.state import Store
 
@@ -17,3 +19,4 @@ class Context:
     pulse: Pulse
     redact: Redactor
     dry_run: bool
+    recall: Callable[[str], PoolSpec]

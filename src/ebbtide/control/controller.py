@@ -12,14 +12,16 @@ from ebbtide.control.events import PushedEvents
 from ebbtide.control.pool import Pool
 from ebbtide.control.quiet import Pulse
 from ebbtide.control.readings import Readings
-from ebbtide.control.waker import Waker
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Backend, BackendContext
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, NotFound, NotReady
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor
-from ebbtide.model.text import quoted, suggest
+from ebbtide.model.shared import Shared
+from ebbtide.model.signal import SignalContext
+from ebbtide.model.text import listing, quoted, suggest
+from ebbtide.model.waker import Waker
 from ebbtide.model.worker import WorkerId
 from ebbtide.store.state import SavedPool, Store
 
@@ -31,6 +33,8 @@ class Surroundings:
     directory: Path
     """Where the file is."""
     state_directory: Path
+    recall: Callable[[str], PoolSpec]
+    """Turns a stored `PoolSpec.source` back into its spec."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """What a process on this machine needs in order to find the controller."""
     redact: Redactor = field(default_factory=Redactor)
@@ -43,9 +47,18 @@ class Controller:
         self.events = PushedEvents(clock, store)
         self.file_problem: str | None = None
         """Why the file as it stands is not in use."""
+        self.stranded: dict[str, str] = {}
+        """Why a pool that has left the file cannot be drained."""
+        self._unclaimed: dict[str, SavedPool] = {}
         redact = surroundings.redact
-        readings = Readings(clock, surroundings.directory, self.events, redact)
-        self.context = Context(clock, store, readings, Pulse(clock), redact, surroundings.dry_run)
+        self._shared = Shared()
+        signals = SignalContext(
+            clock, surroundings.directory, self.events, lambda: None, self._shared
+        )
+        readings = Readings(signals, redact)
+        self.context = Context(
+            clock, store, readings, Pulse(clock), redact, surroundings.dry_run, surroundings.recall
+        )
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}
         self._wanted: Mapping[str, PoolSpec] = {}
@@ -54,28 +67,26 @@ class Controller:
         self._changing = asyncio.Lock()
         self._waker = Waker(clock, self._reconcile)
 
-    async def start(self, specs: Mapping[str, PoolSpec], recall: Callable[[str], PoolSpec]) -> None:
-        """`recall` turns a stored `PoolSpec.source` back into its spec. It may block."""
+    async def start(self, specs: Mapping[str, PoolSpec]) -> None:
         await self.events.load()
-        saved = await self.context.store.load_pools()
+        self._unclaimed = saved = await self.context.store.load_pools()
         first = dict(specs)
         for name, pool in saved.items():
             if not pool.source or (name in specs and specs[name].source == pool.source):
                 continue
             try:
-                earlier = recall(pool.source)
+                earlier = self.context.recall(pool.source)
                 await self._prepare([earlier])
             except EbbtideError as error:
                 if name not in specs:
-                    message = "has left the file, and cannot be drained; its workers run on: %s"
-                    log.warning(message, error, extra={"pool": name})
+                    self._strand(name, pool, error)
                 continue
             if name not in specs or specs[name].identity != earlier.identity:
                 first[name] = earlier
         await self._prepare(specs.values())
         self._wanted = specs
-        for name, spec in first.items():
-            await self._add(spec, saved.get(name, SavedPool()))
+        for spec in first.values():
+            await self._add(spec)
         await self._reconcile()
 
     async def configure(self, specs: Mapping[str, PoolSpec]) -> None:
@@ -117,6 +128,15 @@ class Controller:
         await self._waker.close(patience=10)
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
         await asyncio.gather(*(backend.close() for backend in self._backends.values()))
+        await self._shared.close()
+
+    def _strand(self, name: str, saved: SavedPool, error: EbbtideError) -> None:
+        if workers := [w.name for group in saved.groups.values() for w in group.workers.values()]:
+            self.stranded[name] = (
+                f"Pool {name} has left the file, but cannot be drained, so {listing(workers)} may "
+                f"still run. Put it back, or mend this and restart: {error}"
+            )
+            log.warning("%s", self.stranded[name])
 
     async def _prepare(self, specs: Iterable[PoolSpec]) -> None:
         for spec in specs:
@@ -128,6 +148,7 @@ class Controller:
                 backend = spec.backend_settings.open(self._backend_context(spec.backend))
                 await backend.start()
                 self._backends[spec.backend] = backend
+            await self._backends[spec.backend].prepare(spec.backend_settings)
 
     def _backend_context(self, name: str) -> BackendContext:
         return BackendContext(
@@ -137,13 +158,16 @@ class Controller:
             state_directory=self._surroundings.state_directory,
             variables=self._surroundings.variables,
             dry_run=self._surroundings.dry_run,
+            shared=self._shared,
         )
 
     def _is_wanted(self, spec: PoolSpec) -> bool:
         wanted = self._wanted.get(spec.name)
         return wanted is not None and wanted.identity == spec.identity
 
-    async def _add(self, spec: PoolSpec, saved: SavedPool) -> None:
+    async def _add(self, spec: PoolSpec) -> None:
+        saved = self._unclaimed.pop(spec.name, SavedPool())
+        self.stranded.pop(spec.name, None)
         pool = Pool(self.context, spec, self._backends[spec.backend], saved, self._pool_shrank)
         self.pools[spec.name] = pool
         await pool.configure(spec, removed=not self._is_wanted(spec))
@@ -168,4 +192,4 @@ class Controller:
             # A pool whose kind or backend changed starts anew once the old one is gone.
             for name, spec in self._wanted.items():
                 if name not in self.pools and not self._shutting_down:
-                    await self._add(spec, SavedPool())
+                    await self._add(spec)

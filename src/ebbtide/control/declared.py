@@ -28,6 +28,12 @@ class DeclaredHolds:
     def forget(self, uid: str) -> None:
         self._holds.pop(uid, None)
 
+    def void(self, uid: str, before: float) -> None:
+        for key, hold in list(self._holds.get(uid, {}).items()):
+            if hold.since < before:
+                del self._holds[uid][key]
+                self._store.forget_hold(self._pool, uid, *key)
+
     def of(self, worker: Worker) -> list[Hold]:
         holds = self._holds.get(worker.instance.uid, {})
         return [Hold(hold.name, hold.since) for hold in holds.values()]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ebbtide.control.group import Group
+from ebbtide.model.backend import Traits
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.text import duration, listing, plural
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
@@ -53,7 +54,7 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
     if old := [w.name for w in workers if revision not in (None, w.instance.revision)]:
         yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
     for worker in draining[:DRAINS_SHOWN]:
-        yield _drain(worker, workforce.holds(worker), settings, now)
+        yield _drain(worker, workforce.holds(worker), workforce.fleet.traits, settings, now)
     if len(draining) > DRAINS_SHOWN:
         yield f"{len(draining) - DRAINS_SHOWN} more to drain."
     if group.decision and (time := group.decision.wake_at) is not None:
@@ -73,14 +74,18 @@ def _missing(group: Group, count: int, draining: int, now: float) -> str:
     return f"{text}."
 
 
-def _drain(worker: Worker, holds: list[Hold], settings: PoolSettings, now: float) -> str:
+def _drain(
+    worker: Worker, holds: list[Hold], traits: Traits, settings: PoolSettings, now: float
+) -> str:
     if worker.cause is DrainCause.EXTERNAL:
         return f"{worker.name} to end: something else is removing it."
     if worker.free_since is not None:
         kill_in = duration(worker.free_since + settings.stop_timeout - now)
         return f"{worker.name} to exit: it has had SIGTERM, and gets SIGKILL in {kill_in}."
+    if not holds and worker.instance.stopping:
+        return f"{worker.name} to exit: it has had SIGTERM."
     if not holds:
-        return f"{worker.name} to be stopped."
+        return f"{worker.name} to be stopped{_obstacle(worker, traits)}."
     held = listing((_hold(hold, now) for hold in holds), 3)
     text = f"{worker.name} to finish: it holds {held}"
     if worker.instance.stopping:
@@ -88,6 +93,17 @@ def _drain(worker: Worker, holds: list[Hold], settings: PoolSettings, now: float
     if settings.drain_timeout is not None:
         text += f"; drain_timeout ends in {duration(worker.since + settings.drain_timeout - now)}"
     return f"{text}."
+
+
+def _obstacle(worker: Worker, traits: Traits) -> str:
+    if worker.stop_ordered_at is not None:
+        return ""
+    if traits.removes_highest_ordinal:
+        return ", after the workers with higher ordinals"
+    return {
+        "unready": ", once no unready worker has a hold: that one would be removed instead",
+        "anyone": ", once no other worker has a hold: any of them could be removed instead",
+    }.get(traits.may_remove_instead, "")
 
 
 def _hold(hold: Hold, now: float) -> str:

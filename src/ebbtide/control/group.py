@@ -7,17 +7,20 @@ from typing import Protocol
 
 from ebbtide.control.actor import Actor
 from ebbtide.control.context import Context
+from ebbtide.control.polled import PolledHolds
+from ebbtide.control.ratchets import Ratchets
 from ebbtide.control.readings import Subscription
-from ebbtide.control.waker import Waker, earliest
+from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Backend, Orders
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
 from ebbtide.model.text import plural
+from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, WorkerState
 from ebbtide.scaling.backoff import Backoff
-from ebbtide.scaling.decide import Inputs, Memory, decide, propose
+from ebbtide.scaling.decide import Inputs, Memory, decide
 from ebbtide.scaling.reasons import reasons
 from ebbtide.store.state import PastDecision, SavedGroup
 
@@ -34,6 +37,8 @@ class Parent(Protocol):
     spec: PoolSpec
     kind: Kind
     override: Override | None
+    ratchets: Ratchets
+    versions: Versions
     subscriptions: Sequence[Subscription]
 
     def bounds(self) -> Bounds: ...
@@ -70,7 +75,8 @@ class Group:
         self._waker = Waker(context.clock, self._pass)
         self.wake = self._waker.wake
         fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
-        self.workforce = Workforce(context, self.id, pool.kind, fleet, saved, self.wake)
+        polled = PolledHolds(context, name, pool.versions, fleet, self.wake)
+        self.workforce = Workforce(context, self.id, pool.kind, fleet, saved, polled, self.wake)
         self.actor = Actor(context, self.workforce)
 
     @property
@@ -90,13 +96,11 @@ class Group:
         self._spec = spec
         revision = workforce.view.revision
         workforce.fleet.configure(pool.spec.backend_settings, spec.template)
-        workforce.finishes_on_sigterm = pool.spec.settings.finishes_on_sigterm
         workforce.absorb(self._context.clock.now())
         if workforce.view.revision != revision:
             workforce.backoff = Backoff()  # The new version may be the repair.
         if not self._context.dry_run:  # A probe may run commands, and write.
-            probes = [probe for rule in pool.spec.rules if (probe := rule.open_probe())]
-            workforce.polled.configure([*pool.kind.open_probes(), *probes], workforce.view.revision)
+            workforce.polled.configure(pool.spec, workforce.view.revision)
         self.wake()
 
     def shut_down(self, *, force: bool) -> None:
@@ -113,6 +117,8 @@ class Group:
         await workforce.polled.tidy()
         now = context.clock.now()
         workforce.absorb(now)
+        if self.removed and (context.dry_run or workforce.fleet.traits.borrowed):
+            return await self._release()
         if self._memory is None and not workforce.view.fresh:
             return None
         times = [workforce.upkeep(now)]
@@ -124,7 +130,7 @@ class Group:
         before, self._replicas = self._replicas, len(workforce.workers)
         if workforce.view.fresh and not context.dry_run:
             times.append(await self._act(decision, now))
-        if self.removed and (context.dry_run or self._is_empty()):
+        if self.removed and self._is_empty():
             times.append(await self._release())
         if self._replicas < before or self._shutting_down:
             self._pool.shrank()
@@ -132,6 +138,7 @@ class Group:
 
     def decide(self, now: float) -> Decision:
         pool, workforce = self._pool, self.workforce
+        memory = self._memory or self._first_memory()
         inputs = Inputs(
             bounds=self._bounds(),
             demand=pool.kind.demand(self.id.name, now),
@@ -144,17 +151,22 @@ class Group:
                 holds = sum(not h.assumed for w in workforce.workers for h in workforce.holds(w))
             inputs = replace(
                 inputs,
-                proposals=[propose(each.rule, each.reading, holds) for each in pool.subscriptions],
+                proposals=[
+                    pool.ratchets.propose(each.rule, each.reading, holds, memory.desired)
+                    for each in pool.subscriptions
+                ],
                 spare_replicas=pool.spec.settings.spare_replicas,
             )
-        memory = self._memory or self._first_memory()
         decision, self._memory = decide(pool.spec.settings, inputs, memory, now)
         self.decision = decision
         self._record(decision, now)
         return decision
 
     def _first_memory(self) -> Memory:
-        running = sum(w.state is not WorkerState.DRAINING for w in self.workforce.workers)
+        workers = [worker for worker in self.workforce.workers if not worker.instance.stopping]
+        requested = self.workforce.view.requested
+        draining = sum(worker.state is WorkerState.DRAINING for worker in workers)
+        running = max(0, (len(workers) if requested is None else requested) - draining)
         # With nothing left running, an old decision must not start workers before the first read.
         carries_on = self._recorded is not None and (running or self._pool.override)
         return Memory.adopting(running, self.desired if carries_on else running)
@@ -208,6 +220,7 @@ class Group:
         except EbbtideError as error:
             return self.actor.fail(error)
         await self.workforce.polled.close()
+        self.workforce.polled.forget()
         self._waker.stop()
         self._context.store.forget_group(self.id)
         self.gone = True

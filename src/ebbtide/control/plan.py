@@ -34,7 +34,9 @@ def plan(
         }
         inputs = Inputs(
             bounds=bounds_at(settings.min_replicas, settings.max_replicas, pool.schedules, at),
-            proposals=[propose(rule, readings[rule.name]) for rule in pool.rules],
+            proposals=[
+                propose(rule, readings[rule.name], 0, previous or None) for rule in pool.rules
+            ],
             spare_replicas=settings.spare_replicas,
         )
         decisions[name], _ = decide(settings, inputs, Memory.adopting(previous, previous), at)

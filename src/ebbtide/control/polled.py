@@ -5,12 +5,14 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 
 from ebbtide.control.context import Context
-from ebbtide.control.waker import Waker
+from ebbtide.control.versions import Probing, Versions
 from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import describe
+from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.signal import Activity, HoldProbe
 from ebbtide.model.text import duration
+from ebbtide.model.waker import Waker
 from ebbtide.model.worker import Hold, Worker, WorkerState
 
 log = logging.getLogger(__name__)
@@ -18,21 +20,28 @@ log = logging.getLogger(__name__)
 WHILE_DRAINING = 1.0
 """The longest time between two polls while a worker waits to be stopped."""
 
-_Phase = tuple[float | None, bool]
+_Phase = tuple[float | None, bool, bool]
 
 
 def _phase(worker: Worker) -> _Phase:
-    """An answer says nothing about a later drain, nor about the time after SIGTERM."""
+    """An answer says nothing about a later drain, nor about the time after a start or SIGTERM."""
     draining = worker.state is WorkerState.DRAINING
-    return worker.since if draining else None, worker.instance.stopping
+    return worker.since if draining else None, worker.instance.running, worker.instance.stopping
 
 
 class Poller:
     """Polls one probe for as long as there are workers to ask about."""
 
     def __init__(
-        self, context: Context, probe: HoldProbe, fleet: Fleet, changed: Callable[[], None]
+        self,
+        context: Context,
+        probe: HoldProbe,
+        fleet: Fleet,
+        changed: Callable[[], None],
+        *,
+        finishes_on_sigterm: bool,
     ) -> None:
+        self._graceful = finishes_on_sigterm or probe.finishes_on_sigterm
         self.primed = False
         self._context = context
         self._probe = probe
@@ -99,15 +108,23 @@ class Poller:
         return None if activity is None else self._hold(since, activity, assumed=False)
 
     def _hold(self, since: float, detail: str, *, assumed: bool) -> Hold:
-        probe, detail = self._probe, self._context.redact(detail)
-        return Hold(probe.name, since, detail, probe.finishes_on_sigterm, assumed)
+        return Hold(self._probe.name, since, self._context.redact(detail), self._graceful, assumed)
 
 
 class PolledHolds:
     """A group's probes. During an update, old workers keep the probes that were made for them."""
 
-    def __init__(self, context: Context, fleet: Fleet, changed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        group: str,
+        versions: Versions,
+        fleet: Fleet,
+        changed: Callable[[], None],
+    ) -> None:
         self._context = context
+        self._group = group
+        self._versions = versions
         self._fleet = fleet
         self._changed = changed
         self._current: list[Poller] = []
@@ -121,14 +138,19 @@ class PolledHolds:
         """Until then, busy workers cannot be told from idle ones."""
         return all(poller.primed for poller in self._followed)
 
-    def configure(self, probes: Sequence[HoldProbe], revision: str | None) -> None:
+    def configure(self, spec: PoolSpec, revision: str | None) -> None:
+        if self._revision is None:
+            earlier = self._versions.earlier(self._group, revision)
+            self._earlier |= {old: self._open(probing) for old, probing in earlier.items()}
         if self._revision is not None and self._revision != revision:
             self._earlier[self._revision] = self._current
         else:
             self._unused += self._current
-        self._unused += self._earlier.pop(revision or "", [])
-        self._current = [Poller(self._context, p, self._fleet, self._changed) for p in probes]
-        self._revision = revision
+        probing = Probing(spec.open_probes(), spec.settings.finishes_on_sigterm)
+        self._current, self._revision = self._open(probing), revision
+        if revision is not None:
+            self._unused += self._earlier.pop(revision, [])
+            self._versions.remember(self._group, revision, spec, probing)
 
     def follow(self, workers: Sequence[Worker]) -> None:
         self._followed = []
@@ -140,6 +162,7 @@ class PolledHolds:
                     poller.follow(theirs)
         for revision in self._earlier.keys() - {worker.instance.revision for worker in workers}:
             self._unused += self._earlier.pop(revision)
+            self._versions.forget(self._group, revision)
 
     def of(self, worker: Worker) -> list[Hold]:
         return [hold for poller in self._pollers(worker) if (hold := poller.hold(worker))]
@@ -149,9 +172,20 @@ class PolledHolds:
             await self._unused.pop().close()
 
     async def close(self) -> None:
-        self.configure((), None)
-        self.follow(())
+        self._unused += [p for pollers in (self._current, *self._earlier.values()) for p in pollers]
+        self._current, self._earlier = [], {}
         await self.tidy()
+
+    def forget(self) -> None:
+        if self._revision is not None:
+            self._versions.forget(self._group, self._revision)
+
+    def _open(self, probing: Probing) -> list[Poller]:
+        graceful = probing.finishes_on_sigterm
+        return [
+            Poller(self._context, probe, self._fleet, self._changed, finishes_on_sigterm=graceful)
+            for probe in probing.probes
+        ]
 
     def _pollers(self, worker: Worker) -> list[Poller]:
         return self._earlier.get(worker.instance.revision, self._current)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 
 from ebbtide.control.context import Context
 from ebbtide.control.group import Group
+from ebbtide.control.ratchets import Ratchets
 from ebbtide.control.readings import Subscription
+from ebbtide.control.versions import Versions
 from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override
 from ebbtide.model.errors import NotFound
@@ -33,7 +35,11 @@ class Pool:
         self.subscriptions: Sequence[Subscription] = ()
         self.override = _override(saved.override) if saved.paused else None
         self.removed = False
-        records = context.store.records(f"pool/{spec.name}")
+        self.ratchets = Ratchets(context.store.records(f"pool/{spec.name}/rules"))
+        self.versions = Versions(
+            context.store.records(f"pool/{spec.name}/versions"), context.recall
+        )
+        records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(KindContext(context.clock, records, self._kind_changed))
         self._context = context
         self._backend = backend
@@ -52,6 +58,9 @@ class Pool:
             self.spec = spec
             self._sync()
             return
+        if not self._configured:
+            await self.versions.load()
+        await self.ratchets.configure(spec.rules)
         await self.kind.configure(spec)
         self.spec, self._bounds, self._configured = spec, None, True
         # The new ones first, so that a reader which both use keeps its reading.
@@ -90,6 +99,8 @@ class Pool:
     async def resume(self) -> None:
         await self._context.store.forget_override(self.spec.name)
         self.override = None
+        for group in list(self.groups.values()):
+            await group.workforce.fleet.resume()
         log.info("is resumed", extra={"pool": self.spec.name})
         self._decide_now()
 

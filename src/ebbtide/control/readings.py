@@ -5,15 +5,13 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from ebbtide.control.waker import Waker, earliest
-from ebbtide.model.clock import Clock
 from ebbtide.model.errors import describe
 from ebbtide.model.reading import UNREAD, Reading, Unavailable
 from ebbtide.model.secrets import Redactor
-from ebbtide.model.signal import Events, Signal, SignalContext, SignalRule
+from ebbtide.model.signal import Signal, SignalContext, SignalRule
 from ebbtide.model.text import duration, number
+from ebbtide.model.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +41,8 @@ class Subscription:
 
 
 class Readings:
-    def __init__(self, clock: Clock, directory: Path, events: Events, redact: Redactor) -> None:
-        self._context = SignalContext(clock, directory, events, changed=lambda: None)
+    def __init__(self, context: SignalContext, redact: Redactor) -> None:
+        self._context = context
         self._redact = redact
         self._readers: dict[str, _Reader] = {}
 

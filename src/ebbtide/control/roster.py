@@ -24,7 +24,7 @@ class Ended(NamedTuple):
     @property
     def outcome(self) -> str:
         if (code := self.exit.code) is None:
-            return "ended"
+            return "was ended by its machine" if self.exit.failed else "ended"
         return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
 
 
@@ -122,7 +122,9 @@ class Roster:
         if draining or worker.instance.stopping:
             failed = worker.cause is DrainCause.UNHEALTHY
         else:
-            failed = bool(exit.code) or (exit.code == 0 and not worker.instance.ready)
+            failed = (
+                exit.failed or bool(exit.code) or (exit.code == 0 and not worker.instance.ready)
+            )
         state = WorkerState.FAILED if failed else WorkerState.STOPPED
         exit = replace(exit, output=self._context.redact(exit.output))
         ended = Ended(worker.moved(state, now, worker.cause), exit, draining)

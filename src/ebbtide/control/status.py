@@ -169,7 +169,11 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
 
 
 def _controller_problems(controller: Controller) -> list[str]:
-    problems = (controller.file_problem, controller.context.store.database.failure)
+    problems = (
+        controller.file_problem,
+        controller.context.store.database.failure,
+        *controller.stranded.values(),
+    )
     return [controller.context.redact(problem) for problem in problems if problem]
 
 

@@ -9,10 +9,10 @@ from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.polled import PolledHolds
 from ebbtide.control.quiet import QUIET_PERIOD
 from ebbtide.control.roster import Roster
-from ebbtide.control.waker import earliest
 from ebbtide.model.backend import Fleet, FleetView
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import Kind
+from ebbtide.model.waker import earliest
 from ebbtide.model.worker import GroupId, Hold, Worker, WorkerId, WorkerState
 from ebbtide.scaling.backoff import STABLE_AFTER, Backoff
 from ebbtide.store.state import SavedGroup, SavedHold
@@ -26,15 +26,15 @@ class Workforce:
         kind: Kind,
         fleet: Fleet,
         saved: SavedGroup,
+        polled: PolledHolds,
         changed: Callable[[], None],
     ) -> None:
         self.group = group
         self.fleet = fleet
         self.view = FleetView((), None, fresh=False)
         self.roster = Roster(context, group, saved.workers, self._moved)
-        self.polled = PolledHolds(context, fleet, changed)
+        self.polled = polled
         self.backoff = Backoff()
-        self.finishes_on_sigterm = False
         self._context = context
         self._kind = kind
         self._changed = changed
@@ -52,11 +52,11 @@ class Workforce:
         return max(self._quiet_until, self._context.pulse.quiet_until())
 
     def holds(self, worker: Worker) -> list[Hold]:
-        polled = self.polled.of(worker)
-        if self.finishes_on_sigterm:
-            polled = [replace(hold, finishes_on_sigterm=True) for hold in polled]
+        polled = self.polled.of(worker) if worker.instance.running else []
+        if self.fleet.traits.fixed_grace:  # It might be killed before it has finished.
+            polled = [replace(hold, finishes_on_sigterm=False) for hold in polled]
         given = self._kind.holds(self.group.name, worker.name)
-        return [*given, *self._declared.of(worker), *polled]
+        return [*given, *self._declared.of(worker), *worker.instance.holds, *polled]
 
     def absorb(self, now: float) -> None:
         self.view = view = self.fleet.observe()
@@ -72,6 +72,9 @@ class Workforce:
                 self.count_failure(ended.worker, now)
             elif not self.fleet.traits.restarts_workers:
                 self.backoff = self.backoff.after_clean_exit(ended.worker.instance.started_at)
+        for instance in view.instances:
+            if instance.restarted_at is not None:
+                self._declared.void(instance.uid, instance.restarted_at)
         self.polled.follow(self.workers)
 
     def count_failure(self, worker: Worker, now: float) -> None:
@@ -80,7 +83,7 @@ class Workforce:
 
     def upkeep(self, now: float) -> float | None:
         """Does what time alone brings about. Returns when that is next needed."""
-        times = [self._declared.sweep(lambda pid: bool(self.fleet.owner(None, pid)), now)]
+        times = [self._declared.sweep(lambda pid: self.fleet.is_alive(pid) is not False, now)]
         for worker in self.workers if self.backoff.failures else ():
             if worker.state is WorkerState.READY:
                 started_at = worker.instance.started_at
@@ -89,12 +92,20 @@ class Workforce:
         return earliest(*(time for time in times if time is not None and time > now))
 
     async def take_hold(
-        self, caller: WorkerId, name: str, holder: str, pid: int | None, *, running: bool
+        self,
+        caller: WorkerId,
+        name: str,
+        holder: str,
+        pid: int | None,
+        *,
+        running: bool,
+        pid_namespace: str | None = None,
     ) -> None:
         worker = self._find(caller)
         # Only a process that we can see may take its hold with it when it dies.
         if pid is not None and self.fleet.owner(None, pid) != worker.name:
-            pid = None
+            seen = pid_namespace and self.fleet.is_alive(pid, pid_namespace) is not None
+            pid = pid if seen else None
         hold = SavedHold(name, holder, self._context.clock.now(), pid)
         await self._declared.take(worker, hold, running=running)
 

@@ -7,12 +7,13 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.decision import Decision
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import Command, Settings
+from ebbtide.model.shared import Shared
 from ebbtide.model.template import Template
 from ebbtide.model.worker import Exit, GroupId, Instance, WorkerId
 
@@ -23,6 +24,12 @@ class Traits:
 
     removes_highest_ordinal: bool = False
     """It can shrink only from the top, and has no room for surge."""
+    may_remove_instead: Literal["nobody", "unready", "anyone"] = "nobody"
+    """Who might go in place of a worker that it is told to stop."""
+    fixed_grace: bool = False
+    """SIGKILL follows SIGTERM after a time that the loop cannot change."""
+    borrowed: bool = False
+    """The workers are someone else's. When the pool is removed, they are left running."""
     restarts_workers: bool = False
     """It replaces failed workers by itself, so the loop must not back off."""
     ends_with_controller: bool = False
@@ -39,6 +46,10 @@ class FleetView:
     fresh: bool = True
     """False while the view may be out of date. The loop then gives no orders."""
     problems: Sequence[str] = ()
+    requested: int | None = None
+    """The count that stands, in a fleet that keeps one. Some of those may not exist yet."""
+    pinned: bool = False
+    """It cannot shrink at present, so nobody is drained for that. `problems` says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,14 +104,20 @@ class Fleet(Protocol):
         Without a host name, the process is on the controller's machine.
         """
 
+    def is_alive(self, pid: int, namespace: str | None = None) -> bool | None:
+        """Whether a worker's process runs. None if the fleet cannot see into that pid namespace."""
+
     async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
         """Runs a command where the worker runs, with its variables."""
 
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         """The last lines of a worker's output. Raises `NotFound` once they are gone."""
 
+    async def resume(self) -> None:
+        """An operator wants the count managed again, whatever made the fleet stand back."""
+
     async def release(self) -> None:
-        """The group is empty and gone for good: delete whatever was made for it."""
+        """The group is gone for good, and empty unless borrowed: delete what was made for it."""
 
 
 class Backend(Protocol):
@@ -108,6 +125,9 @@ class Backend(Protocol):
 
     async def start(self) -> None:
         """Finds the workers that an earlier controller left. It must not disturb them."""
+
+    async def prepare(self, settings: "BackendSettings") -> None:
+        """Called before `attach`. Raises `EbbtideError` if these settings cannot work here."""
 
     def attach(
         self,
@@ -145,12 +165,15 @@ class BackendContext:
     """What a process on this machine needs in order to find the controller."""
     dry_run: bool = False
     """No orders will come, and nothing may be changed."""
+    shared: Shared = field(default_factory=Shared)
 
 
 class BackendSettings(Settings):
     """The keys of a pool that its backend owns."""
 
     needs: ClassVar[Extra | None] = None
+    portable: ClassVar[frozenset[str]] = frozenset()
+    """Keys that may stay in a pool on another backend, so that one file can run on both."""
 
     @classmethod
     @abstractmethod

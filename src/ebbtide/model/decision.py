@@ -28,6 +28,8 @@ class Proposal:
     """Work in progress that was added to the reading."""
     replicas: int | None
     """None if the reading is unavailable and no fallback applies."""
+    instead_of: int | None = None
+    """What the reading calls for, if the rule may not move that way."""
 
 
 @dataclass(frozen=True, slots=True)

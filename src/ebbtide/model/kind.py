@@ -45,9 +45,6 @@ class Kind(Protocol):
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         """The work that the kind has given to this worker."""
 
-    def open_probes(self) -> Sequence[HoldProbe]:
-        """Ways to find the holds that the kind does not know of itself."""
-
     async def close(self) -> None: ...
 
 
@@ -68,14 +65,20 @@ class KindSettings(PoolSettings):
     @abstractmethod
     def open(cls, context: KindContext) -> Kind: ...
 
+    def open_probes(self) -> Sequence[HoldProbe]:
+        """Ways to find the holds that the kind does not know of itself."""
+        return ()
+
     def template(self, profile: Profile | None) -> Template:
         """The default group's worker."""
         return Template(
             run=self.run,
+            image=self.image,
             env=self.env,
             workdir=self.workdir,
             profile=profile,
             readiness_probe=self.readiness_probe,
+            stop_timeout=self.stop_timeout,
         )
 
 
@@ -97,6 +100,10 @@ class PoolSpec:
     It is stored, so that a pool which leaves the file while no controller runs can still be
     drained by its own probes and timeouts.
     """
+
+    def open_probes(self) -> list[HoldProbe]:
+        of_rules = (rule.open_probe() for rule in self.rules)
+        return [*self.settings.open_probes(), *filter(None, of_rules)]
 
     @property
     def identity(self) -> object:

@@ -2,20 +2,28 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator
 
 from ebbtide.model.probe import ReadinessProbe, path_alone
-from ebbtide.model.settings import Command, Environment, FilePath, Flag, FrozenDict, Settings
+from ebbtide.model.settings import Command, Directory, Environment, Flag, FrozenDict, Settings
 from ebbtide.model.units import Count, Duration, Name, PositiveCount, check_maximum
+
+
+def _image(name: str) -> str:
+    if name.split() != [name] or not name.isprintable():
+        raise ValueError("is not an image; write one such as python:3.12")
+    return name
 
 
 class PoolSettings(Settings):
     run: Command | None = None
     """The worker: a shell line, or a list of a program and its arguments."""
+    image: Annotated[str, AfterValidator(_image)] | None = None
+    """The container image. The local backend runs `run` without it."""
     env: Environment = FrozenDict()
     """Variables for the worker."""
-    workdir: FilePath | None = None
-    """The worker's directory. By default that of the file."""
+    workdir: Directory | None = None
+    """The worker's directory. By default the file's, or in a container the image's."""
     profile: Name | None = None
     """One of the file's `profiles`."""
     readiness_probe: Annotated[

@@ -4,7 +4,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ebbtide.model.settings import Command, Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.units import Amount, Mebibytes, Name, PositiveCount
@@ -17,6 +17,8 @@ class ExecutorResource(Settings):
     """How many one worker gets."""
     discovery_script: Command | None = None
     """A command that prints the machine's devices: {"name": "gpu", "addresses": ["0", "1"]}."""
+    vendor: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,252}$")] | None = None
+    """On Kubernetes the resource is VENDOR/NAME. For `gpu` it is nvidia.com by default."""
 
 
 def _amount_alone(value: Any) -> Any:

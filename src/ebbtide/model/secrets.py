@@ -11,6 +11,11 @@ _SECRET_NAME = re.compile(
 )
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})@")
 _QUERY_PASSWORD = re.compile(r"([?&](?:password|token|api_?key)=)([^\s&#'\"]+)", re.I)
+WORKER_TOKEN_PREFIX = "ebbtide_w_"
+# Workers' tokens are known only by their shape: a process's, or a pod's.
+_WORKER_TOKEN = re.compile(
+    rf"{WORKER_TOKEN_PREFIX}[\w-]{{43}}|\beyJ[\w-]{{8,500}}+\.eyJ[\w-]++\.[\w-]++"
+)
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.I)
 # Hiding a shorter value would mangle ordinary text, and so give the value away.
 _SHORTEST = 6
@@ -43,4 +48,5 @@ class Redactor:
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***")
+        text = _WORKER_TOKEN.sub("***", text)
         return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))

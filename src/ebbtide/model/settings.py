@@ -99,13 +99,17 @@ def _header(text: str) -> str:
     return text
 
 
-def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
+def _with_home(path: Path) -> Path:
     _without_nul(str(path))
-    directory: Path = (info.context or {}).get("directory", Path())
     try:
-        return directory / path.expanduser()
+        return path.expanduser()
     except RuntimeError:
         raise ValueError("names an unknown user's home; write the path in full") from None
+
+
+def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
+    directory: Path = (info.context or {}).get("directory", Path())
+    return directory / path
 
 
 def _one_or_more(value: object) -> object:
@@ -145,7 +149,9 @@ Text = Annotated[str, AfterValidator(_without_nul), WithJsonSchema(_SCALAR)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_more), _SCALARS]
 Flag = Annotated[bool, WithJsonSchema({"type": ["boolean", "string"]})]
 Command = Annotated[str | tuple[str, ...], BeforeValidator(_command), _SCALARS]
-FilePath = Annotated[Path, AfterValidator(_relative_to_file)]
+Directory = Annotated[Path, AfterValidator(_with_home)]
+"""Stays relative, because only the backend knows to what."""
+FilePath = Annotated[Directory, AfterValidator(_relative_to_file)]
 Data = Annotated[JsonValue, BeforeValidator(typed), AfterValidator(_frozen), PlainSerializer(typed)]
 Frozen = Annotated[Mapping[K, V], AfterValidator(FrozenDict)]
 Environment = Frozen[Annotated[str, AfterValidator(_variable_name)], Text]

@@ -5,15 +5,17 @@ A signal registers its `SignalRule` class in the entry point group `ebbtide.sign
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 
-from ebbtide.model.backend import Fleet
+from ebbtide.model.backend import BackendSettings, Fleet
 from ebbtide.model.clock import Clock
 from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Flag, Settings
+from ebbtide.model.shared import Shared
 from ebbtide.model.units import Count, Name, Number, Period, PositiveNumber
 from ebbtide.model.worker import Instance
 
@@ -33,6 +35,8 @@ class HoldProbe(Protocol):
     """Finds out which workers are busy, for workers that declare no holds themselves."""
 
     name: str
+    source: str
+    """Differs if it would ask something else. It may hold secrets."""
     interval: float
     timeout: float
     finishes_on_sigterm: bool
@@ -68,6 +72,7 @@ class SignalContext:
     events: Events
     changed: Callable[[], None]
     """Asks for a read at once. This is how a signal pushes."""
+    shared: Shared = field(default_factory=Shared)
 
 
 class Rule(Settings):
@@ -80,8 +85,6 @@ class Rule(Settings):
 class SignalRule(Rule):
     needs: ClassVar[Extra | None] = None
 
-    target: PositiveNumber
-    """How much of the reading one worker should have. The rule proposes ceil(value / target)."""
     activation: Number = 0
     """The rule proposes 0 while the value is no more than this."""
     fallback: Count | None = None
@@ -92,6 +95,18 @@ class SignalRule(Rule):
     @abstractmethod
     def open(self, context: SignalContext) -> Signal:
         """Must not block, nor connect: that is for the first read."""
+
+    @abstractmethod
+    def per_worker(self) -> Fraction:
+        """How much of the reading one worker should have."""
+
+    def direction(self) -> Literal["up", "down"] | None:
+        """For a rule whose proposal may move in only one direction."""
+        return None
+
+    def on(self, backend: BackendSettings) -> Self:
+        """The rule with the defaults that it takes from its pool, such as the cluster."""
+        return self
 
     def open_probe(self) -> HoldProbe | None:
         """For a source that also knows which workers are busy."""
@@ -109,7 +124,15 @@ class SignalRule(Rule):
         return 5.0
 
 
-class PolledRule(SignalRule):
+class TargetRule(SignalRule):
+    target: PositiveNumber
+    """How much of the reading one worker should have. The rule proposes ceil(value / target)."""
+
+    def per_worker(self) -> Fraction:
+        return Fraction(repr(self.target))  # The decimal that the user wrote, not its binary.
+
+
+class PolledRule(TargetRule):
     interval: Period = 1.0
     """The time between two reads."""
     timeout: Period = 5.0

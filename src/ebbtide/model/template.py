@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import Field
+
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import Command, Environment, FrozenDict, Settings
@@ -26,11 +28,14 @@ class Shape(StrEnum):
 
 class Template(Settings):
     run: Command | None = None
+    image: str | None = None
     env: Environment = FrozenDict()
     workdir: Path | None = None
     profile: Profile | None = None
     readiness_probe: ReadinessProbe | None = None
     shape: Shape = Shape.INDIVIDUAL
+    stop_timeout: float = Field(300.0, exclude=True)
+    """For a backend that must know it in advance. A change replaces nobody."""
 
     @cached_property
     def revision(self) -> str:

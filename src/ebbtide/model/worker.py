@@ -40,6 +40,8 @@ class DrainCause(StrEnum):
     SCALE_IN = "scale_in"
     UPDATE = "update"
     UNHEALTHY = "unhealthy"
+    DISPLACED = "displaced"
+    """Its machine is being emptied."""
     OPERATOR = "operator"
     FORCED = "forced"
     """By an operator who chose to disregard the holds."""
@@ -70,6 +72,8 @@ class Exit:
     """Negative for a signal. None where the backend cannot know."""
     output: str = ""
     """The last lines that it wrote."""
+    failed: bool = False
+    """Known to be a failure whatever the code, as when a machine rejects a worker."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +96,14 @@ class Instance:
     pid: int | None = None
     problem: str | None = None
     """What keeps it from being ready."""
+    running: bool = True
+    """False while it has no process, which could have work or answer a probe."""
+    restarted_at: float | None = None
+    """Its process was replaced in place. The holds that it declared before then are void."""
+    holds: tuple[Hold, ...] = ()
+    """Those that were declared to the backend, as by an annotation."""
+    displaced: bool = False
+    """Its machine is being emptied, which its holds would put off for ever if it took more."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,19 +42,25 @@ class Memory:
         return cls(desired=desired, level=running, history=History(running))
 
 
-def replicas_for(value: float, target: float) -> int:
+def replicas_for(value: float, target: Fraction) -> int:
     # In binary, 1.1 / 0.1 is a little over 11. Divide the decimals that the user sees.
-    return min(math.ceil(Fraction(repr(value)) / Fraction(repr(target))), MAX_PROPOSAL)
+    return min(math.ceil(Fraction(repr(value)) / target), MAX_PROPOSAL)
 
 
-def propose(rule: SignalRule, reading: Reading, holds: int = 0) -> Proposal:
-    holds = holds if rule.add_holds else 0
+def propose(
+    rule: SignalRule, reading: Reading, holds: int = 0, reached: int | None = None
+) -> Proposal:
+    """`reached` is the last proposal, from which a rule with a direction does not go back."""
+    holds, target = holds if rule.add_holds else 0, rule.per_worker()
     if isinstance(reading, Unavailable):
-        replicas = None if reading is UNREAD else rule.fallback
-    else:
-        value = reading.value + holds
-        replicas = replicas_for(value, rule.target) if value > rule.activation else 0
-    return Proposal(rule.name, reading, rule.target, rule.activation, holds, replicas)
+        fallback = None if reading is UNREAD else rule.fallback
+        return Proposal(rule.name, reading, float(target), rule.activation, holds, fallback)
+    value = reading.value + holds
+    count = kept = replicas_for(value, target) if value > rule.activation else 0
+    if reached is not None and (direction := rule.direction()):
+        kept = max(count, reached) if direction == "up" else min(count, reached)
+    instead_of = None if kept == count else count
+    return Proposal(rule.name, reading, float(target), rule.activation, holds, kept, instead_of)
 
 
 class _Trail:

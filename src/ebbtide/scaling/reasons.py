@@ -49,13 +49,23 @@ def _proposal(proposal: Proposal) -> str:
     reads = f"{rule} reads {number(reading.value)}"
     if proposal.holds:
         reads += f" plus {plural(proposal.holds, 'hold')}"
-    if count:
-        asks = f"; at {number(proposal.target)} for each worker, it proposes {count}."
+    if proposal.instead_of is not None:
+        only = "rises" if proposal.instead_of < (count or 0) else "falls"
+        asks = f", which calls for {proposal.instead_of}; it only {only}, so it proposes {count}."
+    elif count:
+        asks = f"; at {_rate(proposal.target)}, it proposes {count}."
     elif reading.value + proposal.holds:
         asks = f", which is not above its activation of {number(proposal.activation)}."
     else:
         asks = " and proposes no workers."
     return reads + asks + (f" Note: {reading.note}." if reading.note else "")
+
+
+def _rate(target: float) -> str:
+    """Whichever way round is shorter: 3 workers for each, not 0.333333333333 for each worker."""
+    if target < 1 and len(workers := number(1 / target)) < len(number(target)) and workers != "inf":
+        return f"{workers} workers for each"
+    return f"{number(target)} for each worker"
 
 
 def _schedule(bounds: Bounds) -> list[str]:

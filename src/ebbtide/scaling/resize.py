@@ -56,6 +56,10 @@ class _Planner:
         if may_drain:
             sick = [worker for worker in self._active if worker.instance.unhealthy]
             self._drain(sick, len(sick), DrainCause.UNHEALTHY)
+            # An idle one is in nobody's way, and its machine may yet be kept.
+            held = self._situation.held
+            in_the_way = [w for w in self._active if w.instance.displaced and w.name in held]
+            self._drain(in_the_way, len(in_the_way), DrainCause.DISPLACED)
         self._revive()
         if may_drain:
             self._shrink()
@@ -87,6 +91,7 @@ class _Planner:
         unproven = self._updating and not outdated and self._settled_at(worker) > self._now
         return (
             worker.name in self._situation.held,
+            not instance.displaced,
             not unproven,
             not outdated,
             instance.ready,
@@ -112,9 +117,11 @@ class _Planner:
         instance = worker.instance
         if worker.stop_ordered_at is not None or instance.stopping or instance.unhealthy:
             return False
+        if instance.displaced:
+            return False
         if worker.cause is DrainCause.UPDATE:
             return self._situation.failing or not self._outdated(worker)
-        return worker.cause is DrainCause.SCALE_IN
+        return worker.cause in (DrainCause.SCALE_IN, DrainCause.DISPLACED)
 
     def _shrink(self) -> None:
         desired = self._situation.desired

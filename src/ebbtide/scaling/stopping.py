@@ -46,7 +46,7 @@ def signals_due(
             first = worker.stop_ordered_at is None
             if all(first and hold.finishes_on_sigterm for hold in honoured):
                 due.stop.add(worker.name)
-        elif not honoured:
+        elif not honoured and not traits.fixed_grace:
             due.free.add(worker.name)
             deadline = (
                 now if worker.free_since is None else worker.free_since
@@ -58,7 +58,19 @@ def signals_due(
 
     if traits.removes_highest_ordinal:
         due.stop -= _beneath_others(workers, due.stop)
+    if any(_at_risk(w, traits) and holds.get(w.name) and w.name not in due.stop for w in workers):
+        # No new orders, so that those who wait can still go back to work.
+        due.stop -= {
+            w.name for w in workers if w.stop_ordered_at is None and w.cause is DrainCause.SCALE_IN
+        }
     return due
+
+
+def _at_risk(worker: Worker, traits: Traits) -> bool:
+    """Whether the fleet might remove this worker when told to stop another."""
+    if traits.may_remove_instead == "nobody" or worker.instance.stopping:
+        return False
+    return traits.may_remove_instead == "anyone" or not worker.instance.ready
 
 
 def _beneath_others(workers: Sequence[Worker], stop: set[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """The socket on which the controller listens."""
 
+import asyncio
 import ipaddress
 import socket
 import ssl
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
+from ebbtide._transport import Endpoint, trusting
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted
 
@@ -45,10 +47,9 @@ def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:
             cause = describe(error).partition(" (while")[0].rpartition("] ")[2]
             failure = f"cannot listen on {address}: {cause}"
             continue
-        host, port = listener.getsockname()[:2]
-        if ipaddress.ip_address(host).is_unspecified:
-            return listener, Address("::1" if ":" in host else LOOPBACK, port)
-        return listener, Address(address.host, port)
+        here = _from_here(listener)
+        is_name = ":" not in address.host and not address.host.replace(".", "").isdigit()
+        return listener, Address(address.host, here.port) if is_name else here
     raise EbbtideError(failure)
 
 
@@ -63,3 +64,25 @@ def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
             "give PEM files, and a matching key that has no password"
         ) from None
     return context
+
+
+async def check_certificate(listener: socket.socket, endpoint: Endpoint) -> None:
+    """Workers that refuse the certificate would work on without their holds."""
+    name = urlsplit(endpoint.url).hostname
+    try:
+        _, writer = await asyncio.open_connection(
+            *_from_here(listener), ssl=trusting(endpoint.ca_file), server_hostname=name
+        )
+    except OSError as error:
+        raise BadInput(
+            f"workers would refuse the certificate ({describe(error)}); "
+            "give --advertise a host that it names"
+        ) from None
+    writer.close()
+
+
+def _from_here(listener: socket.socket) -> Address:
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = "::1" if ":" in host else LOOPBACK
+    return Address(host, port)

@@ -172,6 +172,8 @@ class Drop(Input):
 class Take(Drop):
     pid: Annotated[int, Field(strict=True, gt=0, lt=2**31)] | None = None
     """The process whose death drops the hold, where the controller can see it."""
+    pid_namespace: Annotated[str, Field(max_length=64)] | None = None
+    """What /proc/self/ns/pid links to. Without it, the process must be in the worker's session."""
     running: StrictBool = False
     """The work began while the controller was away. Such a hold is never refused."""
 
@@ -186,7 +188,9 @@ async def take_hold(call: Call[Take]) -> Held:
     """Takes a hold. Answers 409 once the worker is draining."""
     caller, name = _hold(call)
     take, workforce = call.input, call.controller.workforce(caller)
-    await workforce.take_hold(caller, name, take.holder, take.pid, running=take.running)
+    await workforce.take_hold(
+        caller, name, take.holder, take.pid, running=take.running, pid_namespace=take.pid_namespace
+    )
     return Held(name=name, held=True)
 
 

@@ -1,11 +1,11 @@
 """The `event` rule: a number that is pushed to the controller."""
 
 from ebbtide.model.reading import Reading, Value
-from ebbtide.model.signal import Signal, SignalContext, SignalRule
+from ebbtide.model.signal import Signal, SignalContext, TargetRule
 from ebbtide.model.units import Period
 
 
-class EventRule(SignalRule):
+class EventRule(TargetRule):
     """Reads the value last pushed to the event that has the rule's name."""
 
     ttl: Period | None = None

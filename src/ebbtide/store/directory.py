@@ -59,7 +59,7 @@ class StateDirectory:
         sign = usual / _transport.ELSEWHERE_FILE
         if usual.resolve() == self.path.resolve():
             sign.unlink(missing_ok=True)
-        elif not (usual / _transport.ENDPOINT_FILE).exists():  # That one is another controller's.
+        elif not _is_in_use(usual):
             with contextlib.suppress(OSError):  # The current directory may be read-only.
                 usual.mkdir(mode=0o700, exist_ok=True)
                 sign.write_text(str(self.path))
@@ -87,3 +87,12 @@ class StateDirectory:
         except OSError as error:
             cause = error.strerror
             raise EbbtideError(f"cannot use the state directory {self.path}: {cause}") from None
+
+
+def _is_in_use(directory: Path) -> bool:
+    try:
+        with (directory / "lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -89,6 +89,10 @@ class Store:
             remove(db, schema.pools, [{"name": name}])
             for table in (schema.workers, schema.holds, schema.overrides, schema.decisions):
                 remove(db, table, [{"pool": name}])
+            owned = schema.records.c.owner.startswith(f"pool/{name}/", autoescape=True)
+            # LIKE ignores case in SQLite.
+            owners = db.scalars(select(schema.records.c.owner).where(owned).distinct()).all()
+            remove(db, schema.records, [{"owner": o} for o in owners if o.split("/")[1] == name])
 
         return self.database.run(forget)
 

@@ -33,6 +33,9 @@ class LocalBackend:
         if not self._machine.context.dry_run:
             await records.delete(process.record.name for process in set(found) - set(alive))
 
+    async def prepare(self, settings: BackendSettings) -> None:
+        """There are none that could fail."""
+
     def attach(
         self,
         group: GroupId,

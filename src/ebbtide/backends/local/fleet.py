@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ebbtide._transport import pid_namespace
 from ebbtide.backends.local import logs, readiness, spawn, system
 from ebbtide.backends.local.claims import Claims
 from ebbtide.backends.local.devices import discover
@@ -26,6 +27,7 @@ from ebbtide.model.backend import (
 )
 from ebbtide.model.errors import EbbtideError, NotFound, describe
 from ebbtide.model.probe import ReadinessProbe
+from ebbtide.model.secrets import WORKER_TOKEN_PREFIX
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.text import plural
@@ -84,7 +86,7 @@ class LocalFleet:
     def adopt(self, process: Process) -> None:
         # An older version's probe is no longer known, and the new one might not suit it.
         current = process.record.revision == self._template.revision
-        self._watch(process, self._template.readiness_probe if current else None)
+        self._watch(process, self._template if current else None)
 
     def configure(self, settings: BackendSettings, template: Template) -> None:
         self._template = template
@@ -106,20 +108,32 @@ class LocalFleet:
             raise EbbtideError(f"cannot manage the workers: {describe(error)}") from None
 
     def owner(self, hostname: str | None, pid: int) -> str | None:
-        if hostname not in (None, socket.gethostname()):
+        if hostname not in (None, socket.gethostname()) or not self.is_alive(pid):
             return None
-        with contextlib.suppress(OSError):  # In doubt it lives, and keeps its hold.
-            if system.birth(pid) is None:
-                return None
         session = system.session_of(pid)
         return next((n for n, p in self._processes.items() if p.record.pid == session), None)
+
+    def is_alive(self, pid: int, namespace: str | None = None) -> bool | None:
+        if namespace is not None and namespace != pid_namespace():
+            return None
+        try:
+            return system.birth(pid) is not None
+        except OSError:
+            return True  # In doubt it keeps its hold.
 
     async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
         if (process := self._processes.get(worker)) is None:
             raise NotFound(f"{worker} has ended")
-        variables = self._variables(self._template, process.record, inherited_environment())
-        variables["EBBTIDE_PID"] = str(process.record.pid)
-        return await run_command(command, self._workdir(self._template), variables, timeout)
+        # As the worker was started. A new version's directory would give another answer.
+        record = process.record
+        variables = self._variables(
+            process.template or self._template, record, inherited_environment()
+        )
+        if process.template is None:
+            variables |= await asyncio.to_thread(system.variables_of, record.pid)
+            variables.pop("EBBTIDE_WORKER_TOKEN", None)
+        variables["EBBTIDE_PID"] = str(record.pid)
+        return await run_command(command, Path(record.workdir), variables, timeout)
 
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         path = self._log(worker)
@@ -127,6 +141,9 @@ class LocalFleet:
             if path.parent == self._logs:
                 return await asyncio.to_thread(logs.tail, path, lines, cursor)
         raise NotFound(f"there is no log of a worker named {worker!r}")
+
+    async def resume(self) -> None:
+        """It never stands back."""
 
     async def release(self) -> None:
         """Nothing was made but logs, and those are worth keeping."""
@@ -161,9 +178,6 @@ class LocalFleet:
 
     def _log(self, worker: str) -> Path:
         return self._logs / f"{worker}.log"
-
-    def _workdir(self, template: Template) -> Path:
-        return template.workdir or self._context.directory
 
     def _variables(
         self, template: Template, record: Record, inherited: dict[str, str]
@@ -207,7 +221,7 @@ class LocalFleet:
             raise
         for (record, _), child in zip(planned, children, strict=True):
             spawn.release(child)
-            self._watch(Process(record, child), template.readiness_probe)
+            self._watch(Process(record, child), template)
         return shortage
 
     def _abandon(self, records: list[Record], children: list[subprocess.Popen[bytes]]) -> None:
@@ -236,7 +250,7 @@ class LocalFleet:
         self, template: Template, devices: dict[str, list[str]], others: Sequence[Record]
     ) -> tuple[Record, str]:
         taken = {r.ordinal for r in (*others, *(p.record for p in self._processes.values()))}
-        token = secrets.token_urlsafe(32)
+        token = WORKER_TOKEN_PREFIX + secrets.token_urlsafe(32)
         record = Record(
             name=f"{self._group.pool}-{secrets.token_hex(4)}",
             pool=self._group.pool,
@@ -245,6 +259,7 @@ class LocalFleet:
             ordinal=next(ordinal for ordinal in itertools.count() if ordinal not in taken),
             port=self._machine.claims.free_port(),
             token_digest=digest(token),
+            workdir=str(self._context.directory / (template.workdir or "")),
             devices=devices,
             started_at=self._context.clock.now(),
         )
@@ -260,20 +275,21 @@ class LocalFleet:
         """Blocks. Fills `children` as it goes, so that the caller can undo a partial start."""
         assert template.run is not None
         try:
-            self._logs.mkdir(parents=True, exist_ok=True)
+            self._logs.mkdir(mode=0o700, parents=True, exist_ok=True)
             inherited = inherited_environment()
             for record, token in planned:
                 variables = self._variables(template, record, inherited)
                 variables["EBBTIDE_WORKER_TOKEN"] = token
                 log = self._log(record.name)
-                children.append(spawn.spawn(template.run, self._workdir(template), variables, log))
+                children.append(spawn.spawn(template.run, Path(record.workdir), variables, log))
                 record.pid = children[-1].pid
                 record.birth = system.birth(record.pid) or ""
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
             raise EbbtideError(f"cannot start a worker: {error.strerror}{where}") from None
 
-    def _watch(self, process: Process, probe: ReadinessProbe | None) -> None:
+    def _watch(self, process: Process, template: Template | None) -> None:
+        process.template, probe = template, template.readiness_probe if template else None
         self._processes[process.record.name] = process
         self._update(process, ready=probe is None)
         self._run(self._supervise(process, probe))

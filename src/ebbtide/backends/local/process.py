@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from ebbtide.backends.local import system
 from ebbtide.backends.local.claims import HOST
 from ebbtide.model.errors import EbbtideError
+from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, Instance
 
 LEFTOVER_GRACE = 5.0
@@ -29,6 +30,7 @@ class Record:
     ordinal: int
     port: int
     token_digest: str
+    workdir: str = "."
     devices: dict[str, list[str]] = field(default_factory=dict)
     started_at: float = 0.0
     pid: int = 0
@@ -76,6 +78,8 @@ class Process:
             pid=record.pid,
         )
         self.killed = False
+        self.template: Template | None = None
+        """None for an adopted worker of an older version."""
         self._child = child
         # Pids are reused. Once the main process is gone, the session's number is ours only for
         # as long as someone has been watching.
@@ -90,7 +94,7 @@ class Process:
         if not self._session_is_ours:
             name = self.record.name
             self._session_is_ours = any(
-                system.has_variable(p, "EBBTIDE_WORKER", name) for p in pids
+                system.variables_of(p).get("EBBTIDE_WORKER") == name for p in pids
             )
         return pids if self._session_is_ours else []
 

@@ -83,11 +83,11 @@ def _reads_a_pipe(pid: int) -> bool:
         return False
 
 
-def has_variable(pid: int, name: str, value: str) -> bool:
+def variables_of(pid: int) -> dict[str, str]:
     try:
-        return psutil.Process(pid).environ().get(name) == value
+        return psutil.Process(pid).environ()
     except psutil.Error:
-        return False
+        return {}
 
 
 def send(pids: Iterable[int], signal: int) -> None:

@@ -23,16 +23,16 @@ class WorkersSettings(KindSettings):
     def open(cls, context: KindContext) -> Kind:
         return Workers()
 
+    def open_probes(self) -> Sequence[HoldProbe]:
+        return [BusyProbe(self.busy_probe)] if self.busy_probe else []
+
 
 class Workers:
     def __init__(self) -> None:
         self._groups: dict[str, GroupSpec] = {}
-        self._busy_probe: BusyProbeSettings | None = None
 
     async def configure(self, spec: PoolSpec) -> None:
-        assert isinstance(spec.settings, WorkersSettings)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
-        self._busy_probe = spec.settings.busy_probe
 
     def groups(self) -> Mapping[str, GroupSpec]:
         return self._groups
@@ -45,9 +45,6 @@ class Workers:
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         return ()
-
-    def open_probes(self) -> Sequence[HoldProbe]:
-        return [BusyProbe(self._busy_probe)] if self._busy_probe else []
 
     async def close(self) -> None:
         """Nothing is open."""

@@ -28,6 +28,7 @@ class BusyProbe:
     finishes_on_sigterm = False
 
     def __init__(self, settings: BusyProbeSettings) -> None:
+        self.source = settings.model_dump_json(exclude_defaults=True)
         self.interval = settings.interval
         # Each worker has its own timeout. One that hangs must not fail the others' answers.
         self.timeout = settings.timeout + 5

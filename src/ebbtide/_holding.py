@@ -1,0 +1,216 @@
+"""Sending holds to the controller, and seeing them through while it is away."""
+
+import contextlib
+import json
+import os
+import select
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from ebbtide import _transport
+from ebbtide.model.errors import BadInput, Draining, EbbtideError
+
+TIMEOUT = 5.0
+RETRY_INTERVAL = 0.5
+"""A controller stops nobody for its first 10 s, which is many tries."""
+GIVE_UP_AFTER = 86400.0
+
+
+def is_worker() -> bool:
+    names = ("EBBTIDE_WORKER", "EBBTIDE_WORKER_TOKEN", "EBBTIDE_WORKER_TOKEN_FILE")
+    # In a pod that lacks only its token, a hold must fail rather than do nothing.
+    in_a_pod = {"KUBERNETES_SERVICE_HOST", "EBBTIDE_URL"} <= os.environ.keys()
+    return any(map(os.environ.get, names)) or in_a_pod or _transport.POD_TOKEN_FILE.exists()
+
+
+class Claim:
+    """One use of a hold. Its `holder` keeps it apart from others that have the same name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._holder = os.urandom(8).hex()
+        self._pid = os.getpid()
+        self._wanted = True
+        self._sent = False
+        self._delegated = False
+        self._lock = threading.Lock()
+
+    def take(self) -> None:
+        try:
+            with self._lock:
+                if self._wanted and is_worker():
+                    self._take()
+        except (Draining, BadInput):
+            raise
+        except BaseException:  # A signal handler raised, perhaps after the request was sent.
+            self.drop()
+            raise
+
+    def drop(self) -> None:
+        if self._pid != os.getpid():
+            return  # A forked child is leaving its parent's block.
+        with self._lock:
+            self._wanted, cause = False, ""
+            try:
+                if self._sent and not self._delegated:
+                    _drop(self._name, self._holder)
+                    self._sent = False
+            except EbbtideError as error:
+                cause = str(error)
+            finally:
+                if self._sent or self._delegated:
+                    self._delegate(cause)
+
+    def _take(self) -> None:
+        self._sent = True
+        try:
+            _put(self._name, self._holder, self._pid, running=False)
+        except (Draining, BadInput):
+            self._sent = False
+            raise
+        except EbbtideError as error:
+            self._sent = not isinstance(error, _transport.Unreachable)
+            self._delegate(str(error))
+        else:
+            _courier.dismiss()
+
+    def _delegate(self, cause: str) -> None:
+        self._delegated = True
+        _courier.tell([self._name, self._holder, self._pid, self._wanted, self._sent], cause)
+
+
+class _Courier:
+    """A process that keeps trying for us. A thread would stand still while a task has the GIL."""
+
+    def __init__(self) -> None:
+        self._pipe: int | None = None
+        self._open: set[str] = set()
+        self._lock = threading.RLock()
+
+    def tell(self, note: list[Any], cause: str) -> None:
+        with self._lock:
+            _, holder, _, wanted, _ = note
+            self._open = self._open | {holder} if wanted else self._open - {holder}
+            for _ in range(2):  # The second time for a courier that has died.
+                pipe = self._start(cause) if self._pipe is None else self._pipe
+                try:
+                    os.write(pipe, json.dumps(note).encode() + b"\n")
+                    return
+                except BrokenPipeError:
+                    self._close()
+
+    def dismiss(self) -> None:
+        """The controller is back. The courier delivers what it has left, and ends."""
+        with self._lock:
+            if not self._open:
+                self._close()
+
+    def forked(self) -> None:
+        self._close()
+        self._open, self._lock = set(), threading.RLock()
+
+    def _close(self) -> None:
+        if self._pipe is not None:
+            os.close(self._pipe)
+            self._pipe = None
+
+    def _start(self, cause: str) -> int:
+        import logging
+        import subprocess
+
+        logging.getLogger("ebbtide.worker").warning("working on, and trying again: %s", cause)
+        theirs, self._pipe = os.pipe()
+        # By its path, since this package may have been found by a change to sys.path.
+        home = str(Path(__file__).parents[1])
+        code = f"import sys; sys.path.append({home!r}); import {__name__} as h; h.deliver(0)"
+        try:
+            if not Path(sys.executable or "").name.lower().startswith(("python", "pypy")):
+                raise FileNotFoundError  # It is a program in which Python is embedded.
+            nowhere = subprocess.DEVNULL
+            child = subprocess.Popen(
+                [sys.executable, "-c", code], stdin=theirs, stdout=nowhere, stderr=nowhere
+            )
+        except OSError:
+            threading.Thread(target=deliver, args=[theirs], daemon=True).start()
+        else:
+            os.close(theirs)
+            threading.Thread(target=child.wait, daemon=True).start()
+        return self._pipe
+
+
+def deliver(pipe: int) -> None:
+    """The courier's work. The end of its input means that all of those holds are over."""
+    held: dict[tuple[str, str], int] = {}
+    sent: set[tuple[str, str]] = set()  # The controller may have these,
+    confirmed: set[tuple[str, str]] = set()  # and it certainly has these.
+    unread, deadline = b"", None
+    while deadline is None or (sent and time.monotonic() < deadline):
+        pending = held.keys() - confirmed or sent - held.keys()
+        if deadline is not None:
+            time.sleep(RETRY_INTERVAL)
+        elif select.select([pipe], [], [], RETRY_INTERVAL if pending else None)[0]:
+            *lines, unread = (unread + (data := os.read(pipe, 2**20))).split(b"\n")
+            for name, holder, pid, wanted, was_sent in map(json.loads, lines):
+                held.pop((name, holder), None)
+                held |= {(name, holder): pid} if wanted else {}
+                sent |= {(name, holder)} if was_sent else set()
+            if not data:
+                os.close(pipe)
+                held, deadline = {}, time.monotonic() + GIVE_UP_AFTER
+        with contextlib.suppress(EbbtideError):
+            _settle(held, sent, confirmed)
+
+
+def _settle(
+    held: dict[tuple[str, str], int], sent: set[tuple[str, str]], confirmed: set[tuple[str, str]]
+) -> None:
+    for key in held.keys() - confirmed:
+        was_sent = key in sent
+        sent.add(key)
+        try:
+            _put(*key, held[key], running=True)
+        except BadInput:
+            continue  # The others may still be taken.
+        except _transport.Unreachable:
+            sent -= set() if was_sent else {key}
+            raise
+        confirmed.add(key)
+    for key in sent - held.keys():
+        _drop(*key)
+        sent.discard(key)
+        confirmed.discard(key)
+
+
+def _put(name: str, holder: str, pid: int, *, running: bool) -> None:
+    namespace = _transport.pid_namespace()
+    body = {"holder": holder, "pid": pid, "pid_namespace": namespace, "running": running}
+    _send("PUT", name, body=body)
+
+
+def _drop(name: str, holder: str) -> None:
+    _send("DELETE", name, query={"holder": holder})
+
+
+def _send(method: str, name: str, **content: Any) -> None:
+    variables = os.environ
+    endpoint = _transport.Endpoint(
+        variables.get("EBBTIDE_URL", ""), variables.get("EBBTIDE_CA_FILE")
+    )
+    # Both files are read each time: a controller may move, and a pod's token is rotated.
+    if path := variables.get("EBBTIDE_ENDPOINT_FILE"):
+        endpoint = _transport.read_endpoint(Path(path)) or endpoint
+    token_file = Path(variables.get("EBBTIDE_WORKER_TOKEN_FILE") or _transport.POD_TOKEN_FILE)
+    token = variables.get("EBBTIDE_WORKER_TOKEN") or _transport.read_text(token_file)
+    if not endpoint.url:
+        raise BadInput("a hold needs EBBTIDE_URL; for pods, give 'ebbtide up' an --advertise")
+    if not token:
+        raise BadInput(f"a hold needs EBBTIDE_WORKER_TOKEN, or a pod's token in {token_file}")
+    path = _transport.route("holds", name)
+    _transport.request(endpoint, token, method, path, timeout=TIMEOUT, **content)
+
+
+_courier = _Courier()
+os.register_at_fork(after_in_child=_courier.forked)

@@ -1,0 +1,100 @@
+"""The clusters and fleets of all pools on Kubernetes."""
+
+import asyncio
+import logging
+import os
+import secrets
+from collections.abc import Callable
+
+from ebbtide.backends.kubernetes.cordons import Cordons
+from ebbtide.backends.kubernetes.fleet import Common, KubernetesFleet
+from ebbtide.backends.kubernetes.settings import KubernetesSettings
+from ebbtide.backends.kubernetes.site import Site
+from ebbtide.backends.kubernetes.tokens import Reviews, claims_of
+from ebbtide.kube.api import KubeError
+from ebbtide.kube.cluster import Cluster, Clusters
+from ebbtide.kube.resources import Json
+from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
+from ebbtide.model.template import Template
+from ebbtide.model.worker import GroupId, WorkerId
+
+log = logging.getLogger(__name__)
+
+_INSTALLATION = "installation"
+
+
+class KubernetesBackend:
+    def __init__(self, context: BackendContext) -> None:
+        self._context = context
+        self._installation = ""
+        self._stored: Json = {}
+        self._clusters: dict[str | None, Cluster] = {}
+        self._cordons: dict[Cluster, Cordons] = {}
+        self._fleets: set[KubernetesFleet] = set()
+        self._reviews = Reviews()
+        self._review_failure: str | None = None
+
+    async def start(self) -> None:
+        """The installation's name keeps two controllers in one namespace off each other's pods."""
+        records = self._context.records
+        self._stored = await records.load()
+        stored = self._stored.get(_INSTALLATION)
+        self._installation = (
+            os.environ.get("EBBTIDE_INSTALLATION") or stored or secrets.token_hex(8)
+        )
+        if self._installation != stored:
+            await records.save({_INSTALLATION: self._installation})
+
+    async def prepare(self, settings: BackendSettings) -> None:
+        assert isinstance(settings, KubernetesSettings)
+        # Once: `kubectl config use-context` must not move running pools to another cluster.
+        if settings.context not in self._clusters:
+            clusters = self._context.shared.get(Clusters)
+            self._clusters[settings.context] = await clusters.get(settings.context)
+
+    def attach(
+        self,
+        group: GroupId,
+        settings: BackendSettings,
+        template: Template,
+        changed: Callable[[], None],
+    ) -> Fleet:
+        assert isinstance(settings, KubernetesSettings)
+        cluster = self._clusters[settings.context]
+        if cluster not in self._cordons:
+            self._cordons[cluster] = Cordons(cluster)
+        namespace = settings.own_namespace or cluster.namespace
+        site = Site(cluster, namespace, self._installation, group, self._context.clock, changed)
+        common = Common(self._context, self._cordons[cluster], self._stored, self._fleets.discard)
+        self._fleets.add(fleet := KubernetesFleet(common, site, settings, template))
+        return fleet
+
+    async def identify(self, token: str) -> WorkerId | None:
+        # Only a token that names a pod of ours is sent anywhere, and only to that pod's cluster.
+        if (claims := claims_of(token)) is None:
+            return None
+        for fleet in list(self._fleets):
+            site = fleet.site
+            pod = fleet.pod(claims.pod) if site.namespace == claims.namespace else None
+            if pod and pod.uid == claims.uid and not pod.finished:
+                try:
+                    genuine = await self._reviews.is_genuine(
+                        site.cluster, token, claims, site.clock.wall()
+                    )
+                except KubeError as error:
+                    self._report(
+                        f"a pod's hold is not accepted, since its token cannot be reviewed: {error}"
+                    )
+                    raise
+                return WorkerId(site.group, pod.name, pod.uid) if genuine else None
+        return None
+
+    async def close(self) -> None:
+        await asyncio.gather(*(fleet.close() for fleet in self._fleets))
+        for cordons in self._cordons.values():
+            cordons.close()
+
+    def _report(self, failure: str) -> None:
+        if failure != self._review_failure:
+            self._review_failure = failure
+            log.error("%s", failure)

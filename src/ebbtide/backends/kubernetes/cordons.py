@@ -1,0 +1,27 @@
+"""Which nodes are cordoned."""
+
+from collections.abc import Callable
+
+from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.resources import NODES
+from ebbtide.kube.selector import Selector
+
+
+class Cordons:
+    """One for each cluster. Without the right to watch nodes, it finds none."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.nodes: frozenset[str] = frozenset()
+        self.listeners: set[Callable[[], None]] = set()
+        self._selection = cluster.select(
+            NODES, None, Selector(), self._changed, fields="spec.unschedulable=true"
+        )
+
+    def close(self) -> None:
+        self._selection.close()
+
+    def _changed(self) -> None:
+        if (nodes := frozenset(self._selection.items)) != self.nodes:
+            self.nodes = nodes
+            for listener in self.listeners:
+                listener()

@@ -1,0 +1,200 @@
+"""The pods of one group."""
+
+import ipaddress
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from ebbtide.backends.kubernetes import logs
+from ebbtide.backends.kubernetes.cordons import Cordons
+from ebbtide.backends.kubernetes.events import Announcer
+from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.marks import Marks
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.rivals import Rivals
+from ebbtide.backends.kubernetes.settings import KubernetesSettings
+from ebbtide.backends.kubernetes.shapes import Manager, Work
+from ebbtide.backends.kubernetes.shapes.counted import Deployments, StatefulSet
+from ebbtide.backends.kubernetes.shapes.existing import Existing
+from ebbtide.backends.kubernetes.shapes.jobs import Jobs
+from ebbtide.backends.kubernetes.shapes.pods import Pods
+from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.tracker import Tracker
+from ebbtide.kube.resources import Json
+from ebbtide.model.backend import (
+    BackendContext,
+    BackendSettings,
+    Completed,
+    FleetView,
+    LogChunk,
+    Orders,
+    Traits,
+)
+from ebbtide.model.errors import NotFound
+from ebbtide.model.settings import Command
+from ebbtide.model.template import Shape, Template
+from ebbtide.probes.command import argv
+
+_MANAGERS: dict[Shape, Callable[[Site, Remover], Manager]] = {
+    Shape.INDIVIDUAL: Pods,
+    Shape.ORDINAL: StatefulSet,
+    Shape.RUN_TO_COMPLETION: Jobs,
+    Shape.INTERCHANGEABLE: Deployments,
+}
+
+
+class Common(NamedTuple):
+    """What the backend gives to each fleet."""
+
+    context: BackendContext
+    cordons: Cordons
+    stored: Json
+    released: Callable[["KubernetesFleet"], None]
+
+
+class KubernetesFleet:
+    def __init__(
+        self, common: Common, site: Site, settings: KubernetesSettings, template: Template
+    ) -> None:
+        self.site = site
+        self._common = common
+        self._remover = Remover(site)
+        self._rivals: Rivals | None = None
+        self._manager: Manager
+        if workload := settings.workload:
+            records = common.context.records
+            self._rivals = Rivals(site, workload.kind, workload.name, records, common.stored)
+            self._manager = Existing(site, self._remover, workload, self._rivals)
+        else:
+            self._manager = _MANAGERS[settings.shape_for(template)](site, self._remover)
+        self._tracker = Tracker(site, common.cordons)
+        self._marks = Marks(site, self._unfinished, lambda: self._manager.subject)
+        self._announcer = Announcer(site)
+        self._requested = 0
+        self.configure(settings, template)
+        common.cordons.listeners.add(site.changed)
+
+    @property
+    def traits(self) -> Traits:
+        return self._manager.traits
+
+    def configure(self, settings: BackendSettings, template: Template) -> None:
+        assert isinstance(settings, KubernetesSettings)
+        site, url = self.site, _reachable(self._common.context.variables.get("EBBTIDE_URL"))
+        self._manifest = Manifest(site.group.pool, settings, template, site.labels, url)
+        self._container = settings.workload.container if settings.workload else None
+        self._remover.stop_timeout = None if settings.workload else template.stop_timeout
+        # A pod of ours says which port it was given, and an old one may have another.
+        self._tracker.port = settings.container_port if settings.workload else None
+        self._tracker.probe = template.readiness_probe
+        if isinstance(self._manager, Existing) and settings.workload:
+            self._manager.workload = settings.workload
+
+    def observe(self) -> FleetView:
+        manager, pods = self._manager, self._pods()
+        live = [pod for pod in pods if not pod.finished and not pod.terminating]
+        survey = manager.survey(live)
+        ended = []
+        if survey.fresh and manager.selection:
+            deleted = (Pod(each, self._container) for each in manager.selection.take_deleted())
+            ended = self._tracker.look(pods, deleted)
+            self._requested = len(live) if survey.requested is None else survey.requested
+        return FleetView(
+            instances=list(self._tracker.instances.values()),
+            revision=None if self.traits.borrowed else self._manifest.revision,
+            ended=ended,
+            fresh=survey.fresh,
+            problems=[
+                *survey.problems,
+                *filter(None, [self._marks.problem if survey.fresh else None]),
+            ],
+            requested=survey.requested,
+            pinned=survey.pinned,
+        )
+
+    async def apply(self, orders: Orders) -> None:
+        pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
+        # Not one that has been annotated with a hold since the loop looked.
+        stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)
+        work = Work(
+            orders=orders,
+            manifest=self._manifest,
+            live=[pod for pod in pods if not pod.terminating and pod.uid not in spent],
+            spent=[pod for pod in pods if pod.uid in spent],
+            drained={pod.uid for pod in stop if seen[pod.uid].holds or not pod.hold},
+        )
+        doomed = [pod for pod in pods if pod.name in orders.kill and pod.uid in seen]
+        running = self._requested
+        try:
+            await together([self._manager.apply(work), self._remover.kill(doomed)])
+        finally:
+            self._marks.follow(orders)
+            if subject := self._manager.subject:
+                self._announcer.announce(orders.decision, subject, running)
+
+    def pod(self, name: str) -> Pod | None:
+        selection = self._manager.selection
+        found = selection.items.get(name) if selection else None
+        pod = Pod(found, self._container) if found else None
+        return pod if pod and self._manager.owns(pod) else None
+
+    def owner(self, hostname: str | None, pid: int) -> str | None:
+        if hostname is None or self.pod(hostname):
+            return hostname
+        # A host name is cut at 63 characters, and a pod may set its own.
+        names = (
+            (p.json["spec"].get("hostname") or p.name[:63].rstrip("-."), p) for p in self._pods()
+        )
+        return next((pod.name for name, pod in names if name == hostname.partition(".")[0]), None)
+
+    def is_alive(self, pid: int, namespace: str | None = None) -> None:
+        return None
+
+    async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
+        container, site = self._find(worker).container["name"], self.site
+        return await site.cluster.api.execute(
+            site.namespace, worker, container, argv(command), timeout
+        )
+
+    async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
+        return await logs.tail(self.site, self._find(worker), lines, cursor)
+
+    async def resume(self) -> None:
+        if self._rivals:
+            await self._rivals.forgive()
+
+    async def release(self) -> None:
+        await self._marks.remove()
+        await self._manager.release()
+        await self.close()
+        self._common.released(self)
+
+    async def close(self) -> None:
+        self._common.cordons.listeners.discard(self.site.changed)
+        await together([self._marks.close(), self._announcer.close(), self._manager.close()])
+        self.site.close()
+
+    def _pods(self) -> list[Pod]:
+        selection = self._manager.selection
+        pods = (
+            Pod(each, self._container) for each in (selection.items.values() if selection else ())
+        )
+        return [pod for pod in pods if self._manager.owns(pod)]
+
+    def _unfinished(self) -> list[Pod]:
+        return [pod for pod in self._pods() if not pod.finished]
+
+    def _find(self, worker: str) -> Pod:
+        if (pod := self.pod(worker)) is None:
+            raise NotFound(f"there is no pod {worker!r}")
+        return pod
+
+
+def _reachable(url: str | None) -> str | None:
+    """Given a loopback address, `hold()` would take the controller to be away, and work on."""
+    host = urlsplit(url or "").hostname or "localhost"
+    try:
+        return None if ipaddress.ip_address(host).is_loopback else url
+    except ValueError:
+        return None if host == "localhost" else url

@@ -1,0 +1,31 @@
+"""The labels and annotations that Ebbtide reads and writes."""
+
+from ebbtide.kube.resources import Json
+
+OWNER = "ebbtide/owner"
+"""Identifies the installation, pool and group. Only what has it is ever cleaned up."""
+POOL = "ebbtide/pool"
+REVISION = "ebbtide/revision"
+ORDINAL = "ebbtide/ordinal"
+HELD = "ebbtide/held"
+
+HOLD = "ebbtide/hold"
+"""The one annotation that others set."""
+DRAINING = "ebbtide/draining"
+REPLACED = "ebbtide/replaced"
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+
+
+def label(thing: Json, key: str) -> str | None:
+    value: str | None = (thing["metadata"].get("labels") or {}).get(key)
+    return value
+
+
+def annotation(thing: Json, key: str) -> str | None:
+    value: str | None = (thing["metadata"].get("annotations") or {}).get(key)
+    return value

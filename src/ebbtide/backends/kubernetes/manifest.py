@@ -1,0 +1,156 @@
+"""The pod that Ebbtide creates for a worker."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from ebbtide._transport import POD_TOKEN_FILE
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.command import container_command, literal
+from ebbtide.backends.kubernetes.overlay import overlaid
+from ebbtide.backends.kubernetes.settings import KubernetesSettings
+from ebbtide.kube.resources import Json
+from ebbtide.model.probe import ReadinessProbe
+from ebbtide.model.profile import Profile
+from ebbtide.model.template import Shape, Template, fingerprint
+
+AUDIENCE = "ebbtide"
+CONTAINER = "worker"
+DEFAULT_PORT = 8080
+
+_ORDINAL_LABELS = {
+    Shape.INDIVIDUAL: labels.ORDINAL,
+    Shape.RUN_TO_COMPLETION: labels.ORDINAL,
+    Shape.ORDINAL: labels.POD_INDEX,
+}
+_RESTARTED_IN_PLACE = (Shape.ORDINAL, Shape.INTERCHANGEABLE)
+
+
+def whole_seconds(duration: float) -> int:
+    return max(1, math.ceil(duration))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    pool: str
+    settings: KubernetesSettings
+    template: Template
+    own_labels: Mapping[str, str]
+    controller_url: str | None
+
+    @cached_property
+    def revision(self) -> str:
+        """Of what the user wrote, not of the pod, so that a new release replaces nobody."""
+        settings = self.settings
+        return fingerprint(
+            [
+                self.template.revision,
+                settings.container_port,
+                settings.pod_template,
+                self.controller_url,
+            ]
+        )
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {**self.own_labels, labels.REVISION: self.revision}
+
+    @cached_property
+    def pod(self) -> Json:
+        """As a template: `metadata` and `spec`."""
+        in_place = self.settings.shape_for(self.template) in _RESTARTED_IN_PLACE
+        token = {"serviceAccountToken": {"audience": AUDIENCE, "path": POD_TOKEN_FILE.name}}
+        defaults = {
+            "metadata": {
+                "annotations": {labels.DEFAULT_CONTAINER: CONTAINER, labels.SAFE_TO_EVICT: "true"}
+            },
+            "spec": {
+                "containers": [self._container()],
+                "volumes": [{"name": "ebbtide", "projected": {"sources": [token]}}],
+                "terminationGracePeriodSeconds": whole_seconds(self.template.stop_timeout),
+                # As process 1, a worker without a handler would ignore SIGTERM.
+                "shareProcessNamespace": True,
+            },
+        }
+        fixed = {
+            "metadata": {"labels": self.labels},
+            "spec": {"restartPolicy": "Always" if in_place else "Never"},
+        }
+        pod: Json = overlaid(overlaid(defaults, self.settings.pod_template or {}), fixed)
+        return pod
+
+    def _container(self) -> Json:
+        template, port = self.template, self.settings.container_port or DEFAULT_PORT
+        container: Json = {
+            "name": CONTAINER,
+            "image": template.image,
+            "env": self._variables(port),
+            "ports": [{"containerPort": port}],
+            "volumeMounts": [
+                {"name": "ebbtide", "mountPath": str(POD_TOKEN_FILE.parent), "readOnly": True}
+            ],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        if template.run is not None:
+            container["command"] = container_command(template.run)
+        if template.workdir and template.workdir.is_absolute():
+            container["workingDir"] = str(template.workdir)
+        if template.profile:
+            container["resources"] = _resources(template.profile)
+        if template.readiness_probe:
+            container |= _probes(template.readiness_probe, port)
+        return container
+
+    def _variables(self, port: int) -> list[Json]:
+        values = {
+            "EBBTIDE_POOL": self.pool,
+            **({"EBBTIDE_URL": self.controller_url} if self.controller_url else {}),
+            "EBBTIDE_WORKER_TOKEN_FILE": str(POD_TOKEN_FILE),
+            "HOST": "0.0.0.0",
+            "PORT": str(port),
+            "PYTHONUNBUFFERED": "1",
+            **self.template.env,
+        }
+        fields = {"EBBTIDE_WORKER": "metadata.name"}
+        if ordinal := _ORDINAL_LABELS.get(self.settings.shape_for(self.template)):
+            fields["EBBTIDE_ORDINAL"] = f"metadata.labels['{ordinal}']"
+        return [
+            *(
+                {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+                for name, path in fields.items()
+                if name not in values
+            ),
+            *({"name": name, "value": literal(value)} for name, value in values.items()),
+        ]
+
+
+def _resources(profile: Profile) -> Json:
+    limits = {}
+    if memory := profile.total_memory:
+        limits["memory"] = f"{memory}Mi"
+    for name, resource in profile.executor.resources.items():
+        if vendor := resource.vendor or ("nvidia.com" if name == "gpu" else None):
+            limits[f"{vendor}/{name}"] = str(resource.amount)
+    # No limit on cores: it would throttle a worker on a node that has time to spare.
+    cores = profile.executor.cores
+    requests = {"cpu": f"{math.ceil(cores * 1000)}m"} if cores else {}
+    return {"requests": requests | limits, "limits": limits}
+
+
+def _probes(probe: ReadinessProbe, port: int) -> Json:
+    ask: Json = {"timeoutSeconds": whole_seconds(probe.timeout)}
+    if probe.run is not None:
+        ask["exec"] = {"command": container_command(probe.run)}
+    else:
+        headers = [{"name": name, "value": value} for name, value in probe.headers.items()]
+        ask["httpGet"] = {"path": probe.path, "port": port, "httpHeaders": headers}
+    return {
+        # Asks every second at first. It never gives up, since the kubelet knows nothing of holds.
+        "startupProbe": {**ask, "periodSeconds": 1, "failureThreshold": 2**31 - 1},
+        "readinessProbe": {
+            **ask,
+            "periodSeconds": whole_seconds(probe.interval),
+            "failureThreshold": probe.failures,
+        },
+    }

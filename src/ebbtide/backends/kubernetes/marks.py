@@ -1,0 +1,137 @@
+"""Telling the rest of the cluster which pods to spare, and which to remove first."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.labels import annotation, label
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.kube.api import KubeError
+from ebbtide.kube.resources import BUDGETS, PODS, Json
+from ebbtide.model.backend import Orders
+from ebbtide.model.waker import Waker, earliest
+
+log = logging.getLogger(__name__)
+
+LOWEST_COST = str(-(2**31))
+LINGER = 5.0
+"""Marks outlast a hold by this long, or short tasks would cost two writes each."""
+RETRY_INTERVAL = 5.0
+_SPARE = {
+    labels.DELETION_COST: str(2**31 - 1),
+    labels.SAFE_TO_EVICT: "false",
+    labels.DO_NOT_DISRUPT: "true",
+}
+# A budget that can never be met refuses every eviction. Unlike maxUnavailable, it works for
+# pods that have no scalable controller.
+_MORE_THAN_THERE_ARE = 1_000_000
+
+
+class Marks:
+    """Works beside the loop, so that a slow write never delays a start."""
+
+    def __init__(
+        self, site: Site, pods: Callable[[], Sequence[Pod]], owner: Callable[[], Json | None]
+    ) -> None:
+        self.problem: str | None = None
+        self._site = site
+        self._pods = pods
+        self._owner = owner
+        self._orders: Orders | None = None
+        self._free_since: dict[str, float] = {}
+        self._waker = Waker(site.clock, self._step)
+        self._budgets = site.watch(BUDGETS, site.ours, self._waker.wake)
+
+    def follow(self, orders: Orders) -> None:
+        self._orders = orders
+        if self.problem is None or orders.stop:
+            self._waker.wake()
+
+    async def close(self) -> None:
+        await self._waker.close(patience=5)
+
+    async def remove(self) -> None:
+        """Leaves the pods as they were found."""
+        self._orders = None
+        await together(self._mark(pod, {}, held=False) for pod in self._pods())
+        await self._site.delete(BUDGETS, self._budgets.items.values())
+
+    async def _step(self) -> float | None:
+        if (orders := self._orders) is None:
+            return None
+        now, pods = self._site.clock.now(), [pod for pod in self._pods() if not pod.terminating]
+        # A pod that is told to stop is given up at once.
+        self._free_since = {
+            pod.name: since
+            for pod in pods
+            if label(pod.json, labels.HELD) and pod.name not in orders.held | orders.stop
+            if (since := self._free_since.get(pod.name, now)) + LINGER > now
+        }
+        held = (orders.held - orders.stop) | self._free_since.keys()
+        writes = [
+            self._mark(pod, _wanted(pod, orders, held), held=pod.name in held) for pod in pods
+        ]
+        try:
+            await together([*writes, *([self._ensure_budget()] if pods else [])])
+        except KubeError as error:
+            self._report(f"held pods cannot be protected from eviction: {error}")
+            return now + RETRY_INTERVAL
+        self._report(None)
+        return earliest(*(since + LINGER for since in self._free_since.values()))
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            if problem and not self.problem:
+                log.warning("%s", problem, extra={"pool": self._site.group.pool})
+            self.problem = problem
+
+    async def _ensure_budget(self) -> None:
+        site, budgets = self._site, self._budgets
+        if (owner := self._owner()) and not budgets.items and (budgets.fresh or budgets.problem):
+            selector = {"matchLabels": {labels.HELD: site.key}}
+            spec = {"selector": selector, "minAvailable": _MORE_THAN_THERE_ARE}
+            try:
+                await site.create(BUDGETS, site.name, owner, {"spec": spec})
+            except KubeError as error:
+                if error.status != 409:
+                    raise
+
+    async def _mark(self, pod: Pod, wanted: Mapping[str, str], *, held: bool) -> None:
+        patch = {}
+        if changes := _changes(pod, wanted):
+            patch["annotations"] = changes
+        if label(pod.json, labels.HELD) != (mark := self._site.key if held else None):
+            patch["labels"] = {labels.HELD: mark}
+        if patch:
+            try:
+                # With the uid, it cannot land on a successor of the same name.
+                body = {"metadata": {"uid": pod.uid, **patch}}
+                await self._site.cluster.patch(PODS, self._site.namespace, pod.name, body)
+            except KubeError as error:
+                if error.status not in (404, 409, 422):
+                    raise
+
+
+def _wanted(pod: Pod, orders: Orders, held: frozenset[str]) -> dict[str, str]:
+    wanted = dict(_SPARE) if pod.name in held else {}
+    if pod.name in orders.draining:
+        wanted[labels.DRAINING] = "true"
+    if pod.name in orders.stop and pod.controller.get("kind") != "PodTemplate":
+        wanted[labels.DELETION_COST] = LOWEST_COST
+    return wanted
+
+
+def _changes(pod: Pod, wanted: Mapping[str, str]) -> dict[str, str | None]:
+    """The annotations to write. What they replace is noted on the pod, and later put back."""
+    try:
+        replaced = dict(json.loads(annotation(pod.json, labels.REPLACED) or "{}"))
+    except (ValueError, TypeError, RecursionError):
+        replaced = {}
+    # Whoever can annotate the pod must not get us to write other keys for them.
+    replaced = {key: replaced[key] for key in (*_SPARE, labels.DRAINING) if key in replaced}
+    originals = {key: replaced.get(key, annotation(pod.json, key)) for key in wanted}
+    note = json.dumps(originals, sort_keys=True) if originals else None
+    target = {**replaced, **wanted, labels.REPLACED: note}
+    return {key: value for key, value in target.items() if annotation(pod.json, key) != value}

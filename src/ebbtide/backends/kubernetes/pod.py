@@ -1,0 +1,168 @@
+"""Reading a pod."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.labels import annotation, label
+from ebbtide.kube.resources import Json
+from ebbtide.model.worker import Exit
+
+_ROUTINE = {"ContainerCreating", "PodInitializing"}
+_CORDON = "node.kubernetes.io/unschedulable"
+
+
+def seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    json: Json
+    named_container: str | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.json["metadata"]["name"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.json["metadata"]["uid"])
+
+    @property
+    def version(self) -> str:
+        return str(self.json["metadata"]["resourceVersion"])
+
+    @property
+    def node(self) -> str | None:
+        return self.json["spec"].get("nodeName") or None
+
+    @property
+    def status(self) -> Json:
+        return self.json.get("status") or {}
+
+    @property
+    def phase(self) -> str:
+        return str(self.status.get("phase", "Pending"))
+
+    @property
+    def ready(self) -> bool:
+        return self._condition("Ready").get("status") == "True"
+
+    @property
+    def terminating(self) -> bool:
+        return "deletionTimestamp" in self.json["metadata"]
+
+    @property
+    def running(self) -> bool:
+        """Whether any of its containers is."""
+        return any("running" in status.get("state", {}) for status in self._statuses())
+
+    @property
+    def finished(self) -> bool:
+        if self.phase in ("Succeeded", "Failed"):
+            return True
+        # In a pod of ours, a sidecar must not keep a dead worker's place.
+        once = label(self.json, labels.OWNER) and self.json["spec"].get("restartPolicy") == "Never"
+        return bool(once and "terminated" in self._worker_status().get("state", {}))
+
+    @property
+    def controller(self) -> Json:
+        owners = self.json["metadata"].get("ownerReferences") or ()
+        return next((owner for owner in owners if owner.get("controller")), {})
+
+    @property
+    def ordinal(self) -> int | None:
+        text = label(self.json, labels.ORDINAL) or ""
+        if self.controller.get("kind") == "StatefulSet":
+            text = self.name.rpartition("-")[2]
+        return int(text) if text.isdigit() else None
+
+    @property
+    def hold(self) -> str | None:
+        """What its hold annotation says, if that is a hold."""
+        text = (annotation(self.json, labels.HOLD) or "").strip()
+        return None if text.lower() in ("", "false", "0") else text[:200]
+
+    @property
+    def container(self) -> Json:
+        """The one that does the work. Among several, the first is only a guess."""
+        containers: list[Json] = self.json["spec"]["containers"]
+        return next((each for each in containers if each["name"] == self._named()), containers[0])
+
+    @property
+    def tolerates_cordon(self) -> bool:
+        return any(
+            each.get("key", _CORDON) == _CORDON and each.get("effect", "NoSchedule") == "NoSchedule"
+            for each in self.json["spec"].get("tolerations", ())
+        )
+
+    @property
+    def running_since(self) -> float | None:
+        started = self._worker_status().get("state", {}).get("running", {}).get("startedAt")
+        return seconds(started) if started else None
+
+    @property
+    def restarted_at(self) -> float | None:
+        """No later than the start of the worker's present process, if it has had an earlier one."""
+        if len(self.json["spec"]["containers"]) > 1 and self._named() != self.container["name"]:
+            return None  # It may be a sidecar that restarted.
+        status = self._worker_status()
+        ended = status.get("state", {}).get("terminated") or status.get("lastState", {}).get(
+            "terminated"
+        )
+        if not ended or not ended.get("finishedAt"):
+            return None
+        after_the_end = seconds(ended["finishedAt"]) + 1  # These times are rounded down.
+        since = self.running_since
+        return after_the_end if since is None else min(after_the_end, since)
+
+    @property
+    def exit(self) -> Exit:
+        ended = self._worker_status().get("state", {}).get("terminated", {})
+        reason = ended.get("reason") if ended.get("reason") not in ("Completed", "Error") else None
+        parts = (
+            ended.get("message"),
+            reason,
+            self.status.get("reason"),
+            self.status.get("message"),
+        )
+        lines = "\n".join(part.strip() for part in parts if part).splitlines()
+        return Exit(ended.get("exitCode"), "\n".join(lines[-5:])[-2000:], self.phase == "Failed")
+
+    @property
+    def problem(self) -> str | None:
+        if (scheduled := self._condition("PodScheduled")).get("status") == "False":
+            return f"it cannot be scheduled: {scheduled.get('message') or scheduled.get('reason')}"
+        for status in self._statuses():
+            waiting = status.get("state", {}).get("waiting", {})
+            reason, message = waiting.get("reason"), waiting.get("message", "")[:400]
+            if reason == "CrashLoopBackOff":
+                last = status.get("lastState", {}).get("terminated", {})
+                output = "".join(f": {line}" for line in last.get("message", "").splitlines()[-1:])
+                code = last.get("exitCode")
+                return f"container {status['name']} keeps exiting with code {code}{output}"
+            if reason and "Image" in reason:
+                return f"its image {status['image']} cannot be pulled ({reason}: {message})"
+            if reason and reason not in _ROUTINE:
+                return f"{reason}: {message}"
+        return None
+
+    def _named(self) -> str | None:
+        return self.named_container or annotation(self.json, labels.DEFAULT_CONTAINER)
+
+    def _condition(self, kind: str) -> Json:
+        return next(
+            (each for each in self.status.get("conditions", ()) if each["type"] == kind), {}
+        )
+
+    def _statuses(self) -> list[Json]:
+        return [
+            *self.status.get("initContainerStatuses", ()),
+            *self.status.get("containerStatuses", ()),
+        ]
+
+    def _worker_status(self) -> dict[str, Any]:
+        name = self.container["name"]
+        return next((status for status in self._statuses() if status["name"] == name), {})

@@ -1,0 +1,70 @@
+"""How far a count can be lowered, given whom Kubernetes would then remove. Pure."""
+
+from collections.abc import Collection, Sequence
+from enum import Enum
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.marks import LOWEST_COST
+from ebbtide.backends.kubernetes.pod import Pod
+
+_PHASES = {"Pending": 0, "Unknown": 1, "Running": 2}
+
+
+class Order(Enum):
+    """How a workload's controller picks the pods to remove."""
+
+    BY_COST = "cost"
+    BY_ORDINAL = "ordinal"
+    UNKNOWN = "unknown"
+
+
+def order_of(pods: Sequence[Pod]) -> Order:
+    kinds = {pod.controller.get("kind") for pod in pods}
+    if kinds <= {"ReplicaSet", "ReplicationController"}:
+        return Order.BY_COST
+    if kinds == {"StatefulSet"} and len({pod.controller["uid"] for pod in pods}) == 1:
+        return Order.BY_ORDINAL
+    return Order.UNKNOWN
+
+
+def is_rolling(pods: Sequence[Pod]) -> bool:
+    """A lower count would be shared out among the ReplicaSets, whatever their pods cost."""
+    return order_of(pods) is Order.BY_COST and len({pod.controller["uid"] for pod in pods}) > 1
+
+
+def lowest_safe_count(
+    pods: Sequence[Pod],
+    *,
+    drained: Collection[str],
+    settled: Collection[str],
+    held: Collection[str],
+    first_ordinal: int = 0,
+) -> int:
+    """The sets are of uids. A drained pod is settled once its controller has seen its cost."""
+    staying = [pod for pod in pods if pod.uid not in drained]
+    if not staying:
+        return 0
+    order = order_of(pods)
+    if order is Order.BY_ORDINAL:
+        return max(pod.ordinal or 0 for pod in staying) + 1 - first_ordinal
+    if order is Order.UNKNOWN:
+        return len(pods) if any(pod.uid in held for pod in staying) else len(staying)
+    if is_rolling(pods):
+        return len(pods)
+
+    def rank(pod: Pod) -> tuple[object, ...]:
+        """A ReplicaSet's order. Wherever we cannot be sure of it, the worst one."""
+        if pod.uid in drained:
+            cost = 1 if pod.uid in settled else 3
+        else:
+            cost = 0 if labels.annotation(pod.json, labels.DELETION_COST) == LOWEST_COST else 2
+        return bool(pod.node), _PHASES.get(pod.phase, 0), pod.ready, cost, pod.uid not in held
+
+    all_settled = all(pod.uid in settled for pod in pods if pod.uid in drained)
+    count = len(pods)
+    for pod in sorted(pods, key=rank):
+        # An idle pod that is not ready goes first whatever it costs, and is no loss.
+        if pod.uid not in drained and (pod.ready or pod.uid in held or not all_settled):
+            break
+        count -= 1
+    return count

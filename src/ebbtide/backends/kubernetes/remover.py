@@ -1,0 +1,57 @@
+"""Deleting pods by name."""
+
+import contextlib
+from collections.abc import Collection, Iterable
+
+from ebbtide.backends.kubernetes.manifest import whole_seconds
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.kube.api import KubeError
+from ebbtide.kube.resources import PODS
+from ebbtide.model.errors import EbbtideError
+
+WHILE_FINISHING = 7 * 86400
+"""The grace of a pod that finishes its task after SIGTERM. The kubelet takes it only once."""
+
+
+class Remover:
+    def __init__(self, site: Site) -> None:
+        self.stop_timeout: float | None = None
+        """None for pods that are someone else's, which get their own grace."""
+        self._site = site
+        self._killed: set[str] = set()
+
+    async def stop(self, pods: Iterable[Pod], held: Collection[str]) -> None:
+        await together(self._stop(pod, pod.name in held) for pod in pods if not pod.terminating)
+
+    async def kill(self, pods: Collection[Pod]) -> None:
+        """For those whose long grace has turned out not to be needed."""
+        self._killed &= {pod.uid for pod in pods}
+        await together(self._kill(pod) for pod in pods if pod.uid not in self._killed)
+
+    async def _stop(self, pod: Pod, held: bool) -> None:
+        site, grace = self._site, None
+        if self.stop_timeout is not None:
+            grace = WHILE_FINISHING if held else whole_seconds(self.stop_timeout)
+        try:
+            # Only as the loop saw it: it may have been annotated with a hold since.
+            await site.cluster.delete(
+                PODS, site.namespace, pod.name, uid=pod.uid, version=pod.version, grace=grace
+            )
+        except KubeError as error:
+            if error.status != 409:  # The change will wake the loop.
+                raise
+
+    async def _kill(self, pod: Pod) -> None:
+        site = self._site
+        if pod.json["metadata"].get("deletionGracePeriodSeconds") == WHILE_FINISHING:
+            await site.cluster.delete(PODS, site.namespace, pod.name, uid=pod.uid, grace=1)
+            # Kubelets up to 1.34 at least disregard that. The pod's own process namespace confines
+            # this to the pod, and the API refuses it together with hostPID.
+            if pod.json["spec"].get("shareProcessNamespace"):
+                command = ["/bin/sh", "-c", "kill -KILL -1"]
+                with contextlib.suppress(EbbtideError):
+                    await site.cluster.api.execute(
+                        site.namespace, pod.name, pod.container["name"], command, 5
+                    )
+        self._killed.add(pod.uid)

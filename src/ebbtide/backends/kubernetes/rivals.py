@@ -1,0 +1,104 @@
+"""Noticing that something else sets a workload's count, and standing back."""
+
+import math
+
+from ebbtide.backends.kubernetes.site import Site
+from ebbtide.kube.resources import AUTOSCALERS, Json
+from ebbtide.kube.selector import Selector
+from ebbtide.model.backend import Records
+from ebbtide.model.text import duration
+
+STAND_BACK = 300.0
+FORGIVEN_AFTER = 86400.0
+
+
+class Rivals:
+    def __init__(self, site: Site, kind: str, name: str, records: Records, stored: Json) -> None:
+        self._site = site
+        self._target = kind.lower(), name
+        self._title = f"{kind} {name}"
+        self._records = records
+        self._record = f"rival/{site.key}"
+        self._last: Json | None = stored.pop(self._record, None)
+        self._found: str | None = None
+        self._autoscalers = site.watch(AUTOSCALERS, Selector(), self._autoscalers_changed)
+
+    @property
+    def known(self) -> bool:
+        return self._autoscalers.fresh or self._autoscalers.problem is not None
+
+    def overwritten(self, writer: str | None, before: int, after: int) -> None:
+        now = self._site.clock.wall()
+        again = self._last is not None and now - self._last["at"] < FORGIVEN_AFTER
+        # Several changes by hand in a row are one. A rival is one that undoes what we then do.
+        repeated = again and self._last is not None and (self._last["repeated"] or not self._wait())
+        self._last = {
+            "at": now,
+            "repeated": repeated,
+            "writer": writer,
+            "from": before,
+            "to": after,
+        }
+        self._records.save({self._record: self._last})
+
+    async def forgive(self) -> None:
+        if self._last:
+            await self._records.delete([self._record])
+            self._last = None
+            self._site.changed()
+
+    def objection(self) -> str | None:
+        """Why the count must be left alone, and what to do about it."""
+        if autoscaler := self._autoscaler():
+            return (
+                f"{autoscaler} also scales {self._title}, so Ebbtide leaves the count alone; "
+                "delete it, or this pool"
+            )
+        if not self._last or not (wait := self._wait()):
+            return None
+        if wait < math.inf:
+            self._site.wake_at(self._site.clock.now() + wait)
+        last, resume = self._last, f"'ebbtide resume {self._site.group.pool}'"
+        until = (
+            f"until {resume}" if wait == math.inf else f"for {duration(wait)}, or until {resume}"
+        )
+        return (
+            f"another writer ({last['writer'] or 'unknown'}) changed the count of {self._title} "
+            f"from {last['from']} to {last['to']}, so Ebbtide leaves it alone {until}; if that is "
+            "a GitOps tool, remove 'replicas' from the manifest, or have the tool ignore it"
+        )
+
+    def _wait(self) -> float:
+        assert self._last
+        if self._last["repeated"]:
+            return math.inf
+        return max(0.0, float(self._last["at"]) + STAND_BACK - self._site.clock.wall())
+
+    def _autoscaler(self) -> str | None:
+        for name, autoscaler in self._autoscalers.items.items():
+            target = autoscaler["spec"]["scaleTargetRef"]
+            if (target["kind"].lower(), target["name"]) == self._target:
+                for owner in autoscaler["metadata"].get("ownerReferences", ()):
+                    if owner["kind"] == "ScaledObject":
+                        return f"KEDA's ScaledObject {owner['name']}"
+                return f"the HorizontalPodAutoscaler {name}"
+        return None
+
+    def _autoscalers_changed(self) -> None:
+        # Others' autoscalers write their status all the time.
+        if (found := f"{self.known} {self._autoscaler()}") != self._found:
+            self._found = found
+            self._site.changed()
+
+
+def writer_of_count(workload: Json) -> str | None:
+    """The field manager that set the count last."""
+    entries = [
+        entry
+        for entry in workload["metadata"].get("managedFields", ())
+        if "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})
+        and entry.get("manager") != "ebbtide"
+    ]
+    return (
+        str(max(entries, key=lambda entry: entry.get("time", ""))["manager"]) if entries else None
+    )

@@ -1,0 +1,137 @@
+"""Following and setting the count of a workload that exists already."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from ebbtide.backends.kubernetes.rivals import Rivals, writer_of_count
+from ebbtide.backends.kubernetes.settings import Workload
+from ebbtide.backends.kubernetes.site import Site
+from ebbtide.kube.api import KubeError
+from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.selection import Selection
+from ebbtide.kube.selector import Selector
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.waker import Waker
+
+RETRY_INTERVAL = 3.0
+
+
+class Scale:
+    """The object is watched. Where its count is kept, only the scale subresource knows."""
+
+    def __init__(
+        self, site: Site, workload: Workload, rivals: Rivals, changed: Callable[[], None]
+    ) -> None:
+        self.resource: Resource | None = workload.resource
+        self.replicas = 0
+        self.selector = ""
+        self._site = site
+        self._workload = workload
+        self._rivals = rivals
+        self._changed = changed
+        self._objects: Selection | None = None
+        self._failure: str | None = None
+        self._read_at: tuple[str, object] | None = None
+        self._seen: tuple[object, ...] = ()
+        self._attempted: int | None = None
+        self._lock = asyncio.Lock()
+        self._waker = Waker(site.clock, self._step)
+        self._waker.wake()
+
+    @property
+    def thing(self) -> Json | None:
+        return self._objects.items.get(self._workload.name) if self._objects else None
+
+    @property
+    def fresh(self) -> bool:
+        watched = self._objects is not None and self._objects.fresh
+        return watched and self._read_at is not None and self._read_at == self._edition()
+
+    @property
+    def problem(self) -> str | None:
+        if self._objects and self._objects.fresh and self.thing is None:
+            kind, name = self._workload.kind, self._workload.name
+            return f"there is no {kind} {name} in the namespace {self._site.namespace}"
+        return (self._objects.problem if self._objects else None) or self._failure
+
+    async def write(self, count: int) -> None:
+        async with self._lock:
+            # Only from the count that we know. The object's version would change with each pod.
+            unchanged = {"replicas": self.replicas} if self.replicas else {}
+            patch = [
+                {"op": "test", "path": "/spec", "value": unchanged},
+                {"op": "add", "path": "/spec/replicas", "value": count},
+            ]
+            self._attempted = count  # It may succeed without an answer.
+            try:
+                await self._site.cluster.api.request(
+                    "PATCH", self._path("scale"), patch, content_type="application/json-patch+json"
+                )
+            except KubeError as error:
+                if 400 <= error.status < 500:
+                    self._attempted = None
+                raise
+            self.replicas, self._attempted = count, None
+
+    async def close(self) -> None:
+        await self._waker.close()
+
+    def _path(self, subresource: str | None = None) -> str:
+        assert self.resource
+        return self.resource.path(self._site.namespace, self._workload.name, subresource)
+
+    def _edition(self) -> tuple[str, object] | None:
+        """Changes whenever the count or the selector may have."""
+        if (thing := self.thing) is None:
+            return None
+        head = thing["metadata"]
+        return head["uid"], head.get("generation")
+
+    def _objects_changed(self) -> None:
+        # The watch is of the whole namespace, and most of its changes are to statuses.
+        assert self._objects
+        seen = self._objects.fresh, self._objects.problem, self._edition()
+        if seen != self._seen or (self.thing and not self.selector):
+            self._seen = seen
+            self._waker.wake()
+
+    async def _step(self) -> float | None:
+        try:
+            await self._refresh()
+        except EbbtideError as error:
+            self._failure = str(error)
+        else:
+            self._failure = None
+        self._changed()
+        return self._site.clock.now() + RETRY_INTERVAL if self._failure else None
+
+    async def _refresh(self) -> None:
+        site, workload = self._site, self._workload
+        if self.resource is None:
+            self.resource = await site.cluster.discover(workload.api_version or "", workload.kind)
+        if self._objects is None:
+            self._objects = site.watch(self.resource, Selector(), self._objects_changed)
+        edition = self._edition()
+        if not self._objects.fresh or edition is None or (self.fresh and self.selector):
+            return
+        async with self._lock:
+            try:
+                scale = await site.cluster.api.request("GET", self._path("scale"))
+            except KubeError as error:
+                if error.status == 404:
+                    raise EbbtideError(
+                        f"{workload.kind} {workload.name} has no scale subresource"
+                    ) from None
+                raise
+            count = scale["spec"].get("replicas", 0)
+            same_object = self._read_at is not None and self._read_at[0] == edition[0]
+            if same_object and count not in (self.replicas, self._attempted):
+                self._rivals.overwritten(await self._writer(), self.replicas, count)
+            self.replicas, self._read_at = count, edition
+            self.selector = scale.get("status", {}).get("selector", "")
+
+    async def _writer(self) -> str | None:
+        with contextlib.suppress(KubeError):
+            return writer_of_count(await self._site.cluster.api.request("GET", self._path()))
+        return None

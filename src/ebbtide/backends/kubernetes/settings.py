@@ -1,0 +1,131 @@
+"""A pool's keys on Kubernetes."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ebbtide.kube.names import Namespace, ObjectName
+from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, Resource
+from ebbtide.kube.selector import Selector
+from ebbtide.model.backend import Backend, BackendContext, BackendSettings
+from ebbtide.model.settings import Data, SettingError, Settings, Text
+from ebbtide.model.template import Shape, Template
+from ebbtide.model.text import closest
+from ebbtide.model.units import PositiveCount
+
+_BUILT_IN = {each.kind.lower(): each for each in (DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS)}
+_SHAPES = {
+    "pod": Shape.INDIVIDUAL,
+    "statefulset": Shape.ORDINAL,
+    "job": Shape.RUN_TO_COMPLETION,
+    "deployment": Shape.INTERCHANGEABLE,
+}
+
+
+def _selects_something(text: str) -> str:
+    if Selector.parse(text) == Selector():
+        raise ValueError("is empty; write the pods' labels, such as app=billing")
+    return text
+
+
+class Workload(Settings):
+    kind: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]{0,62}$")]
+    """Deployment, StatefulSet, or anything with a scale subresource."""
+    name: ObjectName
+    namespace: Namespace | None = None
+    """By default the pool's."""
+    api_version: Annotated[str, Field(pattern=r"^([a-z0-9][a-z0-9.-]*/)?v[a-z0-9]+$")] | None = None
+    """Needed for other kinds, such as argoproj.io/v1alpha1."""
+    selector: Annotated[Text, AfterValidator(_selects_something)] | None = None
+    """Its pods' labels, for a kind whose scale subresource does not give them."""
+    container: ObjectName | None = None
+    """The container that does the work, in a pod that has several."""
+
+    @model_validator(mode="after")
+    def _can_be_found(self) -> Self:
+        if self.api_version is None and self.resource is None:
+            close = closest(self.kind, _BUILT_IN)
+            fix = f"did you mean {_BUILT_IN[close].kind!r}?" if close else "add its 'api_version'"
+            raise SettingError(f"is not a Deployment, StatefulSet or ReplicaSet; {fix}", "kind")
+        return self
+
+    @property
+    def resource(self) -> Resource | None:
+        """None if the cluster has to be asked."""
+        return _BUILT_IN.get(self.kind.lower()) if self.api_version in (None, "apps/v1") else None
+
+
+def _pod_template(value: Any) -> Any:
+    if not isinstance(value, dict) or not value.keys() <= {"metadata", "spec"}:
+        raise ValueError("must be a map of 'metadata' and 'spec', as in a Deployment's template")
+    for key, part in value.items():
+        if not isinstance(part, dict):
+            raise SettingError("must be a map", key)
+    for key in ("labels", "annotations"):
+        if not isinstance(value.get("metadata", {}).get(key, {}), dict):
+            raise SettingError("must be a map", "metadata", key)
+    containers = value.get("spec", {}).get("containers", [])
+    if not isinstance(containers, list) or not all(isinstance(c, dict) for c in containers):
+        raise SettingError("must be a list of maps", "spec", "containers")
+    return value
+
+
+class KubernetesSettings(BackendSettings):
+    portable: ClassVar[frozenset[str]] = frozenset(
+        {"context", "namespace", "shape", "container_port", "pod_template"}
+    )
+
+    context: Text | None = None
+    """The kubeconfig's context. By default the current one, or the cluster that Ebbtide runs in."""
+    namespace: Namespace | None = None
+    """By default the context's."""
+    workload: Workload | None = None
+    """Scales something that exists already, instead of creating pods."""
+    shape: Literal["pod", "statefulset", "job", "deployment"] | None = None
+    """What to create. By default single pods."""
+    container_port: Annotated[PositiveCount, Field(le=65535)] | None = None
+    """The worker's $PORT. By default 8080, or a workload's first container port."""
+    pod_template: Annotated[Data, AfterValidator(_pod_template)] = None
+    """Laid over the pod that Ebbtide would create."""
+
+    @classmethod
+    def open(cls, context: BackendContext) -> Backend:
+        # Not at the top: checking a file needs none of it.
+        from ebbtide.backends.kubernetes.backend import KubernetesBackend
+
+        return KubernetesBackend(context)
+
+    def check(self, template: Template) -> None:
+        if self.workload:
+            given = {
+                "run": template.run,
+                "image": template.image,
+                "env": template.env,
+                "workdir": template.workdir,
+                "readiness_probe": template.readiness_probe,
+                "shape": self.shape,
+                "pod_template": self.pod_template,
+            }
+            for key in (key for key, value in given.items() if value):
+                raise SettingError(
+                    "cannot go with 'workload', whose pods are its own; remove it", key
+                )
+        elif template.image is None:
+            raise SettingError("has no 'image'; add one, or a 'workload' that exists already")
+        elif template.readiness_probe and template.readiness_probe.post_data is not None:
+            message = "cannot be sent by the kubelet; use a path that answers GET, or 'run'"
+            raise SettingError(message, "readiness_probe", "post_data")
+
+    def identity(self) -> object:
+        if workload := self.workload:
+            return self.context, self.own_namespace, workload.kind.lower(), workload.name
+        return self.context, self.namespace, self.shape or "pod"
+
+    @property
+    def own_namespace(self) -> str | None:
+        return (self.workload.namespace if self.workload else None) or self.namespace
+
+    def shape_for(self, template: Template) -> Shape:
+        """A kind that needs a certain shape gets it."""
+        free = template.shape is Shape.INDIVIDUAL
+        return _SHAPES[self.shape] if self.shape and free else template.shape

@@ -1,0 +1,73 @@
+"""The ways in which a group's pods come and go: one file for each kind of object."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.kube.resources import Json
+from ebbtide.kube.selection import Selection
+from ebbtide.model.backend import Orders, Traits
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    fresh: bool
+    problems: Sequence[str] = ()
+    requested: int | None = None
+    pinned: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """The loop's orders, with the pods that they are about."""
+
+    orders: Orders
+    manifest: Manifest
+    live: Sequence[Pod]
+    """Not terminating, and not known by the loop to have finished."""
+    spent: Sequence[Pod]
+    """Finished, and the loop has seen it."""
+    drained: set[str]
+    """The uids of the pods to stop. A name may have passed to another pod."""
+
+    @property
+    def staying(self) -> list[Pod]:
+        return [pod for pod in self.live if pod.uid not in self.drained]
+
+    @property
+    def leaving(self) -> list[Pod]:
+        return [pod for pod in self.live if pod.uid in self.drained]
+
+    @property
+    def held(self) -> set[str]:
+        return {pod.uid for pod in self.live if pod.name in self.orders.held}
+
+
+class Manager(Protocol):
+    @property
+    def traits(self) -> Traits: ...
+
+    @property
+    def selection(self) -> Selection | None:
+        """Pods that include the group's."""
+
+    @property
+    def subject(self) -> Json | None:
+        """A reference to the object that stands for the group."""
+
+    def owns(self, pod: Pod) -> bool: ...
+
+    def survey(self, live: Sequence[Pod]) -> Survey: ...
+
+    async def apply(self, work: Work) -> None: ...
+
+    async def release(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+def survey_of(*selections: Selection) -> Survey:
+    problems = [selection.problem for selection in selections if selection.problem]
+    return Survey(all(selection.fresh for selection in selections), problems[:1])

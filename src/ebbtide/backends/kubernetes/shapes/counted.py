@@ -1,0 +1,128 @@
+"""StatefulSets and Deployments that Ebbtide creates."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.events import Refusals
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.shapes.created import Created
+from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.steering import Counted, Steering
+from ebbtide.kube.resources import DEPLOYMENTS, STATEFUL_SETS, Json, Resource
+from ebbtide.kube.selector import Selector
+from ebbtide.model.backend import Traits
+
+
+class _Counted(Created):
+    resource: ClassVar[Resource]
+
+    def __init__(self, site: Site, remover: Remover) -> None:
+        super().__init__(site, remover)
+        self._objects = site.watch(self.resource, site.ours)
+        self._refusals = Refusals(site)
+        self._steerings: dict[str, Steering] = {}
+
+    def survey(self, live: Sequence[Pod]) -> Survey:
+        survey = survey_of(self.selection, self._anchors, self._objects)
+        requested = sum(thing["spec"]["replicas"] for thing in self._objects.items.values())
+        refusals = map(self._refusals.latest, self._objects.items if len(live) < requested else ())
+        problems = [*survey.problems, *filter(None, refusals)]
+        return replace(survey, problems=problems, requested=requested)
+
+    async def _steer(self, thing: Json, size: int, work: Work) -> None:
+        site, name = self._site, thing["metadata"]["name"]
+        selector = Selector.from_spec(thing["spec"]["selector"])
+
+        async def write(count: int) -> None:
+            await site.cluster.patch(
+                self.resource, site.namespace, name, {"spec": {"replicas": count}}
+            )
+
+        pods = [
+            p
+            for p in work.live
+            if not p.finished and selector.matches(p.json["metadata"]["labels"])
+        ]
+        workload = Counted(thing["spec"]["replicas"], pods, write, partial(self._list, selector))
+        steering = self._steerings.setdefault(name, Steering(site, self._remover))
+        await steering.steer(workload, size, work.drained, work.held)
+
+    async def _create(self, name: str, spec: Json, work: Work) -> None:
+        manifest = work.manifest
+        body = {"spec": {**spec, "template": manifest.pod}}
+        owner = await self._anchor(manifest)
+        await self._site.create(self.resource, name, owner, body, labels=manifest.labels)
+
+
+class StatefulSet(_Counted):
+    resource = STATEFUL_SETS
+    traits = Traits(removes_highest_ordinal=True, restarts_workers=True, fixed_grace=True)
+
+    async def apply(self, work: Work) -> None:
+        site, orders = self._site, work.orders
+        if thing := self._objects.items.get(site.name):
+            await self._anchor(work.manifest)
+            await self._update(self.resource, thing, "/spec/template", work.manifest)
+            await self._steer(
+                thing, not_below_desired(orders.size, orders.decision.desired, thing), work
+            )
+        elif orders.size:
+            spec = {
+                "replicas": orders.size,
+                "selector": {"matchLabels": {labels.OWNER: site.key}},
+                "serviceName": site.name,
+                "podManagementPolicy": "Parallel",
+                # A new template replaces nobody until we have drained and deleted them.
+                "updateStrategy": {"type": "OnDelete"},
+            }
+            await self._create(site.name, spec, work)
+
+
+class Deployments(_Counted):
+    """One for each version, because a Deployment's own rollout knows nothing of holds."""
+
+    resource = DEPLOYMENTS
+    traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)
+
+    async def apply(self, work: Work) -> None:
+        site, revision = self._site, work.manifest.revision
+        name = f"{site.name}-{revision[:8]}"
+        old = [thing for other, thing in self._objects.items.items() if other != name]
+        kept = sum(labels.label(pod.json, labels.REVISION) != revision for pod in work.staying)
+        await together(
+            [
+                self._current(
+                    name, max(0, work.orders.size - kept), work.orders.decision.desired - kept, work
+                ),
+                *(self._retire(thing, work) for thing in old),
+            ]
+        )
+
+    async def _current(self, name: str, size: int, desired: int, work: Work) -> None:
+        if thing := self._objects.items.get(name):
+            await self._steer(thing, not_below_desired(size, desired, thing), work)
+        elif size:
+            selector = {labels.OWNER: self._site.key, labels.REVISION: work.manifest.revision}
+            await self._create(
+                name, {"replicas": size, "selector": {"matchLabels": selector}}, work
+            )
+
+    async def _retire(self, thing: Json, work: Work) -> None:
+        revision = labels.label(thing, labels.REVISION)
+        pods = [pod for pod in work.live if labels.label(pod.json, labels.REVISION) == revision]
+        if pods or thing["spec"]["replicas"]:
+            staying = sum(pod.uid not in work.drained for pod in pods)
+            await self._steer(thing, min(staying, thing["spec"]["replicas"]), work)
+        else:
+            await self._site.delete(self.resource, [thing])
+            self._steerings.pop(thing["metadata"]["name"], None)
+
+
+def not_below_desired(size: int, desired: int, thing: Json) -> int:
+    """A pod that is being replaced leaves a gap, which is no reason to lower the count."""
+    return max(size, min(desired, int(thing["spec"]["replicas"])))

@@ -1,0 +1,84 @@
+"""What all the objects that Ebbtide creates have in common."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.site import Site, reference
+from ebbtide.kube.resources import POD_TEMPLATES, PODS, Json, Resource
+from ebbtide.kube.selector import Selector
+
+BATCH = 50
+"""The most to create before the loop gets another look at the demand."""
+FAILURES_KEPT = 3
+"""For their logs."""
+
+
+class Created:
+    """A PodTemplate owns them all. `kubectl drain` refuses a pod that has no controller."""
+
+    def __init__(self, site: Site, remover: Remover) -> None:
+        self.selection = site.watch(PODS, site.ours, keep_deleted=True)
+        self._site = site
+        self._remover = remover
+        self._anchors = site.watch(POD_TEMPLATES, site.ours)
+
+    @property
+    def subject(self) -> Json | None:
+        anchor = self._anchors.items.get(self._site.name)
+        return reference(POD_TEMPLATES, anchor) if anchor else None
+
+    def owns(self, pod: Pod) -> bool:
+        # A copy, such as `kubectl debug` makes, may have our labels too.
+        return str(pod.controller.get("name", "")).startswith(self._site.name)
+
+    async def release(self) -> None:
+        """The garbage collector deletes the rest."""
+        await self._site.delete(POD_TEMPLATES, self._anchors.items.values())
+
+    async def close(self) -> None:
+        """The site has all that is open."""
+
+    async def _anchor(self, manifest: Manifest) -> Json:
+        site = self._site
+        if (anchor := self._anchors.items.get(site.name)) is None:
+            body = {"template": manifest.pod}
+            anchor = await site.create(POD_TEMPLATES, site.name, None, body, labels=manifest.labels)
+        else:
+            await self._update(POD_TEMPLATES, anchor, "/template", manifest)
+        return reference(POD_TEMPLATES, anchor)
+
+    async def _update(self, resource: Resource, thing: Json, path: str, manifest: Manifest) -> None:
+        """Replaces the pod template whole. A merge would keep the keys that were taken out."""
+        if labels.label(thing, labels.REVISION) != manifest.revision:
+            await self._site.cluster.api.request(
+                "PATCH",
+                resource.path(self._site.namespace, thing["metadata"]["name"]),
+                [
+                    {"op": "replace", "path": path, "value": manifest.pod},
+                    {
+                        "op": "add",
+                        "path": "/metadata/labels/ebbtide~1revision",
+                        "value": manifest.revision,
+                    },
+                ],
+                content_type="application/json-patch+json",
+            )
+
+    async def _list(self, selector: Selector) -> list[Pod]:
+        pods = map(Pod, await self._site.cluster.list(PODS, self._site.namespace, selector))
+        return [pod for pod in pods if self.owns(pod) and not pod.finished and not pod.terminating]
+
+
+def free_ordinals(things: Iterable[Json]) -> Iterator[str]:
+    taken = {labels.label(thing, labels.ORDINAL) for thing in things}
+    return (ordinal for ordinal in map(str, itertools.count()) if ordinal not in taken)
+
+
+def worth_keeping(spent: Sequence[Pod]) -> list[Pod]:
+    failed = [pod for pod in spent if pod.phase == "Failed" and not pod.terminating]
+    failed.sort(key=lambda pod: (pod.json["metadata"]["creationTimestamp"], pod.name))
+    return failed[-FAILURES_KEPT:]

@@ -1,0 +1,112 @@
+"""A workload that someone else deployed. Only its count is Ebbtide's."""
+
+from collections.abc import Sequence
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.events import Refusals
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.ranking import Order, is_rolling, order_of
+from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.rivals import Rivals
+from ebbtide.backends.kubernetes.scale import Scale
+from ebbtide.backends.kubernetes.settings import Workload
+from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.site import Site, reference
+from ebbtide.backends.kubernetes.steering import Counted, Steering
+from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json
+from ebbtide.kube.selection import Selection
+from ebbtide.kube.selector import Selector
+from ebbtide.model.backend import Traits
+
+_TRAITS = {
+    order: Traits(restarts_workers=True, fixed_grace=True, borrowed=True, **how)  # type: ignore[arg-type]
+    for order, how in {
+        Order.BY_COST: {"may_remove_instead": "unready"},
+        Order.BY_ORDINAL: {"removes_highest_ordinal": True},
+        Order.UNKNOWN: {"may_remove_instead": "anyone"},
+    }.items()
+}
+
+
+class Existing:
+    def __init__(self, site: Site, remover: Remover, workload: Workload, rivals: Rivals) -> None:
+        self.selection: Selection | None = None
+        self.workload = workload
+        self._site = site
+        self._rivals = rivals
+        self._title = f"{workload.kind} {workload.name}"
+        self._selector = Selector()
+        self._order = Order.BY_ORDINAL if workload.resource == STATEFUL_SETS else Order.BY_COST
+        self._scale = Scale(site, workload, rivals, site.changed)
+        self._steering = Steering(site, remover)
+        self._refusals = Refusals(site)
+
+    @property
+    def traits(self) -> Traits:
+        return _TRAITS[self._order]
+
+    @property
+    def subject(self) -> Json | None:
+        scale = self._scale
+        return reference(scale.resource, scale.thing) if scale.resource and scale.thing else None
+
+    def owns(self, pod: Pod) -> bool:
+        """Selectors may overlap: a Job's pods often have the application's labels."""
+        name, resource = self.workload.name, self.workload.resource
+        if resource == DEPLOYMENTS:
+            name += f"-{labels.label(pod.json, 'pod-template-hash')}"
+        return pod.controller.get("name") == name if resource else bool(pod.controller)
+
+    def survey(self, live: Sequence[Pod]) -> Survey:
+        scale = self._scale
+        if not scale.fresh or not self._rivals.known:
+            return Survey(False, [scale.problem] if scale.problem else [])
+        if not (selector := self.workload.selector or scale.selector):
+            problem = f"{self._title} does not say which pods are its own; add workload.selector"
+            return Survey(False, [problem])
+        if self.selection is None or Selector.parse(selector) != self._selector:
+            self._follow(Selector.parse(selector))
+            return Survey(False)
+        if live:
+            self._order = order_of(live)
+
+        pods = survey_of(self.selection)
+        pins = [self._rivals.objection()]
+        if is_rolling(live):
+            pins.append(f"{self._title} is rolling out, so it is not scaled in until that is over")
+        refusal = self._refusals.latest(self.workload.name) if len(live) < scale.replicas else None
+        problems = [*pods.problems, *filter(None, [*pins, refusal])]
+        return Survey(pods.fresh, problems, scale.replicas, pinned=any(pins))
+
+    async def apply(self, work: Work) -> None:
+        orders, replicas = work.orders, self._scale.replicas
+        pods = [pod for pod in work.live if not pod.finished]
+        desired = orders.decision.desired
+        # A rollout's surge is no reason to raise the count, nor a pod's replacement to lower it.
+        still_draining = sum(pod.name in orders.draining for pod in work.staying)
+        size = min(orders.size, max(replicas, desired + still_draining))
+        size = max(size, min(desired, replicas))
+        if is_rolling(pods):
+            size = max(size, replicas)
+        if self._rivals.objection():
+            size = replicas
+        first = (self._scale.thing or {}).get("spec", {}).get("ordinals", {}).get("start", 0)
+        workload = Counted(replicas, pods, self._scale.write, self._list, first)
+        await self._steering.steer(workload, size, work.drained, work.held)
+
+    async def release(self) -> None:
+        await self._rivals.forgive()
+
+    async def close(self) -> None:
+        await self._scale.close()
+
+    def _follow(self, selector: Selector) -> None:
+        before, self._selector = self.selection, selector
+        self.selection = self._site.watch(PODS, selector, keep_deleted=True)
+        if before:
+            self._site.unwatch(before)
+        self._site.changed()
+
+    async def _list(self) -> list[Pod]:
+        pods = map(Pod, await self._site.cluster.list(PODS, self._site.namespace, self._selector))
+        return [pod for pod in pods if self.owns(pod) and not pod.finished and not pod.terminating]

@@ -1,0 +1,96 @@
+"""A Job for each worker, so that any one of them can be removed."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.events import Refusals
+from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.overlay import overlaid
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.shapes.created import BATCH, Created, free_ordinals, worth_keeping
+from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.kube.resources import JOBS, Json
+from ebbtide.model.backend import Traits
+
+
+class Jobs(Created):
+    traits = Traits()
+
+    def __init__(self, site: Site, remover: Remover) -> None:
+        super().__init__(site, remover)
+        self._jobs = site.watch(JOBS, site.ours)
+        self._refusals = Refusals(site)
+        self._had_a_pod: set[str] = set()
+
+    def survey(self, live: Sequence[Pod]) -> Survey:
+        survey = survey_of(self.selection, self._anchors, self._jobs)
+        if self._awaited() and (refusal := self._refusals.latest(self._site.name)):
+            return replace(survey, problems=[*survey.problems, refusal])
+        return survey
+
+    async def apply(self, work: Work) -> None:
+        awaited = self._awaited()
+        revision = work.manifest.revision
+        current = [job for job in awaited if labels.label(job, labels.REVISION) == revision]
+        wanted = max(0, work.orders.size - len(work.staying))
+        # One that is active has a pod, which the watch has yet to show.
+        withdrawn = [
+            job
+            for job in awaited
+            if job not in current[:wanted] and not job.get("status", {}).get("active")
+        ]
+        await together(
+            [
+                self._remover.stop(work.leaving, work.orders.held),
+                self._site.delete(JOBS, [*withdrawn, *self._over(work, awaited)]),
+                self._start(work, wanted - len(awaited) + len(withdrawn)),
+            ]
+        )
+
+    def _pods(self) -> dict[str, Pod]:
+        """By the uid of their Job."""
+        return {
+            pod.controller.get("uid", ""): pod for pod in map(Pod, self.selection.items.values())
+        }
+
+    def _awaited(self) -> list[Json]:
+        """The Jobs whose pod is yet to come."""
+        jobs = {job["metadata"]["uid"]: job for job in self._jobs.items.values()}
+        self._had_a_pod = (self._had_a_pod | self._pods().keys()) & jobs.keys()
+        return [
+            job
+            for uid, job in jobs.items()
+            if uid not in self._had_a_pod and "deletionTimestamp" not in job["metadata"]
+            if not {"failed", "succeeded"} & job.get("status", {}).keys()
+        ]
+
+    def _over(self, work: Work, awaited: Sequence[Json]) -> list[Json]:
+        pods, kept = self._pods(), worth_keeping(work.spent)
+
+        def is_over(job: Json) -> bool:
+            if (pod := pods.get(job["metadata"]["uid"])) is None:
+                return job not in awaited
+            settled = pod.phase != "Running" or pod.running
+            return settled and any(pod.uid == each.uid for each in work.spent if each not in kept)
+
+        return [job for job in self._jobs.items.values() if is_over(job)]
+
+    async def _start(self, work: Work, count: int) -> None:
+        if count > 0:
+            owner = await self._anchor(work.manifest)
+            spent = {pod.controller.get("name") for pod in work.spent}
+            ordinals = free_ordinals(j for name, j in self._jobs.items.items() if name not in spent)
+            await together(
+                self._create(work.manifest, owner, next(ordinals)) for _ in range(min(count, BATCH))
+            )
+
+    async def _create(self, manifest: Manifest, owner: Json, ordinal: str) -> None:
+        pod = overlaid(manifest.pod, {"metadata": {"labels": {labels.ORDINAL: ordinal}}})
+        name = f"{self._site.name}-{secrets.token_hex(4)}"
+        # The loop replaces a failed worker, with its own back-off.
+        body = {"spec": {"backoffLimit": 0, "template": pod}}
+        await self._site.create(JOBS, name, owner, body, labels=pod["metadata"]["labels"])

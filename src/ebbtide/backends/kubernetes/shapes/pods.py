@@ -1,0 +1,60 @@
+"""Single pods, each created and deleted by name."""
+
+import secrets
+from collections.abc import Sequence
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.shapes.created import BATCH, Created, free_ordinals, worth_keeping
+from ebbtide.backends.kubernetes.site import together
+from ebbtide.kube.resources import PODS, Json
+from ebbtide.model.backend import Traits
+
+
+class Pods(Created):
+    traits = Traits()
+
+    def survey(self, live: Sequence[Pod]) -> Survey:
+        return survey_of(self.selection, self._anchors)
+
+    async def apply(self, work: Work) -> None:
+        await together(
+            [
+                self._remover.stop(work.leaving, work.orders.held),
+                self._start(work),
+                self._tidy(work),
+            ]
+        )
+
+    async def _start(self, work: Work) -> None:
+        if (missing := min(work.orders.size - len(work.staying), BATCH)) <= 0:
+            return
+        owner = {**await self._anchor(work.manifest), "controller": True}
+        spent = {pod.name for pod in work.spent}
+        ordinals = free_ordinals(p for name, p in self.selection.items.items() if name not in spent)
+        # One first: whatever refuses it would refuse all of them.
+        await self._create(work.manifest.pod, owner, next(ordinals))
+        await together(
+            self._create(work.manifest.pod, owner, next(ordinals)) for _ in range(missing - 1)
+        )
+
+    async def _create(self, pod: Json, owner: Json, ordinal: str) -> None:
+        metadata = pod["metadata"]
+        await self._site.create(
+            PODS,
+            f"{self._site.prefix}-{secrets.token_hex(4)}",
+            owner,
+            {"spec": pod["spec"]},
+            labels={**metadata["labels"], labels.ORDINAL: ordinal},
+            annotations=metadata.get("annotations", {}),
+            finalizers=metadata.get("finalizers", []),
+        )
+
+    async def _tidy(self, work: Work) -> None:
+        kept = worth_keeping(work.spent)
+        # A pod turns Failed a moment after its container has, unless a sidecar keeps it running.
+        done = (
+            pod for pod in work.spent if pod not in kept and (pod.phase != "Running" or pod.running)
+        )
+        await self._site.delete(PODS, (pod.json for pod in done))

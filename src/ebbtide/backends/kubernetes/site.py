@@ -1,0 +1,121 @@
+"""Where a group's objects are, and the watches that follow them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.names import slug
+from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.selection import Selection
+from ebbtide.kube.selector import Selector
+from ebbtide.model.clock import Clock
+from ebbtide.model.template import fingerprint
+from ebbtide.model.worker import DEFAULT_GROUP, GroupId
+
+
+class Site:
+    def __init__(
+        self,
+        cluster: Cluster,
+        namespace: str,
+        installation: str,
+        group: GroupId,
+        clock: Clock,
+        changed: Callable[[], None],
+    ) -> None:
+        self.cluster = cluster
+        self.namespace = namespace
+        self.group = group
+        self.clock = clock
+        self.changed = changed
+        self.key = fingerprint([installation, *group])
+        self.prefix = slug(group.pool if group.name == DEFAULT_GROUP else "-".join(group), 32)
+        self.name = f"{self.prefix}-{self.key[:6]}"
+        self.labels = {
+            "app.kubernetes.io/managed-by": "ebbtide",
+            labels.POOL: slug(group.pool, 63),
+            labels.OWNER: self.key,
+        }
+        self.ours = Selector.of({labels.OWNER: self.key})
+        self._selections: list[Selection] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(
+        self,
+        resource: Resource,
+        selector: Selector,
+        changed: Callable[[], None] | None = None,
+        *,
+        fields: str | None = None,
+        keep_deleted: bool = False,
+    ) -> Selection:
+        selection = self.cluster.select(
+            resource,
+            self.namespace,
+            selector,
+            changed or self.changed,
+            fields=fields,
+            keep_deleted=keep_deleted,
+        )
+        self._selections.append(selection)
+        return selection
+
+    def unwatch(self, selection: Selection) -> None:
+        self._selections.remove(selection)
+        selection.close()
+
+    def wake_at(self, time: float) -> None:
+        """Only the earliest is kept, so whoever waits must ask again with each pass."""
+        loop = asyncio.get_running_loop()
+        when = loop.time() + max(time - self.clock.now(), 0) + 0.01
+        if self._timer is None or when < self._timer.when():
+            self._stop_timer()
+            self._timer = loop.call_at(when, self._ring)
+
+    async def create(
+        self, resource: Resource, name: str, owner: Json | None, body: Json, **metadata: object
+    ) -> Json:
+        head: Json = {"name": name, "labels": self.labels, **metadata}
+        if owner:
+            head["ownerReferences"] = [owner]
+        whole = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": head,
+            **body,
+        }
+        return await self.cluster.create(resource, self.namespace, whole)
+
+    async def delete(self, resource: Resource, things: Iterable[Json]) -> None:
+        await together(
+            self.cluster.delete(resource, self.namespace, head["name"], uid=head["uid"])
+            for head in [thing["metadata"] for thing in things]
+            if "deletionTimestamp" not in head
+        )
+
+    def close(self) -> None:
+        self._stop_timer()
+        while self._selections:
+            self._selections.pop().close()
+
+    def _ring(self) -> None:
+        self._timer = None
+        self.changed()
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+
+def reference(resource: Resource, thing: Json) -> Json:
+    name, uid = thing["metadata"]["name"], thing["metadata"]["uid"]
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "name": name, "uid": uid}
+
+
+async def together(requests: Iterable[Awaitable[object]]) -> None:
+    """Lets all of them end, so that none is still under way in the next pass."""
+    for outcome in await asyncio.gather(*requests, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome

@@ -1,0 +1,98 @@
+"""Removing certain pods from a workload that can only be given a count."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.marks import LOWEST_COST
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.ranking import Order, lowest_safe_count, order_of
+from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.site import Site
+
+SETTLE = 1.0
+"""The ReplicaSet controller has separate watches for pods and counts. The cost must come first."""
+PATIENCE = 30.0
+"""A drained pod that is still there after this long is deleted by name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """A workload as it stands."""
+
+    replicas: int
+    pods: Sequence[Pod]
+    """Those that its controller counts: neither finished nor terminating."""
+    write: Callable[[int], Awaitable[None]]
+    list_pods: Callable[[], Awaitable[Sequence[Pod]]]
+    """The same, from the API server itself."""
+    first_ordinal: int = 0
+
+
+class Steering:
+    def __init__(self, site: Site, remover: Remover) -> None:
+        self._site = site
+        self._remover = remover
+        self._drained_at: dict[str, float] = {}
+        self._cheap_at: dict[str, float] = {}
+
+    async def steer(self, workload: Counted, size: int, drained: set[str], held: set[str]) -> None:
+        """The sets are of uids."""
+        now = self._site.clock.now()
+        leaving = [pod for pod in workload.pods if pod.uid in drained]
+        self._note(leaving, now)
+        if size > workload.replicas:
+            await workload.write(size)
+        elif size < workload.replicas and await self._lower(workload, size, drained, held):
+            self._site.wake_at(now + PATIENCE)
+            return
+
+        # Its controller has nobody left to remove, so these stay unless we delete them.
+        done = len(workload.pods) <= max(size, workload.replicas) == size
+        stranded = []
+        for pod in leaving:
+            deadline = self._drained_at[pod.uid] + PATIENCE
+            if done or now >= deadline or _is_beneath_another(pod, workload.pods, drained):
+                stranded.append(pod)
+            else:
+                self._site.wake_at(deadline)
+        await self._remover.stop(stranded, ())
+
+    def _note(self, leaving: Sequence[Pod], now: float) -> None:
+        self._drained_at = {pod.uid: self._drained_at.get(pod.uid, now) for pod in leaving}
+        self._cheap_at = {
+            pod.uid: self._cheap_at.get(pod.uid, now)
+            for pod in leaving
+            if labels.annotation(pod.json, labels.DELETION_COST) == LOWEST_COST
+        }
+        for time in self._cheap_at.values():
+            if time + SETTLE > now:
+                self._site.wake_at(time + SETTLE)
+
+    async def _lower(self, workload: Counted, size: int, drained: set[str], held: set[str]) -> bool:
+        now = self._site.clock.now()
+        settled = {uid for uid, time in self._cheap_at.items() if time + SETTLE <= now}
+
+        def target(pods: Sequence[Pod]) -> int:
+            annotated = {pod.uid for pod in pods if pod.hold}
+            safe = lowest_safe_count(
+                pods,
+                drained=drained - annotated,
+                settled=settled,
+                held=held | annotated,
+                first_ordinal=workload.first_ordinal,
+            )
+            return max(size, safe)
+
+        if target(workload.pods) >= workload.replicas:
+            return False
+        # The cache may be behind, as when a held pod has just turned unready.
+        if (count := target(await workload.list_pods())) >= workload.replicas:
+            return False
+        await workload.write(count)
+        return True
+
+
+def _is_beneath_another(pod: Pod, pods: Sequence[Pod], drained: set[str]) -> bool:
+    above = (other for other in pods if (other.ordinal or 0) > (pod.ordinal or 0))
+    return order_of(pods) is Order.BY_ORDINAL and any(other.uid not in drained for other in above)

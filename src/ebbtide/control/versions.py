@@ -1,0 +1,88 @@
+"""How the holds of each version's workers are found, kept for the next controller.
+
+A new version's probe may ask the wrong place, and so find a busy worker of the old one idle.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ebbtide.model.backend import Fleet, Records
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.signal import Activity, HoldProbe
+from ebbtide.model.template import fingerprint
+from ebbtide.model.worker import Instance
+
+
+class Probing(NamedTuple):
+    probes: Sequence[HoldProbe]
+    finishes_on_sigterm: bool
+
+
+@dataclass
+class _LostProbe:
+    """Its settings came from a variable, which is not stored and has changed."""
+
+    name: str
+    finishes_on_sigterm: bool
+    source: str = ""
+    interval: float = 60.0
+    timeout: float = 5.0
+
+    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
+        raise EbbtideError("its settings changed while no controller ran")
+
+    async def close(self) -> None:
+        """Nothing is open."""
+
+
+class Versions:
+    def __init__(self, records: Records, recall: Callable[[str], PoolSpec]) -> None:
+        self._records = records
+        self._recall = recall
+        self._stored: dict[str, Any] = {}
+
+    async def load(self) -> None:
+        self._stored = await self._records.load()
+
+    def earlier(self, group: str, current: str | None) -> dict[str, Probing]:
+        return {
+            note["revision"]: self._reopen(note)
+            for note in self._stored.values()
+            if note["group"] == group and note["revision"] != current
+        }
+
+    def remember(self, group: str, revision: str, spec: PoolSpec, probing: Probing) -> None:
+        note = {
+            "group": group,
+            "revision": revision,
+            "source": spec.source if probing.probes else "",
+            "finishes_on_sigterm": probing.finishes_on_sigterm,
+            "probes": [
+                [probe.name, probe.finishes_on_sigterm, fingerprint(probe.source)]
+                for probe in probing.probes
+            ],
+        }
+        if self._stored.get(key := f"{group}/{revision}") != note:
+            self._stored[key] = note
+            self._records.save({key: note})
+
+    def forget(self, group: str, revision: str) -> None:
+        if self._stored.pop(key := f"{group}/{revision}", None):
+            self._records.delete([key])
+
+    def _reopen(self, note: Mapping[str, Any]) -> Probing:
+        found = {}
+        if note["probes"]:
+            with contextlib.suppress(EbbtideError):
+                probes = self._recall(note["source"]).open_probes()
+                found = {(probe.name, fingerprint(probe.source)): probe for probe in probes}
+        return Probing(
+            [
+                found.get((name, source)) or _LostProbe(name, graceful)
+                for name, graceful, source in note["probes"]
+            ],
+            note["finishes_on_sigterm"],
+        )

@@ -1,0 +1,51 @@
+"""The `node_based` rule: so many workers for each node."""
+
+from fractions import Fraction
+from typing import Literal
+
+from ebbtide.kube.resources import NODES, Json
+from ebbtide.model.reading import Value
+from ebbtide.model.signal import Signal, SignalContext
+from ebbtide.model.units import PositiveNumber
+from ebbtide.signals._kubernetes import ClusterRule, Counter, LabelSelector
+
+
+class NodeBasedRule(ClusterRule):
+    """Reads the number of nodes that are Ready and schedulable."""
+
+    replicas_per_node: PositiveNumber = 1
+    """The rule proposes ceil(nodes * replicas_per_node)."""
+    selector: LabelSelector = ""
+    """Counts only the nodes with these labels, such as pool=gpu."""
+    scale_up_on: Literal["node_added"] | None = None
+    """Without `scale_down_on`, the proposal only ever rises."""
+    scale_down_on: Literal["node_removed"] | None = None
+    """Without `scale_up_on`, the proposal only ever falls."""
+
+    def per_worker(self) -> Fraction:
+        return 1 / Fraction(repr(self.replicas_per_node))
+
+    def direction(self) -> Literal["up", "down"] | None:
+        if bool(self.scale_up_on) == bool(self.scale_down_on):
+            return None
+        return "up" if self.scale_up_on else "down"
+
+    def source(self) -> str:
+        return self.model_dump_json(include={"type", "context", "selector"})
+
+    def open(self, context: SignalContext) -> Signal:
+        return Counter(
+            context,
+            NODES,
+            _takes_pods,
+            context=self.context,
+            selector=self.selector,
+            without_cluster=Value(1, "there is no cluster, so this machine is the one node"),
+        )
+
+
+def _takes_pods(node: Json) -> bool:
+    conditions = node.get("status", {}).get("conditions", ())
+    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    leaving = node.get("spec", {}).get("unschedulable") or "deletionTimestamp" in node["metadata"]
+    return ready and not leaving

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.support.pods import Scaled
+from tests.support.servers import free_port
+
+
+@pytest.fixture
+def pool(cluster, project):
+    return Scaled(cluster, project, free_port(cluster.host))
+
+
+@pytest.fixture
+def lone_pool(whole_cluster, project):
+    return Scaled(whole_cluster, project, free_port(whole_cluster.host))
