@@ -119,7 +119,7 @@ class Api:
         self, path: str, query: Query, timeout: float
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """The lines of a watch, which must have ended within the timeout."""
-        async with self._within(min(timeout, TIMEOUT)) as deadline:
+        async with self._within(TIMEOUT) as deadline:
             response = await self._send(self._session.get, deadline, self._url(path, query))
         async with self._within(timeout), response:
             yield self._lines(response.content)
