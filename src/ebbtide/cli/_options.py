@@ -8,11 +8,29 @@ from typing import Any
 import click
 
 from ebbtide.client import Client
+from ebbtide.model.text import quoted, suggest
 
 DEFAULT_FILE = "ebbtide.yaml"
 
 file = click.argument("file", type=click.Path(path_type=Path, readable=False), default=DEFAULT_FILE)
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _known_backend(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    if name is not None:
+        from ebbtide.config.plugins import BACKENDS
+
+        if name not in (names := BACKENDS.names()):
+            raise click.BadParameter(f"unknown backend {quoted(name)}; {suggest(name, names)}")
+    return name
+
+
+backend = click.option(
+    "--backend",
+    metavar="NAME",
+    callback=_known_backend,
+    help="Replaces the backend at the top of the file.",
+)
 
 
 def client(command: Callable[..., None]) -> Callable[..., None]:

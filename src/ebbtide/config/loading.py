@@ -10,6 +10,7 @@ from ebbtide.config.document import read_document
 from ebbtide.config.encoding import decode
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
 from ebbtide.config.syntax import read_tree
+from ebbtide.config.tree import Entry, Map, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.settings import FrozenDict
@@ -27,10 +28,18 @@ class Config:
     """In file order."""
     secrets: frozenset[str] = field(repr=False)
     """For a `Redactor`."""
+    warnings: tuple[Problem, ...] = ()
+    """In file order."""
 
 
-def load(path: Path, environment: Mapping[str, str] | None = None) -> Config:
-    return parse(read(path), path, environment)
+def load(
+    path: Path,
+    environment: Mapping[str, str] | None = None,
+    *,
+    backend: str | None = None,
+    to_run: bool = True,
+) -> Config:
+    return parse(read(path), path, environment, backend=backend, to_run=to_run)
 
 
 def read(path: Path) -> bytes:
@@ -50,9 +59,21 @@ def read(path: Path) -> bytes:
     raise ConfigError([Problem(path, *START, message)])
 
 
-def parse(data: bytes | str, path: Path, environment: Mapping[str, str] | None = None) -> Config:
-    """Without an environment, variables come from that of the process."""
-    return _parse(data, path, os.environ if environment is None else environment, ("run",))
+def parse(
+    data: bytes | str,
+    path: Path,
+    environment: Mapping[str, str] | None = None,
+    *,
+    backend: str | None = None,
+    to_run: bool = True,
+) -> Config:
+    """Without an environment, variables come from that of the process.
+
+    `backend` replaces the one at the top of the file. Without `to_run`, another tool's file may
+    lack what only starting a worker needs.
+    """
+    environment = os.environ if environment is None else environment
+    return _parse(data, path, environment, ("run",), backend)
 
 
 def recall(source: str, path: Path) -> Config:
@@ -70,15 +91,23 @@ def recall(source: str, path: Path) -> Config:
 
 
 def _parse(
-    data: bytes | str, path: Path, environment: Mapping[str, str], unfilled: Collection[str]
+    data: bytes | str,
+    path: Path,
+    environment: Mapping[str, str],
+    unfilled: Collection[str],
+    backend: str | None = None,
 ) -> Config:
     problems = Problems(path)
     directory = _directory(path, problems)
     root = read_tree(decode(data, problems), problems)
+    if backend is not None and isinstance(root, Map):
+        root = Map(root.at, {**root.entries, "backend": Entry(START, Scalar(START, backend))})
     variables = Variables(environment, problems, unfilled)
     pools = read_document(root, variables, Checker(directory, problems))
     problems.raise_any()
-    return Config(path, directory, FrozenDict(pools), frozenset(problems.secrets))
+    return Config(
+        path, directory, FrozenDict(pools), frozenset(problems.secrets), problems.warnings()
+    )
 
 
 def _directory(path: Path, problems: Problems) -> Path:

@@ -31,9 +31,11 @@ class Problem:
     line: int
     column: int
     message: str
+    is_warning: bool = False
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.line}:{self.column}: {self.message}"
+        level = "warning: " if self.is_warning else ""
+        return f"{self.path}:{self.line}:{self.column}: {level}{self.message}"
 
 
 class ConfigError(BadInput):
@@ -55,11 +57,16 @@ class Problems:
         self._path = path
         # As keys: a mistake under an anchor is met once for each use.
         self._found: dict[tuple[Place, str], None] = {}
+        self._warnings: dict[tuple[Place, str], None] = {}
 
     def add(self, at: Place, message: str) -> None:
         if len(self._found) >= MAX_PROBLEMS:
             self.stop(at, f"checking stopped here after {MAX_PROBLEMS} errors; fix those first")
         self._found[at, message] = None
+
+    def warn(self, at: Place, message: str) -> None:
+        if len(self._warnings) < MAX_PROBLEMS:
+            self._warnings[at, message] = None
 
     def stop(self, at: Place, message: str) -> Never:
         """For a problem after which the rest of the file cannot be understood."""
@@ -70,7 +77,17 @@ class Problems:
         if self._found:
             raise self._error()
 
+    def warnings(self) -> tuple[Problem, ...]:
+        return self._in_order(self._warnings, is_warning=True)
+
     def _error(self) -> ConfigError:
+        return ConfigError(self._in_order(self._found, is_warning=False))
+
+    def _in_order(
+        self, found: Iterable[tuple[Place, str]], is_warning: bool
+    ) -> tuple[Problem, ...]:
         redact = Redactor(self.secrets)
-        found = sorted(self._found, key=lambda problem: problem[0])
-        return ConfigError(Problem(self._path, *at, redact(message)) for at, message in found)
+        return tuple(
+            Problem(self._path, *at, redact(message), is_warning)
+            for at, message in sorted(found, key=lambda problem: problem[0])
+        )
