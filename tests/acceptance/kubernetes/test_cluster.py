@@ -112,3 +112,16 @@ def test_restarts_of_the_api_server_and_the_controller_change_nothing(lone_pool)
     pool.settles_at(everyone)
     pool.load(0)
     pool.settles_at({held["id"]: "draining"})
+
+
+def test_a_first_hold_that_is_taken_without_the_api_server_is_honoured(lone_pool):
+    pool = lone_pool
+    pool.create()
+    pool.up()
+    _, newest = pool.grow(2)
+    pool.cluster.stop_apiserver()
+    pool.says("view is out of date")
+    assert tell(newest, "hold") == "done"
+    pool.load(0)
+    pool.cluster.start_apiserver()
+    pool.settles_at({newest["id"]: "draining"})

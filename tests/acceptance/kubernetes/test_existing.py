@@ -35,6 +35,20 @@ def test_a_deployment_loses_exactly_the_drained_pods(pool):
     assert (pool.replicas("deployment"), pool.cluster.get("poddisruptionbudgets")) == (1, [])
 
 
+def test_a_pool_that_left_while_no_controller_ran_leaves_no_marks(pool):
+    pool.deploy("Deployment")
+    pool.up()
+    [worker] = pool.grow(1)
+    tell(worker, "hold")
+    until(lambda: not pool.evict(worker["id"]))
+    pool.project.stop()
+    pool.project.write("pools: {}")
+    pool.up()
+    until(lambda: pool.project.client.pools() == [])
+    assert "ebbtide/" not in json.dumps(pool.cluster.get("pod", worker["id"])["metadata"])
+    assert pool.cluster.get("poddisruptionbudgets") == []
+
+
 def test_scale_in_waits_while_an_unready_pod_has_a_hold(pool):
     pool.deploy("Deployment")
     pool.up()
@@ -180,8 +194,10 @@ def test_any_kind_with_a_scale_subresource_is_scaled_once_no_pod_is_held(pool):
             {"apiVersion": "v1", "kind": "Pod", "metadata": head, "spec": template["spec"]}
         )
     target = {"kind": "Herd", "api_version": f"{group}/v1", "name": "app"}
-    pool.write(workload=target, min_replicas=2)
+    pool.write(workload={**target, "api_version": f"{group}/v2"}, min_replicas=2)
     pool.up()
+    pool.says("does not serve")
+    pool.write(workload=target, min_replicas=2)
     pool.says("Herd app does not say which pods are its own")
     pool.write(workload={**target, "selector": "app=app"}, min_replicas=2)
     held, _ = pool.project.wait_for(2, state="ready")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.fleet import Common, KubernetesFleet
+from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.tokens import Reviews, claims_of
@@ -31,6 +32,7 @@ class KubernetesBackend:
         self._clusters: dict[str | None, Cluster] = {}
         self._cordons: dict[Cluster, Cordons] = {}
         self._fleets: set[KubernetesFleet] = set()
+        self._rivals: list[Rivals] = []
         self._reviews = Reviews()
         self._review_failure: str | None = None
 
@@ -65,7 +67,9 @@ class KubernetesBackend:
             self._cordons[cluster] = Cordons(cluster)
         namespace = settings.own_namespace or cluster.namespace
         site = Site(cluster, namespace, self._installation, group, self._context.clock, changed)
-        common = Common(self._context, self._cordons[cluster], self._stored, self._fleets.discard)
+        common = Common(
+            self._context, self._cordons[cluster], self._stored, self._rivals, self._fleets.discard
+        )
         self._fleets.add(fleet := KubernetesFleet(common, site, settings, template))
         return fleet
 
@@ -82,6 +86,8 @@ class KubernetesBackend:
                         site.cluster, token, claims, site.clock.wall()
                     )
                 except KubeError as error:
+                    if error.status != 403:  # That would last, and keep the pool from shrinking.
+                        fleet.await_holds()
                     self._report(
                         f"a pod's hold is not accepted, since its token cannot be reviewed: {error}"
                     )

@@ -6,7 +6,10 @@ from ebbtide.model.settings import Command
 
 # Quoted text and escapes, or else an operator. `2>&1` is a redirection, not an operator.
 _TOKEN = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|(&&|\|\||[;&|()`\n#{}])""", re.DOTALL)
-_VARIABLE = re.compile(r"\$\{[^{}'\"]*\}")
+_EXPANSION = re.compile(r"""\$\{[^{}'"]*\}|\$\([^()'"`\\#]*\)""")
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_NESTED = re.compile(r"\$[({]|`")
+_TRAP = re.compile(r"(?:^|[;&\n])\s*trap\s")
 _ASSIGNMENTS = re.compile(r"""(?:\s*\w+=(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])*\s)*\s*""")
 _NOT_PROGRAM = re.compile(
     r"[.:!]|cd|command|do|done|elif|else|esac|eval|exec|exit|export|fi|read|set|source|then|time"
@@ -30,14 +33,22 @@ def in_place(line: str) -> str:
     A container ends with its main process, and a shell that dies of SIGTERM passes nothing on.
     """
     line, start = line.strip(), 0
-    for token in _TOKEN.finditer(_VARIABLE.sub(lambda match: "_" * len(match[0]), line)):
+    masked = _masked(line)
+    for token in _TOKEN.finditer(masked):
         if token[1] in ("&&", ";", "\n"):
             start = token.end()
-        elif token[1]:
-            return line
-    assignments = _ASSIGNMENTS.match(line, start)
+        elif token[1] or (token[0][0] == '"' and _NESTED.search(token[0])):
+            return line  # In "$(echo "a;b")", the second quote does not end the first.
+    assignments = _ASSIGNMENTS.match(masked, start)
     assert assignments
-    program = line[assignments.end() :].split()[:1]
-    if not program or _NOT_PROGRAM.fullmatch(program[0]) or "<<" in line:
+    program = masked[assignments.end() :].split()[:1]
+    # A trap would be lost with the shell that set it.
+    if not program or _NOT_PROGRAM.fullmatch(program[0]) or "<<" in line or _TRAP.search(masked):
         return line
     return f"{line[: assignments.end()]}exec {line[assignments.end() :]}"
+
+
+def _masked(line: str) -> str:
+    """Of the same length, with simple expansions as plain words and continued lines joined."""
+    joined = _ESCAPE.sub(lambda match: "  " if match[1] == "\n" else match[0], line)
+    return _EXPANSION.sub(lambda match: "." * len(match[0]), joined)

@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -21,6 +22,7 @@ from ebbtide.backends.kubernetes.shapes.jobs import Jobs
 from ebbtide.backends.kubernetes.shapes.pods import Pods
 from ebbtide.backends.kubernetes.site import Site, together
 from ebbtide.backends.kubernetes.tracker import Tracker
+from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import Json
 from ebbtide.model.backend import (
     BackendContext,
@@ -36,6 +38,11 @@ from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.probes.command import argv
 
+REST = 1.0
+"""After a failed request. Each hold or event is a pass of the loop, which would repeat it."""
+AFTER_AN_OUTAGE = 10.0
+"""A hold that could not be accepted meanwhile is sent again within this time."""
+
 _MANAGERS: dict[Shape, Callable[[Site, Remover], Manager]] = {
     Shape.INDIVIDUAL: Pods,
     Shape.ORDINAL: StatefulSet,
@@ -50,6 +57,7 @@ class Common(NamedTuple):
     context: BackendContext
     cordons: Cordons
     stored: Json
+    rivals: list[Rivals]
     released: Callable[["KubernetesFleet"], None]
 
 
@@ -64,7 +72,9 @@ class KubernetesFleet:
         self._manager: Manager
         if workload := settings.workload:
             records = common.context.records
-            self._rivals = Rivals(site, workload.kind, workload.name, records, common.stored)
+            self._rivals = Rivals(
+                site, workload.kind, workload.name, records, common.stored, common.rivals
+            )
             self._manager = Existing(site, self._remover, workload, self._rivals)
         else:
             self._manager = _MANAGERS[settings.shape_for(template)](site, self._remover)
@@ -72,6 +82,10 @@ class KubernetesFleet:
         self._marks = Marks(site, self._unfinished, lambda: self._manager.subject)
         self._announcer = Announcer(site)
         self._requested = 0
+        self._failure: tuple[KubeError, float] | None = None
+        self._cut_off = False
+        self._stops_from = 0.0
+        self._owed: set[str] = set()
         self.configure(settings, template)
         common.cordons.listeners.add(site.changed)
 
@@ -95,6 +109,9 @@ class KubernetesFleet:
         manager, pods = self._manager, self._pods()
         live = [pod for pod in pods if not pod.finished and not pod.terminating]
         survey = manager.survey(live)
+        if survey.fresh and self._cut_off:
+            self.await_holds()
+        self._cut_off = not survey.fresh and (self._cut_off or bool(survey.problems))
         ended = []
         if survey.fresh and manager.selection:
             deleted = (Pod(each, self._container) for each in manager.selection.take_deleted())
@@ -114,24 +131,25 @@ class KubernetesFleet:
         )
 
     async def apply(self, orders: Orders) -> None:
-        pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
-        # Not one that has been annotated with a hold since the loop looked.
-        stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)
-        work = Work(
-            orders=orders,
-            manifest=self._manifest,
-            live=[pod for pod in pods if not pod.terminating and pod.uid not in spent],
-            spent=[pod for pod in pods if pod.uid in spent],
-            drained={pod.uid for pod in stop if seen[pod.uid].holds or not pod.hold},
-        )
-        doomed = [pod for pod in pods if pod.name in orders.kill and pod.uid in seen]
-        running = self._requested
+        site, running = self.site, self._requested
+        orders = self._with_owed_stops(orders)
         try:
-            await together([self._manager.apply(work), self._remover.kill(doomed)])
+            if self._failure and site.clock.now() < self._failure[1]:
+                site.wake_at(self._failure[1])
+                raise self._failure[0].with_traceback(None)
+            try:
+                await self._carry_out(orders)
+            except KubeError as error:
+                self._failure = error, site.clock.now() + REST
+                raise
         finally:
             self._marks.follow(orders)
             if subject := self._manager.subject:
                 self._announcer.announce(orders.decision, subject, running)
+
+    def await_holds(self) -> None:
+        """A pod may be working under a hold that we could not accept."""
+        self._stops_from = self.site.clock.now() + AFTER_AN_OUTAGE
 
     def pod(self, name: str) -> Pod | None:
         selection = self._manager.selection
@@ -165,7 +183,10 @@ class KubernetesFleet:
             await self._rivals.forgive()
 
     async def release(self) -> None:
-        await self._marks.remove()
+        manager = self._manager
+        # The pods of other kinds are known only by a selector, which may not have been read yet.
+        by_name = isinstance(manager, Existing) and manager.workload.resource is not None
+        await self._marks.remove(lambda pod: by_name and manager.owns(pod))
         await self._manager.release()
         await self.close()
         self._common.released(self)
@@ -174,6 +195,40 @@ class KubernetesFleet:
         self._common.cordons.listeners.discard(self.site.changed)
         await together([self._marks.close(), self._announcer.close(), self._manager.close()])
         self.site.close()
+
+    def _with_owed_stops(self, orders: Orders) -> Orders:
+        """A busy worker that finishes on SIGTERM is ordered to stop only once.
+
+        If that delete does not go through, the worker would take new tasks for ever.
+        """
+        if self.traits.fixed_grace or not (self._owed or orders.stop & orders.held):
+            return orders
+        owed = [
+            pod
+            for pod in self._unfinished()
+            if pod.uid in self._owed or (pod.name in orders.stop and pod.name in orders.held)
+            if pod.name in orders.draining and not pod.terminating and not pod.hold
+        ]
+        self._owed = {pod.uid for pod in owed}
+        more = {pod.name for pod in owed} - orders.stop
+        return replace(orders, size=orders.size - len(more), stop=orders.stop | more)
+
+    async def _carry_out(self, orders: Orders) -> None:
+        if orders.stop and self.site.clock.now() < self._stops_from:
+            self.site.wake_at(self._stops_from)
+            orders = replace(orders, size=orders.size + len(orders.stop), stop=frozenset())
+        pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
+        # Not one that has been annotated with a hold since the loop looked.
+        stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)
+        work = Work(
+            orders=orders,
+            manifest=self._manifest,
+            live=[pod for pod in pods if not pod.terminating and pod.uid not in spent],
+            spent=[pod for pod in pods if pod.uid in spent],
+            drained={pod.uid for pod in stop if seen[pod.uid].holds or not pod.hold},
+        )
+        doomed = [pod for pod in pods if pod.name in orders.kill and pod.uid in seen]
+        await together([self._manager.apply(work), self._remover.kill(doomed)])
 
     def _pods(self) -> list[Pod]:
         selection = self._manager.selection

@@ -9,6 +9,7 @@ from ebbtide._transport import POD_TOKEN_FILE
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.command import container_command, literal
 from ebbtide.backends.kubernetes.overlay import overlaid
+from ebbtide.backends.kubernetes.pod import CONTAINER
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.resources import Json
 from ebbtide.model.probe import ReadinessProbe
@@ -16,7 +17,6 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.template import Shape, Template, fingerprint
 
 AUDIENCE = "ebbtide"
-CONTAINER = "worker"
 DEFAULT_PORT = 8080
 
 _ORDINAL_LABELS = {

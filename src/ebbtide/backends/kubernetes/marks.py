@@ -1,5 +1,6 @@
 """Telling the rest of the cluster which pods to spare, and which to remove first."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,8 @@ from ebbtide.backends.kubernetes.labels import annotation, label
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.site import Site, together
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.resources import BUDGETS, PODS, Json
+from ebbtide.kube.resources import BUDGETS, PODS, Json, Resource
+from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Orders
 from ebbtide.model.waker import Waker, earliest
 
@@ -41,8 +43,13 @@ class Marks:
         self._owner = owner
         self._orders: Orders | None = None
         self._free_since: dict[str, float] = {}
+        self._written: dict[str, tuple[object, float]] = {}
+        """By uid, what a pod's marks were last set to, and when that may be repeated."""
+        self._budget_again_at = 0.0
+        self._writing = asyncio.Lock()
         self._waker = Waker(site.clock, self._step)
         self._budgets = site.watch(BUDGETS, site.ours, self._waker.wake)
+        self._labelled = site.watch(PODS, Selector.of({labels.HELD: site.key}), lambda: None)
 
     def follow(self, orders: Orders) -> None:
         self._orders = orders
@@ -52,15 +59,34 @@ class Marks:
     async def close(self) -> None:
         await self._waker.close(patience=5)
 
-    async def remove(self) -> None:
-        """Leaves the pods as they were found."""
-        self._orders = None
-        await together(self._mark(pod, {}, held=False) for pod in self._pods())
-        await self._site.delete(BUDGETS, self._budgets.items.values())
+    async def remove(self, owns: Callable[[Pod], bool]) -> None:
+        """Leaves the pods as they were found.
+
+        Not from the cache, which is still empty if the pool left the file while no controller ran.
+        """
+        self._orders, site = None, self._site
+        async with self._writing:
+            known = {pod.uid for pod in self._pods()}
+            await together(
+                self._mark(pod, {}, held=False)
+                for pod in map(Pod, await self._list(PODS, Selector()))
+                if pod.uid in known or owns(pod) or label(pod.json, labels.HELD) == site.key
+            )
+            await site.delete(BUDGETS, await self._list(BUDGETS, site.ours))
+
+    async def _list(self, resource: Resource, selector: Selector) -> list[Json]:
+        try:
+            return await self._site.cluster.list(resource, self._site.namespace, selector)
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            return []  # Or a pool in a namespace that we may not use could never be removed.
 
     async def _step(self) -> float | None:
-        if (orders := self._orders) is None:
-            return None
+        async with self._writing:
+            return await self._write(self._orders) if self._orders else None
+
+    async def _write(self, orders: Orders) -> float | None:
         now, pods = self._site.clock.now(), [pod for pod in self._pods() if not pod.terminating]
         # A pod that is told to stop is given up at once.
         self._free_since = {
@@ -70,26 +96,35 @@ class Marks:
             if (since := self._free_since.get(pod.name, now)) + LINGER > now
         }
         held = (orders.held - orders.stop) | self._free_since.keys()
-        writes = [
-            self._mark(pod, _wanted(pod, orders, held), held=pod.name in held) for pod in pods
-        ]
+        self._written = {uid: last for uid, last in self._written.items() if last[1] > now}
+        writes = [self._keep(pod, _wanted(pod, orders, held), pod.name in held) for pod in pods]
+        # One that has left the workload, as by a change of labels, must not block drains for ever.
+        uids = {pod.uid for pod in pods}
+        strays = (pod for pod in map(Pod, self._labelled.items.values()) if pod.uid not in uids)
+        writes += [self._keep(pod, {}, False) for pod in strays if not pod.terminating]
         try:
             await together([*writes, *([self._ensure_budget()] if pods else [])])
         except KubeError as error:
             self._report(f"held pods cannot be protected from eviction: {error}")
             return now + RETRY_INTERVAL
         self._report(None)
-        return earliest(*(since + LINGER for since in self._free_since.values()))
+        return earliest(
+            *(since + LINGER for since in self._free_since.values()),
+            *(again_at for _, again_at in self._written.values()),
+        )
 
     def _report(self, problem: str | None) -> None:
-        if problem != self.problem:
-            if problem and not self.problem:
+        before, self.problem = self.problem, problem
+        if bool(problem) != bool(before):
+            if problem:
                 log.warning("%s", problem, extra={"pool": self._site.group.pool})
-            self.problem = problem
+            self._site.changed()
 
     async def _ensure_budget(self) -> None:
         site, budgets = self._site, self._budgets
         if (owner := self._owner()) and not budgets.items and (budgets.fresh or budgets.problem):
+            if site.clock.now() < self._budget_again_at:
+                return
             selector = {"matchLabels": {labels.HELD: site.key}}
             spec = {"selector": selector, "minAvailable": _MORE_THAN_THERE_ARE}
             try:
@@ -97,8 +132,17 @@ class Marks:
             except KubeError as error:
                 if error.status != 409:
                     raise
+                # It exists, and the watch does not show it.
+                self._budget_again_at = site.clock.now() + RETRY_INTERVAL
 
-    async def _mark(self, pod: Pod, wanted: Mapping[str, str], *, held: bool) -> None:
+    async def _keep(self, pod: Pod, wanted: Mapping[str, str], held: bool) -> None:
+        """Whoever undoes the marks may do so at once, so the same write is repeated slowly."""
+        last = self._written.get(pod.uid)
+        if (last is None or last[0] != (wanted, held)) and await self._mark(pod, wanted, held=held):
+            self._written[pod.uid] = (wanted, held), self._site.clock.now() + RETRY_INTERVAL
+
+    async def _mark(self, pod: Pod, wanted: Mapping[str, str], *, held: bool) -> bool:
+        """Returns whether there was anything to write."""
         patch = {}
         if changes := _changes(pod, wanted):
             patch["annotations"] = changes
@@ -110,8 +154,11 @@ class Marks:
                 body = {"metadata": {"uid": pod.uid, **patch}}
                 await self._site.cluster.patch(PODS, self._site.namespace, pod.name, body)
             except KubeError as error:
-                if error.status not in (404, 409, 422):
+                # An admission policy also refuses with a 422.
+                replaced = error.status == 422 and "metadata.uid" in str(error)
+                if error.status not in (404, 409) and not replaced:
                     raise
+        return bool(patch)
 
 
 def _wanted(pod: Pod, orders: Orders, held: frozenset[str]) -> dict[str, str]:
@@ -130,7 +177,11 @@ def _changes(pod: Pod, wanted: Mapping[str, str]) -> dict[str, str | None]:
     except (ValueError, TypeError, RecursionError):
         replaced = {}
     # Whoever can annotate the pod must not get us to write other keys for them.
-    replaced = {key: replaced[key] for key in (*_SPARE, labels.DRAINING) if key in replaced}
+    replaced = {
+        key: value if isinstance(value, str) else None
+        for key, value in replaced.items()
+        if key in (*_SPARE, labels.DRAINING)
+    }
     originals = {key: replaced.get(key, annotation(pod.json, key)) for key in wanted}
     note = json.dumps(originals, sort_keys=True) if originals else None
     target = {**replaced, **wanted, labels.REPLACED: note}

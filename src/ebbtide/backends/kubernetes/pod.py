@@ -9,6 +9,8 @@ from ebbtide.backends.kubernetes.labels import annotation, label
 from ebbtide.kube.resources import Json
 from ebbtide.model.worker import Exit
 
+CONTAINER = "worker"
+"""The worker, in a pod that Ebbtide created."""
 _ROUTINE = {"ContainerCreating", "PodInitializing"}
 _CORDON = "node.kubernetes.io/unschedulable"
 
@@ -150,6 +152,8 @@ class Pod:
         return None
 
     def _named(self) -> str | None:
+        if label(self.json, labels.OWNER):
+            return CONTAINER  # The annotation may name a sidecar, whose end is not the worker's.
         return self.named_container or annotation(self.json, labels.DEFAULT_CONTAINER)
 
     def _condition(self, kind: str) -> Json:

@@ -13,8 +13,17 @@ FORGIVEN_AFTER = 86400.0
 
 
 class Rivals:
-    def __init__(self, site: Site, kind: str, name: str, records: Records, stored: Json) -> None:
+    def __init__(
+        self,
+        site: Site,
+        kind: str,
+        name: str,
+        records: Records,
+        stored: Json,
+        of_all_pools: list["Rivals"],
+    ) -> None:
         self._site = site
+        self._of_all_pools = of_all_pools
         self._target = kind.lower(), name
         self._title = f"{kind} {name}"
         self._records = records
@@ -22,16 +31,20 @@ class Rivals:
         self._last: Json | None = stored.pop(self._record, None)
         self._found: str | None = None
         self._autoscalers = site.watch(AUTOSCALERS, Selector(), self._autoscalers_changed)
+        of_all_pools.append(self)
+        self._wake_twins()
 
     @property
     def known(self) -> bool:
         return self._autoscalers.fresh or self._autoscalers.problem is not None
 
     def overwritten(self, writer: str | None, before: int, after: int) -> None:
-        now = self._site.clock.wall()
-        again = self._last is not None and now - self._last["at"] < FORGIVEN_AFTER
+        if self._autoscaler():
+            return  # It is reported as such, and deleting it must be enough.
+        now, last = self._site.clock.wall(), self._last
         # Several changes by hand in a row are one. A rival is one that undoes what we then do.
-        repeated = again and self._last is not None and (self._last["repeated"] or not self._wait())
+        again = last is not None and STAND_BACK <= now - last["at"] < FORGIVEN_AFTER
+        repeated = again or (last is not None and last["repeated"])
         self._last = {
             "at": now,
             "repeated": repeated,
@@ -47,8 +60,18 @@ class Rivals:
             self._last = None
             self._site.changed()
 
+    def close(self) -> None:
+        if self in self._of_all_pools:
+            self._of_all_pools.remove(self)
+            self._wake_twins()
+
     def objection(self) -> str | None:
         """Why the count must be left alone, and what to do about it."""
+        if twins := self._twins():
+            return (
+                f"pool {twins[0].group.pool} also scales {self._title}, so both leave the count "
+                "alone; put their rules into one pool"
+            )
         if autoscaler := self._autoscaler():
             return (
                 f"{autoscaler} also scales {self._title}, so Ebbtide leaves the count alone; "
@@ -73,6 +96,20 @@ class Rivals:
         if self._last["repeated"]:
             return math.inf
         return max(0.0, float(self._last["at"]) + STAND_BACK - self._site.clock.wall())
+
+    def _twins(self) -> list[Site]:
+        """Other pools with this workload. Each would remove pods whose holds the other has."""
+        place = self._site.cluster, self._site.namespace
+        return [
+            other._site
+            for other in self._of_all_pools
+            if other is not self and other._target == self._target
+            if (other._site.cluster, other._site.namespace) == place
+        ]
+
+    def _wake_twins(self) -> None:
+        for site in self._twins():
+            site.changed()
 
     def _autoscaler(self) -> str | None:
         for name, autoscaler in self._autoscalers.items.items():

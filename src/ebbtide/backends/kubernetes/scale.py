@@ -63,14 +63,14 @@ class Scale:
                 {"op": "test", "path": "/spec", "value": unchanged},
                 {"op": "add", "path": "/spec/replicas", "value": count},
             ]
-            self._attempted = count  # It may succeed without an answer.
+            earlier, self._attempted = self._attempted, count  # It may succeed without an answer.
             try:
                 await self._site.cluster.api.request(
                     "PATCH", self._path("scale"), patch, content_type="application/json-patch+json"
                 )
             except KubeError as error:
                 if 400 <= error.status < 500:
-                    self._attempted = None
+                    self._attempted = earlier
                 raise
             self.replicas, self._attempted = count, None
 
@@ -91,8 +91,11 @@ class Scale:
     def _objects_changed(self) -> None:
         # The watch is of the whole namespace, and most of its changes are to statuses.
         assert self._objects
-        seen = self._objects.fresh, self._objects.problem, self._edition()
-        if seen != self._seen or (self.thing and not self.selector):
+        # A selector that is still missing would come with a change to this object's own status.
+        version = self.thing["metadata"]["resourceVersion"] if self.thing else None
+        waiting = version if not self.selector else None
+        seen = self._objects.fresh, self._objects.problem, self._edition(), waiting
+        if seen != self._seen:
             self._seen = seen
             self._waker.wake()
 

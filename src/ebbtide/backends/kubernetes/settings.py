@@ -118,7 +118,8 @@ class KubernetesSettings(BackendSettings):
 
     def identity(self) -> object:
         if workload := self.workload:
-            return self.context, self.own_namespace, workload.kind.lower(), workload.name
+            kind = workload.resource or (workload.api_version, workload.kind)
+            return self.context, self.own_namespace, kind, workload.name
         return self.context, self.namespace, self.shape or "pod"
 
     @property

@@ -13,11 +13,12 @@ from ebbtide.backends.kubernetes.settings import Workload
 from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
 from ebbtide.backends.kubernetes.site import Site, reference
 from ebbtide.backends.kubernetes.steering import Counted, Steering
-from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json
+from ebbtide.kube.resources import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS, Json
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Traits
 
+_NEVER_SCALED = ("Job", "DaemonSet")
 _TRAITS = {
     order: Traits(restarts_workers=True, fixed_grace=True, borrowed=True, **how)  # type: ignore[arg-type]
     for order, how in {
@@ -53,9 +54,12 @@ class Existing:
     def owns(self, pod: Pod) -> bool:
         """Selectors may overlap: a Job's pods often have the application's labels."""
         name, resource = self.workload.name, self.workload.resource
+        kind = pod.controller.get("kind")
+        if resource is None:
+            return bool(kind and (self.workload.selector or kind not in _NEVER_SCALED))
         if resource == DEPLOYMENTS:
-            name += f"-{labels.label(pod.json, 'pod-template-hash')}"
-        return pod.controller.get("name") == name if resource else bool(pod.controller)
+            name, resource = f"{name}-{labels.label(pod.json, 'pod-template-hash')}", REPLICA_SETS
+        return (kind, pod.controller.get("name")) == (resource.kind, name)
 
     def survey(self, live: Sequence[Pod]) -> Survey:
         scale = self._scale
@@ -98,6 +102,7 @@ class Existing:
         await self._rivals.forgive()
 
     async def close(self) -> None:
+        self._rivals.close()
         await self._scale.close()
 
     def _follow(self, selector: Selector) -> None:

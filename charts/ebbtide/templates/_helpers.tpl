@@ -1,0 +1,37 @@
+{{- define "ebbtide.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-ebbtide" .Release.Name) (contains "ebbtide" .Release.Name) -}}
+{{- $name | replace "." "-" | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "ebbtide.selector" -}}
+app.kubernetes.io/name: ebbtide
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "ebbtide.labels" -}}
+{{ include "ebbtide.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "ebbtide.metadata" -}}
+name: {{ include "ebbtide.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "ebbtide.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "ebbtide.serviceAccount" -}}
+{{- if not (or .Values.serviceAccount.create .Values.serviceAccount.name) -}}
+{{- fail "serviceAccount.name is needed when serviceAccount.create is false" -}}
+{{- end -}}
+{{- .Values.serviceAccount.name | default (include "ebbtide.name" .) -}}
+{{- end -}}
+
+{{- define "ebbtide.host" -}}
+{{- .Values.advertise | default (printf "%s.%s.svc" (include "ebbtide.name" .) .Release.Namespace) -}}
+{{- end -}}
+
+{{- define "ebbtide.health" -}}
+httpGet: {path: /healthz, port: api, scheme: {{ if .Values.tls.existingSecret }}HTTPS{{ else }}HTTP{{ end }}}
+timeoutSeconds: 5
+{{- end -}}

@@ -1,0 +1,131 @@
+{{- $name := include "ebbtide.name" . }}
+{{- $host := include "ebbtide.host" . }}
+{{- $tls := .Values.tls.existingSecret }}
+{{- $repository := required "set image.repository: build the Dockerfile, and push it to a registry of your own" .Values.image.repository }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "ebbtide.metadata" . | nindent 2 }}
+spec:
+  # Two controllers would each remove pods whose holds the other has.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "ebbtide.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "ebbtide.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "ebbtide.serviceAccount" . | quote }}
+      automountServiceAccountToken: true
+      # A Service named ebbtide would set EBBTIDE_PORT and the like.
+      enableServiceLinks: false
+      # As process 1, the controller would have to reap the orphans of rules' commands.
+      shareProcessNamespace: true
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- if and $tls (not (regexMatch "^[0-9.]+$|:" $host)) }}
+      # Commands in this pod must use the certificate's name, and not every network lets a pod
+      # reach itself through a Service.
+      hostAliases:
+        - {ip: 127.0.0.1, hostnames: [{{ $host | quote }}]}
+      {{- end }}
+      containers:
+        - name: ebbtide
+          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [ebbtide]
+          args:
+            - up
+            - /etc/ebbtide/ebbtide.yaml
+            - --listen=0.0.0.0:7311
+            - --advertise={{ $host }}
+            {{- if $tls }}
+            - --tls-cert=/etc/ebbtide-tls/tls.crt
+            - --tls-key=/etc/ebbtide-tls/tls.key
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - name: EBBTIDE_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: {{ .Values.token.existingSecret | default $name | quote }}
+                  key: {{ ternary "token" .Values.token.key (empty .Values.token.existingSecret) | quote }}
+            - name: EBBTIDE_INSTALLATION
+              value: {{ .Values.installation | default (printf "%s/%s" .Release.Namespace .Release.Name) | quote }}
+            - {name: EBBTIDE_STATE, value: /var/lib/ebbtide/state}
+            {{- if not $tls }}
+            # For commands in this pod. Workers are given the advertised host.
+            - {name: EBBTIDE_URL, value: "http://127.0.0.1:7311"}
+            {{- end }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: api, containerPort: 7311}
+          startupProbe:
+            {{- include "ebbtide.health" . | nindent 12 }}
+            periodSeconds: 1
+            failureThreshold: 300
+          readinessProbe:
+            {{- include "ebbtide.health" . | nindent 12 }}
+            periodSeconds: 5
+          livenessProbe:
+            {{- include "ebbtide.health" . | nindent 12 }}
+            periodSeconds: 10
+            failureThreshold: 6
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # The whole directory: a file that is mounted by subPath is never updated.
+            - {name: config, mountPath: /etc/ebbtide, readOnly: true}
+            - {name: state, mountPath: /var/lib/ebbtide}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $tls }}
+            - {name: tls, mountPath: /etc/ebbtide-tls, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ .Values.existingConfigMap | default $name | quote }}}
+        - name: state
+          {{- if .Values.persistence.enabled }}
+          persistentVolumeClaim: {claimName: {{ .Values.persistence.existingClaim | default $name | quote }}}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        - {name: tmp, emptyDir: {}}
+        {{- if $tls }}
+        - name: tls
+          secret: {secretName: {{ $tls | quote }}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ . | quote }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}

@@ -1,0 +1,16 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "ebbtide.metadata" . | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  {{- with .Values.service.clusterIP }}
+  clusterIP: {{ . | quote }}
+  {{- end }}
+  # A restarted controller waits only 10 s for the holds that were taken without it.
+  publishNotReadyAddresses: true
+  selector: {{- include "ebbtide.selector" . | nindent 4 }}
+  ports:
+    - {name: api, port: 7311, targetPort: api}

@@ -1,0 +1,95 @@
+image:
+  # Required. Build the Dockerfile, and push it to a registry of your own.
+  repository: ""
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The Ebbtide file: as text (--set-file config=ebbtide.yaml), or as a map, whose backend is
+# kubernetes by default. A change is reloaded without a restart.
+config:
+# Or a ConfigMap of your own, with the key ebbtide.yaml.
+existingConfigMap: ""
+
+token:
+  # A Secret with the administrator's token. Without one, a token is generated once.
+  existingSecret: ""
+  key: token
+
+# Marks the pods of this release. By default NAMESPACE/RELEASE. After a change, those that run
+# are no longer recognised.
+installation: ""
+
+# The host by which workers reach the controller. By default the Service's DNS name.
+# A change replaces the pods that Ebbtide created.
+advertise: ""
+
+service:
+  clusterIP: ""
+  annotations: {}
+
+tls:
+  # A kubernetes.io/tls Secret whose certificate names the advertised host.
+  existingSecret: ""
+
+persistence:
+  # Without it, every hold, pause and pushed event is lost with the controller's pod.
+  enabled: true
+  existingClaim: ""
+  # By default the cluster's. "-" is no class, for a volume that was made by hand.
+  storageClass: ""
+  size: 1Gi
+
+serviceAccount:
+  create: true
+  # By default the release's.
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # Where pools may be, besides the release's namespace.
+  namespaces: []
+  # Turn it off if every pool scales a workload that exists already.
+  createWorkloads: true
+  # For a command as busy_probe, and to kill a pod that lingers after finishing its task.
+  exec: false
+  # For node_based, and to replace held pods on a cordoned node.
+  nodes: true
+  # For holds that pods declare over the API.
+  tokenReviews: true
+  # Added to each Role, as for a custom workload and its scale subresource.
+  extraRules: []
+
+extraArgs: []
+# These also fill in ${NAME} in the file.
+env: []
+envFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+
+resources:
+  requests: {cpu: 100m, memory: 192Mi}
+  limits: {memory: 1Gi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  # Or each start would make the state's files readable by the group.
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,100 @@
+"""Failures that a real cluster does not produce on request."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.cordons import Cordons
+from ebbtide.backends.kubernetes.fleet import AFTER_AN_OUTAGE, REST, Common, KubernetesFleet
+from ebbtide.kube.api import KubeError
+from ebbtide.kube.resources import PODS
+from ebbtide.model.backend import BackendContext, Orders
+from ebbtide.model.decision import Bounds
+from ebbtide.scaling.decide import Inputs, Memory, decide
+from tests.backends.kubernetes.fakes import Cluster, Records, pod, pool
+
+pytestmark = pytest.mark.looptime
+A = frozenset("a")
+
+
+class Rig:
+    def __init__(self, keys="image: i"):
+        self.cluster, spec = Cluster(), pool(keys)
+        site = self.cluster.site()
+        context = BackendContext(site.clock, Records(), Path(), Path())
+        common = Common(context, Cordons(self.cluster), {}, [], lambda _: None)
+        self.fleet = KubernetesFleet(common, site, spec.backend_settings, spec.template)
+        self._decision, _ = decide(spec.settings, Inputs(Bounds(0, 9)), Memory(), 0)
+        ours = pod(owner=("PodTemplate", site.name), labels={labels.OWNER: site.key})
+        self.cluster.put(PODS, ours.json)
+
+    async def order(self, size, **sets):
+        assert self.fleet.observe().fresh
+        with contextlib.suppress(KubeError):
+            await self.fleet.apply(Orders(self._decision, size, **sets))
+
+
+@pytest.fixture
+async def rig():
+    yield (rig := Rig())
+    await rig.fleet.close()
+
+
+async def test_a_refused_request_is_not_repeated_with_every_pass(rig):
+    await rig.order(2)
+    rig.cluster.writes.clear()
+    rig.cluster.refusals["create"] = KubeError("exceeded quota", 403)
+    for name in list(rig.cluster.objects[PODS]):
+        rig.cluster.remove(PODS, name)
+    for _ in range(250):
+        await rig.order(2)
+        await asyncio.sleep(REST / 100)
+    assert len(rig.cluster.attempts("create", PODS)) == 3
+
+
+async def test_after_an_outage_pods_have_time_to_declare_their_holds(rig):
+    rig.cluster.set_state(PODS, False, "cannot watch pods")
+    assert not rig.fleet.observe().fresh
+    rig.cluster.set_state(PODS, True)
+    await rig.order(0, stop=A, draining=A)
+    assert rig.cluster.attempts("delete", PODS) == rig.cluster.attempts("create", PODS) == []
+    await asyncio.sleep(AFTER_AN_OUTAGE + 0.1)
+    await rig.order(0, stop=A, draining=A)
+    assert rig.cluster.attempts("delete", PODS) == ["a"]
+
+
+@pytest.mark.parametrize("status", [409, 500])
+@pytest.mark.parametrize("busy_at_first", [True, False])
+async def test_a_failed_stop_is_made_up_for_unless_a_hold_came_since(rig, status, busy_at_first):
+    rig.cluster.refusals["delete"] = KubeError("not now", status)
+    await rig.order(0, stop=A, draining=A, held=A if busy_at_first else frozenset())
+    rig.cluster.refusals.clear()
+    await asyncio.sleep(REST + 0.1)
+    await rig.order(1, draining=A, held=A)
+    assert list(rig.cluster.objects[PODS]) == ([] if busy_at_first else ["a"])
+
+
+HERD = "kind: Herd, api_version: x.io/v1"
+
+
+@pytest.mark.parametrize(
+    ("workload", "owner", "owned"),
+    [
+        ("kind: Deployment", ("ReplicaSet", "app-1"), True),
+        ("kind: Deployment", ("ReplicaSet", "app-other-1"), False),
+        ("kind: Deployment", ("Job", "app-1"), False),
+        ("kind: StatefulSet", ("StatefulSet", "app"), True),
+        ("kind: StatefulSet", ("Job", "app"), False),
+        (HERD, ("ReplicaSet", "any"), True),
+        (HERD, ("Job", "migrate"), False),
+        (f"{HERD}, selector: a=b", ("Job", "part"), True),
+    ],
+)
+async def test_which_pods_with_its_labels_are_a_workloads(workload, owner, owned):
+    fleet = Rig(f"workload: {{name: app, {workload}}}").fleet
+    fleet._manager._scale._waker.stop()
+    assert fleet._manager.owns(pod(owner=owner, labels={"pod-template-hash": "1"})) == owned
+    await fleet.close()

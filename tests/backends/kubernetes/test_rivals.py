@@ -1,0 +1,69 @@
+import asyncio
+
+import pytest
+
+from ebbtide.backends.kubernetes.rivals import FORGIVEN_AFTER, STAND_BACK, Rivals, writer_of_count
+from ebbtide.kube.resources import AUTOSCALERS
+from tests.backends.kubernetes.fakes import Cluster, Records
+
+pytestmark = pytest.mark.looptime
+DAY = FORGIVEN_AFTER + 1
+
+
+def rivals_in(cluster, records, pool="p", name="app", peers=None):
+    peers = [] if peers is None else peers
+    return Rivals(cluster.site(pool), "Deployment", name, records, dict(records), peers)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "lasting"),
+    [([], False), ([200, 200], False), ([301], True), ([DAY], False), ([301, DAY], True)],
+)
+async def test_a_second_strike_lasts_until_resume_and_across_restarts(gaps, lasting):
+    cluster, records = Cluster(), Records()
+    rivals = rivals_in(cluster, records)
+    for gap in [0, *gaps]:
+        rivals._site.clock.jump += gap
+        rivals.overwritten("argocd", 3, 1)
+    assert "(argocd) changed the count of Deployment app from 3 to 1" in rivals.objection()
+    await asyncio.sleep(STAND_BACK + 1)
+    assert bool(rivals.objection()) == lasting
+
+    restarted = rivals_in(cluster, records)
+    restarted._site.clock.jump = rivals._site.clock.jump
+    assert bool(restarted.objection()) == lasting
+    await restarted.forgive()
+    assert (restarted.objection(), records) == (None, {})
+
+
+async def test_deleting_an_autoscaler_is_enough_however_often_it_wrote():
+    cluster = Cluster()
+    rivals = rivals_in(cluster, Records())
+    head = {"name": "h", "ownerReferences": [{"kind": "ScaledObject", "name": "so"}]}
+    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "app"}}
+    cluster.put(AUTOSCALERS, {"metadata": head, "spec": spec})
+    for _ in range(2):
+        await asyncio.sleep(STAND_BACK + 1)
+        rivals.overwritten("kube-controller-manager", 1, 2)
+    assert "KEDA's ScaledObject so also scales" in rivals.objection()
+    cluster.remove(AUTOSCALERS, "h")
+    assert rivals.objection() is None
+
+
+async def test_two_pools_with_one_workload_both_stand_back():
+    cluster, peers = Cluster(), []
+    a, b, other = (
+        rivals_in(cluster, Records(), pool, name, peers)
+        for pool, name in [("a", "app"), ("b", "app"), ("c", "other")]
+    )
+    assert a.objection().startswith("pool b also scales Deployment app")
+    assert b.objection().startswith("pool a also scales Deployment app")
+    b.close()
+    assert (a.objection(), other.objection()) == (None, None)
+
+
+async def test_the_writer_is_the_last_other_manager_of_the_count():
+    count = {"f:spec": {"f:replicas": {}}}
+    entries = [("helm", count), ("argocd", count), ("ebbtide", count), ("kube", {"f:status": {}})]
+    fields = [{"manager": m, "fieldsV1": f, "time": str(n)} for n, (m, f) in enumerate(entries)]
+    assert writer_of_count({"metadata": {"managedFields": fields}}) == "argocd"

@@ -1,0 +1,57 @@
+import pytest
+
+from ebbtide.config import ConfigError
+from tests.backends.kubernetes.fakes import pool
+
+APP = "workload: {kind: Deployment, name: app}"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("run: x", "has no 'image'"),
+        (f"{APP}, image: i", "cannot go with 'workload'"),
+        (f"{APP}, shape: job", "cannot go with 'workload'"),
+        ("workload: {kind: Deploymnt, name: a}", "did you mean 'Deployment'?"),
+        ("workload: {kind: Rollout, name: a}", "add its 'api_version'"),
+        ("workload: {kind: Deployment, name: A}", "small letters"),
+        ("workload: {kind: Deployment, name: a, selector: ' '}", "empty"),
+        ("image: i, namespace: a.b", "1 to 63 small letters"),
+        ("image: i, container_port: 65536", "65535"),
+        ("image: i, pod_template: {containers: []}", "'metadata' and 'spec'"),
+        ("image: i, pod_template: {metadata: {labels: [a]}}", "must be a map"),
+        ("image: i, pod_template: {spec: {containers: [a]}}", "must be a list of maps"),
+        ("image: i, readiness_probe: {path: /, post_data: x}", "cannot be sent by the kubelet"),
+    ],
+)
+def test_an_error_has_its_place_and_its_remedy(keys, message):
+    with pytest.raises(ConfigError, match=r"^f\.yaml:3:\d+: ") as raised:
+        pool(keys)
+    assert message in str(raised.value)
+
+
+def test_the_keys_may_stay_in_a_local_pool_except_for_a_workload():
+    keys = "context: c, namespace: n, shape: job, container_port: 90, pod_template: {spec: {}}"
+    assert pool(f"run: x, image: i, {keys}", "backend: local").backend == "local"
+    with pytest.raises(ConfigError, match="workload"):
+        pool(f"run: x, {APP}", "backend: local")
+
+
+def herd(kind="Herd", version="x.io/v1", more=""):
+    return f"workload: {{kind: {kind}, api_version: {version}, name: app, {more}}}"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("image: i", "image: j, shape: pod", True),
+        ("image: i", "image: i, shape: job", False),
+        ("image: i", "image: i, namespace: n", False),
+        (APP, herd("deployment", "apps/v1"), True),
+        (herd(), herd(more="selector: a=b"), True),
+        (herd(), herd(version="x.io/v2"), False),
+        (herd(), herd("herd"), False),
+    ],
+)
+def test_which_changes_make_another_pool(one, other, same):
+    assert (pool(one).identity == pool(other).identity) == same
