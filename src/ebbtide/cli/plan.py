@@ -5,6 +5,7 @@ import click
 
 from ebbtide.cli import _options
 from ebbtide.cli._output import say_json, say_list
+from ebbtide.cli._problems import as_data, say_warnings
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import plural, quoted
 
@@ -20,9 +21,15 @@ from ebbtide.model.text import plural, quoted
     help="A reading: a number or 'unavailable'. The others are 0.",
 )
 @click.option("--replicas", type=click.IntRange(0), default=0, help="The previous decision.")
+@_options.backend
 @_options.json
 def plan(
-    file: Path, at: str | None, assignments: tuple[str, ...], replicas: int, as_json: bool
+    file: Path,
+    at: str | None,
+    assignments: tuple[str, ...],
+    replicas: int,
+    backend: str | None,
+    as_json: bool,
 ) -> None:
     """Show the count that each pool would settle on, offline."""
     from ebbtide import config
@@ -31,17 +38,17 @@ def plan(
     from ebbtide.scaling.reasons import reasons
 
     time = _time(at)
+    loaded = config.load(file, backend=backend, to_run=False)
+    say_warnings(loaded.warnings)
     pools = {}
-    for name, decision in steady_state(
-        config.load(file).pools, assignments, replicas, time
-    ).items():
+    for name, decision in steady_state(loaded.pools, assignments, replicas, time).items():
         sentences = reasons(decision, time)
         group = {"desired": decision.desired, "reasons": sentences}
         pools[name] = {**group, "groups": {DEFAULT_GROUP: group}}
         if not as_json:
             say_list(f"{name}: {plural(decision.desired, 'worker')}", sentences)
     if as_json:
-        say_json({"pools": pools})
+        say_json({"pools": pools, "warnings": as_data(loaded.warnings)})
 
 
 def _time(text: str | None) -> float:

@@ -5,33 +5,29 @@ import click
 
 from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json
+from ebbtide.cli._problems import as_data, say_warnings
 from ebbtide.model.text import listing, plural
 
 
 @click.command()
 @_options.file
+@_options.backend
 @_options.json
-def validate(file: Path, as_json: bool) -> None:
+def validate(file: Path, backend: str | None, as_json: bool) -> None:
     """Check a file. Contacts nothing."""
     from ebbtide import config
 
     try:
-        pools = list(config.load(file).pools)
+        loaded = config.load(file, backend=backend, to_run=False)
     except config.ConfigError as error:
         if not as_json:
             raise
-        errors = [
-            {
-                "file": str(each.path),
-                "line": each.line,
-                "column": each.column,
-                "message": each.message,
-            }
-            for each in error.problems
-        ]
-        say_json({"valid": False, "pools": [], "errors": errors})
+        say_json({"valid": False, "pools": [], "errors": as_data(error.problems), "warnings": []})
         sys.exit(2)
+    pools = list(loaded.pools)
+    say_warnings(loaded.warnings)
     if as_json:
-        say_json({"valid": True, "pools": pools, "errors": []})
+        warnings = as_data(loaded.warnings)
+        say_json({"valid": True, "pools": pools, "errors": [], "warnings": warnings})
     else:
         say(f"{file} is valid, with {plural(len(pools), 'pool')}: {listing(pools) or 'none'}")

@@ -8,9 +8,11 @@ from pathlib import Path
 from ebbtide.config.checking import Checker
 from ebbtide.config.document import read_document
 from ebbtide.config.encoding import decode
+from ebbtide.config.importers import IMPORTERS, importer_for, sets_in
+from ebbtide.config.importers.importer import Context, Purpose, Request
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
 from ebbtide.config.syntax import read_tree
-from ebbtide.config.tree import Entry, Map, Scalar
+from ebbtide.config.tree import Entry, Map, Node, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.settings import FrozenDict
@@ -73,7 +75,8 @@ def parse(
     lack what only starting a worker needs.
     """
     environment = os.environ if environment is None else environment
-    return _parse(data, path, environment, ("run",), backend)
+    request = Request(Purpose.RUN if to_run else Purpose.CHECK, backend)
+    return interpret(data, path, environment, request)[0]
 
 
 def recall(source: str, path: Path) -> Config:
@@ -82,32 +85,43 @@ def recall(source: str, path: Path) -> Config:
         return parse(source, path)
     except ConfigError:
         # A variable may have gone with the pool. Draining needs none of the worker's own.
-        return _parse(
-            source,
-            path.with_name("the stored pool"),
-            os.environ,
-            ("run", "env", "image", "pod_template"),
-        )
+        unfilled = ("run", "env", "image", "pod_template")
+        path = path.with_name("the stored pool")
+        return interpret(source, path, os.environ, Request(), unfilled)[0]
 
 
-def _parse(
+def interpret(
     data: bytes | str,
     path: Path,
     environment: Mapping[str, str],
-    unfilled: Collection[str],
-    backend: str | None = None,
-) -> Config:
+    request: Request,
+    unfilled: Collection[str] = ("run",),
+) -> tuple[Config, Map]:
+    """Also gives the tree that the pools were read from: an Ebbtide file, whatever the input."""
     problems = Problems(path)
     directory = _directory(path, problems)
-    root = read_tree(decode(data, problems), problems)
-    if backend is not None and isinstance(root, Map):
-        root = Map(root.at, {**root.entries, "backend": Entry(START, Scalar(START, backend))})
-    variables = Variables(environment, problems, unfilled)
-    pools = read_document(root, variables, Checker(directory, problems))
+    root = read_tree(decode(data, problems), problems, sets_in)
+    checker = Checker(directory, problems)
+    if isinstance(root, Map) and (importer := importer_for(root)):
+        context = Context(request, path, directory, environment, problems)
+        root = importer.translate(root, context)
+        environment, checker = context.environment, context.checker
+    elif request.purpose is Purpose.IMPORT:
+        problems.stop(root.at, _not_importable(root))
+    if request.backend is not None and isinstance(root, Map):
+        backend = Entry(START, Scalar(START, request.backend, unquoted=True))
+        root = Map(root.at, {**root.entries, "backend": backend})
+    pools = read_document(root, Variables(environment, problems, unfilled), checker)
     problems.raise_any()
-    return Config(
-        path, directory, FrozenDict(pools), frozenset(problems.secrets), problems.warnings()
-    )
+    assert isinstance(root, Map)
+    secrets = frozenset(problems.secrets)
+    return Config(path, directory, FrozenDict(pools), secrets, problems.warnings()), root
+
+
+def _not_importable(root: Node) -> str:
+    if isinstance(root, Map) and "pools" in root.entries:
+        return "this is an Ebbtide file already; use it as it is"
+    return f"this cannot be imported; give {' or '.join(each.name for each in IMPORTERS)}"
 
 
 def _directory(path: Path, problems: Problems) -> Path:

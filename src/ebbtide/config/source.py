@@ -1,13 +1,15 @@
-"""Writing one pool back as a file of its own, with its variables left as they were written."""
+"""Writing a tree, or one pool of it, back as a file, with its variables left as they were written."""
 
 import json
 import re
 from collections.abc import Collection, Iterator
 
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar
+from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, to_data
+from ebbtide.model.settings import typed
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
-_BARE_VALUE = re.compile(r"(?!.*(: | #))[-+]?[\w$./].*(?<!:)")
+_BARE_VALUE = re.compile(r"(?!.*(: | #))[-+]?[\w$./].*(?<![: ])")
+_NULLS = ("null", "Null", "NULL")
 _LONGEST_SIMPLE_KEY = 1000  # YAML looks no further than 1024 characters for the ':'
 
 
@@ -18,7 +20,21 @@ def pool_source(root: Map, pool: str, profiles: Collection[str]) -> str:
         if names and entry and isinstance(entry.value, Map):
             kept = {name: entry.value.entries[name] for name in names}
             entries[section] = Entry(entry.at, Map(entry.at, kept))
-    return "".join(f"{line}\n" for line in _block(Map(root.at, entries), ""))
+    return as_yaml(Map(root.at, entries))
+
+
+def as_yaml(root: Map) -> str:
+    return "".join(f"{line}\n" for line in _block(root, ""))
+
+
+def as_json(node: Node) -> object:
+    if isinstance(node, Map):
+        return {key: as_json(entry.value) for key, entry in node.entries.items()}
+    if isinstance(node, Items):
+        return [as_json(item) for item in node.items]
+    value = typed(to_data(node))
+    # Only a number that is written back as it was typed: 1.10 may be a version.
+    return value if json.dumps(value) == node.text else node.text
 
 
 def _block(node: Map | Items, indent: str) -> Iterator[str]:
@@ -34,19 +50,32 @@ def _block(node: Map | Items, indent: str) -> Iterator[str]:
 
 
 def _lines(label: str, node: Node, indent: str) -> Iterator[str]:
-    if isinstance(node, Scalar):
+    if isinstance(node, Scalar) and node.text and _fits_a_block(node.text):
+        yield indent + label + (" |" if node.text.endswith("\n") else " |-")
+        yield from (line and f"{indent}  {line}" for line in node.text.splitlines())
+    elif isinstance(node, Scalar):
         yield f"{indent}{label} {_scalar(node)}"
     elif isinstance(node, Map) and not node.entries:
         yield f"{indent}{label} {{}}"
     elif isinstance(node, Items) and not node.items:
         yield f"{indent}{label} []"
+    elif isinstance(node, Map) and label == "-":
+        lines = _block(node, indent + "  ")
+        yield f"{indent}- {next(lines).lstrip()}"
+        yield from lines
     else:
         yield indent + label
         yield from _block(node, indent + "  ")
 
 
+def _fits_a_block(text: str) -> bool:
+    """Blank space at either end would be lost, or be taken for the indent."""
+    body = text.removesuffix("\n")
+    return "\n" in text and body == body.strip() != "" and body.replace("\n", "").isprintable()
+
+
 def _scalar(node: Scalar) -> str:
     # Quotes would turn a number in `post_data` into text.
-    if node.text and node.unquoted and node.text.isprintable() and _BARE_VALUE.fullmatch(node.text):
-        return node.text
-    return json.dumps(node.text)
+    text = node.text
+    bare = text and node.unquoted and text.isprintable() and text not in _NULLS
+    return text if text and bare and _BARE_VALUE.fullmatch(text) else json.dumps(text)

@@ -5,7 +5,7 @@ and expand aliases without limit.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
@@ -25,8 +25,9 @@ _BLANKS = re.compile(r"[ \t]*")
 _COLON = re.compile(r"\s*:")
 
 
-def read_tree(text: str, problems: Problems) -> Node:
-    return _Builder(text, problems).document()
+def read_tree(text: str, problems: Problems, sets: Callable[[Node], Collection[Place]]) -> Node:
+    """`sets` finds the maps of a document in which a key may stand alone, as in {a, b}."""
+    return _Builder(text, problems).document(sets)
 
 
 class _TabScanner(Scanner):
@@ -81,8 +82,9 @@ class _Builder:
         self._characters = 0
         self._deepest = 0
         self._shape_is_lost = False
+        self._lone_keys: list[tuple[Place, Place]] = []  # of the map, and of the key
 
-    def document(self) -> Node:
+    def document(self, sets: Callable[[Node], Collection[Place]]) -> Node:
         root: Node = Scalar(START, None)
         for event in self._events:
             if isinstance(event, events.DocumentStartEvent):
@@ -92,6 +94,11 @@ class _Builder:
                 elif not is_null(node):
                     message = "a second document starts here; put all pools under one 'pools'"
                     self._problems.stop(_place(event), message)
+        allowed = sets(root)
+        for map_at, key_at in self._lone_keys:
+            if map_at not in allowed:
+                self._problems.add(key_at, advice.STRAY_IN_BRACES)
+                self._shape_is_lost = True
         if self._shape_is_lost:
             self._problems.raise_any()
         return root
@@ -184,8 +191,8 @@ class _Builder:
                 self._shape_is_lost = True
                 continue
             if in_braces and is_null(value) and not _COLON.match(self._text, event.end_mark.index):
-                self._problems.add(key_at, advice.STRAY_IN_BRACES)
-                self._shape_is_lost = True
+                self._lone_keys.append((at, key_at))
+                entries.setdefault(key, Entry(key_at, value))
                 continue
             merges = key == "<<" and getattr(event, "style", None) is None
             if first := seen.get((key, merges)):

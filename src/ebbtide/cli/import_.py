@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import click
+
+from ebbtide.cli import _options
+from ebbtide.cli._problems import say_warnings
+
+
+@click.command("import")
+@click.argument(
+    "files",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(path_type=Path, readable=False),
+)
+@_options.backend
+@_options.json
+def import_(files: tuple[Path, ...], backend: str | None, as_json: bool) -> None:
+    """Print an Ebbtide file for SkyPilot service files."""
+    from ebbtide import config
+
+    imported = config.import_files(files, backend=backend)
+    say_warnings(imported.warnings)
+    # As bytes: the file is UTF-8 whatever the terminal's encoding.
+    click.echo((imported.json() if as_json else imported.yaml()).encode(), nl=False)

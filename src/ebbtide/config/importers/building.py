@@ -1,0 +1,49 @@
+"""Making the nodes of an Ebbtide file."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from ebbtide.config.problems import Place
+from ebbtide.config.tree import Entry, Items, Map, Node, Scalar
+from ebbtide.model.text import number
+
+Value = Node | Entry | str | float | None | list["Value"] | Mapping[str, "Value"]
+
+
+def build(value: Value, at: Place) -> Node:
+    """Nodes and entries keep their places, and the rest is put at `at`."""
+    if isinstance(value, Entry):
+        return value.value
+    if isinstance(value, Scalar | Items | Map):
+        return value
+    if isinstance(value, Mapping):
+        return build_map(value, at)
+    if isinstance(value, list):
+        return Items(at, [build(item, at) for item in value])
+    text = number(value) if isinstance(value, int | float) else value
+    return Scalar(at, text, unquoted=True)
+
+
+def build_map(values: Mapping[str, Value], at: Place) -> Map:
+    """Leaves out each key whose value is None."""
+    entries = {
+        key: value if isinstance(value, Entry) else Entry(at, build(value, at))
+        for key, value in values.items()
+        if value is not None
+    }
+    return Map(at, entries)
+
+
+def literal(text: str) -> str:
+    """The text as an Ebbtide file spells it, so that nothing in it is taken for a variable."""
+    return text.replace("${", "$${")
+
+
+def seconds(count: float) -> str:
+    return f"{count:f}".rstrip("0").rstrip(".") + "s"
+
+
+def pool_name(wish: str, taken: Collection[str]) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", wish).strip("_.-")[:58] or "pool"
+    names = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)

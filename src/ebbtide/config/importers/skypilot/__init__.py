@@ -1,0 +1,102 @@
+"""A SkyPilot service file, as one pool of the `service` kind."""
+
+from ebbtide.config.importers.building import Value, build_map, pool_name, seconds
+from ebbtide.config.importers.importer import Context, Importer
+from ebbtide.config.importers.section import Section
+from ebbtide.config.importers.skypilot import keys, paths, values, worker
+from ebbtide.config.importers.skypilot.envs import Envs
+from ebbtide.config.importers.skypilot.policy import read_policy
+from ebbtide.config.importers.skypilot.probe import read_probe
+from ebbtide.config.importers.skypilot.resources import read_resources
+from ebbtide.config.problems import Place
+from ebbtide.config.tree import Map, Part, Scalar
+from ebbtide.model.address import LOOPBACK
+from ebbtide.model.text import suggest
+from ebbtide.model.units import parse_count
+
+POOL = "service"
+FIRST_PORT = 30001
+STREAM_TIMEOUT = 120.0
+
+_POLICIES = ("least_load", "round_robin", "instance_aware_least_load")
+
+
+def _recognises(root: Map) -> bool:
+    return not root.entries.keys().isdisjoint({"service", "resources", "setup", "envs"})
+
+
+def _sets(root: Map) -> list[Place]:
+    file = Part("", root.at, root)
+    places = (["envs"], ["secrets"], ["resources", "accelerators"], ["resources", "gpus"])
+    found = [(file.find(path), file.find(path[:-1])) for path in places]
+    return [part.node.at for part, parent in found if part is not parent and part.at != parent.at]
+
+
+def _translate(root: Map, context: Context) -> Map:
+    envs = Envs(root, context)
+    file = Part("the file", root.at, envs.substituted(root))
+    task = Section(file, context, keys.TASK, keys.TASK_IGNORED)
+    if not task.has("service"):
+        task.missing(
+            "service", "only SkyPilot's services run here, so add 'service: {replicas: 1}'"
+        )
+    service = task.section("service", keys.SERVICE)
+    if service.has("pool"):
+        service.report("pool", "makes a pool for SkyPilot's jobs, not a service; remove it")
+    if task.value("num_nodes", parse_count, 1) > 1:
+        task.warn("num_nodes", "is ignored: a replica is one process or pod")
+
+    resources = read_resources(task, service)
+    policy = read_policy(service, resources.accelerator)
+    name = _name(task)
+    pool: dict[str, Value] = {
+        "kind": "service",
+        "listen": f"{LOOPBACK}:{FIRST_PORT + len(context.earlier_pools or ())}",
+        **_proxy(service),
+        "readiness_probe": read_probe(service, has_setup=task.has("setup")),
+        **policy.keys,
+        "profile": name if resources.executor else None,
+        "image": resources.image,
+        "workdir": paths.workdir(task),
+        **worker.read_worker(task, envs, resources, policy.most),
+    }
+    profiles = {name: {"executor": resources.executor}} if resources.executor else None
+    return build_map({"version": 1, "profiles": profiles, "pools": {name: pool}}, service.part.at)
+
+
+def _name(task: Section) -> str:
+    context = task.context
+    written = task.value("name", str, "")
+    if context.earlier_pools is None:
+        return POOL
+    return pool_name(written or context.path.stem, context.earlier_pools)
+
+
+def _proxy(service: Section) -> dict[str, Value]:
+    balance = service.value("load_balancing_policy", _policy, "least_load")
+    if balance == "instance_aware_least_load":
+        service.warn("load_balancing_policy", "becomes least_load: all replicas are alike here")
+        balance = "least_load"
+    balancer = service.section("load_balancer", keys.LOAD_BALANCER)
+    timeout = balancer.value("stream_timeout_seconds", values.period, STREAM_TIMEOUT)
+    return {"tls": _tls(service), "balance": balance, "stream_timeout": seconds(timeout)}
+
+
+def _policy(text: str) -> str:
+    if text.lower() not in _POLICIES:
+        raise ValueError(f"is not a known policy; {suggest(text, _POLICIES)}")
+    return text.lower()
+
+
+def _tls(service: Section) -> dict[str, Scalar | None] | None:
+    if not service.has("tls"):
+        return None
+    tls = service.section("tls", keys.TLS)
+    for key in keys.TLS:
+        if not tls.has(key):
+            tls.missing(key)
+    files = {"cert_file": paths.locate(tls, "certfile"), "key_file": paths.locate(tls, "keyfile")}
+    return files if all(files.values()) else None
+
+
+IMPORTER = Importer("a SkyPilot service file", _recognises, _translate, _sets)
