@@ -17,6 +17,7 @@ from aiohttp import web
 from ebbtide import _transport, config
 from ebbtide._transport import Endpoint
 from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.kind import PoolSpec
@@ -24,7 +25,6 @@ from ebbtide.model.secrets import Redactor, secrets_in
 from ebbtide.model.text import plural
 from ebbtide.server import listen
 from ebbtide.server.api import Api
-from ebbtide.server.listen import Address
 from ebbtide.store.database import Database
 from ebbtide.store.directory import StateDirectory
 from ebbtide.store.state import Store
@@ -42,7 +42,9 @@ class Options:
     advertise: str | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    backend: str | None = None
     dry_run: bool = False
+    no_proxy: bool = False
     redact: Redactor = field(default_factory=Redactor)
 
 
@@ -78,7 +80,7 @@ class System:
 async def running(options: Options) -> AsyncIterator[System]:
     """Leaving it does not stop the workers."""
     content = config.read(options.file)
-    file = config.parse(content, options.file)
+    file = _parse(content, options)
     tls = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
     state = StateDirectory(options.state)
 
@@ -103,12 +105,18 @@ async def running(options: Options) -> AsyncIterator[System]:
             return next(iter(earlier.pools.values()))
 
         surroundings = Surroundings(
-            file.directory, state.path, recall, variables, options.redact, options.dry_run
+            file.directory,
+            state.path,
+            recall,
+            variables,
+            options.redact,
+            options.dry_run,
+            not options.no_proxy,
         )
         controller = Controller(Clock(), Store(database), surroundings)
         stack.push_async_callback(controller.close)
 
-        api = Api(controller, token)
+        api = Api(controller, token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip())
         runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -119,7 +127,7 @@ async def running(options: Options) -> AsyncIterator[System]:
 
         await controller.start(file.pools)
         api.started.set()
-        reloader = Reloader(options.file, content, controller)
+        reloader = Reloader(options, content, controller)
         if options.file.is_file():  # A pipe can be read only once.
             await stack.enter_async_context(background(reloader.watch()))
         await stack.enter_async_context(background(controller.context.pulse.beat()))
@@ -130,8 +138,9 @@ async def running(options: Options) -> AsyncIterator[System]:
 
 
 class Reloader:
-    def __init__(self, path: Path, content: bytes, controller: Controller) -> None:
-        self._path = path
+    def __init__(self, options: Options, content: bytes, controller: Controller) -> None:
+        self._options = options
+        self._path = options.file
         self._tried: bytes | str | None = content
         self._controller = controller
 
@@ -164,7 +173,7 @@ class Reloader:
         try:
             if isinstance(content, str):
                 raise BadInput(content)
-            file = await asyncio.to_thread(config.parse, content, self._path)
+            file = await asyncio.to_thread(_parse, content, self._options)
             controller.context.redact.add(file.secrets)
             await controller.configure(file.pools)
         except Exception as error:
@@ -186,14 +195,21 @@ async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
             await task
 
 
+def _parse(content: bytes, options: Options) -> config.Config:
+    file = config.parse(content, options.file, backend=options.backend)
+    for warning in file.warnings:
+        log.warning("%s:%d:%d: %s", warning.path, warning.line, warning.column, warning.message)
+    return file
+
+
 def _listen(options: Options, state: StateDirectory) -> tuple[socket.socket, Endpoint]:
     if options.listen:
-        choices = [Address.parse(options.listen)]
+        choices = [listen.address_in(options.listen)]
     else:
         # The last port first, because workers that still run were told of it.
         last = state.last_endpoint()
         ports = [(last and urlsplit(last.url).port) or listen.USUAL_PORT, 0]
-        choices = [Address(listen.LOOPBACK, port) for port in ports]
+        choices = [Address(LOOPBACK, port) for port in ports]
     # A copy, because the original may be renewed while we still serve this one.
     trusted = options.tls_cert and state.write("certificate.pem", options.tls_cert.read_bytes())
     listener, address = listen.bind(choices)

@@ -1,5 +1,6 @@
 """The `ebbtide` command. Each file here imports what is heavy only when its command runs."""
 
+import keyword
 import os
 import sys
 from importlib import import_module
@@ -11,7 +12,7 @@ from ebbtide.cli._output import printable
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 
 _COMMANDS = (
-    *("up", "demo", "init", "validate", "plan"),
+    *("up", "proxy", "demo", "init", "validate", "plan", "import"),
     *("status", "explain", "logs", "event", "pause", "resume", "drain", "hold"),
 )
 
@@ -36,10 +37,16 @@ class _Commands(click.Group):
             sys.exit(1)
 
 
+def _command(name: str) -> click.Command:
+    name += "_" * keyword.iskeyword(name)
+    command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
+    return command
+
+
 @click.group(
     "ebbtide",
     cls=_Commands,
-    commands=[getattr(import_module(f"{__name__}.{name}"), name) for name in _COMMANDS],
+    commands=[_command(name) for name in _COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="ebbtide")

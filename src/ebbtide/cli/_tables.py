@@ -62,13 +62,18 @@ def _pool_row(pool: Json) -> Sequence[str]:
         f"{rule['name']}={'?' if rule['value'] is None else number(rule['value'])}"
         for rule in pool["rules"]
     )
+    details = (
+        f"{key}={value if isinstance(value, str) else number(value)}"
+        for key, value in pool["details"].items()
+        if value is not None
+    )
     return (
         pool["name"],
         f"{pool['desired']}{' (paused)' if pool['paused'] else ''}",
         *(str(states[state]) for state in ("starting", "ready", "draining")),
         str(sum(bool(worker["holds"]) for worker in pool["workers"])),
         f"{pool['min_replicas']}-{pool['max_replicas']}",
-        " ".join(readings),
+        " ".join([*readings, *details]),
     )
 
 

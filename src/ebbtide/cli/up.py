@@ -26,6 +26,8 @@ _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate chain.")
 @click.option("--tls-key", type=_PEM, help="Its key, if that is in another file.")
 @click.option("--advertise", metavar="HOST", help="The name by which workers reach it.")
+@_options.backend
+@click.option("--no-proxy", is_flag=True, help="Leave services' requests to `ebbtide proxy`.")
 @click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")
 @click.option("--keep-workers", is_flag=True, help="Leave local workers for the next start.")
 @click.option("--plain", is_flag=True, help="Log lines only, even on a terminal.")

@@ -19,4 +19,5 @@ class Context:
     pulse: Pulse
     redact: Redactor
     dry_run: bool
+    serves: bool
     recall: Callable[[str], PoolSpec]

@@ -39,6 +39,8 @@ class Surroundings:
     """What a process on this machine needs in order to find the controller."""
     redact: Redactor = field(default_factory=Redactor)
     dry_run: bool = False
+    serves: bool = True
+    """Whether kinds may take their users' traffic in this process."""
 
 
 class Controller:
@@ -57,7 +59,14 @@ class Controller:
         )
         readings = Readings(signals, redact)
         self.context = Context(
-            clock, store, readings, Pulse(clock), redact, surroundings.dry_run, surroundings.recall
+            clock,
+            store,
+            readings,
+            Pulse(clock),
+            redact,
+            surroundings.dry_run,
+            surroundings.serves and not surroundings.dry_run,
+            surroundings.recall,
         )
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}

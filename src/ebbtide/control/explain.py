@@ -14,9 +14,9 @@ DRAINS_SHOWN = 20
 
 def problems(group: Group, now: float) -> Iterator[str]:
     workforce = group.workforce
-    yield from map(_sentence, workforce.view.problems)
+    yield from map(sentence, workforce.view.problems)
     if group.actor.problem:
-        yield _sentence(group.actor.problem)
+        yield sentence(group.actor.problem)
     if workforce.backoff.failures and (failure := workforce.roster.last_failure):
         text = f"Worker {failure.worker.name} {failure.outcome}"
         if unhealthy := failure.worker.instance.unhealthy:
@@ -61,7 +61,7 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
         yield f"The count, which is decided again in {duration(time - now)} at the latest."
 
 
-def _sentence(clause: str) -> str:
+def sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
 
 

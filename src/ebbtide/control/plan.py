@@ -29,22 +29,26 @@ def plan(
     for name, pool in pools.items():
         settings = pool.settings.model_copy(update=_AT_ONCE)
         readings = {
-            rule: given.get(f"{name}.{rule}", given.get(rule, Value(0)))
-            for rule in (rule.name for rule in pool.rules)
+            rule: given.get(f"{name}.{rule}", given.get(rule, Value(0))) for rule in _names(pool)
         }
         inputs = Inputs(
             bounds=bounds_at(settings.min_replicas, settings.max_replicas, pool.schedules, at),
             proposals=[
                 propose(rule, readings[rule.name], 0, previous or None) for rule in pool.rules
             ],
+            demand=settings.planned_demand(readings),
             spare_replicas=settings.spare_replicas,
         )
         decisions[name], _ = decide(settings, inputs, Memory.adopting(previous, previous), at)
     return decisions
 
 
+def _names(pool: PoolSpec) -> list[str]:
+    return [*(rule.name for rule in pool.rules), *pool.settings.measures]
+
+
 def _readings(pools: Mapping[str, PoolSpec], assignments: Sequence[str]) -> dict[str, Reading]:
-    rules = [(name, rule.name) for name, pool in pools.items() for rule in pool.rules]
+    rules = [(name, rule) for name, pool in pools.items() for rule in _names(pool)]
     known = {rule for _, rule in rules} | {f"{pool}.{rule}" for pool, rule in rules}
     readings: dict[str, Reading] = {}
     for assignment in assignments:

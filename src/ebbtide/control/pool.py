@@ -40,7 +40,9 @@ class Pool:
             context.store.records(f"pool/{spec.name}/versions"), context.recall
         )
         records = context.store.records(f"pool/{spec.name}/kind")
-        self.kind = spec.settings.open(KindContext(context.clock, records, self._kind_changed))
+        self.kind = spec.settings.open(
+            KindContext(context.clock, records, self._kind_changed, context.serves)
+        )
         self._context = context
         self._backend = backend
         self._saved = dict(saved.groups)
@@ -51,6 +53,8 @@ class Pool:
 
     async def configure(self, spec: PoolSpec, *, removed: bool = False) -> None:
         """A removed pool keeps its last settings, by which it is drained."""
+        if removed != self.removed:
+            self.kind.expect_workers(not removed)
         self.removed = removed
         if spec.source != self.spec.source or not self._configured:
             self._context.store.save_pool(spec.name, spec.source)
@@ -126,6 +130,8 @@ class Pool:
         self._shutting_down = True
         for group in self.groups.values():
             group.shut_down(force=force)
+            if group.workforce.fleet.traits.ends_with_controller:
+                self.kind.expect_workers(False)
 
     async def close(self) -> None:
         self._configured = False

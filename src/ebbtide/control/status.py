@@ -71,6 +71,8 @@ class PoolStatus(Reply):
     paused: bool
     reasons: list[str]
     problems: list[str]
+    details: dict[str, str | int | float | None]
+    """What its kind measures."""
     rules: list[RuleStatus]
     groups: dict[str, GroupStatus]
     workers: list[WorkerStatus]
@@ -116,6 +118,9 @@ def overview(controller: Controller) -> Overview:
 def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
     now, groups = controller.context.clock.now(), list(pool.groups.values())
     ended = [_ended(group, each) for group in groups for each in group.workforce.roster.ended]
+    report = pool.kind.report()
+    problems = [explain.sentence(problem) for problem in report.problems]
+    problems += [_of(group, text) for group in groups for text in explain.problems(group, now)]
     return PoolStatus(
         name=pool.spec.name,
         kind=pool.spec.kind,
@@ -126,11 +131,8 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         max_replicas=pool.bounds().maximum,
         paused=pool.override is not None,
         reasons=[_of(group, text) for group in groups for text in _reasons(group, now)],
-        problems=[
-            controller.context.redact(_of(group, text))
-            for group in groups
-            for text in explain.problems(group, now)
-        ],
+        problems=[controller.context.redact(problem) for problem in problems],
+        details=dict(report.details),
         rules=[_rule(subscription) for subscription in pool.subscriptions],
         groups={
             group.id.name: GroupStatus(desired=group.desired, replicas=len(group.workforce.workers))

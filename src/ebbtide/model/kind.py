@@ -6,7 +6,7 @@ A kind registers its `KindSettings` class in the entry point group `ebbtide.kind
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from ebbtide.model.backend import BackendSettings, Records
 from ebbtide.model.clock import Clock
@@ -15,6 +15,7 @@ from ebbtide.model.decision import Demand
 from ebbtide.model.plugins import Extra
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
+from ebbtide.model.reading import Reading
 from ebbtide.model.signal import HoldProbe, SignalRule
 from ebbtide.model.template import Template
 from ebbtide.model.worker import Hold, Worker
@@ -45,7 +46,18 @@ class Kind(Protocol):
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         """The work that the kind has given to this worker."""
 
+    def report(self) -> "KindReport":
+        """For `status`."""
+
+    def expect_workers(self, expected: bool) -> None:
+        """False once the pool is going to zero for good, so that no work waits in vain."""
+
     async def close(self) -> None: ...
+
+
+class KindReport(NamedTuple):
+    details: Mapping[str, str | float | None] = {}
+    problems: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,16 +66,24 @@ class KindContext:
     records: Records
     changed: Callable[[str], None]
     """Wakes the loop for a group that is new or gone, or whose demand or holds have changed."""
+    serves: bool = True
+    """Whether it may take its users' traffic in the controller's process."""
 
 
 class KindSettings(PoolSettings):
     """A pool's keys: the common ones, and those that its kind adds."""
 
     needs: ClassVar[Extra | None] = None
+    measures: ClassVar[tuple[str, ...]] = ()
+    """The names of the figures from which `planned_demand` works."""
 
     @classmethod
     @abstractmethod
     def open(cls, context: KindContext) -> Kind: ...
+
+    def planned_demand(self, readings: Mapping[str, Reading]) -> Demand | None:
+        """The demand of the default group, offline."""
+        return None
 
     def open_probes(self) -> Sequence[HoldProbe]:
         """Ways to find the holds that the kind does not know of itself."""
@@ -76,6 +96,7 @@ class KindSettings(PoolSettings):
             image=self.image,
             env=self.env,
             workdir=self.workdir,
+            port=self.port,
             profile=profile,
             readiness_probe=self.readiness_probe,
             stop_timeout=self.stop_timeout,

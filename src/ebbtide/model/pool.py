@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from ebbtide.model.probe import ReadinessProbe, path_alone
 from ebbtide.model.settings import Command, Directory, Environment, Flag, FrozenDict, Settings
@@ -24,6 +24,8 @@ class PoolSettings(Settings):
     """Variables for the worker."""
     workdir: Directory | None = None
     """The worker's directory. By default the file's, or in a container the image's."""
+    port: Annotated[PositiveCount, Field(le=65535)] | None = None
+    """The worker's $PORT. Locally only one worker can have it, and the others get free ones."""
     profile: Name | None = None
     """One of the file's `profiles`."""
     readiness_probe: Annotated[

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
-from ebbtide.model.settings import Command, Data, FrozenDict, Headers, SettingError, Settings
+from ebbtide.model.settings import Command, Data, Flag, FrozenDict, Headers, SettingError, Settings
 from ebbtide.model.units import Period, PositiveCount
 
 
@@ -29,7 +29,7 @@ class Probe(Settings):
 
     @model_validator(mode="after")
     def _one_way_to_ask(self) -> Self:
-        if (self.path is None) == (self.run is None):
+        if (self.path is not None) + (self.run is not None) + getattr(self, "tcp", False) != 1:
             raise ValueError("needs either 'path' or 'run'; write exactly one of them")
         if self.run is not None and (self.headers or self.post_data is not None):
             raise SettingError("cannot go with 'headers' or 'post_data'; remove those", "run")
@@ -39,6 +39,8 @@ class Probe(Settings):
 class ReadinessProbe(Probe):
     """Passes on status 200, or on exit code 0."""
 
+    tcp: Flag = False
+    """In place of `path` or `run`: passes once the worker's port takes a connection."""
     interval: Period = 10.0
     """How often a ready worker is asked. One that is starting is asked much more often."""
     deadline: Period = 1200.0

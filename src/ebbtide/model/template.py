@@ -31,6 +31,7 @@ class Template(Settings):
     image: str | None = None
     env: Environment = FrozenDict()
     workdir: Path | None = None
+    port: int | None = None
     profile: Profile | None = None
     readiness_probe: ReadinessProbe | None = None
     shape: Shape = Shape.INDIVIDUAL

@@ -1,5 +1,7 @@
 """Asking a worker over HTTP."""
 
+import asyncio
+import socket
 from typing import NamedTuple
 
 import aiohttp
@@ -16,6 +18,20 @@ MAX_BODY = 64 * 1024
 class Reply(NamedTuple):
     status: int
     text: str
+
+
+async def listens(worker: Instance, timeout: float) -> bool:
+    if worker.host is None or worker.port is None:
+        return False
+    family = socket.AF_INET6 if ":" in worker.host else socket.AF_INET
+    try:
+        with socket.socket(family) as probe:
+            probe.setblocking(False)
+            async with asyncio.timeout(timeout):
+                await asyncio.get_running_loop().sock_connect(probe, (worker.host, worker.port))
+    except OSError:
+        return False
+    return True
 
 
 async def ask(probe: Probe, worker: Instance) -> Reply:

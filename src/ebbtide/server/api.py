@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import logging
 import re
+from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
 from aiohttp import web
@@ -14,7 +15,7 @@ from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import WorkerId
-from ebbtide.server import metrics, openapi
+from ebbtide.server import metrics, openapi, proxies
 from ebbtide.server.routes import ROUTES, Call, Input, Route
 
 log = logging.getLogger(__name__)
@@ -24,11 +25,12 @@ _STATUS = {NotFound: 404, BadInput: 400, Draining: 409, NotReady: 503, EbbtideEr
 
 
 class Api:
-    def __init__(self, controller: Controller, token: str) -> None:
+    def __init__(self, controller: Controller, token: str, proxy_token: str | None = None) -> None:
         self.started = asyncio.Event()
         """Requests wait for this, so that none sees the pools before they are adopted."""
         self._controller = controller
         self._token = token.encode()
+        self._proxy_token = proxy_token.encode() if proxy_token else None
         self._document = cache(openapi.document)
 
     def application(self) -> web.Application:
@@ -41,6 +43,11 @@ class Api:
         application.router.add_get("/healthz", self._health)
         application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/openapi.json", self._openapi)
+        for path, handler in (
+            ("/v1/proxies", proxies.list_services),
+            ("/v1/proxies/{pool}/{name}", proxies.attend),
+        ):
+            application.router.add_get(path, partial(self._serve_proxy, handler))
         for route in ROUTES:
             # aiohttp's own pattern refuses braces, which a hold's name may have.
             path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path)
@@ -88,6 +95,18 @@ class Api:
         return web.json_response(
             text=reply.model_dump_json(), headers={"Cache-Control": "no-store"}
         )
+
+    async def _serve_proxy(
+        self,
+        handler: Callable[[Controller, web.Request], Awaitable[web.StreamResponse]],
+        request: web.Request,
+    ) -> web.StreamResponse:
+        # A proxy faces the world, so it can be given a token that is good for nothing else.
+        sent = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
+        is_proxy = self._proxy_token and hmac.compare_digest(sent, self._proxy_token)
+        if not is_proxy and await self._caller(request):
+            raise web.HTTPForbidden(text="a worker's token is good only for its own holds")
+        return await handler(self._controller, request)
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})

@@ -6,34 +6,22 @@ import socket
 import ssl
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from ebbtide._transport import Endpoint, trusting
+from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted
 
-LOOPBACK = "127.0.0.1"
 USUAL_PORT = 7311
 BACKLOG = 1024
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        try:
-            parts = urlsplit(f"//:{text}" if text.isdigit() else f"//{text}")
-            if parts.port is not None and parts.netloc.endswith(text):
-                return cls(parts.hostname or LOOPBACK, parts.port)
-        except ValueError:
-            pass
-        raise BadInput(f"cannot listen on {quoted(text)}; write HOST:PORT, such as 127.0.0.1:7311")
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+def address_in(text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise BadInput(f"--listen {quoted(text)} {error}") from None
 
 
 def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:

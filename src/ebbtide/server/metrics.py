@@ -20,7 +20,7 @@ def gather(controller: Controller) -> list[Metric]:
     file_ok.add_metric([], controller.file_problem is None)
     store_ok = _gauge("store_ok", "0 while the store fails.")
     store_ok.add_metric([], controller.context.store.database.failure is None)
-    return [file_ok, store_ok, *_pools(controller), *_groups(controller)]
+    return [file_ok, store_ok, *_pools(controller), *_groups(controller), *_kinds(controller)]
 
 
 def render(metrics: Sequence[Metric]) -> bytes:
@@ -71,3 +71,15 @@ def _groups(controller: Controller) -> list[Metric]:
         for state in (WorkerState.STOPPED, WorkerState.FAILED):
             ended.add_metric([*group.id, state], workforce.roster.endings[state])
     return [wanted, desired, workers, held, ended]
+
+
+def _kinds(controller: Controller) -> list[Metric]:
+    gauges: dict[str, GaugeMetricFamily] = {}
+    for name, pool in controller.pools.items():
+        for key, value in pool.kind.report().details.items():
+            if isinstance(value, int | float):
+                metric = f"{pool.spec.kind}_{key}"
+                gauges.setdefault(metric, _gauge(metric, f"The pool's {key}.", "pool")).add_metric(
+                    [name], value
+                )
+    return list(gauges.values())

@@ -1,8 +1,6 @@
 """Finding the workers of an earlier controller, and handing them to their fleets."""
 
 import asyncio
-import contextlib
-import resource
 from collections import defaultdict
 from collections.abc import Callable
 from weakref import WeakSet
@@ -12,8 +10,7 @@ from ebbtide.backends.local.process import Process, Record, digest
 from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, WorkerId
-
-WANTED_DESCRIPTORS = 8192
+from ebbtide.probes.limits import allow_more_descriptors
 
 
 class LocalBackend:
@@ -23,7 +20,7 @@ class LocalBackend:
         self._fleets: WeakSet[LocalFleet] = WeakSet()
 
     async def start(self) -> None:
-        _allow_more_descriptors()
+        allow_more_descriptors()
         records = self._machine.context.records
         found = [Process(Record(**data)) for data in (await records.load()).values()]
         alive = await asyncio.to_thread(lambda: [process for process in found if process.members()])
@@ -55,12 +52,3 @@ class LocalBackend:
 
     async def close(self) -> None:
         await asyncio.gather(*(fleet.close() for fleet in self._fleets))
-
-
-def _allow_more_descriptors() -> None:
-    """Each worker takes one, and the usual soft limit is 1,024 or less."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(WANTED_DESCRIPTORS, hard)
-    if 0 <= soft < wanted:
-        with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

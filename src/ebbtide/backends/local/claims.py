@@ -24,6 +24,10 @@ class Claims:
                 return port
         raise EbbtideError(f"no port between {PORTS[0]} and {PORTS[-1]} is free")
 
+    def is_free(self, port: int) -> bool:
+        # As a server would bind it, so that the last worker's closed connections do not count.
+        return port not in self._ports and _can_bind(port, reuse=True)
+
     def free_devices(self, resource: str, addresses: Sequence[str]) -> list[str]:
         return [address for address in addresses if (resource, address) not in self._devices]
 
@@ -47,8 +51,9 @@ def _pairs(devices: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
     return {(resource, address) for resource, each in devices.items() for address in each}
 
 
-def _can_bind(port: int) -> bool:
+def _can_bind(port: int, *, reuse: bool = False) -> bool:
     with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuse)
         try:
             probe.bind((HOST, port))
         except OSError:

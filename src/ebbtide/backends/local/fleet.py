@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ebbtide._transport import pid_namespace
-from ebbtide.backends.local import logs, readiness, spawn, system
+from ebbtide.backends.local import logs, spawn, system
 from ebbtide.backends.local.claims import Claims
 from ebbtide.backends.local.devices import discover
+from ebbtide.backends.local.ports import Ports
 from ebbtide.backends.local.process import Process, Record, digest
 from ebbtide.model.backend import (
     BackendContext,
@@ -32,11 +33,13 @@ from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.text import plural
 from ebbtide.model.worker import Exit, GroupId, Instance
+from ebbtide.probes import readiness
 from ebbtide.probes.command import failure, inherited_environment, run_command
-from ebbtide.probes.http import ask
 
 ROTATE_INTERVAL = 2.0
 LAST_LINES = 5
+FEW = 16
+"""Up to this many workers, each is watched closely while it starts."""
 BATCH = 100
 """The most workers to start before the loop gets another look at the demand."""
 
@@ -77,6 +80,7 @@ class LocalFleet:
         self._tasks: set[asyncio.Task[None]] = set()
         self._devices: dict[str, list[str]] | None = None
         self._shortage: str | None = None
+        self._ports = Ports(machine.claims)
 
     @property
     def traits(self) -> Traits:
@@ -91,14 +95,17 @@ class LocalFleet:
     def configure(self, settings: BackendSettings, template: Template) -> None:
         self._template = template
         self._devices = None
+        self._ports = Ports(self._machine.claims)
 
     def observe(self) -> FleetView:
         ended, self._ended = self._ended, []
+        instances = [process.instance for process in self._processes.values()]
+        advice = self._ports.note(self._template, instances, [instance for instance, _ in ended])
         return FleetView(
-            instances=[process.instance for process in self._processes.values()],
+            instances=instances,
             revision=self._template.revision,
             ended=ended,
-            problems=[self._shortage] if self._shortage else [],
+            problems=[problem for problem in (self._shortage, advice) if problem],
         )
 
     async def apply(self, orders: Orders) -> None:
@@ -199,7 +206,9 @@ class LocalFleet:
         shortage, spawning = None, None
         try:
             try:
-                while len(planned) < count:
+                while len(planned) < count and not self._ports.must_wait(
+                    template, self._starting(planned)
+                ):
                     share = self._share(template, devices)
                     planned.append(self._plan(template, share, [record for record, _ in planned]))
             except _Shortage as error:
@@ -223,6 +232,11 @@ class LocalFleet:
             spawn.release(child)
             self._watch(Process(record, child), template)
         return shortage
+
+    def _starting(self, planned: Sequence[tuple[Record, str]]) -> list[int]:
+        """The ports of the workers that are not ready yet."""
+        unready = (p.record for p in self._processes.values() if not p.instance.ready)
+        return [record.port for record in (*unready, *(record for record, _ in planned))]
 
     def _abandon(self, records: list[Record], children: list[subprocess.Popen[bytes]]) -> None:
         """Blocks."""
@@ -257,7 +271,7 @@ class LocalFleet:
             group=self._group.name,
             revision=template.revision,
             ordinal=next(ordinal for ordinal in itertools.count() if ordinal not in taken),
-            port=self._machine.claims.free_port(),
+            port=self._ports.choose(template),
             token_digest=digest(token),
             workdir=str(self._context.directory / (template.workdir or "")),
             devices=devices,
@@ -325,21 +339,23 @@ class LocalFleet:
 
     async def _follow_readiness(self, process: Process, probe: ReadinessProbe) -> None:
         async def check() -> str | None:
+            if probe.run is None:
+                return await readiness.check_port(probe, process.instance)
             try:
-                if probe.run is not None:
-                    result = await self.execute(process.record.name, probe.run, probe.timeout)
-                    return f"it {failure(result)}" if result.code else None
-                status, _ = await ask(probe, process.instance)
+                result = await self.execute(process.record.name, probe.run, probe.timeout)
             except EbbtideError as error:
                 return describe(error)
-            return None if status == 200 else f"status {status}"
+            return f"it {failure(result)}" if result.code else None
+
+        def urgent() -> Instance | None:
+            return process.instance if len(self._processes) <= FEW else None
 
         def report(*, ready: bool, problem: str | None, unhealthy: str | None = None) -> None:
             now = process.instance
             if (ready, problem, unhealthy) != (now.ready, now.problem, now.unhealthy):
                 self._update(process, ready=ready, problem=problem, unhealthy=unhealthy)
 
-        await readiness.follow(probe, check, report)
+        await readiness.follow(probe, check, report, urgent)
 
 
 async def _rotate_forever(log: Path) -> None:

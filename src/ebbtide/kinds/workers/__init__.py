@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from ebbtide.kinds.workers.busy_probe import BusyProbe, BusyProbeSettings
-from ebbtide.model.kind import GroupSpec, Kind, KindContext, KindSettings, PoolSpec
+from ebbtide.model.kind import GroupSpec, Kind, KindContext, KindReport, KindSettings, PoolSpec
 from ebbtide.model.probe import path_alone
 from ebbtide.model.signal import HoldProbe
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker
@@ -45,6 +45,12 @@ class Workers:
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         return ()
+
+    def report(self) -> KindReport:
+        return KindReport()
+
+    def expect_workers(self, expected: bool) -> None:
+        """No work waits here."""
 
     async def close(self) -> None:
         """Nothing is open."""

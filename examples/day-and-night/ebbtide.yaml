@@ -1,0 +1,20 @@
+# Warm on working days, and asleep otherwise until a request comes.
+#
+#   ebbtide up
+#   curl http://127.0.0.1:8080/
+#   ebbtide plan --at 2030-01-07T12:00+01:00 --set qps=21
+version: 1
+
+pools:
+  web:
+    kind: service
+    run: python3 -m http.server $PORT --bind $HOST --directory site
+    listen: 127.0.0.1:8080
+    readiness_probe: /
+    uncounted: /healthz
+    target_qps_per_replica: 4
+    max_replicas: 8
+    downscale_delay: 5m
+    rules:
+      - {type: cron, name: day, timezone: Europe/Paris, start: 30 8 * * 1-5, min_replicas: 2}
+      - {type: cron, name: night, timezone: Europe/Paris, start: 0 19 * * 1-5, min_replicas: 0}

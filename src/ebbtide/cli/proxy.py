@@ -1,0 +1,84 @@
+import os
+import signal
+from typing import Any
+
+import click
+
+from ebbtide.cli import _options
+from ebbtide.client import Client
+from ebbtide.model.address import Address
+from ebbtide.model.errors import BadInput
+
+
+def _address(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> Address | None:
+    try:
+        return None if text is None else Address.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(f"it {error}") from None
+
+
+@click.command()
+@click.argument("pools", metavar="[POOL]...", nargs=-1)
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    callback=_address,
+    help="For one pool: in place of its `listen`.",
+)
+@click.option("--host", metavar="HOST", help="Listen here, on each pool's own port.")
+@click.option(
+    "--health", metavar="HOST:PORT", callback=_address, help="Take connections here once ready."
+)
+@click.option("--json", "as_json", is_flag=True, help="Log one JSON object per line.")
+@_options.client
+def proxy(
+    client: Client,
+    pools: tuple[str, ...],
+    listen: Address | None,
+    host: str | None,
+    health: Address | None,
+    as_json: bool,
+) -> None:
+    """Run the services' proxy as a process of its own.
+
+    The first SIGINT or SIGTERM lets its requests finish, and a second one cuts them off.
+    """
+    import asyncio
+
+    from ebbtide._transport import Endpoint
+    from ebbtide.cli._console import Console
+    from ebbtide.kinds.service.proxy.listener import Binding
+    from ebbtide.kinds.service.remote import Proxies
+    from ebbtide.model.secrets import Redactor
+
+    if listen and len(pools) != 1:
+        raise BadInput("--listen is for one pool; name it, or give --host")
+    binding = Binding(listen.host, listen.port, True) if listen else Binding(host, None, True)
+
+    def find() -> tuple[Endpoint, str]:
+        return client._find(os.environ.get("EBBTIDE_PROXY_TOKEN"))
+
+    async def announce(proxies: Proxies) -> None:
+        while health and not proxies.ready:  # noqa: ASYNC110 (it has several causes, and is brief)
+            await asyncio.sleep(0.1)
+        if health:
+            async with await asyncio.start_server(lambda _, writer: writer.close(), *health):
+                await asyncio.Event().wait()
+
+    async def run() -> None:
+        loop, proxies = asyncio.get_running_loop(), Proxies(find, pools, binding)
+        work: asyncio.Future[Any] = asyncio.gather(proxies.follow(), announce(proxies))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, lambda: work.cancel())
+        serving = work
+        await asyncio.wait([serving])
+        work = asyncio.ensure_future(proxies.close())
+        await asyncio.wait([work])
+        if isinstance(error := serving.exception(), Exception):
+            raise error
+
+    find()  # Says at once if there is no controller to be found.
+    with Console(Redactor(), as_json=as_json, live=False).attached():
+        asyncio.run(run())

@@ -1,0 +1,189 @@
+"""The controller's side of a service: what the proxies report, and what they are given."""
+
+import logging
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+
+from ebbtide.kinds.service.demand import Load
+from ebbtide.kinds.service.members import Member
+from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant, Report
+from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
+from ebbtide.kinds.service.slots import Need, share_out
+from ebbtide.model.decision import Demand
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolSpec
+from ebbtide.model.waker import Waker, earliest
+from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
+
+log = logging.getLogger(__name__)
+
+FORGET_AFTER = 15.0
+"""A proxy that has been out of touch for this long is taken to be dead."""
+CLOSING_PATIENCE = 30.0
+BUILT_IN = "built-in"
+
+
+class Service:
+    def __init__(self, context: KindContext) -> None:
+        self.closed: list[Callable[[], None]] = []
+        """Called when the pool is gone."""
+        self._context = context
+        self._pool = ""
+        self._settings: ServiceSettings
+        self._for_proxies = ProxySettings()
+        self._groups: dict[str, GroupSpec] = {}
+        self._ready: dict[str, Instance] = {}
+        self._busy_since: dict[str, float] = {}
+        self._members: dict[str, Member] = {}
+        # A proxy may still bear a version from the controller before this one.
+        self._version = secrets.randbits(48)
+        self._workers_known = False
+        self._expect_workers = True
+        self._station: Station | None = None
+        self._waker = Waker(context.clock, self._assign)
+
+    async def configure(self, spec: PoolSpec) -> None:
+        assert isinstance(spec.settings, ServiceSettings)
+        self._pool, self._settings = spec.name, spec.settings
+        keys = {key: getattr(spec.settings, key) for key in ProxySettings.model_fields}
+        self._for_proxies = ProxySettings.model_construct(**keys)
+        self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
+        if self._context.serves and self._station is None:
+            self._station = Station(spec.name, self._context.clock, self._hear_built_in)
+            self._members[BUILT_IN] = Member(BUILT_IN, self._station.assign)
+        if self._station:
+            await self._station.listen(self._for_proxies)
+        self._waker.wake()
+
+    def groups(self) -> Mapping[str, GroupSpec]:
+        return self._groups
+
+    def demand(self, group: str, now: float) -> Demand:
+        # Until the backend has been heard, an empty list would take the proxies' workers away.
+        if not self._workers_known:
+            self._workers_known = True
+            self._waker.wake()
+        return self._settings.demand(self._load())
+
+    def observe(self, group: str, worker: Worker) -> None:
+        if worker.state is WorkerState.READY and worker.instance.host and worker.instance.port:
+            self._ready[worker.name] = worker.instance
+        else:
+            self._ready.pop(worker.name, None)
+        self._waker.wake()
+
+    def holds(self, group: str, worker: str) -> Sequence[Hold]:
+        now, members = self._context.clock.now(), self._members.values()
+        if count := sum(member.report.in_flight.get(worker, 0) for member in members):
+            return [Hold("requests", self._busy_since.get(worker, now), f"{count} in flight")]
+        # Only a proxy that has heard of the drain can say that no request will follow.
+        if worker not in self._ready and (late := [m for m in members if m.claim(worker)]):
+            detail = f"proxy {late[0].name} has yet to confirm"
+            return [Hold("proxy", late[0].lost_at or now, detail, assumed=True)]
+        return ()
+
+    def report(self) -> KindReport:
+        load, members = self._load(), self._members.values()
+        problems = [member.report.problem for member in members if member.report.problem]
+        problems += [f"proxy {m.name} is out of touch" for m in members if m.lost_at is not None]
+        details = {
+            "url": next((member.report.url for member in members if member.report.url), None),
+            "qps": load.qps,
+            "in_flight": sum(sum(member.report.in_flight.values()) for member in members),
+            "waiting": load.waiting,
+            "proxies": sum(member.send is not None for member in members),
+        }
+        return KindReport(details, list(dict.fromkeys(problems)))
+
+    def expect_workers(self, expected: bool) -> None:
+        self._expect_workers = expected
+        self._waker.wake()
+
+    async def close(self) -> None:
+        await self._waker.close()
+        for tell in self.closed:
+            tell()
+        if self._station:
+            await self._station.close(CLOSING_PATIENCE, expect_workers=bool(self._ready))
+
+    def join(self, name: str, send: Callable[[Assignment], None], report: Report) -> Member:
+        """A proxy that returns takes the place of its earlier self."""
+        before = self._members.get(name)
+        self._members[name] = member = Member(name, send)
+        log.info(
+            "proxy %s %s", name, "is back" if before else "has joined", extra={"pool": self._pool}
+        )
+        self.hear(member, report)
+        return member
+
+    def hear(self, member: Member, report: Report) -> None:
+        member.report, now = report, self._context.clock.now()
+        busy = {worker for each in self._members.values() for worker in each.report.in_flight}
+        self._busy_since = {worker: self._busy_since.get(worker, now) for worker in busy}
+        self._changed()
+
+    def leave(self, member: Member, *, for_good: bool) -> None:
+        if self._members.get(member.name) is member:
+            member.send, member.lost_at = None, self._context.clock.now()
+            if for_good:
+                del self._members[member.name]
+            news = "has left" if for_good else "is out of touch"
+            log.info("proxy %s %s", member.name, news, extra={"pool": self._pool})
+            self._changed()
+
+    def _hear_built_in(self, report: Report) -> None:
+        self.hear(self._members[BUILT_IN], report)
+
+    def _changed(self) -> None:
+        self._context.changed(DEFAULT_GROUP)
+        self._waker.wake()
+
+    def _load(self) -> Load:
+        reports = [member.report for member in self._members.values()]
+        return Load(
+            qps=round(sum(report.qps for report in reports), 6),
+            concurrency=round(sum(report.concurrency for report in reports), 6),
+            active=sum(report.active for report in reports),
+            waiting=sum(report.waiting for report in reports),
+        )
+
+    async def _assign(self) -> float | None:
+        now = self._context.clock.now()
+        for member in list(self._members.values()):
+            if member.lost_at is not None and member.lost_at + FORGET_AFTER <= now:
+                self.leave(member, for_good=True)
+        present = [member for member in self._members.values() if member.send]
+        for member, share in zip(present, self._shares(present), strict=True):
+            # One at a time, so that two assignments bound what it may be doing.
+            if self._workers_known and member.is_up_to_date:
+                self._give(member, share)
+        lost = (m.lost_at for m in self._members.values() if m.lost_at is not None)
+        return earliest(*(time + FORGET_AFTER for time in lost))
+
+    def _shares(self, members: Sequence[Member]) -> list[dict[str, int]]:
+        if (limit := self._settings.concurrency) is None:
+            return [dict.fromkeys(self._ready, UNLIMITED) for _ in members]
+        needs = [Need(member.report.active, member.report.longest_wait) for member in members]
+        return share_out(list(self._ready), limit, needs)
+
+    def _give(self, member: Member, share: Mapping[str, int]) -> None:
+        workers = {}
+        for name, slots in share.items():
+            if (limit := self._settings.concurrency) is not None:
+                # A slot moves only once the proxy that had it has let go.
+                taken = sum(m.claim(name) for m in self._members.values() if m is not member)
+                slots = max(0, min(slots, limit - taken))
+            instance = self._ready[name]
+            workers[name] = Grant(host=instance.host, port=instance.port, slots=slots)
+        news = workers, self._for_proxies, self._expect_workers
+        if (sent := member.sent) and news == (sent.workers, sent.settings, sent.expect_workers):
+            return
+        self._version += 1
+        member.sent = Assignment(
+            version=self._version,
+            settings=self._for_proxies,
+            workers=workers,
+            expect_workers=self._expect_workers,
+        )
+        assert member.send
+        member.send(member.sent)

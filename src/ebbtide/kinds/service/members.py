@@ -1,0 +1,30 @@
+"""The controller's record of one proxy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ebbtide.kinds.service.messages import Assignment, Report
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    name: str
+    send: Callable[[Assignment], None] | None
+    """None while it is out of touch. It may then still be serving from its last assignment."""
+    report: Report = field(default_factory=Report)
+    sent: Assignment | None = None
+    lost_at: float | None = None
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return self.sent is None or self.sent.version == self.report.version
+
+    def claim(self, worker: str) -> int:
+        """The most requests that it can have at this worker, whatever is still on the wire."""
+        grant = self.sent.workers.get(worker) if self.sent else None
+        report = self.report
+        return max(
+            grant.slots if grant else 0,
+            report.slots.get(worker, 0),
+            report.in_flight.get(worker, 0),
+        )

@@ -1,0 +1,110 @@
+"""Which worker gets a request, and the queue of those that none can take yet."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from ebbtide.kinds.service.messages import Grant
+
+if TYPE_CHECKING:
+    from ebbtide.kinds.service.proxy.upstream import Upstream
+
+COOL_OFF = 0.25
+"""How long a worker that refused a connection is passed over."""
+
+
+class Target:
+    __slots__ = ("cooling", "host", "idle", "load", "name", "port", "slots")
+
+    def __init__(self, name: str, host: str, port: int) -> None:
+        self.name = name
+        self.host = host
+        self.port = port
+        self.slots = 0
+        self.load = 0
+        self.cooling = False
+        self.idle: dict[Upstream, None] = {}
+        """Open connections, the freshest last."""
+
+
+class Waiter(Protocol):
+    arrived_at: float
+    failed_at: Target | None
+
+    def begin(self, target: Target) -> None: ...
+
+
+class Balancer:
+    def __init__(self, slot_returned: Callable[[], None]) -> None:
+        """The callback hears when a slot that was taken away is free at last."""
+        self.targets: list[Target] = []
+        self.leaving: set[Target] = set()
+        """No longer assigned, but with requests still in flight."""
+        self.waiting: OrderedDict[Waiter, None] = OrderedDict()
+        self.round_robin = False
+        self._slot_returned = slot_returned
+        self._turn = 0
+
+    def assign(self, grants: Mapping[str, Grant]) -> None:
+        known = {(each.name, each.host, each.port): each for each in (*self.leaving, *self.targets)}
+        self.targets = []
+        for name, grant in grants.items():
+            key = name, grant.host, grant.port
+            target = known.pop(key, None) or Target(*key)
+            target.slots = grant.slots
+            self.targets.append(target)
+        for target in known.values():
+            target.slots = 0
+            for upstream in list(target.idle):  # Some servers wait for these before they exit.
+                upstream.close()
+        self.leaving = {target for target in known.values() if target.load}
+        self._dispatch()
+
+    def take(self, avoid: Target | None = None) -> Target | None:
+        """A slot, if one is free. Ties take turns."""
+        targets, best, chosen = self.targets, None, 0
+        count = len(targets)
+        for index in range(self._turn, self._turn + count):
+            target = targets[index % count]
+            if target.load >= target.slots or target.cooling:
+                continue
+            if best is None or best is avoid or (target.load < best.load and target is not avoid):
+                best, chosen = target, index
+                if (self.round_robin or not target.load) and target is not avoid:
+                    break
+        if best is not None:
+            self._turn = (chosen + 1) % count
+            best.load += 1
+        return best
+
+    def release(self, target: Target) -> None:
+        target.load -= 1
+        if target.load >= target.slots:
+            if not target.load:
+                self.leaving.discard(target)
+            self._slot_returned()
+        elif self.waiting:
+            self._dispatch()
+
+    def enqueue(self, waiter: Waiter, *, first: bool = False) -> None:
+        self.waiting[waiter] = None
+        if first:
+            self.waiting.move_to_end(waiter, last=False)
+
+    def cool(self, target: Target) -> None:
+        def warm() -> None:
+            target.cooling = False
+            self._dispatch()
+
+        if not target.cooling:
+            target.cooling = True
+            asyncio.get_running_loop().call_later(COOL_OFF, warm)
+
+    def _dispatch(self) -> None:
+        while self.waiting:
+            waiter = next(iter(self.waiting))
+            if (target := self.take(waiter.failed_at)) is None:
+                return
+            del self.waiting[waiter]
+            waiter.begin(target)

@@ -1,0 +1,291 @@
+"""A connection from a client."""
+
+import asyncio
+import contextlib
+import select
+import socket
+import struct
+from collections import deque
+from typing import TYPE_CHECKING, cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+
+from ebbtide.kinds.service.proxy import wire
+from ebbtide.kinds.service.proxy.exchange import MAX_BUFFERED, Exchange
+from ebbtide.model.text import duration
+
+if TYPE_CHECKING:
+    from ebbtide.kinds.service.proxy.station import Station
+
+IDLE_TIMEOUT = 75
+"""For a client that owes us a head or the rest of a body. Above a load balancer's usual 60 s."""
+LINGER = 2
+"""Closing on unread input resets the connection, which can destroy a reply still on its way."""
+_HUNG_UP = getattr(select, "POLLRDHUP", 0) | select.POLLHUP | select.POLLERR
+
+
+class Downstream(asyncio.Protocol):
+    """The `on_` methods are the parser's. They only gather, and `data_received` then acts."""
+
+    def __init__(self, station: "Station") -> None:
+        self.station = station
+        self.now = station.now
+        self.transport: asyncio.Transport
+        self.exchanges: deque[Exchange] = deque()
+        """Only the first is under way. Any others were pipelined."""
+        self.is_full = False
+        self.is_paused = False
+        self.quiet_for = 0
+        """Seconds, counted by `sweep`."""
+        self._parser = HttpRequestParser(self)
+        self._origin: wire.Origin
+        self._target = b""
+        self._fields: list[wire.Field] = []
+        self._incoming: Exchange | None = None
+        self._unparsed = 0
+        self._early: bytes | None = None
+        """What followed a request to upgrade, until the worker has agreed."""
+        self._deaf = False
+        self._advancing = False
+        self._refusal: wire.Refused | None = None
+        self._unwritten = 0
+        self._length = b"0"
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        peer, ours = (transport.get_extra_info(key) or ("", 0) for key in ("peername", "sockname"))
+        scheme = b"https" if transport.get_extra_info("sslcontext") else b"http"
+        self._origin = wire.Origin(peer[0].encode(), scheme, b"%d" % ours[1])
+        self.station.clients.add(self)
+        self.station.keep_sweeping()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._deaf = True
+        self.station.client_left(self)
+        while self.exchanges:
+            self.exchanges.popleft().abandon()
+
+    def pause_writing(self) -> None:
+        self.is_full = True
+        if self.exchanges and (upstream := self.exchanges[0].upstream):
+            upstream.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self.is_full, self.quiet_for = False, 0
+        if self.exchanges and (upstream := self.exchanges[0].upstream):
+            upstream.transport.resume_reading()
+        self._advance()
+
+    def data_received(self, data: bytes) -> None:
+        if self._deaf:
+            return
+        if self._early is None:
+            self._parse(data)
+        elif (first := self.exchanges[0]).is_tunnel and first.upstream:
+            self.quiet_for = 0
+            first.upstream.transport.write(data)
+            return
+        else:
+            self._early += data
+        self._advance()
+
+    def regulate(self) -> None:
+        """Reads only as fast as the worker does."""
+        pause = False
+        if exchanges := self.exchanges:
+            first = exchanges[0]
+            pause = (
+                len(exchanges) > 1
+                or first.buffered > MAX_BUFFERED
+                or (first.upstream is not None and first.upstream.is_full)
+                or (self._early is not None and len(self._early) > MAX_BUFFERED)
+            )
+        if pause != self.is_paused and not self.transport.is_closing():
+            self.is_paused, self.quiet_for = pause, 0
+            (self.transport.pause_reading if pause else self.transport.resume_reading)()
+
+    def become_tunnel(self) -> None:
+        first = self.exchanges[0]
+        if self._early and first.upstream:
+            first.upstream.transport.write(self._early)
+        self._early, first.keep_alive = b"", False
+        self.regulate()
+
+    def finished(self, exchange: Exchange) -> None:
+        self.exchanges.popleft()
+        self.quiet_for = 0
+        if exchange.keep_alive:
+            if self.exchanges or self.is_paused:
+                self._advance()
+            return
+        unread = not exchange.is_received or self.exchanges or self._refusal
+        self._deaf = True
+        self.exchanges.clear()
+        self.regulate()
+        if not unread:
+            self.transport.close()
+        elif self.transport.can_write_eof():
+            with contextlib.suppress(OSError):
+                self.transport.write_eof()
+
+    def cut_off(self) -> None:
+        """So that the client cannot take half a reply for a whole one."""
+        first = self.exchanges[0]
+        first.abandon()
+        if first.is_http_11:
+            first.keep_alive = False
+            self.finished(first)  # It sees that the body falls short.
+            return
+        with contextlib.suppress(OSError, AttributeError):
+            reset = struct.pack("ii", 1, 0)
+            self.transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, reset
+            )
+        self.transport.abort()
+
+    def sweep(self, stream_timeout: float | None) -> None:
+        """Called once a second."""
+        unwritten = self._buffer_size()
+        self.quiet_for = 0 if unwritten < self._unwritten else self.quiet_for + 1
+        self._unwritten = unwritten
+        first = self.exchanges[0] if self.exchanges else None
+        if first is None or not first.is_started:
+            hurried = self._deaf or self.station.is_closing
+            if self.quiet_for > (LINGER if hurried and not unwritten else IDLE_TIMEOUT):
+                (self.transport.abort if unwritten else self.transport.close)()
+        elif first.upstream is None:
+            if self.is_paused and self._has_hung_up():
+                self.transport.abort()
+        elif not (first.is_received or self.is_paused) and self.quiet_for > IDLE_TIMEOUT:
+            first.reply(408, "the rest of the body did not come\n")
+        elif stream_timeout and self.quiet_for > stream_timeout:
+            first.reply(504, f"the worker sent nothing for {duration(stream_timeout)}\n")
+
+    def _buffer_size(self) -> int:
+        try:
+            return self.transport.get_write_buffer_size()
+        except AttributeError:  # A TLS transport that has been closed.
+            return 0
+
+    def _has_hung_up(self) -> bool:
+        """While we do not read, nothing else would tell us."""
+        poll = select.poll()
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            poll.register(self.transport.get_extra_info("socket").fileno(), _HUNG_UP)
+        return bool(poll.poll(0))
+
+    def _advance(self) -> None:
+        if self._advancing:
+            return  # A reply of our own has ended one request, and the loop below takes the next.
+        self._advancing = True
+        exchanges = self.exchanges
+        while exchanges and not (first := exchanges[0]).is_started and not self.is_full:
+            if first.refusal:
+                first.reply(first.refusal.status, f"{first.refusal}\n")
+            else:
+                self.station.admit(first)
+        self._advancing = False
+        if exchanges:
+            exchanges[0].flush()
+        self.regulate()
+
+    def _parse(self, data: bytes) -> None:
+        self._unparsed += len(data)
+        try:
+            self._parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            self._after_upgrade(data[upgrade.args[0] :])
+        except HttpParserError:
+            self._refuse(self._refusal or wire.Refused(400, "the request is not valid HTTP/1.1"))
+        else:
+            if self._unparsed > wire.MAX_HEAD:
+                self._refuse(wire.Refused(431, "the headers are too large"))
+
+    def _after_upgrade(self, rest: bytes) -> None:
+        if (incoming := self._incoming) is None:
+            self._early = rest
+            return
+        # The parser has skipped the body of a request whose upgrade we pass over. A new one, given
+        # a head without it, carries on from here.
+        self._parser = HttpRequestParser(self)
+        body = (
+            b"Transfer-Encoding: chunked"
+            if incoming.is_chunked
+            else b"Content-Length: " + self._length
+        )
+        self._parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n\r\n" % body)
+        if rest:
+            self._parse(rest)
+
+    def _refuse(self, refusal: wire.Refused) -> None:
+        self._deaf, self._refusal = True, refusal
+        if (exchange := self._incoming) is None:
+            exchange = Exchange(self, b"GET", b"", is_http_11=True, keep_alive=False)
+            self.exchanges.append(exchange)
+        exchange.refusal, exchange.keep_alive = refusal, False
+        if exchange.is_started and not exchange.is_over:
+            exchange.reply(refusal.status, f"{refusal}\n")
+
+    def on_url(self, part: bytes) -> None:
+        self._target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        target, fields = self._target, self._fields
+        self._target, self._fields, self._unparsed, self.quiet_for = b"", [], 0, 0
+        if self._incoming is None:
+            try:
+                self._incoming = self._exchange(target, wire.Fields(fields, of_request=True))
+            except wire.Refused as refusal:
+                self._refusal = refusal  # The parser turns it into an error of its own.
+                raise
+            self.exchanges.append(self._incoming)
+
+    def on_body(self, data: bytes) -> None:
+        self._unparsed = self.quiet_for = 0
+        incoming = cast(Exchange, self._incoming)
+        incoming.add(wire.chunk(data) if incoming.is_chunked else data)
+
+    def on_message_complete(self) -> None:
+        incoming = cast(Exchange, self._incoming)
+        if self._parser.should_upgrade() and not incoming.upgrade:
+            return
+        if incoming.is_chunked:
+            incoming.add(wire.last_chunk(self._fields))
+            self._fields = []
+        incoming.is_received, incoming.expects_continue = True, False
+        self._incoming, self._unparsed = None, 0
+
+    def _exchange(self, target: bytes, fields: wire.Fields) -> Exchange:
+        parser, read = self._parser, fields.read
+        method, version = parser.get_method(), parser.get_http_version()
+        if version != "1.1" and version != "1.0":
+            raise wire.Refused(505, "this proxy speaks HTTP/1.1")
+        if version == "1.1" and b"host" not in read:
+            raise wire.Refused(400, "there is no Host")
+        if method == b"CONNECT":
+            raise wire.Refused(405, "this is not a forward proxy")
+        exchange = Exchange(
+            self, method, target, is_http_11=version == "1.1", keep_alive=parser.should_keep_alive()
+        )
+        trusted = self.station.settings.trust_forwarded
+        lines = wire.request_head(method, target, fields, self._origin, trusted=trusted)
+        if fields.is_chunked():
+            exchange.is_chunked = True
+            lines.append(b"Transfer-Encoding: chunked\r\n")
+        if b"expect" in read and exchange.is_http_11:
+            exchange.expects_continue = read[b"expect"].lower() == b"100-continue"
+        if parser.should_upgrade():
+            self._length = read.get(b"content-length", b"0")
+            has_body = exchange.is_chunked or int(self._length) > 0
+            # Through h2c, requests would pass uncounted and with any headers.
+            if not has_body and exchange.is_http_11 and b"h2c" not in read[b"upgrade"].lower():
+                exchange.upgrade, exchange.keep_alive = read[b"upgrade"], False
+                lines.append(wire.upgrade_to(exchange.upgrade))
+        lines.append(b"\r\n")
+        if len(head := b"".join(lines)) > wire.MAX_HEAD:
+            raise wire.Refused(431, "the headers are too large")
+        exchange.unsent.append(head)
+        return exchange

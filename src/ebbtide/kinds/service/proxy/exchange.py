@@ -1,0 +1,180 @@
+"""One request, from its head to the end of its reply."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from ebbtide.kinds.service.proxy import wire
+from ebbtide.kinds.service.proxy.balancer import Target
+from ebbtide.kinds.service.proxy.upstream import Upstream
+
+if TYPE_CHECKING:
+    from ebbtide.kinds.service.proxy.downstream import Downstream
+
+CONNECT_TIMEOUT = 3.0
+MAX_BUFFERED = 64 * 1024
+"""Of a body: both how much is read ahead, and how much is kept for another try."""
+MAX_TRIES = 3
+_IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"})
+_TEXT = "text/plain; charset=utf-8"
+
+
+class Exchange:
+    # The defaults are the class's, so that a request sets only what is special about it.
+    is_chunked = False
+    upgrade: bytes | None = None
+    expects_continue = False
+    is_received = False
+    """The whole request has come from the client."""
+    is_started = False
+    is_counted = False
+    is_tunnel = False
+    is_over = False
+    was_heard = False
+    """The worker has sent something, so it has certainly seen the request."""
+    was_answered = False
+    chunks_reply = False
+    arrived_at = 0.0
+    buffered = 0
+    target: Target | None = None
+    failed_at: Target | None = None
+    upstream: Upstream | None = None
+    timer: asyncio.TimerHandle | None = None
+    refusal: wire.Refused | None = None
+    _connecting: asyncio.Task[None] | None = None
+    _tries = 0
+    _size = 0
+
+    def __init__(
+        self,
+        client: "Downstream",
+        method: bytes,
+        path: bytes,
+        *,
+        is_http_11: bool,
+        keep_alive: bool,
+    ) -> None:
+        self.client = client
+        self.method = method
+        self.path = path
+        self.is_http_11 = is_http_11
+        self.keep_alive = keep_alive
+        self.unsent: list[bytes] = []
+        self._sent: list[bytes] | None = [] if method in _IDEMPOTENT else None
+        """What a second try would have to repeat. None if there must be none."""
+
+    @property
+    def is_sent(self) -> bool:
+        return self.is_received and not self.unsent
+
+    def add(self, data: bytes) -> None:
+        if not self.is_over:
+            self.unsent.append(data)
+            self.buffered += len(data)
+            self._size += len(data)
+
+    def begin(self, target: Target) -> None:
+        """It has a slot at this worker."""
+        self.target = target
+        self._stop_timer()
+        while target.idle:
+            upstream, _ = target.idle.popitem()
+            if not upstream.transport.is_closing():
+                self._attach(upstream)
+                return
+        self._connecting = asyncio.create_task(self._connect(target))
+
+    def flush(self) -> None:
+        if self.upstream and (unsent := self.unsent):
+            self.unsent, self.buffered = [], 0
+            if self._sent is not None:
+                self._sent = self._sent + unsent if self._size <= MAX_BUFFERED else None
+            self.upstream.transport.write(b"".join(unsent))
+
+    def framing(self, *, length_is_known: bool) -> bytes:
+        """The reply's own hop-by-hop fields."""
+        self.was_answered = True
+        self.chunks_reply = not length_is_known and self.is_http_11
+        can_end = length_is_known or self.chunks_reply
+        if not (can_end and self.is_received) or self.client.station.is_closing:
+            self.keep_alive = False
+        fields = b"Transfer-Encoding: chunked\r\n" if self.chunks_reply else b""
+        if not self.keep_alive:
+            return fields + b"Connection: close\r\n"
+        return fields if self.is_http_11 else b"Connection: keep-alive\r\n"
+
+    def reply(self, status: int, body: str, content_type: str = _TEXT) -> None:
+        """Answers in the worker's stead. A reply that has begun can only be cut off."""
+        if self.was_answered:
+            self.client.cut_off()
+            return
+        extra = self.framing(length_is_known=True) + (b"Retry-After: 5\r\n" * (status == 503))
+        head_only = self.method == b"HEAD"
+        self.client.transport.write(
+            wire.own_reply(status, body, content_type, extra, head_only=head_only)
+        )
+        self.finish()
+
+    def finish(self) -> None:
+        self.abandon()
+        self.client.finished(self)
+
+    def abandon(self) -> None:
+        """Gives back all that it has."""
+        if not self.is_over:
+            self.is_over, self.unsent, self.buffered = True, [], 0
+            if self._connecting:
+                self._connecting.cancel()
+            if self.upstream and self.upstream.exchange is self:
+                self.upstream.close()
+            self.upstream = None
+            self._stop_timer()
+            if self.is_started:
+                self.client.station.ended(self)
+
+    def broken(self, cause: str) -> None:
+        """The connection failed after the request may have been sent."""
+        self.upstream = None
+        self._tries += 1
+        if self.was_heard or self._sent is None or self._tries >= MAX_TRIES:
+            self.client.station.note_failure(self, cause)
+            self.reply(502, f"{cause}\n")
+            return
+        self.unsent, self._sent = self._sent + self.unsent, []
+        self.buffered = self._size
+        self.client.station.try_again(self, refused=False)
+        self.client.regulate()
+
+    async def _connect(self, target: Target) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                _, upstream = await loop.create_connection(
+                    lambda: Upstream(target), target.host, target.port
+                )
+            if upstream.transport.is_closing():
+                raise ConnectionResetError
+        except OSError:
+            # Nothing was sent, so any request can go elsewhere.
+            self._connecting = None
+            self.client.station.try_again(self, refused=True)
+        else:
+            self._connecting = None
+            self._attach(upstream)
+
+    def _attach(self, upstream: Upstream) -> None:
+        self.upstream, upstream.exchange = upstream, self
+        client = self.client
+        client.quiet_for = 0
+        if self.expects_continue:
+            self.expects_continue = False
+            client.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if client.is_full:
+            upstream.transport.pause_reading()
+        self.flush()
+        if client.is_paused:
+            client.regulate()
+
+    def _stop_timer(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+            self.timer = None

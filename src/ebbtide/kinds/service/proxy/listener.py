@@ -1,0 +1,140 @@
+"""A station's socket and certificate."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ebbtide.kinds.service.settings import ProxySettings, Tls
+from ebbtide.model.address import Address
+from ebbtide.model.clock import Clock
+from ebbtide.model.errors import describe
+from ebbtide.model.waker import Waker
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 4096
+RETRY_INTERVAL = 1.0
+CERTIFICATE_INTERVAL = 30.0
+# Finds a client that vanished during a long silence, which would hold its worker for ever.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+
+
+class Binding(NamedTuple):
+    """What a proxy of its own does differently from the pool's `listen`."""
+
+    host: str | None = None
+    port: int | None = None
+    share_port: bool = False
+
+
+class Listener:
+    def __init__(
+        self,
+        pool: str,
+        clock: Clock,
+        binding: Binding,
+        accept: Callable[[], asyncio.Protocol],
+        changed: Callable[[], None],
+    ) -> None:
+        self.url: str | None = None
+        self.problem: str | None = None
+        self._about = {"pool": pool}
+        self._clock = clock
+        self._binding = binding
+        self._accept = accept
+        self._changed = changed
+        self._wanted: tuple[Address, Tls | None] | None = None
+        self._open: tuple[Address, bool] | None = None
+        self._server: asyncio.Server | None = None
+        self._certificate: ssl.SSLContext | None = None
+        self._lock = asyncio.Lock()
+        self._waker = Waker(clock, self._maintain)
+        self._closed = False
+
+    async def follow(self, settings: ProxySettings) -> None:
+        host, port = Address.parse(settings.listen)
+        binding = self._binding
+        address = Address(binding.host or host, port if binding.port is None else binding.port)
+        if (wanted := (address, settings.tls)) != self._wanted:
+            self._wanted = wanted
+            if await self._maintain() is not None:
+                self._waker.wake()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._waker.close()
+        self._stop()
+
+    async def _maintain(self) -> float | None:
+        async with self._lock:
+            if self._closed or self._wanted is None:
+                return None
+            address, tls = self._wanted
+            problem = (await self._load(tls) if tls else None) or await self._bind(
+                address, bool(tls)
+            )
+            if problem != self.problem and problem:
+                log.error("%s", problem, extra=self._about)
+            self.problem = problem
+            self._changed()
+        if problem or tls:
+            return self._clock.now() + (RETRY_INTERVAL if problem else CERTIFICATE_INTERVAL)
+        return None
+
+    async def _load(self, tls: Tls) -> str | None:
+        """Again and again, since certificates are renewed. A bad one leaves the last in use."""
+
+        def load() -> ssl.SSLContext:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.set_alpn_protocols(["http/1.1"])
+            context.load_cert_chain(tls.cert_file, tls.key_file, password="")
+            context.sni_callback = self._use_latest_certificate
+            return context
+
+        try:
+            self._certificate = await asyncio.to_thread(load)
+        except OSError as error:
+            return f"cannot use the certificate {tls.cert_file}: {describe(error)}"
+        return None
+
+    def _use_latest_certificate(
+        self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object
+    ) -> None:
+        assert self._certificate
+        connection.context = self._certificate
+
+    async def _bind(self, address: Address, secure: bool) -> str | None:
+        if self._open == (address, secure):
+            return None
+        if self._open and self._open[0].port == address.port:
+            self._stop()  # It would be in its own way.
+        try:
+            server = await asyncio.get_running_loop().create_server(
+                self._accept,
+                *address,
+                backlog=BACKLOG,
+                reuse_port=self._binding.share_port,
+                ssl=self._certificate if secure else None,
+            )
+        except (OSError, UnicodeError) as error:
+            cause = describe(error).rpartition(": ")[2]
+            return f"the proxy cannot listen on {address}: {cause}"
+        for listening in server.sockets:  # Connections inherit these.
+            listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name in _KEEP_ALIVE.keys() & dir(socket):
+                listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE[name])
+        self._stop()
+        self._server, self._open = server, (address, secure)
+        bound = Address(address.host, server.sockets[0].getsockname()[1])
+        self.url = f"{'https' if secure else 'http'}://{bound}"
+        log.info("takes requests at %s", self.url, extra=self._about)
+        return None
+
+    def _stop(self) -> None:
+        """Connections that are open carry on."""
+        if self._server:
+            self._server.close()
+        self._server = self._open = self.url = None

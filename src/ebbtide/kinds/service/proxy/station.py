@@ -1,0 +1,225 @@
+"""One pool's proxy: it admits requests, measures them, and reports."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import Callable
+from typing import cast
+
+from ebbtide.kinds.service.messages import Assignment, Report
+from ebbtide.kinds.service.proxy.balancer import Balancer
+from ebbtide.kinds.service.proxy.downstream import Downstream
+from ebbtide.kinds.service.proxy.exchange import Exchange
+from ebbtide.kinds.service.proxy.listener import Binding, Listener
+from ebbtide.kinds.service.proxy.meter import TICK, Meter
+from ebbtide.kinds.service.settings import ProxySettings, Uncounted
+from ebbtide.model.clock import Clock
+from ebbtide.model.text import duration
+from ebbtide.probes.limits import allow_more_descriptors
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE = 1.0
+"""For a connection to a worker. Shorter than any server's own, or a POST could meet its close."""
+URGENT_INTERVAL = 0.02
+FAILURE_LOG_INTERVAL = 10.0
+_STOPPING = "the service is stopping\n"
+
+
+class Station:
+    def __init__(
+        self,
+        pool: str,
+        clock: Clock,
+        reported: Callable[[Report], None],
+        binding: Binding | None = None,
+    ) -> None:
+        allow_more_descriptors()
+        self._loop = asyncio.get_running_loop()
+        self.now = self._loop.time
+        self.settings = ProxySettings()
+        self.clients: set[Downstream] = set()
+        self.is_closing = False
+        self._pool = pool
+        self._reported = reported
+        self._balancer = Balancer(self._report_soon)
+        self._meter = Meter(self.now())
+        self._listener = Listener(
+            pool, clock, binding or Binding(), lambda: Downstream(self), self._report_soon
+        )
+        self._version = 0
+        self._expect_workers = True
+        self._last = Report()
+        self._reported_at = self._failure_logged_at = self._swept_at = -FAILURE_LOG_INTERVAL
+        self._urgent: asyncio.TimerHandle | None = None
+        self._ticker: asyncio.TimerHandle | None = None
+        self._nobody_left = asyncio.Event()
+
+    @property
+    def is_serving(self) -> bool:
+        return self._listener.url is not None
+
+    async def listen(self, settings: ProxySettings) -> None:
+        self.settings = settings
+        self._balancer.round_robin = settings.balance == "round_robin"
+        await self._listener.follow(settings)
+
+    def assign(self, assignment: Assignment) -> None:
+        self._version = assignment.version
+        self._balancer.assign(assignment.workers)
+        self._expect(assignment.expect_workers)
+        self._loop.call_soon(self._report)
+
+    def report(self) -> Report:
+        balancer, meter = self._balancer, self._meter
+        in_flight: Counter[str] = Counter()
+        for target in (*balancer.targets, *balancer.leaving):
+            in_flight[target.name] += target.load
+        oldest = next(iter(balancer.waiting), None)
+        return Report.model_construct(
+            version=self._version,
+            slots={target.name: target.slots for target in balancer.targets},
+            in_flight=dict(+in_flight),
+            qps=meter.qps,
+            concurrency=meter.concurrency,
+            active=meter.active,
+            waiting=len(balancer.waiting),
+            longest_wait=self.now() - oldest.arrived_at if oldest else 0.0,
+            url=self._listener.url,
+            problem=self._listener.problem,
+        )
+
+    async def close(self, patience: float | None, *, expect_workers: bool) -> None:
+        """Takes no more connections, and waits for the requests that it has."""
+        self.is_closing = True
+        try:
+            await self._listener.close()
+            self._expect(expect_workers and self._expect_workers)
+            # Otherwise an idle client gets a moment, in case its next request is on the way.
+            for client in [] if self._expect_workers else list(self.clients):
+                if not client.exchanges:
+                    client.transport.close()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    while self.clients:
+                        self._nobody_left.clear()
+                        await self._nobody_left.wait()
+        finally:
+            for client in list(self.clients):
+                client.transport.abort()
+            self._balancer.assign({})
+            self._reported = lambda report: None
+
+    def admit(self, exchange: Exchange) -> None:
+        exchange.is_started = True
+        exchange.arrived_at = now = self.now()
+        balancer = self._balancer
+        uncounted = self._uncounted(exchange.path) if self.settings.uncounted else None
+        if uncounted is None:
+            exchange.is_counted = True
+            self._meter.change(1, now)
+        if not balancer.waiting and (target := balancer.take()):
+            exchange.begin(target)
+        elif uncounted:
+            exchange.reply(uncounted.status, uncounted.body, uncounted.content_type)
+        elif len(balancer.waiting) >= self.settings.max_queue:
+            self._report_soon()
+            exchange.reply(503, "too many requests are waiting\n")
+        else:
+            self._queue(exchange, first=False)
+
+    def try_again(self, exchange: Exchange, *, refused: bool) -> None:
+        balancer, target = self._balancer, exchange.target
+        assert target
+        exchange.target, exchange.failed_at = None, target
+        if refused:
+            self.note_failure(exchange, f"{target.name} takes no connection")
+            balancer.cool(target)
+        uncounted = None if exchange.is_counted else self._uncounted(exchange.path)
+        if other := balancer.take(avoid=target):
+            exchange.begin(other)
+        elif uncounted:
+            exchange.reply(uncounted.status, uncounted.body, uncounted.content_type)
+        else:
+            self._queue(exchange, first=True)
+        balancer.release(target)
+
+    def ended(self, exchange: Exchange) -> None:
+        if exchange.is_counted:
+            self._meter.change(-1, self.now())
+        if target := exchange.target:
+            self._balancer.release(target)
+        else:
+            self._balancer.waiting.pop(exchange, None)
+
+    def note_failure(self, exchange: Exchange, cause: str) -> None:
+        # Never the request's path, which may hold a secret.
+        if (now := self.now()) > self._failure_logged_at + FAILURE_LOG_INTERVAL:
+            self._failure_logged_at = now
+            where = f" at {exchange.target.name}" if exchange.target else ""
+            log.warning("a try failed%s: %s", where, cause, extra={"pool": self._pool})
+
+    def client_left(self, client: Downstream) -> None:
+        self.clients.discard(client)
+        if not self.clients:
+            self._nobody_left.set()
+
+    def keep_sweeping(self) -> None:
+        if self._ticker is None:
+            self._ticker = self._loop.call_later(TICK, self._tick)
+
+    def _queue(self, exchange: Exchange, *, first: bool) -> None:
+        timeout = self.settings.queue_timeout
+        deadline = exchange.arrived_at + timeout
+        cause = f"no worker was free within {duration(timeout)}\n"
+        if not self._expect_workers and not self._balancer.targets:
+            exchange.reply(503, _STOPPING)
+        elif deadline <= self.now():
+            exchange.reply(503, cause)
+        else:
+            exchange.timer = self._loop.call_at(deadline, exchange.reply, 503, cause)
+            self._balancer.enqueue(exchange, first=first)
+            self._report_soon()
+
+    def _expect(self, expected: bool) -> None:
+        self._expect_workers = expected
+        waiting = self._balancer.waiting
+        while waiting and not expected and not self._balancer.targets:
+            cast(Exchange, next(iter(waiting))).reply(503, _STOPPING)
+
+    def _uncounted(self, target: bytes) -> Uncounted | None:
+        path = target.partition(b"?")[0].decode("latin-1")
+        for each in self.settings.uncounted:
+            if path.startswith(each.path[:-1]) if each.path.endswith("*") else path == each.path:
+                return each
+        return None
+
+    def _report_soon(self) -> None:
+        """At once the first time, since a sleeping service is woken by this."""
+        if self._urgent is None:
+            self._urgent = self._loop.call_at(self._reported_at + URGENT_INTERVAL, self._report)
+
+    def _report(self) -> None:
+        if self._urgent:
+            self._urgent.cancel()
+            self._urgent = None
+        if (report := self.report()) != self._last:
+            self._last, self._reported_at = report, self.now()
+            self._reported(report)
+
+    def _tick(self) -> None:
+        self._ticker, now = None, self.now()
+        idle = [upstream for target in self._balancer.targets for upstream in target.idle]
+        if self.clients or idle or not self._meter.is_at_rest:
+            self.keep_sweeping()
+        if not self._meter.is_at_rest:
+            self._meter.tick(now, self.settings.qps_window)
+        for upstream in idle:
+            if now - upstream.idle_since > KEEP_ALIVE:
+                upstream.close()
+        if now - self._swept_at >= 1:
+            self._swept_at = now
+            for client in list(self.clients):
+                client.sweep(self.settings.stream_timeout)
+        self._report()

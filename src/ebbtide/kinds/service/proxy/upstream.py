@@ -1,0 +1,159 @@
+"""A connection to a worker."""
+
+import asyncio
+from typing import TYPE_CHECKING, cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from ebbtide.kinds.service.proxy import wire
+from ebbtide.kinds.service.proxy.balancer import Target
+
+if TYPE_CHECKING:
+    from ebbtide.kinds.service.proxy.exchange import Exchange
+
+
+class Upstream(asyncio.Protocol):
+    """The `on_` methods are the parser's. They only gather, and `data_received` then acts."""
+
+    def __init__(self, target: Target) -> None:
+        self.exchange: Exchange | None = None
+        self.transport: asyncio.Transport
+        self.is_full = False
+        self.idle_since = 0.0
+        self._target = target
+        self._parser = HttpResponseParser(self)
+        self._reason = b""
+        self._fields: list[wire.Field] = []
+        self._output: list[bytes] = []
+        self._unparsed = 0
+        self._in_body = False
+        self._ends_with_connection = False
+        self._complete = False
+        self._reusable = False
+
+    def close(self) -> None:
+        self.exchange = None
+        self._target.idle.pop(self, None)
+        self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._target.idle.pop(self, None)
+        if exchange := self.exchange:
+            self.exchange = None
+            if exchange.is_tunnel or (self._in_body and self._ends_with_connection and not error):
+                if exchange.chunks_reply:
+                    exchange.client.transport.write(wire.last_chunk(()))
+                exchange.finish()
+            else:
+                exchange.broken("the worker closed the connection")
+
+    def pause_writing(self) -> None:
+        self.is_full = True
+        if self.exchange:
+            self.exchange.client.regulate()
+
+    def resume_writing(self) -> None:
+        self.is_full = False
+        if self.exchange:
+            self.exchange.client.regulate()
+
+    def data_received(self, data: bytes) -> None:
+        if (exchange := self.exchange) is None:
+            self.close()  # Nobody asked.
+            return
+        client = exchange.client
+        client.quiet_for = 0
+        if exchange.is_tunnel:
+            client.transport.write(data)
+            return
+        exchange.was_heard = True
+        failure = self._parse(data, exchange)
+        if output := self._output:
+            client.transport.write(output[0] if len(output) == 1 else b"".join(output))
+            output.clear()
+        if self._complete:
+            reusable = self._reusable and not failure and exchange.is_sent and not self.is_full
+            self._complete = self._in_body = False
+            self.exchange = None
+            if reusable and self._target.slots:
+                if client.is_full:
+                    self.transport.resume_reading()
+                self.idle_since = client.now()
+                self._target.idle[self] = None
+            else:
+                self.close()
+            exchange.finish()
+        elif failure:
+            self.close()
+            exchange.broken(failure)
+        elif exchange.is_tunnel:
+            client.become_tunnel()
+
+    def _parse(self, data: bytes, exchange: "Exchange") -> str | None:
+        self._unparsed += len(data)
+        try:
+            self._parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            if not exchange.is_tunnel:
+                return "the worker changed protocols unasked"
+            self._output.append(data[upgrade.args[0] :])
+        except HttpParserError:
+            return "the worker's reply is not valid HTTP"
+        return "the worker's headers are too large" if self._unparsed > wire.MAX_HEAD else None
+
+    def on_message_begin(self) -> None:
+        self._reusable = False  # After a whole reply, this is one too many.
+        self._reason, self._fields = b"", []
+
+    def on_status(self, reason: bytes) -> None:
+        self._reason += reason
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        if self._complete:
+            return
+        exchange, parser = cast("Exchange", self.exchange), self._parser
+        status, fields = parser.get_status_code(), wire.Fields(self._fields, of_request=False)
+        self._fields, self._unparsed = [], 0
+        head = [b"HTTP/1.1 %d %b\r\n" % (status, self._reason), *fields.lines]
+        if status == 101:
+            if not (exchange.upgrade and parser.should_upgrade()):
+                raise wire.Refused(502, "unasked")
+            head.append(wire.upgrade_to(fields.read[b"upgrade"]))
+            exchange.is_tunnel = exchange.was_answered = True
+        elif status < 200:
+            if not exchange.is_http_11:
+                return
+        else:
+            has_body = exchange.method != b"HEAD" and status != 204 and status != 304
+            chunked, has_length = fields.is_chunked(), b"content-length" in fields.read
+            self._in_body = has_body
+            self._ends_with_connection = not chunked and not has_length
+            head.append(exchange.framing(length_is_known=has_length or not has_body))
+            if not has_body:
+                # The parser does not know of HEAD, and would wait for the body.
+                self._complete, self._reusable = True, parser.should_keep_alive()
+                self._parser = HttpResponseParser(self)
+        head.append(b"\r\n")
+        self._output += head
+
+    def on_body(self, data: bytes) -> None:
+        self._unparsed = 0
+        if self._complete:
+            self._reusable = False
+        else:
+            self._output.append(
+                wire.chunk(data) if cast("Exchange", self.exchange).chunks_reply else data
+            )
+
+    def on_message_complete(self) -> None:
+        if self._in_body and not self._complete:
+            self._complete, self._reusable = True, self._parser.should_keep_alive()
+            self._unparsed = 0
+            if cast("Exchange", self.exchange).chunks_reply:
+                self._output.append(wire.last_chunk(self._fields))

@@ -1,0 +1,134 @@
+"""The bytes that the proxy sends: heads without their hop-by-hop fields, and its own replies."""
+
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import NamedTuple
+
+MAX_HEAD = 64 * 1024
+Field = tuple[bytes, bytes]
+
+_HOP_BY_HOP = frozenset(
+    {
+        b"connection",
+        b"keep-alive",
+        b"proxy-authenticate",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"transfer-encoding",
+        b"upgrade",
+    }
+)
+# Were a sender able to have these removed, the two ends would disagree about where a body ends.
+_INDISPENSABLE = {b"content-length", b"host"}
+_FORWARDED = frozenset(
+    {b"forwarded", b"x-forwarded-host", b"x-forwarded-port", b"x-forwarded-proto", b"x-real-ip"}
+)
+_OF_RESPONSES = _HOP_BY_HOP | {b"content-length"}
+_OF_REQUESTS = _OF_RESPONSES | _FORWARDED | {b"host", b"expect", b"x-forwarded-for"}
+
+
+class Refused(Exception):
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+class Origin(NamedTuple):
+    """Where a request came in."""
+
+    address: bytes
+    scheme: bytes
+    port: bytes
+
+
+class Fields:
+    """A head's fields, sorted into those that pass untouched and those that the proxy reads."""
+
+    __slots__ = ("lines", "read")
+
+    def __init__(self, fields: list[Field], *, of_request: bool) -> None:
+        self.lines: list[bytes] = []
+        self.read: dict[bytes, bytes] = {}
+        lines, read = self.lines, self.read
+        special = _OF_REQUESTS if of_request else _OF_RESPONSES
+        for name, value in fields:
+            if (key := name.lower()) not in special:
+                lines.append(b"%b: %b\r\n" % (name, value))
+            else:
+                read[key] = b"%b, %b" % (read[key], value) if key in read else value
+        connection = read.get(b"connection", b"close").lower()
+        if connection != b"keep-alive" and connection != b"close":
+            named = {word.strip() for word in connection.split(b",")} - _INDISPENSABLE
+            lines[:] = [line for line in lines if line.partition(b":")[0].lower() not in named]
+        if (length := read.get(b"content-length")) is not None:
+            lines.append(b"Content-Length: %b\r\n" % length)
+
+    def is_chunked(self) -> bool:
+        if (coding := self.read.get(b"transfer-encoding")) is None:
+            return False
+        if coding.strip().lower() != b"chunked":
+            raise Refused(501, "the only transfer coding is chunked")
+        return True
+
+
+def request_head(
+    method: bytes, target: bytes, fields: Fields, origin: Origin, *, trusted: bool
+) -> list[bytes]:
+    """Without the empty line that ends it."""
+    read = fields.read
+    host = read.get(b"host", b"")
+    if b"," in host:
+        raise Refused(400, "there is more than one Host")
+    if not target.startswith(b"/") and target != b"*":
+        scheme, _, rest = target.partition(b"://")
+        if scheme.lower() not in (b"http", b"https"):
+            raise Refused(405, "this is not a forward proxy")
+        authority = rest.partition(b"/")[0].partition(b"?")[0]
+        host, target = (
+            authority.rpartition(b"@")[2],
+            b"/" + rest[len(authority) :].removeprefix(b"/"),
+        )
+
+    earlier = read.get(b"x-forwarded-for")
+    proto, for_host, port = origin.scheme, host, origin.port
+    lines = [b"%b %b HTTP/1.1\r\nHost: %b\r\n" % (method, target, host), *fields.lines]
+    if trusted:
+        proto = read.get(b"x-forwarded-proto", proto)
+        for_host = read.get(b"x-forwarded-host", host)
+        port = read.get(b"x-forwarded-port", b"" if b"x-forwarded-proto" in read else port)
+        if b"x-real-ip" in read:
+            lines.append(b"X-Real-IP: %b\r\n" % read[b"x-real-ip"])
+        if b"forwarded" in read:
+            node = b'"[%b]"' % origin.address if b":" in origin.address else origin.address
+            lines.append(b"Forwarded: %b, for=%b\r\n" % (read[b"forwarded"], node))
+    chain = b"%b, %b" % (earlier, origin.address) if earlier else origin.address
+    lines.append(
+        b"X-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\nX-Forwarded-Host: %b\r\n"
+        % (chain, proto, for_host)
+    )
+    if port:
+        lines.append(b"X-Forwarded-Port: %b\r\n" % port)
+    return lines
+
+
+def upgrade_to(protocol: bytes) -> bytes:
+    return b"Connection: Upgrade\r\nUpgrade: %b\r\n" % protocol
+
+
+def chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def last_chunk(trailers: Iterable[Field]) -> bytes:
+    allowed = (field for field in trailers if field[0].lower() not in _OF_REQUESTS)
+    return b"0\r\n%b\r\n" % b"".join(b"%b: %b\r\n" % field for field in allowed)
+
+
+def own_reply(status: int, body: str, content_type: str, extra: bytes, *, head_only: bool) -> bytes:
+    phrase = next((each.phrase for each in HTTPStatus if each == status), "")
+    head = f"HTTP/1.1 {status} {phrase}\r\nCache-Control: no-store\r\n"
+    content = b"" if status in (204, 304) else body.encode()
+    if status not in (204, 304):
+        head += f"Content-Type: {content_type}\r\nContent-Length: {len(content)}\r\n"
+    return head.encode() + extra + b"\r\n" + (b"" if head_only else content)

@@ -1,0 +1,172 @@
+"""`ebbtide proxy`: stations in a process of their own, each in touch with the controller."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import socket
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+from pydantic import ValidationError
+
+from ebbtide._transport import Endpoint, route, trusting
+from ebbtide.kinds.service.messages import Assignment, Report
+from ebbtide.kinds.service.proxy.listener import Binding
+from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.model.clock import Clock
+from ebbtide.model.errors import BadInput, EbbtideError, describe
+from ebbtide.model.text import quoted, suggest
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT = 4.0
+RETRY_INTERVAL = 0.5
+"""A restarted controller stops nobody for 10 s, and must have heard of our requests by then."""
+DISCOVERY_INTERVAL = 2.0
+_FAILURES = (aiohttp.ClientError, OSError, ValueError, KeyError, EbbtideError)
+
+Finder = Callable[[], tuple[Endpoint, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Line:
+    session: aiohttp.ClientSession
+    find: Finder
+    name: str
+
+    def to(self, *segments: str) -> tuple[str, dict[str, Any]]:
+        endpoint, token = self.find()
+        url = endpoint.url if "://" in endpoint.url else f"http://{endpoint.url}"
+        options: dict[str, Any] = {"headers": {"Authorization": f"Bearer {token}"}}
+        if url.startswith("https:"):
+            options["ssl"] = trusting(endpoint.ca_file)
+        return url.rstrip("/") + route(*segments), options
+
+
+class _Link:
+    """One pool's station. It goes on serving whatever happens to the connection."""
+
+    def __init__(self, line: _Line, pool: str, binding: Binding) -> None:
+        self.station = Station(pool, Clock(), self._reported, binding)
+        self._line = line
+        self._pool = pool
+        self._news = asyncio.Event()
+        self._leaving = False
+        self._task = asyncio.create_task(self._stay_in_touch())
+
+    async def close(self, patience: float | None, *, expect_workers: bool) -> None:
+        try:
+            await self.station.close(patience, expect_workers=expect_workers)
+            self._leaving = True
+            self._news.set()
+            await asyncio.wait([self._task], timeout=1)
+        finally:
+            self._task.cancel()
+
+    def _reported(self, report: Report) -> None:
+        self._news.set()
+
+    async def _stay_in_touch(self) -> None:
+        while not self._leaving:
+            with contextlib.suppress(*_FAILURES):  # The search for pools reports an outage.
+                url, options = self._line.to("proxies", self._pool, self._line.name)
+                async with asyncio.timeout(HEARTBEAT):
+                    socket = await self._line.session.ws_connect(
+                        url, heartbeat=HEARTBEAT, **options
+                    )
+                async with socket:
+                    await self._talk(socket)
+            await asyncio.sleep(0 if self._leaving else RETRY_INTERVAL)
+
+    async def _talk(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        async def report() -> None:
+            with contextlib.suppress(*_FAILURES):
+                while not self._leaving:
+                    self._news.clear()
+                    await socket.send_str(self.station.report().model_dump_json())
+                    await self._news.wait()
+                await socket.send_str("goodbye")
+
+        reporter = asyncio.create_task(report())
+        try:
+            async for message in socket:
+                if message.type is aiohttp.WSMsgType.TEXT:
+                    assignment = Assignment.model_validate_json(message.data)
+                    await self.station.listen(assignment.settings)
+                    self.station.assign(assignment)
+        except ValidationError:
+            log.error("the controller is of a release that this proxy cannot follow")
+        finally:
+            reporter.cancel()
+
+
+class Proxies:
+    def __init__(self, find: Finder, pools: Collection[str], binding: Binding) -> None:
+        """Without pools, it serves every service that the controller has."""
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self._line = _Line(session, find, f"{socket.gethostname()[:50]}-{secrets.token_hex(3)}")
+        self._pools = pools
+        self._binding = binding
+        self._links: dict[str, _Link] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._heard = False
+        self._failure: str | None = None
+
+    @property
+    def ready(self) -> bool:
+        """A pool that is added later must not take this proxy away from the others."""
+        stations = [link.station for link in self._links.values()]
+        return self._heard and (not stations or any(station.is_serving for station in stations))
+
+    async def follow(self) -> None:
+        """Runs until it is cancelled, unless its first request is refused."""
+        while True:
+            try:
+                await self._discover()
+            except BadInput as error:
+                if not self._heard:
+                    raise
+                self._report(error)
+            except _FAILURES as error:
+                self._report(error)
+            await asyncio.sleep(DISCOVERY_INTERVAL if self._heard else RETRY_INTERVAL)
+
+    async def close(self) -> None:
+        """Returns once every request has ended."""
+        try:
+            closings = (link.close(None, expect_workers=True) for link in self._links.values())
+            await asyncio.gather(*closings, *self._closing)
+        finally:
+            await self._line.session.close()
+
+    def _report(self, error: Exception) -> None:
+        if self._failure is None:
+            log.warning("serving from the last list of workers, if any: %s", describe(error))
+        self._failure = describe(error)
+
+    async def _discover(self) -> None:
+        url, options = self._line.to("proxies")
+        async with (
+            asyncio.timeout(HEARTBEAT),
+            self._line.session.get(url, allow_redirects=False, **options) as response,
+        ):
+            answer = await response.json()
+        if response.status in (401, 403):
+            raise BadInput(f"the controller refuses this proxy: {answer['error']}")
+        services = set(answer["pools"])
+        for name in [] if self._heard else sorted(set(self._pools) - services):
+            raise BadInput(f"there is no service {quoted(name)}; {suggest(name, services)}")
+        if self._failure:
+            log.info("in touch with the controller")
+        self._heard, self._failure = True, None
+
+        wanted = services & set(self._pools or services)
+        for name in wanted - self._links.keys():
+            self._links[name] = _Link(self._line, name, self._binding)
+        for name in self._links.keys() - wanted:
+            task = asyncio.create_task(self._links.pop(name).close(30, expect_workers=False))
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)

@@ -1,0 +1,109 @@
+"""A service's keys."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ebbtide.kinds.service.demand import Load, demand_for
+from ebbtide.model.address import Address
+from ebbtide.model.decision import Demand
+from ebbtide.model.kind import Kind, KindContext, KindSettings
+from ebbtide.model.probe import ReadinessProbe, path_alone
+from ebbtide.model.profile import Profile
+from ebbtide.model.reading import Reading, Unavailable
+from ebbtide.model.settings import FilePath, Flag, Settings, Text
+from ebbtide.model.template import Template
+from ebbtide.model.units import Count, Period, PositiveCount, PositiveNumber
+
+
+def _path(path: str) -> str:
+    if not path.startswith("/") or not path.isascii() or "?" in path or "*" in path[:-1]:
+        raise ValueError("must be a path such as /healthz, or a prefix such as /static/*")
+    return path
+
+
+class Uncounted(Settings):
+    path: Annotated[str, AfterValidator(_path)]
+    """A path, or a prefix that ends in *."""
+    status: Annotated[PositiveCount, Field(ge=200, le=599)] = 200
+    """The reply while no worker can take the request."""
+    body: Text = "ok\n"
+    content_type: Annotated[str, Field(pattern=r"^[ -~]{1,200}$")] = "text/plain; charset=utf-8"
+
+
+class Tls(Settings):
+    cert_file: FilePath
+    """A certificate chain, as PEM."""
+    key_file: FilePath | None = None
+    """Its key, if that is in another file."""
+
+
+def _several(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+_Uncounted = Annotated[
+    Uncounted, BeforeValidator(path_alone, json_schema_input_type=Uncounted | str)
+]
+
+
+class ProxySettings(Settings):
+    """The keys that a proxy is sent."""
+
+    listen: Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))] = (
+        "127.0.0.1:8080"
+    )
+    """Where the proxy takes requests."""
+    tls: Tls | None = None
+    """Makes the proxy serve HTTPS."""
+    balance: Literal["least_load", "round_robin"] = "least_load"
+    """How a worker is chosen."""
+    concurrency: PositiveCount | None = None
+    """The most requests that one worker gets at once. Others wait in the queue."""
+    max_queue: Count = 10_000
+    """The most requests that may wait in one proxy. More are answered with 503."""
+    queue_timeout: Period = 300.0
+    """A request that has waited this long is answered with 503."""
+    stream_timeout: Period | None = None
+    """Ends a request on which nothing has moved for this long. By default there is no limit."""
+    uncounted: Annotated[
+        tuple[_Uncounted, ...],
+        BeforeValidator(_several, json_schema_input_type=list[_Uncounted] | _Uncounted),
+    ] = ()
+    """Paths that are no demand, and that get a fixed reply while no worker is free."""
+    trust_forwarded: Flag = False
+    """Keeps the client's Forwarded and X-Forwarded- headers, for use behind another proxy."""
+    qps_window: Annotated[Period, Field(ge=1, le=3600)] = 10.0
+    """The time over which the rate of requests is averaged."""
+
+
+class ServiceSettings(ProxySettings, KindSettings):
+    measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency")
+
+    target_qps_per_replica: PositiveNumber | None = None
+    """Requests a second for each worker."""
+    target_concurrency: PositiveNumber | None = None
+    """Requests in flight or waiting for each worker. Without any target it is `concurrency`."""
+
+    @classmethod
+    def open(cls, context: KindContext) -> Kind:
+        # Not at the top: checking a file needs none of it.
+        from ebbtide.kinds.service.kind import Service
+
+        return Service(context)
+
+    def template(self, profile: Profile | None) -> Template:
+        probe = self.readiness_probe or ReadinessProbe(tcp=True)
+        return super().template(profile).model_copy(update={"readiness_probe": probe})
+
+    def demand(self, load: Load) -> Demand:
+        return demand_for(
+            load, self.target_qps_per_replica, self.target_concurrency, self.concurrency
+        )
+
+    def planned_demand(self, readings: Mapping[str, Reading]) -> Demand:
+        qps, concurrency = readings["qps"], readings["concurrency"]
+        if isinstance(qps, Unavailable) or isinstance(concurrency, Unavailable):
+            return Demand("requests", None, "the load is unavailable")
+        return self.demand(Load(qps.value, concurrency.value))

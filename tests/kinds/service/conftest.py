@@ -1,0 +1,124 @@
+"""A station on loopback, between clients and workers whose every byte a test controls."""
+
+import asyncio
+import contextlib
+import itertools
+
+import pytest
+
+from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant
+from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.kinds.service.settings import ProxySettings
+from ebbtide.model.clock import Clock
+
+
+class Peer:
+    def __init__(self, reader, writer, worker=None):
+        self.reader, self.writer, self.worker = reader, writer, worker
+
+    def send(self, data):
+        self.writer.write(data.encode() if isinstance(data, str) else data)
+        return self
+
+    async def until(self, end):
+        return (await asyncio.wait_for(self.reader.readuntil(end.encode()), 30)).decode()
+
+    async def head(self):
+        first, *lines = (await self.until("\r\n\r\n")).split("\r\n")[:-2]
+        fields = {}
+        for name, _, value in (line.partition(": ") for line in lines):
+            fields[name.lower()] = (
+                f"{fields[name.lower()]}|{value}" if name.lower() in fields else value
+            )
+        return first, fields
+
+    async def message(self):
+        first, fields = await self.head()
+        return (
+            first,
+            fields,
+            (await self.reader.readexactly(int(fields.get("content-length", 0)))).decode(),
+        )
+
+    async def status(self):
+        return int((await self.message())[0].split()[1])
+
+    async def rest(self):
+        return (await asyncio.wait_for(self.reader.read(), 30)).decode()
+
+    def ok(self, body="ok"):
+        return self.send(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}")
+
+    def close(self):
+        self.writer.transport.abort()
+
+
+class Rig:
+    def __init__(self):
+        self.station = Station("p", Clock(), lambda report: None)
+        self.ports, self.servers, self.peers = {}, {}, []
+        self.arrivals = asyncio.Queue()
+        self._versions = itertools.count(1)
+
+    async def start(self, *workers, slots=UNLIMITED, **settings):
+        self.settings = ProxySettings(listen="127.0.0.1:0", **settings)
+        await self.station.listen(self.settings)
+        await self.assign(*workers, slots=slots)
+
+    async def assign(self, *workers, slots=UNLIMITED, expect_workers=True):
+        for name in set(workers) - self.ports.keys():
+
+            def arrive(reader, writer, name=name):
+                self.peers.append(peer := Peer(reader, writer, name))
+                self.arrivals.put_nowait(peer)
+
+            self.servers[name] = await asyncio.start_server(arrive, "127.0.0.1", 0)
+            self.ports[name] = self.servers[name].sockets[0].getsockname()[1]
+        grants = {
+            name: Grant(host="127.0.0.1", port=self.ports[name], slots=slots) for name in workers
+        }
+        self.station.assign(
+            Assignment(
+                version=next(self._versions),
+                settings=self.settings,
+                workers=grants,
+                expect_workers=expect_workers,
+            )
+        )
+
+    async def client(self, request="", **options):
+        port = int(self.report.url.rpartition(":")[2])
+        self.peers.append(
+            peer := Peer(*await asyncio.open_connection("127.0.0.1", port, **options))
+        )
+        return peer.send(request)
+
+    async def get(self, path="/", *lines, method="GET"):
+        return await self.client(
+            "\r\n".join([f"{method} {path} HTTP/1.1", "Host: h", *lines, "", ""])
+        )
+
+    async def worker(self):
+        """The next connection that the proxy makes."""
+        return await asyncio.wait_for(self.arrivals.get(), 30)
+
+    @property
+    def report(self):
+        return self.station.report()
+
+
+@pytest.fixture
+async def rig():
+    bugs = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: bugs.append(context))
+    rig = Rig()
+    yield rig
+    for peer in rig.peers:
+        with contextlib.suppress(AttributeError):
+            peer.close()
+    await rig.station.close(5, expect_workers=False)
+    for server in rig.servers.values():
+        server.close()
+    await asyncio.sleep(0)
+    assert not bugs
+    assert (rig.report.active, rig.report.waiting, rig.report.in_flight) == (0, 0, {})

@@ -1,0 +1,151 @@
+"""Waiting, balancing and trying again."""
+
+import pytest
+
+from tests.support.waiting import eventually
+
+
+async def queue_up(rig, *paths):
+    clients = []
+    for path in paths:
+        waiting = rig.report.waiting
+        clients.append(await rig.get(path))
+        await eventually(lambda waiting=waiting: rig.report.waiting > waiting)
+    return clients
+
+
+async def test_at_zero_requests_wait_and_are_served_in_order_within_the_limit(rig):
+    await rig.start()
+    clients = await queue_up(rig, "/1", "/2", "/3")
+    await rig.assign("a", slots=1)
+    for number, client in enumerate(clients, 1):
+        worker = await rig.worker()
+        assert (await worker.head())[0] == f"GET /{number} HTTP/1.1"
+        assert (rig.report.in_flight, rig.report.waiting) == ({"a": 1}, 3 - number)
+        worker.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+        assert await client.status() == 200
+
+
+async def test_the_queue_and_the_wait_are_bounded(rig):
+    await rig.start(max_queue=1, queue_timeout=600)
+    await queue_up(rig, "/")
+    line, fields, body = await (await rig.get()).message()
+    assert (line[9:12], fields["retry-after"], body) == (
+        "503",
+        "5",
+        "too many requests are waiting\n",
+    )
+    await rig.start(queue_timeout="50ms")
+    assert (await (await rig.get()).message())[2] == "no worker was free within 50ms\n"
+
+
+async def test_nothing_waits_for_a_service_that_is_stopping(rig):
+    await rig.start()
+    [client] = await queue_up(rig, "/")
+    await rig.assign(expect_workers=False)
+    assert (await client.status(), await (await rig.get()).status()) == (503, 503)
+
+
+@pytest.mark.parametrize("body", [0, 70_000])
+async def test_a_client_that_leaves_the_queue_stops_counting(rig, body):
+    await rig.start()
+    client = (await rig.get("/", f"Content-Length: {body}", method="POST")).send(bytes(body))
+    await eventually(
+        lambda: rig.report.waiting and (not body or next(iter(rig.station.clients)).is_paused)
+    )
+    client.writer.close()
+    await eventually(lambda: (rig.report.active, rig.report.waiting) == (0, 0))
+
+
+async def test_a_client_that_leaves_in_flight_frees_its_worker(rig):
+    await rig.start("a")
+    client = await rig.get()
+    worker = await rig.worker()
+    await worker.head()
+    client.close()
+    await eventually(lambda: not rig.report.in_flight)
+    assert worker.reader.exception() or await worker.rest() == ""
+
+
+@pytest.mark.parametrize(("balance", "expected"), [("least_load", "abbb"), ("round_robin", "abab")])
+async def test_the_balance(rig, balance, expected):
+    await rig.start("a", "b", balance=balance)
+    chosen = ""
+    for _ in range(4):
+        client, worker = await rig.get(), await rig.worker()
+        chosen += worker.worker
+        if worker.worker == "b":
+            worker.send("HTTP/1.0 204 None\r\n\r\n")
+            await client.head()
+    assert chosen == expected
+
+
+async def test_a_worker_that_is_taken_away_finishes_what_it_has(rig):
+    await rig.start("a")
+    client, worker = await rig.get(), await rig.worker()
+    await rig.assign("b")
+    await rig.get()
+    assert (await rig.worker()).worker == "b"
+    assert rig.report.in_flight == {"a": 1, "b": 1}
+    worker.ok()
+    assert (await client.status(), rig.report.in_flight) == (200, {"b": 1})
+
+
+async def test_any_request_goes_elsewhere_if_nothing_was_sent(rig):
+    await rig.start("a", "b")
+    rig.servers["a"].close()
+    (await rig.get("/", "Content-Length: 200000", method="POST")).send("x" * 200_000)
+    worker = await rig.worker()
+    assert (worker.worker, len((await worker.message())[2])) == ("b", 200_000)
+
+
+@pytest.mark.parametrize(
+    ("method", "size", "begun", "again"),
+    [
+        ("GET", 0, "", True),
+        ("PUT", 10, "", True),
+        ("POST", 10, "", False),
+        ("PUT", 70_000, "", False),
+        ("GET", 0, "HTT", False),
+    ],
+)
+async def test_a_request_that_was_sent_is_repeated_only_if_that_is_safe(
+    rig, method, size, begun, again
+):
+    await rig.start("a", "b")
+    client = (await rig.get("/", f"Content-Length: {size}", method=method)).send("x" * size)
+    first = await rig.worker()
+    sent = await first.message()
+    first.send(begun).writer.close()
+    if again:
+        second = await rig.worker()
+        assert (second.worker, await second.message()) == ("b", sent)
+        second.ok()
+    assert await client.status() == (200 if again else 502)
+    assert rig.arrivals.empty()
+
+
+async def test_a_request_that_kills_workers_is_not_tried_for_ever(rig):
+    await rig.start("a", "b")
+    client = await rig.get()
+    for _ in range(3):
+        worker = await rig.worker()
+        await worker.head()
+        worker.close()
+    assert await client.status() == 502
+
+
+async def test_an_uncounted_path_is_answered_at_zero_and_forwarded_otherwise(rig):
+    custom = {"path": "/meta/*", "status": 200, "body": "{}", "content_type": "application/json"}
+    await rig.start(uncounted=["/healthz", custom])
+    assert (await (await rig.get("/healthz?x=1")).message())[2] == "ok\n"
+    _, fields, body = await (await rig.get("/meta/a")).message()
+    assert (fields["content-type"], body) == ("application/json", "{}")
+    await rig.assign("a")
+    await rig.get("/healthz")
+    await rig.worker()
+    assert (rig.report.in_flight, rig.report.active, rig.station._meter.arrivals) == (
+        {"a": 1},
+        0,
+        0,
+    )
