@@ -19,9 +19,13 @@ lint: .venv/.tests
 servers: .venv/.tests
 	tools/install-servers
 
-benchmarks: .venv/.tests
+benchmarks: servers
+	$(PIP) -c constraints.txt --group benchmarks
+	tools/install-servers wrk:wrk haproxy:haproxy
 	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/burst.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/proxy.py
 
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > docs/ebbtide.schema.json
@@ -29,7 +33,7 @@ schema: .venv/.runs
 pins: .venv/.runs
 	$(PIP) uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev pyproject.toml -o constraints.txt
+		--all-extras --group dev --group benchmarks pyproject.toml -o constraints.txt
 
 .venv/.runs: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv

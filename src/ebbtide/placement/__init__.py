@@ -1,0 +1,1 @@
+"""Pure: which vreplica goes where."""
