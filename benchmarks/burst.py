@@ -3,15 +3,15 @@
 A worker has started when its own first line runs: it writes a byte to a pipe that is read here.
 """
 
-import json
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+from harness import controller, verdict
 
 from ebbtide import Client
 
@@ -58,18 +58,17 @@ def by_event(name: str, client: Client, pipe: int) -> float:
     return seconds
 
 
-def measure(home: Path) -> None:
+def measure(home: Path, client: Client) -> None:
     os.mkfifo(home / "started")
-    pipe, client = os.open(home / "started", os.O_RDWR), Client(state=home / ".ebbtide")
+    pipe = os.open(home / "started", os.O_RDWR)
     for name, command in COMMANDS.items():
         rounds = [
             (directly(command, home, pipe), by_event(name, client, pipe)) for _ in range(ROUNDS)
         ]
         floor, ours = (statistics.median(times) for times in zip(*rounds, strict=True))
-        verdict = "met" if ours / floor <= TARGET else "MISSED"
         print(
             f"{name} workers: {ours * 1000:.0f} ms from the event, {floor * 1000:.0f} ms directly: "
-            f"{ours / floor:.2f}x (target {TARGET:g}x {verdict})"
+            f"{ours / floor:.2f}x (target {TARGET:g}x {verdict(ours / floor <= TARGET)})"
         )
 
 
@@ -83,19 +82,8 @@ def main() -> None:
         }
         for name, command in COMMANDS.items()
     }
-    with tempfile.TemporaryDirectory() as directory:
-        home = Path(directory)
-        (home / "ebbtide.yaml").write_text(json.dumps({"pools": pools}))
-        command = [sys.executable, "-m", "ebbtide", "up", "--listen", "127.0.0.1:0"]
-        with (home / "log").open("w") as log:
-            controller = subprocess.Popen(command, cwd=home, stdout=log)
-        try:
-            while controller.poll() is None and not (home / ".ebbtide/endpoint.json").exists():
-                time.sleep(0.05)
-            measure(home)
-        finally:
-            controller.terminate()
-            controller.wait()
+    with controller(pools) as (home, _, client):
+        measure(home, client)
 
 
 if __name__ == "__main__":

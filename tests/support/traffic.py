@@ -44,7 +44,8 @@ async def echo(request):
 app = web.Application()
 app.add_routes([web.route("*", f"/{each.__name__}", each) for each in (work, ready, events, echo)])
 # Without a handler, SIGTERM ends it at once: only the drain can save a request.
-web.run_app(app, host=os.environ["HOST"], port=int(os.environ["PORT"]), handle_signals=False, handler_cancellation=True)
+host, port = os.environ["HOST"], int(os.environ["PORT"])
+web.run_app(app, host=host, port=port, handle_signals=False, handler_cancellation=True)
 """
 
 
