@@ -44,8 +44,9 @@ class Context:
         self.directory = directory
         self.problems = problems
         self.checker = Checker(directory, problems)
-        self.environment = ChainMap[str, str]({}, dict(environment))
-        """An importer may add a stand-in for a variable that it has reported as unset."""
+        self.stand_ins: dict[str, str] = {}
+        """Values for the variables that an importer has told the user to set."""
+        self.environment = ChainMap(self.stand_ins, dict(environment))
         self.variables = Variables(self.environment, problems)
 
 

@@ -8,8 +8,9 @@ from ebbtide.config.importers.skypilot.envs import Envs
 from ebbtide.config.importers.skypilot.policy import read_policy
 from ebbtide.config.importers.skypilot.probe import read_probe
 from ebbtide.config.importers.skypilot.resources import read_resources
+from ebbtide.config.importers.withholding import withheld
 from ebbtide.config.problems import Place
-from ebbtide.config.tree import Map, Part, Scalar
+from ebbtide.config.tree import Items, Map, Node, Part, Scalar
 from ebbtide.model.address import LOOPBACK
 from ebbtide.model.text import suggest
 from ebbtide.model.units import parse_count
@@ -26,10 +27,15 @@ def _recognises(root: Map) -> bool:
 
 
 def _sets(root: Map) -> list[Place]:
-    file = Part("", root.at, root)
-    places = (["envs"], ["secrets"], ["resources", "accelerators"], ["resources", "gpus"])
-    found = [(file.find(path), file.find(path[:-1])) for path in places]
-    return [part.node.at for part, parent in found if part is not parent and part.at != parent.at]
+    def under(nodes: list[Node], *names: str) -> list[Node]:
+        maps = (node.only(names) for node in nodes if isinstance(node, Map))
+        return [entry.value for node in maps for entry in node.entries.values()]
+
+    resources = under([root], "resources")
+    for listed in under(resources, *keys.ALTERNATIVES):
+        resources += listed.items if isinstance(listed, Items) else []
+    found = under([root], "envs", "secrets") + under(resources, "accelerators", "gpus")
+    return [node.at for node in found]
 
 
 def _translate(root: Map, context: Context) -> Map:
@@ -61,13 +67,16 @@ def _translate(root: Map, context: Context) -> Map:
         **worker.read_worker(task, envs, resources, policy.most),
     }
     profiles = {name: {"executor": resources.executor}} if resources.executor else None
-    return build_map({"version": 1, "profiles": profiles, "pools": {name: pool}}, service.part.at)
+    pools = {name: withheld(build_map(pool, service.part.at), context)}
+    return build_map({"version": 1, "profiles": profiles, "pools": pools}, service.part.at)
 
 
 def _name(task: Section) -> str:
     context = task.context
     written = task.value("name", str, "")
     if context.earlier_pools is None:
+        if written not in ("", POOL):
+            task.warn("name", f"is ignored: the pool is called {POOL!r}")
         return POOL
     return pool_name(written or context.path.stem, context.earlier_pools)
 

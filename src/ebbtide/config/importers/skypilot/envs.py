@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ebbtide.config.importers.building import literal
 from ebbtide.config.importers.importer import Context, Purpose
+from ebbtide.config.importers.withholding import looks_secret, withhold
 from ebbtide.config.syntax import MAX_CHARACTERS
 from ebbtide.config.tree import Entry, Items, Map, Node, Part, Scalar, shown
 
@@ -52,6 +53,10 @@ class Envs:
         else:
             if node.text is None and name not in context.environment:
                 self._unset(name, entry)
+            importing = context.purpose is Purpose.IMPORT
+            if importing and node.text and (secret or looks_secret(name, node.text)):
+                withhold(name, entry.at, name, node.text, context)
+                node = replace(node, text=None)
             self._written[name] = node.text
             if secret and (value := self.value(name)):
                 context.problems.secrets.add(value)
@@ -62,7 +67,7 @@ class Envs:
         problems = self._context.problems
         say = problems.add if self._context.purpose is Purpose.RUN else problems.warn
         say(entry.at, f"{shown(name)} has no value; set it in the environment, or write one here")
-        self._context.environment[name] = ""
+        self._context.stand_ins[name] = ""
 
     def substituted(self, root: Map) -> Map:
         """The file with its values spelt as Ebbtide's: only `${NAME}` is still to be filled in."""

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ebbtide.config.importers.building import Value
+from ebbtide.config.importers.importer import Purpose
 from ebbtide.config.importers.section import Section, read_value
 from ebbtide.config.importers.skypilot import keys, values
 from ebbtide.config.importers.skypilot.values import Accelerator
@@ -67,7 +68,9 @@ def read_resources(task: Section, service: Section) -> Resources:
     accelerator, gpus = _gpus(*choice.owner("accelerators", "gpus"))
     if gpus:
         executor["resources"] = {"gpu": gpus}
-    image = _image(*choice.owner("image_id"))
+    # A file that is only a policy can be checked for any backend.
+    starts = task.has("run") or task.context.purpose is not Purpose.CHECK
+    image = _image(*choice.owner("image_id"), starts)
     return Resources(executor, accelerator, gpus, image, _port(*choice.owner("ports"), service))
 
 
@@ -110,7 +113,7 @@ def _candidates(part: Part) -> list[Part]:
     return candidates
 
 
-def _image(section: Section, key: str) -> Value:
+def _image(section: Section, key: str, starts: bool) -> Value:
     context, part = section.context, section.get(key)
     if part and isinstance(part.node, Map):  # by region
         parts = [part.find([region]) for region in part.node.entries if part.node.get(region)]
@@ -121,7 +124,7 @@ def _image(section: Section, key: str) -> Value:
         fix = f"on {context.backend} a replica needs one, so write 'image_id: docker:IMAGE'"
         if section.has(key):
             section.report(key, f"is not a container image; {fix}")
-        elif section.is_sound():
+        elif starts and section.is_sound():
             context.problems.add(section.part.at, f"'resources' names no image; {fix} under it")
         return "unknown"
     if part is None:

@@ -5,6 +5,7 @@ import re
 from ebbtide.config.importers.building import Value
 from ebbtide.config.importers.importer import Purpose
 from ebbtide.config.importers.section import Section
+from ebbtide.config.importers.skypilot import values
 from ebbtide.config.importers.skypilot.envs import Envs
 from ebbtide.config.importers.skypilot.resources import Resources
 from ebbtide.config.tree import Scalar
@@ -41,7 +42,7 @@ _SETS_PORT = re.compile(r"""(?<![\w-])PORT=["']?[0-9]""")
 
 def read_worker(task: Section, envs: Envs, resources: Resources, most: int) -> dict[str, Value]:
     setup, run = _script(task, "setup"), _script(task, "run")
-    env, port = dict(envs.entries), resources.port
+    env, port = dict(envs.entries), resources.port or _port_in(envs)
     # The worker is given this value anyway, and further ones on one machine need another.
     if port and envs.value("PORT") == str(port):
         del env["PORT"]
@@ -58,10 +59,18 @@ def read_worker(task: Section, envs: Envs, resources: Resources, most: int) -> d
         if most > 1:
             task.warn(
                 "run",
-                f"does not use $PORT, and only one replica on this machine can have port {port}; "
-                "several replicas need $PORT, so make the server listen on it",
+                f"seems to bind port {port}, which only one replica on this machine can have; "
+                "several replicas need $PORT, so make the server listen on that",
             )
     return {**keys, "run": _command(setup, run, resources.gpus)}
+
+
+def _port_in(envs: Envs) -> int | None:
+    """Left in `env`, it would make the server listen where nobody asks."""
+    try:
+        return values.port(envs.value("PORT") or "")
+    except ValueError:
+        return None
 
 
 def _script(task: Section, key: str) -> str | None:

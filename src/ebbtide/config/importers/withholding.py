@@ -1,0 +1,51 @@
+"""Keeping the secrets that a file spells out from what `import` prints."""
+
+import re
+from dataclasses import replace
+from itertools import count
+
+from ebbtide.config.importers.importer import Context, Purpose
+from ebbtide.config.problems import Place
+from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, shown
+from ebbtide.model.secrets import Redactor, secrets_in
+
+
+def looks_secret(name: str, text: str) -> bool:
+    """Not MAX_TOKENS: 131072, nor a secret that is only referred to."""
+    spelt_out = {part for part in secrets_in(name, text) if "${" not in part}
+    return bool(spelt_out) and not text.isdigit() and Redactor(spelt_out)(text) != text
+
+
+def withhold(key: str, at: Place, variable: str, value: str, context: Context) -> None:
+    """The new file is still checked with the value."""
+    context.stand_ins[variable] = value
+    fix = f"set {variable} in the environment"
+    context.problems.warn(at, f"{shown(key)} is a secret, so the new file only names it; {fix}")
+
+
+def withheld(node: Map, context: Context) -> Map:
+    """On import, with a variable in place of each value that holds a secret."""
+    if context.purpose is not Purpose.IMPORT:
+        return node
+    entries = {
+        # Nothing is filled in under `run`.
+        key: Entry(at, value if key == "run" else _value(key, value, context))
+        for key, (at, value) in node.entries.items()
+    }
+    return Map(node.at, entries)
+
+
+def _value(key: str, node: Node, context: Context) -> Node:
+    if isinstance(node, Map):
+        return withheld(node, context)
+    if isinstance(node, Items):
+        return Items(node.at, [_value(key, item, context) for item in node.items])
+    if not looks_secret(key, node.text or ""):
+        return node
+    filled = context.variables.fill(node, key)
+    assert isinstance(filled, Scalar)
+    stem = "SECRET_" + re.sub(r"[^A-Z0-9]+", "_", key.upper())[:50]
+    names = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+    variable = next(name for name in names if name not in context.stand_ins)
+    withhold(key, node.at, variable, filled.text or "", context)
+    return replace(node, text=f"${{{variable}}}", unquoted=False)
