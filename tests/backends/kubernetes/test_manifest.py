@@ -1,9 +1,12 @@
 import copy
+from dataclasses import replace
 
 import pytest
 
 from ebbtide.backends.kubernetes.manifest import Manifest
 from ebbtide.backends.kubernetes.overlay import overlaid
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.probes import note_on
 from tests.backends.kubernetes.fakes import pool
 
 
@@ -41,18 +44,54 @@ def test_an_overlay_cannot_disown_a_pod_or_change_who_restarts_it(shape, policy)
     assert pod["spec"]["restartPolicy"] == policy
 
 
+def test_an_overlay_from_the_file_adds_to_the_worker_and_to_its_volumes():
+    spec = "{containers: [{envFrom: [{secretRef: {name: s}}]}], volumes: [{name: v, emptyDir: {}}]}"
+    made = manifest(f"pod_template: {{spec: {spec}}}").pod["spec"]
+    [container] = made["containers"]
+    assert (container["image"], container["envFrom"]) == ("i", [{"secretRef": {"name": "s"}}])
+    assert [volume["name"] for volume in made["volumes"]] == ["ebbtide", "v"]
+
+
 def test_the_kubelet_is_never_told_to_restart_an_unready_worker():
-    [container] = manifest("readiness_probe: /up, container_port: 90").pod["spec"]["containers"]
+    [container] = manifest("readiness_probe: /up, port: 90").pod["spec"]["containers"]
     assert container["readinessProbe"]["httpGet"]["port"] == 90
     assert container["startupProbe"]["failureThreshold"] == 2**31 - 1
     assert "livenessProbe" not in container
+
+
+@pytest.mark.parametrize("keys", ["kind: service", "readiness_probe: {path: /, post_data: {a: 1}}"])
+def test_the_kubelet_only_connects_for_a_tcp_probe_or_a_post(keys):
+    [container] = manifest(f"port: 90, {keys}").pod["spec"]["containers"]
+    assert container["readinessProbe"]["tcpSocket"] == {"port": 90}
+    assert "httpGet" not in container["readinessProbe"]
+    assert {"name": "PORT", "value": "90"} in container["env"]
+
+
+def test_a_pods_note_has_its_probe_exactly():
+    probe = "{path: /, post_data: {a: 1, b: '1', c: [no, null]}, headers: {X: 1}, interval: 50ms}"
+    made = manifest(f"readiness_probe: {probe}")
+    assert note_on(Pod(made.pod)).probe == made.template.readiness_probe
+
+
+@pytest.mark.parametrize(
+    ("keys", "url", "early"),
+    [
+        ("", "http://e:1", True),
+        ("", None, False),
+        ("readiness_probe: {run: 'true'}", "http://e:1", False),
+        ("pod_template: {spec: {containers: [{readinessProbe: {grpc: {}}}]}}", "http://e:1", False),
+    ],
+)
+def test_when_the_controller_may_ask_in_the_kubelets_place(keys, url, early):
+    made = replace(manifest(f"kind: service, {keys}"), controller_url=url)
+    assert note_on(Pod(made.pod)).early == early
 
 
 @pytest.mark.parametrize(
     ("keys", "rolls"),
     [
         ("env: {A: b}", True),
-        ("container_port: 90", True),
+        ("port: 90", True),
         ("pod_template: {spec: {hostname: h}}", True),
         ("stop_timeout: 1h", False),
         ("min_replicas: 2", False),
@@ -69,6 +108,8 @@ WORKER = {"name": "worker", "image": "i"}
     ("key", "base", "overlay", "result"),
     [
         ("labels", {"a": 1, "b": 2}, {"b": None, "c": 3}, {"a": 1, "c": 3}),
+        ("startupProbe", {"tcpSocket": {}, "n": 1}, {"exec": {}}, {"exec": {}, "n": 1}),
+        ("startupProbe", {"tcpSocket": {}, "n": 1}, {"n": 2}, {"tcpSocket": {}, "n": 2}),
         ("args", ["a", "b"], ["c"], ["c"]),
         ("containers", [WORKER], [{"tty": True}], [{**WORKER, "tty": True}]),
         ("containers", [WORKER], [{"name": "side"}], [WORKER, {"name": "side"}]),

@@ -17,11 +17,11 @@ APP = "workload: {kind: Deployment, name: app}"
         ("workload: {kind: Deployment, name: A}", "small letters"),
         ("workload: {kind: Deployment, name: a, selector: ' '}", "empty"),
         ("image: i, namespace: a.b", "1 to 63 small letters"),
-        ("image: i, container_port: 65536", "65535"),
+        ("image: i, port: 65536", "65535"),
         ("image: i, pod_template: {containers: []}", "'metadata' and 'spec'"),
         ("image: i, pod_template: {metadata: {labels: [a]}}", "must be a map"),
         ("image: i, pod_template: {spec: {containers: [a]}}", "must be a list of maps"),
-        ("image: i, readiness_probe: {path: /, post_data: x}", "cannot be sent by the kubelet"),
+        (f"{APP}, readiness_probe: /", "cannot go with 'workload'"),
     ],
 )
 def test_an_error_has_its_place_and_its_remedy(keys, message):
@@ -31,10 +31,14 @@ def test_an_error_has_its_place_and_its_remedy(keys, message):
 
 
 def test_the_keys_may_stay_in_a_local_pool_except_for_a_workload():
-    keys = "context: c, namespace: n, shape: job, container_port: 90, pod_template: {spec: {}}"
+    keys = "context: c, namespace: n, shape: job, port: 90, pod_template: {spec: {}}"
     assert pool(f"run: x, image: i, {keys}", "backend: local").backend == "local"
     with pytest.raises(ConfigError, match="workload"):
         pool(f"run: x, {APP}", "backend: local")
+
+
+def test_an_existing_workload_can_be_a_service():
+    assert pool(f"kind: service, {APP}, port: 90").template.port == 90
 
 
 def herd(kind="Herd", version="x.io/v1", more=""):

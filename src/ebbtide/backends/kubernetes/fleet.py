@@ -100,8 +100,7 @@ class KubernetesFleet:
         self._container = settings.workload.container if settings.workload else None
         self._remover.stop_timeout = None if settings.workload else template.stop_timeout
         # A pod of ours says which port it was given, and an old one may have another.
-        self._tracker.port = settings.container_port if settings.workload else None
-        self._tracker.probe = template.readiness_probe
+        self._tracker.port = template.port if settings.workload else None
         if isinstance(self._manager, Existing) and settings.workload:
             self._manager.workload = settings.workload
 
@@ -193,6 +192,7 @@ class KubernetesFleet:
 
     async def close(self) -> None:
         self._common.cordons.listeners.discard(self.site.changed)
+        self._tracker.close()
         await together([self._marks.close(), self._announcer.close(), self._manager.close()])
         self.site.close()
 

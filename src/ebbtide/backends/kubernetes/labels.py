@@ -13,6 +13,7 @@ HOLD = "ebbtide/hold"
 """The one annotation that others set."""
 DRAINING = "ebbtide/draining"
 REPLACED = "ebbtide/replaced"
+PROBE = "ebbtide/readiness-probe"
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -10,10 +10,12 @@ from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.command import container_command, literal
 from ebbtide.backends.kubernetes.overlay import overlaid
 from ebbtide.backends.kubernetes.pod import CONTAINER
+from ebbtide.backends.kubernetes.probes import Note, for_kubelet, whole_seconds
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.resources import Json
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.profile import Profile
+from ebbtide.model.settings import typed
 from ebbtide.model.template import Shape, Template, fingerprint
 
 AUDIENCE = "ebbtide"
@@ -27,10 +29,6 @@ _ORDINAL_LABELS = {
 _RESTARTED_IN_PLACE = (Shape.ORDINAL, Shape.INTERCHANGEABLE)
 
 
-def whole_seconds(duration: float) -> int:
-    return max(1, math.ceil(duration))
-
-
 @dataclass(frozen=True)
 class Manifest:
     pool: str
@@ -42,14 +40,8 @@ class Manifest:
     @cached_property
     def revision(self) -> str:
         """Of what the user wrote, not of the pod, so that a new release replaces nobody."""
-        settings = self.settings
         return fingerprint(
-            [
-                self.template.revision,
-                settings.container_port,
-                settings.pod_template,
-                self.controller_url,
-            ]
+            [self.template.revision, self.settings.pod_template, self.controller_url]
         )
 
     @property
@@ -77,11 +69,25 @@ class Manifest:
             "metadata": {"labels": self.labels},
             "spec": {"restartPolicy": "Always" if in_place else "Never"},
         }
-        pod: Json = overlaid(overlaid(defaults, self.settings.pod_template or {}), fixed)
+        overlay = typed(self.settings.pod_template or {})  # Settings keep their lists as tuples.
+        pod: Json = overlaid(overlaid(defaults, overlay), fixed)
+        if probe := self.template.readiness_probe:
+            note = Note(probe=probe, early=self._may_ask_early(probe, pod["spec"]["containers"][0]))
+            pod = overlaid(pod, {"metadata": {"annotations": {labels.PROBE: note.text}}})
         return pod
 
+    @property
+    def _port(self) -> int:
+        return self.template.port or DEFAULT_PORT
+
+    def _may_ask_early(self, probe: ReadinessProbe, container: Json) -> bool:
+        # A controller that pods cannot reach is on another network, where their addresses may be
+        # someone else's. And a probe from the overlay may be stricter than this one.
+        unchanged = for_kubelet(probe, self._port).items() <= container.items()
+        return probe.run is None and self.controller_url is not None and unchanged
+
     def _container(self) -> Json:
-        template, port = self.template, self.settings.container_port or DEFAULT_PORT
+        template, port = self.template, self._port
         container: Json = {
             "name": CONTAINER,
             "image": template.image,
@@ -99,7 +105,7 @@ class Manifest:
         if template.profile:
             container["resources"] = _resources(template.profile)
         if template.readiness_probe:
-            container |= _probes(template.readiness_probe, port)
+            container |= for_kubelet(template.readiness_probe, port)
         return container
 
     def _variables(self, port: int) -> list[Json]:
@@ -136,21 +142,3 @@ def _resources(profile: Profile) -> Json:
     cores = profile.executor.cores
     requests = {"cpu": f"{math.ceil(cores * 1000)}m"} if cores else {}
     return {"requests": requests | limits, "limits": limits}
-
-
-def _probes(probe: ReadinessProbe, port: int) -> Json:
-    ask: Json = {"timeoutSeconds": whole_seconds(probe.timeout)}
-    if probe.run is not None:
-        ask["exec"] = {"command": container_command(probe.run)}
-    else:
-        headers = [{"name": name, "value": value} for name, value in probe.headers.items()]
-        ask["httpGet"] = {"path": probe.path, "port": port, "httpHeaders": headers}
-    return {
-        # Asks every second at first. It never gives up, since the kubelet knows nothing of holds.
-        "startupProbe": {**ask, "periodSeconds": 1, "failureThreshold": 2**31 - 1},
-        "readinessProbe": {
-            **ask,
-            "periodSeconds": whole_seconds(probe.interval),
-            "failureThreshold": probe.failures,
-        },
-    }

@@ -53,6 +53,14 @@ class Pod:
         return self._condition("Ready").get("status") == "True"
 
     @property
+    def rest_is_ready(self) -> bool:
+        """Whether nothing but the worker's own probe keeps it from being ready."""
+        gates = (gate["conditionType"] for gate in self.json["spec"].get("readinessGates", ()))
+        others = (each for each in self._statuses() if each["name"] != self.container["name"])
+        passed = all(self._condition(gate).get("status") == "True" for gate in gates)
+        return passed and all(each.get("ready") for each in others)
+
+    @property
     def terminating(self) -> bool:
         return "deletionTimestamp" in self.json["metadata"]
 

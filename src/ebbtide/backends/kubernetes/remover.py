@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Collection, Iterable
 
-from ebbtide.backends.kubernetes.manifest import whole_seconds
 from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.probes import whole_seconds
 from ebbtide.backends.kubernetes.site import Site, together
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import PODS

@@ -8,10 +8,10 @@ from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, Resource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Backend, BackendContext, BackendSettings
+from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import Data, SettingError, Settings, Text
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.text import closest
-from ebbtide.model.units import PositiveCount
 
 _BUILT_IN = {each.kind.lower(): each for each in (DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS)}
 _SHAPES = {
@@ -65,14 +65,14 @@ def _pod_template(value: Any) -> Any:
         if not isinstance(value.get("metadata", {}).get(key, {}), dict):
             raise SettingError("must be a map", "metadata", key)
     containers = value.get("spec", {}).get("containers", [])
-    if not isinstance(containers, list) or not all(isinstance(c, dict) for c in containers):
+    if not isinstance(containers, list | tuple) or not all(isinstance(c, dict) for c in containers):
         raise SettingError("must be a list of maps", "spec", "containers")
     return value
 
 
 class KubernetesSettings(BackendSettings):
     portable: ClassVar[frozenset[str]] = frozenset(
-        {"context", "namespace", "shape", "container_port", "pod_template"}
+        {"context", "namespace", "shape", "pod_template"}
     )
 
     context: Text | None = None
@@ -83,8 +83,6 @@ class KubernetesSettings(BackendSettings):
     """Scales something that exists already, instead of creating pods."""
     shape: Literal["pod", "statefulset", "job", "deployment"] | None = None
     """What to create. By default single pods."""
-    container_port: Annotated[PositiveCount, Field(le=65535)] | None = None
-    """The worker's $PORT. By default 8080, or a workload's first container port."""
     pod_template: Annotated[Data, AfterValidator(_pod_template)] = None
     """Laid over the pod that Ebbtide would create."""
 
@@ -102,7 +100,8 @@ class KubernetesSettings(BackendSettings):
                 "image": template.image,
                 "env": template.env,
                 "workdir": template.workdir,
-                "readiness_probe": template.readiness_probe,
+                # Every service has this one, and its workload's own probes take its place.
+                "readiness_probe": template.readiness_probe not in (None, ReadinessProbe(tcp=True)),
                 "shape": self.shape,
                 "pod_template": self.pod_template,
             }
@@ -112,9 +111,6 @@ class KubernetesSettings(BackendSettings):
                 )
         elif template.image is None:
             raise SettingError("has no 'image'; add one, or a 'workload' that exists already")
-        elif template.readiness_probe and template.readiness_probe.post_data is not None:
-            message = "cannot be sent by the kubelet; use a path that answers GET, or 'run'"
-            raise SettingError(message, "readiness_probe", "post_data")
 
     def identity(self) -> object:
         if workload := self.workload:

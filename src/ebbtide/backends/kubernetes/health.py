@@ -1,0 +1,145 @@
+"""Whether a pod can serve: the kubelet's word, and the controller's own probes.
+
+The controller sends the POSTs that a kubelet cannot. It also asks a pod that is starting, since
+the kubelet asks only once a second and a request may be waiting.
+"""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.probes import Note, note_on
+from ebbtide.backends.kubernetes.site import Site
+from ebbtide.model.text import duration
+from ebbtide.model.worker import Instance
+from ebbtide.probes import readiness
+
+UNREADY_PATIENCE = 15.0
+"""A kubelet that restarts reports all of its pods unready for a moment."""
+HEAD_START = 15.0
+"""How long the controller's word stands for a pod that the kubelet has yet to call ready."""
+FEW = 8
+"""So many starting pods can each be asked a hundred times a second."""
+
+
+class Verdict(NamedTuple):
+    ready: bool = False
+    problem: str | None = None
+    unhealthy: str | None = None
+
+
+@dataclass(slots=True)
+class _Life:
+    """What is known of one run of a pod's worker."""
+
+    key: tuple[float | None, str | None]
+    asking: asyncio.Task[None] | None = None
+    answer: Verdict = field(default_factory=Verdict)
+    passed_at: float | None = None
+    confirmed: bool = False
+    """The kubelet has called it ready."""
+
+
+class Health:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._lives: dict[str, _Life] = {}
+        self._starting: set[asyncio.Task[None]] = set()
+        self._unready_since: dict[str, float | None] = {}
+        """Of the pods that have been ready."""
+
+    def was_ready(self, pod: Pod) -> bool:
+        return pod.uid in self._unready_since or "readinessProbe" not in pod.container
+
+    def is_settled(self, pod: Pod) -> bool:
+        """Whether a ready pod stays so for as long as the cluster reports no change."""
+        life = self._lives.get(pod.uid)
+        return life is None or (life.confirmed and life.asking is None)
+
+    def judge(self, pod: Pod, address: Instance) -> Verdict:
+        if (note := note_on(pod)) is None:
+            verdict = Verdict(pod.ready)
+        else:
+            verdict = self._by_probe(pod, note, self._follow(pod, note, address))
+        if verdict.ready:
+            self._unready_since[pod.uid] = None
+        return verdict
+
+    def keep(self, uids: Collection[str]) -> None:
+        for uid in [uid for uid in self._lives if uid not in uids]:
+            _stop_asking(self._lives.pop(uid))
+        for uid in [uid for uid in self._unready_since if uid not in uids]:
+            del self._unready_since[uid]
+
+    def _follow(self, pod: Pod, note: Note, address: Instance) -> _Life:
+        life, key = self._lives.get(pod.uid), (pod.running_since, address.host)
+        if life is None or life.key != key:
+            if life:
+                _stop_asking(life)
+            life = self._lives[pod.uid] = _Life(key)
+        life.confirmed |= pod.ready
+        early = note.early and not life.confirmed and life.passed_at is None
+        if pod.terminating or None in key or not (note.needs_controller or early):
+            _stop_asking(life)
+        elif life.asking is None:
+            life.asking = asyncio.create_task(self._ask(life, note, address))
+            life.asking.add_done_callback(self._starting.discard)
+            self._starting.add(life.asking)
+        return life
+
+    async def _ask(self, life: _Life, note: Note, address: Instance) -> None:
+        def report(*, ready: bool, problem: str | None, unhealthy: str | None = None) -> None:
+            if ready and life.asking:
+                life.passed_at = self._site.clock.now()
+                self._starting.discard(life.asking)
+            before, life.answer = life.answer, Verdict(ready, problem, unhealthy)
+            if life.answer != before:
+                self._site.changed()
+
+        await readiness.follow(
+            note.probe,
+            lambda: readiness.check_port(note.probe, address),
+            report,
+            lambda: address if len(self._starting) <= FEW else None,
+        )
+
+    def _by_probe(self, pod: Pod, note: Note, life: _Life) -> Verdict:
+        # A failed early ask says nothing: the controller may have no route to the pod.
+        answer = life.answer if note.needs_controller else Verdict(ready=True)
+        if answer.unhealthy:
+            return answer
+        if pod.ready or (note.early and self._has_head_start(pod, life)):
+            return answer
+        late = self._late(pod, note)
+        cause = ": ".join(filter(None, [late, answer.problem])) if late else None
+        return Verdict(False, answer.problem, cause)
+
+    def _has_head_start(self, pod: Pod, life: _Life) -> bool:
+        if life.confirmed or life.passed_at is None or not pod.rest_is_ready:
+            return False
+        return not self._is_past(life.passed_at + HEAD_START)
+
+    def _late(self, pod: Pod, note: Note) -> str | None:
+        if pod.terminating or (running_since := pod.running_since) is None:
+            return None
+        if pod.uid in self._unready_since:
+            since = self._unready_since[pod.uid] or self._site.clock.now()
+            self._unready_since[pod.uid] = since
+            deadline, cause = since + UNREADY_PATIENCE, "it was ready, and no longer is"
+        else:
+            deadline = running_since + note.probe.deadline
+            cause = f"not ready within {duration(note.probe.deadline)}"
+        return cause if self._is_past(deadline) else None
+
+    def _is_past(self, time: float) -> bool:
+        if not (past := self._site.clock.now() >= time):
+            self._site.wake_at(time)
+        return past
+
+
+def _stop_asking(life: _Life) -> None:
+    if life.asking:
+        life.asking.cancel()
+        life.asking = None
