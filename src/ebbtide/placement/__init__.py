@@ -1,1 +1,43 @@
-"""Pure: which vreplica goes where."""
+"""Which vreplica goes where. Pure: there is no I/O, no clock and no chance.
+
+Nothing here imports NumPy, so checking a file stays quick. `ebbtide.placement.planner` does.
+"""
+
+from ebbtide.placement.interface import Domain, Limits, Plugin, Role, Spread, TenantClass
+from ebbtide.placement.knative import descheduler_from_config_map, scheduler_from_config_map
+from ebbtide.placement.policy import Descheduler, DeschedulerPolicy, Scheduler, SchedulerPolicy
+from ebbtide.placement.values import (
+    Availability,
+    Cause,
+    Cluster,
+    Node,
+    Pending,
+    Plan,
+    Size,
+    Tenant,
+    Worker,
+)
+
+__all__ = [
+    "Availability",
+    "Cause",
+    "Cluster",
+    "Descheduler",
+    "DeschedulerPolicy",
+    "Domain",
+    "Limits",
+    "Node",
+    "Pending",
+    "Plan",
+    "Plugin",
+    "Role",
+    "Scheduler",
+    "SchedulerPolicy",
+    "Size",
+    "Spread",
+    "Tenant",
+    "TenantClass",
+    "Worker",
+    "descheduler_from_config_map",
+    "scheduler_from_config_map",
+]

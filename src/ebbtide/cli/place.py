@@ -1,0 +1,180 @@
+import gc
+import json
+import re
+import time
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ebbtide.cli._output import say_json
+from ebbtide.model.errors import BadInput, describe
+from ebbtide.model.text import quoted, suggest
+
+if TYPE_CHECKING:
+    from ebbtide.config.problems import Problems
+    from ebbtide.config.tree import Node
+    from ebbtide.placement.scenario import Scenario
+
+MAX_BYTES = 32 * 2**20
+MAX_YAML_CHARACTERS = 256 * 2**10
+"""The YAML parser is a hundred times slower than the JSON one."""
+
+_JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[{}\[\]]|[^\s,:{}\[\]]+')
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False, allow_dash=True))
+@click.option("--explain", metavar="TENANT", multiple=True, help="Also say why it has its layout.")
+@click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it always does.")
+def place(file: Path, explain: tuple[str, ...]) -> None:
+    """Place tenants' vreplicas on workers, offline.
+
+    FILE is JSON or YAML with 'workers' and 'tenants', or - for standard input.
+    """
+    with _without_collections():
+        say_json(_place(_load(file), explain))
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A large file makes millions of objects and no cycles. Looking for some doubles the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _place(scenario: "Scenario", explain: tuple[str, ...]) -> dict[str, object]:
+    from ebbtide.placement.planner import Planner
+
+    names = dict.fromkeys(tenant.name for tenant in scenario.tenants)
+    for name in explain:
+        if name not in names:
+            raise BadInput(f"--explain {quoted(name)} names no tenant; {suggest(name, names)}")
+
+    workers = scenario.to_workers()
+    began = time.process_time()
+    planner = Planner(scenario.scheduler, scenario.descheduler)
+    for worker in workers:
+        planner.set_worker(worker)
+    for tenant, placed in scenario.to_tenants():
+        planner.set_tenant(tenant, placed)
+    plan = planner.plan()
+    seconds = time.process_time() - began
+
+    cluster = scenario.to_cluster()
+    wanted = planner.workers_wanted(cluster).workers
+    if wanted <= max((worker.ordinal + 1 for worker in workers), default=0):
+        wanted = planner.compacted(cluster)
+    result: dict[str, object] = {
+        "placed": {name: planner.placed(name) for name in names},
+        "pending": {name: pending.vreplicas for name, pending in plan.pending.items()},
+        "reasons": {name: pending.reason for name, pending in plan.pending.items()},
+        "moves": plan.moves,
+        "workers_wanted": wanted,
+        "seconds": round(seconds, 4),
+    }
+    if explain:
+        result["explanations"] = {name: planner.explain(name) for name in explain}
+    return result
+
+
+def _load(file: Path) -> "Scenario":
+    from ebbtide.config.checking import Checker
+    from ebbtide.config.encoding import decode
+    from ebbtide.config.problems import START, Problems
+    from ebbtide.config.tree import Map, Part
+    from ebbtide.placement.scenario import Scenario
+
+    problems = Problems(file)
+    text = decode(_read(file), problems)
+    # Positions are costly, and only a mistake needs them.
+    with suppress(ValueError, RecursionError):
+        sound = Scenario.model_validate(json.loads(text, object_pairs_hook=_without_repeats))
+        if not any(sound.mistakes()):
+            return sound
+    root = _tree(text, problems)
+    if not isinstance(root, Map):
+        problems.stop(START, 'the file must be a map; write {"workers": [...], "tenants": [...]}')
+    checker, part = Checker(file.parent, problems), Part("the file", root.at, root)
+    scenario = checker.settings(Scenario, part)
+    for mistake in scenario.mistakes() if scenario else ():
+        with checker.reporting(part, Scenario):
+            raise mistake
+    problems.raise_any()
+    assert scenario is not None
+    return scenario
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return found
+
+
+def _read(file: Path) -> bytes:
+    try:
+        with click.open_file(file, "rb") as stream:
+            data: bytes = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{file}: cannot be read: {error.strerror or describe(error)}") from None
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{file}: is larger than {MAX_BYTES >> 20} MiB; place fewer tenants at once")
+    return data
+
+
+def _tree(text: str, problems: "Problems") -> "Node":
+    from ebbtide.config.problems import START, Place
+    from ebbtide.config.syntax import read_tree
+
+    try:
+        json.loads(text, parse_int=str)
+        return _json_tree(text, problems)
+    except RecursionError:
+        problems.stop(START, "this is nested far too deeply; flatten it")
+    except json.JSONDecodeError as error:
+        if len(text) > MAX_YAML_CHARACTERS:
+            limit = f"a file above {MAX_YAML_CHARACTERS >> 10} KiB must be strict JSON"
+            problems.stop(Place(error.lineno, error.colno), f"{error.msg.lower()}; {limit}")
+    return read_tree(text, problems, lambda root: ())
+
+
+def _json_tree(text: str, problems: "Problems") -> "Node":
+    """Of valid JSON, with the positions that the standard library's parser drops."""
+    from ebbtide.config.problems import Place
+    from ebbtide.config.tree import Entry, Items, Map, Scalar, shown
+
+    breaks = [-1, *(match.start() for match in re.finditer("\n", text))]
+
+    def tokens() -> Iterator[tuple[str, Place]]:
+        for match in _JSON_TOKEN.finditer(text):
+            line = bisect_left(breaks, start := match.start())
+            yield match[0], Place(line, start - breaks[line - 1])
+
+    def string(token: str) -> Any:
+        return json.loads(token) if "\\" in token else token[1:-1]
+
+    def node(token: str, at: Place) -> "Node":
+        if token == "[":
+            items = []
+            while (item := next(stream))[0] != "]":
+                items.append(node(*item))
+            return Items(at, items)
+        if token == "{":
+            entries: dict[str, Entry] = {}
+            while (key := next(stream))[0] != "}":
+                if (name := string(key[0])) in entries:
+                    problems.add(key[1], f"duplicate key {shown(name)}; keep one of them")
+                entries[name] = Entry(key[1], node(*next(stream)))
+            return Map(at, entries)
+        if token[0] == '"':
+            return Scalar(at, string(token))
+        return Scalar(at, None if token == "null" else token, unquoted=True)
+
+    stream = tokens()
+    return node(*next(stream))

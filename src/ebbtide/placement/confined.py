@@ -1,0 +1,55 @@
+"""Finding room for a tenant that is on as many workers as it may be, all of them full.
+
+This is bin packing, so these are good tries and not a proof that nothing more fits.
+"""
+
+import numpy as np
+
+from ebbtide.placement.greedy import Filler
+from ebbtide.placement.interface import Domain
+from ebbtide.placement.layout import Layout, Share
+
+
+def make_room(layout: Layout, share: Share) -> None:
+    """Each step places at least one more vreplica."""
+    while share.lacking and len(share.placed) >= layout.limit(share):
+        had = share.total
+        Filler(layout).top_up(share, share.lacking)
+        if share.total == had and not (_trade_up(layout, share) or _clear_out(layout, share)):
+            return
+
+
+def _trade_up(layout: Layout, share: Share) -> bool:
+    """Takes its smallest part to a worker with room for more, in the same zone if one will do."""
+    pool = layout.pool
+    source = min(share.placed, key=share.placed.__getitem__)
+    count = share.placed[source]
+    workers = pool.views[share.selector].workers
+    room = np.minimum(layout.open_room()[workers], count + share.lacking)
+    if room.max() <= count:
+        return False
+    best = workers[room == room.max()]
+    is_near = pool.survey.domains[Domain.ZONE][best] == pool.survey.zone[source]
+    layout.move(share, source, int(best[is_near.argmax()]), count)
+    return True
+
+
+def _clear_out(layout: Layout, share: Share) -> bool:
+    """Sends a neighbour to another worker of its zone, which leaves its balance as it was."""
+    pool, room = layout.pool, layout.open_room()
+    zones = pool.survey.domains[Domain.ZONE]
+    for source in filter(pool.is_schedulable, share.placed):
+        others = (layout.shares[name] for name in layout.residents[source])
+        movable = [other for other in others if not layout.is_confined(other)]
+        for other in sorted(movable, key=lambda other: source not in layout.fresh(other)):
+            workers = pool.views[other.selector].workers
+            workers = workers[room[workers] > 0]
+            if Domain.ZONE in pool.adding.max_skew:
+                workers = workers[zones[workers] == zones[source]]
+            if len(workers):
+                near = workers[: len(other.placed) + 1].tolist()
+                target = min(near, key=lambda worker: other.placed.get(worker, 0))
+                count = min(share.lacking, other.placed[source], layout.room[target])
+                layout.move(other, source, target, count)
+                return True
+    return False

@@ -1,0 +1,65 @@
+"""What a shape costs: its imbalance first, and then the vreplicas that are not where they were.
+
+Each term is convex in one count. That makes the whole a min-cost flow, in which a layout is the
+best there is once no cycle of moves lowers its cost.
+"""
+
+from collections.abc import Collection, Iterable
+
+from ebbtide.placement.shapes import Counts, Shape, is_open, zone_of
+
+_IMBALANCE = 1 << 32
+_UPSET = 1 << 80
+
+
+def _by_zone(counts: Counts) -> dict[int, int]:
+    zones: dict[int, int] = {}
+    for cell, count in counts:
+        zones[zone_of(cell)] = zones.get(zone_of(cell), 0) + count
+    return zones
+
+
+class Costs:
+    """Of one shape, and of the shapes that moves would make of it."""
+
+    def __init__(self, shape: Shape, open_zones: Collection[int], max_skew: int | None) -> None:
+        self.counts, self.origin = dict(shape.counts), dict(shape.origin)
+        self._zones = _by_zone(shape.counts)
+        self._balances = max_skew is not None
+        # A running tenant that is within its skew is neither polished nor upset to help another.
+        self._band: tuple[int, int] | None = None
+        zones = _by_zone(shape.origin)
+        if max_skew and zones and sum(zones.values()) == sum(self.counts.values()):
+            low = min((zones.get(zone, 0) for zone in open_zones), default=0)
+            if max(zones.values()) - low <= max_skew:
+                self._band = low, max(zones.values())
+
+    def of_move(self, source: int, zone: int, returns: bool) -> int:
+        """Of taking one vreplica from a cell to a zone, perhaps to a place that it had left."""
+        cost = (not returns) - (self.counts[source] > self.origin.get(source, 0))
+        if zone != zone_of(source):
+            here, there = self._zones[zone_of(source)], self._zones.get(zone, 0)
+            cost += self._imbalance(here - 1) - self._imbalance(here)
+            cost += self._imbalance(there + 1) - self._imbalance(there)
+        return cost
+
+    def of_changes(self, changes: Iterable[tuple[int, int]]) -> int | None:
+        """Of adding an amount to each of some distinct cells. None if that cannot be done."""
+        cost = 0
+        zones: dict[int, int] = {}
+        for cell, amount in changes:
+            count, origin = self.counts.get(cell, 0), self.origin.get(cell, 0)
+            if count + amount < 0 or (count + amount > origin and not is_open(cell)):
+                return None
+            cost += max(0, count + amount - origin) - max(0, count - origin)
+            zones[zone_of(cell)] = zones.get(zone_of(cell), 0) + amount
+        for zone, amount in zones.items():
+            count = self._zones.get(zone, 0)
+            cost += self._imbalance(count + amount) - self._imbalance(count)
+        return cost
+
+    def _imbalance(self, count: int) -> int:
+        if self._band:
+            return _UPSET * max(0, self._band[0] - count, count - self._band[1]) ** 2
+        # For a given total, the sum of squares is least where the skew is 1 or less.
+        return _IMBALANCE * count * count if self._balances else 0

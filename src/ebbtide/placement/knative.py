@@ -1,0 +1,80 @@
+"""Policies from the `data` of Knative's scheduler and descheduler ConfigMaps."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ebbtide.model.settings import SettingError
+from ebbtide.model.text import quoted, suggest
+from ebbtide.placement.policy import DeschedulerPolicy, SchedulerPolicy, respelt
+
+P = TypeVar("P", SchedulerPolicy, DeschedulerPolicy)
+
+_FIELDS = {"predicates": ("Name", "Args"), "priorities": ("Name", "Weight", "Args")}
+
+
+def scheduler_from_config_map(data: Mapping[str, str]) -> SchedulerPolicy:
+    """Raises `SettingError`. Its path is the key of `data`, and its message follows that key."""
+    return _policy(SchedulerPolicy, data)
+
+
+def descheduler_from_config_map(data: Mapping[str, str]) -> DeschedulerPolicy:
+    """Raises as `scheduler_from_config_map` does."""
+    return _policy(DeschedulerPolicy, data)
+
+
+def _policy(model: type[P], data: Mapping[str, str]) -> P:
+    lists = {key: _entries(key, data.get(key)) for key in _FIELDS}
+    try:
+        return model.model_validate(lists)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda details: details["type"] == "missing")
+        raise _explained(first) from None
+
+
+def _entries(key: str, text: object) -> list[dict[str, Any]]:
+    if not isinstance(text, str):
+        raise SettingError("must be a JSON array as text; write '[]' for none", key)
+    try:
+        items = json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno} of its text"
+        raise SettingError(f"is not JSON: {error.msg.lower()} ({where})", key) from None
+    except (ValueError, RecursionError):
+        items = None
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise SettingError('must be a JSON array of objects, such as [{"Name": "..."}]', key)
+    entries = [{respelt(k, ("name", "weight", "args")): v for k, v in i.items()} for i in items]
+    if key == "predicates":
+        # Go ignores a predicate's weight, so a working ConfigMap may have one.
+        return [{k: v for k, v in entry.items() if k != "weight"} for entry in entries]
+    # As in Knative, an omitted weight is 0, and the later of two entries replaces the earlier.
+    return list({str(entry.get("name")): _priority(entry) for entry in entries}.values())
+
+
+def _priority(entry: dict[str, Any]) -> dict[str, Any]:
+    args = entry.get("args")
+    with suppress(TypeError, ValueError, RecursionError):  # The policy's own check says why.
+        args = json.loads(entry.get("args", ""))
+    if isinstance(args, dict):
+        # To Go, a MaxSkew of 0 is one that was left out.
+        args = {k: v for k, v in args.items() if (respelt(k, ["MaxSkew"]), v) != ("MaxSkew", 0)}
+    return {"weight": 0, **entry, "args": args}
+
+
+def _explained(details: ErrorDetails) -> SettingError:
+    cause = details.get("ctx", {}).get("error")
+    key, *path = details["loc"] + (cause.path if isinstance(cause, SettingError) else ())
+    message = str(cause or details["msg"].replace("Input should be", "must be"))
+    if not path:
+        return SettingError(message, key)
+    subject = quoted(respelt(str(path[-1]), _FIELDS["priorities"])) if path[1:] else "it"
+    if details["type"] == "extra_forbidden":
+        message = f"is unknown; {suggest(str(path[-1]), _FIELDS[str(key)])}"
+    elif details["type"] == "missing":
+        message = "is missing; add it"
+    return SettingError(f"has a mistake in entry {int(path[0]) + 1}: {subject} {message}", key)

@@ -1,0 +1,108 @@
+"""Evening out one tenant by direct moves into free slots, for the bounds that are beyond a flow."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ebbtide.placement.interface import Domain
+from ebbtide.placement.layout import Layout, Share
+from ebbtide.placement.scoring import WEIGHT
+from ebbtide.placement.table import Ints, Mask
+
+
+def level(layout: Layout, share: Share, zones: bool) -> bool:
+    """Says whether anything moved. `zones` is false where repair balances them."""
+    rules = layout.pool.adding
+    moved = False
+    if strict := rules.limits.worker_skew:
+        moved = _even_out(layout, share, Domain.WORKER, strict, None)
+    # A move stays within the wider domain that has a bound, or the two would undo each other.
+    within = None
+    for domain in Domain:
+        if bound := rules.max_skew.get(domain):
+            if zones or domain is not Domain.ZONE:
+                moved |= _even_out(layout, share, domain, bound, within)
+            within = domain
+    return moved
+
+
+def _even_out(
+    layout: Layout, share: Share, domain: Domain, max_skew: int, within: Domain | None
+) -> bool:
+    moved = False
+    # Once past its bound it goes all the way, so that it is not back at the next change.
+    while layout.skew(share, domain) > (gap := 1 if moved else max_skew):
+        move = _Search(layout, share).best_move(domain, gap, within)
+        if move is None:
+            break
+        layout.move(share, *move)
+        moved = True
+    return moved
+
+
+class _Search:
+    """Each column has a row for each worker that the tenant may use, cheapest first."""
+
+    def __init__(self, layout: Layout, share: Share) -> None:
+        pool, view = layout.pool, layout.pool.views[share.selector]
+        self._rules = pool.adding
+        self._workers, self._prices = view.workers, view.prices
+        self._schedulable = pool.schedulable[view.workers]
+        self._room = layout.open_room()[view.workers]
+        self._at_limit = len(share.placed) >= layout.limit(share)
+        self._domains = {d: keys[view.workers] for d, keys in pool.survey.domains.items()}
+        held, fresh = np.zeros((2, pool.survey.size), np.int64)
+        held[list(share.placed)] = list(share.placed.values())
+        fresh[list(layout.fresh(share))] = 1
+        self._held, self._fresh = held[view.workers], fresh[view.workers]
+
+    def best_move(
+        self, domain: Domain, gap: int, within: Domain | None
+    ) -> tuple[int, int, int] | None:
+        """A source, a target and a count, between domains that differ by more than the gap."""
+        counts, held = self._counts(domain), self._held
+        fewest = counts[self._room > 0].min(initial=counts.max())
+        for source in self._sources(counts, counts - fewest > gap, within):
+            # At its limit, a tenant gains a worker only by leaving another altogether.
+            amount = np.where(self._at_limit & (held == 0), held[source], 1)
+            fit = (self._room >= amount) & (counts[source] - counts > np.maximum(gap, amount))
+            if within:
+                fit &= self._domains[within] == self._domains[within][source]
+            if strict := self._rules.limits.worker_skew:
+                fit &= self._keeps_strict_skew(source, amount, strict)
+            if fit.any():
+                target = self._cheapest(np.flatnonzero(fit), counts)
+                return int(self._workers[source]), int(self._workers[target]), int(amount[target])
+        return None
+
+    def _counts(self, domain: Domain) -> Ints:
+        keys = self._domains[domain]
+        counts: Ints = np.bincount(keys, self._held).astype(np.int64)[keys]
+        return counts
+
+    def _sources(self, counts: Ints, crowded: Mask, within: Domain | None) -> Iterator[int]:
+        """The most crowded first, and of those that would have the same targets only one."""
+        rows = np.flatnonzero(crowded & (self._held > 0))
+        rows = rows[np.lexsort((rows, self._held[rows], self._fresh[rows], counts[rows]))[::-1]]
+        seen = set()
+        for row in rows.tolist():
+            key = counts[row], self._held[row], within and self._domains[within][row]
+            if key not in seen:
+                seen.add(key)
+                yield row
+
+    def _keeps_strict_skew(self, source: int, amount: Ints, max_skew: int) -> Mask:
+        # Full workers count here, or a slot freed later would call for the move to be undone.
+        held = self._held
+        floor = min(held[self._schedulable].min(), held[source] - 1)
+        no_worse: Mask = held + amount <= held[source]
+        in_bounds: Mask = np.maximum(held.max(), held + amount) - floor <= max_skew
+        return no_worse | in_bounds
+
+    def _cheapest(self, rows: Ints, counts: Ints) -> int:
+        rows = rows[counts[rows] == counts[rows].min()]
+        cost = self._prices[rows] / WEIGHT
+        for domain, weight in self._rules.spread.items():
+            crowding = self._counts(domain)[rows]
+            cost += float(weight) * (crowding - crowding.min())
+        return int(rows[cost.argmin()])
