@@ -32,6 +32,39 @@ service:
 tls:
   # A kubernetes.io/tls Secret whose certificate names the advertised host.
   existingSecret: ""
+  # Its entry that proxies trust: ca.crt if the certificate is renewed, "" for a public authority.
+  caKey: tls.crt
+
+# `ebbtide proxy`, for pools of kind service. It runs only if it has a port.
+proxy:
+  # Its Service's ports, such as {port: 80, targetPort: 8080}, where the target is the port in a
+  # pool's `listen`. By default one for each service in `config`.
+  ports: []
+  replicas: 2
+  service:
+    type: ClusterIP
+    annotations: {}
+  # Secrets to mount at /etc/tls/NAME, for a pool's `tls`.
+  tlsSecrets: []
+  token:
+    # A Secret with the proxies' token. Without one, a token is generated once.
+    existingSecret: ""
+    key: token
+  healthPort: 7312
+  # A proxy that is leaving takes new connections for this long,
+  preStopSeconds: 5
+  # and has this long to finish its requests.
+  terminationGracePeriodSeconds: 3600
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 96Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
 
 persistence:
   # Without it, every hold, pause and pushed event is lost with the controller's pod.

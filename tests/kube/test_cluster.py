@@ -11,6 +11,7 @@ from ebbtide.kube.resources import DEPLOYMENTS, NODES, PODS
 from ebbtide.kube.selector import Selector
 from ebbtide.model.errors import EbbtideError
 from tests.kube.objects import MAPS, config_map, ignore, names, pod
+from tests.support.cluster import ALONE
 from tests.support.waiting import eventually
 
 OURS = Selector.of({"ours": "yes"})
@@ -155,6 +156,7 @@ async def test_commands_and_logs(cluster, connect):
     assert log.endswith("300\nend\n")
 
 
+@ALONE
 async def test_watches_outlive_the_api_server(whole_cluster, connect, monkeypatch, caplog):
     """One client sees the outage. The other sleeps through it, and wakes to a 410."""
     awake, asleep = connect(), connect()

@@ -1,6 +1,7 @@
-"""One real Kubernetes cluster, with three kubelets, for all the tests of a run.
+"""Real Kubernetes clusters, each with three kubelets.
 
-To keep a cluster between runs:
+The tests of a run share one. Those that disturb a whole cluster take turns in a second, so that
+the others need not wait for them. To keep one cluster between runs, for both sorts:
 
     export TEST_CLUSTER_DIR=/tmp/cluster
     tools/test-cluster up --kubelet
@@ -14,6 +15,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -27,16 +29,21 @@ SCRIPT = Path(__file__).parents[2] / "tools" / "test-cluster"
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 TOOLS = Path(os.environ.get("TEST_CLUSTER_TOOLS") or _CACHE / "test-cluster")
 NODES = ("node-1", "node-2", "node-3")
+ALONE = pytest.mark.xdist_group("whole_cluster")
+"""For a test that uses `whole_cluster`, so that no process of pytest idles while it waits."""
+_POLL_INTERVAL = 0.4
 _CLONE_NEWNET = 0x40000000
 
 
 class Run:
-    """A directory for one run of pytest. However the run ends, its cluster is taken down."""
+    """A directory for one run of pytest. However the run ends, its clusters are taken down."""
 
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="ebbtide-tests-"))
         # `read` also returns if this process is killed.
-        script = 'read _; [ ! -d "$1/cluster" ] || "$0" --dir "$1/cluster" down && rm -rf "$1"'
+        script = """read _; for each in "$1/shared" "$1/alone"; do
+            [ ! -d "$each" ] || "$0" --dir "$each" down || left=1
+        done; [ -z "$left" ] && rm -rf "$1" """
         self._sweeper = subprocess.Popen(
             ["sh", "-c", script, SCRIPT, self.directory],
             stdin=subprocess.PIPE,
@@ -62,12 +69,16 @@ class Cluster:
         self.namespace = f"test-{uuid.uuid4().hex[:10]}"
         self.kubeconfig = run_directory / f"{self.namespace}.conf"
         self._run_directory = run_directory
+        self._called_at = {}
         admin = (directory / "admin.conf").read_text()
         context = f"user: test, namespace: {self.namespace}}}"
         self.kubeconfig.touch(mode=0o600)
         self.kubeconfig.write_text(admin.replace("user: test}", context))
 
     def kubectl(self, *args, input=None, check=True):
+        # Each call costs a tenth of a second of CPU, so a test that polls would starve its pods.
+        time.sleep(max(0, self._called_at.get(args, 0) + _POLL_INTERVAL - time.monotonic()))
+        self._called_at[args] = time.monotonic()
         return self._tool("kubectl", args, input, check)
 
     def helm(self, *args):
@@ -91,7 +102,7 @@ class Cluster:
 
     def image(self):
         """The name of an image with Python and the current Ebbtide, present on every node."""
-        chosen = self._run_directory / "image"
+        chosen = self._run_directory / f"{self.directory.name}.image"
         with _locked(self.directory / "image.lock"):
             if not chosen.exists():
                 base = TOOLS / "layers" / "python.tar"
@@ -134,7 +145,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def use_cluster(run_directory, monkeypatch, *, alone):
-    directory = _find_or_start(run_directory)
+    directory = _find_or_start(run_directory, "alone" if alone else "shared")
     with _turn(directory, alone), _network(directory):
         cluster = Cluster(directory, run_directory)
         monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
@@ -150,15 +161,15 @@ def use_cluster(run_directory, monkeypatch, *, alone):
             cluster._delete_namespace()
 
 
-def _find_or_start(run_directory):
+def _find_or_start(run_directory, name):
     if os.geteuid() != 0:
         missing("the test cluster, and run as root")
     if not (TOOLS / "bin" / "helm").exists():
         missing("the test cluster (tools/test-cluster install)")
     if (kept := os.environ.get("TEST_CLUSTER_DIR")) and _is_up(Path(kept)):
         return Path(kept).resolve()
-    directory, failure = run_directory / "cluster", run_directory / "failure"
-    with _locked(run_directory / "start.lock"):
+    directory, failure = run_directory / name, run_directory / f"{name}.failure"
+    with _locked(run_directory / f"{name}.lock"):
         if not directory.exists():
             if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
                 missing("the test cluster on a machine that allows network namespaces")

@@ -31,6 +31,16 @@ labels: {{- include "ebbtide.labels" . | nindent 2 }}
 {{- .Values.advertise | default (printf "%s.%s.svc" (include "ebbtide.name" .) .Release.Namespace) -}}
 {{- end -}}
 
+{{- define "ebbtide.url" -}}
+{{- $host := include "ebbtide.host" . -}}
+http{{ if .Values.tls.existingSecret }}s{{ end }}://{{ ternary (printf "[%s]" $host) $host (contains ":" $host) }}:7311
+{{- end -}}
+
+{{- define "ebbtide.image" -}}
+{{- $repository := required "set image.repository: build the Dockerfile, and push it to a registry of your own" .Values.image.repository -}}
+{{- printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}
+{{- end -}}
+
 {{- define "ebbtide.health" -}}
 httpGet: {path: /healthz, port: api, scheme: {{ if .Values.tls.existingSecret }}HTTPS{{ else }}HTTP{{ end }}}
 timeoutSeconds: 5

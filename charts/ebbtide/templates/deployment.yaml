@@ -1,7 +1,6 @@
 {{- $name := include "ebbtide.name" . }}
 {{- $host := include "ebbtide.host" . }}
 {{- $tls := .Values.tls.existingSecret }}
-{{- $repository := required "set image.repository: build the Dockerfile, and push it to a registry of your own" .Values.image.repository }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "ebbtide.metadata" . | nindent 2 }}
@@ -33,7 +32,7 @@ spec:
       {{- end }}
       containers:
         - name: ebbtide
-          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "ebbtide.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [ebbtide]
           args:
@@ -41,6 +40,8 @@ spec:
             - /etc/ebbtide/ebbtide.yaml
             - --listen=0.0.0.0:7311
             - --advertise={{ $host }}
+            # Even without a service, so that adding the first one restarts nothing.
+            - --no-proxy
             {{- if $tls }}
             - --tls-cert=/etc/ebbtide-tls/tls.crt
             - --tls-key=/etc/ebbtide-tls/tls.key
@@ -54,6 +55,7 @@ spec:
                 secretKeyRef:
                   name: {{ .Values.token.existingSecret | default $name | quote }}
                   key: {{ ternary "token" .Values.token.key (empty .Values.token.existingSecret) | quote }}
+            {{- include "ebbtide.proxy.token" . | nindent 12 }}
             - name: EBBTIDE_INSTALLATION
               value: {{ .Values.installation | default (printf "%s/%s" .Release.Namespace .Release.Name) | quote }}
             - {name: EBBTIDE_STATE, value: /var/lib/ebbtide/state}

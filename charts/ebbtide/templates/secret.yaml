@@ -1,8 +1,15 @@
-{{- if not .Values.token.existingSecret }}
-{{- $present := lookup "v1" "Secret" .Release.Namespace (include "ebbtide.name" .) }}
+{{- $own := dict (include "ebbtide.name" .) .Values.token (include "ebbtide.proxy.name" .) .Values.proxy.token }}
+{{- range $name, $token := $own }}
+{{- if not $token.existingSecret }}
+{{- $present := lookup "v1" "Secret" $.Release.Namespace $name }}
+---
 apiVersion: v1
 kind: Secret
-metadata: {{- include "ebbtide.metadata" . | nindent 2 }}
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "ebbtide.labels" $ | nindent 4 }}
 data:
   token: {{ dig "data" "token" (randAlphaNum 43 | b64enc) $present | quote }}
+{{- end }}
 {{- end }}

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.acceptance.kubernetes.release import Release
 from tests.support.pods import Scaled
 from tests.support.servers import free_port
 
@@ -12,3 +13,9 @@ def pool(cluster, project):
 @pytest.fixture
 def lone_pool(whole_cluster, project):
     return Scaled(whole_cluster, project, free_port(whole_cluster.host))
+
+
+@pytest.fixture
+def release(cluster, tmp_path):
+    yield (release := Release(cluster, tmp_path))
+    release.close()

@@ -1,156 +1,12 @@
 """Ebbtide as its chart installs it: a pod, with the chart's rights and no others."""
 
-import base64
-import contextlib
-import itertools
 import json
-import subprocess
 
 import pytest
+from ruamel.yaml import YAML
 
-from ebbtide import Client, EbbtideError
 from tests.support.pods import RUN, tell, workload
-from tests.support.project import ROOT
 from tests.support.waiting import until
-
-CHART = ROOT / "charts" / "ebbtide"
-FILE = "/etc/ebbtide/ebbtide.yaml"
-CONTROLLER = "--selector=app.kubernetes.io/name=ebbtide"
-
-
-class Release:
-    def __init__(self, cluster, directory):
-        self.cluster, self.directory = cluster, directory
-        self.client = None
-        # There is no DNS, so workers are given an address. This one was free a moment ago.
-        probe = ("service", "clusterip", "probe", "--tcp=1", "-ojsonpath={.spec.clusterIP}")
-        self.address = cluster.kubectl("create", *probe)
-        cluster.kubectl("delete", "service", "probe")
-        repository, _, tag = cluster.image().rpartition(":")
-        self.values = {"image": {"repository": repository, "tag": tag}}
-
-    def helm(self, *command, **values):
-        self.values |= values
-        (file := self.directory / "values.json").write_text(json.dumps(self.values))
-        return self.cluster.helm(*command, CHART, "--values", file)
-
-    def install(self, **values):
-        cluster = self.cluster
-        (state := self.directory / "state").mkdir()
-        state.chmod(0o777)  # The kubelet applies no fsGroup to a hostPath.
-        volume = {
-            "capacity": {"storage": "1Gi"},
-            "accessModes": ["ReadWriteOnce"],
-            "hostPath": {"path": str(state), "type": "Directory"},
-            "claimRef": {"namespace": cluster.namespace, "name": "ebbtide"},
-        }
-        head = {"name": cluster.namespace}
-        cluster.apply(
-            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": head, "spec": volume}
-        )
-        self.helm("install", "ebbtide", persistence={"storageClass": "-"}, **values)
-
-    def start(self, pools, **values):
-        address = self.address
-        self.install(
-            config={"pools": pools}, advertise=address, service={"clusterIP": address}, **values
-        )
-        self.client = Client(f"http://{address}:7311", self.token(), timeout=10)
-        self.pod()
-        self.pools(lambda found: found.keys() == pools.keys())
-
-    def token(self):
-        return base64.b64decode(self.cluster.get("secret", "ebbtide")["data"]["token"]).decode()
-
-    def pod(self):
-        """The controller's, once it is the only one and ready."""
-
-        def ready():
-            pods = self.cluster.get("pods", None, CONTROLLER)
-            statuses = [s for pod in pods for s in pod["status"].get("containerStatuses", ())]
-            return len(pods) == 1 and any(status["ready"] for status in statuses) and pods[0]
-
-        return until(ready, timeout=120)
-
-    def command(self, *words):
-        return self.cluster.kubectl("exec", "deploy/ebbtide", "--", "ebbtide", *words)
-
-    def log(self):
-        return self.cluster.kubectl("logs", CONTROLLER, "--tail=-1", check=False)
-
-    def check_log(self):
-        log = self.log()
-        assert "running" in log
-        assert "forbidden" not in log.lower()
-        assert "Traceback" not in log
-
-    def may(self, verb, resource, *flags):
-        account = f"--as=system:serviceaccount:{self.cluster.namespace}:ebbtide"
-        reply = self.cluster.kubectl("auth", "can-i", verb, resource, account, *flags, check=False)
-        return {"yes": True, "no": False}[reply.split()[0]]
-
-    def pools(self, condition):
-        """Waits for a condition on the workers by pool, and returns them."""
-        seen = {}
-
-        def met():
-            with contextlib.suppress(EbbtideError):
-                pools = self.client.pools()
-                seen.clear()
-                seen.update({pool["name"]: pool["workers"] for pool in pools})
-                return condition(seen)
-            return False
-
-        try:
-            until(met, timeout=120)
-        except AssertionError:
-            raise AssertionError(f"the workers are still {seen}") from None
-        return seen
-
-    def ready(self, **counts):
-        wanted = {name: ["ready"] * count for name, count in counts.items()}
-        return self.pools(
-            lambda pools: all([w["state"] for w in pools.get(n, ())] == wanted[n] for n in wanted)
-        )
-
-    def only(self, workers):
-        wanted = {worker["id"] for worker in workers}
-        return self.pools(lambda pools: {w["id"] for ws in pools.values() for w in ws} == wanted)
-
-    def uids(self):
-        """Of the workers' pods that are not being deleted."""
-        pods = self.cluster.get("pods", None, "--selector=app.kubernetes.io/name!=ebbtide")
-        heads = (pod["metadata"] for pod in pods)
-        return {head["name"]: head["uid"] for head in heads if "deletionTimestamp" not in head}
-
-    def reconfigure(self, pools):
-        self.helm("upgrade", "ebbtide", config={"pools": pools})
-        nudges = itertools.count()
-
-        def mounted():
-            # Any change to the pod makes the kubelet look at its volumes, a minute sooner.
-            self.cluster.kubectl("annotate", "pod", CONTROLLER, f"n={next(nudges)}", "--overwrite")
-            text = self.cluster.kubectl("exec", "deploy/ebbtide", "--", "cat", FILE)
-            return text == self.cluster.get("configmap", "ebbtide")["data"]["ebbtide.yaml"]
-
-        until(mounted, timeout=120)
-
-    def close(self):
-        cluster = self.cluster
-        print(self.log())
-        name = f"{cluster.namespace}:ebbtide"
-        everything = (
-            f"clusterrolebinding/{name}",
-            f"clusterrole/{name}",
-            f"pv/{cluster.namespace}",
-        )
-        cluster.kubectl("delete", *everything, "--ignore-not-found", "--wait=false")
-
-
-@pytest.fixture
-def release(cluster, tmp_path):
-    yield (release := Release(cluster, tmp_path))
-    release.close()
 
 
 def pool(event, **keys):
@@ -194,6 +50,7 @@ def test_held_pods_outlive_scale_in_and_the_controllers_own_pod(release):
         release.only(staying)
         assert release.uids() == {worker["id"]: before[worker["id"]] for worker in staying}
 
+    assert len(cluster.get("poddisruptionbudgets")) == len(pools)
     before, controller = release.uids(), release.pod()["metadata"]["name"]
     release.check_log()
     cluster.kubectl("delete", "pod", controller)
@@ -229,6 +86,8 @@ def test_an_upgrade_is_reloaded_and_every_shape_works_with_the_charts_rights(rel
     shapes = ("job", "statefulset", "deployment")
     pools = {shape: created(cluster, "load", shape=shape) for shape in shapes}
     pools["job"]["busy_probe"] = {"run": "echo idle", "timeout": 30}
+    extra = {"env": [{"name": "EXTRA", "value": "1"}]}
+    pools["job"]["pod_template"] = {"spec": {"containers": [extra]}}
     rule = {"type": "node_based", "selector": "kubernetes.io/hostname=node-2"}
     pools["nodes"] = created(cluster, "", rules=[rule])
     release.reconfigure(pools)
@@ -236,6 +95,9 @@ def test_an_upgrade_is_reloaded_and_every_shape_works_with_the_charts_rights(rel
     release.client.event("load", 1)
     [worker] = release.ready(**dict.fromkeys(shapes, 1))["job"]
     assert "hello from 0" in release.command("logs", "job", worker["id"])
+    assert (
+        cluster.kubectl("exec", worker["id"], "--", "sh", "-c", "echo $EXTRA $PORT") == "1 8080\n"
+    )
 
     old = set(release.uids().values())
     release.reconfigure({name: {**keys, "env": {"VERSION": "2"}} for name, keys in pools.items()})
@@ -258,14 +120,10 @@ def test_an_upgrade_is_reloaded_and_every_shape_works_with_the_charts_rights(rel
 
 
 def test_a_restricted_release_with_tls_and_its_own_secrets(release):
-    cluster, directory = release.cluster, release.directory
+    cluster = release.cluster
     standard = "pod-security.kubernetes.io/enforce=restricted"
     cluster.kubectl("label", "namespace", cluster.namespace, standard)
-    certificate, key = directory / "tls.crt", directory / "tls.key"
-    name = f"subjectAltName=DNS:ebbtide.{cluster.namespace}.svc"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ebbtide"]
-    subprocess.run([*request, "-addext", name, "-keyout", key, "-out", certificate], check=True)
-    cluster.kubectl("create", "secret", "tls", "tls", f"--cert={certificate}", f"--key={key}")
+    release.certify("tls", f"DNS:ebbtide.{cluster.namespace}.svc")
     cluster.kubectl("create", "secret", "generic", "own", "--from-literal=word=open-sesame")
     absent = {"kind": "Deployment", "name": "${WORKLOAD}"}
     file = json.dumps({"backend": "kubernetes", "pools": {"p": pool("e", workload=absent)}})
@@ -295,6 +153,7 @@ def test_the_default_rights_are_narrow(release):
     rendered = release.helm("template", "ebbtide", rbac={"namespaces": ["shop"]})
     assert rendered.count("\nkind: Role\n") == 2
     assert "*" not in rendered
+    assert rendered.count("\nkind: Deployment\n") == 1  # No service, so no proxy.
 
     rbac = release.helm("template", "ebbtide", "--show-only=templates/rbac.yaml", rbac={})
     cluster.kubectl("apply", "-f", "-", input=rbac)
@@ -313,16 +172,35 @@ def test_the_default_rights_are_narrow(release):
         assert not release.may(*denied.split()), denied
 
 
-@pytest.mark.parametrize(
-    ("values", "message"),
-    [
-        ({"image": {}}, "set image.repository"),
-        ({"replicas": 2}, "replicas"),
-        ({"advertise": "http://host:7311"}, "advertise"),
-        ({"config": "pools: {}", "existingConfigMap": "own"}, "either config or"),
-        ({"serviceAccount": {"create": False}}, "serviceAccount.name is needed"),
-    ],
-)
-def test_wrong_values_are_refused(release, values, message):
-    with pytest.raises(AssertionError, match=message):
-        release.helm("template", "ebbtide", **values)
+def services(*listens):
+    pools = {f"p{n}": {"kind": "service", "listen": each} for n, each in enumerate(listens)}
+    return {"pools": pools}
+
+
+def test_the_proxies_ports_come_from_the_values_or_else_from_the_file(release):
+    def ports(**values):
+        rendered = release.helm("template", "ebbtide", "-s", "templates/proxy.yaml", **values)
+        service = next(o for o in YAML(typ="safe").load_all(rendered) if o["kind"] == "Service")
+        return [(each["port"], each["targetPort"]) for each in service["spec"]["ports"]]
+
+    assert ports(config=services(None, "[::1]:81")) == [(8080, 8080), (81, 81)]
+    assert ports(config="pools: {a: {kind: service, listen: ':90'}, b: {run: x}}") == [(90, 90)]
+    given = [{"port": 80, "targetPort": 90}, {"port": 91}]
+    assert ports(config=services(":${PORT}"), proxy={"ports": given}) == [(80, 90), (91, 91)]
+
+
+def test_wrong_values_are_refused(release):
+    right = dict(release.values)
+    for message, values in {
+        "set image.repository": {"image": {}},
+        "replicas": {"replicas": 2},
+        "advertise": {"advertise": "http://host:7311"},
+        "either config or": {"config": "pools: {}", "existingConfigMap": "own"},
+        "serviceAccount.name is needed": {"serviceAccount": {"create": False}},
+        "set proxy.ports": {"config": services(":${PORT}")},
+        "two services listen on port 8080": {"config": services(None, ":8080")},
+        "listens on proxy.healthPort": {"config": services(":7312")},
+    }.items():
+        release.values = dict(right)
+        with pytest.raises(AssertionError, match=message):
+            release.helm("template", "ebbtide", **values)

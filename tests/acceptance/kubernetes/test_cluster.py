@@ -3,10 +3,12 @@
 import json
 import signal
 
+from tests.support.cluster import ALONE
 from tests.support.pods import tell
 from tests.support.waiting import until
 
 
+@ALONE
 def test_adding_and_cordoning_a_node_moves_a_node_based_pool(lone_pool):
     cluster, project = lone_pool.cluster, lone_pool.project
     rules = {
@@ -65,6 +67,7 @@ def test_a_pool_follows_the_pods_that_match_a_selector(pool):
     pool.project.wait_for(1)
 
 
+@ALONE
 def test_a_node_drain_waits_for_the_hold_and_then_goes_through(lone_pool):
     pool = lone_pool
     pool.create()
@@ -81,6 +84,7 @@ def test_a_node_drain_waits_for_the_hold_and_then_goes_through(lone_pool):
     assert "drained" in pool.cluster.kubectl(*drain, "--timeout=60s")
 
 
+@ALONE
 def test_restarts_of_the_api_server_and_the_controller_change_nothing(lone_pool):
     pool = lone_pool
     pool.create()
@@ -114,6 +118,7 @@ def test_restarts_of_the_api_server_and_the_controller_change_nothing(lone_pool)
     pool.settles_at({held["id"]: "draining"})
 
 
+@ALONE
 def test_a_first_hold_that_is_taken_without_the_api_server_is_honoured(lone_pool):
     pool = lone_pool
     pool.create()
