@@ -100,13 +100,16 @@ class Cluster:
         """Afterwards, a watch from a version older than the last is answered with a 410."""
         _run([SCRIPT, "--dir", self.directory, "start-apiserver"])
 
-    def image(self):
-        """The name of an image with Python and the current Ebbtide, present on every node."""
-        chosen = self._run_directory / f"{self.directory.name}.image"
+    def image(self, *, bare=False):
+        """The name of an image with Python and the current Ebbtide, present on every node.
+
+        A bare one lacks the dependencies, which are slow to load. `ebbtide.worker` needs none.
+        """
+        chosen = self._run_directory / f"{self.directory.name}{'-bare' * bare}.image"
         with _locked(self.directory / "image.lock"):
             if not chosen.exists():
                 base = TOOLS / "layers" / "python.tar"
-                chosen.write_text(image.build(base, self.directory / "built", self._load))
+                chosen.write_text(image.build(base, self.directory / "built", self._load, bare))
         return chosen.read_text()
 
     def _load(self, name, *layers):

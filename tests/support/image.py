@@ -27,14 +27,14 @@ sys.exit(main())
 """
 
 
-def build(base, directory, load):
+def build(base, directory, load, bare):
     """Calls `load(name, *layers)` unless it has done so for the same content. Returns the name."""
     with tarfile.open(base) as archive:
         theirs = archive.getmember("./usr/bin/python3").linkname
     if theirs != _PYTHON:
         missing(f"{theirs} and make .venv with it, since the test cluster's pods run that version")
 
-    needed = _dependencies()
+    needed = [] if bare else _dependencies()
     versions = _digest(f"{each.name}=={each.version}".encode() for each in needed)
     own = _own_files()
     tag = _digest([versions.encode(), *(bytes(name) + own[name].read_bytes() for name in own)])
@@ -67,7 +67,8 @@ def _dependencies():
 
 def _files(distribution):
     files = {Path(file): Path(file.locate()) for file in distribution.files}
-    return {name: path for name, path in files.items() if ".." not in name.parts and path.exists()}
+    wanted = (name for name in files if not {"..", "tests"} & set(name.parts))
+    return {name: files[name] for name in wanted if files[name].exists()}
 
 
 def _own_files():
@@ -81,6 +82,7 @@ def _own_files():
 
 def _lay_out(root, files, command=None):
     shutil.rmtree(root, ignore_errors=True)
+    root.mkdir(parents=True)
     for name, path in files.items():
         target = root / _PACKAGES / name
         target.parent.mkdir(parents=True, exist_ok=True)

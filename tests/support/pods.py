@@ -108,10 +108,12 @@ class Scaled:
 
     def create(self, **keys):
         probe = {"path": "/ready", "timeout": 10}
-        self.write(**{"image": self.cluster.image(), "run": RUN, "readiness_probe": probe, **keys})
+        self.write(
+            **{"image": self.cluster.image(bare=True), "run": RUN, "readiness_probe": probe, **keys}
+        )
 
     def deploy(self, kind, replicas=0, **keys):
-        image, url = self.cluster.image(), f"http://{self.address}"
+        image, url = self.cluster.image(bare=True), f"http://{self.address}"
         self.cluster.apply(workload(kind, "app", image, url, replicas))
         self.write(workload={"kind": kind, "name": "app"}, **keys)
 

@@ -31,7 +31,7 @@ END
 }
 
 cmd_load_image() {
-    local archive node
+    local archive node pid imports=()
     require_up
     [[ -e $DIR/pids/node-1 ]] || die "this cluster was started without --kubelet"
     if (($# == 1)) && [[ -f $1 ]]; then
@@ -44,7 +44,9 @@ cmd_load_image() {
         die "usage: load-image ARCHIVE | load-image NAME LAYER..."
     fi
     for node in "$DIR"/pids/node-*; do
-        in_node "${node##*-}" ctr -n k8s.io images import - <"$archive" >/dev/null
+        in_node "${node##*-}" ctr -n k8s.io images import - <"$archive" >/dev/null &
+        imports+=($!)
     done
+    for pid in "${imports[@]}"; do wait "$pid"; done
     (($# == 1)) || rm -f "$archive"
 }
