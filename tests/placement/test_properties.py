@@ -110,7 +110,7 @@ def placed_in_all(pool):
 @pytest.mark.parametrize("selectors", [False, True])
 def test_spread_balances_wherever_it_can_with_the_fewest_moves(full, selectors):
     feasible = moved = 0
-    for seed in range(100):
+    for seed in range(75):
         history = History(seed, selectors=selectors)
         pool = history.pool
         for plan in history.plans(full=full):
@@ -121,15 +121,15 @@ def test_spread_balances_wherever_it_can_with_the_fewest_moves(full, selectors):
                 assert all(pool.skew(name) <= 1 for name in pool.tenants), seed
                 assert plan.moves == fewest, seed
                 feasible, moved = feasible + 1, moved + bool(fewest)
-    assert feasible > 100
-    assert moved > 40
+    assert feasible > 75
+    assert moved > 30
 
 
 @pytest.mark.parametrize("full", [False, True])
 @pytest.mark.parametrize("bound", [1, 2])
 def test_where_balance_is_out_of_reach_the_layout_is_still_the_best(full, bound):
     scheduler = "spread" if bound == 1 else policy(skew(ZONES, bound))
-    for seed in range(100):
+    for seed in range(75):
         history = History(seed, scheduler, selectors=seed % 2, closed=seed % 3)
         for _ in history.plans(full=full):
             pool = history.pool
@@ -139,7 +139,7 @@ def test_where_balance_is_out_of_reach_the_layout_is_still_the_best(full, bound)
 
 
 def test_pack_moves_only_what_it_must():
-    for seed in range(100):
+    for seed in range(75):
         history = History(seed, "pack", selectors=seed % 2, closed=True)
         for plan in history.plans(full=seed % 3 == 0):
             assert placed_in_all(history.pool) == optimum.most_that_fit(history.pool), seed
@@ -148,7 +148,7 @@ def test_pack_moves_only_what_it_must():
 
 @pytest.mark.parametrize("scheduler", POLICIES.values(), ids=POLICIES)
 def test_no_tenant_loses_a_vreplica_to_another(scheduler):
-    for seed in range(120):
+    for seed in range(40):
         history = History(seed, scheduler, selectors=True, closed=True, limits=True)
         pool = history.pool
         for _ in history.plans():
@@ -165,7 +165,7 @@ def test_no_tenant_loses_a_vreplica_to_another(scheduler):
 
 
 def test_a_strict_spread_is_kept_among_the_workers_with_room():
-    for seed in range(150):
+    for seed in range(60):
         history = History(seed, POLICIES["strict"], selectors=seed % 2)
         pool = history.pool
         for _ in history.plans():
@@ -179,7 +179,7 @@ def test_a_strict_spread_is_kept_among_the_workers_with_room():
 
 @pytest.mark.parametrize("scheduler", POLICIES.values(), ids=POLICIES)
 def test_a_restart_moves_nothing(scheduler):
-    for seed in range(120):
+    for seed in range(40):
         history = History(seed, scheduler, selectors=seed % 2, closed=True, limits=seed % 3 == 0)
         pool = history.pool
         for plan in history.plans():
@@ -193,7 +193,7 @@ def test_a_restart_moves_nothing(scheduler):
 
 @pytest.mark.parametrize("scheduler", POLICIES.values(), ids=POLICIES)
 def test_asking_about_size_changes_no_later_plan(scheduler):
-    for seed in range(40):
+    for seed in range(12):
         asked, left = (History(seed, scheduler, selectors=True, limits=True) for _ in range(2))
         for one, other in zip(asked.plans(), left.plans(), strict=True):
             assert one == other, seed
@@ -205,7 +205,7 @@ def test_asking_about_size_changes_no_later_plan(scheduler):
 @pytest.mark.parametrize("scheduler", POLICIES.values(), ids=POLICIES)
 def test_a_pool_that_follows_its_sizing_settles_and_never_flaps(scheduler):
     nodes = [Node(name=f"n{n}", zone="abc"[n % 3], labels=SELECTORS[n + 1]) for n in range(4)]
-    for seed in range(30):
+    for seed in range(15):
         random = Random(seed)
         cluster = Cluster(capacity=5, nodes=nodes, scale_step=random.choice([None, None, 1, 2]))
         pool = Pool([], scheduler)

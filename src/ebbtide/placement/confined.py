@@ -3,6 +3,8 @@
 This is bin packing, so these are good tries and not a proof that nothing more fits.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ebbtide.placement.greedy import Filler
@@ -10,13 +12,21 @@ from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import Layout, Share
 
 
-def make_room(layout: Layout, share: Share) -> None:
+def make_room(layout: Layout, shares: Iterable[Share]) -> None:
     """Each step places at least one more vreplica."""
-    while share.lacking and len(share.placed) >= layout.limit(share):
-        had = share.total
-        Filler(layout).top_up(share, share.lacking)
-        if share.total == had and not (_trade_up(layout, share) or _clear_out(layout, share)):
-            return
+    most_room = layout.open_room().max(initial=0)
+    for share in shares:
+        while most_room and share.lacking and len(share.placed) >= layout.limit(share):
+            had = share.total
+            Filler(layout).top_up(share, share.lacking)
+            may_trade = most_room > min(share.placed.values())
+            if not (
+                share.total > had
+                or (may_trade and _trade_up(layout, share))
+                or _clear_out(layout, share)
+            ):
+                break
+            most_room = layout.open_room().max()
 
 
 def _trade_up(layout: Layout, share: Share) -> bool:
@@ -36,14 +46,14 @@ def _trade_up(layout: Layout, share: Share) -> bool:
 
 def _clear_out(layout: Layout, share: Share) -> bool:
     """Sends a neighbour to another worker of its zone, which leaves its balance as it was."""
-    pool, room = layout.pool, layout.open_room()
+    pool = layout.pool
     zones = pool.survey.domains[Domain.ZONE]
     for source in filter(pool.is_schedulable, share.placed):
         others = (layout.shares[name] for name in layout.residents[source])
         movable = [other for other in others if not layout.is_confined(other)]
         for other in sorted(movable, key=lambda other: source not in layout.fresh(other)):
             workers = pool.views[other.selector].workers
-            workers = workers[room[workers] > 0]
+            workers = workers[layout.open_room()[workers] > 0]
             if Domain.ZONE in pool.adding.max_skew:
                 workers = workers[zones[workers] == zones[source]]
             if len(workers):

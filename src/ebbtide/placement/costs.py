@@ -34,14 +34,16 @@ class Costs:
             if max(zones.values()) - low <= max_skew:
                 self._band = low, max(zones.values())
 
-    def of_move(self, source: int, zone: int, returns: bool) -> int:
-        """Of taking one vreplica from a cell to a zone, perhaps to a place that it had left."""
-        cost = (not returns) - (self.counts[source] > self.origin.get(source, 0))
-        if zone != zone_of(source):
-            here, there = self._zones[zone_of(source)], self._zones.get(zone, 0)
-            cost += self._imbalance(here - 1) - self._imbalance(here)
-            cost += self._imbalance(there + 1) - self._imbalance(there)
-        return cost
+    def of_leaving(self, cell: int) -> tuple[int, int]:
+        """For one vreplica: within the cell's zone, and for another zone."""
+        refund = self.counts[cell] > self.origin.get(cell, 0)
+        count = self._zones[zone_of(cell)]
+        return -refund, self._imbalance(count - 1) - self._imbalance(count) - refund
+
+    def of_arriving(self, zone: int, returns: bool) -> tuple[int, int]:
+        """From within the zone, and from another. It `returns` to a cell that it had left."""
+        move, count = int(not returns), self._zones.get(zone, 0)
+        return move, move + self._imbalance(count + 1) - self._imbalance(count)
 
     def of_changes(self, changes: Iterable[tuple[int, int]]) -> int | None:
         """Of adding an amount to each of some distinct cells. None if that cannot be done."""

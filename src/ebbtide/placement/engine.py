@@ -10,17 +10,21 @@ from typing import Self
 
 import numpy as np
 
+from ebbtide.placement import shortage
 from ebbtide.placement.confined import make_room
 from ebbtide.placement.greedy import Filler, shrink
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import Layout, Share, Snapshot
-from ebbtide.placement.levelling import level
+from ebbtide.placement.levelling import Leveller
 from ebbtide.placement.pool import Pool, View
 from ebbtide.placement.repair import repair
 from ebbtide.placement.rules import Rules
 from ebbtide.placement.scoring import Selector
 from ebbtide.placement.shapes import Shapes
 from ebbtide.placement.values import Tenant, Worker
+
+MAX_OVERFULL = 64
+"""Each adds a cell to repair's graph. With more, repair does not reconsider whom they shed."""
 
 
 class Engine:
@@ -33,6 +37,7 @@ class Engine:
         """The tenants beyond a bound on skew."""
         self.demand = 0
         self._shapes = Shapes()
+        self._leveller = Leveller()
         self._classes: Counter[Selector] = Counter()
         self._arrivals = 0
         self._zones: dict[Selector, set[str]] = {}
@@ -40,6 +45,7 @@ class Engine:
         self._opened = False
         self._doubtful: dict[int, None] = {}
         """Workers that may no longer be able to hold what they have."""
+        self._start: Snapshot = {}
         self._unknown: dict[str, int] = {}
         """Vreplicas that were said to be on workers that do not exist."""
 
@@ -47,7 +53,8 @@ class Engine:
         """Between plans."""
         twin = type(self)(self.pool.adding, self.pool.removing)
         for name, value in vars(self).items():
-            setattr(twin, name, value.copy() if isinstance(value, dict | Pool | Shapes) else value)
+            is_mutable = isinstance(value, dict | Pool | Shapes | Leveller)
+            setattr(twin, name, value.copy() if is_mutable else value)
         twin.layout = self.layout.copy(twin.pool)
         return twin
 
@@ -78,7 +85,7 @@ class Engine:
         layout.touch(share)
         if placed is not None:
             index = self.pool.index
-            known = {index[w]: count for w, count in placed.items() if count and w in index}
+            known = {index[w]: count for w, count in sorted(placed.items()) if count and w in index}
             layout.remove(share, share.placed)
             layout.add(share, known)
             layout.before[name] = known
@@ -112,18 +119,21 @@ class Engine:
         shrinking = [share for share in self._shares(layout.before) if share.lacking < 0]
         for share in shrinking:
             shrink(layout, share, -share.lacking, share.placed)
-        shed = {worker: self._shed(worker) for worker in overfull}
-        start = self._round(shed, bool(shrinking))
+        shed = {worker: shortage.shed(layout, worker) for worker in overfull}
+        if len(shed) > MAX_OVERFULL:
+            shed = {}
+            layout.before = {name: layout.shares[name].placed.copy() for name in self._close()}
+        self._round(shed, bool(shrinking))
         # One stage may make room for an earlier one. Left for later, that would move vreplicas at
         # some unrelated change. Each round starts afresh, or repair would undo levelling.
-        latest = start
+        latest = self._close()
         while (self.short or self.uneven) and self._differs(latest):
-            latest = self._round({}, False)
-            start = latest | start
+            self._round({}, False)
+            latest = self._close()
         self.pool.recycle()
-        return self._changes(start)
+        return self._changes()
 
-    def _round(self, shed: Mapping[int, list[str]], shrank: bool) -> Snapshot:
+    def _round(self, shed: Mapping[int, list[str]], shrank: bool) -> None:
         layout = self.layout
         self._grow()
         self._review()
@@ -132,24 +142,28 @@ class Engine:
         if shed or stranded or any(map(self._is_lopsided, self._shares(self.uneven))):
             repair(layout, self._shapes, self._shares(self.short), shed, self._flow_skew())
             self._review()
-        while self._level():
+        while self._leveller.level(layout, self._to_level()):
             self._review()
-        before, layout.before = layout.before, {}
+
+    def _close(self) -> Snapshot:
+        """From here on, what is placed counts as running."""
+        before, self.layout.before = self.layout.before, {}
+        self._start = before | self._start
         self._shapes.stale |= dict.fromkeys(before)
         return before
 
     def _differs(self, snapshot: Snapshot) -> bool:
         return any(self.layout.shares[name].placed != had for name, had in snapshot.items())
 
-    def _changes(self, start: Snapshot) -> tuple[list[Share], int]:
+    def _changes(self) -> tuple[list[Share], int]:
         changed, moves = [], 0
-        for name, before in start.items():
+        for name, before in self._start.items():
             share, unknown = self.layout.shares[name], self._unknown.get(name, 0)
             if unknown or share.placed != before:
                 changed.append(share)
                 kept = sum(min(n, share.placed.get(worker, 0)) for worker, n in before.items())
                 moves += min(sum(before.values()) + unknown, share.total) - kept
-        self._unknown = {}
+        self._start, self._unknown = {}, {}
         return changed, moves
 
     def _shares(self, names: Iterable[str]) -> list[Share]:
@@ -184,17 +198,6 @@ class Engine:
             ranked = sorted(placed, key=lambda w: (-placed[w], pool.workers[w].ordinal))
             layout.remove(share, {worker: placed[worker] for worker in ranked[limit:]})
 
-    def _shed(self, worker: int) -> list[str]:
-        """Whoever has most there loses first, so that nobody is silenced if there is no room."""
-        layout = self.layout
-        shares, excess = self._shares(layout.residents[worker]), max(0, -layout.room[worker])
-        units = [(nth, s.total, s.arrival) for s in shares for nth in range(s.placed[worker])]
-        losses = Counter(unit[2] for unit in sorted(units, reverse=True)[:excess])
-        losers = [share for share in shares if share.arrival in losses]
-        for share in losers:
-            layout.remove(share, {worker: losses[share.arrival]})
-        return [share.name for share in losers]
-
     def _grow(self) -> None:
         layout = self.layout
         wanting = [s for s in self._shares({**self.short, **layout.before}) if s.lacking]
@@ -203,7 +206,8 @@ class Engine:
         wanting.sort(key=attrgetter("arrival"))
         filler = Filler(layout)
         if sum(share.lacking for share in wanting) > room:
-            for share, count in self._rations(wanting, room).items():
+            had = {share: self._had(share.name) for share in wanting}
+            for share, count in shortage.rations(had, room).items():
                 filler.grow(share, count)
         else:
             # There may be room for all, if those with least choice choose first.
@@ -211,23 +215,12 @@ class Engine:
         for share in wanting:
             if share.lacking:
                 filler.grow(share, share.lacking)
-        for share in wanting:
-            if share.lacking:
-                make_room(layout, share)
+        make_room(layout, wanting)
 
-    def _rations(self, wanting: list[Share], room: int) -> dict[Share, int]:
-        """First one for each that has none, then what each has just lost, then the rest."""
-        rations = dict.fromkeys(wanting, 0)
-        had = {
-            s: sum(self.layout.before.get(s.name, {}).values()) + self._unknown.get(s.name, 0)
-            for s in wanting
-        }
-        for goals in (dict.fromkeys(wanting, 1), had, {s: s.wanted for s in wanting}):
-            for share, goal in goals.items():
-                extra = max(0, min(room, min(goal, share.wanted) - share.total - rations[share]))
-                rations[share] += extra
-                room -= extra
-        return rations
+    def _had(self, name: str) -> int:
+        """When the plan began."""
+        placed = self._start.get(name, self.layout.before.get(name, {}))
+        return sum(placed.values()) + self._unknown.get(name, 0)
 
     def _review(self) -> None:
         layout, bounds = self.layout, self.pool.adding.bounds.items()
@@ -253,10 +246,9 @@ class Engine:
             return False
         return self.layout.skew(share, Domain.ZONE) > bound
 
-    def _level(self) -> bool:
-        layout, moved = self.layout, False
-        if self.uneven and layout.open_room().any():
-            for share in self._shares(self.uneven):
-                zones = self._flow_skew() is None or layout.is_confined(share)
-                moved |= level(layout, share, zones)
-        return moved
+    def _to_level(self) -> dict[Share, bool]:
+        """Each with whether its zones are levelling's task, and not repair's."""
+        layout, by_flow = self.layout, self._flow_skew() is not None
+        zones_only = self.pool.adding.bounds.keys() == {Domain.ZONE}
+        tasks = {s: not by_flow or layout.is_confined(s) for s in self._shares(self.uneven)}
+        return {share: zones for share, zones in tasks.items() if zones or not zones_only}

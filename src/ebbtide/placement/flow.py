@@ -4,9 +4,10 @@ An edge from one cell to another is the cheapest move of one vreplica between th
 in a cell with room places a pending vreplica, and a cycle of negative cost betters the layout.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
-from itertools import combinations, count, islice, pairwise
+from itertools import combinations, islice, pairwise
 from typing import NamedTuple
 
 from ebbtide.placement.costs import Costs
@@ -16,6 +17,8 @@ from ebbtide.placement.shapes import Shape, Shapes, zone_of
 
 _FREE = -1
 """The vertex that every cell with room leads to, and that leads to every cell."""
+_NUMBER_BITS = 32
+_NUMBER = (1 << _NUMBER_BITS) - 1
 
 Changes = dict[Shape, dict[int, int]]
 
@@ -54,9 +57,10 @@ class Flow:
         for cell in room:
             self._fill(cell, 0)
         self._costs: dict[Shape, Costs] = {}
-        self._movers: dict[tuple[int, int], list[tuple[int, int, Shape]]] = {}
-        self._edges: dict[Shape, list[tuple[int, int]]] = {}
-        self._order = count()
+        self._numbers: dict[Shape, int] = {}
+        self._numbered: list[Shape | None] = []
+        self._movers: dict[int, dict[int, list[int]]] = {cell: defaultdict(list) for cell in room}
+        """For each edge a heap of the shapes that can make the move, as a cost and a number."""
         self._dead_ends: set[tuple[int, ...]] = set()
         for shape in shapes.members:
             self._link(shape)
@@ -93,7 +97,9 @@ class Flow:
         for index, (source, vertex) in enumerate(pairwise(path)):
             if source >= 0 and vertex != _FREE:
                 target = vertex if vertex >= 0 else path[index + 2]
-                moves.append(_Move(self._movers[source, vertex][0][2], source, target))
+                shape = self._numbered[self._movers[source][vertex][0] & _NUMBER]
+                assert shape is not None
+                moves.append(_Move(shape, source, target))
         return moves
 
     def _untangled(self, moves: list[_Move]) -> list[_Move]:
@@ -153,7 +159,7 @@ class Flow:
         for name in names:
             self._shapes.put(name, new)
             self.changed[name] = None
-        if new not in self._edges:
+        if new not in self._numbers:
             self._link(new)
         if old not in self._shapes.members:
             self._unlink(old)
@@ -172,28 +178,34 @@ class Flow:
     def _link(self, shape: Shape) -> None:
         gates = self._gates[shape.selector]
         costs = self._costs[shape] = Costs(shape, gates, self._max_skew)
-        targets = [(gate, zone, False) for zone, gate in gates.items()]
-        targets += [(cell, zone_of(cell), True) for cell in self._vacated(shape)]
-        edges = self._edges[shape] = []
-        order = next(self._order)
+        targets = [(gate, zone, *costs.of_arriving(zone, False)) for zone, gate in gates.items()]
+        for cell in self._vacated(shape):
+            targets.append((cell, zone_of(cell), *costs.of_arriving(zone_of(cell), True)))
+        number = self._numbers[shape] = len(self._numbered)
+        self._numbered.append(shape)
         for source in costs.counts:
-            for vertex, zone, returns in targets:
+            home, (stay, leave) = zone_of(source), costs.of_leaving(source)
+            movers, edges = self._movers[source], self._graph[source]
+            for vertex, zone, near, far in targets:
                 if vertex != source:
-                    edges.append((source, vertex))
-                    movers = self._movers.setdefault((source, vertex), [])
-                    heappush(movers, (costs.of_move(source, zone, returns), order, shape))
-                    self._graph[source][vertex] = movers[0][0]
+                    cost = stay + near if zone == home else leave + far
+                    heap = movers[vertex]
+                    heappush(heap, cost << _NUMBER_BITS | number)
+                    edges[vertex] = heap[0] >> _NUMBER_BITS
 
     def _unlink(self, shape: Shape) -> None:
-        del self._costs[shape]
-        for source, vertex in self._edges.pop(shape):
-            movers = self._movers[source, vertex]
-            while movers and movers[0][2] not in self._edges:
-                heappop(movers)
-            if movers:
-                self._graph[source][vertex] = movers[0][0]
-            else:
-                del self._graph[source][vertex]
+        self._numbered[self._numbers.pop(shape)] = None
+        targets = [*self._gates[shape.selector].values(), *self._vacated(shape)]
+        for source in self._costs.pop(shape).counts:
+            movers, edges = self._movers[source], self._graph[source]
+            for vertex in targets:
+                heap = movers[vertex]
+                while heap and self._numbered[heap[0] & _NUMBER] is None:
+                    heappop(heap)
+                if heap:
+                    edges[vertex] = heap[0] >> _NUMBER_BITS
+                else:
+                    edges.pop(vertex, None)
 
 
 def _closed(cycle: list[int]) -> list[int]:

@@ -30,13 +30,14 @@ def descheduler_from_config_map(data: Mapping[str, str]) -> DeschedulerPolicy:
 def _policy(model: type[P], data: Mapping[str, str]) -> P:
     lists = {key: _entries(key, data.get(key)) for key in _FIELDS}
     try:
-        return model.model_validate(lists)
+        return model.model_validate({key: list(found.values()) for key, found in lists.items()})
     except ValidationError as error:
         first = min(error.errors(), key=lambda details: details["type"] == "missing")
-        raise _explained(first) from None
+        raise _explained(first, list(lists[str(first["loc"][0])])) from None
 
 
-def _entries(key: str, text: object) -> list[dict[str, Any]]:
+def _entries(key: str, text: object) -> dict[int, dict[str, Any]]:
+    """By their numbers in the text."""
     if not isinstance(text, str):
         raise SettingError("must be a JSON array as text; write '[]' for none", key)
     try:
@@ -48,12 +49,16 @@ def _entries(key: str, text: object) -> list[dict[str, Any]]:
         items = None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise SettingError('must be a JSON array of objects, such as [{"Name": "..."}]', key)
-    entries = [{respelt(k, ("name", "weight", "args")): v for k, v in i.items()} for i in items]
+    entries = {}
+    for number, item in enumerate(items, 1):
+        entries[number] = {respelt(k, ("name", "weight", "args")): v for k, v in item.items()}
     if key == "predicates":
-        # Go ignores a predicate's weight, so a working ConfigMap may have one.
-        return [{k: v for k, v in entry.items() if k != "weight"} for entry in entries]
-    # As in Knative, an omitted weight is 0, and the later of two entries replaces the earlier.
-    return list({str(entry.get("name")): _priority(entry) for entry in entries}.values())
+        for entry in entries.values():
+            entry.pop("weight", None)  # Go ignores it, so a working ConfigMap may have one.
+        return entries
+    # As in Knative, the later of two entries replaces the earlier.
+    latest = {str(entry.get("name")): number for number, entry in entries.items()}
+    return {number: _priority(entries[number]) for number in sorted(latest.values())}
 
 
 def _priority(entry: dict[str, Any]) -> dict[str, Any]:
@@ -66,7 +71,7 @@ def _priority(entry: dict[str, Any]) -> dict[str, Any]:
     return {"weight": 0, **entry, "args": args}
 
 
-def _explained(details: ErrorDetails) -> SettingError:
+def _explained(details: ErrorDetails, numbers: list[int]) -> SettingError:
     cause = details.get("ctx", {}).get("error")
     key, *path = details["loc"] + (cause.path if isinstance(cause, SettingError) else ())
     message = str(cause or details["msg"].replace("Input should be", "must be"))
@@ -77,4 +82,5 @@ def _explained(details: ErrorDetails) -> SettingError:
         message = f"is unknown; {suggest(str(path[-1]), _FIELDS[str(key)])}"
     elif details["type"] == "missing":
         message = "is missing; add it"
-    return SettingError(f"has a mistake in entry {int(path[0]) + 1}: {subject} {message}", key)
+    number = numbers[int(path[0])]
+    return SettingError(f"has a mistake in entry {number}: {subject} {message}", key)

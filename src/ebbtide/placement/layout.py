@@ -135,7 +135,9 @@ class Layout:
         counts, reach = self.counts(share, domain), self.pool.reach(share.selector)
         if not counts or not reach.zones:
             return 0
-        if domain is Domain.ZONE:
+        if len(counts) >= self.limit(share):
+            fewest = min(counts.values())  # It may be in no more of them than it is.
+        elif domain is Domain.ZONE:
             fewest = min([counts.get(zone, 0) for zone in reach.zones])
         elif len(counts) < reach.counts[domain]:
             fewest = 0

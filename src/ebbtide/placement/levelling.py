@@ -1,6 +1,8 @@
 """Evening out one tenant by direct moves into free slots, for the bounds that are beyond a flow."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Self
 
 import numpy as np
 
@@ -9,9 +11,36 @@ from ebbtide.placement.layout import Layout, Share
 from ebbtide.placement.scoring import WEIGHT
 from ebbtide.placement.table import Ints, Mask
 
+_FAR = 8
+"""Domains that differ by more are brought together in strides."""
 
-def level(layout: Layout, share: Share, zones: bool) -> bool:
-    """Says whether anything moved. `zones` is false where repair balances them."""
+
+class Leveller:
+    """Remembers the room that it last saw, so as not to search again for a tenant that is stuck."""
+
+    def __init__(self) -> None:
+        self._state: object = None
+        self._room: Ints = np.zeros(0, np.int64)
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def level(self, layout: Layout, tasks: Mapping[Share, bool]) -> bool:
+        """Says whether anything moved. A task is false where repair balances the zones."""
+        pool, room = layout.pool, layout.open_room()
+        state = pool.survey, pool.schedulable.tobytes()
+        has_changed = state != self._state or (room > self._room).any()
+        self._state, self._room = state, room
+        moved = False
+        for share, zones in tasks.items() if room.any() else ():
+            if has_changed or share.name in layout.before:
+                moved |= _level(layout, share, zones)
+        if moved:
+            self._state = None  # A slot that was taken and freed again does not show as room.
+        return moved
+
+
+def _level(layout: Layout, share: Share, zones: bool) -> bool:
     rules = layout.pool.adding
     moved = False
     if strict := rules.limits.worker_skew:
@@ -72,8 +101,23 @@ class _Search:
                 fit &= self._keeps_strict_skew(source, amount, strict)
             if fit.any():
                 target = self._cheapest(np.flatnonzero(fit), counts)
-                return int(self._workers[source]), int(self._workers[target]), int(amount[target])
+                count = int(amount[target])
+                if counts[source] - counts[target] > _FAR and (
+                    domain is Domain.WORKER or not strict
+                ):
+                    count = max(count, self._stride(source, target, domain, within))
+                return int(self._workers[source]), int(self._workers[target]), count
         return None
+
+    def _stride(self, source: int, target: int, domain: Domain, within: Domain | None) -> int:
+        """As many as bring neither domain past the mean."""
+        rows = (self._room > 0) | (self._held > 0)
+        if within:
+            rows &= self._domains[within] == self._domains[within][source]
+        mean = self._held[rows].sum() / len(np.unique(self._domains[domain][rows]))
+        counts = self._counts(domain)
+        surplus, deficit = counts[source] - mean, mean - counts[target]
+        return int(min(surplus, deficit, self._held[source], self._room[target]))
 
     def _counts(self, domain: Domain) -> Ints:
         keys = self._domains[domain]

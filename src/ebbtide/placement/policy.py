@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Discriminator,
+    Field,
     GetJsonSchemaHandler,
     Tag,
     ValidationError,
@@ -51,7 +52,7 @@ class Entry(Settings):
 
     name: str
     """The plugin. One that needs nothing else may be written as its name alone."""
-    args: Frozen[str, Data] = FrozenDict()
+    args: Frozen[str, Data] = Field(default_factory=FrozenDict)
     """The plugin's arguments, such as {max_skew: 2}."""
 
     def plugin(self) -> Plugin:

@@ -88,7 +88,10 @@ def _skew(layout: Layout, share: Share, domain: Domain, bound: int) -> str:
     fact = f"Its {domain} skew is {skew}"
     if domain is Domain.ZONE:
         counts, names = layout.counts(share, domain), layout.pool.survey.zone_names
-        zones = sorted({*counts, *layout.pool.reach(share.selector).zones})
+        others = (
+            layout.pool.reach(share.selector).zones if len(counts) < layout.limit(share) else ()
+        )
+        zones = sorted({*counts, *others})
         parts = (f"{counts.get(zone, 0)} in {names[zone] or 'no zone'}" for zone in zones)
         fact += f" ({listing(parts)})"
     if skew <= bound:
