@@ -26,6 +26,8 @@ benchmarks: servers
 	$(BIN)/python benchmarks/burst.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/proxy.py
+	$(BIN)/python benchmarks/jobs.py
+	$(BIN)/python benchmarks/placement.py
 
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > docs/ebbtide.schema.json

@@ -6,12 +6,13 @@ import time
 
 ENTRANCES = {
     "import ebbtide.worker": ("import ebbtide.worker", set()),
+    "the evaluator": ("import ebbtide.evaluator.loop, http.client", set()),
     "ebbtide --help": (
         "from ebbtide.cli import main; main(['--help'], standalone_mode=False)",
         {"click"},
     ),
 }
-LIGHT = {"_holding", "_transport", "cli", "client", "model", "worker"}
+LIGHT = {"_holding", "_transport", "_waiting", "cli", "client", "evaluator", "model", "worker"}
 REPORT = "import sys; old = {{*sys.modules}}; {}; print(*{{*sys.modules}} - old, file=sys.stderr)"
 
 

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -5,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Run, use_cluster
-from tests.support.servers import RedisServer
+from tests.support.servers import Postgres, RedisServer
+from tests.support.virtual import World
 
 settings.register_profile(
     "seeded",
@@ -69,3 +71,24 @@ def whole_cluster(monkeypatch, pytestconfig, request):
 def redis_server(tmp_path):
     with RedisServer(tmp_path) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_url(request):
+    """Runs a test on both stores. None stands for SQLite."""
+    return request.getfixturevalue("postgres").new_store() if request.param != "sqlite" else None
+
+
+@pytest.fixture
+async def world(caplog):
+    world = World()
+    yield world
+    await world.down()
+    bugs = [record for record in caplog.get_records("call") if record.exc_info]
+    assert not bugs, logging.Formatter().format(bugs[0])

@@ -195,19 +195,7 @@ def _drop(name: str, holder: str) -> None:
 
 
 def _send(method: str, name: str, **content: Any) -> None:
-    variables = os.environ
-    endpoint = _transport.Endpoint(
-        variables.get("EBBTIDE_URL", ""), variables.get("EBBTIDE_CA_FILE")
-    )
-    # Both files are read each time: a controller may move, and a pod's token is rotated.
-    if path := variables.get("EBBTIDE_ENDPOINT_FILE"):
-        endpoint = _transport.read_endpoint(Path(path)) or endpoint
-    token_file = Path(variables.get("EBBTIDE_WORKER_TOKEN_FILE") or _transport.POD_TOKEN_FILE)
-    token = variables.get("EBBTIDE_WORKER_TOKEN") or _transport.read_text(token_file)
-    if not endpoint.url:
-        raise BadInput("a hold needs EBBTIDE_URL; for pods, give 'ebbtide up' an --advertise")
-    if not token:
-        raise BadInput(f"a hold needs EBBTIDE_WORKER_TOKEN, or a pod's token in {token_file}")
+    endpoint, token = _transport.worker_credentials()
     path = _transport.route("holds", name)
     _transport.request(endpoint, token, method, path, timeout=TIMEOUT, **content)
 

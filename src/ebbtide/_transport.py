@@ -1,6 +1,7 @@
 """Finding the controller and sending it a request, with the standard library alone."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,6 +53,21 @@ def read_endpoint(path: Path) -> Endpoint | None:
         return None
 
 
+def worker_credentials() -> tuple[Endpoint, str]:
+    variables = os.environ
+    endpoint = Endpoint(variables.get("EBBTIDE_URL", ""), variables.get("EBBTIDE_CA_FILE"))
+    # Both files are read each time: a controller may move, and a pod's token is rotated.
+    if path := variables.get("EBBTIDE_ENDPOINT_FILE"):
+        endpoint = read_endpoint(Path(path)) or endpoint
+    token_file = Path(variables.get("EBBTIDE_WORKER_TOKEN_FILE") or POD_TOKEN_FILE)
+    token = variables.get("EBBTIDE_WORKER_TOKEN") or read_text(token_file)
+    if not endpoint.url:
+        raise BadInput("a worker needs EBBTIDE_URL; for pods, give 'ebbtide up' an --advertise")
+    if not token:
+        raise BadInput(f"a worker needs EBBTIDE_WORKER_TOKEN, or a pod's token in {token_file}")
+    return endpoint, token
+
+
 def pid_namespace() -> str | None:
     """Two processes on one machine for which this is equal mean the same by a pid."""
     try:
@@ -73,8 +89,13 @@ def request(
     body: Mapping[str, object] | None = None,
     query: Mapping[str, object] | None = None,
     timeout: float,
+    spare: "list[tuple[HTTPConnection, str]] | None" = None,
 ) -> Any:
-    """Follows no redirect and uses no proxy, so the token goes nowhere else."""
+    """Follows no redirect and uses no proxy, so the token goes nowhere else.
+
+    `spare` keeps this endpoint's connections open. One may have gone stale, so it is only for
+    requests that can be repeated.
+    """
     from http.client import HTTPException
 
     if not (token.isascii() and token.isprintable()):
@@ -83,8 +104,13 @@ def request(
         payload = None if body is None else json.dumps(body, allow_nan=False)
     except ValueError:
         raise BadInput("a number must be finite") from None
+    except TypeError as error:
+        raise BadInput(f"give text, numbers, lists and maps: {error}") from None
     given = {key: value for key, value in (query or {}).items() if value is not None}
-    connection, prefix = _connect(endpoint, timeout)
+    try:
+        connection, prefix = (spare or []).pop()
+    except IndexError:
+        connection, prefix = _connect(endpoint, timeout)
     try:
         connection.request(
             method,
@@ -93,11 +119,16 @@ def request(
             {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
         )
         response = connection.getresponse()
-        return _answer(response.status, response.read())
+        content = response.read()
     except (OSError, HTTPException) as error:
+        spare = None
         raise EbbtideError(f"the controller did not answer: {describe(error)}") from None
     finally:
-        connection.close()
+        if spare is None:
+            connection.close()
+    if spare is not None:
+        spare.append((connection, prefix))
+    return _answer(response.status, content)
 
 
 def trusting(ca_file: str | None) -> "SSLContext":

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from aiohttp import web
 
 from ebbtide import _transport, config
 from ebbtide._transport import Endpoint
+from ebbtide.config.controller import ControllerSettings
 from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError
@@ -25,6 +27,7 @@ from ebbtide.model.secrets import Redactor, secrets_in
 from ebbtide.model.text import plural
 from ebbtide.server import listen
 from ebbtide.server.api import Api
+from ebbtide.server.pushgateway import Pusher
 from ebbtide.store.database import Database
 from ebbtide.store.directory import StateDirectory
 from ebbtide.store.state import Store
@@ -90,7 +93,8 @@ async def running(options: Options) -> AsyncIterator[System]:
         # Workers inherit every variable, and may print one.
         inherited = [secret for pair in os.environ.items() for secret in secrets_in(*pair)]
         options.redact.add([token, *file.secrets, *inherited])
-        database = await Database.open(None if options.dry_run else state.database)
+        location = file.controller.store or state.database
+        database = await Database.open(None if options.dry_run else location)
         stack.push_async_callback(database.close)
         listener, endpoint = _listen(options, state)
         stack.enter_context(listener)
@@ -115,6 +119,9 @@ async def running(options: Options) -> AsyncIterator[System]:
         )
         controller = Controller(Clock(), Store(database), surroundings)
         stack.push_async_callback(controller.close)
+        queue = JobQueue(database, controller.context.clock)
+        controller.context.shared.provide(queue)
+        await queue.load()
 
         api = Api(controller, token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip())
         runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=1)
@@ -127,7 +134,21 @@ async def running(options: Options) -> AsyncIterator[System]:
 
         await controller.start(file.pools)
         api.started.set()
-        reloader = Reloader(options, content, controller)
+        queue.start_pruning()
+        pusher = Pusher(queue)
+        stack.push_async_callback(pusher.close)
+
+        def follow(settings: ControllerSettings) -> None:
+            pusher.follow(None if options.dry_run else settings.pushgateway)
+
+        async def apply(changed: config.Config) -> None:
+            if changed.controller.store != file.controller.store:
+                raise BadInput("'store' cannot change while the controller runs; restart it")
+            await controller.configure(changed.pools)
+            follow(changed.controller)
+
+        follow(file.controller)
+        reloader = Reloader(options, content, controller, apply)
         if options.file.is_file():  # A pipe can be read only once.
             await stack.enter_async_context(background(reloader.watch()))
         await stack.enter_async_context(background(controller.context.pulse.beat()))
@@ -138,11 +159,18 @@ async def running(options: Options) -> AsyncIterator[System]:
 
 
 class Reloader:
-    def __init__(self, options: Options, content: bytes, controller: Controller) -> None:
+    def __init__(
+        self,
+        options: Options,
+        content: bytes,
+        controller: Controller,
+        apply: Callable[[config.Config], Awaitable[None]],
+    ) -> None:
         self._options = options
         self._path = options.file
         self._tried: bytes | str | None = content
         self._controller = controller
+        self._apply = apply
 
     def insist(self) -> None:
         """Loads the file again although it has not changed."""
@@ -175,7 +203,7 @@ class Reloader:
                 raise BadInput(content)
             file = await asyncio.to_thread(_parse, content, self._options)
             controller.context.redact.add(file.secrets)
-            await controller.configure(file.pools)
+            await self._apply(file)
         except Exception as error:
             controller.file_problem = f"The file is broken, so the last good one stays:\n{error}"
             log.error("%s", controller.file_problem, exc_info=not isinstance(error, EbbtideError))

@@ -1,15 +1,19 @@
 """Talking to a running controller."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ebbtide import _transport
+from ebbtide import _transport, _waiting
 from ebbtide._transport import Endpoint, route
 from ebbtide.model.errors import BadInput, EbbtideError
 
 __all__ = ["Client"]
+
+_BATCH = 2000
+_BATCH_BYTES = 8 * 2**20
 
 
 class Client:
@@ -74,6 +78,76 @@ class Client:
         path = route("pools", pool, "workers", worker, "logs")
         return self._request("GET", path, query={"lines": lines, "cursor": cursor})
 
+    def submit(self, jobs: Iterable[Mapping[str, Any]]) -> list[int]:
+        """Returns their ids once they are stored. A job is a map, as in POST /v1/jobs.
+
+        Many jobs go in several requests. Give each a `key`, and a failed call can be repeated.
+        """
+        if isinstance(jobs, Mapping):
+            raise BadInput("give a list of jobs, even for one")
+        ids: list[int] = []
+        for batch in _batches(jobs):
+            try:
+                ids += self._request("POST", route("jobs"), {"jobs": batch})["ids"]
+            except EbbtideError as error:
+                if not ids:
+                    raise
+                raise type(error)(f"{len(ids)} jobs were submitted; of the rest, {error}") from None
+        return ids
+
+    def job(self, id: int) -> dict[str, Any]:
+        return self._request("GET", route("jobs", str(id)))
+
+    def jobs(
+        self,
+        project: str | None = None,
+        task_definition: str | None = None,
+        *,
+        state: str | None = None,
+        after: int = 0,
+    ) -> Iterator[dict[str, Any]]:
+        """In the order of their ids. Pages are fetched as they are needed."""
+        query = {"project": project, "task_definition": task_definition, "state": state}
+        page: dict[str, Any] = {"next": after}
+        while page["next"] is not None:
+            paging = {"after": page["next"], "limit": 500}
+            page = self._request("GET", route("jobs"), query=query | paging)
+            yield from page["jobs"]
+
+    def output(self, id: int) -> str:
+        """The end of what the job's last attempt wrote."""
+        return str(self._request("GET", route("jobs", str(id), "output"))["text"])
+
+    def cancel(self, id: int) -> dict[str, Any]:
+        return self._request("POST", route("jobs", str(id), "cancel"))
+
+    def retry(self, id: int) -> dict[str, Any]:
+        """Makes a failed or cancelled job pending again."""
+        return self._request("POST", route("jobs", str(id), "retry"))
+
+    def wait(self, ids: Iterable[int], timeout: float | None = None) -> dict[int, str]:
+        """The jobs' final states. It outlasts a controller's restart, and raises `TimeoutError`."""
+        return _waiting.wait(self._states, ids, timeout)
+
+    def projects(self) -> list[dict[str, Any]]:
+        """With their task definitions, and the counts of their jobs."""
+        return list(self._request("GET", route("projects"))["projects"])
+
+    def set_project(
+        self, name: str, *, priority: int | None = None, paused: bool | None = None
+    ) -> dict[str, Any]:
+        """Makes or changes a project. What is left out stays as it is."""
+        body = {"priority": priority, "paused": paused}
+        return self._request("PUT", route("projects", name), body)
+
+    def define(self, project: str, task_definition: str, **keys: Any) -> dict[str, Any]:
+        """Declares or replaces one: `applications`, `profile`, `image`, `retries`, `timeout`."""
+        path = route("projects", project, "task_definitions", task_definition)
+        return self._request("PUT", path, keys)
+
+    def _states(self, ids: list[int]) -> dict[str, Any]:
+        return self._request("POST", route("jobs", "states"), {"ids": ids})
+
     def _request(
         self,
         method: str,
@@ -108,3 +182,17 @@ class Client:
         if not token:
             raise EbbtideError("there is no token for this controller; set EBBTIDE_TOKEN")
         return Endpoint(url, ca_file), token.strip()
+
+
+def _batches(jobs: Iterable[Mapping[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Small enough that claims never wait long behind one."""
+    batch: list[dict[str, Any]] = []
+    size = 0
+    for job in jobs:
+        batch.append(dict(job))
+        size += len(json.dumps(batch[-1], default=str))
+        if len(batch) == _BATCH or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

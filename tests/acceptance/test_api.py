@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
@@ -48,7 +49,7 @@ def api(tmp_path_factory):
 
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.handler.__name__)
 def test_every_route_needs_the_right_token(api, route):
-    path = route.path.format(pool="p", worker="w", name="load")
+    path = re.sub(r"\{\w+\}", "x", route.path)
     other = api.admin if route.for_workers else api.worker
     statuses = [api(route.method, path, token=token)[0] for token in (None, "wröng", other)]
     assert statuses == [401, 401, 403]

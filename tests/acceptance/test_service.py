@@ -1,6 +1,7 @@
 import json
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -143,3 +144,11 @@ def test_the_day_and_night_example_plans_as_it_says(project, at, qps, desired):
     file = ROOT / "examples/day-and-night/ebbtide.yaml"
     plan = project.json("plan", file, f"--at=2030-01-07T{at}+01:00", f"--set=qps={qps}")
     assert plan["pools"]["web"]["desired"] == desired
+
+
+def test_a_cold_burst_is_served_by_a_server_with_a_short_listen_queue(project, write):
+    write(run=f"{sys.executable} -m http.server $PORT --bind $HOST", readiness_probe="/")
+    project.up()
+    with ThreadPoolExecutor(300) as threads:
+        replies = threads.map(lambda _: urlopen(write.url, timeout=40).status, range(300))
+        assert set(replies) == {200}

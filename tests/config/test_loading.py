@@ -25,7 +25,7 @@ def test_the_sample_loads_in_file_order():
     assert [rule.name for rule in thumbnails.rules] == ["rq", "uploads"]
     assert [rule.timezone for rule in thumbnails.schedules] == ["Europe/Berlin"]
     assert thumbnails.template.workdir is None
-    assert render.template.workdir == SAMPLE.parent / "jobs"
+    assert render.template.workdir == Path("jobs")
     assert render.template.run == ("python", "render.py", "--quality", "90")
     assert render.template.profile.tasks_per_executor == 2
     assert render.settings.busy_probe.path == "/busy"

@@ -63,6 +63,6 @@ def test_the_cron_rule_behind_a_bound_is_named():
 @pytest.mark.parametrize("limit", Limit)
 def test_every_limit_has_a_sentence(limit):
     decision = Decision(0, 3, None, (), None, Bounds(0, 9), (Adjustment(limit, 3, 0),))
-    first, second = reasons(decision, 0)
-    assert first == "No rule proposes a count."
+    *first, second = reasons(decision, 0)
+    assert first == ([] if limit is Limit.REMOVED else ["No rule proposes a count."])
     assert second.endswith(".") and "0" in second

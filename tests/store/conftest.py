@@ -10,7 +10,12 @@ def path(tmp_path):
 
 
 @pytest.fixture
-async def store(path):
-    store = Store(await Database.open(path))
+def location(store_url, path):
+    return store_url or path
+
+
+@pytest.fixture
+async def store(location):
+    store = Store(await Database.open(location))
     yield store
     await store.database.close()

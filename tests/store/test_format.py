@@ -24,7 +24,15 @@ def layout(path):
     tables = {
         table: (
             [{**column, "type": str(column["type"])} for column in found.get_columns(table)],
-            found.get_indexes(table),
+            [
+                {
+                    **index,
+                    "dialect_options": {
+                        key: str(value) for key, value in index["dialect_options"].items()
+                    },
+                }
+                for index in found.get_indexes(table)
+            ],
         )
         for table in found.get_table_names()
     }
@@ -49,14 +57,14 @@ def test_the_version_names_the_last_migration():
 
 async def test_an_older_format_is_upgraded_on_opening(path):
     drops = [f"DROP TABLE {table}" for table in schema.metadata.tables]
-    await create(path, *drops, "DELETE FROM alembic_version")
+    await create(path, *drops, "DELETE FROM ebbtide_version")
     await create(path)
     assert layout(path).keys() > schema.metadata.tables.keys()
 
 
 @pytest.mark.parametrize(("version", "advice"), [("9999", "newer Ebbtide"), ("0", "format")])
 async def test_a_format_that_is_not_known_is_refused_untouched(path, version, advice):
-    await create(path, f"UPDATE alembic_version SET version_num = '{version}x'")
+    await create(path, f"UPDATE ebbtide_version SET version_num = '{version}x'")
     before = path.read_bytes()
     with pytest.raises(EbbtideError, match=advice):
         await Database.open(path)

@@ -15,15 +15,15 @@ def fill(store, pool):
     store.add_decision(pool, PastDecision("default", 1, 2, ["Because."]))
 
 
-async def test_everything_survives_a_restart(path):
-    store = Store(await Database.open(path))
+async def test_everything_survives_a_restart(location):
+    store = Store(await Database.open(location))
     fill(store, "a")
     store.save_workers(GroupId("a", "default"), [draining("w1", since=7, ordered=8)])
     store.add_decision("a", PastDecision("default", 0, 1, ["The clock was set back."]))
     store.save_event("uploads", Event(2.5, 9))
     await store.database.close()
 
-    store = Store(await Database.open(path))
+    store = Store(await Database.open(location))
     pool, events = (await store.load_pools())["a"], await store.load_events()
     await store.database.close()
     assert (pool.source, pool.paused, pool.override) == ("pools: a", True, 4)

@@ -1,10 +1,19 @@
 """Real servers on loopback."""
 
+import contextlib
+import itertools
+import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import tempfile
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import urlopen
 
+import psycopg
 import pytest
 
 from tests.support.waiting import until
@@ -31,24 +40,27 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-class RedisServer:
-    def __init__(self, directory, *options):
+class Server:
+    """A subclass sets `command`."""
+
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, **options):
         self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}"
         self.process = None
-        self._command = [
-            program("redis-server", "redis-server"),
-            *("--bind", "127.0.0.1", "--port", str(self.port)),
-            *("--save", "", "--dir", str(directory), *options),
-        ]
+        self._options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options}
+
+    def is_ready(self):
+        return listens(self.port)
 
     def start(self):
-        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
-        until(lambda: listens(self.port))
+        self.process = subprocess.Popen(self.command, **self._options)
+        until(lambda: self.process.poll() is not None or self.is_ready())
+        assert self.process.poll() is None, self.command
         return self
 
     def stop(self):
-        self.process.kill()
+        self.process.send_signal(self.stop_signal)
         self.process.wait()
 
     def __enter__(self):
@@ -56,3 +68,93 @@ class RedisServer:
 
     def __exit__(self, *exception):
         self.stop()
+
+
+class RedisServer(Server):
+    def __init__(self, directory, *options):
+        super().__init__()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.command = [
+            program("redis-server", "redis-server"),
+            *("--bind", "127.0.0.1", "--port", str(self.port)),
+            *("--save", "", "--dir", str(directory), *options),
+        ]
+
+
+class Postgres(Server):
+    PASSWORD = "not-for-logs"
+    stop_signal = signal.SIGQUIT  # As in a crash.
+
+    def __init__(self):
+        found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+        tools = (found[0] if found else Path(program("initdb", "postgresql")).resolve()).parent
+        self._home = home = Path(tempfile.mkdtemp())
+        self._numbers = itertools.count()
+        (home / "password").write_text(self.PASSWORD)
+        # It refuses to run as root.
+        options = {"cwd": home, **({"user": "nobody"} if os.geteuid() == 0 else {})}
+        if "user" in options:
+            shutil.chown(home, "nobody")
+        super().__init__(**options)
+        initdb = [tools / "initdb", "-N", "-U", "ebbtide", "-E", "UTF8", "--no-locale", "data"]
+        login = ["--auth", "scram-sha-256", "--pwfile", "password"]
+        subprocess.run([*initdb, *login], check=True, capture_output=True, **options)
+        self.command = [tools / "postgres", "-D", "data", "-h", "127.0.0.1", "-k", ""]
+        self.command += ["-p", str(self.port)]
+        self._url = f"postgresql://ebbtide:{self.PASSWORD}@127.0.0.1:{self.port}/postgres"
+
+    def is_ready(self):
+        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self._url):
+            return True
+
+    def new_store(self):
+        """The URL of an empty schema."""
+        name = f"store{next(self._numbers)}"
+        with psycopg.connect(self._url) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self._url}?options=-csearch_path%3D{name}"
+
+    def __exit__(self, *exception):
+        self.stop()
+        shutil.rmtree(self._home)
+
+
+class Pushgateway(Server):
+    def __init__(self):
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.command = [
+            program("prometheus-pushgateway", "prometheus-pushgateway"),
+            *(f"--web.listen-address=127.0.0.1:{self.port}", "--persistence.file="),
+        ]
+
+
+class Prometheus(Server):
+    def __init__(self, directory, **targets):
+        """Scrapes each URL as the job that it is named for."""
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        jobs = [
+            {
+                "job_name": name,
+                "honor_labels": True,
+                "static_configs": [{"targets": [url.removeprefix("http://")]}],
+            }
+            for name, url in targets.items()
+        ]
+        settings = {"global": {"scrape_interval": "500ms"}, "scrape_configs": jobs}
+        (directory / "prometheus.yml").write_text(json.dumps(settings))
+        self.command = [
+            program("prometheus", "prometheus"),
+            f"--config.file={directory / 'prometheus.yml'}",
+            f"--storage.tsdb.path={directory / 'series'}",
+            f"--web.listen-address=127.0.0.1:{self.port}",
+        ]
+
+    def is_ready(self):
+        with contextlib.suppress(OSError), urlopen(f"{self.url}/-/ready"):
+            return True
+
+    def query(self, text):
+        with urlopen(f"{self.url}/api/v1/query?{urlencode({'query': text})}") as reply:
+            return [float(each["value"][1]) for each in json.load(reply)["data"]["result"]]

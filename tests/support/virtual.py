@@ -10,6 +10,7 @@ from typing import Any
 from ebbtide import config
 from ebbtide.control import status
 from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.backend import BackendSettings, FleetView, Traits
 from ebbtide.model.clock import Clock
 from ebbtide.model.reading import Value
@@ -160,7 +161,7 @@ class World:
         self.fleets, self.dials, self.processes = {}, {}, {}
         self.reads, self.busy = [], set()
         self.start_delay = self.poll_time = 0.0
-        self.controller = self.database = None
+        self.controller = self.database = self.store_url = self.queue = None
 
     async def start(self):
         pass
@@ -191,18 +192,26 @@ class World:
         ]
         return replace(spec, rules=(*spec.rules, *extra))
 
+    def specs(self, text):
+        pools = config.parse(text, Path("ebbtide.yaml")).pools
+        return [replace(spec, backend_settings=Steered(world=self)) for spec in pools.values()]
+
     def _recall(self, source):
-        [spec] = config.parse(source, Path("ebbtide.yaml")).pools.values()
-        return replace(spec, backend_settings=Steered(world=self))
+        [spec] = self.specs(source)
+        return spec
 
     async def up(self, *specs, dry_run=False):
         """Starts a controller, in place of the one that runs."""
         if self.controller:
             await self.controller.close()
-        self.database = self.database or await Database.open(None, threaded=False)
+        self.database = self.database or await Database.open(self.store_url, threaded=False)
         surroundings = Surroundings(Path(), Path(), self._recall, dry_run=dry_run)
         self.controller = Controller(self.clock, Store(self.database), surroundings)
+        self.queue = JobQueue(self.database, self.clock)
+        self.controller.context.shared.provide(self.queue)
+        await self.queue.load()
         await self.controller.start({spec.name: spec for spec in specs})
+        self.queue.start_pruning()
         await self.wait(0)
 
     async def reload(self, *specs):

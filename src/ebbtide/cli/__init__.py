@@ -14,6 +14,7 @@ from ebbtide.model.errors import BadInput, EbbtideError, describe
 _COMMANDS = (
     *("up", "proxy", "demo", "init", "validate", "plan", "import"),
     *("status", "explain", "logs", "event", "pause", "resume", "drain", "hold"),
+    *("submit", "jobs", "evaluator"),
 )
 
 

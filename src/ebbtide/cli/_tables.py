@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -17,10 +17,17 @@ Json = Mapping[str, Any]
 _COLOURS = {"starting": "cyan", "ready": "green", "draining": "yellow", "failed": "red"}
 
 
+def console() -> Console:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # A pipe has no edge at which to wrap.
+    return console
+
+
 def overview(reply: Json) -> RenderableType:
     pools = reply["pools"]
     headings = ("POOL", "DESIRED", "STARTING", "READY", "DRAINING", "HELD", "BOUNDS", "READINGS")
-    parts: list[RenderableType] = [_table(headings, map(_pool_row, pools))]
+    parts: list[RenderableType] = [table(headings, map(_pool_row, pools))]
     if reply["dry_run"]:
         parts.append(Text("This is a dry run: nothing is started or stopped.", "yellow"))
     problems = [f"{pool['name']}: {text}" for pool in pools for text in _problems(pool)]
@@ -32,10 +39,10 @@ def workers(pools: Sequence[Json], *, ended: bool) -> RenderableType | None:
     rows = [_worker_row(worker) for pool in pools for worker in pool["workers"]]
     if ended:
         rows += [_ended_row(worker) for pool in pools for worker in pool["ended"]]
-    return _table(("WORKER", "STATE", "FOR", "HOLDS"), rows) if rows else None
+    return table(("WORKER", "STATE", "FOR", "HOLDS"), rows) if rows else None
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])

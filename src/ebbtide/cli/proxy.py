@@ -52,6 +52,7 @@ def proxy(
     from ebbtide.kinds.service.proxy.listener import Binding
     from ebbtide.kinds.service.remote import Proxies
     from ebbtide.model.secrets import Redactor
+    from ebbtide.server.listen import bind
 
     if listen and len(pools) != 1:
         raise BadInput("--listen is for one pool; name it, or give --host")
@@ -64,7 +65,8 @@ def proxy(
         while health and not proxies.ready:  # noqa: ASYNC110 (it has several causes, and is brief)
             await asyncio.sleep(0.1)
         if health:
-            async with await asyncio.start_server(lambda _, writer: writer.close(), *health):
+            listener, _ = bind([health])
+            async with await asyncio.start_server(lambda _, writer: writer.close(), sock=listener):
                 await asyncio.Event().wait()
 
     async def run() -> None:

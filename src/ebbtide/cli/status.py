@@ -22,15 +22,11 @@ def status(client: Client, pool: str | None, as_json: bool) -> None:
         say_json(reply)
         return
 
-    from rich.console import Console
-
     from ebbtide.cli import _tables
 
     if pool:
         reply["pools"] = [client.pool(pool)]
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # A pipe has no edge at which to wrap.
+    console = _tables.console()
     console.print(_tables.overview(reply))
     if workers := _tables.workers(reply["pools"], ended=bool(pool)):
         console.print()

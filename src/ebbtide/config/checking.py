@@ -1,18 +1,18 @@
 """Checking parts of the tree against settings models, with errors that point into the file."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ebbtide.config.problems import Place, Problems
 from ebbtide.config.tree import Map, Part, Scalar, is_null, shown, to_data
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.plugins import Registry
-from ebbtide.model.settings import SettingError, Settings
+from ebbtide.model.settings import SettingError, Settings, keys_at
 from ebbtide.model.text import closest, quoted, suggest
 from ebbtide.model.units import check_name
 
@@ -142,7 +142,7 @@ class Checker:
         key = str(path[-1]) if path else ""
         if isinstance(parent.node, Map) and key in parent.node.entries:
             if kind == "extra_forbidden":
-                self.unknown_key(parent.node, key, _keys_at(model, path[:-1]))
+                self.unknown_key(parent.node, key, keys_at(model, path[:-1]))
                 return
             if is_key:
                 part = Part(shown(key), parent.node.entries[key].at, parent.node)
@@ -159,18 +159,3 @@ class Checker:
             if not message.startswith("must be"):
                 message = f"is not valid: {message}"
             self.report(part, _BY_ERROR_TYPE.get(kind, message))
-
-
-def _keys_at(annotation: Any, path: Sequence[str | int]) -> set[str]:
-    """The keys of the models that a path leads to, through maps, lists and unions."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
-        if not path:
-            return set(fields)
-        # Within a union, a step is the name of the branch.
-        field = fields.get(str(path[0]))
-        return _keys_at(field.annotation if field else annotation, path[1:])
-    if origin in (Mapping, dict, Sequence, list, tuple):
-        path = path[1:]
-    return {key for argument in arguments for key in _keys_at(argument, path)}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ebbtide.config import plugins
 from ebbtide.config.checking import Checker
+from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.pools import Shared, read_pool
 from ebbtide.config.problems import START
 from ebbtide.config.source import pool_source
@@ -14,19 +15,23 @@ from ebbtide.model.kind import PoolSpec
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
 
-KEYS = ("version", "backend", "profiles", "pools")
+KEYS = ("version", "backend", *ControllerSettings.model_fields, "profiles", "pools")
 MAX_NAMES = 5000
 """Of pools, and of profiles."""
 MAX_SOURCE_CHARACTERS = 64 * 2**20
 
 
-def read_document(root: Node, variables: Variables, checker: Checker) -> dict[str, PoolSpec]:
+def read_document(
+    root: Node, variables: Variables, checker: Checker
+) -> tuple[ControllerSettings, dict[str, PoolSpec]]:
     """The pools, in file order. They are complete only if no problem was reported."""
     if is_null(root):
         checker.problems.stop(START, "the file is empty; write 'pools:', or run 'ebbtide init'")
     if not isinstance(root, Map):
         checker.problems.stop(root.at, "the file must be a map; begin it with 'pools:'")
-    return _Document(root, variables, checker).pools()
+    own = Part("the file", root.at, variables.fill(root.only(ControllerSettings.model_fields)))
+    settings = checker.settings(ControllerSettings, own) or ControllerSettings()
+    return settings, _Document(root, variables, checker).pools()
 
 
 class _Document:
@@ -45,8 +50,13 @@ class _Document:
         )
         pools = {}
         characters = 0
+        owners: dict[tuple[str, object], str] = {}
         for name, part in self._named("pools", "pool"):
             if spec := read_pool(name, part, shared, self._checker):
+                for key, value in spec.settings.exclusive().items():
+                    if (other := owners.setdefault((key, value), name)) != name:
+                        message = f"has the same {key!r} as pool {shown(other)}; give it its own"
+                        self._checker.report(part, message)
                 profiles = [spec.settings.profile] if spec.settings.profile else []
                 pools[name] = replace(spec, source=pool_source(self._root, name, profiles))
                 # Each pool has a copy of its profile, so a small file can still fill the memory.

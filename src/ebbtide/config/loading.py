@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebbtide.config.checking import Checker
+from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.document import read_document
 from ebbtide.config.encoding import decode
 from ebbtide.config.importers import IMPORTERS, importer_for, sets_in
@@ -32,6 +33,7 @@ class Config:
     """For a `Redactor`."""
     warnings: tuple[Problem, ...] = ()
     """In file order."""
+    controller: ControllerSettings = field(default_factory=ControllerSettings, repr=False)
 
 
 def load(
@@ -111,11 +113,11 @@ def interpret(
     if request.backend is not None and isinstance(root, Map):
         backend = Entry(START, Scalar(START, request.backend, unquoted=True))
         root = Map(root.at, {**root.entries, "backend": backend})
-    pools = read_document(root, Variables(environment, problems, unfilled), checker)
+    settings, pools = read_document(root, Variables(environment, problems, unfilled), checker)
     problems.raise_any()
     assert isinstance(root, Map)
     secrets = frozenset(problems.secrets)
-    return Config(path, directory, FrozenDict(pools), secrets, problems.warnings()), root
+    return Config(path, directory, FrozenDict(pools), secrets, problems.warnings(), settings), root
 
 
 def _not_importable(root: Node) -> str:

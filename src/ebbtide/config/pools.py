@@ -56,6 +56,7 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
     if checker.misspelt(part) or (settings.profile and not profile):
         return None
     with checker.reporting(part, kind_model):
+        settings.check(rules)
         template = settings.template(profile)
         with checker.reporting(part, backend[1]):
             backend_settings.check(template)
@@ -70,8 +71,13 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
                     rule.on(backend_settings) for rule in rules if isinstance(rule, SignalRule)
                 ),
                 schedules=tuple(rule for rule in rules if isinstance(rule, CronRule)),
+                profiles=_offered(shared) if settings.chooses_profiles else {},
             )
     return None
+
+
+def _offered(shared: Shared) -> dict[str, Profile]:
+    return {name: profile for name, profile in (shared.profiles or {}).items() if profile}
 
 
 def _check_keys(node: Map, known: set[str], checker: Checker, complete: bool) -> None:

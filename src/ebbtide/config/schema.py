@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from ebbtide.config import plugins
+from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.document import MAX_NAMES
 from ebbtide.config.rules import MAX_RULES
 from ebbtide.model.profile import Profile
@@ -108,6 +109,7 @@ def schema() -> Schema:
                 "anyOf": [{"enum": [1, "1", None]}, _VARIABLE],
             },
             "backend": _choice("Where workers run.", backends, plugins.DEFAULT_BACKEND),
+            **ControllerSettings.model_json_schema()["properties"],
             "profiles": _named("What workers have and tasks need.", reference(Profile))
             | {"type": ["object", "null"]},
             "pools": _named("The sets of workers to scale.", {"$ref": "#/$defs/Pool"}),

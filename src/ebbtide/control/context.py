@@ -8,6 +8,7 @@ from ebbtide.control.readings import Readings
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor
+from ebbtide.model.shared import Shared
 from ebbtide.store.state import Store
 
 
@@ -20,4 +21,5 @@ class Context:
     redact: Redactor
     dry_run: bool
     serves: bool
+    shared: Shared
     recall: Callable[[str], PoolSpec]

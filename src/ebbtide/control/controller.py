@@ -66,6 +66,7 @@ class Controller:
             redact,
             surroundings.dry_run,
             surroundings.serves and not surroundings.dry_run,
+            self._shared,
             surroundings.recall,
         )
         self._surroundings = surroundings

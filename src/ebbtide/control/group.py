@@ -10,6 +10,7 @@ from ebbtide.control.context import Context
 from ebbtide.control.polled import PolledHolds
 from ebbtide.control.ratchets import Ratchets
 from ebbtide.control.readings import Subscription
+from ebbtide.control.shares import Shares
 from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Backend, Orders
@@ -38,6 +39,7 @@ class Parent(Protocol):
     kind: Kind
     override: Override | None
     ratchets: Ratchets
+    shares: Shares
     versions: Versions
     subscriptions: Sequence[Subscription]
 
@@ -158,6 +160,8 @@ class Group:
                 spare_replicas=pool.spec.settings.spare_replicas,
             )
         decision, self._memory = decide(pool.spec.settings, inputs, memory, now)
+        if not self.gone:
+            decision = pool.shares.limit(self.id.name, decision, self._pool_maximum())
         self.decision = decision
         self._record(decision, now)
         return decision
@@ -175,6 +179,8 @@ class Group:
         bounds = self._pool.bounds()
         if self.id.name != DEFAULT_GROUP:
             bounds = replace(bounds, minimum=0, minimum_from=None)
+            if (count := self._operators_count()) is not None:
+                bounds = replace(bounds, maximum=count, maximum_from=None)
         if self._spec.max_replicas is not None and self._spec.max_replicas < bounds.maximum:
             bounds = replace(bounds, maximum=self._spec.max_replicas, maximum_from=None)
         return bounds
@@ -182,7 +188,18 @@ class Group:
     def _override(self) -> Override | None:
         if self._shutting_down:
             return Override(Limit.SHUTDOWN, 0)
-        return Override(Limit.REMOVED, 0) if self.removed else self._pool.override
+        if self.removed:
+            return Override(Limit.REMOVED, 0)
+        # A count is the whole pool's. Groups that come and go with their work share it.
+        shares_it = self.id.name != DEFAULT_GROUP and self._operators_count() is not None
+        return None if shares_it else self._pool.override
+
+    def _operators_count(self) -> int | None:
+        return self._pool.override.replicas if self._pool.override else None
+
+    def _pool_maximum(self) -> int:
+        count = self._operators_count()
+        return self._pool.bounds().maximum if count is None else count
 
     def _record(self, decision: Decision, now: float) -> None:
         # Not a shutdown's zero: a paused pool comes back at the count at which it was paused.
@@ -203,10 +220,8 @@ class Group:
             return await self.actor.give(Orders(decision, size=0, kill=everyone))
         elsewhere = self._pool.replicas() - self._replicas
         # An operator's count beats the maximums.
-        ceiling = min(
-            max(decision.bounds.maximum, decision.desired),
-            max(self._pool.bounds().maximum, decision.desired) - elsewhere,
-        )
+        in_all = max(self._pool.bounds().maximum, self._pool_maximum(), decision.desired)
+        ceiling = min(max(decision.bounds.maximum, decision.desired), in_all - elsewhere)
         return await self.actor.act(self._pool.spec.settings, decision, ceiling, now)
 
     def _is_empty(self) -> bool:
@@ -224,5 +239,6 @@ class Group:
         self._waker.stop()
         self._context.store.forget_group(self.id)
         self.gone = True
+        self._pool.shares.forget(self.id.name)
         self._pool.shrank()
         return None

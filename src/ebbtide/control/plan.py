@@ -36,7 +36,7 @@ def plan(
             proposals=[
                 propose(rule, readings[rule.name], 0, previous or None) for rule in pool.rules
             ],
-            demand=settings.planned_demand(readings),
+            demand=settings.planned_demand(readings, pool.template.profile),
             spare_replicas=settings.spare_replicas,
         )
         decisions[name], _ = decide(settings, inputs, Memory.adopting(previous, previous), at)

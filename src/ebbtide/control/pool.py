@@ -8,11 +8,12 @@ from ebbtide.control.context import Context
 from ebbtide.control.group import Group
 from ebbtide.control.ratchets import Ratchets
 from ebbtide.control.readings import Subscription
+from ebbtide.control.shares import Shares
 from ebbtide.control.versions import Versions
 from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override
 from ebbtide.model.errors import NotFound
-from ebbtide.model.kind import GroupSpec, KindContext, PoolSpec
+from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import DrainCause
 from ebbtide.scaling.schedule import bounds_at
@@ -35,13 +36,14 @@ class Pool:
         self.subscriptions: Sequence[Subscription] = ()
         self.override = _override(saved.override) if saved.paused else None
         self.removed = False
+        self.shares = Shares(lambda name: self.groups[name].wake())
         self.ratchets = Ratchets(context.store.records(f"pool/{spec.name}/rules"))
         self.versions = Versions(
             context.store.records(f"pool/{spec.name}/versions"), context.recall
         )
         records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(
-            KindContext(context.clock, records, self._kind_changed, context.serves)
+            KindContext(context.clock, records, self._kind_changed, context.serves, context.shared)
         )
         self._context = context
         self._backend = backend
@@ -54,7 +56,7 @@ class Pool:
     async def configure(self, spec: PoolSpec, *, removed: bool = False) -> None:
         """A removed pool keeps its last settings, by which it is drained."""
         if removed != self.removed:
-            self.kind.expect_workers(not removed)
+            self.kind.expect(Outlook.REMOVED if removed else Outlook.RUNNING)
         self.removed = removed
         if spec.source != self.spec.source or not self._configured:
             self._context.store.save_pool(spec.name, spec.source)
@@ -88,10 +90,12 @@ class Pool:
         return sum(len(group.workforce.roster.workers) for group in self.groups.values())
 
     def shrank(self) -> None:
+        # Another group may be waiting for the room.
+        for group in self.groups.values() if len(self.groups) > 1 else ():
+            if group.desired > len(group.workforce.roster.workers):
+                group.wake()
         if any(group.gone for group in self.groups.values()):
             self._sync()
-        if len(self.groups) > 1 and not self._shutting_down:
-            self._wake()  # Another group may be waiting for the room.
         self._shrank()
 
     async def pause(self, replicas: int | None) -> None:
@@ -130,8 +134,8 @@ class Pool:
         self._shutting_down = True
         for group in self.groups.values():
             group.shut_down(force=force)
-            if group.workforce.fleet.traits.ends_with_controller:
-                self.kind.expect_workers(False)
+            if group.workforce.fleet.traits.ends_with_controller and not self.removed:
+                self.kind.expect(Outlook.STOPPING)
 
     async def close(self) -> None:
         self._configured = False
@@ -162,9 +166,10 @@ class Pool:
 
     def _kind_changed(self, name: str) -> None:
         group = self.groups.get(name)
-        if group and not group.removed and self.kind.groups().get(name) == group.spec:
+        if group:
             group.wake()
-        else:
+        wanted = None if self.removed else self.kind.groups().get(name)
+        if wanted != (group.spec if group and not group.removed else None):
             self._sync()
 
     def _sync(self, *, reconfigure: bool = False) -> None:

@@ -62,8 +62,8 @@ class Workforce:
         self.view = view = self.fleet.observe()
         if not view.fresh:
             return
-        if self._saved is not None:
-            self._adopt(self._saved, now)
+        if (saved := self._saved) is not None:
+            self._adopt(saved, now)
         for ended in self.roster.absorb(view, now):
             self._declared.forget(ended.worker.instance.uid)
             if ended.was_draining:
@@ -76,6 +76,15 @@ class Workforce:
             if instance.restarted_at is not None:
                 self._declared.void(instance.uid, instance.restarted_at)
         self.polled.follow(self.workers)
+        if saved is not None:
+            self._kind.adopted(self.group.name)
+
+    def may_work(self, caller: WorkerId) -> bool:
+        """Whether it is ready, and of the version that new work is meant for."""
+        worker = self._known(caller)
+        if worker is None or worker.state is not WorkerState.READY:
+            return False
+        return self.view.revision in (None, worker.instance.revision)
 
     def count_failure(self, worker: Worker, now: float) -> None:
         if not self.fleet.traits.restarts_workers:
@@ -101,7 +110,7 @@ class Workforce:
         running: bool,
         pid_namespace: str | None = None,
     ) -> None:
-        worker = self._find(caller)
+        worker = self.find(caller)
         # Only a process that we can see may take its hold with it when it dies.
         if pid is not None and self.fleet.owner(None, pid) != worker.name:
             seen = pid_namespace and self.fleet.is_alive(pid, pid_namespace) is not None
@@ -110,19 +119,19 @@ class Workforce:
         await self._declared.take(worker, hold, running=running)
 
     async def drop_hold(self, caller: WorkerId, name: str, holder: str) -> None:
-        await self._declared.drop(self._find(caller).instance.uid, name, holder)
+        await self._declared.drop(self.find(caller).instance.uid, name, holder)
 
-    def _find(self, caller: WorkerId) -> Worker:
-        def known() -> Worker | None:
-            worker = self.roster.workers.get(caller.name)
-            return worker if worker and worker.instance.uid == caller.uid else None
-
-        if not known():  # A quick worker can call before the loop has seen it.
+    def find(self, caller: WorkerId) -> Worker:
+        if not self._known(caller):  # A quick worker can call before the loop has seen it.
             self.absorb(self._context.clock.now())
             self._changed()
-        if worker := known():
+        if worker := self._known(caller):
             return worker
         raise NotReady(f"the controller has not seen {caller.name} yet")
+
+    def _known(self, caller: WorkerId) -> Worker | None:
+        worker = self.roster.workers.get(caller.name)
+        return worker if worker and worker.instance.uid == caller.uid else None
 
     def _adopt(self, saved: SavedGroup, now: float) -> None:
         self._saved = None

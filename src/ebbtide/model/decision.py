@@ -16,6 +16,8 @@ class Demand:
     reason: str
     """A clause, such as "12 jobs are pending"."""
     valid_until: float | None = None
+    weight: int = 1
+    """Its claim on a pool whose groups want more than it may have."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,7 @@ class Limit(StrEnum):
     OVERRIDE = "override"
     REMOVED = "removed"
     SHUTDOWN = "shutdown"
+    SHARE = "share"
 
 
 @dataclass(frozen=True, slots=True)

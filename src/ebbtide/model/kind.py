@@ -6,6 +6,7 @@ A kind registers its `KindSettings` class in the entry point group `ebbtide.kind
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import ClassVar, NamedTuple, Protocol
 
 from ebbtide.model.backend import BackendSettings, Records
@@ -16,7 +17,8 @@ from ebbtide.model.plugins import Extra
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading
-from ebbtide.model.signal import HoldProbe, SignalRule
+from ebbtide.model.shared import Shared
+from ebbtide.model.signal import HoldProbe, Rule, SignalRule
 from ebbtide.model.template import Template
 from ebbtide.model.worker import Hold, Worker
 
@@ -26,6 +28,13 @@ class GroupSpec:
     template: Template
     max_replicas: int | None = None
     """A cap of its own, within the pool's."""
+
+
+class Outlook(Enum):
+    RUNNING = auto()
+    STOPPING = auto()
+    """With the controller. The next one starts it again."""
+    REMOVED = auto()
 
 
 class Kind(Protocol):
@@ -43,14 +52,17 @@ class Kind(Protocol):
     def observe(self, group: str, worker: Worker) -> None:
         """A worker has changed state. From this call on, only a ready one may get new work."""
 
+    def adopted(self, group: str) -> None:
+        """Every worker that the group has at present has been observed."""
+
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         """The work that the kind has given to this worker."""
 
     def report(self) -> "KindReport":
         """For `status`."""
 
-    def expect_workers(self, expected: bool) -> None:
-        """False once the pool is going to zero for good, so that no work waits in vain."""
+    def expect(self, outlook: Outlook) -> None:
+        """So that no work waits in vain for a pool that is going to zero for good."""
 
     async def close(self) -> None: ...
 
@@ -68,6 +80,7 @@ class KindContext:
     """Wakes the loop for a group that is new or gone, or whose demand or holds have changed."""
     serves: bool = True
     """Whether it may take its users' traffic in the controller's process."""
+    shared: Shared = field(default_factory=Shared)
 
 
 class KindSettings(PoolSettings):
@@ -76,12 +89,23 @@ class KindSettings(PoolSettings):
     needs: ClassVar[Extra | None] = None
     measures: ClassVar[tuple[str, ...]] = ()
     """The names of the figures from which `planned_demand` works."""
+    chooses_profiles: ClassVar[bool] = False
+    """Whether its work may name any of the file's profiles."""
 
     @classmethod
     @abstractmethod
     def open(cls, context: KindContext) -> Kind: ...
 
-    def planned_demand(self, readings: Mapping[str, Reading]) -> Demand | None:
+    def check(self, rules: Sequence[Rule]) -> None:
+        """Raises `SettingError` for a rule that would have no effect."""
+
+    def exclusive(self) -> Mapping[str, object]:
+        """By key, the values that no other pool may have."""
+        return {}
+
+    def planned_demand(
+        self, readings: Mapping[str, Reading], profile: Profile | None
+    ) -> Demand | None:
         """The demand of the default group, offline."""
         return None
 
@@ -115,6 +139,8 @@ class PoolSpec:
     template: Template
     rules: tuple[SignalRule, ...] = ()
     schedules: tuple[CronRule, ...] = ()
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    """All of the file's, for a kind that chooses among them."""
     source: str = field(default="", compare=False)
     """A file with this pool alone, its variables not filled in.
 

@@ -15,10 +15,13 @@ def _image(name: str) -> str:
     return name
 
 
+Image = Annotated[str, AfterValidator(_image)]
+
+
 class PoolSettings(Settings):
     run: Command | None = None
     """The worker: a shell line, or a list of a program and its arguments."""
-    image: Annotated[str, AfterValidator(_image)] | None = None
+    image: Image | None = None
     """The container image. The local backend runs `run` without it."""
     env: Environment = FrozenDict()
     """Variables for the worker."""

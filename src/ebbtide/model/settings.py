@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Never, Self, TypeVar
+from typing import Annotated, Any, Never, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -140,6 +140,21 @@ def _frozen(value: Any) -> Any:
     if isinstance(value, dict):
         return FrozenDict({key: _frozen(item) for key, item in value.items()})
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def keys_at(annotation: Any, path: Sequence[str | int]) -> set[str]:
+    """The keys of the models that a path leads to, through maps, lists and unions."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        if not path:
+            return set(fields)
+        # Within a union, a step is the name of the branch.
+        field = fields.get(str(path[0]))
+        return keys_at(field.annotation if field else annotation, path[1:])
+    if origin in (Mapping, dict, Sequence, list, tuple):
+        path = path[1:]
+    return {key for argument in arguments for key in keys_at(argument, path)}
 
 
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}

@@ -1,4 +1,4 @@
-"""What signals and backends have in common, such as the connection to a cluster."""
+"""What signals, kinds and backends have in common, such as the connection to a cluster."""
 
 from typing import Any, Protocol, TypeVar
 
@@ -19,6 +19,14 @@ class Shared:
     def get(self, kind: type[T]) -> T:
         if kind not in self._objects:
             self._objects[kind] = kind()
+        return self.find(kind)
+
+    def provide(self, thing: Closable) -> None:
+        """For an object that cannot be made without arguments."""
+        self._objects[type(thing)] = thing
+
+    def find(self, kind: type[T]) -> T:
+        """One that has been provided."""
         found: T = self._objects[kind]
         return found
 

@@ -28,6 +28,8 @@ class Shape(StrEnum):
 
 class Template(Settings):
     run: Command | None = None
+    module: str | None = None
+    """In place of `run`: a program of Ebbtide's that needs only the standard library."""
     image: str | None = None
     env: Environment = FrozenDict()
     workdir: Path | None = None

@@ -18,12 +18,15 @@ _SENTENCES = {
     Limit.MAX_REPLICAS: "max_replicas{maximum_from} lowers {before} to {after}.",
     Limit.PAUSE: "An operator paused the pool at {after}; otherwise it would be {before}.",
     Limit.OVERRIDE: "An operator set the count to {after}; otherwise it would be {before}.",
-    Limit.REMOVED: "It was removed or replaced, so it goes to 0.",
+    Limit.REMOVED: "It was removed or replaced, or its work is done, so it goes to 0.",
     Limit.SHUTDOWN: "The controller is shutting down, so it goes to 0.",
+    Limit.SHARE: "Its share of the pool's workers is {after}, instead of {before}.",
 }
 
 
 def reasons(decision: Decision, now: float) -> list[str]:
+    if any(step.limit is Limit.REMOVED for step in decision.adjustments):
+        return [_SENTENCES[Limit.REMOVED]]
     sentences = [_proposal(proposal) for proposal in decision.proposals]
     if demand := decision.demand:
         asks = "" if demand.replicas is None else f", which needs {_workers(demand.replicas)}"

@@ -9,18 +9,20 @@ from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
+from ebbtide.model.settings import keys_at
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import WorkerId
 from ebbtide.server import metrics, openapi, proxies
-from ebbtide.server.routes import ROUTES, Call, Input, Route
+from ebbtide.server.routes import ROUTES, Call, Route
 
 log = logging.getLogger(__name__)
 
-MAX_BODY = 2**20
+QUICK_BODY = 64 * 1024
+"""A larger one is checked off the event loop."""
 _STATUS = {NotFound: 404, BadInput: 400, Draining: 409, NotReady: 503, EbbtideError: 500}
 
 
@@ -39,7 +41,7 @@ class Api:
             await self.started.wait()
             return await self._guard(request, handler)
 
-        application = web.Application(middlewares=[guard], client_max_size=MAX_BODY)
+        application = web.Application(middlewares=[guard])
         application.router.add_get("/healthz", self._health)
         application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/openapi.json", self._openapi)
@@ -59,8 +61,6 @@ class Api:
             if request.match_info.http_exception and request.path.startswith("/v1"):
                 await self._caller(request)
             return await handler(request)
-        except web.HTTPRequestEntityTooLarge:
-            return _error(413, f"the body is larger than {MAX_BODY >> 20} MiB")
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             return _error(error.status, "there is no such route; /openapi.json lists them")
         except web.HTTPException as error:
@@ -89,8 +89,13 @@ class Api:
         if route.for_workers and not caller:
             raise web.HTTPForbidden(text="this route needs a worker's own token")
         if caller and not route.for_workers:
-            raise web.HTTPForbidden(text="a worker's token is good only for its own holds")
-        call = Call(self._controller, request.match_info, await _input(route, request), caller)
+            raise web.HTTPForbidden(text="a worker's token is good only for its own holds and jobs")
+
+        def is_connected() -> bool:
+            return request.transport is not None and not request.transport.is_closing()
+
+        given = await _input(route, request)
+        call = Call(self._controller, request.match_info, given, caller, is_connected)
         reply = await route.handler(call)
         return web.json_response(
             text=reply.model_dump_json(), headers={"Cache-Control": "no-store"}
@@ -105,7 +110,7 @@ class Api:
         sent = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
         is_proxy = self._proxy_token and hmac.compare_digest(sent, self._proxy_token)
         if not is_proxy and await self._caller(request):
-            raise web.HTTPForbidden(text="a worker's token is good only for its own holds")
+            raise web.HTTPForbidden(text="a worker's token is good only for its own holds and jobs")
         return await handler(self._controller, request)
 
     async def _health(self, request: web.Request) -> web.Response:
@@ -120,22 +125,34 @@ class Api:
         return web.json_response(await asyncio.to_thread(self._document))
 
 
-async def _input(route: Route, request: web.Request) -> Input:
+async def _input(route: Route, request: web.Request) -> BaseModel:
     try:
         if not route.has_body:
             return route.input.model_validate(dict(request.query))
         # Whatever its content type, since `curl -d` sends the wrong one.
-        body = (await request.read()).removeprefix(b"\xef\xbb\xbf").strip()
+        body = (await _body(request, route.max_body)).removeprefix(b"\xef\xbb\xbf").strip()
+        if len(body) > QUICK_BODY:
+            return await asyncio.to_thread(route.input.model_validate_json, body)
         return route.input.model_validate_json(body or b"{}")
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         key = ".".join(map(str, first["loc"]))
         if first["type"] == "extra_forbidden":
-            raise BadInput(
-                f"unknown key {quoted(key)}; {suggest(key, route.input.model_fields)}"
-            ) from None
+            advice = suggest(str(first["loc"][-1]), keys_at(route.input, first["loc"][:-1]))
+            raise BadInput(f"unknown key {quoted(key)}; {advice}") from None
         cause = first["msg"].removeprefix("Value error, ")
         raise BadInput(f"{key or 'the body'}: {cause[:1].lower()}{cause[1:]}") from None
+
+
+async def _body(request: web.Request, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in request.content.iter_any():
+        body += chunk
+        if len(body) > limit:
+            raise web.HTTPRequestEntityTooLarge(
+                limit, len(body), text=f"the body is larger than {limit >> 20} MiB"
+            )
+    return bytes(body)
 
 
 def _error(status: int, message: str) -> web.Response:

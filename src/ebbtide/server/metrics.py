@@ -8,6 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ebbtide.control.controller import Controller
+from ebbtide.kinds.jobs import gauges
+from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.reading import Value
 from ebbtide.model.worker import WorkerState
 
@@ -20,7 +22,15 @@ def gather(controller: Controller) -> list[Metric]:
     file_ok.add_metric([], controller.file_problem is None)
     store_ok = _gauge("store_ok", "0 while the store fails.")
     store_ok.add_metric([], controller.context.store.database.failure is None)
-    return [file_ok, store_ok, *_pools(controller), *_groups(controller), *_kinds(controller)]
+    jobs = gauges.gather(controller.context.shared.find(JobQueue))
+    return [
+        file_ok,
+        store_ok,
+        *_pools(controller),
+        *_groups(controller),
+        *_kinds(controller),
+        *jobs,
+    ]
 
 
 def render(metrics: Sequence[Metric]) -> bytes:
@@ -74,12 +84,10 @@ def _groups(controller: Controller) -> list[Metric]:
 
 
 def _kinds(controller: Controller) -> list[Metric]:
-    gauges: dict[str, GaugeMetricFamily] = {}
+    families: dict[str, GaugeMetricFamily] = {}
     for name, pool in controller.pools.items():
         for key, value in pool.kind.report().details.items():
             if isinstance(value, int | float):
-                metric = f"{pool.spec.kind}_{key}"
-                gauges.setdefault(metric, _gauge(metric, f"The pool's {key}.", "pool")).add_metric(
-                    [name], value
-                )
-    return list(gauges.values())
+                family = _gauge(f"{pool.spec.kind}_{key}", f"The pool's {key}.", "pool")
+                families.setdefault(family.name, family).add_metric([name], value)
+    return list(families.values())

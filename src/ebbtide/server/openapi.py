@@ -19,7 +19,7 @@ class Failure(Reply):
 
 
 def document() -> dict[str, Any]:
-    models = dict.fromkeys([Failure, *(m for route in ROUTES for m in (route.input, route.reply))])
+    models = dict.fromkeys(m for route in ROUTES for m in (route.input, route.reply, Failure))
     _, schemas = models_json_schema([(m, _MODE) for m in models], ref_template=_SCHEMAS + "{model}")
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:

@@ -57,5 +57,6 @@ async def attend(controller: Controller, request: web.Request) -> web.StreamResp
         sender.cancel()
         service.closed.remove(hang_up)
         if member:
-            service.leave(member, for_good=for_good)
+            silently = isinstance(socket.exception(), TimeoutError)
+            service.leave(member, for_good=for_good, silently=silently)
     return socket

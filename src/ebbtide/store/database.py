@@ -4,10 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import (
     DataError,
     DBAPIError,
@@ -18,6 +17,7 @@ from sqlalchemy.exc import (
 )
 
 from ebbtide.model.errors import EbbtideError, NotReady, describe
+from ebbtide.store.engines import Location, engine_for, shown
 from ebbtide.store.migrate import migrate
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ Operation = Callable[[Connection], T]
 
 
 class StoreError(NotReady):
-    """The database failed, and the operation was not committed."""
+    """The database failed. Only if that was during the commit can the operation have counted."""
 
 
 class Database:
@@ -42,15 +42,15 @@ class Database:
         self._writer: asyncio.Task[None] | None = None
 
     @classmethod
-    async def open(cls, path: Path | None, *, threaded: bool = True) -> Self:
-        """Opens or makes a SQLite file. Without a path, nothing is kept."""
+    async def open(cls, location: Location, *, threaded: bool = True) -> Self:
         executor = ThreadPoolExecutor(1, "store") if threaded else None
-        database = cls(_sqlite(path), executor)
+        database = cls(engine_for(location), executor)
         try:
             await database._call(lambda: database._transaction([migrate]))
         except (SQLAlchemyError, EbbtideError) as error:
             await database.close()
-            raise EbbtideError(f"cannot open the store {path}: {_cause(error)}") from error
+            cause = _cause(error)
+            raise EbbtideError(f"cannot open the store {shown(location)}: {cause}") from error
         return database
 
     def run(self, operation: Operation[T]) -> asyncio.Future[T]:
@@ -106,9 +106,17 @@ class Database:
             if not future.done():
                 future.set_exception(error)
 
-    def _transaction(self, operations: Sequence[Operation[Any]]) -> list[Any]:
-        with self._engine.begin() as connection:
-            return [operation(connection) for operation in operations]
+    def _transaction(self, operations: Sequence[Operation[Any]], again: bool = True) -> list[Any]:
+        results = None
+        try:
+            with self._engine.begin() as connection:
+                results = [operation(connection) for operation in operations]
+        except DBAPIError as error:
+            # The server restarted since the last use. A commit that broke off may have counted.
+            if not (again and error.connection_invalidated and results is None):
+                raise
+            return self._transaction(operations, again=False)
+        return results
 
     async def _call(self, function: Callable[[], T]) -> T:
         if self._executor is None:
@@ -133,24 +141,3 @@ def _cause(error: Exception) -> str:
     if _is_damage(error):
         return f"{cause}; restore the file, or stop its workers and move it away"
     return cause
-
-
-def _sqlite(path: Path | None) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(path) if path else None),
-        poolclass=StaticPool,
-        hide_parameters=True,
-        # The driver would begin transactions late, and never for schema changes.
-        connect_args={"isolation_level": None, "check_same_thread": False},
-    )
-
-    @event.listens_for(engine, "connect")
-    def be_durable(connection: Any, _: object) -> None:
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-
-    return engine

@@ -7,14 +7,19 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, insert, insp
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.store.schema import VERSION, metadata
 
-_versions = Table(
-    "alembic_version", MetaData(), Column("version_num", String(32), primary_key=True)
-)
+# Not Alembic's usual name, which another program in the same database may have.
+VERSION_TABLE = "ebbtide_version"
+_versions = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
 
 
 def migrate(connection: Connection) -> None:
     # Alembic takes half a second to import, so the two usual cases do without it.
     if not inspect(connection).has_table(_versions.name):
+        if taken := metadata.tables.keys() & inspect(connection).get_table_names():
+            raise EbbtideError(
+                f"it has a table {min(taken)!r} that is not Ebbtide's; "
+                "give Ebbtide a database or a schema of its own"
+            )
         metadata.create_all(connection, checkfirst=False)
         _versions.create(connection)
         connection.execute(insert(_versions).values(version_num=VERSION))

@@ -1,10 +1,28 @@
 """The tables. A change here needs a migration, and `VERSION` must name it."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 VERSION = "0001"
 
 metadata = MetaData()
+
+
+def _where_set(name: str, column: str, *before: str, unique: bool = False) -> Index:
+    where = text(f"{column} IS NOT NULL")
+    return Index(name, *before, column, unique=unique, sqlite_where=where, postgresql_where=where)
+
 
 pools = Table(
     "pools",
@@ -71,4 +89,73 @@ records = Table(
     Column("owner", Text, primary_key=True),
     Column("key", Text, primary_key=True),
     Column("value", JSON, nullable=False),
+)
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("priority", Integer, nullable=False),
+    Column("paused", Boolean, nullable=False),
+)
+
+task_definitions = Table(
+    "task_definitions",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("applications", JSON, nullable=False),
+    Column("profile", JSON, nullable=False),
+    Column("image", Text),
+    Column("retries", Integer, nullable=False),
+    Column("timeout", Double),
+    Column("declared", Boolean, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column(
+        "id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
+    ),
+    Column("project", Text, nullable=False),
+    Column("task_definition", Text, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("key", Text),
+    Column("command", JSON, nullable=False),
+    Column("env", JSON, nullable=False),
+    Column("retries", Integer),
+    Column("timeout", Double),
+    Column("submitted_at", Double, nullable=False),
+    Column("attempts", Integer, nullable=False, server_default="0"),
+    Column("failures", Integer, nullable=False, server_default="0"),
+    Column("losses", Integer, nullable=False, server_default="0"),
+    Column("lessee", JSON),
+    Column("started_at", Double),
+    Column("exit_code", Integer),
+    Column("cause", Text),
+    Column("not_before", Double),
+    Column("finished_at", Double),
+    Index("jobs_in_turn", "stage", "project", "task_definition", text("priority DESC"), "id"),
+    Index("jobs_by_project", "project", "id"),
+    _where_set("jobs_by_key", "key", "project", unique=True),
+    _where_set("jobs_by_delay", "not_before"),
+    _where_set("jobs_by_end", "finished_at"),
+)
+
+job_outputs = Table(
+    "job_outputs",
+    metadata,
+    Column(
+        "id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
+    ),
+    Column("text", Text, nullable=False),
+)
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", BigInteger, nullable=False),
 )

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Table, bindparam, delete
+from sqlalchemy import Connection, Executable, Row, Table, bindparam, delete
 from sqlalchemy.dialects import postgresql, sqlite
 
-Row = Mapping[str, Any]
+Values = Mapping[str, Any]
+AnyRow = Row[*tuple[Any, ...]]
 
 
 @cache
@@ -24,13 +25,13 @@ def _delete(table: Table, columns: tuple[str, ...]) -> Executable:
     return delete(table).where(*(table.c[name] == bindparam(name) for name in columns))
 
 
-def put(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+def put(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
     """Inserts the rows, replacing any that have the same primary key."""
     if rows:
         connection.execute(_upsert(table, connection.dialect.name), rows)
 
 
-def remove(connection: Connection, table: Table, keys: Sequence[Row]) -> None:
+def remove(connection: Connection, table: Table, keys: Sequence[Values]) -> None:
     """Deletes the rows that match one of the keys, which all name the same columns."""
     if keys:
         connection.execute(_delete(table, tuple(keys[0])), keys)

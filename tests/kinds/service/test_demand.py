@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ebbtide import config
 from ebbtide.kinds.service.demand import Load, demand_for
-from ebbtide.kinds.service.kind import FORGET_AFTER, Service
+from ebbtide.kinds.service.kind import FORGET_AFTER, SILENT_HOLDS, Service
 from ebbtide.kinds.service.messages import Report
 from ebbtide.kinds.service.proxy.meter import TICK, Meter
 from ebbtide.kinds.service.slots import Need, share_out
@@ -98,7 +98,7 @@ async def test_a_worker_is_held_until_every_proxy_has_heard_of_its_drain_and_is_
     await asyncio.sleep(1)
     assert inbox == []  # The backend has not been heard, and the proxy keeps the list that it has.
     set_state(service, "w", "ready")
-    service.demand("default", 0)
+    service.adopted("default")
     await asyncio.sleep(1)
     service.hear(member, obeying(inbox[-1]))
     assert holds(service) == []
@@ -127,7 +127,7 @@ async def test_a_proxy_that_is_out_of_touch_holds_its_workers_for_a_while():
 async def test_however_late_messages_come_proxies_together_keep_to_the_limit(seed):
     chance, service = random.Random(seed), await service_with("concurrency: 2")
     set_state(service, "w", "ready")
-    service.demand("default", 0)
+    service.adopted("default")
     proxies = [
         {"inbox": [], "outbox": [], "version": 0, "slots": 0, "load": 0, "waiting": 0}
         for _ in range(3)
@@ -164,3 +164,48 @@ async def test_however_late_messages_come_proxies_together_keep_to_the_limit(see
         assert sum(each["load"] for each in proxies) <= 2
         await asyncio.sleep(0.01)
     assert (served > 20, sum(each["waiting"] for each in proxies)) == (True, 0)
+
+
+def test_a_free_slot_goes_to_the_request_that_waits_and_a_long_stream_keeps_its_own():
+    waiting, streaming = Need(1, 5.0), Need(1, 0.0, {"w1": 1})
+    assert share_out(["w1", "w2"], 1, [waiting, streaming]) == [
+        {"w1": 0, "w2": 1},
+        {"w1": 1, "w2": 0},
+    ]
+    greedy = Need(9, 1.0, {"w1": 1, "w2": 1})
+    assert share_out(["w1", "w2"], 1, [waiting, greedy])[1] == {"w1": 0, "w2": 0}
+
+
+@pytest.mark.looptime
+async def test_a_proxy_that_falls_silent_loses_its_slots_long_before_its_holds():
+    service, inbox = await service_with("concurrency: 1"), []
+    set_state(service, "w", "ready")
+    service.adopted("default")
+    silent = service.join("one", [].append, Report(slots={"w": 1}, in_flight={"w": 1}, active=1))
+    other = service.join("two", inbox.append, Report())
+    service.leave(silent, for_good=False, silently=True)
+    await asyncio.sleep(1)
+    service.hear(other, obeying(inbox[-1]))
+    await asyncio.sleep(FORGET_AFTER)
+    assert (holds(service), inbox[-1].workers["w"].slots) == (["requests"], 1)
+    await asyncio.sleep(SILENT_HOLDS)
+    assert holds(service) == []
+
+
+@pytest.mark.looptime
+async def test_after_a_restart_the_first_proxy_back_does_not_get_the_others_slots():
+    service, inbox = await service_with("concurrency: 2"), []
+    set_state(service, "w", "ready")
+    service.adopted("default")
+    member = service.join("one", inbox.append, Report(slots={"w": 1}))
+    await asyncio.sleep(1)
+    assert inbox[-1].workers["w"].slots == 1
+    service.hear(member, obeying(inbox[-1]))
+    await asyncio.sleep(2)
+    assert inbox[-1].workers["w"].slots == 2
+
+
+def test_two_services_cannot_have_one_address():
+    pool = "{kind: service, run: x, max_replicas: 1}"
+    with pytest.raises(config.ConfigError, match="pool 'b' has the same 'listen' as pool 'a'"):
+        config.parse(f"pools: {{a: {pool}, b: {pool}}}", Path("f"))

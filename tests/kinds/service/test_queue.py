@@ -2,6 +2,11 @@
 
 import pytest
 
+from ebbtide.kinds.service.proxy.listener import Binding
+from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.kinds.service.settings import ProxySettings
+from ebbtide.model.clock import Clock
+from tests.support.servers import free_port
 from tests.support.waiting import eventually
 
 
@@ -149,3 +154,26 @@ async def test_an_uncounted_path_is_answered_at_zero_and_forwarded_otherwise(rig
         0,
         0,
     )
+
+
+async def test_an_uncounted_path_waits_for_a_worker_that_is_only_busy(rig):
+    await rig.start("a", slots=1, uncounted="/static/*")
+    await rig.get()
+    worker = await rig.worker()
+    [client] = await queue_up(rig, "/static/app.js")
+    await worker.head()
+    await worker.ok().head()
+    worker.ok("the file")
+    assert (await client.message())[2] == "the file"
+
+
+async def test_two_pools_in_one_proxy_never_share_a_port():
+    settings = ProxySettings(listen=f"127.0.0.1:{free_port()}")
+    stations = [Station(name, Clock(), [].append, Binding(share_port=True)) for name in "ab"]
+    for station in stations:
+        await station.listen(settings)
+    assert [station.is_serving for station in stations] == [True, False]
+    assert stations[1].report().problem.endswith("pool a does")
+    await stations[0].close(0, expect_workers=False)
+    await eventually(lambda: stations[1].is_serving)
+    await stations[1].close(0, expect_workers=False)

@@ -14,5 +14,5 @@ class LocalSettings(BackendSettings):
         return LocalBackend(context)
 
     def check(self, template: Template) -> None:
-        if template.run is None:
+        if template.run is None and template.module is None:
             raise SettingError("has no 'run'; add the command that starts a worker")

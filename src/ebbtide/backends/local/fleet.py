@@ -6,6 +6,7 @@ import itertools
 import secrets
 import socket
 import subprocess
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -287,7 +288,7 @@ class LocalFleet:
         children: list[subprocess.Popen[bytes]],
     ) -> None:
         """Blocks. Fills `children` as it goes, so that the caller can undo a partial start."""
-        assert template.run is not None
+        command = template.run or (sys.executable, "-P", "-m", str(template.module))
         try:
             self._logs.mkdir(mode=0o700, parents=True, exist_ok=True)
             inherited = inherited_environment()
@@ -295,7 +296,7 @@ class LocalFleet:
                 variables = self._variables(template, record, inherited)
                 variables["EBBTIDE_WORKER_TOKEN"] = token
                 log = self._log(record.name)
-                children.append(spawn.spawn(template.run, Path(record.workdir), variables, log))
+                children.append(spawn.spawn(command, Path(record.workdir), variables, log))
                 record.pid = children[-1].pid
                 record.birth = system.birth(record.pid) or ""
         except OSError as error:

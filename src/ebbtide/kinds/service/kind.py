@@ -11,14 +11,18 @@ from ebbtide.kinds.service.proxy.station import Station
 from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_out
 from ebbtide.model.decision import Demand
-from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolSpec
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
 
 log = logging.getLogger(__name__)
 
 FORGET_AFTER = 15.0
-"""A proxy that has been out of touch for this long is taken to be dead."""
+"""A proxy that has been out of touch for this long loses its slots and its demand."""
+SILENT_HOLDS = 600.0
+"""If it only fell silent, it may be serving still, and its requests are holds for this long."""
+RETURN_WITHIN = 2.0
+"""After a restart, the proxies that are not back yet are using slots of which we know nothing."""
 CLOSING_PATIENCE = 30.0
 BUILT_IN = "built-in"
 
@@ -38,6 +42,8 @@ class Service:
         # A proxy may still bear a version from the controller before this one.
         self._version = secrets.randbits(48)
         self._workers_known = False
+        self._inherited: set[str] = set()
+        self._inherited_until = 0.0
         self._expect_workers = True
         self._station: Station | None = None
         self._waker = Waker(context.clock, self._assign)
@@ -59,10 +65,6 @@ class Service:
         return self._groups
 
     def demand(self, group: str, now: float) -> Demand:
-        # Until the backend has been heard, an empty list would take the proxies' workers away.
-        if not self._workers_known:
-            self._workers_known = True
-            self._waker.wake()
         return self._settings.demand(self._load())
 
     def observe(self, group: str, worker: Worker) -> None:
@@ -70,6 +72,13 @@ class Service:
             self._ready[worker.name] = worker.instance
         else:
             self._ready.pop(worker.name, None)
+        self._waker.wake()
+
+    def adopted(self, group: str) -> None:
+        # Until now, an empty list would have taken the proxies' workers away.
+        self._workers_known = True
+        self._inherited = set(self._ready)
+        self._inherited_until = self._context.clock.now() + RETURN_WITHIN
         self._waker.wake()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
@@ -95,8 +104,8 @@ class Service:
         }
         return KindReport(details, list(dict.fromkeys(problems)))
 
-    def expect_workers(self, expected: bool) -> None:
-        self._expect_workers = expected
+    def expect(self, outlook: Outlook) -> None:
+        self._expect_workers = outlook is Outlook.RUNNING
         self._waker.wake()
 
     async def close(self) -> None:
@@ -122,9 +131,10 @@ class Service:
         self._busy_since = {worker: self._busy_since.get(worker, now) for worker in busy}
         self._changed()
 
-    def leave(self, member: Member, *, for_good: bool) -> None:
+    def leave(self, member: Member, *, for_good: bool, silently: bool = False) -> None:
         if self._members.get(member.name) is member:
             member.send, member.lost_at = None, self._context.clock.now()
+            member.fell_silent = silently
             if for_good:
                 del self._members[member.name]
             news = "has left" if for_good else "is out of touch"
@@ -150,29 +160,42 @@ class Service:
     async def _assign(self) -> float | None:
         now = self._context.clock.now()
         for member in list(self._members.values()):
-            if member.lost_at is not None and member.lost_at + FORGET_AFTER <= now:
-                self.leave(member, for_good=True)
+            if member.lost_at is not None and member.lost_at + _patience(member) <= now:
+                self._write_off(member)
         present = [member for member in self._members.values() if member.send]
         for member, share in zip(present, self._shares(present), strict=True):
             # One at a time, so that two assignments bound what it may be doing.
             if self._workers_known and member.is_up_to_date:
                 self._give(member, share)
-        lost = (m.lost_at for m in self._members.values() if m.lost_at is not None)
-        return earliest(*(time + FORGET_AFTER for time in lost))
+        times = [m.lost_at + _patience(m) for m in self._members.values() if m.lost_at is not None]
+        return earliest(*(time for time in (*times, self._inherited_until) if time > now))
+
+    def _write_off(self, member: Member) -> None:
+        if member.fell_silent and member.report.in_flight and not member.written_off:
+            member.written_off, member.sent = True, None
+            self.hear(member, Report(in_flight=member.report.in_flight))
+        else:
+            self.leave(member, for_good=True)
 
     def _shares(self, members: Sequence[Member]) -> list[dict[str, int]]:
         if (limit := self._settings.concurrency) is None:
             return [dict.fromkeys(self._ready, UNLIMITED) for _ in members]
-        needs = [Need(member.report.active, member.report.longest_wait) for member in members]
+        needs = [Need(r.active, r.longest_wait, r.in_flight) for r in (m.report for m in members)]
         return share_out(list(self._ready), limit, needs)
 
     def _give(self, member: Member, share: Mapping[str, int]) -> None:
         workers = {}
+        is_early = self._context.clock.now() < self._inherited_until and member.name != BUILT_IN
+        unsure = self._inherited if is_early else set()
         for name, slots in share.items():
             if (limit := self._settings.concurrency) is not None:
                 # A slot moves only once the proxy that had it has let go.
-                taken = sum(m.claim(name) for m in self._members.values() if m is not member)
-                slots = max(0, min(slots, limit - taken))
+                others = (
+                    m for m in self._members.values() if m is not member and not m.written_off
+                )
+                slots = max(0, min(slots, limit - sum(other.claim(name) for other in others)))
+                if name in unsure:
+                    slots = min(slots, member.claim(name))
             instance = self._ready[name]
             workers[name] = Grant(host=instance.host, port=instance.port, slots=slots)
         news = workers, self._for_proxies, self._expect_workers
@@ -187,3 +210,7 @@ class Service:
         )
         assert member.send
         member.send(member.sent)
+
+
+def _patience(member: Member) -> float:
+    return SILENT_HOLDS if member.written_off else FORGET_AFTER

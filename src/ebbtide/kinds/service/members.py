@@ -14,6 +14,10 @@ class Member:
     report: Report = field(default_factory=Report)
     sent: Assignment | None = None
     lost_at: float | None = None
+    fell_silent: bool = False
+    """Its connection was not closed, as it would have been by its death."""
+    written_off: bool = False
+    """It keeps nothing but its holds."""
 
     @property
     def is_up_to_date(self) -> bool:

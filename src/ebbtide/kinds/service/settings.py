@@ -27,7 +27,7 @@ class Uncounted(Settings):
     path: Annotated[str, AfterValidator(_path)]
     """A path, or a prefix that ends in *."""
     status: Annotated[PositiveCount, Field(ge=200, le=599)] = 200
-    """The reply while no worker can take the request."""
+    """The reply while no worker is ready."""
     body: Text = "ok\n"
     content_type: Annotated[str, Field(pattern=r"^[ -~]{1,200}$")] = "text/plain; charset=utf-8"
 
@@ -71,7 +71,7 @@ class ProxySettings(Settings):
         tuple[_Uncounted, ...],
         BeforeValidator(_several, json_schema_input_type=list[_Uncounted] | _Uncounted),
     ] = ()
-    """Paths that are no demand, and that get a fixed reply while no worker is free."""
+    """Paths that are no demand, and that get a fixed reply while no worker is ready."""
     trust_forwarded: Flag = False
     """Keeps the client's Forwarded and X-Forwarded- headers, for use behind another proxy."""
     qps_window: Annotated[Period, Field(ge=1, le=3600)] = 10.0
@@ -97,12 +97,15 @@ class ServiceSettings(ProxySettings, KindSettings):
         probe = self.readiness_probe or ReadinessProbe(tcp=True)
         return super().template(profile).model_copy(update={"readiness_probe": probe})
 
+    def exclusive(self) -> Mapping[str, object]:
+        return {"listen": self.listen} if Address.parse(self.listen).port else {}
+
     def demand(self, load: Load) -> Demand:
         return demand_for(
             load, self.target_qps_per_replica, self.target_concurrency, self.concurrency
         )
 
-    def planned_demand(self, readings: Mapping[str, Reading]) -> Demand:
+    def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
         qps, concurrency = readings["qps"], readings["concurrency"]
         if isinstance(qps, Unavailable) or isinstance(concurrency, Unavailable):
             return Demand("requests", None, "the load is unavailable")

@@ -1,28 +1,42 @@
 """Sharing each worker's `concurrency` among the proxies. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
 class Need(NamedTuple):
     requests: int
     longest_wait: float
+    in_flight: Mapping[str, int] = {}
 
 
 def share_out(workers: Sequence[str], slots: int, needs: Sequence[Need]) -> list[dict[str, int]]:
-    """For each proxy, the slots that it should have at each worker."""
-    left = _totals(slots * len(workers), needs)
-    shares: list[dict[str, int]] = [{} for _ in needs]
-    for index, worker in enumerate(workers):
+    """For each proxy, the slots that it should have at each worker.
+
+    Only free slots move, since a request may take hours. A proxy that has more than its share may
+    start nothing, so that whichever of its requests ends first makes room.
+    """
+    shares = [{worker: need.in_flight.get(worker, 0) for worker in workers} for need in needs]
+    free = {worker: max(0, slots - sum(share[worker] for share in shares)) for worker in workers}
+    totals = _totals(slots * len(workers), needs)
+    owed = [total - sum(share.values()) for total, share in zip(totals, shares, strict=True)]
+    left, to_come = [0] * len(needs), 0
+    for proxy in sorted(range(len(needs)), key=lambda proxy: -needs[proxy].longest_wait):
+        left[proxy] = min(max(owed[proxy], 0), sum(free.values()) - to_come)
+        to_come += left[proxy]
+        if owed[proxy] < 0:
+            shares[proxy] = dict.fromkeys(workers, 0)
+    for worker in (worker for worker in workers if free[worker] and to_come):
         # Evenly over the workers, so that each proxy can balance among them.
-        to_come = len(workers) - index
-        here = [total // to_come for total in left]
-        neediest = sorted(range(len(needs)), key=lambda proxy: -(left[proxy] % to_come))
-        for proxy in neediest[: slots - sum(here)]:
+        count = min(free[worker], to_come)
+        here = [total * count // to_come for total in left]
+        neediest = sorted(range(len(needs)), key=lambda proxy: -(left[proxy] * count % to_come))
+        for proxy in neediest[: count - sum(here)]:
             here[proxy] += 1
-        for proxy, count in enumerate(here):
-            shares[proxy][worker] = count
-            left[proxy] -= count
+        for proxy, given in enumerate(here):
+            shares[proxy][worker] += given
+            left[proxy] -= given
+        to_come -= count
     return shares
 
 

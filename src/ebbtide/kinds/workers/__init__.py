@@ -6,7 +6,15 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from ebbtide.kinds.workers.busy_probe import BusyProbe, BusyProbeSettings
-from ebbtide.model.kind import GroupSpec, Kind, KindContext, KindReport, KindSettings, PoolSpec
+from ebbtide.model.kind import (
+    GroupSpec,
+    Kind,
+    KindContext,
+    KindReport,
+    KindSettings,
+    Outlook,
+    PoolSpec,
+)
 from ebbtide.model.probe import path_alone
 from ebbtide.model.signal import HoldProbe
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker
@@ -43,13 +51,16 @@ class Workers:
     def observe(self, group: str, worker: Worker) -> None:
         """These workers fetch their own work, so there is none to give or withhold."""
 
+    def adopted(self, group: str) -> None:
+        """It keeps nothing about workers."""
+
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         return ()
 
     def report(self) -> KindReport:
         return KindReport()
 
-    def expect_workers(self, expected: bool) -> None:
+    def expect(self, outlook: Outlook) -> None:
         """No work waits here."""
 
     async def close(self) -> None:

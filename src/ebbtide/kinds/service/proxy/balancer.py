@@ -12,10 +12,12 @@ if TYPE_CHECKING:
 
 COOL_OFF = 0.25
 """How long a worker that refused a connection is passed over."""
+MAX_CONNECTING = 4
+"""To one worker. A burst would overflow its listen queue, where requests can be stuck for long."""
 
 
 class Target:
-    __slots__ = ("cooling", "host", "idle", "load", "name", "port", "slots")
+    __slots__ = ("connecting", "cooling", "host", "idle", "load", "name", "port", "slots")
 
     def __init__(self, name: str, host: str, port: int) -> None:
         self.name = name
@@ -23,6 +25,7 @@ class Target:
         self.port = port
         self.slots = 0
         self.load = 0
+        self.connecting = 0
         self.cooling = False
         self.idle: dict[Upstream, None] = {}
         """Open connections, the freshest last."""
@@ -59,15 +62,17 @@ class Balancer:
             for upstream in list(target.idle):  # Some servers wait for these before they exit.
                 upstream.close()
         self.leaving = {target for target in known.values() if target.load}
-        self._dispatch()
+        self.dispatch()
 
-    def take(self, avoid: Target | None = None) -> Target | None:
+    def take(self, avoid: Target | None = None, *, gently: bool = True) -> Target | None:
         """A slot, if one is free. Ties take turns."""
         targets, best, chosen = self.targets, None, 0
         count = len(targets)
         for index in range(self._turn, self._turn + count):
             target = targets[index % count]
             if target.load >= target.slots or target.cooling:
+                continue
+            if target.connecting >= MAX_CONNECTING and gently and not target.idle:
                 continue
             if best is None or best is avoid or (target.load < best.load and target is not avoid):
                 best, chosen = target, index
@@ -85,7 +90,7 @@ class Balancer:
                 self.leaving.discard(target)
             self._slot_returned()
         elif self.waiting:
-            self._dispatch()
+            self.dispatch()
 
     def enqueue(self, waiter: Waiter, *, first: bool = False) -> None:
         self.waiting[waiter] = None
@@ -95,13 +100,13 @@ class Balancer:
     def cool(self, target: Target) -> None:
         def warm() -> None:
             target.cooling = False
-            self._dispatch()
+            self.dispatch()
 
         if not target.cooling:
             target.cooling = True
             asyncio.get_running_loop().call_later(COOL_OFF, warm)
 
-    def _dispatch(self) -> None:
+    def dispatch(self) -> None:
         while self.waiting:
             waiter = next(iter(self.waiting))
             if (target := self.take(waiter.failed_at)) is None:

@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from ebbtide.kinds.service.proxy.station import Station
 
 IDLE_TIMEOUT = 75
-"""For a client that owes us a head or the rest of a body. Above a load balancer's usual 60 s."""
+"""For a client that neither sends nor reads what it should. Above a load balancer's usual 60 s."""
 LINGER = 2
 """Closing on unread input resets the connection, which can destroy a reply still on its way."""
-_HUNG_UP = getattr(select, "POLLRDHUP", 0) | select.POLLHUP | select.POLLERR
+_RESET = select.POLLHUP | select.POLLERR
+_HUNG_UP = _RESET | getattr(select, "POLLRDHUP", 0)
 
 
 class Downstream(asyncio.Protocol):
@@ -154,8 +155,12 @@ class Downstream(asyncio.Protocol):
             if self.quiet_for > (LINGER if hurried and not unwritten else IDLE_TIMEOUT):
                 (self.transport.abort if unwritten else self.transport.close)()
         elif first.upstream is None:
-            if self.is_paused and self._has_hung_up():
+            if self.is_paused and self._has(_HUNG_UP):
                 self.transport.abort()
+        elif (self.is_full and self.quiet_for > IDLE_TIMEOUT) or (
+            self.is_paused and self._has(_RESET)
+        ):
+            self.transport.abort()
         elif not (first.is_received or self.is_paused) and self.quiet_for > IDLE_TIMEOUT:
             first.reply(408, "the rest of the body did not come\n")
         elif stream_timeout and self.quiet_for > stream_timeout:
@@ -167,11 +172,11 @@ class Downstream(asyncio.Protocol):
         except AttributeError:  # A TLS transport that has been closed.
             return 0
 
-    def _has_hung_up(self) -> bool:
+    def _has(self, events: int) -> bool:
         """While we do not read, nothing else would tell us."""
         poll = select.poll()
         with contextlib.suppress(OSError, ValueError, AttributeError):
-            poll.register(self.transport.get_extra_info("socket").fileno(), _HUNG_UP)
+            poll.register(self.transport.get_extra_info("socket").fileno(), events)
         return bool(poll.poll(0))
 
     def _advance(self) -> None:

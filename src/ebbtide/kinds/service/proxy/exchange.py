@@ -1,6 +1,7 @@
 """One request, from its head to the end of its reply."""
 
 import asyncio
+import contextlib
 from typing import TYPE_CHECKING
 
 from ebbtide.kinds.service.proxy import wire
@@ -10,7 +11,8 @@ from ebbtide.kinds.service.proxy.upstream import Upstream
 if TYPE_CHECKING:
     from ebbtide.kinds.service.proxy.downstream import Downstream
 
-CONNECT_TIMEOUT = 3.0
+CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)
+"""A full listen queue drops our request, and the system would wait a second to repeat it."""
 MAX_BUFFERED = 64 * 1024
 """Of a body: both how much is read ahead, and how much is kept for another try."""
 MAX_TRIES = 3
@@ -81,7 +83,9 @@ class Exchange:
             if not upstream.transport.is_closing():
                 self._attach(upstream)
                 return
+        target.connecting += 1
         self._connecting = asyncio.create_task(self._connect(target))
+        self._connecting.add_done_callback(lambda _: self.client.station.connected(target))
 
     def flush(self) -> None:
         if self.upstream and (unsent := self.unsent):
@@ -145,12 +149,8 @@ class Exchange:
         self.client.regulate()
 
     async def _connect(self, target: Target) -> None:
-        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT):
-                _, upstream = await loop.create_connection(
-                    lambda: Upstream(target), target.host, target.port
-                )
+            upstream = await _dial(target)
             if upstream.transport.is_closing():
                 raise ConnectionResetError
         except OSError:
@@ -178,3 +178,15 @@ class Exchange:
         if self.timer:
             self.timer.cancel()
             self.timer = None
+
+
+async def _dial(target: Target) -> Upstream:
+    loop = asyncio.get_running_loop()
+    for timeout in CONNECT_TIMEOUTS:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                _, upstream = await loop.create_connection(
+                    lambda: Upstream(target), target.host, target.port
+                )
+                return upstream
+    raise TimeoutError

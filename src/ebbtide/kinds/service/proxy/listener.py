@@ -5,7 +5,8 @@ import logging
 import socket
 import ssl
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 from ebbtide.kinds.service.settings import ProxySettings, Tls
 from ebbtide.model.address import Address
@@ -31,6 +32,9 @@ class Binding(NamedTuple):
 
 
 class Listener:
+    _bound: ClassVar[WeakValueDictionary[Address, "Listener"]] = WeakValueDictionary()
+    """The system would let two pools share a port, and mix up their requests."""
+
     def __init__(
         self,
         pool: str,
@@ -111,6 +115,8 @@ class Listener:
             return None
         if self._open and self._open[0].port == address.port:
             self._stop()  # It would be in its own way.
+        if address.port and (other := self._bound.setdefault(address, self)) is not self:
+            return f"the proxy cannot listen on {address}: pool {other._about['pool']} does"
         try:
             server = await asyncio.get_running_loop().create_server(
                 self._accept,
@@ -120,6 +126,7 @@ class Listener:
                 ssl=self._certificate if secure else None,
             )
         except (OSError, UnicodeError) as error:
+            self._bound.pop(address, None)
             cause = describe(error).rpartition(": ")[2]
             return f"the proxy cannot listen on {address}: {cause}"
         for listening in server.sockets:  # Connections inherit these.
@@ -137,4 +144,6 @@ class Listener:
         """Connections that are open carry on."""
         if self._server:
             self._server.close()
+        if self._open:
+            self._bound.pop(self._open[0], None)
         self._server = self._open = self.url = None

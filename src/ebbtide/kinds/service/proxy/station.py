@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import cast
 
 from ebbtide.kinds.service.messages import Assignment, Report
-from ebbtide.kinds.service.proxy.balancer import Balancer
+from ebbtide.kinds.service.proxy.balancer import Balancer, Target
 from ebbtide.kinds.service.proxy.downstream import Downstream
 from ebbtide.kinds.service.proxy.exchange import Exchange
 from ebbtide.kinds.service.proxy.listener import Binding, Listener
@@ -121,13 +121,20 @@ class Station:
             self._meter.change(1, now)
         if not balancer.waiting and (target := balancer.take()):
             exchange.begin(target)
-        elif uncounted:
+        elif uncounted and not balancer.targets:
             exchange.reply(uncounted.status, uncounted.body, uncounted.content_type)
-        elif len(balancer.waiting) >= self.settings.max_queue:
+        elif len(balancer.waiting) < self.settings.max_queue:
+            self._queue(exchange, first=False)
+        elif target := balancer.take(gently=False):
+            exchange.begin(target)
+        else:
             self._report_soon()
             exchange.reply(503, "too many requests are waiting\n")
-        else:
-            self._queue(exchange, first=False)
+
+    def connected(self, target: Target) -> None:
+        """Or has given up."""
+        target.connecting -= 1
+        self._balancer.dispatch()
 
     def try_again(self, exchange: Exchange, *, refused: bool) -> None:
         balancer, target = self._balancer, exchange.target
@@ -137,9 +144,10 @@ class Station:
             self.note_failure(exchange, f"{target.name} takes no connection")
             balancer.cool(target)
         uncounted = None if exchange.is_counted else self._uncounted(exchange.path)
-        if other := balancer.take(avoid=target):
+        is_late = refused and self.now() > exchange.arrived_at + self.settings.queue_timeout
+        if not is_late and (other := balancer.take(avoid=target)):
             exchange.begin(other)
-        elif uncounted:
+        elif uncounted and not balancer.targets:
             exchange.reply(uncounted.status, uncounted.body, uncounted.content_type)
         else:
             self._queue(exchange, first=True)

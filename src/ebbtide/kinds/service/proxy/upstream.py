@@ -1,6 +1,8 @@
 """A connection to a worker."""
 
 import asyncio
+import contextlib
+import os
 from typing import TYPE_CHECKING, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -40,6 +42,8 @@ class Upstream(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
+        if isinstance(error, OSError) and self.exchange:
+            self._read_last_words()
         self._target.idle.pop(self, None)
         if exchange := self.exchange:
             self.exchange = None
@@ -91,6 +95,13 @@ class Upstream(asyncio.Protocol):
             exchange.broken(failure)
         elif exchange.is_tunnel:
             client.become_tunnel()
+
+    def _read_last_words(self) -> None:
+        """A worker that refuses an upload replies and hangs up, and our write fails first."""
+        with contextlib.suppress(OSError):
+            descriptor = self.transport.get_extra_info("socket").fileno()
+            while self.exchange and (data := os.read(descriptor, 65536)):
+                self.data_received(data)
 
     def _parse(self, data: bytes, exchange: "Exchange") -> str | None:
         self._unparsed += len(data)

@@ -21,8 +21,18 @@ _HOP_BY_HOP = frozenset(
 )
 # Were a sender able to have these removed, the two ends would disagree about where a body ends.
 _INDISPENSABLE = {b"content-length", b"host"}
+_ONLY_IF_TRUSTED = (
+    *(b"x-forwarded-prefix", b"x-forwarded-scheme", b"x-forwarded-server", b"x-forwarded-ssl"),
+    b"x-real-ip",
+)
 _FORWARDED = frozenset(
-    {b"forwarded", b"x-forwarded-host", b"x-forwarded-port", b"x-forwarded-proto", b"x-real-ip"}
+    {
+        b"forwarded",
+        b"x-forwarded-host",
+        b"x-forwarded-port",
+        b"x-forwarded-proto",
+        *_ONLY_IF_TRUSTED,
+    }
 )
 _OF_RESPONSES = _HOP_BY_HOP | {b"content-length"}
 _OF_REQUESTS = _OF_RESPONSES | _FORWARDED | {b"host", b"expect", b"x-forwarded-for"}
@@ -97,8 +107,7 @@ def request_head(
         proto = read.get(b"x-forwarded-proto", proto)
         for_host = read.get(b"x-forwarded-host", host)
         port = read.get(b"x-forwarded-port", b"" if b"x-forwarded-proto" in read else port)
-        if b"x-real-ip" in read:
-            lines.append(b"X-Real-IP: %b\r\n" % read[b"x-real-ip"])
+        lines += [b"%b: %b\r\n" % (name, read[name]) for name in _ONLY_IF_TRUSTED if name in read]
         if b"forwarded" in read:
             node = b'"[%b]"' % origin.address if b":" in origin.address else origin.address
             lines.append(b"Forwarded: %b, for=%b\r\n" % (read[b"forwarded"], node))

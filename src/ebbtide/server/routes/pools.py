@@ -1,89 +1,32 @@
-"""The routes under /v1. The server and the OpenAPI document are both built from this table."""
+"""The routes for pools, events and holds."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Generic, Self, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from ebbtide.control import status
-from ebbtide.control.controller import Controller
-from ebbtide.control.pool import Pool
 from ebbtide.control.status import Explanation, Overview, PoolStatus, Reply
 from ebbtide.model.errors import BadInput
 from ebbtide.model.units import MAX_COUNT
 from ebbtide.model.worker import WorkerId
+from ebbtide.server.routes.table import Call, Input, route
 
 MAX_HOLD_NAME = 200
 
 
-class Input(BaseModel):
-    """The JSON body of a POST or PUT, or else the query."""
-
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
-
-
-InputT = TypeVar("InputT", bound=Input)
-
-
-@dataclass(frozen=True, slots=True)
-class Call(Generic[InputT]):
-    controller: Controller
-    path: Mapping[str, str]
-    input: InputT
-    caller: WorkerId | None
-    """None for the administrator."""
-
-    @property
-    def pool(self) -> Pool:
-        return self.controller.pool(self.path["pool"])
-
-
-Handler = Callable[[Call[Any]], Awaitable[Reply]]
-
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    method: str
-    path: str
-    for_workers: bool
-    handler: Handler
-    input: type[Input]
-    reply: type[Reply]
-
-    @property
-    def has_body(self) -> bool:
-        return self.method in ("POST", "PUT")
-
-
-ROUTES: list[Route] = []
-
-
-def _route(method: str, path: str, *, for_workers: bool = False) -> Callable[[Handler], Handler]:
-    def add(handler: Handler) -> Handler:
-        hints = get_type_hints(handler)
-        [input] = get_args(hints["call"])
-        ROUTES.append(Route(method, path, for_workers, handler, input, hints["return"]))
-        return handler
-
-    return add
-
-
-@_route("GET", "/v1/pools")
+@route("GET", "/v1/pools")
 async def list_pools(call: Call[Input]) -> Overview:
     """All pools."""
     return status.overview(call.controller)
 
 
-@_route("GET", "/v1/pools/{pool}")
+@route("GET", "/v1/pools/{pool}")
 async def get_pool(call: Call[Input]) -> PoolStatus:
     """One pool."""
     return status.pool_status(call.controller, call.pool)
 
 
-@_route("GET", "/v1/pools/{pool}/explain")
+@route("GET", "/v1/pools/{pool}/explain")
 async def explain_pool(call: Call[Input]) -> Explanation:
     """Why the pool has this many workers, and what it is waiting for."""
     return await status.explanation(call.controller, call.pool)
@@ -94,14 +37,14 @@ class Pause(Input):
     """The count to keep. By default the present one."""
 
 
-@_route("POST", "/v1/pools/{pool}/pause")
+@route("POST", "/v1/pools/{pool}/pause")
 async def pause_pool(call: Call[Pause]) -> PoolStatus:
     """Fixes the pool's count until it is resumed."""
     await (pool := call.pool).pause(call.input.replicas)
     return status.pool_status(call.controller, pool)
 
 
-@_route("POST", "/v1/pools/{pool}/resume")
+@route("POST", "/v1/pools/{pool}/resume")
 async def resume_pool(call: Call[Input]) -> PoolStatus:
     """Lets the rules decide again."""
     await (pool := call.pool).resume()
@@ -113,7 +56,7 @@ class Drain(Input):
     """Disregard the worker's holds."""
 
 
-@_route("POST", "/v1/pools/{pool}/workers/{worker}/drain")
+@route("POST", "/v1/pools/{pool}/workers/{worker}/drain")
 async def drain_worker(call: Call[Drain]) -> PoolStatus:
     """Stops one worker once its holds are gone. It is replaced if it is still needed."""
     await (pool := call.pool).drain(call.path["worker"], force=call.input.force)
@@ -131,7 +74,7 @@ class Log(Reply):
     cursor: str
 
 
-@_route("GET", "/v1/pools/{pool}/workers/{worker}/logs")
+@route("GET", "/v1/pools/{pool}/workers/{worker}/logs")
 async def get_logs(call: Call[Tail]) -> Log:
     """The last lines of a worker's output."""
     chunk = await call.pool.logs(call.path["worker"], call.input.lines, call.input.cursor)
@@ -155,7 +98,7 @@ class Pushed(Reply):
     value: float
 
 
-@_route("POST", "/v1/events/{name}")
+@route("POST", "/v1/events/{name}")
 async def push_event(call: Call[Push]) -> Pushed:
     """Sets the reading of the event rules with this name, or adds to it."""
     name, push = call.path["name"], call.input
@@ -183,7 +126,7 @@ class Held(Reply):
     held: bool
 
 
-@_route("PUT", "/v1/holds/{name}", for_workers=True)
+@route("PUT", "/v1/holds/{name}", for_workers=True)
 async def take_hold(call: Call[Take]) -> Held:
     """Takes a hold. Answers 409 once the worker is draining."""
     caller, name = _hold(call)
@@ -194,7 +137,7 @@ async def take_hold(call: Call[Take]) -> Held:
     return Held(name=name, held=True)
 
 
-@_route("DELETE", "/v1/holds/{name}", for_workers=True)
+@route("DELETE", "/v1/holds/{name}", for_workers=True)
 async def drop_hold(call: Call[Drop]) -> Held:
     """Drops a hold. Succeeds if there is none."""
     caller, name = _hold(call)

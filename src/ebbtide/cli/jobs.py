@@ -1,0 +1,193 @@
+import itertools
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from ebbtide._transport import route
+from ebbtide.cli import _job_options, _options
+from ebbtide.cli._output import printable, say, say_json
+from ebbtide.client import Client
+from ebbtide.model.errors import BadInput
+from ebbtide.model.text import plural
+
+_STATES = ("pending", "running", "succeeded", "failed", "cancelled")
+_project = click.option("--project", metavar="NAME")
+_definition = click.option("--task-definition", metavar="NAME")
+
+
+class _ListingByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help")):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_ListingByDefault)
+def jobs() -> None:
+    """List and manage jobs, projects and task definitions."""
+
+
+@jobs.command("list")
+@_project
+@_definition
+@click.option("--only", type=click.Choice(_STATES), help="Jobs in this state.")
+@click.option("--after", type=click.IntRange(0), default=0, metavar="ID", help="The next page.")
+@click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
+@_options.json
+@_options.client
+def list_(
+    client: Client,
+    project: str | None,
+    task_definition: str | None,
+    only: str | None,
+    after: int,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List jobs, the oldest first. This is the default."""
+    found = client.jobs(project, task_definition, state=only, after=after)
+    page = list(itertools.islice(found, limit))
+    following = page[-1]["id"] if next(found, None) else None
+    if as_json:
+        say_json({"jobs": page, "next": following})
+        return
+    headings = ("ID", "PROJECT", "TASK DEFINITION", "STATE", "ATTEMPTS", "COMMAND", "REASON")
+    _say_table(headings, map(_job_row, page))
+    if following:
+        say(f"There are more: --after {following}")
+
+
+@jobs.command()
+@click.argument("id", type=int)
+@_options.json
+@_options.client
+def show(client: Client, id: int, as_json: bool) -> None:
+    """Show one job."""
+    from datetime import datetime
+
+    job = client.job(id)
+    if as_json:
+        say_json(job)
+        return
+    for name, value in job.items():
+        if value and name.endswith("_at"):
+            value = datetime.fromtimestamp(value).astimezone().isoformat(" ", "seconds")
+        if value not in (None, []):
+            say(f"{name}: {shlex.join(value) if isinstance(value, list) else value}")
+
+
+@jobs.command()
+@click.argument("id", type=int)
+@_options.json
+@_options.client
+def output(client: Client, id: int, as_json: bool) -> None:
+    """Print what a job's last attempt wrote."""
+    if as_json:
+        say_json({"text": client.output(id)})
+    else:
+        click.echo(printable(client.output(id)), nl=False)
+
+
+def _changing(action: str, done: str, summary: str) -> None:
+    @jobs.command(action, help=summary)
+    @click.argument("ids", metavar="[ID]...", type=int, nargs=-1)
+    @_project
+    @_definition
+    @_options.json
+    @_options.client
+    def change(
+        client: Client,
+        ids: tuple[int, ...],
+        project: str | None,
+        task_definition: str | None,
+        as_json: bool,
+    ) -> None:
+        if bool(ids) == bool(project) or (ids and task_definition):
+            raise BadInput("give either ids, or --project and perhaps --task-definition")
+        if project:
+            body = {"task_definition": task_definition}
+            reply = client._request("POST", route("projects", project, action), body)
+            lines = [f"{done} {plural(reply['jobs'], 'job')}."]
+        else:
+            reply = {"jobs": [getattr(client, action)(id) for id in ids]}
+            lines = [f"{job['id']}: {job['state']}" for job in reply["jobs"]]
+        if as_json:
+            say_json(reply)
+        else:
+            say("\n".join(lines))
+
+
+_changing("cancel", "Cancelled", "Cancel jobs, or all of a project's that have not finished.")
+_changing("retry", "Retrying", "Run failed or cancelled jobs again, or a project's failed ones.")
+
+
+@jobs.command()
+@_options.json
+@_options.client
+def projects(client: Client, as_json: bool) -> None:
+    """Count the jobs of each project and task definition."""
+    found = client.projects()
+    if as_json:
+        say_json({"projects": found})
+    else:
+        _say_projects(found)
+
+
+@jobs.command()
+@click.argument("name")
+@click.option("--priority", type=int, help="Its weight when projects compete, from 1 to 1000.")
+@click.option("--pause/--resume", "paused", default=None, help="Whether its jobs may start.")
+@_options.json
+@_options.client
+def project(client: Client, name: str, as_json: bool, **changes: Any) -> None:
+    """Make or change a project."""
+    reply = client.set_project(name, **changes)
+    if as_json:
+        say_json(reply)
+    else:
+        _say_projects([reply])
+
+
+@jobs.command()
+@click.argument("project")
+@click.argument("task_definition")
+@_job_options.application
+@_job_options.profile
+@click.option("--image", help="For its evaluators, on Kubernetes.")
+@_job_options.retries
+@_job_options.timeout
+@_options.json
+@_options.client
+def define(client: Client, project: str, task_definition: str, as_json: bool, **keys: Any) -> None:
+    """Declare or replace a task definition."""
+    reply = client.define(project, task_definition, **keys)
+    if as_json:
+        say_json(reply)
+    else:
+        say(f"Defined {project}/{task_definition}.")
+
+
+def _job_row(job: Mapping[str, Any]) -> Sequence[str]:
+    command = " ".join(shlex.join(job["command"]).split())
+    names = job["project"], job["task_definition"], job["state"]
+    short = command if len(command) <= 40 else f"{command[:37]}..."
+    return str(job["id"]), *names, str(job["attempts"]), short, job["reason"] or ""
+
+
+def _say_projects(projects: Sequence[Mapping[str, Any]]) -> None:
+    rows = []
+    for project in projects:
+        head = project["name"], f"{project['priority']}{' (paused)' * project['paused']}"
+        for each in project["task_definitions"]:
+            counts = (str(each["jobs"][state]) for state in _STATES)
+            rows.append((*head, each["name"], *counts, each["obstacle"] or each["pool"] or ""))
+        rows += [head] * (not project["task_definitions"])
+    _say_table(("PROJECT", "PRIORITY", "TASK DEFINITION", *map(str.upper, _STATES), "POOL"), rows)
+
+
+def _say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from ebbtide.cli import _tables
+
+    _tables.console().print(_tables.table(headings, rows))

@@ -1,0 +1,126 @@
+import os
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+
+import click
+
+from ebbtide import _waiting
+from ebbtide.cli import _job_options, _options
+from ebbtide.cli._output import printable, say, say_json
+from ebbtide.client import Client
+from ebbtide.model.errors import BadInput
+from ebbtide.model.text import listing, plural, quoted
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True)
+@click.option("--project", required=True, metavar="NAME")
+@click.option("--task-definition", required=True, metavar="NAME")
+@_job_options.application
+@_job_options.profile
+@_job_options.retries
+@_job_options.timeout
+@click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="Without a value, yours.")
+@click.option("--priority", type=int, help="Within the task definition, the highest is first.")
+@click.option("--key", help="Makes it safe to repeat. A sweep's rows get KEY:1, KEY:2, ...")
+@click.option(
+    "--sweep", type=click.File("rb"), help="CSV or JSON Lines: a job for each row, with {COLUMN}."
+)
+@click.option("--wait", is_flag=True, help="Until all have finished. Exits 1 unless all succeed.")
+@_options.json
+@_options.client
+def submit(
+    client: Client,
+    command: tuple[str, ...],
+    env: tuple[str, ...],
+    key: str | None,
+    sweep: BinaryIO | None,
+    wait: bool,
+    as_json: bool,
+    **common: Any,
+) -> None:
+    """Add a job to the queue, or one for each row of a sweep."""
+    common = {name: value for name, value in common.items() if value not in (None, ())}
+    job = {**common, "command": command, "env": dict(map(_variable, env)), "key": key}
+    ids = client.submit(_swept(job, env, sweep) if sweep else [job])
+    if not wait:
+        if as_json:
+            say_json({"ids": ids})
+        else:
+            say("\n".join(map(str, ids)))
+        for obstacle in client._states(ids[:1])["obstacles"]:
+            click.echo(printable(obstacle), err=True)
+        return
+
+    states = _wait(client, ids)
+    unsuccessful = [id for id, state in states.items() if state != "succeeded"]
+    if as_json:
+        say_json({"ids": ids, "states": [states[id] for id in ids]})
+    elif sweep:
+        say(_summary(states))
+    else:
+        click.echo(printable(client.output(ids[0])), nl=False)
+    if unsuccessful:
+        first = client.job(unsuccessful[0])
+        why = first["reason"] or f"it was {first['state']}"
+        others = f" Nor did {listing(map(str, unsuccessful[1:]))}." * (len(unsuccessful) > 1)
+        click.echo(printable(f"Job {first['id']} did not succeed: {why}.{others}"), err=True)
+        sys.exit(1)
+
+
+def _variable(given: str) -> tuple[str, str]:
+    name, equals, value = given.partition("=")
+    if not equals and name not in os.environ:
+        raise BadInput(f"--env {quoted(name)} is not set here; write NAME=VALUE")
+    return name, value if equals else os.environ[name]
+
+
+def _swept(job: dict[str, Any], env: Sequence[str], file: BinaryIO) -> list[dict[str, Any]]:
+    from ebbtide.cli._sweep import check, fill, names_in, read
+
+    written = dict(_variable(each) for each in env if "=" in each)
+    key, others = job["key"], [*written.values(), job["key"] or ""]
+    rows = read(file, names_in([*job["command"], *others]))
+    check(job["command"], others, rows)
+    numbered = key and not names_in([key]) & rows[0].keys()
+    return [
+        {
+            **job,
+            "command": [fill(word, row) for word in job["command"]],
+            "env": job["env"] | {name: fill(value, row) for name, value in written.items()},
+            "key": f"{key}:{number}" if numbered else key and fill(key, row),
+        }
+        for number, row in enumerate(rows, 1)
+    ]
+
+
+def _summary(states: Mapping[int, str]) -> str:
+    counts = ", ".join(f"{n} {state}" for state, n in sorted(Counter(states.values()).items()))
+    return f"{plural(len(states), 'job')}: {counts}"
+
+
+def _wait(client: Client, ids: list[int]) -> dict[int, str]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    console, said = Console(stderr=True), set[str]()
+    columns = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=len(set(ids)))
+
+        def show(states: Mapping[int, str], obstacles: list[str]) -> None:
+            done = sum(state not in ("pending", "running") for state in states.values())
+            bar.update(task, completed=done, description=_summary(states))
+            for obstacle in set(obstacles) - said:
+                said.add(obstacle)
+                console.out(printable(obstacle), highlight=False)
+
+        try:
+            return _waiting.wait(client._states, ids, None, show)
+        except KeyboardInterrupt:
+            console.out(f"The jobs go on: {listing(map(str, ids))}.", highlight=False)
+            raise

@@ -1,0 +1,34 @@
+"""The keys at the top of the file that are the controller's own."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator
+
+from ebbtide.model.settings import Settings, Text
+
+
+def _url(example: str, *schemes: str) -> AfterValidator:
+    def check(text: str) -> str:
+        try:
+            parts = urlsplit(text)
+            # Without a host, PostgreSQL is reached through a socket file.
+            has_host = parts.hostname or not parts.scheme.startswith("http")
+            if text.startswith(schemes) and has_host and parts.port != 0 and text.isprintable():
+                return text
+        except ValueError:
+            pass
+        raise ValueError(f"must be a URL such as {example}")
+
+    return AfterValidator(check)
+
+
+_Postgres = Annotated[Text, _url("postgresql://USER@HOST/DATABASE", "postgresql://", "postgres://")]
+_Http = Annotated[Text, _url("http://pushgateway:9091", "http://", "https://")]
+
+
+class ControllerSettings(Settings):
+    store: _Postgres | None = None
+    """A PostgreSQL database. By default the store is a SQLite file in the state directory."""
+    pushgateway: _Http | None = None
+    """A Prometheus Pushgateway, which is sent the counts of jobs."""

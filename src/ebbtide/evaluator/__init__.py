@@ -1,0 +1,1 @@
+"""The worker that runs jobs. It needs only the standard library, so it starts at once."""

@@ -1,0 +1,151 @@
+"""Reporting to the controller, and doing what it says."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from ebbtide import _transport
+from ebbtide.evaluator.devices import variables_by_slot
+from ebbtide.evaluator.run import MAX_OUTPUT, Run
+from ebbtide.model.errors import BadInput, EbbtideError
+
+TIMEOUT = 15.0
+RETRY_INTERVAL = 0.5
+OUTPUT_IN_ONE_REPORT = 2 * 2**20
+"""As JSON it can be six times as long."""
+
+
+class Evaluator:
+    """Only the main thread acts. Others, and signal handlers, post what it should do."""
+
+    def __init__(self) -> None:
+        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._session = os.urandom(8).hex()
+        self._variables = dict(os.environ)
+        self._slots: list[dict[str, str]] | None = None
+        self._runs: dict[tuple[int, int], Run] = {}
+        """Each stays until the controller has taken its result."""
+        self._connections: dict[_transport.Endpoint, list[Any]] = defaultdict(list)
+        self._asked: dict[str, Any] | None = None
+        """The one report whose reply counts."""
+        self._sequence = 0
+        self._retry_at = 0.0
+        self._is_in_touch = True
+        self._leaving = False
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._inbox.put(self._leave))
+        while self._runs or not self._leaving:
+            pause = self._retry_at - time.monotonic()
+            if self._asked is None and pause <= 0:
+                self._ask()
+            try:
+                self._inbox.get(timeout=None if self._asked else pause)()
+            except Empty:
+                continue
+
+    def _leave(self) -> None:
+        if self._leaving:
+            for run in self._runs.values():
+                run.kill()
+            self._runs.clear()  # Unreported, so that they are run again elsewhere.
+        elif self._runs:
+            _say("leaving once the jobs have ended; a second signal kills them")
+        self._leaving = True
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        """A poll is given up for news. Any other report is answered soon enough."""
+        if self._asked and self._asked["wait"]:
+            self._asked = None
+
+    def _ask(self) -> None:
+        running, results, sent, room = [], [], {}, OUTPUT_IN_ONE_REPORT
+        for run in sorted(self._runs.values(), key=lambda run: run.exit_code is None):
+            code, written = run.exit_code, run.written
+            news: dict[str, Any] = dict(run.key)
+            if room > 0 and (code is not None or written > run.reported):
+                news["output"], sent[run] = run.output(), written
+                room -= min(written, MAX_OUTPUT)
+            if code is not None and "output" in news:
+                results.append(news | {"exit_code": code, "timed_out": run.timed_out})
+            else:
+                running.append(news | {"stopping": run.stopping})
+        self._sequence += 1
+        self._asked = report = {
+            "session": self._session,
+            "sequence": self._sequence,
+            "slots": 0 if self._leaving else len(self._slots or ()),
+            "running": running,
+            "results": results,
+            "wait": self._slots is not None and not results,
+        }
+        threading.Thread(target=self._send, args=(report, sent), daemon=True).start()
+
+    def _send(self, report: dict[str, Any], sent: dict[Run, int]) -> None:
+        try:
+            endpoint, token = _transport.worker_credentials()
+            path, spare = _transport.route("evaluator"), self._connections[endpoint]
+            reply = _transport.request(
+                endpoint, token, "POST", path, body=report, timeout=TIMEOUT, spare=spare
+            )
+        except Exception as error:
+            self._inbox.put(partial(self._failed, report, error))
+        else:
+            self._inbox.put(partial(self._answered, report, sent, reply))
+
+    def _failed(self, report: dict[str, Any], error: Exception) -> None:
+        if report is not self._asked:
+            return
+        if self._slots is None and isinstance(error, BadInput):
+            raise error
+        if self._is_in_touch:
+            _say(f"working on, and trying again: {error}")
+        for run in self._runs.values():
+            run.reported = 0  # The next controller knows nothing of it.
+        self._asked, self._is_in_touch = None, False
+        self._retry_at = time.monotonic() + RETRY_INTERVAL
+
+    def _answered(self, report: dict[str, Any], sent: dict[Run, int], reply: Any) -> None:
+        if report is not self._asked:
+            return  # The jobs in it are sent again.
+        if not self._is_in_touch:
+            _say("in touch with the controller")
+        self._asked, self._is_in_touch = None, True
+        if self._slots is None:
+            self._slots = variables_by_slot(reply["slots"], reply["resources"])
+            if not self._slots:
+                raise BadInput("this worker has too few devices for one job")
+        for run, written in sent.items():
+            run.reported = written
+        for result in report["results"]:
+            self._runs.pop((result["id"], result["attempt"]), None)
+        for each in reply["stop"]:
+            if stale := self._runs.get((each["id"], each["attempt"])):
+                stale.stop()
+        for task in reply["start"]:
+            taken = {run.slot for run in self._runs.values()}
+            slot = next(slot for slot in range(len(self._slots)) if slot not in taken)
+            self._runs[task["id"], task["attempt"]] = run = Run(task, slot)
+            run.start(self._variables | self._slots[slot], lambda: self._inbox.put(self._interrupt))
+
+
+def _say(text: str) -> None:
+    print(f"evaluator: {text}", file=sys.stderr, flush=True)
+
+
+def main() -> int:
+    try:
+        Evaluator().run()
+    except EbbtideError as error:
+        _say(str(error))
+        return 2
+    return 0

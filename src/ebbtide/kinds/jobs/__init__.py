@@ -1,0 +1,1 @@
+"""The `jobs` kind: a durable queue of commands, whose jobs are the demand and the holds."""

@@ -1,0 +1,110 @@
+"""One group's evaluators, and the lines of jobs that they serve."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ebbtide.kinds.jobs.ledger import Ledger, Line
+from ebbtide.kinds.jobs.messages import Running
+from ebbtide.kinds.jobs.turns import Turns
+from ebbtide.model.job import Attempt, DefinitionId, Lessee
+from ebbtide.model.text import quoted
+from ebbtide.model.worker import DrainCause, Hold, Worker
+
+
+@dataclass(eq=False, slots=True)
+class Evaluator:
+    lessee: Lessee
+    heard_at: float
+    sequence: int = -1
+    slots: int = 0
+    reported: dict[tuple[int, int], Running] = field(default_factory=dict)
+    """What it said that it runs. A cancelled job stays here until its processes are gone."""
+    outputs: dict[tuple[int, int], str] = field(default_factory=dict)
+    claiming: int = 0
+    silence: float = 0.0
+    is_gone: bool = False
+    may_work: Callable[[], bool] = lambda: False
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Crew:
+    def __init__(self, ledger: Ledger) -> None:
+        self.lines: dict[DefinitionId, Line] = {}
+        """Those that are routed here, while they have unfinished jobs."""
+        self.workers: dict[str, Worker] = {}
+        self.waiting: dict[Evaluator, None] = {}
+        self.turns = Turns()
+        self._ledger = ledger
+        self._evaluators: dict[str, dict[Lessee, Evaluator]] = {}
+        """By the worker's uid."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.lines or self.workers or self._evaluators)
+
+    @property
+    def due(self) -> int:
+        return sum(line.due for line in self.lines.values())
+
+    @property
+    def running(self) -> int:
+        """The jobs that count as demand: not those on workers that have been replaced already."""
+        return sum(
+            len(self.leases(evaluator))
+            for worker in self.workers.values()
+            if worker.cause in (None, DrainCause.SCALE_IN)
+            for evaluator in self.evaluators(worker.instance.uid)
+        )
+
+    def evaluators(self, uid: str | None = None) -> Iterator[Evaluator]:
+        for of_worker in self._evaluators.values() if uid is None else [self._evaluators.get(uid)]:
+            yield from (of_worker or {}).values()
+
+    def evaluator(self, lessee: Lessee, now: float) -> Evaluator:
+        of_worker = self._evaluators.setdefault(lessee.uid, {})
+        if lessee not in of_worker:
+            of_worker[lessee] = Evaluator(lessee, now)
+        return of_worker[lessee]
+
+    def forget(self, evaluator: Evaluator) -> None:
+        lessee = evaluator.lessee
+        del self._evaluators[lessee.uid][lessee]
+        if not self._evaluators[lessee.uid]:
+            del self._evaluators[lessee.uid]
+
+    def leases(self, evaluator: Evaluator) -> dict[int, Attempt]:
+        return self._ledger.leases.get(evaluator.lessee, {})
+
+    def free_slots(self, evaluator: Evaluator, ending: int = 0) -> int:
+        if evaluator.is_gone or self._ledger.in_doubt or not evaluator.may_work():
+            return 0
+        leased = {(attempt.job, attempt.number) for attempt in self.leases(evaluator).values()}
+        return evaluator.slots - len(leased | evaluator.reported.keys()) + ending
+
+    def holds(self, name: str) -> Iterator[Hold]:
+        worker = self.workers.get(name)
+        for evaluator in self.evaluators(worker.instance.uid) if worker else ():
+            leases = self.leases(evaluator)
+            for attempt in leases.values():
+                detail = quoted(str(attempt.definition))
+                yield Hold(f"job-{attempt.job}", attempt.started_at, detail)
+            for job, _ in evaluator.reported:
+                if job not in leases:
+                    yield Hold(f"job-{job}", evaluator.heard_at, "it is being stopped")
+            # From the moment that it is decided, or a drain could slip in before the commit.
+            if evaluator.claiming:
+                yield Hold("claim", evaluator.heard_at, assumed=True)
+
+    def offer_work(self) -> None:
+        """Wakes no more evaluators than it takes, and the fullest first, so that others can go."""
+        if not self.waiting:
+            return
+        available = sum(max(line.due - line.claiming, 0) for line in self.lines.values())
+        free = {each: self.free_slots(each) for each in self.waiting} if available else {}
+        for evaluator in sorted(free, key=lambda each: free[each] or math.inf):
+            if available > 0 and free[evaluator] > 0:
+                available -= free[evaluator]
+                evaluator.news.set()

@@ -1,0 +1,49 @@
+"""The counts of jobs as Prometheus series."""
+
+from collections import Counter
+
+from prometheus_client import Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.model.job import Stage, application_name
+
+LINGER = 60.0
+"""How long a finished task definition reads 0, so that a scrape sees it."""
+
+
+def gather(queue: JobQueue) -> list[Metric]:
+    since = queue.clock.now() - LINGER
+    lines = [
+        line
+        for line in queue.ledger.lines.values()
+        if line.is_active or (line.active_at is not None and line.active_at > since)
+    ]
+    # A lasting group's series is always there, so that its absence can mean a fault.
+    served = (member.offer.settings.application for member in queue.board.members.values())
+    zeros = dict.fromkeys(map(application_name, filter(None, served)), 0)
+
+    metrics: list[Metric] = []
+    for state, meaning in (
+        ("pending", "wait, in projects that are not paused"),
+        ("running", "run"),
+    ):
+        by_definition = GaugeMetricFamily(
+            f"ebbtide_{state}_jobs",
+            f"Jobs that {meaning}.",
+            labels=("project", "task_definition", "applications"),
+        )
+        totals = Counter(zeros)
+        for line in lines:
+            waiting = 0 if line.project.paused else line.pending
+            count = waiting if state == "pending" else line.counts[Stage.RUNNING]
+            applications = line.definition.applications
+            by_definition.add_metric([*line.definition.id, ",".join(applications)], count)
+            totals.update(dict.fromkeys(map(application_name, applications), count))
+        by_application = GaugeMetricFamily(
+            f"ebbtide_application_{state}_jobs", f"Jobs that {meaning}.", labels=["application"]
+        )
+        for application, count in totals.items():
+            by_application.add_metric([application], count)
+        metrics += [by_definition, by_application]
+    return metrics

@@ -1,0 +1,42 @@
+"""What becomes of a job when an attempt ends. Pure."""
+
+from ebbtide.model.job import Attempt, Definition, Outcome, Stage
+from ebbtide.model.text import duration
+
+FIRST_DELAY = 1.0
+LONGEST_DELAY = 300.0
+MAX_LOSSES = 10
+"""A job may be what kills its evaluators."""
+
+
+def timeout_of(attempt: Attempt, definition: Definition) -> float | None:
+    return attempt.timeout or definition.timeout
+
+
+def after_exit(
+    attempt: Attempt, definition: Definition, code: int, timed_out: bool, now: float
+) -> Outcome:
+    if code == 0 and not timed_out:
+        return Outcome(Stage.SUCCEEDED, attempt.failures, attempt.losses, 0, finished_at=now)
+    if timed_out:
+        timeout = timeout_of(attempt, definition)
+        cause = f"it timed out{f' after {duration(timeout)}' if timeout else ''}"
+    else:
+        cause = f"it was ended by signal {-code}" if code < 0 else f"it exited with code {code}"
+    retries = definition.retries if attempt.retries is None else attempt.retries
+    failed = Outcome(Stage.FAILED, attempt.failures + 1, attempt.losses, code, cause)
+    return _again(failed, now) if failed.failures <= retries else failed._replace(finished_at=now)
+
+
+def after_loss(attempt: Attempt, why: str, now: float) -> Outcome:
+    """It is not the job's failure, so it uses up none of its retries."""
+    cause = f"its evaluator {attempt.lessee.worker} {why}"
+    lost = Outcome(Stage.FAILED, attempt.failures, attempt.losses + 1, None, cause)
+    if lost.losses < MAX_LOSSES:
+        return _again(lost, now)
+    return lost._replace(cause=f"{cause}, and it has lost {MAX_LOSSES} in all", finished_at=now)
+
+
+def _again(outcome: Outcome, now: float) -> Outcome:
+    delay = FIRST_DELAY * 2 ** min(outcome.failures + outcome.losses - 1, 20)
+    return outcome._replace(stage=Stage.DELAYED, not_before=now + min(delay, LONGEST_DELAY))

@@ -1,0 +1,158 @@
+"""The queue that all jobs pools share, and what users can do with it."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+from sqlalchemy import Connection
+
+from ebbtide.kinds.jobs.board import Board
+from ebbtide.kinds.jobs.dispatch import Dispatch
+from ebbtide.kinds.jobs.ledger import Ledger, Line, News
+from ebbtide.kinds.jobs.settings import KEEP_FINISHED
+from ebbtide.model.clock import Clock
+from ebbtide.model.errors import BadInput, NotFound, NotReady
+from ebbtide.model.job import UNFINISHED, Definition, DefinitionId, NewJob, Project, Stage
+from ebbtide.model.text import quoted, suggest
+from ebbtide.model.waker import Waker
+from ebbtide.store.database import Database
+from ebbtide.store.jobs import adding, definitions, managing, running
+from ebbtide.store.jobs.changes import Changes
+from ebbtide.store.jobs.managing import Which
+from ebbtide.store.statements import AnyRow
+
+RETRY_INTERVAL = 1.0
+LONGEST_SLEEP = 60.0
+"""The wall clock can be set, and `keep_finished` can be changed."""
+
+
+class JobQueue:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self.clock = clock
+        self.ledger = Ledger(database, clock, self._hear)
+        self.board = Board(self.ledger)
+        self.dispatch = Dispatch(self.ledger, self.board, clock)
+        self._delays = Waker(clock, self._end_delays)
+        self._pruning: Waker | None = None
+        self._has_finished_jobs = True
+
+    async def load(self) -> None:
+        await self.ledger.commit(running.load)
+
+    def start_pruning(self) -> None:
+        """Not before the pools have said how long to keep jobs."""
+        self._pruning = Waker(self.clock, self._prune)
+        self._pruning.wake()
+
+    async def close(self) -> None:
+        for part in (self._delays, self._pruning, self.dispatch):
+            if part:
+                await part.close()
+
+    def project(self, name: str) -> Project:
+        if name not in (projects := self.ledger.projects):
+            raise NotFound(f"there is no project {quoted(name)}; {suggest(name, projects)}")
+        return projects[name]
+
+    def line(self, id: DefinitionId) -> Line:
+        if id not in (lines := self.ledger.lines):
+            project = self.project(id.project).name
+            advice = suggest(id.name, [each.name for each in lines if each.project == project])
+            raise NotFound(f"there is no task definition {quoted(str(id))}; {advice}")
+        return lines[id]
+
+    def obstacle(self, id: DefinitionId) -> str | None:
+        """Why none of its jobs can start."""
+        if isinstance(route := self.board.routes.get(id), str):
+            return route
+        project = self.ledger.projects.get(id.project)
+        return "its project is paused" if project and project.paused else None
+
+    async def submit(self, jobs: Sequence[NewJob]) -> list[int]:
+        self._check_profiles({job.definition for job in jobs})
+        return await self.ledger.commit(partial(adding.submit, new=jobs, now=self.clock.wall()))
+
+    async def set_project(self, name: str, priority: int | None, paused: bool | None) -> None:
+        await self.ledger.commit(
+            partial(definitions.set_project, name=name, priority=priority, paused=paused)
+        )
+
+    async def define(self, definition: Definition) -> None:
+        self._check_profiles([definition])
+        await self.ledger.commit(partial(definitions.define, definition=definition))
+
+    async def undefine(self, id: DefinitionId) -> None:
+        await self.ledger.commit(partial(definitions.remove, id=self.line(id).definition.id))
+
+    async def page(self, which: Which, after: int, limit: int) -> Sequence[AnyRow]:
+        return await self.ledger.database.run(lambda db: managing.page(db, which, after, limit))
+
+    async def job(self, id: int) -> AnyRow:
+        for row in await self.page(Which([id]), 0, 1):
+            return row
+        raise NotFound(f"there is no job {id}; a finished one is pruned after keep_finished")
+
+    async def stages(self, ids: Collection[int]) -> Sequence[AnyRow]:
+        return await self.ledger.database.run(lambda db: managing.stages(db, ids))
+
+    async def output(self, id: int) -> str:
+        if (live := self.dispatch.output(id)) is not None:
+            return live
+        return await self.ledger.database.run(lambda db: managing.output(db, id))
+
+    async def cancel(self, which: Which) -> int:
+        return await self._in_batches(partial(managing.cancel, which=which, now=self.clock.wall()))
+
+    async def retry(self, which: Which) -> int:
+        now = self.clock.wall()
+        return await self._in_batches(partial(managing.retry, which=which, finished_by=now))
+
+    async def _in_batches(self, operation: Callable[[Connection, Changes], int]) -> int:
+        total = 0
+        while True:
+            total += (count := await self.ledger.commit(operation))
+            if count < managing.BATCH:
+                return total
+
+    def _check_profiles(self, wanted: Collection[Definition]) -> None:
+        for member in list(self.board.members.values())[:1]:  # All have the file's.
+            known = member.offer.profiles
+            for name in (each.profile for each in wanted):
+                if isinstance(name, str) and name not in known:
+                    raise BadInput(f"there is no profile {quoted(name)}; {suggest(name, known)}")
+
+    def _hear(self, news: News) -> None:
+        self.dispatch.hear(news)
+        self.board.hear(news)
+        if news.newly_in_doubt or Stage.DELAYED in news.entered:
+            self._delays.wake()
+        if not self._has_finished_jobs and news.entered.difference(UNFINISHED) and self._pruning:
+            self._has_finished_jobs = True
+            self._pruning.wake()
+
+    async def _end_delays(self) -> float | None:
+        try:
+            if self.ledger.in_doubt:
+                await self.load()
+            time = await self.ledger.commit(partial(managing.end_delays, now=self.clock.wall()))
+        except NotReady:
+            return self.clock.now() + RETRY_INTERVAL
+        return self._at(time)
+
+    async def _prune(self) -> float | None:
+        settings = [member.offer.settings for member in self.board.members.values()]
+        keep = max((each.keep_finished for each in settings), default=KEEP_FINISHED)
+        self._has_finished_jobs = False
+        try:
+            before = self.clock.wall() - keep
+            oldest = await self.ledger.commit(partial(managing.prune, finished_before=before))
+        except NotReady:
+            return self.clock.now() + LONGEST_SLEEP
+        if oldest is None:
+            return None
+        self._has_finished_jobs = True
+        return self._at(oldest + keep + (0 if oldest < before else RETRY_INTERVAL))
+
+    def _at(self, wall: float | None) -> float | None:
+        if wall is None:
+            return None
+        return self.clock.now() + min(wall - self.clock.wall(), LONGEST_SLEEP)

@@ -1,0 +1,94 @@
+"""A jobs pool's keys."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ebbtide.model.cron import CronRule
+from ebbtide.model.decision import Demand
+from ebbtide.model.job import Application
+from ebbtide.model.kind import Kind, KindContext, KindSettings
+from ebbtide.model.profile import Profile
+from ebbtide.model.reading import Reading, Unavailable
+from ebbtide.model.settings import SettingError
+from ebbtide.model.signal import Rule
+from ebbtide.model.template import Shape, Template
+from ebbtide.model.text import plural
+from ebbtide.model.units import Duration, Period, PositiveCount
+
+KEEP_FINISHED = 7 * 86400.0
+_SHAPES = {
+    "job": Shape.RUN_TO_COMPLETION,
+    "deployment": Shape.INTERCHANGEABLE,
+    "statefulset": Shape.ORDINAL,
+}
+_NOT_PER_DEFINITION = "needs mode deployment or statefulset; set that, or remove it"
+
+
+class JobsSettings(KindSettings):
+    measures: ClassVar[tuple[str, ...]] = ("jobs",)
+    chooses_profiles: ClassVar[bool] = True
+
+    mode: Literal["job", "deployment", "statefulset"] = "job"
+    """A group for each task definition that has work, or one lasting group for an application."""
+    application: Application | None = None
+    """NAME or NAME:VERSION. The lasting group serves the jobs that need it."""
+    applications: tuple[Application, ...] | None = None
+    """All that its evaluators have. By default they are taken to have whatever a job needs."""
+    max_replicas_per_group: PositiveCount | None = None
+    """The most evaluators for one task definition."""
+    jobs_per_replica: PositiveCount | None = None
+    """Pending and running jobs for each evaluator. By default as many as it runs at once."""
+    lease: Annotated[Period, Field(ge=3)] = 60.0
+    """The jobs of an evaluator that has been silent for this long are run elsewhere."""
+    keep_finished: Duration = KEEP_FINISHED
+    """How long a finished job, its output and its key are kept. The longest of all pools counts."""
+
+    @model_validator(mode="after")
+    def _fits_the_mode(self) -> Self:
+        if self.is_per_definition:
+            for key in ("application", "min_replicas", "spare_replicas"):
+                if getattr(self, key):
+                    raise SettingError(_NOT_PER_DEFINITION, key)
+        elif self.application is None:
+            raise SettingError("has no 'application'; add the one whose jobs it serves")
+        return self
+
+    @property
+    def is_per_definition(self) -> bool:
+        return self.mode == "job"
+
+    @classmethod
+    def open(cls, context: KindContext) -> Kind:
+        # Not at the top: checking a file needs none of it.
+        from ebbtide.kinds.jobs.kind import Jobs
+
+        return Jobs(context)
+
+    def check(self, rules: Sequence[Rule]) -> None:
+        for index, rule in enumerate(rules if self.is_per_definition else ()):
+            if not isinstance(rule, CronRule):
+                raise SettingError(_NOT_PER_DEFINITION, "rules", index)
+            if rule.min_replicas:
+                raise SettingError(_NOT_PER_DEFINITION, "rules", index, "min_replicas")
+
+    def template(self, profile: Profile | None) -> Template:
+        module = None if self.run else "ebbtide.evaluator"
+        update = {"module": module, "shape": _SHAPES[self.mode]}
+        return super().template(profile).model_copy(update=update)
+
+    def replicas_for(self, jobs: float, profile: Profile | None) -> int:
+        return math.ceil(jobs / (self.jobs_per_replica or slots(profile)))
+
+    def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
+        if isinstance(jobs := readings["jobs"], Unavailable):
+            return Demand("jobs", None, "the number of jobs is unavailable")
+        replicas = self.replicas_for(jobs.value, profile)
+        reason = f"its work is {plural(math.ceil(jobs.value), 'job')}"
+        return Demand("jobs", min(replicas, self.max_replicas_per_group or replicas), reason)
+
+
+def slots(profile: Profile | None) -> int:
+    return profile.tasks_per_executor if profile else 1

@@ -1,0 +1,146 @@
+"""Projects, task definitions, jobs and the attempts to run them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, Literal, NamedTuple, cast
+
+from pydantic import AfterValidator, BeforeValidator
+
+from ebbtide.model.profile import Profile
+from ebbtide.model.worker import GroupId
+
+MAX_LABEL = 200
+_APPLICATION = re.compile(r"[^\s,:]+( [^\s,:]+)*(:[^\s,]+( [^\s,]+)*)?")
+
+JobState = Literal["pending", "running", "succeeded", "failed", "cancelled"]
+
+
+class Stage(StrEnum):
+    """Where a job is. Users see the first two as one state."""
+
+    PENDING = "pending"
+    DELAYED = "delayed"
+    """It waits out the back-off before its next attempt."""
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def state(self) -> JobState:
+        return cast(JobState, "pending" if self is Stage.DELAYED else self.value)
+
+
+UNFINISHED = (Stage.PENDING, Stage.DELAYED, Stage.RUNNING)
+
+
+def check_label(text: str) -> str:
+    # A name of dots alone could not be a part of a URL's path.
+    if not (text.strip(". ") and len(text) <= MAX_LABEL and text.isprintable()):
+        raise ValueError(f"must be 1 to {MAX_LABEL} printable characters, and not only dots")
+    return text
+
+
+def _name_and_version(value: Any) -> Any:
+    if isinstance(value, dict) and "name" in value and value.keys() <= {"name", "version"}:
+        return f"{value['name']}:{value['version']}" if value.get("version") else value["name"]
+    return value
+
+
+def _application(text: str) -> str:
+    if not _APPLICATION.fullmatch(check_label(text)):
+        raise ValueError("must be NAME or NAME:VERSION, without commas")
+    return text
+
+
+Label = Annotated[str, AfterValidator(check_label)]
+Application = Annotated[str, BeforeValidator(_name_and_version), AfterValidator(_application)]
+
+
+def application_name(application: str) -> str:
+    return application.partition(":")[0]
+
+
+class Project(NamedTuple):
+    name: str
+    priority: int = 1
+    """Its weight when projects compete."""
+    paused: bool = False
+
+
+class DefinitionId(NamedTuple):
+    project: str
+    name: str
+
+    def __str__(self) -> str:
+        """Distinct for any two, so it also names a group."""
+        return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in self)
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    id: DefinitionId
+    applications: tuple[str, ...] = ()
+    """Sorted."""
+    profile: str | Profile | None = None
+    image: str | None = None
+    retries: int = 0
+    timeout: float | None = None
+    declared: bool = False
+    """One that was only made on first use is forgotten with its last job."""
+
+
+class NewJob(NamedTuple):
+    definition: Definition
+    """As it would be if this were its first use."""
+    command: Sequence[str]
+    env: Mapping[str, str] = {}
+    priority: int = 0
+    retries: int | None = None
+    timeout: float | None = None
+    key: str | None = None
+
+
+class Lessee(NamedTuple):
+    """One run of an evaluator."""
+
+    pool: str
+    group_name: str
+    worker: str
+    uid: str
+    session: str
+
+    @property
+    def group(self) -> GroupId:
+        return GroupId(self.pool, self.group_name)
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    job: int
+    number: int
+    """Only this attempt's result is accepted."""
+    definition: DefinitionId
+    lessee: Lessee
+    started_at: float
+    command: Sequence[str]
+    env: Mapping[str, str]
+    retries: int | None
+    timeout: float | None
+    failures: int
+    losses: int
+    """How many evaluators have gone while they ran it."""
+
+
+class Outcome(NamedTuple):
+    """What becomes of a job when an attempt ends."""
+
+    stage: Stage
+    failures: int
+    losses: int
+    exit_code: int | None = None
+    cause: str | None = None
+    not_before: float | None = None
+    finished_at: float | None = None

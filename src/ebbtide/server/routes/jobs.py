@@ -1,0 +1,260 @@
+"""The routes for jobs, and the one for evaluators."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+
+from ebbtide.control.status import Reply
+from ebbtide.kinds.jobs.kind import Jobs
+from ebbtide.kinds.jobs.messages import Instructions, Report
+from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.model.errors import BadInput, NotFound
+from ebbtide.model.job import (
+    Application,
+    Definition,
+    DefinitionId,
+    JobState,
+    Label,
+    Lessee,
+    NewJob,
+    Stage,
+)
+from ebbtide.model.profile import Profile
+from ebbtide.model.secrets import Redactor, secrets_in
+from ebbtide.model.text import duration, quoted
+from ebbtide.model.units import Count, Name, Period
+from ebbtide.server.routes.table import Call, Input, route
+from ebbtide.store.jobs.managing import Which
+from ebbtide.store.statements import AnyRow
+
+MAX_BATCH = 10_000
+MAX_JOB = 128 * 1024
+"""Characters in a job's command and environment together."""
+LARGE_BODY = 16 * 2**20
+
+JobId = Annotated[int, Field(ge=0, lt=2**63)]
+Applications = Annotated[
+    tuple[Application, ...],
+    Field(max_length=50),
+    AfterValidator(lambda names: tuple(sorted(set(names)))),
+]
+ProfileChoice = Annotated[
+    Annotated[Name, Tag("name")] | Annotated[Profile, Tag("map")],
+    Discriminator(lambda value: "name" if isinstance(value, str) else "map"),
+]
+
+
+def queue_of(call: Call[Any]) -> JobQueue:
+    return call.controller.context.shared.find(JobQueue)
+
+
+class JobInput(Input):
+    project: Label
+    task_definition: Label
+    command: list[str]
+    """A program and its arguments. No shell reads them."""
+    env: dict[str, str] | None = None
+    applications: Applications | None = None
+    """NAME or NAME:VERSION. They are the task definition's, from its first use."""
+    profile: ProfileChoice | None = None
+    """One of the file's by name, or one in full. Likewise the task definition's."""
+    priority: Annotated[int, Field(strict=True, ge=-(10**9), le=10**9)] | None = None
+    """Within the task definition, the highest starts first. By default 0."""
+    retries: Count | None = None
+    timeout: Period | None = None
+    key: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """Submitting the same key to the project again gives the same job."""
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> Self:
+        env = self.env or {}
+        if not (self.command and self.command[0]):
+            raise ValueError("its command is empty; give a program and its arguments")
+        text = "".join([*self.command, *env, *env.values(), self.key or ""])
+        if "\0" in text:
+            raise ValueError("it has a NUL character; remove it")
+        if len(text) + len(self.command) > MAX_JOB:
+            raise ValueError(f"its command and env are above {MAX_JOB >> 10} KiB; pass a file")
+        for name in env:
+            if not name or "=" in name:
+                raise ValueError(f"{quoted(name)} cannot be a variable's name")
+        return self
+
+    def as_new(self) -> NewJob:
+        id = DefinitionId(self.project, self.task_definition)
+        definition = Definition(id, self.applications or (), self.profile)
+        limits = self.retries, self.timeout
+        return NewJob(
+            definition, self.command, self.env or {}, self.priority or 0, *limits, self.key
+        )
+
+
+class Submission(Input):
+    jobs: Annotated[list[JobInput], Field(max_length=MAX_BATCH, fail_fast=True)]
+
+
+class Submitted(Reply):
+    ids: list[int]
+
+
+@route("POST", "/v1/jobs", max_body=LARGE_BODY)
+async def submit_jobs(call: Call[Submission]) -> Submitted:
+    """Adds all of the jobs or none. Replies once they are stored."""
+    jobs = await asyncio.to_thread(lambda: [job.as_new() for job in call.input.jobs])
+    return Submitted(ids=await queue_of(call).submit(jobs))
+
+
+class JobStatus(Reply):
+    id: int
+    project: str
+    task_definition: str
+    state: JobState
+    attempts: int
+    exit_code: int | None
+    """Of the last attempt that ended. Negative for a signal."""
+    reason: str | None
+    """Why it waits, or why its last attempt failed."""
+    command: list[str]
+    env: list[str]
+    """The names alone."""
+    priority: int
+    key: str | None
+    pool: str | None
+    worker: str | None
+    """Where its last attempt ran."""
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+
+
+class JobFilter(Input):
+    project: Label | None = None
+    task_definition: Label | None = None
+    state: JobState | None = None
+    after: JobId = 0
+    """The `next` of the page before."""
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+
+
+class JobPage(Reply):
+    jobs: list[JobStatus]
+    next: int | None
+
+
+@route("GET", "/v1/jobs")
+async def list_jobs(call: Call[JobFilter]) -> JobPage:
+    """Jobs in the order of their ids."""
+    wanted = call.input
+    stages = [stage for stage in Stage if stage.state == wanted.state] or None
+    which = Which(None, wanted.project, wanted.task_definition, stages)
+    rows = await queue_of(call).page(which, wanted.after, wanted.limit + 1)
+    jobs = [_status(call, row) for row in rows[: wanted.limit]]
+    return JobPage(jobs=jobs, next=jobs[-1].id if len(rows) > len(jobs) else None)
+
+
+class Ids(Input):
+    ids: Annotated[list[JobId], Field(max_length=MAX_BATCH, fail_fast=True)]
+
+
+class States(Reply):
+    states: list[JobState | None]
+    """In the order of the ids. Null for a job that is not known."""
+    obstacles: list[str]
+    """What keeps some of them from starting."""
+
+
+@route("POST", "/v1/jobs/states")
+async def get_job_states(call: Call[Ids]) -> States:
+    """The states of many jobs, for waiting on them."""
+    queue = queue_of(call)
+    rows = await queue.stages(call.input.ids)
+    states = {id: Stage(stage).state for id, _, _, stage in rows}
+    waiting = {DefinitionId(*id) for job, *id, _ in rows if states[job] == "pending"}
+    obstacles = [f"{id}: {why}" for id in sorted(waiting) if (why := queue.obstacle(id))]
+    return States(states=list(map(states.get, call.input.ids)), obstacles=obstacles)
+
+
+@route("GET", "/v1/jobs/{id}")
+async def get_job(call: Call[Input]) -> JobStatus:
+    """One job."""
+    return _status(call, await queue_of(call).job(_id(call)))
+
+
+class Output(Reply):
+    text: str
+
+
+@route("GET", "/v1/jobs/{id}/output")
+async def get_job_output(call: Call[Input]) -> Output:
+    """The end of what its last attempt wrote."""
+    row = await queue_of(call).job(_id(call))
+    text = await queue_of(call).output(row.id)
+    return Output(text=(await asyncio.to_thread(_redacted, call, row, [text]))[0])
+
+
+@route("POST", "/v1/jobs/{id}/cancel")
+async def cancel_job(call: Call[Input]) -> JobStatus:
+    """Cancels a job, and stops it if it runs. One that has finished stays as it is."""
+    await queue_of(call).cancel(Which([_id(call)]))
+    return await _after(call)
+
+
+@route("POST", "/v1/jobs/{id}/retry")
+async def retry_job(call: Call[Input]) -> JobStatus:
+    """Makes a failed or cancelled job pending again. Any other stays as it is."""
+    await queue_of(call).retry(Which([_id(call)], stages=(Stage.FAILED, Stage.CANCELLED)))
+    return await _after(call)
+
+
+@route("POST", "/v1/evaluator", for_workers=True, max_body=LARGE_BODY)
+async def attend_evaluator(call: Call[Report]) -> Instructions:
+    """Internal: an evaluator reports its jobs, and is given more."""
+    caller = call.caller
+    assert caller
+    workforce = call.controller.workforce(caller)
+    if not isinstance(kind := call.controller.pool(caller.group.pool).kind, Jobs):
+        raise BadInput(f"pool {caller.group.pool} is not of kind jobs")
+    workforce.find(caller)
+    return await kind.attend(
+        caller, call.input, lambda: call.is_connected() and workforce.may_work(caller)
+    )
+
+
+async def _after(call: Call[Input]) -> JobStatus:
+    return _status(call, await queue_of(call).job(_id(call)))
+
+
+def _id(call: Call[Input]) -> int:
+    text = call.path["id"]
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise NotFound(f"there is no job {quoted(text)}; an id is a number")
+    return int(text)
+
+
+def _redacted(call: Call[Any], row: AnyRow, texts: Sequence[str]) -> list[str]:
+    own = Redactor(secret for pair in row.env.items() for secret in secrets_in(*pair))
+    return [call.controller.context.redact(own(text)) for text in texts]
+
+
+def _status(call: Call[Any], row: AnyRow) -> JobStatus:
+    queue, state = queue_of(call), Stage(row.stage).state
+    reasons = [row.cause]
+    if state == "pending":
+        if obstacle := queue.obstacle(DefinitionId(row.project, row.task_definition)):
+            reasons.append(obstacle)
+        elif row.not_before:
+            reasons.append(f"it is due again in {duration(row.not_before - queue.clock.wall())}")
+    lessee = Lessee(*row.lessee) if row.lessee else None
+    same = "id", "project", "task_definition", "attempts", "exit_code", "priority", "key"
+    times = "submitted_at", "started_at", "finished_at"
+    return JobStatus(
+        **{name: getattr(row, name) for name in (*same, *times)},
+        state=state,
+        reason="; ".join(filter(None, reasons)) or None,
+        command=_redacted(call, row, row.command),
+        env=list(row.env),
+        pool=lessee.pool if lessee else None,
+        worker=lessee.worker if lessee else None,
+    )

@@ -1,0 +1,172 @@
+"""The routes for projects and their task definitions."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import Field, StrictBool
+
+from ebbtide.control.status import Reply
+from ebbtide.kinds.jobs.ledger import Line
+from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.model.errors import BadInput
+from ebbtide.model.job import Definition, DefinitionId, JobState, Label, Project, Stage, check_label
+from ebbtide.model.pool import Image
+from ebbtide.model.profile import Profile
+from ebbtide.model.units import Count, Period
+from ebbtide.model.worker import GroupId
+from ebbtide.server.routes.jobs import Applications, ProfileChoice, queue_of
+from ebbtide.server.routes.table import Call, Input, route
+from ebbtide.store.jobs.managing import Which
+
+_DEFINITION = "/v1/projects/{project}/task_definitions/{task_definition}"
+
+
+class DefinitionStatus(Reply):
+    name: str
+    applications: list[str]
+    profile: str | Profile | None
+    image: str | None
+    retries: int
+    timeout: float | None
+    jobs: dict[JobState, int]
+    pool: str | None
+    """Where its unfinished jobs run."""
+    obstacle: str | None
+    """Why none of them can start."""
+
+
+class ProjectStatus(Reply):
+    name: str
+    priority: int
+    paused: bool
+    task_definitions: list[DefinitionStatus]
+
+
+class Projects(Reply):
+    projects: list[ProjectStatus]
+
+
+@route("GET", "/v1/projects")
+async def list_projects(call: Call[Input]) -> Projects:
+    """All projects, with their task definitions and the counts of their jobs."""
+    queue, lines = queue_of(call), defaultdict(list)
+    for id, line in queue.ledger.lines.items():
+        lines[id.project].append(line)
+    projects = sorted(queue.ledger.projects.values())
+    return Projects(projects=[_project(queue, each, lines[each.name]) for each in projects])
+
+
+@route("GET", "/v1/projects/{project}")
+async def get_project(call: Call[Input]) -> ProjectStatus:
+    """One project."""
+    return _one_project(call)
+
+
+class ProjectChange(Input):
+    priority: Annotated[int, Field(strict=True, ge=1, le=1000)] | None = None
+    """Its weight when projects compete. At first 1."""
+    paused: StrictBool | None = None
+    """While it is paused, its jobs do not start."""
+
+
+@route("PUT", "/v1/projects/{project}")
+async def set_project(call: Call[ProjectChange]) -> ProjectStatus:
+    """Makes or changes a project. What is left out stays as it is."""
+    await queue_of(call).set_project(_name(call, "project"), call.input.priority, call.input.paused)
+    return _one_project(call)
+
+
+class Narrowing(Input):
+    task_definition: Label | None = None
+
+
+class Changed(Reply):
+    jobs: int
+
+
+@route("POST", "/v1/projects/{project}/cancel")
+async def cancel_project(call: Call[Narrowing]) -> Changed:
+    """Cancels all of its jobs that have not finished."""
+    return Changed(jobs=await queue_of(call).cancel(_which(call)))
+
+
+@route("POST", "/v1/projects/{project}/retry")
+async def retry_project(call: Call[Narrowing]) -> Changed:
+    """Makes all of its failed jobs pending again."""
+    return Changed(jobs=await queue_of(call).retry(_which(call)._replace(stages=[Stage.FAILED])))
+
+
+class Declaration(Input):
+    applications: Applications | None = None
+    profile: ProfileChoice | None = None
+    image: Annotated[Image, Field(max_length=1000)] | None = None
+    retries: Count | None = None
+    """Further attempts after a failure. By default none."""
+    timeout: Period | None = None
+
+
+@route("PUT", _DEFINITION)
+async def define_task(call: Call[Declaration]) -> DefinitionStatus:
+    """Declares or replaces a task definition. Jobs that run are left alone."""
+    queue, id, given = queue_of(call), _id(call), call.input
+    shape = given.applications or (), given.profile, given.image
+    await queue.define(Definition(id, *shape, given.retries or 0, given.timeout, declared=True))
+    return _definition(queue, queue.line(id))
+
+
+@route("DELETE", _DEFINITION)
+async def delete_task_definition(call: Call[Input]) -> DefinitionStatus:
+    """Deletes a task definition that has no jobs."""
+    queue = queue_of(call)
+    line = queue.line(id := _id(call))
+    await queue.undefine(id)
+    return _definition(queue, line)
+
+
+def _name(call: Call[Any], part: str) -> str:
+    try:
+        return check_label(call.path[part])
+    except ValueError as error:
+        raise BadInput(f"{part}: {error}") from None
+
+
+def _id(call: Call[Any]) -> DefinitionId:
+    return DefinitionId(_name(call, "project"), _name(call, "task_definition"))
+
+
+def _which(call: Call[Narrowing]) -> Which:
+    queue, name = queue_of(call), call.input.task_definition
+    project = queue.project(call.path["project"]).name
+    if name is not None:
+        queue.line(DefinitionId(project, name))
+    return Which(None, project, name)
+
+
+def _one_project(call: Call[Any]) -> ProjectStatus:
+    queue = queue_of(call)
+    project = queue.project(call.path["project"])
+    lines = (line for id, line in queue.ledger.lines.items() if id.project == project.name)
+    return _project(queue, project, lines)
+
+
+def _project(queue: JobQueue, project: Project, lines: Iterable[Line]) -> ProjectStatus:
+    definitions = sorted((_definition(queue, line) for line in lines), key=lambda each: each.name)
+    return ProjectStatus(**project._asdict(), task_definitions=definitions)
+
+
+def _definition(queue: JobQueue, line: Line) -> DefinitionStatus:
+    definition = line.definition
+    jobs = {stage.state: line.counts[stage] for stage in Stage} | {"pending": line.pending}
+    group = queue.board.routes.get(definition.id)
+    return DefinitionStatus(
+        name=definition.id.name,
+        applications=definition.applications,
+        profile=definition.profile,
+        image=definition.image,
+        retries=definition.retries,
+        timeout=definition.timeout,
+        jobs=jobs,
+        pool=group.pool if isinstance(group, GroupId) else None,
+        obstacle=queue.obstacle(definition.id) if line.pending else None,
+    )

@@ -1,0 +1,71 @@
+"""The table of routes. The server and the OpenAPI document are both built from it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_args, get_type_hints
+
+from pydantic import BaseModel, ConfigDict
+
+from ebbtide.control.controller import Controller
+from ebbtide.control.pool import Pool
+from ebbtide.model.worker import WorkerId
+
+MAX_BODY = 2**20
+
+
+class Input(BaseModel):
+    """The JSON body of a POST or PUT, or else the query."""
+
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+InputT = TypeVar("InputT", bound=BaseModel)
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[InputT]):
+    controller: Controller
+    path: Mapping[str, str]
+    input: InputT
+    caller: WorkerId | None
+    """None for the administrator."""
+    is_connected: Callable[[], bool]
+
+    @property
+    def pool(self) -> Pool:
+        return self.controller.pool(self.path["pool"])
+
+
+Handler = Callable[[Call[Any]], Awaitable[BaseModel]]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str
+    for_workers: bool
+    max_body: int
+    handler: Handler
+    input: type[BaseModel]
+    reply: type[BaseModel]
+
+    @property
+    def has_body(self) -> bool:
+        return self.method in ("POST", "PUT")
+
+
+ROUTES: list[Route] = []
+
+
+def route(
+    method: str, path: str, *, for_workers: bool = False, max_body: int = MAX_BODY
+) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        hints = get_type_hints(handler)
+        [input] = get_args(hints["call"])
+        ROUTES.append(Route(method, path, for_workers, max_body, handler, input, hints["return"]))
+        return handler
+
+    return add

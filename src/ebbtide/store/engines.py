@@ -1,0 +1,105 @@
+"""Connecting to SQLite or PostgreSQL, so that a commit is durable and there is one writer."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sqlalchemy import URL, Connection, Engine, QueuePool, StaticPool, create_engine, event
+
+from ebbtide.model.plugins import Extra
+
+POSTGRES = Extra("psycopg", "postgres")
+LOCK_PATIENCE = "5s"
+"""For the server to notice that the last controller has died."""
+_OURS = 0xEBB71DE
+# A server that has vanished must fail a write, not keep it for a quarter of an hour.
+_DEFAULTS = {
+    "application_name": "ebbtide",
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+}
+_SESSION = {
+    "lock_timeout": LOCK_PATIENCE,
+    # Likewise a controller that has vanished must not keep the lock.
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+}
+
+Location = Path | str | None
+"""A SQLite file, a PostgreSQL URL, or nowhere."""
+
+
+def engine_for(location: Location) -> Engine:
+    return _postgres(location) if isinstance(location, str) else _sqlite(location)
+
+
+def shown(location: Location) -> str:
+    """Without a password."""
+    if not isinstance(location, str):
+        return str(location)
+    url = urlsplit(location)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def _sqlite(path: Path | None) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path) if path else None),
+        poolclass=StaticPool,
+        hide_parameters=True,
+        # The driver would begin transactions late, and never for schema changes.
+        connect_args={"isolation_level": None, "check_same_thread": False},
+    )
+
+    @event.listens_for(engine, "connect")
+    def be_durable(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    return engine
+
+
+def _postgres(url: str) -> Engine:
+    POSTGRES.load("a PostgreSQL store")
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+
+    def connect() -> Any:
+        try:
+            # The driver reads the URL, so that all of libpq's options work.
+            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        except psycopg.ProgrammingError:  # Its message may quote the password.
+            raise psycopg.OperationalError("its URL is not one that libpq accepts") from None
+        options["client_encoding"] = "utf8"
+        connection = psycopg.connect(**options)
+        try:
+            for setting in _SESSION.items():
+                connection.execute("SELECT set_config(%s, %s, false)", setting)
+            if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
+                connection.execute("SET synchronous_commit = on")
+            connection.execute("SELECT pg_advisory_lock(%s, hashtext(current_schema()))", [_OURS])
+            connection.execute("RESET lock_timeout")
+            connection.commit()
+        except psycopg.Error as error:
+            connection.close()
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                raise psycopg.OperationalError("another controller is using it") from None
+            raise
+        return connection
+
+    return create_engine(
+        "postgresql+psycopg://",
+        creator=connect,
+        poolclass=QueuePool,
+        pool_size=1,
+        max_overflow=0,
+        hide_parameters=True,
+        use_native_hstore=False,
+    )

@@ -1,0 +1,24 @@
+"""What an operation did, so that memory can follow once it is committed."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ebbtide.model.job import Attempt, Definition, DefinitionId, Project, Stage
+
+
+@dataclass(slots=True)
+class Changes:
+    from_nothing: bool = False
+    """It is the whole state."""
+    projects: list[Project] = field(default_factory=list)
+    definitions: list[Definition] = field(default_factory=list)
+    counts: Counter[tuple[DefinitionId, Stage]] = field(default_factory=Counter)
+    started: list[Attempt] = field(default_factory=list)
+    ended: list[int] = field(default_factory=list)
+    """Jobs that are no longer running."""
+    forgotten: list[DefinitionId] = field(default_factory=list)
+    forgotten_projects: list[str] = field(default_factory=list)
+
+    def move(self, definition: DefinitionId, before: Stage, after: Stage) -> None:
+        self.counts[definition, before] -= 1
+        self.counts[definition, after] += 1

@@ -1,0 +1,113 @@
+"""Projects and task definitions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, exists, func, select
+
+from ebbtide.model.errors import BadInput
+from ebbtide.model.job import Definition, DefinitionId, Project, Stage
+from ebbtide.model.profile import Profile
+from ebbtide.model.text import quoted
+from ebbtide.store.jobs.changes import Changes
+from ebbtide.store.schema import jobs, projects, task_definitions
+from ebbtide.store.statements import AnyRow, put
+
+MAX_DEFINITIONS = 10_000
+
+_definition = task_definitions.c
+_PROJECT = select(projects).where(projects.c.name == bindparam("name"))
+_DEFINITION = select(task_definitions).where(
+    _definition.project == bindparam("project"), _definition.name == bindparam("name")
+)
+_HAS_JOBS = exists().where(
+    jobs.c.stage.in_(list(Stage)),  # For the index.
+    jobs.c.project == _definition.project,
+    jobs.c.task_definition == _definition.name,
+)
+
+
+def load(db: Connection, changes: Changes) -> None:
+    changes.projects += [Project(*row) for row in db.execute(select(projects))]
+    changes.definitions += map(_from_row, db.execute(select(task_definitions)))
+
+
+def set_project(
+    db: Connection,
+    changes: Changes,
+    name: str,
+    priority: int | None = None,
+    paused: bool | None = None,
+) -> None:
+    """Makes it if need be. What is None stays as it is."""
+    old = Project(*(db.execute(_PROJECT, {"name": name}).first() or [name]))
+    new = Project(name, priority or old.priority, old.paused if paused is None else paused)
+    put(db, projects, [new._asdict()])
+    changes.projects.append(new)
+
+
+def define(db: Connection, changes: Changes, definition: Definition) -> None:
+    set_project(db, changes, definition.id.project)
+    profile = definition.profile
+    row = {
+        **definition.id._asdict(),
+        "applications": definition.applications,
+        "profile": profile.model_dump(mode="json") if isinstance(profile, Profile) else profile,
+        "image": definition.image,
+        "retries": definition.retries,
+        "timeout": definition.timeout,
+        "declared": definition.declared,
+    }
+    put(db, task_definitions, [row])
+    changes.definitions.append(definition)
+    if (
+        db.execute(select(func.count()).select_from(task_definitions)).scalar_one()
+        > MAX_DEFINITIONS
+    ):
+        raise BadInput(f"there would be more than {MAX_DEFINITIONS} task definitions; share some")
+
+
+def use(db: Connection, changes: Changes, wanted: Iterable[Definition]) -> None:
+    """Makes those that are new. A job cannot change one, or it would change other jobs."""
+    for each in wanted:
+        if (row := db.execute(_DEFINITION, each.id._asdict()).first()) is None:
+            define(db, changes, each)
+            continue
+        for key in ("applications", "profile"):
+            if (value := getattr(each, key)) and value != getattr(_from_row(row), key):
+                raise BadInput(
+                    f"the task definition {quoted(str(each.id))} differs in its {key}; "
+                    "leave that out, use another name, or change it with 'ebbtide jobs define'"
+                )
+
+
+def remove(db: Connection, changes: Changes, id: DefinitionId) -> None:
+    this = _definition.project == id.project, _definition.name == id.name
+    if not _forget(db, changes, *this):
+        raise BadInput(f"the task definition {quoted(str(id))} has jobs that are not pruned yet")
+
+
+def forget_unused(db: Connection, changes: Changes) -> None:
+    _forget(db, changes, ~_definition.declared)
+
+
+def _forget(db: Connection, changes: Changes, *which: Any) -> bool:
+    unused = delete(task_definitions).where(*which, ~_HAS_JOBS)
+    rows = db.execute(unused.returning(_definition.project, _definition.name)).all()
+    changes.forgotten += [DefinitionId(*row) for row in rows]
+    plain = projects.c.priority == Project("").priority, ~projects.c.paused
+    empty = delete(projects).where(*plain, ~exists().where(_definition.project == projects.c.name))
+    changes.forgotten_projects += db.scalars(empty.returning(projects.c.name))
+    return bool(rows)
+
+
+def _from_row(row: AnyRow) -> Definition:
+    return Definition(
+        id=DefinitionId(row.project, row.name),
+        applications=tuple(row.applications),
+        profile=Profile(**row.profile) if isinstance(row.profile, dict) else row.profile,
+        image=row.image,
+        retries=row.retries,
+        timeout=row.timeout,
+        declared=row.declared,
+    )

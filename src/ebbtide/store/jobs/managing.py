@@ -1,0 +1,99 @@
+"""Finding jobs, and changing many at once."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+
+from ebbtide.model.job import UNFINISHED, DefinitionId, Stage
+from ebbtide.store.jobs import definitions
+from ebbtide.store.jobs.changes import Changes
+from ebbtide.store.schema import job_outputs, jobs
+from ebbtide.store.statements import AnyRow
+
+BATCH = 2000
+"""The most jobs that one operation changes, so that claims never wait long behind it."""
+
+_job = jobs.c
+_BRIEFLY = select(_job.id, _job.project, _job.task_definition, _job.stage)
+
+
+class Which(NamedTuple):
+    ids: Collection[int] | None = None
+    project: str | None = None
+    task_definition: str | None = None
+    stages: Collection[Stage] | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        wanted: dict[ColumnElement[Any], Collection[object] | None] = {
+            _job.id: self.ids,
+            _job.project: [self.project] if self.project else None,
+            _job.task_definition: [self.task_definition] if self.task_definition else None,
+            _job.stage: self.stages,
+        }
+        return [column.in_(list(values)) for column, values in wanted.items() if values is not None]
+
+
+def page(db: Connection, which: Which, after: int, limit: int) -> Sequence[AnyRow]:
+    query = select(jobs).where(*which.conditions(), _job.id > after)
+    return db.execute(query.order_by(_job.id).limit(limit)).all()
+
+
+def stages(db: Connection, ids: Collection[int]) -> Sequence[AnyRow]:
+    return db.execute(_BRIEFLY.where(*Which(ids).conditions())).all()
+
+
+def output(db: Connection, id: int) -> str:
+    return db.scalar(select(job_outputs.c.text).where(job_outputs.c.id == id)) or ""
+
+
+def cancel(db: Connection, changes: Changes, which: Which, now: float) -> int:
+    where = which._replace(stages=UNFINISHED).conditions()
+    values = {"finished_at": now, "not_before": None, "exit_code": None, "cause": None}
+    return _move(db, changes, where, Stage.CANCELLED, values)
+
+
+def retry(db: Connection, changes: Changes, which: Which, finished_by: float) -> int:
+    # By the time, or jobs that fail again at once would keep a long retry going for ever.
+    where = [*which.conditions(), _job.finished_at <= finished_by]
+    values = {"finished_at": None, "failures": 0, "losses": 0}
+    return _move(db, changes, where, Stage.PENDING, values)
+
+
+def end_delays(db: Connection, changes: Changes, now: float) -> float | None:
+    """Returns when the next one ends."""
+    _move(db, changes, [_job.not_before <= now], Stage.PENDING, {"not_before": None})
+    return _earliest(db, _job.not_before)
+
+
+def prune(db: Connection, changes: Changes, finished_before: float) -> float | None:
+    """Returns when the oldest of those that are left finished."""
+    rows = db.execute(_BRIEFLY.where(_job.finished_at < finished_before).limit(BATCH)).all()
+    for row in rows:
+        changes.counts[DefinitionId(row.project, row.task_definition), Stage(row.stage)] -= 1
+    if rows:
+        for table in (jobs, job_outputs):
+            db.execute(delete(table).where(table.c.id.in_([row.id for row in rows])))
+        definitions.forget_unused(db, changes)
+    return _earliest(db, _job.finished_at)
+
+
+def _earliest(db: Connection, column: ColumnElement[float]) -> float | None:
+    return db.scalar(select(func.min(column)).where(column.is_not(None)))
+
+
+def _move(
+    db: Connection,
+    changes: Changes,
+    where: Sequence[ColumnElement[bool]],
+    stage: Stage,
+    values: dict[str, Any],
+) -> int:
+    rows = db.execute(_BRIEFLY.where(*where).limit(BATCH)).all()
+    for row in rows:
+        changes.move(DefinitionId(row.project, row.task_definition), Stage(row.stage), stage)
+    changes.ended += [row.id for row in rows if row.stage == Stage.RUNNING]
+    if rows:
+        these = update(jobs).where(_job.id.in_([row.id for row in rows]))
+        db.execute(these.values(stage=stage.value, **values))
+    return len(rows)

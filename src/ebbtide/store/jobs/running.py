@@ -1,0 +1,89 @@
+"""Starting and ending attempts."""
+
+from sqlalchemy import Connection, bindparam, func, select, update
+
+from ebbtide.model.job import Attempt, DefinitionId, Lessee, Outcome, Stage
+from ebbtide.store.jobs import definitions
+from ebbtide.store.jobs.changes import Changes
+from ebbtide.store.schema import job_outputs, jobs
+from ebbtide.store.statements import AnyRow, put, remove
+
+_job = jobs.c
+_NEXT = (
+    select(jobs)
+    .where(
+        _job.stage == Stage.PENDING.value,
+        _job.project == bindparam("project"),
+        _job.task_definition == bindparam("name"),
+    )
+    .order_by(_job.priority.desc(), _job.id)
+    .limit(bindparam("count"))
+)
+_START = update(jobs).where(_job.id == bindparam("job"))
+_this_attempt = _job.id == bindparam("job"), _job.attempts == bindparam("attempt")
+# The fence: only the attempt that is running can end, and only once.
+_END = update(jobs).where(*_this_attempt, _job.stage == Stage.RUNNING.value)
+_LAST_LESSEE = select(_job.lessee).where(*_this_attempt, _job.stage == Stage.CANCELLED.value)
+
+
+def load(db: Connection, changes: Changes) -> None:
+    changes.from_nothing = True
+    definitions.load(db, changes)
+    columns = _job.stage, _job.project, _job.task_definition
+    for stage, project, name, count in db.execute(
+        select(*columns, func.count()).group_by(*columns)
+    ):
+        changes.counts[DefinitionId(project, name), Stage(stage)] = count
+    for row in db.execute(select(jobs).where(_job.stage == Stage.RUNNING.value)):
+        changes.started.append(_attempt(row, row.attempts, Lessee(*row.lessee), row.started_at))
+
+
+def claim(
+    db: Connection, changes: Changes, definition: DefinitionId, count: int, by: Lessee, now: float
+) -> None:
+    for row in db.execute(_NEXT, {**definition._asdict(), "count": count}).all():
+        attempt = _attempt(row, row.attempts + 1, by, now)
+        values = {"stage": Stage.RUNNING.value, "lessee": by, "started_at": now}
+        db.execute(_START, {"job": row.id, "attempts": attempt.number, **values})
+        changes.move(definition, Stage.PENDING, Stage.RUNNING)
+        changes.started.append(attempt)
+
+
+def end(
+    db: Connection, changes: Changes, attempt: Attempt, outcome: Outcome, output: str | None
+) -> None:
+    values = {**outcome._asdict(), "stage": outcome.stage.value}
+    if db.execute(_END, {"job": attempt.job, "attempt": attempt.number, **values}).rowcount:
+        changes.move(attempt.definition, Stage.RUNNING, outcome.stage)
+        changes.ended.append(attempt.job)
+        if output or attempt.number > 1:
+            _keep(db, attempt.job, output)
+
+
+def keep_last_words(db: Connection, job: int, attempt: int, by: Lessee, output: str) -> None:
+    """The output of a job that was cancelled while it ran."""
+    if db.scalar(_LAST_LESSEE, {"job": job, "attempt": attempt}) == list(by):
+        _keep(db, job, output)
+
+
+def _keep(db: Connection, job: int, output: str | None) -> None:
+    if output:  # PostgreSQL's text cannot have a NUL.
+        put(db, job_outputs, [{"id": job, "text": output.replace("\0", "\ufffd")}])
+    else:
+        remove(db, job_outputs, [{"id": job}])
+
+
+def _attempt(row: AnyRow, number: int, lessee: Lessee, started_at: float) -> Attempt:
+    return Attempt(
+        job=row.id,
+        number=number,
+        definition=DefinitionId(row.project, row.task_definition),
+        lessee=lessee,
+        started_at=started_at,
+        command=row.command,
+        env=row.env,
+        retries=row.retries,
+        timeout=row.timeout,
+        failures=row.failures,
+        losses=row.losses,
+    )
