@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from itertools import cycle
 from typing import TypeVar
 
 from ebbtide.placement import Cluster, Scheduler, SchedulerPolicy, Tenant, Worker
@@ -13,7 +14,7 @@ from ebbtide.placement.planner import Planner
 T = TypeVar("T")
 
 TENANTS, VREPLICAS, WORKERS, CAPACITY = 10_000, 10, 6_000, 20
-ZONES, WORKERS_PER_NODE = 3, 10
+WORKERS_PER_NODE = 10
 ROUNDS, LOSSES = 3, 50
 
 KNATIVE = SchedulerPolicy.model_validate(
@@ -34,19 +35,20 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
     return time.process_time() - began, result
 
 
-def workers(count: int) -> list[Worker]:
-    nodes = count // WORKERS_PER_NODE // ZONES * ZONES
+def workers(count: int, zones: str = "abc") -> list[Worker]:
+    """They are dealt to the letters of `zones` in turn."""
+    nodes = count // WORKERS_PER_NODE // len(zones) * len(zones)
     return [
-        Worker(
-            name=f"w{n}", ordinal=n, capacity=CAPACITY, node=f"n{n % nodes}", zone=f"z{n % ZONES}"
-        )
-        for n in range(count)
+        Worker(name=f"w{n}", ordinal=n, capacity=CAPACITY, node=f"n{n % nodes}", zone=zone)
+        for n, zone in zip(range(count), cycle(zones))
     ]
 
 
-def bulk(tenants: int, size: int, scheduler: Scheduler = "spread") -> tuple[float, Planner]:
+def bulk(
+    tenants: int, size: int, scheduler: Scheduler = "spread", zones: str = "abc"
+) -> tuple[float, Planner]:
     """From an empty planner to the whole plan, the setters included."""
-    members = workers(size)
+    members = workers(size, zones)
     demand = [Tenant(name=f"t{n}", vreplicas=VREPLICAS) for n in range(tenants)]
     planner = Planner(scheduler)
 
@@ -63,13 +65,13 @@ def bulk(tenants: int, size: int, scheduler: Scheduler = "spread") -> tuple[floa
 
 
 def losses(planner: Planner) -> list[float]:
-    """Milliseconds for each of some full workers, lost one after another."""
+    """Milliseconds for each of some busy workers, lost one after another."""
     times = []
     gc.collect()  # Or one of them pays for a full collection that the bulk left due.
     for number in range(LOSSES):
         planner.remove_worker(f"w{number * 97}")
         seconds, plan = timed(planner.plan)
-        assert plan.moves >= CAPACITY and not plan.pending
+        assert plan.changed
         times.append(seconds * 1000)
     return times
 
@@ -95,13 +97,18 @@ def other_cases() -> None:
     for name, scheduler in (("pack", "pack"), ("Knative's shipped policy", KNATIVE)):
         print(f"under {name}: {bulk(TENANTS, WORKERS, scheduler)[0]:.2f} s")
     needed = TENANTS * VREPLICAS // CAPACITY
-    print(f"into a pool with no slot to spare: {bulk(TENANTS, needed)[0]:.2f} s")
-    say_losses("one lost worker, 99% full", losses(bulk(TENANTS, needed + LOSSES)[1]))
+    for name, size, zones in (
+        ("99% full", needed + LOSSES, "abc"),
+        ("with no slot to spare", needed, "abc"),
+        ("with zones too unequal to balance", needed + 200, "aaabbc"),
+    ):
+        seconds, planner = bulk(TENANTS, size, zones=zones)
+        say_losses(f"a pool {name}: {seconds:.2f} s; one lost worker", losses(planner))
 
     planner = bulk(TENANTS, WORKERS)[1]
     seconds, size = timed(lambda: planner.compacted(Cluster(capacity=CAPACITY)))
     print(f"finding that it compacts to {size} workers: {seconds:.2f} s")
-    zone = workers(WORKERS)[::ZONES]
+    zone = workers(WORKERS)[::3]
     for worker in zone:
         planner.remove_worker(worker.name)
     seconds, plan = timed(planner.plan)

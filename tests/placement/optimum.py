@@ -75,15 +75,26 @@ def fewest_moves(pool, balanced):
     return arrivals - growth if arrivals < UPSET else None
 
 
+def _band(pool, name, max_skew):
+    """The fewest and most in a zone, of a tenant that was balanced and has kept its total."""
+    had = pool.spread(name, placed=_kept(pool, name))
+    low = min((had[each] for each in _open_zones(pool, name)), default=0)
+    high = max(had.values(), default=0)
+    is_steady = had.total() == sum(pool.placed[name].values()) and high - low <= max_skew
+    return (low, high) if is_steady else None
+
+
+def upset(pool, max_skew):
+    return [n for n in pool.tenants if _band(pool, n, max_skew) and pool.skew(n) > max_skew]
+
+
 def excess_cost(pool, max_skew=1):
     """How far the layout is from the best, by the manual's order of aims, balanced or not."""
     totals = _totals(pool)
 
     def zone_costs(name, zone):
-        had = pool.spread(name, placed=_kept(pool, name))
-        low = min((had[each] for each in _open_zones(pool, name)), default=0)
-        high = max(had.values(), default=0)
-        if had.total() == totals[name] and high - low <= max_skew:
+        if band := _band(pool, name, max_skew):
+            low, high = band
             costs = [UPSET * max(0, low - n, n - high) ** 2 for n in range(totals[name] + 1)]
         else:
             costs = [IMBALANCE * n * n for n in range(totals[name] + 1)]

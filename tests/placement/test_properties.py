@@ -102,6 +102,12 @@ class History:
             pool.want(name, vreplicas, node_selector=old.node_selector if old else {})
 
 
+def overfull(pool):
+    """Before the last plan."""
+    load = sum((Counter(pool.before[name]) for name in pool.tenants), Counter())
+    return {name for name, each in pool.workers.items() if load[name] > each.capacity}
+
+
 def placed_in_all(pool):
     return sum(sum(layout.values()) for layout in pool.placed.values())
 
@@ -134,7 +140,10 @@ def test_where_balance_is_out_of_reach_the_layout_is_still_the_best(full, bound)
         for _ in history.plans(full=full):
             pool = history.pool
             assert placed_in_all(pool) == optimum.most_that_fit(pool), seed
-            if bound == 1 or any(pool.skew(name) > bound for name in pool.tenants):
+            if optimum.upset(pool, bound):
+                # Only to make way, which takes a selector, a closed worker or an overfull one.
+                assert seed % 2 or seed % 3 or overfull(pool), seed
+            elif bound == 1 or any(pool.skew(name) > bound for name in pool.tenants):
                 assert optimum.excess_cost(pool, bound) == 0, seed
 
 
@@ -152,12 +161,12 @@ def test_no_tenant_loses_a_vreplica_to_another(scheduler):
         history = History(seed, scheduler, selectors=True, closed=True, limits=True)
         pool = history.pool
         for _ in history.plans():
-            load = sum((Counter(pool.before[name]) for name in pool.tenants), Counter())
+            shedding = overfull(pool)
             for name, tenant in pool.tenants.items():
                 safe = [
                     count
                     for w, count in pool.before[name].items()
-                    if pool.may_keep(tenant, w) and load[w] <= pool.workers[w].capacity
+                    if pool.may_keep(tenant, w) and w not in shedding
                 ]
                 if len(pool.before[name]) <= (tenant.partitions or 99):
                     least = min(sum(safe), tenant.vreplicas)

@@ -108,9 +108,8 @@ class Engine:
     def run(self) -> tuple[list[Share], int]:
         """Returns the tenants that changed, and the number of moves."""
         layout = self.layout
-        self.pool.refresh(
-            self._classes
-        )  # First, so that a failing plugin leaves nothing half done.
+        # First, so that a plugin that fails leaves nothing half done.
+        self.pool.refresh(self._classes)
         self._find_affected()
         for share in self._shares(layout.before):
             if share.placed:
@@ -191,9 +190,8 @@ class Engine:
     def _drop_forbidden(self, share: Share) -> None:
         pool, layout, placed = self.pool, self.layout, share.placed
         allows = pool.views[share.selector].allows
-        layout.remove(
-            share, {w: n for w, n in placed.items() if not (pool.may_hold(w) and allows[w])}
-        )
+        barred = {w: n for w, n in placed.items() if not (pool.may_hold(w) and allows[w])}
+        layout.remove(share, barred)
         if len(placed) > (limit := layout.limit(share)) and layout.is_confined(share):
             ranked = sorted(placed, key=lambda w: (-placed[w], pool.workers[w].ordinal))
             layout.remove(share, {worker: placed[worker] for worker in ranked[limit:]})

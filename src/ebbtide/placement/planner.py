@@ -15,7 +15,8 @@ class Planner:
     """Keeps the target layout of one pool. It is for one thread at a time.
 
     The setters only take note, in any order, and repeating one costs nothing. `plan` acts on the
-    net change. The other methods speak of the last plan, and change nothing.
+    net change. The other methods speak of the last plan, and change nothing. A worker's labels are
+    not copied, so give it new ones instead of altering them.
     """
 
     def __init__(
