@@ -12,7 +12,7 @@ from ebbtide.cli._output import printable
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 
 _COMMANDS = (
-    *("up", "proxy", "demo", "init", "validate", "plan", "import"),
+    *("up", "proxy", "demo", "init", "validate", "plan", "place", "import"),
     *("status", "explain", "logs", "event", "pause", "resume", "drain", "hold"),
     *("submit", "jobs", "evaluator"),
 )

@@ -57,12 +57,11 @@ async def test_groups_share_the_pool_by_priority_and_no_running_job_is_stopped(s
 
 
 async def test_the_room_of_a_group_that_is_gone_passes_to_the_next(shop, world):
-    await shop.up("max_replicas: 1")
+    await shop.up("max_replicas: 1, run: stubborn")
     ids = await shop.submit()
     await shop.submit(name="u")
     [evaluator] = shop.evaluators()
     await evaluator.report()
-    world.fleets["p", "a/t"].template = world.spec(run="stubborn").template
     await evaluator.report(*ids)
     await world.wait(1)
     evaluator.die()

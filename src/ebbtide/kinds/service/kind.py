@@ -95,6 +95,8 @@ class Service:
         load, members = self._load(), self._members.values()
         problems = [member.report.problem for member in members if member.report.problem]
         problems += [f"proxy {m.name} is out of touch" for m in members if m.lost_at is not None]
+        if not members and self._context.clock.now() > self._inherited_until > 0:
+            problems.append("no proxy is connected; run 'ebbtide proxy', or set the chart's proxy")
         details = {
             "url": next((member.report.url for member in members if member.report.url), None),
             "qps": load.qps,
