@@ -1,0 +1,1 @@
+"""The `keda` backend: Ebbtide decides and drains, and KEDA sets the count."""
