@@ -58,6 +58,7 @@ spec:
             {{- include "ebbtide.proxy.token" . | nindent 12 }}
             - name: EBBTIDE_INSTALLATION
               value: {{ .Values.installation | default (printf "%s/%s" .Release.Namespace .Release.Name) | quote }}
+            - {name: EBBTIDE_IMAGE, value: {{ include "ebbtide.image" . }}}
             - {name: EBBTIDE_STATE, value: /var/lib/ebbtide/state}
             {{- if not $tls }}
             # For commands in this pod. Workers are given the advertised host.

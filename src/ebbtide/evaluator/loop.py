@@ -18,6 +18,8 @@ from ebbtide.model.errors import BadInput, EbbtideError
 
 TIMEOUT = 15.0
 RETRY_INTERVAL = 0.5
+REST = 0.25
+"""Between filling the last slot and polling. A short job ends first, and saves that request."""
 OUTPUT_IN_ONE_REPORT = 2 * 2**20
 """As JSON it can be six times as long."""
 
@@ -36,7 +38,7 @@ class Evaluator:
         self._asked: dict[str, Any] | None = None
         """The one report whose reply counts."""
         self._sequence = 0
-        self._retry_at = 0.0
+        self._ask_at = 0.0
         self._is_in_touch = True
         self._leaving = False
 
@@ -44,7 +46,7 @@ class Evaluator:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._inbox.put(self._leave))
         while self._runs or not self._leaving:
-            pause = self._retry_at - time.monotonic()
+            pause = self._ask_at - time.monotonic()
             if self._asked is None and pause <= 0:
                 self._ask()
             try:
@@ -66,6 +68,8 @@ class Evaluator:
         """A poll is given up for news. Any other report is answered soon enough."""
         if self._asked and self._asked["wait"]:
             self._asked = None
+        if self._is_in_touch:
+            self._ask_at = 0.0
 
     def _ask(self) -> None:
         running, results, sent, room = [], [], {}, OUTPUT_IN_ONE_REPORT
@@ -112,7 +116,7 @@ class Evaluator:
         for run in self._runs.values():
             run.reported = 0  # The next controller knows nothing of it.
         self._asked, self._is_in_touch = None, False
-        self._retry_at = time.monotonic() + RETRY_INTERVAL
+        self._ask_at = time.monotonic() + RETRY_INTERVAL
 
     def _answered(self, report: dict[str, Any], sent: dict[Run, int], reply: Any) -> None:
         if report is not self._asked:
@@ -136,6 +140,8 @@ class Evaluator:
             slot = next(slot for slot in range(len(self._slots)) if slot not in taken)
             self._runs[task["id"], task["attempt"]] = run = Run(task, slot)
             run.start(self._variables | self._slots[slot], lambda: self._inbox.put(self._interrupt))
+        is_busy = sum(run.exit_code is None for run in self._runs.values()) == len(self._slots)
+        self._ask_at = time.monotonic() + REST if reply["start"] and is_busy else 0.0
 
 
 def _say(text: str) -> None:

@@ -1,10 +1,12 @@
 """The pod that Ebbtide creates for a worker."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from ebbtide import _bundle
 from ebbtide._transport import POD_TOKEN_FILE
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.command import container_command, literal
@@ -13,6 +15,7 @@ from ebbtide.backends.kubernetes.pod import CONTAINER
 from ebbtide.backends.kubernetes.probes import Note, for_kubelet, whole_seconds
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.resources import Json
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import typed
@@ -20,6 +23,7 @@ from ebbtide.model.template import Shape, Template, fingerprint
 
 AUDIENCE = "ebbtide"
 DEFAULT_PORT = 8080
+PROGRAM_DIRECTORY = "/.ebbtide"
 
 _ORDINAL_LABELS = {
     Shape.INDIVIDUAL: labels.ORDINAL,
@@ -40,8 +44,10 @@ class Manifest:
     @cached_property
     def revision(self) -> str:
         """Of what the user wrote, not of the pod, so that a new release replaces nobody."""
+        settings = self.settings
+        own_image = [settings.ebbtide_image] if settings.ebbtide_image else []
         return fingerprint(
-            [self.template.revision, self.settings.pod_template, self.controller_url]
+            [self.template.revision, settings.pod_template, self.controller_url, *own_image]
         )
 
     @property
@@ -65,6 +71,8 @@ class Manifest:
                 "shareProcessNamespace": True,
             },
         }
+        if self.template.module:
+            defaults = overlaid(defaults, {"spec": self._supplying(self.template.module)})
         fixed = {
             "metadata": {"labels": self.labels},
             "spec": {"restartPolicy": "Always" if in_place else "Never"},
@@ -107,6 +115,34 @@ class Manifest:
         if template.readiness_probe:
             container |= for_kubelet(template.readiness_probe, port)
         return container
+
+    def _supplying(self, module: str) -> Json:
+        """An init container brings the program, so that the worker's image needs nothing for it."""
+        template = self.template
+        image = self.settings.ebbtide_image or os.environ.get("EBBTIDE_IMAGE") or template.image
+        if image is None:
+            raise EbbtideError("the pool has no image; set 'ebbtide_image', or EBBTIDE_IMAGE")
+        mount = {"name": "ebbtide-program", "mountPath": PROGRAM_DIRECTORY}
+        supplier = {
+            "name": "ebbtide",
+            "image": image,
+            "command": ["python", "-m", _bundle.__name__, module, PROGRAM_DIRECTORY],
+            "volumeMounts": [mount],
+            # The pod asks for the larger of the two, and a quota wants each container to say.
+            "resources": _resources(template.profile) if template.profile else {},
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        worker = {
+            "image": template.image or image,
+            "command": _bundle.command(module, PROGRAM_DIRECTORY),
+            "volumeMounts": [{**mount, "readOnly": True}],
+        }
+        volume = {"name": mount["name"], "emptyDir": {}}
+        return {"initContainers": [supplier], "containers": [worker], "volumes": [volume]}
 
     def _variables(self, port: int) -> list[Json]:
         values = {

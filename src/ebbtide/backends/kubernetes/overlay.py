@@ -5,6 +5,7 @@ from typing import Any
 _MERGED_BY = {
     "containers": "name",
     "env": "name",
+    "initContainers": "name",
     "ports": "containerPort",
     "volumeMounts": "mountPath",
     "volumes": "name",

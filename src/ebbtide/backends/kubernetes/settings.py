@@ -8,6 +8,7 @@ from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, Resource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Backend, BackendContext, BackendSettings
+from ebbtide.model.pool import Image
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import Data, SettingError, Settings, Text
 from ebbtide.model.template import Shape, Template
@@ -72,7 +73,7 @@ def _pod_template(value: Any) -> Any:
 
 class KubernetesSettings(BackendSettings):
     portable: ClassVar[frozenset[str]] = frozenset(
-        {"context", "namespace", "shape", "pod_template"}
+        {"context", "namespace", "shape", "pod_template", "ebbtide_image"}
     )
 
     context: Text | None = None
@@ -85,6 +86,8 @@ class KubernetesSettings(BackendSettings):
     """What to create. By default single pods."""
     pod_template: Annotated[Data, AfterValidator(_pod_template)] = None
     """Laid over the pod that Ebbtide would create."""
+    ebbtide_image: Image | None = None
+    """The image from which a pod gets Ebbtide's evaluator. By default EBBTIDE_IMAGE."""
 
     @classmethod
     def open(cls, context: BackendContext) -> Backend:
@@ -109,7 +112,9 @@ class KubernetesSettings(BackendSettings):
                 raise SettingError(
                     "cannot go with 'workload', whose pods are its own; remove it", key
                 )
-        elif template.image is None:
+            if template.shape is Shape.RUN_TO_COMPLETION:
+                raise SettingError("cannot go with workers that run to completion", "workload")
+        elif template.image is None and template.module is None:
             raise SettingError("has no 'image'; add one, or a 'workload' that exists already")
 
     def identity(self) -> object:

@@ -16,7 +16,7 @@ from ebbtide.model.text import plural
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
 
-NEWS_INTERVAL = 0.02
+NEWS_INTERVAL = 0.08
 """The loop is woken no more often than this, however short the jobs are."""
 
 
