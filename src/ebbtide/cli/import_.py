@@ -17,10 +17,14 @@ from ebbtide.cli._problems import say_warnings
 @_options.backend
 @_options.json
 def import_(files: tuple[Path, ...], backend: str | None, as_json: bool) -> None:
-    """Print an Ebbtide file for SkyPilot service files."""
+    """Print an Ebbtide file for KEDA, Knative or SkyPilot files.
+
+    A FILE of - is standard input.
+    """
     from ebbtide import config
 
-    imported = config.import_files(files, backend=backend)
+    paths = [Path("/dev/stdin") if str(file) == "-" else file for file in files]
+    imported = config.import_files(paths, backend=backend)
     say_warnings(imported.warnings)
     # As bytes: the file is UTF-8 whatever the terminal's encoding.
     click.echo((imported.json() if as_json else imported.yaml()).encode(), nl=False)

@@ -1,18 +1,25 @@
 """Several files of other tools as one Ebbtide file."""
 
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebbtide.config.checking import Checker
+from ebbtide.config.encoding import decode
+from ebbtide.config.importers import IMPORTERS, importer_for, manifests, sets_in
+from ebbtide.config.importers.building import Value, build_map
 from ebbtide.config.importers.importer import Purpose, Request
+from ebbtide.config.importers.objects import Object, is_manifest, objects_in
 from ebbtide.config.loading import interpret, read
-from ebbtide.config.problems import START, ConfigError, Problem
+from ebbtide.config.problems import START, ConfigError, Problem, Problems
 from ebbtide.config.source import as_json, as_yaml
+from ebbtide.config.syntax import Document, read_documents
 from ebbtide.config.tree import Entry, Map
 
-_SECTIONS = ("profiles", "pools")
+_WANTED = f"give {manifests.NAME}, or {' or '.join(each.name for each in IMPORTERS)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,25 +41,71 @@ def import_files(
     backend: str | None = None,
 ) -> Imported:
     """Raises the errors of all the files at once."""
-    environment = os.environ if environment is None else environment
-    top: dict[str, Entry] = {}
-    sections: dict[str, dict[str, Entry]] = {key: {} for key in _SECTIONS}
-    errors: list[Problem] = []
-    warnings: list[Problem] = []
+    run = _Import(os.environ if environment is None else environment, backend, len(paths) > 1)
     for path in paths:
-        request = Request(Purpose.IMPORT, backend, sections["pools"] if len(paths) > 1 else None)
         try:
-            config, root = interpret(read(path), path, environment, request)
+            run.add(path)
         except ConfigError as error:
-            errors += error.problems
-            continue
-        warnings += config.warnings
-        for key, entry in root.entries.items():
-            if key in sections and isinstance(entry.value, Map):
-                sections[key] |= entry.value.entries
-            else:
-                top[key] = entry
-    if errors:
-        raise ConfigError(errors)
-    top |= {key: Entry(START, Map(START, named)) for key, named in sections.items() if named}
-    return Imported(Map(START, top), tuple(warnings))
+            run.errors += error.problems
+    return run.finish()
+
+
+class _Import:
+    def __init__(self, environment: Mapping[str, str], backend: str | None, several: bool) -> None:
+        self.errors: list[Problem] = []
+        self._warnings: list[Problem] = []
+        self._environment = environment
+        self._backend = backend
+        self._several = several
+        self._sections: dict[str, dict[str, Entry]] = {"profiles": {}, "pools": {}}
+        self._objects: list[Object] = []
+        self._manifests: list[Problems] = []
+
+    def add(self, path: Path) -> None:
+        data = read(path)
+        # A whole cluster has many warnings, and each names something that is left behind.
+        problems = Problems(path, most_warnings=math.inf)
+        documents = read_documents(decode(data, problems), problems, sets_in)
+        roots = [document.root for document in documents]
+        if any(map(is_manifest, roots)):
+            self._objects += objects_in(roots, Checker(path.parent, problems))
+            self._manifests.append(problems)
+        elif roots and importer_for(roots[0]):
+            self._translate(data, path)
+        else:
+            problems.stop(roots[0].at if roots else START, _not_importable(documents))
+
+    def finish(self) -> Imported:
+        pools = self._sections["pools"]
+        converted = manifests.pools_of(self._objects, self._backend, pools)
+        is_empty = converted is None and not pools and not self.errors
+        pools |= converted or {}
+        for problems in self._manifests:
+            if is_empty and not problems.errors():
+                problems.add(START, f"there is nothing to import here; {_WANTED}")
+            self.errors += problems.errors()
+            self._warnings += problems.warnings()
+        if self.errors:
+            raise ConfigError(self.errors)
+        top: dict[str, Value] = {
+            "version": 1,
+            "backend": self._backend,
+            "profiles": self._sections["profiles"] or None,
+            "pools": pools,
+        }
+        return Imported(build_map(top, START), tuple(self._warnings))
+
+    def _translate(self, data: bytes, path: Path) -> None:
+        earlier = self._sections["pools"] if self._several else None
+        request = Request(Purpose.IMPORT, self._backend, earlier)
+        config, root = interpret(data, path, self._environment, request)
+        self._warnings += config.warnings
+        for key, named in self._sections.items():
+            if (entry := root.get(key)) and isinstance(entry.value, Map):
+                named |= entry.value.entries
+
+
+def _not_importable(documents: list[Document]) -> str:
+    if documents and isinstance(root := documents[0].root, Map) and "pools" in root.entries:
+        return "this is an Ebbtide file already; use it as it is"
+    return f"this cannot be imported; {_WANTED}"

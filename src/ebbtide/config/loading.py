@@ -9,11 +9,12 @@ from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.document import read_document
 from ebbtide.config.encoding import decode
-from ebbtide.config.importers import IMPORTERS, importer_for, sets_in
+from ebbtide.config.importers import importer_for, sets_in
 from ebbtide.config.importers.importer import Context, Purpose, Request
+from ebbtide.config.importers.objects import is_manifest
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
-from ebbtide.config.syntax import read_tree
-from ebbtide.config.tree import Entry, Map, Node, Scalar
+from ebbtide.config.syntax import only_root, read_documents
+from ebbtide.config.tree import Entry, Map, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.settings import FrozenDict
@@ -102,14 +103,16 @@ def interpret(
     """Also gives the tree that the pools were read from: an Ebbtide file, whatever the input."""
     problems = Problems(path)
     directory = _directory(path, problems)
-    root = read_tree(decode(data, problems), problems, sets_in)
+    documents = read_documents(decode(data, problems), problems, sets_in)
+    if documents and is_manifest(documents[0].root):
+        message = "this is a Kubernetes object; convert KEDA's or Knative's with 'ebbtide import'"
+        problems.stop(documents[0].root.at, message)
+    root = only_root(documents, problems)
     checker = Checker(directory, problems)
     if isinstance(root, Map) and (importer := importer_for(root)):
         context = Context(request, path, directory, environment, problems)
         root = importer.translate(root, context)
         environment, checker = context.environment, context.checker
-    elif request.purpose is Purpose.IMPORT:
-        problems.stop(root.at, _not_importable(root))
     if request.backend is not None and isinstance(root, Map):
         backend = Entry(START, Scalar(START, request.backend, unquoted=True))
         root = Map(root.at, {**root.entries, "backend": backend})
@@ -118,12 +121,6 @@ def interpret(
     assert isinstance(root, Map)
     secrets = frozenset(problems.secrets)
     return Config(path, directory, FrozenDict(pools), secrets, problems.warnings(), settings), root
-
-
-def _not_importable(root: Node) -> str:
-    if isinstance(root, Map) and "pools" in root.entries:
-        return "this is an Ebbtide file already; use it as it is"
-    return f"this cannot be imported; give {' or '.join(each.name for each in IMPORTERS)}"
 
 
 def _directory(path: Path, problems: Problems) -> Path:

@@ -52,8 +52,9 @@ class ConfigError(BadInput):
 class Problems:
     """Collects problems, so that one run reports them all."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most_warnings: float = MAX_PROBLEMS) -> None:
         self.secrets: set[str] = set()
+        self._most_warnings = most_warnings
         self._path = path
         # As keys: a mistake under an anchor is met once for each use.
         self._found: dict[tuple[Place, str], None] = {}
@@ -65,7 +66,7 @@ class Problems:
         self._found[at, message] = None
 
     def warn(self, at: Place, message: str) -> None:
-        if len(self._warnings) < MAX_PROBLEMS:
+        if len(self._warnings) < self._most_warnings:
             self._warnings[at, message] = None
 
     def stop(self, at: Place, message: str) -> Never:
@@ -77,11 +78,14 @@ class Problems:
         if self._found:
             raise self._error()
 
+    def errors(self) -> tuple[Problem, ...]:
+        return self._in_order(self._found, is_warning=False)
+
     def warnings(self) -> tuple[Problem, ...]:
         return self._in_order(self._warnings, is_warning=True)
 
     def _error(self) -> ConfigError:
-        return ConfigError(self._in_order(self._found, is_warning=False))
+        return ConfigError(self.errors())
 
     def _in_order(
         self, found: Iterable[tuple[Place, str]], is_warning: bool

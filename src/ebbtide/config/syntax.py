@@ -25,9 +25,29 @@ _BLANKS = re.compile(r"[ \t]*")
 _COLON = re.compile(r"\s*:")
 
 
-def read_tree(text: str, problems: Problems, sets: Callable[[Node], Collection[Place]]) -> Node:
-    """`sets` finds the maps of a document in which a key may stand alone, as in {a, b}."""
-    return _Builder(text, problems).document(sets)
+Sets = Callable[[Node], Collection[Place]]
+"""Finds the maps of a document in which a key may stand alone, as in {a, b}."""
+
+
+class Document(NamedTuple):
+    at: Place
+    root: Node
+
+
+def read_documents(text: str, problems: Problems, sets: Sets) -> list[Document]:
+    """Those that are not empty."""
+    return _Builder(text, problems).documents(sets)
+
+
+def only_root(documents: list[Document], problems: Problems) -> Node:
+    if documents[1:]:
+        message = "a second document starts here; put all pools under one 'pools'"
+        problems.stop(documents[1].at, message)
+    return documents[0].root if documents else Scalar(START, None)
+
+
+def read_tree(text: str, problems: Problems, sets: Sets) -> Node:
+    return only_root(read_documents(text, problems, sets), problems)
 
 
 class _TabScanner(Scanner):
@@ -84,24 +104,21 @@ class _Builder:
         self._shape_is_lost = False
         self._lone_keys: list[tuple[Place, Place]] = []  # of the map, and of the key
 
-    def document(self, sets: Callable[[Node], Collection[Place]]) -> Node:
-        root: Node = Scalar(START, None)
+    def documents(self, sets: Sets) -> list[Document]:
+        documents = []
         for event in self._events:
             if isinstance(event, events.DocumentStartEvent):
-                node = self._node(next(self._events), 0)
-                if is_null(root):
-                    root = node
-                elif not is_null(node):
-                    message = "a second document starts here; put all pools under one 'pools'"
-                    self._problems.stop(_place(event), message)
-        allowed = sets(root)
+                root = self._node(next(self._events), 0)
+                if not is_null(root):
+                    documents.append(Document(_place(event), root))
+        allowed = {at for document in documents for at in sets(document.root)}
         for map_at, key_at in self._lone_keys:
             if map_at not in allowed:
                 self._problems.add(key_at, advice.STRAY_IN_BRACES)
                 self._shape_is_lost = True
         if self._shape_is_lost:
             self._problems.raise_any()
-        return root
+        return documents
 
     def _node(self, event: Any, depth: int) -> Node:
         at = _place(event)

@@ -1,16 +1,19 @@
 """The `cron` rule's settings."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cache, lru_cache
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 from zoneinfo import available_timezones
 
 from croniter import CroniterError, croniter
 from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
 
+from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import Rule
 from ebbtide.model.text import closest
+from ebbtide.model.trigger import Trigger
 from ebbtide.model.units import Count, check_maximum
 
 _ALIASES = {"@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually"}
@@ -51,11 +54,32 @@ def _zone(name: str) -> str:
     raise ValueError(f"is not a known time zone; {advice}")
 
 
+def _keda_expression(trigger: Trigger, key: str) -> str:
+    text = trigger.required(key).replace("?", "*")
+    try:
+        _expression(text)
+    except ValueError as error:
+        raise SettingError(str(error), key) from None
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _take_turns(start: str, end: str) -> bool:
+    """Judged by their first 400 firings, which for a daily window is over a year."""
+    origin = datetime.fromisoformat("2000-01-01")
+    starts, ends = croniter(start, origin), croniter(end, origin)
+    pairs = [(starts.get_next(float), ends.get_next(float)) for _ in range(400)]
+    times = [time for pair in pairs for time in (pair if pairs[0][0] < pairs[0][1] else pair[::-1])]
+    return times == sorted(set(times))
+
+
 _Expression = Annotated[str, AfterValidator(_expression)]
 
 
 class CronRule(Rule):
     """Replaces the pool's bounds on a schedule."""
+
+    keda_triggers: ClassVar[tuple[str, ...]] = ("cron",)
 
     start: _Expression
     """When the rule becomes active."""
@@ -69,6 +93,25 @@ class CronRule(Rule):
     """The pool's maximum while the rule is active. 0 forces the pool to zero."""
 
     _ordered = field_validator("max_replicas")(check_maximum)
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        start, end = _keda_expression(trigger, "start"), _keda_expression(trigger, "end")
+        if not (desired := trigger.number("desiredReplicas")) or desired % 1:
+            raise SettingError("must be a whole number above 0", "desiredReplicas")
+        if not _take_turns(start, end):
+            trigger.warn(
+                "end",
+                "does not take turns with 'start', so the windows differ: KEDA's is open whenever "
+                "an end comes next, and this one from a start until an end; check it with 'plan'",
+            )
+        return {
+            "timezone": trigger.required("timezone"),
+            "start": start,
+            "end": end,
+            # It replaces the pool's minimum, where KEDA's can only add to it.
+            "min_replicas": max(desired, trigger.min_replicas),
+        }
 
     @field_validator("end")
     @classmethod

@@ -12,10 +12,12 @@ from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 
 from ebbtide.model.backend import BackendSettings, Fleet
 from ebbtide.model.clock import Clock
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Flag, Settings
 from ebbtide.model.shared import Shared
+from ebbtide.model.trigger import UNSET, Trigger
 from ebbtide.model.units import Count, Name, Number, Period, PositiveNumber
 from ebbtide.model.worker import Instance
 
@@ -76,10 +78,21 @@ class SignalContext:
 
 
 class Rule(Settings):
+    keda_triggers: ClassVar[tuple[str, ...]] = ()
+    """The types of KEDA trigger that `from_keda` converts. A subclass does not inherit them."""
+
     type: str
     """Which kind of rule this is."""
     name: Name = ""
     """Defaults to the type: cron, cron-2, and so on."""
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        """The rule's keys, of which None is left out. May raise `Unsupported`.
+
+        The import adds `type`, `name`, `interval` and `fallback`.
+        """
+        raise NotImplementedError
 
 
 class SignalRule(Rule):
@@ -111,6 +124,12 @@ class SignalRule(Rule):
     def open_probe(self) -> HoldProbe | None:
         """For a source that also knows which workers are busy."""
         return None
+
+    def require_variables(self) -> None:
+        """For `open`: asked with an imported file's default, a source might answer 0."""
+        for key, value in self.model_dump(mode="json").items():
+            if UNSET in str(value):
+                raise EbbtideError(f"{key!r} needs a variable that is not set")
 
     def source(self) -> str:
         """Rules for which this is equal share one signal. It may hold secrets."""

@@ -1,31 +1,66 @@
 """The connection settings of the rules that read Redis."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar
+import re
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from ebbtide.model.plugins import Extra
+from ebbtide.model.settings import Flag, SettingError, Settings, Text
 from ebbtide.model.signal import PolledRule
+from ebbtide.signals._tls import Tls
 
 if TYPE_CHECKING:
-    from redis.asyncio import Redis
+    from redis.asyncio import Redis, RedisCluster
+
+PORT = 6379
+SENTINEL_PORT = 26379
+
+_HOSTS = re.compile(r"(?s)(rediss?://(?:[^/?#]*@)?)([^/?#]*)(.*)")
+
+
+def _each_host(url: str) -> list[str]:
+    """A URL for each of the hosts that it lists."""
+    match = _HOSTS.fullmatch(url)
+    return [match[1] + host.strip() + match[3] for host in match[2].split(",")] if match else [url]
+
+
+def _is_valid(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme == "unix":
+            return bool(parts.path)
+        valid = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+        # redis-py would silently use database 0 for a path that is not a number.
+        return bool(valid) and (parts.path.strip("/") or "0").isdigit()
+    except ValueError:
+        return False
 
 
 def _redis_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
-        # redis-py would silently use database 0 for a path that is not a number.
-        valid = valid and (parts.path.strip("/") or "0").isdigit()
-        if valid or (parts.scheme == "unix" and parts.path):
-            return url
-    except ValueError:
-        pass
+    if all(map(_is_valid, _each_host(url))):
+        return url
     raise ValueError(
         "is not a Redis URL; write redis://HOST:PORT/DATABASE, rediss://... or unix:///PATH, "
         "with special characters in a password percent-encoded"
     )
+
+
+class RedisTls(Tls):
+    key_password: Text | None = Field(None, repr=False)
+    """For an encrypted key."""
+    verify: Flag = True
+    """With false, any certificate is accepted."""
+
+
+class Sentinel(Settings):
+    master: Text
+    """The name under which the sentinels know it."""
+    username: Text | None = None
+    """For the sentinels themselves."""
+    password: Text | None = Field(None, repr=False)
+    """For the sentinels themselves."""
 
 
 class RedisSource(PolledRule):
@@ -33,21 +68,105 @@ class RedisSource(PolledRule):
 
     url: Annotated[str, AfterValidator(_redis_url)] = Field("redis://127.0.0.1:6379", repr=False)
     """redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS, or unix://PATH."""
+    username: Text | None = None
+    """In place of the URL's."""
+    password: Text | None = Field(None, repr=False)
+    """In place of the URL's. It needs no percent-encoding."""
+    tls: RedisTls | None = None
+    """Certificates, for a rediss:// URL."""
+    sentinel: Sentinel | None = None
+    """Makes the URL's hosts, with commas between them, the sentinels to ask for the master."""
+
+    @model_validator(mode="after")
+    def _fits_the_url(self) -> Self:
+        scheme = urlsplit(_each_host(self.url)[0]).scheme
+        if self.tls and scheme != "rediss":
+            raise SettingError("would not be used; start 'url' with rediss://", "tls")
+        if self.has_nodes() and scheme == "unix":
+            raise SettingError("must name the nodes; write redis://HOST:PORT,HOST:PORT", "url")
+        if _each_host(self.url)[1:] and not self.has_nodes():
+            raise SettingError("has several hosts; keep one, or add 'sentinel' or 'cluster'", "url")
+        return self
+
+    def has_nodes(self) -> bool:
+        return self.sentinel is not None
+
+    def database(self) -> int:
+        return int(urlsplit(_each_host(self.url)[0]).path.strip("/") or 0)
+
+    def server(self) -> str:
+        """Differs if the client would. It holds secrets."""
+        return self.model_dump_json(include={"url", "username", "password", "tls", "sentinel"})
 
     def client(self) -> "Redis":
         """It connects on first use, and again after a failure."""
-        from redis.asyncio import Redis
-        from redis.asyncio.retry import Retry
-        from redis.backoff import NoBackoff
+        from redis.asyncio import ConnectionPool, Redis
 
-        client: Redis = Redis.from_url(
-            self.url,
-            protocol=2,  # what every server and proxy speaks
-            socket_timeout=None,  # the poll has its own
-            socket_connect_timeout=None,
+        self.require_variables()
+        if self.sentinel:
+            return self._master(self.sentinel)
+        return Redis.from_pool(ConnectionPool(**self._options()))
+
+    def cluster_client(self) -> "RedisCluster":
+        from redis.asyncio.cluster import ClusterNode, RedisCluster
+
+        self.require_variables()
+        nodes = [ClusterNode(host, port) for host, port in self._nodes(PORT)]
+        return RedisCluster(startup_nodes=nodes, **self._node_options("db"))
+
+    def _master(self, sentinel: Sentinel) -> "Redis":
+        from ebbtide.signals._sentinel import master_client
+
+        nodes = self._nodes(SENTINEL_PORT)
+        own = {
+            **self._node_options("db"),
+            "username": sentinel.username,
+            "password": sentinel.password,
+            # One that hangs must leave time to ask the next.
+            "socket_timeout": self.timeout / (len(nodes) + 1),
+            "socket_connect_timeout": self.timeout / (len(nodes) + 1),
+            "retry": _retry(0),
+        }
+        return master_client(nodes, own, sentinel.master, self._node_options())
+
+    def _nodes(self, default_port: int) -> list[tuple[str, int]]:
+        urls = map(urlsplit, _each_host(self.url))
+        return [(url.hostname or "", url.port or default_port) for url in urls]
+
+    def _node_options(self, *without: str) -> dict[str, Any]:
+        """For a client that finds its servers by itself."""
+        options = self._options()
+        options["ssl"] = options.pop("connection_class", None) is not None
+        return {key: options[key] for key in options.keys() - {"host", "port", *without}}
+
+    def _options(self) -> dict[str, Any]:
+        from redis.asyncio.connection import parse_url
+
+        given: dict[str, object] = {"username": self.username, "password": self.password}
+        if tls := self.tls:
+            given |= {
+                "ssl_ca_certs": tls.ca_file and str(tls.ca_file),
+                "ssl_certfile": tls.cert_file and str(tls.cert_file),
+                "ssl_keyfile": tls.key_file and str(tls.key_file),
+                # Without one, OpenSSL would wait for it to be typed.
+                "ssl_password": tls.key_password or "",
+                "ssl_cert_reqs": None if tls.verify else "none",
+            }
+        return {
+            "protocol": 2,  # what every server and proxy speaks
+            "socket_timeout": None,  # the poll has its own
+            "socket_connect_timeout": None,
             # Once, for a connection that went stale. More would hide the cause behind a timeout.
-            retry=Retry(NoBackoff(), 1),
-            decode_responses=True,
-            encoding_errors="surrogateescape",
-        )
-        return client
+            "retry": _retry(1),
+            "decode_responses": True,
+            "encoding_errors": "surrogateescape",
+            **parse_url(_each_host(self.url)[0]),
+            **{key: value for key, value in given.items() if value is not None},
+        }
+
+
+def _retry(times: int) -> object:
+    from redis.asyncio.retry import Retry
+    from redis.backoff import NoBackoff
+
+    return Retry(NoBackoff(), times)

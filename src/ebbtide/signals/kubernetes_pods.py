@@ -1,18 +1,34 @@
 """The `kubernetes_pods` rule: the pods that match a selector."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 from ebbtide.kube.names import Namespace
 from ebbtide.kube.resources import PODS, Json
 from ebbtide.model.signal import Signal, SignalContext, TargetRule
+from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.signals._kubernetes import ClusterRule, Counter, LabelSelector
 
 
 class PodsRule(ClusterRule, TargetRule):
     """Reads the number of matching pods that have not finished."""
 
+    keda_triggers: ClassVar[tuple[str, ...]] = ("kubernetes-workload",)
+
     selector: LabelSelector
     """Their labels, such as app=web,tier in (a,b)."""
     namespace: Namespace | None = None
     """By default the pool's."""
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        if trigger.flag("groupByNode"):
+            raise Unsupported("'groupByNode' counts the pods' nodes, which no rule does")
+        return {
+            "selector": trigger.required("podSelector"),
+            "target": trigger.target("value"),
+            "activation": trigger.activation("activationValue"),
+        }
 
     def open(self, context: SignalContext) -> Signal:
         return Counter(

@@ -1,14 +1,21 @@
 """The `redis` rule: the size of lists, sets, sorted sets and streams."""
 
-from typing import Self
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 from pydantic import model_validator
 
 from ebbtide.model.reading import Reading, Unavailable, Value
-from ebbtide.model.settings import Text, Texts
+from ebbtide.model.settings import Flag, SettingError, Text, Texts
 from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.text import listing, quoted
+from ebbtide.model.trigger import Trigger
 from ebbtide.signals._redis import RedisSource
+from ebbtide.signals._redis_triggers import TRIGGERS, redis_keys
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis
 
 MAX_KEYS = 10_000
 MAX_COUNTED_ENTRIES = 100_000
@@ -19,18 +26,37 @@ _SIZE = {"list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}
 class RedisRule(RedisSource):
     """Reads the summed size of Redis keys."""
 
+    keda_triggers: ClassVar[tuple[str, ...]] = TRIGGERS
+
     key: Texts = ()
     """A key, or a list of them."""
     pattern: Text | None = None
     """A glob, such as queue:*. Matching keys of other types are skipped."""
     group: Text | None = None
     """For streams: count what this consumer group has not read, or not acknowledged."""
+    cluster: Flag = False
+    """Makes the URL's hosts, with commas between them, nodes of a Redis Cluster."""
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
         if not self.key and not self.pattern:
             raise ValueError("has nothing to read; add 'key' or 'pattern'")
         return self
+
+    @model_validator(mode="after")
+    def _cluster_is_possible(self) -> Self:
+        if self.cluster and self.sentinel:
+            raise SettingError("cannot go with 'sentinel'; keep one of them", "cluster")
+        if self.cluster and self.database():
+            raise SettingError("names a database, and a cluster has only 0; remove it", "url")
+        return self
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        return redis_keys(trigger)
+
+    def has_nodes(self) -> bool:
+        return self.cluster or super().has_nodes()
 
     def open(self, context: SignalContext) -> Signal:
         return _RedisSignal(self)
@@ -39,7 +65,8 @@ class RedisRule(RedisSource):
 class _RedisSignal:
     def __init__(self, rule: RedisRule) -> None:
         self._rule = rule
-        self._redis = rule.client()
+        # The two have the same commands, and no common type.
+        self._redis = cast("Redis", rule.cluster_client()) if rule.cluster else rule.client()
         # Redis deletes an empty key, so a misspelt one looks just like an idle queue.
         self._never_seen = {*rule.key, *([rule.pattern] if rule.pattern else [])}
         self._last_types: dict[str, str] = {}
@@ -53,7 +80,13 @@ class _RedisSignal:
                 if len(matched) > MAX_KEYS:
                     return Unavailable(f"more than {MAX_KEYS} keys match; narrow the pattern")
 
-        types, sizes = await self._measure([*{*rule.key, *matched}])
+        types: dict[str, str] = {}
+        sizes: dict[str, int] = {}
+        for keys in self._transactions({*rule.key, *matched}):
+            some_types, some_sizes = await self._measure(keys)
+            types |= some_types
+            sizes |= some_sizes
+        self._last_types = {key: kind for key, kind in self._last_types.items() if key in types}
         for key in rule.key:
             if types[key] not in (*_SIZE, "none"):
                 return Unavailable(f"{quoted(key)} is a {types[key]}, not a list, set or stream")
@@ -77,6 +110,16 @@ class _RedisSignal:
     async def close(self) -> None:
         await self._redis.aclose()
 
+    def _transactions(self, keys: Collection[str]) -> list[list[str]]:
+        """In a cluster, a transaction spans only the keys of one slot."""
+        from redis.crc import key_slot
+
+        slots = defaultdict(list)
+        for key in keys:
+            slot = key_slot(key.encode(errors="surrogateescape")) if self._rule.cluster else 0
+            slots[slot].append(key)
+        return list(slots.values())
+
     async def _measure(self, keys: list[str]) -> tuple[dict[str, str], dict[str, int]]:
         """The types, and the sizes of the keys that have one, all at the same instant.
 
@@ -94,7 +137,7 @@ class _RedisSignal:
             sizes = dict(zip(guessed, replies, strict=False))
             types = dict(zip(keys, replies[len(guessed) :], strict=True))
             sized = {key: kind for key, kind in types.items() if kind in _SIZE}
-            self._last_types = guessed | sized
+            self._last_types |= sized
             # A size may fail because the guess was wrong. Nothing else may.
             right = {key: sizes[key] for key in sized if guessed.get(key) == sized[key]}
             for reply in (*types.values(), *right.values()):

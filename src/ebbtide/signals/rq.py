@@ -106,7 +106,7 @@ class _RqProbe:
 
     def __init__(self, rule: RqRule) -> None:
         self.name = rule.name
-        self.source = f"{rule.url} {rule.prefix}"
+        self.source = f"{rule.server()} {rule.prefix}"
         self.interval = rule.interval
         self.timeout = rule.timeout
         self._rule = rule

@@ -1,4 +1,7 @@
-"""Other tools' files. To read one more, write an `Importer` and list it here."""
+"""Other tools' files. To read one more, write an `Importer` and list it here.
+
+Kubernetes objects are read together, by `manifests`, and only on import.
+"""
 
 from collections.abc import Collection
 

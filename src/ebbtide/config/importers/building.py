@@ -1,6 +1,7 @@
 """Making the nodes of an Ebbtide file."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping
 
 from ebbtide.config.problems import Place
@@ -43,7 +44,15 @@ def seconds(count: float) -> str:
     return f"{count:f}".rstrip("0").rstrip(".") + "s"
 
 
-def pool_name(wish: str, taken: Collection[str]) -> str:
-    stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", wish).strip("_.-")[:58] or "pool"
-    names = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
+def unused(stem: str, taken: Collection[str], joint: str = "-") -> str:
+    names = (stem if n == 1 else f"{stem}{joint}{n}" for n in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
+
+
+def pool_name(wish: str, taken: Collection[str]) -> str:
+    return unused(re.sub(r"[^A-Za-z0-9_.-]+", "-", wish).strip("_.-")[:58] or "pool", taken)
+
+
+def failing_command(message: str) -> str:
+    """A shell line to stand where the user must write something."""
+    return f"echo {shlex.quote(message)} >&2; exit 1"

@@ -1,0 +1,110 @@
+"""Reading a map of a Kubernetes object, and naming the keys that nothing read."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import TypeVar
+
+from ebbtide.config.checking import Checker
+from ebbtide.config.problems import Place
+from ebbtide.config.tree import Items, Map, Part, Scalar, shown
+from ebbtide.model.text import closest, suggest
+
+T = TypeVar("T")
+
+
+class Fields:
+    """Values are taken as they are: to Kubernetes, `${NAME}` is no variable."""
+
+    def __init__(self, part: Part, checker: Checker) -> None:
+        self.part = part
+        self.checker = checker
+        self.node = checker.map(part) or Map(part.at, {})
+        self._asked: set[str] = set()
+        self._below: list[Fields] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.node.entries)
+
+    def get(self, key: str) -> Part | None:
+        self._asked.add(key)
+        entry = self.node.get(key)
+        return Part.under(key, entry) if entry else None
+
+    def at(self, key: str) -> Place:
+        entry = self.node.entries.get(key)
+        return entry.at if entry else self.part.at
+
+    def value(self, key: str, parse: Callable[[str], T], default: T) -> T:
+        """The default if the key is left out or empty, or is wrong and has been reported."""
+        if (part := self.get(key)) is None:
+            return default
+        try:
+            if not isinstance(part.node, Scalar):
+                raise ValueError("must be one value, not a list or a map")
+            return parse(part.node.text) if part.node.text else default
+        except ValueError as error:
+            self.checker.report(part, str(error))
+            return default
+
+    def text(self, key: str, default: str = "") -> str:
+        return self.value(key, str, default)
+
+    def required(self, key: str) -> str:
+        part = self.get(key)
+        if part is None or (isinstance(part.node, Scalar) and not part.node.text):
+            self.missing(key)
+        return self.text(key)
+
+    def choice(self, key: str, choices: Collection[str], default: str) -> str:
+        def chosen(text: str) -> str:
+            if text not in choices:
+                raise ValueError(f"is not known; {suggest(text, choices)}")
+            return text
+
+        return self.value(key, chosen, default)
+
+    def map(self, key: str) -> "Fields":
+        """An empty one if the key is left out."""
+        at = self.part.at
+        return self._child(self.get(key) or Part(repr(key), at, Map(at, {})))
+
+    def maps(self, key: str) -> list["Fields"]:
+        if (part := self.get(key)) is None:
+            return []
+        if not isinstance(part.node, Items):
+            self.checker.report(part, "must be a list; start each item with '- '")
+            return []
+        return [self._child(part.find([index])) for index in range(len(part.node.items))]
+
+    def missing(self, key: str) -> None:
+        if isinstance(self.part.node, Map):
+            self.checker.missing(self.part, key)
+
+    def warn(self, key: str, message: str) -> None:
+        self.checker.problems.warn(self.at(key), f"{shown(key)} {message}")
+
+    def ignore(self, reasons: Mapping[str, str]) -> None:
+        for key, reason in reasons.items():
+            part = self.get(key)
+            # The API server fills in empty maps, which say nothing.
+            if part and not (isinstance(part.node, Map) and not part.node.entries):
+                self.warn(key, f"is ignored: {reason}")
+
+    def accept_rest(self) -> None:
+        self._asked.update(self.node.entries)
+
+    def name_rest(self) -> None:
+        """Here and below. A new field is no error, but a misspelt minimum must not read as 0."""
+        absent = self._asked - self.node.entries.keys()
+        for key in self.node.entries:
+            if key in self._asked:
+                continue
+            if meant := closest(key, absent, cutoff=0.85):
+                self.checker.unknown_key(self.node, key, [meant])
+            else:
+                self.warn(key, "is ignored: it is not known here")
+        for fields in self._below:
+            fields.name_rest()
+
+    def _child(self, part: Part) -> "Fields":
+        self._below.append(Fields(part, self.checker))
+        return self._below[-1]

@@ -1,0 +1,206 @@
+"""Triggers as rules. Each rule type converts its own, so none is known here by name."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ebbtide.config import plugins
+from ebbtide.config.importers.building import build, build_map, failing_command, pool_name
+from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.keda import authentication
+from ebbtide.config.importers.keda.authentication import Authentications
+from ebbtide.config.importers.keda.trigger import AVERAGE, Owner, TriggerKeys
+from ebbtide.config.problems import Place
+from ebbtide.config.tree import Items, Node, Scalar
+from ebbtide.model.settings import SettingError
+from ebbtide.model.signal import Rule, SignalRule
+from ebbtide.model.text import closest, quoted
+from ebbtide.model.trigger import FORMULA, Unsupported
+
+_METRIC_TYPES = (AVERAGE, "Value", "Utilization")
+_OUTSIDE_FORMULA = ("cpu", "memory")
+
+
+class StandIn(NamedTuple):
+    """The rule, always unavailable, that takes the place of a trigger which is not imported."""
+
+    fallback: int | None
+    effect: str
+
+    def __str__(self) -> str:
+        return f"until you replace the rule that stands in for it, {self.effect}"
+
+
+KEEPS_COUNT = StandIn(None, "the pool cannot shrink")
+ASKS_FOR_NOTHING = StandIn(0, "it starts no job")
+
+
+class _Converted(NamedTuple):
+    model: type[Rule]
+    keys: dict[str, object]
+    trigger: TriggerKeys
+
+
+def mappings() -> dict[str, tuple[str, type[Rule]]]:
+    """The rule type for each type of trigger."""
+    return {
+        trigger: (name, model)
+        for name, model in plugins.working(plugins.RULES)
+        for trigger in vars(model).get("keda_triggers", ())
+    }
+
+
+class Rules:
+    """The rules of one pool."""
+
+    def __init__(
+        self,
+        owner: Owner,
+        authentications: Authentications,
+        common: Mapping[str, object],
+        stand_in: StandIn,
+    ) -> None:
+        """`common` has keys for each rule that takes them."""
+        self.nodes: list[Node] = []
+        self.schedules = 0
+        """How many of them set bounds, and take no reading."""
+        self._owner = owner
+        self._authentications = authentications
+        self._common = common
+        self._stand_in = stand_in
+        self._mappings = mappings()
+        self._names: set[str] = set()
+
+    def add_triggers(self, spec: Fields, formula: Fields | None = None) -> None:
+        triggers = spec.maps("triggers")
+        part = spec.get("triggers")
+        if part is None or (isinstance(part.node, Items) and not triggers):
+            spec.missing("triggers")
+        inputs = []
+        for trigger in triggers:
+            if formula and trigger.text("type") not in _OUTSIDE_FORMULA:
+                inputs.append(trigger)
+            elif converted := self._convert(trigger, self._owner):
+                self._add(converted, trigger.part.at)
+            else:
+                self._stand_in_for(trigger)
+        if formula:
+            self._add_formula(formula, inputs)
+
+    def add_stand_in(self, name: str, why: str, at: Place) -> None:
+        keys = {
+            "type": "command",
+            "name": self._name(name),
+            "run": failing_command(why),
+            "target": 1,
+            "interval": "1h",
+            "fallback": self._stand_in.fallback,
+        }
+        self.nodes.append(_node(keys, at, {}))
+
+    def _stand_in_for(self, trigger: Fields) -> None:
+        kind = pool_name(trigger.text("type"), ())
+        why = f"the KEDA trigger {kind} was not imported; replace this rule"
+        self.add_stand_in(trigger.text("name", kind), why, trigger.part.at)
+
+    def _add_formula(self, formula: Fields, triggers: list[Fields]) -> None:
+        """All or nothing: without the formula, the triggers' own targets mean nothing."""
+        formula.accept_rest()
+        owner = self._owner._replace(under_formula=True)
+        inputs = [(self._convert(trigger, owner), trigger.part.at) for trigger in triggers]
+        readings = [
+            (each, at) for each, at in inputs if each and issubclass(each.model, SignalRule)
+        ]
+        try:
+            if FORMULA not in self._mappings:
+                raise Unsupported("no rule computes a formula")
+            if len(readings) < len(inputs):
+                raise Unsupported("one of its triggers gives no reading here")
+            metric_type = formula.choice("metricType", _METRIC_TYPES, AVERAGE)
+            keys = TriggerKeys(FORMULA, metric_type, formula, authentication.NONE, self._owner)
+            keys.text("metricType")
+            result = self._mapped(keys, formula)
+        except Unsupported as reason:
+            message = f"{FORMULA!r} is not imported, nor are its triggers: {reason}"
+            formula.checker.problems.warn(formula.part.at, f"{message}; {self._stand_in}")
+            why = "the KEDA formula was not imported; replace this rule"
+            self.add_stand_in("formula", why, formula.part.at)
+            return
+        for converted, at in readings:
+            converted.keys.update(target=None, activation=None, fallback=None)
+            self._add(converted, at)
+        if result:
+            self._add(result, formula.part.at)
+
+    def _convert(self, trigger: Fields, owner: Owner) -> _Converted | None:
+        """None after an error, or a warning that it does not carry over."""
+        kind, name = trigger.required("type"), trigger.text("name")
+        trigger.get("useCachedMetrics")  # Only a poll ever reads a source here.
+        metric_type = trigger.choice("metricType", _METRIC_TYPES, AVERAGE)
+        (metadata := trigger.map("metadata")).accept_rest()
+        reference = trigger.map("authenticationRef")
+        scope = reference.choice("kind", authentication.KINDS, authentication.NAMESPACED)
+        source = reference.text("name")
+        try:
+            if kind not in self._mappings:
+                meant = closest(kind, self._mappings, cutoff=0.85)
+                raise Unsupported("no rule reads it" + (f" (is it {meant!r}?)" if meant else ""))
+            found = authentication.NONE
+            if source:
+                found = self._authentications.find(scope, source, owner.object)
+            converted = self._mapped(
+                TriggerKeys(kind, metric_type, metadata, found, owner), metadata
+            )
+        except Unsupported as reason:
+            message = f"the {quoted(kind)} trigger is not imported: {reason}"
+            message += "" if owner.under_formula else f"; {self._stand_in}"
+            trigger.checker.problems.warn(trigger.part.at, message)
+            return None
+        if converted and name:
+            converted.keys["name"] = name
+        return converted
+
+    def _mapped(self, trigger: TriggerKeys, metadata: Fields) -> _Converted | None:
+        name, model = self._mappings[trigger.type]
+        checker = metadata.checker
+        try:
+            keys = {"type": name, "name": None, **model.from_keda(trigger)}
+        except SettingError as error:
+            checker.report(metadata.part.find(error.path), str(error))
+            return None
+        except Unsupported:
+            raise
+        except Exception as error:
+            # Without its text, which may hold a secret.
+            raised = f"{model.__name__} raised {type(error).__name__}"
+            checker.report(metadata.part, f"cannot be imported: {raised}; report this bug")
+            return None
+        if not trigger.heeds_metric_type:
+            raise Unsupported(f"its 'metricType' is not {AVERAGE}, so its target is not per worker")
+        for key, value in self._common.items():
+            if key in model.model_fields:
+                keys.setdefault(key, value)
+        return _Converted(model, keys, trigger)
+
+    def _add(self, converted: _Converted, at: Place) -> None:
+        converted.trigger.give_warnings()
+        self.schedules += not issubclass(converted.model, SignalRule)
+        if name := converted.keys["name"]:
+            converted.keys["name"] = self._name(str(name))
+        self.nodes.append(_node(converted.keys, at, converted.trigger.places))
+
+    def _name(self, wish: str) -> str:
+        self._names.add(name := pool_name(wish, self._names))
+        return name
+
+
+def _node(value: object, at: Place, places: Mapping[str, Place]) -> Node:
+    if isinstance(value, Mapping):
+        kept = {key: _node(item, at, places) for key, item in value.items() if item is not None}
+        return build_map(kept, at)
+    if isinstance(value, list | tuple):
+        return Items(at, [_node(item, at, places) for item in value])
+    if isinstance(value, bool):
+        return build(str(value).lower(), at)
+    if isinstance(value, int | float):
+        return build(value, at)
+    return Scalar(places.get(str(value), at), str(value), unquoted=True)

@@ -1,0 +1,176 @@
+"""One trigger's keys, as a rule type's mapping reads them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ebbtide.config.importers.building import literal
+from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.keda.authentication import Authentication, container_variable
+from ebbtide.config.importers.objects import Object
+from ebbtide.config.importers.references import Reference, References, holds_secret, spelt_out
+from ebbtide.config.problems import Place
+from ebbtide.config.tree import shown
+from ebbtide.model.settings import SettingError
+from ebbtide.model.text import closest, quoted
+from ebbtide.model.trigger import ANYWHERE, METADATA, UNSET, Origin
+from ebbtide.model.units import parse_number
+
+AVERAGE = "AverageValue"
+
+_FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def parse_flag(text: str) -> bool | None:
+    return _FLAGS.get(text.strip().lower())
+
+
+class Owner(NamedTuple):
+    """What the triggers of one ScaledObject or ScaledJob have in common."""
+
+    object: Object
+    references: References
+    min_replicas: int
+    under_formula: bool = False
+
+
+class TriggerKeys:
+    """Implements `Trigger`. Its warnings wait, since the trigger may yet prove unsupported."""
+
+    def __init__(
+        self,
+        kind: str,
+        metric_type: str,
+        metadata: Fields,
+        authentication: Authentication,
+        owner: Owner,
+    ) -> None:
+        self.type = kind
+        self.object_name = literal(owner.object.name)
+        self.min_replicas = owner.min_replicas
+        self.places: dict[str, Place] = {}
+        """Of the texts that were handed out, so that an error in one points at its origin."""
+        self.heeds_metric_type = metric_type == AVERAGE
+        self._metric_type = metric_type
+        self._metadata = metadata
+        self._authentication = authentication
+        self._owner = owner
+        self._asked: set[str] = set()
+        self._parameters = set(authentication.parameters)
+        self._identity = authentication.pod_identity
+        self._warnings: list[tuple[str, str]] = []
+
+    def text(
+        self, *keys: str, order: Sequence[Origin] = METADATA, unset: str = UNSET
+    ) -> str | None:
+        return self._spelt(keys, order, unset, is_secret=False)
+
+    def required(self, *keys: str, order: Sequence[Origin] = METADATA, unset: str = UNSET) -> str:
+        if (text := self.text(*keys, order=order, unset=unset)) is None:
+            raise SettingError(f"has no {keys[0]!r}; add it")
+        return text
+
+    def secret(self, *keys: str, order: Sequence[Origin] = ANYWHERE) -> str | None:
+        return self._spelt(keys, order, UNSET, is_secret=True)
+
+    def file(self, *keys: str) -> str | None:
+        key, found = self._find(keys, ["auth"])
+        if not isinstance(found, Reference):
+            return None
+        path = found.path()
+        self.warn(key, f"stays a reference; mount {found.description} at {path} in the controller")
+        return path
+
+    def number(self, key: str, default: float | None = None) -> float:
+        if text := self._written(key):
+            try:
+                return parse_number(text)
+            except ValueError as error:
+                raise SettingError(str(error), key) from None
+        if default is None:
+            raise SettingError(f"has no {key!r}; add it")
+        return default
+
+    def target(self, key: str, default: float | None = None) -> float:
+        if self._owner.under_formula:
+            self._asked.add(key)
+            return 1
+        if not (target := self.number(key, default)):
+            raise SettingError("must be more than 0", key)
+        return target
+
+    def activation(self, key: str) -> float | None:
+        threshold = self.number(key, 0)
+        if threshold and self.min_replicas:
+            self.warn(key, "is ignored, as in KEDA: it is only for leaving zero")
+            return None
+        return threshold or None
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        text = self._written(key)
+        if (flag := parse_flag(text) if text else default) is None:
+            raise SettingError("must be true or false", key)
+        return flag
+
+    def has_parameter(self, key: str) -> bool:
+        return bool(self._find([key], ["auth"])[1])
+
+    def metadata_keys(self) -> list[str]:
+        return list(self._metadata.node.entries)
+
+    def metric_type(self) -> str:
+        self.heeds_metric_type = True
+        return self._metric_type
+
+    def pod_identity(self) -> str | None:
+        self._identity = None
+        return self._authentication.pod_identity
+
+    def warn(self, key: str, message: str) -> None:
+        self._warnings.append((key, message))
+
+    def give_warnings(self) -> None:
+        """Those of the mapping, and one for whatever it did not read."""
+        metadata, title = self._metadata, self._authentication.title
+        for key, message in self._warnings:
+            metadata.warn(key, message)
+        absent = self._asked - metadata.node.entries.keys()
+        for key in (key for key in metadata.node.entries if key not in self._asked):
+            meant = closest(key, absent, cutoff=0.85)
+            hint = f"; did you mean {meant!r}?" if meant else ""
+            metadata.warn(key, f"is ignored: the rule does not use it{hint}")
+        unread = [f"the parameter {shown(key)}" for key in sorted(self._parameters)]
+        unread += [f"the pod identity {quoted(self._identity)}"] if self._identity else []
+        for what in unread:
+            message = f"{what} of {title} is ignored: the rule does not use it"
+            metadata.checker.problems.warn(metadata.part.at, message)
+
+    def _written(self, key: str) -> str:
+        self._asked.add(key)
+        return self._metadata.text(key).strip()
+
+    def _find(self, keys: Sequence[str], order: Sequence[Origin]) -> tuple[str, str | Reference]:
+        for origin in order:
+            for key in keys:
+                if origin == "metadata" and (text := self._written(key)):
+                    return key, text
+                if origin == "env" and (name := self._written(f"{key}FromEnv")):
+                    return f"{key}FromEnv", container_variable(self._owner.object, name)
+                if origin == "auth" and key in self._authentication.parameters:
+                    self._parameters.discard(key)
+                    return key, self._authentication.parameters[key]
+        return "", ""
+
+    def _spelt(
+        self, keys: Sequence[str], order: Sequence[Origin], unset: str, is_secret: bool
+    ) -> str | None:
+        key, found = self._find(keys, order)
+        if not found:
+            return None
+        if isinstance(found, str):
+            if not is_secret and not holds_secret(key, found):
+                self.places[literal(found)] = self._metadata.part.find([key]).at
+                return literal(found)
+            found = spelt_out(self._owner.object, key, self._metadata.at(key))
+        text, advice = self._owner.references.variable(found, unset)
+        self.warn(key, f"becomes a variable; {advice}")
+        return text

@@ -1,0 +1,200 @@
+"""The client of an external scaler."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import TypeVar
+
+import grpc
+
+from ebbtide.externalscaler import wire
+from ebbtide.externalscaler.messages import (
+    GetMetricsRequest,
+    MetricSpec,
+    MetricValue,
+    ScaledObjectRef,
+)
+from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.reading import Reading, Unavailable, Value
+from ebbtide.model.text import listing, number, quoted
+from ebbtide.signals._tls import Tls
+from ebbtide.signals.external import ADDRESS_KEY, ExternalRule
+
+T = TypeVar("T")
+
+FIRST_RETRY = 1.0
+LAST_RETRY = 30.0
+
+_OPTIONS = (
+    # A shared connection would keep its back-off, of up to two minutes, and its old certificates.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+    # Finds a stream whose peer has vanished. Servers hang up on a client that pings more often.
+    ("grpc.keepalive_time_ms", 360_000),
+)
+
+
+class _BadAnswer(EbbtideError):
+    pass
+
+
+class ScalerSignal:
+    def __init__(self, rule: ExternalRule, changed: Callable[[], None]) -> None:
+        self._rule = rule
+        self._changed = changed
+        metadata = {ADDRESS_KEY: rule.address, **rule.metadata}
+        self._object = ScaledObjectRef(rule.object_name, rule.namespace or "default", metadata)
+        self._channel: grpc.aio.Channel | None = None
+        self._listener: asyncio.Task[None] | None = None
+        self._pushed = False
+        self._stream_problem: str | None = None
+
+    async def read(self) -> Reading:
+        if self._rule.stream and self._listener is None:
+            self._listener = asyncio.create_task(self._listen())
+        channel, self._channel = self._channel or await self._connect(), None
+        try:
+            value = await self._measure(channel)
+            self._channel = channel
+        except _BadAnswer as error:
+            self._channel = channel
+            return Unavailable(f"the scaler {error}")
+        except grpc.aio.AioRpcError as error:
+            return Unavailable(_cause(error))
+        finally:
+            # After a timeout too: the connection may lead nowhere, and TCP is slow to say so.
+            if self._channel is None:
+                await channel.close()
+        problem = self._stream_problem
+        return Value(value, problem and f"it is only polled, as its stream is down: {problem}")
+
+    async def close(self) -> None:
+        if self._listener:
+            self._listener.cancel()
+            await asyncio.wait([self._listener])
+        if self._channel:
+            await self._channel.close()
+
+    async def _connect(self) -> grpc.aio.Channel:
+        rule = self._rule
+        if rule.tls is None:
+            return grpc.aio.insecure_channel(rule.address, _OPTIONS)
+        credentials = await asyncio.to_thread(_credentials, rule.tls)
+        return grpc.aio.secure_channel(rule.address, credentials, _OPTIONS)
+
+    async def _measure(self, channel: grpc.aio.Channel) -> float:
+        """In KEDA's order, on which a scaler may depend."""
+        rule = self._rule
+        specs = _answer(await wire.GET_METRIC_SPEC.unary(channel)(self._object)).metric_specs
+        if not specs:
+            raise _BadAnswer("declares no metric")
+        value = await self._demand(channel, specs)
+        if not rule.use_activity:
+            return float(value)
+        active = _answer(await wire.IS_ACTIVE.unary(channel)(self._object)).result
+        # A push counts once, even if a poll does not confirm it: some scalers only push.
+        pushed, self._pushed = self._pushed, False
+        if not (active or pushed):
+            return 0.0
+        return float(value if rule.target else max(value, Fraction(1)))
+
+    async def _demand(self, channel: grpc.aio.Channel, specs: Sequence[MetricSpec]) -> Fraction:
+        if chosen := self._rule.metric:
+            values = [await self._value(channel, name, specs) for name in {*chosen}]
+            return sum(values, Fraction()) / self._target(chosen[0], specs)
+        largest = Fraction()
+        for name in (spec.metric_name for spec in specs):
+            total = _sum(await self._values(channel, name))
+            largest = max(largest, total / self._target(name, specs))
+        return largest
+
+    async def _values(self, channel: grpc.aio.Channel, name: str) -> Sequence[MetricValue]:
+        request = GetMetricsRequest(self._object, name)
+        if values := _answer(await wire.GET_METRICS.unary(channel)(request)).metric_values:
+            return values
+        raise _BadAnswer(f"gave no value for {quoted(name)}")
+
+    async def _value(
+        self, channel: grpc.aio.Channel, name: str, specs: Sequence[MetricSpec]
+    ) -> Fraction:
+        """A scaler may give values that it does not declare, and need not name those it does."""
+        declared = [spec.metric_name for spec in specs]
+        values = await self._values(channel, name if name in declared else declared[0])
+        named = [each for each in values if each.metric_name == name]
+        given = {each.metric_name for each in values}
+        if named or (name in declared and given.isdisjoint(declared)):
+            return _sum(named or values)
+        known = listing(map(quoted, sorted(given | {*declared} - {name})))
+        raise _BadAnswer(f"gave no value named {quoted(name)}; it has {known}")
+
+    def _target(self, name: str, specs: Sequence[MetricSpec]) -> Fraction:
+        if self._rule.target:
+            return Fraction(1)  # The rule divides by its own.
+        target = next((spec.target for spec in specs if spec.metric_name == name), 0)
+        if not 0 < target < math.inf:
+            raise _BadAnswer(f"has no target above 0 for {quoted(name)}; set the rule's 'target'")
+        return Fraction(repr(target))
+
+    async def _listen(self) -> None:
+        loop = asyncio.get_running_loop()
+        wait = FIRST_RETRY
+        while True:
+            began = loop.time()
+            try:
+                await self._follow()
+            except grpc.aio.AioRpcError as error:
+                self._stream_problem = _cause(error)
+            except Exception as error:
+                self._stream_problem = describe(error)
+            if self._stream_problem is None or loop.time() - began > LAST_RETRY:
+                wait = FIRST_RETRY
+            await asyncio.sleep(wait)
+            wait = min(2 * wait, LAST_RETRY)
+
+    async def _follow(self) -> None:
+        async with await self._connect() as channel:
+            # A quiet stream sends nothing to show that it is open, so it is until it fails.
+            self._stream_problem = None
+            async for message in wire.STREAM_IS_ACTIVE.stream(channel)(self._object):
+                self._pushed |= _answer(message).result
+                self._changed()
+
+
+def _answer(message: T | None) -> T:
+    if message is None:  # which is how gRPC reports bytes that do not parse
+        raise _BadAnswer("gave an answer that is not of KEDA's contract")
+    return message
+
+
+def _sum(values: Sequence[MetricValue]) -> Fraction:
+    """In decimals, so that 1.1 at a target of 0.1 is 11 workers."""
+    for each in values:
+        # KEDA reads these as 0.
+        for amount in (each.metric_value_float, each.value):
+            if not 0 <= amount < math.inf:
+                raise _BadAnswer(f"gave {number(amount)}, which is no amount of work")
+    return sum((Fraction(repr(each.value)) for each in values), Fraction())
+
+
+def _cause(error: grpc.aio.AioRpcError) -> str:
+    details = " ".join((error.details() or "no reason was given").split())
+    return f"{error.code().name}: {details[:300]}"
+
+
+def _credentials(tls: Tls) -> grpc.ChannelCredentials:
+    def read(path: Path | None) -> bytes | None:
+        if path is None:
+            return None
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise EbbtideError(f"cannot read {path}: {error.strerror}") from None
+        # Given nothing, gRPC would trust its own list of authorities.
+        if b"-----BEGIN " not in data:
+            raise EbbtideError(f"{path} is not a PEM file")
+        return data
+
+    key = read(tls.key_file or tls.cert_file)
+    return grpc.ssl_channel_credentials(read(tls.ca_file), key, read(tls.cert_file))

@@ -1,0 +1,30 @@
+"""A client of whichever Redis server the sentinels call the master."""
+
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
+
+
+class _Pool(SentinelConnectionPool):
+    async def get_connection(self, *args: Any, **kwargs: Any) -> Any:
+        # redis-py notices a failover by a refused write. A reader would stay with the old master.
+        await self.get_master_address()  # type: ignore[no-untyped-call]
+        return await super().get_connection(*args, **kwargs)  # type: ignore[no-untyped-call]
+
+
+class _Master(Redis):
+    async def aclose(self, close_connection_pool: bool | None = None) -> None:
+        """redis-py leaves the connections to the sentinels open."""
+        pool: Any = self.connection_pool
+        await super().aclose(close_connection_pool)
+        for sentinel in pool.sentinel_manager.sentinels:
+            await sentinel.aclose()
+
+
+def master_client(
+    nodes: list[tuple[str, int]], for_nodes: dict[str, Any], name: str, for_master: dict[str, Any]
+) -> Redis:
+    sentinel = Sentinel(nodes, sentinel_kwargs=for_nodes)
+    client: Redis = sentinel.master_for(name, _Master, _Pool, **for_master)
+    return client

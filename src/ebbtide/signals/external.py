@@ -1,0 +1,119 @@
+"""The `external` rule: any of KEDA's external scalers."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ebbtide.externalscaler import GRPC
+from ebbtide.model.backend import BackendSettings
+from ebbtide.model.plugins import Extra
+from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Text, Texts
+from ebbtide.model.signal import Signal, SignalContext, SignalRule
+from ebbtide.model.trigger import Trigger
+from ebbtide.model.units import Period, PositiveNumber
+from ebbtide.signals._tls import OptionalTls
+
+ADDRESS_KEY = "scalerAddress"
+
+_FROM_ENV = "FromEnv"
+_ADDRESS = re.compile(
+    r"unix:.+|(?:dns:(?://[^/\s]*/)?)?(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
+)
+
+
+def _address(text: str) -> str:
+    match = _ADDRESS.fullmatch(text)
+    if not match or text.isdigit() or not 0 < int(match["port"] or 443) <= 65535:
+        raise ValueError("is not a gRPC address; write HOST:PORT, or unix:PATH")
+    return text
+
+
+class ExternalRule(SignalRule):
+    """Reads a KEDA external scaler."""
+
+    needs: ClassVar[Extra | None] = GRPC
+    keda_triggers: ClassVar[tuple[str, ...]] = ("external", "external-push")
+
+    address: Annotated[Text, AfterValidator(_address)]
+    """The scaler's HOST:PORT."""
+    metadata: Frozen[Text, Text] = Field(FrozenDict(), repr=False)
+    """Sent with each call, as a trigger's metadata would be."""
+    object_name: Text = "ebbtide"
+    """Sent as the name of the ScaledObject."""
+    namespace: Text | None = None
+    """Sent as its namespace. By default the pool's, or else default."""
+    metric: Texts = ()
+    """The value to read, or a list of them to sum. By default all that the scaler declares."""
+    target: PositiveNumber | None = None
+    """How much of the value one worker should have. By default the scaler's own target."""
+    use_activity: Flag = True
+    """Reads 0 while the scaler says that it is not active."""
+    stream: Flag = False
+    """Also listens to the scaler, and reads at once when it pushes."""
+    tls: OptionalTls = None
+    """true, or a map of certificates."""
+    interval: Period = 1.0
+    """The time between two reads."""
+    timeout: Period = 5.0
+    """A read that takes longer is unavailable."""
+
+    @model_validator(mode="after")
+    def _sum_has_a_target(self) -> Self:
+        if self.metric[1:] and self.target is None:
+            raise SettingError("is a sum, which the scaler has no target for; add one", "metric")
+        return self
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        files = {
+            "ca_file": trigger.file("caCert"),
+            "cert_file": trigger.file("tlsClientCert"),
+            "key_file": trigger.file("tlsClientKey"),
+        }
+        enabled = trigger.flag("enableTLS")
+        tls = files if any(files.values()) else enabled
+        if trigger.flag("unsafeSsl") and tls:
+            trigger.warn("unsafeSsl", "is ignored: the certificate is checked; set 'tls.ca_file'")
+        metadata = {
+            # The scaler gets the variable's value, under the key as it is written.
+            key: trigger.text(key.removesuffix(_FROM_ENV), order=["env"])
+            if key.endswith(_FROM_ENV)
+            else trigger.text(key) or ""
+            for key in trigger.metadata_keys()
+            if key != ADDRESS_KEY
+        }
+        return {
+            "address": trigger.required(ADDRESS_KEY),
+            "object_name": trigger.object_name,
+            "metadata": metadata or None,
+            "tls": tls or None,
+            "stream": trigger.type == "external-push" or None,
+            # Above a minimum, KEDA's HPA follows the value whether or not it is active.
+            "use_activity": False if trigger.min_replicas else None,
+        }
+
+    def on(self, backend: BackendSettings) -> Self:
+        pools = getattr(backend, "own_namespace", None)
+        return self.model_copy(update={"namespace": self.namespace or pools})
+
+    def open(self, context: SignalContext) -> Signal:
+        from ebbtide.signals._scaler import ScalerSignal
+
+        self.require_variables()
+        return ScalerSignal(self, context.changed)
+
+    def per_worker(self) -> Fraction:
+        """Without a target, the reading is a number of workers already."""
+        return Fraction(repr(self.target or 1))
+
+    def source(self) -> str:
+        return f"{super().source()} {self.target is None}"
+
+    def poll_interval(self) -> float:
+        return self.interval
+
+    def read_timeout(self) -> float:
+        return self.timeout
