@@ -12,7 +12,17 @@ ENTRANCES = {
         {"click"},
     ),
 }
-LIGHT = {"_holding", "_transport", "_waiting", "cli", "client", "evaluator", "model", "worker"}
+LIGHT = {
+    "_assignments",
+    "_holding",
+    "_transport",
+    "_waiting",
+    "cli",
+    "client",
+    "evaluator",
+    "model",
+    "worker",
+}
 REPORT = "import sys; old = {{*sys.modules}}; {}; print(*{{*sys.modules}} - old, file=sys.stderr)"
 
 

@@ -55,9 +55,10 @@ class Client:
     def pool(self, name: str) -> dict[str, Any]:
         return self._request("GET", route("pools", name))
 
-    def explain(self, pool: str) -> dict[str, Any]:
-        """Why the pool has this many workers, and what it is waiting for."""
-        return self._request("GET", route("pools", pool, "explain"))
+    def explain(self, pool: str, tenant: str | None = None) -> dict[str, Any]:
+        """Why the pool has this many workers, or why one of its tenants has its layout."""
+        of_tenant = () if tenant is None else ("tenants", tenant)
+        return self._request("GET", route("pools", pool, *of_tenant, "explain"))
 
     def pause(self, pool: str, replicas: int | None = None) -> dict[str, Any]:
         """Keeps the pool at its present count, or at `replicas`, until it is resumed."""
@@ -144,6 +145,22 @@ class Client:
         """Declares or replaces one: `applications`, `profile`, `image`, `retries`, `timeout`."""
         path = route("projects", project, "task_definitions", task_definition)
         return self._request("PUT", path, keys)
+
+    def tenants(self, pool: str) -> list[dict[str, Any]]:
+        return list(self._request("GET", route("pools", pool, "tenants"))["tenants"])
+
+    def tenant(self, pool: str, name: str) -> dict[str, Any]:
+        return self._request("GET", route("pools", pool, "tenants", name))
+
+    def set_tenant(
+        self, pool: str, name: str, vreplicas: int | None = None, **keys: Any
+    ) -> dict[str, Any]:
+        """Makes or replaces a tenant. The keys are those that one has in the file."""
+        body = {"vreplicas": vreplicas, **keys}
+        return self._request("PUT", route("pools", pool, "tenants", name), body)
+
+    def remove_tenant(self, pool: str, name: str) -> dict[str, Any]:
+        return self._request("DELETE", route("pools", pool, "tenants", name))
 
     def _states(self, ids: list[int]) -> dict[str, Any]:
         return self._request("POST", route("jobs", "states"), {"ids": ids})

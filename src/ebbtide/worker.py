@@ -2,15 +2,26 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
+from ebbtide._assignments import Follower, Share
 from ebbtide._holding import Claim
 from ebbtide.model.errors import BadInput, Draining
 
-__all__ = ["Draining", "hold"]
+__all__ = ["Draining", "Share", "assignments", "hold"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def assignments() -> Iterator[dict[str, Share]]:
+    """In a worker of a shards pool: all that it should run, by tenant, each time that changes.
+
+    Asking for the next one acknowledges this one, so first stop what it leaves out and start the
+    rest. Under `handoff: exclusive` an empty one comes when the lease is running out, and the
+    process is ended unless that is acknowledged in time.
+    """
+    return Follower().follow()
 
 
 def hold(name: str = "work") -> "_Hold":

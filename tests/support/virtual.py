@@ -15,6 +15,7 @@ from ebbtide.model.backend import BackendSettings, FleetView, Traits
 from ebbtide.model.clock import Clock
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import PolledRule
+from ebbtide.model.template import Shape
 from ebbtide.model.worker import Exit, Instance, WorkerId
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
@@ -28,13 +29,15 @@ class VirtualClock(Clock):
     def wall(self):
         return MONDAY + asyncio.get_running_loop().time() + self.jump
 
+    async def offload(self, work):
+        return work()
+
 
 class Fleet:
     """Its workers outlive a controller, as real ones do."""
 
-    traits = Traits(ends_with_controller=True)
-
     def __init__(self, world, group):
+        self.traits = Traits(ends_with_controller=True)
         self.world, self.group = world, group
         self.instances, self.ended = {}, []
         self.signals = []
@@ -90,8 +93,12 @@ class Fleet:
     def _start(self):
         name, loop = f"w{next(self.world.numbers)}", asyncio.get_running_loop()
         self.started += 1
+        ordinal = self.started
+        if self.template.shape is Shape.ORDINAL:
+            taken = {instance.ordinal for instance in self.instances.values()}
+            ordinal = next(each for each in itertools.count() if each not in taken)
         self.instances[name] = Instance(
-            name, name, self.world.clock.now(), self.template.revision, ordinal=self.started
+            name, name, self.world.clock.now(), self.template.revision, ordinal=ordinal
         )
         self.changed()
         if self.template.run == "crash":
@@ -172,6 +179,8 @@ class World:
     def attach(self, group, settings, template, changed):
         fleet = self.fleets.setdefault(group, Fleet(self, group))
         fleet.template, fleet.changed = template, changed
+        if template.shape is Shape.ORDINAL:
+            fleet.traits = replace(fleet.traits, removes_highest_ordinal=True)
         return fleet
 
     async def close(self):

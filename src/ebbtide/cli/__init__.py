@@ -12,9 +12,9 @@ from ebbtide.cli._output import printable
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 
 _COMMANDS = (
-    *("up", "proxy", "demo", "init", "validate", "plan", "place", "import"),
+    *("up", "proxy", "demo", "init", "validate", "plan", "place", "import", "manifests"),
     *("status", "explain", "logs", "event", "pause", "resume", "drain", "hold"),
-    *("submit", "jobs", "evaluator"),
+    *("submit", "jobs", "evaluator", "tenants"),
 )
 
 

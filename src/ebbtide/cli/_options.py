@@ -43,3 +43,12 @@ def client(command: Callable[..., None]) -> Callable[..., None]:
         command(Client(url, state=state), **arguments)
 
     return connected
+
+
+class ListingByDefault(click.Group):
+    """Without one of its commands, it runs `list`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or args[0] not in (*self.commands, "-h", "--help"):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import click
 
@@ -27,3 +27,9 @@ def say_list(heading: str, items: Iterable[str]) -> None:
         say(heading)
         for item in items:
             say("  " + item.replace("\n", "\n    "))
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from ebbtide.cli import _tables  # rich is slow to import.
+
+    _tables.console().print(_tables.table(headings, rows))

@@ -10,13 +10,17 @@ from ebbtide.model.text import plural
 
 @click.command()
 @click.argument("pool")
+@click.option("--tenant", metavar="NAME", help="Instead, why this tenant has its layout.")
 @_options.json
 @_options.client
-def explain(client: Client, pool: str, as_json: bool) -> None:
+def explain(client: Client, pool: str, tenant: str | None, as_json: bool) -> None:
     """Say why a pool has this many workers, and what it is waiting for."""
-    reply = client.explain(pool)
+    reply = client.explain(pool, tenant)
     if as_json:
         say_json(reply)
+        return
+    if tenant is not None:
+        say("\n".join(reply["reasons"]))
         return
     say(f"{pool} wants {plural(reply['desired'], 'worker')} and has {reply['replicas']}.")
     say_list("\nWhy:", reply["reasons"])

@@ -1,13 +1,13 @@
 import itertools
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
 from ebbtide._transport import route
 from ebbtide.cli import _job_options, _options
-from ebbtide.cli._output import printable, say, say_json
+from ebbtide.cli._output import printable, say, say_json, say_table
 from ebbtide.client import Client
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import plural
@@ -17,14 +17,7 @@ _project = click.option("--project", metavar="NAME")
 _definition = click.option("--task-definition", metavar="NAME")
 
 
-class _ListingByDefault(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help")):
-            args = ["list", *args]
-        return super().parse_args(ctx, args)
-
-
-@click.group(cls=_ListingByDefault)
+@click.group(cls=_options.ListingByDefault)
 def jobs() -> None:
     """List and manage jobs, projects and task definitions."""
 
@@ -54,7 +47,7 @@ def list_(
         say_json({"jobs": page, "next": following})
         return
     headings = ("ID", "PROJECT", "TASK DEFINITION", "STATE", "ATTEMPTS", "COMMAND", "REASON")
-    _say_table(headings, map(_job_row, page))
+    say_table(headings, map(_job_row, page))
     if following:
         say(f"There are more: --after {following}")
 
@@ -184,10 +177,4 @@ def _say_projects(projects: Sequence[Mapping[str, Any]]) -> None:
             counts = (str(each["jobs"][state]) for state in _STATES)
             rows.append((*head, each["name"], *counts, each["obstacle"] or each["pool"] or ""))
         rows += [head] * (not project["task_definitions"])
-    _say_table(("PROJECT", "PRIORITY", "TASK DEFINITION", *map(str.upper, _STATES), "POOL"), rows)
-
-
-def _say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from ebbtide.cli import _tables
-
-    _tables.console().print(_tables.table(headings, rows))
+    say_table(("PROJECT", "PRIORITY", "TASK DEFINITION", *map(str.upper, _STATES), "POOL"), rows)

@@ -43,7 +43,17 @@ class Pool:
         )
         records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(
-            KindContext(context.clock, records, self._kind_changed, context.serves, context.shared)
+            KindContext(
+                context.clock,
+                records,
+                self._kind_changed,
+                context.serves,
+                context.shared,
+                self._obstacle,
+                context.readings,
+                context.redact,
+                self._replace,
+            )
         )
         self._context = context
         self._backend = backend
@@ -87,7 +97,10 @@ class Pool:
         return bounds
 
     def replicas(self) -> int:
-        return sum(len(group.workforce.roster.workers) for group in self.groups.values())
+        return sum(len(group.workforce.roster.workers) for group in self.working_groups())
+
+    def working_groups(self) -> list[Group]:
+        return [group for group in self.groups.values() if not group.spec.supporting]
 
     def shrank(self) -> None:
         # Another group may be waiting for the room.
@@ -153,6 +166,13 @@ class Pool:
             raise NotFound(f"pool {self.spec.name} has no worker {quoted(worker)}; {advice}")
         return groups[worker]
 
+    def _replace(self, name: str, worker: str, cause: DrainCause) -> None:
+        group = self.groups[name]
+        roster = group.workforce.roster
+        if worker in roster.workers and roster.workers[worker].cause is None:
+            roster.drain(worker, cause, self._context.clock.now())
+            group.wake()
+
     def _decide_now(self) -> None:
         """So that the reply to an operator shows what they did."""
         for group in self.groups.values():
@@ -163,6 +183,15 @@ class Pool:
     def _wake(self) -> None:
         for group in self.groups.values():
             group.wake()
+
+    def _obstacle(self, name: str) -> str | None:
+        if (group := self.groups.get(name)) is None:
+            return None
+        last = group.workforce.roster.last_failure
+        if last and group.workforce.backoff.failures > 1:
+            output = "".join(f": {line}" for line in last.exit.output.splitlines()[-1:])
+            return f"{last.worker.name} {last.outcome}{output}"
+        return group.actor.problem
 
     def _kind_changed(self, name: str) -> None:
         group = self.groups.get(name)

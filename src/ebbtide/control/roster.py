@@ -127,6 +127,9 @@ class Roster:
             )
         state = WorkerState.FAILED if failed else WorkerState.STOPPED
         exit = replace(exit, output=self._context.redact(exit.output))
+        # A pod can vanish from the API while its process runs on.
+        if exit.code is not None or worker.instance.pid is not None:
+            worker = replace(worker, instance=replace(worker.instance, running=False))
         ended = Ended(worker.moved(state, now, worker.cause), exit, draining)
 
         if (known := self.workers.get(worker.name)) and known.instance.uid == worker.instance.uid:

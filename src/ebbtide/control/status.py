@@ -6,8 +6,8 @@ from ebbtide.control import explain
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
-from ebbtide.control.readings import Subscription
 from ebbtide.control.roster import Ended
+from ebbtide.model.kind import Subscribed
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.reasons import reasons
@@ -116,11 +116,12 @@ def overview(controller: Controller) -> Overview:
 
 
 def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
-    now, groups = controller.context.clock.now(), list(pool.groups.values())
-    ended = [_ended(group, each) for group in groups for each in group.workforce.roster.ended]
+    now, groups = controller.context.clock.now(), pool.working_groups()
+    every = pool.groups.values()
+    ended = [_ended(group, each) for group in every for each in group.workforce.roster.ended]
     report = pool.kind.report()
     problems = [explain.sentence(problem) for problem in report.problems]
-    problems += [_of(group, text) for group in groups for text in explain.problems(group, now)]
+    problems += [_of(group, text) for group in every for text in explain.problems(group, now)]
     return PoolStatus(
         name=pool.spec.name,
         kind=pool.spec.kind,
@@ -133,7 +134,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         reasons=[_of(group, text) for group in groups for text in _reasons(group, now)],
         problems=[controller.context.redact(problem) for problem in problems],
         details=dict(report.details),
-        rules=[_rule(subscription) for subscription in pool.subscriptions],
+        rules=[rule_status(subscription) for subscription in pool.subscriptions],
         groups={
             group.id.name: GroupStatus(desired=group.desired, replicas=len(group.workforce.workers))
             for group in groups
@@ -189,7 +190,7 @@ def _reasons(group: Group, now: float) -> list[str]:
     return reasons(group.decision, now)
 
 
-def _rule(subscription: Subscription) -> RuleStatus:
+def rule_status(subscription: Subscribed) -> RuleStatus:
     rule, reading = subscription.rule, subscription.reading
     if isinstance(reading, Unavailable):
         return RuleStatus(name=rule.name, type=rule.type, value=None, unavailable=reading.cause)

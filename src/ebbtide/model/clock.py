@@ -2,6 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Clock:
@@ -18,3 +22,7 @@ class Clock:
     def wall(self) -> float:
         """The calendar's time, for schedules. It jumps when the system's clock is set."""
         return time.time()
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Keeps slow work off the event loop. On virtual time it would take no time."""
+        return await asyncio.to_thread(work)

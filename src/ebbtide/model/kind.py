@@ -4,10 +4,10 @@ A kind registers its `KindSettings` class in the entry point group `ebbtide.kind
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from ebbtide.model.backend import BackendSettings, Records
 from ebbtide.model.clock import Clock
@@ -17,10 +17,11 @@ from ebbtide.model.plugins import Extra
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading
+from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import HoldProbe, Rule, SignalRule
 from ebbtide.model.template import Template
-from ebbtide.model.worker import Hold, Worker
+from ebbtide.model.worker import DrainCause, Hold, Worker
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,9 @@ class GroupSpec:
     template: Template
     max_replicas: int | None = None
     """A cap of its own, within the pool's."""
+    supporting: bool = False
+    """One process that serves the workers, as a scheduler does. It is not counted among them,
+    and no limit or pause of the pool applies to it."""
 
 
 class Outlook(Enum):
@@ -72,6 +76,19 @@ class KindReport(NamedTuple):
     problems: Sequence[str] = ()
 
 
+class Subscribed(Protocol):
+    rule: SignalRule
+    reading: Reading
+
+
+class Sources(Protocol):
+    """The controller's readers, for a kind whose work has rules of its own."""
+
+    def subscribe(self, pool: str, rule: SignalRule, changed: Callable[[], None]) -> Subscribed: ...
+
+    async def unsubscribe(self, subscription: Any) -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class KindContext:
     clock: Clock
@@ -81,6 +98,12 @@ class KindContext:
     serves: bool = True
     """Whether it may take its users' traffic in the controller's process."""
     shared: Shared = field(default_factory=Shared)
+    obstacle: Callable[[str], str | None] = lambda group: None
+    """Why the backend refuses a group's orders, or its workers keep failing."""
+    sources: Sources | None = None
+    redact: Redactor = field(default_factory=Redactor)
+    replace: Callable[[str, str, DrainCause], None] = lambda group, worker, cause: None
+    """Drains a worker, so that a new one takes its place."""
 
 
 class KindSettings(PoolSettings):
@@ -98,6 +121,9 @@ class KindSettings(PoolSettings):
 
     def check(self, rules: Sequence[Rule]) -> None:
         """Raises `SettingError` for a rule that would have no effect."""
+
+    def check_profiles(self, names: Collection[str]) -> None:
+        """Raises `SettingError` if it names a profile that is not among the file's."""
 
     def exclusive(self) -> Mapping[str, object]:
         """By key, the values that no other pool may have."""

@@ -30,6 +30,9 @@ class Template(Settings):
     run: Command | None = None
     module: str | None = None
     """In place of `run`: a program of Ebbtide's that needs only the standard library."""
+    forks: bool = False
+    """`run` is python -m MODULE ARGUMENTS. A backend may import MODULE once, call its `warm_up()`,
+    and then call `main(arguments)` in a fork for each worker."""
     image: str | None = None
     env: Environment = FrozenDict()
     workdir: Path | None = None
@@ -37,6 +40,10 @@ class Template(Settings):
     profile: Profile | None = None
     readiness_probe: ReadinessProbe | None = None
     shape: Shape = Shape.INDIVIDUAL
+    spread: bool = False
+    """Workers should be in different zones, and on different machines."""
+    leased: bool = False
+    """A worker without holds does no harm, so one on a lost machine can be replaced unseen."""
     stop_timeout: float = Field(300.0, exclude=True)
     """For a backend that must know it in advance. A change replaces nobody."""
 

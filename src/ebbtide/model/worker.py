@@ -42,6 +42,8 @@ class DrainCause(StrEnum):
     UNHEALTHY = "unhealthy"
     DISPLACED = "displaced"
     """Its machine is being emptied."""
+    REBALANCE = "rebalance"
+    """Its kind wants it on another machine."""
     OPERATOR = "operator"
     FORCED = "forced"
     """By an operator who chose to disregard the holds."""
@@ -64,6 +66,8 @@ class Hold:
     """The worker completes this work after SIGTERM, so only SIGKILL has to wait for it."""
     assumed: bool = False
     """Nobody has seen work. It is only not known that there is none."""
+    movable: bool = False
+    """A drain hands it to another worker, so it is no reason to drain a busy one instead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +95,7 @@ class Instance:
     """Why it should be replaced."""
     stopping: bool = False
     """It has been sent SIGTERM, by whoever."""
+    node: str | None = None
     host: str | None = None
     port: int | None = None
     pid: int | None = None

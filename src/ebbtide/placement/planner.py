@@ -6,6 +6,7 @@ from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.text import quoted
 from ebbtide.placement import reasons, rules, sizing
 from ebbtide.placement.engine import Engine
+from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import Share
 from ebbtide.placement.policy import Descheduler, Scheduler
 from ebbtide.placement.values import Cluster, Pending, Plan, Size, Tenant, Worker
@@ -69,6 +70,11 @@ class Planner:
             changed[share.name] = layout.by_name(share)
         self._pending = reasons.pending(layout, map(layout.shares.__getitem__, engine.short))
         return Plan(changed, self._pending, moves)
+
+    @property
+    def spreads_widely(self) -> bool:
+        """Whether the policy spreads tenants over zones or nodes."""
+        return self._engine.pool.adding.scales_by in (Domain.ZONE, Domain.NODE)
 
     def placed(self, tenant: str) -> dict[str, int]:
         """Vreplicas by worker."""

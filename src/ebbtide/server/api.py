@@ -89,7 +89,9 @@ class Api:
         if route.for_workers and not caller:
             raise web.HTTPForbidden(text="this route needs a worker's own token")
         if caller and not route.for_workers:
-            raise web.HTTPForbidden(text="a worker's token is good only for its own holds and jobs")
+            raise web.HTTPForbidden(
+                text="a worker's token is good only for its own holds, jobs and assignment"
+            )
 
         def is_connected() -> bool:
             return request.transport is not None and not request.transport.is_closing()
@@ -110,7 +112,9 @@ class Api:
         sent = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
         is_proxy = self._proxy_token and hmac.compare_digest(sent, self._proxy_token)
         if not is_proxy and await self._caller(request):
-            raise web.HTTPForbidden(text="a worker's token is good only for its own holds and jobs")
+            raise web.HTTPForbidden(
+                text="a worker's token is good only for its own holds, jobs and assignment"
+            )
         return await handler(self._controller, request)
 
     async def _health(self, request: web.Request) -> web.Response:
@@ -140,6 +144,8 @@ async def _input(route: Route, request: web.Request) -> BaseModel:
         if first["type"] == "extra_forbidden":
             advice = suggest(str(first["loc"][-1]), keys_at(route.input, first["loc"][:-1]))
             raise BadInput(f"unknown key {quoted(key)}; {advice}") from None
+        below = getattr(first.get("ctx", {}).get("error"), "path", ())
+        key = ".".join(map(str, (*first["loc"], *below)))
         cause = first["msg"].removeprefix("Value error, ")
         raise BadInput(f"{key or 'the body'}: {cause[:1].lower()}{cause[1:]}") from None
 

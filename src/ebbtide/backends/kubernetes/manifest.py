@@ -16,6 +16,7 @@ from ebbtide.backends.kubernetes.probes import Note, for_kubelet, whole_seconds
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
+from ebbtide.model.nodes import ZONE_LABEL
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import typed
@@ -59,7 +60,7 @@ class Manifest:
         """As a template: `metadata` and `spec`."""
         in_place = self.settings.shape_for(self.template) in _RESTARTED_IN_PLACE
         token = {"serviceAccountToken": {"audience": AUDIENCE, "path": POD_TOKEN_FILE.name}}
-        defaults = {
+        defaults: Json = {
             "metadata": {
                 "annotations": {labels.DEFAULT_CONTAINER: CONTAINER, labels.SAFE_TO_EVICT: "true"}
             },
@@ -71,6 +72,8 @@ class Manifest:
                 "shareProcessNamespace": True,
             },
         }
+        if self.template.spread:
+            defaults["spec"]["topologySpreadConstraints"] = self._spreading()
         if self.template.module:
             defaults = overlaid(defaults, {"spec": self._supplying(self.template.module)})
         fixed = {
@@ -115,6 +118,12 @@ class Manifest:
         if template.readiness_probe:
             container |= for_kubelet(template.readiness_probe, port)
         return container
+
+    def _spreading(self) -> list[Json]:
+        """As wishes. A rule would keep pods off nodes without a zone, and out of a full cluster."""
+        ours = {"matchLabels": {labels.OWNER: self.own_labels[labels.OWNER]}}
+        wish = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": ours}
+        return [{**wish, "topologyKey": key} for key in (ZONE_LABEL, "kubernetes.io/hostname")]
 
     def _supplying(self, module: str) -> Json:
         """An init container brings the program, so that the worker's image needs nothing for it."""

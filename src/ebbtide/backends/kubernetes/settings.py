@@ -1,5 +1,6 @@
 """A pool's keys on Kubernetes."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -8,9 +9,11 @@ from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, Resource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Backend, BackendContext, BackendSettings
+from ebbtide.model.nodes import Topology
 from ebbtide.model.pool import Image
 from ebbtide.model.probe import ReadinessProbe
-from ebbtide.model.settings import Data, SettingError, Settings, Text
+from ebbtide.model.settings import Data, SettingError, Settings, Text, typed
+from ebbtide.model.shared import Shared
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.text import closest
 
@@ -116,6 +119,13 @@ class KubernetesSettings(BackendSettings):
                 raise SettingError("cannot go with workers that run to completion", "workload")
         elif template.image is None and template.module is None:
             raise SettingError("has no 'image'; add one, or a 'workload' that exists already")
+
+    async def topology(self, shared: Shared, changed: Callable[[], None]) -> Topology:
+        from ebbtide.backends.kubernetes.nodes import Nodes
+        from ebbtide.kube.cluster import Clusters
+
+        cluster = await shared.get(Clusters).get(self.context)
+        return Nodes(cluster, typed(self.pod_template or {}).get("spec", {}), changed)
 
     def identity(self) -> object:
         if workload := self.workload:

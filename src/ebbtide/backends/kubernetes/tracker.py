@@ -66,6 +66,7 @@ class Tracker:
             revision=labels.label(pod.json, labels.REVISION) or "",
             ordinal=pod.ordinal,
             stopping=pod.terminating,
+            node=pod.node,
             host=pod.status.get("podIP"),
             port=self.port or next(iter(ports), None),
             running=pod.running,

@@ -7,13 +7,14 @@ from typing import ClassVar
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.events import Refusals
+from ebbtide.backends.kubernetes.nodes import Nodes
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
 from ebbtide.backends.kubernetes.shapes.created import Created
 from ebbtide.backends.kubernetes.site import Site, together
 from ebbtide.backends.kubernetes.steering import Counted, Steering
-from ebbtide.kube.resources import DEPLOYMENTS, STATEFUL_SETS, Json, Resource
+from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json, Resource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Traits
 
@@ -62,9 +63,27 @@ class _Counted(Created):
 class StatefulSet(_Counted):
     resource = STATEFUL_SETS
     traits = Traits(removes_highest_ordinal=True, restarts_workers=True, fixed_grace=True)
+    _nodes: Nodes | None = None
+
+    async def close(self) -> None:
+        if self._nodes:
+            self._nodes.close()
+
+    async def _free_lost_names(self, held: frozenset[str]) -> None:
+        """No kubelet will confirm that such a pod has ended, and it keeps its successor out."""
+        site = self._site
+        self._nodes = self._nodes or Nodes(site.cluster, {}, site.changed)
+        lost = {name for name, node in self._nodes.nodes.items() if node.is_unreachable}
+        await together(
+            site.cluster.delete(PODS, site.namespace, pod.name, uid=pod.uid, grace=0)
+            for pod in map(Pod, self.selection.items.values())
+            if pod.node in lost and self.owns(pod) and pod.name not in held
+        )
 
     async def apply(self, work: Work) -> None:
         site, orders = self._site, work.orders
+        if work.manifest.template.leased:
+            await self._free_lost_names(orders.held)
         if thing := self._objects.items.get(site.name):
             await self._anchor(work.manifest)
             await self._update(self.resource, thing, "/spec/template", work.manifest)

@@ -1,0 +1,23 @@
+# Tenants that share workers in three pretend zones.
+#
+#   ebbtide up
+#   ebbtide tenants set consumers clicks --vreplicas 12 --config '{"topic": "clicks"}'
+#   ebbtide event lag 700
+#   ebbtide tenants
+#   ebbtide explain consumers --tenant orders
+version: 1
+
+pools:
+  consumers:
+    kind: shards
+    run: python consumer.py
+    capacity: 5
+    zones: [a, b, c]
+    max_replicas: 9
+    downscale_delay: 10s
+    tenants:
+      orders:
+        config: {topic: orders}
+        vreplicas: 2
+        max_vreplicas: 12
+        rules: [{type: event, name: lag, target: 100}]

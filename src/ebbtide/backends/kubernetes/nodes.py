@@ -1,0 +1,56 @@
+"""The cluster's nodes, as one pool sees them."""
+
+from collections.abc import Callable, Mapping
+
+from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.resources import NODES, Json
+from ebbtide.kube.selector import Selector
+from ebbtide.model.nodes import Node
+
+
+class Nodes:
+    def __init__(self, cluster: Cluster, pod_spec: Json, changed: Callable[[], None]) -> None:
+        self.nodes: Mapping[str, Node] = {}
+        self.is_settled = False
+        self.problem: str | None = None
+        self._spec = pod_spec
+        self._changed = changed
+        self._selection = cluster.select(NODES, None, Selector(), self._follow)
+        self._follow()
+
+    def close(self) -> None:
+        self._selection.close()
+
+    def _follow(self) -> None:
+        selection, before = self._selection, (self.nodes, self.is_settled, self.problem)
+        if selection.fresh:
+            self.nodes = {name: self._node(each) for name, each in selection.items.items()}
+        self.problem = selection.problem
+        self.is_settled |= selection.fresh or bool(selection.problem)
+        if (self.nodes, self.is_settled, self.problem) != before:
+            self._changed()
+
+    def _node(self, node: Json) -> Node:
+        spec, labels = node.get("spec", {}), node["metadata"].get("labels") or {}
+        conditions = node.get("status", {}).get("conditions", ())
+        ready = next((each["status"] for each in conditions if each["type"] == "Ready"), None)
+        taints = [each for each in spec.get("taints", ()) if each["effect"] != "PreferNoSchedule"]
+        selected = (self._spec.get("nodeSelector") or {}).items() <= labels.items()
+        cordoned = bool(spec.get("unschedulable"))
+        suits = selected and all(map(self._tolerates, taints))
+        unreachable = any(each["key"] == "node.kubernetes.io/unreachable" for each in taints)
+        return Node(
+            name=node["metadata"]["name"],
+            labels=labels,
+            takes_workers=ready == "True" and suits and not cordoned,
+            is_cordoned=cordoned,
+            is_unreachable=unreachable or ready == "Unknown",
+        )
+
+    def _tolerates(self, taint: Json) -> bool:
+        return any(
+            each.get("key", taint["key"]) == taint["key"]
+            and each.get("effect", taint["effect"]) == taint["effect"]
+            and (each.get("operator") == "Exists" or each.get("value") == taint.get("value"))
+            for each in self._spec.get("tolerations") or ()
+        )

@@ -1,0 +1,94 @@
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from ebbtide.cli import _options
+from ebbtide.cli._output import say, say_json, say_table
+from ebbtide.client import Client
+from ebbtide.model.text import listing
+
+
+@click.group(cls=_options.ListingByDefault)
+def tenants() -> None:
+    """List and manage the tenants of a shards pool."""
+
+
+@tenants.command("list")
+@click.argument("pool", required=False)
+@_options.json
+@_options.client
+def list_(client: Client, pool: str | None, as_json: bool) -> None:
+    """List the tenants of one pool, or of all. This is the default."""
+    pools = [pool] if pool else [p["name"] for p in client.pools() if p["kind"] == "shards"]
+    found = [{"pool": name, **tenant} for name in pools for tenant in client.tenants(name)]
+    if as_json:
+        say_json({"tenants": found})
+    else:
+        _say(found)
+
+
+def _json(
+    context: click.Context, option: click.Parameter, given: str | Sequence[str] | None
+) -> Any:
+    try:
+        return (
+            json.loads(given) if isinstance(given, str) else [*map(json.loads, given or ())] or None
+        )
+    except (ValueError, RecursionError):
+        raise click.BadParameter("""it must be JSON, such as '{"key": "value"}\'""") from None
+
+
+def _labels(
+    context: click.Context, option: click.Parameter, given: Sequence[str]
+) -> dict[str, str]:
+    if not all("=" in each for each in given):
+        raise click.BadParameter("write KEY=VALUE")
+    return dict(each.split("=", 1) for each in given)
+
+
+@tenants.command("set")
+@click.argument("pool")
+@click.argument("name")
+@click.option("--vreplicas", type=int, help="How many it wants. With rules, the fewest.")
+@click.option("--config", metavar="JSON", callback=_json, help="For its workers.")
+@click.option("--node-selector", metavar="KEY=VALUE", multiple=True, callback=_labels)
+@click.option("--partitions", type=int, help="The most workers that it may be on.")
+@click.option("--rule", "rules", metavar="JSON", multiple=True, callback=_json)
+@click.option("--max-vreplicas", type=int, help="The most that its rules may ask for.")
+@click.option("--downscale-delay", metavar="DURATION")
+@_options.json
+@_options.client
+def set_(client: Client, pool: str, name: str, as_json: bool, **keys: Any) -> None:
+    """Make or replace a tenant."""
+    tenant = client.set_tenant(pool, name, **keys)
+    if as_json:
+        say_json(tenant)
+    else:
+        _say([{"pool": pool, **tenant}])
+
+
+@tenants.command()
+@click.argument("pool")
+@click.argument("name")
+@_options.json
+@_options.client
+def remove(client: Client, pool: str, name: str, as_json: bool) -> None:
+    """Remove a tenant, and stop its vreplicas."""
+    tenant = client.remove_tenant(pool, name)
+    if as_json:
+        say_json(tenant)
+    else:
+        say(f"Removed {name}.")
+
+
+def _say(found: Sequence[Mapping[str, Any]]) -> None:
+    def row(tenant: Mapping[str, Any]) -> Sequence[str]:
+        counts = (str(tenant[key]) for key in ("vreplicas", "running", "pending"))
+        places = tenant["zones"] or tenant["placed"]
+        layout = listing(f"{place}={count}" for place, count in sorted(places.items()))
+        return tenant["pool"], tenant["name"], *counts, layout, tenant["reason"] or ""
+
+    headings = "POOL", "TENANT", "VREPLICAS", "RUNNING", "PENDING", "PLACED", "REASON"
+    say_table(headings, map(row, found))

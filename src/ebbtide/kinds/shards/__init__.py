@@ -1,0 +1,1 @@
+"""The `shards` kind: tenants' vreplicas are the demand, and once placed they are the holds."""

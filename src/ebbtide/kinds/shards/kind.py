@@ -1,0 +1,324 @@
+"""One shards pool. A single step plans, hands over and sizes, so that none of these can race."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ebbtide import placement
+from ebbtide.kinds.shards import roll, tenants, workers
+from ebbtide.kinds.shards.custody import Custody
+from ebbtide.kinds.shards.members import Member
+from ebbtide.kinds.shards.planning import Answer, Planning, Question
+from ebbtide.kinds.shards.settings import ShardsSettings
+from ebbtide.kinds.shards.surroundings import Surroundings
+from ebbtide.model.decision import Demand
+from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.settings import typed
+from ebbtide.model.text import listing, plural
+from ebbtide.model.waker import Waker, earliest
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+from ebbtide.placement import Availability
+
+log = logging.getLogger(__name__)
+
+CHUNK = 1000
+"""Vreplicas or tenants to deal with before the event loop gets a turn."""
+RETRY_INTERVAL = 1.0
+PLAN_PATIENCE = 10.0
+
+
+class Shards:
+    def __init__(self, context: KindContext) -> None:
+        self.custody = Custody()
+        self.roll = roll.Roll(context, self.custody, self._wake)
+        self.tenants = tenants.Tenants(context, self._tenant_changed)
+        self.planning = Planning(context.clock)
+        self.answer: Answer | None = None
+        self.surroundings: Surroundings
+        self._context = context
+        self._groups: dict[str, GroupSpec] = {}
+        self._settings: ShardsSettings | None = None
+        self._adopted = False
+        self._ending = False
+        self._must_plan = True
+        self._is_planning = False
+        self._changed_tenants: dict[str, None] = {}
+        self._planned: dict[Member, placement.Worker] = {}
+        self._configs: dict[str, dict[str, Any]] = {}
+        self._failure: str | None = None
+        self._last_rebalance: object = None
+        self._stepped = asyncio.Event()
+        self._waker = Waker(context.clock, self._step)
+
+    async def configure(self, spec: PoolSpec) -> None:
+        settings = spec.settings
+        assert isinstance(settings, ShardsSettings)
+        surroundings = Surroundings(settings)
+        await surroundings.open(spec.backend_settings, self._context.shared, self._wake)
+        if self._settings:
+            self.surroundings.close()
+        else:
+            await self._load()
+        self.surroundings, self._settings = surroundings, settings
+        self.custody.capacity = settings.capacity
+        self.custody.exclusive = settings.handoff == "exclusive"
+        self.roll.pool, self.roll.lease = spec.name, settings.lease
+        await self.tenants.configure(spec.name, spec.backend_settings, settings.tenants)
+        self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
+        self._wake()
+
+    def groups(self) -> Mapping[str, GroupSpec]:
+        return self._groups
+
+    def demand(self, group: str, now: float) -> Demand:
+        if self.answer is None or self._failure:
+            return Demand("vreplicas", None, "there is no plan at present")
+        return Demand("vreplicas", self.answer.size.workers, self.answer.size.reason)
+
+    def observe(self, group: str, worker: Worker) -> None:
+        self.roll.observe(worker)
+
+    def adopted(self, group: str) -> None:
+        self._adopted = True
+        self._wake()
+
+    def holds(self, group: str, worker: str) -> Sequence[Hold]:
+        member = self.roll.present.get(worker)
+        if not (member and member.worker and member.load):
+            return ()
+        detail = f"{member.load} in all"
+        if revoked := len(member.seat.revoked):
+            detail += f", of which it has been told to stop {revoked}"
+        return [Hold("vreplicas", member.worker.since, detail)]
+
+    def report(self) -> KindReport:
+        now, members = self._context.clock.now(), self.roll.present.values()
+        problems = [*self.surroundings.problems, *self.tenants.problems.values()]
+        problems += filter(None, [self._failure])
+        if silent := [each.seat.name for each in members if each.seat.is_silent]:
+            problems.append(f"worker {listing(silent)} fell silent")
+        never_asked = (m.worker for m in members if m.worker and m.joined_at is None)
+        late = now - self.roll.lease
+        if names := [
+            w.name for w in never_asked if w.state is WorkerState.READY and w.since < late
+        ]:
+            problems.append(f"worker {listing(names)} never asked for an assignment")
+        pending = self.answer.plan.pending.values() if self.answer else ()
+        details = {
+            "tenants": len(self.tenants.all),
+            "vreplicas": sum(map(len, self.custody.targets.values())),
+            "pending": sum(each.vreplicas for each in pending),
+            "unacknowledged": sum(
+                len(m.seat.revoked) + sum(e > m.seat.acknowledged for e in m.seat.granted.values())
+                for m in self.roll.members.values()
+                if m.seat.acknowledged != m.seat.version
+            ),
+        }
+        return KindReport(details, problems)
+
+    def expect(self, outlook: Outlook) -> None:
+        self._ending = outlook is not Outlook.RUNNING
+        self._changed_tenants |= dict.fromkeys(self.tenants.all)
+        self._wake()
+
+    async def close(self) -> None:
+        await self._waker.close(PLAN_PATIENCE)
+        await self.tenants.close()
+        if self._settings:
+            self.surroundings.close()
+
+    async def planned(self, tenant: str) -> None:
+        """Waits, within reason, until the plan knows of the tenant's last change."""
+        deadline = self._context.clock.now() + PLAN_PATIENCE
+        while tenant in self._changed_tenants or self._is_planning:
+            if not self._is_ready or self._failure or self._context.clock.now() > deadline:
+                return
+            await self._stepped.wait()
+
+    @property
+    def _is_ready(self) -> bool:
+        return self._adopted and self.surroundings.is_settled
+
+    async def _load(self) -> None:
+        records = await self._context.records.load()
+
+        def under(prefix: str) -> dict[str, Any]:
+            return {k.removeprefix(prefix): v for k, v in records.items() if k.startswith(prefix)}
+
+        self.roll.load(under(roll.RECORD), records.get(roll.EPOCH, 0))
+        granted = {each for member in self.roll.members.values() for each in member.seat.granted}
+        had = Counter(vreplica.tenant for vreplica in granted)
+        self._changed_tenants |= dict.fromkeys(had)
+        await self.tenants.load(under(tenants.RECORD), had)
+
+    def _tenant_changed(self, name: str) -> None:
+        self._changed_tenants[name] = None
+        self._wake()
+
+    def _wake(self, must_plan: bool = True) -> None:
+        self._must_plan |= must_plan
+        self._waker.wake()
+
+    async def _step(self) -> float | None:
+        try:
+            if not self._is_ready:
+                return None
+            now = self._context.clock.now()
+            again = self.roll.expire(self._is_lost)
+            if self._must_plan or self._waits_for_company():
+                await self._plan(now)
+            while self.custody.has_work:
+                self.custody.settle(CHUNK)
+                await asyncio.sleep(0)
+            await self.roll.publish(self._configs.__getitem__)
+            self._failure = None
+            return earliest(again, *self._replace_workers(now), *self._waits_for_company())
+        except EbbtideError as error:
+            if self._failure != (failure := f"vreplicas cannot be placed: {describe(error)}"):
+                log.error("%s", failure, extra={"pool": self.roll.pool})
+            self._failure = failure
+            return self._context.clock.now() + RETRY_INTERVAL
+        finally:
+            self._is_planning = False
+            self._stepped.set()
+            self._stepped = asyncio.Event()
+            self._context.changed(DEFAULT_GROUP)
+
+    def _waits_for_company(self) -> list[float]:
+        return [
+            member.joined_at + workers.COMPANY
+            for member, planned in self._planned.items()
+            if planned.availability is Availability.STARTING and member.joined_at is not None
+            if member.worker and member.worker.state is WorkerState.READY
+        ]
+
+    def _is_lost(self, member: Member) -> bool:
+        node = self.surroundings.node_of(member.worker.instance) if member.worker else None
+        return node is not None and node.is_unreachable
+
+    async def _plan(self, now: float) -> None:
+        self._must_plan, self._is_planning = False, True
+        described, before = self._describe_workers(now), self._planned
+        changed, self._changed_tenants = self._changed_tenants, {}
+        # A worker that is back at work goes on with what it still had.
+        kept = {
+            vreplica.tenant
+            for member, each in described.items()
+            if each.availability is Availability.SCHEDULABLE and not member.seat.is_open
+            for vreplica in member.seat.granted
+        }
+        anew = changed.keys() if self.answer is None else kept
+        seats = {each.name: member.seat for member, each in described.items()}
+        question = Question(
+            policies=self.surroundings.policies,
+            cluster=self._cluster(),
+            workers=list(described.values()),
+            tenants={name: self._for_planner(name) for name in (*changed, *sorted(kept))},
+            starts={
+                name: {
+                    s.name: n
+                    for s, n in self.custody.layout(name).items()
+                    if seats.get(s.name) is s
+                }
+                for name in anew
+            },
+        )
+        try:
+            answer = await self.planning.answer(question)
+        except EbbtideError:
+            self._must_plan, self._changed_tenants = True, changed | self._changed_tenants
+            raise
+        self._planned = described
+        for index, (name, layout) in enumerate(answer.layouts.items(), 1):
+            pending = answer.plan.pending.get(name)
+            total = sum(layout.values()) + (pending.vreplicas if pending else 0)
+            self.custody.aim(name, total, {seats[worker]: n for worker, n in layout.items()})
+            self._follow_config(name, total)
+            if index % CHUNK == 0:
+                await asyncio.sleep(0)
+        for member in before.keys() | described.keys():
+            is_fit = (
+                member in described and described[member].availability is Availability.SCHEDULABLE
+            )
+            is_ready = member.worker and member.worker.state is WorkerState.READY
+            if is_fit and is_ready:
+                self.custody.open(member.seat)
+            else:
+                member.seat.is_open = False
+        if self.answer is None:
+            for member in self.roll.members.values():
+                self.custody.renew(member.seat)
+        if answer.plan.moves:
+            moves = plural(answer.plan.moves, "vreplica")
+            log.info("is moving %s", moves, extra={"pool": self.roll.pool})
+        self.answer = answer
+
+    def _describe_workers(self, now: float) -> dict[Member, placement.Worker]:
+        # A pod that has taken its forerunner's name must not seem to have its vreplicas too.
+        taken = {each.name for member, each in self._planned.items() if member.worker is None}
+        present = [each for name, each in self.roll.present.items() if name not in taken]
+        if len(present) < len(self.roll.present):
+            self._wake()
+        return workers.for_planner(present, self.surroundings.node_of, self.custody.capacity, now)
+
+    def _cluster(self) -> placement.Cluster:
+        assert self._settings
+        nodes = [
+            placement.Node(name=node.name, zone=node.zone, labels=node.labels)
+            for node in self.surroundings.nodes.values()
+            if node.takes_workers
+        ]
+        step = self._settings.scale_step
+        return placement.Cluster(capacity=self.custody.capacity, nodes=nodes, scale_step=step)
+
+    def _for_planner(self, name: str) -> placement.Tenant | None:
+        if (tenant := self.tenants.all.get(name)) is None:
+            return None
+        return placement.Tenant(
+            name=name,
+            vreplicas=0 if self._ending else tenant.wanted,
+            node_selector=tenant.settings.node_selector,
+            partitions=tenant.settings.partitions,
+        )
+
+    def _follow_config(self, name: str, total: int) -> None:
+        if not total:
+            self._configs.pop(name, None)
+        elif (tenant := self.tenants.all.get(name)) is None:
+            self._configs.setdefault(name, {})  # It was removed during the plan.
+        elif (config := typed(tenant.settings.config)) != self._configs.get(name):
+            self._configs[name] = config
+            self.custody.announce(name)
+
+    def _replace_workers(self, now: float) -> list[float]:
+        """Returns when to look again."""
+        times = []
+        for member in self.roll.present.values():
+            if member.seat.is_silent and not member.load:
+                if (time := member.expires_at + self.roll.lease) > now:
+                    times.append(time)
+                else:
+                    self._context.replace(DEFAULT_GROUP, member.seat.name, DrainCause.UNHEALTHY)
+        if name := self._misplaced():
+            self._context.replace(DEFAULT_GROUP, name, DrainCause.REBALANCE)
+        return times
+
+    def _misplaced(self) -> str | None:
+        answer, seats = self.answer, [member.seat for member in self.roll.present.values()]
+        at_rest = all(seat.is_open and seat.acknowledged == seat.version for seat in seats)
+        if self._must_plan or not (at_rest and answer and 0 < answer.size.workers <= len(seats)):
+            return None
+        planned = list(self._planned.values())
+        if not self.surroundings.has_real_nodes:
+            return workers.beyond_a_gap(planned)
+        zones = {node.zone for node in self._cluster().nodes}
+        name = workers.in_a_crowded_zone(planned, zones) if answer.spreads_widely else None
+        # If the last one came back to where it was, something keeps pods out of that zone.
+        before, self._last_rebalance = (
+            self._last_rebalance,
+            (zones, Counter(w.zone for w in planned)),
+        )
+        return None if self._last_rebalance == before else name

@@ -1,0 +1,144 @@
+"""The members of a pool: telling each its assignment, and noticing when one falls silent."""
+
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ebbtide.kinds.shards.custody import Custody, Seat
+from ebbtide.kinds.shards.members import Member
+from ebbtide.kinds.shards.messages import Assignment, Progress, Share
+from ebbtide.model.errors import NotReady
+from ebbtide.model.kind import KindContext
+from ebbtide.model.waker import earliest
+from ebbtide.model.worker import Worker, WorkerState
+
+log = logging.getLogger(__name__)
+
+RECORD = "worker/"
+EPOCH = "epoch"
+LONGEST_POLL = 5.0
+
+
+class Roll:
+    def __init__(
+        self, context: KindContext, custody: Custody, changed: Callable[[bool], None]
+    ) -> None:
+        """The callback hears whether the planner must be asked again."""
+        self.members: dict[str, Member] = {}
+        """By uid, with those that have gone but whose leases still run."""
+        self.present: dict[str, Member] = {}
+        """By name."""
+        self.pool = ""
+        self.lease = 0.0
+        self._context = context
+        self._custody = custody
+        self._changed = changed
+        self._by_seat: dict[Seat, Member] = {}
+
+    def load(self, records: Mapping[str, Any], epoch: int) -> None:
+        clock = self._context.clock
+        # From the time, so that epochs also rise when a pool is made anew.
+        self._custody.epoch = max(epoch, int(clock.wall() * 1000))
+        for uid, record in records.items():
+            member = self._add(Member.restored(uid, record, clock.now()))
+            self._custody.restore(member.seat)
+
+    def observe(self, worker: Worker) -> None:
+        uid = worker.instance.uid
+        member = self.members.get(uid) or self._add(Member(uid, Seat(worker.name)))
+        if worker.state in (WorkerState.STOPPED, WorkerState.FAILED):
+            member.worker, member.has_stopped = None, not worker.instance.running
+            if self.present.get(worker.name) is member:
+                del self.present[worker.name]
+        else:
+            member.worker, self.present[worker.name] = worker, member
+        member.seat.is_open &= worker.state is WorkerState.READY
+        self._changed(True)
+
+    async def attend(self, worker: Worker, progress: Progress) -> Assignment:
+        member, now = self.members[worker.instance.uid], self._context.clock.now()
+        seat, lease = member.seat, self.lease
+        if lease > member.lease:
+            member.publish(None)  # The next controller must know how long it may last.
+            self._custody.renew(seat)
+        member.renew(lease, now)
+        # It has a node by now, which it may not have had when it last changed state.
+        is_new = member.joined_at is None or seat.is_silent or member.worker != worker
+        member.worker, seat.is_silent = worker, False
+        member.joined_at = now if member.joined_at is None else member.joined_at
+        if self._custody.acknowledge(seat, progress.acknowledged) or is_new or not member.published:
+            self._changed(is_new)
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(LONGEST_POLL, lease / 6)):
+                while not member.published or member.published.version == progress.wait_after:
+                    await member.news.wait()
+        if not member.published:
+            raise NotReady("the assignment is not stored yet")
+        return member.published.model_copy(
+            update={"lease": lease if self._custody.exclusive else None}
+        )
+
+    def expire(self, is_lost: Callable[[Member], bool]) -> float | None:
+        """Gives up on those that have gone or fallen silent. Returns when to look again."""
+        custody, now, times = self._custody, self._context.clock.now(), []
+        for member in list(self.members.values()):
+            seat, is_gone = member.seat, member.worker is None
+            is_over = member.has_stopped or (is_gone and not (custody.exclusive and member.load))
+            if not (is_over or seat.is_silent) and (time := member.gives_out_at(now)) > now:
+                times.append(time if member.joined_at is not None else None)
+                continue
+            has_stopped = is_gone or custody.exclusive or is_lost(member)
+            if not seat.is_silent or (has_stopped and member.load):
+                if not is_gone and not seat.is_silent:
+                    log.warning("%s has fallen silent", seat.name, extra={"pool": self.pool})
+                custody.give_up_on(seat, has_stopped=has_stopped)
+                member.publish(None)  # A reply must not renew what it has lost.
+                custody.renew(seat)
+                self._changed(True)
+            if is_gone:
+                custody.changed.add(seat)
+        return earliest(*times)
+
+    async def publish(self, config_of: Callable[[str], dict[str, Any]]) -> None:
+        """Stores what has changed, and then tells it."""
+        custody, records = self._custody, self._context.records
+        seats, custody.changed = custody.changed, set()
+        members = [self._by_seat[seat] for seat in seats if seat in self._by_seat]
+        gone = [each for each in members if each.worker is None and not each.load]
+        told = {each: self._assignment(each.seat, config_of) for each in members if each.worker}
+        if not members:
+            return
+        try:
+            # In one commit, with a release beside the grant that it made way for.
+            await records.save(
+                {EPOCH: custody.epoch} | {RECORD + m.uid: m.record() for m in members}
+            )
+        except NotReady:
+            custody.changed |= seats
+            raise
+        for member, assignment in told.items():
+            member.publish(assignment)
+        if gone:
+            records.delete([RECORD + member.uid for member in gone])
+        for member in gone:
+            del self.members[member.uid], self._by_seat[member.seat]
+
+    def _add(self, member: Member) -> Member:
+        self.members[member.uid] = self._by_seat[member.seat] = member
+        return member
+
+    def _assignment(self, seat: Seat, config_of: Callable[[str], dict[str, Any]]) -> Assignment:
+        epochs: dict[str, dict[int, int]] = defaultdict(dict)
+        for (tenant, number), epoch in sorted(seat.granted.items()):
+            epochs[tenant][number] = epoch
+        shares = {
+            tenant: Share.model_construct(
+                vreplicas=each, total=len(self._custody.targets[tenant]), config=config_of(tenant)
+            )
+            for tenant, each in epochs.items()
+        }
+        return Assignment.model_construct(version=seat.version, tenants=shares)

@@ -1,0 +1,87 @@
+"""What a pool's placement depends on besides its file: nodes, and policies that are read live."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ebbtide.kinds.shards.policy import LivePolicy
+from ebbtide.kinds.shards.settings import ShardsSettings
+from ebbtide.kube.cluster import Clusters
+from ebbtide.model.backend import BackendSettings
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.nodes import ZONE_LABEL, HasNodes, Node, Topology
+from ebbtide.model.shared import Shared
+from ebbtide.model.worker import Instance
+from ebbtide.placement import (
+    Descheduler,
+    Scheduler,
+    descheduler_from_config_map,
+    scheduler_from_config_map,
+)
+
+_PARSERS: dict[str, Callable[[Mapping[str, str]], Any]] = {
+    "scheduler": scheduler_from_config_map,
+    "descheduler": descheduler_from_config_map,
+}
+
+
+class Surroundings:
+    def __init__(self, settings: ShardsSettings) -> None:
+        self._settings = settings
+        self._topology: Topology | None = None
+        self._live: dict[str, LivePolicy[Any]] = {}
+        self._failures: list[str] = []
+        self._pretend = {zone: Node(zone, {ZONE_LABEL: zone}) for zone in settings.zones}
+
+    async def open(
+        self, backend: BackendSettings, shared: Shared, changed: Callable[[], None]
+    ) -> None:
+        if isinstance(backend, HasNodes):
+            self._topology = await backend.topology(shared, changed)
+        for key, parse in _PARSERS.items():
+            if (where := getattr(self._settings, f"{key}_config_map")) is None:
+                continue
+            namespace = where.namespace or getattr(backend, "namespace", None)
+            where = where.model_copy(update={"namespace": namespace})
+            try:
+                cluster = await shared.get(Clusters).get(getattr(backend, "context", None))
+            except EbbtideError as error:
+                self._failures.append(f"ConfigMap {where.name} cannot be read: {error}")
+            else:
+                self._live[key] = LivePolicy(cluster, where, parse, changed)
+
+    def close(self) -> None:
+        for part in self._parts():
+            part.close()
+
+    @property
+    def is_settled(self) -> bool:
+        """A plan made before then would have to be undone."""
+        return all(part.is_settled for part in self._parts())
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self._failures, *filter(None, (part.problem for part in self._parts()))]
+
+    @property
+    def has_real_nodes(self) -> bool:
+        return self._topology is not None
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return self._topology.nodes if self._topology else self._pretend
+
+    @property
+    def policies(self) -> tuple[Scheduler, Descheduler | None]:
+        live = {key: each.policy for key, each in self._live.items() if each.policy}
+        settings = self._settings
+        return live.get("scheduler", settings.scheduler), live.get(
+            "descheduler", settings.descheduler
+        )
+
+    def node_of(self, instance: Instance) -> Node | None:
+        if self._topology or not (zones := self._settings.zones):
+            return self.nodes.get(instance.node or "")
+        return self._pretend[zones[(instance.ordinal or 0) % len(zones)]]
+
+    def _parts(self) -> list[Topology | LivePolicy[Any]]:
+        return [*filter(None, [self._topology]), *self._live.values()]

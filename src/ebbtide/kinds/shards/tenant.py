@@ -1,0 +1,91 @@
+"""A tenant, as the file or the API describes it."""
+
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from ebbtide.model.cron import CronRule
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.plugins import Registry
+from ebbtide.model.settings import Data, Frozen, FrozenDict, SettingError, Settings, Text, typed
+from ebbtide.model.signal import Rule, SignalRule
+from ebbtide.model.text import suggest
+from ebbtide.model.units import Count, Duration, PositiveCount
+
+MAX_CONFIG = 16 * 1024
+_RULES = Registry[Rule]("ebbtide.signals", Rule, {"cron": CronRule})
+
+
+def _by_its_type(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if (kind := str(value.get("type", ""))) not in _RULES.names():
+        raise SettingError(f"is not a known rule type; {suggest(kind, _RULES.names())}", "type")
+    try:
+        model = _RULES.load(kind)
+    except EbbtideError as error:
+        raise SettingError(str(error), "type") from None
+    for key in value.keys() - model.model_fields.keys():
+        raise SettingError(f"has an unknown key {key!r}; {suggest(key, model.model_fields)}")
+    return model.model_validate({"name": kind, **value}, context=info.context)
+
+
+def _small_map(config: Any) -> Any:
+    if not isinstance(config, dict):
+        raise ValueError("must be a map")
+    if len(json.dumps(typed(config), allow_nan=False)) > MAX_CONFIG:
+        raise ValueError(f"is larger than {MAX_CONFIG >> 10} KiB; give a reference instead")
+    return config
+
+
+_AnyRule = Annotated[
+    SerializeAsAny[Rule],
+    BeforeValidator(_by_its_type),
+    WithJsonSchema({"type": "object", "required": ["type"]}),
+]
+
+
+class TenantSettings(Settings):
+    vreplicas: Count = 0
+    """How many it wants. With `rules`, the fewest."""
+    config: Annotated[Data, AfterValidator(_small_map)] = FrozenDict()
+    """Passed on to its workers."""
+    node_selector: Frozen[Text, Text] = FrozenDict()
+    """Labels that its workers' nodes must have."""
+    partitions: PositiveCount | None = None
+    """The most workers that it may be on."""
+    rules: Annotated[tuple[_AnyRule, ...], Field(max_length=20)] = ()
+    """As a pool's, with vreplicas in place of workers."""
+    max_vreplicas: Count | None = None
+    """The most that its rules may ask for."""
+    downscale_delay: Duration = 60.0
+    """Shrink to the highest count that its rules wanted during this time."""
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if not self.rules and "vreplicas" not in self.model_fields_set:
+            raise SettingError("has no 'vreplicas'; add that, or 'rules'")
+        if self.rules and self.max_vreplicas is None:
+            raise SettingError("has 'rules' but no 'max_vreplicas'; add it")
+        if self.max_vreplicas is not None and self.max_vreplicas < self.vreplicas:
+            raise SettingError("is below 'vreplicas'; raise it", "max_vreplicas")
+        if sum(rule.end is None for rule in self.schedules) == 1:
+            raise SettingError("has a cron rule that would never end; add its 'end'", "rules")
+        return self
+
+    @property
+    def signals(self) -> list[SignalRule]:
+        return [rule for rule in self.rules if isinstance(rule, SignalRule)]
+
+    @property
+    def schedules(self) -> list[CronRule]:
+        return [rule for rule in self.rules if isinstance(rule, CronRule)]

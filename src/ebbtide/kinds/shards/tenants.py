@@ -1,0 +1,214 @@
+"""A pool's tenants, and how many vreplicas each wants."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from ebbtide.kinds.shards.tenant import TenantSettings
+from ebbtide.model.backend import BackendSettings
+from ebbtide.model.decision import Decision
+from ebbtide.model.errors import BadInput, EbbtideError, NotFound
+from ebbtide.model.kind import KindContext, Subscribed
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.secrets import secrets_in
+from ebbtide.model.text import quoted, suggest
+from ebbtide.model.waker import Waker, earliest
+from ebbtide.scaling.decide import Inputs, Memory, decide, propose
+from ebbtide.scaling.schedule import bounds_at
+
+MAX_TENANTS = 200_000
+MAX_VREPLICAS = 2_000_000
+CLOCK_CHECK = 60.0
+RECORD = "tenant/"
+
+
+@dataclass(eq=False, slots=True)
+class Tenant:
+    name: str
+    settings: TenantSettings
+    wanted: int
+    subscriptions: Sequence[Subscribed] = ()
+    memory: Memory = field(default_factory=Memory)
+    decision: Decision | None = None
+
+    @property
+    def most(self) -> int:
+        return self.settings.max_vreplicas or self.settings.vreplicas
+
+
+class Tenants:
+    """One that is in the file hides one of the same name from the API."""
+
+    def __init__(self, context: KindContext, changed: Callable[[str], None]) -> None:
+        self.all: dict[str, Tenant] = {}
+        self.in_file: Mapping[str, TenantSettings] = {}
+        self.problems: dict[str, str] = {}
+        self._context = context
+        self._changed = changed
+        self._pool = ""
+        self._backend: BackendSettings
+        self._from_api: dict[str, TenantSettings] = {}
+        self._had: Mapping[str, int] = {}
+        self._most = 0
+        self._due: dict[Tenant, float] = {}
+        self._waker = Waker(context.clock, self._decide_those_due)
+
+    async def load(self, records: Mapping[str, Any], had: Mapping[str, int]) -> None:
+        """`had` is what each has running, from which its rules go on."""
+        self._had = had
+
+        def parse() -> None:
+            for name, given in records.items():
+                try:
+                    self._from_api[name] = TenantSettings.model_validate(given)
+                except ValidationError:  # As when the plugin of one of its rules is gone.
+                    self.problems[name] = f"the rules of tenant {quoted(name)} cannot be loaded"
+                    kept = {
+                        key: given.get(key) for key in ("config", "node_selector", "partitions")
+                    }
+                    self._from_api[name] = TenantSettings(vreplicas=had.get(name, 0), **kept)
+            rules = [given.get("rules") for given in records.values()]
+            self._context.redact.add(_secrets("", rules))
+
+        await self._context.clock.offload(parse)
+
+    async def configure(
+        self, pool: str, backend: BackendSettings, in_file: Mapping[str, TenantSettings]
+    ) -> None:
+        self._pool, self._backend, self.in_file = pool, backend, in_file
+        for name, settings in (self._from_api | dict(in_file)).items():
+            try:
+                await self._load_extras(settings)
+            except EbbtideError as error:
+                self.problems[name] = f"tenant {quoted(name)}: {error}"
+        for name in dict.fromkeys([*self.all, *self._from_api, *in_file]):
+            await self._follow(name)
+        self._had = {}
+
+    def find(self, name: str) -> Tenant:
+        if name not in self.all:
+            advice = f"; {suggest(name, self.all)}" if len(self.all) < 1000 else ""
+            raise NotFound(f"pool {self._pool} has no tenant {quoted(name)}{advice}")
+        return self.all[name]
+
+    async def put(self, name: str, settings: TenantSettings) -> None:
+        self._check_not_in_file(name)
+        await self._load_extras(settings)
+        old = self.all.get(name)
+        most = (
+            self._most + (settings.max_vreplicas or settings.vreplicas) - (old.most if old else 0)
+        )
+        if most > MAX_VREPLICAS or (not old and len(self.all) >= MAX_TENANTS):
+            raise BadInput(
+                f"a pool has at most {MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
+            )
+        given = json.loads(settings.model_dump_json(exclude_unset=True))
+        self._context.redact.add(_secrets("", given.get("rules")))
+        await self._context.records.save({RECORD + name: given})
+        self._from_api[name] = settings
+        self.problems.pop(name, None)
+        await self._follow(name)
+
+    async def remove(self, name: str) -> None:
+        self._check_not_in_file(self.find(name).name)
+        await self._context.records.delete([RECORD + name])
+        self._from_api.pop(name, None)
+        self.problems.pop(name, None)
+        await self._follow(name)
+
+    async def close(self) -> None:
+        await self._waker.close()
+        for tenant in list(self.all.values()):
+            await self._unsubscribe(tenant.subscriptions)
+
+    async def _load_extras(self, settings: TenantSettings) -> None:
+        for rule in settings.signals:
+            if rule.needs and rule.needs.module not in sys.modules:
+                await self._context.clock.offload(partial(rule.needs.load, f"rule {rule.name}"))
+
+    def _check_not_in_file(self, name: str) -> None:
+        if name in self.in_file:
+            raise BadInput(f"tenant {quoted(name)} is in the file; change it there")
+
+    async def _follow(self, name: str) -> None:
+        settings, old = self.in_file.get(name) or self._from_api.get(name), self.all.get(name)
+        if settings == (old.settings if old else None):
+            return
+        if old:
+            self._most -= old.most
+            self._due.pop(old, None)
+        if settings is None:
+            del self.all[name]
+        else:
+            had = old.wanted if old else self._had.get(name, 0)
+            self.all[name] = tenant = Tenant(name, settings, settings.vreplicas)
+            self._most += tenant.most
+            if settings.rules:
+                tenant.memory = Memory.adopting(had, had)
+                self._subscribe(tenant)
+                self._decide(tenant)
+        self._changed(name)
+        await self._unsubscribe(old.subscriptions if old else ())
+
+    def _subscribe(self, tenant: Tenant) -> None:
+        def wake() -> None:
+            if self.all.get(tenant.name) is tenant:
+                self._due[tenant] = 0.0
+                self._waker.wake()
+
+        sources, where = self._context.sources, f"{self._pool}/{tenant.name}"
+        assert sources
+        rules = (rule.on(self._backend) for rule in tenant.settings.signals)
+        tenant.subscriptions = [sources.subscribe(where, rule, wake) for rule in rules]
+        wake()
+
+    async def _unsubscribe(self, subscriptions: Sequence[Subscribed]) -> None:
+        for subscription in subscriptions:
+            assert self._context.sources
+            await self._context.sources.unsubscribe(subscription)
+
+    async def _decide_those_due(self) -> float | None:
+        now = self._context.clock.now()
+        for tenant in [tenant for tenant, time in self._due.items() if time <= now]:
+            before = tenant.wanted
+            self._decide(tenant)
+            if tenant.wanted != before:
+                self._changed(tenant.name)
+        return earliest(*self._due.values())
+
+    def _decide(self, tenant: Tenant) -> None:
+        clock, own, before = self._context.clock, tenant.settings, tenant.memory.desired or None
+        now, wall = clock.now(), clock.wall()
+        limits = PoolSettings.model_construct(
+            max_replicas=tenant.most, downscale_delay=own.downscale_delay
+        )
+        inputs = Inputs(
+            bounds=bounds_at(own.vreplicas, tenant.most, own.schedules, wall),
+            proposals=[
+                propose(each.rule, each.reading, 0, before) for each in tenant.subscriptions
+            ],
+        )
+        decision, tenant.memory = decide(limits, inputs, tenant.memory, now)
+        tenant.decision, tenant.wanted = decision, decision.desired
+        edge = inputs.bounds.until
+        again = earliest(decision.wake_at, edge and now + min(edge - wall, CLOCK_CHECK))
+        if again is None:
+            self._due.pop(tenant, None)
+        else:
+            self._due[tenant] = again
+
+
+def _secrets(key: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _secrets(name, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets(key, item)
+    elif isinstance(value, str):
+        yield from secrets_in(key, value)

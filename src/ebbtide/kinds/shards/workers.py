@@ -1,0 +1,81 @@
+"""The pool's workers as the planner should see them, and which one is in the wrong place. Pure."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from ebbtide import placement
+from ebbtide.kinds.shards.members import Member
+from ebbtide.model.nodes import Node
+from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
+from ebbtide.placement import Availability
+
+COMPANY = 3.0
+"""A new worker waits this long for those that started with it, or it would get their share too."""
+
+
+def for_planner(
+    members: Iterable[Member], node_of: Callable[[Instance], Node | None], capacity: int, now: float
+) -> dict[Member, placement.Worker]:
+    """Without those that are being scaled in, so that the pool's size is that of the rest."""
+    staying = [
+        (m, m.worker) for m in members if m.worker and m.worker.cause is not DrainCause.SCALE_IN
+    ]
+    staying.sort(key=lambda pair: (pair[1].instance.started_at, pair[0].uid))
+    states = {m: _availability(m, worker, node_of(worker.instance)) for m, worker in staying}
+    others_start = Availability.STARTING in states.values()
+    described = {}
+    for index, (member, worker) in enumerate(staying):
+        instance, state, node = worker.instance, states[member], node_of(worker.instance)
+        is_new = member.joined_at is not None and now < member.joined_at + COMPANY
+        if (
+            state is Availability.SCHEDULABLE
+            and is_new
+            and others_start
+            and not member.seat.is_open
+        ):
+            state = Availability.STARTING
+        described[member] = placement.Worker(
+            name=instance.name,
+            ordinal=index if instance.ordinal is None else instance.ordinal,
+            capacity=capacity,
+            node=node.name if node else instance.node,
+            zone=node.zone if node else None,
+            labels=node.labels if node else {},
+            availability=state,
+        )
+    return described
+
+
+def _availability(member: Member, worker: Worker, node: Node | None) -> Availability:
+    in_trouble = node is not None and (node.is_cordoned or node.is_unreachable)
+    if worker.state is WorkerState.DRAINING or member.seat.is_silent or in_trouble:
+        return Availability.UNSCHEDULABLE
+    if worker.state is WorkerState.READY and member.joined_at is not None:
+        return Availability.SCHEDULABLE
+    return Availability.CLOSED if member.seat.granted else Availability.STARTING
+
+
+def beyond_a_gap(workers: Sequence[placement.Worker]) -> str | None:
+    """A process that replaced a draining one has a new ordinal, and nothing else fills the old."""
+    top = max(workers, key=lambda worker: worker.ordinal)
+    return top.name if top.ordinal >= len(workers) else None
+
+
+def in_a_crowded_zone(
+    workers: Sequence[placement.Worker], zones: Collection[str | None]
+) -> str | None:
+    """One to start again, so that it goes to a zone that has too few, as after a zone's return."""
+    counts = Counter(worker.zone for worker in workers)
+    most = max((counts[zone] for zone in zones), default=0)
+    if most - min((counts[zone] for zone in zones), default=0) < 2:
+        return None
+    # The lowest that is one too many among those below it: the pool shrinks from the top.
+    seen = Counter[str | None]()
+    crowded = []
+    for index, worker in enumerate(sorted(workers, key=lambda worker: worker.ordinal)):
+        seen[worker.zone] += 1
+        if worker.zone in zones and counts[worker.zone] == most:
+            crowded.append(worker.name)
+            if seen[worker.zone] > index // len(zones) + 1:
+                break
+    return crowded[-1]

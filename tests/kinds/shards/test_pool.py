@@ -1,0 +1,321 @@
+"""The real kind and loop on virtual time, with workers that follow their assignments."""
+
+import asyncio
+import contextlib
+import random
+from collections import Counter
+
+import pytest
+
+from ebbtide.kinds.shards.messages import Progress
+from ebbtide.kinds.shards.tenant import TenantSettings
+from ebbtide.model.errors import BadInput, NotReady
+from ebbtide.model.worker import WorkerId
+from ebbtide.store.database import StoreError
+
+pytestmark = pytest.mark.looptime
+
+
+class Stage:
+    """Checks the promises at every change of what a worker runs."""
+
+    def __init__(self, world):
+        self.world, self.exclusive = world, False
+        self.running, self.tasks, self.epochs = {}, {}, {}
+        self.cut_off, self.stuck = set(), set()
+        self.starts, self.gaps, self.faults = 0, 0, []
+        self.delay = lambda: 0.01
+
+    def file(self, keys):
+        keys = {"capacity": 4, "max_replicas": 12, "zones": "[a, b, c]", **keys}
+        self.exclusive, self.capacity = keys.get("handoff") == "exclusive", keys["capacity"]
+        text = ", ".join(f"{key}: {value}" for key, value in keys.items())
+        return self.world.specs(
+            f"pools: {{p: {{kind: shards, {'run: x, ' * ('run' not in keys)}{text}}}}}"
+        )
+
+    async def up(self, **keys):
+        await self.world.up(*self.file(keys))
+        self.tasks[""] = self.tasks.get("") or asyncio.create_task(self._supervise())
+
+    @property
+    def kind(self):
+        return self.world.pool.kind
+
+    async def put(self, name, vreplicas=None, wait=5, **keys):
+        await self.kind.tenants.put(name, TenantSettings(vreplicas=vreplicas, **keys))
+        await self.world.wait(wait)
+
+    def layout(self, tenant):
+        counts = {w: sum(t == tenant for t, _ in each) for w, each in self.running.items()}
+        return {worker: count for worker, count in counts.items() if count}
+
+    def numbers(self, tenant):
+        return sorted(n for each in self.running.values() for t, n in each if t == tenant)
+
+    def zones(self, tenant):
+        zones = Counter()
+        for worker, count in self.layout(tenant).items():
+            zones[self.world.fleet.instances[worker].ordinal % 3] += count
+        return sorted(zones.values())
+
+    def kill(self, name):
+        self._run(name, {}, asked=False)
+        self.tasks.pop(name).cancel()
+        self.world.fleet.end(name, -9)
+
+    async def _supervise(self):
+        while True:
+            instances = self.world.fleet.instances
+            for name in instances.keys() - self.tasks.keys():
+                self.tasks[name] = asyncio.create_task(self._work(name))
+            for name in self.tasks.keys() - instances.keys() - {""}:
+                self.tasks.pop(name).cancel()
+                if self.running.pop(name, None) and name not in self.cut_off:
+                    self.faults.append(f"{name} was stopped while it had vreplicas")
+            await asyncio.sleep(0.1)
+
+    async def _work(self, name):
+        caller, version, ends_at = WorkerId(self.world.fleet.group, name, name), 0, None
+        has = None
+        while True:
+            sent_at = self.world.clock.now()
+            if ends_at and sent_at > ends_at - 5:
+                self._run(name, {}, asked=False)
+                has = None
+            with contextlib.suppress(NotReady):
+                if name not in self.cut_off and self.world.controller:
+                    worker = self.world.controller.workforce(caller).find(caller)
+                    progress = Progress(acknowledged=version, wait_after=has)
+                    reply = await self.kind.roll.attend(worker, progress)
+                    ends_at, is_news = reply.lease and sent_at + reply.lease, reply.version != has
+                    has = reply.version
+                    if name not in self.stuck:
+                        await asyncio.sleep(self.delay() if is_news else 0)
+                        shares = reply.tenants.items()
+                        self._run(
+                            name, {(t, n): e for t, s in shares for n, e in s.vreplicas.items()}
+                        )
+                        version = has
+                    continue
+            await asyncio.sleep(0.5)
+
+    def _run(self, name, vreplicas, asked=True):
+        before = self.running.pop(name, {})
+        elsewhere = {each for others in self.running.values() for each in others}
+        for vreplica in vreplicas.keys() - before.keys():
+            self.starts += 1
+            if self.exclusive and vreplica in elsewhere:
+                self.faults.append(f"{vreplica} has two owners")
+            if self.exclusive and vreplicas[vreplica] < self.epochs.get(vreplica, 0):
+                self.faults.append(f"the epoch of {vreplica} fell")
+            self.epochs[vreplica] = vreplicas[vreplica]
+        if asked:
+            self.gaps += len(before.keys() - vreplicas.keys() - elsewhere)
+        if len(vreplicas) > max(self.capacity, len(before)):
+            self.faults.append(f"{name} is over capacity")
+        self.running[name] = vreplicas
+
+
+@pytest.fixture
+async def stage(world):
+    yield (stage := Stage(world))
+    for task in stage.tasks.values():
+        assert not task.done(), task.exception()
+        task.cancel()
+    assert stage.faults == []
+
+
+both = pytest.mark.parametrize("handoff", ["overlap", "exclusive"])
+
+
+@both
+async def test_it_grows_by_zones_compacts_after_a_quiet_time_and_reaches_zero(
+    stage, world, handoff
+):
+    await stage.up(handoff=handoff)
+    assert world.states() == {}
+    await stage.put("a", 3)
+    assert (len(world.states()), stage.zones("a"), stage.starts) == (3, [1, 1, 1], 3)
+    await stage.put("b", 12)
+    await stage.put("c", 6)
+    assert (len(world.states()), stage.zones("b"), stage.zones("c")) == (6, [4] * 3, [2] * 3)
+    await stage.kind.tenants.remove("b")
+    await world.wait(55)
+    assert len(world.states()) == 6
+    stage.gaps = 0
+    await world.wait(10)
+    assert sorted(each.ordinal for each in world.fleet.instances.values()) == [0, 1, 2]
+    assert (stage.numbers("c"), stage.gaps > 0) == ([*range(6)], handoff == "exclusive")
+    for name in "ac":
+        await stage.kind.tenants.remove(name)
+    await world.wait(65)
+    assert world.states() == {}
+
+
+async def test_a_shrinking_tenant_keeps_its_numbers_dense_and_its_workers_get_its_config(stage):
+    await stage.up()
+    await stage.put("a", 9)
+    await stage.put("a", 4, config={"topic": "t"})
+    assert (stage.numbers("a"), stage.zones("a")) == ([0, 1, 2, 3], [1, 1, 2])
+    told = [member.published.tenants["a"] for member in stage.kind.roll.present.values()]
+    assert {(share.total, share.config["topic"]) for share in told} == {(4, "t")}
+
+
+@both
+async def test_a_dead_worker_costs_only_its_own_vreplicas_a_start(stage, world, handoff):
+    await stage.up(handoff=handoff, scheduler="pack")
+    await stage.put("a", 7)
+    stage.kill(min(stage.layout("a"), key=stage.layout("a").get))
+    await world.wait(5)
+    assert (stage.numbers("a"), stage.starts) == ([*range(7)], 10)
+
+
+@both
+async def test_a_silent_worker_loses_its_vreplicas_only_after_its_lease(stage, world, handoff):
+    await stage.up(handoff=handoff)
+    await stage.put("a", 3)
+    stage.cut_off.add(silent := min(stage.layout("a")))
+    await world.wait(25)
+    assert stage.starts == 3
+    await world.wait(15)
+    assert (stage.starts, world.status().problems) == (4, [f"Worker {silent} fell silent."])
+    await world.wait(60)
+    assert (silent in world.states(), stage.zones("a")) == (False, [1, 1, 1])
+
+
+@both
+async def test_a_worker_stays_until_it_has_let_go_or_there_is_room(stage, world, handoff):
+    await stage.up(handoff=handoff, scheduler="pack")
+    await stage.put("a", 6)
+    await world.pool.pause(1)
+    await world.wait(600)
+    assert sorted(world.states().values()) == ["draining", "ready"]
+    assert stage.numbers("a") == [*range(6)]
+    stage.stuck.update(name for name, state in world.states().items() if state == "draining")
+    await stage.put("a", 4, wait=600)
+    assert "told to stop 2" in await world.explain()
+    stage.stuck.clear()
+    await world.wait(10)
+    assert (len(world.states()), stage.numbers("a")) == (1, [*range(4)])
+
+
+async def test_a_worker_that_is_needed_again_goes_on_with_what_it_had(stage, world):
+    await stage.up(scheduler="pack")
+    await stage.put("a", 8)
+    await world.pool.pause(1)
+    await world.wait(10)
+    await world.pool.resume()
+    await world.wait(10)
+    assert (list(world.states().values()), stage.starts) == (["ready"] * 2, 8)
+
+
+@both
+async def test_an_update_rolls_with_every_vreplica_handed_over(stage, world, handoff):
+    await stage.up(handoff=handoff)
+    await stage.put("a", 12)
+    old = set(world.states())
+    await world.reload(*stage.file({"handoff": handoff, "run": "new"}))
+    await world.wait(300)
+    assert (old & set(world.states()), stage.numbers("a")) == (set(), [*range(12)])
+    assert len(world.states()) == 3 and (handoff == "exclusive" or stage.gaps == 0)
+
+
+async def test_the_gap_that_a_drained_worker_leaves_is_filled(stage, world):
+    await stage.up()
+    await stage.put("a", 6)
+    await world.pool.drain(min(world.states()), force=False)
+    await world.wait(120)
+    assert sorted(each.ordinal for each in world.fleet.instances.values()) == [0, 1, 2]
+    assert (stage.zones("a"), stage.gaps) == ([2, 2, 2], 0)
+
+
+async def test_full_workers_can_swap_under_overlap(stage, world):
+    await stage.up(capacity=1, zones="[a, b]", max_replicas=2)
+    zone = "topology.kubernetes.io/zone"
+    for first, second in ("ab", "ba"):
+        await stage.put("x", 1, wait=0, node_selector={zone: first})
+        await stage.put("y", 1, node_selector={zone: second})
+        [worker] = stage.layout("x")
+        assert "ab"[world.fleet.instances[worker].ordinal] == first and stage.numbers("y") == [0]
+
+
+@both
+async def test_a_restart_moves_nothing(stage, world, store_url, handoff):
+    world.store_url = store_url
+    await stage.up(handoff=handoff, tenants="{filed: {vreplicas: 5}}")
+    await stage.put("a", 7, config={"x": 1}, partitions=3)
+    before, starts = dict(stage.running), stage.starts
+    await stage.up(handoff=handoff, tenants="{filed: {vreplicas: 5}}")
+    await world.wait(300)
+    assert (stage.running, stage.starts) == (before, starts)
+    with pytest.raises(BadInput, match="is in the file"):
+        await stage.put("filed", 1)
+
+
+async def test_a_tenants_rules_set_its_vreplicas_and_outlast_a_restart(stage, world):
+    await stage.up()
+    await stage.put(
+        "a", 1, max_vreplicas=6, rules=[{"type": "event", "name": "load", "target": 10}]
+    )
+    await world.load(45)
+    await world.wait(5)
+    assert stage.numbers("a") == [*range(5)]
+    await world.load(0)
+    await stage.up()
+    await world.wait(50)
+    assert (stage.numbers("a"), stage.starts) == ([*range(5)], 5)
+    await world.wait(20)
+    assert stage.numbers("a") == [0]
+
+
+async def test_shutting_down_gives_up_the_vreplicas_and_keeps_the_tenants(stage, world):
+    await stage.up()
+    await stage.put("a", 3)
+    world.controller.shut_down()
+    await asyncio.wait_for(world.controller.drained(), 10)
+    await stage.up()
+    await world.wait(5)
+    assert stage.numbers("a") == [0, 1, 2]
+
+
+@both
+@pytest.mark.parametrize("seed", range(4))
+async def test_whatever_happens_the_promises_hold_and_it_settles(
+    stage, world, monkeypatch, handoff, seed
+):
+    chance, wanted = random.Random(seed), {}
+    stage.delay = lambda: chance.choice([0.01, 0.01, 3])
+    await stage.up(handoff=handoff, downscale_delay=10)
+
+    def fail(operations):
+        raise StoreError("the disk is full")
+
+    for _ in range(40):
+        event, workers = chance.random(), sorted(stage.tasks.keys() & world.fleet.instances.keys())
+        if event < 0.5:
+            name = chance.choice("abcd")
+            wanted[name] = chance.randrange(9)
+            await stage.put(name, wanted[name], wait=0)
+        elif event < 0.6:
+            await stage.up(handoff=handoff, downscale_delay=10)
+        elif event < 0.65:
+            with monkeypatch.context() as patch:
+                patch.setattr(world.database, "_transaction", fail)
+                await world.wait(chance.choice([2, 40]))
+        elif event < 0.7:
+            stage.cut_off &= set(stage.running) - set(workers)
+        elif workers and event < 0.8:
+            stage.kill(chance.choice(workers))
+        elif workers and event < 0.9:
+            stage.cut_off.add(chance.choice(workers))
+        elif workers:
+            await world.pool.drain(chance.choice(workers), force=False)
+        await world.wait(chance.choice([0.2, 1, 5, 40]))
+    stage.cut_off &= set(stage.running) - set(world.states())
+    await world.wait(900)
+    for name, count in wanted.items():
+        zones = [0] * (3 - len(stage.zones(name))) + stage.zones(name)
+        assert (stage.numbers(name), zones[-1] - zones[0] <= 1) == ([*range(count)], True)
+    assert len(world.states()) == -(-sum(wanted.values()) // 12) * 3
+    assert stage.kind.roll.members.keys() == world.states().keys()
