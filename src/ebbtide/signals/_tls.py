@@ -8,8 +8,6 @@ from ebbtide.model.settings import FilePath, Flag, SettingError, Settings
 
 
 class Tls(Settings):
-    """The files are read for each new connection, so they can be renewed in place."""
-
     ca_file: FilePath | None = None
     """The authorities to trust, as PEM."""
     cert_file: FilePath | None = None
