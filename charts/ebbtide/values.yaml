@@ -66,6 +66,17 @@ proxy:
   tolerations: []
   affinity: {}
 
+keda:
+  # Serves the external scaler on port 7313, and lets the controller manage KEDA's objects.
+  enabled: false
+  tls:
+    # A kubernetes.io/tls Secret for the scaler. By default the API's, if it has one.
+    existingSecret: ""
+  clientCA:
+    # With it, only a client whose certificate this authority signed is served.
+    existingSecret: ""
+    key: ca.crt
+
 persistence:
   # Without it, every hold, pause and pushed event is lost with the controller's pod.
   enabled: true

@@ -18,13 +18,15 @@ from ebbtide import _transport, config
 from ebbtide._transport import Endpoint
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.externalscaler import GRPC
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.address import LOOPBACK, Address
+from ebbtide.model.bulletin import Bulletin, Scaler
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor, secrets_in
-from ebbtide.model.text import plural
+from ebbtide.model.text import plural, quoted
 from ebbtide.server import listen
 from ebbtide.server.api import Api
 from ebbtide.server.pushgateway import Pusher
@@ -45,10 +47,16 @@ class Options:
     advertise: str | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    keda_listen: str | None = None
+    keda_tls_cert: Path | None = None
+    keda_tls_key: Path | None = None
+    keda_client_ca: Path | None = None
     backend: str | None = None
     dry_run: bool = False
     no_proxy: bool = False
     redact: Redactor = field(default_factory=Redactor)
+    content: bytes | None = None
+    """For a file that is not on disk. `file` then only says what paths are relative to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +90,7 @@ class System:
 @contextlib.asynccontextmanager
 async def running(options: Options) -> AsyncIterator[System]:
     """Leaving it does not stop the workers."""
-    content = config.read(options.file)
+    content = options.content or config.read(options.file)
     file = _parse(content, options)
     tls = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
     state = StateDirectory(options.state)
@@ -130,6 +138,8 @@ async def running(options: Options) -> AsyncIterator[System]:
         await web.SockSite(runner, listener, ssl_context=tls, backlog=listen.BACKLOG).start()
         if tls:
             await listen.check_certificate(listener, endpoint)
+        if options.keda_listen is not None:
+            await stack.enter_async_context(_scaler(options, controller, api.started))
         state.publish(endpoint)
 
         await controller.start(file.pools)
@@ -221,6 +231,32 @@ async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await task
+
+
+@contextlib.asynccontextmanager
+async def _scaler(
+    options: Options, controller: Controller, started: asyncio.Event
+) -> AsyncIterator[None]:
+    try:
+        address = Address.parse(options.keda_listen or "")
+    except ValueError as error:
+        raise BadInput(f"--keda-listen {quoted(options.keda_listen or '')} {error}") from None
+    await asyncio.to_thread(GRPC.load, "--keda-listen")
+    from ebbtide.server.scaler import ScalerServer, Tls
+
+    tls = None
+    if options.keda_tls_cert:
+        tls = Tls(options.keda_tls_cert, options.keda_tls_key, options.keda_client_ca)
+    elif options.tls_cert:
+        tls = Tls(options.tls_cert, options.tls_key, options.keda_client_ca)
+    async with contextlib.AsyncExitStack() as stack:
+        server = ScalerServer(controller, started)
+        stack.push_async_callback(server.close)
+        here = await server.start(address, tls)
+        address = Address(options.advertise or here.host, here.port)
+        controller.context.shared.get(Bulletin).scaler = Scaler(address, tls is not None)
+        log.info("serving KEDA at %s%s", address, " with TLS" if tls else "")
+        yield
 
 
 def _parse(content: bytes, options: Options) -> config.Config:

@@ -1,6 +1,12 @@
 {{- $name := include "ebbtide.name" . }}
 {{- $host := include "ebbtide.host" . }}
 {{- $tls := .Values.tls.existingSecret }}
+{{- $keda := .Values.keda }}
+{{- $kedaTLS := and $keda.enabled $keda.tls.existingSecret }}
+{{- $kedaCA := and $keda.enabled $keda.clientCA.existingSecret }}
+{{- if and $kedaCA (not (or $kedaTLS $tls)) }}
+{{- fail "keda.clientCA needs keda.tls.existingSecret or tls.existingSecret" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "ebbtide.metadata" . | nindent 2 }}
@@ -46,6 +52,16 @@ spec:
             - --tls-cert=/etc/ebbtide-tls/tls.crt
             - --tls-key=/etc/ebbtide-tls/tls.key
             {{- end }}
+            {{- if $keda.enabled }}
+            - --keda-listen=0.0.0.0:7313
+            {{- end }}
+            {{- if $kedaTLS }}
+            - --keda-tls-cert=/etc/ebbtide-keda-tls/tls.crt
+            - --keda-tls-key=/etc/ebbtide-keda-tls/tls.key
+            {{- end }}
+            {{- if $kedaCA }}
+            - --keda-client-ca=/etc/ebbtide-keda-ca/ca.crt
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
@@ -72,6 +88,9 @@ spec:
           {{- end }}
           ports:
             - {name: api, containerPort: 7311}
+            {{- if $keda.enabled }}
+            - {name: keda, containerPort: 7313}
+            {{- end }}
           startupProbe:
             {{- include "ebbtide.health" . | nindent 12 }}
             periodSeconds: 1
@@ -94,6 +113,12 @@ spec:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/ebbtide-tls, readOnly: true}
             {{- end }}
+            {{- if $kedaTLS }}
+            - {name: keda-tls, mountPath: /etc/ebbtide-keda-tls, readOnly: true}
+            {{- end }}
+            {{- if $kedaCA }}
+            - {name: keda-ca, mountPath: /etc/ebbtide-keda-ca, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -110,6 +135,17 @@ spec:
         {{- if $tls }}
         - name: tls
           secret: {secretName: {{ $tls | quote }}}
+        {{- end }}
+        {{- if $kedaTLS }}
+        - name: keda-tls
+          secret: {secretName: {{ $kedaTLS | quote }}}
+        {{- end }}
+        {{- if $kedaCA }}
+        - name: keda-ca
+          secret:
+            secretName: {{ $kedaCA | quote }}
+            # The same Secret may have the client's key.
+            items: [{key: {{ $keda.clientCA.key | quote }}, path: ca.crt}]
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -8,18 +8,22 @@
 - apiGroups: [apps]
   resources: [deployments/scale, statefulsets/scale, replicasets/scale]
   verbs: [get, patch]
-{{- if .createWorkloads }}
+{{- if .keda.enabled }}
+{{- /* A server-side apply is a patch, and the first one a create as well. */}}
+- {apiGroups: [keda.sh], resources: [scaledobjects, scaledjobs], verbs: [list, watch, create, patch, delete]}
+{{- end }}
+{{- if .rbac.createWorkloads }}
 - {apiGroups: [""], resources: [pods], verbs: [create]}
 - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [create, patch, delete]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [create, patch]}
 {{- end }}
-{{- if .exec }}
+{{- if .rbac.exec }}
 {{- /* A WebSocket begins as a GET. Newer API servers also ask for create. */}}
 - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
 {{- end }}
-{{- with .extraRules }}
+{{- with .rbac.extraRules }}
 {{ toYaml . }}
 {{- end }}
 {{- end -}}
@@ -41,7 +45,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ . | quote }}
   labels: {{- include "ebbtide.labels" $ | nindent 4 }}
-rules: {{- include "ebbtide.rules" $.Values.rbac | nindent 2 }}
+rules: {{- include "ebbtide.rules" $.Values | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

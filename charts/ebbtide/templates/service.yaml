@@ -14,3 +14,6 @@ spec:
   selector: {{- include "ebbtide.selector" . | nindent 4 }}
   ports:
     - {name: api, port: 7311, targetPort: api}
+    {{- if .Values.keda.enabled }}
+    - {name: keda, port: 7313, targetPort: keda}
+    {{- end }}

@@ -9,6 +9,17 @@ from ebbtide._transport import STATE_DIRECTORY
 from ebbtide.cli import _options
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
+_NEEDS = (
+    ("tls_key", ["tls_cert"]),
+    ("keda_tls_cert", ["keda_listen"]),
+    ("keda_tls_key", ["keda_tls_cert"]),
+    ("keda_client_ca", ["keda_listen"]),
+    ("keda_client_ca", ["keda_tls_cert", "tls_cert"]),
+)
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
 
 
 @click.command()
@@ -26,6 +37,10 @@ _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate chain.")
 @click.option("--tls-key", type=_PEM, help="Its key, if that is in another file.")
 @click.option("--advertise", metavar="HOST", help="The name by which workers reach it.")
+@click.option("--keda-listen", metavar="HOST:PORT", help="Serve KEDA's external scaler.")
+@click.option("--keda-tls-cert", type=_PEM, help="Its certificate chain. By default --tls-cert.")
+@click.option("--keda-tls-key", type=_PEM, help="The key for --keda-tls-cert.")
+@click.option("--keda-client-ca", type=_PEM, help="Serve only clients that this authority signed.")
 @_options.backend
 @click.option("--no-proxy", is_flag=True, help="Leave services' requests to `ebbtide proxy`.")
 @click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")
@@ -45,8 +60,10 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
     from ebbtide.store.directory import StateDirectory
 
     options = app.Options(**arguments)
-    if options.tls_key and not options.tls_cert:
-        raise click.UsageError("--tls-key needs --tls-cert")
+    for option, needed in _NEEDS:
+        if arguments[option] and not any(arguments[each] for each in needed):
+            flags = " or ".join(map(_flag, needed))
+            raise click.UsageError(f"{_flag(option)} needs {flags}")
     live = sys.stdout.isatty() and not plain and not as_json
     console = Console(options.redact, as_json=as_json, live=live)
 

@@ -7,7 +7,7 @@ from ebbtide.config import plugins
 from ebbtide.config.checking import Checker
 from ebbtide.config.rules import read_rules
 from ebbtide.config.tree import Map, Part, shown
-from ebbtide.model.backend import BackendSettings
+from ebbtide.model.backend import BackendSettings, PoolOutline
 from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings, PoolSpec
 from ebbtide.model.pool import PoolSettings
@@ -57,9 +57,13 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
         return None
     with checker.reporting(part, kind_model):
         settings.check(rules)
+        if shared.profiles is not None:
+            settings.check_profiles(shared.profiles)
         template = settings.template(profile)
         with checker.reporting(part, backend[1]):
             backend_settings.check(template)
+            outline = PoolOutline(name, settings, template, has_rules=bool(rules))
+            backend_settings = backend_settings.within(outline)
             return PoolSpec(
                 name=name,
                 kind=kind[0],

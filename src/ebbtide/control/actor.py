@@ -1,7 +1,8 @@
 """Act: moving a group's workers to the count that was decided."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ebbtide.control.context import Context
 from ebbtide.control.workforce import Workforce
@@ -19,11 +20,14 @@ log = logging.getLogger(__name__)
 
 
 class Actor:
-    def __init__(self, context: Context, workforce: Workforce) -> None:
+    def __init__(
+        self, context: Context, workforce: Workforce, dismiss: Callable[[str], None]
+    ) -> None:
         self.problem: str | None = None
         """Why the last orders failed."""
         self._context = context
         self._workforce = workforce
+        self._dismiss = dismiss
         self._retry = Backoff()
 
     async def act(
@@ -31,6 +35,7 @@ class Actor:
     ) -> float | None:
         """Returns when the same situation would next call for something else."""
         workforce = self._workforce
+        self._take_back(now)
         moves = self._move(settings, decision.desired, ceiling, now)
         signals = await self._signals(settings, now)
 
@@ -44,7 +49,10 @@ class Actor:
             kill=frozenset(signals.kill),
             held=frozenset(worker.name for worker in workers if workforce.holds(worker)),
             draining=frozenset(w.name for w in workers if w.state is WorkerState.DRAINING),
+            surplus=frozenset(w.name for w in workers if w.cause is DrainCause.SCALE_IN),
         )
+        for name in orders.stop:
+            self._dismiss(name)
         retry_at = await self.give(orders)
         waits = [time for time in (workforce.backoff.until, workforce.quiet_until) if time > now]
         return earliest(moves.wake_at, signals.wake_at, retry_at, *waits)
@@ -68,9 +76,20 @@ class Actor:
             self._retry = self._retry.after_failure(now, now)
         return self._retry.until
 
+    def _take_back(self, now: float) -> None:
+        roster = self._workforce.roster
+        for name in self._workforce.view.reprieve.workers & roster.workers.keys():
+            worker = roster.workers[name]
+            if worker.cause is DrainCause.SCALE_IN and not worker.instance.stopping:
+                roster.workers[name] = replace(worker, stop_ordered_at=None)
+                roster.revive(name, now)
+
     def _move(self, settings: PoolSettings, desired: int, ceiling: int, now: float) -> Moves:
         workforce = self._workforce
         holds_are_known = workforce.polled.primed and now >= workforce.quiet_until
+        desired = max(desired, workforce.view.reprieve.floor)
+        if not workforce.fleet.traits.surges:
+            settings = settings.model_copy(update={"max_surge": 0})
         if workforce.view.pinned:
             # A worker that cannot be removed had better work.
             usable = (
@@ -81,7 +100,11 @@ class Actor:
             desired = max(desired, sum(usable))
         situation = Situation(
             workers=workforce.workers,
-            held={worker.name for worker in workforce.workers if workforce.holds(worker)},
+            held={
+                worker.name
+                for worker in workforce.workers
+                if any(worker.instance.displaced or not h.movable for h in workforce.holds(worker))
+            },
             desired=desired,
             ceiling=ceiling,
             revision=workforce.view.revision,

@@ -13,7 +13,9 @@ from ebbtide.control.readings import Subscription
 from ebbtide.control.shares import Shares
 from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
+from ebbtide.model.abilities import Dismissing
 from ebbtide.model.backend import Backend, Orders
+from ebbtide.model.bulletin import Bulletin
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
@@ -79,7 +81,7 @@ class Group:
         fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
         polled = PolledHolds(context, name, pool.versions, fleet, self.wake)
         self.workforce = Workforce(context, self.id, pool.kind, fleet, saved, polled, self.wake)
-        self.actor = Actor(context, self.workforce)
+        self.actor = Actor(context, self.workforce, self._dismiss)
 
     @property
     def spec(self) -> GroupSpec:
@@ -125,6 +127,7 @@ class Group:
             return None
         times = [workforce.upkeep(now)]
         decision = self.decide(now)
+        context.shared.get(Bulletin).post(self.id.pool)
         times.append(decision.wake_at)
         if (edge := decision.bounds.until) is not None:
             times.append(now + min(edge - context.clock.wall(), CLOCK_CHECK))
@@ -160,7 +163,7 @@ class Group:
                 spare_replicas=pool.spec.settings.spare_replicas,
             )
         decision, self._memory = decide(pool.spec.settings, inputs, memory, now)
-        if not self.gone:
+        if not self.gone and not self._spec.supporting:
             decision = pool.shares.limit(self.id.name, decision, self._pool_maximum())
         self.decision = decision
         self._record(decision, now)
@@ -176,6 +179,8 @@ class Group:
         return Memory.adopting(running, self.desired if carries_on else running)
 
     def _bounds(self) -> Bounds:
+        if self._spec.supporting:
+            return Bounds(1, 1)
         bounds = self._pool.bounds()
         if self.id.name != DEFAULT_GROUP:
             bounds = replace(bounds, minimum=0, minimum_from=None)
@@ -192,7 +197,7 @@ class Group:
             return Override(Limit.REMOVED, 0)
         # A count is the whole pool's. Groups that come and go with their work share it.
         shares_it = self.id.name != DEFAULT_GROUP and self._operators_count() is not None
-        return None if shares_it else self._pool.override
+        return None if shares_it or self._spec.supporting else self._pool.override
 
     def _operators_count(self) -> int | None:
         return self._pool.override.replicas if self._pool.override else None
@@ -218,11 +223,18 @@ class Group:
         if self._forced:
             everyone = frozenset(self.workforce.roster.workers)
             return await self.actor.give(Orders(decision, size=0, kill=everyone))
+        if self._spec.supporting:
+            alone = self._pool.spec.settings.model_copy(update={"max_surge": 0})
+            return await self.actor.act(alone, decision, 1, now)
         elsewhere = self._pool.replicas() - self._replicas
         # An operator's count beats the maximums.
         in_all = max(self._pool.bounds().maximum, self._pool_maximum(), decision.desired)
         ceiling = min(max(decision.bounds.maximum, decision.desired), in_all - elsewhere)
         return await self.actor.act(self._pool.spec.settings, decision, ceiling, now)
+
+    def _dismiss(self, worker: str) -> None:
+        if isinstance(kind := self._pool.kind, Dismissing):
+            kind.dismiss(self.id.name, worker)
 
     def _is_empty(self) -> bool:
         # Removal may have come while this pass was starting workers.

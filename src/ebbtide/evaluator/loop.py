@@ -20,6 +20,8 @@ TIMEOUT = 15.0
 RETRY_INTERVAL = 0.5
 REST = 0.25
 """Between filling the last slot and polling. A short job ends first, and saves that request."""
+ABANDONED_AFTER = 60.0
+"""One that may leave does so once it has had neither jobs nor an answer for this long."""
 OUTPUT_IN_ONE_REPORT = 2 * 2**20
 """As JSON it can be six times as long."""
 
@@ -41,6 +43,8 @@ class Evaluator:
         self._ask_at = 0.0
         self._is_in_touch = True
         self._leaving = False
+        self._may_leave = bool(self._variables.pop("EBBTIDE_MAY_LEAVE", ""))
+        self._answered_at = time.monotonic()
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -91,6 +95,7 @@ class Evaluator:
             "running": running,
             "results": results,
             "wait": self._slots is not None and not results,
+            "may_leave": self._may_leave,
         }
         threading.Thread(target=self._send, args=(report, sent), daemon=True).start()
 
@@ -117,13 +122,19 @@ class Evaluator:
             run.reported = 0  # The next controller knows nothing of it.
         self._asked, self._is_in_touch = None, False
         self._ask_at = time.monotonic() + RETRY_INTERVAL
+        abandoned = time.monotonic() - self._answered_at > ABANDONED_AFTER
+        if self._may_leave and abandoned and not self._runs:
+            _say("leaving, since there is no job and no controller")
+            self._leaving = True
 
     def _answered(self, report: dict[str, Any], sent: dict[Run, int], reply: Any) -> None:
         if report is not self._asked:
             return  # The jobs in it are sent again.
         if not self._is_in_touch:
             _say("in touch with the controller")
-        self._asked, self._is_in_touch = None, True
+        self._asked, self._is_in_touch, self._answered_at = None, True, time.monotonic()
+        # Only the controller knows that no job is on its way here.
+        self._leaving |= reply.get("leave", False)
         if self._slots is None:
             self._slots = variables_by_slot(reply["slots"], reply["resources"])
             if not self._slots:

@@ -19,7 +19,7 @@ _Scope = tuple[Resource, str | None]
 
 
 class Cluster:
-    """Once `create`, `patch` or `delete` returns, every selection shows the result."""
+    """Once a write returns, every selection shows the result."""
 
     def __init__(self, context: kubeconfig.Context) -> None:
         self.api = Api(context)
@@ -101,6 +101,18 @@ class Cluster:
         self._written(resource, namespace, item)
         return item
 
+    async def apply(self, resource: Resource, namespace: str | None, body: Json) -> Json:
+        """Server-side. What an earlier body had and this one lacks is removed."""
+        item = await self.api.request(
+            "PATCH",
+            resource.path(namespace, body["metadata"]["name"]),
+            body,
+            query={"force": "true"},
+            content_type="application/apply-patch+yaml",
+        )
+        self._written(resource, namespace, item)
+        return item
+
     async def delete(
         self,
         resource: Resource,
@@ -110,9 +122,11 @@ class Cluster:
         uid: str,
         version: str | None = None,
         grace: int | None = None,
+        orphan: bool = False,
     ) -> None:
         """Raises a 409 if the name now belongs to another uid, or the version has moved on."""
-        options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        policy = "Orphan" if orphan else "Background"
+        options: Json = {"propagationPolicy": policy, "preconditions": {"uid": uid}}
         if version is not None:
             options["preconditions"]["resourceVersion"] = version
         if grace is not None:

@@ -50,6 +50,8 @@ REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
 JOBS = Resource("batch/v1", "Job", "jobs")
 BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
+SCALED_JOBS = Resource("keda.sh/v1alpha1", "ScaledJob", "scaledjobs")
 TOKEN_REVIEWS = Resource(
     "authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False
 )

@@ -7,11 +7,12 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.decision import Decision
 from ebbtide.model.plugins import Extra
+from ebbtide.model.pool import PoolSettings
 from ebbtide.model.settings import Command, Settings
 from ebbtide.model.shared import Shared
 from ebbtide.model.template import Template
@@ -34,6 +35,18 @@ class Traits:
     """It replaces failed workers by itself, so the loop must not back off."""
     ends_with_controller: bool = False
     """Its workers are drained when the controller is asked to stop."""
+    counted_elsewhere: bool = False
+    """Something else sets its count, from the one that it publishes."""
+    surges: bool = True
+    """Whether a new version can start before an old worker has made room."""
+
+
+class Reprieve(NamedTuple):
+    """A fleet gives back workers that it was told to stop. None of them has had a signal."""
+
+    workers: frozenset[str] = frozenset()
+    floor: int = 0
+    """It would be in vain to drain below this many."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +63,9 @@ class FleetView:
     """The count that stands, in a fleet that keeps one. Some of those may not exist yet."""
     pinned: bool = False
     """It cannot shrink at present, so nobody is drained for that. `problems` says why."""
+    published: int | None = None
+    """For a fleet that is counted elsewhere. None while it does not know."""
+    reprieve: Reprieve = field(default_factory=Reprieve)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +85,8 @@ class Orders:
     held: frozenset[str] = frozenset()
     """For fleets that can ask others, such as a node drain, to spare these."""
     draining: frozenset[str] = frozenset()
+    surplus: frozenset[str] = frozenset()
+    """Those of the draining that have no fault, and could be given back."""
 
 
 class Completed(NamedTuple):
@@ -168,6 +186,15 @@ class BackendContext:
     shared: Shared = field(default_factory=Shared)
 
 
+class PoolOutline(NamedTuple):
+    """The rest of a pool, as its backend may see it."""
+
+    name: str
+    settings: PoolSettings
+    template: Template
+    has_rules: bool = False
+
+
 class BackendSettings(Settings):
     """The keys of a pool that its backend owns."""
 
@@ -181,6 +208,10 @@ class BackendSettings(Settings):
 
     def check(self, template: Template) -> None:
         """Raises `SettingError` if this backend could not start such a worker."""
+
+    def within(self, pool: PoolOutline) -> Self:
+        """These settings, with what they need of the pool's. Raises `SettingError` like `check`."""
+        return self
 
     def identity(self) -> object:
         """When this changes, the pool is another one: the old one is drained first."""

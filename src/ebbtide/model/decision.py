@@ -18,6 +18,8 @@ class Demand:
     valid_until: float | None = None
     weight: int = 1
     """Its claim on a pool whose groups want more than it may have."""
+    waiting: int | None = None
+    """How much of the work has yet to start, if the kind counts that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ class Bounds:
 class Limit(StrEnum):
     """The steps after the proposals, in the order in which they apply."""
 
+    ON_OFF = "on_off"
     SPARE_REPLICAS = "spare_replicas"
     UNAVAILABLE = "unavailable"
     UPSCALE_DELAY = "upscale_delay"

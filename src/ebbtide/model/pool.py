@@ -43,6 +43,8 @@ class PoolSettings(Settings):
     """The most workers."""
     spare_replicas: Count = 0
     """Workers to keep on top of the demand."""
+    scale: Literal["proportional", "on_off"] = "proportional"
+    """With `on_off`, any demand at all calls for the maximum."""
     upscale_delay: Duration = 0.0
     """Grow to the lowest count wanted throughout this time. Never applied from zero."""
     downscale_delay: Duration = 60.0

@@ -90,7 +90,9 @@ def decide(
     blind = any(count is None for _, count in bids)
 
     trail = _Trail(wanted)
-    trail.adjust(Limit.SPARE_REPLICAS, wanted + inputs.spare_replicas)
+    if wanted and settings.scale == "on_off":
+        trail.adjust(Limit.ON_OFF, max(wanted, inputs.bounds.maximum))
+    trail.adjust(Limit.SPARE_REPLICAS, trail.count + inputs.spare_replicas)
     if blind:
         # Only the part that demand accounted for enters the history. What a minimum or an
         # override added is restored below, or the delay would later cling to it.

@@ -7,6 +7,7 @@ from ebbtide.model.reading import Unavailable
 from ebbtide.model.text import duration, listing, number, plural
 
 _SENTENCES = {
+    Limit.ON_OFF: "It scales all or nothing, which raises {before} to {after}.",
     Limit.SPARE_REPLICAS: "spare_replicas raises {before} to {after}.",
     Limit.UNAVAILABLE: "While a reading is unavailable, the count is kept at {after}.",
     Limit.UPSCALE_DELAY: "upscale_delay holds the count at {after} instead of {before}{wait}.",

@@ -1,7 +1,150 @@
 """A pool's keys behind KEDA."""
 
+from typing import Annotated, ClassVar, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
+from ebbtide.kube.names import ObjectName
+from ebbtide.model.abilities import Measured
+from ebbtide.model.address import Address
+from ebbtide.model.backend import Backend, BackendContext, PoolOutline
+from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Settings, Text
+from ebbtide.model.template import Shape, Template
+from ebbtide.model.units import Period
+
+_SHAPE_THE_DECISION = (
+    "scale",
+    "spare_replicas",
+    "upscale_delay",
+    "max_upscale_step",
+    "max_downscale_step",
+    "step_interval",
+)
+_BYPASSED = "has no effect with trigger prometheus, which bypasses Ebbtide's decision; remove one"
+_OWN_METADATA = {
+    "external": ("scalerAddress", "pool", "group"),
+    "prometheus": ("serverAddress", "query", "threshold", "ignoreNullValues"),
+}
+
+
+def _server(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable() or " " in url:
+        raise ValueError("must be a URL such as http://prometheus.monitoring.svc:9090")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("would be readable in the cluster; put credentials in 'authentication'")
+    return url.rstrip("/")
+
+
+def _address(text: str) -> str:
+    if str(address := Address.parse(text)) != text.lower() or not address.port:
+        raise ValueError("is not an address; write HOST:PORT, such as ebbtide.work.svc:7313")
+    return text
+
+
+class Keda(Settings):
+    apply: Flag = True
+    """Whether Ebbtide applies KEDA's objects. If not, they are yours to write."""
+    trigger: Literal["external", "prometheus"] = "external"
+    """What KEDA asks: Ebbtide's external scaler, or for a jobs pool Prometheus."""
+    polling_interval: Annotated[Period, Field(ge=1, le=86400)] = 5.0
+    """How often KEDA asks. The HPA has a period of its own."""
+    authentication: ObjectName | None = None
+    """A TriggerAuthentication in the pool's namespace."""
+    cluster_authentication: ObjectName | None = None
+    """Or a ClusterTriggerAuthentication."""
+    metadata: Frozen[Text, Text] = FrozenDict()
+    """More of the trigger's metadata, such as authModes."""
+    address: Annotated[Text, AfterValidator(_address)] | None = None
+    """Where KEDA reaches the external scaler. By default the advertised host."""
+    server: Annotated[Text, AfterValidator(_server)] | None = None
+    """Where KEDA reaches Prometheus."""
+    labels: Frozen[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text] = FrozenDict()
+    """Those that tell this controller's series from another's in the same Prometheus."""
+    stale_after: Period = 120.0
+    """A series that is older than this is an error."""
+
+    @model_validator(mode="after")
+    def _fits_the_trigger(self) -> Self:
+        if self.asks_prometheus and self.server is None:
+            raise SettingError("has no 'server'; add the URL of Prometheus")
+        others = ["address"] if self.asks_prometheus else ["server", "labels", "stale_after"]
+        for key in self.model_fields_set.intersection(others):
+            raise SettingError(f"does not go with trigger {self.trigger}; remove it", key)
+        for key in self.metadata.keys() & _OWN_METADATA[self.trigger]:
+            raise SettingError("is set by Ebbtide; remove it", "metadata", key)
+        if self.authentication and self.cluster_authentication:
+            raise SettingError(
+                "cannot go with 'authentication'; keep one", "cluster_authentication"
+            )
+        return self
+
+    @property
+    def asks_prometheus(self) -> bool:
+        return self.trigger == "prometheus"
 
 
 class KedaSettings(KubernetesSettings):
-    pass
+    portable: ClassVar[frozenset[str]] = KubernetesSettings.portable | {"keda"}
+
+    keda: Keda = Field(default_factory=Keda)
+    """How KEDA is told the count."""
+
+    _pool: PoolOutline = PrivateAttr()
+
+    @classmethod
+    def open(cls, context: BackendContext) -> Backend:
+        # Not at the top: checking a file needs none of it.
+        from ebbtide.backends.keda.backend import KedaBackend
+
+        return KedaBackend(context)
+
+    @property
+    def pool(self) -> PoolOutline:
+        return self._pool
+
+    @property
+    def is_detached(self) -> bool:
+        """Whether it only has a count to serve, and knows of no pods."""
+        return self._names_no_pods(self._pool.template)
+
+    def check(self, template: Template) -> None:
+        if self.shape in ("pod", "job"):
+            raise SettingError("has no count for KEDA; write deployment or statefulset", "shape")
+        if not self._names_no_pods(template):
+            super().check(template)
+
+    def within(self, pool: PoolOutline) -> Self:
+        if self.keda.asks_prometheus:
+            _check_bypass(pool)
+        bound = self.model_copy()
+        bound._pool = pool
+        return bound
+
+    def identity(self) -> object:
+        plain = self.model_copy(update={"shape": self.shape or "deployment"})
+        return KubernetesSettings.identity(plain), self.keda.apply, self.is_detached
+
+    def shape_for(self, template: Template) -> Shape:
+        shape = super().shape_for(template)
+        return Shape.INTERCHANGEABLE if shape is Shape.INDIVIDUAL else shape
+
+    def _names_no_pods(self, template: Template) -> bool:
+        return not (self.keda.apply or self.workload or template.image or template.module)
+
+
+def _check_bypass(pool: PoolOutline) -> None:
+    fields = type(pool.settings).model_fields
+    for key in _SHAPE_THE_DECISION:
+        if getattr(pool.settings, key) != fields[key].default:
+            raise SettingError(_BYPASSED, key)
+    if not isinstance(pool.settings, Measured):
+        raise SettingError("needs a pool of kind jobs; remove it", "keda", "trigger")
+    if pool.has_rules:
+        raise SettingError(_BYPASSED, "rules")

@@ -66,11 +66,12 @@ class KubernetesBackend:
         if cluster not in self._cordons:
             self._cordons[cluster] = Cordons(cluster)
         namespace = settings.own_namespace or cluster.namespace
-        site = Site(cluster, namespace, self._installation, group, self._context.clock, changed)
+        installation = self._installation_of(settings)
+        site = Site(cluster, namespace, installation, group, self._context.clock, changed)
         common = Common(
             self._context, self._cordons[cluster], self._stored, self._rivals, self._fleets.discard
         )
-        self._fleets.add(fleet := KubernetesFleet(common, site, settings, template))
+        self._fleets.add(fleet := self._open_fleet(common, site, settings, template))
         return fleet
 
     async def identify(self, token: str) -> WorkerId | None:
@@ -99,6 +100,14 @@ class KubernetesBackend:
         await asyncio.gather(*(fleet.close() for fleet in self._fleets))
         for cordons in self._cordons.values():
             cordons.close()
+
+    def _installation_of(self, settings: KubernetesSettings) -> str:
+        return self._installation
+
+    def _open_fleet(
+        self, common: Common, site: Site, settings: KubernetesSettings, template: Template
+    ) -> KubernetesFleet:
+        return KubernetesFleet(common, site, settings, template)
 
     def _report(self, failure: str) -> None:
         if failure != self._review_failure:

@@ -21,6 +21,7 @@ from ebbtide.backends.kubernetes.shapes.existing import Existing
 from ebbtide.backends.kubernetes.shapes.jobs import Jobs
 from ebbtide.backends.kubernetes.shapes.pods import Pods
 from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.steering import Steering
 from ebbtide.backends.kubernetes.tracker import Tracker
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import Json
@@ -69,15 +70,7 @@ class KubernetesFleet:
         self._common = common
         self._remover = Remover(site)
         self._rivals: Rivals | None = None
-        self._manager: Manager
-        if workload := settings.workload:
-            records = common.context.records
-            self._rivals = Rivals(
-                site, workload.kind, workload.name, records, common.stored, common.rivals
-            )
-            self._manager = Existing(site, self._remover, workload, self._rivals)
-        else:
-            self._manager = _MANAGERS[settings.shape_for(template)](site, self._remover)
+        self._manager = self._open_manager(settings, template)
         self._tracker = Tracker(site, common.cordons)
         self._marks = Marks(site, self._unfinished, lambda: self._manager.subject)
         self._announcer = Announcer(site)
@@ -95,7 +88,7 @@ class KubernetesFleet:
 
     def configure(self, settings: BackendSettings, template: Template) -> None:
         assert isinstance(settings, KubernetesSettings)
-        site, url = self.site, _reachable(self._common.context.variables.get("EBBTIDE_URL"))
+        site, url = self.site, reachable(self._common.context.variables.get("EBBTIDE_URL"))
         self._manifest = Manifest(site.group.pool, settings, template, site.labels, url)
         self._container = settings.workload.container if settings.workload else None
         self._remover.stop_timeout = None if settings.workload else template.stop_timeout
@@ -196,6 +189,15 @@ class KubernetesFleet:
         await together([self._marks.close(), self._announcer.close(), self._manager.close()])
         self.site.close()
 
+    def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
+        site, remover, common = self.site, self._remover, self._common
+        if (workload := settings.workload) is None:
+            return _MANAGERS[settings.shape_for(template)](site, remover)
+        self._rivals = Rivals(
+            site, workload.kind, workload.name, common.context.records, common.stored, common.rivals
+        )
+        return Existing(site, workload, self._rivals, Steering(site, remover))
+
     def _with_owed_stops(self, orders: Orders) -> Orders:
         """A busy worker that finishes on SIGTERM is ordered to stop only once.
 
@@ -246,7 +248,7 @@ class KubernetesFleet:
         return pod
 
 
-def _reachable(url: str | None) -> str | None:
+def reachable(url: str | None) -> str | None:
     """Given a loopback address, `hold()` would take the controller to be away, and work on."""
     host = urlsplit(url or "").hostname or "localhost"
     try:

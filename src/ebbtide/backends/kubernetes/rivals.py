@@ -114,12 +114,18 @@ class Rivals:
     def _autoscaler(self) -> str | None:
         for name, autoscaler in self._autoscalers.items.items():
             target = autoscaler["spec"]["scaleTargetRef"]
-            if (target["kind"].lower(), target["name"]) == self._target:
-                for owner in autoscaler["metadata"].get("ownerReferences", ()):
-                    if owner["kind"] == "ScaledObject":
-                        return f"KEDA's ScaledObject {owner['name']}"
+            if (target["kind"].lower(), target["name"]) != self._target:
+                continue
+            owners = autoscaler["metadata"].get("ownerReferences", ())
+            scaled = next((each["name"] for each in owners if each["kind"] == "ScaledObject"), None)
+            if scaled is None:
                 return f"the HorizontalPodAutoscaler {name}"
+            if not self._is_ally(scaled):
+                return f"KEDA's ScaledObject {scaled}"
         return None
+
+    def _is_ally(self, scaled_object: str) -> bool:
+        return False
 
     def _autoscalers_changed(self) -> None:
         # Others' autoscalers write their status all the time.

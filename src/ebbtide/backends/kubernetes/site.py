@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple, Self
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.kube.cluster import Cluster
@@ -12,6 +13,27 @@ from ebbtide.kube.selector import Selector
 from ebbtide.model.clock import Clock
 from ebbtide.model.template import fingerprint
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId
+
+
+class Naming(NamedTuple):
+    """How a group's objects are named and recognised."""
+
+    key: str
+    prefix: str
+    name: str
+    labels: dict[str, str]
+
+    @classmethod
+    def of(cls, installation: str, group: GroupId) -> Self:
+        key, alone = fingerprint([installation, *group]), group.name == DEFAULT_GROUP
+        prefix = slug(group.pool if alone else "-".join(group), 32)
+        own = {
+            "app.kubernetes.io/managed-by": "ebbtide",
+            labels.POOL: slug(group.pool, 63),
+            labels.OWNER: key,
+        }
+        # Thousands of a pool's groups may have one prefix, as when their names are not Latin.
+        return cls(key, prefix, f"{prefix}-{key[:6] if alone else key}", own)
 
 
 class Site:
@@ -29,14 +51,8 @@ class Site:
         self.group = group
         self.clock = clock
         self.changed = changed
-        self.key = fingerprint([installation, *group])
-        self.prefix = slug(group.pool if group.name == DEFAULT_GROUP else "-".join(group), 32)
-        self.name = f"{self.prefix}-{self.key[:6]}"
-        self.labels = {
-            "app.kubernetes.io/managed-by": "ebbtide",
-            labels.POOL: slug(group.pool, 63),
-            labels.OWNER: self.key,
-        }
+        self.installation = installation
+        self.key, self.prefix, self.name, self.labels = Naming.of(installation, group)
         self.ours = Selector.of({labels.OWNER: self.key})
         self._selections: list[Selection] = []
         self._timer: asyncio.TimerHandle | None = None

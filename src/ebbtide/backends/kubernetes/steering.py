@@ -1,7 +1,7 @@
 """Removing certain pods from a workload that can only be given a count."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.marks import LOWEST_COST
@@ -52,7 +52,7 @@ class Steering:
         stranded = []
         for pod in leaving:
             deadline = self._drained_at[pod.uid] + PATIENCE
-            if done or now >= deadline or _is_beneath_another(pod, workload.pods, drained):
+            if done or now >= deadline or is_beneath_another(pod, workload.pods, drained):
                 stranded.append(pod)
             else:
                 self._site.wake_at(deadline)
@@ -70,19 +70,8 @@ class Steering:
                 self._site.wake_at(time + SETTLE)
 
     async def _lower(self, workload: Counted, size: int, drained: set[str], held: set[str]) -> bool:
-        now = self._site.clock.now()
-        settled = {uid for uid, time in self._cheap_at.items() if time + SETTLE <= now}
-
         def target(pods: Sequence[Pod]) -> int:
-            annotated = {pod.uid for pod in pods if pod.hold}
-            safe = lowest_safe_count(
-                pods,
-                drained=drained - annotated,
-                settled=settled,
-                held=held | annotated,
-                first_ordinal=workload.first_ordinal,
-            )
-            return max(size, safe)
+            return max(size, self._safe_count(replace(workload, pods=pods), drained, held))
 
         if target(workload.pods) >= workload.replicas:
             return False
@@ -92,7 +81,18 @@ class Steering:
         await workload.write(count)
         return True
 
+    def _safe_count(self, workload: Counted, drained: set[str], held: set[str]) -> int:
+        now = self._site.clock.now()
+        annotated = {pod.uid for pod in workload.pods if pod.hold}
+        return lowest_safe_count(
+            workload.pods,
+            drained=drained - annotated,
+            settled={uid for uid, time in self._cheap_at.items() if time + SETTLE <= now},
+            held=held | annotated,
+            first_ordinal=workload.first_ordinal,
+        )
 
-def _is_beneath_another(pod: Pod, pods: Sequence[Pod], drained: set[str]) -> bool:
+
+def is_beneath_another(pod: Pod, pods: Sequence[Pod], drained: set[str]) -> bool:
     above = (other for other in pods if (other.ordinal or 0) > (pod.ordinal or 0))
     return order_of(pods) is Order.BY_ORDINAL and any(other.uid not in drained for other in above)

@@ -25,6 +25,7 @@ class Evaluator:
     claiming: int = 0
     silence: float = 0.0
     is_gone: bool = False
+    may_leave: bool = False
     may_work: Callable[[], bool] = lambda: False
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -35,6 +36,8 @@ class Crew:
         self.lines: dict[DefinitionId, Line] = {}
         """Those that are routed here, while they have unfinished jobs."""
         self.workers: dict[str, Worker] = {}
+        self.dismissed: set[str] = set()
+        """The uids of the workers that have been ordered to stop, and so claim no more."""
         self.waiting: dict[Evaluator, None] = {}
         self.turns = Turns()
         self._ledger = ledger
@@ -74,6 +77,12 @@ class Crew:
         del self._evaluators[lessee.uid][lessee]
         if not self._evaluators[lessee.uid]:
             del self._evaluators[lessee.uid]
+
+    def dismiss(self, name: str) -> None:
+        if (worker := self.workers.get(name)) and worker.instance.uid not in self.dismissed:
+            self.dismissed.add(worker.instance.uid)
+            for evaluator in self.evaluators(worker.instance.uid):
+                evaluator.news.set()
 
     def leases(self, evaluator: Evaluator) -> dict[int, Attempt]:
         return self._ledger.leases.get(evaluator.lessee, {})

@@ -82,7 +82,8 @@ class Dispatch:
                 while evaluator.sequence == report.sequence:
                     await self._exchange(crew, evaluator, results)
                     reply, left = self._instructions(crew, evaluator), deadline - self._clock.now()
-                    if reply.start or reply.stop or results or left <= 0 or evaluator.is_gone:
+                    has_news = reply.start or reply.stop or reply.leave or results
+                    if has_news or left <= 0 or evaluator.is_gone:
                         return reply
                     await self._wait(crew, evaluator, left)
             finally:
@@ -101,6 +102,7 @@ class Dispatch:
     def _note(self, evaluator: Evaluator, report: Report, may_work: Callable[[], bool]) -> None:
         before, outputs = evaluator.reported, evaluator.outputs
         evaluator.slots, evaluator.may_work = report.slots, may_work
+        evaluator.may_leave = report.may_leave
         evaluator.reported = {(each.id, each.attempt): each for each in report.running}
         evaluator.outputs = {
             key: each.output or outputs.get(key, "") for key, each in evaluator.reported.items()
@@ -178,6 +180,7 @@ class Dispatch:
             raise NotReady("the store has failed")
         leased = {(each.job, each.number): each for each in crew.leases(evaluator).values()}
         reported = evaluator.reported
+        dismissed = evaluator.may_leave and evaluator.lessee.uid in crew.dismissed
         return Instructions(
             start=[self._task(each) for key, each in leased.items() if key not in reported],
             stop=[
@@ -185,6 +188,7 @@ class Dispatch:
                 for key, each in reported.items()
                 if key not in leased and not each.stopping
             ],
+            leave=dismissed and not (leased or reported),
         )
 
     def _task(self, attempt: Attempt) -> Task:

@@ -51,21 +51,28 @@ class Jobs:
         crew = self._board.crews.get(GroupId(self._pool, group))
         due, running = (crew.due, crew.running) if crew else (0, 0)
         if not (crew and self._offer and due + running):
-            return Demand("jobs", 0, "no job is due")
+            return Demand("jobs", 0, "no job is due", waiting=0)
         replicas = self._offer.settings.replicas_for(due + running, self._profile(group))
         reason = f"{plural(due, 'job')} {'is' if due == 1 else 'are'} pending and {running} running"
         weight = max((line.project.priority for line in crew.lines.values()), default=1)
-        return Demand("jobs", replicas, reason, weight=weight)
+        return Demand("jobs", replicas, reason, weight=weight, waiting=due)
 
     def observe(self, group: str, worker: Worker) -> None:
         id = GroupId(self._pool, group)
-        workers = self._board.crew(id).workers
+        crew = self._board.crew(id)
+        workers = crew.workers
+        if worker.state is not WorkerState.DRAINING:
+            crew.dismissed.discard(worker.instance.uid)
         if worker.state not in (WorkerState.STOPPED, WorkerState.FAILED):
             workers[worker.name] = worker
         elif (known := workers.get(worker.name)) and known.instance.uid == worker.instance.uid:
             del workers[worker.name]
             self._queue.dispatch.bury(id, worker.instance.uid)
         self._board.touch(id)
+
+    def dismiss(self, group: str, worker: str) -> None:
+        if crew := self._board.crews.get(GroupId(self._pool, group)):
+            crew.dismiss(worker)
 
     def adopted(self, group: str) -> None:
         self._queue.dispatch.bury(id := GroupId(self._pool, group))

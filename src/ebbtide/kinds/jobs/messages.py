@@ -41,6 +41,8 @@ class Report(BaseModel):
     """They are repeated until there is a reply."""
     wait: bool = False
     """The reply may be put off until there is something to do."""
+    may_leave: bool = False
+    """Nothing would restart it, so it can be told to exit."""
 
 
 class Task(AttemptId):
@@ -59,5 +61,6 @@ class Resource(BaseModel):
 class Instructions(BaseModel):
     start: list[Task] = []
     stop: list[AttemptId] = []
+    leave: bool = False
     slots: int = 1
     resources: dict[str, Resource] = {}

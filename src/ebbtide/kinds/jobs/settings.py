@@ -3,19 +3,22 @@
 import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar, Literal, Self
+from urllib.parse import unquote
 
 from pydantic import Field, model_validator
 
+from ebbtide.model.abilities import Backlog
 from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
-from ebbtide.model.job import Application
+from ebbtide.model.errors import BadInput
+from ebbtide.model.job import Application, DefinitionId, application_name
 from ebbtide.model.kind import Kind, KindContext, KindSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import Rule
 from ebbtide.model.template import Shape, Template
-from ebbtide.model.text import plural
+from ebbtide.model.text import plural, quoted
 from ebbtide.model.units import Duration, Period, PositiveCount
 
 KEEP_FINISHED = 7 * 86400.0
@@ -81,6 +84,21 @@ class JobsSettings(KindSettings):
 
     def replicas_for(self, jobs: float, profile: Profile | None) -> int:
         return math.ceil(jobs / (self.jobs_per_replica or slots(profile)))
+
+    def backlog(self, group: str, profile: Profile | None) -> Backlog:
+        sizes = self.jobs_per_replica or slots(profile), self.max_replicas_per_group
+        if self.application:
+            metrics = "ebbtide_application_pending_jobs", "ebbtide_application_running_jobs"
+            name = application_name(self.application)
+            return Backlog(metrics, {"application": name}, *sizes)
+        names = [unquote(part) for part in group.split("/")]
+        if len(names) != 2 or not all(names) or str(DefinitionId(*names)) != group:
+            raise BadInput(
+                f"{quoted(group)} is not a group; write PROJECT/DEFINITION, "
+                "with %2F for a '/' and %25 for a '%' in a name"
+            )
+        labels = {"project": names[0], "task_definition": names[1], "applications": None}
+        return Backlog(("ebbtide_pending_jobs", "ebbtide_running_jobs"), labels, *sizes)
 
     def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
         if isinstance(jobs := readings["jobs"], Unavailable):

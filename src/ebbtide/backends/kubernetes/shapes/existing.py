@@ -6,7 +6,6 @@ from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.events import Refusals
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.ranking import Order, is_rolling, order_of
-from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.scale import Scale
 from ebbtide.backends.kubernetes.settings import Workload
@@ -30,7 +29,7 @@ _TRAITS = {
 
 
 class Existing:
-    def __init__(self, site: Site, remover: Remover, workload: Workload, rivals: Rivals) -> None:
+    def __init__(self, site: Site, workload: Workload, rivals: Rivals, steering: Steering) -> None:
         self.selection: Selection | None = None
         self.workload = workload
         self._site = site
@@ -39,7 +38,7 @@ class Existing:
         self._selector = Selector()
         self._order = Order.BY_ORDINAL if workload.resource == STATEFUL_SETS else Order.BY_COST
         self._scale = Scale(site, workload, rivals, site.changed)
-        self._steering = Steering(site, remover)
+        self._steering = steering
         self._refusals = Refusals(site)
 
     @property

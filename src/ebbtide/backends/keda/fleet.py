@@ -1,0 +1,186 @@
+"""The pods of one group, with a ScaledObject or a ScaledJob that starts them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar
+
+from ebbtide.backends.keda import shapes
+from ebbtide.backends.keda.keeper import Keeper, sweepable
+from ebbtide.backends.keda.objects import Blueprint, Limits, own_workload
+from ebbtide.backends.keda.relay import Relay
+from ebbtide.backends.keda.settings import KedaSettings
+from ebbtide.backends.kubernetes.fleet import Common, KubernetesFleet
+from ebbtide.backends.kubernetes.settings import KubernetesSettings
+from ebbtide.backends.kubernetes.shapes import Manager
+from ebbtide.backends.kubernetes.shapes.existing import Existing
+from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.kube.resources import SCALED_JOBS, SCALED_OBJECTS, Resource
+from ebbtide.model.backend import BackendSettings, FleetView, Orders, Traits
+from ebbtide.model.bulletin import Bulletin
+from ebbtide.model.decision import Decision, Limit
+from ebbtide.model.template import Shape, Template
+
+LINGER = 2.0
+"""A ScaledJob outlasts its last pending job, or each job of a trickle would cost two writes."""
+_IMPOSED = {Limit.PAUSE, Limit.OVERRIDE, Limit.REMOVED, Limit.SHARE}
+
+
+class _KedaFleet(KubernetesFleet, ABC):
+    resource: ClassVar[Resource]
+
+    def __init__(
+        self, common: Common, site: Site, settings: KedaSettings, template: Template
+    ) -> None:
+        self._keeper = Keeper(site, self.resource) if settings.keda.apply else None
+        super().__init__(common, site, settings, template)
+
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, counted_elsewhere=True)
+
+    def configure(self, settings: BackendSettings, template: Template) -> None:
+        assert isinstance(settings, KedaSettings)
+        super().configure(settings, template)
+        scaler = self._common.context.shared.get(Bulletin).scaler
+        self._blueprint = Blueprint(self.site.group, settings, template, scaler)
+
+    def observe(self) -> FleetView:
+        view = super().observe()
+        if not view.fresh:
+            return view
+        problem = self._keeper.problem if self._keeper else None
+        return self._completed(replace(view, problems=[*view.problems, *filter(None, [problem])]))
+
+    async def release(self) -> None:
+        if self._keeper:
+            await self._keeper.release()
+        await super().release()
+
+    @abstractmethod
+    def _completed(self, view: FleetView) -> FleetView: ...
+
+
+class ScaledObjectFleet(_KedaFleet):
+    resource = SCALED_OBJECTS
+
+    def configure(self, settings: BackendSettings, template: Template) -> None:
+        assert isinstance(settings, KedaSettings)
+        super().configure(self._with_workload(settings, template), template)
+
+    def _with_workload(self, settings: KedaSettings, template: Template) -> KedaSettings:
+        """What `ebbtide manifests` prints is someone else's workload, like any other."""
+        if settings.keda.apply or settings.workload:
+            return settings
+        workload = own_workload(self.site.name, settings.shape_for(template))
+        return settings.model_copy(update={"workload": workload})
+
+    def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
+        assert isinstance(settings, KedaSettings)
+        site, common = self.site, self._common
+        self._relay = Relay(site, self._remover)
+        if (workload := self._with_workload(settings, template).workload) is None:
+            ordinal = settings.shape_for(template) is Shape.ORDINAL
+            shape = shapes.StatefulSet if ordinal else shapes.Deployments
+            return shape(site, self._remover, self._relay)
+        self._rivals = rivals = shapes.KedasRivals(
+            site, workload.kind, workload.name, common.context.records, {}, common.rivals
+        )
+        rivals.ally = site.name if settings.keda.apply else None
+        return Existing(site, workload, rivals, self._relay)
+
+    def _completed(self, view: FleetView) -> FleetView:
+        relay = self._relay
+        problems = [*view.problems, *filter(None, [relay.problem])]
+        return replace(view, problems=problems, published=relay.value, reprieve=relay.reprieve)
+
+    async def _carry_out(self, orders: Orders) -> None:
+        site, keeper, name = self.site, self._keeper, self.site.name
+        if isinstance(self._manager, shapes.Deployments):
+            name += f"-{self._manifest.revision[:8]}"
+        # An old version's object must be gone before it could read the new version's count.
+        if keeper and not await keeper.clear(keep=name):
+            self._relay.withdraw()
+            return
+        self._relay.follow(orders)
+        await super()._carry_out(orders)
+
+        value, objection = self._relay.value, self._rivals and self._rivals.objection()
+        if keeper and value is not None and not objection:
+            settings, template = self._blueprint.settings, self._blueprint.template
+            created = getattr(self._manager, "target", name)
+            target = settings.workload or own_workload(created, settings.shape_for(template))
+            labels = site.labels | sweepable(site.installation)
+            limits = self._limits(orders.decision, value)
+            await keeper.keep(self._blueprint.scaled_object(name, labels, target, limits))
+
+    def _limits(self, decision: Decision, value: int) -> Limits:
+        # The HPA enforces its maximum whatever the metric says, and would remove held pods.
+        maximum = max(decision.bounds.maximum, value)
+        if not self._blueprint.settings.keda.asks_prometheus:
+            return Limits(0, max(maximum, 1))
+        if _is_imposed(decision):
+            return Limits(value, value)
+        # Prometheus knows nothing of holds, so the minimum lets go only of drained pods.
+        floor = min(value, max(self._relay.replicas, decision.bounds.minimum))
+        return Limits(floor, maximum)
+
+
+class ScaledJobFleet(_KedaFleet):
+    resource = SCALED_JOBS
+
+    def __init__(
+        self, common: Common, site: Site, settings: KedaSettings, template: Template
+    ) -> None:
+        if settings.keda.apply:
+            site.labels |= sweepable(site.installation)
+        self._value: int | None = None
+        self._wanted_until = 0.0
+        self._was_wanted = False
+        super().__init__(common, site, settings, template)
+
+    def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
+        return shapes.Jobs(self.site, self._remover)
+
+    def _completed(self, view: FleetView) -> FleetView:
+        # In someone else's ScaledJob, the version of the pods is theirs too.
+        revision = view.revision if self._keeper else None
+        return replace(view, published=self._value, revision=revision)
+
+    async def _carry_out(self, orders: Orders) -> None:
+        if (value := self._count(orders)) != self._value:
+            self._value = value
+            self.site.changed()
+        await together([super()._carry_out(orders), self._keep(orders.decision)])
+
+    def _count(self, orders: Orders) -> int:
+        """`downscale_delay` keeps workers that run, but is no reason to start one."""
+        decision = orders.decision
+        delays = (s.before for s in decision.adjustments if s.limit is Limit.DOWNSCALE_DELAY)
+        needed = min(delays, default=decision.desired) + len(orders.draining - orders.stop)
+        return min(orders.size, needed)
+
+    async def _keep(self, decision: Decision) -> None:
+        if (keeper := self._keeper) is None:
+            return
+        site, manifest, now = self.site, self._manifest, self.site.clock.now()
+        maximum = decision.bounds.maximum
+        if self._blueprint.settings.keda.asks_prometheus and _is_imposed(decision):
+            maximum = decision.desired
+
+        wanted = decision.demand is None or decision.demand.waiting != 0
+        if self._was_wanted and not wanted:
+            self._wanted_until = now + LINGER
+        self._was_wanted = wanted
+        if now < self._wanted_until:
+            site.wake_at(self._wanted_until)
+        if not (decision.desired and (wanted or now < self._wanted_until)):
+            await keeper.clear(keep=None)
+        elif await keeper.clear(keep=site.name):
+            await keeper.keep(
+                self._blueprint.scaled_job(site.name, manifest.labels, manifest.pod, maximum)
+            )
+
+
+def _is_imposed(decision: Decision) -> bool:
+    """Whether the count comes from something that a query cannot know of."""
+    return any(step.limit in _IMPOSED for step in decision.adjustments)

@@ -1,0 +1,96 @@
+"""The Kubernetes backend's shapes, with the count left to KEDA."""
+
+from dataclasses import replace
+
+from ebbtide.backends.keda.relay import Relay
+from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.rivals import Rivals
+from ebbtide.backends.kubernetes.shapes import Work, counted, jobs
+from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.kube.resources import JOBS, Json
+from ebbtide.model.backend import Traits
+
+TIME_TO_LEAVE = 10.0
+"""A dismissed worker that has not exited by then gets SIGTERM."""
+
+
+class KedasRivals(Rivals):
+    """KEDA is meant to write the count, and to undo whatever else does."""
+
+    ally: str | None = None
+    """The ScaledObject that may scale the workload. None for any."""
+
+    def overwritten(self, writer: str | None, before: int, after: int) -> None:
+        pass
+
+    def _is_ally(self, scaled_object: str) -> bool:
+        return self.ally in (None, scaled_object)
+
+
+class _Relayed(counted._Counted):
+    """The present version exists even at zero, so that KEDA has something to scale."""
+
+    def __init__(self, site: Site, remover: Remover, relay: Relay) -> None:
+        super().__init__(site, remover)
+        self.target: str | None = None
+        self._relay = relay
+
+    def _aim(self, name: str) -> None:
+        # An earlier version has lost its ScaledObject, and is steered directly.
+        if name != self.target:
+            self._steerings.pop(self.target or "", None)
+            self._steerings[name], self.target = self._relay, name
+
+    async def _create(self, name: str, spec: Json, work: Work) -> None:
+        await super()._create(name, {**spec, "replicas": 0}, work)
+
+
+class Deployments(_Relayed, counted.Deployments):
+    async def _current(self, name: str, size: int, desired: int, work: Work) -> None:
+        self._aim(name)
+        if name not in self._objects.items:
+            await super()._current(name, 1, desired, work)
+        await super()._current(name, size, desired, work)
+
+
+class StatefulSet(_Relayed, counted.StatefulSet):
+    async def apply(self, work: Work) -> None:
+        self._aim(self._site.name)
+        if self._site.name not in self._objects.items:
+            await super().apply(replace(work, orders=replace(work.orders, size=1)))
+        await super().apply(work)
+
+
+class Jobs(jobs.Jobs):
+    # KEDA counts an old version's Jobs too, so it would start nothing beside them.
+    traits = Traits(surges=False)
+
+    def __init__(self, site: Site, remover: Remover) -> None:
+        super().__init__(site, remover)
+        self._dismissed_at: dict[str, float] = {}
+
+    async def apply(self, work: Work) -> None:
+        orders, now = work.orders, self._site.clock.now()
+        self._dismissed_at = {pod.uid: self._dismissed_at.get(pod.uid, now) for pod in work.leaving}
+        lingering = []
+        for pod in work.leaving:
+            deadline = self._dismissed_at[pod.uid] + TIME_TO_LEAVE
+            if now >= deadline or pod.phase == "Pending" or pod.name in orders.held:
+                lingering.append(pod)
+            else:
+                self._site.wake_at(deadline)
+
+        awaited = self._awaited()
+        unwanted = awaited if orders.size == 0 else []
+        await together(
+            [
+                self._remover.stop(lingering, orders.held),
+                self._site.delete(JOBS, [*unwanted, *self._over(work, awaited)]),
+                *([self._anchor(work.manifest)] if work.live else []),
+            ]
+        )
+
+    async def release(self) -> None:
+        """These are nobody's dependants any more."""
+        await self._site.delete(JOBS, list(self._jobs.items.values()))
+        await super().release()

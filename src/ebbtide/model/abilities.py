@@ -1,0 +1,34 @@
+"""What a kind may offer beyond the `Kind` protocol."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from ebbtide.model.profile import Profile
+
+
+class Backlog(NamedTuple):
+    """A group's unfinished work, as Prometheus knows it."""
+
+    metrics: tuple[str, ...]
+    """Gauges with the same labels, to be added up."""
+    labels: Mapping[str, str | None]
+    """Every label that they have. None stands for any value."""
+    per_replica: int
+    max_replicas: int | None = None
+    """The group's own cap, within the pool's."""
+
+
+@runtime_checkable
+class Measured(Protocol):
+    """For a `KindSettings` whose demand can be worked out from the controller's metrics."""
+
+    def backlog(self, group: str, profile: Profile | None) -> Backlog:
+        """Raises `BadInput` if the pool can have no such group."""
+
+
+@runtime_checkable
+class Dismissing(Protocol):
+    """For a `Kind` that talks to its workers, and so can ask one to leave without a signal."""
+
+    def dismiss(self, group: str, worker: str) -> None:
+        """The worker has been ordered to stop. Repeated until it does."""

@@ -1,0 +1,172 @@
+"""KEDA's external scaler: one metric, with a target of 1, whose value is the count."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grpc
+
+from ebbtide.control.controller import Controller
+from ebbtide.control.group import Group
+from ebbtide.externalscaler import wire
+from ebbtide.externalscaler.messages import (
+    GetMetricSpecResponse,
+    GetMetricsRequest,
+    GetMetricsResponse,
+    IsActiveResponse,
+    MetricSpec,
+    MetricValue,
+    ScaledObjectRef,
+)
+from ebbtide.model.address import Address
+from ebbtide.model.bulletin import METRIC, Bulletin
+from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
+from ebbtide.server import listen
+from ebbtide.server.counts import count_of, groups_named
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+LOOK_AGAIN = 30.0
+"""A stream hears of each pass of the loop, but not of its pool's removal."""
+_OPTIONS = (
+    # Or a second controller would share the port, and answer half of the calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", 256 * 1024),
+    # Ends the streams of a KEDA that has vanished.
+    ("grpc.keepalive_time_ms", 60_000),
+)
+_CODES = (
+    (NotFound, grpc.StatusCode.NOT_FOUND),
+    (BadInput, grpc.StatusCode.INVALID_ARGUMENT),
+    (EbbtideError, grpc.StatusCode.UNAVAILABLE),
+)
+
+
+class Tls(NamedTuple):
+    certificate: Path
+    key: Path | None = None
+    client_ca: Path | None = None
+    """With it, only a client whose certificate it signed is served."""
+
+    def credentials(self) -> grpc.ServerCredentials:
+        # gRPC would say only that it cannot bind.
+        checked = listen.tls_context(self.certificate, self.key)
+        if self.client_ca:
+            try:
+                checked.load_verify_locations(self.client_ca)
+            except OSError as error:
+                raise BadInput(
+                    f"cannot use {self.client_ca} ({describe(error)}); give PEM certificates"
+                ) from None
+        pair = (self.key or self.certificate).read_bytes(), self.certificate.read_bytes()
+        clients = self.client_ca.read_bytes() if self.client_ca else None
+        return grpc.ssl_server_credentials([pair], clients, require_client_auth=bool(clients))
+
+
+class ScalerServer:
+    def __init__(self, controller: Controller, started: asyncio.Event) -> None:
+        self._controller = controller
+        self._started = started
+        self._bulletin = controller.context.shared.get(Bulletin)
+        self._streams: set[asyncio.Event] = set()
+        self._closing = False
+        handlers = {
+            **self._unary(wire.IS_ACTIVE, self._is_active),
+            **self._unary(wire.GET_METRIC_SPEC, self._metric_spec),
+            **self._unary(wire.GET_METRICS, self._metrics),
+            wire.STREAM_IS_ACTIVE.name: grpc.unary_stream_rpc_method_handler(
+                self._stream_is_active, wire.STREAM_IS_ACTIVE.read_request, wire.encode
+            ),
+        }
+        service = grpc.method_handlers_generic_handler(wire.SERVICE, handlers)
+        self._server = grpc.aio.server(handlers=[service], options=_OPTIONS)
+
+    async def start(self, address: Address, tls: Tls | None) -> Address:
+        """Returns the address as this machine would reach it."""
+        # Tried first, for an error that names the cause.
+        trial, reachable = listen.bind([address])
+        trial.close()
+        try:
+            if tls:
+                port = self._server.add_secure_port(str(address), tls.credentials())
+            else:
+                port = self._server.add_insecure_port(str(address))
+        except RuntimeError:
+            raise EbbtideError(f"cannot serve KEDA on {address}") from None
+        await self._server.start()
+        return Address(reachable.host, port)
+
+    async def close(self) -> None:
+        # KEDA reconnects in 2 s after a stream's clean end, but ever more slowly after errors.
+        self._closing = True
+        for news in self._streams:
+            news.set()
+        await self._server.stop(grace=1)
+
+    def _is_active(self, ref: ScaledObjectRef) -> IsActiveResponse:
+        return IsActiveResponse(self._count(ref) > 0)
+
+    def _metric_spec(self, ref: ScaledObjectRef) -> GetMetricSpecResponse:
+        self._groups(ref)  # It needs no count, so that KEDA can create its HPA meanwhile.
+        return GetMetricSpecResponse((MetricSpec(METRIC, 1, 1.0),))
+
+    def _metrics(self, request: GetMetricsRequest) -> GetMetricsResponse:
+        count = self._count(request.scaled_object_ref)
+        return GetMetricsResponse((MetricValue(METRIC, count, float(count)),))
+
+    async def _stream_is_active(
+        self, ref: ScaledObjectRef, call: _Context
+    ) -> AsyncIterator[IsActiveResponse]:
+        news, said = asyncio.Event(), None
+        self._streams.add(news)
+        try:
+            async with self._answering(call):
+                with self._bulletin.following(_pool_name(ref), news):
+                    while not self._closing:
+                        news.clear()
+                        with contextlib.suppress(NotReady):  # Silence, for the same reason.
+                            if (answer := self._is_active(ref)) != said:
+                                yield (said := answer)
+                        await self._wait(news)
+        finally:
+            self._streams.remove(news)
+
+    async def _wait(self, news: asyncio.Event) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LOOK_AGAIN if self._started.is_set() else 0.1):
+                await news.wait()
+
+    def _groups(self, ref: ScaledObjectRef) -> list[Group]:
+        pool = _pool_name(ref)
+        if not self._started.is_set():
+            raise NotReady("the controller is starting")
+        return groups_named(self._controller, pool, ref.scaler_metadata.get("group") or None)
+
+    def _count(self, ref: ScaledObjectRef) -> int:
+        return sum(count_of(group, self._controller) for group in self._groups(ref))
+
+    def _unary(
+        self, method: wire.Method[wire.Request, wire.Response], answer: Callable[[Any], object]
+    ) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
+        async def handle(request: wire.Request, call: _Context) -> object:
+            async with self._answering(call):
+                return answer(request)
+
+        handler = grpc.unary_unary_rpc_method_handler(handle, method.read_request, wire.encode)
+        return {method.name: handler}
+
+    @contextlib.asynccontextmanager
+    async def _answering(self, call: _Context) -> AsyncIterator[None]:
+        try:
+            yield
+        except EbbtideError as error:
+            code = next(code for kind, code in _CODES if isinstance(error, kind))
+            await call.abort(code, self._controller.context.redact(describe(error)))
+
+
+def _pool_name(ref: ScaledObjectRef) -> str:
+    if not (name := ref.scaler_metadata.get("pool")):
+        raise BadInput("the trigger's metadata has no 'pool'; add the name of one")
+    return name
