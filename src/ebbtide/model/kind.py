@@ -165,7 +165,7 @@ class PoolSpec:
     template: Template
     rules: tuple[SignalRule, ...] = ()
     schedules: tuple[CronRule, ...] = ()
-    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    profiles: Mapping[str, Profile] = field(default_factory=dict, hash=False)
     """All of the file's, for a kind that chooses among them."""
     source: str = field(default="", compare=False)
     """A file with this pool alone, its variables not filled in.

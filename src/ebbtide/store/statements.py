@@ -1,10 +1,11 @@
 """Statements that both databases understand, built once: building costs more than running."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, Table, bindparam, delete
+from sqlalchemy import Connection, Executable, Row, Table, bindparam, delete, insert, text
 from sqlalchemy.dialects import postgresql, sqlite
 
 Values = Mapping[str, Any]
@@ -13,16 +14,28 @@ AnyRow = Row[*tuple[Any, ...]]
 
 @cache
 def _upsert(table: Table, dialect: str) -> Executable:
-    insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+    new = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
     values = {
-        column.name: insert.excluded[column.name] for column in table.c if not column.primary_key
+        column.name: new.excluded[column.name] for column in table.c if not column.primary_key
     }
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
+    return new.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
 
 
 @cache
 def _delete(table: Table, columns: tuple[str, ...]) -> Executable:
     return delete(table).where(*(table.c[name] == bindparam(name) for name in columns))
+
+
+def add(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
+    """Inserts many rows, which all name the same columns."""
+    if connection.dialect.name != "postgresql":
+        connection.execute(insert(table), rows)
+        return
+    # As one value. The driver would send a statement for each row.
+    names = ", ".join(f'"{table.c[name].name}"' for name in rows[0])
+    source = f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
+    statement = text(f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {source}")
+    connection.execute(statement, {"rows": json.dumps(rows, ensure_ascii=False)})
 
 
 def put(connection: Connection, table: Table, rows: Sequence[Values]) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, select
 
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import NewJob, Stage
@@ -11,9 +11,8 @@ from ebbtide.model.text import quoted
 from ebbtide.store.jobs import definitions
 from ebbtide.store.jobs.changes import Changes
 from ebbtide.store.schema import counters, jobs
-from ebbtide.store.statements import put
+from ebbtide.store.statements import add, put
 
-_INSERT = insert(jobs)
 _LAST_ID = select(counters.c.value).where(counters.c.name == "job")
 _BY_KEY = select(jobs.c.key, jobs.c.id, jobs.c.task_definition, jobs.c.command, jobs.c.env).where(
     jobs.c.project == bindparam("project"), jobs.c.key.in_(bindparam("keys", expanding=True))
@@ -58,7 +57,7 @@ def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) 
             }
         )
     if rows:
-        db.execute(_INSERT, rows)
+        add(db, jobs, rows)
         put(db, counters, [{"name": "job", "value": last_id}])
     return ids
 
