@@ -100,16 +100,17 @@ class Cluster:
         """Afterwards, a watch from a version older than the last is answered with a 410."""
         _run([SCRIPT, "--dir", self.directory, "start-apiserver"])
 
-    def image(self, *, bare=False):
+    def image(self, *, bare=False, extra="kubernetes"):
         """The name of an image with Python and the current Ebbtide, present on every node.
 
         A bare one lacks the dependencies, which are slow to load. `ebbtide.worker` needs none.
         """
-        chosen = self._run_directory / f"{self.directory.name}{'-bare' * bare}.image"
+        extra = None if bare else extra
+        chosen = self._run_directory / f"{self.directory.name}-{extra or 'bare'}.image"
         with _locked(self.directory / "image.lock"):
             if not chosen.exists():
                 base = TOOLS / "layers" / "python.tar"
-                chosen.write_text(image.build(base, self.directory / "built", self._load, bare))
+                chosen.write_text(image.build(base, self.directory / "built", self._load, extra))
         return chosen.read_text()
 
     def _load(self, name, *layers):

@@ -27,14 +27,17 @@ sys.exit(main())
 """
 
 
-def build(base, directory, load, bare):
-    """Calls `load(name, *layers)` unless it has done so for the same content. Returns the name."""
+def build(base, directory, load, extra):
+    """Calls `load(name, *layers)` unless it has done so for the same content. Returns the name.
+
+    It has Ebbtide's dependencies and those of the extra, or without an extra none at all.
+    """
     with tarfile.open(base) as archive:
         theirs = archive.getmember("./usr/bin/python3").linkname
     if theirs != _PYTHON:
         missing(f"{theirs} and make .venv with it, since the test cluster's pods run that version")
 
-    needed = [] if bare else _dependencies()
+    needed = _dependencies(extra) if extra else []
     versions = _digest(f"{each.name}=={each.version}".encode() for each in needed)
     own = _own_files()
     tag = _digest([versions.encode(), *(bytes(name) + own[name].read_bytes() for name in own)])
@@ -52,8 +55,8 @@ def build(base, directory, load, bare):
     return name
 
 
-def _dependencies():
-    seen, waiting = set(), [("ebbtide", "kubernetes")]
+def _dependencies(extra):
+    seen, waiting = set(), [("ebbtide", extra)]
     while waiting:
         name, extra = waiting.pop()
         if (name, extra) in seen:

@@ -1,8 +1,11 @@
 """What a worker has and what one task needs. Slots are counted as Spark counts them."""
 
+import math
+import threading
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -10,6 +13,28 @@ from ebbtide.model.settings import Command, Frozen, FrozenDict, SettingError, Se
 from ebbtide.model.units import Amount, Mebibytes, Name, PositiveCount
 
 MIN_OVERHEAD_MEBIBYTES = 384
+SPARK_NAMES = {
+    "cores": "cores",
+    "memory": "memory",
+    "memory_overhead": "memoryOverhead",
+    "pyspark_memory": "pyspark.memory",
+    "offheap_memory": "offHeap",
+}
+"""An executor's own keys, and what Spark calls them."""
+
+T = TypeVar("T", int, Decimal)
+
+
+class ExecutorResourceRequest(NamedTuple):
+    resourceName: str
+    amount: float
+    discoveryScript: Command = ""
+    vendor: str = ""
+
+
+class TaskResourceRequest(NamedTuple):
+    resourceName: str
+    amount: float
 
 
 class ExecutorResource(Settings):
@@ -44,6 +69,10 @@ class Executor(Settings):
     """Memory, such as 6g."""
     memory_overhead: Mebibytes | None = None
     """Memory on top of that. By default 10% of it, and at least 384m."""
+    pyspark_memory: Mebibytes | None = None
+    """Added to the total, for profiles that come from Spark."""
+    offheap_memory: Mebibytes | None = None
+    """Likewise."""
     resources: Frozen[Name, _Resource] = FrozenDict()
     """Devices and licences by name: an amount, or a map."""
 
@@ -87,12 +116,72 @@ class Profile(Settings):
     @property
     def total_memory(self) -> int | None:
         """Mebibytes with the overhead, or None if the profile says nothing of memory."""
-        memory, overhead = self.executor.memory, self.executor.memory_overhead
-        if memory is None:
+        executor = self.executor
+        if executor.memory is None:
             return None
-        return memory + (
-            max(memory // 10, MIN_OVERHEAD_MEBIBYTES) if overhead is None else overhead
+        if (overhead := executor.memory_overhead) is None:
+            overhead = max(executor.memory // 10, MIN_OVERHEAD_MEBIBYTES)
+        extras = (executor.pyspark_memory or 0) + (executor.offheap_memory or 0)
+        return executor.memory + overhead + extras
+
+    @property
+    def id(self) -> int:
+        """Its number in this program. The default profile's is 0."""
+        return MANAGER.id_of(self)
+
+    @property
+    def executorResources(self) -> dict[str, ExecutorResourceRequest]:
+        own = {name: getattr(self.executor, key) for key, name in SPARK_NAMES.items()}
+        return {
+            name: ExecutorResourceRequest(name, int(amount) if amount % 1 == 0 else float(amount))
+            for name, amount in own.items()
+            if amount is not None
+        } | {
+            name: ExecutorResourceRequest(
+                name, each.amount, each.discovery_script or "", each.vendor or ""
+            )
+            for name, each in self.executor.resources.items()
+        }
+
+    @property
+    def taskResources(self) -> dict[str, TaskResourceRequest]:
+        amounts = {"cpus": self.task.cpus, **self.task.resources}
+        return {
+            name: TaskResourceRequest(name, float(amount))
+            for name, amount in amounts.items()
+            if amount is not None
+        }
+
+    def executors_for(self, tasks: int, ratio: Decimal = Decimal(1)) -> int:
+        """Exact: 100 tasks at a ratio of 0.07 need 7, where Spark's floats make it 8."""
+        return math.ceil(tasks * Fraction(ratio) / self.tasks_per_executor)
+
+    def merge(self, other: "Profile") -> "Profile":
+        """Every resource that either names, at its larger amount and with that one's script."""
+        both = self, other
+        executor: dict[str, Any] = {
+            key: _largest(getattr(each.executor, key) for each in both) for key in SPARK_NAMES
+        }
+        if executor["cores"]:  # One that names none has 1, which may be the larger.
+            executor["cores"] = max(each.executor.cores or 1 for each in both)
+        devices = [item for each in both for item in each.executor.resources.items()]
+        needs = [item for each in both for item in each.task.resources.items()]
+        return Profile.model_validate(
+            {
+                "executor": executor | {"resources": dict(sorted(devices, key=_device_order))},
+                "task": {
+                    "cpus": _largest(each.task.cpus for each in both),
+                    "resources": dict(sorted(needs)),
+                },
+            }
         )
+
+    def __str__(self) -> str:
+        def listed(requests: Mapping[str, ExecutorResourceRequest | TaskResourceRequest]) -> str:
+            return ", ".join(f"{name}={each.amount:.12g}" for name, each in requests.items())
+
+        executor, task = listed(self.executorResources), listed(self.taskResources)
+        return f"executor({executor}) task({task})"
 
     def _slots(self) -> list[tuple[str, int]]:
         cores = Fraction(self.executor.cores or 1)
@@ -102,3 +191,43 @@ class Profile(Settings):
             # A fraction never spans two devices: 0.34 gives two tasks on each.
             slots.append((name, devices * (1 // need) if need < 1 else devices // need))
         return slots
+
+
+def _largest(amounts: Iterable[T | None]) -> T | None:
+    return max((amount for amount in amounts if amount is not None), default=None)
+
+
+def _device_order(item: tuple[str, ExecutorResource]) -> tuple[object, ...]:
+    """The last wins. A tie does not depend on the order of the profiles."""
+    name, resource = item
+    return name, resource.amount, str(resource.discovery_script or ""), resource.vendor or ""
+
+
+class ProfileManager:
+    """Numbers profiles by their contents, and forgets none."""
+
+    def __init__(self, default: Profile | None = None) -> None:
+        self._default = default
+        self._ids: dict[Profile, int] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def default(self) -> Profile:
+        return self._default or Profile()
+
+    @default.setter
+    def default(self, profile: Profile) -> None:
+        self._default = profile
+
+    def id_of(self, profile: Profile) -> int:
+        if profile == self.default:
+            return 0
+        with self._lock:
+            return self._ids.setdefault(profile, len(self._ids) + 1)
+
+    def __getitem__(self, id: int) -> Profile:
+        with self._lock:
+            return {0: self.default, **{n: profile for profile, n in self._ids.items()}}[id]
+
+
+MANAGER = ProfileManager()

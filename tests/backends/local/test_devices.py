@@ -40,9 +40,15 @@ async def test_pools_share_the_gpus_and_wait_for_a_free_one(host):
 
 
 async def test_a_shortage_wakes_the_loop_once(host):
-    pool = host.pool(profile=gpus(4))
+    await host.pool(name="other", profile=gpus()).scale(1)
+    pool = host.pool(profile=gpus(3))
     assert await pool.scale(1) == await pool.scale(1) == []
     assert pool.wakes == 1
+
+
+async def test_more_gpus_than_the_machine_has_is_an_error(host):
+    with pytest.raises(EbbtideError, match="needs 4 gpu devices, and this machine has 3"):
+        await host.pool(profile=gpus(4)).scale(1)
 
 
 async def test_a_start_that_fails_frees_its_gpus_and_does_not_wake_itself(host):

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from weakref import WeakSet
 
-from ebbtide.backends.local.fleet import LocalFleet, Machine
+from ebbtide.backends.local.fleet import LocalFleet
+from ebbtide.backends.local.machine import Machine
 from ebbtide.backends.local.process import Process, Record, digest
 from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
 from ebbtide.model.template import Template

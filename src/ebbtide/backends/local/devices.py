@@ -1,14 +1,14 @@
 """Finding the machine's GPUs and other devices."""
 
-import json
 import os
 import shutil
 from pathlib import Path
 
+from ebbtide.model.devices import parse_addresses
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import Command
-from ebbtide.model.text import quoted
+from ebbtide.model.text import plural
 from ebbtide.probes.command import failure, inherited_environment, run_command
 
 DISCOVERY_TIMEOUT = 30.0
@@ -28,24 +28,10 @@ async def discover(profile: Profile | None, directory: Path) -> dict[str, list[s
                 found[name] = await _nvidia_gpus(directory)
         except EbbtideError as error:
             raise EbbtideError(f"cannot find the {name} devices: {describe(error)}") from None
+        if name in found and len(found[name]) < resource.amount:
+            wanted = plural(resource.amount, f"{name} device")
+            raise EbbtideError(f"a worker needs {wanted}, and this machine has {len(found[name])}")
     return found
-
-
-def parse_addresses(name: str, output: str) -> list[str]:
-    """Reads what a Spark discovery script prints."""
-    try:
-        found = json.loads(output)
-    except (ValueError, RecursionError):
-        found = None
-    addresses = found.get("addresses", []) if isinstance(found, dict) else None
-    if not isinstance(addresses, list) or not all(isinstance(a, str | int) for a in addresses):
-        expected = json.dumps({"name": name, "addresses": ["0"]})
-        raise EbbtideError(f"the script printed {quoted(output.strip())}, not {expected}")
-    if found.get("name") != name:
-        raise EbbtideError(
-            f'the script\'s "name" is {quoted(str(found.get("name")))}, not {name!r}'
-        )
-    return list(dict.fromkeys(map(str, addresses)))
 
 
 async def _nvidia_gpus(directory: Path) -> list[str]:

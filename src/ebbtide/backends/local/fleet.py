@@ -5,21 +5,19 @@ import contextlib
 import itertools
 import secrets
 import socket
-import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ebbtide._transport import pid_namespace
 from ebbtide.backends.local import logs, spawn, system
-from ebbtide.backends.local.claims import Claims
 from ebbtide.backends.local.devices import discover
+from ebbtide.backends.local.machine import Machine, Shortage
 from ebbtide.backends.local.ports import Ports
 from ebbtide.backends.local.process import Process, Record, digest
 from ebbtide.model.backend import (
-    BackendContext,
     BackendSettings,
     Completed,
     FleetView,
@@ -32,7 +30,6 @@ from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.secrets import WORKER_TOKEN_PREFIX
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
-from ebbtide.model.text import plural
 from ebbtide.model.worker import Exit, GroupId, Instance
 from ebbtide.probes import readiness
 from ebbtide.probes.command import failure, inherited_environment, run_command
@@ -43,27 +40,6 @@ FEW = 16
 """Up to this many workers, each is watched closely while it starts."""
 BATCH = 100
 """The most workers to start before the loop gets another look at the demand."""
-
-
-class _Shortage(Exception):
-    """Too few devices are free. The workers that did get theirs still start."""
-
-
-@dataclass(slots=True)
-class Machine:
-    """What all local fleets share."""
-
-    context: BackendContext
-    claims: Claims = field(default_factory=Claims)
-    by_token: dict[str, Record] = field(default_factory=dict)
-
-    def admit(self, record: Record) -> None:
-        self.claims.claim(record.port, record.devices)
-        self.by_token[record.token_digest] = record
-
-    def dismiss(self, record: Record) -> None:
-        del self.by_token[record.token_digest]
-        self.claims.release(record.port, record.devices)
 
 
 class LocalFleet:
@@ -154,12 +130,14 @@ class LocalFleet:
         """It never stands back."""
 
     async def release(self) -> None:
-        """Nothing was made but logs, and those are worth keeping."""
+        """The logs are worth keeping."""
+        await asyncio.to_thread(self._machine.forks.release, self._group)
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.release()
 
     async def _apply(self, orders: Orders) -> None:
         for name in orders.stop & self._processes.keys():
@@ -203,16 +181,16 @@ class LocalFleet:
             self._devices = devices if template is self._template else None
 
         planned: list[tuple[Record, str]] = []
-        children: list[subprocess.Popen[bytes]] = []
+        children: list[spawn.Child] = []
         shortage, spawning = None, None
         try:
             try:
                 while len(planned) < count and not self._ports.must_wait(
                     template, self._starting(planned)
                 ):
-                    share = self._share(template, devices)
+                    share = self._machine.share(template.profile, devices)
                     planned.append(self._plan(template, share, [record for record, _ in planned]))
-            except _Shortage as error:
+            except Shortage as error:
                 shortage = str(error)
             if not planned:
                 return shortage
@@ -239,27 +217,12 @@ class LocalFleet:
         unready = (p.record for p in self._processes.values() if not p.instance.ready)
         return [record.port for record in (*unready, *(record for record, _ in planned))]
 
-    def _abandon(self, records: list[Record], children: list[subprocess.Popen[bytes]]) -> None:
+    def _abandon(self, records: list[Record], children: list[spawn.Child]) -> None:
         """Blocks."""
         spawn.abandon(children)
         for record in records:
             with contextlib.suppress(OSError):
                 self._log(record.name).unlink()
-
-    def _share(self, template: Template, devices: dict[str, list[str]]) -> dict[str, list[str]]:
-        """One worker's devices."""
-        share = {}
-        for name, addresses in devices.items():
-            assert template.profile
-            amount = template.profile.executor.resources[name].amount
-            free = self._machine.claims.free_devices(name, addresses)
-            if len(free) < amount:
-                raise _Shortage(
-                    f"another worker needs {plural(amount, name + ' device')}, "
-                    f"and {len(free)} of this machine's {len(addresses)} are free"
-                )
-            share[name] = free[:amount]
-        return share
 
     def _plan(
         self, template: Template, devices: dict[str, list[str]], others: Sequence[Record]
@@ -285,7 +248,7 @@ class LocalFleet:
         self,
         template: Template,
         planned: Sequence[tuple[Record, str]],
-        children: list[subprocess.Popen[bytes]],
+        children: list[spawn.Child],
     ) -> None:
         """Blocks. Fills `children` as it goes, so that the caller can undo a partial start."""
         command = template.run or (sys.executable, "-P", "-m", str(template.module))
@@ -296,7 +259,12 @@ class LocalFleet:
                 variables = self._variables(template, record, inherited)
                 variables["EBBTIDE_WORKER_TOKEN"] = token
                 log = self._log(record.name)
-                children.append(spawn.spawn(command, Path(record.workdir), variables, log))
+                if template.forks:
+                    children.append(
+                        self._machine.forks.spawn(self._group, template, variables, log)
+                    )
+                else:
+                    children.append(spawn.spawn(command, Path(record.workdir), variables, log))
                 record.pid = children[-1].pid
                 record.birth = system.birth(record.pid) or ""
         except OSError as error:

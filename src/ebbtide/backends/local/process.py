@@ -5,12 +5,12 @@ import contextlib
 import hashlib
 import json
 import signal
-import subprocess
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from ebbtide.backends.local import system
 from ebbtide.backends.local.claims import HOST
+from ebbtide.backends.local.spawn import Child
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, Instance
@@ -63,7 +63,7 @@ def digest(token: str) -> str:
 
 
 class Process:
-    def __init__(self, record: Record, child: subprocess.Popen[bytes] | None = None) -> None:
+    def __init__(self, record: Record, child: Child | None = None) -> None:
         """An adopted process is not our child, so its exit code cannot be known."""
         self.record = record
         self.instance = Instance(
@@ -121,7 +121,7 @@ class Process:
 
     async def _wait(self, save: Callable[[Record], Awaitable[None]] | None) -> int | None:
         await system.exit_of(self.record.pid, self.record.birth)
-        code = self._child.wait() if self._child else None
+        code = await asyncio.to_thread(self._child.wait) if self._child else None
         time = asyncio.get_running_loop().time
         began = time()
         while left := await asyncio.to_thread(self.members):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import IO, Protocol
 
 from ebbtide.model.settings import Command
 
@@ -15,9 +16,14 @@ _GATE = "read -r _ || exit 0; exec </dev/null; "
 _COMPOUND = re.compile(r"[;&|()`\n]")
 
 
-def spawn(
-    command: Command, directory: Path, variables: Mapping[str, str], log: Path
-) -> subprocess.Popen[bytes]:
+class Child(Protocol):
+    pid: int
+    stdin: IO[bytes] | None
+
+    def wait(self) -> int | None: ...
+
+
+def spawn(command: Command, directory: Path, variables: Mapping[str, str], log: Path) -> Child:
     """Blocks. The process leads a session of its own, and waits for `release` or `abandon`."""
     # A file, not a pipe, so that the worker can still write when the controller is gone.
     with log.open("ab") as output:
@@ -33,13 +39,13 @@ def spawn(
         )
 
 
-def release(child: subprocess.Popen[bytes]) -> None:
+def release(child: Child) -> None:
     assert child.stdin
     with contextlib.suppress(BrokenPipeError), child.stdin:
         child.stdin.write(b"\n")
 
 
-def abandon(children: Iterable[subprocess.Popen[bytes]]) -> None:
+def abandon(children: Iterable[Child]) -> None:
     for child in children:
         assert child.stdin
         child.stdin.close()

@@ -1,0 +1,43 @@
+"""What all local fleets share."""
+
+from ebbtide.backends.local.claims import Claims
+from ebbtide.backends.local.forks import ForkServers
+from ebbtide.backends.local.process import Record
+from ebbtide.model.backend import BackendContext
+from ebbtide.model.profile import Profile
+from ebbtide.model.text import plural
+
+
+class Shortage(Exception):
+    """Too few devices are free. The workers that did get theirs still start."""
+
+
+class Machine:
+    def __init__(self, context: BackendContext) -> None:
+        self.context = context
+        self.claims = Claims()
+        self.forks = ForkServers(context.directory)
+        self.by_token: dict[str, Record] = {}
+
+    def admit(self, record: Record) -> None:
+        self.claims.claim(record.port, record.devices)
+        self.by_token[record.token_digest] = record
+
+    def dismiss(self, record: Record) -> None:
+        del self.by_token[record.token_digest]
+        self.claims.release(record.port, record.devices)
+
+    def share(self, profile: Profile | None, devices: dict[str, list[str]]) -> dict[str, list[str]]:
+        """One worker's devices."""
+        share = {}
+        for name, addresses in devices.items():
+            assert profile
+            amount = profile.executor.resources[name].amount
+            free = self.claims.free_devices(name, addresses)
+            if len(free) < amount:
+                raise Shortage(
+                    f"another worker needs {plural(amount, name + ' device')}, "
+                    f"and {len(free)} of this machine's {len(addresses)} are free"
+                )
+            share[name] = free[:amount]
+        return share

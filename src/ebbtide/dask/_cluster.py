@@ -1,0 +1,116 @@
+"""What `distributed.Client` connects to."""
+
+import os
+import time
+import weakref
+from collections.abc import Generator, Mapping
+from typing import Any, Self
+
+from distributed.core import Status
+
+from ebbtide._transport import Unreachable, route
+from ebbtide.client import Client
+from ebbtide.dask._embedded import POOL, Embedded, document
+from ebbtide.kinds.dask import link
+from ebbtide.kinds.dask.certificates import Key
+from ebbtide.kinds.dask.messages import Admission
+from ebbtide.model.errors import EbbtideError, NotReady
+from ebbtide.model.profile import MANAGER, Profile
+
+CONNECT_TIMEOUT = 120.0
+
+
+class Cluster:
+    """A dask pool. Pass it to `distributed.Client`."""
+
+    controller: Client
+    """For the pool's status, as in `cluster.controller.explain(cluster.pool)`."""
+    pool: str
+
+    def __init__(
+        self,
+        *,
+        max_replicas: int,
+        profile: Profile | None = None,
+        profiles: Mapping[Profile | str, Mapping[str, Any]] | None = None,
+        listen: str = "127.0.0.1:0",
+        advertise: str | None = None,
+        timeout: float = CONNECT_TIMEOUT,
+        **keys: Any,
+    ) -> None:
+        """Runs a controller with one pool, which ends with `close` or with this program.
+
+        `profile` is the default one. `profiles` has the settings of a profile or of "default",
+        and the other keys are a pool's, as in the file. `listen` and `advertise` are those of
+        `ebbtide up`, for pods.
+        """
+        content = document({"max_replicas": max_replicas, **keys}, profile, profiles or {})
+        embedded = Embedded(content, listen, advertise)
+        self._finalizer: weakref.finalize[..., Any] | None = weakref.finalize(self, embedded.close)
+        try:
+            self._join(embedded.client(), POOL, timeout)
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def connect(
+        cls,
+        pool: str,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        state: str | os.PathLike[str] | None = None,
+        address: str | None = None,
+        timeout: float = CONNECT_TIMEOUT,
+    ) -> Self:
+        """Joins a pool of a running controller, which is found as by `ebbtide.Client`.
+
+        `address` is where this machine reaches the scheduler, if not at its own.
+        """
+        cluster = cls.__new__(cls)
+        cluster._finalizer = None
+        cluster._join(Client(url, token, state=state), pool, timeout)
+        if address:
+            cluster.scheduler_address = f"tls://{address.removeprefix('tls://')}"
+        return cluster
+
+    def close(self) -> None:
+        """A pool that was only joined goes on."""
+        self.status = Status.closed
+        if self._finalizer:
+            self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __await__(self) -> Generator[None, None, Self]:
+        """`distributed.Client` awaits its cluster."""
+        yield from ()
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.pool} at {self.scheduler_address}>"
+
+    def _join(self, controller: Client, pool: str, timeout: float) -> None:
+        key, deadline = Key(), time.monotonic() + timeout
+        path, body = route("pools", pool, "dask"), {"public_key": key.public}
+        while True:
+            try:
+                admission = Admission.model_validate(controller._request("POST", path, body))
+                break
+            except Unreachable:
+                raise
+            except NotReady as error:
+                status = controller.pool(pool)
+                failed = [each for each in status["ended"] if each["state"] == "failed"]
+                if time.monotonic() > deadline or (failed and not status["details"]["scheduler"]):
+                    raise EbbtideError(" ".join([f"{error}.", *status["problems"]])) from None
+                time.sleep(link.RETRY_INTERVAL)
+        self.controller, self.pool, self.status = controller, pool, Status.running
+        self.scheduler_address = str(admission.address)
+        self.security = link.security(admission, key)
+        MANAGER.default = admission.default

@@ -1,0 +1,71 @@
+"""A pool's own certificate authority. Whoever it admits can run any code on the pool."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+from ebbtide.model.errors import BadInput
+
+LIFETIME = timedelta(days=3650)
+CLOCK_SKEW = timedelta(days=1)
+_PEM = serialization.Encoding.PEM
+_AUTHORITY = "Ebbtide pool authority"
+
+
+class Key:
+    def __init__(self, pem: str | None = None) -> None:
+        """By default a new one."""
+        if pem is None:
+            self._key = ec.generate_private_key(ec.SECP256R1())
+        else:
+            key = serialization.load_pem_private_key(pem.encode(), None)
+            assert isinstance(key, ec.EllipticCurvePrivateKey)
+            self._key = key
+
+    @property
+    def private(self) -> str:
+        form = serialization.PrivateFormat.PKCS8
+        return self._key.private_bytes(_PEM, form, serialization.NoEncryption()).decode()
+
+    @property
+    def public(self) -> str:
+        form = serialization.PublicFormat.SubjectPublicKeyInfo
+        return self._key.public_key().public_bytes(_PEM, form).decode()
+
+    def certify(self, public_key: str, name: str) -> str:
+        try:
+            key = serialization.load_pem_public_key(public_key.encode())
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePublicKey):
+            raise BadInput("'public_key' must be an elliptic curve public key, as PEM")
+        now = datetime.now(UTC)
+        builder = x509.CertificateBuilder(
+            issuer_name=_subject(_AUTHORITY),
+            subject_name=_subject(name),
+            public_key=key,
+            serial_number=x509.random_serial_number(),
+            not_valid_before=now - CLOCK_SKEW,
+            not_valid_after=now + LIFETIME,
+        ).add_extension(x509.BasicConstraints(name == _AUTHORITY, None), critical=True)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
+
+
+class Authority:
+    def __init__(self, key: str, certificate: str) -> None:
+        self.key = Key(key)
+        self.certificate = certificate
+
+    @classmethod
+    def generate(cls) -> Self:
+        key = Key()
+        return cls(key.private, key.certify(key.public, _AUTHORITY))
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:64])])

@@ -1,0 +1,132 @@
+"""Handing ready tasks to workers of their own profile, one for each free thread."""
+
+import heapq
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+from distributed.scheduler import TaskState, WorkerState
+
+from ebbtide.kinds.dask import internals
+from ebbtide.kinds.dask.ledger import Ledger, lane_of
+from ebbtide.kinds.dask.messages import DEFAULT_LANE
+from ebbtide.kinds.dask.shuffles import Shuffles
+
+BRIEF = 0.02
+DEPTH = 4
+"""Brief tasks are sent this many to a thread, or it would mostly wait for the next."""
+
+
+class Line(NamedTuple):
+    """Tasks that can go to the same workers."""
+
+    lane: str
+    allowed: frozenset[str] | None
+    may_stray: bool
+    barrier: TaskState | None
+    """That of the shuffle which they feed or read."""
+
+
+class Gate:
+    def __init__(self, ledger: Ledger, shuffles: Shuffles) -> None:
+        self._ledger = ledger
+        self._shuffles = shuffles
+        self._lines: dict[Line, list[tuple[tuple[float, ...], int, TaskState]]] = {}
+        self._places: dict[TaskState, int] = {}
+        """A place in a line counts only while it is listed here."""
+        self._numbers = itertools.count()
+
+    def add(self, task: TaskState) -> None:
+        entry = self._ledger.entries[task]
+        allowed = internals.allowed_workers(self._ledger.scheduler, task)
+        line = Line(entry.lane, allowed, entry.may_stray, internals.barrier_of(task))
+        self._places[task] = number = next(self._numbers)
+        heapq.heappush(self._lines.setdefault(line, []), (task.priority or (), number, task))
+
+    def discard(self, task: TaskState) -> None:
+        self._places.pop(task, None)
+
+    def without_a_crew(self) -> int:
+        """Other profiles' tasks that feed a shuffle, and so wait for default workers."""
+        return sum(
+            len(queue)
+            for line, queue in self._lines.items()
+            if line.lane != DEFAULT_LANE
+            and line.barrier
+            and not self._shuffles.has_begun(line.barrier)
+        )
+
+    def misdirected(self) -> list[TaskState]:
+        """Those that name only workers of other profiles."""
+        workers, found = self._ledger.scheduler.workers, []
+        for line, queue in self._lines.items():
+            named = [workers[address] for address in line.allowed or () if address in workers]
+            if named and not line.may_stray and all(lane_of(w) != line.lane for w in named):
+                found += [task for *_, task in queue]
+        return found
+
+    def release(self, now: float) -> None:
+        ledger = self._ledger
+        lines = [line for line in list(self._lines) if self._head(line)]
+        if not lines or ledger.instructions.ending:
+            return
+        free = [worker for worker in ledger.scheduler.running if _has_room(worker)]
+        members = self._shuffles.members() if free else Counter[str]()
+        takers = {line: self._takers(line, free, members, now) for line in lines}
+        while takers := {line: each for line, each in takers.items() if each and self._head(line)}:
+            line = min(takers, key=lambda line: self._lines[line][0][:2])
+            *_, task = heapq.heappop(self._lines[line])
+            worker = min(takers[line], key=lambda worker: _cost(task, worker))
+            internals.assign(ledger.scheduler, task, worker)
+            if not _has_room(worker):
+                for each in takers.values():
+                    each.discard(worker)
+
+    def _head(self, line: Line) -> bool:
+        """Brings a task that still waits to the front, or else removes the line."""
+        queue = self._lines.get(line, [])
+        while queue and self._places.get(queue[0][2]) != queue[0][1]:
+            heapq.heappop(queue)
+        if not queue:
+            self._lines.pop(line, None)
+        return bool(queue)
+
+    def _takers(
+        self, line: Line, free: list[WorkerState], members: Counter[str], now: float
+    ) -> set[WorkerState]:
+        ledger = self._ledger
+        workers = {worker for worker in free if lane_of(worker) == line.lane}
+        if workers and line.allowed is not None:
+            named = {worker for worker in workers if worker.address in line.allowed}
+            if named or not line.may_stray:
+                # A shuffle's output is on one worker, which must unpack it even while it drains.
+                return {w for w in named if line.barrier or not ledger.is_draining(w)}
+        if workers and line.barrier:
+            if not (crew := self._shuffles.crew(line.barrier, now)):
+                return set()
+            if line.lane == DEFAULT_LANE:  # Any other worker would be held for the rest of it.
+                return {worker for worker in workers if worker.address in crew}
+        staying = {worker for worker in workers if not ledger.is_draining(worker)}
+        if staying or not workers or ledger.staying(line.lane):
+            return staying
+        # These cannot leave, nor perhaps be replaced, until their shuffle has all of its inputs.
+        return {worker for worker in workers if worker.address in members}
+
+
+def _load(worker: WorkerState) -> int:
+    # A task that has seceded has given its thread back, perhaps for the task that it awaits.
+    return len(worker.processing) - len(worker.long_running)
+
+
+def _has_room(worker: WorkerState) -> bool:
+    if _load(worker) < worker.nthreads:
+        return True
+    if _load(worker) >= DEPTH * worker.nthreads:
+        return False
+    durations = map(internals.measured_duration, worker.processing - worker.long_running)
+    return all(duration is not None and duration < BRIEF for duration in durations)
+
+
+def _cost(task: TaskState, worker: WorkerState) -> tuple[int, int, int]:
+    at_hand = sum(each.get_nbytes() for each in task.dependencies if each in worker.has_what)
+    return _load(worker) // worker.nthreads, -at_hand, _load(worker)

@@ -1,0 +1,253 @@
+"""Everything that relies on what Dask does not document. Go through it for each new version."""
+
+# mypy: disable-error-code="no-untyped-call"
+
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from itertools import chain
+from typing import Any
+
+import dask
+from dask._task_spec import Alias, GraphNode, Task, TaskRef, convert_legacy_graph, cull
+from dask.base import get_name_from_key, replace_name_in_key
+from dask.core import flatten
+from dask.delayed import Delayed, DelayedLeaf, delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.tokenize import tokenize
+from dask.typing import Key
+from dask.utils import funcname, key_split
+from distributed import Scheduler, Worker
+from distributed.core import Status, error_message
+from distributed.scheduler import TaskState, WorkerState
+from distributed.shuffle._core import id_from_key
+
+from ebbtide.kinds.dask.marks import Mark, Marked, listed, same
+
+_CLOSED = {"ebbtide-gate": 1.0}
+"""A resource that no worker has. A ready task that needs it waits in `no-worker`."""
+_STIMULUS = "ebbtide"
+
+
+# Graphs
+
+
+class _Unfusable(Task):
+    __slots__ = ()
+
+    @property
+    def block_fusion(self) -> bool:
+        return True
+
+
+def marked(collection: Any, mark: Mark) -> Any:
+    """A copy whose last step is nested in tasks that carry the mark.
+
+    A marker step after it would not do: it might not fuse, and leave the real work behind.
+    """
+    if isinstance(collection, DelayedLeaf) and callable(collection._obj):
+        function = Marked(collection._obj, mark)
+        return delayed(function, pure=collection._pure, nout=collection._nout)
+    if isinstance(collection, Delayed):
+        return _marked_delayed(collection, mark)
+    family = type(collection).__module__
+    if family.startswith("dask.dataframe"):
+        from dask.dataframe import from_graph
+
+        frame = collection.optimize(fuse=mark.scope == "stage")
+        name, graph, keys = _wrap(frame.__dask_graph__(), frame.__dask_keys__(), mark, same)
+        return from_graph(graph, frame._meta, frame.divisions, keys, key_split(name))
+
+    source, keys = collection.__dask_graph__(), list(flatten(collection.__dask_keys__()))
+    is_bag = type(collection).__name__ == "Bag"
+    if mark.scope == "stage" and family.startswith("dask.array"):
+        # Low-level fusion would merge a step with a shuffle's output task, which cannot move.
+        with dask.config.set({"optimization.fuse.active": False}):
+            source = collection.__dask_optimize__(source, keys)
+    name, graph, _ = _wrap(source, keys, mark, listed if is_bag else same)
+    rebuild, arguments = collection.__dask_postpersist__()
+    layers = HighLevelGraph.from_collections(name, graph)
+    return rebuild(layers, *arguments, rename={get_name_from_key(keys[0]): name})
+
+
+def _marked_delayed(value: Any, mark: Mark) -> Delayed:
+    """Leaves the rest of the graph as it is, because it may be called for each of many tasks."""
+    key, graph = f"{key_split(value.key)}-{tokenize(value.key, mark)}", value.__dask_graph__()
+    node = convert_legacy_graph({value.key: graph[value.key]}, all_keys=graph).get(value.key)
+    step = node if isinstance(node, Task) and not _reads_a_shuffle(node) else TaskRef(value.key)
+    layer: dict[Key, Task] = {key: _Unfusable(key, Marked(same, mark), step)}
+    return Delayed(key, HighLevelGraph.from_collections(key, layer, [value]), value._length)
+
+
+def _wrap(
+    source: Any, keys: list[Key], mark: Mark, finish: Callable[[Any], Any]
+) -> tuple[str, dict[Key, GraphNode], list[Key]]:
+    graph: dict[Key, Any] = cull(convert_legacy_graph(dict(source)), keys)
+    for key, node in graph.items():
+        if isinstance(node, Task) and _reads_a_shuffle(node):
+            graph[key] = _Unfusable(key, node.func, *node.args, **node.kwargs)
+    old = get_name_from_key(keys[0])
+    name = f"{key_split(old)}-{tokenize(old, mark)}"
+    outputs = [replace_name_in_key(key, {old: name}) for key in keys]
+    function, inputs = Marked(finish, mark), set[Key]()
+    for key, output in zip(keys, outputs, strict=True):
+        node = graph.get(key)
+        while isinstance(node, Alias) and node.target != node.key and node.target in graph:
+            node = graph[node.target]
+        step = node if isinstance(node, Task) and not _reads_a_shuffle(node) else TaskRef(key)
+        graph[output] = _Unfusable(output, function, step)
+        inputs |= graph[output].dependencies
+    # The step before no longer fuses with this one, so what it returns has to travel.
+    for key in inputs if finish is listed else ():
+        if type(node := graph.get(key)) is Task:
+            graph[key] = Task(key, listed, node)
+    return name, cull(graph, outputs), outputs
+
+
+def _reads_a_shuffle(node: GraphNode) -> bool:
+    return any(map(id_from_key, node.dependencies))
+
+
+def marks_of(task: TaskState) -> Iterator[Mark]:
+    """Fusion may have buried one at any depth."""
+    waiting: list[Any] = [task.run_spec]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, Task):
+            waiting += (node.func, *node.args, *node.kwargs.values())
+            if node.has_subgraph():
+                waiting += node.args[0].values()
+        elif isinstance(node, Marked):
+            yield node.mark
+            waiting.append(node.function)
+
+
+# Tasks
+
+
+def make_eager(task: TaskState) -> None:
+    """For a partition of a bag. Those of other collections are never iterators."""
+    if isinstance(task.key, tuple) and type(task.run_spec) is Task:
+        task.run_spec = Task(task.key, listed, task.run_spec)
+
+
+def close_gate(task: TaskState) -> None:
+    """Dask would hand all ready tasks to the first worker, and stealing does not mend that."""
+    task.resource_restrictions = _CLOSED
+    task.loose_restrictions = False
+
+
+def allowed_workers(scheduler: Scheduler, task: TaskState) -> frozenset[str] | None:
+    """The addresses to which a user or a shuffle has confined it."""
+    if not (task.worker_restrictions or task.host_restrictions):
+        return None
+    hosts = {scheduler.coerce_hostname(host) for host in task.host_restrictions or ()}
+    on_hosts = (worker.address for worker in scheduler.workers.values() if worker.host in hosts)
+    return frozenset((*(task.worker_restrictions or ()), *on_hosts))
+
+
+def assign(scheduler: Scheduler, task: TaskState, worker: WorkerState) -> None:
+    confined = task.worker_restrictions, task.host_restrictions
+    task.resource_restrictions = task.host_restrictions = None
+    task.worker_restrictions = {worker.address}
+    try:
+        scheduler.transitions({task.key: "processing"}, _STIMULUS)
+    finally:
+        task.worker_restrictions, task.host_restrictions = confined
+
+
+def fail(scheduler: Scheduler, task: TaskState, error: Exception) -> None:
+    """An exception from a plugin would only be logged."""
+    if task.state in ("waiting", "no-worker"):
+        message = error_message(error)
+        task.exception, task.exception_text = message["exception"], message["exception_text"]
+        task.exception_blame = task
+        cause: dict[str, Any] = {"cause": task.key} if task.state == "no-worker" else {}
+        consequences, *messages = scheduler._transition(task.key, "erred", _STIMULUS, **cause)
+        scheduler.send_all(*messages)
+        scheduler.transitions(consequences, _STIMULUS)
+
+
+def measured_duration(task: TaskState) -> float | None:
+    if task.prefix.duration_average >= 0:
+        return task.prefix.duration_average
+    # These come once, just before the next stage. To wait for a measurement is to be too late.
+    return 0.0 if isinstance(task.run_spec, Alias) or is_shuffle_task(task) else None
+
+
+# Shuffles
+
+
+def is_barrier(task: TaskState) -> bool:
+    return id_from_key(task.key) is not None
+
+
+def barrier_of(task: TaskState) -> TaskState | None:
+    """That of the shuffle which the task reads, or else feeds."""
+    # A transfer that has been fused leaves an alias between itself and the barrier.
+    aliases = (each for each in task.dependents if isinstance(each.run_spec, Alias))
+    beyond = (each for alias in aliases for each in alias.dependents)
+    return next(filter(is_barrier, chain([task], task.dependencies, task.dependents, beyond)), None)
+
+
+def is_shuffle_task(task: TaskState) -> bool:
+    """As opposed to a user's step, even one that has been fused with a shuffle's task."""
+    if not isinstance(node := task.run_spec, Task):
+        return any(map(is_barrier, task.dependents))
+    parts = node.args[0].values() if node.has_subgraph() else [node]
+    functions = [part.func for part in parts if isinstance(part, Task)]
+    names = {f"{getattr(each, '__module__', '')}.{funcname(each)}" for each in functions}
+    own = {name for name in names if name.startswith("distributed.shuffle.")}
+    return bool(own) and all(name.endswith(".getitem") for name in names - own)
+
+
+def steer(barrier: TaskState, workers: set[str]) -> None:
+    """The first transfer spreads the outputs over these, and otherwise over every profile."""
+    barrier.worker_restrictions = workers
+
+
+def participants(scheduler: Scheduler, barrier: TaskState) -> Collection[str]:
+    """Their buffers are not results, and the shuffle starts again if one of them leaves."""
+    shuffles: Any = scheduler.plugins["shuffle"]
+    shuffle = shuffles.active_shuffles.get(id_from_key(barrier.key))
+    return shuffle.participating_workers if shuffle else ()
+
+
+# Workers
+
+
+def set_retiring(scheduler: Scheduler, worker: WorkerState, retiring: bool) -> None:
+    """Dask gives a retiring worker no data.
+
+    `retire_workers` cannot be undone, would not wait for tasks, and may pick a dearer recipient.
+    """
+    status = Status.closing_gracefully if retiring else Status.running
+    scheduler.handle_worker_status_change(status, worker, _STIMULUS)
+    message = {"op": "worker-status-change", "status": status.name, "stimulus_id": _STIMULUS}
+    scheduler.worker_send(worker.address, message)
+
+
+def copy_results(scheduler: Scheduler, tasks: list[TaskState], worker: WorkerState) -> None:
+    keys = [task.key for task in tasks]
+    scheduler.request_acquire_replicas(worker.address, keys, stimulus_id=_STIMULUS)
+
+
+def drop_results(scheduler: Scheduler, tasks: list[TaskState], worker: WorkerState) -> None:
+    keys = [task.key for task in tasks]
+    scheduler.request_remove_replicas(worker.address, keys, stimulus_id=_STIMULUS)
+
+
+def programs(scheduler: Scheduler) -> int:
+    """Its clients, without Dask's own and those of tasks."""
+    return sum(not name.startswith(("fire-", "Client-worker-")) for name in scheduler.clients)
+
+
+def serve(scheduler: Scheduler, operation: str, handler: Callable[..., Awaitable[Any]]) -> None:
+    scheduler.handlers[operation] = handler
+
+
+def running_keys(worker: Worker) -> tuple[set[Key], set[Key]]:
+    """Those that have a thread of the pool, and those that have seceded. Safe in any thread.
+
+    A cancelled task is among them until its thread ends, although plugins hear that it is gone.
+    """
+    state = worker.state
+    return {t.key for t in state.executing.copy()}, {t.key for t in state.long_running.copy()}

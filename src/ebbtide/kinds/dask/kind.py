@@ -1,0 +1,255 @@
+"""The controller's side of a dask pool: what its scheduler reports, and what it is told."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+
+from ebbtide.kinds.dask.certificates import Authority
+from ebbtide.kinds.dask.groups import Groups
+from ebbtide.kinds.dask.messages import (
+    DEFAULT_LANE,
+    LONG_POLL,
+    Admission,
+    Instructions,
+    Load,
+    Report,
+    Supply,
+    Usage,
+)
+from ebbtide.kinds.dask.roll import Roll
+from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.kinds.dask.starts import Starts
+from ebbtide.model.decision import Demand
+from ebbtide.model.errors import NotReady
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.text import duration, plural
+from ebbtide.model.waker import Waker
+from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker, WorkerState
+
+RECHECK = 0.5
+"""How often a group that has tasks and no worker is looked at."""
+
+
+class Dask:
+    def __init__(self, context: KindContext) -> None:
+        self._context = context
+        self._spec: PoolSpec
+        self._groups: Groups
+        self._authority: Authority
+        self._starts = Starts({})
+        self._roll = Roll(context.clock)
+        self._in_use: set[str] = set()
+        self._instructions: Instructions | None = None
+        self._news = asyncio.Event()
+        self._waker = Waker(context.clock, self._instruct)
+
+    async def configure(self, spec: PoolSpec) -> None:
+        if not hasattr(self, "_spec"):
+            await self._load()
+        self._spec, self._groups = spec, Groups(spec, self._in_use)
+        self._waker.wake()
+
+    def groups(self) -> Mapping[str, GroupSpec]:
+        return self._groups.specs
+
+    def demand(self, group: str, now: float) -> Demand | None:
+        if group not in self._groups.lanes:
+            return None
+        if self._roll.report is None:
+            unknown = self._roll.scheduler_may_run
+            return Demand("tasks", None if unknown else 0, "the scheduler has not reported")
+        load, profile = self._load_of(group), self._groups.profile(group)
+        ratio = self._groups.settings.allocation_ratio
+        soon = f"within a worker's start time of {duration(self._starts.time(group))}"
+        kept = min(profile.executors_for(load.expected, ratio), len(self._roll.staying(group)))
+        claims = [
+            (
+                profile.executors_for(load.ready + load.running, ratio),
+                f"{_are(load.ready)} ready and {load.running} running",
+            ),
+            (profile.executors_for(load.due, ratio), f"{_are(load.due)} due {soon}"),
+            (kept, f"{_are(load.expected)} expected {soon}"),
+            (int(self._keeps_results(group)), "results are still needed"),
+        ]
+        return Demand("tasks", *max(claims, key=lambda claim: claim[0]))
+
+    def observe(self, group: str, worker: Worker) -> None:
+        if self._roll.is_new(group, worker):
+            self._starts.begin(group, worker.name, self._context.clock.now())
+        if not self._roll.note(group, worker):
+            self._starts.end(group, worker.name, failed=worker.state is WorkerState.FAILED)
+            self._wake_groups()  # A scheduler and its workers hold each other.
+        self._waker.wake()
+
+    def adopted(self, group: str) -> None:
+        self._roll.adopted.add(group)
+        if group == SCHEDULER_GROUP:
+            self._wake_groups()
+
+    def holds(self, group: str, worker: str) -> Sequence[Hold]:
+        return self._roll.holds(group, worker)
+
+    def report(self) -> KindReport:
+        report = self._roll.report
+        loads = report.lanes.values() if report else ()
+        details = {
+            "scheduler": next(iter(self._roll.members(SCHEDULER_GROUP)), None),
+            "address": report.address if report else None,
+            "clients": report.clients if report else None,
+            "waiting": sum(load.waiting for load in loads),
+            "ready": sum(load.ready for load in loads),
+            "running": sum(load.running for load in loads),
+        }
+        return KindReport(details, [] if report else ["the scheduler has not reported yet"])
+
+    def expect(self, outlook: Outlook) -> None:
+        self._roll.ending = outlook is not Outlook.RUNNING
+        self._waker.wake()
+
+    async def close(self) -> None:
+        await self._waker.close()
+
+    async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
+        certificate = self._authority.key.certify(public_key, name)
+        if not is_scheduler and not await self._until(lambda: self._roll.report is not None):
+            raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
+        return Admission(
+            address=self._roll.report.address if self._roll.report and not is_scheduler else None,
+            authority=self._authority.certificate,
+            certificate=certificate,
+            default=self._groups.default,
+        )
+
+    async def instructions(self, known: str) -> Instructions:
+        """Waits a while for some that the scheduler does not have."""
+        await self._until(lambda: bool(self._instructions and self._instructions.version != known))
+        assert self._instructions
+        return self._instructions
+
+    def hear(self, report: Report) -> None:
+        self._roll.report = report
+        if self._starts.joined(report.workers, self._context.clock.now()):
+            self._context.records.save({"start_times": self._starts.samples})
+        self._follow_lanes()
+        self._wake_groups()
+        self._waker.wake()
+
+    async def _load(self) -> None:
+        records = await self._context.records.load()
+        self._starts = Starts(records.get("start_times", {}))
+        self._in_use = set(records.get("lanes", ()))
+        if stored := records.get("authority"):
+            self._authority = Authority(*stored)
+        else:
+            self._authority = authority = Authority.generate()
+            pair = [authority.key.private, authority.certificate]
+            await self._context.records.save({"authority": pair})
+
+    async def _until(self, condition: Callable[[], bool]) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LONG_POLL):
+                while not condition():
+                    await self._news.wait()
+        return condition()
+
+    def _wake_groups(self) -> None:
+        for group in {**self._groups.specs, **self._roll.groups}:
+            self._context.changed(group)
+
+    def _follow_lanes(self) -> None:
+        """A program's own profile has a group for as long as it has tasks or workers."""
+        if (report := self._roll.report) is None:
+            return
+        staffed = {
+            lane
+            for group, lane in self._groups.lanes.items()
+            if self._roll.members(group) or group not in self._roll.adopted
+        }
+        if (in_use := {*report.lanes, *staffed} - {DEFAULT_LANE}) != self._in_use:
+            before = self._groups.specs
+            self._in_use, self._groups = in_use, Groups(self._spec, in_use)
+            self._context.records.save({"lanes": sorted(in_use)})
+            for group in before.keys() ^ self._groups.specs.keys():
+                self._context.changed(group)
+
+    def _load_of(self, group: str) -> Load:
+        lanes = self._roll.report.lanes if self._roll.report else {}
+        return lanes.get(self._groups.lanes[group], Load())
+
+    def _usage(self, group: str) -> list[Usage]:
+        usage = self._roll.report.workers if self._roll.report else {}
+        return [usage[name] for name in self._roll.members(group) if name in usage]
+
+    def _keeps_results(self, group: str) -> bool:
+        """A default worker does, if there can be one beside the worker that has them."""
+        settings = self._groups.settings
+        if settings.max_replicas < 2 or settings.cap(DEFAULT_GROUP) == 0:
+            return any(usage.results for usage in self._usage(group))
+        everyone = self._roll.report.workers.values() if self._roll.report else ()
+        return group == DEFAULT_GROUP and any(usage.results for usage in everyone)
+
+    async def _instruct(self) -> float | None:
+        self._follow_lanes()
+        groups, now = self._groups, self._context.clock.now()
+        instructions = Instructions(
+            version=self._instructions.version if self._instructions else "",
+            default=groups.default,
+            named=groups.named,
+            merge_conflicts=groups.settings.merge_conflicts,
+            max_replicas=groups.settings.max_replicas,
+            lanes={lane: self._supply(group, now) for group, lane in groups.lanes.items()},
+            draining=self._roll.to_drain(is_full=self._is_full()),
+            ending=self._roll.ending,
+            wants_report=self._roll.report is None,
+        )
+        if instructions != self._instructions:
+            instructions.version = secrets.token_hex(8)
+            self._instructions = instructions
+        self._news.set()
+        self._news = asyncio.Event()
+        return now + RECHECK if any(map(self._is_unserved, groups.lanes)) else None
+
+    def _is_full(self) -> bool:
+        """Whether no further default worker can start."""
+        settings = self._groups.settings
+        if (cap := settings.cap(DEFAULT_GROUP)) and len(self._roll.members(DEFAULT_GROUP)) >= cap:
+            return True
+        return self._roll.count() >= settings.max_replicas
+
+    def _is_unserved(self, group: str) -> bool:
+        load = self._load_of(group)
+        return bool(load.ready or load.due) and not self._usage(group)
+
+    def _supply(self, group: str, now: float) -> Supply:
+        joined = self._roll.report.workers if self._roll.report else {}
+        refusal = self._refusal(group, now)
+        profile = self._groups.profile(group)
+        return Supply(
+            start_time=self._starts.time(group),
+            starting=sum(name not in joined for name in self._roll.staying(group)),
+            refusal=refusal and f"group {group}, for {profile}, can have no worker: {refusal}",
+        )
+
+    def _refusal(self, group: str, now: float) -> str | None:
+        settings = self._groups.settings
+        if settings.cap(group) == 0:
+            return "its max_replicas is 0"
+        unserved = self._is_unserved(group)
+        obstacle = self._starts.lasting(group, self._obstacle(group) if unserved else None, now)
+        if unserved and self._roll.members(group):  # That start may yet succeed.
+            return self._starts.overdue(group, settings.start_timeout, now)
+        return obstacle
+
+    def _obstacle(self, group: str) -> str | None:
+        if self._spec.settings.max_replicas == 0 and not self._spec.schedules:
+            return "the pool's max_replicas is 0"
+        for other in self._groups.lanes if self._spec.settings.max_replicas == 1 else ():
+            load = self._load_of(other)
+            if self._keeps_results(other) and not load.ready + load.running:
+                return "the pool's only worker has to keep results; raise max_replicas to 2"
+        return None if self._starts.crashed_at_work(group) else self._context.obstacle(group)
+
+
+def _are(tasks: int) -> str:
+    return f"{plural(tasks, 'task')} {'is' if tasks == 1 else 'are'}"

@@ -1,0 +1,75 @@
+"""How the scheduler and the workers reach the controller, and are admitted to the pool."""
+
+import logging
+import os
+import socket
+import time
+from http.client import HTTPConnection
+from typing import Any
+from urllib.parse import urlsplit
+
+from distributed import Security
+
+from ebbtide import _transport
+from ebbtide.kinds.dask.certificates import Key
+from ebbtide.kinds.dask.messages import LONG_POLL, Admission, Applicant, Message
+from ebbtide.model.address import LOOPBACK
+from ebbtide.model.errors import EbbtideError
+
+log = logging.getLogger(__name__)
+
+RETRY_INTERVAL = 0.25
+
+
+class Link:
+    """For one thread."""
+
+    def __init__(self) -> None:
+        self._spare: list[tuple[HTTPConnection, str]] = []
+
+    def send(self, subject: str, message: Message) -> Any:
+        """Blocks."""
+        endpoint, token = _transport.worker_credentials()
+        path, body = _transport.route("dask", subject), message.model_dump(mode="json")
+        return _transport.request(
+            endpoint, token, "POST", path, body=body, timeout=2 * LONG_POLL, spare=self._spare
+        )
+
+    def insist(self, subject: str, message: Message) -> Any:
+        """Blocks until a controller answers."""
+        complaint = None
+        while True:
+            try:
+                return self.send(subject, message)
+            except EbbtideError as error:
+                if str(error) != complaint:
+                    log.warning("waiting for the controller: %s", complaint := str(error))
+            time.sleep(RETRY_INTERVAL)
+
+
+def join() -> tuple[Admission, Security]:
+    """Blocks."""
+    _transport.worker_credentials()  # Without any, no amount of waiting would help.
+    key = Key()
+    reply = Link().insist("admission", Applicant(public_key=key.public))
+    admission = Admission.model_validate(reply)
+    return admission, security(admission, key)
+
+
+def security(admission: Admission, key: Key) -> Security:
+    own = {"cert": admission.certificate, "key": key.private}
+    roles = ("client", "scheduler", "worker")
+    settings = {f"tls_{role}_{part}": pem for role in roles for part, pem in own.items()}
+    settings["tls_ca_file"] = admission.authority
+    return Security(require_encryption=True, **settings)  # type: ignore[no-untyped-call]
+
+
+def own_address() -> str:
+    """In a pod, the one that leads to the controller. Dask would look for a route to 8.8.8.8."""
+    if (host := os.environ.get("HOST", LOOPBACK)) != "0.0.0.0":
+        return host
+    controller = urlsplit(_transport.worker_credentials()[0].url).hostname
+    family, kind, _, _, address = socket.getaddrinfo(controller, 1, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)  # Sends nothing.
+        return str(probe.getsockname()[0])

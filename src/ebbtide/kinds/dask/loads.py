@@ -1,0 +1,87 @@
+"""How much work each lane has, and is about to have."""
+
+import heapq
+import math
+import time
+from collections import Counter
+
+from distributed.scheduler import TaskState
+
+from ebbtide.kinds.dask import forecast, internals
+from ebbtide.kinds.dask.ledger import Ledger, lane_of
+from ebbtide.kinds.dask.messages import Load
+
+INTERVAL = 0.1
+CPU_SHARE = 0.05
+"""The most of the scheduler's time that goes into forecasts."""
+GUESS = 0.5
+"""For a task of which none has ended or run for long."""
+KEEP_LONGER = 1.25
+"""Estimates wander. A worker started for work that is due must not be stopped a moment later."""
+
+
+class Loads:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._due = self._expected = Counter[str]()
+        self._next = 0.0
+
+    def measure(self, now: float) -> dict[str, Load]:
+        ledger, lanes = self._ledger, self._ledger.lanes()
+        if not any(ledger.tasks(lane, "waiting") for lane in lanes):
+            self._due = self._expected = Counter()
+        elif now >= self._next:
+            began = time.thread_time()
+            self._forecast(lanes, now)
+            self._next = now + max(INTERVAL, (time.thread_time() - began) / CPU_SHARE)
+        return {
+            lane: Load(
+                waiting=len(ledger.tasks(lane, "waiting")),
+                ready=len(ledger.tasks(lane, "no-worker")),
+                running=len(ledger.tasks(lane, "processing")),
+                due=self._due[lane],
+                expected=self._expected[lane],
+            )
+            for lane in lanes
+        }
+
+    def _forecast(self, lanes: set[str], now: float) -> None:
+        ledger = self._ledger
+        graph = forecast.Graph(
+            running=[task for lane in lanes for task in ledger.tasks(lane, "processing")],
+            ready={
+                lane: heapq.nsmallest(forecast.BUDGET, ledger.tasks(lane, "no-worker"), _priority)
+                for lane in lanes
+            },
+            lane=ledger.lane,
+            priority=_priority,
+            missing=lambda task: len(task.waiting_on or ()),
+            dependents=lambda task: task.waiters or (),
+        )
+        elapsed = {task: now - ledger.entries[task].since for task in graph.running}
+        longest: dict[object, float] = {}
+        for task, seconds in elapsed.items():
+            longest[task.prefix] = max(seconds, longest.get(task.prefix, 0.0))
+
+        def measured(task: TaskState) -> float:
+            duration = internals.measured_duration(task)
+            return math.inf if duration is None else max(duration - elapsed.get(task, 0.0), 0.0)
+
+        def guessed(task: TaskState) -> float:
+            if (seconds := measured(task)) < math.inf:
+                return seconds
+            return max(2 * longest.get(task.prefix, 0.0), GUESS) - elapsed.get(task, 0.0)
+
+        slots = Counter[str]()
+        for worker in ledger.staying():
+            slots[lane_of(worker)] += worker.nthreads
+        horizons = {lane: ledger.supply(lane).start_time for lane in lanes}
+        self._due = forecast.peaks(graph, measured, slots, horizons)
+        for lane in lanes:
+            slots[lane] += ledger.supply(lane).starting
+            horizons[lane] = horizons[lane] * KEEP_LONGER + 2 * INTERVAL
+        self._expected = forecast.peaks(graph, guessed, slots, horizons)
+
+
+def _priority(task: TaskState) -> tuple[float, ...]:
+    return task.priority or ()

@@ -1,0 +1,42 @@
+"""How a task carries its profile to the scheduler: in its callable.
+
+Annotations would not do. Bags and arrays lose them when they are optimised, and dataframes ignore
+them.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+Scope = Literal["stage", "step"]
+
+
+class Mark(NamedTuple):
+    profile: str
+    """Its JSON, or its name in the file."""
+    scope: Scope
+
+
+class Marked:
+    def __init__(self, function: Callable[..., Any], mark: Mark) -> None:
+        self.function = function
+        self.mark = mark
+        # Dask names a task, and so keeps its durations, by this.
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __dask_tokenize__(self) -> object:
+        from dask.tokenize import normalize_token
+
+        # Without the mark, a call under a second profile would get the first one's result.
+        return normalize_token(self.function), *self.mark
+
+
+def same(value: Any) -> Any:
+    return value
+
+
+def listed(partition: Any) -> Any:
+    """A bag's lazy partition would do its work on whichever worker came to read it."""
+    return list(partition) if isinstance(partition, Iterator) else partition

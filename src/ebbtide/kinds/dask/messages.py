@@ -1,0 +1,108 @@
+"""What the controller and a pool's processes tell each other.
+
+A lane is the tasks and workers of one profile. It is named `default`, or else by the profile's
+JSON, so that nobody has to ask what a name stands for.
+"""
+
+import json
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from ebbtide.model.profile import Profile
+from ebbtide.model.worker import DEFAULT_GROUP
+
+DEFAULT_LANE = DEFAULT_GROUP
+LONG_POLL = 10.0
+LEAVE = "ebbtide_leave"
+"""What a worker asks of the scheduler when it gets SIGTERM."""
+
+
+@lru_cache(maxsize=1024)
+def encode(profile: Profile) -> str:
+    return json.dumps(profile.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+
+
+@lru_cache(maxsize=1024)
+def decode(text: str) -> Profile:
+    return Profile.model_validate(json.loads(text))
+
+
+def _lane(text: str) -> str:
+    return text if text == DEFAULT_LANE else encode(decode(text))
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+class Load(Message):
+    waiting: int = 0
+    """Tasks that lack an input."""
+    ready: int = 0
+    running: int = 0
+    due: int = 0
+    """The most that will be ready or running within one start time, by measured durations."""
+    expected: int = 0
+    """The same with guesses, which justify keeping a worker but not starting one."""
+
+
+class Usage(Message):
+    """Of one worker."""
+
+    running: int = 0
+    results: int = 0
+    shuffles: int = 0
+    actors: int = 0
+
+
+class Report(Message):
+    address: str
+    lanes: dict[Annotated[str, AfterValidator(_lane)], Load] = {}
+    workers: dict[str, Usage] = {}
+    released: dict[str, str] = {}
+    """The tickets of the draining workers that have nothing, and will be given nothing."""
+    clients: int = 0
+
+
+class Supply(Message):
+    """Of one lane's workers."""
+
+    start_time: float = 0.0
+    starting: int = 0
+    refusal: str | None = None
+    """Why there will be none."""
+
+
+class Instructions(Message):
+    version: str = ""
+    default: Profile
+    named: dict[str, Profile] = {}
+    merge_conflicts: bool = False
+    max_replicas: int
+    lanes: dict[str, Supply] = {}
+    draining: dict[str, str] = {}
+    """By worker, a ticket that is new for each drain."""
+    ending: bool = False
+    """The whole pool is stopping, so only running tasks are waited for."""
+    wants_report: bool = False
+    """This controller has had none yet."""
+
+
+class Known(Message):
+    version: str = ""
+    """That of the last instructions."""
+
+
+class Applicant(Message):
+    public_key: Annotated[str, Field(max_length=2000)]
+    """As PEM. The private key never leaves the process that made it."""
+
+
+class Admission(Message):
+    address: str | None
+    """The scheduler's. None in the reply to the scheduler."""
+    authority: str
+    certificate: str
+    default: Profile

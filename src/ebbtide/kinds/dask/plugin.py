@@ -1,0 +1,174 @@
+"""Ebbtide's part in the scheduler: it follows Dask's events, and keeps a report up to date."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import TaskState
+
+from ebbtide.kinds.dask import intake, internals
+from ebbtide.kinds.dask.gate import Gate
+from ebbtide.kinds.dask.ledger import Ledger
+from ebbtide.kinds.dask.loads import Loads
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, LEAVE, Instructions, Load, Report, Usage
+from ebbtide.kinds.dask.retirement import Retirement
+from ebbtide.kinds.dask.shuffles import Shuffles
+from ebbtide.model.clock import Clock
+from ebbtide.model.errors import BadInput
+from ebbtide.model.waker import Waker
+
+BUSY_INTERVAL = 0.1
+SHORTEST_INTERVAL = 0.02
+
+
+class Stages(SchedulerPlugin):
+    """Its hooks only take notes. They are called in the middle of Dask's transitions."""
+
+    name = "ebbtide"
+
+    def __init__(
+        self, scheduler: Scheduler, instructions: Instructions, tell: Callable[[Report], None]
+    ) -> None:
+        self._scheduler = scheduler
+        self._tell = tell
+        self._clock = Clock()
+        self._ledger = ledger = Ledger(scheduler, instructions)
+        self._shuffles = Shuffles(ledger)
+        self._gate = Gate(ledger, self._shuffles)
+        self._retirement = Retirement(ledger)
+        self._loads = Loads(ledger)
+        self._doomed: dict[TaskState, str] = {}
+        self._occupied: set[str] = set()
+        self._scatters = 0
+        self._reviewed = asyncio.Event()
+        self._dispatcher = Waker(self._clock, self._dispatch)
+        self._reviewer = Waker(self._clock, self._review)
+        internals.serve(scheduler, LEAVE, self._leave)
+        internals.serve(scheduler, "scatter", self._scatter)
+
+    def instruct(self, instructions: Instructions) -> None:
+        self._ledger.instructions = instructions
+        self._wake()
+
+    def update_graph(self, scheduler: Scheduler, **news: Any) -> None:
+        tasks = [scheduler.tasks[key] for key in news["tasks"]]
+        for task, entry in intake.entries_for(self._ledger, tasks, news["keys"]).items():
+            self._ledger.entries[task] = entry
+            if entry.lane != DEFAULT_LANE:
+                internals.make_eager(task)
+            internals.close_gate(task)
+
+    def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        task = self._scheduler.tasks[key]
+        if entry := self._ledger.entries.get(task):
+            self._ledger.move(task, self._clock.now())
+            self._gate.discard(task)
+            if task.state != "processing":
+                internals.close_gate(task)
+            if entry.problem:
+                self._doomed[task] = entry.problem
+            elif task.state == "no-worker":
+                self._gate.add(task)
+            if task.state in ("released", "erred", "forgotten") and internals.is_barrier(task):
+                self._shuffles.end(task)
+        self._wake()
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        self._shuffles.lose(worker)
+        self._wake()
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        # `add_worker` comes before the worker runs. Its status changes only with an event, and so
+        # does the number of clients.
+        self._wake()
+
+    async def close(self) -> None:
+        await self._dispatcher.close()
+        await self._reviewer.close()
+
+    def _wake(self) -> None:
+        self._dispatcher.wake()
+        self._reviewer.wake()
+
+    async def _dispatch(self) -> None:
+        while self._doomed:
+            task, problem = self._doomed.popitem()
+            internals.fail(self._scheduler, task, BadInput(problem))
+        self._gate.release(self._clock.now())
+
+    async def _review(self) -> float | None:
+        ledger, now = self._ledger, self._clock.now()
+        self._refuse()
+        await self._dispatch()  # No hook tells of a task that has seceded.
+        members = self._shuffles.members()
+        empty = set() if self._scatters else self._retirement.advance(members, now)
+        workers = {str(worker.name): worker for worker in self._scheduler.workers.values()}
+        self._occupied = {name for name, worker in workers.items() if worker not in empty}
+        ledger.signalled &= workers.keys()
+
+        lanes = self._loads.measure(now)
+        if needs_default := self._scatters + self._gate.without_a_crew():
+            lanes.setdefault(DEFAULT_LANE, Load()).ready += needs_default
+        tickets = ledger.instructions.draining
+        usage = {
+            name: Usage(
+                running=len(worker.processing),
+                results=len(worker.has_what),
+                shuffles=members[worker.address],
+                actors=len(worker.actors),
+            )
+            for name, worker in workers.items()
+        }
+        self._tell(
+            Report(
+                address=self._scheduler.address,
+                lanes=lanes,
+                workers=usage,
+                released={name: tickets[name] for name in tickets.keys() - self._occupied},
+                clients=internals.programs(self._scheduler),
+            )
+        )
+        self._reviewed.set()
+        self._reviewed = asyncio.Event()
+        await asyncio.sleep(SHORTEST_INTERVAL)
+        # No hook tells of a copy that has arrived, either.
+        if not self._occupied.isdisjoint({*tickets, *ledger.signalled}):
+            return now
+        return now + BUSY_INTERVAL if lanes else None
+
+    def _refuse(self) -> None:
+        for lane in self._ledger.lanes():
+            if refusal := self._ledger.supply(lane).refusal:
+                for state in ("waiting", "no-worker"):
+                    self._doomed |= dict.fromkeys(self._ledger.tasks(lane, state), refusal)
+        problem = "a task names only workers that do not have its profile"
+        self._doomed |= dict.fromkeys(self._gate.misdirected(), problem)
+
+    async def _next_review(self) -> None:
+        self._wake()
+        await self._reviewed.wait()
+
+    async def _leave(self, name: str) -> None:
+        """Returns once a worker that has had SIGTERM can go without loss."""
+        self._ledger.signalled.add(name)
+        await self._next_review()
+        while name in self._occupied:
+            await self._reviewed.wait()
+
+    async def _scatter(self, workers: list[str] | None = None, **arguments: Any) -> list[Key]:
+        """Dask would put the data on any profile, and give up in a pool that is at zero."""
+        self._scatters += 1
+        try:
+            while not (workers := workers or self._default_workers()):
+                if refusal := self._ledger.supply(DEFAULT_LANE).refusal:
+                    raise BadInput(refusal)
+                await self._next_review()
+            return await self._scheduler.scatter(workers=workers, **arguments)
+        finally:
+            self._scatters -= 1
+            self._wake()
+
+    def _default_workers(self) -> list[str]:
+        return [worker.address for worker in self._ledger.staying(DEFAULT_LANE)]

@@ -1,0 +1,55 @@
+"""The entrance of a pool's processes: `scheduler`, `default PROFILE` or `worker PROFILE`."""
+
+import asyncio
+import contextlib
+import gc
+import importlib
+import os
+import sys
+from collections.abc import Coroutine
+from typing import Any, NoReturn
+
+from distributed.versions import get_versions
+
+from ebbtide.kinds.dask import scheduler, worker
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, decode
+from ebbtide.model.errors import EbbtideError
+
+_LIBRARIES = ("dask.array", "dask.bag", "dask.dataframe", "distributed.http.health", "ebbtide.dask")
+
+
+def warm_up() -> None:
+    """For the fork server. None of the user's code is among it, so a new worker has the latest."""
+    for name in _LIBRARIES:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    get_versions()
+    gc.freeze()  # A collection would copy every page that the workers share.
+
+
+def main(arguments: list[str]) -> None:
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()  # Forks would all draw the same numbers.
+    match arguments:
+        case ["scheduler"]:
+            asyncio.run(_then_exit(scheduler.run()))
+        case ["default", profile]:
+            asyncio.run(_then_exit(worker.run(DEFAULT_LANE, decode(profile))))
+        case ["worker", profile]:
+            asyncio.run(_then_exit(worker.run(profile, decode(profile))))
+        case _:
+            sys.exit("this program is started by a pool of kind dask")
+
+
+async def _then_exit(work: Coroutine[Any, Any, None]) -> NoReturn:
+    try:
+        await work
+    except EbbtideError as error:
+        sys.exit(str(error))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # The thread of a cancelled task would hold up an ordinary exit.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

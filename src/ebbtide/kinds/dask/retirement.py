@@ -1,0 +1,89 @@
+"""Emptying the workers that drain. Until one is signalled, it can go back to work."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection
+
+from distributed.scheduler import TaskState, WorkerState
+
+from ebbtide.kinds.dask import internals
+from ebbtide.kinds.dask.ledger import Ledger, lane_of
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, decode
+
+ASK_AGAIN = 10.0
+
+
+class Retirement:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._copies: dict[WorkerState, dict[TaskState, tuple[WorkerState, float]]] = {}
+        """By retiring worker, who was asked to take each of its results, and when."""
+
+    def advance(self, bound: Collection[str], now: float) -> set[WorkerState]:
+        """Returns the draining workers that have nothing left. `bound` are in shuffles."""
+        ledger, scheduler = self._ledger, self._ledger.scheduler
+        draining = set(filter(ledger.is_draining, scheduler.workers.values()))
+        if ledger.instructions.ending:
+            return {worker for worker in draining if not worker.processing}
+        idle = {w for w in draining if not (w.processing or w.actors or w.address in bound)}
+        for worker in self._copies.keys() - idle:
+            del self._copies[worker]
+            if scheduler.workers.get(worker.address) is worker:
+                internals.set_retiring(scheduler, worker, False)
+        for worker in idle:
+            if worker not in self._copies or worker in scheduler.running:
+                internals.set_retiring(scheduler, worker, True)
+            self._empty(worker, now)
+        return {worker for worker in idle if not worker.has_what}
+
+    def _empty(self, worker: WorkerState, now: float) -> None:
+        scheduler, staying = self._ledger.scheduler, set(self._ledger.staying())
+        asked = self._copies.get(worker, {})
+        self._copies[worker] = copies = {}
+        spare, sole = [], []
+        for task in worker.has_what:
+            if not staying.isdisjoint(task.who_has or ()):
+                if not _is_being_fetched(task):
+                    spare.append(task)
+            elif task in asked and asked[task][0] in staying and now < asked[task][1] + ASK_AGAIN:
+                copies[task] = asked[task]
+            else:
+                sole.append(task)
+        # At once, or Dask might drop the other copy as the spare one, just as this worker stops.
+        if spare:
+            internals.drop_results(scheduler, spare, worker)
+        for recipient, tasks in _spread(sole, self._recipients(staying) if sole else []).items():
+            internals.copy_results(scheduler, tasks, recipient)
+            copies.update(dict.fromkeys(tasks, (recipient, now)))
+
+    def _recipients(self, staying: set[WorkerState]) -> list[WorkerState]:
+        """Default workers, and the cheapest of the others only if none of those is coming."""
+        default = [worker for worker in staying if lane_of(worker) == DEFAULT_LANE]
+        if default or self._ledger.supply(DEFAULT_LANE).starting:
+            return default
+        cheapest = min(filter(None, map(lane_of, staying)), key=_price, default=None)
+        return [worker for worker in staying if lane_of(worker) == cheapest]
+
+
+def _price(lane: str) -> tuple[int, float, int]:
+    profile = decode(lane)
+    devices = sum(resource.amount for resource in profile.executor.resources.values())
+    return devices, float(profile.executor.cores or 1), profile.total_memory or 0
+
+
+def _is_being_fetched(task: TaskState) -> bool:
+    readers = (waiter.processing_on for waiter in task.waiters or ())
+    return any(reader and task not in reader.has_what for reader in readers)
+
+
+def _spread(
+    tasks: list[TaskState], workers: list[WorkerState]
+) -> dict[WorkerState, list[TaskState]]:
+    """Each to the worker that then has the fewest bytes."""
+    shares = defaultdict(list)
+    sizes = sorted((worker.nbytes, index) for index, worker in enumerate(workers))
+    for task in tasks if workers else ():
+        size, index = sizes[0]
+        shares[workers[index]].append(task)
+        heapq.heapreplace(sizes, (size + task.get_nbytes(), index))
+    return shares

@@ -1,0 +1,122 @@
+"""A dask pool's processes as the controller knows them, and what holds each."""
+
+import secrets
+
+from ebbtide.kinds.dask.messages import Report, Usage
+from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.model.clock import Clock
+from ebbtide.model.text import plural
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+
+_REPLACED = (DrainCause.OPERATOR, DrainCause.UPDATE, DrainCause.DISPLACED, DrainCause.UNHEALTHY)
+
+
+class Roll:
+    def __init__(self, clock: Clock) -> None:
+        self.groups: dict[str, dict[str, Worker]] = {}
+        self.adopted: set[str] = set()
+        self.report: Report | None = None
+        """The last one from the scheduler that runs now."""
+        self.tickets: dict[str, str] = {}
+        """By draining worker. A report about an earlier drain must not release it."""
+        self.ending = False
+        self._reprieved: str | None = None
+        self._clock = clock
+        self._since: dict[str, dict[str, float]] = {}
+
+    @property
+    def scheduler_may_run(self) -> bool:
+        return SCHEDULER_GROUP not in self.adopted or SCHEDULER_GROUP in self.groups
+
+    def members(self, group: str) -> dict[str, Worker]:
+        return self.groups.get(group, {})
+
+    def staying(self, group: str) -> list[str]:
+        return [name for name in self.members(group) if name not in self.tickets]
+
+    def is_new(self, group: str, worker: Worker) -> bool:
+        """A worker whose start this controller sees."""
+        if group == SCHEDULER_GROUP or group not in self.adopted:
+            return False
+        return worker.name not in self.members(group)
+
+    def note(self, group: str, worker: Worker) -> bool:
+        """Returns whether it still exists."""
+        name = worker.name
+        if worker.state is WorkerState.DRAINING:
+            self.tickets.setdefault(name, secrets.token_hex(4))
+        else:
+            self.tickets.pop(name, None)
+        if worker.state not in (WorkerState.STOPPED, WorkerState.FAILED):
+            self.groups.setdefault(group, {})[name] = worker
+            return True
+        self._since.pop(name, None)
+        if self.members(group).pop(name, None) and not self.groups[group]:
+            del self.groups[group]
+        if group == SCHEDULER_GROUP:
+            self.report = None
+        return False
+
+    def to_drain(self, *, is_full: bool) -> dict[str, str]:
+        """The tickets to hand to the scheduler.
+
+        If all workers of a full pool are to be replaced, none can leave, since its results have
+        nowhere to go. Then one works on, until the others have made room.
+        """
+        workers = [
+            worker
+            for group in sorted(self.groups, key=lambda group: group != DEFAULT_GROUP)
+            for worker in self.groups[group].values()
+            if group != SCHEDULER_GROUP
+        ]
+        usage = self.report.workers if self.report else {}
+        holders = [
+            worker.name
+            for worker in workers
+            if worker.cause in _REPLACED and usage.get(worker.name, Usage()).results
+        ]
+        if not (is_full and holders and all(worker.name in self.tickets for worker in workers)):
+            self._reprieved = None
+        elif self._reprieved not in holders:
+            self._reprieved = holders[0]
+            self.tickets[holders[0]] = secrets.token_hex(4)
+        return {name: ticket for name, ticket in self.tickets.items() if name != self._reprieved}
+
+    def count(self) -> int:
+        return sum(len(self.groups[group]) for group in self.groups if group != SCHEDULER_GROUP)
+
+    def holds(self, group: str, worker: str) -> list[Hold]:
+        reasons = self._of_scheduler() if group == SCHEDULER_GROUP else self._of_worker(worker)
+        before, now = self._since.get(worker, {}), self._clock.now()
+        self._since[worker] = since = {name: before.get(name, now) for name in reasons}
+        return [
+            Hold(name, since[name], detail, assumed=name == "scheduler", movable=name == "results")
+            for name, detail in reasons.items()
+        ]
+
+    def _of_scheduler(self) -> dict[str, str]:
+        if self.report is None:
+            return {}
+        if self.ending:
+            return {"workers": f"{self.count()} left"} if self.count() else {}
+        if self.report.clients:
+            return {"clients": f"{self.report.clients} connected"}
+        has_results = any(usage.results for usage in self.report.workers.values())
+        return {"tasks": "some are still wanted"} if self.report.lanes or has_results else {}
+
+    def _of_worker(self, worker: str) -> dict[str, str]:
+        if self.report is None:
+            return {"scheduler": "it has not reported"} if self.scheduler_may_run else {}
+        ticket = self.tickets.get(worker)
+        if ticket and self.report.released.get(worker) == ticket:
+            return {}
+        usage = self.report.workers.get(worker, Usage())
+        counts = [
+            ("tasks", usage.running, f"{usage.running} running"),
+            ("shuffle", usage.shuffles, f"it takes part in {plural(usage.shuffles, 'shuffle')}"),
+            ("actors", usage.actors, f"{usage.actors} that cannot move"),
+            ("results", usage.results, f"{usage.results} that no other worker has taken over"),
+        ]
+        reasons = {name: detail for name, count, detail in counts if count}
+        # Only a scheduler that has heard of the drain can say that no task will follow.
+        return reasons or ({"scheduler": "it has yet to confirm"} if ticket else {})

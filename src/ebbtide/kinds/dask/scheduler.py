@@ -1,0 +1,86 @@
+"""The scheduler's process. Without a controller it carries on with the workers that it has."""
+
+import asyncio
+import os
+import signal
+import threading
+import time
+
+import dask
+from distributed import Scheduler
+
+from ebbtide.kinds.dask import link
+from ebbtide.kinds.dask.messages import Instructions, Known, Report
+from ebbtide.kinds.dask.plugin import Stages
+from ebbtide.model.address import LOOPBACK
+from ebbtide.model.errors import EbbtideError
+
+_CONFIG: dict[str, object] = {
+    "distributed.scheduler.work-stealing": False,  # It would steal across profiles.
+    "distributed.scheduler.no-workers-timeout": None,  # Every ready task waits in `no-worker`.
+    "distributed.scheduler.idle-timeout": None,
+    "distributed.scheduler.http.routes": [],  # They would be served without TLS.
+}
+
+
+class Reporter:
+    """Sends the latest report, from a thread of its own."""
+
+    def __init__(self) -> None:
+        self._report: Report | None = None
+        self._due = threading.Event()
+
+    def tell(self, report: Report) -> None:
+        if report != self._report:
+            self._report = report
+            self._due.set()
+
+    def repeat(self) -> None:
+        self._due.set()
+
+    def run(self) -> None:
+        connection = link.Link()
+        while self._due.wait():
+            self._due.clear()
+            try:
+                if report := self._report:
+                    connection.send("report", report)
+            except EbbtideError:
+                self._due.set()
+                time.sleep(link.RETRY_INTERVAL)
+
+
+async def run() -> None:
+    dask.config.set(_CONFIG)
+    _, security = link.join()
+    connection, reporter, loop = link.Link(), Reporter(), asyncio.get_running_loop()
+
+    def fetch(version: str) -> Instructions:
+        return Instructions.model_validate(
+            connection.insist("instructions", Known(version=version))
+        )
+
+    def follow(instructions: Instructions) -> None:
+        while True:
+            loop.call_soon_threadsafe(plugin.instruct, instructions)
+            if instructions.wants_report:
+                reporter.repeat()
+            instructions = fetch(instructions.version)
+
+    scheduler = Scheduler(
+        # Loopback too, which is where a port-forward arrives.
+        host=list(dict.fromkeys([link.own_address(), LOOPBACK])),  # type: ignore[arg-type]
+        port=int(os.environ["PORT"]),
+        protocol="tls",
+        security=security,
+        dashboard=False,
+        dashboard_address=f"{LOOPBACK}:0",
+    )
+    first = fetch("")
+    plugin = Stages(scheduler, first, reporter.tell)
+    scheduler.add_plugin(plugin)
+    await scheduler
+    threading.Thread(target=reporter.run, daemon=True).start()
+    threading.Thread(target=follow, args=[first], daemon=True).start()
+    loop.add_signal_handler(signal.SIGTERM, lambda: loop.create_task(scheduler.close()))
+    await scheduler.finished()  # type: ignore[no-untyped-call]

@@ -1,0 +1,58 @@
+"""How a pool's workers have been starting: how long it takes, and whether it works at all."""
+
+import statistics
+from collections.abc import Collection, Mapping
+
+from ebbtide.model.text import duration
+
+SAMPLES = 9
+PATIENCE = 5.0
+"""How long an obstacle must last before tasks fail for it."""
+
+
+class Starts:
+    def __init__(self, samples: Mapping[str, list[float]]) -> None:
+        self.samples = dict(samples)
+        """By group, the last times from a worker's creation until it could take a task."""
+        self._began: dict[str, tuple[str, float]] = {}
+        self._crashed: set[str] = set()
+        self._blocked_since: dict[str, float] = {}
+
+    def begin(self, group: str, worker: str, now: float) -> None:
+        self._began[worker] = group, now
+
+    def joined(self, workers: Collection[str], now: float) -> bool:
+        """Returns whether any is new."""
+        new = [worker for worker in self._began if worker in workers]
+        for worker in new:
+            group, began = self._began.pop(worker)
+            self.samples[group] = [*self.samples.get(group, ()), round(now - began, 3)][-SAMPLES:]
+        return bool(new)
+
+    def end(self, group: str, worker: str, *, failed: bool) -> None:
+        if self._began.pop(worker, None) is None and failed:
+            self._crashed.add(group)
+        else:
+            self._crashed.discard(group)
+
+    def time(self, group: str) -> float:
+        if own := self.samples.get(group):
+            return statistics.median(own)
+        # The quickest of the others: a guess that is too long would leave dear devices idle.
+        return min((min(samples) for samples in self.samples.values()), default=0.0)
+
+    def crashed_at_work(self, group: str) -> bool:
+        """Then one task may be to blame, which is no reason to fail the others."""
+        return group in self._crashed
+
+    def overdue(self, group: str, timeout: float, now: float) -> str | None:
+        for worker, (of, began) in self._began.items():
+            if of == group and now - began > timeout:
+                return f"{worker} has not started within {duration(timeout)}"
+        return None
+
+    def lasting(self, group: str, obstacle: str | None, now: float) -> str | None:
+        if obstacle is None:
+            self._blocked_since.pop(group, None)
+            return None
+        return obstacle if now - self._blocked_since.setdefault(group, now) >= PATIENCE else None

@@ -1,0 +1,70 @@
+"""A worker's process. It needs no nanny, since the controller replaces it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+from pathlib import Path
+
+import dask
+from distributed import Worker
+
+from ebbtide.kinds.dask import link
+from ebbtide.kinds.dask.messages import LEAVE
+from ebbtide.kinds.dask.slots import Slots
+from ebbtide.model.address import Address
+from ebbtide.model.devices import parse_addresses, share_out
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.profile import Profile
+from ebbtide.probes.command import failure, run_command
+
+DISCOVERY_TIMEOUT = 30.0
+
+
+async def run(lane: str, profile: Profile) -> None:
+    dask.config.set({"distributed.worker.http.routes": ["distributed.http.health"]})
+    slots = Slots(share_out(profile, await _devices(profile)))
+    admission, security = link.join()
+    assert admission.address
+    name, host = os.environ["EBBTIDE_WORKER"], link.own_address()
+    worker = Worker(
+        admission.address,
+        name=name,
+        host=host,
+        protocol="tls",
+        security=security,
+        nthreads=profile.tasks_per_executor,
+        memory_limit=profile.total_memory * 2**20 if profile.total_memory else "auto",
+        dashboard=False,
+        dashboard_address=str(Address(host, int(os.environ["PORT"]))),  # For the readiness probe.
+        startup_information={"lane": lambda _: lane},
+        plugins=(slots,),
+        death_timeout=60,
+    )
+    await worker
+
+    async def leave() -> None:
+        # After a drain this is a formality. After an eviction it saves the tasks and results.
+        with contextlib.suppress(OSError):
+            await getattr(worker.scheduler, LEAVE)(name=name)
+        await worker.close(executor_wait=False, reason="ebbtide-stop")
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, lambda: loop.create_task(leave()))
+    await worker.finished()  # type: ignore[no-untyped-call]
+
+
+async def _devices(profile: Profile) -> dict[str, list[str]]:
+    """The local backend hands them out. A pod sees only its own, and has to look for them."""
+    found = json.loads(os.environ.get("EBBTIDE_RESOURCES", "{}"))
+    for name in profile.task.resources.keys() - found.keys():
+        resource = profile.executor.resources[name]
+        if script := resource.discovery_script:
+            result = await run_command(script, Path.cwd(), os.environ, DISCOVERY_TIMEOUT)
+            if result.code != 0:
+                raise EbbtideError(f"cannot find the {name} devices: the script {failure(result)}")
+            found[name] = parse_addresses(name, result.stdout)
+        else:
+            found[name] = [str(index) for index in range(resource.amount)]
+    return dict(found)

@@ -1,0 +1,153 @@
+"""A dask pool's beginnings and ends: the example, restarts, and a pool inside a program."""
+
+import contextlib
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.bag as db
+import distributed
+import psutil
+import pytest
+
+from ebbtide import EbbtideError
+from ebbtide.dask import Cluster, task_resources, with_resources
+from ebbtide.model.errors import BadInput
+from ebbtide.model.profile import MANAGER, Profile
+from ebbtide.resources import ExecutorResourceRequests, ResourceProfileBuilder, TaskResourceRequests
+from tests.support.project import ROOT
+from tests.support.stages import FOUR_GPUS, GPU, WIDE, Etl, arrivals, wait_at, where
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def etl(project):
+    with contextlib.closing(Etl(project)) as etl:
+        yield etl
+
+
+def test_the_example(project):
+    shutil.copytree(ROOT / "examples" / "stages", project.directory, dirs_exist_ok=True)
+    project.up()
+    assert project.spawn(sys.executable, "pipeline.py").wait(120) == 0
+    project.wait_for(0, "etl")
+    ended = project.client.pool("etl")["ended"]
+    logs = {each["id"]: project.client.logs("etl", each["id"])["text"] for each in ended}
+    assert {each["group"] for each in ended if "scoring" in logs[each["id"]]} == {"gpu"}
+    assert project.stop() == 0
+    assert not project.descendants()
+
+
+def test_work_outlives_the_controller_and_a_dead_scheduler_is_replaced(etl, tmp_path):
+    project = etl.project
+    etl.write()
+    project.up()
+    client = etl.connect()
+    kept = client.submit(where)
+    running = client.submit(with_resources(wait_at, WIDE), tmp_path, kept)
+    [worker] = until(lambda: arrivals(tmp_path))
+    scheduler = etl.status()["details"]["scheduler"]
+
+    project.stop(signal.SIGKILL)
+    assert client.submit(where, kept).result() == "default"
+    unserved = client.submit(with_resources(where, GPU))
+    project.up()
+    assert unserved.result() == "gpu"
+    etl.wait_for(1, id=worker, state="ready", holds=["tasks", "results"])
+    (tmp_path / "open").touch()
+    assert running.result() == "default" and arrivals(tmp_path) == [worker]
+    assert etl.status()["details"]["scheduler"] == scheduler
+
+    pid = client.run_on_scheduler(lambda: psutil.Process().pid)
+    client.close()
+    psutil.Process(pid).kill()
+    until(lambda: etl.status()["details"]["scheduler"] not in (None, scheduler))
+    cached = etl.connect().submit(where)
+    assert cached.result() == "default"
+    assert project.stop() == 0  # It gives the cached result up.
+    assert not project.descendants()
+    assert "PRIVATE KEY" not in project.log
+
+
+def test_a_group_starts_before_its_work_is_ready_and_limits_fail_tasks(etl, tmp_path):
+    # Each worker takes two seconds to join, and tasks named `upstream` are known to take one.
+    etl.project.write("import time\n\ndef dask_setup(worker):\n    time.sleep(2)\n", "slow.py")
+    durations = "DASK_DISTRIBUTED__SCHEDULER__DEFAULT_TASK_DURATIONS"
+    env = {
+        "PYTHONPATH": str(ROOT),
+        "DASK_DISTRIBUTED__WORKER__PRELOAD": "['slow']",
+        durations: "{'upstream': '1s'}",
+    }
+    etl.write(env=env)
+    etl.project.up()
+    client = etl.connect()
+    upstream = client.submit(wait_at, tmp_path, key="upstream-1")
+    downstream = client.submit(with_resources(where, GPU), upstream)
+    until(lambda: etl.workers(group="gpu"))
+    assert not upstream.done()
+    decisions = etl.project.client.explain("etl")["decisions"]
+    assert any("due within a worker's start time" in str(each) for each in decisions)
+    (tmp_path / "open").touch()
+    assert downstream.result() == "gpu"
+
+    etl.write(env=env, max_replicas=1, profiles={"gpu": {"max_replicas": 0}})
+    until(lambda: etl.status()["max_replicas"] == 1)
+    with pytest.raises(EbbtideError, match=r"group gpu, for .* its max_replicas is 0"):
+        client.submit(with_resources(where, GPU), 2).result()
+    with pytest.raises(EbbtideError, match="only worker has to keep results"):
+        client.submit(with_resources(where, WIDE), upstream).result()
+
+
+def test_an_embedded_pool_merges_profiles_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(MANAGER, "default", MANAGER.default)
+    (script := Path("gpus.sh")).write_text(f"#!/bin/sh\n{FOUR_GPUS}")
+    script.chmod(0o755)
+    executor = ExecutorResourceRequests().cores(2).memory("6g").resource("gpu", 2, "./gpus.sh")
+    task = TaskResourceRequests().cpus(2).resource("gpu", 2)
+    gpu = ResourceProfileBuilder().require(executor).require(task).build
+    small = Profile(executor={"memory": "2g"})
+    keys = {"profile": small, "profiles": {gpu: {"max_replicas": 1}}, "merge_conflicts": True}
+
+    before = set(psutil.Process().children(recursive=True))
+    with Cluster(max_replicas=3, **keys) as cluster, distributed.Client(cluster):
+        assert small.id == 0
+        numbers = with_resources(db.range(12, npartitions=6), gpu)
+        seen = numbers.map(lambda x: (x, task_resources()["gpu"].addresses)).compute()
+        assert seen == [(x, ["a", "b"]) for x in range(12)]
+
+        def worker(_):
+            return distributed.get_worker().state.nthreads, len(task_resources()["gpu"].addresses)
+
+        both = with_resources(numbers.map(worker), Profile(executor={"cores": 8}))
+        assert set(both.compute()) == {(1, 2)}
+        assert len(cluster.controller.pool(cluster.pool)["groups"]) == 3
+        started = set(psutil.Process().children(recursive=True)) - before
+    assert len(started) > 2 and not psutil.wait_procs(started, timeout=60)[1]
+    assert [path.name for path in tmp_path.iterdir()] == ["gpus.sh"]
+
+
+def test_an_embedded_pool_ends_with_a_program_that_is_killed(project):
+    source = "from ebbtide.dask import Cluster\nc = Cluster(max_replicas=1)\nprint()\ninput()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    program = project.spawn(sys.executable, "-u", "-c", source, **pipes)
+    assert program.stdout.readline() and len(project.descendants()) > 2
+    program.kill()
+    until(lambda: not project.descendants())
+
+
+def test_bad_input_is_refused_in_words(etl):
+    with pytest.raises(BadInput, match="did you mean 'merge_conflicts'"):
+        Cluster(max_replicas=1, merge_conflict=True)
+    with pytest.raises(TypeError, match=r"a builder ends with \.build"):
+        with_resources(where, ResourceProfileBuilder())
+    with pytest.raises(TypeError, match="not list"):
+        with_resources([1], GPU)
+    with pytest.raises(ValueError, match="'stage' or 'step'"):
+        with_resources(where, GPU, scope="job")
+    with pytest.raises(EbbtideError, match="only in a task"):
+        task_resources()
+    etl.write(profiles={"gpus": {"max_replicas": 1}})
+    assert "did you mean 'gpu'" in etl.project.run("validate", "ebbtide.yaml", code=2)
