@@ -257,3 +257,9 @@ def test_the_bundled_evaluator_needs_nothing_from_where_it_runs(project, tmp_pat
     assert {path for path in mapped if ".so" in path and not path.startswith(str(home))} == set()
     project.touch("go")
     assert project.client.wait([id]) == {id: "succeeded"}
+
+
+def test_a_dry_run_refuses_jobs_that_it_would_lose(project):
+    write(project)
+    project.up("--dry-run")
+    assert "stores nothing" in project.run(*SUBMIT, "true", code=1)

@@ -36,7 +36,7 @@ def test_the_example_works_as_it_says(project):
     shutil.copytree(ROOT / "examples/shards", project.directory, dirs_exist_ok=True)
     project.environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     project.up()
-    config = '{"topic": "clicks", "password": "hunter22"}'
+    config = '{"topic": "clicks", "password": "hunter22", "credentials": {"pin": 1}}'
     project.run("tenants", "set", "consumers", "clicks", "--vreplicas=12", "--config", config)
     project.run("event", "lag", "700")
     runs(project, "orders", 7, "consumers")
@@ -44,6 +44,7 @@ def test_the_example_works_as_it_says(project):
     assert runs(project, "clicks", 12, "consumers")["config"] == {
         "topic": "clicks",
         "password": "***",
+        "credentials": "***",
     }
     assert len(project.workers("consumers")) == 6
     assert "100 for each vreplica" in project.run("explain", "consumers", "--tenant", "orders")

@@ -41,7 +41,7 @@ def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
             raise UnicodeError
         is_json = text.lstrip().startswith(("{", "["))
         rows = list(_from_json(text) if is_json else _from_csv(text, used))
-        if not rows:
+        if not any(rows):
             raise ValueError("it has no rows")
     except UnicodeError:
         raise BadInput(f"{file.name}: it is not UTF-8 text; save it as that") from None
@@ -81,7 +81,7 @@ def _scripts(command: Sequence[str]) -> list[str]:
             in_shell = PurePath(word).name in _SHELLS
         elif word.startswith(("-", "+")) and " " not in word:
             next_is_script |= bool(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*|--command", word))
-            is_value = bool(re.fullmatch(r"[-+][a-zA-Z]*[oO]", word))  # As in -o pipefail.
+            is_value = bool(re.fullmatch(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file", word))
         elif is_value:
             is_value = False
         else:

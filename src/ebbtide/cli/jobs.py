@@ -27,7 +27,7 @@ def jobs() -> None:
 @_definition
 @click.option("--only", type=click.Choice(_STATES), help="Jobs in this state.")
 @click.option("--after", type=click.IntRange(0), default=0, metavar="ID", help="The next page.")
-@click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--limit", type=click.IntRange(1, 10**9), default=100, show_default=True)
 @_options.json
 @_options.client
 def list_(

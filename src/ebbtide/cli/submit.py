@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -42,6 +43,8 @@ def submit(
     **common: Any,
 ) -> None:
     """Add a job to the queue, or one for each row of a sweep."""
+    for word in (word for word in (*command, *env) if re.search("[\ud800-\udfff]", word)):
+        raise BadInput(f"{quoted(word.partition('=')[0])} is not UTF-8 text")
     common = {name: value for name, value in common.items() if value not in (None, ())}
     job = {**common, "command": command, "env": dict(map(_variable, env)), "key": key}
     ids = client.submit(_swept(job, env, sweep) if sweep else [job])

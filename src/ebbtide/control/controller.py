@@ -197,7 +197,11 @@ class Controller:
                 if not pool.groups:
                     await pool.close()
                     del self.pools[name]
-                    self.context.store.forget_pool(name)
+                    # One that only moves, as to another namespace, keeps its tenants and the like.
+                    moves = name in self._wanted and self._wanted[name].kind == pool.spec.kind
+                    self.context.store.forget_pool(
+                        name, keep=f"pool/{name}/kind" if moves else None
+                    )
                     log.info("is removed", extra={"pool": name})
             # A pool whose kind or backend changed starts anew once the old one is gone.
             for name, spec in self._wanted.items():

@@ -1,6 +1,7 @@
 """One group's pass through the loop: read, decide, act."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 CLOCK_CHECK = 60.0
 """The wall clock can be set, so a timer for a schedule is never longer than this."""
 CLOSING_PATIENCE = 10.0
+STANDING_BACK = 60.0
+"""For this long, a group that could not start a worker leaves its share to the others."""
 
 
 class Parent(Protocol):
@@ -49,7 +52,7 @@ class Parent(Protocol):
 
     def replicas(self) -> int: ...
 
-    def shrank(self) -> None:
+    def shrank(self, name: str) -> None:
         """A group has lost workers, or is gone."""
 
 
@@ -76,6 +79,7 @@ class Group:
         self._shutting_down = False
         self._forced = False
         self._replicas = 0
+        self._stuck_until = -math.inf
         self._waker = Waker(context.clock, self._pass)
         self.wake = self._waker.wake
         fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
@@ -95,6 +99,15 @@ class Group:
     def holds_up_shutdown(self) -> bool:
         return self._shutting_down and (self._replicas > 0 or self.desired > 0)
 
+    @property
+    def failure(self) -> str | None:
+        """Why its workers do not start, or do not stay up."""
+        workforce = self.workforce
+        if (last := workforce.roster.last_failure) and workforce.backoff.failures > 1:
+            output = "".join(f": {line}" for line in last.exit.output.splitlines()[-1:])
+            return f"{last.worker.name} {last.outcome}{output}"
+        return self.actor.problem
+
     def configure(self, spec: GroupSpec) -> None:
         pool, workforce = self._pool, self.workforce
         self._spec = spec
@@ -102,7 +115,8 @@ class Group:
         workforce.fleet.configure(pool.spec.backend_settings, spec.template)
         workforce.absorb(self._context.clock.now())
         if workforce.view.revision != revision:
-            workforce.backoff = Backoff()  # The new version may be the repair.
+            # The new version may be the repair.
+            workforce.backoff, self._stuck_until = Backoff(), -math.inf
         if not self._context.dry_run:  # A probe may run commands, and write.
             workforce.polled.configure(pool.spec, workforce.view.revision)
         self.wake()
@@ -134,11 +148,11 @@ class Group:
 
         before, self._replicas = self._replicas, len(workforce.workers)
         if workforce.view.fresh and not context.dry_run:
-            times.append(await self._act(decision, now))
+            times += [await self._act(decision, now), self._stand_back(decision, now)]
         if self.removed and self._is_empty():
             times.append(await self._release())
         if self._replicas < before or self._shutting_down:
-            self._pool.shrank()
+            self._pool.shrank(self.id.name)
         return earliest(*times)
 
     def decide(self, now: float) -> Decision:
@@ -164,7 +178,8 @@ class Group:
             )
         decision, self._memory = decide(pool.spec.settings, inputs, memory, now)
         if not self.gone and not self._spec.supporting:
-            decision = pool.shares.limit(self.id.name, decision, self._pool_maximum())
+            stuck_at = len(workforce.workers) if now < self._stuck_until else None
+            decision = pool.shares.limit(self.id.name, decision, self._pool_maximum(), stuck_at)
         self.decision = decision
         self._record(decision, now)
         return decision
@@ -226,11 +241,22 @@ class Group:
         if self._spec.supporting:
             alone = self._pool.spec.settings.model_copy(update={"max_surge": 0})
             return await self.actor.act(alone, decision, 1, now)
-        elsewhere = self._pool.replicas() - self._replicas
+        # Counting looks at every group, and most of a crowded pool's have nothing to start.
+        elsewhere = self._pool.replicas() - self._replicas if decision.desired else 0
         # An operator's count beats the maximums.
         in_all = max(self._pool.bounds().maximum, self._pool_maximum(), decision.desired)
         ceiling = min(max(decision.bounds.maximum, decision.desired), in_all - elsewhere)
         return await self.actor.act(self._pool.spec.settings, decision, ceiling, now)
+
+    def _stand_back(self, decision: Decision, now: float) -> float | None:
+        if self.id.name == DEFAULT_GROUP:
+            return None
+        is_short = len(self.workforce.workers) < decision.desired
+        if is_short and (self.failure or self.workforce.view.problems):
+            if now >= self._stuck_until:
+                self.wake()
+            self._stuck_until = now + STANDING_BACK
+        return self._stuck_until if now < self._stuck_until else None
 
     def _dismiss(self, worker: str) -> None:
         if isinstance(kind := self._pool.kind, Dismissing):
@@ -252,5 +278,5 @@ class Group:
         self._context.store.forget_group(self.id)
         self.gone = True
         self._pool.shares.forget(self.id.name)
-        self._pool.shrank()
+        self._pool.shrank(self.id.name)
         return None

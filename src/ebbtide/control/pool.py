@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ebbtide.control.context import Context
 from ebbtide.control.group import Group
@@ -53,6 +53,7 @@ class Pool:
                 context.readings,
                 context.redact,
                 self._replace,
+                self._is_cut_off,
             )
         )
         self._context = context
@@ -102,13 +103,13 @@ class Pool:
     def working_groups(self) -> list[Group]:
         return [group for group in self.groups.values() if not group.spec.supporting]
 
-    def shrank(self) -> None:
+    def shrank(self, name: str) -> None:
         # Another group may be waiting for the room.
         for group in self.groups.values() if len(self.groups) > 1 else ():
             if group.desired > len(group.workforce.roster.workers):
                 group.wake()
-        if any(group.gone for group in self.groups.values()):
-            self._sync()
+        if name in self.groups and self.groups[name].gone:
+            self._sync([name])
         self._shrank()
 
     async def pause(self, replicas: int | None) -> None:
@@ -145,7 +146,7 @@ class Pool:
 
     def shut_down(self, *, force: bool) -> None:
         self._shutting_down = True
-        for group in self.groups.values():
+        for group in list(self.groups.values()):
             group.shut_down(force=force)
             if group.workforce.fleet.traits.ends_with_controller and not self.removed:
                 self.kind.expect(Outlook.STOPPING)
@@ -167,7 +168,8 @@ class Pool:
         return groups[worker]
 
     def _replace(self, name: str, worker: str, cause: DrainCause) -> None:
-        group = self.groups[name]
+        if (group := self.groups.get(name)) is None:
+            return
         roster = group.workforce.roster
         if worker in roster.workers and roster.workers[worker].cause is None:
             roster.drain(worker, cause, self._context.clock.now())
@@ -185,32 +187,31 @@ class Pool:
             group.wake()
 
     def _obstacle(self, name: str) -> str | None:
-        if (group := self.groups.get(name)) is None:
-            return None
-        last = group.workforce.roster.last_failure
-        if last and group.workforce.backoff.failures > 1:
-            output = "".join(f": {line}" for line in last.exit.output.splitlines()[-1:])
-            return f"{last.worker.name} {last.outcome}{output}"
-        return group.actor.problem
+        group = self.groups.get(name)
+        return group.failure if group else None
+
+    def _is_cut_off(self, name: str) -> bool:
+        return name in self.groups and not self.groups[name].workforce.view.fresh
 
     def _kind_changed(self, name: str) -> None:
         group = self.groups.get(name)
         if group:
             group.wake()
-        wanted = None if self.removed else self.kind.groups().get(name)
-        if wanted != (group.spec if group and not group.removed else None):
-            self._sync()
+        self._sync([name])
 
-    def _sync(self, *, reconfigure: bool = False) -> None:
+    def _sync(self, names: Iterable[str] | None = None, *, reconfigure: bool = False) -> None:
         """Brings the groups into line with those that the kind lists."""
         if not self._configured:
             return
-        self.groups = {name: group for name, group in self.groups.items() if not group.gone}
         listed = self.kind.groups()
         wanted = {} if self.removed else listed
         # An earlier controller's group may have workers to drain, though nobody wants it now.
-        for name in dict.fromkeys([*self.groups, *self._saved, *wanted]):
-            group = self.groups.get(name)
+        for name in names or dict.fromkeys([*self.groups, *self._saved, *wanted]):
+            if (group := self.groups.get(name)) and group.gone:
+                del self.groups[name]
+                group = None
+            if group is None and name not in wanted and name not in self._saved:
+                continue
             spec = listed.get(name) or (group.spec if group else GroupSpec(self.spec.template))
             if group is None:
                 saved = self._saved.pop(name, None) or SavedGroup()

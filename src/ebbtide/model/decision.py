@@ -18,6 +18,8 @@ class Demand:
     valid_until: float | None = None
     weight: int = 1
     """Its claim on a pool whose groups want more than it may have."""
+    party: str | None = None
+    """Groups of one party have one such claim between them."""
     waiting: int | None = None
     """How much of the work has yet to start, if the kind counts that."""
 

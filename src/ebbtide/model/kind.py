@@ -104,6 +104,8 @@ class KindContext:
     redact: Redactor = field(default_factory=Redactor)
     replace: Callable[[str, str, DrainCause], None] = lambda group, worker, cause: None
     """Drains a worker, so that a new one takes its place."""
+    is_cut_off: Callable[[str], bool] = lambda group: False
+    """The backend is out of reach. Workers may then be refused, so their silence means nothing."""
 
 
 class KindSettings(PoolSettings):
@@ -181,4 +183,4 @@ class PoolSpec:
     @property
     def identity(self) -> object:
         """Two specs for which this differs cannot share workers."""
-        return self.kind, self.backend, self.backend_settings.identity()
+        return self.kind, self.backend, self.backend_settings.identity(), self.template.shape

@@ -1,7 +1,8 @@
 """Keeping secrets out of text that is logged or shown."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 from urllib.parse import unquote
 
 _SECRET_NAME = re.compile(
@@ -34,6 +35,18 @@ def secrets_in(name: str, value: str) -> set[str]:
     return found
 
 
+def secrets_within(value: object, name: str = "") -> Iterator[str]:
+    """The same for maps and lists. All that is under a secret's name is secret."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from secrets_within(item, name if _SECRET_NAME.search(name) else key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from secrets_within(item, name)
+    elif isinstance(value, str):
+        yield from secrets_in(name, value)
+
+
 class Redactor:
     """Hides known secrets and the passwords in URLs. It forgets none: old workers have old ones."""
 
@@ -42,8 +55,15 @@ class Redactor:
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        known = {*self._secrets, *(secret for secret in secrets if len(secret) >= _SHORTEST)}
-        self._secrets = sorted(known, key=len, reverse=True)
+        if new := {secret for secret in secrets if len(secret) >= _SHORTEST}:
+            self._secrets = sorted(new.union(self._secrets), key=len, reverse=True)
+
+    def data(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {k: "***" if _SECRET_NAME.search(k) else self.data(v) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in value]
+        return self(value) if isinstance(value, str) else value
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:

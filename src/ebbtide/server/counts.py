@@ -15,7 +15,7 @@ def groups_named(controller: Controller, pool_name: str, name: str | None) -> li
     """Without a name, all of the pool's."""
     pool = controller.pool(pool_name)
     if name is None:
-        return list(pool.groups.values())
+        return pool.working_groups()
     if name in pool.groups:
         return [pool.groups[name]]
     if pool.spec.template.shape is Shape.RUN_TO_COMPLETION:

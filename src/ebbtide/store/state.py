@@ -84,7 +84,7 @@ class Store:
         row = {"name": name, "source": source}
         return self.database.run(lambda db: put(db, schema.pools, [row]))
 
-    def forget_pool(self, name: str) -> Future[None]:
+    def forget_pool(self, name: str, keep: str | None = None) -> Future[None]:
         def forget(db: Connection) -> None:
             remove(db, schema.pools, [{"name": name}])
             for table in (schema.workers, schema.holds, schema.overrides, schema.decisions):
@@ -92,7 +92,8 @@ class Store:
             owned = schema.records.c.owner.startswith(f"pool/{name}/", autoescape=True)
             # LIKE ignores case in SQLite.
             owners = db.scalars(select(schema.records.c.owner).where(owned).distinct()).all()
-            remove(db, schema.records, [{"owner": o} for o in owners if o.split("/")[1] == name])
+            ours = (owner for owner in owners if owner.split("/")[1] == name and owner != keep)
+            remove(db, schema.records, [{"owner": owner} for owner in ours])
 
         return self.database.run(forget)
 

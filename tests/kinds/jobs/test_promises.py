@@ -84,16 +84,30 @@ async def test_a_dead_evaluators_job_is_retried_but_not_for_ever(shop, world):
 
 
 async def test_a_silent_evaluator_loses_its_job_and_its_late_result_is_fenced(shop, world):
-    id, silent = await one_running(shop, "lease: 30s")
+    id, silent = await one_running(shop, "lease: 30s, run: stubborn")
     await world.wait(29)
     assert await shop.job(id) == ("running", 1)
-    await shop.submit(priority=-1)
     await world.wait(5)
     assert await shop.evaluators()[1].report() == [id]
     await silent.report()
     assert silent.told_to_stop == [id]
     await silent.report(id, output="stale")
     assert (await shop.job(id), await shop.queue.output(id)) == (("running", 2), "")
+
+
+async def test_silence_does_not_count_while_the_backend_is_out_of_reach(shop, world):
+    id, _ = await one_running(shop)
+    world.fleets["p", "a/t"].fresh = False
+    await shop.up()
+    await world.wait(600)
+    assert await shop.job(id) == ("running", 1)
+
+
+async def test_a_worker_that_never_asks_for_jobs_is_reported(shop, world):
+    await shop.up()
+    await shop.submit()
+    await world.wait(61)
+    assert world.status().problems == ["Worker w1 has not asked for jobs; see its log."]
 
 
 async def test_a_running_job_is_a_hold_for_as_long_as_its_lease_is_renewed(shop, world):

@@ -3,7 +3,9 @@ import asyncio
 import pytest
 
 from ebbtide.kinds.jobs import gauges
-from ebbtide.model.job import Definition, DefinitionId
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.job import Definition, DefinitionId, NewJob
+from ebbtide.store.jobs.managing import Which
 
 pytestmark = pytest.mark.looptime
 LASTING = "mode: deployment, application: fluent"
@@ -67,6 +69,37 @@ async def test_the_room_of_a_group_that_is_gone_passes_to_the_next(shop, world):
     evaluator.die()
     await world.wait(1)
     assert shop.sizes() == {"a/u": 1}
+
+
+async def test_a_project_gains_nothing_by_having_more_definitions(shop, world):
+    await shop.up()
+    for name in "tuvw":
+        await shop.submit(9, name=name)
+    await shop.submit(9, project="b")
+    await world.wait(1)
+    assert shop.sizes() == {"a/t": 1, "a/u": 1, "b/t": 2}
+
+
+async def test_very_many_groups_share_the_pool_too(shop, world):
+    await shop.up()
+    definitions = [Definition(DefinitionId("a", str(number))) for number in range(200)]
+    await shop.queue.submit([NewJob(definition, ["true"]) for definition in definitions])
+    await world.wait(1)
+    assert list(shop.sizes().values()) == [1] * 4
+    await shop.queue.cancel(Which(project="a"))
+    await world.wait(1)
+    assert (shop.sizes(), world.status().groups) == ({}, {})
+
+
+async def test_a_group_that_cannot_start_says_so_and_leaves_its_share_to_the_others(shop, world):
+    await shop.up("max_replicas: 1")
+    await shop.submit()
+    world.fleets["p", "a/t"].failure = EbbtideError("there is no GPU")
+    shop.evaluators()[0].die()
+    await shop.submit(name="u")
+    await world.wait(5)
+    assert shop.sizes() == {"a/u": 1}
+    assert shop.queue.obstacle(DefinitionId("a", "t")).endswith("there is no GPU")
 
 
 async def test_an_operators_count_is_the_whole_pools(shop, world):

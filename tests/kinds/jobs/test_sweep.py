@@ -32,6 +32,7 @@ def test_files_as_people_save_them_give_the_values_as_written(data):
     ("data", "error"),
     [
         ("", "no rows"),
+        ("{}", "no rows"),
         ("mach,name\n", "no rows"),
         ("mach,name\n1,2\n0,8,x\n", "line 3: it has 3 values, and the header has 2"),
         ('mach,name\n1,"open\n2,x\n', "line 3: unexpected end"),
@@ -53,6 +54,7 @@ def test_a_bad_file_is_named_with_its_line(data, error):
     [
         (["sh", "-c", "solve {mach}"], "would become shell text"),
         (["nice", "/bin/bash", "-o", "pipefail", "-lc", "solve {mach}"], "would become shell"),
+        (["bash", "--rcfile", "x", "-c", "solve {mach}"], "would become shell"),
         (["solve", "{mack}"], "no parameter 'mack'; did you mean 'mach'"),
         (["solve"], "uses no parameter"),
     ],

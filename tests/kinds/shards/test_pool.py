@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -228,6 +229,47 @@ async def test_the_gap_that_a_drained_worker_leaves_is_filled(stage, world):
     await world.wait(120)
     assert sorted(each.ordinal for each in world.fleet.instances.values()) == [0, 1, 2]
     assert (stage.zones("a"), stage.gaps) == ([2, 2, 2], 0)
+
+
+async def test_a_worker_that_missed_the_change_to_exclusive_is_not_taken_to_have_stopped(
+    stage, world
+):
+    await stage.up()
+    await stage.put("a", 3)
+    stage.cut_off.add(min(stage.layout("a")))
+    await world.reload(*stage.file({"handoff": "exclusive"}))
+    await world.wait(300)
+    assert stage.starts == 3
+    stage.cut_off.clear()
+    await world.wait(20)
+    stage.cut_off.add(min(stage.layout("a")))
+    await world.wait(60)
+    assert stage.starts > 3
+
+
+async def test_a_worker_that_never_asks_is_replaced(stage, world):
+    stage.cut_off.add("w1")
+    await stage.up()
+    await stage.put("a", 12, wait=600)
+    assert (len(stage.numbers("a")), world.status().problems) == (
+        8,
+        ["Worker w1 never asked for an assignment."],
+    )
+    await world.wait(800)
+    assert stage.numbers("a") == [*range(12)]
+
+
+async def test_a_pool_that_moves_keeps_its_tenants_and_one_that_is_removed_does_not(stage, world):
+    await stage.up()
+    await stage.put("a", 3)
+    [moved] = stage.file({})
+    await world.reload(replace(moved, backend="elsewhere"))
+    await world.wait(60)
+    assert (stage.numbers("a"), stage.starts) == ([0, 1, 2], 6)
+    await world.reload()
+    await world.wait(60)
+    await world.reload(moved)
+    assert (stage.kind.tenants.all, stage.numbers("a")) == ({}, [])
 
 
 async def test_full_workers_can_swap_under_overlap(stage, world):

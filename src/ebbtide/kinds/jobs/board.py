@@ -7,6 +7,7 @@ from ebbtide.kinds.jobs.crew import Crew
 from ebbtide.kinds.jobs.ledger import Ledger, Line, News
 from ebbtide.kinds.jobs.routing import Offer, route
 from ebbtide.model.job import DefinitionId
+from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import GroupId
 
 
@@ -17,6 +18,7 @@ class Member(NamedTuple):
     """Hears of a group whose demand or holds may have changed."""
     reshaped: Callable[[str], None]
     """Hears, at once, of a group whose evaluators may have to be of another make."""
+    loop: KindContext
 
 
 class Board:

@@ -10,7 +10,7 @@ from ebbtide.kinds.jobs.messages import Running
 from ebbtide.kinds.jobs.turns import Turns
 from ebbtide.model.job import Attempt, DefinitionId, Lessee
 from ebbtide.model.text import quoted
-from ebbtide.model.worker import DrainCause, Hold, Worker
+from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 
 
 @dataclass(eq=False, slots=True)
@@ -77,6 +77,12 @@ class Crew:
         del self._evaluators[lessee.uid][lessee]
         if not self._evaluators[lessee.uid]:
             del self._evaluators[lessee.uid]
+
+    def unheard_of(self, since: float) -> Iterator[str]:
+        for name, worker in self.workers.items():
+            is_due = worker.state is WorkerState.READY and worker.since < since
+            if is_due and worker.instance.uid not in self._evaluators:
+                yield name
 
     def dismiss(self, name: str) -> None:
         if (worker := self.workers.get(name)) and worker.instance.uid not in self.dismissed:

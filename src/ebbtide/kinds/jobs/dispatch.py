@@ -20,7 +20,7 @@ from ebbtide.model.errors import NotReady
 from ebbtide.model.job import Attempt, DefinitionId, Lessee, Stage
 from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker
-from ebbtide.model.worker import GroupId
+from ebbtide.model.worker import DrainCause, GroupId
 from ebbtide.store.jobs import running
 from ebbtide.store.jobs.changes import Changes
 
@@ -211,7 +211,9 @@ class Dispatch:
         everyone = [(crew, evaluator) for crew in crews for evaluator in crew.evaluators()]
         losses = []
         for crew, evaluator in everyone:
-            evaluator.silence += passed
+            member = self._board.members.get(evaluator.lessee.pool)
+            if not (member and member.loop.is_cut_off(evaluator.lessee.group_name)):
+                evaluator.silence += passed
             if evaluator.is_gone or evaluator.silence > self._lease(evaluator.lessee):
                 losses.append(self._lose(crew, evaluator))
         await asyncio.gather(*losses)
@@ -240,4 +242,8 @@ class Dispatch:
         in_use = evaluator.turn.locked() or evaluator.claiming or crew.leases(evaluator)
         if (evaluator.is_gone or evaluator.silence) and not (in_use or self._ledger.in_doubt):
             crew.forget(evaluator)
+            # Unless another has started in it, the worker would count as supply for ever.
+            member = self._board.members.get(lessee.pool)
+            if member and not (evaluator.is_gone or any(crew.evaluators(lessee.uid))):
+                member.loop.replace(lessee.group_name, lessee.worker, DrainCause.UNHEALTHY)
             self._board.touch(lessee.group)

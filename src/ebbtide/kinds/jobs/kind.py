@@ -9,10 +9,10 @@ from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.routing import Offer
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.model.decision import Demand
-from ebbtide.model.job import Lessee
+from ebbtide.model.job import Lessee, Project
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.profile import Profile
-from ebbtide.model.text import plural
+from ebbtide.model.text import listing, plural
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
 
@@ -54,8 +54,11 @@ class Jobs:
             return Demand("jobs", 0, "no job is due", waiting=0)
         replicas = self._offer.settings.replicas_for(due + running, self._profile(group))
         reason = f"{plural(due, 'job')} {'is' if due == 1 else 'are'} pending and {running} running"
-        weight = max((line.project.priority for line in crew.lines.values()), default=1)
-        return Demand("jobs", replicas, reason, weight=weight, waiting=due)
+        # Where there are several groups, each has one project's jobs.
+        project = next((line.project for line in crew.lines.values()), Project(group))
+        return Demand(
+            "jobs", replicas, reason, weight=project.priority, party=project.name, waiting=due
+        )
 
     def observe(self, group: str, worker: Worker) -> None:
         id = GroupId(self._pool, group)
@@ -86,7 +89,10 @@ class Jobs:
         crews = [crew for id, crew in self._board.crews.items() if id.pool == self._pool]
         pending = sum(line.pending for crew in crews for line in crew.lines.values())
         running = sum(len(crew.leases(each)) for crew in crews for each in crew.evaluators())
-        return KindReport({"pending": pending, "running": running})
+        late = self._context.clock.now() - (self._offer.settings.lease if self._offer else 0)
+        mute = [name for crew in crews for name in crew.unheard_of(late)]
+        problem = f"worker {listing(mute)} has not asked for jobs; see its log"
+        return KindReport({"pending": pending, "running": running}, [problem] if mute else [])
 
     def expect(self, outlook: Outlook) -> None:
         self._removed = outlook is Outlook.REMOVED
@@ -114,7 +120,9 @@ class Jobs:
 
     def _enrol(self) -> None:
         if self._offer:
-            member = Member(self._offer, not self._removed, self._changed, self._reshaped)
+            member = Member(
+                self._offer, not self._removed, self._changed, self._reshaped, self._context
+            )
             self._board.enrol(self._pool, member)
 
     def _reshaped(self, group: str) -> None:

@@ -61,11 +61,14 @@ class JobQueue:
         return lines[id]
 
     def obstacle(self, id: DefinitionId) -> str | None:
-        """Why none of its jobs can start."""
+        """What keeps its jobs from starting."""
         if isinstance(route := self.board.routes.get(id), str):
             return route
-        project = self.ledger.projects.get(id.project)
-        return "its project is paused" if project and project.paused else None
+        if (project := self.ledger.projects.get(id.project)) and project.paused:
+            return "its project is paused"
+        member = self.board.members.get(route.pool) if route else None
+        failure = member.loop.obstacle(route.name) if member and route else None
+        return failure and f"its evaluators fail to start: {failure}"
 
     async def submit(self, jobs: Sequence[NewJob]) -> list[int]:
         self._check_profiles({job.definition for job in jobs})

@@ -16,6 +16,7 @@ from ebbtide.kinds.shards.surroundings import Surroundings
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import typed
 from ebbtide.model.text import listing, plural
 from ebbtide.model.waker import Waker, earliest
@@ -42,6 +43,8 @@ class Shards:
         self._groups: dict[str, GroupSpec] = {}
         self._settings: ShardsSettings | None = None
         self._adopted = False
+        self._is_new = False
+        self._begins_at = self._time_to_join = 0.0
         self._ending = False
         self._must_plan = True
         self._is_planning = False
@@ -63,6 +66,7 @@ class Shards:
         else:
             await self._load()
         self.surroundings, self._settings = surroundings, settings
+        self._time_to_join = (settings.readiness_probe or ReadinessProbe(tcp=True)).deadline
         self.custody.capacity = settings.capacity
         self.custody.exclusive = settings.handoff == "exclusive"
         self.roll.pool, self.roll.lease = spec.name, settings.lease
@@ -83,6 +87,9 @@ class Shards:
 
     def adopted(self, group: str) -> None:
         self._adopted = True
+        # Workers that are there before the pool may have leases from one that was removed.
+        if self._is_new and self.custody.exclusive and self.roll.present:
+            self._begins_at = self._context.clock.now() + 1.1 * self.roll.lease
         self._wake()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
@@ -148,6 +155,7 @@ class Shards:
         def under(prefix: str) -> dict[str, Any]:
             return {k.removeprefix(prefix): v for k, v in records.items() if k.startswith(prefix)}
 
+        self._is_new = roll.EPOCH not in records
         self.roll.load(under(roll.RECORD), records.get(roll.EPOCH, 0))
         granted = {each for member in self.roll.members.values() for each in member.seat.granted}
         had = Counter(vreplica.tenant for vreplica in granted)
@@ -167,6 +175,8 @@ class Shards:
             if not self._is_ready:
                 return None
             now = self._context.clock.now()
+            if now < self._begins_at:
+                return self._begins_at
             again = self.roll.expire(self._is_lost)
             if self._must_plan or self._waits_for_company():
                 await self._plan(now)
@@ -298,10 +308,15 @@ class Shards:
         times = []
         for member in self.roll.present.values():
             if member.seat.is_silent and not member.load:
-                if (time := member.expires_at + self.roll.lease) > now:
-                    times.append(time)
-                else:
-                    self._context.replace(DEFAULT_GROUP, member.seat.name, DrainCause.UNHEALTHY)
+                time = member.expires_at + self.roll.lease
+            elif member.joined_at is None and member.worker:
+                time = member.worker.instance.started_at + self._time_to_join
+            else:
+                continue
+            if time > now:
+                times.append(time)
+            else:
+                self._context.replace(DEFAULT_GROUP, member.seat.name, DrainCause.UNHEALTHY)
         if name := self._misplaced():
             self._context.replace(DEFAULT_GROUP, name, DrainCause.REBALANCE)
         return times

@@ -23,6 +23,8 @@ class Member:
     """When it first asked for its assignment."""
     lease: float = 0.0
     """The longest that it has been given."""
+    unleased: int = 0
+    """The last version that it was sent without a lease, until it acknowledges a later one."""
     expires_at: float = math.inf
     overdue_at: float | None = None
     published: Assignment | None = None
@@ -59,6 +61,7 @@ class Member:
             "name": seat.name,
             "version": seat.version,
             "lease": self.lease,
+            "unleased": self.unleased,
             "granted": [[*vreplica, epoch] for vreplica, epoch in seat.granted.items()],
             "revoked": [[*vreplica, version] for vreplica, version in seat.revoked.items()],
         }
@@ -70,6 +73,6 @@ class Member:
             for key in ("granted", "revoked")
         )
         member = cls(uid, Seat(record["name"], granted, revoked, record["version"]))
-        member.joined_at = -math.inf
+        member.joined_at, member.unleased = -math.inf, record["unleased"]
         member.renew(record["lease"], now)
         return member

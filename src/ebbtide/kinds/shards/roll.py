@@ -13,7 +13,7 @@ from ebbtide.kinds.shards.messages import Assignment, Progress, Share
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import KindContext
 from ebbtide.model.waker import earliest
-from ebbtide.model.worker import Worker, WorkerState
+from ebbtide.model.worker import DEFAULT_GROUP, Worker, WorkerState
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +61,12 @@ class Roll:
     async def attend(self, worker: Worker, progress: Progress) -> Assignment:
         member, now = self.members[worker.instance.uid], self._context.clock.now()
         seat, lease = member.seat, self.lease
-        if lease > member.lease:
-            member.publish(None)  # The next controller must know how long it may last.
+        if lease > member.lease or (member.published and member.published.lease != self._terms):
+            member.publish(None)  # The next controller must know on what terms it works.
             self._custody.renew(seat)
+        if 0 < member.unleased < progress.acknowledged <= seat.version:
+            member.unleased = 0
+            self._custody.changed.add(seat)
         member.renew(lease, now)
         # It has a node by now, which it may not have had when it last changed state.
         is_new = member.joined_at is None or seat.is_silent or member.worker != worker
@@ -78,9 +81,7 @@ class Roll:
                     await member.news.wait()
         if not member.published:
             raise NotReady("the assignment is not stored yet")
-        return member.published.model_copy(
-            update={"lease": lease if self._custody.exclusive else None}
-        )
+        return member.published
 
     def expire(self, is_lost: Callable[[Member], bool]) -> float | None:
         """Gives up on those that have gone or fallen silent. Returns when to look again."""
@@ -88,10 +89,15 @@ class Roll:
         for member in list(self.members.values()):
             seat, is_gone = member.seat, member.worker is None
             is_over = member.has_stopped or (is_gone and not (custody.exclusive and member.load))
+            # One that has not heard of the change to `exclusive` knows of no lease to stop at.
+            works_on = custody.exclusive and member.unleased and not is_lost(member)
+            is_excused = not custody.exclusive and self._context.is_cut_off(DEFAULT_GROUP)
+            if (works_on or is_excused) and not is_gone and member.expires_at <= now:
+                member.renew(self.lease, now)
             if not (is_over or seat.is_silent) and (time := member.gives_out_at(now)) > now:
                 times.append(time if member.joined_at is not None else None)
                 continue
-            has_stopped = is_gone or custody.exclusive or is_lost(member)
+            has_stopped = is_gone or is_lost(member) or (custody.exclusive and not works_on)
             if not seat.is_silent or (has_stopped and member.load):
                 if not is_gone and not seat.is_silent:
                     log.warning("%s has fallen silent", seat.name, extra={"pool": self.pool})
@@ -112,6 +118,8 @@ class Roll:
         told = {each: self._assignment(each.seat, config_of) for each in members if each.worker}
         if not members:
             return
+        for member in () if custody.exclusive else told:
+            member.unleased = member.seat.version
         try:
             # In one commit, with a release beside the grant that it made way for.
             await records.save(
@@ -127,6 +135,10 @@ class Roll:
         for member in gone:
             del self.members[member.uid], self._by_seat[member.seat]
 
+    @property
+    def _terms(self) -> float | None:
+        return self.lease if self._custody.exclusive else None
+
     def _add(self, member: Member) -> Member:
         self.members[member.uid] = self._by_seat[member.seat] = member
         return member
@@ -141,4 +153,4 @@ class Roll:
             )
             for tenant, each in epochs.items()
         }
-        return Assignment.model_construct(version=seat.version, tenants=shares)
+        return Assignment.model_construct(version=seat.version, tenants=shares, lease=self._terms)

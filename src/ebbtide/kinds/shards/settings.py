@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from ebbtide.kinds.shards.tenant import TenantSettings
+from ebbtide.kinds.shards.tenant import MAX_VREPLICAS, TenantSettings
 from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.model.decision import Demand
 from ebbtide.model.job import Label
 from ebbtide.model.kind import Kind, KindContext, KindSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
-from ebbtide.model.settings import Frozen, FrozenDict, Settings
+from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.text import plural
 from ebbtide.model.units import Name, Period, PositiveCount
@@ -58,6 +58,14 @@ class ShardsSettings(KindSettings):
     """Pretend zones, given in turn by ordinal, on a backend that has no nodes."""
     tenants: Frozen[Label, TenantSettings] = FrozenDict()
     """Tenants by name, besides those from the API."""
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        if sum(tenant.most for tenant in self.tenants.values()) > MAX_VREPLICAS:
+            raise SettingError(
+                f"may want more than {MAX_VREPLICAS} vreplicas; split the pool", "tenants"
+            )
+        return self
 
     @classmethod
     def open(cls, context: KindContext) -> Kind:

@@ -21,6 +21,8 @@ from ebbtide.model.signal import Rule, SignalRule
 from ebbtide.model.text import suggest
 from ebbtide.model.units import Count, Duration, PositiveCount
 
+MAX_VREPLICAS = 2_000_000
+"""In one pool."""
 MAX_CONFIG = 16 * 1024
 _RULES = Registry[Rule]("ebbtide.signals", Rule, {"cron": CronRule})
 
@@ -78,9 +80,16 @@ class TenantSettings(Settings):
             raise SettingError("has 'rules' but no 'max_vreplicas'; add it")
         if self.max_vreplicas is not None and self.max_vreplicas < self.vreplicas:
             raise SettingError("is below 'vreplicas'; raise it", "max_vreplicas")
+        for rule in self.schedules:
+            if max(rule.min_replicas or 0, rule.max_replicas or 0) > (self.max_vreplicas or 0):
+                raise SettingError("has a cron rule above 'max_vreplicas'; raise that", "rules")
         if sum(rule.end is None for rule in self.schedules) == 1:
             raise SettingError("has a cron rule that would never end; add its 'end'", "rules")
         return self
+
+    @property
+    def most(self) -> int:
+        return self.max_vreplicas or self.vreplicas
 
     @property
     def signals(self) -> list[SignalRule]:

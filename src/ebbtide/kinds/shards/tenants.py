@@ -2,27 +2,26 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
-from ebbtide.kinds.shards.tenant import TenantSettings
+from ebbtide.kinds.shards.tenant import MAX_VREPLICAS, TenantSettings
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound
 from ebbtide.model.kind import KindContext, Subscribed
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.secrets import secrets_in
+from ebbtide.model.secrets import secrets_within
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.schedule import bounds_at
 
 MAX_TENANTS = 200_000
-MAX_VREPLICAS = 2_000_000
 CLOCK_CHECK = 60.0
 RECORD = "tenant/"
 
@@ -36,10 +35,6 @@ class Tenant:
     memory: Memory = field(default_factory=Memory)
     decision: Decision | None = None
 
-    @property
-    def most(self) -> int:
-        return self.settings.max_vreplicas or self.settings.vreplicas
-
 
 class Tenants:
     """One that is in the file hides one of the same name from the API."""
@@ -48,6 +43,7 @@ class Tenants:
         self.all: dict[str, Tenant] = {}
         self.in_file: Mapping[str, TenantSettings] = {}
         self.problems: dict[str, str] = {}
+        self.redact = context.redact
         self._context = context
         self._changed = changed
         self._pool = ""
@@ -72,8 +68,7 @@ class Tenants:
                         key: given.get(key) for key in ("config", "node_selector", "partitions")
                     }
                     self._from_api[name] = TenantSettings(vreplicas=had.get(name, 0), **kept)
-            rules = [given.get("rules") for given in records.values()]
-            self._context.redact.add(_secrets("", rules))
+            self.redact.add(secrets_within(list(records.values())))
 
         await self._context.clock.offload(parse)
 
@@ -100,15 +95,13 @@ class Tenants:
         self._check_not_in_file(name)
         await self._load_extras(settings)
         old = self.all.get(name)
-        most = (
-            self._most + (settings.max_vreplicas or settings.vreplicas) - (old.most if old else 0)
-        )
+        most = self._most + settings.most - (old.settings.most if old else 0)
         if most > MAX_VREPLICAS or (not old and len(self.all) >= MAX_TENANTS):
             raise BadInput(
                 f"a pool has at most {MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
             )
         given = json.loads(settings.model_dump_json(exclude_unset=True))
-        self._context.redact.add(_secrets("", given.get("rules")))
+        self.redact.add(secrets_within(given))
         await self._context.records.save({RECORD + name: given})
         self._from_api[name] = settings
         self.problems.pop(name, None)
@@ -140,14 +133,14 @@ class Tenants:
         if settings == (old.settings if old else None):
             return
         if old:
-            self._most -= old.most
+            self._most -= old.settings.most
             self._due.pop(old, None)
         if settings is None:
             del self.all[name]
         else:
             had = old.wanted if old else self._had.get(name, 0)
             self.all[name] = tenant = Tenant(name, settings, settings.vreplicas)
-            self._most += tenant.most
+            self._most += settings.most
             if settings.rules:
                 tenant.memory = Memory.adopting(had, had)
                 self._subscribe(tenant)
@@ -185,10 +178,10 @@ class Tenants:
         clock, own, before = self._context.clock, tenant.settings, tenant.memory.desired or None
         now, wall = clock.now(), clock.wall()
         limits = PoolSettings.model_construct(
-            max_replicas=tenant.most, downscale_delay=own.downscale_delay
+            max_replicas=own.most, downscale_delay=own.downscale_delay
         )
         inputs = Inputs(
-            bounds=bounds_at(own.vreplicas, tenant.most, own.schedules, wall),
+            bounds=bounds_at(own.vreplicas, own.most, own.schedules, wall),
             proposals=[
                 propose(each.rule, each.reading, 0, before) for each in tenant.subscriptions
             ],
@@ -201,14 +194,3 @@ class Tenants:
             self._due.pop(tenant, None)
         else:
             self._due[tenant] = again
-
-
-def _secrets(key: str, value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _secrets(name, item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _secrets(key, item)
-    elif isinstance(value, str):
-        yield from secrets_in(key, value)

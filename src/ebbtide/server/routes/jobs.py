@@ -102,6 +102,7 @@ class Submitted(Reply):
 @route("POST", "/v1/jobs", max_body=LARGE_BODY)
 async def submit_jobs(call: Call[Submission]) -> Submitted:
     """Adds all of the jobs or none. Replies once they are stored."""
+    call.refuse_in_a_dry_run()
     jobs = await asyncio.to_thread(lambda: [job.as_new() for job in call.input.jobs])
     return Submitted(ids=await queue_of(call).submit(jobs))
 
@@ -211,6 +212,7 @@ async def retry_job(call: Call[Input]) -> JobStatus:
 @route("POST", "/v1/evaluator", for_workers=True, max_body=LARGE_BODY)
 async def attend_evaluator(call: Call[Report]) -> Instructions:
     """Internal: an evaluator reports its jobs, and is given more."""
+    call.refuse_in_a_dry_run()
     caller = call.caller
     assert caller
     workforce = call.controller.workforce(caller)

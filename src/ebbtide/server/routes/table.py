@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ebbtide.control.controller import Controller
 from ebbtide.control.pool import Pool
+from ebbtide.model.errors import NotReady
 from ebbtide.model.worker import WorkerId
 
 MAX_BODY = 2**20
@@ -36,6 +37,11 @@ class Call(Generic[InputT]):
     @property
     def pool(self) -> Pool:
         return self.controller.pool(self.path["pool"])
+
+    def refuse_in_a_dry_run(self) -> None:
+        """Its store is empty and is not kept, so it would lose work, or call off a worker's."""
+        if self.controller.context.dry_run:
+            raise NotReady("this controller is on a dry run, and stores nothing")
 
 
 Handler = Callable[[Call[Any]], Awaitable[BaseModel]]

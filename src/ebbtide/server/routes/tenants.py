@@ -12,7 +12,6 @@ from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.kinds.shards.tenants import Tenant
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import check_label
-from ebbtide.model.secrets import secrets_in
 from ebbtide.model.text import listing, plural
 from ebbtide.scaling.reasons import reasons
 from ebbtide.server.routes.table import Call, Input, route
@@ -66,6 +65,7 @@ async def get_tenant(call: Call[Input]) -> TenantStatus:
 @route("PUT", _TENANT)
 async def put_tenant(call: Call[TenantSettings]) -> TenantStatus:
     """Makes or replaces a tenant. Replies once it is stored and planned."""
+    call.refuse_in_a_dry_run()
     shards = _shards(call)
     try:
         name = check_label(call.path["name"])
@@ -116,6 +116,7 @@ async def explain_tenant(call: Call[Input]) -> TenantExplanation:
 @route("POST", "/v1/assignment", for_workers=True)
 async def get_assignment(call: Call[Progress]) -> Assignment:
     """A worker acknowledges what it runs, renews its lease, and learns what it should run."""
+    call.refuse_in_a_dry_run()
     assert call.caller
     worker = call.controller.workforce(call.caller).find(call.caller)
     return await _shards(call, call.caller.group.pool).roll.attend(worker, call.input)
@@ -139,14 +140,6 @@ def _in_vreplicas(sentence: str) -> str:
     return sentence
 
 
-def _hidden(key: str, value: object) -> Any:
-    if isinstance(value, dict):
-        return {name: _hidden(name, item) for name, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [_hidden(key, item) for item in value]
-    return "***" if isinstance(value, str) and secrets_in(key, value) else value
-
-
 def _status(shards: Shards, tenant: Tenant) -> TenantStatus:
     name, settings, custody = tenant.name, tenant.settings, shards.custody
     placed = Counter(seat.name for seat in custody.targets.get(name, ()) if seat)
@@ -164,7 +157,7 @@ def _status(shards: Shards, tenant: Tenant) -> TenantStatus:
     return TenantStatus(
         name=name,
         vreplicas=tenant.wanted,
-        config=_hidden("", settings.config),
+        config=shards.tenants.redact.data(settings.config),
         node_selector=settings.node_selector,
         partitions=settings.partitions,
         rules=[rule_status(each) for each in tenant.subscriptions],
