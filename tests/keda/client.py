@@ -1,7 +1,11 @@
 """KEDA's side of the external scaler. It shares no code with the server."""
 
 import contextlib
+import json
 import struct
+import subprocess
+import sys
+from pathlib import Path
 
 import grpc
 
@@ -92,3 +96,47 @@ class Keda:
         except grpc.RpcError as error:
             return error.code().name, error.details()
         return None
+
+
+class DistantKeda:
+    """In a process of its own, for the test cluster.
+
+    gRPC's threads stay in the network in which they started, for every later test of the process.
+    """
+
+    def __init__(self, metadata, pems=()):
+        """The files are the authority, and the client's key and certificate."""
+        command = [sys.executable, "-m", __spec__.name, json.dumps(metadata), *pems]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._process.communicate()
+
+    def poll(self):
+        """The count, or the refusal."""
+        self._process.stdin.write(b"\n")
+        self._process.stdin.flush()
+        return json.loads(self._process.stdout.readline())
+
+    def reads(self, count):
+        until(lambda: self.poll() == count)
+
+
+def _answer(metadata, *pems):
+    credentials = pems and grpc.ssl_channel_credentials(*(Path(p).read_bytes() for p in pems))
+    metadata = json.loads(metadata)
+    with Keda(metadata.pop("scalerAddress"), credentials, **metadata) as keda:
+        for _ in sys.stdin:
+            try:
+                count = keda.poll()
+            except grpc.RpcError as error:
+                count = error.details()
+            print(json.dumps(count), flush=True)
+
+
+if __name__ == "__main__":
+    _answer(*sys.argv[1:])

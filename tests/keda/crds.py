@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+from tests.support.waiting import until
+
 KINDS = ("ScaledObject", "ScaledJob")
 
 
@@ -34,5 +36,9 @@ def install(cluster):
         texts = [json.dumps(minimal(kind)) for kind in KINDS]
     everything = "\n---\n".join(["", *texts])
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", input=everything)
-    names = (f"crd/{kind.lower()}s.keda.sh" for kind in KINDS)
-    cluster.kubectl("wait", "--for=condition=Established", *names)
+
+    def are_served():
+        served = cluster.kubectl("get", "--raw", "/apis/keda.sh/v1alpha1", check=False)
+        return all(f'"{kind}"' in served for kind in KINDS)
+
+    until(are_served)

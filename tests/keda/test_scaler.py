@@ -11,6 +11,7 @@ from importlib.resources import files
 import grpc
 import pytest
 
+from ebbtide import EbbtideError, app
 from ebbtide.externalscaler import messages, wire
 from tests.keda.client import Keda
 from tests.support.project import EBBTIDE
@@ -160,23 +161,28 @@ def test_tls_and_client_certificates(project, tmp_path, flag):
     assert not is_served((), tls=False)
 
 
-def test_bad_options_are_named(project, tmp_path):
+async def test_bad_options_are_named(project, tmp_path):
     project.write(json.dumps({"pools": {"p": served()}}))
     certificate, key = certify(tmp_path, "server")
-    listen = ["--keda-listen", "127.0.0.1:0"]
-    tls = [*listen, "--keda-tls-cert", certificate]
+    tls = {"keda_listen": "127.0.0.1:0", "keda_tls_cert": certificate}
 
-    def failure(*flags, code=2):
-        return project.run("up", "--listen", "127.0.0.1:0", *flags, code=code)
+    async def failure(**keys):
+        options = app.Options(tmp_path / "ebbtide.yaml", tmp_path / "state", "127.0.0.1:0", **keys)
+        with pytest.raises(EbbtideError) as caught:
+            async with app.running(options):
+                pass
+        return str(caught.value)
 
-    assert "start with --keda-listen" in failure()
-    assert "--keda-listen 'x' is not an address" in failure("--keda-listen", "x")
-    assert "needs --keda-tls-cert or --tls-cert" in failure(*listen, "--keda-client-ca", key)
-    assert "a matching key" in failure(*tls)
-    assert "give PEM certificates" in failure(*tls, "--keda-tls-key", key, "--keda-client-ca", key)
+    assert "start with --keda-listen" in await failure()
+    assert "--keda-listen 'x' is not an address" in await failure(keda_listen="x")
+    assert "a matching key" in await failure(**tls)
+    assert "give PEM certificates" in await failure(**tls, keda_tls_key=key, keda_client_ca=key)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        assert f"cannot listen on {address}" in failure("--keda-listen", address, code=1)
+        assert f"cannot listen on {address}" in await failure(keda_listen=address)
+    # Or the scaler would be open to anyone, while its owner took it to be closed.
+    flags = "--keda-listen", "127.0.0.1:0", "--keda-client-ca", certificate
+    assert "needs --keda-tls-cert or --tls-cert" in project.run("up", *flags, code=2)
 
 
 def test_the_proto_file_has_the_same_messages_and_methods():

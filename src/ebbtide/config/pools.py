@@ -12,7 +12,7 @@ from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings, PoolSpec
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
-from ebbtide.model.settings import Settings
+from ebbtide.model.settings import FrozenDict, Settings
 from ebbtide.model.signal import SignalRule
 from ebbtide.model.text import closest
 
@@ -75,7 +75,7 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
                     rule.on(backend_settings) for rule in rules if isinstance(rule, SignalRule)
                 ),
                 schedules=tuple(rule for rule in rules if isinstance(rule, CronRule)),
-                profiles=_offered(shared) if settings.chooses_profiles else {},
+                profiles=FrozenDict(_offered(shared) if settings.chooses_profiles else {}),
             )
     return None
 

@@ -96,7 +96,7 @@ class ScaledObjectFleet(_KedaFleet):
     async def _carry_out(self, orders: Orders) -> None:
         site, keeper, name = self.site, self._keeper, self.site.name
         if isinstance(self._manager, shapes.Deployments):
-            name += f"-{self._manifest.revision[:8]}"
+            name += f"-{self._manifest.revision[:8]}"  # Like the Deployment's own.
         # An old version's object must be gone before it could read the new version's count.
         if keeper and not await keeper.clear(keep=name):
             self._relay.withdraw()
@@ -107,8 +107,7 @@ class ScaledObjectFleet(_KedaFleet):
         value, objection = self._relay.value, self._rivals and self._rivals.objection()
         if keeper and value is not None and not objection:
             settings, template = self._blueprint.settings, self._blueprint.template
-            created = getattr(self._manager, "target", name)
-            target = settings.workload or own_workload(created, settings.shape_for(template))
+            target = settings.workload or own_workload(name, settings.shape_for(template))
             labels = site.labels | sweepable(site.installation)
             limits = self._limits(orders.decision, value)
             await keeper.keep(self._blueprint.scaled_object(name, labels, target, limits))

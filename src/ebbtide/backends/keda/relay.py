@@ -55,6 +55,11 @@ class Relay(Steering):
     async def steer(self, workload: Counted, size: int, drained: set[str], held: set[str]) -> None:
         now = self._site.clock.now()
         leaving = [pod for pod in workload.pods if pod.uid in drained]
+        for pod in leaving:
+            # The loop has had it back, so this is a new order.
+            if pod.name in self.reprieve.workers:
+                self._recalled_at.pop(pod.uid, None)
+                self._drained_at.pop(pod.uid, None)
         self._note(leaving, now)
         deadline = max(self._drained_at.values(), default=now) + PATIENCE
         if leaving and now < deadline:

@@ -129,7 +129,8 @@ class KedaSettings(KubernetesSettings):
 
     def identity(self) -> object:
         plain = self.model_copy(update={"shape": self.shape or "deployment"})
-        return KubernetesSettings.identity(plain), self.keda.apply, self.is_detached
+        shape = self.shape_for(self._pool.template)
+        return KubernetesSettings.identity(plain), shape, self.keda.apply, self.is_detached
 
     def shape_for(self, template: Template) -> Shape:
         shape = super().shape_for(template)

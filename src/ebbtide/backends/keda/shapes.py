@@ -28,18 +28,21 @@ class KedasRivals(Rivals):
 
 
 class _Relayed(counted._Counted):
-    """The present version exists even at zero, so that KEDA has something to scale."""
+    """The present version exists even at zero, so that KEDA has something to scale.
+
+    The base creates a workload only when it needs a pod, so it is asked for one.
+    """
 
     def __init__(self, site: Site, remover: Remover, relay: Relay) -> None:
         super().__init__(site, remover)
-        self.target: str | None = None
+        self._target: str | None = None
         self._relay = relay
 
     def _aim(self, name: str) -> None:
         # An earlier version has lost its ScaledObject, and is steered directly.
-        if name != self.target:
-            self._steerings.pop(self.target or "", None)
-            self._steerings[name], self.target = self._relay, name
+        if name != self._target:
+            self._steerings.pop(self._target or "", None)
+            self._steerings[name], self._target = self._relay, name
 
     async def _create(self, name: str, spec: Json, work: Work) -> None:
         await super()._create(name, {**spec, "replicas": 0}, work)
