@@ -17,6 +17,7 @@ from tests.support.servers import missing
 _SOURCE = Path(__file__).parents[2] / "src"
 _PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _PACKAGES = f"usr/local/lib/{_PYTHON}/dist-packages"
+_CPP_LIBRARY = "libstdc++.so.6"  # NumPy needs it, and the base layer has none.
 _COMMAND = """\
 #!/usr/bin/python3
 import sys
@@ -38,7 +39,8 @@ def build(base, directory, load, extra):
         missing(f"{theirs} and make .venv with it, since the test cluster's pods run that version")
 
     needed = _dependencies(extra) if extra else []
-    versions = _digest(f"{each.name}=={each.version}".encode() for each in needed)
+    contents = [_CPP_LIBRARY, *(f"{each.name}=={each.version}" for each in needed)]
+    versions = _digest(each.encode() for each in contents)
     own = _own_files()
     tag = _digest([versions.encode(), *(bytes(name) + own[name].read_bytes() for name in own)])
     name, loaded = f"localhost/ebbtide:{tag}", directory / f"{tag}.loaded"
@@ -48,7 +50,11 @@ def build(base, directory, load, extra):
     lower, upper = directory / versions, directory / "ebbtide"
     if not lower.exists():
         files = {name: path for each in needed for name, path in _files(each).items()}
-        _lay_out(directory / "draft", files).rename(lower)
+        draft = _lay_out(directory / "draft", files)
+        if needed:
+            (draft / "usr/lib").mkdir()
+            shutil.copy(_cpp_library(), draft / "usr/lib" / _CPP_LIBRARY)
+        draft.rename(lower)
     _lay_out(upper, own, command=_COMMAND)
     load(name, lower, upper)
     loaded.touch()
@@ -66,6 +72,11 @@ def _dependencies(extra):
             if not each.marker or each.marker.evaluate({"extra": extra}):
                 waiting += [(canonicalize_name(each.name), one) for one in each.extras or [""]]
     return [metadata.distribution(name) for name in sorted({n for n, _ in seen} - {"ebbtide"})]
+
+
+def _cpp_library():
+    known = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=True)
+    return next(line.split()[-1] for line in known.stdout.splitlines() if _CPP_LIBRARY in line)
 
 
 def _files(distribution):
