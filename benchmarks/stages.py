@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import distributed
 import numpy as np
@@ -28,7 +29,8 @@ CPUS, GPUS = 8, 4
 IDLE = 0.0
 """Ebbtide's `downscale_delay`."""
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["__main__"])
+# All that this file imports, since each worker loads it.
+FORKS.set_forkserver_preload(["dask.array", "dask.dataframe", "ebbtide.dask", "distributed.deploy"])
 
 
 class Cost(NamedTuple):
@@ -55,7 +57,9 @@ def finish(block: np.ndarray) -> np.ndarray:
 def pipeline(on_gpu: Callable[[da.Array], da.Array]) -> da.Array:
     meta = np.zeros((0, 0))
     loaded = da.ones((64, 64), chunks=(1, 64)).map_blocks(load, meta=meta)
-    inferred = on_gpu(loaded.rechunk((64, 8), method="p2p").map_blocks(infer, meta=meta))
+    with dask.config.set({"array.chunk-size": 64 * 8}):  # Or Dask joins the inputs first.
+        shuffled = loaded.rechunk((64, 8), method="p2p")
+    inferred = on_gpu(shuffled.map_blocks(infer, meta=meta))
     return inferred.rechunk((32, 8), method="tasks").map_blocks(finish, meta=meta)
 
 
@@ -86,7 +90,7 @@ class Meter:
 
     def _sample(self) -> None:
         last = time.monotonic()
-        while not self._done.wait(0.05):
+        while not self._done.wait(0.1):
             counts, now = np.array(self._count()), time.monotonic()
             self._seconds += counts * (now - last)
             last = now

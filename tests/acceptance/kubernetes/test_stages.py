@@ -2,10 +2,24 @@
 
 import shutil
 import sys
+from contextlib import suppress
 
+import grpc
+
+from tests.keda import crds
+from tests.keda.client import Keda
 from tests.support.project import ROOT
 from tests.support.servers import free_port
 from tests.support.waiting import until
+
+ONE_TASK = """
+import distributed
+from ebbtide.dask import Cluster, task_resources, with_resources
+
+with distributed.Client(Cluster.connect("etl")) as client:
+    future = client.submit(with_resources(task_resources, "gpu"))
+    assert future.result()["gpu"].addresses == ["0"]
+"""
 
 
 def test_the_example_runs_on_pods_and_its_scheduler_outlives_the_controller(cluster, project):
@@ -26,3 +40,29 @@ def test_the_example_runs_on_pods_and_its_scheduler_outlives_the_controller(clus
     }
     assert pool["details"]["address"] == before["address"]
     until(lambda: [p["metadata"]["name"] for p in cluster.get("pods")] == [before["scheduler"]])
+
+
+def test_behind_keda_each_group_is_scaled_by_its_own_object(cluster, project):
+    """The test plays KEDA and its HPA."""
+    crds.install(cluster)
+    shutil.copytree(ROOT / "examples" / "stages", project.directory, dirs_exist_ok=True)
+    project.environment |= {"BACKEND": "keda", "IMAGE": cluster.image(extra="dask")}
+    own, scalers = (f"{cluster.host}:{free_port(cluster.host)}" for _ in range(2))
+    project.up("--listen", own, "--keda-listen", scalers)
+    counts, groups = {}, set()
+
+    def play_keda():
+        for thing in cluster.get("scaledobjects"):
+            metadata = dict(thing["spec"]["triggers"][0]["metadata"])
+            name = thing["spec"]["scaleTargetRef"]["name"]
+            with suppress(grpc.RpcError), Keda(metadata.pop("scalerAddress"), **metadata) as keda:
+                if (count := keda.poll()) != counts.get(name, 0):
+                    cluster.kubectl("scale", "deployment", name, f"--replicas={count}")
+                    counts[name] = count
+                    groups.add(metadata["group"])
+
+    program = project.spawn(sys.executable, "-c", ONE_TASK)
+    until(lambda: play_keda() or program.poll() is not None, 180)
+    assert program.returncode == 0
+    until(lambda: play_keda() or not project.workers("etl"), 120)
+    assert {"scheduler", "gpu"} <= groups and sum(counts.values()) == 1

@@ -14,7 +14,7 @@ from ebbtide.kinds.dask.shuffles import Shuffles
 
 BRIEF = 0.02
 DEPTH = 4
-"""Brief tasks are sent this many to a thread, or it would mostly wait for the next."""
+"""A thread gets up to this many brief tasks, or it would mostly wait for inputs and orders."""
 
 
 class Line(NamedTuple):
@@ -70,17 +70,28 @@ class Gate:
         lines = [line for line in list(self._lines) if self._head(line)]
         if not lines or ledger.instructions.ending:
             return
-        free = [worker for worker in ledger.scheduler.running if _has_room(worker)]
+        free = [worker for worker in ledger.scheduler.running if self._has_room(worker)]
         members = self._shuffles.members() if free else Counter[str]()
         takers = {line: self._takers(line, free, members, now) for line in lines}
         while takers := {line: each for line, each in takers.items() if each and self._head(line)}:
             line = min(takers, key=lambda line: self._lines[line][0][:2])
             *_, task = heapq.heappop(self._lines[line])
             worker = min(takers[line], key=lambda worker: _cost(task, worker))
+            ledger.entries[task].queued = _load(worker) >= worker.nthreads
             internals.assign(ledger.scheduler, task, worker)
-            if not _has_room(worker):
+            if not self._has_room(worker):
                 for each in takers.values():
                     each.discard(worker)
+
+    def _has_room(self, worker: WorkerState) -> bool:
+        if _load(worker) >= DEPTH * worker.nthreads:
+            return False
+        lasting = (t for t in worker.processing - worker.long_running if not self._is_brief(t))
+        return sum(1 for _ in lasting) < worker.nthreads
+
+    def _is_brief(self, task: TaskState) -> bool:
+        seconds = internals.compute_time(task)
+        return self._ledger.entries[task].moves_data or (seconds is not None and seconds < BRIEF)
 
     def _head(self, line: Line) -> bool:
         """Brings a task that still waits to the front, or else removes the line."""
@@ -116,15 +127,6 @@ class Gate:
 def _load(worker: WorkerState) -> int:
     # A task that has seceded has given its thread back, perhaps for the task that it awaits.
     return len(worker.processing) - len(worker.long_running)
-
-
-def _has_room(worker: WorkerState) -> bool:
-    if _load(worker) < worker.nthreads:
-        return True
-    if _load(worker) >= DEPTH * worker.nthreads:
-        return False
-    durations = map(internals.measured_duration, worker.processing - worker.long_running)
-    return all(duration is not None and duration < BRIEF for duration in durations)
 
 
 def _cost(task: TaskState, worker: WorkerState) -> tuple[int, int, int]:

@@ -36,7 +36,9 @@ def entries_for(
             lane, problem = _lane(profiles.get(task.key, ()), instructions)
             if task.resource_restrictions:
                 problem = "this pool's workers have no Dask resources; use with_resources instead"
-            entries[task] = Entry(lane, problem, may_stray=task.loose_restrictions)
+            entries[task] = Entry(
+                lane, problem, task.loose_restrictions, internals.only_moves_data(task)
+            )
     return entries
 
 

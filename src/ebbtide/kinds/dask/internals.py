@@ -25,6 +25,14 @@ from ebbtide.kinds.dask.marks import Mark, Marked, listed, same
 _CLOSED = {"ebbtide-gate": 1.0}
 """A resource that no worker has. A ready task that needs it waits in `no-worker`."""
 _STIMULUS = "ebbtide"
+_P2P = "distributed.shuffle."
+_MOVERS = {
+    "_operator.getitem",
+    "dask.array.chunk.getitem",
+    "dask.array.core.concatenate3",
+    "dask.dataframe.core._concat",
+}
+"""Functions with which Dask cuts and joins partitions."""
 
 
 # Graphs
@@ -166,11 +174,13 @@ def fail(scheduler: Scheduler, task: TaskState, error: Exception) -> None:
         scheduler.transitions(consequences, _STIMULUS)
 
 
-def measured_duration(task: TaskState) -> float | None:
-    if task.prefix.duration_average >= 0:
-        return task.prefix.duration_average
-    # These come once, just before the next stage. To wait for a measurement is to be too late.
-    return 0.0 if isinstance(task.run_spec, Alias) or is_shuffle_task(task) else None
+def compute_time(task: TaskState) -> float | None:
+    """Of others with its name. Dask forgets it once one of them has run for twice as long."""
+    return task.prefix.duration_average if task.prefix.duration_average >= 0 else None
+
+
+def only_moves_data(task: TaskState) -> bool:
+    return all(name.startswith(_P2P) or name in _MOVERS for name in _functions(task))
 
 
 # Shuffles
@@ -190,13 +200,16 @@ def barrier_of(task: TaskState) -> TaskState | None:
 
 def is_shuffle_task(task: TaskState) -> bool:
     """As opposed to a user's step, even one that has been fused with a shuffle's task."""
-    if not isinstance(node := task.run_spec, Task):
+    if isinstance(task.run_spec, Alias):
         return any(map(is_barrier, task.dependents))
-    parts = node.args[0].values() if node.has_subgraph() else [node]
-    functions = [part.func for part in parts if isinstance(part, Task)]
-    names = {f"{getattr(each, '__module__', '')}.{funcname(each)}" for each in functions}
-    own = {name for name in names if name.startswith("distributed.shuffle.")}
-    return bool(own) and all(name.endswith(".getitem") for name in names - own)
+    return any(name.startswith(_P2P) for name in _functions(task)) and only_moves_data(task)
+
+
+def _functions(task: TaskState) -> list[str]:
+    node = task.run_spec
+    parts = node.args[0].values() if isinstance(node, Task) and node.has_subgraph() else [node]
+    functions = (part.func for part in parts if isinstance(part, Task))
+    return [f"{getattr(each, '__module__', '')}.{funcname(each)}" for each in functions]
 
 
 def steer(barrier: TaskState, workers: set[str]) -> None:

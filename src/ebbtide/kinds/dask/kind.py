@@ -54,6 +54,8 @@ class Dask:
         return self._groups.specs
 
     def demand(self, group: str, now: float) -> Demand | None:
+        if group == SCHEDULER_GROUP:
+            return Demand("tasks", 1, "programs must be able to connect")
         if group not in self._groups.lanes:
             return None
         if self._roll.report is None:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
+from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, Instructions, Supply
 
 UNFINISHED = ("waiting", "no-worker", "processing")
+_MOVES = "any task that moves data"
 
 
 @dataclass(slots=True)
@@ -18,6 +20,10 @@ class Entry:
     """Why it can never run."""
     may_stray: bool = False
     """The workers that it names are only a preference."""
+    moves_data: bool = False
+    """It is one of Dask's own, which mostly waits for its inputs to arrive."""
+    queued: bool = False
+    """It was sent to a worker that had no free thread."""
     state: str = "released"
     since: float = 0.0
 
@@ -30,16 +36,29 @@ class Ledger:
         self.signalled: set[str] = set()
         """Workers that have had SIGTERM, of which the controller may not know."""
         self._tasks: defaultdict[tuple[str, str], set[TaskState]] = defaultdict(set)
+        self._durations: dict[str, float] = {}
+        """By name, from sending a task until its result, which is longer than Dask measures."""
 
     def move(self, task: TaskState, now: float) -> None:
         entry = self.entries[task]
         if entry.state in UNFINISHED:
             self._tasks[entry.lane, entry.state].discard(task)
+        if (entry.state, task.state) == ("processing", "memory") and not entry.queued:
+            seconds = now - entry.since
+            for name in (task.prefix.name, _MOVES) if entry.moves_data else (task.prefix.name,):
+                self._durations[name] = (self._durations.get(name, seconds) + seconds) / 2
         entry.state, entry.since = task.state, now
         if task.state in UNFINISHED:
             self._tasks[entry.lane, entry.state].add(task)
         elif task.state == "forgotten":
             del self.entries[task]
+
+    def duration(self, task: TaskState) -> float | None:
+        if task in self.entries and self.entries[task].moves_data:
+            # A regrouping comes just before the next stage. Its measurement would be too late.
+            return self._durations.get(task.prefix.name, self._durations.get(_MOVES, 0.0))
+        computing = internals.compute_time(task)
+        return None if computing is None else self._durations.get(task.prefix.name, computing)
 
     def tasks(self, lane: str, state: str) -> set[TaskState]:
         return self._tasks.get((lane, state), set())

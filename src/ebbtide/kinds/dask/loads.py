@@ -7,7 +7,7 @@ from collections import Counter
 
 from distributed.scheduler import TaskState
 
-from ebbtide.kinds.dask import forecast, internals
+from ebbtide.kinds.dask import forecast
 from ebbtide.kinds.dask.ledger import Ledger, lane_of
 from ebbtide.kinds.dask.messages import Load
 
@@ -64,7 +64,7 @@ class Loads:
             longest[task.prefix] = max(seconds, longest.get(task.prefix, 0.0))
 
         def measured(task: TaskState) -> float:
-            duration = internals.measured_duration(task)
+            duration = ledger.duration(task)
             return math.inf if duration is None else max(duration - elapsed.get(task, 0.0), 0.0)
 
         def guessed(task: TaskState) -> float:
