@@ -28,6 +28,8 @@ from ebbtide.dask import Cluster, with_resources
 CPUS, GPUS = 8, 4
 IDLE = 0.0
 """Ebbtide's `downscale_delay`."""
+TUNED = {"interval": "100ms", "wait_count": 5, "target_duration": "1s"}
+"""By default Adaptive looks once a second, and aims to finish what it sees in 5 s."""
 FORKS = multiprocessing.get_context("forkserver")
 # All that this file imports, since each worker loads it.
 FORKS.set_forkserver_preload(["dask.array", "dask.dataframe", "ebbtide.dask", "distributed.deploy"])
@@ -148,7 +150,7 @@ class Forked(ProcessInterface):
         await super().close()
 
 
-def with_dask(delay: float, *, adaptive: bool) -> Cost:
+def with_dask(delay: float, adapt: dict[str, Any] | None) -> Cost:
     """Adaptive has one shape of worker, so all have GPUs. On/off has both for the whole run."""
     local = {
         "host": "127.0.0.1",
@@ -174,8 +176,8 @@ def with_dask(delay: float, *, adaptive: bool) -> Cost:
             return array
 
         def work() -> np.ndarray:
-            if adaptive:
-                cluster.adapt(maximum=CPUS, interval="100ms", wait_count=5, target_duration="1s")
+            if adapt is not None:
+                cluster.adapt(maximum=CPUS, **adapt)
                 return client.compute(pipeline(lambda array: array)).result()
             cluster.worker_spec |= {f"cpu-{n}": cpu for n in range(CPUS)}
             cluster.scale(CPUS + GPUS)
@@ -189,8 +191,9 @@ def with_dask(delay: float, *, adaptive: bool) -> Cost:
 
 POLICIES: dict[str, Callable[[float], Cost]] = {
     "Ebbtide": with_ebbtide,
-    "Adaptive": lambda delay: with_dask(delay, adaptive=True),
-    "On/off": lambda delay: with_dask(delay, adaptive=False),
+    "Adaptive": lambda delay: with_dask(delay, {}),
+    "Tuned Adaptive": lambda delay: with_dask(delay, TUNED),
+    "On/off": lambda delay: with_dask(delay, None),
 }
 
 
@@ -204,22 +207,25 @@ def main() -> None:
 
     for delay in (0, 5):
         print(f"Starts delayed by {delay} s; the median of {runs}, and each makespan")
+        # In turns, so that whatever else the machine does falls on all alike.
+        rounds = [[policy(delay) for policy in POLICIES.values()] for _ in range(runs)]
         costs = {}
-        for name, policy in POLICIES.items():
-            results = [policy(delay) for _ in range(runs)]
+        for name, results in zip(POLICIES, zip(*rounds, strict=True), strict=True):
             costs[name] = cost = Cost(*map(statistics.median, zip(*results, strict=True)))
             each = ", ".join(f"{result.makespan:.1f}" for result in results)
             print(
-                f"  {name:9} {cost.makespan:5.1f} s ({each}), {cost.worker_seconds:.0f} "
+                f"  {name:14} {cost.makespan:5.1f} s ({each}), {cost.worker_seconds:.0f} "
                 f"worker-seconds, {cost.gpu_seconds:.1f} GPU-worker-seconds",
                 flush=True,
             )
-        gpu = costs["Ebbtide"].gpu_seconds / costs["Adaptive"].gpu_seconds
-        slower = costs["Ebbtide"].makespan / costs["Adaptive"].makespan
-        print(
-            f"  GPU-worker-seconds: {gpu:.3f} of Adaptive's; at most 0.25: {verdict(gpu <= 0.25)}"
-        )
-        print(f"  Makespan: {slower:.2f} of Adaptive's; at most 1.1: {verdict(slower <= 1.1)}")
+        print(f"  The machine's load: {os.getloadavg()[1]:.1f}")
+        for name in ("Adaptive", "Tuned Adaptive"):
+            gpu = costs["Ebbtide"].gpu_seconds / costs[name].gpu_seconds
+            slower = costs["Ebbtide"].makespan / costs[name].makespan
+            print(
+                f"  Against {name}: {gpu:.3f} of its GPU-worker-seconds ({verdict(gpu <= 0.25)}), "
+                f"{slower:.2f} of its makespan ({verdict(slower <= 1.1)})"
+            )
 
 
 if __name__ == "__main__":

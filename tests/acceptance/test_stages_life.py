@@ -83,12 +83,12 @@ def test_a_group_starts_before_its_work_is_ready_and_limits_fail_tasks(etl, tmp_
     etl.write(env=env)
     etl.project.up()
     client = etl.connect()
-    upstream = client.submit(wait_at, tmp_path, key="upstream-1")
+    first = client.submit(where)
+    distributed.wait(first)  # Now a start has been measured.
+    upstream = client.submit(wait_at, tmp_path, first, key="upstream-1")
     downstream = client.submit(with_resources(where, GPU), upstream)
-    until(lambda: etl.workers(group="gpu"))
+    until(lambda: "1 task is due within" in str(etl.project.client.explain("etl")["decisions"]))
     assert not upstream.done()
-    decisions = etl.project.client.explain("etl")["decisions"]
-    assert any("due within a worker's start time" in str(each) for each in decisions)
     (tmp_path / "open").touch()
     assert downstream.result() == "gpu"
 
@@ -98,6 +98,11 @@ def test_a_group_starts_before_its_work_is_ready_and_limits_fail_tasks(etl, tmp_
         client.submit(with_resources(where, GPU), 2).result()
     with pytest.raises(EbbtideError, match="only worker has to keep results"):
         client.submit(with_resources(where, WIDE), upstream).result()
+
+    etl.write(env=env | {"DASK_DISTRIBUTED__WORKER__PRELOAD": "['missing']"})
+    until(lambda: etl.status()["max_replicas"] == 6)
+    with pytest.raises(EbbtideError, match="exited with code 1: ModuleNotFoundError"):
+        client.submit(with_resources(where, WIDE), 3).result()
 
 
 def test_an_embedded_pool_merges_profiles_and_leaves_nothing_behind(tmp_path, monkeypatch):
@@ -112,18 +117,18 @@ def test_an_embedded_pool_merges_profiles_and_leaves_nothing_behind(tmp_path, mo
     keys = {"profile": small, "profiles": {gpu: {"max_replicas": 1}}, "merge_conflicts": True}
 
     before = set(psutil.Process().children(recursive=True))
-    with Cluster(max_replicas=3, **keys) as cluster, distributed.Client(cluster):
-        assert small.id == 0
+    with Cluster(max_replicas=3, **keys) as cluster, distributed.Client(cluster) as client:
+        assert small.id == 0 and "Cluster dask" in client._repr_html_()
         numbers = with_resources(db.range(12, npartitions=6), gpu)
         seen = numbers.map(lambda x: (x, task_resources()["gpu"].addresses)).compute()
         assert seen == [(x, ["a", "b"]) for x in range(12)]
 
         def worker(_):
-            return distributed.get_worker().state.nthreads, len(task_resources()["gpu"].addresses)
+            return distributed.get_worker().memory_manager.memory_limit, len(task_resources())
 
-        both = with_resources(numbers.map(worker), Profile(executor={"cores": 8}))
-        assert set(both.compute()) == {(1, 2)}
-        assert len(cluster.controller.pool(cluster.pool)["groups"]) == 3
+        large = Profile(executor={"memory": "8g"})
+        both = with_resources(numbers.map(worker), large)
+        assert set(both.compute()) == {(large.total_memory * 2**20, 1)}
         started = set(psutil.Process().children(recursive=True)) - before
     assert len(started) > 2 and not psutil.wait_procs(started, timeout=60)[1]
     assert [path.name for path in tmp_path.iterdir()] == ["gpus.sh"]

@@ -1,5 +1,6 @@
 """What `distributed.Client` connects to."""
 
+import html
 import os
 import time
 import weakref
@@ -75,11 +76,12 @@ class Cluster:
             cluster.scheduler_address = f"tls://{address.removeprefix('tls://')}"
         return cluster
 
-    def close(self) -> None:
-        """A pool that was only joined goes on."""
+    def close(self) -> Self:
+        """A pool that was only joined goes on. `Client.shutdown` awaits what this returns."""
         self.status = Status.closed
         if self._finalizer:
             self._finalizer()
+        return self
 
     def __enter__(self) -> Self:
         return self
@@ -94,6 +96,10 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<Cluster {self.pool} at {self.scheduler_address}>"
+
+    def _repr_html_(self) -> str:
+        """A notebook asks for it when it shows the client."""
+        return html.escape(repr(self))
 
     def _join(self, controller: Client, pool: str, timeout: float) -> None:
         key, deadline = Key(), time.monotonic() + timeout

@@ -57,12 +57,15 @@ class Gate:
         )
 
     def misdirected(self) -> list[TaskState]:
-        """Those that name only workers of other profiles."""
+        """Those that name no worker of their profile. One that has gone never comes back."""
         workers, found = self._ledger.scheduler.workers, []
         for line, queue in self._lines.items():
-            named = [workers[address] for address in line.allowed or () if address in workers]
-            if named and not line.may_stray and all(lane_of(w) != line.lane for w in named):
-                found += [task for *_, task in queue]
+            if line.allowed is None or line.may_stray or line.barrier:
+                continue
+            if not any(
+                lane_of(workers[each]) == line.lane for each in line.allowed & workers.keys()
+            ):
+                found += [task for _, number, task in queue if self._places.get(task) == number]
         return found
 
     def release(self, now: float) -> None:
@@ -77,11 +80,14 @@ class Gate:
             line = min(takers, key=lambda line: self._lines[line][0][:2])
             *_, task = heapq.heappop(self._lines[line])
             worker = min(takers[line], key=lambda worker: _cost(task, worker))
-            ledger.entries[task].queued = _load(worker) >= worker.nthreads
+            ledger.entries[task].queued = shares_a_thread = _load(worker) >= worker.nthreads
+            # One that is still fetching its inputs may be overtaken.
+            for each in filter(self._is_brief, worker.processing) if shares_a_thread else ():
+                ledger.entries[each].queued = True
             internals.assign(ledger.scheduler, task, worker)
             if not self._has_room(worker):
-                for each in takers.values():
-                    each.discard(worker)
+                for workers in takers.values():
+                    workers.discard(worker)
 
     def _has_room(self, worker: WorkerState) -> bool:
         if _load(worker) >= DEPTH * worker.nthreads:
@@ -90,8 +96,15 @@ class Gate:
         return sum(1 for _ in lasting) < worker.nthreads
 
     def _is_brief(self, task: TaskState) -> bool:
-        seconds = internals.compute_time(task)
-        return self._ledger.entries[task].moves_data or (seconds is not None and seconds < BRIEF)
+        ledger, seconds = self._ledger, internals.compute_time(task)
+        if (entry := ledger.entries[task]).moves_data:
+            return True
+        # Names are shared, as by all lambdas, so this one may be long. What is sent is never taken
+        # back, so there must be enough left for every worker that could come.
+        assert task.processing_on
+        threads = ledger.instructions.max_replicas * task.processing_on.nthreads
+        plenty = len(ledger.tasks(entry.lane, "no-worker")) >= DEPTH * threads
+        return plenty and seconds is not None and seconds < BRIEF
 
     def _head(self, line: Line) -> bool:
         """Brings a task that still waits to the front, or else removes the line."""
@@ -120,8 +133,8 @@ class Gate:
         staying = {worker for worker in workers if not ledger.is_draining(worker)}
         if staying or not workers or ledger.staying(line.lane):
             return staying
-        # These cannot leave, nor perhaps be replaced, until their shuffle has all of its inputs.
-        return {worker for worker in workers if worker.address in members}
+        # These cannot leave, nor perhaps be replaced, until the tasks that they wait for have run.
+        return {worker for worker in workers if worker.address in members or worker.long_running}
 
 
 def _load(worker: WorkerState) -> int:

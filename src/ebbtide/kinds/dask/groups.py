@@ -22,7 +22,7 @@ class Groups:
         self._template = self.settings.template(None)
         self._taken = {DEFAULT_GROUP, SCHEDULER_GROUP}
 
-        listed = [self.named[name] for name in self.settings.profiles if name in self.named]
+        listed = [self.named[name] for name in self.settings.profiles if name != DEFAULT_GROUP]
         lanes = [encode(profile) for profile in listed if profile != self.default]
         self.lanes = {self._name(lane): lane for lane in (DEFAULT_LANE, *lanes, *sorted(in_use))}
         """By group."""

@@ -45,7 +45,7 @@ def entries_for(
 def _node(task: TaskState, marks: list[Mark], persisted: bool, instructions: Instructions) -> Node:
     # A shuffle's outputs are on default workers, with whatever Dask has fused onto them.
     unpacks = any(map(internals.is_barrier, task.dependencies))
-    known = {DEFAULT_LANE: instructions.default, **instructions.named}
+    known = {**instructions.named, DEFAULT_LANE: instructions.default}
     given: dict[str, set[str]] = {"stage": set(), "step": set()}
     for profile, scope in () if unpacks else marks:
         given[scope].add(encode(known[profile]) if profile in known else profile)

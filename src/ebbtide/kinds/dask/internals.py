@@ -56,7 +56,9 @@ def marked(collection: Any, mark: Mark) -> Any:
         return delayed(function, pure=collection._pure, nout=collection._nout)
     if isinstance(collection, Delayed):
         return _marked_delayed(collection, mark)
-    family = type(collection).__module__
+    # By name, so that a program of bags need not import pandas.
+    modules = (each.__module__ for each in type(collection).__mro__)
+    family = next((module for module in modules if module.startswith("dask.")), "")
     if family.startswith("dask.dataframe"):
         from dask.dataframe import from_graph
 
@@ -64,8 +66,10 @@ def marked(collection: Any, mark: Mark) -> Any:
         name, graph, keys = _wrap(frame.__dask_graph__(), frame.__dask_keys__(), mark, same)
         return from_graph(graph, frame._meta, frame.divisions, keys, key_split(name))
 
+    if not family.startswith(("dask.array", "dask.bag")):
+        raise TypeError(f"a {type(collection).__name__} cannot take a profile; give its arrays one")
     source, keys = collection.__dask_graph__(), list(flatten(collection.__dask_keys__()))
-    is_bag = type(collection).__name__ == "Bag"
+    is_bag = family.startswith("dask.bag") and hasattr(collection, "npartitions")
     if mark.scope == "stage" and family.startswith("dask.array"):
         # Low-level fusion would merge a step with a shuffle's output task, which cannot move.
         with dask.config.set({"optimization.fuse.active": False}):
@@ -246,6 +250,12 @@ def copy_results(scheduler: Scheduler, tasks: list[TaskState], worker: WorkerSta
 def drop_results(scheduler: Scheduler, tasks: list[TaskState], worker: WorkerState) -> None:
     keys = [task.key for task in tasks]
     scheduler.request_remove_replicas(worker.address, keys, stimulus_id=_STIMULUS)
+
+
+def result_bytes(scheduler: Scheduler) -> int:
+    """Each counts once, however many copies it has."""
+    copies = (t.get_nbytes() * (len(t.who_has or ()) - 1) for t in scheduler.replicated_tasks)
+    return sum(worker.nbytes for worker in scheduler.workers.values()) - sum(copies)
 
 
 def programs(scheduler: Scheduler) -> int:

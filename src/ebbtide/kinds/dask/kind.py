@@ -72,7 +72,7 @@ class Dask:
             ),
             (profile.executors_for(load.due, ratio), f"{_are(load.due)} due {soon}"),
             (kept, f"{_are(load.expected)} expected {soon}"),
-            (int(self._keeps_results(group)), "results are still needed"),
+            (self._keepers(group), "results are still needed"),
         ]
         return Demand("tasks", *max(claims, key=lambda claim: claim[0]))
 
@@ -183,13 +183,12 @@ class Dask:
         usage = self._roll.report.workers if self._roll.report else {}
         return [usage[name] for name in self._roll.members(group) if name in usage]
 
-    def _keeps_results(self, group: str) -> bool:
-        """A default worker does, if there can be one beside the worker that has them."""
+    def _keepers(self, group: str) -> int:
+        """Default workers keep the results, if there can be one beside the worker that has them."""
         settings = self._groups.settings
         if settings.max_replicas < 2 or settings.cap(DEFAULT_GROUP) == 0:
-            return any(usage.results for usage in self._usage(group))
-        everyone = self._roll.report.workers.values() if self._roll.report else ()
-        return group == DEFAULT_GROUP and any(usage.results for usage in everyone)
+            return int(any(usage.results for usage in self._usage(group)))
+        return self._roll.report.keepers if self._roll.report and group == DEFAULT_GROUP else 0
 
     async def _instruct(self) -> float | None:
         self._follow_lanes()
@@ -248,7 +247,7 @@ class Dask:
             return "the pool's max_replicas is 0"
         for other in self._groups.lanes if self._spec.settings.max_replicas == 1 else ():
             load = self._load_of(other)
-            if self._keeps_results(other) and not load.ready + load.running:
+            if self._keepers(other) and not load.ready + load.running:
                 return "the pool's only worker has to keep results; raise max_replicas to 2"
         return None if self._starts.crashed_at_work(group) else self._context.obstacle(group)
 

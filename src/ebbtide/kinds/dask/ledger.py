@@ -23,7 +23,7 @@ class Entry:
     moves_data: bool = False
     """It is one of Dask's own, which mostly waits for its inputs to arrive."""
     queued: bool = False
-    """It was sent to a worker that had no free thread."""
+    """It may have waited for a thread, so its time says nothing of others like it."""
     state: str = "released"
     since: float = 0.0
 

@@ -7,13 +7,15 @@ from collections import Counter
 
 from distributed.scheduler import TaskState
 
-from ebbtide.kinds.dask import forecast
+from ebbtide.kinds.dask import forecast, internals
 from ebbtide.kinds.dask.ledger import Ledger, lane_of
-from ebbtide.kinds.dask.messages import Load
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, Load
 
 INTERVAL = 0.1
 CPU_SHARE = 0.05
 """The most of the scheduler's time that goes into forecasts."""
+SPILLS_AT = 0.6
+"""The share of its memory above which a worker writes results to disk."""
 GUESS = 0.5
 """For a task of which none has ended or run for long."""
 KEEP_LONGER = 1.25
@@ -44,6 +46,14 @@ class Loads:
             )
             for lane in lanes
         }
+
+    def keepers(self) -> int:
+        workers = self._ledger.scheduler.workers.values()
+        if not any(worker.has_what for worker in workers):
+            return 0
+        limits = (w.memory_limit for w in workers if lane_of(w) == DEFAULT_LANE and w.memory_limit)
+        room = SPILLS_AT * min(limits, default=math.inf)
+        return max(1, math.ceil(internals.result_bytes(self._ledger.scheduler) / room))
 
     def _forecast(self, lanes: set[str], now: float) -> None:
         ledger = self._ledger

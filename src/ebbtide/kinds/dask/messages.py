@@ -63,6 +63,8 @@ class Report(Message):
     workers: dict[str, Usage] = {}
     released: dict[str, str] = {}
     """The tickets of the draining workers that have nothing, and will be given nothing."""
+    keepers: int = 0
+    """How many default workers it takes to keep the results in memory."""
     clients: int = 0
 
 

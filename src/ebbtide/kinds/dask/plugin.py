@@ -10,13 +10,13 @@ from distributed.scheduler import TaskState
 
 from ebbtide.kinds.dask import intake, internals
 from ebbtide.kinds.dask.gate import Gate
-from ebbtide.kinds.dask.ledger import Ledger
+from ebbtide.kinds.dask.ledger import Entry, Ledger
 from ebbtide.kinds.dask.loads import Loads
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, LEAVE, Instructions, Load, Report, Usage
 from ebbtide.kinds.dask.retirement import Retirement
 from ebbtide.kinds.dask.shuffles import Shuffles
 from ebbtide.model.clock import Clock
-from ebbtide.model.errors import BadInput
+from ebbtide.model.errors import BadInput, describe
 from ebbtide.model.waker import Waker
 
 BUSY_INTERVAL = 0.1
@@ -54,7 +54,15 @@ class Stages(SchedulerPlugin):
 
     def update_graph(self, scheduler: Scheduler, **news: Any) -> None:
         tasks = [scheduler.tasks[key] for key in news["tasks"]]
-        for task, entry in intake.entries_for(self._ledger, tasks, news["keys"]).items():
+        try:
+            entries = intake.entries_for(self._ledger, tasks, news["keys"])
+        except Exception as error:
+            # Dask would log it, and run the tasks on any worker.
+            problem = f"the graph's profiles cannot be worked out: {describe(error)}"
+            entries = {
+                t: Entry(DEFAULT_LANE, problem) for t in tasks if t not in self._ledger.entries
+            }
+        for task, entry in entries.items():
             self._ledger.entries[task] = entry
             if entry.lane != DEFAULT_LANE:
                 internals.make_eager(task)
@@ -127,6 +135,7 @@ class Stages(SchedulerPlugin):
                 lanes=lanes,
                 workers=usage,
                 released={name: tickets[name] for name in tickets.keys() - self._occupied},
+                keepers=self._loads.keepers(),
                 clients=internals.programs(self._scheduler),
             )
         )
@@ -143,7 +152,7 @@ class Stages(SchedulerPlugin):
             if refusal := self._ledger.supply(lane).refusal:
                 for state in ("waiting", "no-worker"):
                     self._doomed |= dict.fromkeys(self._ledger.tasks(lane, state), refusal)
-        problem = "a task names only workers that do not have its profile"
+        problem = "a task names no worker that exists and has its profile"
         self._doomed |= dict.fromkeys(self._gate.misdirected(), problem)
 
     async def _next_review(self) -> None:

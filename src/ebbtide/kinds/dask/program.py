@@ -12,10 +12,19 @@ from typing import Any, NoReturn
 from distributed.versions import get_versions
 
 from ebbtide.kinds.dask import scheduler, worker
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, decode
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, Admission, Applicant, decode
 from ebbtide.model.errors import EbbtideError
+from ebbtide.model.profile import Profile
 
-_LIBRARIES = ("dask.array", "dask.bag", "dask.dataframe", "distributed.http.health", "ebbtide.dask")
+_LIBRARIES = (
+    "dask.array",
+    "dask.bag",
+    "dask.dataframe",
+    "distributed.http.health",
+    "distributed.protocol.numpy",
+    "ebbtide.dask",
+    "tornado.platform.asyncio",
+)
 
 
 def warm_up() -> None:
@@ -24,6 +33,8 @@ def warm_up() -> None:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     get_versions()
+    for model in (Admission, Applicant, Profile):  # Each is otherwise built on its first use.
+        model.model_rebuild()
     gc.freeze()  # A collection would copy every page that the workers share.
 
 

@@ -1,0 +1,78 @@
+"""The controller's side, in the moments that a real pool passes through too quickly."""
+
+from dataclasses import replace
+
+import pytest
+
+from ebbtide.kinds.dask.certificates import Authority
+from ebbtide.kinds.dask.messages import Report, Usage
+from ebbtide.kinds.dask.roll import Roll
+from ebbtide.kinds.dask.starts import PATIENCE, Starts
+from ebbtide.model.clock import Clock
+from ebbtide.model.errors import BadInput
+from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
+
+READY = Worker(Instance("a", "a", 0, "v1"), WorkerState.READY, 0)
+DRAINING = READY.moved(WorkerState.DRAINING, 0, DrainCause.OPERATOR)
+SCHEDULER = replace(READY, instance=Instance("s", "s", 0, "v1"))
+
+
+def holds(roll):
+    return [hold.name for hold in roll.holds("default", "a")]
+
+
+async def test_only_an_answer_to_this_drain_releases_a_worker():
+    roll = Roll(Clock())
+    roll.note("default", DRAINING)
+    roll.report = Report(address="")
+    assert holds(roll) == ["scheduler"]
+    roll.report = Report(address="", released=roll.to_drain(is_full=False))
+    assert holds(roll) == []
+    roll.note("default", READY)
+    roll.note("default", DRAINING)
+    assert holds(roll) == ["scheduler"]
+
+
+async def test_a_silent_scheduler_holds_its_workers_and_a_dead_one_does_not():
+    roll = Roll(Clock())
+    roll.note("default", DRAINING)
+    assert holds(roll) == ["scheduler"]
+    roll.note("scheduler", SCHEDULER)
+    roll.adopted.add("scheduler")
+    assert holds(roll) == ["scheduler"]
+    roll.report = Report(address="", workers={"a": Usage(running=1)})
+    roll.note("scheduler", SCHEDULER.moved(WorkerState.FAILED, 0))
+    assert holds(roll) == []
+
+
+async def test_the_last_worker_of_a_full_pool_works_on_unless_it_is_being_scaled_in():
+    roll = Roll(Clock())
+    roll.report = Report(address="", workers={"a": Usage(results=1)})
+    roll.note("default", DRAINING)
+    assert list(roll.to_drain(is_full=False)) == ["a"]
+    assert roll.to_drain(is_full=True) == {}
+    roll.note("default", replace(DRAINING, cause=DrainCause.SCALE_IN))
+    assert list(roll.to_drain(is_full=True)) == ["a"]
+
+
+def test_a_group_borrows_the_quickest_start_until_it_has_its_own():
+    starts = Starts({"default": [4.0, 5.0, 9.0]})
+    assert (starts.time("default"), starts.time("gpu")) == (5, 4)
+    starts.begin("gpu", "a", now=100)
+    assert starts.overdue("gpu", timeout=60, now=160) is None
+    assert starts.overdue("gpu", timeout=60, now=161) == "a has not started within 1m"
+    starts.joined(["a"], now=170)
+    assert starts.time("gpu") == 70
+
+
+def test_a_passing_obstacle_fails_nothing():
+    starts = Starts({})
+    assert starts.lasting("gpu", "refused", now=0) is None
+    assert starts.lasting("gpu", None, now=1) is None
+    assert starts.lasting("gpu", "refused", now=PATIENCE) is None
+    assert starts.lasting("gpu", "refused", now=2 * PATIENCE) == "refused"
+
+
+def test_only_a_public_key_is_certified():
+    with pytest.raises(BadInput, match="public key"):
+        Authority.generate().key.certify("not a key", "program")
