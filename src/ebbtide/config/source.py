@@ -1,4 +1,4 @@
-"""Writing a tree, or one pool of it, back as a file, with its variables left as they were written."""
+"""Writing a tree, or one pool of it, back as a file, with its variables as they were written."""
 
 import json
 import re
