@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import dask.bag as db
+import dask.dataframe as dd
 import distributed
+import pandas as pd
 import psutil
 import pytest
 
@@ -71,7 +73,23 @@ def test_work_outlives_the_controller_and_a_dead_scheduler_is_replaced(etl, tmp_
     assert "PRIVATE KEY" not in project.log
 
 
-def test_a_group_starts_before_its_work_is_ready_and_limits_fail_tasks(etl, tmp_path):
+class Unpackers(distributed.SchedulerPlugin):
+    name = "unpackers"
+
+    def start(self, scheduler):
+        self.scheduler, self.workers = scheduler, set()
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        task = self.scheduler.tasks[key]
+        if finish == "memory" and any("barrier" in str(each.key) for each in task.dependencies):
+            self.workers |= {worker.name for worker in task.who_has}
+
+
+def unpackers(dask_scheduler):
+    return len(dask_scheduler.plugins[Unpackers.name].workers)
+
+
+def test_slow_starts_are_foreseen_and_waited_for_and_hopeless_ones_fail_tasks(etl, tmp_path):
     # Each worker takes two seconds to join, and tasks named `upstream` are known to take one.
     etl.project.write("import time\n\ndef dask_setup(worker):\n    time.sleep(2)\n", "slow.py")
     durations = "DASK_DISTRIBUTED__SCHEDULER__DEFAULT_TASK_DURATIONS"
@@ -91,6 +109,13 @@ def test_a_group_starts_before_its_work_is_ready_and_limits_fail_tasks(etl, tmp_
     assert not upstream.done()
     (tmp_path / "open").touch()
     assert downstream.result() == "gpu"
+
+    # The one default worker could do all of this long before the others have joined.
+    etl.wait_for(1)
+    frame = dd.from_pandas(pd.DataFrame({"key": range(30)}), npartitions=3)
+    client.register_plugin(Unpackers())
+    assert len(frame.shuffle("key", shuffle_method="p2p").compute()) == 30
+    assert client.run_on_scheduler(unpackers) > 1
 
     etl.write(env=env, max_replicas=1, profiles={"gpu": {"max_replicas": 0}})
     until(lambda: etl.status()["max_replicas"] == 1)

@@ -113,7 +113,10 @@ class Cluster:
             except NotReady as error:
                 status = controller.pool(pool)
                 failed = [each for each in status["ended"] if each["state"] == "failed"]
-                if time.monotonic() > deadline or (failed and not status["details"]["scheduler"]):
+                hopeless = controller.status()["dry_run"] or (
+                    failed and not status["details"]["scheduler"]
+                )
+                if hopeless or time.monotonic() > deadline:
                     raise EbbtideError(" ".join([f"{error}.", *status["problems"]])) from None
                 time.sleep(link.RETRY_INTERVAL)
         self.controller, self.pool, self.status = controller, pool, Status.running

@@ -202,6 +202,7 @@ class Dask:
             lanes={lane: self._supply(group, now) for group, lane in groups.lanes.items()},
             draining=self._roll.to_drain(is_full=self._is_full()),
             ending=self._roll.ending,
+            is_full=self._is_full(),
             wants_report=self._roll.report is None,
         )
         if instructions != self._instructions:

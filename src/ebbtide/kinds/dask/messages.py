@@ -88,6 +88,8 @@ class Instructions(Message):
     """By worker, a ticket that is new for each drain."""
     ending: bool = False
     """The whole pool is stopping, so only running tasks are waited for."""
+    is_full: bool = False
+    """No further default worker can start."""
     wants_report: bool = False
     """This controller has had none yet."""
 

@@ -22,7 +22,7 @@ class Shuffles:
             supply = self._ledger.supply(DEFAULT_LANE)
             waited = now - self._asked_at.setdefault(barrier, now)
             # The outputs are fixed by the first transfer. Begun on one worker, they all go there.
-            if supply.starting and waited < 2 * supply.start_time + 1:
+            if waited < 2 * supply.start_time + 1 and (supply.starting or self._will_grow()):
                 return set()
             self._crews[barrier] = {worker.address for worker in self._recruits()}
             internals.steer(barrier, self._crews[barrier])
@@ -48,6 +48,13 @@ class Shuffles:
             for barrier, crew in self._crews.items()
             for address in {*crew, *internals.participants(scheduler, barrier)}
         )
+
+    def _will_grow(self) -> bool:
+        """The controller may not have heard of the tasks yet."""
+        ledger = self._ledger
+        tasks = sum(len(ledger.tasks(DEFAULT_LANE, each)) for each in ("no-worker", "processing"))
+        threads = sum(worker.nthreads for worker in ledger.staying(DEFAULT_LANE))
+        return tasks > threads and not ledger.instructions.is_full
 
     def _recruits(self) -> list[WorkerState]:
         ledger, members = self._ledger, self.members()

@@ -20,6 +20,7 @@ class Heard(Reply):
 @route("POST", "/v1/pools/{pool}/dask")
 async def connect_to_dask(call: Call[Applicant]) -> Admission:
     """The scheduler's address, and a certificate with which a program can run any code there."""
+    call.refuse_in_a_dry_run()
     return await _kind(call.pool).admit(call.input.public_key, "program")
 
 
