@@ -7,7 +7,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
 
+# Compiled first: under PYTHONDONTWRITEBYTECODE, each process that a test starts would do it again.
 test: lint servers
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: .venv/.tests
@@ -20,6 +22,7 @@ servers: .venv/.tests
 	tools/install-servers
 
 benchmarks: servers
+	$(BIN)/python -m compileall -q src
 	$(PIP) -c constraints.txt --group benchmarks
 	tools/install-servers wrk:wrk haproxy:haproxy
 	$(BIN)/python benchmarks/imports.py
@@ -28,6 +31,7 @@ benchmarks: servers
 	$(BIN)/python benchmarks/proxy.py
 	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/placement.py
+	$(BIN)/python benchmarks/stages.py
 
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > docs/ebbtide.schema.json
