@@ -1,6 +1,7 @@
 """Where tasks run, and how a dask pool scales. All of these share one real pool."""
 
 import contextlib
+import gc
 import operator
 import re
 import socket
@@ -59,7 +60,8 @@ def etl(shared, tmp_path):
     shared.wait_for(0)
     yield shared
     (tmp_path / "open").touch()
-    shared.client.cancel([distributed.Future(key, shared.client) for key in shared.client.futures])
+    keys = list(shared.client.futures)  # Its thread removes some meanwhile.
+    shared.client.cancel([distributed.Future(key, shared.client) for key in keys])
 
 
 # Each step appends a digit for the kind of worker that ran it.
@@ -152,6 +154,50 @@ def test_persisting_ends_a_stage(etl):
     source, step = COLLECTIONS["array"]
     scored = with_resources(step(source()), GPU).persist()
     assert places(step(scored).compute()) == ["gpu", "default"]
+
+
+@pytest.mark.parametrize("name", ["bag", "array", "dataframe", "delayed"])
+def test_a_copy_keeps_what_was_persisted(etl, name):
+    source, step = COLLECTIONS[name]
+    work = step(source()).persist()
+    distributed.wait(work)
+    work = with_resources(step(work), GPU)
+    gc.collect()
+    assert places(work.compute()) == ["default", "gpu"]
+
+
+def test_a_released_step_does_not_keep_the_profile_of_an_earlier_graph(etl):
+    source, step = COLLECTIONS["delayed"]
+    first = step(source())
+    kept = etl.client.compute(with_resources(step(first), GPU))
+    assert places(kept.result()) == ["gpu", "gpu"]
+    assert places(step(first).compute()) == ["default", "default"]
+
+
+def test_a_profile_survives_partial_and_keeps_annotations(etl, tmp_path):
+    assert etl.client.submit(partial(with_resources(where, GPU), 1)).result() == "gpu"
+
+    def fail_once():
+        if not (tried := tmp_path / "tried").exists():
+            tried.touch()
+            raise OSError
+        return where()
+
+    with dask.annotate(retries=1):
+        flaky = dask.delayed(fail_once)()
+    assert with_resources(flaky, GPU).compute() == "gpu"
+
+
+def test_a_worker_that_dask_has_paused_is_no_supply(etl):
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 1e-9
+
+    kept = etl.client.submit(where)
+    distributed.wait(kept)
+    [worker] = etl.wait_for(1)
+    etl.client.run(pause)
+    until(lambda: f"Dask has paused {worker['id']}" in str(etl.status()["problems"]))
+    assert etl.client.submit(lambda: distributed.get_worker().name).result() != worker["id"]
 
 
 def test_the_same_call_under_another_profile_is_another_task(etl):

@@ -123,6 +123,8 @@ def test_slow_starts_are_foreseen_and_waited_for_and_hopeless_ones_fail_tasks(et
         client.submit(with_resources(where, GPU), 2).result()
     with pytest.raises(EbbtideError, match="only worker has to keep results"):
         client.submit(with_resources(where, WIDE), upstream).result()
+    with pytest.raises(EbbtideError, match="feeding a shuffle takes a default worker too"):
+        with_resources(frame, WIDE).assign(a=1).shuffle("key", shuffle_method="p2p").compute()
 
     etl.write(env=env | {"DASK_DISTRIBUTED__WORKER__PRELOAD": "['missing']"})
     until(lambda: etl.status()["max_replicas"] == 6)
@@ -171,6 +173,9 @@ def test_an_embedded_pool_ends_with_a_program_that_is_killed(project):
 def test_bad_input_is_refused_in_words(etl):
     with pytest.raises(BadInput, match="did you mean 'merge_conflicts'"):
         Cluster(max_replicas=1, merge_conflict=True)
+    for key, value in {"profile": "gpu", "profiles": [GPU], "env": "A=1"}.items():
+        with pytest.raises(BadInput, match=f"{key} must be a"):
+            Cluster(max_replicas=1, **{key: value})
     with pytest.raises(TypeError, match=r"a builder ends with \.build"):
         with_resources(where, ResourceProfileBuilder())
     with pytest.raises(TypeError, match="not list"):

@@ -24,6 +24,12 @@ def document(
     profiles: Mapping[Profile | str, Mapping[str, Any]],
 ) -> str:
     """The file that the arguments of `Cluster` stand for."""
+    if not isinstance(default, Profile | None):
+        raise BadInput(f"profile must be a built profile, not {type(default).__name__}")
+    keys = {key: value for key, value in keys.items() if value is not None}
+    for key, value in (("profiles", profiles), ("env", keys.get("env", {}))):
+        if not isinstance(value, Mapping):
+            raise BadInput(f"{key} must be a dict, not {type(value).__name__}")
     named = {DEFAULT_GROUP: default or Profile()}
     groups = {}
     for profile, settings in profiles.items():

@@ -2,12 +2,10 @@
 
 import shutil
 import sys
-from contextlib import suppress
-
-import grpc
+from contextlib import ExitStack
 
 from tests.keda import crds
-from tests.keda.client import Keda
+from tests.keda.client import DistantKeda
 from tests.support.project import ROOT
 from tests.support.servers import free_port
 from tests.support.waiting import until
@@ -49,20 +47,22 @@ def test_behind_keda_each_group_is_scaled_by_its_own_object(cluster, project):
     project.environment |= {"BACKEND": "keda", "IMAGE": cluster.image(extra="dask")}
     own, scalers = (f"{cluster.host}:{free_port(cluster.host)}" for _ in range(2))
     project.up("--listen", own, "--keda-listen", scalers)
-    counts, groups = {}, set()
+    kedas, counts, groups = {}, {}, set()
 
     def play_keda():
         for thing in cluster.get("scaledobjects"):
-            metadata = dict(thing["spec"]["triggers"][0]["metadata"])
-            name = thing["spec"]["scaleTargetRef"]["name"]
-            with suppress(grpc.RpcError), Keda(metadata.pop("scalerAddress"), **metadata) as keda:
-                if (count := keda.poll()) != counts.get(name, 0):
-                    cluster.kubectl("scale", "deployment", name, f"--replicas={count}")
-                    counts[name] = count
-                    groups.add(metadata["group"])
+            metadata = thing["spec"]["triggers"][0]["metadata"]
+            if (name := thing["spec"]["scaleTargetRef"]["name"]) not in kedas:
+                kedas[name] = stack.enter_context(DistantKeda(metadata))
+            count = kedas[name].poll()
+            if isinstance(count, int) and count != counts.get(name, 0):
+                cluster.kubectl("scale", "deployment", name, f"--replicas={count}")
+                counts[name] = count
+                groups.add(metadata["group"])
 
     program = project.spawn(sys.executable, "-c", ONE_TASK)
-    until(lambda: play_keda() or program.poll() is not None, 180)
-    assert program.returncode == 0
-    until(lambda: play_keda() or not project.workers("etl"), 120)
+    with ExitStack() as stack:
+        until(lambda: play_keda() or program.poll() is not None, 180)
+        assert program.returncode == 0
+        until(lambda: play_keda() or not project.workers("etl"), 120)
     assert {"scheduler", "gpu"} <= groups and sum(counts.values()) == 1

@@ -46,26 +46,27 @@ class Gate:
     def discard(self, task: TaskState) -> None:
         self._places.pop(task, None)
 
-    def without_a_crew(self) -> int:
+    def without_a_crew(self) -> list[TaskState]:
         """Other profiles' tasks that feed a shuffle, and so wait for default workers."""
-        return sum(
-            len(queue)
-            for line, queue in self._lines.items()
+        return [
+            task
+            for line in self._lines
             if line.lane != DEFAULT_LANE
             and line.barrier
             and not self._shuffles.has_begun(line.barrier)
-        )
+            for task in self._waiting_in(line)
+        ]
 
     def misdirected(self) -> list[TaskState]:
         """Those that name no worker of their profile. One that has gone never comes back."""
         workers, found = self._ledger.scheduler.workers, []
-        for line, queue in self._lines.items():
+        for line in self._lines:
             if line.allowed is None or line.may_stray or line.barrier:
                 continue
             if not any(
                 lane_of(workers[each]) == line.lane for each in line.allowed & workers.keys()
             ):
-                found += [task for _, number, task in queue if self._places.get(task) == number]
+                found += self._waiting_in(line)
         return found
 
     def release(self, now: float) -> None:
@@ -88,6 +89,9 @@ class Gate:
             if not self._has_room(worker):
                 for workers in takers.values():
                     workers.discard(worker)
+
+    def _waiting_in(self, line: Line) -> list[TaskState]:
+        return [task for _, number, task in self._lines[line] if self._places.get(task) == number]
 
     def _has_room(self, worker: WorkerState) -> bool:
         if _load(worker) >= DEPTH * worker.nthreads:

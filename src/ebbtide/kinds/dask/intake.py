@@ -19,7 +19,7 @@ _merged = lru_cache(maxsize=1024)(Profile.merge)
 def entries_for(
     ledger: Ledger, tasks: list[TaskState], outputs: Collection[Hashable]
 ) -> dict[TaskState, Entry]:
-    """A task that an earlier graph brought stays in its lane."""
+    """A task that an earlier graph brought stays in its lane, unless it has been released."""
     instructions = ledger.instructions
     marks = {task: found for task in tasks if (found := list(internals.marks_of(task)))}
     profiles: dict[Hashable, set[str]] = {}
@@ -32,9 +32,9 @@ def entries_for(
 
     entries = {}
     for task in tasks:
-        if task not in ledger.entries:
+        if task not in ledger.entries or task.state == "released":
             lane, problem = _lane(profiles.get(task.key, ()), instructions)
-            if task.resource_restrictions:
+            if internals.asks_for_resources(task):
                 problem = "this pool's workers have no Dask resources; use with_resources instead"
             entries[task] = Entry(
                 lane, problem, task.loose_restrictions, internals.only_moves_data(task)

@@ -3,6 +3,7 @@
 # mypy: disable-error-code="no-untyped-call"
 
 from collections.abc import Awaitable, Callable, Collection, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,11 +12,11 @@ from dask._task_spec import Alias, GraphNode, Task, TaskRef, convert_legacy_grap
 from dask.base import get_name_from_key, replace_name_in_key
 from dask.core import flatten
 from dask.delayed import Delayed, DelayedLeaf, delayed
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.tokenize import tokenize
 from dask.typing import Key
 from dask.utils import funcname, key_split
-from distributed import Scheduler, Worker
+from distributed import Future, Scheduler, Worker
 from distributed.core import Status, error_message
 from distributed.scheduler import TaskState, WorkerState
 from distributed.shuffle._core import id_from_key
@@ -63,7 +64,9 @@ def marked(collection: Any, mark: Mark) -> Any:
         from dask.dataframe import from_graph
 
         frame = collection.optimize(fuse=mark.scope == "stage")
-        name, graph, keys = _wrap(frame.__dask_graph__(), frame.__dask_keys__(), mark, same)
+        source = frame.__dask_graph__()
+        name, graph, keys = _wrap(source, frame.__dask_keys__(), mark, same)
+        graph |= _futures(source)
         return from_graph(graph, frame._meta, frame.divisions, keys, key_split(name))
 
     if not family.startswith(("dask.array", "dask.bag")):
@@ -76,7 +79,7 @@ def marked(collection: Any, mark: Mark) -> Any:
             source = collection.__dask_optimize__(source, keys)
     name, graph, _ = _wrap(source, keys, mark, listed if is_bag else same)
     rebuild, arguments = collection.__dask_postpersist__()
-    layers = HighLevelGraph.from_collections(name, graph)
+    layers = HighLevelGraph.from_collections(name, graph | _futures(collection.__dask_graph__()))
     return rebuild(layers, *arguments, rename={get_name_from_key(keys[0]): name})
 
 
@@ -85,13 +88,15 @@ def _marked_delayed(value: Any, mark: Mark) -> Delayed:
     key, graph = f"{key_split(value.key)}-{tokenize(value.key, mark)}", value.__dask_graph__()
     node = convert_legacy_graph({value.key: graph[value.key]}, all_keys=graph).get(value.key)
     step = node if isinstance(node, Task) and not _reads_a_shuffle(node) else TaskRef(value.key)
-    layer: dict[Key, Task] = {key: _Unfusable(key, Marked(same, mark), step)}
+    last = getattr(graph, "layers", {}).get(value._layer)
+    task = _Unfusable(key, Marked(same, mark), step)
+    layer = MaterializedLayer({key: task}, getattr(last, "annotations", None))
     return Delayed(key, HighLevelGraph.from_collections(key, layer, [value]), value._length)
 
 
 def _wrap(
     source: Any, keys: list[Key], mark: Mark, finish: Callable[[Any], Any]
-) -> tuple[str, dict[Key, GraphNode], list[Key]]:
+) -> tuple[str, dict[Key, Any], list[Key]]:
     graph: dict[Key, Any] = cull(convert_legacy_graph(dict(source)), keys)
     for key, node in graph.items():
         if isinstance(node, Task) and _reads_a_shuffle(node):
@@ -114,6 +119,14 @@ def _wrap(
     return name, cull(graph, outputs), outputs
 
 
+def _futures(graph: Any) -> dict[Key, Future[Any]]:
+    """Converting a graph drops them, and a persisted result lasts only as long as its future."""
+    layers = graph.layers.values() if isinstance(graph, HighLevelGraph) else [graph]
+    plain = (each for each in layers if not isinstance(each, Layer) or each.is_materialized())
+    pairs = (pair for layer in plain for pair in layer.items())
+    return {key: value for key, value in pairs if isinstance(value, Future) and value.key == key}
+
+
 def _reads_a_shuffle(node: GraphNode) -> bool:
     return any(map(id_from_key, node.dependencies))
 
@@ -130,6 +143,8 @@ def marks_of(task: TaskState) -> Iterator[Mark]:
         elif isinstance(node, Marked):
             yield node.mark
             waiting.append(node.function)
+        elif isinstance(node, partial):
+            waiting += (node.func, *node.args, *node.keywords.values())
 
 
 # Tasks
@@ -145,6 +160,10 @@ def close_gate(task: TaskState) -> None:
     """Dask would hand all ready tasks to the first worker, and stealing does not mend that."""
     task.resource_restrictions = _CLOSED
     task.loose_restrictions = False
+
+
+def asks_for_resources(task: TaskState) -> bool:
+    return bool(task.resource_restrictions) and task.resource_restrictions != _CLOSED
 
 
 def allowed_workers(scheduler: Scheduler, task: TaskState) -> frozenset[str] | None:

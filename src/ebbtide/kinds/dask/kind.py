@@ -65,10 +65,13 @@ class Dask:
         ratio = self._groups.settings.allocation_ratio
         soon = f"within a worker's start time of {duration(self._starts.time(group))}"
         kept = min(profile.executors_for(load.expected, ratio), len(self._roll.staying(group)))
+        busy = profile.executors_for(load.ready + load.running, ratio)
+        paused = len(set(self._paused()).intersection(self._roll.staying(group))) if busy else 0
         claims = [
+            (busy, f"{_are(load.ready)} ready and {load.running} running"),
             (
-                profile.executors_for(load.ready + load.running, ratio),
-                f"{_are(load.ready)} ready and {load.running} running",
+                busy + paused,
+                f"tasks are outstanding, and Dask has paused {plural(paused, 'worker')}",
             ),
             (profile.executors_for(load.due, ratio), f"{_are(load.due)} due {soon}"),
             (kept, f"{_are(load.expected)} expected {soon}"),
@@ -103,7 +106,11 @@ class Dask:
             "ready": sum(load.ready for load in loads),
             "running": sum(load.running for load in loads),
         }
-        return KindReport(details, [] if report else ["the scheduler has not reported yet"])
+        problems = [
+            f"Dask has paused {name}, whose memory is nearly full; drain it if that lasts"
+            for name in self._paused()
+        ]
+        return KindReport(details, problems if report else ["the scheduler has not reported yet"])
 
     def expect(self, outlook: Outlook) -> None:
         self._roll.ending = outlook is not Outlook.RUNNING
@@ -182,6 +189,10 @@ class Dask:
     def _usage(self, group: str) -> list[Usage]:
         usage = self._roll.report.workers if self._roll.report else {}
         return [usage[name] for name in self._roll.members(group) if name in usage]
+
+    def _paused(self) -> list[str]:
+        usage = self._roll.report.workers if self._roll.report else {}
+        return [name for name, each in usage.items() if each.paused]
 
     def _keepers(self, group: str) -> int:
         """Default workers keep the results, if there can be one beside the worker that has them."""

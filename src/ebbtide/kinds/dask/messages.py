@@ -55,6 +55,8 @@ class Usage(Message):
     results: int = 0
     shuffles: int = 0
     actors: int = 0
+    paused: bool = False
+    """Dask starts no task on it, since its memory is nearly full."""
 
 
 class Report(Message):

@@ -6,6 +6,7 @@ from typing import Any
 
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
+from distributed.core import Status
 from distributed.scheduler import TaskState
 
 from ebbtide.kinds.dask import intake, internals
@@ -117,7 +118,7 @@ class Stages(SchedulerPlugin):
         ledger.signalled &= workers.keys()
 
         lanes = self._loads.measure(now)
-        if needs_default := self._scatters + self._gate.without_a_crew():
+        if needs_default := self._scatters + len(self._gate.without_a_crew()):
             lanes.setdefault(DEFAULT_LANE, Load()).ready += needs_default
         tickets = ledger.instructions.draining
         usage = {
@@ -126,6 +127,7 @@ class Stages(SchedulerPlugin):
                 results=len(worker.has_what),
                 shuffles=members[worker.address],
                 actors=len(worker.actors),
+                paused=worker.status is Status.paused,
             )
             for name, worker in workers.items()
         }
@@ -154,6 +156,9 @@ class Stages(SchedulerPlugin):
                     self._doomed |= dict.fromkeys(self._ledger.tasks(lane, state), refusal)
         problem = "a task names no worker that exists and has its profile"
         self._doomed |= dict.fromkeys(self._gate.misdirected(), problem)
+        if self._ledger.instructions.max_replicas == 1:
+            problem = "feeding a shuffle takes a default worker too; raise max_replicas to 2"
+            self._doomed |= dict.fromkeys(self._gate.without_a_crew(), problem)
 
     async def _next_review(self) -> None:
         self._wake()
