@@ -37,6 +37,12 @@ def test_the_pool_grows_in_steps_from_the_first_worker(scheduler, scale_step, fi
     assert wanted(pool.want("t", 25), cluster) == second
 
 
+def test_a_pool_that_shrank_without_a_zone_grows_when_it_is_back():
+    pool = Pool(workers("ab")).want("t", 6)
+    assert wanted(pool, replace(CLUSTER, nodes=NODES[:2])) == 2
+    assert wanted(pool) == 3
+
+
 def test_it_goes_to_zero_without_tenants():
     pool = Pool(workers("abc")).want("t", 1)
     assert wanted(pool) == 3

@@ -19,7 +19,11 @@ def workers_wanted(engine: Engine, cluster: Cluster) -> Size:
     workers, size = _workers(engine), _size(engine)
     pending = sum(engine.layout.shares[name].lacking for name in engine.short)
     if not pending:
-        return Size(size, f"the tenants have their {plural(engine.demand, 'vreplica')}")
+        reason = f"the tenants have their {plural(engine.demand, 'vreplica')}"
+        # It shrank while a zone was away. Nothing else would bring a worker back there.
+        if cluster.nodes and size < (step := _step(engine, cluster, cluster.nodes)):
+            return Size(step, f"{reason}, and the pool grows in steps of {step}")
+        return Size(size, reason)
     nodes = _nodes(engine, cluster)
     reason = f"{plural(pending, 'vreplica')} {'is' if pending == 1 else 'are'} pending"
     if not (slots := _slots_that_would_help(engine, cluster, nodes)):

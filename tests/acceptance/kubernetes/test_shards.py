@@ -72,6 +72,7 @@ def test_a_lost_zone_costs_only_its_vreplicas_and_its_return_restores_balance(lo
         assert (len(theirs), history.starts() - before) == (4, dict.fromkeys(theirs, 1))
         until(lambda: doomed["uid"] not in str(cluster.get("pods")))
         client.resume("p")
+        settle_at({"zone-a": 3, "zone-b": 3}, 2)
     settle_at(EVEN, 3)
 
     for name in "cd":
