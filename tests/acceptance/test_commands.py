@@ -76,7 +76,8 @@ def test_validate_lists_every_error_with_its_place(project):
     errors = json.loads(project.run("validate", "--json", code=2))["errors"]
     assert {4, 5} <= {error["line"] for error in errors}
     project.write(PLANNED)
-    assert project.json("validate") == {"valid": True, "pools": ["a", "b"], "errors": []}
+    clean = {"valid": True, "pools": ["a", "b"], "errors": [], "warnings": []}
+    assert project.json("validate") == clean
 
 
 def test_an_operator_steers_a_pool(project):
