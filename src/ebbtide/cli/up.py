@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -53,12 +54,15 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
     FILE (by default ebbtide.yaml) is reloaded when it changes. The first SIGINT or SIGTERM drains
     and stops local workers, and a second one kills them.
     """
+    gc.disable()  # Imports leave next to no garbage, and looking for it slows the start.
     import asyncio
 
     from ebbtide import app
     from ebbtide.cli._console import Console
     from ebbtide.store.directory import StateDirectory
 
+    gc.freeze()
+    gc.enable()
     options = app.Options(**arguments)
     for option, needed in _NEEDS:
         if arguments[option] and not any(arguments[each] for each in needed):
