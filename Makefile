@@ -8,9 +8,10 @@ demo: .venv/.runs
 	$(BIN)/ebbtide demo
 
 # Compiled first: under PYTHONDONTWRITEBYTECODE, each process that a test starts would do it again.
-test: lint servers
+test: .venv/.tests
+	$(MAKE) --no-print-directory -j2 lint servers
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/.tests
 	$(BIN)/ruff check

@@ -19,6 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _RUN_DIRECTORY = pytest.StashKey[Path]()
+_LONG_ON_THE_CLUSTER = ("test_chart", "test_services", "test_stages")
 
 
 def pytest_configure(config):
@@ -33,6 +34,17 @@ def pytest_configure(config):
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     node.workerinput["run_directory"] = str(node.config.stash[_RUN_DIRECTORY])
+
+
+def pytest_collection_modifyitems(items):
+    """Those that need the cluster to themselves run beside those that do not need it at all."""
+
+    def turn(item):
+        if "cluster" in item.fixturenames:
+            return 3 if item.path.stem not in _LONG_ON_THE_CLUSTER else 2
+        return 0 if "whole_cluster" in item.fixturenames else 1
+
+    items.sort(key=turn)
 
 
 @pytest.fixture(autouse=True)

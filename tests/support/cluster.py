@@ -1,7 +1,6 @@
-"""Real Kubernetes clusters, each with three kubelets.
+"""A real Kubernetes cluster with three kubelets.
 
-The tests of a run share one. Those that disturb a whole cluster take turns in a second, so that
-the others need not wait for them. To keep one cluster between runs, for both sorts:
+The tests of a run share it. Those that disturb all of it take turns. To keep it between runs:
 
     export TEST_CLUSTER_DIR=/tmp/cluster
     tools/test-cluster up --kubelet
@@ -13,17 +12,20 @@ import fcntl
 import json
 import os
 import signal
+import ssl
 import subprocess
 import tempfile
 import time
 import uuid
+from http.client import HTTPSConnection
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
 from tests.support import image
 from tests.support.servers import missing
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 SCRIPT = Path(__file__).parents[2] / "tools" / "test-cluster"
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -33,17 +35,24 @@ ALONE = pytest.mark.xdist_group("whole_cluster")
 """For a test that uses `whole_cluster`, so that no process of pytest idles while it waits."""
 _POLL_INTERVAL = 0.4
 _CLONE_NEWNET = 0x40000000
+_GROUPS = {
+    **dict.fromkeys(("pods", "events", "configmaps", "serviceaccounts"), "api/v1"),
+    **dict.fromkeys(("deployments", "statefulsets"), "apis/apps/v1"),
+    **dict.fromkeys(("scaledjobs", "scaledobjects"), "apis/keda.sh/v1alpha1"),
+    "jobs": "apis/batch/v1",
+    "poddisruptionbudgets": "apis/policy/v1",
+}
+"""The kinds that tests poll, which are read without kubectl."""
 
 
 class Run:
-    """A directory for one run of pytest. However the run ends, its clusters are taken down."""
+    """A directory for one run of pytest. However the run ends, its cluster is taken down."""
 
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="ebbtide-tests-"))
         # `read` also returns if this process is killed.
-        script = """read _; for each in "$1/shared" "$1/alone"; do
-            [ ! -d "$each" ] || "$0" --dir "$each" down || left=1
-        done; [ -z "$left" ] && rm -rf "$1" """
+        script = """read _
+            { [ ! -d "$1/cluster" ] || "$0" --dir "$1/cluster" down; } && rm -rf "$1" """
         self._sweeper = subprocess.Popen(
             ["sh", "-c", script, SCRIPT, self.directory],
             stdin=subprocess.PIPE,
@@ -70,6 +79,8 @@ class Cluster:
         self.kubeconfig = run_directory / f"{self.namespace}.conf"
         self._run_directory = run_directory
         self._called_at = {}
+        self._tls = ssl.create_default_context(cafile=directory / "pki/ca.crt")
+        self._tls.load_cert_chain(directory / "pki/admin.crt", directory / "pki/admin.key")
         admin = (directory / "admin.conf").read_text()
         context = f"user: test, namespace: {self.namespace}}}"
         self.kubeconfig.touch(mode=0o600)
@@ -90,6 +101,13 @@ class Cluster:
 
     def get(self, kind, name=None, *flags):
         """One object, or the list of them."""
+        plural = f"{kind.lower().removesuffix('s')}s"
+        if plural in _GROUPS:
+            labels = ",".join(flag.removeprefix("--selector=") for flag in flags)
+            tail = f"/{name}" if name else f"?labelSelector={quote(labels)}"
+            found = self._request("GET", self._path(plural) + tail)
+            sort = {"apiVersion": found["apiVersion"], "kind": found["kind"].removesuffix("List")}
+            return found if name else [sort | item for item in found["items"]]
         found = json.loads(self.kubectl("get", kind, *([name] if name else []), *flags, "-ojson"))
         return found["items"] if found["kind"] == "List" else found
 
@@ -106,11 +124,11 @@ class Cluster:
         A bare one lacks the dependencies, which are slow to load. `ebbtide.worker` needs none.
         """
         extra = None if bare else extra
-        chosen = self._run_directory / f"{self.directory.name}-{extra or 'bare'}.image"
+        chosen = self._run_directory / f"{extra or 'bare'}.image"
         with _locked(self.directory / "image.lock"):
             if not chosen.exists():
                 base = TOOLS / "layers" / "python.tar"
-                chosen.write_text(image.build(base, self.directory / "built", self._load, extra))
+                chosen.write_text(image.build(base, self.directory / "share", self._load, extra))
         return chosen.read_text()
 
     def _load(self, name, *layers):
@@ -122,20 +140,33 @@ class Cluster:
             **os.environ,
             "KUBECONFIG": str(self.kubeconfig),
             "KUBECACHEDIR": str(cache),
+            "GOGC": "400",
             **{f"HELM_{each}_HOME": str(cache / "helm") for each in ("CACHE", "CONFIG", "DATA")},
         }
         return _run([TOOLS / "bin" / name, *args], check, input=input, env=environment)
 
+    def _path(self, plural):
+        return f"/{_GROUPS[plural]}/namespaces/{self.namespace}/{plural}"
+
+    def _request(self, method, path, body=None):
+        connection = HTTPSConnection(self.host, 6443, timeout=PATIENCE, context=self._tls)
+        with contextlib.closing(connection):
+            headers = {"Content-Type": "application/json"}
+            connection.request(method, path, body and json.dumps(body), headers)
+            reply = connection.getresponse()
+            text = reply.read()
+        assert reply.status < 300, f"{method} {path}: {text}"
+        return json.loads(text)
+
     def _create_namespace(self):
-        self.kubectl("create", "namespace", self.namespace)
+        self._request("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         # Pods are refused until the first exists, and cannot start without the second.
-        needed = ("serviceaccount/default", "configmap/kube-root-ca.crt")
-        until(lambda: len(self.kubectl("get", *needed, "-oname", check=False).split()) == 2)
+        until(lambda: self.get("serviceaccounts") and self.get("configmaps"))
 
     def _delete_namespace(self):
         # The namespace goes first, so that nothing can replace the pods.
-        self.kubectl("delete", "namespace", self.namespace, "--wait=false", "--ignore-not-found")
-        self.kubectl("delete", "pods", "--all", "--force", "--grace-period=0", "--wait=false")
+        self._request("DELETE", f"/api/v1/namespaces/{self.namespace}")
+        self._request("DELETE", self._path("pods"), {"gracePeriodSeconds": 0})
 
     def _restore(self):
         self.start_apiserver()
@@ -149,7 +180,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def use_cluster(run_directory, monkeypatch, *, alone):
-    directory = _find_or_start(run_directory, "alone" if alone else "shared")
+    directory = _find_or_start(run_directory)
     with _turn(directory, alone), _network(directory):
         cluster = Cluster(directory, run_directory)
         monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
@@ -165,15 +196,15 @@ def use_cluster(run_directory, monkeypatch, *, alone):
             cluster._delete_namespace()
 
 
-def _find_or_start(run_directory, name):
+def _find_or_start(run_directory):
     if os.geteuid() != 0:
         missing("the test cluster, and run as root")
     if not (TOOLS / "bin" / "helm").exists():
         missing("the test cluster (tools/test-cluster install)")
     if (kept := os.environ.get("TEST_CLUSTER_DIR")) and _is_up(Path(kept)):
         return Path(kept).resolve()
-    directory, failure = run_directory / name, run_directory / f"{name}.failure"
-    with _locked(run_directory / f"{name}.lock"):
+    directory, failure = run_directory / "cluster", run_directory / "cluster.failure"
+    with _locked(run_directory / "cluster.lock"):
         if not directory.exists():
             if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
                 missing("the test cluster on a machine that allows network namespaces")

@@ -31,7 +31,8 @@ sys.exit(main())
 def build(base, directory, load, extra):
     """Calls `load(name, *layers)` unless it has done so for the same content. Returns the name.
 
-    It has Ebbtide's dependencies and those of the extra, or without an extra none at all.
+    It has Ebbtide's dependencies and those of the extra, or without an extra none at all. They
+    stay in `directory`, which containers see as /share.
     """
     with tarfile.open(base) as archive:
         theirs = archive.getmember("./usr/bin/python3").linkname
@@ -39,8 +40,7 @@ def build(base, directory, load, extra):
         missing(f"{theirs} and make .venv with it, since the test cluster's pods run that version")
 
     needed = _dependencies(extra) if extra else []
-    contents = [_CPP_LIBRARY, *(f"{each.name}=={each.version}" for each in needed)]
-    versions = _digest(each.encode() for each in contents)
+    versions = _digest(f"{each.name}=={each.version}".encode() for each in needed)
     own = _own_files()
     tag = _digest([versions.encode(), *(bytes(name) + own[name].read_bytes() for name in own)])
     name, loaded = f"localhost/ebbtide:{tag}", directory / f"{tag}.loaded"
@@ -50,13 +50,17 @@ def build(base, directory, load, extra):
     lower, upper = directory / versions, directory / "ebbtide"
     if not lower.exists():
         files = {name: path for each in needed for name, path in _files(each).items()}
-        draft = _lay_out(directory / "draft", files)
-        if needed:
-            (draft / "usr/lib").mkdir()
-            shutil.copy(_cpp_library(), draft / "usr/lib" / _CPP_LIBRARY)
-        draft.rename(lower)
-    _lay_out(upper, own, command=_COMMAND)
-    load(name, lower, upper)
+        _copy(files, directory / "draft").rename(lower)
+    shutil.rmtree(upper, ignore_errors=True)
+    packages = _copy(own, upper / _PACKAGES)
+    compileall.compile_dir(upper, quiet=2, stripdir=str(upper), prependdir="/")
+    (packages / "share.pth").write_text(f"/share/{versions}\n")
+    _copy({_CPP_LIBRARY: _cpp_library()}, upper / "usr/lib")
+    (program := upper / "usr/local/bin/ebbtide").parent.mkdir()
+    program.write_text(_COMMAND)
+    program.chmod(0o755)
+    subprocess.run(["chmod", "-R", "a+rX", lower, upper], check=True)
+    load(name, upper)
     loaded.touch()
     return name
 
@@ -94,20 +98,12 @@ def _own_files():
     return files
 
 
-def _lay_out(root, files, command=None):
+def _copy(files, root):
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir(parents=True)
     for name, path in files.items():
-        target = root / _PACKAGES / name
-        target.parent.mkdir(parents=True, exist_ok=True)
+        (target := root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, target)  # With its time, or its byte code would count as stale.
-    compileall.compile_dir(root, quiet=2, stripdir=str(root), prependdir="/")
-    if command:
-        program = root / "usr/local/bin/ebbtide"
-        program.parent.mkdir()
-        program.write_text(command)
-        program.chmod(0o755)
-    subprocess.run(["chmod", "-R", "a+rX", root], check=True)
     return root
 
 

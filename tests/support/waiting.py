@@ -8,10 +8,10 @@ PATIENCE = 60
 
 def until(condition, timeout=PATIENCE):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still {value!r} after {timeout}s"
-        time.sleep(0.02)
+        assert (waited := time.monotonic() - began) < timeout, f"still {value!r} after {timeout}s"
+        time.sleep(min(0.02 + waited / 10, 0.25))  # Asking takes CPU from what is awaited.
     return value
 
 

@@ -37,6 +37,9 @@ disabled_plugins = ["io.containerd.internal.v1.opt"] # it would create /opt/cont
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "$TOOLS/debian/usr/lib/cni"
   conf_dir = "$home/cni"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  base_runtime_spec = "$home/spec.json"
 END
 
     cat >"$home/cni/pods.conflist" <<END
@@ -171,6 +174,9 @@ cmd_node_init() {
     done
     mount --make-rshared / # shared only within this node
 
+    local share='"destination": "/share", "type": "bind", "options": ["bind", "ro"]'
+    ctr oci spec | sed -e "s|\"mounts\": \[|&{\"source\": \"$DIR/share\", $share},|" \
+        -e "s|: 1024|: $(ulimit -Hn)|" >"$home/spec.json" # the limit on open files
     containerd --config "$home/containerd.toml" >"$DIR/logs/node-$n-containerd.log" 2>&1 &
     wait_for containerd ctr version
     for target in "$DIR"/images/*.tar; do ctr -n k8s.io images import "$target"; done
@@ -188,7 +194,7 @@ nodes_ready() {
 
 start_nodes() {
     local n pid
-    mkdir "$DIR/images"
+    mkdir -m 755 "$DIR"/{images,share}
     ENTRYPOINT='["/catatonit", "-P"]' make_image "$DIR/images/pause.tar" localhost/pause:test @pause
     make_image "$DIR/images/busybox.tar" localhost/busybox:test @busybox
     make_image "$DIR/images/python.tar" localhost/python:test @python
