@@ -10,7 +10,8 @@ def until(condition, timeout=PATIENCE):
     """Returns the condition's first true value."""
     began = time.monotonic()
     while not (value := condition()):
-        assert (waited := time.monotonic() - began) < timeout, f"still {value!r} after {timeout}s"
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still {value!r} after {timeout}s"
         time.sleep(min(0.02 + waited / 10, 0.25))  # Asking takes CPU from what is awaited.
     return value
 
