@@ -123,6 +123,8 @@ def test_slow_starts_are_foreseen_and_waited_for_and_hopeless_ones_fail_tasks(et
         client.submit(with_resources(where, GPU), 2).result()
     with pytest.raises(EbbtideError, match="only worker has to keep results"):
         client.submit(with_resources(where, WIDE), upstream).result()
+    client.cancel([first, upstream, downstream])
+    etl.wait_for(0)
     with pytest.raises(EbbtideError, match="feeding a shuffle takes a default worker too"):
         with_resources(frame, WIDE).assign(a=1).shuffle("key", shuffle_method="p2p").compute()
 
