@@ -83,7 +83,7 @@ def claim_time(client: Client, token: str, session: str) -> float:
 
 def long_queues() -> None:
     idle = "echo $EBBTIDE_WORKER_TOKEN > token.new; mv token.new token; exec sleep 3600"
-    with controller({"q": pool("long", 1, run=idle)}, **STORE) as (home, _, client):
+    with controller({"q": pool("long", 1, run=idle, lease="1h")}, **STORE) as (home, _, client):
         until((home / "token").exists)
         token = (home / "token").read_text().strip()
         client.submit(jobs(1000 + CLAIMS, "long"))
