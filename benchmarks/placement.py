@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 TENANTS, VREPLICAS, WORKERS, CAPACITY = 10_000, 10, 6_000, 20
 WORKERS_PER_NODE = 10
-ROUNDS, LOSSES = 3, 50
+ROUNDS, LOSSES = 7, 50
 
 KNATIVE = SchedulerPolicy.model_validate(
     {
