@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 TENANTS, VREPLICAS, WORKERS, CAPACITY = 10_000, 10, 6_000, 20
 WORKERS_PER_NODE = 10
-ROUNDS, LOSSES = 7, 50
+ROUNDS, LOSSES = 5, 50
 
 KNATIVE = SchedulerPolicy.model_validate(
     {
@@ -82,8 +82,8 @@ def say_losses(name: str, times: list[float]) -> None:
 
 def targets() -> bool:
     small, large = [], []
-    for _ in range(ROUNDS):  # They alternate, so that a busy spell slows both.
-        small.append(bulk(TENANTS, WORKERS)[0])
+    for _ in range(ROUNDS):  # They alternate and last as long, so that a busy spell slows both.
+        small.append(statistics.mean(bulk(TENANTS, WORKERS)[0] for _ in range(10)))
         large.append(bulk(10 * TENANTS, 10 * WORKERS)[0])
     first, ratio = statistics.median(small), statistics.median(large) / statistics.median(small)
     print(f"{TENANTS} tenants x {VREPLICAS} on {WORKERS} workers: {first:.2f} s (target 1 s)")
