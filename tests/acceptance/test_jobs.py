@@ -226,8 +226,9 @@ def test_prometheus_has_the_counts_by_scrape_and_by_push(project, tmp_path):
         write(project, {"pushgateway": gateway.url}, max_replicas=1)
         project.up()
         odd = 'b "\\ü'
-        jobs = [job(UNTIL_GO, applications=["fluent:24"])] * 3
-        ids = project.client.submit(jobs + [job(":", project=odd, applications=["fluent"])] * 4)
+        ids = project.client.submit([job(UNTIL_GO, applications=["fluent:24"])] * 3)
+        project.wait_for(1, holds=[f"job-{ids[0]}"])  # Or either project might get the one worker.
+        ids += project.client.submit([job(":", project=odd, applications=["fluent"])] * 4)
         url = json.loads(project.read(".ebbtide/endpoint.json"))["url"]
         with Prometheus(tmp_path, scraped=url, gateway=gateway.url) as prometheus:
 
