@@ -2,7 +2,7 @@
 
 import re
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ebbtide.config import ConfigError
@@ -40,10 +40,12 @@ def test_arbitrary_input(data):
 
 
 @given(st.integers(0, len(TEXT)), st.integers(0, 12), PIECES)
+@settings(max_examples=200)
 def test_a_damaged_file(start, length, piece):
     check(TEXT[:start] + piece + TEXT[start + length :])
 
 
 @given(st.sampled_from(VALUES), PIECES)
+@settings(max_examples=200)
 def test_a_wrong_value(span, piece):
     check(TEXT[: span[0]] + piece + TEXT[span[1] :])
