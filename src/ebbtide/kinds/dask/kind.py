@@ -64,9 +64,10 @@ class Dask:
         load, profile = self._load_of(group), self._groups.profile(group)
         ratio = self._groups.settings.allocation_ratio
         soon = f"within a worker's start time of {duration(self._starts.time(group))}"
-        kept = min(profile.executors_for(load.expected, ratio), len(self._roll.staying(group)))
+        staying = self._roll.staying(group)
+        kept = min(profile.executors_for(load.expected, ratio), len(staying))
         busy = profile.executors_for(load.ready + load.running, ratio)
-        paused = len(set(self._paused()).intersection(self._roll.staying(group))) if busy else 0
+        paused = len(set(self._paused()).intersection(staying)) if busy else 0
         claims = [
             (busy, f"{_are(load.ready)} ready and {load.running} running"),
             (
@@ -186,13 +187,15 @@ class Dask:
         lanes = self._roll.report.lanes if self._roll.report else {}
         return lanes.get(self._groups.lanes[group], Load())
 
+    def _joined(self) -> Mapping[str, Usage]:
+        return self._roll.report.workers if self._roll.report else {}
+
     def _usage(self, group: str) -> list[Usage]:
-        usage = self._roll.report.workers if self._roll.report else {}
+        usage = self._joined()
         return [usage[name] for name in self._roll.members(group) if name in usage]
 
     def _paused(self) -> list[str]:
-        usage = self._roll.report.workers if self._roll.report else {}
-        return [name for name, each in usage.items() if each.paused]
+        return [name for name, each in self._joined().items() if each.paused]
 
     def _keepers(self, group: str) -> int:
         """Default workers keep the results, if there can be one beside the worker that has them."""
@@ -235,7 +238,7 @@ class Dask:
         return bool(load.ready or load.due) and not self._usage(group)
 
     def _supply(self, group: str, now: float) -> Supply:
-        joined = self._roll.report.workers if self._roll.report else {}
+        joined = self._joined()
         refusal = self._refusal(group, now)
         profile = self._groups.profile(group)
         return Supply(
