@@ -1,0 +1,38 @@
+"""What the policy is asked for, and what it is told."""
+
+from typing import NamedTuple
+
+DEFAULT_ON_TIME = 0.99
+
+
+class Goal(NamedTuple):
+    wait: float
+    """Seconds from a request's arrival until a worker begins it."""
+    on_time: float = DEFAULT_ON_TIME
+    """The share of requests that should wait no longer. Above 0 and below 1."""
+    slots: int = 1
+    """How many requests one worker serves at once."""
+
+
+class Tally(NamedTuple):
+    """What has happened in some stretch of time. A job is a request like any other."""
+
+    arrived: int = 0
+    started: int = 0
+    """Those that stopped waiting: begun, refused, timed out or given up."""
+    late: int = 0
+    """Of those, the ones that waited longer than the goal, or were refused."""
+    finished: int = 0
+    """Those that a worker had begun, and that have now ended in any way."""
+    work: float = 0.0
+    """The sum of the seconds for which each of those had its slot."""
+    work_squared: float = 0.0
+    """The sum of the squares of the same."""
+
+
+class Backlog(NamedTuple):
+    """How things stand at this moment."""
+
+    waiting: int = 0
+    running: int = 0
+    longest_wait: float = 0.0

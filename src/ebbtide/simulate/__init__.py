@@ -1,0 +1,1 @@
+"""Replaying a trace through the real decision code, on virtual time."""
