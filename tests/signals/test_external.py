@@ -17,6 +17,7 @@ from ebbtide.model.signal import SignalContext
 from ebbtide.scaling.decide import propose
 from ebbtide.signals import _scaler
 from ebbtide.signals.external import ExternalRule
+from ebbtide.vault import Vault
 from tests.support.waiting import eventually
 
 
@@ -110,11 +111,12 @@ async def scaler():
 @pytest.fixture
 async def subscribe(tmp_path, scaler):
     """Reads a rule as the controller does."""
-    readings = Readings(SignalContext(Clock(), tmp_path, None, lambda: None), Redactor())
+    context, redact = SignalContext(Clock(), tmp_path, None, lambda: None), Redactor()
+    readings = Readings(context, redact, Vault(context.clock, context.shared, redact))
     subscriptions = []
 
     def add(**keys):
-        subscriptions.append(readings.subscribe("pool", scaler.rule(**keys), lambda: None))
+        subscriptions.extend(readings.subscribe_all("pool", [scaler.rule(**keys)], lambda: None, 9))
         return subscriptions[-1]
 
     yield add

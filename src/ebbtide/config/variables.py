@@ -7,6 +7,7 @@ from dataclasses import replace
 from ebbtide.config.problems import Problems
 from ebbtide.config.syntax import MAX_CHARACTERS
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar
+from ebbtide.model.credentials import Whereabouts
 from ebbtide.model.secrets import secrets_in
 from ebbtide.model.text import closest
 
@@ -15,6 +16,7 @@ _REFERENCE = re.compile(
     rf"\$\$\{{|\$\{{(?:(?P<name>{_NAME})(?::-(?P<default>(?:(?!\$\{{)[^}}])*+))?\}})?"
 )
 _SHELL_VARIABLE = re.compile(rf"\$\{{?({_NAME})")
+_REFERENCE_KEYS = Whereabouts.model_fields.keys()
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _MALFORMED = "'${' does not start a variable; write ${NAME} or ${NAME:-default}, or $${ for '${'"
 
@@ -37,10 +39,12 @@ class Variables:
         if isinstance(node, Items):
             return Items(node.at, [self.fill(item, key, for_shell) for item in node.items])
         if isinstance(node, Map):
-            entries = {
-                name: Entry(at, self.fill(value, name, for_shell or name in self._unfilled))
-                for name, (at, value) in node.entries.items()
-            }
+            # In {secret: NAME, key: KEY} nothing is secret, and errors must be able to name it.
+            names_one = "key" in node.entries and node.entries.keys() <= _REFERENCE_KEYS
+            entries = {}
+            for name, (at, value) in node.entries.items():
+                is_shells = for_shell or name in self._unfilled
+                entries[name] = Entry(at, self.fill(value, "" if names_one else name, is_shells))
             return Map(node.at, entries)
         if node.text is None:
             return node

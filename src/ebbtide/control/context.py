@@ -10,6 +10,7 @@ from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.store.state import Store
+from ebbtide.vault import Vault
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +24,4 @@ class Context:
     serves: bool
     shared: Shared
     recall: Callable[[str], PoolSpec]
+    vault: Vault

@@ -24,6 +24,7 @@ from ebbtide.model.text import listing, quoted, suggest
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import WorkerId
 from ebbtide.store.state import SavedPool, Store
+from ebbtide.vault import Vault
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,9 @@ class Controller:
         signals = SignalContext(
             clock, surroundings.directory, self.events, lambda: None, self._shared
         )
-        readings = Readings(signals, redact)
+        vault = Vault(clock, self._shared, redact)
+        self._shared.provide(vault)
+        readings = Readings(signals, redact, vault)
         self.context = Context(
             clock,
             store,
@@ -68,6 +71,7 @@ class Controller:
             surroundings.serves and not surroundings.dry_run,
             self._shared,
             surroundings.recall,
+            vault,
         )
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}

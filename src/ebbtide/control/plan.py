@@ -6,9 +6,11 @@ from ebbtide.model.decision import Decision
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Reading, Unavailable, Value
+from ebbtide.model.signal import DerivedRule
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.units import parse_number
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
+from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.schedule import bounds_at
 
 _AT_ONCE = {
@@ -28,9 +30,12 @@ def plan(
     decisions = {}
     for name, pool in pools.items():
         settings = pool.settings.model_copy(update=_AT_ONCE)
-        readings = {
-            rule: given.get(f"{name}.{rule}", given.get(rule, Value(0))) for rule in _names(pool)
-        }
+        derived = {rule.name for rule in pool.rules if isinstance(rule, DerivedRule)}
+        readings: dict[str, Reading] = {}
+        for rule in _names(pool):
+            if (reading := given.get(f"{name}.{rule}", given.get(rule))) or rule not in derived:
+                readings[rule] = reading or Value(0)
+        readings = with_derived(pool.rules, readings)
         inputs = Inputs(
             bounds=bounds_at(settings.min_replicas, settings.max_replicas, pool.schedules, at),
             proposals=[

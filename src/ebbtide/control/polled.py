@@ -146,7 +146,8 @@ class PolledHolds:
             self._earlier[self._revision] = self._current
         else:
             self._unused += self._current
-        probing = Probing(spec.open_probes(), spec.settings.finishes_on_sigterm)
+        probes = spec.open_probes(self._context.vault.probe)
+        probing = Probing(probes, spec.settings.finishes_on_sigterm)
         self._current, self._revision = self._open(probing), revision
         if revision is not None:
             self._unused += self._earlier.pop(revision, [])

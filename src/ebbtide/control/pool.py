@@ -12,10 +12,11 @@ from ebbtide.control.shares import Shares
 from ebbtide.control.versions import Versions
 from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override
-from ebbtide.model.errors import NotFound
+from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
+from ebbtide.model.signal import Crew
 from ebbtide.model.text import quoted, suggest
-from ebbtide.model.worker import DrainCause
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, WorkerState
 from ebbtide.scaling.schedule import bounds_at
 from ebbtide.store.state import SavedGroup, SavedPool
 
@@ -39,7 +40,7 @@ class Pool:
         self.shares = Shares(lambda name: self.groups[name].wake())
         self.ratchets = Ratchets(context.store.records(f"pool/{spec.name}/rules"))
         self.versions = Versions(
-            context.store.records(f"pool/{spec.name}/versions"), context.recall
+            context.store.records(f"pool/{spec.name}/versions"), context.recall, context.vault
         )
         records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(
@@ -82,7 +83,9 @@ class Pool:
         self.spec, self._bounds, self._configured = spec, None, True
         # The new ones first, so that a reader which both use keeps its reading.
         readings, outdated = self._context.readings, self.subscriptions
-        self.subscriptions = [readings.subscribe(spec.name, r, self._wake) for r in spec.rules]
+        self.subscriptions = readings.subscribe_all(
+            spec.name, spec.rules, self._wake, _highest_proposal(spec), self._crew
+        )
         self._sync(reconfigure=True)
         for subscription in outdated:
             await readings.unsubscribe(subscription)
@@ -186,6 +189,13 @@ class Pool:
         for group in self.groups.values():
             group.wake()
 
+    def _crew(self) -> Crew:
+        group = self.groups.get(DEFAULT_GROUP)
+        if group is None or not group.workforce.view.fresh:
+            raise NotReady("the backend has not said which workers run")
+        ready = [w.instance for w in group.workforce.workers if w.state is WorkerState.READY]
+        return Crew(group.workforce.fleet, ready, group.spec.template.profile, group.desired)
+
     def _obstacle(self, name: str) -> str | None:
         group = self.groups.get(name)
         return group.failure if group else None
@@ -225,6 +235,13 @@ class Pool:
             if group.removed != (name not in wanted):
                 group.removed = name not in wanted
                 group.wake()
+
+
+def _highest_proposal(spec: PoolSpec) -> int:
+    """That can make a difference."""
+    if spec.settings.scale == "on_off":
+        return 1
+    return max([spec.settings.max_replicas, *(rule.max_replicas or 0 for rule in spec.schedules)])
 
 
 def _override(replicas: int | None) -> Override:

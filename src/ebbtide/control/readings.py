@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from ebbtide.model.errors import describe
 from ebbtide.model.reading import UNREAD, Reading, Unavailable
 from ebbtide.model.secrets import Redactor
-from ebbtide.model.signal import Signal, SignalContext, SignalRule
+from ebbtide.model.signal import Crew, DerivedRule, Signal, SignalContext, SignalRule
 from ebbtide.model.text import duration, number
 from ebbtide.model.waker import Waker, earliest
+from ebbtide.scaling.derive import enough, with_derived
+from ebbtide.vault import Vault
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ class Subscription:
     rule: SignalRule
     changed: Callable[[], None]
     reading: Reading = UNREAD
+    enough: float = math.inf
 
     def tell(self, reading: Reading) -> None:
         before, self.reading = self.reading, reading
@@ -41,37 +44,74 @@ class Subscription:
 
 
 class Readings:
-    def __init__(self, context: SignalContext, redact: Redactor) -> None:
+    def __init__(self, context: SignalContext, redact: Redactor, vault: Vault) -> None:
         self._context = context
         self._redact = redact
-        self._readers: dict[str, _Reader] = {}
+        self._vault = vault
+        self._readers: dict[Hashable, _Reader] = {}
+        self._sources: dict[Subscription, Hashable] = {}
 
-    def subscribe(self, pool: str, rule: SignalRule, changed: Callable[[], None]) -> Subscription:
-        if (source := rule.source()) not in self._readers:
-            self._readers[source] = _Reader(rule, self._context, self._redact)
-        subscription = Subscription(pool, rule, changed)
-        self._readers[source].add(subscription)
-        return subscription
+    def subscribe_all(
+        self,
+        pool: str,
+        rules: Sequence[SignalRule],
+        changed: Callable[[], None],
+        maximum: int,
+        crew: Callable[[], Crew] | None = None,
+    ) -> list[Subscription]:
+        """`maximum` is the highest count that the rules could ever bring about."""
+
+        def derive_and_tell() -> None:
+            known = with_derived(rules, {each.rule.name: each.reading for each in read})
+            for each in derived:
+                each.tell(known[each.rule.name])
+            changed()
+
+        tell = derive_and_tell if any(isinstance(r, DerivedRule) for r in rules) else changed
+        every = [
+            Subscription(pool, rule, changed, enough=enough(rule, rules, maximum)) for rule in rules
+        ]
+        derived = [each for each in every if isinstance(each.rule, DerivedRule)]
+        read = [each for each in every if each not in derived]
+        for subscription in read:
+            subscription.changed = tell
+            self._subscribe(subscription, crew if subscription.rule.reads_workers else None)
+        if derived:
+            tell()
+        return every
 
     async def unsubscribe(self, subscription: Subscription) -> None:
-        reader = self._readers[source := subscription.rule.source()]
+        if (source := self._sources.pop(subscription, None)) is None:
+            return
+        reader = self._readers[source]
         reader.subscriptions.remove(subscription)
         if not reader.subscriptions:
             del self._readers[source]
             await reader.close()
 
+    def _subscribe(self, subscription: Subscription, crew: Callable[[], Crew] | None) -> None:
+        rule = subscription.rule
+        self._sources[subscription] = source = rule.source(), crew
+        if source not in self._readers:
+            context = replace(self._context, crew=crew)
+            self._readers[source] = _Reader(rule, context, self._redact, self._vault)
+        self._readers[source].add(subscription)
+
 
 class _Reader:
-    def __init__(self, rule: SignalRule, context: SignalContext, redact: Redactor) -> None:
+    def __init__(
+        self, rule: SignalRule, context: SignalContext, redact: Redactor, vault: Vault
+    ) -> None:
+        self._vault = vault
         self.subscriptions: set[Subscription] = set()
         self._rule = rule
         self._redact = redact
         self._reading: Reading = UNREAD
         self._waker = Waker(context.clock, self._step)
-        self._context = replace(context, changed=self._waker.wake)
+        self._context = replace(context, changed=self._waker.wake, enough=self._enough)
         self._signal: Signal | None = None
         try:
-            self._signal = rule.open(self._context)
+            self._signal = vault.signal(rule, self._context)
         except Exception:  # The first read opens it again, and reports the failure.
             self._signal = None
 
@@ -87,6 +127,9 @@ class _Reader:
                 await asyncio.wait_for(self._signal.close(), self._rule.read_timeout())
         except Exception as error:
             log.warning("cannot close rule %s: %s", self._rule.name, describe(error))
+
+    def _enough(self) -> float:
+        return max((each.enough for each in self.subscriptions), default=math.inf)
 
     async def _step(self) -> float | None:
         clock = self._context.clock
@@ -105,7 +148,7 @@ class _Reader:
     async def _read(self) -> Reading:
         timeout = max(each.rule.read_timeout() for each in self.subscriptions)
         try:
-            self._signal = self._signal or self._rule.open(self._context)
+            self._signal = self._signal or self._vault.signal(self._rule, self._context)
             async with asyncio.timeout(timeout):
                 reading = await self._signal.read()
         except TimeoutError:

@@ -14,6 +14,7 @@ from ebbtide.model.kind import PoolSpec
 from ebbtide.model.signal import Activity, HoldProbe
 from ebbtide.model.template import fingerprint
 from ebbtide.model.worker import Instance
+from ebbtide.vault import Vault
 
 
 class Probing(NamedTuple):
@@ -39,7 +40,8 @@ class _LostProbe:
 
 
 class Versions:
-    def __init__(self, records: Records, recall: Callable[[str], PoolSpec]) -> None:
+    def __init__(self, records: Records, recall: Callable[[str], PoolSpec], vault: Vault) -> None:
+        self._vault = vault
         self._records = records
         self._recall = recall
         self._stored: dict[str, Any] = {}
@@ -77,7 +79,7 @@ class Versions:
         found = {}
         if note["probes"]:
             with contextlib.suppress(EbbtideError):
-                probes = self._recall(note["source"]).open_probes()
+                probes = self._recall(note["source"]).open_probes(self._vault.probe)
                 found = {(probe.name, fingerprint(probe.source)): probe for probe in probes}
         return Probing(
             [

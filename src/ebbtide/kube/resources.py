@@ -42,6 +42,7 @@ def _segment(text: str) -> str:
 
 PODS = Resource("v1", "Pod", "pods")
 NODES = Resource("v1", "Node", "nodes", namespaced=False)
+SECRETS = Resource("v1", "Secret", "secrets")
 EVENTS = Resource("v1", "Event", "events")
 POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")

@@ -28,7 +28,8 @@ class Demand:
 class Proposal:
     rule: str
     reading: Reading
-    target: float
+    target: float | None
+    """None if the rule only supplies a value to another."""
     activation: float
     holds: int
     """Work in progress that was added to the reading."""

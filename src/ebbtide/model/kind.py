@@ -84,7 +84,10 @@ class Subscribed(Protocol):
 class Sources(Protocol):
     """The controller's readers, for a kind whose work has rules of its own."""
 
-    def subscribe(self, pool: str, rule: SignalRule, changed: Callable[[], None]) -> Subscribed: ...
+    def subscribe_all(
+        self, pool: str, rules: Sequence[SignalRule], changed: Callable[[], None], maximum: int
+    ) -> Sequence[Subscribed]:
+        """`maximum` is the highest count that they could ever bring about."""
 
     async def unsubscribe(self, subscription: Any) -> None: ...
 
@@ -176,9 +179,8 @@ class PoolSpec:
     drained by its own probes and timeouts.
     """
 
-    def open_probes(self) -> list[HoldProbe]:
-        of_rules = (rule.open_probe() for rule in self.rules)
-        return [*self.settings.open_probes(), *filter(None, of_rules)]
+    def open_probes(self, of_rule: Callable[[SignalRule], HoldProbe | None]) -> list[HoldProbe]:
+        return [*self.settings.open_probes(), *filter(None, map(of_rule, self.rules))]
 
     @property
     def identity(self) -> object:

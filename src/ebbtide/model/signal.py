@@ -3,17 +3,19 @@
 A signal registers its `SignalRule` class in the entry point group `ebbtide.signals`.
 """
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple, Protocol, Self
 
-from ebbtide.model.backend import BackendSettings, Fleet
+from ebbtide.model.backend import BackendSettings, Fleet, PoolOutline
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.plugins import Extra
+from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Flag, Settings
 from ebbtide.model.shared import Shared
@@ -66,6 +68,15 @@ class Events(Protocol):
     def latest(self, name: str) -> Event | None: ...
 
 
+class Crew(NamedTuple):
+    """A pool's default group, as it stands."""
+
+    fleet: Fleet
+    ready: Sequence[Instance]
+    profile: Profile | None
+    desired: int
+
+
 @dataclass(frozen=True, slots=True)
 class SignalContext:
     clock: Clock
@@ -75,6 +86,10 @@ class SignalContext:
     changed: Callable[[], None]
     """Asks for a read at once. This is how a signal pushes."""
     shared: Shared = field(default_factory=Shared)
+    enough: Callable[[], float] = lambda: math.inf
+    """The value beyond which no decision would differ, for a signal that can stop counting."""
+    crew: Callable[[], Crew] | None = None
+    """For a rule that `reads_workers`. It raises `NotReady` while they are not known."""
 
 
 class Rule(Settings):
@@ -97,6 +112,8 @@ class Rule(Settings):
 
 class SignalRule(Rule):
     needs: ClassVar[Extra | None] = None
+    reads_workers: ClassVar[bool] = False
+    """Its signal looks at the pool's own workers, so no other pool shares it."""
 
     activation: Number = 0
     """The rule proposes 0 while the value is no more than this."""
@@ -110,8 +127,11 @@ class SignalRule(Rule):
         """Must not block, nor connect: that is for the first read."""
 
     @abstractmethod
-    def per_worker(self) -> Fraction:
-        """How much of the reading one worker should have."""
+    def per_worker(self) -> Fraction | None:
+        """How much of the reading one worker should have. None if it only supplies a value."""
+
+    def check_pool(self, pool: PoolOutline) -> None:
+        """Raises `SettingError` if the rule could not work in such a pool."""
 
     def direction(self) -> Literal["up", "down"] | None:
         """For a rule whose proposal may move in only one direction."""
@@ -122,7 +142,10 @@ class SignalRule(Rule):
         return self
 
     def open_probe(self) -> HoldProbe | None:
-        """For a source that also knows which workers are busy."""
+        """For a source that also knows which workers are busy.
+
+        It must leave the settings alone until the first poll: credentials may not be filled in.
+        """
         return None
 
     def require_variables(self) -> None:
@@ -144,11 +167,32 @@ class SignalRule(Rule):
 
 
 class TargetRule(SignalRule):
-    target: PositiveNumber
-    """How much of the reading one worker should have. The rule proposes ceil(value / target)."""
+    target: PositiveNumber | None = None
+    """How much of the reading one worker should have. The rule proposes ceil(value / target).
+    Without it, the rule only supplies a value to a formula."""
 
-    def per_worker(self) -> Fraction:
-        return Fraction(repr(self.target))  # The decimal that the user wrote, not its binary.
+    def per_worker(self) -> Fraction | None:
+        # The decimal that the user wrote, not its binary.
+        return None if self.target is None else Fraction(repr(self.target))
+
+
+class DerivedRule(TargetRule):
+    """Its reading is worked out from those of the rules beside it."""
+
+    @abstractmethod
+    def inputs(self) -> Collection[str]:
+        """The names of those rules."""
+
+    @abstractmethod
+    def check_inputs(self, names: Collection[str]) -> None:
+        """Raises `SettingError` if it reads a rule that is not among these."""
+
+    @abstractmethod
+    def derive(self, readings: Mapping[str, Reading]) -> Reading:
+        """Pure, and never raises."""
+
+    def open(self, context: SignalContext) -> Signal:
+        raise EbbtideError("it is worked out from other rules, and has no source of its own")
 
 
 class PolledRule(TargetRule):

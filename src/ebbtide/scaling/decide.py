@@ -52,6 +52,8 @@ def propose(
 ) -> Proposal:
     """`reached` is the last proposal, from which a rule with a direction does not go back."""
     holds, target = holds if rule.add_holds else 0, rule.per_worker()
+    if target is None:
+        return Proposal(rule.name, reading, None, 0, 0, 0)
     if isinstance(reading, Unavailable):
         fallback = None if reading is UNREAD else rule.fallback
         return Proposal(rule.name, reading, float(target), rule.activation, holds, fallback)

@@ -48,12 +48,15 @@ def _workers(count: int) -> str:
 def _proposal(proposal: Proposal) -> str:
     rule, reading, count = f"Rule {proposal.rule}", proposal.reading, proposal.replicas
     if isinstance(reading, Unavailable):
-        fallback = "" if count is None else f", so it proposes its fallback of {_workers(count)}"
+        no_fallback = count is None or proposal.target is None
+        fallback = "" if no_fallback else f", so it proposes its fallback of {_workers(count or 0)}"
         return f"{rule} is unavailable ({reading.cause}){fallback}."
     reads = f"{rule} reads {number(reading.value)}"
     if proposal.holds:
         reads += f" plus {plural(proposal.holds, 'hold')}"
-    if proposal.instead_of is not None:
+    if proposal.target is None:
+        asks = "."
+    elif proposal.instead_of is not None:
         only = "rises" if proposal.instead_of < (count or 0) else "falls"
         asks = f", which calls for {proposal.instead_of}; it only {only}, so it proposes {count}."
     elif count:

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ebbtide.model.credentials import Credential, Referable, Reference
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import Flag, SettingError, Settings, Text
 from ebbtide.model.signal import PolledRule
@@ -48,7 +49,7 @@ def _redis_url(url: str) -> str:
 
 
 class RedisTls(Tls):
-    key_password: Text | None = Field(None, repr=False)
+    key_password: Credential | None = Field(None, repr=False)
     """For an encrypted key."""
     verify: Flag = True
     """With false, any certificate is accepted."""
@@ -57,20 +58,22 @@ class RedisTls(Tls):
 class Sentinel(Settings):
     master: Text
     """The name under which the sentinels know it."""
-    username: Text | None = None
+    username: Credential | None = None
     """For the sentinels themselves."""
-    password: Text | None = Field(None, repr=False)
+    password: Credential | None = Field(None, repr=False)
     """For the sentinels themselves."""
 
 
 class RedisSource(PolledRule):
     needs: ClassVar[Extra | None] = Extra("redis.asyncio", "redis")
 
-    url: Annotated[str, AfterValidator(_redis_url)] = Field("redis://127.0.0.1:6379", repr=False)
+    url: Annotated[str, AfterValidator(_redis_url), Referable] = Field(
+        "redis://127.0.0.1:6379", repr=False
+    )
     """redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS, or unix://PATH."""
-    username: Text | None = None
+    username: Credential | None = None
     """In place of the URL's."""
-    password: Text | None = Field(None, repr=False)
+    password: Credential | None = Field(None, repr=False)
     """In place of the URL's. It needs no percent-encoding."""
     tls: RedisTls | None = None
     """Certificates, for a rediss:// URL."""
@@ -79,6 +82,8 @@ class RedisSource(PolledRule):
 
     @model_validator(mode="after")
     def _fits_the_url(self) -> Self:
+        if isinstance(self.url, Reference):
+            return self
         scheme = urlsplit(_each_host(self.url)[0]).scheme
         if self.tls and scheme != "rediss":
             raise SettingError("would not be used; start 'url' with rediss://", "tls")

@@ -4,10 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from ebbtide.model.settings import FilePath, Flag, SettingError, Settings
+from ebbtide.model.credentials import KeyFiles
+from ebbtide.model.settings import FilePath, Flag, SettingError
 
 
-class Tls(Settings):
+class Tls(KeyFiles):
     ca_file: FilePath | None = None
     """The authorities to trust, as PEM."""
     cert_file: FilePath | None = None

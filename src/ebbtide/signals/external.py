@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ebbtide.externalscaler import GRPC
 from ebbtide.model.backend import BackendSettings
+from ebbtide.model.credentials import Credential
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Text, Texts
 from ebbtide.model.signal import Signal, SignalContext, SignalRule
@@ -39,7 +40,7 @@ class ExternalRule(SignalRule):
 
     address: Annotated[Text, AfterValidator(_address)]
     """The scaler's HOST:PORT."""
-    metadata: Frozen[Text, Text] = Field(FrozenDict(), repr=False)
+    metadata: Frozen[Text, Credential] = Field(FrozenDict(), repr=False)
     """Sent with each call, as a trigger's metadata would be."""
     object_name: Text = "ebbtide"
     """Sent as the name of the ScaledObject."""

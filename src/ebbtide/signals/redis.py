@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 from pydantic import model_validator
 
+from ebbtide.model.credentials import Reference
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Flag, SettingError, Text, Texts
 from ebbtide.model.signal import Signal, SignalContext
@@ -47,7 +48,7 @@ class RedisRule(RedisSource):
     def _cluster_is_possible(self) -> Self:
         if self.cluster and self.sentinel:
             raise SettingError("cannot go with 'sentinel'; keep one of them", "cluster")
-        if self.cluster and self.database():
+        if self.cluster and not isinstance(self.url, Reference) and self.database():
             raise SettingError("names a database, and a cluster has only 0; remove it", "url")
         return self
 

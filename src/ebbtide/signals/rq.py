@@ -3,6 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import describe
@@ -12,6 +14,9 @@ from ebbtide.model.signal import HoldProbe, Signal, SignalContext
 from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.worker import Instance
 from ebbtide.signals._redis import RedisSource
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis
 
 log = logging.getLogger(__name__)
 
@@ -110,8 +115,11 @@ class _RqProbe:
         self.interval = rule.interval
         self.timeout = rule.timeout
         self._rule = rule
-        self._redis = rule.client()
         self._taken_since: dict[tuple[str, str], float] = {}
+
+    @cached_property
+    def _redis(self) -> "Redis":
+        return self._rule.client()
 
     async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, str | None]:
         # Every worker, not just this queue's: ours may be busy with a job from another.
@@ -133,7 +141,8 @@ class _RqProbe:
         return answers
 
     async def close(self) -> None:
-        await self._redis.aclose()
+        if "_redis" in vars(self):
+            await self._redis.aclose()
 
     async def _requeue_stranded(self) -> None:
         """RQ drops a job if SIGTERM arrives between taking it and becoming busy."""

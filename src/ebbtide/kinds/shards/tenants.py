@@ -156,8 +156,8 @@ class Tenants:
 
         sources, where = self._context.sources, f"{self._pool}/{tenant.name}"
         assert sources
-        rules = (rule.on(self._backend) for rule in tenant.settings.signals)
-        tenant.subscriptions = [sources.subscribe(where, rule, wake) for rule in rules]
+        rules = [rule.on(self._backend) for rule in tenant.settings.signals]
+        tenant.subscriptions = sources.subscribe_all(where, rules, wake, tenant.settings.most)
         wake()
 
     async def _unsubscribe(self, subscriptions: Sequence[Subscribed]) -> None:

@@ -1,0 +1,181 @@
+"""Fetching credentials, and reopening whatever uses one when it changes."""
+
+import asyncio
+import base64
+import contextlib
+import math
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from ebbtide.model.backend import Fleet
+from ebbtide.model.clock import Clock
+from ebbtide.model.credentials import Whereabouts, filled, key_files, references
+from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.reading import Reading, Unavailable
+from ebbtide.model.secrets import Redactor, secrets_in
+from ebbtide.model.shared import Closable, Shared
+from ebbtide.model.signal import Activity, HoldProbe, Signal, SignalContext, SignalRule
+from ebbtide.model.worker import Instance
+
+T = TypeVar("T", bound=Closable)
+
+MAX_BYTES = 2**20
+SECRET_AGE = 10.0
+"""A Secret is fetched again after this long, or after a read that used it has failed."""
+LEAST_SECRET_AGE = 1.0
+PATIENCE = 2.0
+"""With a Secret in hand, a slow API server must not make the rule's own read time out."""
+
+
+@dataclass(slots=True)
+class _Copy:
+    text: str | None = None
+    problem: str = ""
+    fetched_at: float = -math.inf
+    fetching: asyncio.Task[None] | None = field(default=None, repr=False)
+
+
+class Vault:
+    def __init__(self, clock: Clock, shared: Shared, redact: Redactor) -> None:
+        self._clock = clock
+        self._shared = shared
+        self._redact = redact
+        self._secrets: dict[Whereabouts, _Copy] = {}
+
+    def signal(self, rule: SignalRule, context: SignalContext) -> Signal:
+        if not _can_rotate(rule):
+            return rule.open(context)
+        return _RotatingSignal(_Rotating(self, rule, lambda rule: rule.open(context)))
+
+    def probe(self, rule: SignalRule) -> HoldProbe | None:
+        probe = rule.open_probe()
+        return _RotatingProbe(self, rule, probe) if probe and _can_rotate(rule) else probe
+
+    async def text(self, place: Whereabouts, *, suspect: bool = False) -> str:
+        if place.file:
+            data = await asyncio.to_thread(_read, place.file)
+            return self._text(place, data)
+        copy = self._secrets.setdefault(place, _Copy())
+        age = LEAST_SECRET_AGE if suspect or copy.text is None else SECRET_AGE
+        if copy.fetching is None and self._clock.now() >= copy.fetched_at + age:
+            copy.fetching = asyncio.create_task(self._fetch(place, copy))
+        if copy.fetching and (copy.text is None or suspect):
+            await asyncio.wait([copy.fetching], timeout=None if copy.text is None else PATIENCE)
+        if copy.text is None:
+            raise EbbtideError(copy.problem)
+        return copy.text
+
+    async def close(self) -> None:
+        for copy in self._secrets.values():
+            if copy.fetching:
+                copy.fetching.cancel()
+
+    async def _fetch(self, place: Whereabouts, copy: _Copy) -> None:
+        from ebbtide.kube.api import KubeError
+        from ebbtide.kube.cluster import Clusters
+        from ebbtide.kube.resources import SECRETS
+
+        try:
+            cluster = await self._shared.get(Clusters).get(place.context)
+            path = SECRETS.path(place.namespace or cluster.namespace, place.secret)
+            data = (await cluster.api.request("GET", path)).get("data") or {}
+            if place.key not in data:
+                raise KubeError(f"it has only {', '.join(sorted(data)) or 'no keys'}", 404)
+            copy.text = self._text(place, base64.b64decode(data[place.key]))
+        except Exception as error:
+            copy.problem = f"cannot read {place}: {describe(error)}"
+            # The last text outlives the API server's outage, but not a deletion or a refusal.
+            if getattr(error, "status", 0) in (403, 404) or not isinstance(error, KubeError):
+                copy.text = None
+        finally:
+            copy.fetched_at, copy.fetching = self._clock.now(), None
+
+    def _text(self, place: Whereabouts, data: bytes) -> str:
+        try:
+            text = data.decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise EbbtideError(f"{place} is not UTF-8 text") from None
+        if not text:
+            raise EbbtideError(f"{place} is empty")
+        self._redact.add(secrets_in("secret", text))
+        return text
+
+
+class _Rotating(Generic[T]):
+    def __init__(self, vault: Vault, rule: SignalRule, open: Callable[[SignalRule], T]) -> None:
+        self.suspect = False
+        """The last use failed, as it would with a credential that has been replaced."""
+        self._vault = vault
+        self._rule = rule
+        self._open = open
+        self._places = set(references(rule))
+        self._files = list(key_files(rule))
+        self._opened: T | None = None
+        self._opened_with: object = None
+
+    async def current(self) -> T:
+        suspect, self.suspect = self.suspect, True
+        texts = {place: await self._vault.text(place, suspect=suspect) for place in self._places}
+        stamps = await asyncio.to_thread(_stamps, self._files) if self._files else ()
+        if self._opened is None or self._opened_with != (texts, stamps):
+            with contextlib.suppress(Exception):  # Its server may have turned it away already.
+                await self.close()
+            self._opened = self._open(filled(self._rule, texts.__getitem__))
+            self._opened_with = texts, stamps
+        return self._opened
+
+    async def close(self) -> None:
+        opened, self._opened = self._opened, None
+        if opened:
+            await opened.close()
+
+
+class _RotatingSignal:
+    def __init__(self, signal: _Rotating[Signal]) -> None:
+        self._signal = signal
+        self.close = signal.close
+
+    async def read(self) -> Reading:
+        reading = await (await self._signal.current()).read()
+        self._signal.suspect = isinstance(reading, Unavailable)
+        return reading
+
+
+class _RotatingProbe:
+    def __init__(self, vault: Vault, rule: SignalRule, unfilled: HoldProbe) -> None:
+        self.name, self.source = unfilled.name, unfilled.source
+        self.interval, self.timeout = unfilled.interval, unfilled.timeout
+        self.finishes_on_sigterm = unfilled.finishes_on_sigterm
+        self._probe = _Rotating(vault, rule, lambda rule: rule.open_probe() or unfilled)
+        self.close = self._probe.close
+
+    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
+        activities = await (await self._probe.current()).poll(workers, fleet)
+        self._probe.suspect = False
+        return activities
+
+
+def _can_rotate(rule: SignalRule) -> bool:
+    return any(references(rule)) or any(key_files(rule))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
+            raise EbbtideError(f"{path} is not a file")
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise EbbtideError(f"cannot read the file {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise EbbtideError(f"the file {path} is larger than {MAX_BYTES >> 20} MiB")
+    return data
+
+
+def _stamps(paths: Sequence[Path]) -> list[object]:
+    """A missing file is left for its user to report."""
+    found = [path.stat() if path.exists() else None for path in paths]
+    return [each and (each.st_ino, each.st_mtime_ns, each.st_size) for each in found]
