@@ -7,12 +7,13 @@ from urllib.parse import unquote
 
 from pydantic import Field, model_validator
 
+from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.abilities import Backlog
 from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import Application, DefinitionId, application_name
-from ebbtide.model.kind import Kind, KindContext, KindSettings
+from ebbtide.model.kind import Kind, KindContext
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import SettingError
@@ -30,7 +31,7 @@ _SHAPES = {
 _NOT_PER_DEFINITION = "needs mode deployment or statefulset; set that, or remove it"
 
 
-class JobsSettings(KindSettings):
+class JobsSettings(WaitSettings):
     measures: ClassVar[tuple[str, ...]] = ("jobs",)
     chooses_profiles: ClassVar[bool] = True
 
@@ -57,6 +58,8 @@ class JobsSettings(KindSettings):
                     raise SettingError(_NOT_PER_DEFINITION, key)
         elif self.application is None:
             raise SettingError("has no 'application'; add the one whose jobs it serves")
+        if self.target_wait and self.jobs_per_replica:
+            raise SettingError(REPLACED, "jobs_per_replica")
         return self
 
     @property
@@ -81,6 +84,9 @@ class JobsSettings(KindSettings):
         module = None if self.run else "ebbtide.evaluator"
         update = {"module": module, "shape": _SHAPES[self.mode]}
         return super().template(profile).model_copy(update=update)
+
+    def slots(self, profile: Profile | None) -> int:
+        return slots(profile)
 
     def replicas_for(self, jobs: float, profile: Profile | None) -> int:
         return math.ceil(jobs / (self.jobs_per_replica or slots(profile)))

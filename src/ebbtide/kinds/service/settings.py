@@ -1,19 +1,21 @@
 """A service's keys."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ebbtide.kinds.service.demand import Load, demand_for
+from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.address import Address
 from ebbtide.model.decision import Demand
-from ebbtide.model.kind import Kind, KindContext, KindSettings
+from ebbtide.model.kind import Kind, KindContext
 from ebbtide.model.probe import ReadinessProbe, path_alone
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
-from ebbtide.model.settings import FilePath, Flag, Settings, Text
+from ebbtide.model.settings import FilePath, Flag, SettingError, Settings, Text
 from ebbtide.model.template import Template
+from ebbtide.model.text import duration
 from ebbtide.model.units import Count, Period, PositiveCount, PositiveNumber
 
 
@@ -78,13 +80,29 @@ class ProxySettings(Settings):
     """The time over which the rate of requests is averaged."""
 
 
-class ServiceSettings(ProxySettings, KindSettings):
+class ServiceSettings(ProxySettings, WaitSettings):
     measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency")
+    # Requests can only wait where a worker's slots are limited.
+    with_target_wait = WaitSettings.with_target_wait | {"concurrency": 1}
 
     target_qps_per_replica: PositiveNumber | None = None
     """Requests a second for each worker."""
     target_concurrency: PositiveNumber | None = None
     """Requests in flight or waiting for each worker. Without any target it is `concurrency`."""
+
+    @model_validator(mode="after")
+    def _lets_requests_wait(self) -> Self:
+        if self.target_wait is None:
+            return self
+        for key in ("target_qps_per_replica", "target_concurrency"):
+            if getattr(self, key):
+                raise SettingError(REPLACED, key)
+        if not self.max_queue:
+            raise SettingError("lets nothing wait; raise it, or remove 'target_wait'", "max_queue")
+        if self.target_wait > self.queue_timeout:
+            limit = f"'queue_timeout', which refuses a request after {duration(self.queue_timeout)}"
+            raise SettingError(f"is longer than {limit}; lower it, or raise that", "target_wait")
+        return self
 
     @classmethod
     def open(cls, context: KindContext) -> Kind:
@@ -99,6 +117,9 @@ class ServiceSettings(ProxySettings, KindSettings):
 
     def exclusive(self) -> Mapping[str, object]:
         return {"listen": self.listen} if Address.parse(self.listen).port else {}
+
+    def slots(self, profile: Profile | None) -> int:
+        return self.concurrency or 1
 
     def demand(self, load: Load) -> Demand:
         return demand_for(
