@@ -1,11 +1,15 @@
 """How a rule reaches its source over TLS."""
 
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from ebbtide.model.credentials import KeyFiles
+from ebbtide.model.credentials import Credential, KeyFiles
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.settings import FilePath, Flag, SettingError
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 
 class Tls(KeyFiles):
@@ -21,6 +25,39 @@ class Tls(KeyFiles):
         if self.key_file and not self.cert_file:
             raise SettingError("needs its certificate; add 'cert_file'", "key_file")
         return self
+
+
+class ClientTls(Tls):
+    key_password: Credential | None = Field(None, repr=False)
+    """For an encrypted key."""
+    verify: Flag = True
+    """With false, any certificate is accepted."""
+
+    def context(self) -> "SSLContext":
+        """It blocks."""
+        import ssl
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        try:
+            if not self.verify:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            elif self.ca_file:
+                context.load_verify_locations(self.ca_file)
+            else:
+                context.load_default_certs()
+        except OSError as error:
+            cause = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise EbbtideError(f"cannot load {self.ca_file}: {cause}") from None
+        try:
+            if self.cert_file:
+                # Without a password, OpenSSL would wait for one to be typed.
+                context.load_cert_chain(self.cert_file, self.key_file, self.key_password or "")
+        except OSError as error:
+            mismatch = "they are not a PEM pair, or 'key_password' is wrong"
+            cause = mismatch if isinstance(error, ssl.SSLError) else error.strerror
+            raise EbbtideError(f"cannot load {self.cert_file} and its key: {cause}") from None
+        return context
 
 
 def _flag_or_map(value: object) -> object:

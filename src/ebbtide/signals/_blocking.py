@@ -1,0 +1,44 @@
+"""Blocking calls that may hang, such as a driver's or a network file system's."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class OneThread:
+    """Runs one call at a time, outside the shared executor.
+
+    A call that outlives its caller's timeout keeps the thread, and later ones wait on the event
+    loop. So they do not pile up, and none keeps the process from exiting.
+    """
+
+    def __init__(self) -> None:
+        self._last: asyncio.Future[Any] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._last is not None and not self._last.done()
+
+    async def run(self, call: Callable[[], T]) -> T:
+        while self._last and self.busy:
+            await asyncio.wait([self._last])
+        result: Future[T] = Future()
+        self._last = future = asyncio.wrap_future(result)
+        # Its caller may have gone by then, and asyncio would log a failure that nobody took.
+        future.add_done_callback(lambda done: done.exception())
+
+        def work() -> None:
+            try:
+                result.set_result(call())
+            except BaseException as error:
+                result.set_exception(error)
+
+        try:
+            threading.Thread(target=work, name="ebbtide-rule", daemon=True).start()
+        except RuntimeError as error:  # The process may have no more threads.
+            result.set_exception(error)
+        return await asyncio.shield(future)
