@@ -60,6 +60,14 @@ class Client:
         of_tenant = () if tenant is None else ("tenants", tenant)
         return self._request("GET", route("pools", pool, *of_tenant, "explain"))
 
+    def history(self, pool: str, *, since: float = 0) -> Iterator[dict[str, Any]]:
+        """Each second in which work came to the pool. Pages are fetched as they are needed."""
+        page: dict[str, Any] = {"next": since}
+        while page["next"] is not None:
+            path = route("pools", pool, "history")
+            page = self._request("GET", path, query={"since": page["next"]})
+            yield from page["seconds"]
+
     def pause(self, pool: str, replicas: int | None = None) -> dict[str, Any]:
         """Keeps the pool at its present count, or at `replicas`, until it is resumed."""
         return self._request("POST", route("pools", pool, "pause"), {"replicas": replicas})

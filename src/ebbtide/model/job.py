@@ -124,6 +124,7 @@ class Attempt:
     """Only this attempt's result is accepted."""
     definition: DefinitionId
     lessee: Lessee
+    due_at: float
     started_at: float
     command: Sequence[str]
     env: Mapping[str, str]

@@ -91,6 +91,14 @@ records = Table(
     Column("value", JSON, nullable=False),
 )
 
+history = Table(
+    "history",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("minute", BigInteger, primary_key=True),
+    Column("seconds", JSON, nullable=False),
+)
+
 projects = Table(
     "projects",
     metadata,
@@ -128,6 +136,7 @@ jobs = Table(
     Column("retries", Integer),
     Column("timeout", Double),
     Column("submitted_at", Double, nullable=False),
+    Column("due_at", Double, nullable=False),  # when it last became pending
     Column("attempts", Integer, nullable=False, server_default="0"),
     Column("failures", Integer, nullable=False, server_default="0"),
     Column("losses", Integer, nullable=False, server_default="0"),

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
+from ebbtide.model.history import Page, Second
 from ebbtide.model.signal import Event
 from ebbtide.model.worker import DrainCause, GroupId, Worker, WorkerState
-from ebbtide.store import schema
+from ebbtide.store import history, schema
 from ebbtide.store.database import Database
 from ebbtide.store.statements import put, remove
 
@@ -89,11 +90,12 @@ class Store:
             remove(db, schema.pools, [{"name": name}])
             for table in (schema.workers, schema.holds, schema.overrides, schema.decisions):
                 remove(db, table, [{"pool": name}])
-            owned = schema.records.c.owner.startswith(f"pool/{name}/", autoescape=True)
-            # LIKE ignores case in SQLite.
-            owners = db.scalars(select(schema.records.c.owner).where(owned).distinct()).all()
-            ours = (owner for owner in owners if owner.split("/")[1] == name and owner != keep)
-            remove(db, schema.records, [{"owner": owner} for owner in ours])
+            for table in (schema.records, schema.history):
+                owned = table.c.owner.startswith(f"pool/{name}/", autoescape=True)
+                # LIKE ignores case in SQLite.
+                owners = db.scalars(select(table.c.owner).where(owned).distinct()).all()
+                ours = (owner for owner in owners if owner.split("/")[1] == name and owner != keep)
+                remove(db, table, [{"owner": owner} for owner in ours])
 
         return self.database.run(forget)
 
@@ -175,7 +177,7 @@ class Store:
 
 
 class OwnedRecords:
-    """The `Records` of one plugin."""
+    """The `Records` of one plugin, which for a kind are its `Journal`."""
 
     def __init__(self, database: Database, owner: str) -> None:
         self._database = database
@@ -194,6 +196,12 @@ class OwnedRecords:
     def delete(self, keys: Iterable[str]) -> Future[None]:
         rows = [{"owner": self._owner, "key": key} for key in keys]
         return self._database.run(lambda db: remove(db, schema.records, rows))
+
+    def add_history(self, seconds: Sequence[Second], keep_since: int) -> Future[None]:
+        return self._database.run(lambda db: history.add(db, self._owner, seconds, keep_since))
+
+    def history(self, since: int) -> Future[Page]:
+        return self._database.run(lambda db: history.page(db, self._owner, since))
 
 
 def _load_pools(db: Connection) -> dict[str, SavedPool]:

@@ -55,7 +55,7 @@ class Peer:
 
 class Rig:
     def __init__(self):
-        self.station = Station("p", Clock(), lambda report: None)
+        self.station = Station("p", Clock(), lambda: None)
         self.ports, self.servers, self.peers = {}, {}, []
         self.arrivals = asyncio.Queue()
         self._versions = itertools.count(1)

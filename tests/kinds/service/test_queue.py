@@ -169,7 +169,7 @@ async def test_an_uncounted_path_waits_for_a_worker_that_is_only_busy(rig):
 
 async def test_two_pools_in_one_proxy_never_share_a_port():
     settings = ProxySettings(listen=f"127.0.0.1:{free_port()}")
-    stations = [Station(name, Clock(), [].append, Binding(share_port=True)) for name in "ab"]
+    stations = [Station(name, Clock(), lambda: None, Binding(share_port=True)) for name in "ab"]
     for station in stations:
         await station.listen(settings)
     assert [station.is_serving for station in stations] == [True, False]

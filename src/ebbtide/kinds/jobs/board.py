@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ebbtide.kinds.jobs.crew import Crew
+from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.kinds.jobs.ledger import Ledger, Line, News
 from ebbtide.kinds.jobs.routing import Offer, route
 from ebbtide.model.job import DefinitionId
@@ -18,6 +19,7 @@ class Member(NamedTuple):
     """Hears of a group whose demand or holds may have changed."""
     reshaped: Callable[[str], None]
     """Hears, at once, of a group whose evaluators may have to be of another make."""
+    flowed: Callable[[str, Flow], None]
     loop: KindContext
 
 
@@ -44,7 +46,13 @@ class Board:
 
     def hear(self, news: News) -> None:
         groups = {lessee.group for lessee in news.lessees}
+        # A line has no route before its first job, nor after its last.
+        before = {line: self.routes.get(line.definition.id) for line in news.flows}
         self._follow(news.lines | news.redefined, news.redefined, groups)
+        for line, flow in news.flows.items():
+            group = self.routes.get(line.definition.id, before[line])
+            if isinstance(group, GroupId) and (member := self.members.get(group.pool)):
+                member.flowed(group.name, flow)
 
     def touch(self, group: GroupId) -> None:
         if crew := self.crews.get(group):

@@ -62,6 +62,10 @@ class Crew:
             for evaluator in self.evaluators(worker.instance.uid)
         )
 
+    def longest_wait(self, wall: float) -> float:
+        lines = (line for line in self.lines.values() if line.due_since)
+        return max((line.wait(next(iter(line.due_since)), wall) for line in lines), default=0.0)
+
     def evaluators(self, uid: str | None = None) -> Iterator[Evaluator]:
         for of_worker in self._evaluators.values() if uid is None else [self._evaluators.get(uid)]:
             yield from (of_worker or {}).values()

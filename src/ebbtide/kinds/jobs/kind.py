@@ -2,19 +2,27 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
 
+from ebbtide.kinds.history import History
 from ebbtide.kinds.jobs.board import Member
+from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.kinds.jobs.messages import Instructions, Report, Resource
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.routing import Offer
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
+from ebbtide.kinds.jobs.spares import Spares
+from ebbtide.kinds.learning import Learning
 from ebbtide.model.decision import Demand
+from ebbtide.model.history import Journal
 from ebbtide.model.job import Lessee, Project
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.profile import Profile
 from ebbtide.model.text import listing, plural
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
+from ebbtide.scaling.waiting import Backlog
 
 NEWS_INTERVAL = 0.08
 """The loop is woken no more often than this, however short the jobs are."""
@@ -22,6 +30,14 @@ NEWS_INTERVAL = 0.08
 
 class Jobs:
     def __init__(self, context: KindContext) -> None:
+        journal = cast(Journal, context.records)
+        self.history = History(journal, context.clock)
+        self._learning = Learning(journal, context.clock, "jobs")
+        self._spares = Spares()
+        self._kept: set[str] = set()
+        """The groups of a task definition that stay without jobs, since more are expected."""
+        self._unheard: dict[str, Worker] = {}
+        """By uid, the workers that are ready, but have yet to ask for a job."""
         self._context = context
         self._queue = context.shared.find(JobQueue)
         self._board = self._queue.board
@@ -35,6 +51,8 @@ class Jobs:
     async def configure(self, spec: PoolSpec) -> None:
         settings = spec.settings
         assert isinstance(settings, JobsSettings)
+        if goal := settings.goal(spec.template.profile):
+            await self._learning.load(goal)
         self._pool = spec.name
         self._offer = Offer(spec.name, settings, spec.template.profile, spec.profiles)
         lasting = {DEFAULT_GROUP: GroupSpec(spec.template, settings.max_replicas_per_group)}
@@ -42,6 +60,9 @@ class Jobs:
             self._groups.pop(DEFAULT_GROUP, None)
         else:
             self._groups = lasting
+        for group in self._groups:
+            self._follow(group)
+            self._changed(group)
         self._enrol()
 
     def groups(self) -> Mapping[str, GroupSpec]:
@@ -50,15 +71,19 @@ class Jobs:
     def demand(self, group: str, now: float) -> Demand:
         crew = self._board.crews.get(GroupId(self._pool, group))
         due, running = (crew.due, crew.running) if crew else (0, 0)
-        if not (crew and self._offer and due + running):
+        if self._learning.follows(group):
+            longest = crew.longest_wait(self._context.clock.wall()) if crew else 0.0
+            demand = self._learnt_demand(group, Backlog(due, running, longest), now)
+        elif self._offer and due + running:
+            replicas = self._offer.settings.replicas_for(due + running, self._profile(group))
+            pending = f"{plural(due, 'job')} {'is' if due == 1 else 'are'} pending"
+            demand = Demand("jobs", replicas, f"{pending} and {running} running")
+        else:
             return Demand("jobs", 0, "no job is due", waiting=0)
-        replicas = self._offer.settings.replicas_for(due + running, self._profile(group))
-        reason = f"{plural(due, 'job')} {'is' if due == 1 else 'are'} pending and {running} running"
         # Where there are several groups, each has one project's jobs.
-        project = next((line.project for line in crew.lines.values()), Project(group))
-        return Demand(
-            "jobs", replicas, reason, weight=project.priority, party=project.name, waiting=due
-        )
+        lines = crew.lines.values() if crew else ()
+        project = next((line.project for line in lines), Project(group))
+        return replace(demand, weight=project.priority, party=project.name, waiting=due)
 
     def observe(self, group: str, worker: Worker) -> None:
         id = GroupId(self._pool, group)
@@ -71,6 +96,13 @@ class Jobs:
         elif (known := workers.get(worker.name)) and known.instance.uid == worker.instance.uid:
             del workers[worker.name]
             self._queue.dispatch.bury(id, worker.instance.uid)
+        # Its start is over only when it can take a job.
+        self._unheard.pop(uid := worker.instance.uid, None)
+        if worker.state is WorkerState.READY and not any(
+            each.slots for each in crew.evaluators(uid)
+        ):
+            self._unheard[uid], worker = worker, replace(worker, state=WorkerState.STARTING)
+        self._learning.observe_worker(group, worker)
         self._board.touch(id)
 
     def dismiss(self, group: str, worker: str) -> None:
@@ -92,7 +124,8 @@ class Jobs:
         late = self._context.clock.now() - (self._offer.settings.lease if self._offer else 0)
         mute = [name for crew in crews for name in crew.unheard_of(late)]
         problem = f"worker {listing(mute)} has not asked for jobs; see its log"
-        return KindReport({"pending": pending, "running": running}, [problem] if mute else [])
+        details = {"pending": pending, "running": running, **self._learning.figures(DEFAULT_GROUP)}
+        return KindReport(details, [problem] if mute else [])
 
     def expect(self, outlook: Outlook) -> None:
         self._removed = outlook is Outlook.REMOVED
@@ -101,11 +134,16 @@ class Jobs:
     async def close(self) -> None:
         await self._waker.close()
         self._board.enrol(self._pool, None)
+        self._learning.close()
+        self.history.write()
 
     async def attend(
         self, caller: WorkerId, report: Report, may_work: Callable[[], bool]
     ) -> Instructions:
         lessee = Lessee(*caller.group, caller.name, caller.uid, report.session)
+        if report.slots and (worker := self._unheard.pop(caller.uid, None)):
+            ready = replace(worker, since=self._context.clock.now())
+            self._learning.observe_worker(caller.group.name, ready)
         reply = await self._queue.dispatch.attend(lessee, report, may_work)
         if not report.slots and (profile := self._profile(caller.group.name)):
             reply.slots = slots(profile)
@@ -118,10 +156,42 @@ class Jobs:
     def _profile(self, group: str) -> Profile | None:
         return self._groups[group].template.profile if group in self._groups else None
 
+    def _follow(self, group: str) -> None:
+        assert self._offer
+        template = self._groups[group].template
+        self._learning.follow(group, self._offer.settings.goal(template.profile), template.revision)
+
+    def _learnt_demand(self, group: str, backlog: Backlog, now: float) -> Demand:
+        assert self._offer
+        settings, demand = self._offer.settings, self._learning.demand(group, backlog, now)
+        if not settings.is_per_definition:
+            return demand
+        wanted = min(demand.replicas or 0, settings.max_replicas_per_group or settings.max_replicas)
+        needed = settings.replicas_for(backlog.waiting + backlog.running, self._profile(group))
+        if (allowed := self._spares.limit(group, wanted, needed, settings.max_replicas)) < wanted:
+            reason = f"{demand.reason}, but other groups' jobs come before idle evaluators"
+            demand = replace(demand, replicas=allowed, reason=reason)
+        if demand.replicas:
+            self._kept.add(group)
+        elif group in self._kept:
+            self._kept.remove(group)
+            self._changed(group)
+        return demand
+
+    def _flowed(self, group: str, flow: Flow) -> None:
+        self.history.add(flow.seconds())
+        if self._offer and self._learning.follows(group):
+            self._learning.observe(group, flow.tally(self._offer.settings.target_wait))
+
     def _enrol(self) -> None:
         if self._offer:
             member = Member(
-                self._offer, not self._removed, self._changed, self._reshaped, self._context
+                self._offer,
+                not self._removed,
+                self._changed,
+                self._reshaped,
+                self._flowed,
+                self._context,
             )
             self._board.enrol(self._pool, member)
 
@@ -132,6 +202,7 @@ class Jobs:
             settings = offer.settings.model_copy(update={"image": image})
             template = settings.template(offer.profile_for(line.definition))
             self._groups[group] = GroupSpec(template, settings.max_replicas_per_group)
+            self._follow(group)
             self._context.changed(group)
 
     def _changed(self, group: str) -> None:
@@ -142,8 +213,12 @@ class Jobs:
         news, self._news = self._news, {}
         for group in news:
             crew = self._board.crews.get(GroupId(self._pool, group))
-            if group != DEFAULT_GROUP and not (crew and crew.lines):
+            is_kept = group in self._kept and self._learning.follows(group)
+            if group != DEFAULT_GROUP and not (is_kept or (crew and crew.lines)):
                 self._groups.pop(group, None)
+                self._kept.discard(group)
+                self._spares.forget(group)
+                self._learning.leave(group)
         for group in news:
             self._context.changed(group)
         await asyncio.sleep(NEWS_INTERVAL)

@@ -1,19 +1,23 @@
 """The counts of jobs and the running attempts: in memory, and in step with the store."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.model.clock import Clock
 from ebbtide.model.job import UNFINISHED, Attempt, Definition, DefinitionId, Lessee, Project, Stage
 from ebbtide.store.database import Database, StoreError
 from ebbtide.store.jobs.changes import Changes
 
 T = TypeVar("T")
+
+HANDED_IN_WITHIN = 5.0
+"""A result that comes this soon after a restart may have been kept for any time."""
 
 
 @dataclass(eq=False, slots=True)
@@ -27,6 +31,13 @@ class Line:
     """Claims that are not committed yet."""
     active_at: float | None = None
     """When it last had a job that was not finished."""
+    due_since: OrderedDict[float, int] = field(default_factory=OrderedDict)
+    """Its pending jobs, by when they became so on the wall clock. The oldest are first."""
+    resumed_at: float = 0.0
+
+    def wait(self, due_at: float, wall: float) -> float:
+        """A pause is no wait: no evaluator could have ended it."""
+        return 0.0 if self.project.paused else max(wall - max(due_at, self.resumed_at), 0.0)
 
     @property
     def is_active(self) -> bool:
@@ -49,6 +60,7 @@ class News:
     lessees: set[Lessee] = field(default_factory=set)
     """Those that have gained or lost a job."""
     entered: set[Stage] = field(default_factory=set)
+    flows: dict[Line, Flow] = field(default_factory=lambda: defaultdict(Flow))
     newly_in_doubt: bool = False
 
 
@@ -63,6 +75,7 @@ class Ledger:
         """A commit broke off, so the store may know more. It must be loaded again."""
         self._clock = clock
         self._changed = changed
+        self._loaded_at = 0.0
 
     def commit(
         self,
@@ -98,14 +111,17 @@ class Ledger:
         if self.in_doubt and not changes.from_nothing:
             return news  # It may build on what memory has missed, and the next load includes it.
         if changes.from_nothing:
-            self.in_doubt = False
+            self.in_doubt, self._loaded_at = False, self._clock.wall()
             for line in self.lines.values():
                 line.counts.clear()
+                line.due_since.clear()
             news.lines.update(self.lines.values())
         for project in changes.projects:
             if project != self.projects.setdefault(project.name, project):
                 self.projects[project.name] = project
                 for line in (each for id, each in self.lines.items() if id.project == project.name):
+                    if line.project.paused:
+                        line.resumed_at = self._clock.wall()
                     line.project = project
                     news.lines.add(line)
         for definition in changes.definitions:
@@ -120,20 +136,45 @@ class Ledger:
             news.lines.add(line)
             if count > 0:
                 news.entered.add(stage)
+        self._apply_waits(changes, news)
         self._apply_leases(changes, news)
+        if changes.from_nothing:
+            news.flows.clear()  # None of it has just happened.
         for id in changes.forgotten:
             self.lines.pop(id, None)
         for name in changes.forgotten_projects:
             self.projects.pop(name, None)
         return news
 
+    def _apply_waits(self, changes: Changes, news: News) -> None:
+        wall = self._clock.wall()
+        for (id, due_at), count in changes.due.items():
+            line = self.lines[id]
+            if left := line.due_since.get(due_at, 0) + count:
+                line.due_since[due_at] = left
+            else:
+                line.due_since.pop(due_at, None)
+            flow = news.flows[line]
+            flow.is_paused = line.project.paused
+            if count > 0:
+                flow.arrived.append((due_at, count))
+            elif not flow.is_paused:
+                flow.waits.append((line.wait(due_at, wall), -count))
+
     def _apply_leases(self, changes: Changes, news: News) -> None:
+        wall = self._clock.wall()
         for job in list(self.running) if changes.from_nothing else changes.ended:
             if attempt := self.running.pop(job, None):
                 del self.leases[attempt.lessee][job]
                 if not self.leases[attempt.lessee]:
                     del self.leases[attempt.lessee]
                 news.lessees.add(attempt.lessee)
+                is_inherited = attempt.started_at < self._loaded_at
+                if not is_inherited or wall > self._loaded_at + HANDED_IN_WITHIN:
+                    ran = max(wall - attempt.started_at, 0.0)
+                    news.flows[self.lines[attempt.definition]].finished.append(
+                        (attempt.due_at, ran)
+                    )
         for attempt in changes.started:
             self.running[attempt.job] = attempt
             self.leases.setdefault(attempt.lessee, {})[attempt.job] = attempt

@@ -1,9 +1,14 @@
 """The controller's side of a service: what the proxies report, and what they are given."""
 
 import logging
+import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
+from ebbtide.kinds.history import History
+from ebbtide.kinds.learning import Learning
 from ebbtide.kinds.service.demand import Load
 from ebbtide.kinds.service.members import Member
 from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant, Report
@@ -11,9 +16,12 @@ from ebbtide.kinds.service.proxy.station import Station
 from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_out
 from ebbtide.model.decision import Demand
+from ebbtide.model.history import Journal
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.text import plural
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
+from ebbtide.scaling.waiting import Backlog
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +39,9 @@ class Service:
     def __init__(self, context: KindContext) -> None:
         self.closed: list[Callable[[], None]] = []
         """Called when the pool is gone."""
+        journal = cast(Journal, context.records)
+        self.history = History(journal, context.clock)
+        self._learning = Learning(journal, context.clock, "requests")
         self._context = context
         self._pool = ""
         self._settings: ServiceSettings
@@ -50,6 +61,9 @@ class Service:
 
     async def configure(self, spec: PoolSpec) -> None:
         assert isinstance(spec.settings, ServiceSettings)
+        if goal := spec.settings.goal(spec.template.profile):
+            await self._learning.load(goal)
+        self._learning.follow(DEFAULT_GROUP, goal, spec.template.revision)
         self._pool, self._settings = spec.name, spec.settings
         keys = {key: getattr(spec.settings, key) for key in ProxySettings.model_fields}
         self._for_proxies = ProxySettings.model_construct(**keys)
@@ -65,9 +79,23 @@ class Service:
         return self._groups
 
     def demand(self, group: str, now: float) -> Demand:
-        return self._settings.demand(self._load())
+        if not self._learning.follows(group):
+            return self._settings.demand(self._load())
+        reports = [member.report for member in self._members.values()]
+        running, tunnels = sum(r.running for r in reports), sum(r.tunnels for r in reports)
+        # Not `waiting`, which has the uncounted ones too.
+        waiting = max(sum(r.active for r in reports) - running - tunnels, 0)
+        longest = max(r.longest_wait for r in reports) if waiting else 0.0
+        demand = self._learning.demand(group, Backlog(waiting, running, longest), now)
+        if not tunnels:
+            return demand
+        # Their slots are lost to requests, for a time that nobody can know.
+        taken = math.ceil(tunnels / self._settings.slots(None))
+        reason = f"{demand.reason}, and {plural(tunnels, 'slot')} must stay with WebSockets"
+        return replace(demand, replicas=(demand.replicas or 0) + taken, reason=reason)
 
     def observe(self, group: str, worker: Worker) -> None:
+        self._learning.observe_worker(group, worker)
         if worker.state is WorkerState.READY and worker.instance.host and worker.instance.port:
             self._ready[worker.name] = worker.instance
         else:
@@ -103,6 +131,7 @@ class Service:
             "in_flight": sum(sum(member.report.in_flight.values()) for member in members),
             "waiting": load.waiting,
             "proxies": sum(member.send is not None for member in members),
+            **self._learning.figures(DEFAULT_GROUP),
         }
         return KindReport(details, list(dict.fromkeys(problems)))
 
@@ -116,6 +145,9 @@ class Service:
             tell()
         if self._station:
             await self._station.close(CLOSING_PATIENCE, expect_workers=bool(self._ready))
+            self._record(self._station.tell())
+        self._learning.close()
+        self.history.write()
 
     def join(self, name: str, send: Callable[[Assignment], None], report: Report) -> Member:
         """A proxy that returns takes the place of its earlier self."""
@@ -124,11 +156,14 @@ class Service:
         log.info(
             "proxy %s %s", name, "is back" if before else "has joined", extra={"pool": self._pool}
         )
-        self.hear(member, report)
+        # Its news is of all the time that it was away, and would pass for a burst.
+        self.history.add(report.news.history() if report.news else ())
+        self.hear(member, report.model_copy(update={"news": None}))
         return member
 
     def hear(self, member: Member, report: Report) -> None:
         member.report, now = report, self._context.clock.now()
+        self._record(report)
         busy = {worker for each in self._members.values() for worker in each.report.in_flight}
         self._busy_since = {worker: self._busy_since.get(worker, now) for worker in busy}
         self._changed()
@@ -143,8 +178,14 @@ class Service:
             log.info("proxy %s %s", member.name, news, extra={"pool": self._pool})
             self._changed()
 
-    def _hear_built_in(self, report: Report) -> None:
-        self.hear(self._members[BUILT_IN], report)
+    def _hear_built_in(self) -> None:
+        assert self._station
+        self.hear(self._members[BUILT_IN], self._station.tell())
+
+    def _record(self, report: Report) -> None:
+        if news := report.news:
+            self.history.add(news.history())
+            self._learning.observe(DEFAULT_GROUP, news.tally())
 
     def _changed(self) -> None:
         self._context.changed(DEFAULT_GROUP)
@@ -200,16 +241,16 @@ class Service:
                     slots = min(slots, member.claim(name))
             instance = self._ready[name]
             workers[name] = Grant(host=instance.host, port=instance.port, slots=slots)
-        news = workers, self._for_proxies, self._expect_workers
-        if (sent := member.sent) and news == (sent.workers, sent.settings, sent.expect_workers):
+        terms: dict[str, Any] = {
+            "settings": self._for_proxies,
+            "workers": workers,
+            "expect_workers": self._expect_workers,
+            "target_wait": self._settings.target_wait,
+        }
+        if member.sent and all(getattr(member.sent, key) == terms[key] for key in terms):
             return
         self._version += 1
-        member.sent = Assignment(
-            version=self._version,
-            settings=self._for_proxies,
-            workers=workers,
-            expect_workers=self._expect_workers,
-        )
+        member.sent = Assignment(version=self._version, **terms)
         assert member.send
         member.send(member.sent)
 

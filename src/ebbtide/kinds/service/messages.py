@@ -5,10 +5,16 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from ebbtide.kinds.service.settings import ProxySettings
+from ebbtide.model.history import Second
+from ebbtide.scaling.waiting import Tally
 
+MOST_SECONDS = 3600
+"""Of history, that a proxy keeps for a controller that is away."""
 UNLIMITED = 10**9
 _Amount = Annotated[int, Field(ge=0, le=UNLIMITED)]
 _Figure = Annotated[float, Field(ge=0, le=UNLIMITED)]
+_Count = Annotated[int, Field(ge=0, le=2**40)]
+_Sum = Annotated[float, Field(ge=0, le=1e24)]
 
 
 class Message(BaseModel):
@@ -30,6 +36,32 @@ class Assignment(Message):
     workers: dict[str, Grant]
     """Those that are ready."""
     expect_workers: bool = True
+    target_wait: float | None = None
+
+
+class News(Message):
+    """What has become of counted requests since the last news. It is sent only once."""
+
+    seconds: Annotated[
+        list[tuple[_Count, _Count, _Count, _Sum]], Field(max_length=MOST_SECONDS)
+    ] = []
+    started: _Count = 0
+    late: _Count = 0
+    work_squared: _Sum = 0
+
+    def history(self) -> list[Second]:
+        return [Second(*each) for each in self.seconds]
+
+    def tally(self) -> Tally:
+        seconds = self.history()
+        return Tally(
+            arrived=sum(each.arrived for each in seconds),
+            started=self.started,
+            late=self.late,
+            finished=sum(each.finished for each in seconds),
+            work=sum(each.work for each in seconds),
+            work_squared=self.work_squared,
+        )
 
 
 class Report(Message):
@@ -40,7 +72,11 @@ class Report(Message):
     qps: _Figure = 0
     concurrency: _Figure = 0
     active: _Amount = 0
+    running: _Amount = 0
+    """Of the active ones, those that a worker has begun, without the tunnels."""
+    tunnels: _Amount = 0
     waiting: _Amount = 0
     longest_wait: _Figure = 0
     url: str | None = None
     problem: str | None = None
+    news: News | None = None

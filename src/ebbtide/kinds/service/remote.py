@@ -13,7 +13,7 @@ import aiohttp
 from pydantic import ValidationError
 
 from ebbtide._transport import Endpoint, route, trusting
-from ebbtide.kinds.service.messages import Assignment, Report
+from ebbtide.kinds.service.messages import Assignment
 from ebbtide.kinds.service.proxy.listener import Binding
 from ebbtide.kinds.service.proxy.station import Station
 from ebbtide.model.clock import Clock
@@ -50,10 +50,10 @@ class _Link:
     """One pool's station. It goes on serving whatever happens to the connection."""
 
     def __init__(self, line: _Line, pool: str, binding: Binding) -> None:
-        self.station = Station(pool, Clock(), self._reported, binding)
         self._line = line
         self._pool = pool
         self._news = asyncio.Event()
+        self.station = Station(pool, Clock(), self._news.set, binding)
         self._leaving = False
         self._task = asyncio.create_task(self._stay_in_touch())
 
@@ -65,9 +65,6 @@ class _Link:
             await asyncio.wait([self._task], timeout=1)
         finally:
             self._task.cancel()
-
-    def _reported(self, report: Report) -> None:
-        self._news.set()
 
     async def _stay_in_touch(self) -> None:
         while not self._leaving:
@@ -84,9 +81,12 @@ class _Link:
     async def _talk(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         async def report() -> None:
             with contextlib.suppress(*_FAILURES):
-                while not self._leaving:
+                while True:
                     self._news.clear()
-                    await socket.send_str(self.station.report().model_dump_json())
+                    is_last = self._leaving
+                    await socket.send_str(self.station.tell().model_dump_json())
+                    if is_last:
+                        break
                     await self._news.wait()
                 await socket.send_str("goodbye")
 

@@ -41,6 +41,7 @@ def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) 
         if job.key is not None:
             known[project, job.key] = id, work
         changes.counts[job.definition.id, Stage.PENDING] += 1
+        changes.due[job.definition.id, now] += 1
         rows.append(
             {
                 "id": id,
@@ -54,6 +55,7 @@ def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) 
                 "retries": job.retries,
                 "timeout": job.timeout,
                 "submitted_at": now,
+                "due_at": now,
             }
         )
     if rows:

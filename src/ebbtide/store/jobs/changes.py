@@ -13,6 +13,8 @@ class Changes:
     projects: list[Project] = field(default_factory=list)
     definitions: list[Definition] = field(default_factory=list)
     counts: Counter[tuple[DefinitionId, Stage]] = field(default_factory=Counter)
+    due: Counter[tuple[DefinitionId, float]] = field(default_factory=Counter)
+    """The same for pending jobs alone, by the time at which they became so."""
     started: list[Attempt] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
     """Jobs that are no longer running."""

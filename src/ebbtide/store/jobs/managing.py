@@ -56,13 +56,14 @@ def cancel(db: Connection, changes: Changes, which: Which, now: float) -> int:
 def retry(db: Connection, changes: Changes, which: Which, finished_by: float) -> int:
     # By the time, or jobs that fail again at once would keep a long retry going for ever.
     where = [*which.conditions(), _job.finished_at <= finished_by]
-    values = {"finished_at": None, "failures": 0, "losses": 0}
+    values = {"finished_at": None, "failures": 0, "losses": 0, "due_at": finished_by}
     return _move(db, changes, where, Stage.PENDING, values)
 
 
 def end_delays(db: Connection, changes: Changes, now: float) -> float | None:
     """Returns when the next one ends."""
-    _move(db, changes, [_job.not_before <= now], Stage.PENDING, {"not_before": None})
+    values = {"not_before": None, "due_at": now}
+    _move(db, changes, [_job.not_before <= now], Stage.PENDING, values)
     return _earliest(db, _job.not_before)
 
 
@@ -89,9 +90,14 @@ def _move(
     stage: Stage,
     values: dict[str, Any],
 ) -> int:
-    rows = db.execute(_BRIEFLY.where(*where).limit(BATCH)).all()
+    rows = db.execute(_BRIEFLY.add_columns(_job.due_at).where(*where).limit(BATCH)).all()
     for row in rows:
-        changes.move(DefinitionId(row.project, row.task_definition), Stage(row.stage), stage)
+        definition = DefinitionId(row.project, row.task_definition)
+        changes.move(definition, Stage(row.stage), stage)
+        if row.stage == Stage.PENDING:
+            changes.due[definition, row.due_at] -= 1
+        if stage is Stage.PENDING:
+            changes.due[definition, values["due_at"]] += 1
     changes.ended += [row.id for row in rows if row.stage == Stage.RUNNING]
     if rows:
         these = update(jobs).where(_job.id.in_([row.id for row in rows]))

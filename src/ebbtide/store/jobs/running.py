@@ -34,6 +34,10 @@ def load(db: Connection, changes: Changes) -> None:
         select(*columns, func.count()).group_by(*columns)
     ):
         changes.counts[DefinitionId(project, name), Stage(stage)] = count
+    times = _job.due_at, _job.project, _job.task_definition
+    pending = select(*times, func.count()).where(_job.stage == Stage.PENDING.value)
+    for due_at, project, name, count in db.execute(pending.group_by(*times).order_by(_job.due_at)):
+        changes.due[DefinitionId(project, name), due_at] = count
     for row in db.execute(select(jobs).where(_job.stage == Stage.RUNNING.value)):
         changes.started.append(_attempt(row, row.attempts, Lessee(*row.lessee), row.started_at))
 
@@ -46,6 +50,7 @@ def claim(
         values = {"stage": Stage.RUNNING.value, "lessee": by, "started_at": now}
         db.execute(_START, {"job": row.id, "attempts": attempt.number, **values})
         changes.move(definition, Stage.PENDING, Stage.RUNNING)
+        changes.due[definition, row.due_at] -= 1
         changes.started.append(attempt)
 
 
@@ -79,6 +84,7 @@ def _attempt(row: AnyRow, number: int, lessee: Lessee, started_at: float) -> Att
         number=number,
         definition=DefinitionId(row.project, row.task_definition),
         lessee=lessee,
+        due_at=row.due_at,
         started_at=started_at,
         command=row.command,
         env=row.env,

@@ -107,6 +107,8 @@ class Downstream(asyncio.Protocol):
 
     def become_tunnel(self) -> None:
         first = self.exchanges[0]
+        if first.is_counted:
+            self.station.recorder.became_tunnel(first)
         if self._early and first.upstream:
             first.upstream.transport.write(self._early)
         self._early, first.keep_alive = b"", False

@@ -30,12 +30,17 @@ class Exchange:
     is_started = False
     is_counted = False
     is_tunnel = False
+    is_lasting = False
+    """It has been recorded as a tunnel."""
     is_over = False
     was_heard = False
     """The worker has sent something, so it has certainly seen the request."""
     was_answered = False
     chunks_reply = False
     arrived_at = 0.0
+    second = 0
+    """In which it arrived, on the wall clock."""
+    begun_at: float | None = None
     buffered = 0
     target: Target | None = None
     failed_at: Target | None = None
@@ -78,6 +83,8 @@ class Exchange:
         """It has a slot at this worker."""
         self.target = target
         self._stop_timer()
+        if self.is_counted:
+            self.client.station.recorder.began(self)
         while target.idle:
             upstream, _ = target.idle.popitem()
             if not upstream.transport.is_closing():

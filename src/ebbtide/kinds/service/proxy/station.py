@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import cast
@@ -13,6 +14,7 @@ from ebbtide.kinds.service.proxy.downstream import Downstream
 from ebbtide.kinds.service.proxy.exchange import Exchange
 from ebbtide.kinds.service.proxy.listener import Binding, Listener
 from ebbtide.kinds.service.proxy.meter import TICK, Meter
+from ebbtide.kinds.service.proxy.recorder import Recorder
 from ebbtide.kinds.service.settings import ProxySettings, Uncounted
 from ebbtide.model.clock import Clock
 from ebbtide.model.text import duration
@@ -32,15 +34,17 @@ class Station:
         self,
         pool: str,
         clock: Clock,
-        reported: Callable[[Report], None],
+        reported: Callable[[], None],
         binding: Binding | None = None,
     ) -> None:
+        """`reported` hears that there is something to `tell`."""
         allow_more_descriptors()
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
         self.settings = ProxySettings()
         self.clients: set[Downstream] = set()
         self.is_closing = False
+        self.recorder = Recorder(self.now, clock.wall)
         self._pool = pool
         self._reported = reported
         self._balancer = Balancer(self._report_soon)
@@ -67,6 +71,7 @@ class Station:
 
     def assign(self, assignment: Assignment) -> None:
         self._version = assignment.version
+        self.recorder.target_wait = assignment.target_wait or math.inf
         self._balancer.assign(assignment.workers)
         self._expect(assignment.expect_workers)
         self._loop.call_soon(self._report)
@@ -84,11 +89,20 @@ class Station:
             qps=meter.qps,
             concurrency=meter.concurrency,
             active=meter.active,
+            running=self.recorder.running,
+            tunnels=self.recorder.tunnels,
             waiting=len(balancer.waiting),
             longest_wait=self.now() - oldest.arrived_at if oldest else 0.0,
             url=self._listener.url,
             problem=self._listener.problem,
         )
+
+    def tell(self) -> Report:
+        """With the news, which it then forgets."""
+        report = self.report()
+        if self.recorder.has_news:
+            return report.model_copy(update={"news": self.recorder.take()})
+        return report
 
     async def close(self, patience: float | None, *, expect_workers: bool) -> None:
         """Takes no more connections, and waits for the requests that it has."""
@@ -109,7 +123,7 @@ class Station:
             for client in list(self.clients):
                 client.transport.abort()
             self._balancer.assign({})
-            self._reported = lambda report: None
+            self._reported = lambda: None
 
     def admit(self, exchange: Exchange) -> None:
         exchange.is_started = True
@@ -119,6 +133,7 @@ class Station:
         if uncounted is None:
             exchange.is_counted = True
             self._meter.change(1, now)
+            self.recorder.arrived(exchange)
         if not balancer.waiting and (target := balancer.take()):
             exchange.begin(target)
         elif uncounted and not balancer.targets:
@@ -155,7 +170,8 @@ class Station:
 
     def ended(self, exchange: Exchange) -> None:
         if exchange.is_counted:
-            self._meter.change(-1, self.now())
+            self._meter.change(-1, now := self.now())
+            self.recorder.ended(exchange, now)
         if target := exchange.target:
             self._balancer.release(target)
         else:
@@ -212,9 +228,9 @@ class Station:
         if self._urgent:
             self._urgent.cancel()
             self._urgent = None
-        if (report := self.report()) != self._last:
+        if (report := self.report()) != self._last or self.recorder.has_news:
             self._last, self._reported_at = report, self.now()
-            self._reported(report)
+            self._reported()
 
     def _tick(self) -> None:
         self._ticker, now = None, self.now()
@@ -228,6 +244,7 @@ class Station:
                 upstream.close()
         if now - self._swept_at >= 1:
             self._swept_at = now
+            self.recorder.trim()
             for client in list(self.clients):
                 client.sweep(self.settings.stream_timeout)
         self._report()

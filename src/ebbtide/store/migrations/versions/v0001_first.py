@@ -61,6 +61,12 @@ def upgrade() -> None:
         sa.Column("value", sa.JSON, nullable=False),
     )
     op.create_table(
+        "history",
+        sa.Column("owner", sa.Text, primary_key=True),
+        sa.Column("minute", sa.BigInteger, primary_key=True),
+        sa.Column("seconds", sa.JSON, nullable=False),
+    )
+    op.create_table(
         "projects",
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("priority", sa.Integer, nullable=False),
@@ -95,6 +101,7 @@ def upgrade() -> None:
         sa.Column("retries", sa.Integer),
         sa.Column("timeout", sa.Double),
         sa.Column("submitted_at", sa.Double, nullable=False),
+        sa.Column("due_at", sa.Double, nullable=False),
         sa.Column("attempts", sa.Integer, nullable=False, server_default="0"),
         sa.Column("failures", sa.Integer, nullable=False, server_default="0"),
         sa.Column("losses", sa.Integer, nullable=False, server_default="0"),

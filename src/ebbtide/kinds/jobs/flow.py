@@ -1,0 +1,35 @@
+"""From the jobs that came, began and ended to what a policy and the history are told. Pure."""
+
+import math
+from dataclasses import dataclass, field
+
+from ebbtide.model.history import Second
+from ebbtide.scaling.waiting import Tally
+
+
+@dataclass(slots=True)
+class Flow:
+    """What one commit did to one line. Each attempt counts as a job of its own."""
+
+    arrived: list[tuple[float, int]] = field(default_factory=list)
+    """When they became due, and how many."""
+    waits: list[tuple[float, int]] = field(default_factory=list)
+    """How long those had waited that began or were cancelled, and how many."""
+    finished: list[tuple[float, float]] = field(default_factory=list)
+    """When each had become due, and how long it ran."""
+    is_paused: bool = False
+
+    def tally(self, target_wait: float | None) -> Tally:
+        bound = target_wait or math.inf
+        return Tally(
+            arrived=0 if self.is_paused else sum(count for _, count in self.arrived),
+            started=sum(count for _, count in self.waits),
+            late=sum(count for wait, count in self.waits if wait > bound),
+            finished=len(self.finished),
+            work=sum(work for _, work in self.finished),
+            work_squared=sum(work * work for _, work in self.finished),
+        )
+
+    def seconds(self) -> list[Second]:
+        arrivals = [Second(int(at), arrived=count) for at, count in self.arrived]
+        return arrivals + [Second(int(at), finished=1, work=work) for at, work in self.finished]

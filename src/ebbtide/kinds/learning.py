@@ -1,0 +1,139 @@
+"""A pool's wait policies, one for each group, and keeping what they learn."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from ebbtide.model.clock import Clock
+from ebbtide.model.decision import Demand
+from ebbtide.model.history import Journal
+from ebbtide.model.worker import Worker, WorkerState
+from ebbtide.scaling.waiting import Backlog, Goal, Tally, WaitPolicy
+
+log = logging.getLogger(__name__)
+
+FIRST_SAVE = 2.0
+SAVE_INTERVAL = 60.0
+"""The time between two saves doubles up to this: the first lessons are the largest."""
+MOST_AT_REST = 200
+"""The groups that are gone, and whose lessons are kept in case they return."""
+_KEY = "learnt/"
+
+
+@dataclass(slots=True)
+class _Pupil:
+    policy: WaitPolicy
+    revision: str
+    interval: float = FIRST_SAVE
+    timer: asyncio.TimerHandle | None = None
+
+
+class Learning:
+    """It ignores what it is told about a group that it does not `follow`."""
+
+    def __init__(self, journal: Journal, clock: Clock, name: str) -> None:
+        """`name` is what the work is called."""
+        self._journal = journal
+        self._clock = clock
+        self._name = name
+        self._began_at = clock.now()
+        self._pupils: dict[str, _Pupil] = {}
+        """The one that was followed last comes last."""
+        self._followed: set[str] = set()
+        self._workers: dict[str, dict[str, Worker]] = defaultdict(dict)
+        self._loaded = False
+
+    async def load(self, goal: Goal) -> None:
+        """Before the first `follow`."""
+        if self._loaded:
+            return
+        records = await self._journal.load()
+        ours = {key.removeprefix(_KEY): records[key] for key in records if key.startswith(_KEY)}
+        for group, record in sorted(ours.items(), key=lambda item: item[1]["at"]):
+            policy = WaitPolicy(goal, self._name)
+            if not policy.restore(record["policy"], self._clock.wall()):
+                log.warning("what was learnt about %s cannot be read; it starts anew", self._name)
+            self._pupils[group] = _Pupil(policy, record["revision"])
+            await asyncio.sleep(0)
+        self._loaded = True
+
+    def follow(self, group: str, goal: Goal | None, revision: str) -> None:
+        """Says what a group is to meet, and which version its workers are of."""
+        if goal is None:
+            self.leave(group)
+            return
+        pupil = self._pupils.pop(group, None) or _Pupil(WaitPolicy(goal, self._name), revision)
+        self._pupils[group], pupil.policy.goal = pupil, goal
+        if pupil.revision != revision:
+            pupil.revision = revision
+        if group not in self._followed:
+            self._followed.add(group)
+            for worker in self._workers.get(group, {}).values():
+                pupil.policy.observe_worker(worker, self._clock.now())
+
+    def leave(self, group: str) -> None:
+        self._followed.discard(group)
+        if (excess := len(self._pupils) - len(self._followed) - MOST_AT_REST) > 0:
+            oldest = [each for each in self._pupils if each not in self._followed][:excess]
+            for each in oldest:
+                if timer := self._pupils.pop(each).timer:
+                    timer.cancel()
+            self._journal.delete([_KEY + each for each in oldest])
+
+    def follows(self, group: str) -> bool:
+        return group in self._followed
+
+    def observe(self, group: str, tally: Tally) -> None:
+        if group in self._followed and any(tally):
+            self._pupils[group].policy.observe(tally)
+            self._save_later(group)
+
+    def observe_worker(self, group: str, worker: Worker) -> None:
+        # One that we adopt is starting until its first probe, which says nothing of its start.
+        if worker.state is WorkerState.STARTING and worker.instance.started_at < self._began_at:
+            if worker.instance.uid not in self._workers.get(group, ()):
+                return
+            worker = replace(worker, state=WorkerState.DRAINING)
+        workers = self._workers[group]
+        workers[worker.instance.uid] = worker
+        if worker.state in (WorkerState.STOPPED, WorkerState.FAILED):
+            del workers[worker.instance.uid]
+            if not workers:
+                del self._workers[group]
+        # Also one that was left, or it would still count on this worker when it returns.
+        if pupil := self._pupils.get(group):
+            pupil.policy.observe_worker(worker, self._clock.now())
+
+    def demand(self, group: str, backlog: Backlog, now: float) -> Demand:
+        policy = self._pupils[group].policy
+        demand = policy.demand(backlog, now, self._clock.wall())
+        if not (learnt := policy.learnt()):
+            return demand
+        reason = f"{demand.reason[:1].upper()}{demand.reason[1:]}"
+        return replace(demand, reason=f"it has learnt that {'; '.join(learnt)}. {reason}")
+
+    def figures(self, group: str) -> dict[str, float | None]:
+        if group not in self._followed:
+            return {}
+        figures = self._pupils[group].policy.figures()
+        return {key: value and float(f"{value:.3g}") for key, value in figures.items()}
+
+    def close(self) -> None:
+        for group, pupil in self._pupils.items():
+            if pupil.timer or group in self._followed:
+                self._save(group)
+        self._followed.clear()
+
+    def _save_later(self, group: str) -> None:
+        if (pupil := self._pupils[group]).timer is None:
+            pupil.timer = asyncio.get_running_loop().call_later(pupil.interval, self._save, group)
+            pupil.interval = min(2 * pupil.interval, SAVE_INTERVAL)
+
+    def _save(self, group: str) -> None:
+        pupil, wall = self._pupils[group], self._clock.wall()
+        if pupil.timer:
+            pupil.timer.cancel()
+            pupil.timer = None
+        record = {"at": wall, "revision": pupil.revision, "policy": pupil.policy.save(wall)}
+        self._journal.save({_KEY + group: record})

@@ -1,0 +1,52 @@
+"""The route by which a pool's history is exported."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ebbtide.control.status import Reply
+from ebbtide.kinds.history import Recording
+from ebbtide.model.errors import BadInput
+from ebbtide.server.routes.table import Call, Input, route
+
+
+class Since(Input):
+    since: Annotated[float, Field(ge=0, le=2**36)] = 0
+    """In seconds since the epoch, or the `next` of an earlier reply."""
+
+
+class Arrivals(Reply):
+    timestamp: int
+    """A second in which work arrived, since the epoch."""
+    count: int
+    duration: float | None
+    """The mean, in seconds, of those that have ended. Null if none has."""
+
+
+class PoolHistory(Reply):
+    seconds: list[Arrivals]
+    next: int | None
+    """Null on the last page."""
+
+
+@route("GET", "/v1/pools/{pool}/history")
+async def get_history(call: Call[Since]) -> PoolHistory:
+    """The requests or jobs that came to the pool, oldest first."""
+    pool = call.pool
+    if not isinstance(pool.kind, Recording):
+        raise BadInput(
+            f"pool {pool.spec.name} is of kind {pool.spec.kind}, and only a service or jobs pool "
+            "sees its work arrive; 'ebbtide simulate --trace' also reads a log of your own, or "
+            "a Prometheus range query's reply"
+        )
+    page = await pool.kind.history.read(call.input.since)
+    seconds = [
+        # An arrival may have been lost in a crash, or have come before the pool did.
+        Arrivals(
+            timestamp=at,
+            count=max(arrived, finished),
+            duration=round(work / finished, 6) if finished else None,
+        )
+        for at, arrived, finished, work in page.seconds
+    ]
+    return PoolHistory(seconds=seconds, next=page.next)
