@@ -103,6 +103,8 @@ rbac:
   nodes: true
   # For holds that pods declare over the API.
   tokenReviews: true
+  # The Secrets that {secret: NAME, key: KEY} in the file may name, in each of those namespaces.
+  secrets: []
   # Added to each Role, as for a custom workload and its scale subresource.
   extraRules: []
 

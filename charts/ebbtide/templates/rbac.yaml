@@ -2,6 +2,7 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch, create, delete]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get, list, watch]}
@@ -22,6 +23,10 @@
 {{- if .rbac.exec }}
 {{- /* A WebSocket begins as a GET. Newer API servers also ask for create. */}}
 - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+{{- end }}
+{{- /* Never with an empty list of names, which would mean all of them. */}}
+{{- with .rbac.secrets }}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
 {{- end }}
 {{- with .rbac.extraRules }}
 {{ toYaml . }}

@@ -23,6 +23,7 @@ from ebbtide.backends.kubernetes.shapes.pods import Pods
 from ebbtide.backends.kubernetes.site import Site, together
 from ebbtide.backends.kubernetes.steering import Steering
 from ebbtide.backends.kubernetes.tracker import Tracker
+from ebbtide.backends.kubernetes.usage import PodMeter, Subjects
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import Json
 from ebbtide.model.backend import (
@@ -37,6 +38,7 @@ from ebbtide.model.backend import (
 from ebbtide.model.errors import NotFound
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
+from ebbtide.model.usage import Consumable, Meter
 from ebbtide.probes.command import argv
 
 REST = 1.0
@@ -170,6 +172,9 @@ class KubernetesFleet:
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         return await logs.tail(self.site, self._find(worker), lines, cursor)
 
+    def meter(self, resource: Consumable, container: str | None) -> Meter:
+        return PodMeter(self.site, self._subjects, resource, container)
+
     async def resume(self) -> None:
         if self._rivals:
             await self._rivals.forgive()
@@ -238,6 +243,14 @@ class KubernetesFleet:
             Pod(each, self._container) for each in (selection.items.values() if selection else ())
         )
         return [pod for pod in pods if self._manager.owns(pod)]
+
+    def _subjects(self) -> Subjects:
+        selection = self._manager.selection
+        return Subjects(
+            selection.selector if selection else self.site.ours,
+            {pod.name: pod for pod in self._pods()},
+            self._requested if self.traits.borrowed else None,
+        )
 
     def _unfinished(self) -> list[Pod]:
         return [pod for pod in self._pods() if not pod.finished]

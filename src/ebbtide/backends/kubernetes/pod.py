@@ -53,6 +53,11 @@ class Pod:
         return self._condition("Ready").get("status") == "True"
 
     @property
+    def ready_since(self) -> float | None:
+        changed = self._condition("Ready").get("lastTransitionTime")
+        return seconds(changed) if changed and self.ready else None
+
+    @property
     def rest_is_ready(self) -> bool:
         """Whether nothing but the worker's own probe keeps it from being ready."""
         gates = (gate["conditionType"] for gate in self.json["spec"].get("readinessGates", ()))

@@ -17,6 +17,7 @@ from ebbtide.backends.local.devices import discover
 from ebbtide.backends.local.machine import Machine, Shortage
 from ebbtide.backends.local.ports import Ports
 from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.backends.local.usage import CpuMeter, MemoryMeter
 from ebbtide.model.backend import (
     BackendSettings,
     Completed,
@@ -30,6 +31,7 @@ from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.secrets import WORKER_TOKEN_PREFIX
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
+from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Exit, GroupId, Instance
 from ebbtide.probes import readiness
 from ebbtide.probes.command import failure, inherited_environment, run_command
@@ -125,6 +127,9 @@ class LocalFleet:
             if path.parent == self._logs:
                 return await asyncio.to_thread(logs.tail, path, lines, cursor)
         raise NotFound(f"there is no log of a worker named {worker!r}")
+
+    def meter(self, resource: Consumable, container: str | None) -> Meter:
+        return (CpuMeter if resource == "cpu" else MemoryMeter)(self._context.clock)
 
     async def resume(self) -> None:
         """It never stands back."""

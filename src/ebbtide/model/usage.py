@@ -1,0 +1,36 @@
+"""What a fleet may offer beyond the `Fleet` protocol: measuring what its workers use."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
+
+from ebbtide.model.reading import Unavailable
+from ebbtide.model.worker import Instance
+
+Consumable = Literal["cpu", "memory"]
+
+
+class Use(NamedTuple):
+    amount: float
+    """Cores or mebibytes."""
+    since: float
+    """The start of the time over which it is the average."""
+    allotted: float | Unavailable | None = None
+    """What the worker asked for, or why that is not known. None leaves it to the profile."""
+
+
+class Usage(NamedTuple):
+    workers: Mapping[str, Use | Unavailable]
+    """By name. One that is left out will be measured soon."""
+    replicas: int | None = None
+    """The count of someone else's workload. Any workers beyond it are the surge of its rollout."""
+
+
+class Meter(Protocol):
+    async def read(self, workers: Sequence[Instance]) -> Usage:
+        """Never called twice at once. Raises `EbbtideError` if none can be measured."""
+
+
+@runtime_checkable
+class Metered(Protocol):
+    def meter(self, resource: Consumable, container: str | None) -> Meter:
+        """A fleet without containers measures the whole worker."""

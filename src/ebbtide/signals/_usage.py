@@ -1,0 +1,182 @@
+"""What the `cpu` and `memory` rules share: the ready workers' use, in whole workers' worth."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BeforeValidator, WithJsonSchema
+
+from ebbtide.kube.names import ObjectName
+from ebbtide.kube.quantity import parse_quantity
+from ebbtide.model.backend import BackendSettings, Fleet
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.profile import Profile
+from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
+from ebbtide.model.settings import SettingError
+from ebbtide.model.signal import Crew, PolledRule, Signal, SignalContext
+from ebbtide.model.trigger import Trigger, Unsupported
+from ebbtide.model.units import Duration, Period, parse_decimal
+from ebbtide.model.usage import Consumable, Meter, Metered, Usage, Use
+from ebbtide.model.worker import Instance
+
+FIRST_MEASUREMENT = 180.0
+"""The metrics API needs two of its rounds for a new pod. Until then, silence is no failure."""
+_STEP = Decimal("0.0001")
+
+
+def _share(value: object) -> float:
+    text = str(value).strip()
+    try:
+        share = parse_decimal(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise ValueError("must be a share, such as 70% or 0.7") from None
+    if share > 1 and not text.endswith("%"):
+        raise ValueError(f"is a share; write {text}%, and any amount under 'of'")
+    if not 0 <= share <= 1000:
+        raise ValueError("must be from 0% to 100000%")
+    return float(share.quantize(_STEP))
+
+
+def _target(value: object) -> float:
+    if not (share := _share(value)):
+        raise ValueError("must be at least 0.01%")
+    return share
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+
+
+class UsageRule(PolledRule):
+    resource: ClassVar[Consumable]
+    reads_workers: ClassVar[bool] = True
+
+    target: Annotated[float, BeforeValidator(_target), _NUMBER_OR_TEXT] | None = None
+    """The share that each worker should use of what it has: 70%, or 0.7."""
+    activation: Annotated[float, BeforeValidator(_share), _NUMBER_OR_TEXT] = 0
+    """The rule proposes 0 while all workers together use no more. By default the target."""
+    interval: Period = 5.0
+    """The time between two reads."""
+    warmup: Duration = 10.0
+    """What a worker uses for this long after its start is left out."""
+    container: ObjectName | None = None
+    """In a pod, the one container to measure. By default all."""
+
+    @abstractmethod
+    def stated(self) -> float | None:
+        """The cores or mebibytes that the rule itself takes as 100%."""
+
+    @abstractmethod
+    def allotted(self, profile: Profile | None) -> float | None:
+        """Those of a worker whose backend cannot say."""
+
+    @classmethod
+    @abstractmethod
+    def spelt(cls, quantity: float) -> object:
+        """Cores or bytes, as the value of `of`."""
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        # Before KEDA 2.18 the type could be in the metadata, and then came first.
+        metric_type = trigger.metric_type()
+        metric_type = trigger.text("type") or metric_type
+        if metric_type == "Utilization":
+            keys: dict[str, object] = {"target": f"{trigger.target('value'):g}%"}
+        elif metric_type == "AverageValue":
+            try:
+                amount = parse_quantity(trigger.required("value"))
+            except SettingError:
+                raise
+            except ValueError as error:
+                raise SettingError(str(error), "value") from None
+            keys = {"target": "100%", "of": cls.spelt(amount)}
+        else:
+            raise Unsupported("its 'metricType' is neither Utilization nor AverageValue")
+        if not trigger.min_replicas:
+            trigger.warn("value", "can keep several workers from zero while no trigger is active")
+        # The HPA reads these, at its own pace and with no fallback.
+        return {
+            **keys,
+            "container": trigger.text("containerName"),
+            "interval": "15s",
+            "fallback": None,
+        }
+
+    def on(self, backend: BackendSettings) -> Self:
+        # Even an idle worker uses something, which would keep the last one for ever.
+        if "activation" in self.model_fields_set or self.target is None:
+            return self
+        return self.model_copy(update={"activation": self.target})
+
+    def source(self) -> str:
+        return self.model_dump_json(exclude={"name", "activation", "fallback", "add_holds"})
+
+    def open(self, context: SignalContext) -> Signal:
+        return _UsageSignal(self, context)
+
+
+class _UsageSignal:
+    def __init__(self, rule: UsageRule, context: SignalContext) -> None:
+        self._rule = rule
+        self._context = context
+        self._meter: tuple[Fleet, Meter] | None = None
+        self._was_ready = False
+
+    async def read(self) -> Reading:
+        if self._context.crew is None:
+            return Unavailable("only a pool's own rules can measure its workers")
+        crew = self._context.crew()
+        meter = self._meter_of(crew.fleet)
+        if crew.ready:
+            self._was_ready = True
+            return self._reading(crew, await meter.read(crew.ready))
+        if not crew.desired:
+            self._was_ready = False
+            return Value(0)
+        return Unavailable("no worker is ready") if self._was_ready else UNREAD
+
+    async def close(self) -> None:
+        """A meter keeps nothing open."""
+
+    def _meter_of(self, fleet: Fleet) -> Meter:
+        if self._meter is None or self._meter[0] is not fleet:
+            if not isinstance(fleet, Metered):
+                raise EbbtideError("the pool's backend has no workers that it can measure")
+            self._meter = fleet, fleet.meter(self._rule.resource, self._rule.container)
+        return self._meter[1]
+
+    def _reading(self, crew: Crew, usage: Usage) -> Reading:
+        every = [self._share(each, usage.workers.get(each.name), crew) for each in crew.ready]
+        shares = [each for each in every if not isinstance(each, Unavailable)]
+        failure = next((e for e in every if isinstance(e, Unavailable) and e is not UNREAD), None)
+        target, missing = self._rule.target, len(every) - len(shares)
+        if not shares or (missing and target is None):
+            return failure or UNREAD
+
+        # Surge would raise the sum, and the count with it, which makes room for more surge.
+        size = min(len(every), _without_surge(crew, usage) or len(every))
+        total = round(sum(shares) * min(1, size / len(shares)), 3)
+        if missing and target:
+            # Each keeps its place, but is no reason to grow: its load may still show in the others.
+            total = max(total, round(min(total + missing * target, size * target), 4))
+        note = failure and f"{missing} of {len(every)} are not measured, as {failure.cause}"
+        return Value(total, note)
+
+    def _share(
+        self, worker: Instance, use: Use | Unavailable | None, crew: Crew
+    ) -> float | Unavailable:
+        rule, started = self._rule, worker.restarted_at or worker.started_at
+        if isinstance(use, Unavailable):
+            return use if self._context.clock.now() > started + FIRST_MEASUREMENT else UNREAD
+        if use is None:
+            return UNREAD
+        whole = rule.stated() or use.allotted or rule.allotted(crew.profile)
+        if not isinstance(whole, float | int):
+            cause = whole.cause if whole else f"no profile gives the workers' {rule.resource}"
+            raise EbbtideError(f"{cause}; add that, or give the rule 'of'")
+        return use.amount / whole if use.since >= started + rule.warmup else UNREAD
+
+
+def _without_surge(crew: Crew, usage: Usage) -> int | None:
+    updating = len({each.revision for each in crew.ready}) > 1
+    return usage.replicas or (crew.desired if updating else None)

@@ -1,0 +1,25 @@
+"""The `cpu` rule: the processor time of the pool's own workers."""
+
+from ebbtide.model.profile import Profile
+from ebbtide.model.units import PositiveNumber
+from ebbtide.signals._usage import UsageRule
+
+
+class CpuRule(UsageRule):
+    """Reads the sum of the shares that the ready workers use of their cores."""
+
+    resource = "cpu"
+    keda_triggers = ("cpu",)
+
+    of: PositiveNumber | None = None
+    """The cores that count as 100%. By default a pod's request, the profile's cores, or 1."""
+
+    def stated(self) -> float | None:
+        return self.of
+
+    def allotted(self, profile: Profile | None) -> float:
+        return float((profile.executor.cores if profile else None) or 1)
+
+    @classmethod
+    def spelt(cls, quantity: float) -> float:
+        return quantity
