@@ -142,7 +142,7 @@ async def running(options: Options) -> AsyncIterator[System]:
             await stack.enter_async_context(_scaler(options, controller, api.started))
         state.publish(endpoint)
 
-        await controller.start(file.pools)
+        await controller.start(file.pools, file.controller.capacity)
         api.started.set()
         queue.start_pruning()
         pusher = Pusher(queue)
@@ -154,7 +154,7 @@ async def running(options: Options) -> AsyncIterator[System]:
         async def apply(changed: config.Config) -> None:
             if changed.controller.store != file.controller.store:
                 raise BadInput("'store' cannot change while the controller runs; restart it")
-            await controller.configure(changed.pools)
+            await controller.configure(changed.pools, changed.controller.capacity)
             follow(changed.controller)
 
         follow(file.controller)

@@ -12,6 +12,7 @@ from ebbtide.control import status
 from ebbtide.control.controller import Controller, Surroundings
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.backend import BackendSettings, FleetView, Traits
+from ebbtide.model.budget import NO_BUDGET
 from ebbtide.model.clock import Clock
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import PolledRule
@@ -93,6 +94,7 @@ class Fleet:
     def _start(self):
         name, loop = f"w{next(self.world.numbers)}", asyncio.get_running_loop()
         self.started += 1
+        self.world.on_start(self, name)
         ordinal = self.started
         if self.template.shape is Shape.ORDINAL:
             taken = {instance.ordinal for instance in self.instances.values()}
@@ -167,6 +169,7 @@ class World:
         self.numbers = itertools.count(1)
         self.fleets, self.dials, self.processes = {}, {}, {}
         self.reads, self.busy = [], set()
+        self.on_start = lambda fleet, name: None
         self.start_delay = self.poll_time = 0.0
         self.controller = self.database = self.store_url = self.queue = None
 
@@ -209,7 +212,7 @@ class World:
         [spec] = self.specs(source)
         return spec
 
-    async def up(self, *specs, dry_run=False):
+    async def up(self, *specs, dry_run=False, budget=NO_BUDGET):
         """Starts a controller, in place of the one that runs."""
         if self.controller:
             await self.controller.close()
@@ -219,13 +222,19 @@ class World:
         self.queue = JobQueue(self.database, self.clock)
         self.controller.context.shared.provide(self.queue)
         await self.queue.load()
-        await self.controller.start({spec.name: spec for spec in specs})
+        await self.controller.start({spec.name: spec for spec in specs}, budget)
         self.queue.start_pruning()
         await self.wait(0)
 
-    async def reload(self, *specs):
-        await self.controller.configure({spec.name: spec for spec in specs})
+    async def reload(self, *specs, budget=NO_BUDGET):
+        await self.controller.configure({spec.name: spec for spec in specs}, budget)
         await self.wait(0)
+
+    async def run_file(self, text, *, restart=False):
+        """Starts the controller, or else has it reload."""
+        budget = config.parse(text, Path("ebbtide.yaml")).controller.capacity
+        start = self.up if restart or not self.controller else self.reload
+        await start(*self.specs(text), budget=budget)
 
     async def down(self):
         if self.controller:
@@ -265,6 +274,6 @@ class World:
     def states(self):
         return {worker.id: worker.state for worker in self.status().workers}
 
-    async def explain(self):
-        answer = await status.explanation(self.controller, self.pool)
+    async def explain(self, pool="p"):
+        answer = await status.explanation(self.controller, self.controller.pool(pool))
         return " ".join([*answer.reasons, *answer.waiting_for, *answer.problems])

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ebbtide.cli._output import printable
-from ebbtide.model.text import duration, listing, number
+from ebbtide.model.text import duration, listing, number, quantity
 
 Json = Mapping[str, Any]
 
@@ -28,6 +28,8 @@ def overview(reply: Json) -> RenderableType:
     pools = reply["pools"]
     headings = ("POOL", "DESIRED", "STARTING", "READY", "DRAINING", "HELD", "BOUNDS", "READINGS")
     parts: list[RenderableType] = [table(headings, map(_pool_row, pools))]
+    if budget := [_use(name, **each) for name, each in reply["budget"].items()]:
+        parts.append(Text(f"Budget in use: {', '.join(budget)}"))
     if reply["dry_run"]:
         parts.append(Text("This is a dry run: nothing is started or stopped.", "yellow"))
     problems = [f"{pool['name']}: {text}" for pool in pools for text in _problems(pool)]
@@ -95,3 +97,7 @@ def _ended_row(worker: Json) -> Sequence[str]:
 
 def _age(worker: Json) -> str:
     return duration(time.time() - worker["since"])
+
+
+def _use(resource: str, used: float, capacity: float) -> str:
+    return f"{quantity(resource, used)} of {quantity(resource, capacity)} {resource}"

@@ -34,6 +34,7 @@ def plan(
     """Show the count that each pool would settle on, offline."""
     from ebbtide import config
     from ebbtide.control.plan import plan as steady_state
+    from ebbtide.control.plan import within_budget
     from ebbtide.model.worker import DEFAULT_GROUP
     from ebbtide.scaling.reasons import reasons
 
@@ -41,8 +42,10 @@ def plan(
     loaded = config.load(file, backend=backend, to_run=False)
     say_warnings(loaded.warnings)
     pools = {}
-    for name, decision in steady_state(loaded.pools, assignments, replicas, time).items():
-        sentences = reasons(decision, time)
+    decisions = steady_state(loaded.pools, assignments, replicas, time)
+    limited = within_budget(loaded.pools, decisions, loaded.controller.capacity)
+    for name, (decision, shortages) in limited.items():
+        sentences = [*reasons(decision, time), *shortages]
         group = {"desired": decision.desired, "reasons": sentences}
         pools[name] = {**group, "groups": {DEFAULT_GROUP: group}}
         if not as_json:

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
+from ebbtide.model.budget import NO_BUDGET, Amounts, BudgetSettings
 from ebbtide.model.settings import Settings, Text
 
 
@@ -32,3 +33,9 @@ class ControllerSettings(Settings):
     """A PostgreSQL database. By default the store is a SQLite file in the state directory."""
     pushgateway: _Http | None = None
     """A Prometheus Pushgateway, which is sent the counts of jobs."""
+    budget: BudgetSettings | None = None
+    """Caps cores, memory or any resource of the profiles, over all pools."""
+
+    @property
+    def capacity(self) -> Amounts:
+        return self.budget.capacity() if self.budget else NO_BUDGET

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ebbtide.config import plugins
+from ebbtide.config.budget import check_budget
 from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.pools import Shared, read_pool
@@ -31,11 +32,21 @@ def read_document(
         checker.problems.stop(root.at, "the file must be a map; begin it with 'pools:'")
     own = Part("the file", root.at, variables.fill(root.only(ControllerSettings.model_fields)))
     settings = checker.settings(ControllerSettings, own) or ControllerSettings()
-    return settings, _Document(root, variables, checker).pools()
+    document = _Document(root, variables, checker)
+    pools = document.pools()
+    if settings.capacity:
+        placed = [(spec, document.parts[name]) for name, spec in pools.items()]
+        profiles = document.profiles.values() if document.profiles is not None else [None]
+        if all(profiles):  # What a broken one has is not known.
+            sound = list(filter(None, profiles))
+            check_budget(settings.capacity, own.find(["budget"]), placed, sound, checker)
+    return settings, pools
 
 
 class _Document:
     def __init__(self, root: Map, variables: Variables, checker: Checker) -> None:
+        self.parts: dict[str, Part] = {}
+        self.profiles: dict[str, Profile | None] | None = None
         self._root = root
         self._variables = variables
         self._checker = checker
@@ -44,10 +55,8 @@ class _Document:
         self._check_keys()
         self._check_version()
         backend = self._setting("backend", plugins.DEFAULT_BACKEND)
-        shared = Shared(
-            backend=self._checker.plugin(backend, "backend", plugins.BACKENDS),
-            profiles=self._profiles(),
-        )
+        self.profiles = self._profiles()
+        shared = Shared(self._checker.plugin(backend, "backend", plugins.BACKENDS), self.profiles)
         pools = {}
         characters = 0
         owners: dict[tuple[str, object], str] = {}
@@ -57,6 +66,7 @@ class _Document:
                     if (other := owners.setdefault((key, value), name)) != name:
                         message = f"has the same {key!r} as pool {shown(other)}; give it its own"
                         self._checker.report(part, message)
+                self.parts[name] = part
                 profiles = [spec.settings.profile] if spec.settings.profile else []
                 pools[name] = replace(spec, source=pool_source(self._root, name, profiles))
                 # Each pool has a copy of its profile, so a small file can still fill the memory.

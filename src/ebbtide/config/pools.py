@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ebbtide.config import plugins
 from ebbtide.config.checking import Checker
-from ebbtide.config.rules import read_rules
-from ebbtide.config.tree import Items, Map, Part, shown
+from ebbtide.config.rules import check_rules, read_rules
+from ebbtide.config.tree import Map, Part, shown
 from ebbtide.model.backend import BackendSettings, PoolOutline
 from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings, PoolSpec
@@ -15,7 +15,6 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.settings import FrozenDict, Settings
 from ebbtide.model.signal import SignalRule
 from ebbtide.model.text import closest
-from ebbtide.scaling.derive import check_together
 
 _OWN_KEYS = ("kind", "backend", "rules")
 
@@ -58,8 +57,6 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
         return None
     with checker.reporting(part, kind_model):
         settings.check(rules)
-        if len(rules) == _written(node):  # One that has errors would only be missed again.
-            check_together(rules)
         if shared.profiles is not None:
             settings.check_profiles(shared.profiles)
         template = settings.template(profile)
@@ -67,10 +64,8 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
             backend_settings.check(template)
             outline = PoolOutline(name, settings, template, has_rules=bool(rules))
             backend_settings = backend_settings.within(outline)
-            for index, rule in enumerate(rules if len(rules) == _written(node) else ()):
-                if isinstance(rule, SignalRule):
-                    with checker.reporting(part.find(["rules", index]), type(rule)):
-                        rule.check_pool(outline)
+            if rules:
+                check_rules(rules, part.find(["rules"]), outline, checker)
             return PoolSpec(
                 name=name,
                 kind=kind[0],
@@ -85,11 +80,6 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
                 profiles=FrozenDict(_offered(shared) if settings.chooses_profiles else {}),
             )
     return None
-
-
-def _written(node: Map) -> int:
-    entry = node.get("rules")
-    return len(entry.value.items) if entry and isinstance(entry.value, Items) else 0
 
 
 def _offered(shared: Shared) -> dict[str, Profile]:

@@ -5,9 +5,11 @@ from itertools import count
 from ebbtide.config import plugins
 from ebbtide.config.checking import Checker
 from ebbtide.config.tree import Items, Map, Part, Scalar
+from ebbtide.model.backend import PoolOutline
 from ebbtide.model.cron import CronRule
 from ebbtide.model.signal import Rule, SignalRule
 from ebbtide.model.text import closest, suggest
+from ebbtide.scaling.derive import mistakes
 
 MAX_RULES = 200
 
@@ -26,6 +28,24 @@ def read_rules(part: Part, checker: Checker) -> list[Rule]:
     rules = [_rule(node, taken, checker) for node in maps]
     _check_start_only(maps, checker)
     return [rule for rule in rules if rule is not None]
+
+
+def check_rules(rules: list[Rule], part: Part, pool: PoolOutline, checker: Checker) -> None:
+    """Against each other and their pool. One with errors of its own would only be missed again."""
+    assert isinstance(part.node, Items)
+    if len(rules) < len(part.node.items):
+        return
+    parts = [
+        Part(f"this {rule.type} rule", node.at, node)
+        for rule, node in zip(rules, part.node.items, strict=True)
+    ]
+    for index, error in mistakes(rules):
+        with checker.reporting(parts[index], Rule):
+            raise error
+    for rule, where in zip(rules, parts, strict=True):
+        if isinstance(rule, SignalRule):
+            with checker.reporting(where, type(rule)):
+                rule.check_pool(pool)
 
 
 def _text(node: Map, key: str) -> str | None:

@@ -51,7 +51,13 @@ def schema() -> Schema:
     kinds = dict(plugins.working(plugins.KINDS))
     backends = dict(plugins.working(plugins.BACKENDS))
     rules = dict(plugins.working(plugins.RULES))
-    models: list[type[Settings]] = [Profile, *kinds.values(), *backends.values(), *rules.values()]
+    models: list[type[Settings]] = [
+        ControllerSettings,
+        Profile,
+        *kinds.values(),
+        *backends.values(),
+        *rules.values(),
+    ]
     references, generated = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_Generator
     )
@@ -109,7 +115,7 @@ def schema() -> Schema:
                 "anyOf": [{"enum": [1, "1", None]}, _VARIABLE],
             },
             "backend": _choice("Where workers run.", backends, plugins.DEFAULT_BACKEND),
-            **ControllerSettings.model_json_schema()["properties"],
+            **definitions.pop(ControllerSettings.__name__)["properties"],
             "profiles": _named("What workers have and tasks need.", reference(Profile))
             | {"type": ["object", "null"]},
             "pools": _named("The sets of workers to scale.", {"$ref": "#/$defs/Pool"}),

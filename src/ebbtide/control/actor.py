@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ebbtide.control.context import Context
+from ebbtide.control.spending import Spending
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Orders
 from ebbtide.model.decision import Decision
@@ -21,12 +22,17 @@ log = logging.getLogger(__name__)
 
 class Actor:
     def __init__(
-        self, context: Context, workforce: Workforce, dismiss: Callable[[str], None]
+        self,
+        context: Context,
+        workforce: Workforce,
+        spending: Spending,
+        dismiss: Callable[[str], None],
     ) -> None:
         self.problem: str | None = None
         """Why the last orders failed."""
         self._context = context
         self._workforce = workforce
+        self._spending = spending
         self._dismiss = dismiss
         self._retry = Backoff()
 
@@ -37,6 +43,7 @@ class Actor:
         workforce = self._workforce
         self._take_back(now)
         moves = self._move(settings, decision.desired, ceiling, now)
+        most = len(workforce.workers) + moves.start
         signals = await self._signals(settings, now)
 
         # Nothing is awaited between the last look at the holds and the orders.
@@ -44,7 +51,7 @@ class Actor:
         staying = [w for w in workers if not w.instance.stopping and w.name not in signals.stop]
         orders = Orders(
             decision=decision,
-            size=len(staying) + moves.start,
+            size=len(staying) + max(0, min(moves.start, most - len(workers))),
             stop=frozenset(signals.stop),
             kill=frozenset(signals.kill),
             held=frozenset(worker.name for worker in workers if workforce.holds(worker)),
@@ -54,7 +61,8 @@ class Actor:
         for name in orders.stop:
             self._dismiss(name)
         retry_at = await self.give(orders)
-        waits = [time for time in (workforce.backoff.until, workforce.quiet_until) if time > now]
+        ends = workforce.backoff.until, workforce.backoff.failing_until, workforce.quiet_until
+        waits = [time for time in ends if time > now]
         return earliest(moves.wake_at, signals.wake_at, retry_at, *waits)
 
     async def give(self, orders: Orders) -> float | None:
@@ -109,9 +117,10 @@ class Actor:
             ceiling=ceiling,
             revision=workforce.view.revision,
             traits=workforce.fleet.traits,
-            failing=workforce.backoff.failures > 0,
+            failing=now < workforce.backoff.failing_until,
             may_start=now >= workforce.backoff.until,
             may_drain=holds_are_known,
+            allowance=self._spending.allowance(),
         )
         moves = resize(settings, situation, now)
         for name in moves.revive:
@@ -121,6 +130,8 @@ class Actor:
             if cause is DrainCause.UNHEALTHY:
                 workforce.count_failure(workforce.roster.workers[name], now)
         workforce.polled.follow(workforce.workers)
+        self._spending.count(moves.start)
+        self._spending.wait(for_room=moves.wants_room)
         return moves
 
     async def _signals(self, settings: PoolSettings, now: float) -> Signals:

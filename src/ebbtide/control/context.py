@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ebbtide.control.budget import Budget
 from ebbtide.control.quiet import Pulse
 from ebbtide.control.readings import Readings
 from ebbtide.model.clock import Clock
@@ -25,3 +26,4 @@ class Context:
     shared: Shared
     recall: Callable[[str], PoolSpec]
     vault: Vault
+    budget: Budget

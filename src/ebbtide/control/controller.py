@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebbtide.control.budget import Budget
 from ebbtide.control.context import Context
 from ebbtide.control.events import PushedEvents
 from ebbtide.control.pool import Pool
@@ -14,6 +15,7 @@ from ebbtide.control.quiet import Pulse
 from ebbtide.control.readings import Readings
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Backend, BackendContext
+from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, NotFound, NotReady
 from ebbtide.model.kind import PoolSpec
@@ -72,6 +74,7 @@ class Controller:
             self._shared,
             surroundings.recall,
             vault,
+            Budget(),
         )
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}
@@ -81,7 +84,8 @@ class Controller:
         self._changing = asyncio.Lock()
         self._waker = Waker(clock, self._reconcile)
 
-    async def start(self, specs: Mapping[str, PoolSpec]) -> None:
+    async def start(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
+        self.context.budget.configure(budget)
         await self.events.load()
         self._unclaimed = saved = await self.context.store.load_pools()
         first = dict(specs)
@@ -102,12 +106,17 @@ class Controller:
         for spec in first.values():
             await self._add(spec)
         await self._reconcile()
+        self.context.budget.open()
 
-    async def configure(self, specs: Mapping[str, PoolSpec]) -> None:
+    async def configure(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
         """Changes nothing if a backend or an extra that the pools need cannot be had."""
         await self._prepare(specs.values())
         self._wanted = specs
-        await self._reconcile()
+        self.context.budget.configure(budget)
+        try:
+            await self._reconcile()
+        finally:
+            self.context.budget.open()
 
     def pool(self, name: str) -> Pool:
         if name not in self.pools:
@@ -141,6 +150,7 @@ class Controller:
         """Whatever still runs is left running."""
         await self._waker.close(patience=10)
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
+        self.context.budget.close()
         await asyncio.gather(*(backend.close() for backend in self._backends.values()))
         await self._shared.close()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ebbtide.control.group import Group
 from ebbtide.model.backend import Traits
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.text import duration, listing, plural
+from ebbtide.model.text import duration, listing, plural, sentence
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 
 DRAINS_SHOWN = 20
@@ -50,6 +50,8 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
         yield f"{plural(len(starting), 'worker')} to become ready: {listing(starting)}."
     if active < group.desired:
         yield _missing(group, group.desired - active, len(draining), now)
+    for shortage in group.spending.shortages():
+        yield f"Room in the budget: {shortage}."
     revision = workforce.view.revision
     if old := [w.name for w in workers if revision not in (None, w.instance.revision)]:
         yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
@@ -59,10 +61,6 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
         yield f"{len(draining) - DRAINS_SHOWN} more to drain."
     if group.decision and (time := group.decision.wake_at) is not None:
         yield f"The count, which is decided again in {duration(time - now)} at the latest."
-
-
-def sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
 
 
 def _missing(group: Group, count: int, draining: int, now: float) -> str:

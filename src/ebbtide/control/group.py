@@ -12,10 +12,12 @@ from ebbtide.control.polled import PolledHolds
 from ebbtide.control.ratchets import Ratchets
 from ebbtide.control.readings import Subscription
 from ebbtide.control.shares import Shares
+from ebbtide.control.spending import Spending
 from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.abilities import Dismissing
 from ebbtide.model.backend import Backend, Orders
+from ebbtide.model.budget import amounts_of
 from ebbtide.model.bulletin import Bulletin
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
 from ebbtide.model.errors import EbbtideError
@@ -85,7 +87,8 @@ class Group:
         fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
         polled = PolledHolds(context, name, pool.versions, fleet, self.wake)
         self.workforce = Workforce(context, self.id, pool.kind, fleet, saved, polled, self.wake)
-        self.actor = Actor(context, self.workforce, self._dismiss)
+        self.spending = Spending(context.budget, self.workforce, pool.versions, saved, self.wake)
+        self.actor = Actor(context, self.workforce, self.spending, self._dismiss)
 
     @property
     def spec(self) -> GroupSpec:
@@ -118,7 +121,9 @@ class Group:
             # The new version may be the repair.
             workforce.backoff, self._stuck_until = Backoff(), -math.inf
         if not self._context.dry_run:  # A probe may run commands, and write.
-            workforce.polled.configure(pool.spec, workforce.view.revision)
+            amounts = amounts_of(spec.template.profile)
+            workforce.polled.configure(pool.spec, workforce.view.revision, amounts)
+        self.spending.configure(spec)
         self.wake()
 
     def shut_down(self, *, force: bool) -> None:
@@ -149,6 +154,8 @@ class Group:
         before, self._replicas = self._replicas, len(workforce.workers)
         if workforce.view.fresh and not context.dry_run:
             times += [await self._act(decision, now), self._stand_back(decision, now)]
+        else:
+            self.spending.count(0)
         if self.removed and self._is_empty():
             times.append(await self._release())
         if self._replicas < before or self._shutting_down:
@@ -179,10 +186,22 @@ class Group:
         decision, self._memory = decide(pool.spec.settings, inputs, memory, now)
         if not self.gone and not self._spec.supporting:
             stuck_at = len(workforce.workers) if now < self._stuck_until else None
+            # What the budget will not pay for is left to the pool's other groups.
+            stuck_at = self.spending.cut_to if stuck_at is None else stuck_at
             decision = pool.shares.limit(self.id.name, decision, self._pool_maximum(), stuck_at)
+            decision = self._within_budget(decision)
         self.decision = decision
         self._record(decision, now)
         return decision
+
+    def _within_budget(self, decision: Decision) -> Decision:
+        cut_to = self.spending.cut_to
+        limited = self.spending.limit(self._pool.spec.settings, decision)
+        if self.spending.cut_to != cut_to:
+            self.wake()
+        if self._memory and limited is not decision:  # A pause keeps what it has.
+            self._memory = replace(self._memory, desired=limited.desired)
+        return limited
 
     def _first_memory(self) -> Memory:
         workers = [worker for worker in self.workforce.workers if not worker.instance.stopping]
@@ -277,6 +296,7 @@ class Group:
         self._waker.stop()
         self._context.store.forget_group(self.id)
         self.gone = True
+        self.spending.close()
         self._pool.shares.forget(self.id.name)
         self._pool.shrank(self.id.name)
         return None

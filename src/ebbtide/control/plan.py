@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+from ebbtide.model.budget import Amounts, amounts_of, cost_of
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.signal import DerivedRule
-from ebbtide.model.text import quoted, suggest
+from ebbtide.model.text import quoted, sentence, suggest
 from ebbtide.model.units import parse_number
+from ebbtide.scaling.budget import bid_for, divide, granted, total, who_has
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.schedule import bounds_at
@@ -46,6 +48,42 @@ def plan(
         )
         decisions[name], _ = decide(settings, inputs, Memory.adopting(previous, previous), at)
     return decisions
+
+
+def within_budget(
+    pools: Mapping[str, PoolSpec], decisions: Mapping[str, Decision], capacity: Amounts
+) -> dict[str, tuple[Decision, list[str]]]:
+    """Each decision, with sentences that say who has what it lacks."""
+    bids = {
+        name: bid_for(name, pool.settings, decisions[name], cost, 0)
+        for name, pool in pools.items()
+        if (cost := cost_of(amounts_of(pool.template.profile), capacity))
+    }
+    shares = divide(capacity, bids)
+    used = total((bid.cost, shares[name]) for name, bid in bids.items())
+    users = {
+        resource: who_has(
+            resource,
+            capacity,
+            {
+                name: bid.cost[resource] * shares[name]
+                for name, bid in bids.items()
+                if resource in bid.cost
+            },
+        )
+        for resource in capacity
+    }
+    results = {name: (decision, list[str]()) for name, decision in decisions.items()}
+    for name, bid in bids.items():
+        if shares[name] < bid.wish:
+            short = [
+                each for each in bid.cost if used.get(each, 0) + bid.cost[each] > capacity[each]
+            ]
+            results[name] = (
+                granted(decisions[name], shares[name]),
+                [sentence(users[each]) for each in short],
+            )
+    return results
 
 
 def _names(pool: PoolSpec) -> list[str]:

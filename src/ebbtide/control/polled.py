@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ebbtide.control.context import Context
 from ebbtide.control.versions import Probing, Versions
 from ebbtide.model.backend import Fleet
+from ebbtide.model.budget import Amounts
 from ebbtide.model.errors import describe
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Unavailable
@@ -138,7 +139,7 @@ class PolledHolds:
         """Until then, busy workers cannot be told from idle ones."""
         return all(poller.primed for poller in self._followed)
 
-    def configure(self, spec: PoolSpec, revision: str | None) -> None:
+    def configure(self, spec: PoolSpec, revision: str | None, amounts: Amounts) -> None:
         if self._revision is None:
             earlier = self._versions.earlier(self._group, revision)
             self._earlier |= {old: self._open(probing) for old, probing in earlier.items()}
@@ -151,7 +152,7 @@ class PolledHolds:
         self._current, self._revision = self._open(probing), revision
         if revision is not None:
             self._unused += self._earlier.pop(revision, [])
-            self._versions.remember(self._group, revision, spec, probing)
+            self._versions.remember(self._group, revision, spec, probing, amounts)
 
     def follow(self, workers: Sequence[Worker]) -> None:
         self._followed = []

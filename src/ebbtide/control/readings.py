@@ -80,6 +80,13 @@ class Readings:
             tell()
         return every
 
+    async def read_once(self, rule: SignalRule) -> Reading:
+        reader = _Reader(rule, self._context, self._redact, self._vault)
+        try:
+            return await reader.read(rule.read_timeout())
+        finally:
+            await reader.close()
+
     async def unsubscribe(self, subscription: Subscription) -> None:
         if (source := self._sources.pop(subscription, None)) is None:
             return
@@ -128,13 +135,19 @@ class _Reader:
         except Exception as error:
             log.warning("cannot close rule %s: %s", self._rule.name, describe(error))
 
+    async def read(self, timeout: float) -> Reading:
+        return self._redacted(await self._read(timeout))
+
     def _enough(self) -> float:
         return max((each.enough for each in self.subscriptions), default=math.inf)
 
     async def _step(self) -> float | None:
         clock = self._context.clock
         began = clock.now()
-        self._reading = reading = self._redacted(await self._read())
+        if not self.subscriptions:  # It pushed, and nobody listens.
+            return None
+        timeout = max(each.rule.read_timeout() for each in self.subscriptions)
+        self._reading = reading = await self.read(timeout)
         for subscription in self.subscriptions:
             subscription.tell(reading)
 
@@ -145,8 +158,7 @@ class _Reader:
             return clock.now() + RETRY_INTERVAL
         return None if reading.valid_for is None else clock.now() + reading.valid_for
 
-    async def _read(self) -> Reading:
-        timeout = max(each.rule.read_timeout() for each in self.subscriptions)
+    async def _read(self, timeout: float) -> Reading:
         try:
             self._signal = self._signal or self._vault.signal(self._rule, self._context)
             async with asyncio.timeout(timeout):

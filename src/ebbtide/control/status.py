@@ -9,6 +9,7 @@ from ebbtide.control.pool import Pool
 from ebbtide.control.roster import Ended
 from ebbtide.model.kind import Subscribed
 from ebbtide.model.reading import Unavailable
+from ebbtide.model.text import sentence
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.reasons import reasons
 
@@ -80,8 +81,16 @@ class PoolStatus(Reply):
     """The last few workers that stopped or failed, newest first."""
 
 
+class ResourceStatus(Reply):
+    capacity: float
+    used: float
+    """By workers in any state, and those that were ordered."""
+
+
 class Overview(Reply):
     pools: list[PoolStatus]
+    budget: dict[str, ResourceStatus]
+    """By resource. Memory is in mebibytes."""
     problems: list[str]
     """Those of the controller itself."""
     dry_run: bool
@@ -108,7 +117,12 @@ class Explanation(Reply):
 
 
 def overview(controller: Controller) -> Overview:
+    budget = controller.context.budget
     return Overview(
+        budget={
+            name: ResourceStatus(capacity=float(limit), used=float(budget.used[name]))
+            for name, limit in budget.capacity.items()
+        },
         pools=[pool_status(controller, pool) for pool in controller.pools.values()],
         problems=_controller_problems(controller),
         dry_run=controller.context.dry_run,
@@ -120,7 +134,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
     every = pool.groups.values()
     ended = [_ended(group, each) for group in every for each in group.workforce.roster.ended]
     report = pool.kind.report()
-    problems = [explain.sentence(problem) for problem in report.problems]
+    problems = [sentence(problem) for problem in report.problems]
     problems += [_of(group, text) for group in every for text in explain.problems(group, now)]
     return PoolStatus(
         name=pool.spec.name,

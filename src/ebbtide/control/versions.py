@@ -1,4 +1,4 @@
-"""How the holds of each version's workers are found, kept for the next controller.
+"""What each version's workers have and how their holds are found, kept for the next controller.
 
 A new version's probe may ask the wrong place, and so find a busy worker of the old one idle.
 """
@@ -6,9 +6,11 @@ A new version's probe may ask the wrong place, and so find a busy worker of the 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from ebbtide.model.backend import Fleet, Records
+from ebbtide.model.budget import Amounts
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.signal import Activity, HoldProbe
@@ -56,8 +58,19 @@ class Versions:
             if note["group"] == group and note["revision"] != current
         }
 
-    def remember(self, group: str, revision: str, spec: PoolSpec, probing: Probing) -> None:
+    def amounts(self, group: str, revision: str) -> Amounts | None:
+        note = self._stored.get(f"{group}/{revision}")
+        return {name: Decimal(text) for name, text in note["amounts"].items()} if note else None
+
+    def all_amounts(self, group: str) -> list[Amounts]:
+        revisions = [note["revision"] for note in self._stored.values() if note["group"] == group]
+        return [self.amounts(group, revision) or {} for revision in revisions]
+
+    def remember(
+        self, group: str, revision: str, spec: PoolSpec, probing: Probing, amounts: Amounts
+    ) -> None:
         note = {
+            "amounts": {name: str(amount) for name, amount in amounts.items()},
             "group": group,
             "revision": revision,
             "source": spec.source if probing.probes else "",

@@ -209,6 +209,9 @@ class BackendSettings(Settings):
     def check(self, template: Template) -> None:
         """Raises `SettingError` if this backend could not start such a worker."""
 
+    def check_budget(self) -> None:
+        """Raises `SettingError` if the count could be set without the budget's say."""
+
     def within(self, pool: PoolOutline) -> Self:
         """These settings, with what they need of the pool's. Raises `SettingError` like `check`."""
         return self

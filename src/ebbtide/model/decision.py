@@ -70,6 +70,7 @@ class Limit(StrEnum):
     REMOVED = "removed"
     SHUTDOWN = "shutdown"
     SHARE = "share"
+    BUDGET = "budget"
 
 
 @dataclass(frozen=True, slots=True)

@@ -130,6 +130,10 @@ class KindSettings(PoolSettings):
     def check_profiles(self, names: Collection[str]) -> None:
         """Raises `SettingError` if it names a profile that is not among the file's."""
 
+    def inner_rules(self) -> Mapping[str, Sequence[SignalRule]]:
+        """By name, the rules of its parts, which the kind reads through `Sources`."""
+        return {}
+
     def exclusive(self) -> Mapping[str, object]:
         """By key, the values that no other pool may have."""
         return {}

@@ -6,7 +6,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from ebbtide.model.probe import ReadinessProbe, path_alone
 from ebbtide.model.settings import Command, Directory, Environment, Flag, FrozenDict, Settings
-from ebbtide.model.units import Count, Duration, Name, PositiveCount, check_maximum
+from ebbtide.model.units import (
+    Count,
+    Duration,
+    Name,
+    PositiveCount,
+    PositiveNumber,
+    Priority,
+    check_maximum,
+)
 
 
 def _image(name: str) -> str:
@@ -55,6 +63,10 @@ class PoolSettings(Settings):
     """The most workers to remove in one `step_interval`."""
     step_interval: Duration | None = None
     """The least time between two changes. By default 10s in a direction with a step limit."""
+    priority: Priority = 0
+    """After the minimums, the budget serves pools with a higher one first."""
+    weight: Annotated[PositiveNumber, Field(ge=0.001, le=10**6)] = 1.0
+    """Its share of the budget, against the other pools of its priority."""
 
     drain_order: Literal["newest", "oldest"] = "newest"
     """Which of several idle workers goes first."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import SupportsFloat
 
 
 def plural(count: int, noun: str) -> str:
@@ -10,6 +11,14 @@ def plural(count: int, noun: str) -> str:
 
 def number(value: float) -> str:
     return f"{value:.12g}"
+
+
+def quantity(resource: str, amount: SupportsFloat) -> str:
+    """Of a resource in the budget, where memory is in mebibytes."""
+    value = float(amount)
+    if resource != "memory":
+        return number(value)
+    return f"{number(value / 1024)}g" if value % 256 == 0 else f"{number(value)}m"
 
 
 def duration(seconds: float) -> str:
@@ -54,3 +63,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := closest(word, choices):
         return f"did you mean {close!r}?"
     return f"choose from {listing(choices, 30)}" if choices else "there are none"
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."

@@ -63,6 +63,12 @@ def parse_count(value: object) -> int:
     return int(count)
 
 
+def _priority(value: object) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,9}", text := _text(value)):
+        raise ValueError("must be a whole number of at most nine digits, such as 10 or -1")
+    return int(text)
+
+
 def parse_duration(value: object) -> float:
     text = _text(value).lower()
     if text.startswith("-"):
@@ -125,6 +131,9 @@ def _or_text(kind: str) -> WithJsonSchema:
 
 Count = Annotated[int, BeforeValidator(parse_count), _or_text("integer")]
 PositiveCount = Annotated[Count, AfterValidator(_positive)]
+Priority = Annotated[
+    int, BeforeValidator(_priority), WithJsonSchema({"type": ["integer", "string"]})
+]
 Number = Annotated[float, BeforeValidator(parse_number), _or_text("number")]
 PositiveNumber = Annotated[Number, AfterValidator(_positive)]
 Duration = Annotated[float, BeforeValidator(parse_duration), _or_text("number")]

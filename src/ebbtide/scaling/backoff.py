@@ -6,6 +6,7 @@ from typing import Self
 
 FIRST_DELAY = 1.0
 LONGEST_DELAY = 60.0
+FAILING_FOR = 120.0
 STABLE_AFTER = 10.0
 """A worker that has been ready for this long shows that the crash loop is over."""
 
@@ -16,6 +17,11 @@ class Backoff:
     """Rounds of failure in a row."""
     failed_at: float = -math.inf
     until: float = -math.inf
+
+    @property
+    def failing_until(self) -> float:
+        """If no worker is started again, none can prove itself. An update must not wait for one."""
+        return self.until + FAILING_FOR if self.failures else -math.inf
 
     def after_failure(self, started_at: float, now: float) -> Self:
         # Twenty workers that start and crash together are one attempt, not twenty.

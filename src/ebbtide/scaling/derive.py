@@ -29,36 +29,34 @@ def enough(rule: SignalRule, rules: Sequence[SignalRule], maximum: int) -> float
     return max(float(target) * maximum, math.nextafter(rule.activation, math.inf))
 
 
-def check_together(rules: Sequence[Rule]) -> None:
-    """Raises `SettingError`, whose path starts at the key `rules`."""
+def mistakes(rules: Sequence[Rule]) -> list[tuple[int, SettingError]]:
+    """What is wrong with the rules as a whole, by the index of the rule to mend."""
     signals = [rule for rule in rules if isinstance(rule, SignalRule)]
-    names, read = [rule.name for rule in signals], _inputs(signals)
+    names, read, found = [rule.name for rule in signals], _inputs(signals), []
     for index, rule in enumerate(rules):
         try:
             if isinstance(rule, DerivedRule):
                 rule.check_inputs(names)
         except SettingError as error:
-            raise SettingError(str(error), "rules", index, *error.path) from None
+            found.append((index, error))
+    if found:  # The rule that it meant would seem to be unread.
+        return found
     for index, rule in enumerate(rules):
         if not isinstance(rule, SignalRule) or rule.per_worker() is not None:
             continue
-        if rule.name not in read:  # Or a forgotten target would leave the pool at zero for ever.
-            raise SettingError(
-                "has no 'target'; add it, or read the rule in a formula", "rules", index
-            )
-        for key in ("activation", "fallback", "add_holds"):
-            if key in rule.model_fields_set:
-                raise SettingError(
-                    "has no effect without 'target'; give it to the formula", "rules", index, key
-                )
+        if rule.name not in read:  # A forgotten target would leave the pool at zero for ever.
+            found.append((index, SettingError("has no 'target'; add it")))
+            continue
+        for key in sorted(rule.model_fields_set & {"activation", "fallback", "add_holds"}):
+            message = "has no effect without 'target'; give it to the formula"
+            found.append((index, SettingError(message, key)))
     try:
         _in_order(signals)
     except CycleError as error:
         circle = error.args[1][::-1]
         index = [rule.name for rule in rules].index(circle[0])
-        raise SettingError(
-            f"reads itself: {' reads '.join(map(quoted, circle))}", "rules", index
-        ) from None
+        found.append((index, SettingError(f"reads itself: {' reads '.join(map(quoted, circle))}")))
+    return found
 
 
 def _inputs(rules: Sequence[SignalRule]) -> set[str]:

@@ -22,6 +22,7 @@ _SENTENCES = {
     Limit.REMOVED: "It was removed or replaced, or its work is done, so it goes to 0.",
     Limit.SHUTDOWN: "The controller is shutting down, so it goes to 0.",
     Limit.SHARE: "Its share of the pool's workers is {after}, instead of {before}.",
+    Limit.BUDGET: "The budget allows {after} instead of {before}.",
 }
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ebbtide.model.backend import Traits
 from ebbtide.model.pool import PoolSettings
@@ -11,6 +12,16 @@ from ebbtide.scaling.backoff import STABLE_AFTER
 
 SETTLED_AFTER = 2.0
 """How long a new version must have been ready before it displaces a worker of the old one."""
+
+
+class Allowance(NamedTuple):
+    """What the budget has for a group."""
+
+    starts: int
+    old_are_larger: bool = False
+    """Its own old workers have capacity that more new ones could use."""
+    is_passing: bool = False
+    """There may be more in a moment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +37,7 @@ class Situation:
     """New workers have been failing."""
     may_start: bool = True
     may_drain: bool = True
+    allowance: Allowance | None = None
 
 
 @dataclass(slots=True)
@@ -34,10 +46,23 @@ class Moves:
     drain: dict[str, DrainCause] = field(default_factory=dict)
     revive: list[str] = field(default_factory=list)
     wake_at: float | None = None
+    wants_room: bool = False
+    """It would start more, if the budget had them."""
 
 
 def resize(settings: PoolSettings, situation: Situation, now: float) -> Moves:
-    return _Planner(settings, situation, now).plan()
+    moves = _Planner(settings, situation, now).plan()
+    if (allowance := situation.allowance) is None or moves.start <= allowance.starts:
+        return moves
+    if not allowance.is_passing:
+        # In a full budget, an update would wait for ever for its surge. So it makes its own room.
+        most = len(situation.workers) + allowance.starts
+        surge = max(0, min(settings.max_surge, most - situation.desired))
+        if allowance.old_are_larger:
+            situation = replace(situation, desired=min(situation.desired, most))
+        moves = _Planner(settings.model_copy(update={"max_surge": surge}), situation, now).plan()
+    moves.start, moves.wants_room = min(moves.start, allowance.starts), True
+    return moves
 
 
 class _Planner:

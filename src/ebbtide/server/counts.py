@@ -29,7 +29,10 @@ def count_of(group: Group, controller: Controller) -> int:
     if workforce.fleet.traits.counted_elsewhere and not context.dry_run:
         count = workforce.view.published
     elif decision and workforce.view.fresh:
-        count = max(decision.desired, _held_count(group, context.clock.now()))
+        # The budget may have promised it capacity that another pool has yet to give up.
+        paid_for = workforce.view.requested if group.spending.is_waiting else None
+        count = decision.desired if paid_for is None else min(decision.desired, paid_for)
+        count = max(count, _held_count(group, context.clock.now()))
     else:
         count = None
     if decision is None or count is None:

@@ -28,6 +28,7 @@ def gather(controller: Controller) -> list[Metric]:
         store_ok,
         *_pools(controller),
         *_groups(controller),
+        *_budget(controller),
         *_kinds(controller),
         *jobs,
     ]
@@ -81,6 +82,16 @@ def _groups(controller: Controller) -> list[Metric]:
         for state in (WorkerState.STOPPED, WorkerState.FAILED):
             ended.add_metric([*group.id, state], workforce.roster.endings[state])
     return [wanted, desired, workers, held, ended]
+
+
+def _budget(controller: Controller) -> list[Metric]:
+    capacity = _gauge("budget_capacity", "The budget. Memory is in mebibytes.", "resource")
+    used = _gauge("budget_used", "What the workers have of it.", "resource")
+    budget = controller.context.budget
+    for name, limit in budget.capacity.items():
+        capacity.add_metric([name], float(limit))
+        used.add_metric([name], float(budget.used[name]))
+    return [capacity, used]
 
 
 def _kinds(controller: Controller) -> list[Metric]:

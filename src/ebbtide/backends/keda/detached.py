@@ -31,9 +31,9 @@ class DetachedFleet:
         return FleetView((), None, requested=self._count)
 
     async def apply(self, orders: Orders) -> None:
-        if orders.decision.desired != self._count:
-            await self._records.save({self._key: orders.decision.desired})
-            self._count = orders.decision.desired
+        if orders.size != self._count:
+            await self._records.save({self._key: orders.size})
+            self._count = orders.size
 
     def owner(self, hostname: str | None, pid: int) -> None:
         return None

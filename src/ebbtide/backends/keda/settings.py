@@ -120,6 +120,11 @@ class KedaSettings(KubernetesSettings):
         if not self._names_no_pods(template):
             super().check(template)
 
+    def check_budget(self) -> None:
+        if self.keda.asks_prometheus:
+            message = "lets KEDA set the count without regard to 'budget'; remove one of them"
+            raise SettingError(message, "keda", "trigger")
+
     def within(self, pool: PoolOutline) -> Self:
         if self.keda.asks_prometheus:
             _check_bypass(pool)

@@ -1,7 +1,7 @@
 """A shards pool's keys."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -14,6 +14,7 @@ from ebbtide.model.kind import Kind, KindContext, KindSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Settings
+from ebbtide.model.signal import SignalRule
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.text import plural
 from ebbtide.model.units import Name, Period, PositiveCount
@@ -66,6 +67,9 @@ class ShardsSettings(KindSettings):
                 f"may want more than {MAX_VREPLICAS} vreplicas; split the pool", "tenants"
             )
         return self
+
+    def inner_rules(self) -> Mapping[str, Sequence[SignalRule]]:
+        return {name: tenant.signals for name, tenant in self.tenants.items()}
 
     @classmethod
     def open(cls, context: KindContext) -> Kind:

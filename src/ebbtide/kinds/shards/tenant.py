@@ -20,7 +20,7 @@ from ebbtide.model.settings import Data, Frozen, FrozenDict, SettingError, Setti
 from ebbtide.model.signal import Rule, SignalRule
 from ebbtide.model.text import suggest
 from ebbtide.model.units import Count, Duration, PositiveCount
-from ebbtide.scaling.derive import check_together
+from ebbtide.scaling.derive import mistakes
 
 MAX_VREPLICAS = 2_000_000
 """In one pool."""
@@ -86,10 +86,11 @@ class TenantSettings(Settings):
                 raise SettingError("has a cron rule above 'max_vreplicas'; raise that", "rules")
         if sum(rule.end is None for rule in self.schedules) == 1:
             raise SettingError("has a cron rule that would never end; add its 'end'", "rules")
-        for rule in self.signals:
-            if rule.reads_workers:
-                raise SettingError(f"has a {rule.type} rule, which only a pool can have", "rules")
-        check_together(self.rules)
+        for signal in self.signals:
+            if signal.reads_workers:
+                raise SettingError(f"has a {signal.type} rule, which only a pool can have", "rules")
+        for index, error in mistakes(self.rules):
+            raise SettingError(str(error), "rules", index, *error.path)
         return self
 
     @property
