@@ -1,18 +1,31 @@
 """Replays arrivals against a pool, or against a model of another autoscaler."""
 
-import heapq
 from collections.abc import Callable
 
 import numpy as np
 
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
-from ebbtide.simulate.result import PERIODS, Floats, Result, Series
+from ebbtide.model.text import duration, quoted, suggest
+from ebbtide.simulate import score
+from ebbtide.simulate.baselines.fixed import Fixed
+from ebbtide.simulate.baselines.hpa import Hpa
+from ebbtide.simulate.baselines.knative import Knative
+from ebbtide.simulate.baselines.skypilot import SkyPilot
+from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.line import Line
+from ebbtide.simulate.loop import Loop
+from ebbtide.simulate.result import Floats, Result, Series
+from ebbtide.simulate.run import Scaler, run
+from ebbtide.simulate.subject import subject_of
 
 __all__ = ["DEFAULT_WAIT_BOUND", "MODELS", "Result", "Series", "replay"]
 
 MODELS = ("hpa", "knative", "skypilot", "fixed")
 DEFAULT_WAIT_BOUND = 5.0
+MAX_SECONDS = 5 * 366 * 86400.0
+MAX_DURATION = 31 * 86400.0
+_YEAR_9000 = 2.2e11
 
 
 def replay(
@@ -35,34 +48,76 @@ def replay(
     scores it; by default it is the pool's `target_wait`, or else `DEFAULT_WAIT_BOUND`. `model` is
     one of `MODELS`. `progress` is told the share that is done, from 0 to 1, now and then.
     """
-    # For now, a pool that stays at its maximum.
+    subject = subject_of(pool)
+    if model not in (None, *MODELS):
+        raise BadInput(f"there is no model {quoted(str(model))}; {suggest(str(model), MODELS)}")
+    _check_trace(arrivals, durations)
+    start = float(arrivals[0]) if start is None else min(start, float(arrivals[0]))
+    times = arrivals - start
+    least = max(float(times[-1]), 0.0 if end is None else end - start)
+    _check_times(start_delay, warmup, float(times[-1]), least)
+    goal = subject.goal
+    if wait_bound is None:
+        wait_bound = goal.wait if goal else DEFAULT_WAIT_BOUND
+
+    line = Line(times, durations, subject.capacity, goal.wait if goal else wait_bound)
+    fleet = Fleet(pool.settings, line, start_delay)
+    scalers: dict[str | None, Callable[[], Scaler]] = {
+        None: lambda: Loop(subject, line, fleet, start),
+        "hpa": lambda: Hpa(subject, line, fleet),
+        "knative": lambda: Knative(subject, line, fleet),
+        "skypilot": lambda: SkyPilot(subject, line, fleet, float(durations.mean())),
+        "fixed": lambda: Fixed(subject, times, durations, warmup, wait_bound),
+    }
+    scaler, progress = scalers[model](), progress or (lambda share: None)
+    seconds = max(run(line, fleet, scaler, least, progress), 0.001)
+    progress(1.0)
+
+    timeline = [change for change in fleet.timeline if change[0] <= seconds]
+    waits, served = np.array(line.waits), np.ones(len(times), dtype=bool)
+    served[line.unserved] = False
+    scored = times >= warmup
+    sizes = [size for time, size in timeline if time > warmup]
+    work = durations / (subject.capacity.slots or 1)
+    return Result(
+        model=model,
+        label=f"{model} (model)" if model else "ebbtide",
+        setup=scaler.setup,
+        start=start,
+        seconds=seconds,
+        warmup=warmup,
+        wait_bound=wait_bound,
+        requests=int(scored.sum()),
+        unserved=int((scored & ~served).sum()),
+        work_seconds=float(durations[scored].sum()),
+        worker_seconds=float(score.worker_seconds(timeline, np.array([warmup, seconds]))[0]),
+        on_time_share=float((served & (waits <= wait_bound))[scored].mean()),
+        wait_p50=float(np.quantile(waits[scored], 0.5)),
+        wait_p99=float(np.quantile(waits[scored], 0.99)),
+        peak_replicas=max([timeline[-len(sizes) - 1][1], *sizes]),
+        timeline=timeline,
+        series=score.series(times, work, waits, served, timeline, seconds),
+    )
+
+
+def _check_trace(arrivals: Floats, durations: Floats) -> None:
     if not len(arrivals):
         raise BadInput("the trace has no requests")
-    start = float(arrivals[0]) if start is None else start
-    bound = wait_bound or getattr(pool.settings, "target_wait", None) or DEFAULT_WAIT_BOUND
-    times, size = arrivals - start, max(1, pool.settings.max_replicas)
-    free, begun = [0.0] * size, []
-    for at, length in zip(times.tolist(), durations.tolist(), strict=True):
-        begun.append(max(at, free[0]))
-        heapq.heapreplace(free, begun[-1] + length)
-    seconds, scored = max(*free, (end or start) - start, 1e-3), times >= warmup
-    waits = (np.array(begun) - times)[scored]
-    period = seconds / PERIODS
-    index = np.minimum(times // period, PERIODS - 1).astype(int)
-    if progress:
-        progress(1.0)
-    p50, p99 = map(float, np.quantile(waits, [0.5, 0.99]))
-    series = Series(
-        period,
-        (np.arange(PERIODS) * period).tolist(),
-        (np.bincount(index, minlength=PERIODS) / period).tolist(),
-        (np.bincount(index, durations, PERIODS) / period).tolist(),
-        [size] * PERIODS,
-        [p50] * PERIODS,
-        [p99] * PERIODS,
-    )
-    return Result(
-        model, f"{model} (model)" if model else "ebbtide", f"{size} workers", start, seconds,
-        warmup, bound, len(waits), 0, float(durations[scored].sum()), size * (seconds - warmup),
-        float((waits <= bound).mean()), p50, p99, size, [(0.0, size)], series,
-    )  # fmt: skip
+    if len(arrivals) != len(durations):
+        raise BadInput("the trace needs one duration for each arrival")
+    if not (np.all(np.diff(arrivals) >= 0) and 0 <= arrivals[0] <= arrivals[-1] < _YEAR_9000):
+        raise BadInput("the trace's times must be seconds since 1970, and in order")
+    if not np.all((durations >= 0) & (durations <= MAX_DURATION)):
+        raise BadInput(f"the trace's durations must be from 0 to {duration(MAX_DURATION)}")
+
+
+def _check_times(start_delay: float, warmup: float, last_arrival: float, least: float) -> None:
+    if not least <= MAX_SECONDS:
+        raise BadInput("the trace spans more than five years; check its times, or replay a part")
+    if not 0 <= start_delay <= MAX_DURATION:
+        raise BadInput(f"the start delay must be from 0 to {duration(MAX_DURATION)}")
+    if not 0 <= warmup <= last_arrival:
+        raise BadInput(
+            "no request arrives after the warm-up; make it shorter than the trace, "
+            f"which spans {duration(last_arrival)}"
+        )

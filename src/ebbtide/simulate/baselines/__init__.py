@@ -1,0 +1,1 @@
+"""Models of other autoscalers, written from their documentation and source."""

@@ -1,0 +1,66 @@
+"""A model of Kubernetes' HPA on a queue's length, with KEDA taking it to and from zero."""
+
+import math
+from collections import deque
+
+from ebbtide.model.text import number
+from ebbtide.simulate.feeds import depth_for, tick_after
+from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.line import Line
+from ebbtide.simulate.subject import Subject
+
+PERIOD = 15.0
+TOLERANCE = 0.1
+DOWNSCALE_WINDOW = 300.0
+POLLING_INTERVAL = 30.0
+COOLDOWN = 300.0
+WAITING_PER_SLOT = 5
+CONCURRENCY = 100
+"""The default target of KEDA's HTTP add-on."""
+
+
+class Hpa:
+    is_woken = False
+
+    def __init__(self, subject: Subject, line: Line, fleet: Fleet) -> None:
+        self._subject = subject
+        self._line = line
+        self._fleet = fleet
+        self._recommended: deque[tuple[float, int]] = deque()
+        self._active_at = -math.inf
+        self._activation = 0.0
+        self._metric = depth_for(None, line)
+        if (rule := subject.queue) and (target := rule.per_worker()):
+            self._target, self._activation, what = float(target), rule.activation, "in the queue"
+            self._metric = depth_for(rule, line)
+        elif slots := subject.capacity.slots:
+            self._target, what = WAITING_PER_SLOT * slots, "waiting"
+            self._metric = lambda: line.waiting
+        else:
+            given = getattr(subject.pool.settings, "target_concurrency", None)
+            self._target, what = given or CONCURRENCY, "in flight"
+        self.initial = subject.minimum
+        self.setup = f"{number(self._target)} {what} for each worker"
+
+    def step(self, now: float) -> float:
+        size, value, subject = self._fleet.size, self._metric(), self._subject
+        if size:
+            size = self._recommend(value, size, now)
+        if now % POLLING_INTERVAL == 0:
+            if value > self._activation:
+                self._active_at, size = now, max(size, 1)
+            elif not subject.minimum and now >= self._active_at + COOLDOWN:
+                size = 0
+                self._recommended.clear()
+        self._fleet.scale_to(min(size, subject.maximum), now)
+        is_settled = self._fleet.size == subject.minimum and value <= min(self._activation, 0)
+        return tick_after(self._line.next_change if is_settled else now, now, PERIOD)
+
+    def _recommend(self, value: int, size: int, now: float) -> int:
+        is_near = abs(value / (self._target * size) - 1) <= TOLERANCE
+        recommended = self._recommended
+        recommended.append((now, size if is_near else math.ceil(value / self._target)))
+        while recommended[0][0] <= now - DOWNSCALE_WINDOW:
+            recommended.popleft()
+        highest = max(count for _, count in recommended)
+        return max(min(highest, max(2 * size, 4)), self._subject.minimum, 1)

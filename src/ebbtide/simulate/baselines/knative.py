@@ -1,0 +1,79 @@
+"""A model of Knative's pod autoscaler, on concurrency, with its default settings."""
+
+import math
+from collections import deque
+
+from ebbtide.model.text import number
+from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.line import Line
+from ebbtide.simulate.subject import Subject
+
+PERIOD = 2.0
+STABLE_WINDOW = 60.0
+PANIC_WINDOW = 6.0
+PANIC_THRESHOLD = 2
+UTILIZATION = 0.7
+MAX_SCALE_UP_RATE = 1000
+MAX_SCALE_DOWN_RATE = 2
+CONCURRENCY = 100
+"""The target for a worker without a limit."""
+
+
+class Knative:
+    # The activator reports a request at once when there is no pod.
+    is_woken = True
+
+    def __init__(self, subject: Subject, line: Line, fleet: Fleet) -> None:
+        self._subject = subject
+        self._line = line
+        self._fleet = fleet
+        given = getattr(subject.pool.settings, "target_concurrency", None)
+        total = subject.capacity.slots or given or CONCURRENCY
+        self._target = total * UTILIZATION
+        self._active = 0
+        self._area = self._changed_at = self._due = 0.0
+        self._means: deque[float] = deque(maxlen=round(STABLE_WINDOW / PERIOD))
+        self._panic_at = -math.inf
+        self._panic_size = 0
+        self.initial = subject.minimum
+        self.setup = f"{UTILIZATION:.0%} of a concurrency of {number(total)} for each worker"
+        line.watch = self._change
+
+    def step(self, now: float) -> float:
+        fleet, subject = self._fleet, self._subject
+        if self._active and not fleet.size:
+            fleet.scale_to(min(1, subject.maximum), now)
+        if now < self._due:
+            return self._due
+        self._change(0, now)
+        if self._means or self._area or self._active:
+            self._means.append(self._area / PERIOD)
+            self._area = 0.0
+            wanted = max(self._decide(now), subject.minimum, min(self._active, 1))
+            fleet.scale_to(min(wanted, subject.maximum), now)
+        self._due = now + PERIOD
+        if fleet.size == subject.minimum and not self._active and not any(self._means):
+            self._due = max(self._due, self._line.next_arrival // PERIOD * PERIOD)
+            if self._line.next_arrival == math.inf:
+                self._due = math.inf
+        return self._due
+
+    def _change(self, by: int, now: float) -> None:
+        self._area += self._active * (now - self._changed_at)
+        self._active += by
+        self._changed_at = now
+
+    def _decide(self, now: float) -> int:
+        means, ready = list(self._means), max(1, self._fleet.ready)
+        stable, panic = (
+            math.ceil(sum(window) / len(window) / self._target)
+            for window in (means, means[-round(PANIC_WINDOW / PERIOD) :])
+        )
+        if panic >= PANIC_THRESHOLD * ready:
+            self._panic_at = now
+        least, most = ready // MAX_SCALE_DOWN_RATE, ready * MAX_SCALE_UP_RATE
+        if now > self._panic_at + STABLE_WINDOW:
+            self._panic_size = 0
+            return min(max(stable, least), most)
+        self._panic_size = max(self._panic_size, min(max(stable, panic, least), most))
+        return self._panic_size

@@ -1,0 +1,49 @@
+"""A model of SkyPilot's autoscaler on requests a second, with its default delays."""
+
+import math
+from collections import deque
+
+from ebbtide.simulate.feeds import tick_after
+from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.line import Line
+from ebbtide.simulate.subject import Subject
+
+PERIOD = 20.0
+WINDOW = 60.0
+UPSCALE_DELAY = 300.0
+DOWNSCALE_DELAY = 1200.0
+UTILIZATION = 0.7
+"""SkyPilot has no default target. This share of what a worker can do stands in for one."""
+
+
+class SkyPilot:
+    is_woken = False
+
+    def __init__(self, subject: Subject, line: Line, fleet: Fleet, mean_duration: float) -> None:
+        self._subject = subject
+        self._line = line
+        self._fleet = fleet
+        given = getattr(subject.pool.settings, "target_qps_per_replica", None)
+        can_do = (subject.capacity.slots or 1) / max(mean_duration, 1e-6)
+        self._target = given or UTILIZATION * can_do
+        self._arrived = deque([0], maxlen=round(WINDOW / PERIOD) + 1)
+        self._above = self._below = 0
+        self.initial = subject.minimum
+        self.setup = f"{self._target:.3g} requests a second for each worker"
+        if not given:
+            self.setup += f", which is {UTILIZATION:.0%} of what it can do"
+
+    def step(self, now: float) -> float:
+        subject, size = self._subject, self._fleet.size
+        self._arrived.append(self._line.arrived)
+        count = self._arrived[-1] - self._arrived[0]
+        want = math.ceil(count / WINDOW / self._target)
+        want = min(max(want, subject.minimum), subject.maximum)
+        self._above = self._above + 1 if want > size else 0
+        self._below = self._below + 1 if want < size else 0
+        waited = self._above >= UPSCALE_DELAY // PERIOD or self._below >= DOWNSCALE_DELAY // PERIOD
+        if waited or not size:
+            self._above = self._below = 0
+            self._fleet.scale_to(want, now)
+        is_settled = not count and want == self._fleet.size
+        return tick_after(self._line.next_arrival if is_settled else now, now, PERIOD)

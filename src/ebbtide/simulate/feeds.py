@@ -1,0 +1,150 @@
+"""What each kind of pool would hear of the simulated work, and the demand that it makes of it."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Protocol
+
+from ebbtide.kinds.jobs.settings import JobsSettings
+from ebbtide.kinds.service.demand import Load
+from ebbtide.kinds.service.proxy.meter import TICK, Meter
+from ebbtide.kinds.service.settings import ServiceSettings
+from ebbtide.model.decision import Demand, Proposal
+from ebbtide.model.profile import Profile
+from ebbtide.model.reading import Reading, Value
+from ebbtide.model.signal import DerivedRule, SignalRule
+from ebbtide.scaling.decide import propose
+from ebbtide.scaling.derive import with_derived
+from ebbtide.scaling.waiting import Goal, WaitPolicy
+from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.line import Line
+
+_CACHED = 2**16
+
+
+class Feed(Protocol):
+    def read(self, now: float) -> tuple[int, float]:
+        """The workers that the kind wants, and when to ask again."""
+
+
+def tick_after(time: float, now: float, interval: float) -> float:
+    """The first multiple of the interval that is after `now`, and not before `time`."""
+    if time == math.inf:
+        return time
+    tick = math.ceil(time / interval) * interval
+    return tick if tick > now and tick >= time else max(tick, now) + interval
+
+
+class NoFeed:
+    def read(self, now: float) -> tuple[int, float]:
+        return 0, math.inf
+
+
+class ServiceFeed:
+    def __init__(self, settings: ServiceSettings, line: Line) -> None:
+        self._window = settings.qps_window
+        self._line = line
+        self._meter = Meter(0.0)
+        self._tick_at = math.inf
+        self._wanted = lru_cache(_CACHED)(lambda *load: _count(settings.demand(Load(*load))))
+        line.watch = self._meter.change
+
+    def read(self, now: float) -> tuple[int, float]:
+        meter, line = self._meter, self._line
+        if now >= self._tick_at:
+            meter.tick(now, self._window)
+            self._tick_at = math.inf
+        if self._tick_at == math.inf and not meter.is_at_rest:
+            self._tick_at = now + TICK
+        # The demand is the largest that any one figure calls for. Asked for each alone, it is
+        # nearly always in the cache.
+        wanted, waiting = self._wanted, min(line.waiting, 1)
+        replicas = max(
+            wanted(meter.qps, 0.0, 0, waiting),
+            wanted(0.0, meter.concurrency, 0, waiting),
+            wanted(0.0, 0.0, meter.active, waiting),
+        )
+        return replicas, line.next_arrival if meter.is_at_rest else self._tick_at
+
+
+class JobsFeed:
+    def __init__(self, settings: JobsSettings, profile: Profile | None, line: Line) -> None:
+        self._settings = settings
+        self._profile = profile
+        self._line = line
+
+    def read(self, now: float) -> tuple[int, float]:
+        line = self._line
+        replicas = self._settings.replicas_for(line.waiting + line.running, self._profile)
+        return replicas, tick_after(line.next_change, now, TICK)
+
+
+class WaitFeed:
+    def __init__(self, goal: Goal, line: Line, fleet: Fleet, start: float) -> None:
+        self.policy = WaitPolicy(goal)
+        self._line = line
+        self._start = start
+        fleet.observe = self.policy.observe_worker
+
+    def read(self, now: float) -> tuple[int, float]:
+        line = self._line
+        self.policy.observe(line.take_tally())
+        demand = self.policy.demand(line.backlog(), now, self._start + now)
+        return _count(demand), min(
+            tick_after(line.next_change, now, TICK), demand.valid_until or math.inf
+        )
+
+
+class RuleFeed:
+    """The trace is the work in one rule's queue. The other rules read 0."""
+
+    def __init__(self, rules: Sequence[SignalRule], queue: SignalRule | None, line: Line) -> None:
+        self._rules = rules
+        self._queue = queue
+        self._line = line
+        self._interval = (queue and queue.poll_interval()) or TICK
+        self._depth = depth_for(queue, line)
+        self._adds_holds = any(rule.add_holds for rule in rules)
+        self._reading = 0
+        self._poll_at = 0.0
+        self._reached: tuple[int | None, ...] = (None,) * len(rules)
+        self._proposals = lru_cache(_CACHED)(self._propose)
+
+    def read(self, now: float) -> tuple[Sequence[Proposal], float]:
+        line = self._line
+        if now >= self._poll_at:
+            self._reading, self._poll_at = self._depth(), math.inf
+        if self._queue:
+            changes_at = line.next_change if self._depth() == self._reading else now
+            self._poll_at = min(self._poll_at, tick_after(changes_at, now, self._interval))
+        holds = line.running if self._adds_holds else 0
+        proposals, self._reached = self._proposals(self._reading, holds, self._reached)
+        return proposals, self._poll_at
+
+    def _propose(
+        self, depth: int, holds: int, reached: tuple[int | None, ...]
+    ) -> tuple[Sequence[Proposal], tuple[int | None, ...]]:
+        rules = self._rules
+        read: dict[str, Reading] = {
+            rule.name: Value(depth if rule is self._queue else 0)
+            for rule in rules
+            if not isinstance(rule, DerivedRule)
+        }
+        readings = with_derived(rules, read)
+        proposals = [
+            propose(rule, readings[rule.name], holds, last)
+            for rule, last in zip(rules, reached, strict=True)
+        ]
+        pairs = zip(rules, proposals, strict=True)
+        return proposals, tuple(each.replicas if rule.direction() else None for rule, each in pairs)
+
+
+def depth_for(rule: SignalRule | None, line: Line) -> Callable[[], int]:
+    """Most sources count work in progress too. A Redis list has already let go of it."""
+    if rule and (rule.add_holds or (rule.type == "redis" and not getattr(rule, "group", None))):
+        return lambda: line.waiting
+    return lambda: line.waiting + line.running
+
+
+def _count(demand: Demand) -> int:
+    return demand.replicas or 0
