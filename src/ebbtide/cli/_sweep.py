@@ -1,6 +1,5 @@
 """A parameter sweep: rows from a CSV or JSON Lines file, put into a command."""
 
-import codecs
 import csv
 import io
 import json
@@ -9,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import BinaryIO
 
+from ebbtide.model.encoding import encoding_of
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import quoted, suggest
 
@@ -19,10 +19,6 @@ Row = dict[str, str]
 _PLACEHOLDER = re.compile(r"\{(\{[^{}]+\})\}|(?<!\$)\{([^{}]+)\}")
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w-]*")
 _SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
-_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 def names_in(words: Sequence[str]) -> set[str]:
@@ -35,8 +31,7 @@ def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
     try:
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB; split it")
-        encoding = next((name for marks, name in _ENCODINGS if data.startswith(marks)), "utf-8-sig")
-        text = data.decode(encoding)
+        text = data.decode(encoding_of(data)).removeprefix("\ufeff")
         if "\0" in text:
             raise UnicodeError
         is_json = text.lstrip().startswith(("{", "["))

@@ -1,0 +1,128 @@
+"""The flags that settle what a trace leaves unclear. Each is a field of `Hints`."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import click
+
+from ebbtide.model.text import listing, quoted, suggest
+
+
+def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:
+    """A flag's callback, from a function that raises `ValueError`."""
+
+    def callback(context: click.Context, option: click.Parameter, value: object) -> object:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def duration_option(name: str, **options: Any) -> Callable[[Any], Any]:
+    return click.option(name, metavar="DURATION", callback=parsed(_duration), **options)
+
+
+def number(text: str) -> float:
+    from ebbtide.model.units import parse_number
+
+    if (value := parse_number(text)) > 1e9:
+        raise ValueError("is too large; write at most 1e9")
+    return value
+
+
+def _duration(text: str) -> float:
+    from ebbtide.model.units import parse_duration
+
+    return parse_duration(text)
+
+
+def _columns(pairs: Sequence[str]) -> dict[str, str]:
+    from ebbtide.simulate.traces.values import ROLES
+
+    columns = {}
+    for pair in pairs:
+        role, _, name = (part.strip() for part in pair.partition("="))
+        if not name:
+            raise ValueError(f"{quoted(pair)} is not ROLE=NAME, such as duration=latency")
+        if role not in ROLES:
+            raise ValueError(f"there is no role {quoted(role)}; {suggest(role, ROLES)}")
+        columns[role] = name
+    return columns
+
+
+def _time_format(text: str) -> str:
+    from ebbtide.simulate.traces.times import FORMATS
+
+    if text not in FORMATS and "%" not in text:
+        raise ValueError(f"write a pattern such as '%d.%m.%Y %H:%M', or {listing(FORMATS, 20)}")
+    return text
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError(f"{quoted(name)} is no zone; write one such as Europe/Berlin") from None
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is no time; write 2030-01-31T09:00+01:00") from None
+
+
+_OPTIONS = (
+    duration_option("--service-time", help="How long a request takes, where the trace has none."),
+    click.option(
+        "--since", metavar="ISO-TIME", callback=parsed(_moment), help="Skip earlier rows."
+    ),
+    click.option(
+        "--until", metavar="ISO-TIME", callback=parsed(_moment), help="Skip from then on."
+    ),
+    click.option(
+        "--scale", metavar="FACTOR", default="1", callback=parsed(number), help="Multiplies counts."
+    ),
+    click.option(
+        "--column",
+        "columns",
+        metavar="ROLE=NAME",
+        multiple=True,
+        callback=parsed(_columns),
+        help="The name or number of the time, duration, count, rate, total or period; or 'none'.",
+    ),
+    click.option(
+        "--time-format",
+        metavar="FORMAT",
+        callback=parsed(_time_format),
+        help="A unit such as ms, day-first, month-first, excel, or a strptime pattern.",
+    ),
+    click.option(
+        "--timezone",
+        metavar="ZONE",
+        callback=parsed(_zone),
+        help="Of times without an offset. By default UTC.",
+    ),
+    click.option(
+        "--duration-unit",
+        type=click.Choice(["h", "m", "s", "ms", "us", "ns"]),
+        help="Of the durations in the trace.",
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"]),
+        callback=parsed({"point": ".", "comma": ","}.get),
+        help="The decimal mark.",
+    ),
+    duration_option("--period", help="The time that each row's count covers."),
+)
+
+
+def hints(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

@@ -1,0 +1,28 @@
+"""Reads a trace: any format becomes a table of text, then rows of numbers, then requests."""
+
+import re
+from typing import IO
+
+from ebbtide.model.errors import BadInput
+from ebbtide.simulate.traces import access_log, arrivals, delimited, json_rows, rows, source
+from ebbtide.simulate.traces.values import Hints, Table, Trace, Unreadable
+
+__all__ = ["Hints", "Trace", "read"]
+
+# A log's line may begin with a bracket too, but then with a date.
+_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:[\[\]{"]|[-0-9.eE+]++\s*[,\]]))')
+
+
+def read(file: IO[bytes], name: str, hints: Hints) -> Trace:
+    try:
+        table = _table(source.text_of(file), hints)
+        return arrivals.trace_of(table, rows.read(table, hints), hints)
+    except Unreadable as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def _table(text: str, hints: Hints) -> Table:
+    if _JSON.match(text):
+        return json_rows.read(text)
+    lines = source.lines_of(text)
+    return access_log.read(lines) if access_log.is_log(lines) else delimited.read(lines, hints)

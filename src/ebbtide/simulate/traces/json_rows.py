@@ -1,0 +1,135 @@
+"""JSON Lines, a JSON list of rows, and servers' logs in JSON."""
+
+import json
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from ebbtide.simulate.traces import prometheus
+from ebbtide.simulate.traces.source import check_rows
+from ebbtide.simulate.traces.values import MAX_COLUMNS, Table, Unreadable
+
+# Numbers stay text, as in every other format.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+_NEXT = re.compile(r"[^\s,\ufeff\x1a\x1e]")
+_MAX_DEPTH = 4
+_LOG_KEYS = {"status", "remote_addr", "request_uri", "method", "response_code", "DownstreamStatus"}
+# Keys that only one server writes: its name, its duration's unit, and whether it stamps the end.
+_SERVERS = {
+    ("request_time",): ("nginx", "s", True),
+    ("request.proto", "ts", "duration"): ("Caddy", "s", True),
+    ("StartUTC", "Duration"): ("Traefik", "ns", False),
+    ("response_flags", "start_time", "duration"): ("Envoy", "ms", False),
+}
+
+_Path = tuple[str | int, ...]
+
+
+def read(text: str) -> Table:
+    starts = array("I")
+    head = list(islice(_values(text, array("I")), 200))
+    if len(head) == 1 and prometheus.is_reply(head[0]):
+        return prometheus.read(head[0])
+    if len(head) == 1 and (items := _items(head[0])) is not None:
+        check_rows(len(items))
+        some = items[:: len(items) // 500 + 1]
+        return _table("JSON", some, items, lambda row: f"item {row + 1}")
+    return _table(
+        "JSON Lines",
+        list(chain(head, _scattered(text))),
+        _values(text, starts),
+        lambda row: f"line {_line(text, starts[row])}",
+    )
+
+
+def _table(form: str, some: list[Any], rows: Iterable[Any], place: Callable[[int], str]) -> Table:
+    paths: dict[str, _Path] = {}
+    for row in some:
+        for path in islice(_paths(row, ()), MAX_COLUMNS - len(paths)):
+            name = ".".join(key if isinstance(key, str) else str(key + 1) for key in path)
+            paths.setdefault(name or "1", path)
+
+    def columns(wanted: Sequence[str]) -> list[list[str]]:
+        kept: list[tuple[_Path, list[str]]] = [(paths[name], []) for name in wanted]
+        for row in rows:
+            for path, cells in kept:
+                cells.append(_cell(row, path))
+        return [cells for _, cells in kept]
+
+    is_log = not _LOG_KEYS.isdisjoint(paths)
+    servers = (found for keys, found in _SERVERS.items() if is_log and paths.keys() >= set(keys))
+    server, unit, at_end = next(servers, (None, None, False))
+    return Table(
+        f"{server}'s JSON log" if server else form,
+        {name: [_cell(row, path) for row in some] for name, path in paths.items()},
+        columns,
+        place,
+        named=any(isinstance(row, dict) for row in some),
+        duration_unit=unit,
+        is_log=is_log,
+        stamped_at_end=at_end,
+    )
+
+
+def _values(text: str, starts: "array[int]") -> Iterator[Any]:
+    position = 0
+    while start := _NEXT.search(text, position):
+        starts.append(start.start())
+        check_rows(len(starts))
+        try:
+            value, position = _DECODER.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            # A row that was cut short shows only on the next line.
+            line = _line(text, start.start()) if len(starts) > 1 else error.lineno
+            raise Unreadable(f"line {line} is not JSON ({error.msg}); mend or remove it") from None
+        except RecursionError:
+            raise Unreadable(f"line {_line(text, start.start())} is nested too deeply") from None
+        yield value
+
+
+def _scattered(text: str) -> Iterator[Any]:
+    """Rows from all over the file, since a key may be absent from the first ones."""
+    starts = {text.find("\n{", at, at + 2**16) for at in range(0, len(text), len(text) // 300 + 1)}
+    for start in sorted(starts - {-1}):
+        try:
+            yield _DECODER.raw_decode(text[start + 1 : start + 2**16])[0]
+        except (ValueError, RecursionError):
+            continue
+
+
+def _items(document: Any) -> list[Any] | None:
+    """The rows of a list, or of an object's one list of rows."""
+    if isinstance(document, list):
+        return document
+    values = document.values() if isinstance(document, dict) else ()
+    lists = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict | list)]
+    return lists[0] if len(lists) == 1 else None
+
+
+def _paths(value: Any, path: _Path) -> Iterator[_Path]:
+    if isinstance(value, dict) and len(path) < _MAX_DEPTH:
+        for key, item in value.items():
+            yield from _paths(item, (*path, key))
+    elif isinstance(value, list) and not path:
+        yield from ((index,) for index in range(len(value)))
+    elif isinstance(value, str):
+        yield path
+
+
+def _cell(value: Any, path: _Path) -> str:
+    try:
+        for key in path:
+            if type(value) is str:
+                return ""
+            value = value[key]
+    except (LookupError, TypeError):
+        return ""
+    if type(value) is str:
+        return value
+    return "" if value is None else "{...}" if isinstance(value, dict | list) else str(value)
+
+
+def _line(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1

@@ -1,0 +1,140 @@
+"""What the first lines of a delimited file tell: its delimiter, its header, and its titles."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from ebbtide.model.text import quoted
+from ebbtide.simulate.traces.names import names_time, role_of, unit_in, words_of
+from ebbtide.simulate.traces.numbers import is_amount, is_number
+from ebbtide.simulate.traces.times import is_date
+from ebbtide.simulate.traces.values import MAX_COLUMNS, Hints, Unreadable
+
+ONE_COLUMN = "\0"
+# A lone # is the name of a column of row numbers.
+_COMMENT = re.compile(r"\s*#(?![,;|\t])\s*(?:Fields:\s*)?")
+
+Row = list[str]
+# By the index of the line.
+_Rows = Mapping[int, Row]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    delimiter: str
+    header: Row
+    """Its names are empty if the file has none."""
+    first: int
+    """The index of the line at which the rows begin."""
+    titles: int
+
+
+def find(head: Mapping[int, str], hints: Hints) -> Layout:
+    """`head` has the first lines that are not blank."""
+    body = {index: line for index, line in head.items() if not _COMMENT.match(line)}
+    delimiter = _delimiter(list(body.values()), hints)
+    rows = {
+        index: cells(line if index in body else _COMMENT.sub("", line, 1), delimiter)
+        for index, line in head.items()
+    }
+    data = _data({index: rows[index] for index in body}, hints)
+    width, first = _width(data), min(data)
+    above = [index for index in rows if index < first]
+
+    def known(index: int) -> int:
+        return sum(bool(role_of(cell)) for cell in rows[index])
+
+    def may_be_header(index: int) -> bool:
+        row = rows[index]
+        if any(map(names_time, row)):
+            return len(row) >= width or (index == above[-1] and len(row) > 1)
+        return index in body and len(row) == width and not any(map(_is_value, row))
+
+    if not (headers := list(filter(may_be_header, above))):
+        for index in above[-1:]:
+            if any(map(is_number, rows[index])) and len(rows[index]) == width > 1:
+                raise Unreadable(f"line {index + 1} is neither a header nor like the rows; mend it")
+        return Layout(delimiter, [""] * max(map(len, data.values())), first, len(above))
+    at = max(headers, key=lambda index: (known(index), len(rows[index]) == width, index))
+    header, below = rows[at], rows[above[-1]]
+    if above[-2:-1] == [at] and _are_units(below):
+        header = [" ".join(pair).strip() for pair in zip_longest(header, below, fillvalue="")]
+        return Layout(delimiter, header, first, above.index(at))
+    return Layout(delimiter, header, at + 1, above.index(at))
+
+
+def cells(line: str, delimiter: str) -> Row:
+    try:
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    row = [cell.strip() for cell in row[: MAX_COLUMNS + 1]]
+    while row and not row[-1]:
+        row.pop()
+    return row
+
+
+def _is_value(cell: str) -> bool:
+    return is_amount(cell) or is_date(cell)
+
+
+def _are_units(row: Row) -> bool:
+    return any(map(unit_in, row)) and all(len(words_of(cell)) <= 1 for cell in row)
+
+
+def _delimiter(lines: Sequence[str], hints: Hints) -> str:
+    """The one that leaves the most cells readable. Titles come first, so later lines decide."""
+    late = lines[len(lines) // 2 :][-10:]
+
+    def merit(delimiter: str) -> float:
+        rows = [cells(line, delimiter) for line in late if delimiter in line]
+        shares = [sum(map(_is_value, row)) / len(row) for row in rows if row]
+        return sum(shares) if 2 * sum(map(bool, shares)) >= len(late) else 0.0
+
+    best = max(";\t|,", key=merit)
+    if best == "," and all(_is_value(line.strip('" ')) for line in lines if "," in line):
+        # Under a lone name, 0,5 is one number.
+        return ONE_COLUMN if hints.decimal == "," or any(map(names_time, lines)) else best
+    if merit(best):
+        return best
+    for line in lines:
+        for delimiter in ";\t|,":
+            if delimiter in line and any(map(names_time, cells(line, delimiter))):
+                return delimiter
+    return " " if merit(" ") and not any(map(_is_value, late)) and not hints.time_format else ","
+
+
+def _width(rows: _Rows) -> int:
+    width = Counter(map(len, list(rows.values())[len(rows) // 2 :])).most_common(1)[0][0]
+    if width > MAX_COLUMNS:
+        raise Unreadable(f"it has more than {MAX_COLUMNS} columns; give one row for each time")
+    return width
+
+
+def _data(rows: _Rows, hints: Hints) -> _Rows:
+    """The rows that have a value where the later ones have their first."""
+
+    def is_value(cell: str) -> bool:
+        patterned = "%" in (hints.time_format or "") and re.search("[0-9].*[0-9]", cell)
+        return bool(patterned) or _is_value(cell)
+
+    valued = {index: row for index, row in rows.items() if any(map(is_value, row))}
+    if not valued:
+        last = [f" (line {n + 1} has {quoted(', '.join(row))})" for n, row in rows.items()][1:]
+        raise Unreadable(
+            f"it has no row with a time{''.join(last[:1])}; give rows such as "
+            "2030-01-31T09:00:00Z,0.25, or the times' form with --time-format"
+        )
+    late = list(valued.values())[len(valued) // 2 :]
+    place = min(next(n for n, cell in enumerate(row) if is_value(cell)) for row in late)
+    data = {n: row for n, row in valued.items() if len(row) > place and is_value(row[place])}
+    for index, row in rows.items():
+        if index not in valued and any(map(names_time, row)):
+            # A title may be a date or a year, but it is narrower than the rows.
+            after = {n: row for n, row in data.items() if n > index}
+            narrow = all(len(data[n]) < _width(data) for n in data.keys() - after.keys())
+            return after if after and narrow else data
+    return data
