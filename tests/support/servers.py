@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -114,6 +115,17 @@ class Postgres(Server):
             connection.execute(f"CREATE SCHEMA {name}")
         return f"{self._url}?options=-csearch_path%3D{name}"
 
+    def use_tls(self, certificate, key, client_authority):
+        """From its next start. The role `certified` must then show a certificate."""
+        data = self._home / "data"
+        files = {"server.crt": certificate, "server.key": key, "clients.crt": client_authority}
+        for name, source in files.items():
+            shutil.copy(source, data / name)
+            shutil.chown(data / name, data.stat().st_uid)
+        logins = data / "pg_hba.conf"
+        logins.write_text(f"hostssl all certified 127.0.0.1/32 cert\n{logins.read_text()}")
+        self.command += ["-c", "ssl=on", "-c", "ssl_ca_file=clients.crt"]
+
     def __exit__(self, *exception):
         self.stop()
         shutil.rmtree(self._home)
@@ -158,3 +170,48 @@ class Prometheus(Server):
     def query(self, text):
         with urlopen(f"{self.url}/api/v1/query?{urlencode({'query': text})}") as reply:
             return [float(each["value"][1]) for each in json.load(reply)["data"]["result"]]
+
+
+class Web(Server):
+    """In this process. `reply` is a WSGI application, such as a werkzeug Response."""
+
+    def __init__(self, reply=None, tls=None):
+        super().__init__()
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.reply = reply
+        self.requests = []
+        self._tls = tls
+
+    def say(self, body, status=200, **headers):
+        """Maps and lists are sent as JSON."""
+        from werkzeug import Response
+
+        if isinstance(body, dict | list):
+            self.reply = Response(json.dumps(body), status, headers, "application/json")
+        else:
+            self.reply = Response(body, status, headers)
+
+    def start(self):
+        from werkzeug import Request, serving
+
+        def application(environment, respond):
+            self.requests.append(Request(environment, populate_request=False, shallow=True))
+            return self.reply(environment, respond)
+
+        quiet = type("Quiet", (serving.WSGIRequestHandler,), {"log": lambda *_: None})
+        self._server = serving.ThreadedWSGIServer(
+            "127.0.0.1", self.port, application, quiet, ssl_context=self._tls
+        )
+        threading.Thread(target=self._server.serve_forever, args=[0.005], daemon=True).start()
+        return self
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def moto():
+    """A WSGI application that stands in for AWS. Its state is the process's."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+
+    return DomainDispatcherApplication(create_backend_app)

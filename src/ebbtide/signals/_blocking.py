@@ -6,7 +6,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from ebbtide.model.signal import PolledRule
+
 T = TypeVar("T")
+
+
+class BlockingSource(PolledRule):
+    def source(self) -> str:
+        """The driver is given the timeout too, so only rules that agree on it share a signal."""
+        return f"{super().source()} {self.timeout}"
 
 
 class OneThread:
@@ -23,7 +31,8 @@ class OneThread:
     def busy(self) -> bool:
         return self._last is not None and not self._last.done()
 
-    async def run(self, call: Callable[[], T]) -> T:
+    async def run(self, call: Callable[[], T], abandon: Callable[[], None] | None = None) -> T:
+        """`abandon` is called if the caller gives up while the call runs. It must not block."""
         while self._last and self.busy:
             await asyncio.wait([self._last])
         result: Future[T] = Future()
@@ -41,4 +50,18 @@ class OneThread:
             threading.Thread(target=work, name="ebbtide-rule", daemon=True).start()
         except RuntimeError as error:  # The process may have no more threads.
             result.set_exception(error)
-        return await asyncio.shield(future)
+        try:
+            return await asyncio.shield(future)
+        except asyncio.CancelledError:
+            if abandon:
+                abandon()
+            raise
+
+    async def finish(self, close: Callable[[], None]) -> None:
+        """Does not wait for a call that hangs: `close` then follows it in the background."""
+        if self._last and self.busy:
+            self._last.add_done_callback(
+                lambda _: threading.Thread(target=close, daemon=True).start()
+            )
+        else:
+            await self.run(close)

@@ -1,0 +1,183 @@
+"""Queries that cannot write, and that the database itself cuts short. All of it blocks."""
+
+import contextlib
+import math
+import os
+import socket
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.plugins import Extra
+from ebbtide.model.text import duration
+from ebbtide.signals._tls import ClientTls
+
+if TYPE_CHECKING:
+    from psycopg import Connection
+
+Rows = Sequence[Sequence[object]]
+
+_PSYCOPG = Extra("psycopg", "postgres")
+_STEPS_BETWEEN_CHECKS = 10_000
+
+
+class Database(Protocol):
+    def first_rows(self, query: str) -> Rows:
+        """At most two."""
+
+    def interrupt(self) -> None:
+        """Called from another thread, and does not block."""
+
+    def close(self) -> None: ...
+
+
+class Sqlite:
+    """Opens the file for each query, because it may have been replaced or deleted."""
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path.absolute()
+        self._timeout = timeout
+        self._deadline = 0.0
+
+    def first_rows(self, query: str) -> Rows:
+        self._deadline = time.monotonic() + self._timeout
+        if not self._path.is_file():
+            raise EbbtideError(f"there is no file {self._path}")
+        try:
+            opened = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._timeout, uri=True)
+            with contextlib.closing(opened) as connection:
+                connection.execute("PRAGMA query_only = ON")
+                connection.set_authorizer(_permit)
+                connection.set_progress_handler(self._is_late, _STEPS_BETWEEN_CHECKS)
+                return connection.execute(query).fetchmany(2)
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_INTERRUPT:
+                raise EbbtideError(f"the query took more than {duration(self._timeout)}") from None
+            cause = "it may only read" if code == sqlite3.SQLITE_AUTH else describe(error)
+            raise EbbtideError(f"the query failed: {cause}") from None
+
+    def interrupt(self) -> None:
+        self._deadline = 0
+
+    def close(self) -> None:
+        """Nothing stays open between queries."""
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
+
+def _permit(action: int, first: str | None, second: str | None, *_: object) -> int:
+    """Read-only mode would still let it create other files, and set the whole process's limits."""
+    sets_pragma = action == sqlite3.SQLITE_PRAGMA and second is not None
+    refused = sets_pragma or action == sqlite3.SQLITE_ATTACH
+    return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
+
+
+class Postgres:
+    def __init__(
+        self,
+        url: str,
+        username: str | None,
+        password: str | None,
+        tls: ClientTls | None,
+        timeout: float,
+    ) -> None:
+        self._url = url
+        self._login = {"user": username, "password": password}
+        self._tls = tls
+        self._timeout = timeout
+        self._connection: Connection[Any] | None = None
+        # A descriptor of our own: libpq may close its one, whose number is then reused.
+        self._socket: socket.socket | None = None
+        self._interrupted = False
+
+    def first_rows(self, query: str) -> Rows:
+        self._interrupted = False
+        _PSYCOPG.load("a PostgreSQL query")
+        import psycopg
+
+        while True:
+            is_fresh = self._connection is None
+            connection = self._connection or self._connect()
+            try:
+                return self._ask(connection, query)
+            except psycopg.Error as error:
+                if not connection.closed:
+                    cause = error.diag.message_primary or describe(error)
+                    raise EbbtideError(f"the query failed: {cause}") from None
+                self.close()
+                # One that was kept may just have gone stale.
+                if is_fresh or self._interrupted:
+                    raise EbbtideError(f"the connection was lost: {describe(error)}") from None
+
+    def interrupt(self) -> None:
+        """A server or a pooler that hangs would otherwise keep the connection for ever."""
+        self._interrupted = True
+        if line := self._socket:
+            with contextlib.suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        for each in (self._connection, self._socket):
+            if each:
+                each.close()
+        self._connection = self._socket = None
+
+    def _ask(self, connection: "Connection[Any]", query: str) -> Rows:
+        if self._interrupted:
+            raise EbbtideError("connecting took too long")
+        # Nothing is set for the session, which a pooler may hand to someone else.
+        with connection.transaction(force_rollback=True):
+            milliseconds = str(min(math.ceil(self._timeout * 1000), 2**31 - 1))
+            connection.execute("SELECT set_config('statement_timeout', %s, true)", [milliseconds])
+            # A cursor takes one SELECT and nothing else, so no COMMIT can end the read-only part.
+            with connection.cursor("ebbtide") as cursor:
+                return cursor.execute(query.encode()).fetchmany(2)
+
+    def _connect(self) -> "Connection[Any]":
+        import psycopg
+        from psycopg.conninfo import conninfo_to_dict
+
+        try:
+            given = conninfo_to_dict(self._url)
+        except psycopg.ProgrammingError:  # Its message may quote the password.
+            raise EbbtideError("'url' is not one that libpq accepts") from None
+        # Of several hosts, one that hangs must leave time for the next.
+        hosts = str(given.get("host")).count(",") + 1
+        ours = {**self._login, **self._tls_options(given.get("sslmode"))}
+        options: dict[str, Any] = {
+            "application_name": "ebbtide",
+            "connect_timeout": max(int(self._timeout / hosts), 2),
+            **given,
+            **{key: str(value) for key, value in ours.items() if value is not None},
+            "client_encoding": "utf8",
+        }
+        try:
+            self._connection = psycopg.connect(prepare_threshold=None, **options)
+        except psycopg.Error as error:
+            cause = str(error).strip().splitlines()[0].removeprefix("connection failed: ")
+            raise EbbtideError(f"cannot connect: {cause}") from None
+        self._connection.read_only = True
+        self._socket = socket.socket(fileno=os.dup(self._connection.fileno()))
+        return self._connection
+
+    def _tls_options(self, mode: object) -> dict[str, object]:
+        import ssl
+
+        if not (tls := self._tls):
+            return {}
+        checked = "verify-ca" if mode == "verify-ca" else "verify-full"
+        # The driver's bundled OpenSSL does not know where this system keeps its authorities.
+        authorities = tls.ca_file or ssl.get_default_verify_paths().cafile
+        return {
+            "sslmode": checked if tls.verify else "require",
+            "sslrootcert": authorities if tls.verify else None,
+            "sslcert": tls.cert_file,
+            "sslkey": tls.key_file or tls.cert_file,
+            # Without one, OpenSSL would wait for it to be typed.
+            "sslpassword": tls.key_password or "none",
+        }

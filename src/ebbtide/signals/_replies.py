@@ -1,0 +1,138 @@
+"""Finding numbers in a reply: by a path in JSON, or by a selector in Prometheus's text format."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ebbtide.kube.quantity import parse_quantity
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.text import number, quoted, suggest
+from ebbtide.model.units import parse_decimal
+
+_STEP = re.compile(r"((?:\\.|[^.\\\[\]])*)(?:\[([^=\]]+)=([^\]]*)\])?(\.|\Z)")
+_SELECTOR = re.compile(r"\s*([A-Za-z_:][\w:]*)\s*(?:\{(.*)\})?\s*", re.ASCII | re.DOTALL)
+_MATCHER = re.compile(r"""\s*(\w+)\s*(=~|!~|!=|=)\s*("(?:\\.|[^"\\])*"|'[^']*')\s*(?:,\s*|\Z)""")
+
+
+def amount(value: object, where: str) -> float:
+    """Checked before any sum, in which a sentinel such as -1 would pass for less work."""
+    try:
+        has_unit = isinstance(value, str) and value[-1:].isalpha()
+        found = parse_quantity(value) if has_unit else float(parse_decimal(value))
+    except ValueError:
+        raise EbbtideError(f"{where} is {_kind(value)}, not a number") from None
+    if not 0 <= found < math.inf:
+        raise EbbtideError(f"{where} is {number(found)}, which is no amount of work")
+    return found
+
+
+class JsonPath:
+    """Such as queues.mail.depth, queues.0.depth, queues.*.depth, queues[name=mail].depth, jobs.#"""
+
+    def __init__(self, text: str) -> None:
+        self._name = quoted(text)
+        self._steps: list[str | tuple[str, str]] = []
+        at, more = 0, True
+        while more:
+            step = _STEP.match(text, at)
+            if not step or not (step[1] or step[2]):
+                raise ValueError("is not a path; write one such as queues.mail.depth")
+            self._steps += [step[1]] if step[1] else []
+            self._steps += [(step[2], step[3])] if step[2] else []
+            at, more = step.end(), bool(step[4])
+
+    def total(self, document: Any) -> float:
+        found = [document]
+        for step in self._steps:
+            found = [child for value in found for child in self._children(value, step)]
+        if not found:
+            raise EbbtideError(f"nothing in the reply matches {self._name}")
+        return sum(amount(value, self._name) for value in found)
+
+    def _children(self, value: Any, step: str | tuple[str, str]) -> list[Any]:
+        if not isinstance(value, dict | list):
+            raise EbbtideError(f"{self._name} leads into {_kind(value)}, which has no parts")
+        items = list(value.values()) if isinstance(value, dict) else value
+        if isinstance(step, tuple):
+            key, wanted = step
+            named = (item for item in items if isinstance(item, dict) and key in item)
+            return [item for item in named if _spelt(item[key]) == wanted]
+        if step in ("*", "#"):
+            return items if step == "*" else [len(items)]
+        key = re.sub(r"\\(.)", r"\1", step)
+        if isinstance(value, list):
+            if key.isdecimal() and int(key) < len(value):
+                return [value[int(key)]]
+            hint = f"it meets a list of {len(value)}"
+        elif key in value:
+            return [value[key]]
+        else:
+            hint = suggest(key, [name for name in list(value)[:100] if _is_plain(name)])
+        raise EbbtideError(f"the reply has no {quoted(key)} for {self._name}; {hint}")
+
+
+class Selector:
+    """Such as jobs_waiting{queue="mail",state!="done"}"""
+
+    def __init__(self, text: str) -> None:
+        self._name = quoted(text)
+        problem = ValueError('is not a selector; write one such as jobs_waiting{queue="mail"}')
+        if not (whole := _SELECTOR.fullmatch(text)):
+            raise problem
+        self._lines = re.compile(rf"^[ \t]*{whole[1]}[{{ \t].*", re.MULTILINE)
+        self._matchers: list[tuple[str, re.Pattern[str], bool]] = []
+        at, inside = 0, (whole[2] or "").strip()
+        while at < len(inside):
+            if not (matcher := _MATCHER.match(inside, at)):
+                raise problem
+            label, operator, literal = matcher.groups()
+            try:
+                value = json.loads(literal) if literal[0] == '"' else literal[1:-1]
+                pattern = re.compile(value if "~" in operator else re.escape(value), re.DOTALL)
+            except (ValueError, re.error, OverflowError, RecursionError):
+                raise ValueError(f"has a wrong escape or pattern for {quoted(label)}") from None
+            self._matchers.append((label, pattern, operator[0] == "="))
+            at = matcher.end()
+
+    def total(self, text: str) -> float:
+        values = [amount(value, self._name) for value in self._values(text)]
+        if not values:
+            lacks = "those labels" if self._lines.search(text) else "that name"
+            raise EbbtideError(f"nothing matches {self._name}: no series has {lacks}")
+        return sum(values)
+
+    def _values(self, text: str) -> Iterator[float]:
+        from prometheus_client.parser import text_string_to_metric_families
+
+        # Only this metric's lines: the parser is slow, and a page may have 100,000 others.
+        for line in self._lines.finditer(text):
+            try:
+                (family,) = text_string_to_metric_families(line[0])
+            except (ValueError, IndexError):
+                raise EbbtideError(f"{quoted(line[0])} is not in Prometheus's format") from None
+            sample = family.samples[0]
+            if all(
+                bool(pattern.fullmatch(sample.labels.get(label, ""))) == is_wanted
+                for label, pattern, is_wanted in self._matchers
+            ):
+                yield sample.value
+
+
+def _spelt(value: object) -> str | None:
+    if isinstance(value, dict | list):
+        return None
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _is_plain(name: str) -> bool:
+    return len(name) <= 40 and name.isprintable()
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a map" if isinstance(value, dict) else "a list"
+    if isinstance(value, str):  # Never a part of it, which might be a part of a secret.
+        return quoted(value) if len(value) <= 60 else "a long text"
+    return json.dumps(value)[:60]

@@ -1,0 +1,96 @@
+"""The `http` rule: a number in a JSON or Prometheus-format reply."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.reading import Reading, Value
+from ebbtide.model.settings import SettingError, Texts
+from ebbtide.model.signal import Signal, SignalContext
+from ebbtide.model.text import quoted
+from ebbtide.model.trigger import Trigger, Unsupported, is_variable
+from ebbtide.signals._http import SMALL_REPLY, HttpSource
+from ebbtide.signals._http_triggers import http_keys
+from ebbtide.signals._replies import JsonPath, Selector, amount
+
+_GJSON_SEARCH = re.compile(r'(?:^|\.)#\(\s*([\w-]+)\s*==?\s*(?:"([^"\]\\]*)"|([\w.-]+))\s*\)(?!#)')
+_GJSON_PLAIN = re.compile(r"(?:\\.|\[[\w-]+=[^\]]*\]|[^\\*?|@#!()\[\]{}])*(?:(?<![^.])#)?")
+
+
+class HttpRule(HttpSource):
+    """Reads a number from the reply to a GET."""
+
+    keda_triggers: ClassVar[tuple[str, ...]] = ("metrics-api",)
+
+    field: Texts = ()
+    """For JSON: a path such as queues.mail.depth, or a list of them to sum."""
+    metric: Texts = ()
+    """For Prometheus's text format: a selector such as jobs{queue="mail"}, or a list to sum."""
+
+    @model_validator(mode="after")
+    def _can_be_found(self) -> Self:
+        if self.field and self.metric:
+            raise SettingError("cannot go with 'field'; keep one of them", "metric")
+        for key, parse in (("field", JsonPath), ("metric", Selector)):
+            for text in getattr(self, key):
+                try:
+                    parse(text)
+                except ValueError as error:
+                    raise SettingError(str(error), key) from None
+        return self
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        if trigger.flag("aggregateFromKubeServiceEndpoints"):
+            raise Unsupported("'aggregateFromKubeServiceEndpoints' asks each pod of a Service")
+        form, location = trigger.text("format") or "json", trigger.required("valueLocation")
+        if form not in ("json", "prometheus"):
+            raise Unsupported(f"its 'format' is {quoted(form)}, not json or prometheus")
+        if is_variable(location):
+            raise Unsupported("its 'valueLocation' seems to hold a secret")
+        path = _GJSON_SEARCH.sub(
+            lambda found: f"[{found[1]}={found[2] or found[3] or ''}]", location
+        )
+        if form == "json" and not _GJSON_PLAIN.fullmatch(path):
+            raise Unsupported(
+                "its 'valueLocation' uses more of GJSON than keys, # and #(KEY==VALUE)"
+            )
+        if form == "prometheus" or path != location:
+            trigger.warn("valueLocation", "now sums all that matches; KEDA took only the first")
+        return {
+            **http_keys(trigger, "url"),
+            **({"field": path} if form == "json" else {"metric": location}),
+            "target": trigger.target("targetValue"),
+            "activation": trigger.activation("activationTargetValue"),
+        }
+
+    def open(self, context: SignalContext) -> Signal:
+        return _HttpSignal(self)
+
+
+class _HttpSignal:
+    def __init__(self, rule: HttpRule) -> None:
+        self._client = rule.client()
+        self._paths = [JsonPath(text) for text in rule.field]
+        self._selectors = [Selector(text) for text in rule.metric]
+
+    async def read(self) -> Reading:
+        reply = (await self._client.get()).checked()
+        if not reply.body.strip():
+            raise EbbtideError("the reply is empty")
+        content = await reply.json() if self._paths else reply.body.decode("utf-8-sig", "replace")
+        if self._selectors or len(reply.body) > SMALL_REPLY:
+            return Value(await asyncio.to_thread(self._total, content))
+        return Value(self._total(content))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _total(self, content: Any) -> float:
+        if places := self._paths or self._selectors:
+            return sum(place.total(content) for place in places)
+        return amount(content.strip(), "with no 'field' or 'metric', the whole reply is read; it")

@@ -1,0 +1,121 @@
+"""The `prometheus` rule: an instant query."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from ebbtide.model.reading import Reading, Unavailable, Value
+from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Text
+from ebbtide.model.signal import Signal, SignalContext
+from ebbtide.model.text import quoted
+from ebbtide.model.trigger import Trigger, Unsupported
+from ebbtide.model.units import Period
+from ebbtide.signals._http import HttpSource
+from ebbtide.signals._http_triggers import http_keys, pairs
+
+_PATH = "/api/v1/query"
+_EXPLAINED = (400, 422, 500, 503)
+"""The statuses that come with Prometheus's own account of the error."""
+
+
+class PrometheusRule(HttpSource):
+    """Reads the result of an instant query."""
+
+    keda_triggers: ClassVar[tuple[str, ...]] = ("prometheus",)
+
+    query: Text
+    """PromQL that gives a scalar, or exactly one series."""
+    parameters: Frozen[Text, Text] = Field(FrozenDict(), repr=False)
+    """More parameters of the request, such as Thanos's partial_response."""
+    interval: Period = 5.0
+    """The time between two reads."""
+
+    @model_validator(mode="after")
+    def _has_a_query(self) -> Self:
+        if not self.query.strip():
+            raise SettingError("is empty; write a query such as sum(jobs_waiting)", "query")
+        if self.url.rstrip("/").endswith(_PATH):
+            raise SettingError(f"must be the server's; remove {_PATH}", "url")
+        return self
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        cloud_logins = (
+            trigger.pod_identity(),
+            trigger.text("awsRegion", order=["metadata", "auth"]),
+            trigger.text("credentialsFromEnv", "credentialsFromEnvFile"),
+            trigger.has_parameter("GoogleApplicationCredentials"),
+        )
+        if any(cloud_logins):
+            raise Unsupported("it logs in to a cloud's managed Prometheus; query a signing proxy")
+        if trigger.flag("ignoreNullValues", True):
+            trigger.warn(
+                "ignoreNullValues",
+                "does not carry over: an empty result keeps the count; "
+                "if it does mean 0, end the query with 'or vector(0)'",
+            )
+        parameters = pairs(trigger, "queryParameters")
+        if namespace := trigger.text("namespace"):
+            parameters["namespace"] = namespace
+        return {
+            **http_keys(trigger, "serverAddress"),
+            "query": trigger.required("query"),
+            "parameters": parameters or None,
+            "target": trigger.target("threshold"),
+            "activation": trigger.activation("activationThreshold"),
+        }
+
+    def open(self, context: SignalContext) -> Signal:
+        return _PrometheusSignal(self)
+
+
+class _PrometheusSignal:
+    def __init__(self, rule: PrometheusRule) -> None:
+        self._client = rule.client()
+        self._query = {**rule.parameters, "query": rule.query}
+
+    async def read(self) -> Reading:
+        reply = await self._client.get(_PATH, self._query)
+        if not (reply.status in _EXPLAINED and reply.content_type == "application/json"):
+            reply.checked()
+        match await reply.json():
+            case {"status": "error", "error": str(error)}:
+                return Unavailable(f"the query failed: {_line(error)}")
+            case {"isPartial": True}:  # VictoriaMetrics, with a storage node down.
+                return Unavailable("the result is partial, so it may be too low")
+            case {"status": "success", "data": {"resultType": kind, "result": result}} as answer:
+                return _reading(kind, result, answer.get("warnings"))
+        reply.checked()
+        return Unavailable("the reply is not that of Prometheus's query API; check 'url'")
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def _reading(kind: object, result: Any, warnings: object) -> Reading:
+    note = None
+    if isinstance(warnings, list) and warnings:
+        note = f"the server warns: {_line(str(warnings[0]))}"
+    match kind, result:
+        case "vector", [] | None:
+            return Unavailable(f"the query found no series; {note or 'is its target down?'}")
+        case "vector", [_, _, *_]:
+            return Unavailable(f"the query found {len(result)} series, not one; wrap it in sum()")
+        case "vector", [{"histogram": _}]:
+            return Unavailable("the query gives a histogram; wrap it in histogram_count()")
+        case ("scalar", [_, str(text)]) | ("vector", [{"value": [_, str(text)]}]):
+            try:
+                if math.isfinite(value := float(text)):
+                    return Value(value, note)
+            except ValueError:
+                pass
+            return Unavailable(f"the query gives {quoted(text)}, not a finite number")
+        case "matrix", _:
+            return Unavailable("the query gives a range; wrap it in a function such as rate()")
+    return Unavailable(f"the query gives a {quoted(str(kind))} that holds no number")
+
+
+def _line(text: str) -> str:
+    return "".join(filter(str.isprintable, " ".join(text[:500].split())))

@@ -1,0 +1,135 @@
+"""The `sql` rule: one number from a read-only query."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from decimal import Decimal
+from typing import Annotated, ClassVar, Self
+from urllib.parse import quote
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ebbtide.model.credentials import Credential, Referable, Reference
+from ebbtide.model.reading import Reading, Unavailable, Value
+from ebbtide.model.settings import SettingError, Text
+from ebbtide.model.signal import Signal, SignalContext
+from ebbtide.model.trigger import UNSET, Origin, Trigger, Unsupported, is_variable
+from ebbtide.model.units import Period, parse_decimal
+from ebbtide.signals._blocking import BlockingSource, OneThread
+from ebbtide.signals._databases import Database, Postgres, Sqlite
+from ebbtide.signals._tls import ClientTls
+
+_SQLITE = "sqlite:///"
+_POSTGRES = re.compile(r"postgres(?:ql)?://[^@/]*(?:@[^@/?]*)?(?:/[^@?]*)?(?:\?.*)?")
+_KEYWORDS = re.compile(r"\s*[a-z_]+\s*=")
+_AUTH_FIRST: Sequence[Origin] = ("auth", "metadata")
+
+
+def _database_url(url: str) -> str:
+    if _POSTGRES.fullmatch(url) or _KEYWORDS.match(url):
+        return url
+    if url.startswith(_SQLITE) and url.removeprefix(_SQLITE).strip("/"):
+        return url
+    raise ValueError(
+        "is not a database's URL; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
+        "special characters percent-encoded, or sqlite:///RELATIVE.db or sqlite:////ABSOLUTE.db"
+    )
+
+
+class SqlRule(BlockingSource):
+    """Reads one number from PostgreSQL or SQLite."""
+
+    keda_triggers: ClassVar[tuple[str, ...]] = ("postgresql",)
+
+    url: Annotated[Text, AfterValidator(_database_url), Referable] = Field(repr=False)
+    """postgresql://USER:PASSWORD@HOST:PORT/DATABASE, libpq's host=... form, or sqlite:///PATH."""
+    query: Text
+    """One SELECT that gives one row of one column."""
+    username: Credential | None = None
+    """In place of the URL's."""
+    password: Credential | None = Field(None, repr=False)
+    """In place of the URL's. It needs no percent-encoding."""
+    tls: ClientTls | None = None
+    """Makes TLS required, with these certificates. Without it, the URL's sslmode applies."""
+    interval: Period = 5.0
+    """The time between two reads."""
+
+    @model_validator(mode="after")
+    def _fits_the_url(self) -> Self:
+        if not self.query.strip():
+            raise SettingError("is empty; write a query such as SELECT count(*) FROM jobs", "query")
+        if not isinstance(self.url, Reference) and self.url.startswith(_SQLITE):
+            for key in ("username", "password", "tls"):
+                if getattr(self, key):
+                    raise SettingError("would not be used with SQLite; remove it", key)
+        return self
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        if trigger.pod_identity():
+            raise Unsupported("it logs in with a pod identity, and the rule needs a password")
+        url = trigger.text("connection", order=["auth", "env"], unset=f"postgresql://{UNSET}")
+        return {
+            **({"url": url} if url else _connection(trigger)),
+            "query": trigger.required("query"),
+            "target": trigger.target("targetQueryValue"),
+            "activation": trigger.activation("activationTargetQueryValue"),
+        }
+
+    def open(self, context: SignalContext) -> Signal:
+        self.require_variables()
+        # A little early, so that the cause is the database's own.
+        patience = self.timeout * 0.9
+        if self.url.startswith(_SQLITE):
+            path = context.directory / self.url.removeprefix(_SQLITE)
+            return _SqlSignal(Sqlite(path, patience), self.query)
+        database = Postgres(self.url, self.username, self.password, self.tls, patience)
+        return _SqlSignal(database, self.query)
+
+
+def _connection(trigger: Trigger) -> dict[str, object]:
+    texts = (trigger.required(key, order=_AUTH_FIRST) for key in ("host", "port", "dbName"))
+    host, port, name = (text if is_variable(text) else quote(text, safe=",") for text in texts)
+    mode = trigger.required("sslmode", order=_AUTH_FIRST)
+    return {
+        "url": f"postgresql://{host}:{port}/{name}?sslmode={mode}",
+        "username": trigger.required("userName", order=_AUTH_FIRST),
+        "password": trigger.secret("password", order=["auth", "env"]),
+    }
+
+
+class _SqlSignal:
+    def __init__(self, database: Database, query: str) -> None:
+        self._database = database
+        self._query = query
+        self._thread = OneThread()
+
+    async def read(self) -> Reading:
+        rows = await self._thread.run(
+            lambda: self._database.first_rows(self._query), abandon=self._database.interrupt
+        )
+        match rows:
+            case []:
+                return Unavailable("the query gives no row; count(*) always gives one")
+            case [[None]]:
+                return Unavailable("the query gives NULL; if that means 0, use coalesce(..., 0)")
+            case [[value]]:
+                return _reading(value)
+            case [row]:
+                return Unavailable(f"the query gives {len(row)} columns, not one")
+        return Unavailable("the query gives several rows, not one; use sum() or count()")
+
+    async def close(self) -> None:
+        await self._thread.finish(self._database.close)
+
+
+def _reading(value: object) -> Reading:
+    if isinstance(value, timedelta):
+        return Value(value.total_seconds())
+    try:
+        return Value(float(parse_decimal(float(value) if isinstance(value, Decimal) else value)))
+    except ValueError:
+        # Only its type: text from a table may be confidential.
+        kind = "text" if isinstance(value, str) else f"a value of type {type(value).__name__}"
+        what = value if isinstance(value, float | Decimal) else kind
+        return Unavailable(f"the query gives {what}, not a number")
