@@ -9,20 +9,17 @@ from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
-from ebbtide.model.settings import keys_at
-from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import WorkerId
-from ebbtide.server import metrics, openapi, proxies
+from ebbtide.server import bodies, events, metrics, openapi, proxies, senders
 from ebbtide.server.routes import ROUTES, Call, Route
 
 log = logging.getLogger(__name__)
 
-QUICK_BODY = 64 * 1024
-"""A larger one is checked off the event loop."""
+_ONLY_ITS_OWN = "a worker's token is good only for its own holds, jobs and assignment"
 _STATUS = {NotFound: 404, BadInput: 400, Draining: 409, NotReady: 503, EbbtideError: 500}
 
 
@@ -50,6 +47,8 @@ class Api:
             ("/v1/proxies/{pool}/{name}", proxies.attend),
         ):
             application.router.add_get(path, partial(self._serve_proxy, handler))
+        for method, answer in (("POST", events.receive), ("OPTIONS", events.consent)):
+            application.router.add_route(method, events.PATH, partial(self._serve_event, answer))
         for route in ROUTES:
             # aiohttp's own pattern refuses braces, which a hold's name may have.
             path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path)
@@ -89,19 +88,22 @@ class Api:
         if route.for_workers and not caller:
             raise web.HTTPForbidden(text="this route needs a worker's own token")
         if caller and not route.for_workers:
-            raise web.HTTPForbidden(
-                text="a worker's token is good only for its own holds, jobs and assignment"
-            )
+            raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
 
         def is_connected() -> bool:
             return request.transport is not None and not request.transport.is_closing()
 
         given = await _input(route, request)
         call = Call(self._controller, request.match_info, given, caller, is_connected)
-        reply = await route.handler(call)
-        return web.json_response(
-            text=reply.model_dump_json(), headers={"Cache-Control": "no-store"}
-        )
+        return bodies.reply(await route.handler(call))
+
+    async def _serve_event(self, answer: events.Answer, request: web.Request) -> web.Response:
+        async def require_administrator() -> None:
+            if await self._caller(request):
+                raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
+
+        sender = await senders.admit(self._controller, request, require_administrator)
+        return await answer(self._controller, request, sender)
 
     async def _serve_proxy(
         self,
@@ -112,9 +114,7 @@ class Api:
         sent = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
         is_proxy = self._proxy_token and hmac.compare_digest(sent, self._proxy_token)
         if not is_proxy and await self._caller(request):
-            raise web.HTTPForbidden(
-                text="a worker's token is good only for its own holds, jobs and assignment"
-            )
+            raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
         return await handler(self._controller, request)
 
     async def _health(self, request: web.Request) -> web.Response:
@@ -130,35 +130,11 @@ class Api:
 
 
 async def _input(route: Route, request: web.Request) -> BaseModel:
-    try:
-        if not route.has_body:
+    if not route.has_body:
+        with bodies.checking(route.input):
             return route.input.model_validate(dict(request.query))
-        # Whatever its content type, since `curl -d` sends the wrong one.
-        body = (await _body(request, route.max_body)).removeprefix(b"\xef\xbb\xbf").strip()
-        if len(body) > QUICK_BODY:
-            return await asyncio.to_thread(route.input.model_validate_json, body)
-        return route.input.model_validate_json(body or b"{}")
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] == "extra_forbidden":
-            advice = suggest(str(first["loc"][-1]), keys_at(route.input, first["loc"][:-1]))
-            raise BadInput(f"unknown key {quoted(key)}; {advice}") from None
-        below = getattr(first.get("ctx", {}).get("error"), "path", ())
-        key = ".".join(map(str, (*first["loc"], *below)))
-        cause = first["msg"].removeprefix("Value error, ")
-        raise BadInput(f"{key or 'the body'}: {cause[:1].lower()}{cause[1:]}") from None
-
-
-async def _body(request: web.Request, limit: int) -> bytes:
-    body = bytearray()
-    async for chunk in request.content.iter_any():
-        body += chunk
-        if len(body) > limit:
-            raise web.HTTPRequestEntityTooLarge(
-                limit, len(body), text=f"the body is larger than {limit >> 20} MiB"
-            )
-    return bytes(body)
+    body = await bodies.read(request, route.max_body)
+    return await bodies.sized(len(body), partial(bodies.parse, route.input, body))
 
 
 def _error(status: int, message: str) -> web.Response:

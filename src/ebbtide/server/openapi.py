@@ -8,10 +8,13 @@ from typing import Any
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from ebbtide.control.status import Reply
+from ebbtide.server import events
+from ebbtide.server.payloads import BATCH, STRUCTURED, Push
 from ebbtide.server.routes import ROUTES, Route
 
 _REFERENCE = "#/components/schemas/{model}"
 _MODE: JsonSchemaMode = "validation"
+_BEARER = {"type": "http", "scheme": "bearer"}
 
 
 class Failure(Reply):
@@ -20,11 +23,12 @@ class Failure(Reply):
 
 
 def document() -> dict[str, Any]:
-    models = dict.fromkeys(m for route in ROUTES for m in (route.input, route.reply, Failure))
+    of_routes = [model for route in ROUTES for model in (route.input, route.reply)]
+    models = dict.fromkeys([*of_routes, Push, events.Pushed, Failure])
     # Models of two kinds may share a name, and then get longer ones.
     refs, schemas = models_json_schema([(m, _MODE) for m in models], ref_template=_REFERENCE)
     contents = {model: {"application/json": {"schema": refs[model, _MODE]}} for model in models}
-    paths: dict[str, dict[str, Any]] = {}
+    paths: dict[str, dict[str, Any]] = {events.PATH: _event_operations(contents)}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, contents)
     return {
@@ -34,17 +38,21 @@ def document() -> dict[str, Any]:
         "components": {
             "schemas": schemas["$defs"],
             "securitySchemes": {
-                name: {"type": "http", "scheme": "bearer"} for name in ("administrator", "worker")
+                **dict.fromkeys(("administrator", "worker", "event"), _BEARER),
+                "event_in_query": {"type": "apiKey", "in": "query", "name": "access_token"},
+                "github": {"type": "apiKey", "in": "header", "name": "X-Hub-Signature-256"},
+                "standard_webhooks": {
+                    "type": "apiKey",
+                    "in": "header",
+                    "name": "webhook-signature",
+                },
             },
         },
     }
 
 
 def _operation(route: Route, contents: Mapping[Any, object]) -> dict[str, Any]:
-    parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in re.findall(r"\{(\w+)\}", route.path)
-    ]
+    parameters = _path_parameters(route.path)
     operation: dict[str, Any] = {
         "operationId": route.handler.__name__,
         "summary": route.handler.__doc__,
@@ -61,3 +69,39 @@ def _operation(route: Route, contents: Mapping[Any, object]) -> dict[str, Any]:
     elif route.input.model_fields:
         operation["requestBody"] = {"content": contents[route.input]}
     return operation
+
+
+def _event_operations(contents: Mapping[Any, Mapping[str, object]]) -> dict[str, Any]:
+    tokens: list[object] = [{name: []} for name in ("administrator", "event", "event_in_query")]
+    failure = {"default": {"description": "Failure.", "content": contents[Failure]}}
+    payloads = {
+        STRUCTURED: {"schema": {"type": "object"}},
+        BATCH: {"schema": {"type": "array", "items": {"type": "object"}}},
+        "*/*": {},
+    }
+    return {
+        "parameters": _path_parameters(events.PATH),
+        "post": {
+            "operationId": "push_event",
+            "summary": events.receive.__doc__,
+            "security": [*tokens, {"github": []}, {"standard_webhooks": []}],
+            "requestBody": {"content": {**contents[Push], **payloads}},
+            "responses": {
+                "200": {"description": "Success.", "content": contents[events.Pushed]},
+                **failure,
+            },
+        },
+        "options": {
+            "operationId": "consent_to_events",
+            "summary": events.consent.__doc__,
+            "security": tokens,
+            "responses": {"200": {"description": "Consent, in the headers."}, **failure},
+        },
+    }
+
+
+def _path_parameters(path: str) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"\{(\w+)\}", path)
+    ]

@@ -1,8 +1,59 @@
 """The `event` rule: a number that is pushed to the controller."""
 
+import math
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema, model_validator
+
+from ebbtide.model.credentials import Referable
 from ebbtide.model.reading import Reading, Value
+from ebbtide.model.settings import SettingError, Text
 from ebbtide.model.signal import Signal, SignalContext, TargetRule
-from ebbtide.model.units import Period
+from ebbtide.model.units import Period, parse_decimal
+from ebbtide.model.webhooks import standard_key
+from ebbtide.signals._replies import JsonPath
+
+SHORTEST_SECRET = 16
+REFRESH = 5.0
+"""A read fetches the credentials, so a revoked one does not wait for a request to be noticed."""
+
+
+def checked_secrets(text: str) -> list[str]:
+    """One to a line, so that an old and a new one can overlap."""
+    secrets = [line.strip() for line in text.splitlines() if line.strip()]
+    if min(map(len, secrets), default=0) < SHORTEST_SECRET:
+        raise ValueError(
+            f"must have at least {SHORTEST_SECRET} characters; make one with 'openssl rand -hex 24'"
+        )
+    try:
+        for secret in secrets:
+            standard_key(secret)
+    except ValueError:
+        raise ValueError("starts with whsec_, so the rest must be base64") from None
+    return secrets
+
+
+def _secrets(text: str) -> str:
+    checked_secrets(text)
+    return text
+
+
+def _path(text: str) -> str:
+    JsonPath(text)
+    return text
+
+
+def _number_or_path(value: object) -> float | str:
+    try:
+        return float(parse_decimal(value))
+    except ValueError:
+        return _path(str(value) if isinstance(value, str) else "")
+
+
+_Secrets = Annotated[Text, AfterValidator(_secrets), Referable]
+_Addend = Annotated[
+    float | str, BeforeValidator(_number_or_path), WithJsonSchema({"type": ["number", "string"]})
+]
 
 
 class EventRule(TargetRule):
@@ -10,12 +61,26 @@ class EventRule(TargetRule):
 
     ttl: Period | None = None
     """The reading returns to 0 this long after the last push."""
+    token: _Secrets | None = None
+    """A bearer token that can push this event, and do nothing else."""
+    signing_secret: _Secrets | None = None
+    """Admits webhooks signed with it: Standard Webhooks if it starts with whsec_, else GitHub's."""
+    add: _Addend | None = None
+    """What a payload of any other form adds: a number, or the path to one in its JSON."""
+    value: Annotated[Text, AfterValidator(_path)] | None = None
+    """Or the path to the number in it that becomes the reading."""
+
+    @model_validator(mode="after")
+    def _adds_or_sets(self) -> Self:
+        if self.add is not None and self.value:
+            raise SettingError("cannot go with 'add'; keep one of them", "value")
+        return self
 
     def open(self, context: SignalContext) -> Signal:
         return _EventSignal(self, context)
 
     def source(self) -> str:
-        return self.model_dump_json(include={"type", "name", "ttl"})
+        return self.model_dump_json(include={"type", "name", "ttl", "token", "signing_secret"})
 
 
 class _EventSignal:
@@ -25,11 +90,13 @@ class _EventSignal:
         self._stop_listening = context.events.listen(rule.name, rule.ttl, context.changed)
 
     async def read(self) -> Reading:
-        event = self._context.events.latest(self._rule.name)
-        if event is None or self._rule.ttl is None:
-            return Value(event.value if event else 0)
-        left = event.at + self._rule.ttl - self._context.clock.wall()
-        return Value(event.value, valid_for=left) if left > 0 else Value(0)
+        rule, value = self._rule, 0.0
+        valid_for = REFRESH if rule.token or rule.signing_secret else math.inf
+        if event := self._context.events.latest(rule.name):
+            left = event.at + (rule.ttl or math.inf) - self._context.clock.wall()
+            if left > 0:
+                value, valid_for = event.value, min(left, valid_for)
+        return Value(value, valid_for=valid_for if valid_for < math.inf else None)
 
     async def close(self) -> None:
         self._stop_listening()

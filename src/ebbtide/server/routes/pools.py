@@ -1,8 +1,8 @@
-"""The routes for pools, events and holds."""
+"""The routes for pools and holds."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool
 
 from ebbtide.control import status
 from ebbtide.control.status import Explanation, Overview, PoolStatus, Reply
@@ -79,32 +79,6 @@ async def get_logs(call: Call[Tail]) -> Log:
     """The last lines of a worker's output."""
     chunk = await call.pool.logs(call.path["worker"], call.input.lines, call.input.cursor)
     return Log(text=chunk.text, cursor=chunk.cursor)
-
-
-class Push(Input):
-    value: Annotated[float, Field(strict=True, ge=0)] | None = None
-    add: Annotated[float, Field(strict=True)] | None = None
-    """May be negative. The sum is floored at 0."""
-
-    @model_validator(mode="after")
-    def _one_of_them(self) -> Self:
-        if (self.value is None) == (self.add is None):
-            raise ValueError('needs either "value" or "add", as in {"value": 12}')
-        return self
-
-
-class Pushed(Reply):
-    name: str
-    value: float
-
-
-@route("POST", "/v1/events/{name}")
-async def push_event(call: Call[Push]) -> Pushed:
-    """Sets the reading of the event rules with this name, or adds to it."""
-    name, push = call.path["name"], call.input
-    amount = push.value or push.add or 0.0
-    value = await call.controller.events.push(name, amount, add=push.add is not None)
-    return Pushed(name=name, value=value)
 
 
 class Drop(Input):
