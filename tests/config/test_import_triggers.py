@@ -9,8 +9,6 @@ import pytest
 from ebbtide.config import ConfigError, plugins
 from ebbtide.control.plan import plan
 from ebbtide.model.signal import SignalContext
-from ebbtide.model.trigger import FORMULA
-from ebbtide.model.units import PositiveNumber
 from ebbtide.signals.redis import RedisRule
 from tests.config.files import loaded
 from tests.config.test_import_keda import (
@@ -105,6 +103,32 @@ def test_triggers(convert, kind, metadata, keys):
     assert {key: rule.get(key) for key in keys} == keys
 
 
+@pytest.mark.parametrize(
+    ("source", "keys"),
+    [
+        (trigger("cpu", {"value": "60"}, metricType="Utilization"), {"target": 0.6, "of": None}),
+        (trigger("cpu", {"value": "150", "containerName": "a"}), {"target": 1.5, "container": "a"}),
+        (trigger("cpu", {"value": "250m", "type": "AverageValue"}), {"target": 1, "of": 0.25}),
+        (trigger("memory", {"value": "1.5Gi"}, metricType="AverageValue"), {"of": 1536}),
+        (trigger("memory", {"value": "500M"}, metricType="AverageValue"), {"of": 477}),
+    ],
+)
+def test_the_pods_own_use(convert, source, keys):
+    fallback = {"failureThreshold": 0, "replicas": 4}
+    result = convert(scaled(source, minReplicaCount=1, fallback=fallback))
+    [rule] = result.pools["app"].rules
+    assert {key: getattr(rule, key) for key in keys} == keys
+    assert (rule.type, rule.fallback, result.said) == (source["type"], None, "")
+
+
+def test_the_pods_own_use_is_not_read_for_jobs_nor_as_a_total(convert):
+    assert "does not read it for a ScaledJob" in convert(job(trigger("cpu", {"value": "5"}))).said
+    total = trigger("cpu", {"value": "5"}, metricType="Value")
+    assert "neither Utilization nor AverageValue" in convert(scaled(total)).said
+    with pytest.raises(ConfigError, match="'value' must be a quantity"):
+        convert(scaled(trigger("memory", {"value": "lots"}, metricType="AverageValue")))
+
+
 def test_above_a_minimum_activation_holds_nothing_back(convert):
     triggers = [
         trigger("redis", {**LIST, "activationListLength": "100"}),
@@ -182,14 +206,13 @@ def test_what_a_job_loses_is_named(convert):
 
 
 class BarnRule(RedisRule):
-    keda_triggers: ClassVar = ("barn", "burning-barn", FORMULA)
-    target: PositiveNumber | None = None
+    keda_triggers: ClassVar = ("barn", "burning-barn")
 
     @classmethod
     def from_keda(cls, trigger):
         if trigger.type == "burning-barn":
             raise RuntimeError("hush")
-        key = trigger.required("formula", "stall")
+        key = trigger.required("stall")
         return {"key": key, "target": trigger.target("target")}
 
 
@@ -203,10 +226,3 @@ def test_a_rule_of_another_package_extends_the_import(convert, barn):
     assert rule == {"type": "barn", "key": "a", "target": 2, "interval": "30s"}
     with pytest.raises(ConfigError, match=r"BarnRule raised RuntimeError; report"):
         convert(scaled(trigger("burning-barn", {})))
-
-
-def test_a_rule_may_take_over_the_formula(convert, barn):
-    modifiers = {FORMULA: {"formula": "a * 2", "target": "4"}}
-    result = convert(scaled(trigger("barn", {"stall": "x"}, name="a"), advanced=modifiers))
-    rules = [(rule.name, rule.key, rule.target) for rule in result.pools["app"].rules]
-    assert rules == [("a", ("x",), None), ("barn", ("a * 2",), 4)]

@@ -11,6 +11,8 @@ from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError, Text
 from ebbtide.model.signal import DerivedRule
 from ebbtide.model.text import quoted, suggest
+from ebbtide.model.trigger import FORMULA, Trigger
+from ebbtide.signals._expr_lang import translated
 from ebbtide.signals._expression import parse
 
 _parsed = lru_cache(maxsize=16_384)(parse)
@@ -28,8 +30,18 @@ class _Missing(Exception):
 class FormulaRule(DerivedRule):
     """Works a value out from other rules of the pool."""
 
+    keda_triggers = (FORMULA,)
+
     expression: Annotated[Text, AfterValidator(_expression)]
     """Such as "max(a, b) / 2", where a and b are the names of rules."""
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        return {
+            "expression": translated(trigger.required("formula")),
+            "target": trigger.target("target"),
+            "activation": trigger.activation("activationTarget"),
+        }
 
     def inputs(self) -> Collection[str]:
         return _parsed(self.expression).names

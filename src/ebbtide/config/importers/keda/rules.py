@@ -1,6 +1,6 @@
 """Triggers as rules. Each rule type converts its own, so none is known here by name."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ebbtide.config import plugins
@@ -12,12 +12,14 @@ from ebbtide.config.importers.keda.trigger import AVERAGE, Owner, TriggerKeys
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Items, Node, Scalar
 from ebbtide.model.settings import SettingError
-from ebbtide.model.signal import Rule, SignalRule
+from ebbtide.model.signal import DerivedRule, Rule, SignalRule, TargetRule
 from ebbtide.model.text import closest, quoted
 from ebbtide.model.trigger import FORMULA, Unsupported
 
 _METRIC_TYPES = (AVERAGE, "Value", "Utilization")
-_OUTSIDE_FORMULA = ("cpu", "memory")
+_OF_THE_PODS = ("cpu", "memory")
+"""The HPA reads these itself. So they are outside a formula, and a ScaledJob has none."""
+_OF_A_PROPOSAL = ("target", "activation", "fallback", "add_holds")
 
 
 class StandIn(NamedTuple):
@@ -77,7 +79,7 @@ class Rules:
             spec.missing("triggers")
         inputs = []
         for trigger in triggers:
-            if formula and trigger.text("type") not in _OUTSIDE_FORMULA:
+            if formula and trigger.text("type") not in _OF_THE_PODS:
                 inputs.append(trigger)
             elif converted := self._convert(trigger, self._owner):
                 self._add(converted, trigger.part.at)
@@ -105,37 +107,58 @@ class Rules:
     def _add_formula(self, formula: Fields, triggers: list[Fields]) -> None:
         """All or nothing: without the formula, the triggers' own targets mean nothing."""
         formula.accept_rest()
-        owner = self._owner._replace(under_formula=True)
-        inputs = [(self._convert(trigger, owner), trigger.part.at) for trigger in triggers]
-        readings = [
-            (each, at) for each, at in inputs if each and issubclass(each.model, SignalRule)
-        ]
+        owner, warn = self._owner._replace(under_formula=True), formula.checker.problems.warn
+        inputs = [(trigger, self._convert(trigger, owner)) for trigger in triggers]
         try:
-            if FORMULA not in self._mappings:
-                raise Unsupported("no rule computes a formula")
-            if len(readings) < len(inputs):
-                raise Unsupported("one of its triggers gives no reading here")
-            metric_type = formula.choice("metricType", _METRIC_TYPES, AVERAGE)
-            keys = TriggerKeys(FORMULA, metric_type, formula, authentication.NONE, self._owner)
-            keys.text("metricType")
-            result = self._mapped(keys, formula)
+            if (result := self._formula(formula)) is None:
+                return
+            read = self._inputs(result, {trigger.text("name"): each for trigger, each in inputs})
         except Unsupported as reason:
             message = f"{FORMULA!r} is not imported, nor are its triggers: {reason}"
-            formula.checker.problems.warn(formula.part.at, f"{message}; {self._stand_in}")
+            warn(formula.part.at, f"{message}; {self._stand_in}")
             why = "the KEDA formula was not imported; replace this rule"
             self.add_stand_in("formula", why, formula.part.at)
             return
-        for converted, at in readings:
-            converted.keys.update(target=None, activation=None, fallback=None)
-            self._add(converted, at)
-        if result:
-            self._add(result, formula.part.at)
+        for trigger, converted in inputs:
+            if converted and trigger.text("name") in read:
+                converted.keys.update(dict.fromkeys(_OF_A_PROPOSAL))
+                self._add(converted, trigger.part.at)
+            elif converted:
+                warn(trigger.part.at, "this trigger is left out: the formula does not read it")
+        self._add(result, formula.part.at)
+
+    def _formula(self, formula: Fields) -> _Converted | None:
+        if FORMULA not in self._mappings:
+            raise Unsupported("no rule computes a formula")
+        metric_type = formula.choice("metricType", _METRIC_TYPES, AVERAGE)
+        keys = TriggerKeys(FORMULA, metric_type, formula, authentication.NONE, self._owner)
+        keys.text("metricType")
+        return self._mapped(keys, formula)
+
+    def _inputs(
+        self, formula: _Converted, triggers: Mapping[str, _Converted | None]
+    ) -> Collection[str]:
+        """The names that it reads, each of which must stay a rule's."""
+        rule = formula.model.model_construct(None, **formula.keys)
+        names = rule.inputs() if isinstance(rule, DerivedRule) else triggers.keys()
+        for name in sorted(names):
+            if name not in triggers:
+                raise Unsupported(f"it reads {quoted(name)}, which is none of its triggers")
+            converted = triggers[name]
+            if not (converted and issubclass(converted.model, SignalRule)):
+                raise Unsupported(f"its trigger {quoted(name)} gives no reading here")
+            if not issubclass(converted.model, TargetRule):
+                raise Unsupported(f"the rule for {quoted(name)} would propose a count of its own")
+            if pool_name(name, self._names) != name:
+                raise Unsupported(f"no rule can be named {quoted(name)}; rename the trigger")
+        return names
 
     def _convert(self, trigger: Fields, owner: Owner) -> _Converted | None:
         """None after an error, or a warning that it does not carry over."""
         kind, name = trigger.required("type"), trigger.text("name")
         trigger.get("useCachedMetrics")  # Only a poll ever reads a source here.
-        metric_type = trigger.choice("metricType", _METRIC_TYPES, AVERAGE)
+        usual = "Utilization" if kind in _OF_THE_PODS else AVERAGE
+        metric_type = trigger.choice("metricType", _METRIC_TYPES, usual)
         (metadata := trigger.map("metadata")).accept_rest()
         reference = trigger.map("authenticationRef")
         scope = reference.choice("kind", authentication.KINDS, authentication.NAMESPACED)
@@ -144,6 +167,8 @@ class Rules:
             if kind not in self._mappings:
                 meant = closest(kind, self._mappings, cutoff=0.85)
                 raise Unsupported("no rule reads it" + (f" (is it {meant!r}?)" if meant else ""))
+            if kind in _OF_THE_PODS and owner.object.kind == "ScaledJob":
+                raise Unsupported("KEDA does not read it for a ScaledJob")
             found = authentication.NONE
             if source:
                 found = self._authentications.find(scope, source, owner.object)

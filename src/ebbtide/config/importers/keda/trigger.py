@@ -49,7 +49,7 @@ class TriggerKeys:
         self.min_replicas = owner.min_replicas
         self.places: dict[str, Place] = {}
         """Of the texts that were handed out, so that an error in one points at its origin."""
-        self.heeds_metric_type = metric_type == AVERAGE
+        self.heeds_metric_type = metric_type == AVERAGE or owner.under_formula
         self._metric_type = metric_type
         self._metadata = metadata
         self._authentication = authentication
