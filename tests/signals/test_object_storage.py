@@ -181,15 +181,17 @@ async def test_a_folders_marker_is_no_work(aws, tmp_path, scheme, count):
 
 
 @pytest.mark.parametrize(
-    ("body", "cause"),
+    ("scheme", "body", "cause"),
     [
-        ("<html><p>Log in</p></html>", "not a listing"),
-        ("<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>", "cut short"),
+        ("s3", "<html><p>Log in</p></html>", "not a listing"),
+        ("gs", "<html><p>Log in</p></html>", "not a listing"),
+        ("az", "<html><p>Log in</p></html>", "listing failed"),
+        ("s3", "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>", "cut short"),
     ],
 )
-async def test_a_reply_that_is_no_whole_listing_is_never_zero(aws, tmp_path, body, cause):
+async def test_a_reply_that_is_no_whole_listing_is_never_zero(aws, tmp_path, scheme, body, cause):
     aws.say(body)
-    assert cause in (await reading_of(tmp_path, keys_for("s3", aws, "small"))).cause
+    assert cause in (await reading_of(tmp_path, keys_for(scheme, aws, "small"))).cause
 
 
 async def test_a_listing_that_was_given_up_asks_for_no_more(aws, tmp_path):
@@ -230,7 +232,8 @@ async def test_azure_over_tls_with_a_signature_that_no_cause_shows(tmp_path, cer
         untrusted = (await reading_of(tmp_path, keys)).cause
     refused = (await reading_of(tmp_path, trusting)).cause
     assert "InvalidCertificate" in untrusted
-    assert "Connection refused" in refused
+    assert refused.startswith("the listing failed: GET")
+    assert refused.endswith("Connection refused")
     assert "hunter22" not in untrusted + refused
 
 

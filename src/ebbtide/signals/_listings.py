@@ -2,6 +2,7 @@
 
 import os
 import re
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import timedelta
@@ -23,6 +24,9 @@ Entries = Iterator[tuple[str, int] | None]
 
 _EXTRA = "object-storage"
 _URL_QUERY = re.compile(r"(https?://[^\s?]*)\?\S*")
+_NOISE = re.compile(
+    r"^Generic \w+ error: |Error performing (?:list request: )?| in \d[^ ]*s\b.*? -"
+)
 _XML_ERROR = re.compile(r"<Code>([\w.]{1,80})</Code>(?:\s*<Message>([^<\n]{0,300}))?")
 
 
@@ -128,6 +132,8 @@ class _Obstore(ABC):
                     elif _comes_after(each["path"], self._prefix):
                         return
                 yield None
+        except EbbtideError:
+            raise
         except Exception as error:
             self.close()
             raise EbbtideError(_cause(error)) from None
@@ -150,9 +156,23 @@ class Gcs(_Obstore):
     def entries(self) -> Entries:
         # The offset itself is left out, and must be a path that obstore accepts.
         offset = self._prefix[:-1].rstrip("./")
+        is_empty = True
         for entry in self._entries(offset if len(offset) > len(self._folder) else None):
+            is_empty = is_empty and not entry
             # obstore drops the slash that tells a folder's marker from an empty object.
             yield entry if entry and entry[1] else None
+        if is_empty and self._endpoint() and not self._can_refuse():
+            raise EbbtideError("the reply is not a listing; check 'endpoint'")
+
+    def _can_refuse(self) -> bool:
+        """obstore takes any page for an empty listing. A store, unlike a page, lacks some names."""
+        from obstore.exceptions import BaseError, PermissionDeniedError
+
+        try:
+            self._store.head(f"{self._prefix}{uuid.uuid4()}")
+        except (FileNotFoundError, BaseError) as error:
+            return isinstance(error, FileNotFoundError | PermissionDeniedError)
+        return False
 
     def _open(self, **options: Any) -> Any:
         from obstore.store import GCSStore
@@ -215,4 +235,5 @@ def _cause(error: Exception) -> str:
     summary, _, details = text.partition("Debug source:")
     innermost = re.findall(r'message: "([^"]{1,200})"|(InvalidCertificate\(\s*\w+)', details)
     why = f": {' '.join(''.join(innermost[-1]).replace('(', ' ').split())}" if innermost else ""
-    return describe(Exception(_URL_QUERY.sub(r"\1", summary).strip() + why))
+    summary = _NOISE.sub("", _URL_QUERY.sub(r"\1", summary)).strip()
+    return describe(Exception(f"the listing failed: {summary}{why}"))
