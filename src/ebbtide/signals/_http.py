@@ -162,10 +162,6 @@ class HttpClient:
                 headers = {}
         raise EbbtideError(f"more than {MAX_REDIRECTS} redirects")
 
-    async def get_json(self, path: str = "", query: Mapping[str, str] | None = None) -> Any:
-        """Raises `EbbtideError` unless it gets a success that is JSON."""
-        return await (await self.get(path, query)).checked().json()
-
     async def close(self) -> None:
         if self._session:
             await self._session.close()
