@@ -47,7 +47,7 @@ class Summary:
         own = self.results[0]
         warmup = f" The first {duration(own.warmup)} is not scored." if own.warmup else ""
         return (
-            f"{self.pool.name}: on time is a wait of at most {duration(own.wait_bound)}, "
+            f"On time is a wait of at most {duration(own.wait_bound)}, "
             f"and a worker takes {duration(self.start_delay)} to start.{warmup}"
         )
 

@@ -4,14 +4,17 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from html import escape
 from importlib.resources import files
+from statistics import fmean
 
 from ebbtide.model.text import duration, number
 from ebbtide.simulate.report import plot
 from ebbtide.simulate.report.plot import Line, Timescale
-from ebbtide.simulate.result import Result
+from ebbtide.simulate.result import Result, Series
 from ebbtide.simulate.summary import Summary, amount, percent, wait
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_REQUESTS_IN_A_STEP = 25
+_MOST_PERIODS_IN_A_STEP = 5
 
 
 def page(summary: Summary) -> str:
@@ -22,7 +25,7 @@ def page(summary: Summary) -> str:
     when = f" from {start:%Y-%m-%d %H:%M} UTC" if trace.dated else ""
     title = escape(f"{summary.pool.name} on {summary.source}")
     shaded = " The shaded warm-up is not scored." if own.warmup else ""
-    rate = Line("arrivals", "area demand", own.series.period, own.series.rate)
+    rate = _demand("arrivals", own.series, own.series.rate)
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -37,7 +40,7 @@ def page(summary: Summary) -> str:
 <p class="brand">Ebbtide simulation</p>
 <h1>{title}</h1>
 <p>{len(trace.arrivals):,} requests over {duration(trace.span)}{when}.
-{escape(summary.conditions())}</p>
+{summary.conditions()}</p>
 </header>
 <dl>{"".join(_tiles(summary))}</dl>
 <section>
@@ -47,7 +50,7 @@ def page(summary: Summary) -> str:
 </section>
 <section>
 <h2>Load</h2>
-<p>Each step is {duration(own.series.period)}.{shaded}</p>
+<p>Averaged over {duration(rate.period)}.{shaded}</p>
 {plot.figure("Requests a second", [rate], time, plot.linear(_most([rate])))}
 </section>
 {"".join(_scalers(summary, time))}
@@ -93,10 +96,10 @@ def _scalers(summary: Summary, time: Timescale) -> Iterator[str]:
     workers, waits = [], []
     for result in summary.results:
         series, period = result.series, result.series.period
-        load = Line("needed by arriving work", "area demand", period, series.load)
+        load = _demand("needed by arriving work", series, series.load)
         workers.append([load, Line("replicas", "line", period, series.replicas)])
-        median = Line("median", "line demand", period, series.wait_p50)
-        waits.append([median, Line("99th percentile", "line", period, series.wait_p99), limit])
+        median = Line("median", "area", period, series.wait_p50)
+        waits.append([Line("99th percentile", "area pale", period, series.wait_p99), median, limit])
     worker_scale = plot.linear(max(map(_most, workers)))
     wait_scale = plot.waits(bound, max(map(_most, waits)))
     for result, replicas, waited in zip(summary.results, workers, waits, strict=True):
@@ -106,6 +109,14 @@ def _scalers(summary: Summary, time: Timescale) -> Iterator[str]:
             f"{plot.figure('Workers', replicas, time, worker_scale)}"
             f"{plot.figure('Waits', waited, time, wait_scale)}</section>\n"
         )
+
+
+def _demand(label: str, series: Series, values: list[float]) -> Line:
+    """With only a few requests in each period, chance would hide the shape."""
+    each = max(fmean(series.rate) * series.period, 1e-9)
+    size = max(1, min(round(_REQUESTS_IN_A_STEP / each), _MOST_PERIODS_IN_A_STEP))
+    means = [fmean(values[at : at + size]) for at in range(0, len(values), size)]
+    return Line(label, "area demand", series.period * size, means)
 
 
 def _style(result: Result) -> str:

@@ -25,7 +25,7 @@ class Line:
     """Classes of the style sheet. With `area` it is filled."""
     period: float
     values: Sequence[float | None]
-    """One for each period from the start. None leaves a gap."""
+    """One for each period from the start. None is drawn as 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,7 @@ def waits(bound: float, most: float) -> Scale:
 
     ticks = [(0.0, "0")]
     for value in (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400):
-        if height(ticks[-1][0]) + 0.16 <= height(value) <= 1:
+        if height(ticks[-1][0]) + 0.11 <= height(value) <= 1:
             ticks.append((value, duration(value)))
     return Scale(ticks, height)
 
@@ -113,11 +113,9 @@ def _y(scale: Scale, value: float) -> int:
 def _path(line: Line, across: Callable[[float], float], scale: Scale) -> str:
     """Steps, since each value holds for a whole period."""
     filled = "area" in line.style.split()
-    parts, done, drawing = [f"M0 {_HEIGHT}"], 0, filled
-    for y, run in groupby(None if value is None else _y(scale, value) for value in line.values):
-        begin, done = done, done + len(list(run))
-        left, right = (round(_WIDTH * across(n * line.period)) for n in (begin, done))
-        if y is not None:
-            parts.append(f"V{y}H{right}" if drawing else f"M{left} {y}H{right}")
-        drawing = y is not None
+    heights = [_y(scale, value or 0.0) for value in line.values]
+    parts, done = [f"M0 {_HEIGHT if filled else heights[0]}"], 0
+    for y, run in groupby(heights):
+        done += len(list(run))
+        parts.append(f"V{y}H{round(_WIDTH * across(done * line.period))}")
     return "".join(parts) + f"V{_HEIGHT}Z" * filled

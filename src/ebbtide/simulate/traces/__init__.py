@@ -1,6 +1,5 @@
 """Reads a trace: any format becomes a table of text, then rows of numbers, then requests."""
 
-import re
 from typing import IO
 
 from ebbtide.model.errors import BadInput
@@ -8,9 +7,6 @@ from ebbtide.simulate.traces import access_log, arrivals, delimited, json_rows, 
 from ebbtide.simulate.traces.values import Hints, Table, Trace, Unreadable
 
 __all__ = ["Hints", "Trace", "read"]
-
-# A log's line may begin with a bracket too, but then with a date.
-_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:[\[\]{"]|[-0-9.eE+]++\s*[,\]]))')
 
 
 def read(file: IO[bytes], name: str, hints: Hints) -> Trace:
@@ -22,7 +18,7 @@ def read(file: IO[bytes], name: str, hints: Hints) -> Trace:
 
 
 def _table(text: str, hints: Hints) -> Table:
-    if _JSON.match(text):
+    if json_rows.is_json(text):
         return json_rows.read(text)
     lines = source.lines_of(text)
     return access_log.read(lines) if access_log.is_log(lines) else delimited.read(lines, hints)

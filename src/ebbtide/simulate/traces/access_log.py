@@ -28,7 +28,7 @@ def read(lines: Sequence[str]) -> Table:
     """The time is column 1, and the fields after the request follow it."""
     spread = (*lines[:20], *lines[20 :: len(lines) // 200 + 1])
     some = [
-        [match[1], *_FIELDS.findall(line, match.end())[:_MOST_FIELDS]]
+        [match[1], *_FIELDS.findall(line, match.end(), 2**13)[:_MOST_FIELDS]]
         for line in spread
         if (match := _LINE.match(line))
     ] or [[""]]
@@ -98,7 +98,9 @@ def _duration(fields: dict[str, list[str]]) -> tuple[str, str | None, str | None
     keyed = [name for name, cells in added.items() if _REQUEST_TIME.match(cells[0])]
     for name in keyed or like(r"[0-9]+\.[0-9]+"):
         return name, "s", "nginx's request time"
-    if len(whole := like("[0-9]{1,15}")) == 1:
+    for name in like("[0-9.]+[mu]?s"):
+        return name, None, "durations"
+    if len(whole := like("[0-9]{1,15}")) == 1 and whole[0] == list(added)[-1]:
         # Smaller numbers may as well be milliseconds or seconds.
         clear = median(int(_value(cell)) for cell in added[whole[0]]) >= 1000
         return whole[0], "us" if clear else None, "Apache's %D" if clear else None

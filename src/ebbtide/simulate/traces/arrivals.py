@@ -110,6 +110,8 @@ def _durations(table: Table, rows: Rows, source: Whole, hints: Hints, notes: lis
         if missing.any():
             which = "each request" if missing.all() else f"{missing.sum():,} without a duration"
             notes.append(f"gave {which} {duration(hints.service_time)}")
+            if missing.all() and rows.unused and not table.is_log:
+                notes.append(f"ignored {listing((label(table, n) for n in rows.unused), 4)}")
         else:
             notes.append("--service-time is unused without --column duration=none")
     elif missing.all():

@@ -20,7 +20,7 @@ _FORMATS = {
     layout.ONE_COLUMN: "a list of times",
     " ": "text separated by spaces",
 }
-_BLANK = re.compile(r"""[\s,;|"\x1a]*|[\s|+:]*[-=]{3}[-=\s|+:]*""")
+_BLANK = re.compile(r"""[\s,;|"\x1a]*|[\s|+:]*[-=]{3}[-=\s|+:]*|```\w*""")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+[,;|\t])")  # A spreadsheet's errors begin so too.
 _FOOTER = re.compile(r"\W*(?:(?:grand )?totals?|sum|summe|gesamt|[0-9]+ rows?)\b", re.IGNORECASE)
 _HEAD = 60

@@ -9,11 +9,14 @@ from typing import Any
 
 from ebbtide.simulate.traces import prometheus
 from ebbtide.simulate.traces.source import check_rows
-from ebbtide.simulate.traces.values import MAX_COLUMNS, Table, Unreadable
+from ebbtide.simulate.traces.values import MAX_COLUMNS, MAX_DOCUMENT, MAX_LINE, Table, Unreadable
 
 # Numbers stay text, as in every other format.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-_NEXT = re.compile(r"[^\s,\ufeff\x1a\x1e]")
+_BETWEEN = r"(?:[\s,\ufeff\x1a\x1e]++|(?:#|//|```)[^\n]*+)*+"
+_NEXT = re.compile(_BETWEEN + r"(?=.)")
+# A log's line may begin with a bracket too, but then with a date.
+_START = re.compile(_BETWEEN + r'(?:\{\s*["}]|\[\s*(?:[\[\]{"]|[-0-9.eE+]++\s*[,\]]))')
 _MAX_DEPTH = 4
 _LOG_KEYS = {"status", "remote_addr", "request_uri", "method", "response_code", "DownstreamStatus"}
 # Keys that only one server writes: its name, its duration's unit, and whether it stamps the end.
@@ -27,7 +30,13 @@ _SERVERS = {
 _Path = tuple[str | int, ...]
 
 
+def is_json(text: str) -> bool:
+    return bool(_START.match(text))
+
+
 def read(text: str) -> Table:
+    if len(text) > MAX_DOCUMENT and "}\n{" not in text[:MAX_LINE]:
+        raise Unreadable(f"it is over {MAX_DOCUMENT >> 20} MiB of JSON; write it as JSON Lines")
     starts = array("I")
     head = list(islice(_values(text, array("I")), 200))
     if len(head) == 1 and prometheus.is_reply(head[0]):
@@ -67,6 +76,7 @@ def _table(form: str, some: list[Any], rows: Iterable[Any], place: Callable[[int
         columns,
         place,
         named=any(isinstance(row, dict) for row in some),
+        roles={"count": "none"} if server else {},
         duration_unit=unit,
         is_log=is_log,
         stamped_at_end=at_end,
@@ -75,17 +85,17 @@ def _table(form: str, some: list[Any], rows: Iterable[Any], place: Callable[[int
 
 def _values(text: str, starts: "array[int]") -> Iterator[Any]:
     position = 0
-    while start := _NEXT.search(text, position):
-        starts.append(start.start())
+    while between := _NEXT.match(text, position):
+        starts.append(start := between.end())
         check_rows(len(starts))
         try:
-            value, position = _DECODER.raw_decode(text, start.start())
+            value, position = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             # A row that was cut short shows only on the next line.
-            line = _line(text, start.start()) if len(starts) > 1 else error.lineno
+            line = _line(text, start) if len(starts) > 1 else error.lineno
             raise Unreadable(f"line {line} is not JSON ({error.msg}); mend or remove it") from None
         except RecursionError:
-            raise Unreadable(f"line {_line(text, start.start())} is nested too deeply") from None
+            raise Unreadable(f"line {_line(text, start)} is nested too deeply") from None
         yield value
 
 

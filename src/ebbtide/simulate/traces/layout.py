@@ -82,7 +82,8 @@ def _is_value(cell: str) -> bool:
 
 
 def _are_units(row: Row) -> bool:
-    return any(map(unit_in, row)) and all(len(words_of(cell)) <= 1 for cell in row)
+    marked = any(unit_in(cell) or cell.startswith(("(", "[")) or cell == "-" for cell in row)
+    return marked and all(len(words_of(cell)) <= 1 for cell in row)
 
 
 def _delimiter(lines: Sequence[str], hints: Hints) -> str:

@@ -23,7 +23,7 @@ _NAMES = {
         "date day datum",
     ),
     "duration": (
-        "duration servicetime service meanduration avgduration dur",
+        "duration servicetime service dur",
         "requesttime runtime executiontime exectime processingtime work dauer laufzeit",
         "elapsed elapsedtime took timetaken responsetime rt",
         "latency",
@@ -49,11 +49,12 @@ _LAST_WORDS = {
 _WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+")
 # The last is what remains of a micro sign in a Windows code page.
 _MICRO = re.compile("[\u00b5\u03bc\ufffd](?=s)")
-_LOWEST = 9
+LOWEST = 9
 
 
 def words_of(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(_MICRO.sub("u", name[:200]))]
+    words = [word.lower() for word in _WORD.findall(_MICRO.sub("u", name[:200]))]
+    return ["minimum", *words[1:]] if words[:1] == ["min"] and words[1:] else words
 
 
 def unit_in(name: str) -> str | None:
@@ -67,11 +68,11 @@ def unit_in(name: str) -> str | None:
 def role_of(name: str) -> tuple[str, int] | None:
     """The role that a name suggests, and a rank that is lower for a surer name."""
     words = [word for word in words_of(name) if word not in UNIT_OF and word not in ("in", "per")]
-    plain = [word for word in words if word not in ("utc", "unix", "epoch")]
+    plain = [word for word in words if word not in ("utc", "unix", "epoch", "mean", "avg")]
     if found := _RANKS.get("".join(words)) or _RANKS.get("".join(plain)):
         return ("rate", 1) if found[0] == "count" and unit_in(name) else found
     roles = (role for role, last in _LAST_WORDS.items() if last.intersection(plain[-1:]))
-    return next(((role, _LOWEST) for role in roles), None)
+    return next(((role, LOWEST) for role in roles), None)
 
 
 def names_time(name: str) -> bool:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from ebbtide.model.text import listing, quoted, suggest
-from ebbtide.simulate.traces.names import role_of
+from ebbtide.simulate.traces.names import LOWEST, role_of, words_of
 from ebbtide.simulate.traces.numbers import is_amount, is_missing, is_number
 from ebbtide.simulate.traces.times import is_date, is_time_of_day
 from ebbtide.simulate.traces.values import Hints, Table, Unreadable
 
 AMOUNTS = ("count", "rate", "total")
+VALUES = ("value", "values", "n", "y", "total", "sum")
+_LABELS = {"id", "status", "code", "port", "pid"}
 
 # None is a role that is known to have no column.
 Roles = dict[str, str | None]
@@ -21,7 +23,7 @@ def assign(table: Table, hints: Hints) -> Roles:
         raise Unreadable("give --column for only one of count, rate and total")
 
     def is_open(role: str) -> bool:
-        return role not in roles and not (role in AMOUNTS and any(map(roles.get, AMOUNTS)))
+        return role not in roles and not (role in AMOUNTS and roles.keys() & set(AMOUNTS))
 
     for role, name in table.roles.items():
         if is_open(role) and name not in roles.values():
@@ -52,11 +54,14 @@ def time_columns(table: Table, name: str) -> list[str]:
 
 
 def spare(table: Table, taken: Sequence[str | None]) -> list[str]:
-    """The columns of numbers that have no role. Row numbers are not among them."""
+    """The columns of numbers that have no role. Row numbers and labels are not among them."""
     return [
         name
         for name, cells in table.sample.items()
-        if name not in taken and _mostly(cells, is_amount) and not _is_index(table, name)
+        if name not in taken
+        and (name.lower() in VALUES or _mostly(cells, is_amount))
+        and not _is_index(table, name)
+        and not _LABELS.intersection(words_of(name)[-1:])
     ]
 
 
@@ -83,9 +88,15 @@ def _find(table: Table, role: str, name: str) -> str | None:
 
 def _by_name(table: Table, role: str, roles: Roles) -> str | None:
     ranks: dict[int, list[str]] = {}
+    has_range = any("max" in words_of(name) for name in table.sample)
     for name, cells in table.sample.items():
         found = role_of(name) or role_of(name.rpartition(".")[2])
         if not found or found[0] != role or name in roles.values():
+            continue
+        # Neither `duration_min` beside a maximum, nor a log's `connection_requests`, is meant.
+        if has_range and "min" in words_of(name):
+            continue
+        if table.is_log and role == "count" and found[1] == LOWEST:
             continue
         # `service` may hold names, and `request_time` dates. Other faults are for the line's error.
         if role != "time" and not any(map(is_amount, cells)) and (found[1] or name != role):

@@ -9,12 +9,11 @@ import numpy as np
 from ebbtide.model.text import duration, listing, number, plural, quoted
 from ebbtide.simulate.traces.names import role_of, unit_in, words_of
 from ebbtide.simulate.traces.numbers import all_whole, numbers, spelt_durations
-from ebbtide.simulate.traces.roles import AMOUNTS, assign, flag, label, spare, time_columns
+from ebbtide.simulate.traces.roles import AMOUNTS, VALUES, assign, flag, label, spare, time_columns
 from ebbtide.simulate.traces.times import Times, times
 from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats, Hints, Table, Unreadable
 
 _MAX_DURATION = 30 * 86400
-_VALUES = ("value", "values", "n", "y", "total", "sum")
 
 
 @dataclass(slots=True)
@@ -100,13 +99,14 @@ class _Reader:
         with contextlib.suppress(BadCell):
             whole = all_whole(numbers(self.cells[name], self.decimal, ",", whole=True))
         alone, untimed = len(self.spare) == 1, "duration" not in self.roles
-        is_value = name.lower() in _VALUES
+        like_counts = alone and whole and step >= 60
+        is_value = name.lower() in VALUES
         is_time = unit_in(name) and "/" not in name and "per" not in words_of(name)
         if alone and untimed and (is_time if named else not (on_grid and whole)):
             self.roles["duration"] = name
-        elif alone and on_grid and (is_value or (named and untimed and whole and step >= 60)):
+        elif alone and on_grid and (is_value or (named and untimed and like_counts)):
             self.roles["count"] = name
-        elif (on_grid and (untimed or not named)) or (is_value and untimed):
+        elif (on_grid and (untimed or like_counts or not named)) or (is_value and untimed):
             roles = ("count", "rate", "duration")[: 2 + untimed]
             raise Unreadable(
                 f"it is unclear whether each row is one request, or {label(self.table, name)} "
@@ -157,7 +157,8 @@ class _Reader:
         if period is None and (period := step_of(seconds)) is None:
             raise Unreadable(
                 "its times are not evenly spaced, so it is unclear how long a period each row "
-                "counts; say so with --period 1m, or --period 0 if a row's requests come at once"
+                "counts; say so with --period 1m, with --period 0 if a row's requests come at "
+                "once, or with --column count=none if each row is one request"
             )
         distinct = np.unique(seconds)
         if period and (gaps := int(np.sum(np.diff(distinct) > 1.5 * period))):

@@ -31,6 +31,7 @@ _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?([0-9]{1,4}|[a-z]{3,9})([-/. ])\s?"
     r"([0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]\s?([0-9]{1,4})(?:[\s,:t_@]| at)*"
 )
+_FRACTION = re.compile(r"[.,](?<=:[0-9]{2}:[0-9]{2}.)([0-9]+)")
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ADVICE = "write it as 2030-01-31T09:00:00Z, or give its form as --time-format '%d.%m.%Y %H:%M'"
 
@@ -156,7 +157,14 @@ def _written(cells: Sequence[str], hints: Hints) -> Times:
 
     order = hints.time_format if hints.time_format in ("day-first", "month-first") else None
     order = order or _order(cells)
-    return _zoned(_each(cells, parse, _ADVICE), f"{order or 'written'} dates", hints.timezone)
+    # Without their fractions, many times are the same, and are parsed only once.
+    parts = (
+        [tuple(_FRACTION.split(cell, 1)) for cell in cells] if _FRACTION.search(cells[0]) else []
+    )
+    moments = _each(["".join(part[::2]) for part in parts] or cells, parse, _ADVICE)
+    if parts:
+        moments[:, 0] += [float("." + part[1]) if len(part) > 1 else 0.0 for part in parts]
+    return _zoned(moments, f"{order} dates" if order else "dates", hints.timezone)
 
 
 def _order(cells: Sequence[str]) -> str | None:

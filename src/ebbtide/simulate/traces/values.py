@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_BYTES = 2**30
+MAX_DOCUMENT = 2**27
 MAX_LINE = 2**20
 MAX_ROWS = 10_000_000
 MAX_REQUESTS = 10_000_000
