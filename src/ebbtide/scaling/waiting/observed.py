@@ -1,8 +1,12 @@
 """What the policy is asked for, and what it is told."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 DEFAULT_ON_TIME = 0.99
+REPORT_INTERVAL = 0.25
+"""While things happen, a kind hears of them at least this often."""
 
 
 class Goal(NamedTuple):
@@ -36,3 +40,7 @@ class Backlog(NamedTuple):
     waiting: int = 0
     running: int = 0
     longest_wait: float = 0.0
+
+
+Amount = Annotated[float, Field(ge=0, le=1e30)]
+"""In what is saved. The bounds keep out NaN, and whatever would overflow."""

@@ -1,12 +1,29 @@
 """The policy's face: observations in, a demand out."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from ebbtide.model.decision import Demand
-from ebbtide.model.text import duration, plural
-from ebbtide.model.worker import Worker, WorkerState
-from ebbtide.scaling.waiting.observed import Backlog, Goal, Tally
+from ebbtide.model.worker import Worker
+from ebbtide.scaling.waiting import clauses, sizing
+from ebbtide.scaling.waiting.bursts import BurstMemory
+from ebbtide.scaling.waiting.clauses import Cause
+from ebbtide.scaling.waiting.crew import Crew
+from ebbtide.scaling.waiting.cycles import Forecast
+from ebbtide.scaling.waiting.holding import ADOPTED_HOLD, Holding, hold_for, patience
+from ebbtide.scaling.waiting.lessons import Lessons, dump, load
+from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, Backlog, Goal, Tally
+from ebbtide.scaling.waiting.rate import Rate
+from ebbtide.scaling.waiting.sizing import Outlook, Supply
+
+CALM_STEP = 2.0
+"""The least time between two plans while nothing waits."""
+LONGEST_STEP = 10.0
+QUIET_STEP = 60.0
+"""The longest, while nothing at all happens."""
+LEAST_PATIENCE = 60.0
+MOST_REPLICAS = 10**9
 
 
 class WaitPolicy:
@@ -15,57 +32,216 @@ class WaitPolicy:
         self.goal = goal
         """May be replaced at any time. What has been learnt is kept."""
         self._name = name
-        self._arrived = 0
-        self._rate = 0.0
-        self._service = 0.0
-        self._delay = 0.0
-        self._at: float | None = None
-        self._starting: set[str] = set()
+        self._crew = Crew()
+        self._holding = Holding()
+        self._take_up(Lessons(format=1))
+        self._tallies: list[Tally] = []
+        self._unheard = 0
+        self._began_at = math.inf
+        self._planned_at = self._soonest = self._due = self._news_at = -math.inf
+        self._planned_for: Goal | None = None
+        self._running = self._count = 0
+        self._moved_at = 0.0
+        self._is_quiet = self._is_excused = True
+        self._demand = Demand(name, 0, "")
 
     def observe(self, tally: Tally) -> None:
-        self._arrived += tally.arrived
-        if tally.finished:
-            self._service += 0.2 * (tally.work / tally.finished - self._service)
+        if tally.arrived or tally.started or tally.finished:
+            self._tallies.append(tally)
+            self._unheard += tally.arrived
 
     def observe_worker(self, worker: Worker, now: float) -> None:
-        if worker.state is WorkerState.STARTING:
-            self._starting.add(worker.name)
-        elif worker.name in self._starting:
-            self._starting.remove(worker.name)
-            if worker.state is WorkerState.READY:
-                self._delay = now - worker.instance.started_at
+        if (seconds := self._crew.observe(worker, now, self._began_at)) is not None:
+            self._lessons.start.learn(seconds)
+            self._start_delay = self._lessons.start.usual
 
     def demand(self, backlog: Backlog, now: float, wall: float) -> Demand:
-        elapsed, self._at = 0.0 if self._at is None else now - self._at, now
-        self._rate = self._rate * math.exp(-elapsed / 10) + self._arrived / 10
-        self._arrived = 0
-        if self._rate < 0.01 and not backlog.waiting + backlog.running:
-            return Demand(self._name, 0, f"there are no {self._name}", waiting=0)
-        load = self._rate * self._service
-        slots = load + math.sqrt(load) + backlog.waiting * min(1, self._service / self.goal.wait)
-        replicas = max(1, math.ceil(slots / self.goal.slots))
-        reason = f"{plural(replicas, 'worker')} keep the wait within {duration(self.goal.wait)}"
-        return Demand(self._name, replicas, reason, now + 1, waiting=backlog.waiting)
+        if self._planned_for is None:
+            self._began_at = self._planned_at = self._news_at = now
+        if self._unheard:
+            self._bursts.hear(self._unheard, self._lessons.clock + now - self._planned_at)
+            self._unheard = 0
+        if (
+            now >= self._due
+            or (backlog.waiting and now >= self._soonest)
+            or (self._is_quiet and (self._tallies or backlog[:2] != (0, self._running)))
+            or self.goal != self._planned_for
+        ):
+            self._plan(backlog, now, wall)
+        return self._demand
 
     def learnt(self) -> list[str]:
         """Clauses for `explain`, such as "a worker takes 12s to start"."""
-        return [f"a worker takes {duration(self._delay)} to start"] if self._delay else []
+        rate = self._rate.value
+        return clauses.learnt(self._name, self.goal, self._lessons, rate, self._forecast)
 
     def figures(self) -> dict[str, float | None]:
         """The same as numbers. None is what it has yet to learn."""
+        lessons, service = self._lessons, self._lessons.service
         return {
-            "arrival_rate": self._rate,
-            "service_time": self._service or None,
-            "start_delay": self._delay or None,
+            "arrival_rate": self._rate.value,
+            "service_time": service.mean if service.finished else None,
+            "service_time_cv": math.sqrt(service.spread) if service.finished else None,
+            "start_delay": self._start_delay,
+            "burst_reserve": self._bursts.reserve / self.goal.slots,
+            "headroom": lessons.headroom.deviations(self.goal.on_time),
+            "on_time_share": lessons.headroom.on_time_share,
         }
 
     def save(self, wall: float) -> dict[str, Any]:
         """Fit for JSON, and some tens of kilobytes at most. Once a minute is often enough."""
-        return {"service": self._service, "delay": self._delay}
+        return dump(self._lessons) | {"wall": min(self._lessons.wall, wall)}
 
     def restore(self, saved: object, wall: float) -> bool:
         """Before the first `demand`. Data that it cannot use changes nothing, and gives False."""
-        if not isinstance(saved, dict) or saved.keys() != {"service", "delay"}:
-            return False
-        self._service, self._delay = saved["service"], saved["delay"]
-        return True
+        if lessons := load(saved, wall):
+            self._take_up(lessons)
+        return lessons is not None
+
+    def _take_up(self, lessons: Lessons) -> None:
+        self._lessons = lessons
+        self._start_delay = lessons.start.usual
+        self._rate = Rate(lessons.averages)
+        self._bursts = BurstMemory(lessons.bursts)
+        self._forecast = Forecast(lessons.cycles)
+
+    def _plan(self, backlog: Backlog, now: float, wall: float) -> None:
+        goal = self._planned_for = self.goal
+        start_delay = self._start_delay
+        if start_delay is None:
+            start_delay = now - next(iter(self._crew.starting.values()), now)
+        step = min(max(goal.wait, start_delay) / 10, goal.wait / 4, LONGEST_STEP)
+        step = max(step, REPORT_INTERVAL)
+        hold = hold_for(start_delay)
+
+        tally = Tally(*map(sum, zip(*self._tallies, strict=True)))
+        self._is_quiet = not self._tallies and not backlog.waiting
+        self._tallies.clear()
+        self._learn(tally, backlog, now, wall, start_delay + step, hold)
+        slots, cause = self._need(tally, backlog, now, start_delay, step)
+        self._count, cause = self._keep(slots, cause, backlog, now, hold)
+
+        if not self._is_quiet:
+            self._news_at = now
+        calm = max(step, CALM_STEP, min((now - self._news_at) / 4, QUIET_STEP))
+        self._soonest, self._due = now + step, now + (step if backlog.waiting else calm)
+        if self._is_quiet and (ahead := self._until_forecast(start_delay + step)) is not None:
+            self._due = min(self._due if self._count else math.inf, now + max(ahead, step))
+        elif self._is_quiet and not self._count:
+            self._due = math.inf
+        reason = clauses.reason(self._name, goal, backlog, cause)
+        until = None if self._due == math.inf else self._due
+        self._demand = Demand(self._name, self._count, reason, until, waiting=backlog.waiting)
+
+    def _learn(
+        self, tally: Tally, backlog: Backlog, now: float, wall: float, delay: float, hold: float
+    ) -> None:
+        lessons, elapsed = self._lessons, max(now - self._planned_at, 0.0)
+        self._planned_at, lessons.wall = now, wall
+        lessons.clock += elapsed
+        worked = lessons.service.learn(tally, self._running, backlog.running, elapsed)
+        self._running = backlog.running
+        self._holding.work(worked, elapsed, hold)
+        self._forecast.learn(tally.arrived, elapsed, wall)
+        if tally.arrived:
+            lessons.lulls.learn(tally.arrived, lessons.clock, self.goal.on_time)
+            if elapsed > LONGEST_STEP + 1:  # It slept, and they woke it.
+                self._rate.add(0, elapsed - REPORT_INTERVAL)
+                elapsed = REPORT_INTERVAL
+        self._rate.add(tally.arrived, elapsed)
+        horizon = max(sizing.LEAD * delay / 2, self.goal.wait / 2, 3 * CALM_STEP)
+        self._rate.update(lessons.clock, horizon, self._bursts.seen_at)
+        if tally.started:
+            self._moved_at = now
+            lessons.headroom.count(tally.started, tally.late)
+        self._steer(tally, backlog)
+
+    def _steer(self, tally: Tally, backlog: Backlog) -> None:
+        """More headroom is no cure for a limit, a cold start or the first burst."""
+        crew, lessons = self._crew, self._lessons
+        is_cold = not crew.ready or not lessons.service.finished
+        is_first_burst = self._bursts.is_under_way and not self._bursts.reserve
+        if crew.size < self._count or is_cold or is_first_burst:
+            self._is_excused = True
+        elif not tally.late and backlog.longest_wait <= self.goal.wait and not crew.starting:
+            self._is_excused = False
+        if tally.started and not self._is_excused:
+            lessons.headroom.steer(tally.started, tally.late, self._rate.usual, self.goal.on_time)
+
+    def _need(
+        self, tally: Tally, backlog: Backlog, now: float, start_delay: float, step: float
+    ) -> tuple[float, Cause]:
+        """In slots."""
+        goal, lessons, clock = self.goal, self._lessons, self._lessons.clock
+        present, delay = backlog.waiting + backlog.running, start_delay + step
+        if (service := lessons.service.mean) is None:
+            # They may take a millisecond or an hour. The first to run will soon show which.
+            slots = backlog.running + math.sqrt(backlog.waiting)
+            return slots, Cause.UNTIMED
+        blind = sizing.blind_for(delay, goal.wait)
+        forecast = self._forecast.rate(lessons.wall, sizing.LEAD * delay) if blind else 0.0
+        outlook = Outlook(
+            max(self._rate.value, forecast),
+            self._rate.scatter,
+            service,
+            lessons.service.spread,
+            delay,
+            goal.wait,
+            lessons.headroom.deviations(goal.on_time),
+        )
+        self._bursts.learn(outlook, tally.arrived, clock, goal.on_time)
+
+        slots, cause = 0.0, Cause.FORECAST if forecast > self._rate.value else Cause.WORK
+        is_active = present or tally.arrived or forecast
+        if is_active or lessons.lulls.silence(clock) < self._patience(delay):
+            slots = max(
+                sizing.standing(outlook, backlog.running),
+                sizing.catching_up(outlook, present, self._supply(start_delay, delay, now)),
+                min(tally.arrived, 1),
+            )
+            cause = cause if is_active or slots > goal.slots else Cause.LULL
+        if backlog.waiting:
+            still_for, allowed = now - self._moved_at, 1 - goal.on_time
+            slots = max(slots, sizing.rescuing(outlook, backlog, still_for, allowed))
+        if self._bursts.reserve > slots:
+            return self._bursts.reserve, Cause.BURSTS
+        return slots, cause
+
+    def _patience(self, delay: float) -> float:
+        """How long a silence must last before the last worker may go."""
+        if delay <= self.goal.wait:
+            return 0.0
+        return patience(self._lessons.lulls.longest, max(5 * delay, LEAST_PATIENCE))
+
+    def _supply(self, start_delay: float, delay: float, now: float) -> Iterator[Supply]:
+        slots = self.goal.slots
+        yield Supply(len(self._crew.ready) * slots, 0.0)
+        for launched in self._crew.starting.values():
+            yield Supply(slots, max(launched + start_delay - now, 0.0))
+        yield Supply(math.inf, delay)
+
+    def _keep(
+        self, slots: float, cause: Cause, backlog: Backlog, now: float, hold: float
+    ) -> tuple[int, Cause]:
+        """From the slots that are needed now to the workers that it asks for."""
+        crew, each = self._crew, self.goal.slots
+        count = math.ceil(min(slots / each, MOST_REPLICAS))
+        # No more than it asked for itself, or spare replicas would be added again and again.
+        in_use = math.ceil(min(self._holding.in_use(backlog) / each, self._count, crew.size))
+        adopted = min(crew.adopted, crew.size) if now < self._began_at + ADOPTED_HOLD else 0
+        for kept, why in (
+            (self._holding.highest(count, now, hold), Cause.HELD),
+            (in_use, Cause.IN_USE),
+            (adopted, Cause.ADOPTED),
+        ):
+            if kept > count:
+                count, cause = kept, why
+        return count, cause if count else Cause.NOTHING
+
+    def _until_forecast(self, delay: float) -> float | None:
+        """The seconds until workers must be started for the next work that is expected."""
+        wall, ahead = self._lessons.wall, sizing.LEAD * delay
+        if not sizing.blind_for(delay, self.goal.wait):
+            return None
+        time = self._forecast.next_work(wall + ahead)
+        return None if time is None else time - wall - ahead

@@ -1,0 +1,77 @@
+"""What the policy has learnt, and what it wants, in words."""
+
+import math
+from enum import Enum, auto
+
+from ebbtide.model.text import duration, number, plural
+from ebbtide.scaling.waiting.cycles import Forecast
+from ebbtide.scaling.waiting.lessons import Lessons
+from ebbtide.scaling.waiting.observed import Backlog, Goal
+
+
+class Cause(Enum):
+    NOTHING = auto()
+    UNTIMED = auto()
+    WORK = auto()
+    FORECAST = auto()
+    BURSTS = auto()
+    LULL = auto()
+    HELD = auto()
+    IN_USE = auto()
+    ADOPTED = auto()
+
+
+_CAUSES = {
+    Cause.UNTIMED: "none has been timed yet, so it begins with a few workers",
+    Cause.WORK: "{aim}",
+    Cause.FORECAST: "{aim}, at the rate that is forecast",
+    Cause.BURSTS: "{aim}, also in another burst",
+    Cause.LULL: "{aim}, and the next would be late if it had to wait for a start",
+    Cause.HELD: "it keeps the workers that it needed a moment ago",
+    Cause.IN_USE: "it keeps the workers that are in use",
+    Cause.ADOPTED: "it keeps the workers that it found, until it has seen their load",
+}
+
+
+def reason(name: str, goal: Goal, backlog: Backlog, cause: Cause) -> str:
+    if cause is Cause.NOTHING:
+        return f"there are no {name}"
+    aim = f"{goal.on_time * 100:.10g}% are to begin within {duration(goal.wait)}"
+    why = _CAUSES[cause].format(aim=aim)
+    return f"{name} are at {backlog.waiting} waiting and {backlog.running} running; {why}"
+
+
+def learnt(name: str, goal: Goal, lessons: Lessons, rate: float, forecast: Forecast) -> list[str]:
+    clauses = []
+    if lessons.lulls.last_arrival is not None:
+        clauses.append(f"{name} arrive at {_rate(rate)}")
+    if service := lessons.service.mean:
+        spread = service * math.sqrt(lessons.service.spread)
+        if lessons.service.finished:
+            clauses.append(f"they take {_time(service)}, give or take {_time(spread)}")
+    if (delay := lessons.start.usual) is not None:
+        clauses.append(f"a worker takes {duration(delay)} to start")
+    if passed := lessons.bursts.passed:
+        most = math.ceil(max(burst.slots for burst in passed) / goal.slots)
+        clauses.append(f"{plural(len(passed), 'burst')} needed up to {plural(most, 'worker')}")
+    if (share := lessons.headroom.on_time_share) is not None:
+        deviations = lessons.headroom.deviations(goal.on_time)
+        clauses.append(
+            f"{math.floor(share * 1000) / 10:g}% began on time lately, "
+            f"and the headroom is {deviations:.1f} standard deviations"
+        )
+    if forecast.chosen:
+        less = 1 - forecast.error_ratio
+        clauses.append(f"a {forecast.chosen} forecast has {less:.0%} less error than none")
+    return clauses
+
+
+def _rate(rate: float) -> str:
+    for seconds, unit in ((1, "a second"), (60, "a minute"), (3600, "an hour")):
+        if rate * seconds >= 1:
+            return f"{number(float(f'{rate * seconds:.3g}'))} {unit}"
+    return "under 1 an hour"
+
+
+def _time(seconds: float) -> str:
+    return duration(seconds) if seconds >= 0.001 else f"{seconds * 1000:.2f}ms"

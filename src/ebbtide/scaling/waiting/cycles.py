@@ -1,0 +1,126 @@
+"""Daily and weekly cycles, each used only while it has been beating no forecast."""
+
+import math
+from dataclasses import dataclass, field
+
+from ebbtide.scaling.waiting.observed import Amount
+
+PERIOD = 300.0
+DAY = 288
+WEEK = 7 * DAY
+"""Both in periods."""
+NEWEST = 1 / 3
+"""The weight of the latest day or week in the usual one, and of the latest period in a level."""
+CLEARLY = 0.9
+"""A forecast must have less than this share of the error of none, or chance could pick it."""
+LEAST_TRIALS = 12
+CHANCE = 10
+"""So many requests more or less than usual say nothing about the day."""
+CLOCK_WAS_SET = 30.0
+
+
+@dataclass(slots=True)
+class Cycle:
+    usual: dict[int, Amount] = field(default_factory=dict)
+    """Arrivals in each period of the cycle that has been watched whole."""
+    came: Amount = 0.0
+    expected: Amount = 0.0
+    """Those two, of the last few periods, say how today compares with the usual day."""
+    error: Amount = 0.0
+    error_of_last: Amount = 0.0
+    error_of_level: Amount = 0.0
+    """Of having no forecast: of expecting what the last period had, or the last few."""
+    trials: Amount = 0.0
+
+    @property
+    def error_ratio(self) -> float:
+        plain = min(self.error_of_last, self.error_of_level)
+        return self.error / plain if plain and self.trials >= LEAST_TRIALS else math.inf
+
+    def predict(self, place: int) -> float | None:
+        usual = self.usual.get(place)
+        return usual and usual * (self.came + CHANCE) / (self.expected + CHANCE)
+
+    def learn(self, place: int, length: int, count: float, last: float, level: float) -> None:
+        if (predicted := self.predict(place)) is None:
+            self.usual[place] = count
+            return
+        kept, usual = 1 - 1 / length, self.usual[place]
+        self.error = self.error * kept + _error(predicted, count)
+        self.error_of_last = self.error_of_last * kept + _error(last, count)
+        self.error_of_level = self.error_of_level * kept + _error(level, count)
+        self.trials = self.trials * kept + 1
+        self.came += count - NEWEST * self.came
+        self.expected += usual - NEWEST * self.expected
+        usual += NEWEST * (count - usual)
+        self.usual[place] = round(usual, 2) if usual > 0.1 else 0.0
+
+
+@dataclass(slots=True)
+class Cycles:
+    daily: Cycle = field(default_factory=Cycle)
+    weekly: Cycle = field(default_factory=Cycle)
+
+
+class Forecast:
+    def __init__(self, cycles: Cycles) -> None:
+        self.chosen: str | None = None
+        self.error_ratio = math.inf
+        self._cycles = {"daily": (cycles.daily, DAY), "weekly": (cycles.weekly, WEEK)}
+        self._wall: float | None = None
+        self._count: float | None = None
+        """So far in this period. None if some of it was not watched."""
+        self._plain: tuple[float, float] | None = None
+        self._choose()
+
+    def learn(self, arrived: int, elapsed: float, wall: float) -> None:
+        before, self._wall = self._wall, wall
+        if before is None or abs(wall - before - elapsed) > CLOCK_WAS_SET:
+            self._count = self._plain = None
+            return
+        first, last = int(before // PERIOD), int(wall // PERIOD)
+        if first < last:
+            # Two weeks of silence have already put every cycle out of use.
+            for period in range(first, min(last, first + 2 * WEEK)):
+                if self._count is not None:
+                    self._close(period, self._count)
+                self._count = 0.0
+            self._choose()
+        if self._count is not None:
+            self._count += arrived
+
+    def rate(self, wall: float, ahead: float) -> float:
+        """The highest that is expected in that time. 0 without a forecast."""
+        if self.chosen is None:
+            return 0.0
+        first, last = int(wall // PERIOD), int((wall + ahead) // PERIOD)
+        return max(map(self._predict, range(first, min(last, first + DAY) + 1))) / PERIOD
+
+    def next_work(self, wall: float) -> float | None:
+        """When the next period begins in which work is expected."""
+        if self.chosen is None:
+            return None
+        first = int(wall // PERIOD) + 1
+        periods = range(first, first + self._cycles[self.chosen][1])
+        return next((period * PERIOD for period in periods if self._predict(period)), None)
+
+    def _predict(self, period: int) -> float:
+        assert self.chosen
+        cycle, length = self._cycles[self.chosen]
+        count = cycle.predict(period % length) or 0.0
+        return count if count >= 0.5 else 0.0
+
+    def _close(self, period: int, count: float) -> None:
+        last, level = self._plain or (count, count)
+        for cycle, length in self._cycles.values():
+            cycle.learn(period % length, length, count, last, level)
+        self._plain = count, level + NEWEST * (count - level)
+
+    def _choose(self) -> None:
+        self.error_ratio, best = min((c.error_ratio, name) for name, (c, _) in self._cycles.items())
+        self.chosen = best if self.error_ratio < CLEARLY else None
+
+
+def _error(predicted: float, count: float) -> float:
+    """Between the roots, in which chance is of one size at any rate."""
+    return (math.sqrt(predicted) - math.sqrt(count)) ** 2

@@ -1,0 +1,68 @@
+"""When to let workers go. Only one that is idle, or starting, costs anything that work does not."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+from ebbtide.scaling.waiting.observed import Amount, Backlog
+
+LEAST_HOLD = 10.0
+ADOPTED_HOLD = 60.0
+"""For the workers that a new controller finds, while it sees what their load is."""
+PATIENCE = 3
+"""Times the longest lull so far. Of random lulls, hardly any is that much longer than the rest."""
+LONGEST_PATIENCE = 4 * 3600.0
+"""A longer lull is a night or a weekend, and nobody is kept waiting for its end."""
+LULL_FADES_OVER = 5
+"""In requests for each one that may be late. A lull as rare as that does not matter."""
+
+
+def hold_for(start_delay: float) -> float:
+    """Idling for as long as a new start would take costs at most twice what foresight would."""
+    return max(start_delay, LEAST_HOLD)
+
+
+def patience(longest_lull: float, least: float) -> float:
+    return min(max(PATIENCE * longest_lull, least), LONGEST_PATIENCE)
+
+
+@dataclass(slots=True)
+class Lulls:
+    last_arrival: Amount | None = None
+    longest: Amount = 0.0
+
+    def learn(self, arrived: int, clock: float, on_time: float) -> None:
+        self.longest *= math.exp(-arrived * (1 - on_time) / LULL_FADES_OVER)
+        if (lull := self.silence(clock)) <= LONGEST_PATIENCE:
+            self.longest = max(self.longest, lull)
+        self.last_arrival = clock
+
+    def silence(self, clock: float) -> float:
+        return math.inf if self.last_arrival is None else clock - self.last_arrival
+
+
+class Holding:
+    def __init__(self) -> None:
+        self._needs: deque[tuple[float, int]] = deque()
+        """Each with the time until which it is held. Later ones are lower."""
+        self._busy = 0.0
+
+    def work(self, seconds: float, elapsed: float, hold: float) -> None:
+        if elapsed:
+            self._busy += (seconds / elapsed - self._busy) * -math.expm1(-2 * elapsed / hold)
+
+    def in_use(self, backlog: Backlog) -> float:
+        """In slots. While work waits, that is all of them."""
+        if backlog.waiting:
+            return math.inf
+        # The mean never quite gets to 0.
+        return max(self._busy - 0.05, backlog.running)
+
+    def highest(self, need: int, clock: float, hold: float) -> int:
+        needs = self._needs
+        while needs and needs[0][0] <= clock:
+            needs.popleft()
+        while needs and needs[-1][1] <= need:
+            needs.pop()
+        needs.append((clock + hold, need))
+        return needs[0][1]

@@ -1,0 +1,52 @@
+"""All that the policy has learnt, and how it is saved."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from ebbtide.scaling.waiting.bursts import Bursts
+from ebbtide.scaling.waiting.cycles import Cycles
+from ebbtide.scaling.waiting.headroom import Headroom
+from ebbtide.scaling.waiting.holding import Lulls
+from ebbtide.scaling.waiting.observed import Amount
+from ebbtide.scaling.waiting.pace import ServiceTime, StartDelay
+from ebbtide.scaling.waiting.rate import Averages
+
+
+@dataclass(slots=True)
+class Lessons:
+    format: Literal[1]
+    clock: Amount = 0.0
+    """The policy's own. The loop's begins anew with each boot, and the wall clock can be set."""
+    wall: Amount = 0.0
+    """When its own was last read."""
+    averages: Averages = field(default_factory=Averages)
+    service: ServiceTime = field(default_factory=ServiceTime)
+    start: StartDelay = field(default_factory=StartDelay)
+    bursts: Bursts = field(default_factory=Bursts)
+    lulls: Lulls = field(default_factory=Lulls)
+    headroom: Headroom = field(default_factory=Headroom)
+    cycles: Cycles = field(default_factory=Cycles)
+
+
+@cache
+def _adapter() -> TypeAdapter[Lessons]:
+    return TypeAdapter(Lessons)
+
+
+def dump(lessons: Lessons) -> dict[str, Any]:
+    return dict(_adapter().dump_python(lessons, mode="json"))
+
+
+def load(saved: object, wall: float) -> Lessons | None:
+    try:
+        lessons = _adapter().validate_python(saved)
+    except ValidationError:
+        return None
+    downtime = max(wall - lessons.wall, 0.0)
+    lessons.clock += downtime
+    lessons.wall = wall
+    lessons.averages.skip(downtime)
+    return lessons

@@ -1,0 +1,119 @@
+"""The rate of arrivals, averaged over whichever span has lately been the best predictor."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from ebbtide.scaling.waiting.observed import Amount
+
+SPANS = (3.0, 9.0, 27.0, 81.0, 243.0, 729.0, 2187.0, 6561.0)
+TRIALS_AT_ONCE = 3
+TRIALS_KEPT = 90
+"""Thirty that do not overlap. Fewer could not tell a better predictor from a luckier one."""
+TRIALS_ASSUMED = 10
+"""It begins as if so many had shown Poisson arrivals."""
+NEARLY = 1.2
+"""Of the spans whose errors are within this of the least, the shortest sees a change first."""
+SURE = 3.0
+"""In standard deviations. What lies beyond is a burst or a new level, and not chance."""
+
+_ForEachSpan = Annotated[list[Amount], Field(min_length=len(SPANS), max_length=len(SPANS))]
+
+
+def _zeros() -> list[float]:
+    return [0.0] * len(SPANS)
+
+
+class _Trial(NamedTuple):
+    at: float
+    arrived: int
+    rates: list[float]
+
+
+@dataclass(slots=True)
+class Averages:
+    counts: _ForEachSpan = field(default_factory=_zeros)
+    seconds: _ForEachSpan = field(default_factory=_zeros)
+    errors: _ForEachSpan = field(default_factory=_zeros)
+    trials: Amount = 0.0
+    scatter: Amount = 1.0
+    """The variance of what came, around what was predicted. Poisson arrivals would give 1."""
+
+    def skip(self, seconds: float) -> None:
+        """A time that nobody watched makes the averages less sure, and not lower."""
+        for index, span in enumerate(SPANS):
+            kept = math.exp(-seconds / span)
+            self.counts[index] *= kept
+            self.seconds[index] *= kept
+
+
+class Rate:
+    def __init__(self, averages: Averages) -> None:
+        self.value = 0.0
+        self._averages = averages
+        self._best = self._choose()
+        self._trials: deque[_Trial] = deque()
+        self._arrived = 0
+
+    @property
+    def scatter(self) -> float:
+        return max(self._averages.scatter, 1.0)
+
+    @property
+    def usual(self) -> float:
+        return self._rate(len(SPANS) - 3, 1.0)
+
+    def add(self, arrived: int, elapsed: float) -> None:
+        self._arrived += arrived
+        counts, seconds = self._averages.counts, self._averages.seconds
+        for index, span in enumerate(SPANS):
+            lost = -math.expm1(-elapsed / span)
+            # As if they had come evenly, or a longer step would read as a higher rate.
+            weight = lost * span / elapsed if lost else 1.0
+            counts[index] += arrived * weight - counts[index] * lost
+            seconds[index] += (span - seconds[index]) * lost
+
+    def update(self, clock: float, horizon: float, burst_at: float) -> None:
+        """Each span is tried on the arrivals of the next `horizon` seconds."""
+        own, trials = self._averages, self._trials
+        while trials and trials[0].at + horizon <= clock:
+            self._judge(trials.popleft(), clock, burst_at)
+        # The first two requests may come in one instant. That is no high rate.
+        least = horizon / 2
+        if not trials or trials[-1].at + horizon / TRIALS_AT_ONCE <= clock:
+            rates = [self._rate(index, least) for index in range(len(SPANS))]
+            trials.append(_Trial(clock, self._arrived, rates))
+        self.value = usual = self._rate(self._best, least)
+        # A rise that chance cannot explain counts at once, before any trial has shown it.
+        for index in range(self._best):
+            count = own.counts[index]
+            deviation = math.sqrt(count / 2)
+            if count > usual * own.seconds[index] + SURE * deviation:
+                self.value = max(self.value, self._rate(index, least) * (1 - deviation / count))
+
+    def _rate(self, index: int, least: float) -> float:
+        own = self._averages
+        return own.counts[index] / max(own.seconds[index], min(least, SPANS[index]))
+
+    def _judge(self, trial: _Trial, clock: float, burst_at: float) -> None:
+        own, seconds, came = self._averages, clock - trial.at, self._arrived - trial.arrived
+        own.trials = min(own.trials + 1, TRIALS_KEPT)
+        share, outlier = 1 / (own.trials + TRIALS_ASSUMED), SURE**2 * self.scatter
+        if burst_at < trial.at:  # Bursts have a reserve of their own.
+            expected = trial.rates[self._best] * seconds
+            # Only the side that makes work wait, so at twice the weight.
+            excess = min(max(came - expected, 0) ** 2 / max(expected, 1), outlier)
+            own.scatter += share * (2 * excess - own.scatter)
+        for index, rate in enumerate(trial.rates):
+            expected = rate * seconds
+            error = (came - expected) ** 2 / ((came + expected) / 2 + 1)
+            own.errors[index] += share * (min(error, 4 * outlier) - own.errors[index])
+        self._best = self._choose()
+
+    def _choose(self) -> int:
+        errors = self._averages.errors
+        good = min(errors) * NEARLY
+        return next(index for index, error in enumerate(errors) if error <= good)
