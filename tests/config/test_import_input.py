@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ebbtide.config import ConfigError, import_files
+from ebbtide.config.importers.keda.rules import mappings
 from tests.config.files import errors, loaded
 from tests.config.test_import_keda import (
     FULL,
@@ -104,3 +105,4 @@ def test_public_samples_import():
         for pool in result.pools.values():
             stand_ins = [rule.name for rule in pool.rules if rule.type == "command"]
             assert all(name in result.said for name in stand_ins)
+            assert not set(stand_ins) & {"formula", *mappings()}, path.name

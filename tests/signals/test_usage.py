@@ -106,7 +106,7 @@ async def test_surge_does_not_raise_the_count(surge):
 
 async def test_a_missing_measurement_is_never_zero():
     pool = Measured()
-    note = "2 of 4 are not measured, as it is lost"
+    note = "it keeps a place for 2 workers not measured, as it is lost"
     assert await pool.reading(0.1, 0.1, LOST, LOST) == Value(1.6, note)
     assert await pool.reading(LOST, LOST) == LOST
     assert await pool.reading(LOST, young=1) is UNREAD

@@ -15,6 +15,7 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import Crew, PolledRule, Signal, SignalContext
+from ebbtide.model.text import plural
 from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.model.units import Duration, Period, parse_decimal
 from ebbtide.model.usage import Consumable, Meter, Metered, Usage, Use
@@ -159,8 +160,9 @@ class _UsageSignal:
         if missing and target:
             # Each keeps its place, but is no reason to grow: its load may still show in the others.
             total = max(total, round(min(total + missing * target, size * target), 4))
-        note = failure and f"{missing} of {len(every)} are not measured, as {failure.cause}"
-        return Value(total, note)
+        why = f", as {failure.cause}" if failure else " yet"
+        note = f"it keeps a place for {plural(missing, 'worker')} not measured{why}"
+        return Value(total, note if missing else None)
 
     def _share(
         self, worker: Instance, use: Use | Unavailable | None, crew: Crew

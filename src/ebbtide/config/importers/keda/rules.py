@@ -1,7 +1,7 @@
 """Triggers as rules. Each rule type converts its own, so none is known here by name."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ebbtide.config import plugins
 from ebbtide.config.importers.building import build, build_map, failing_command, pool_name
@@ -38,7 +38,7 @@ ASKS_FOR_NOTHING = StandIn(0, "it starts no job")
 
 class _Converted(NamedTuple):
     model: type[Rule]
-    keys: dict[str, object]
+    keys: dict[str, Any]
     trigger: TriggerKeys
 
 
@@ -139,7 +139,7 @@ class Rules:
         self, formula: _Converted, triggers: Mapping[str, _Converted | None]
     ) -> Collection[str]:
         """The names that it reads, each of which must stay a rule's."""
-        rule = formula.model.model_construct(None, **formula.keys)
+        rule = formula.model.model_construct(**formula.keys)
         names = rule.inputs() if isinstance(rule, DerivedRule) else triggers.keys()
         for name in sorted(names):
             if name not in triggers:

@@ -42,7 +42,8 @@ def read_scaled_job(
     _name_strategy(spec.map("scalingStrategy"))
     # A count that outlived its reading would have each job that ends replaced. So there is no
     # delay, and an unavailable reading asks for nothing.
-    rules = Rules(Owner(source, references, 0), authentications, {"fallback": 0}, ASKS_FOR_NOTHING)
+    keys = {"fallback": 0, "interval": "1s"}
+    rules = Rules(Owner(source, references, 0), authentications, keys, ASKS_FOR_NOTHING)
     rules.add_triggers(spec)
     job = read_job(spec.map("jobTargetRef"), source, references)
     spec.name_rest()
