@@ -1,7 +1,9 @@
 """Finding the controller and sending it a request, with the standard library alone."""
 
+import contextlib
 import json
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +13,7 @@ from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, Not
 
 if TYPE_CHECKING:
     from http.client import HTTPConnection
+    from socket import socket as Socket
     from ssl import SSLContext
 
 STATE_DIRECTORY = ".ebbtide"
@@ -20,17 +23,30 @@ ELSEWHERE_FILE = "elsewhere"
 """In the default state directory: the path of the one that `up --state` uses instead."""
 POD_TOKEN_FILE = Path("/var/run/secrets/ebbtide/token")
 
+REDIAL = 0.25
+REFUSALS = 12
+
+
+class Unreachable(NotReady):
+    """No connection was made, so the request certainly had no effect."""
+
+
+class NoLeader(Unreachable):
+    """A controller answered, but could not pass the request to one that leads."""
+
+
+class Unanswered(EbbtideError):
+    """The request was sent, and may have counted."""
+
+
 _ERRORS: dict[int, type[EbbtideError]] = {
     400: BadInput,
     404: NotFound,
     409: Draining,
     413: BadInput,
+    502: Unanswered,
     503: NotReady,
 }
-
-
-class Unreachable(NotReady):
-    """No connection was made, so the request certainly had no effect."""
 
 
 class Endpoint(NamedTuple):
@@ -121,12 +137,15 @@ def request(
         response = connection.getresponse()
         content = response.read()
     except (OSError, HTTPException) as error:
+        with contextlib.suppress(IndexError):
+            while spare:  # The others lead to the same controller, and each would take as long.
+                spare.pop()[0].close()
         spare = None
-        raise EbbtideError(f"the controller did not answer: {describe(error)}") from None
+        raise Unanswered(f"the controller did not answer: {describe(error)}") from None
     finally:
         if spare is None:
             connection.close()
-    if spare is not None:
+    if spare is not None and not response.will_close:
         spare.append((connection, prefix))
     return _answer(response.status, content)
 
@@ -153,6 +172,7 @@ def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]
             )
         else:
             connection = HTTPConnection(url.hostname, url.port or 80, timeout=timeout)
+        connection._create_connection = _dial  # type: ignore[attr-defined]
         connection.connect()
     except OSError as error:
         address = url.netloc.rpartition("@")[2]
@@ -163,6 +183,43 @@ def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]
     return connection, url.path.rstrip("/")
 
 
+def _dial(address: tuple[str, int], timeout: float, _: object = None) -> "Socket":
+    """Tries again without giving up on earlier tries, and takes the first that connects.
+
+    One address may stand for several controllers, and lead to a dead one for a while yet.
+    """
+    import selectors
+    import socket
+
+    choices = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+    deadline, tries, refusals = time.monotonic() + timeout, 0, 0
+    with selectors.DefaultSelector() as pending, contextlib.ExitStack() as lines:
+        while (left := deadline - time.monotonic()) > 0:
+            family, kind, _, _, target = choices[tries % len(choices)]
+            tries += 1
+            failures = []
+            try:
+                line = lines.enter_context(socket.socket(family, kind))
+                line.setblocking(False)
+                with contextlib.suppress(BlockingIOError):
+                    line.connect(target)
+                pending.register(line, selectors.EVENT_WRITE, line)
+            except OSError as error:
+                failures.append(error)
+            # Ever more slowly, or a busy controller's queue would fill with these.
+            wait = 0 if failures else min(REDIAL * (1 + tries // 12) ** 2, left)
+            for key, _ in pending.select(wait):
+                pending.unregister(line := key.data)
+                if not (code := line.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
+                    connected = socket.socket(fileno=line.detach())
+                    connected.settimeout(timeout)
+                    return connected
+                failures.append(OSError(code, os.strerror(code)))
+            if (refusals := refusals + len(failures)) >= max(REFUSALS, len(choices)):
+                raise failures[-1]
+    raise TimeoutError("timed out")
+
+
 def _answer(status: int, payload: bytes) -> Any:
     try:
         answer = json.loads(payload)
@@ -170,6 +227,8 @@ def _answer(status: int, payload: bytes) -> Any:
         answer = None
     if not isinstance(answer, dict) or (status != 200 and "error" not in answer):
         raise EbbtideError(f"the reply (status {status}) is not from an Ebbtide controller")
+    if status == 503 and answer.get("attempted") is False:
+        raise NoLeader(str(answer["error"]))
     if status != 200:
         raise _ERRORS.get(status, EbbtideError)(str(answer["error"]))
     return answer

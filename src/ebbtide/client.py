@@ -43,7 +43,8 @@ class Client:
         if (value is None) == (add is None):
             raise BadInput("give either a value or add")
         body = {"value": value} if add is None else {"add": add}
-        return float(self._request("POST", route("events", name), body)["value"])
+        reply = self._request("POST", route("events", name), body, repeatable=add is None)
+        return float(reply["value"])
 
     def status(self) -> dict[str, Any]:
         """The `pools`, and the `problems` of the controller itself."""
@@ -70,10 +71,11 @@ class Client:
 
     def pause(self, pool: str, replicas: int | None = None) -> dict[str, Any]:
         """Keeps the pool at its present count, or at `replicas`, until it is resumed."""
-        return self._request("POST", route("pools", pool, "pause"), {"replicas": replicas})
+        path = route("pools", pool, "pause")
+        return self._request("POST", path, {"replicas": replicas}, repeatable=True)
 
     def resume(self, pool: str) -> dict[str, Any]:
-        return self._request("POST", route("pools", pool, "resume"))
+        return self._request("POST", route("pools", pool, "resume"), repeatable=True)
 
     def drain(self, pool: str, worker: str, *, force: bool = False) -> dict[str, Any]:
         """Stops one worker once its holds are gone. With `force` they are disregarded."""
@@ -97,7 +99,8 @@ class Client:
         ids: list[int] = []
         for batch in _batches(jobs):
             try:
-                ids += self._request("POST", route("jobs"), {"jobs": batch})["ids"]
+                body, keyed = {"jobs": batch}, all(job.get("key") for job in batch)
+                ids += self._request("POST", route("jobs"), body, repeatable=keyed)["ids"]
             except EbbtideError as error:
                 if not ids:
                     raise
@@ -128,7 +131,7 @@ class Client:
         return str(self._request("GET", route("jobs", str(id), "output"))["text"])
 
     def cancel(self, id: int) -> dict[str, Any]:
-        return self._request("POST", route("jobs", str(id), "cancel"))
+        return self._request("POST", route("jobs", str(id), "cancel"), repeatable=True)
 
     def retry(self, id: int) -> dict[str, Any]:
         """Makes a failed or cancelled job pending again."""
@@ -171,7 +174,7 @@ class Client:
         return self._request("DELETE", route("pools", pool, "tenants", name))
 
     def _states(self, ids: list[int]) -> dict[str, Any]:
-        return self._request("POST", route("jobs", "states"), {"ids": ids})
+        return self._request("POST", route("jobs", "states"), {"ids": ids}, repeatable=True)
 
     def _request(
         self,
@@ -179,13 +182,17 @@ class Client:
         path: str,
         body: Mapping[str, object] | None = None,
         query: Mapping[str, object] | None = None,
+        *,
+        repeatable: bool = False,
     ) -> dict[str, Any]:
-        endpoint, token = self._find()
-        return dict(
-            _transport.request(
+        def send() -> Any:
+            endpoint, token = self._find()
+            return _transport.request(
                 endpoint, token, method, path, body=body, query=query, timeout=self._timeout
             )
-        )
+
+        repeatable |= method in ("GET", "PUT")
+        return dict(_waiting.through_a_takeover(send, self._timeout, repeatable=repeatable))
 
     def _find(self, token: str | None = None) -> tuple[Endpoint, str]:
         """For each request, because a controller that restarts may listen elsewhere."""

@@ -30,6 +30,10 @@ def overview(reply: Json) -> RenderableType:
     parts: list[RenderableType] = [table(headings, map(_pool_row, pools))]
     if budget := [_use(name, **each) for name, each in reply["budget"].items()]:
         parts.append(Text(f"Budget in use: {', '.join(budget)}"))
+    if leader := reply["leader"]:
+        followers = listing(leader["followers"]) or "none"
+        line = f"Leader: {leader['name']}, in epoch {leader['epoch']}. Followers: {followers}."
+        parts.append(Text(printable(line)))
     if reply["dry_run"]:
         parts.append(Text("This is a dry run: nothing is started or stopped.", "yellow"))
     problems = [f"{pool['name']}: {text}" for pool in pools for text in _problems(pool)]

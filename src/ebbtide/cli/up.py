@@ -38,6 +38,7 @@ def _flag(option: str) -> str:
 @click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate chain.")
 @click.option("--tls-key", type=_PEM, help="Its key, if that is in another file.")
 @click.option("--advertise", metavar="HOST", help="The name by which workers reach it.")
+@click.option("--peer-host", metavar="HOST", help="The name by which other controllers reach it.")
 @click.option("--keda-listen", metavar="HOST:PORT", help="Serve KEDA's external scaler.")
 @click.option("--keda-tls-cert", type=_PEM, help="Its certificate chain. By default --tls-cert.")
 @click.option("--keda-tls-key", type=_PEM, help="The key for --keda-tls-cert.")
@@ -59,7 +60,6 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
 
     from ebbtide import app
     from ebbtide.cli._console import Console
-    from ebbtide.store.directory import StateDirectory
 
     gc.freeze()
     gc.enable()
@@ -72,9 +72,7 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
     console = Console(options.redact, as_json=as_json, live=live)
 
     async def run() -> None:
-        async with app.running(options) as system, app.background(console.show(system.controller)):
-            with StateDirectory(options.state).signposted(Path(STATE_DIRECTORY)):
-                await system.run_until_signalled(keep_workers=keep_workers)
+        await app.serve(options, console.show, keep_workers=keep_workers)
         # All is done, so a late second signal must not change the exit code.
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().remove_signal_handler(number)

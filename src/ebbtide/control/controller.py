@@ -19,6 +19,7 @@ from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, NotFound, NotReady
 from ebbtide.model.kind import PoolSpec
+from ebbtide.model.leadership import Term
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import SignalContext
@@ -52,6 +53,8 @@ class Controller:
         self.events = PushedEvents(clock, store)
         self.file_problem: str | None = None
         """Why the file as it stands is not in use."""
+        self.term: Term | None = None
+        """None unless the store is one that other controllers could share."""
         self.stranded: dict[str, str] = {}
         """Why a pool that has left the file cannot be drained."""
         self._unclaimed: dict[str, SavedPool] = {}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections.abc import Callable
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.text import duration
@@ -17,6 +18,8 @@ _STALL = 4.0  # `hold()` waits 5 s for an answer.
 
 class Pulse:
     def __init__(self, clock: Clock) -> None:
+        self.is_deaf: Callable[[], bool] = lambda: False
+        """Whether workers may be failing to reach a controller that is not away."""
         self._clock = clock
         self._last_beat: float | None = None
         self._quiet_until = -math.inf
@@ -34,4 +37,6 @@ class Pulse:
         if self._last_beat is not None and (gap := now - self._last_beat) > _STALL:
             log.warning("the controller stood still for %s", duration(gap))
             self._last_beat, self._quiet_until = now, now + QUIET_PERIOD
+        if self.is_deaf():
+            self._quiet_until = now + QUIET_PERIOD
         return self._quiet_until

@@ -1,12 +1,11 @@
 """The state of the pools, as the API reports it."""
 
-from pydantic import BaseModel, ConfigDict
-
 from ebbtide.control import explain
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.control.roster import Ended
+from ebbtide.model.described import Described
 from ebbtide.model.kind import Subscribed
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.text import sentence
@@ -16,8 +15,8 @@ from ebbtide.scaling.reasons import reasons
 DECISIONS_SHOWN = 10
 
 
-class Reply(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+class Reply(Described):
+    """Its fields are keys of the API."""
 
 
 class WorkerStatus(Reply):
@@ -87,6 +86,14 @@ class ResourceStatus(Reply):
     """By workers in any state, and those that were ordered."""
 
 
+class Leader(Reply):
+    name: str
+    """Its host and pid."""
+    epoch: int
+    """Rises with each takeover."""
+    followers: list[str]
+
+
 class Overview(Reply):
     pools: list[PoolStatus]
     budget: dict[str, ResourceStatus]
@@ -94,6 +101,8 @@ class Overview(Reply):
     problems: list[str]
     """Those of the controller itself."""
     dry_run: bool
+    leader: Leader | None
+    """Null unless the store is PostgreSQL."""
 
 
 class EarlierDecision(Reply):
@@ -117,7 +126,7 @@ class Explanation(Reply):
 
 
 def overview(controller: Controller) -> Overview:
-    budget = controller.context.budget
+    budget, term = controller.context.budget, controller.term
     return Overview(
         budget={
             name: ResourceStatus(capacity=float(limit), used=float(budget.used[name]))
@@ -126,6 +135,7 @@ def overview(controller: Controller) -> Overview:
         pools=[pool_status(controller, pool) for pool in controller.pools.values()],
         problems=_controller_problems(controller),
         dry_run=controller.context.dry_run,
+        leader=term and Leader(name=term.name, epoch=term.epoch, followers=[*term.followers]),
     )
 
 
@@ -190,6 +200,7 @@ def _controller_problems(controller: Controller) -> list[str]:
         controller.file_problem,
         controller.context.store.database.failure,
         *controller.stranded.values(),
+        *(controller.term.problems() if controller.term else ()),
     )
     return [controller.context.redact(problem) for problem in problems if problem]
 

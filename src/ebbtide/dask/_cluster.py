@@ -106,7 +106,8 @@ class Cluster:
         path, body = route("pools", pool, "dask"), {"public_key": key.public}
         while True:
             try:
-                admission = Admission.model_validate(controller._request("POST", path, body))
+                reply = controller._request("POST", path, body, repeatable=True)
+                admission = Admission.model_validate(reply)
                 break
             except Unreachable:
                 raise

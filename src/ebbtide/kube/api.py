@@ -15,12 +15,15 @@ from yarl import URL
 from ebbtide.kube.credentials import Credentials
 from ebbtide.kube.execution import PROTOCOL, read_result
 from ebbtide.kube.kubeconfig import Context
-from ebbtide.kube.resources import PODS, Json
+from ebbtide.kube.resources import PODS, TOKEN_REVIEWS, Json
 from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError, NotReady
+from ebbtide.model.leadership import Deposed
 from ebbtide.model.text import duration
 
 Query = Mapping[str, str | int | Sequence[str]]
+Fence = Callable[[], None]
+"""Raises `Deposed` while this controller may change nothing."""
 _T = TypeVar("_T")
 
 TIMEOUT = 15.0
@@ -46,9 +49,10 @@ class KubeError(NotReady):
 
 
 class Api:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, fence: Fence | None = None) -> None:
         self.server = context.server
         self._context = context
+        self._fence = fence
         self._credentials = Credentials(context)
         # Watches take no slot and commands have their own, so neither can hold up a write.
         self._requests = asyncio.Semaphore(MAX_REQUESTS)
@@ -59,7 +63,7 @@ class Api:
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": _AGENT, "Accept": "application/json, */*"},
-            middlewares=[_raise_refusals],
+            middlewares=[self._fenced, _raise_refusals],
         )
 
     async def request(
@@ -127,6 +131,18 @@ class Api:
     async def close(self) -> None:
         await self._session.close()
         await self._credentials.close()
+
+    async def _fenced(
+        self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """A middleware, so that it comes after each wait for a slot, a login or a retry."""
+        changes = request.method != "GET" and not request.url.path.endswith(TOKEN_REVIEWS.path())
+        if changes and self._fence:
+            try:
+                self._fence()
+            except Deposed as error:
+                raise KubeError(str(error), reason="Fenced") from None
+        return await handler(request)
 
     def _url(self, path: str, query: Query | None) -> URL:
         suffix = f"?{urlencode(query, doseq=True)}" if query else ""

@@ -5,7 +5,7 @@ import builtins
 from collections.abc import Callable
 
 from ebbtide.kube import kubeconfig
-from ebbtide.kube.api import Api, KubeError
+from ebbtide.kube.api import Api, Fence, KubeError
 from ebbtide.kube.listing import pages
 from ebbtide.kube.resources import Json, Resource, group_path
 from ebbtide.kube.selection import Selection
@@ -21,8 +21,8 @@ _Scope = tuple[Resource, str | None]
 class Cluster:
     """Once a write returns, every selection shows the result."""
 
-    def __init__(self, context: kubeconfig.Context) -> None:
-        self.api = Api(context)
+    def __init__(self, context: kubeconfig.Context, fence: Fence | None = None) -> None:
+        self.api = Api(context, fence)
         self.namespace = context.namespace
         self._resources: dict[tuple[str, str], Resource] = {}
         self._watches: dict[_Scope, dict[str | None, Watch]] = {}
@@ -101,6 +101,30 @@ class Cluster:
         self._written(resource, namespace, item)
         return item
 
+    async def edit(
+        self, resource: Resource, thing: Json, path: str, *changes: tuple[str, object]
+    ) -> Json:
+        """Sets values by JSON pointer, unless the one at `path` or the uid is not as in `thing`.
+
+        The object's version would be a poor condition, since it changes with each status.
+        """
+        head, known = thing["metadata"], thing
+        for key in path.split("/")[1:]:
+            known = known[key.replace("~1", "/")]
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": head["uid"]},
+            {"op": "test", "path": path, "value": known},
+            *({"op": "add", "path": where, "value": value} for where, value in changes),
+        ]
+        item = await self.api.request(
+            "PATCH",
+            resource.path(head["namespace"], head["name"]),
+            patch,
+            content_type="application/json-patch+json",
+        )
+        self._written(resource, head["namespace"], item)
+        return item
+
     async def apply(self, resource: Resource, namespace: str | None, body: Json) -> Json:
         """Server-side. What an earlier body had and this one lacks is removed."""
         item = await self.api.request(
@@ -176,7 +200,8 @@ def _is_gone(metadata: Json) -> bool:
 
 
 class Clusters:
-    def __init__(self) -> None:
+    def __init__(self, fence: Fence | None = None) -> None:
+        self._fence = fence
         self._by_request: dict[str | None, Cluster] = {}
         self._by_context: dict[str | None, Cluster] = {}
         self._lock = asyncio.Lock()
@@ -191,7 +216,7 @@ class Clusters:
             if context not in self._by_request:
                 found = await asyncio.to_thread(kubeconfig.load, context)
                 if found.name not in self._by_context:
-                    self._by_context[found.name] = Cluster(found)
+                    self._by_context[found.name] = Cluster(found, self._fence)
                 self._by_request[context] = self._by_context[found.name]
             return self._by_request[context]
 

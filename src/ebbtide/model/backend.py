@@ -199,6 +199,8 @@ class BackendSettings(Settings):
     """The keys of a pool that its backend owns."""
 
     needs: ClassVar[Extra | None] = None
+    on_this_machine: ClassVar[bool] = False
+    """No controller elsewhere could take over its workers."""
     portable: ClassVar[frozenset[str]] = frozenset()
     """Keys that may stay in a pool on another backend, so that one file can run on both."""
 

@@ -2,11 +2,14 @@
 
 import asyncio
 import ipaddress
+import re
 import socket
 import ssl
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from aiohttp import web
 
 from ebbtide._transport import Endpoint, trusting
 from ebbtide.model.address import LOOPBACK, Address
@@ -39,6 +42,26 @@ def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:
         is_name = ":" not in address.host and not address.host.replace(".", "").isdigit()
         return listener, Address(address.host, here.port) if is_name else here
     raise EbbtideError(failure)
+
+
+def site(
+    runner: web.AppRunner, listener: socket.socket, tls: ssl.SSLContext | None
+) -> web.SockSite:
+    """Stopping it leaves the listener open."""
+    return web.SockSite(runner, listener.dup(), ssl_context=tls, backlog=BACKLOG)
+
+
+def for_peers(listener: socket.socket, given: str | None) -> Address:
+    """As the other controllers reach it."""
+    host, port = listener.getsockname()[:2]
+    is_anywhere = ipaddress.ip_address(host).is_unspecified
+    return Address(given or (socket.gethostname() if is_anywhere else host), port)
+
+
+def certificates_in(path: Path) -> str:
+    """Without the key, which the same file may have."""
+    pattern = r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----"
+    return "\n".join(re.findall(pattern, path.read_text("latin-1"), re.DOTALL))
 
 
 def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from ebbtide.control.controller import Controller
 from ebbtide.kinds.jobs import gauges
 from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.model.leadership import Term
 from ebbtide.model.reading import Value
 from ebbtide.model.worker import WorkerState
 
@@ -20,18 +21,27 @@ _LIVE = (WorkerState.STARTING, WorkerState.READY, WorkerState.DRAINING)
 def gather(controller: Controller) -> list[Metric]:
     file_ok = _gauge("file_ok", "0 while the file is broken and an earlier one is in use.")
     file_ok.add_metric([], controller.file_problem is None)
-    store_ok = _gauge("store_ok", "0 while the store fails.")
-    store_ok.add_metric([], controller.context.store.database.failure is None)
+    term, store_ok = controller.term, controller.context.store.database.failure is None
     jobs = gauges.gather(controller.context.shared.find(JobQueue))
     return [
         file_ok,
-        store_ok,
+        *standing(True, store_ok=store_ok and not (term and term.has_lapsed)),
+        *(_term(term) if term else ()),
         *_pools(controller),
         *_groups(controller),
         *_budget(controller),
         *_kinds(controller),
         *jobs,
     ]
+
+
+def standing(leads: bool, *, store_ok: bool) -> list[Metric]:
+    """All that a follower reports."""
+    leader = _gauge("leader", "1 on the controller that leads, and 0 on a follower.")
+    leader.add_metric([], leads)
+    store = _gauge("store_ok", "0 while the store fails.")
+    store.add_metric([], store_ok)
+    return [leader, store]
 
 
 def render(metrics: Sequence[Metric]) -> bytes:
@@ -44,6 +54,14 @@ def render(metrics: Sequence[Metric]) -> bytes:
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"ebbtide_{name}", meaning, labels=labels)
+
+
+def _term(term: Term) -> list[Metric]:
+    epoch = _gauge("leader_epoch", "Rises with each takeover.")
+    epoch.add_metric([], term.epoch)
+    followers = _gauge("followers", "The controllers that are ready to take over.")
+    followers.add_metric([], len(term.followers))
+    return [epoch, followers]
 
 
 def _pools(controller: Controller) -> list[Metric]:

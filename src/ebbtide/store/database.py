@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import (
     DataError,
     DBAPIError,
@@ -17,7 +17,8 @@ from sqlalchemy.exc import (
 )
 
 from ebbtide.model.errors import EbbtideError, NotReady, describe
-from ebbtide.store.engines import Location, engine_for, shown
+from ebbtide.model.leadership import Deposed
+from ebbtide.store.engines import Location, engine_for, sever, shown
 from ebbtide.store.migrate import migrate
 
 log = logging.getLogger(__name__)
@@ -33,24 +34,36 @@ class StoreError(NotReady):
 class Database:
     """Operations run in the order in which they were given."""
 
-    def __init__(self, engine: Engine, executor: Executor | None) -> None:
-        """Without an executor they run on the event loop, as virtual time requires."""
+    def __init__(
+        self, engine: Engine, executor: Executor | None, fence: Operation[None] | None = None
+    ) -> None:
+        """Without an executor they run on the event loop, as virtual time requires.
+
+        The fence begins each transaction, and raises `Deposed` if another controller leads.
+        """
         self.failure: str | None = None
         self._engine = engine
         self._executor = executor
         self._waiting: list[tuple[Operation[Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
+        self._fence = fence
+        self._abandoned = False
+        self._line: object = None
+        event.listen(engine, "connect", lambda line, _: setattr(self, "_line", line))
 
     @classmethod
-    async def open(cls, location: Location, *, threaded: bool = True) -> Self:
+    async def open(
+        cls, location: Location, *, threaded: bool = True, fence: Operation[None] | None = None
+    ) -> Self:
         executor = ThreadPoolExecutor(1, "store") if threaded else None
-        database = cls(engine_for(location), executor)
+        database = cls(engine_for(location), executor, fence)
         try:
             await database._call(lambda: database._transaction([migrate]))
         except (SQLAlchemyError, EbbtideError) as error:
             await database.close()
-            cause = _cause(error)
-            raise EbbtideError(f"cannot open the store {shown(location)}: {cause}") from error
+            passes = _is_outage(error) or isinstance(error, Deposed)
+            message = f"cannot open the store {shown(location)}: {_cause(error)}"
+            raise (StoreError if passes else EbbtideError)(message) from error
         return database
 
     def run(self, operation: Operation[T]) -> asyncio.Future[T]:
@@ -62,6 +75,11 @@ class Database:
         if self._writer is None:
             self._writer = asyncio.create_task(self._write())
         return future
+
+    def abandon(self) -> None:
+        """Fails what is under way and all that follows, without waiting for PostgreSQL."""
+        self._abandoned = True
+        sever(self._line)
 
     async def close(self) -> None:
         if self._writer:
@@ -95,7 +113,9 @@ class Database:
                 future.set_result(result)
 
     def _fail(self, futures: Sequence[asyncio.Future[Any]], error: Exception) -> None:
-        if not isinstance(error, EbbtideError):
+        if self._abandoned or isinstance(error, Deposed):
+            error = StoreError(str(Deposed()))
+        elif not isinstance(error, EbbtideError):
             message = f"the store failed: {_cause(error)}"
             if self.failure != message:
                 log.error("%s", message)
@@ -107,9 +127,13 @@ class Database:
                 future.set_exception(error)
 
     def _transaction(self, operations: Sequence[Operation[Any]], again: bool = True) -> list[Any]:
+        if self._abandoned:
+            raise Deposed
         results = None
         try:
             with self._engine.begin() as connection:
+                if self._fence:
+                    self._fence(connection)
                 results = [operation(connection) for operation in operations]
         except DBAPIError as error:
             # The server restarted since the last use. A commit that broke off may have counted.

@@ -2,9 +2,11 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import secrets
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,9 +43,21 @@ class StateDirectory:
                 self.database.touch(mode=0o600)
             yield
 
-    def token(self) -> str:
-        """The stored token, which is made on first use."""
-        token = _transport.read_text(self.path / _transport.TOKEN_FILE) or secrets.token_urlsafe(32)
+    def identity(self) -> str:
+        """Names the lock itself, so whoever has it knows that any namesake has died.
+
+        A name that was kept in a file would be copied with the directory.
+        """
+        with self._reporting():
+            lock = (self.path / "lock").stat()
+        boot = _transport.read_text(Path("/proc/sys/kernel/random/boot_id"))
+        facts = socket.gethostname(), boot, lock.st_dev, lock.st_ino
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+    def token(self, shared: str | None = None) -> str:
+        """The stored token, which is made on first use. Another controller's replaces it."""
+        stored = _transport.read_text(self.path / _transport.TOKEN_FILE)
+        token = shared or stored or secrets.token_urlsafe(32)
         self.write(_transport.TOKEN_FILE, token.encode())
         return token
 

@@ -1,5 +1,8 @@
 """Connecting to SQLite or PostgreSQL, so that a commit is durable and there is one writer."""
 
+import contextlib
+import os
+import socket
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,7 +14,8 @@ from ebbtide.model.plugins import Extra
 POSTGRES = Extra("psycopg", "postgres")
 LOCK_PATIENCE = "5s"
 """For the server to notice that the last controller has died."""
-_OURS = 0xEBB71DE
+WRITER_LOCK = 0xEBB71DE
+"""With the schema, the key of the lock that the one writing session has."""
 # A server that has vanished must fail a write, not keep it for a quarter of an hour.
 _DEFAULTS = {
     "application_name": "ebbtide",
@@ -45,6 +49,29 @@ def shown(location: Location) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
+def postgres_options(url: str) -> dict[str, Any]:
+    POSTGRES.load("a PostgreSQL store")
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+
+    try:
+        # The driver reads the URL, so that all of libpq's options work.
+        return _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+    except psycopg.ProgrammingError:  # Its message may quote the password.
+        raise psycopg.OperationalError("its URL is not one that libpq accepts") from None
+
+
+def sever(connection: Any) -> None:
+    """Fails whatever waits on a PostgreSQL connection. Cancelling would need the server."""
+    import psycopg
+
+    with (
+        contextlib.suppress(psycopg.Error, OSError),
+        socket.socket(fileno=os.dup(connection.fileno())) as line,
+    ):
+        line.shutdown(socket.SHUT_RDWR)
+
+
 def _sqlite(path: Path | None) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(path) if path else None),
@@ -69,22 +96,16 @@ def _sqlite(path: Path | None) -> Engine:
 def _postgres(url: str) -> Engine:
     POSTGRES.load("a PostgreSQL store")
     import psycopg
-    from psycopg.conninfo import conninfo_to_dict
 
     def connect() -> Any:
-        try:
-            # The driver reads the URL, so that all of libpq's options work.
-            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-        except psycopg.ProgrammingError:  # Its message may quote the password.
-            raise psycopg.OperationalError("its URL is not one that libpq accepts") from None
-        options["client_encoding"] = "utf8"
-        connection = psycopg.connect(**options)
+        connection = psycopg.connect(**postgres_options(url))
         try:
             for setting in _SESSION.items():
                 connection.execute("SELECT set_config(%s, %s, false)", setting)
             if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
                 connection.execute("SET synchronous_commit = on")
-            connection.execute("SELECT pg_advisory_lock(%s, hashtext(current_schema()))", [_OURS])
+            lock = "SELECT pg_advisory_lock(%s, hashtext(current_schema()))"
+            connection.execute(lock, [WRITER_LOCK])
             connection.execute("RESET lock_timeout")
             connection.commit()
         except psycopg.Error as error:

@@ -25,13 +25,17 @@ def migrate(connection: Connection) -> None:
         connection.execute(insert(_versions).values(version_num=VERSION))
         return
     version = connection.scalar(select(_versions.c.version_num)) or ""
+    refuse_newer(version)
+    if version != VERSION:
+        upgrade(connection)
+
+
+def refuse_newer(version: str) -> None:
     if version > VERSION:
         raise EbbtideError(
             f"the store has format {version}, and this release reads up to {VERSION}; "
             "run the newer Ebbtide that wrote it"
         )
-    if version != VERSION:
-        upgrade(connection)
 
 
 def upgrade(connection: Connection) -> None:

@@ -6,6 +6,8 @@ from ebbtide.model.template import Template
 
 
 class LocalSettings(BackendSettings):
+    on_this_machine = True
+
     @classmethod
     def open(cls, context: BackendContext) -> Backend:
         # Not at the top: checking a file needs none of it.

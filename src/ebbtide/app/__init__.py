@@ -1,0 +1,8 @@
+"""Assembling a running system from a file."""
+
+from ebbtide.app.life import running, serve
+from ebbtide.app.options import Options
+from ebbtide.app.system import System
+from ebbtide.app.tasks import background
+
+__all__ = ["Options", "System", "background", "running", "serve"]

@@ -1,0 +1,141 @@
+"""A controller that does not lead: it passes everything on, and keeps ready to take over."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from ebbtide import config
+from ebbtide.app.post import Post
+from ebbtide.app.tasks import background
+from ebbtide.model.address import Address
+from ebbtide.model.leadership import Term
+from ebbtide.server import listen
+from ebbtide.server.forwarding import Forwarder, Peer
+from ebbtide.server.tunnel import Tunnel
+
+if TYPE_CHECKING:
+    from ebbtide.store.election import Election
+    from ebbtide.store.lease import Card
+
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    def __init__(self, post: Post, election: "Election", began: Callable[[], None]) -> None:
+        self._post = post
+        self._election = election
+        self._began = began
+        self._forwarder = Forwarder(lambda: election.failure)
+        self._runner = web.AppRunner(
+            self._forwarder.application(), access_log=None, shutdown_timeout=0.5
+        )
+        self._tunnel = Tunnel()
+        self._duties: contextlib.AsyncExitStack | None = None
+        self._leader: Card | None = None
+
+    async def campaign(self) -> Term:
+        """Follows until it has won."""
+        self._forwarder.leads = False
+        term = await self._election.win(self.follow)
+        await self._stop()
+        self._post.share_token()
+        self._forwarder.leads = True
+        await self._forwarder.follow(_peer(self._election.lease.card))
+        return term
+
+    async def follow(self) -> None:
+        leader, me = self._election.leader, self._election.lease.card
+        if me.alone:
+            return
+        # An earlier controller at this very address is dead, and to forward to it would be a loop.
+        leader = None if leader and (leader.host, leader.port) == (me.host, me.port) else leader
+        self._forwarder.leads = False
+        await self._forwarder.follow(_peer(leader) if leader else None)
+        keda = leader and leader.keda_port and Address(leader.host, leader.keda_port)
+        self._tunnel.follow(keda or None)
+        self._post.share_token()
+        duties = self._duties or await self._start()
+        if leader and leader != self._leader:
+            await duties.enter_async_context(background(self._greet(leader)))
+        self._leader = leader
+
+    async def aclose(self) -> None:
+        await self._stop()
+        if self._runner.server:
+            await self._runner.cleanup()
+        await self._forwarder.follow(None)
+
+    async def _start(self) -> contextlib.AsyncExitStack:
+        post = self._post
+        self._duties = duties = contextlib.AsyncExitStack()
+        if not self._runner.server:
+            await self._runner.setup()
+            await asyncio.to_thread(_warm_up, post.reloader.file, post.keda is not None)
+        await duties.enter_async_context(self._listening())
+        await duties.enter_async_context(post.reloader.watching(self._prepare))
+        post.state.publish(post.endpoint)
+        self._began()
+        log.info("standing by with %s", post.summary)
+        return duties
+
+    async def _stop(self) -> None:
+        duties, self._duties, self._leader = self._duties, None, None
+        if duties:
+            await duties.aclose()
+
+    @contextlib.asynccontextmanager
+    async def _listening(self) -> AsyncIterator[None]:
+        post = self._post
+        await (site := listen.site(self._runner, post.listener, post.tls)).start()
+        try:
+            if post.tls:
+                await listen.check_certificate(post.listener, post.endpoint)
+            if post.keda:
+                await self._tunnel.open(listen.bind([post.keda])[0])
+            yield
+        finally:
+            self._tunnel.close()
+            await site.stop()
+
+    async def _prepare(self, file: config.Config) -> None:
+        await self._post.admit(file, leads=False)
+        await asyncio.to_thread(_warm_up, file, False)
+
+    async def _greet(self, leader: "Card") -> None:
+        log.info("%s leads", leader.name)
+        if leader.url != (url := self._post.endpoint.url):
+            log.warning(
+                "the leader gives workers %s and this controller would give them %s, so a takeover "
+                "would cut them off and replace them; give both one --advertise and one port",
+                leader.url,
+                url,
+            )
+        if problem := await self._forwarder.check(self._post.token):
+            log.warning("%s", problem)
+
+
+def _peer(card: "Card") -> Peer:
+    return Peer(
+        card.id, Address(card.host, card.port), card.certificate, urlsplit(card.url).hostname
+    )
+
+
+def _warm_up(file: config.Config, serves_keda: bool) -> None:
+    """Imports what would otherwise wait for its first use, and slow the takeover."""
+    modules = ["sqlalchemy.dialects.postgresql.psycopg", *["ebbtide.server.scaler"] * serves_keda]
+    for spec in file.pools.values():
+        extras = (spec.settings.needs, spec.backend_settings.needs, *(r.needs for r in spec.rules))
+        for extra in filter(None, extras):
+            extra.load(f"pool {spec.name}")
+        for settings, part in ((spec.settings, "kind"), (spec.backend_settings, "backend")):
+            package = type(settings).__module__.removesuffix(".settings")
+            modules += [f"{package}.{part}"] * package.startswith("ebbtide.")
+    for module in dict.fromkeys(modules):
+        with contextlib.suppress(ModuleNotFoundError):  # A small kind is all in one file.
+            importlib.import_module(module)

@@ -1,0 +1,153 @@
+"""What a controller has whether or not it leads: its file, directory, token and addresses."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from ebbtide import config
+from ebbtide._transport import Endpoint
+from ebbtide.app.options import Options
+from ebbtide.app.reloading import Reloader
+from ebbtide.externalscaler import GRPC
+from ebbtide.model.address import LOOPBACK, Address
+from ebbtide.model.errors import BadInput
+from ebbtide.model.secrets import secrets_in
+from ebbtide.model.text import plural, quoted
+from ebbtide.server import listen
+from ebbtide.store.directory import StateDirectory
+from ebbtide.store.engines import POSTGRES
+
+if TYPE_CHECKING:
+    from ebbtide.store.election import Election
+
+
+@dataclass(slots=True)
+class Post:
+    options: Options
+    reloader: Reloader
+    state: StateDirectory
+    token: str
+    listener: socket.socket
+    """Open throughout, so that connections wait in its queue while the role changes."""
+    tls: ssl.SSLContext | None
+    endpoint: Endpoint
+    keda: Address | None
+    election: "Election | None" = None
+    """None unless the store is one that others could share."""
+
+    @property
+    def summary(self) -> str:
+        pools = plural(len(self.reloader.file.pools), "pool")
+        return f"{pools} from {self.options.file} at {self.endpoint.url}"
+
+    def share_token(self) -> None:
+        """Takes on the one that an earlier leader generated."""
+        if self.election and self.election.shared_token not in (None, self.token):
+            if _given_token():
+                return
+            self.token = self.state.token(self.election.shared_token)
+            self.options.redact.add([self.token])
+            if (lease := self.election.lease).card.token:
+                lease.card = replace(lease.card, token=self.token)
+
+    async def admit(self, file: config.Config, *, leads: bool) -> None:
+        """Raises `BadInput` if the file cannot be run beside the other controllers."""
+        if self.election and _is_local(file):
+            await self.election.go_alone(leads=leads)
+
+
+@contextlib.asynccontextmanager
+async def occupied(options: Options) -> AsyncIterator[Post]:
+    reloader = Reloader(options)
+    file = reloader.file
+    tls = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
+    state = StateDirectory(options.state)
+
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(state.locked())
+        token = _given_token() or state.token()
+        # Workers inherit every variable, and may print one.
+        inherited = [secret for pair in os.environ.items() for secret in secrets_in(*pair)]
+        options.redact.add([token, *file.secrets, *inherited])
+        listener, endpoint = _listen(options, state)
+        stack.enter_context(listener)
+        post = Post(options, reloader, state, token, listener, tls, endpoint, await _keda(options))
+        if file.controller.store and not options.dry_run:
+            post.election = await stack.enter_async_context(_standing(post, file.controller.store))
+        yield post
+
+
+@contextlib.asynccontextmanager
+async def _standing(post: Post, url: str) -> AsyncIterator["Election"]:
+    POSTGRES.load("a PostgreSQL store")
+    from ebbtide.store.election import LEASE, Election
+    from ebbtide.store.lease import Card, Lease
+
+    options, alone = post.options, _is_local(post.reloader.file)
+    address = listen.for_peers(post.listener, options.peer_host)
+    card = Card(
+        id=post.state.identity(),
+        name=f"{socket.gethostname()}:{os.getpid()}",
+        url=post.endpoint.url,
+        host=address.host,
+        port=address.port,
+        keda_port=post.keda.port if post.keda else None,
+        certificate=listen.certificates_in(options.tls_cert) if options.tls_cert else None,
+        token=None if alone or _given_token() else post.token,
+        alone=alone,
+    )
+    lease = Lease(url, card, float(os.environ.get("_EBBTIDE_LEASE") or LEASE))  # For tests.
+    async with contextlib.aclosing(lease):
+        await lease.open()
+        election = Election(lease)
+        try:
+            yield election
+        finally:
+            await election.resign(for_good=True)
+
+
+def _given_token() -> str:
+    return os.environ.get("EBBTIDE_TOKEN", "").strip()
+
+
+def _is_local(file: config.Config) -> bool:
+    return any(spec.backend_settings.on_this_machine for spec in file.pools.values())
+
+
+async def _keda(options: Options) -> Address | None:
+    if options.keda_listen is None:
+        return None
+    try:
+        address = Address.parse(options.keda_listen)
+    except ValueError as error:
+        raise BadInput(f"--keda-listen {quoted(options.keda_listen)} {error}") from None
+    await asyncio.to_thread(GRPC.load, "--keda-listen")
+    if address.port:
+        return address
+    # It is bound anew with each change of role, and must not move.
+    trial, reachable = listen.bind([address])
+    trial.close()
+    return Address(address.host, reachable.port)
+
+
+def _listen(options: Options, state: StateDirectory) -> tuple[socket.socket, Endpoint]:
+    if options.listen:
+        choices = [listen.address_in(options.listen)]
+    else:
+        # The last port first, because workers that still run were told of it.
+        last = state.last_endpoint()
+        ports = [(last and urlsplit(last.url).port) or listen.USUAL_PORT, 0]
+        choices = [Address(LOOPBACK, port) for port in ports]
+    # A copy, because the original may be renewed while we still serve this one.
+    trusted = options.tls_cert and state.write("certificate.pem", options.tls_cert.read_bytes())
+    listener, address = listen.bind(choices)
+    if options.advertise:
+        address = Address(options.advertise, address.port)
+    url = f"{'https' if trusted else 'http'}://{address}"
+    return listener, Endpoint(url, str(trusted) if trusted else None)

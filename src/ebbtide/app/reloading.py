@@ -1,0 +1,88 @@
+"""The file, and following its changes."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from ebbtide import config
+from ebbtide.app.options import Options
+from ebbtide.app.tasks import background
+from ebbtide.model.errors import BadInput, EbbtideError
+
+log = logging.getLogger(__name__)
+
+FILE_CHECK_INTERVAL = 0.5
+
+Apply = Callable[[config.Config], Awaitable[None]]
+Report = Callable[[str | None], None]
+
+
+class Reloader:
+    def __init__(self, options: Options) -> None:
+        content = options.content or config.read(options.file)
+        self.file = _parse(content, options)
+        """The last good one."""
+        self._options = options
+        self._path = options.file
+        self._tried: bytes | str | None = content
+        self._problem: str | None = None
+
+    def insist(self) -> None:
+        """Loads the file again although it has not changed."""
+        self._tried = None
+
+    @contextlib.asynccontextmanager
+    async def watching(self, apply: Apply, report: Report = lambda _: None) -> AsyncIterator[None]:
+        report(self._problem)
+        async with contextlib.AsyncExitStack() as stack:
+            if self._path.is_file():  # A pipe can be read only once.
+                await stack.enter_async_context(background(self._watch(apply, report)))
+            yield
+
+    async def _watch(self, apply: Apply, report: Report) -> None:
+        # By content: times and inodes miss quick edits, and a mounted file's swapped link.
+        last = self._tried
+        while True:
+            await asyncio.sleep(FILE_CHECK_INTERVAL)
+            before, last = last, await asyncio.to_thread(self._read)
+            # Only once it has stood still. Half a file can be valid, and lack half the pools.
+            if last == before and last != self._tried:
+                self._tried = last
+                await self._load(last, apply)
+                report(self._problem)
+
+    def _read(self) -> bytes | str:
+        """The content, or why there is none."""
+        if self._path.is_fifo():
+            return f"{self._path} has become a pipe"
+        try:
+            return config.read(self._path)
+        except EbbtideError as error:
+            return str(error)
+
+    async def _load(self, content: bytes | str, apply: Apply) -> None:
+        try:
+            if isinstance(content, str):
+                raise BadInput(content)
+            file = await asyncio.to_thread(_parse, content, self._options)
+            self._options.redact.add(file.secrets)
+            if file.controller.store != self.file.controller.store:
+                raise BadInput("'store' cannot change while the controller runs; restart it")
+            await apply(file)
+        except asyncio.CancelledError:  # The lead is changing hands.
+            self.insist()
+            raise
+        except Exception as error:
+            self._problem = f"The file is broken, so the last good one stays:\n{error}"
+            log.error("%s", self._problem, exc_info=not isinstance(error, EbbtideError))
+        else:
+            self.file, self._problem = file, None
+            log.info("reloaded %s", self._path)
+
+
+def _parse(content: bytes, options: Options) -> config.Config:
+    file = config.parse(content, options.file, backend=options.backend)
+    for warning in file.warnings:
+        log.warning("%s:%d:%d: %s", warning.path, warning.line, warning.column, warning.message)
+    return file

@@ -1,0 +1,179 @@
+"""A controller at work: its store, its loop and its servers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from aiohttp import web
+
+from ebbtide import config
+from ebbtide.app.post import Post
+from ebbtide.app.tasks import background
+from ebbtide.config.controller import ControllerSettings
+from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.model.address import Address
+from ebbtide.model.bulletin import Bulletin, Scaler
+from ebbtide.model.clock import Clock
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.leadership import Term
+from ebbtide.server import leading, listen
+from ebbtide.server.api import Api
+from ebbtide.server.pushgateway import Pusher
+from ebbtide.store.database import Database
+from ebbtide.store.state import Store
+
+log = logging.getLogger(__name__)
+
+GRACE = 1.0
+GRACE_BEFORE_A_HANDOVER = 0.1
+"""For requests under way. Workers' polls would take all of it, and aiohttp grants it twice."""
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    controller: Controller
+    url: str
+    stop_serving: Callable[[], Awaitable[None]]
+    """Frees its ports, ahead of the rest."""
+
+
+@contextlib.asynccontextmanager
+async def assembled(post: Post, term: Term | None) -> AsyncIterator[System]:
+    """Leaving it does not stop the workers."""
+    options, file = post.options, post.reloader.file
+    async with contextlib.AsyncExitStack() as stack:
+        database = await stack.enter_async_context(_database(post, term))
+        controller = Controller(Clock(), Store(database), _surroundings(post))
+        stack.push_async_callback(controller.close)
+        if term:
+            _bind(controller, term)
+        queue = JobQueue(database, controller.context.clock)
+        controller.context.shared.provide(queue)
+        await queue.load()
+
+        api = Api(controller, post.token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip())
+        servers = await stack.enter_async_context(contextlib.AsyncExitStack())
+        if post.keda:
+            await servers.enter_async_context(_scaler(post, post.keda, controller, api.started))
+        await servers.enter_async_context(_api(post, api, term))
+        post.state.publish(post.endpoint)
+
+        await controller.start(file.pools, file.controller.capacity)
+        api.started.set()
+        queue.start_pruning()
+        pusher = Pusher(queue)
+        stack.push_async_callback(pusher.close)
+
+        def follow(settings: ControllerSettings) -> None:
+            pusher.follow(None if options.dry_run else settings.pushgateway)
+
+        async def apply(changed: config.Config) -> None:
+            await post.admit(changed, leads=True)
+            await controller.configure(changed.pools, changed.controller.capacity)
+            follow(changed.controller)
+
+        follow(file.controller)
+        report = partial(setattr, controller, "file_problem")
+        await stack.enter_async_context(post.reloader.watching(apply, report))
+        await stack.enter_async_context(background(controller.context.pulse.beat()))
+        dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
+        log.info("running %s%s", post.summary, dry_run)
+        yield System(controller, post.endpoint.url, servers.aclose)
+
+
+def _surroundings(post: Post) -> Surroundings:
+    options, state, endpoint = post.options, post.state, post.endpoint
+    variables = {"EBBTIDE_URL": endpoint.url, "EBBTIDE_ENDPOINT_FILE": str(state.endpoint_file)}
+    if endpoint.ca_file:
+        variables["EBBTIDE_CA_FILE"] = endpoint.ca_file
+
+    def recall(source: str) -> PoolSpec:
+        earlier = config.recall(source, options.file)
+        options.redact.add(earlier.secrets)
+        return next(iter(earlier.pools.values()))
+
+    return Surroundings(
+        post.reloader.file.directory,
+        state.path,
+        recall,
+        variables,
+        options.redact,
+        options.dry_run,
+        not options.no_proxy,
+    )
+
+
+def _bind(controller: Controller, term: Term) -> None:
+    from ebbtide.kube.cluster import Clusters
+
+    def resume() -> None:
+        for pool in controller.pools.values():
+            for group in pool.groups.values():
+                group.wake()
+
+    controller.term, term.resumed = term, resume
+    controller.context.shared.provide(Clusters(term.check))
+    # Holds that are sent to a controller which has gone are late.
+    controller.context.pulse.is_deaf = lambda: bool(term.missing)
+
+
+@contextlib.asynccontextmanager
+async def _database(post: Post, term: Term | None) -> AsyncIterator[Database]:
+    location = post.reloader.file.controller.store or post.state.database
+    fence = partial(post.election.lease.fence, term.epoch) if post.election and term else None
+    database = await Database.open(None if post.options.dry_run else location, fence=fence)
+
+    async def abandon_at_the_end() -> None:
+        if term:
+            await term.ended.wait()
+            database.abandon()
+
+    async with background(abandon_at_the_end()):
+        try:
+            yield database
+        finally:
+            await database.close()
+
+
+@contextlib.asynccontextmanager
+async def _api(post: Post, api: Api, term: Term | None) -> AsyncIterator[None]:
+    application = api.application()
+    leading.guard(application, term)
+    grace = (
+        GRACE_BEFORE_A_HANDOVER if post.election and not post.election.lease.card.alone else GRACE
+    )
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=grace)
+    await runner.setup()
+    try:
+        await listen.site(runner, post.listener, post.tls).start()
+        if post.tls:
+            await listen.check_certificate(post.listener, post.endpoint)
+        yield
+    finally:
+        await runner.cleanup()
+
+
+@contextlib.asynccontextmanager
+async def _scaler(
+    post: Post, address: Address, controller: Controller, started: asyncio.Event
+) -> AsyncIterator[None]:
+    from ebbtide.server.scaler import ScalerServer, Tls
+
+    options, tls = post.options, None
+    if options.keda_tls_cert:
+        tls = Tls(options.keda_tls_cert, options.keda_tls_key, options.keda_client_ca)
+    elif options.tls_cert:
+        tls = Tls(options.tls_cert, options.tls_key, options.keda_client_ca)
+    async with contextlib.AsyncExitStack() as stack:
+        server = ScalerServer(controller, started)
+        stack.push_async_callback(server.close)
+        here = await server.start(address, tls)
+        address = Address(options.advertise or here.host, here.port)
+        controller.context.shared.get(Bulletin).scaler = Scaler(address, tls is not None)
+        log.info("serving KEDA at %s%s", address, " with TLS" if tls else "")
+        yield

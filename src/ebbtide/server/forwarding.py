@@ -1,0 +1,233 @@
+"""A follower's API, which passes each request to the leader."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import aiohttp
+from aiohttp import WSMsgType, web
+from multidict import CIMultiDict
+from yarl import URL
+
+from ebbtide.model.address import Address
+from ebbtide.model.errors import describe
+from ebbtide.server import metrics
+from ebbtide.server.leading import in_doubt, not_attempted
+from ebbtide.server.routes import ROUTES
+
+PATIENCE = 10.0
+"""A request waits this long for a leader, which is as long as a takeover may take."""
+WORKERS_PATIENCE = 1.0
+"""Workers go on without one, and try again by themselves."""
+SMALL_BODY = 64 * 1024
+"""A larger one is streamed, since only the leader can say whether the sender may send it."""
+FORWARDED = "Ebbtide-Forwarded"
+_RETRY_INTERVAL = 0.05
+_OF_WORKERS = tuple({each.path.partition("{")[0] for each in ROUTES if each.for_workers})
+_OF_ONE_HOP = frozenset(
+    ("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect")
+)
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+class Peer(NamedTuple):
+    """The leader, as a follower reaches it."""
+
+    id: str
+    address: Address
+    certificate: str | None
+    certified_name: str | None
+
+
+class _Line:
+    """The connections to one leader."""
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self._options: dict[str, Any] = {}
+        if peer.certificate:
+            # Its own, as the store gives it: ours may be older or newer.
+            trust = ssl.create_default_context(cadata=peer.certificate)
+            trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            self._options = {"ssl": trust, "server_hostname": peer.certified_name}
+        # A kept connection may have gone stale, so those are for requests that can be repeated.
+        self._kept, self._fresh = _session(force_close=False), _session(force_close=True)
+
+    async def close(self) -> None:
+        for task in self.tasks:
+            task.cancel()
+        await self._kept.close()
+        await self._fresh.close()
+
+    async def send(
+        self, method: str, path: str, headers: CIMultiDict[str], body: Any = None
+    ) -> web.Response:
+        session = self._kept if path.startswith(_OF_WORKERS) else self._fresh
+        options = {"headers": headers, "data": body, "allow_redirects": False, **self._options}
+        async with session.request(method, self._url(path), **options) as reply:
+            content = await reply.read()
+        return web.Response(status=reply.status, body=content, headers=_passed_on(reply.headers))
+
+    async def join(self, request: web.Request, headers: CIMultiDict[str]) -> web.StreamResponse:
+        """Pings pass through, so that each end still notices when the other falls silent."""
+        url = self._url(request.raw_path)
+        try:
+            far = await self._fresh.ws_connect(
+                url, headers=headers, autoping=False, **self._options
+            )
+        except aiohttp.WSServerHandshakeError as error:
+            return web.json_response({"error": "the leader refuses it"}, status=error.status)
+        near = web.WebSocketResponse(autoping=False, compress=False, timeout=1)
+        pumps = []
+        try:
+            await near.prepare(request)
+            pumps = [asyncio.create_task(_pump(*ends)) for ends in ((near, far), (far, near))]
+            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(near.close(), far.close())
+        except asyncio.CancelledError:  # The reply has begun, so hanging up is all that is left.
+            if request.transport:
+                request.transport.close()
+        finally:
+            for pump in pumps:
+                pump.cancel()
+        return near
+
+    def _url(self, path: str) -> URL:
+        scheme = "https" if self.peer.certificate else "http"
+        return URL(f"{scheme}://{self.peer.address}{path}", encoded=True)
+
+
+class Forwarder:
+    def __init__(self, trouble: Callable[[], str | None]) -> None:
+        """`trouble` says why this controller cannot learn who leads."""
+        self.leads = False
+        """Connections from before it won still come here, and are forwarded to itself."""
+        self._trouble = trouble
+        self._line: _Line | None = None
+
+    def application(self) -> web.Application:
+        application = web.Application(handler_args={"auto_decompress": False})
+        application.router.add_get("/healthz", self._health)
+        application.router.add_get("/readyz", self._health)
+        application.router.add_get("/metrics", self._metrics)
+        application.router.add_route("*", "/{path:.*}", self._forward)
+        return application
+
+    async def follow(self, peer: Peer | None) -> None:
+        """Gives up on whatever an earlier leader has not answered."""
+        before = self._line
+        if peer != (before and before.peer):
+            self._line = _Line(peer) if peer else None
+            if before:
+                await before.close()
+
+    async def check(self, token: str) -> str | None:
+        """Why requests with this token would not get through."""
+        if not (line := self._line):
+            return None
+        headers = CIMultiDict({"Authorization": f"Bearer {token}", FORWARDED: "1"})
+        try:
+            reply = await line.send("GET", "/v1/proxies", headers)
+        except (aiohttp.ClientError, OSError) as error:
+            return f"{_unreachable(line, error)}; see its --listen and --peer-host"
+        if reply.status == 401:
+            return "the leader has another token; give every controller the same EBBTIDE_TOKEN"
+        return None
+
+    async def _health(self, request: web.Request) -> web.Response:
+        if request.path == "/readyz" and (trouble := self._trouble()):
+            return web.json_response({"error": trouble}, status=503)
+        return web.json_response({"status": "ok"})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        """Not the leader's, which would then be counted twice."""
+        body = metrics.render(metrics.standing(self.leads, store_ok=not self._trouble()))
+        response = web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
+        response.force_close()  # Or a scraper would stay here once this controller leads.
+        return response
+
+    async def _forward(self, request: web.Request) -> web.StreamResponse:
+        if FORWARDED in request.headers:
+            return not_attempted("it is changing hands")
+        headers = _passed_on(request.headers)
+        headers[FORWARDED] = "1"
+        body: Any = request.content if request.body_exists else None
+        if body and (request.content_length or SMALL_BODY) < SMALL_BODY:
+            body = await request.read()
+
+        now = asyncio.get_running_loop().time
+        deadline = now() + (WORKERS_PATIENCE if request.path.startswith(_OF_WORKERS) else PATIENCE)
+        cause = "one is being elected"
+        while request.transport and now() < deadline:
+            if line := self._line:
+                try:
+                    response = await self._through(line, request, headers, body)
+                except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+                    cause = _unreachable(line, error)
+                except (aiohttp.ClientError, OSError) as error:
+                    return in_doubt(describe(error))
+                else:
+                    if body is request.content or not _was_not_attempted(response):
+                        if self.leads:
+                            response.force_close()
+                        return response
+            elif trouble := self._trouble():
+                return not_attempted(trouble)
+            await asyncio.sleep(_RETRY_INTERVAL)
+        return not_attempted(cause)
+
+    async def _through(
+        self, line: _Line, request: web.Request, headers: CIMultiDict[str], body: Any
+    ) -> web.StreamResponse:
+        task: asyncio.Task[web.StreamResponse] = asyncio.create_task(
+            line.join(request, headers)
+            if request.method == "GET" and web.WebSocketResponse().can_prepare(request)
+            else line.send(request.method, request.rel_url.raw_path_qs, headers, body)
+        )
+        line.tasks.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            line.tasks.discard(task)
+            task.cancel()
+        return in_doubt("it did not answer") if task.cancelled() else task.result()
+
+
+def _session(*, force_close: bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=force_close),
+        timeout=aiohttp.ClientTimeout(sock_connect=0.5),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+
+
+def _passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if name.lower() not in _OF_ONE_HOP and not name.lower().startswith("sec-websocket-")
+    )
+
+
+def _was_not_attempted(response: web.StreamResponse) -> bool:
+    body = getattr(response, "body", None) or b""
+    return response.status == 503 and body.endswith(b'"attempted": false}')
+
+
+def _unreachable(line: _Line, error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    return f"the leader cannot be reached at {line.peer.address} ({cause})"
+
+
+async def _pump(source: _Socket, sink: _Socket) -> None:
+    with contextlib.suppress(OSError, aiohttp.ClientError):
+        async for message in source:
+            if message.type is WSMsgType.ERROR:
+                return
+            data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
+            await sink.send_frame(bytes(data), message.type)

@@ -1,0 +1,40 @@
+"""What a leader's API does about the end of its term."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ebbtide.model.leadership import Deposed, Term
+
+
+def not_attempted(cause: str) -> web.Response:
+    """Any request may be repeated after this, on a new connection that may lead elsewhere."""
+    body = {"error": f"no controller leads at present: {cause}", "attempted": False}
+    response = web.json_response(body, status=503, headers={"Retry-After": "1"})
+    response.force_close()
+    return response
+
+
+def in_doubt(cause: str) -> web.Response:
+    error = f"the leader was lost, and the request may have counted: {cause}"
+    response = web.json_response({"error": error}, status=502)
+    response.force_close()
+    return response
+
+
+def guard(application: web.Application, term: Term | None) -> None:
+    """A controller that wakes from a pause must not answer from what it remembers."""
+
+    @web.middleware
+    async def while_leading(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not term or request.path == "/healthz":
+            return await handler(request)
+        if term.is_over:
+            return not_attempted("this one has just stepped down")
+        response = await handler(request)
+        return in_doubt(str(Deposed())) if term.is_over and response.status == 503 else response
+
+    async def ready(request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    application.middlewares.insert(0, while_leading)
+    application.router.add_get("/readyz", ready)

@@ -1,0 +1,146 @@
+"""Following whoever has the lease, taking it when it is free, and keeping it."""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.model.leadership import Term, uptime
+from ebbtide.model.text import listing
+from ebbtide.store.database import StoreError
+from ebbtide.store.lease import Card, Lease, Seat
+
+log = logging.getLogger(__name__)
+
+LEASE = 7.0
+RENEWALS = 7
+"""In each lease. The leader gives up the last of these parts, for orders that are on their way."""
+LOOK_INTERVAL = 0.1
+_ONLY_ONE = "the local backend allows only one, since no other could take over its processes"
+
+
+class Election:
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self.leader: Card | None = None
+        """Another controller. While the store is away, the last one that was known."""
+        self.shared_token: str | None = None
+        self.failure: str | None = None
+        """Why the store cannot be asked."""
+        self._interval = lease.seconds / RENEWALS
+        self._attended_at = -math.inf
+        self._crowded_since = math.inf
+
+    async def win(self, following: Callable[[], Awaitable[None]] | None = None) -> Term:
+        """Calls `following` after each look that finds the lease out of reach."""
+        while True:
+            try:
+                term = await self._try()
+                self._report(None)
+                if term:
+                    self.leader = None
+                    return term
+            except StoreError as error:
+                self._report(error)
+            if following:
+                await following()
+            await asyncio.sleep(self._interval / 2 if self.failure else LOOK_INTERVAL)
+
+    async def keep(self, term: Term) -> None:
+        """Returns when the term is over."""
+        renewing = asyncio.create_task(self._renew(term))
+        try:
+            while not term.is_over:
+                with contextlib.suppress(TimeoutError):
+                    left = term.valid_until - uptime()
+                    async with asyncio.timeout(left if left > 0 else self._interval):
+                        await term.ended.wait()
+        finally:
+            renewing.cancel()
+            await asyncio.wait([renewing])
+
+    async def resign(self, *, for_good: bool) -> None:
+        """If the store is away, the lease runs out by itself."""
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(1):
+                await self.lease.release(for_good=for_good)
+
+    async def go_alone(self, *, leads: bool) -> None:
+        """For a file that gains its first local pool."""
+        if not self.lease.card.alone:
+            if not leads or (await self.lease.others()).present:
+                raise BadInput(f"another controller is using the store; {_ONLY_ONE}")
+            # For good, because such a pool's workers outlast its place in the file.
+            self.lease.card = replace(self.lease.card, alone=True, token=None)
+
+    async def _try(self) -> Term | None:
+        lease, me = self.lease, self.lease.card
+        seat = await lease.look()
+        other = seat.card if seat.card and seat.card.id != me.id else None
+        if (me.alone or (other and other.alone)) and not await self._has_room(seat, other):
+            return None
+        if other and other.token:
+            self.shared_token = other.token
+        self.leader = other if seat.is_leased else None
+        if uptime() >= self._attended_at + self._interval:
+            await lease.attend()
+            self._attended_at = uptime()
+        if self.leader:
+            return None
+
+        asked_at = uptime()
+        if not await lease.take(seat.epoch):
+            return None
+        await lease.evict_writer()
+        term = Term(me.name, seat.epoch + 1, self._valid_until(asked_at))
+        await self._count(term)
+        return term
+
+    async def _has_room(self, seat: Seat, other: Card | None) -> bool:
+        """One that has just died looks alive for a moment. A paused one still has its lock."""
+        if other and seat.holder and await self.lease.has_writer():
+            others, is_certain = [other.name], True
+        else:
+            others = (await self.lease.others()).present if self.lease.card.alone else []
+            self._crowded_since = min(self._crowded_since, uptime()) if others else math.inf
+            is_certain = uptime() > self._crowded_since + self.lease.seconds / 2
+        if is_certain:
+            raise EbbtideError(
+                f"another controller ({listing(others)}) is using the store; {_ONLY_ONE}"
+            )
+        return not others and not (other and seat.is_leased)
+
+    async def _renew(self, term: Term) -> None:
+        while True:
+            await asyncio.sleep(self._interval / (2 if self.failure else 1))
+            asked_at = uptime()
+            try:
+                if term.is_over or not await self.lease.renew(term.epoch) or term.is_over:
+                    term.ended.set()
+                    return
+                had_lapsed, term.valid_until = term.has_lapsed, self._valid_until(asked_at)
+                if had_lapsed:
+                    term.resumed()
+                await self._count(term)
+            except StoreError as error:
+                self._report(error)
+            else:
+                self._report(None)
+
+    async def _count(self, term: Term) -> None:
+        term.followers, term.missing = (
+            ((), ()) if self.lease.card.alone else await self.lease.others()
+        )
+
+    def _valid_until(self, asked_at: float) -> float:
+        return asked_at + self.lease.seconds - self._interval
+
+    def _report(self, error: StoreError | None) -> None:
+        if error and not self.failure:
+            log.warning("cannot reach the leader's lease: %s", error)
+        elif self.failure and not error:
+            log.info("can reach the leader's lease again")
+        self.failure = str(error) if error else None
