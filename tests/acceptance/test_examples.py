@@ -43,6 +43,7 @@ def test_200_rq_jobs_outlive_a_controller_that_is_killed(project, redis_server):
 
 
 def test_the_starter_file_works_as_it_says(project):
+    project.forks = False
     project.run("init")
     assert "exists already" in project.run("init", code=2)
     project.up()

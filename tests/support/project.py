@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import uuid
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from ebbtide import Client, EbbtideError
+from tests.support.forking import Forked
 from tests.support.waiting import until
 
 EBBTIDE = str(Path(sys.executable).with_name("ebbtide"))
@@ -26,6 +28,8 @@ class Project:
         self.environment = {_MARK: uuid.uuid4().hex}
         self.client = Client(state=directory / ".ebbtide")
         self.process = None
+        self.forks = sys.platform == "linux"
+        """Off for the tests that must see the command start from nothing."""
         self._processes = []
 
     def write(self, text, name="ebbtide.yaml"):
@@ -52,8 +56,12 @@ class Project:
         return process
 
     def run(self, *arguments, code=0):
-        process = self.spawn(EBBTIDE, *arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        out, err = process.communicate(timeout=120)
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            process = self._start(arguments, stdout, stderr)
+            process.wait(timeout=120)
+            stdout.seek(0)
+            stderr.seek(0)
+            out, err = stdout.read(), stderr.read()
         assert "Traceback" not in out + err
         assert process.returncode == code, out + err
         return out if code == 0 else out + err
@@ -64,8 +72,7 @@ class Project:
     def up(self, *arguments):
         started = self.log.count(" from ")
         with (self.directory / "up.log").open("a") as log:
-            command = (EBBTIDE, "up", "--listen", "127.0.0.1:0", *arguments)
-            self.process = self.spawn(*command, stdout=log, stderr=log)
+            self.process = self._start(("up", "--listen", "127.0.0.1:0", *arguments), log, log)
         until(lambda: self.process.poll() is not None or self.log.count(" from ") > started)
         assert self.process.poll() is None, self.log
 
@@ -108,6 +115,15 @@ class Project:
                 if process.environ().get(_MARK) == self.environment[_MARK]:
                     found.append(process)
         return found
+
+    def _start(self, arguments, stdout, stderr):
+        if not self.forks or any(name.startswith("PYTHON") for name in self.environment):
+            return self.spawn(EBBTIDE, *arguments, stdout=stdout, stderr=stderr)
+        environment = {**os.environ, **self.environment}
+        self._processes.append(
+            Forked((EBBTIDE, *arguments), self.directory, environment, stdout, stderr)
+        )
+        return self._processes[-1]
 
     def close(self):
         for process in self._processes:

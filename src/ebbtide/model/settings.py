@@ -18,17 +18,18 @@ from pydantic import (
     model_validator,
 )
 
+from ebbtide.model.described import Described
+
 K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Settings(BaseModel):
+class Settings(Described):
     """An immutable part of the file. A field's docstring is its entry in the schema."""
 
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
-        use_attribute_docstrings=True,
         hide_input_in_errors=True,  # it may be a secret
         defer_build=True,
     )

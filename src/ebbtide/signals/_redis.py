@@ -8,9 +8,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ebbtide.model.credentials import Credential, Referable, Reference
 from ebbtide.model.plugins import Extra
-from ebbtide.model.settings import Flag, SettingError, Settings, Text
+from ebbtide.model.settings import SettingError, Settings, Text
 from ebbtide.model.signal import PolledRule
-from ebbtide.signals._tls import Tls
+from ebbtide.signals._tls import ClientTls
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis, RedisCluster
@@ -48,13 +48,6 @@ def _redis_url(url: str) -> str:
     )
 
 
-class RedisTls(Tls):
-    key_password: Credential | None = Field(None, repr=False)
-    """For an encrypted key."""
-    verify: Flag = True
-    """With false, any certificate is accepted."""
-
-
 class Sentinel(Settings):
     master: Text
     """The name under which the sentinels know it."""
@@ -75,7 +68,7 @@ class RedisSource(PolledRule):
     """In place of the URL's."""
     password: Credential | None = Field(None, repr=False)
     """In place of the URL's. It needs no percent-encoding."""
-    tls: RedisTls | None = None
+    tls: ClientTls | None = None
     """Certificates, for a rediss:// URL."""
     sentinel: Sentinel | None = None
     """Makes the URL's hosts, with commas between them, the sentinels to ask for the master."""

@@ -8,8 +8,9 @@ import json
 from functools import lru_cache
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
+from ebbtide.model.described import Described
 from ebbtide.model.profile import Profile
 from ebbtide.model.worker import DEFAULT_GROUP
 
@@ -33,8 +34,8 @@ def _lane(text: str) -> str:
     return text if text == DEFAULT_LANE else encode(decode(text))
 
 
-class Message(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+class Message(Described):
+    """Unknown keys are ignored."""
 
 
 class Load(Message):

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from ebbtide.model.described import Described
 
 _Version = Annotated[int, Field(ge=0)]
 
 
-class Message(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid")
+class Message(Described):
+    model_config = ConfigDict(extra="forbid")
 
 
 class Progress(Message):

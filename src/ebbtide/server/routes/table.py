@@ -8,18 +8,17 @@ from pydantic import BaseModel, ConfigDict
 
 from ebbtide.control.controller import Controller
 from ebbtide.control.pool import Pool
+from ebbtide.model.described import Described
 from ebbtide.model.errors import NotReady
 from ebbtide.model.worker import WorkerId
 
 MAX_BODY = 2**20
 
 
-class Input(BaseModel):
+class Input(Described):
     """The JSON body of a POST or PUT, or else the query."""
 
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 InputT = TypeVar("InputT", bound=BaseModel)
