@@ -3,6 +3,7 @@
 import asyncio
 import builtins
 from collections.abc import Callable
+from typing import Any
 
 from ebbtide.kube import kubeconfig
 from ebbtide.kube.api import Api, Fence, KubeError
@@ -108,9 +109,10 @@ class Cluster:
 
         The object's version would be a poor condition, since it changes with each status.
         """
-        head, known = thing["metadata"], thing
+        head = thing["metadata"]
+        known: Any = thing
         for key in path.split("/")[1:]:
-            known = known[key.replace("~1", "/")]
+            known = known.get(key.replace("~1", "/"))  # A test for null passes if it is absent.
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": head["uid"]},
             {"op": "test", "path": path, "value": known},

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 
 from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.marks import AFTER_A_CONFLICT
 from ebbtide.backends.kubernetes.site import Site, together
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import Cluster
@@ -62,8 +63,16 @@ class Keeper:
         """Applies it if it is new, or if anyone has changed the object since."""
         site, thing = self._site, self._objects.items.get(body["metadata"]["name"])
         if thing is None or self._applied != (body, _edition(thing)):
-            thing = await site.cluster.apply(self._resource, site.namespace, body)
-            self._applied = body, _edition(thing)
+            seen = {"resourceVersion": thing["metadata"]["resourceVersion"]} if thing else {}
+            exact = {**body, "metadata": {**body["metadata"], **seen}}
+            try:
+                thing = await site.cluster.apply(self._resource, site.namespace, exact)
+            except KubeError as error:
+                if error.status != 409:
+                    raise
+                site.wake_at(site.clock.now() + AFTER_A_CONFLICT)  # A status does not wake us.
+            else:
+                self._applied = body, _edition(thing)
 
     async def release(self) -> None:
         """Not from the cache, which is still empty if the pool left while no controller ran."""

@@ -88,7 +88,8 @@ class Jobs(jobs.Jobs):
         await together(
             [
                 self._remover.stop(lingering, orders.held),
-                self._site.delete(JOBS, [*unwanted, *self._over(work, awaited)]),
+                self._site.withdraw(JOBS, unwanted),
+                self._site.delete(JOBS, self._over(work, awaited)),
                 *([self._anchor(work.manifest)] if work.live else []),
             ]
         )

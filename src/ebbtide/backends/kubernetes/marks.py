@@ -21,6 +21,7 @@ LOWEST_COST = str(-(2**31))
 LINGER = 5.0
 """Marks outlast a hold by this long, or short tasks would cost two writes each."""
 RETRY_INTERVAL = 5.0
+AFTER_A_CONFLICT = 0.2
 _SPARE = {
     labels.DELETION_COST: str(2**31 - 1),
     labels.SAFE_TO_EVICT: "false",
@@ -138,8 +139,15 @@ class Marks:
     async def _keep(self, pod: Pod, wanted: Mapping[str, str], held: bool) -> None:
         """Whoever undoes the marks may do so at once, so the same write is repeated slowly."""
         last = self._written.get(pod.uid)
-        if (last is None or last[0] != (wanted, held)) and await self._mark(pod, wanted, held=held):
-            self._written[pod.uid] = (wanted, held), self._site.clock.now() + RETRY_INTERVAL
+        if last and last[0] == (wanted, held):
+            return
+        try:
+            if await self._mark(pod, wanted, held=held):
+                self._written[pod.uid] = (wanted, held), self._site.clock.now() + RETRY_INTERVAL
+        except KubeError as error:
+            if error.status != 409:
+                raise
+            self._site.wake_at(self._site.clock.now() + AFTER_A_CONFLICT)
 
     async def _mark(self, pod: Pod, wanted: Mapping[str, str], *, held: bool) -> bool:
         """Returns whether there was anything to write."""
@@ -152,11 +160,13 @@ class Marks:
             try:
                 # With the uid, it cannot land on a successor of the same name.
                 body = {"metadata": {"uid": pod.uid, **patch}}
+                if not held:  # Coming late, this would strip a pod that has been given work since.
+                    body["metadata"]["resourceVersion"] = pod.version
                 await self._site.cluster.patch(PODS, self._site.namespace, pod.name, body)
             except KubeError as error:
                 # An admission policy also refuses with a 422.
                 replaced = error.status == 422 and "metadata.uid" in str(error)
-                if error.status not in (404, 409) and not replaced:
+                if error.status != 404 and not replaced:
                     raise
         return bool(patch)
 

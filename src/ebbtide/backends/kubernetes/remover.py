@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.probes import whole_seconds
 from ebbtide.backends.kubernetes.site import Site, together
-from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import PODS
 from ebbtide.model.errors import EbbtideError
 
@@ -33,14 +32,8 @@ class Remover:
         site, grace = self._site, None
         if self.stop_timeout is not None:
             grace = WHILE_FINISHING if held else whole_seconds(self.stop_timeout)
-        try:
-            # Only as the loop saw it: it may have been annotated with a hold since.
-            await site.cluster.delete(
-                PODS, site.namespace, pod.name, uid=pod.uid, version=pod.version, grace=grace
-            )
-        except KubeError as error:
-            if error.status != 409:  # The change will wake the loop.
-                raise
+        # Only as the loop saw it: it may have been annotated with a hold since.
+        await site.withdraw(PODS, [pod.json], grace)
 
     async def _kill(self, pod: Pod) -> None:
         site = self._site

@@ -57,9 +57,11 @@ class Scale:
 
     async def write(self, count: int) -> None:
         async with self._lock:
+            assert self._read_at
             # Only from the count that we know. The object's version would change with each pod.
             unchanged = {"replicas": self.replicas} if self.replicas else {}
             patch = [
+                {"op": "test", "path": "/metadata/uid", "value": self._read_at[0]},
                 {"op": "test", "path": "/spec", "value": unchanged},
                 {"op": "add", "path": "/spec/replicas", "value": count},
             ]

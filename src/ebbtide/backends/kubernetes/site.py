@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple, Self
 
 from ebbtide.backends.kubernetes import labels
+from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import Cluster
 from ebbtide.kube.names import slug
 from ebbtide.kube.resources import Json, Resource
@@ -109,6 +110,23 @@ class Site:
             for head in [thing["metadata"] for thing in things]
             if "deletionTimestamp" not in head
         )
+
+    async def withdraw(
+        self, resource: Resource, things: Iterable[Json], grace: int | None = None
+    ) -> None:
+        """Deletes them only as we saw them. One that has changed may have taken on work."""
+
+        async def delete(head: Json) -> None:
+            uid, version = head["uid"], head["resourceVersion"]
+            try:
+                await self.cluster.delete(
+                    resource, self.namespace, head["name"], uid=uid, version=version, grace=grace
+                )
+            except KubeError as error:
+                if error.status != 409:  # The change will wake the loop.
+                    raise
+
+        await together(delete(thing["metadata"]) for thing in things)
 
     def close(self) -> None:
         self._stop_timer()

@@ -106,7 +106,9 @@ class _Link:
 class Proxies:
     def __init__(self, find: Finder, pools: Collection[str], binding: Binding) -> None:
         """Without pools, it serves every service that the controller has."""
-        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        # One address may stand for several controllers, and the next try may find one that lives.
+        timeout = aiohttp.ClientTimeout(sock_connect=1.5)
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
         self._line = _Line(session, find, f"{socket.gethostname()[:50]}-{secrets.token_hex(3)}")
         self._pools = pools
         self._binding = binding
@@ -156,6 +158,8 @@ class Proxies:
             answer = await response.json()
         if response.status in (401, 403):
             raise BadInput(f"the controller refuses this proxy: {answer['error']}")
+        if response.status != 200:
+            raise EbbtideError(answer["error"])
         services = set(answer["pools"])
         for name in [] if self._heard else sorted(set(self._pools) - services):
             raise BadInput(f"there is no service {quoted(name)}; {suggest(name, services)}")

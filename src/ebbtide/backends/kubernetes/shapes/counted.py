@@ -18,6 +18,8 @@ from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json, Resou
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Traits
 
+_COUNT = "/spec/replicas"
+
 
 class _Counted(Created):
     resource: ClassVar[Resource]
@@ -40,9 +42,7 @@ class _Counted(Created):
         selector = Selector.from_spec(thing["spec"]["selector"])
 
         async def write(count: int) -> None:
-            await site.cluster.patch(
-                self.resource, site.namespace, name, {"spec": {"replicas": count}}
-            )
+            await site.cluster.edit(self.resource, thing, _COUNT, (_COUNT, count))
 
         pods = [
             p
@@ -74,10 +74,9 @@ class StatefulSet(_Counted):
         site = self._site
         self._nodes = self._nodes or Nodes(site.cluster, {}, site.changed)
         lost = {name for name, node in self._nodes.nodes.items() if node.is_unreachable}
-        await together(
-            site.cluster.delete(PODS, site.namespace, pod.name, uid=pod.uid, grace=0)
-            for pod in map(Pod, self.selection.items.values())
-            if pod.node in lost and self.owns(pod) and pod.name not in held
+        pods = (pod for pod in map(Pod, self.selection.items.values()) if pod.node in lost)
+        await site.withdraw(
+            PODS, [pod.json for pod in pods if self.owns(pod) and pod.name not in held], grace=0
         )
 
     async def apply(self, work: Work) -> None:
@@ -138,7 +137,7 @@ class Deployments(_Counted):
             staying = sum(pod.uid not in work.drained for pod in pods)
             await self._steer(thing, min(staying, thing["spec"]["replicas"]), work)
         else:
-            await self._site.delete(self.resource, [thing])
+            await self._site.withdraw(self.resource, [thing])
             self._steerings.pop(thing["metadata"]["name"], None)
 
 

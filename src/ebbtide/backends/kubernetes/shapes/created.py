@@ -15,6 +15,7 @@ BATCH = 50
 """The most to create before the loop gets another look at the demand."""
 FAILURES_KEPT = 3
 """For their logs."""
+_REVISION = "/metadata/labels/ebbtide~1revision"
 
 
 class Created:
@@ -54,19 +55,8 @@ class Created:
     async def _update(self, resource: Resource, thing: Json, path: str, manifest: Manifest) -> None:
         """Replaces the pod template whole. A merge would keep the keys that were taken out."""
         if labels.label(thing, labels.REVISION) != manifest.revision:
-            await self._site.cluster.api.request(
-                "PATCH",
-                resource.path(self._site.namespace, thing["metadata"]["name"]),
-                [
-                    {"op": "replace", "path": path, "value": manifest.pod},
-                    {
-                        "op": "add",
-                        "path": "/metadata/labels/ebbtide~1revision",
-                        "value": manifest.revision,
-                    },
-                ],
-                content_type="application/json-patch+json",
-            )
+            changes = (path, manifest.pod), (_REVISION, manifest.revision)
+            await self._site.cluster.edit(resource, thing, _REVISION, *changes)
 
     async def _list(self, selector: Selector) -> list[Pod]:
         pods = map(Pod, await self._site.cluster.list(PODS, self._site.namespace, selector))

@@ -46,7 +46,8 @@ class Jobs(Created):
         await together(
             [
                 self._remover.stop(work.leaving, work.orders.held),
-                self._site.delete(JOBS, [*withdrawn, *self._over(work, awaited)]),
+                self._site.withdraw(JOBS, withdrawn),
+                self._site.delete(JOBS, self._over(work, awaited)),
                 self._start(work, wanted - len(awaited) + len(withdrawn)),
             ]
         )
