@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.decision import Demand
 from ebbtide.model.history import Journal
-from ebbtide.model.worker import Worker, WorkerState
-from ebbtide.scaling.waiting import Backlog, Goal, Tally, WaitPolicy
+from ebbtide.model.worker import DEFAULT_GROUP, Worker, WorkerState
+from ebbtide.scaling.waiting import Backlog, Goal, Tally, WaitPolicy, lessons
+from ebbtide.scaling.waiting.pace import ServiceTime
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ SAVE_INTERVAL = 60.0
 """The time between two saves doubles up to this: the first lessons are the largest."""
 MOST_AT_REST = 200
 """The groups that are gone, and whose lessons are kept in case they return."""
+OLD_VERSION_COUNTS_FOR = 10
+"""So many of a new version's durations weigh as much as all those of the versions before."""
 _KEY = "learnt/"
 
 
@@ -27,6 +30,9 @@ class _Pupil:
     revision: str
     interval: float = FIRST_SAVE
     timer: asyncio.TimerHandle | None = None
+    planned: Demand | None = None
+    explained: Demand | None = None
+    """The same, with what the policy had learnt by then."""
 
 
 class Learning:
@@ -66,7 +72,9 @@ class Learning:
         pupil = self._pupils.pop(group, None) or _Pupil(WaitPolicy(goal, self._name), revision)
         self._pupils[group], pupil.policy.goal = pupil, goal
         if pupil.revision != revision:
-            pupil.revision = revision
+            pupil.policy, pupil.revision = self._aged(pupil.policy), revision
+            self._followed.discard(group)
+            self._save_later(group)
         if group not in self._followed:
             self._followed.add(group)
             for worker in self._workers.get(group, {}).values():
@@ -85,16 +93,13 @@ class Learning:
         return group in self._followed
 
     def observe(self, group: str, tally: Tally) -> None:
-        if group in self._followed and any(tally):
+        if group in self._followed:
             self._pupils[group].policy.observe(tally)
-            self._save_later(group)
 
     def observe_worker(self, group: str, worker: Worker) -> None:
-        # One that we adopt is starting until its first probe, which says nothing of its start.
+        # One that we adopt may be starting until its first probe, which says nothing of its start.
         if worker.state is WorkerState.STARTING and worker.instance.started_at < self._began_at:
-            if worker.instance.uid not in self._workers.get(group, ()):
-                return
-            worker = replace(worker, state=WorkerState.DRAINING)
+            worker = replace(worker, state=WorkerState.READY)
         workers = self._workers[group]
         workers[worker.instance.uid] = worker
         if worker.state in (WorkerState.STOPPED, WorkerState.FAILED):
@@ -106,24 +111,45 @@ class Learning:
             pupil.policy.observe_worker(worker, self._clock.now())
 
     def demand(self, group: str, backlog: Backlog, now: float) -> Demand:
-        policy = self._pupils[group].policy
-        demand = policy.demand(backlog, now, self._clock.wall())
-        if not (learnt := policy.learnt()):
-            return demand
-        reason = f"{demand.reason[:1].upper()}{demand.reason[1:]}"
-        return replace(demand, reason=f"it has learnt that {'; '.join(learnt)}. {reason}")
+        pupil = self._pupils[group]
+        demand = pupil.policy.demand(backlog, now, self._clock.wall())
+        if pupil.explained is None or demand is not pupil.planned:
+            if pupil.planned:  # It learns as it plans. The first plan has nothing to learn from.
+                self._save_later(group)
+            pupil.planned = pupil.explained = demand
+            if learnt := "; ".join(pupil.policy.learnt()):
+                reason = (
+                    f"it has learnt that {learnt}. {demand.reason[:1].upper()}{demand.reason[1:]}"
+                )
+                pupil.explained = replace(demand, reason=reason)
+        return pupil.explained
 
-    def figures(self, group: str) -> dict[str, float | None]:
-        if group not in self._followed:
+    def details(self) -> dict[str, str | float | None]:
+        """Of the busiest group, which is named if the pool may have several."""
+        every = {group: pupil.policy.figures() for group, pupil in self._pupils.items()}
+        if not every:
             return {}
-        figures = self._pupils[group].policy.figures()
-        return {key: value and float(f"{value:.3g}") for key, value in figures.items()}
+        group = max(
+            every, key=lambda each: (each in self._followed, every[each]["arrival_rate"] or 0)
+        )
+        named = {} if group == DEFAULT_GROUP else {"busiest_group": group}
+        return named | {key: each and float(f"{each:.3g}") for key, each in every[group].items()}
 
     def close(self) -> None:
         for group, pupil in self._pupils.items():
             if pupil.timer or group in self._followed:
                 self._save(group)
         self._followed.clear()
+
+    def _aged(self, policy: WaitPolicy) -> WaitPolicy:
+        """For a new version: the same work comes, but it may run and start at another pace."""
+        wall, fresh = self._clock.wall(), WaitPolicy(policy.goal, self._name)
+        if known := lessons.load(policy.save(wall), wall):
+            weight = OLD_VERSION_COUNTS_FOR / max(known.service.finished, OLD_VERSION_COUNTS_FOR)
+            known.service = ServiceTime(*(weight * each for each in astuple(known.service)))
+            known.start.recent = known.start.recent[-1:]
+            fresh.restore(lessons.dump(known), wall)
+        return fresh
 
     def _save_later(self, group: str) -> None:
         if (pupil := self._pupils[group]).timer is None:

@@ -56,6 +56,7 @@ class Peer:
 class Rig:
     def __init__(self):
         self.station = Station("p", Clock(), lambda: None)
+        self.target_wait = None
         self.ports, self.servers, self.peers = {}, {}, []
         self.arrivals = asyncio.Queue()
         self._versions = itertools.count(1)
@@ -83,6 +84,7 @@ class Rig:
                 settings=self.settings,
                 workers=grants,
                 expect_workers=expect_workers,
+                target_wait=self.target_wait,
             )
         )
 

@@ -124,7 +124,10 @@ class Jobs:
         late = self._context.clock.now() - (self._offer.settings.lease if self._offer else 0)
         mute = [name for crew in crews for name in crew.unheard_of(late)]
         problem = f"worker {listing(mute)} has not asked for jobs; see its log"
-        details = {"pending": pending, "running": running, **self._learning.figures(DEFAULT_GROUP)}
+        learnt = (
+            self._learning.details() if self._offer and self._offer.settings.target_wait else {}
+        )
+        details = {"pending": pending, "running": running, **learnt}
         return KindReport(details, [problem] if mute else [])
 
     def expect(self, outlook: Outlook) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from pydantic import Field, model_validator
 
+from ebbtide.kinds import steady
 from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.abilities import Backlog
 from ebbtide.model.cron import CronRule
@@ -32,7 +33,7 @@ _NOT_PER_DEFINITION = "needs mode deployment or statefulset; set that, or remove
 
 
 class JobsSettings(WaitSettings):
-    measures: ClassVar[tuple[str, ...]] = ("jobs",)
+    measures: ClassVar[tuple[str, ...]] = ("jobs", "service_time")
     chooses_profiles: ClassVar[bool] = True
 
     mode: Literal["job", "deployment", "statefulset"] = "job"
@@ -109,8 +110,11 @@ class JobsSettings(WaitSettings):
     def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
         if isinstance(jobs := readings["jobs"], Unavailable):
             return Demand("jobs", None, "the number of jobs is unavailable")
-        replicas = self.replicas_for(jobs.value, profile)
-        reason = f"its work is {plural(math.ceil(jobs.value), 'job')}"
+        replicas, count = self.replicas_for(jobs.value, profile), math.ceil(jobs.value)
+        reason = f"its work is {plural(count, 'job')}"
+        if (goal := self.goal(profile)) and count:
+            replicas, clause = steady.for_backlog(goal, count, steady.given_time(readings))
+            reason += clause
         return Demand("jobs", min(replicas, self.max_replicas_per_group or replicas), reason)
 
 

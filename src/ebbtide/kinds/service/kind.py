@@ -131,7 +131,7 @@ class Service:
             "in_flight": sum(sum(member.report.in_flight.values()) for member in members),
             "waiting": load.waiting,
             "proxies": sum(member.send is not None for member in members),
-            **self._learning.figures(DEFAULT_GROUP),
+            **(self._learning.details() if self._settings.target_wait else {}),
         }
         return KindReport(details, list(dict.fromkeys(problems)))
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from ebbtide.kinds import steady
 from ebbtide.kinds.service.demand import Load, demand_for
 from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.address import Address
@@ -81,7 +82,7 @@ class ProxySettings(Settings):
 
 
 class ServiceSettings(ProxySettings, WaitSettings):
-    measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency")
+    measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency", "service_time")
     # Requests can only wait where a worker's slots are limited.
     with_target_wait = WaitSettings.with_target_wait | {"concurrency": 1}
 
@@ -130,4 +131,6 @@ class ServiceSettings(ProxySettings, WaitSettings):
         qps, concurrency = readings["qps"], readings["concurrency"]
         if isinstance(qps, Unavailable) or isinstance(concurrency, Unavailable):
             return Demand("requests", None, "the load is unavailable")
+        if goal := self.goal(profile):
+            return steady.for_rate(goal, qps.value, concurrency.value, steady.given_time(readings))
         return self.demand(Load(qps.value, concurrency.value))
