@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import os
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -82,7 +84,11 @@ async def assembled(post: Post, term: Term | None) -> AsyncIterator[System]:
         await stack.enter_async_context(post.reloader.watching(apply, report))
         await stack.enter_async_context(background(controller.context.pulse.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
+        is_local = ipaddress.ip_address(post.listener.getsockname()[0]).is_loopback
+        is_private = is_local or bool(sys.stdout and sys.stdout.isatty())
+        invitation = await api.sign_in.invitation(post.endpoint.url, is_private=is_private)
         log.info("running %s%s", post.summary, dry_run)
+        log.info("%s", invitation)
         yield System(controller, post.endpoint.url, servers.aclose)
 
 

@@ -6,7 +6,7 @@ from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.control.roster import Ended
 from ebbtide.model.described import Described
-from ebbtide.model.kind import Subscribed
+from ebbtide.model.kind import KindReport, Subscribed
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.text import sentence
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
@@ -126,16 +126,16 @@ class Explanation(Reply):
 
 
 def overview(controller: Controller) -> Overview:
-    budget, term = controller.context.budget, controller.term
+    budget = controller.context.budget
     return Overview(
         budget={
             name: ResourceStatus(capacity=float(limit), used=float(budget.used[name]))
             for name, limit in budget.capacity.items()
         },
         pools=[pool_status(controller, pool) for pool in controller.pools.values()],
-        problems=_controller_problems(controller),
+        problems=controller_problems(controller),
         dry_run=controller.context.dry_run,
-        leader=term and Leader(name=term.name, epoch=term.epoch, followers=[*term.followers]),
+        leader=leader(controller),
     )
 
 
@@ -144,8 +144,6 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
     every = pool.groups.values()
     ended = [_ended(group, each) for group in every for each in group.workforce.roster.ended]
     report = pool.kind.report()
-    problems = [sentence(problem) for problem in report.problems]
-    problems += [_of(group, text) for group in every for text in explain.problems(group, now)]
     return PoolStatus(
         name=pool.spec.name,
         kind=pool.spec.kind,
@@ -156,7 +154,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         max_replicas=pool.bounds().maximum,
         paused=pool.override is not None,
         reasons=[_of(group, text) for group in groups for text in _reasons(group, now)],
-        problems=[controller.context.redact(problem) for problem in problems],
+        problems=pool_problems(controller, pool, report),
         details=dict(report.details),
         rules=[rule_status(subscription) for subscription in pool.subscriptions],
         groups={
@@ -190,12 +188,24 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
         replicas=status.replicas,
         reasons=status.reasons,
         waiting_for=["This is a dry run, so nothing is done."] if context.dry_run else waiting_for,
-        problems=[*_controller_problems(controller), *status.problems],
+        problems=[*controller_problems(controller), *status.problems],
         decisions=[EarlierDecision(**decision._asdict()) for decision in decisions],
     )
 
 
-def _controller_problems(controller: Controller) -> list[str]:
+def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> list[str]:
+    now, groups = controller.context.clock.now(), pool.groups.values()
+    problems = [sentence(problem) for problem in report.problems]
+    problems += [_of(group, text) for group in groups for text in explain.problems(group, now)]
+    return [controller.context.redact(problem) for problem in problems]
+
+
+def leader(controller: Controller) -> Leader | None:
+    term = controller.term
+    return term and Leader(name=term.name, epoch=term.epoch, followers=[*term.followers])
+
+
+def controller_problems(controller: Controller) -> list[str]:
     problems = (
         controller.file_problem,
         controller.context.store.database.failure,

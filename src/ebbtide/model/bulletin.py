@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ebbtide.model.address import Address
@@ -22,10 +22,14 @@ class Bulletin:
     def __init__(self) -> None:
         self.scaler: Scaler | None = None
         """None if none is served."""
+        self.listeners: list[Callable[[str], None]] = []
+        """They hear of every pool."""
         self._readers: dict[str, set[asyncio.Event]] = {}
 
     def post(self, pool: str) -> None:
         """The pool's counts may have changed."""
+        for listener in self.listeners:
+            listener(pool)
         for news in self._readers.get(pool, ()):
             news.set()
 

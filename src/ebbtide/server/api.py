@@ -12,9 +12,12 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from ebbtide.control.controller import Controller
+from ebbtide.control.timeline import Timeline
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
 from ebbtide.model.worker import WorkerId
 from ebbtide.server import bodies, events, metrics, openapi, proxies, senders
+from ebbtide.server.page import files
+from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes import ROUTES, Call, Route
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,9 @@ class Api:
     def __init__(self, controller: Controller, token: str, proxy_token: str | None = None) -> None:
         self.started = asyncio.Event()
         """Requests wait for this, so that none sees the pools before they are adopted."""
+        self.sign_in = SignIn(controller.context, token)
+        controller.context.shared.provide(self.sign_in)
+        controller.context.shared.provide(Timeline(controller))
         self._controller = controller
         self._token = token.encode()
         self._proxy_token = proxy_token.encode() if proxy_token else None
@@ -39,6 +45,7 @@ class Api:
             return await self._guard(request, handler)
 
         application = web.Application(middlewares=[guard])
+        files.add_to(application.router)
         application.router.add_get("/healthz", self._health)
         application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/openapi.json", self._openapi)
@@ -73,18 +80,20 @@ class Api:
             log.exception("cannot answer a %s request", request.method)
             return _error(500, "the controller met a bug; its log has the details")
 
-    async def _caller(self, request: web.Request) -> WorkerId | None:
+    async def _caller(self, request: web.Request, route: Route | None = None) -> WorkerId | None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise web.HTTPUnauthorized(text="send the header 'Authorization: Bearer TOKEN'")
         if hmac.compare_digest(token.encode(errors="replace"), self._token):
+            return None
+        if route and await self.sign_in.admits(token, route.method, route.path):
             return None
         if worker := await self._controller.identify(token):
             return worker
         raise web.HTTPUnauthorized(text="this controller does not know the token")
 
     async def _serve(self, route: Route, request: web.Request) -> web.Response:
-        caller = await self._caller(request)
+        caller = await self._caller(request, route)
         if route.for_workers and not caller:
             raise web.HTTPForbidden(text="this route needs a worker's own token")
         if caller and not route.for_workers:

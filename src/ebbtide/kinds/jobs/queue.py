@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from ebbtide.kinds.jobs.board import Board
 from ebbtide.kinds.jobs.dispatch import Dispatch
 from ebbtide.kinds.jobs.ledger import Ledger, Line, News
+from ebbtide.kinds.jobs.outcomes import LONGEST_DELAY
 from ebbtide.kinds.jobs.settings import KEEP_FINISHED
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
@@ -136,7 +137,8 @@ class JobQueue:
         try:
             if self.ledger.in_doubt:
                 await self.load()
-            time = await self.ledger.commit(partial(managing.end_delays, now=self.clock.wall()))
+            end = partial(managing.end_delays, now=self.clock.wall(), longest=LONGEST_DELAY)
+            time = await self.ledger.commit(end)
         except NotReady:
             return self.clock.now() + RETRY_INTERVAL
         return self._at(time)

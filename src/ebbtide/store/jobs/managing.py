@@ -60,10 +60,12 @@ def retry(db: Connection, changes: Changes, which: Which, finished_by: float) ->
     return _move(db, changes, where, Stage.PENDING, values)
 
 
-def end_delays(db: Connection, changes: Changes, now: float) -> float | None:
+def end_delays(db: Connection, changes: Changes, now: float, longest: float) -> float | None:
     """Returns when the next one ends."""
+    # One that seems longer than any can be began before the clock was set back.
+    is_over = (_job.not_before <= now) | (_job.not_before > now + longest)
     values = {"not_before": None, "due_at": now}
-    _move(db, changes, [_job.not_before <= now], Stage.PENDING, values)
+    _move(db, changes, [is_over], Stage.PENDING, values)
     return _earliest(db, _job.not_before)
 
 

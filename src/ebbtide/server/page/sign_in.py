@@ -1,0 +1,110 @@
+"""Who may use the page.
+
+A link carries a code, which is exchanged once for a session. Both are random, so neither says
+anything about the administrator's token. A session travels in a header and never in a cookie, so
+another site has nothing to ride on, whatever its name resolves to.
+"""
+
+import contextlib
+import hmac
+import secrets
+
+from aiohttp import web
+
+from ebbtide.control.context import Context
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.text import duration
+
+CODE_LIFE = 300.0
+SESSION_LIFE = 12 * 3600.0
+MOST_GRANTS = 1000
+CODE, SESSION = "ebbtide_c_", "ebbtide_s_"
+
+SESSION_PATH = "/v1/page/session"
+_ACTIONS = (
+    *("/v1/pools/{pool}/pause", "/v1/pools/{pool}/resume"),
+    *("/v1/jobs/{id}/cancel", "/v1/jobs/{id}/retry"),
+    *("/v1/projects/{project}/cancel", "/v1/projects/{project}/retry"),
+    "/v1/page/sign_out",
+)
+"""All that a session may do besides reading. It cannot bring in a command of its own."""
+
+
+def link(url: str, code: str) -> str:
+    """Browsers send no fragment, so the code reaches no proxy's log."""
+    return f"{url.rstrip('/')}/#code={code}"
+
+
+class SignIn:
+    """Grants are in the store, so that they outlast a restart or a takeover."""
+
+    def __init__(self, context: Context, token: str) -> None:
+        self._context = context
+        self._key = token.encode()
+        self._records = context.store.records("page")
+        self._grants: dict[str, float] | None = None
+        """By digest, when each ends."""
+
+    async def invitation(self, url: str, *, is_private: bool) -> str:
+        """A log that others may read, of a controller that they may reach, gets no code."""
+        await self._load()
+        if not is_private:
+            return f"the page is at {url}/; 'ebbtide page' prints a link that signs in"
+        once = f"this link signs in once, within {duration(CODE_LIFE)}"
+        return f"the page is at {link(url, await self.new_code())} ({once})"
+
+    async def new_code(self) -> str:
+        return await self._grant(CODE, CODE_LIFE)
+
+    async def new_session(self) -> str:
+        return await self._grant(SESSION, SESSION_LIFE)
+
+    async def end(self, secret: str) -> None:
+        if (await self._load()).pop(self._digest(secret), None):
+            await self._save()
+
+    async def admits(self, secret: str, method: str, path: str) -> bool:
+        """False if it is neither a code nor a session. Raises for one that does not serve."""
+        is_code = secret.startswith(CODE)
+        if not is_code and not secret.startswith(SESSION):
+            return False
+        if (await self._load()).get(self._digest(secret), 0) <= self._context.clock.wall():
+            spent = f"the link has been used, or is older than {duration(CODE_LIFE)}"
+            raise web.HTTPUnauthorized(text=spent if is_code else "the session has ended")
+        if is_code and path != SESSION_PATH:
+            raise web.HTTPForbidden(text="a link's code is good only for signing in")
+        if is_code:
+            await self.end(secret)
+        elif method != "GET" and path not in _ACTIONS:
+            raise web.HTTPForbidden(text="a session is good only for what the page does")
+        return True
+
+    async def close(self) -> None:
+        """Nothing is open."""
+
+    async def _grant(self, prefix: str, life: float) -> str:
+        secret, now = prefix + secrets.token_urlsafe(18), self._context.clock.wall()
+        grants = await self._load()
+        grants[self._digest(secret)] = now + life
+        over = [digest for digest, end in grants.items() if end <= now]
+        for digest in over or list(grants)[:-MOST_GRANTS]:
+            del grants[digest]
+        await self._save()
+        return secret
+
+    def _digest(self, secret: str) -> str:
+        """Keyed, so that a new administrator's token ends every session."""
+        return hmac.new(self._key, secret.encode(errors="replace"), "sha256").hexdigest()
+
+    async def _load(self) -> dict[str, float]:
+        if self._grants is None:
+            stored = (await self._records.load()).get("grants", {})
+            if self._grants is None:  # Another request may have been quicker.
+                self._grants = stored
+        return self._grants
+
+    async def _save(self) -> None:
+        # A store that fails must not lock anyone out of the page that says so.
+        if not self._context.store.database.failure:
+            with contextlib.suppress(EbbtideError):
+                await self._records.save({"grants": dict(await self._load())})

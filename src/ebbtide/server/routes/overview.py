@@ -1,0 +1,207 @@
+"""The page's overview. It is filtered and sorted here, so its size does not grow with the pools."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from ebbtide.control import status
+from ebbtide.control.controller import Controller
+from ebbtide.control.group import Group
+from ebbtide.control.pool import Pool
+from ebbtide.control.status import Leader, Reply
+from ebbtide.control.timeline import COUNTS, EVERYTHING, Axis, Timeline, counts
+from ebbtide.control.trace import KEPT
+from ebbtide.model.reading import UNREAD, Unavailable
+from ebbtide.scaling.reasons import reasons
+from ebbtide.server.routes.table import Call, Input, route
+
+CHART_STEPS, SPARK_STEPS = 150, 40
+POOLS_PER_SECOND = 500
+"""One open page makes the controller look at no more than these."""
+
+Series = list[float | None]
+
+
+class Span(Input):
+    span: Annotated[int, Field(ge=60, le=KEPT)] = 300
+    """The seconds that charts cover."""
+
+
+class Charted(Reply):
+    now: float
+    refresh: float
+    """The seconds that the page waits before it asks again."""
+    start: int
+    step: int
+    """A series has the highest value in each step from `start`, and null where none is known."""
+    chart: dict[str, Series]
+
+
+class Choice(Span):
+    text: Annotated[str, Field(max_length=200)] = ""
+    """Words that the name, kind or backend must have."""
+    show: Literal["all", "problems", "limited", "paused", "active", "idle"] = "all"
+    sort: Literal["attention", "name", "kind", "wanted", "replicas"] = "attention"
+    offset: Annotated[int, Field(ge=0)] = 0
+    limit: Annotated[int, Field(ge=1, le=100)] = 50
+
+
+class PoolRow(Reply):
+    name: str
+    kind: str
+    backend: str
+    counts: dict[str, int]
+    held: int
+    min_replicas: int
+    max_replicas: int
+    states: list[str]
+    problem: str | None
+    reason: str
+    chart: dict[str, Series]
+
+
+class BudgetUse(Reply):
+    name: str
+    capacity: float
+    used: float
+    chart: Series
+
+
+class Glance(Charted):
+    pools: list[PoolRow]
+    offset: int
+    matching: int
+    states: dict[str, int]
+    """How many of all pools are in each."""
+    counts: dict[str, int]
+    budget: list[BudgetUse]
+    problems: list[str]
+    dry_run: bool
+    leader: Leader | None
+
+
+class _Seen(NamedTuple):
+    pool: Pool
+    counts: Counter[str]
+    problem: str | None
+    states: list[str]
+
+
+_ORDERS: dict[str, Callable[[_Seen], Any]] = {
+    # Not by any count, or the rows would never stand still.
+    "attention": lambda seen: (seen.problem is None, "paused" not in seen.states),
+    "name": lambda seen: 0,
+    "kind": lambda seen: seen.pool.spec.kind,
+    "wanted": lambda seen: -seen.counts["wanted"],
+    "replicas": lambda seen: -seen.counts["replicas"],
+}
+
+
+@route("GET", "/v1/page/pools")
+async def glance_at_pools(call: Call[Choice]) -> Glance:
+    """Internal: the page's overview."""
+    controller, choice = call.controller, call.input
+    timeline, budget = controller.context.shared.find(Timeline), controller.context.budget
+    words, matching = choice.text.lower().split(), []
+    states, totals = Counter[str](), Counter[str]()
+    for index, (_, pool) in enumerate(sorted(controller.pools.items()), 1):
+        seen = _see(controller, pool)
+        states.update(seen.states)
+        totals.update(seen.counts)
+        about = f"{pool.spec.name} {pool.spec.kind} {pool.spec.backend}".lower()
+        if choice.show in seen.states and all(word in about for word in words):
+            matching.append(seen)
+        if index % 100 == 0:
+            await asyncio.sleep(0)
+    matching.sort(key=_ORDERS[choice.sort])
+    offset = min(choice.offset, max(len(matching) - 1, 0) // choice.limit * choice.limit)
+    axis, small = (timeline.axis(choice.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
+    rows = []
+    for seen in matching[offset : offset + choice.limit]:
+        rows.append(_row(controller, seen, chart(timeline, seen.pool.spec.name, small)))
+        await asyncio.sleep(0)
+    return Glance(
+        now=controller.context.clock.now(),
+        refresh=max(len(controller.pools) / POOLS_PER_SECOND, 1),
+        start=axis.start,
+        step=axis.step,
+        chart=chart(timeline, EVERYTHING, axis),
+        pools=rows,
+        offset=offset,
+        matching=len(matching),
+        states=states,
+        counts={name: totals[name] for name in COUNTS},
+        budget=[
+            BudgetUse(
+                name=name,
+                capacity=float(capacity),
+                used=float(budget.used[name]),
+                chart=timeline.read(EVERYTHING, ("budget", name), small),
+            )
+            for name, capacity in budget.capacity.items()
+        ],
+        problems=status.controller_problems(controller),
+        dry_run=controller.context.dry_run,
+        leader=status.leader(controller),
+    )
+
+
+def chart(timeline: Timeline, pool: str, axis: Axis, *within: str) -> dict[str, Series]:
+    return {name: timeline.read(pool, (*within, name), axis) for name in COUNTS}
+
+
+def _see(controller: Controller, pool: Pool) -> _Seen:
+    found = counts(pool.working_groups())
+    problems = status.pool_problems(controller, pool, pool.kind.report())
+    problems += [
+        f"Rule {each.rule.name} is unavailable: {each.reading.cause}"
+        for each in pool.subscriptions
+        if isinstance(each.reading, Unavailable) and each.reading is not UNREAD
+    ]
+    is_paused = pool.override is not None
+    states = {
+        "problems": problems,
+        "paused": is_paused,
+        "limited": found["wanted"] > found["desired"] and not is_paused,
+        "active": found.total(),
+        "idle": not found.total(),
+        "all": True,
+    }
+    return _Seen(pool, found, next(iter(problems), None), [name for name in states if states[name]])
+
+
+def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolRow:
+    pool, bounds = seen.pool, seen.pool.bounds()
+    groups = pool.working_groups()
+    busiest = max(groups, key=lambda group: group.desired, default=None)
+    now = controller.context.clock.now()
+    return PoolRow(
+        name=pool.spec.name,
+        kind=pool.spec.kind,
+        backend=pool.spec.backend,
+        counts={name: seen.counts[name] for name in COUNTS},
+        held=sum(bool(g.workforce.holds(w)) for g in groups for w in g.workforce.workers),
+        min_replicas=min(bounds.minimum, bounds.maximum),
+        max_replicas=bounds.maximum,
+        states=seen.states,
+        problem=seen.problem and seen.problem[:300],
+        reason=_gist(busiest, now)[:300] if busiest else "It has no work.",
+        chart=chart,
+    )
+
+
+def _gist(group: Group, now: float) -> str:
+    """The one sentence that settled the count: the last limit, or else the winner's."""
+    if (decision := group.decision) is None:
+        return ""
+    sentences = reasons(decision, now)
+    if decision.adjustments:
+        return sentences[-1]
+    rules = [proposal.rule for proposal in decision.proposals]
+    if decision.winner in rules:
+        return sentences[rules.index(decision.winner)]
+    # What `target_wait` has learnt comes before the demand itself.
+    return sentences[len(rules)].rpartition(". ")[2] if decision.demand else sentences[0]
