@@ -87,8 +87,12 @@ class JobQueue:
     async def undefine(self, id: DefinitionId) -> None:
         await self.ledger.commit(partial(definitions.remove, id=self.line(id).definition.id))
 
-    async def page(self, which: Which, after: int, limit: int) -> Sequence[AnyRow]:
-        return await self.ledger.database.run(lambda db: managing.page(db, which, after, limit))
+    async def page(
+        self, which: Which, after: int, limit: int, newest_first: bool = False
+    ) -> Sequence[AnyRow]:
+        return await self.ledger.database.run(
+            lambda db: managing.page(db, which, after, limit, newest_first)
+        )
 
     async def job(self, id: int) -> AnyRow:
         for row in await self.page(Which([id]), 0, 1):

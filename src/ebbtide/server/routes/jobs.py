@@ -137,6 +137,7 @@ class JobFilter(Input):
     after: JobId = 0
     """The `next` of the page before."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    newest_first: bool = False
 
 
 class JobPage(Reply):
@@ -150,7 +151,7 @@ async def list_jobs(call: Call[JobFilter]) -> JobPage:
     wanted = call.input
     stages = [stage for stage in Stage if stage.state == wanted.state] or None
     which = Which(None, wanted.project, wanted.task_definition, stages)
-    rows = await queue_of(call).page(which, wanted.after, wanted.limit + 1)
+    rows = await queue_of(call).page(which, wanted.after, wanted.limit + 1, wanted.newest_first)
     jobs = [_status(call, row) for row in rows[: wanted.limit]]
     return JobPage(jobs=jobs, next=jobs[-1].id if len(rows) > len(jobs) else None)
 

@@ -34,9 +34,14 @@ class Which(NamedTuple):
         return [column.in_(list(values)) for column, values in wanted.items() if values is not None]
 
 
-def page(db: Connection, which: Which, after: int, limit: int) -> Sequence[AnyRow]:
-    query = select(jobs).where(*which.conditions(), _job.id > after)
-    return db.execute(query.order_by(_job.id).limit(limit)).all()
+def page(
+    db: Connection, which: Which, after: int, limit: int, newest_first: bool = False
+) -> Sequence[AnyRow]:
+    beyond = _job.id < after if newest_first and after else _job.id > after
+    order = _job.id.desc() if newest_first else _job.id
+    return db.execute(
+        select(jobs).where(*which.conditions(), beyond).order_by(order).limit(limit)
+    ).all()
 
 
 def stages(db: Connection, ids: Collection[int]) -> Sequence[AnyRow]:
