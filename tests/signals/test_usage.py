@@ -144,3 +144,16 @@ async def test_a_backend_that_cannot_measure_says_so():
 def test_mistakes(rule, message):
     [error] = errors(file(rule))
     assert message in error
+
+
+def test_a_pool_that_nothing_could_wake_is_an_error():
+    cpu = "{type: cpu, target: 70%}"
+    formula = "{type: cpu}, {type: formula, expression: cpu * 2, target: 1}"
+    for alone in (cpu, formula):
+        [error] = errors(pool_with(f"rules: [{alone}]"))
+        assert "this cpu rule cannot wake the pool from zero" in error
+    window = "{type: cron, start: 0 9 * * *, end: 0 17 * * *, min_replicas: 1}"
+    for other in ("{type: event, target: 1}", window):
+        assert loaded(pool_with(f"rules: [{cpu}, {other}]"))
+    for keys in (["spare_replicas: 1"], ["kind: shards", "capacity: 1"]):
+        assert loaded(pool_with(*keys, f"rules: [{cpu}]"))

@@ -7,7 +7,9 @@ from ebbtide.config.checking import Checker
 from ebbtide.config.tree import Items, Map, Part, Scalar
 from ebbtide.model.backend import PoolOutline
 from ebbtide.model.cron import CronRule
-from ebbtide.model.signal import Rule, SignalRule
+from ebbtide.model.kind import KindSettings
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.signal import DerivedRule, Rule, SignalRule
 from ebbtide.model.text import closest, suggest
 from ebbtide.scaling.derive import mistakes
 
@@ -42,10 +44,23 @@ def check_rules(rules: list[Rule], part: Part, pool: PoolOutline, checker: Check
     for index, error in mistakes(rules):
         with checker.reporting(parts[index], Rule):
             raise error
+    pool = pool._replace(stays_at_zero=_stays_at_zero(rules, pool.settings))
     for rule, where in zip(rules, parts, strict=True):
         if isinstance(rule, SignalRule):
             with checker.reporting(where, type(rule)):
                 rule.check_pool(pool)
+
+
+def _stays_at_zero(rules: list[Rule], settings: PoolSettings) -> bool:
+    has_demand = isinstance(settings, KindSettings) and settings.measures
+    if has_demand or settings.min_replicas or settings.spare_replicas or not settings.max_replicas:
+        return False
+    return not any(
+        (isinstance(rule, CronRule) and rule.min_replicas)
+        or (isinstance(rule, SignalRule) and not rule.reads_workers)
+        for rule in rules
+        if not isinstance(rule, DerivedRule)
+    )
 
 
 def _text(node: Map, key: str) -> str | None:

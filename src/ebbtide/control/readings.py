@@ -36,7 +36,7 @@ class Subscription:
         # Once for each outage: a cause may differ with every read.
         failed_before = isinstance(before, Unavailable) and before is not UNREAD
         about = {"pool": self.pool}
-        if isinstance(reading, Unavailable) and not failed_before:
+        if isinstance(reading, Unavailable) and reading is not UNREAD and not failed_before:
             log.warning("rule %s is unavailable: %s", self.rule.name, reading.cause, extra=about)
         elif failed_before and not isinstance(reading, Unavailable):
             log.info("rule %s can be read again", self.rule.name, extra=about)

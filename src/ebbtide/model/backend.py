@@ -193,6 +193,8 @@ class PoolOutline(NamedTuple):
     settings: PoolSettings
     template: Template
     has_rules: bool = False
+    stays_at_zero: bool = False
+    """It may have workers, but only the workers' own use could call for any."""
 
 
 class BackendSettings(Settings):

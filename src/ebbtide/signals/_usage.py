@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, WithJsonSchema
 
 from ebbtide.kube.names import ObjectName
 from ebbtide.kube.quantity import parse_quantity
-from ebbtide.model.backend import BackendSettings, Fleet
+from ebbtide.model.backend import BackendSettings, Fleet, PoolOutline
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
@@ -102,6 +102,13 @@ class UsageRule(PolledRule):
             "interval": "15s",
             "fallback": None,
         }
+
+    def check_pool(self, pool: PoolOutline) -> None:
+        if pool.stays_at_zero:
+            raise SettingError(
+                "cannot wake the pool from zero, where there is nothing to measure; "
+                "add 'min_replicas: 1', or a rule that sees work arrive"
+            )
 
     def on(self, backend: BackendSettings) -> Self:
         # Even an idle worker uses something, which would keep the last one for ever.
