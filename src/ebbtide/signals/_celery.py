@@ -1,0 +1,140 @@
+"""What Celery's brokers have in common: tasks, and the messages of its remote control.
+
+Celery's own client blocks, and waits out its whole timeout unless it knows how many will answer.
+"""
+
+import asyncio
+import json
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, Protocol
+
+JSON = "application/json"
+UNREADABLE = "workers answer in another format than JSON, so the tasks that they run are not seen"
+_SMALL = 64 * 1024
+
+
+class Task(NamedTuple):
+    id: str
+    name: str
+    exchange: str
+    routing_key: str
+    eta: float = 0
+    acknowledged: bool = False
+    pid: int | None = None
+
+
+class Route(NamedTuple):
+    exchange: str
+    routing_key: str
+    queue: str
+
+
+class Reply(NamedTuple):
+    command: str
+    node: str
+    body: Any
+
+
+class Backlog(NamedTuple):
+    untold: int
+    """The tasks of which only the number is known."""
+    taken: Collection[Task]
+    """Those that workers hold."""
+    notes: list[str]
+
+
+Hear = Callable[[Reply], bool]
+"""Takes a reply, and says whether that was the last one needed."""
+
+
+class Broker(Protocol):
+    async def backlog(self, queues: Sequence[str]) -> Backlog: ...
+
+    async def ask(self, commands: Sequence[str], hear: Hear) -> None:
+        """Sends the commands to every worker, and listens for a short while."""
+
+    async def close(self) -> None: ...
+
+
+class Round:
+    """One broadcast of some commands."""
+
+    def __init__(self, control_exchange: str, reply_key: str, commands: Sequence[str]) -> None:
+        self._reply_to = {"exchange": reply_exchange(control_exchange), "routing_key": reply_key}
+        self._commands = {str(uuid.uuid4()): command for command in commands}
+        self.unreadable = False
+
+    def requests(self) -> Iterator[bytes]:
+        for ticket, command in self._commands.items():
+            # Safe: without the tasks' arguments, where the command can leave them out.
+            asked = {"method": command, "arguments": {"safe": True} if command == "active" else {}}
+            yield json.dumps({**asked, "ticket": ticket, "reply_to": self._reply_to}).encode()
+
+    async def replies(self, ticket: object, content_type: object, body: bytes) -> list[Reply]:
+        """None for an earlier round's. A pickle is never loaded: that would run its code."""
+        if (command := self._commands.get(str(ticket))) is None:
+            return []
+        nodes = await parsed(body) if content_type == JSON else None
+        if not isinstance(nodes, dict):
+            self.unreadable = True
+            return []
+        return [Reply(command, node, answer) for node, answer in nodes.items()]
+
+
+def reply_exchange(control_exchange: str) -> str:
+    return f"reply.{control_exchange}.pidbox"
+
+
+async def parsed(data: bytes | str) -> Any:
+    """None for what is not JSON."""
+    try:
+        return json.loads(data) if len(data) < _SMALL else await asyncio.to_thread(json.loads, data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def timestamp(eta: object) -> float:
+    """0, which is due, for anything but a time."""
+    try:
+        time = datetime.fromisoformat(str(eta))
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        return 0
+
+
+def tasks_in(reply: Reply) -> Iterator[Task]:
+    """Of an answer to `active`, `reserved` or `scheduled`."""
+    for entry in reply.body if isinstance(reply.body, list) else ():
+        match request := entry.get("request", entry) if isinstance(entry, dict) else None:
+            case {"id": str(id), "name": str(name), "delivery_info": dict(route)}:
+                pid = request.get("worker_pid")
+                yield Task(
+                    id,
+                    name,
+                    str(route.get("exchange") or ""),
+                    str(route.get("routing_key") or ""),
+                    timestamp(entry.get("eta")),
+                    bool(request.get("acknowledged")),
+                    pid if isinstance(pid, int) and pid > 0 else None,
+                )
+
+
+def in_queues(
+    tasks: Iterable[Task], queues: Collection[str], routes: Iterable[Route]
+) -> list[Task]:
+    """A task does not know its queue, only where it was sent."""
+    ours = {route for route in routes if route.queue in queues}
+    known: dict[tuple[str, str], bool] = {("", queue): True for queue in queues}
+
+    def is_ours(exchange: str, key: str) -> bool:
+        if (exchange, key) not in known:
+            known[exchange, key] = any(
+                route.exchange == exchange and fnmatchcase(key, route.routing_key.replace("#", "*"))
+                for route in ours
+            )
+        return known[exchange, key]
+
+    return [task for task in tasks if is_ours(task.exchange, task.routing_key)]

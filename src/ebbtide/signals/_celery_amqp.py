@@ -1,0 +1,145 @@
+"""Celery on RabbitMQ, where only the workers can tell what they have taken."""
+
+import asyncio
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ebbtide.model.text import plural
+from ebbtide.signals._amqp import Amqp
+from ebbtide.signals._celery import (
+    JSON,
+    UNREADABLE,
+    Backlog,
+    Hear,
+    Reply,
+    Round,
+    Route,
+    Task,
+    in_queues,
+    reply_exchange,
+    tasks_in,
+)
+
+if TYPE_CHECKING:
+    from aiormq.abc import AbstractChannel, DeliveredMessage
+
+# In the order in which a task moves, so that none slips between two answers.
+_COMMANDS = ("scheduled", "reserved", "active", "active_queues")
+
+
+class AmqpBroker:
+    def __init__(self, amqp: Amqp, control: str, patience: float | None) -> None:
+        self._amqp = amqp
+        self._control = control
+        self._patience = patience
+        self._listening: AbstractChannel | None = None
+        self._reply_key = ""
+        self._inbox: asyncio.Queue[DeliveredMessage] | None = None
+        self._unreadable = False
+
+    async def backlog(self, queues: Sequence[str]) -> Backlog:
+        before = {queue: await self._amqp.depth(queue) for queue in queues}
+        if not any(depth.consumers for depth in before.values()):
+            return Backlog(sum(depth.ready for depth in before.values()), (), [])
+
+        tasks: dict[str, Task] = {}
+        routes: set[Route] = set()
+        answered: Counter[str] = Counter()
+
+        def hear(reply: Reply) -> bool:
+            if reply.command == "active_queues":
+                routes.update(found := set(_routes(reply)))
+                answered.update({route.queue for route in found})
+            else:
+                tasks.update((task.id, task) for task in tasks_in(reply))
+            return all(answered[queue] >= before[queue].consumers for queue in queues)
+
+        await self.ask(_COMMANDS, hear)
+        # Again, or a task that was taken meanwhile would count as ready too.
+        after = {queue: await self._amqp.depth(queue) for queue in queues}
+        silent = max(
+            0, *(min(before[q].consumers, after[q].consumers) - answered[q] for q in queues)
+        )
+        notes = [UNREADABLE] if self._unreadable else []
+        if self._patience is None:
+            silent, notes = 0, ["'inspect' is off, so the tasks that workers hold are left out"]
+        elif silent:
+            notes.append(
+                f"{plural(silent, 'consumer')} did not answer, as when a solo pool is busy or "
+                "workers share a node name; each counts as one task"
+            )
+        ready = sum(depth.ready for depth in after.values())
+        return Backlog(ready + silent, in_queues(tasks.values(), queues, routes), notes)
+
+    async def ask(self, commands: Sequence[str], hear: Hear) -> None:
+        from aiormq import spec
+
+        if self._patience is None:
+            return
+        self._inbox = inbox = asyncio.Queue()
+        try:
+            async with self._amqp.channel() as channel:
+                await self._listen(channel)
+                asked = Round(self._control, self._reply_key, commands)
+                for request in asked.requests():
+                    properties = spec.Basic.Properties(
+                        content_type=JSON,
+                        content_encoding="utf-8",
+                        headers={"clock": 0},
+                        expiration=f"{self._patience * 1000:.0f}",
+                    )
+                    exchange = f"{self._control}.pidbox"
+                    await channel.basic_publish(request, exchange=exchange, properties=properties)
+                await self._collect(asked, inbox, hear)
+                self._unreadable = asked.unreadable
+        finally:
+            self._inbox = None
+
+    async def close(self) -> None:
+        await self._amqp.close()
+
+    async def _listen(self, channel: "AbstractChannel") -> None:
+        if channel is self._listening:
+            return
+        # As Celery declares them. Publishing to an exchange that is not there ends the channel.
+        replies = reply_exchange(self._control)
+        await channel.exchange_declare(f"{self._control}.pidbox", exchange_type="fanout")
+        await channel.exchange_declare(replies, exchange_type="direct")
+        self._reply_key = f"ebbtide-{uuid.uuid4()}"
+        queue = f"{self._reply_key}.{replies}"
+        await channel.queue_declare(queue, exclusive=True, auto_delete=True)
+        await channel.queue_bind(queue, replies, self._reply_key)
+        await channel.basic_consume(queue, self._receive, no_ack=True)
+        self._listening = channel
+
+    async def _receive(self, message: "DeliveredMessage") -> None:
+        if self._inbox:
+            self._inbox.put_nowait(message)
+
+    async def _collect(
+        self, asked: Round, inbox: "asyncio.Queue[DeliveredMessage]", hear: Hear
+    ) -> None:
+        try:
+            async with asyncio.timeout(self._patience):
+                while True:
+                    message = await inbox.get()
+                    about = message.header.properties
+                    ticket = (about.headers or {}).get("ticket")
+                    replies = await asked.replies(ticket, about.content_type, message.body)
+                    if any(map(hear, replies)):
+                        return
+        except TimeoutError:
+            return
+
+
+def _routes(reply: Reply) -> Iterator[Route]:
+    for queue in reply.body if isinstance(reply.body, list) else ():
+        match queue:
+            case {"name": str(name)}:
+                yield Route("", name, name)
+                for binding in (queue, *(queue.get("bindings") or ())):
+                    match binding:
+                        case {"exchange": {"name": str(exchange)}, "routing_key": str(key)}:
+                            yield Route(exchange, key, name)

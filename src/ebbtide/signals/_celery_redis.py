@@ -1,0 +1,184 @@
+"""Celery on Redis, where the broker also shows what workers have taken and not acknowledged."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.text import listing, quoted
+from ebbtide.signals._celery import (
+    JSON,
+    UNREADABLE,
+    Backlog,
+    Hear,
+    Reply,
+    Round,
+    Route,
+    Task,
+    in_queues,
+    parsed,
+    reply_exchange,
+    tasks_in,
+    timestamp,
+)
+from ebbtide.signals._redis import RedisSource
+
+SEPARATOR = "\x06\x16"
+MAX_UNACKNOWLEDGED = 100_000
+_PRIORITIES = range(1, 10)
+"""Whatever `priority_steps` is. Priority 0 has the queue's own name."""
+_PAGE = 200
+
+
+class RedisBroker:
+    def __init__(
+        self, source: RedisSource, prefix: str, separator: str, control: str, patience: float | None
+    ) -> None:
+        self._redis: Any = source.client()
+        self._prefix = prefix
+        self._separator = separator
+        self._control = control
+        self._patience = patience
+        self._topic = f"{prefix}/{source.database()}.{control}.pidbox"
+        self._reply_key = f"ebbtide-{uuid.uuid4()}"
+        self._inbox = f"{self._reply_key}.{reply_exchange(control)}"
+        self._is_bound = False
+        self._unreadable = False
+        self._seen: set[str] = set()
+        self._unacknowledged: dict[str, Task | None] = {}
+
+    async def backlog(self, queues: Sequence[str]) -> Backlog:
+        # The workers first. A task that is acknowledged by now cannot be in the broker later.
+        tasks: dict[str, Task] = {}
+
+        def hear(reply: Reply) -> bool:
+            tasks.update((task.id, task) for task in tasks_in(reply) if task.acknowledged)
+            return False
+
+        await self.ask(["active"], hear)
+        queued, tags = await self._snapshot(queues)
+        tasks |= {task.id: task for task in await self._describe(tags)}
+        routes = await self._routes({task.exchange for task in tasks.values()} - {""})
+        taken = in_queues(tasks.values(), queues, routes)
+
+        notes = [UNREADABLE] if self._unreadable else []
+        self._seen.update(task.routing_key for task in taken if not task.exchange)
+        if unknown := [quoted(queue) for queue in queues if queue not in self._seen]:
+            notes.append(f"no read has ever found {listing(unknown)}; check the name")
+        return Backlog(queued, taken, notes)
+
+    async def ask(self, commands: Sequence[str], hear: Hear) -> None:
+        if self._patience is None:
+            return
+        asked = Round(self._control, self._reply_key, commands)
+        self._is_bound = True
+        pipeline = self._redis.pipeline(transaction=False)
+        pipeline.sadd(*self._binding())
+        for request in asked.requests():
+            pipeline.publish(self._topic, self._envelope(request))
+        # Redis says how many heard each command.
+        awaited = sum((await pipeline.execute())[1:])
+
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._patience
+        while awaited > 0 and (left := deadline - loop.time()) > 0.01:
+            if not (popped := await self._redis.brpop(self._prefix + self._inbox, round(left, 3))):
+                break
+            match message := await parsed(popped[1]):
+                case {"headers": {"ticket": ticket}, "body": str(body)}:
+                    kind = message.get("content-type")
+                    replies = await asked.replies(ticket, kind, base64.b64decode(body))
+                    awaited = 0 if any(map(hear, replies)) else awaited - len(replies)
+        self._unreadable = asked.unreadable
+        await self._unbind()
+
+    async def close(self) -> None:
+        try:
+            if self._is_bound:
+                with contextlib.suppress(Exception):
+                    await self._unbind()
+        finally:
+            await self._redis.aclose()
+
+    async def _snapshot(self, queues: Sequence[str]) -> tuple[int, list[str]]:
+        """The queued tasks' number, and the tags of those that are taken, at one instant."""
+        unacknowledged = f"{self._prefix}unacked"
+        if await self._redis.hlen(unacknowledged) > MAX_UNACKNOWLEDGED:
+            raise EbbtideError(f"workers hold more than {MAX_UNACKNOWLEDGED} unacknowledged tasks")
+        pipeline = self._redis.pipeline(transaction=True)
+        for queue in queues:
+            pipeline.exists(self._table(queue))
+            for suffix in ("", *(f"{self._separator}{priority}" for priority in _PRIORITIES)):
+                pipeline.llen(f"{self._prefix}{queue}{suffix}")
+        pipeline.hkeys(unacknowledged)
+        replies, queued = iter(await pipeline.execute()), 0
+        for queue in queues:
+            is_declared = next(replies)
+            queued += (length := sum(next(replies) for _ in range(len(_PRIORITIES) + 1)))
+            if is_declared or length:
+                self._seen.add(queue)
+        return queued, next(replies)
+
+    async def _describe(self, tags: list[str]) -> list[Task]:
+        """Each message is fetched once: it comes with its arguments, which may be large."""
+        known = self._unacknowledged
+        new = [tag for tag in tags if tag not in known]
+        for start in range(0, len(new), _PAGE):
+            page = new[start : start + _PAGE]
+            entries = await self._redis.hmget(f"{self._prefix}unacked", page)
+            for tag, entry in zip(page, entries, strict=True):
+                if entry is not None:
+                    known[tag] = _task(tag, await parsed(entry))
+        self._unacknowledged = {tag: known[tag] for tag in tags if tag in known}
+        return [task for task in self._unacknowledged.values() if task]
+
+    async def _routes(self, exchanges: set[str]) -> list[Route]:
+        routes = []
+        for exchange in exchanges:
+            for member in await self._redis.smembers(self._table(exchange)):
+                parts = member.split(self._separator)
+                routes.append(Route(exchange, parts[0], parts[-1]))
+        return routes
+
+    async def _unbind(self) -> None:
+        """After each round, so that late replies are dropped and do not pile up."""
+        pipeline = self._redis.pipeline(transaction=False)
+        await pipeline.srem(*self._binding()).delete(self._prefix + self._inbox).execute()
+        self._is_bound = False
+
+    def _table(self, exchange: str) -> str:
+        return f"{self._prefix}_kombu.binding.{exchange}"
+
+    def _binding(self) -> tuple[str, str]:
+        member = self._separator.join((self._reply_key, "", self._inbox))
+        return self._table(reply_exchange(self._control)), member
+
+    def _envelope(self, body: bytes) -> str:
+        properties = {
+            "body_encoding": "base64",
+            "delivery_tag": str(uuid.uuid4()),
+            "delivery_info": {"exchange": f"{self._control}.pidbox", "routing_key": ""},
+        }
+        return json.dumps(
+            {
+                "body": base64.b64encode(body).decode(),
+                "content-type": JSON,
+                "content-encoding": "utf-8",
+                "headers": {},
+                "properties": properties,
+            }
+        )
+
+
+def _task(tag: str, entry: object) -> Task | None:
+    match entry:
+        case [{"headers": headers}, exchange, key]:
+            # The first version of the protocol has these in the body.
+            said = headers if isinstance(headers, dict) else {}
+            id, name, eta = said.get("id") or tag, said.get("task"), timestamp(said.get("eta"))
+            return Task(str(id), str(name), str(exchange or ""), str(key or ""), eta)
+    return None

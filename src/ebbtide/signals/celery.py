@@ -1,0 +1,189 @@
+"""The `celery` rule: queued, reserved and active tasks, and which workers are busy."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, ClassVar, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ebbtide.model.backend import Fleet
+from ebbtide.model.credentials import Credential, Referable, Reference
+from ebbtide.model.plugins import Extra
+from ebbtide.model.reading import Reading, Unavailable, Value
+from ebbtide.model.settings import Flag, SettingError, Text
+from ebbtide.model.signal import Activity, HoldProbe, PolledRule, Signal, SignalContext
+from ebbtide.model.text import listing, plural, quoted
+from ebbtide.model.worker import Instance
+from ebbtide.signals._amqp import SCHEMES, Amqp, Queues, has_one_host
+from ebbtide.signals._celery import Broker, Reply, tasks_in
+from ebbtide.signals._celery_amqp import AmqpBroker
+from ebbtide.signals._celery_redis import SEPARATOR, RedisBroker
+from ebbtide.signals._redis import RedisSource, Sentinel
+from ebbtide.signals._tls import ClientTls
+from ebbtide.signals.redis import RedisRule
+
+PATIENCE = 1.0
+"""The longest wait for workers to answer, as for `celery inspect`."""
+
+_REDIS_KEYS = ("sentinel", "prefix", "separator")
+
+
+def _broker_url(url: str) -> str:
+    """It takes Celery's own spellings, so that one variable serves both."""
+    url = re.sub(r"^pyamqp(?=s?://)", "amqp", url)
+    url = re.sub(r"(?<=[?&]ssl_cert_reqs=)CERT_(\w+)", lambda match: match[1].lower(), url)
+    if has_one_host(url, SCHEMES) or url.startswith(("redis://", "rediss://", "unix://")):
+        return url
+    raise ValueError(
+        "is not the URL of one Redis or RabbitMQ broker; write redis://HOST:PORT/DATABASE, "
+        "amqp://USER:PASSWORD@HOST:PORT/VHOST, rediss://... or amqps://..."
+    )
+
+
+class CeleryRule(PolledRule):
+    """Reads the tasks that are queued, reserved or active in Celery. A busy worker has a hold."""
+
+    needs: ClassVar[Extra | None] = Extra("ebbtide.signals._celery_clients", "celery")
+
+    url: Annotated[Text, AfterValidator(_broker_url), Referable] = Field(repr=False)
+    """The broker: redis://, rediss://, unix://, amqp:// or amqps://."""
+    username: Credential | None = None
+    """In place of the URL's."""
+    password: Credential | None = Field(None, repr=False)
+    """In place of the URL's. It needs no percent-encoding."""
+    tls: ClientTls | None = None
+    """Certificates, for a rediss:// or amqps:// URL."""
+    queue: Queues = ("celery",)
+    """A queue, or a list of them to sum."""
+    inspect: Flag = True
+    """Ask the workers what they hold. With false, only the broker is read."""
+    control_exchange: Text = "celery"
+    """Celery's setting of that name."""
+    sentinel: Sentinel | None = None
+    """For Redis: makes the URL's hosts, with commas between them, the sentinels to ask."""
+    prefix: Text = ""
+    """For Redis: the transport option global_keyprefix."""
+    separator: Annotated[Text, Field(min_length=1)] = SEPARATOR
+    """For Redis: the transport option sep."""
+
+    @model_validator(mode="after")
+    def _fits_the_url(self) -> Self:
+        if isinstance(self.url, Reference):
+            return self
+        if (scheme := urlsplit(self.url).scheme) not in SCHEMES:
+            self._redis()
+            return self
+        for key in _REDIS_KEYS:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise SettingError("is only for Redis; remove it", key)
+        if self.tls and scheme != "amqps":
+            raise SettingError("would not be used; start 'url' with amqps://", "tls")
+        return self
+
+    def open(self, context: SignalContext) -> Signal:
+        return _CelerySignal(self, context)
+
+    def open_probe(self) -> HoldProbe:
+        return _CeleryProbe(self)
+
+    def broker(self) -> Broker:
+        self.require_variables()
+        # The broker must still be read when the workers keep silent.
+        patience = min(PATIENCE, self.timeout / 3) if self.inspect else None
+        if urlsplit(self.url).scheme in SCHEMES:
+            amqp = Amqp(self.url, self.username, self.password, self.tls)
+            return AmqpBroker(amqp, self.control_exchange, patience)
+        source = self._redis()
+        return RedisBroker(source, self.prefix, self.separator, self.control_exchange, patience)
+
+    def _redis(self) -> RedisSource:
+        keys = {"type", "url", "username", "password", "tls", "sentinel", "timeout"}
+        return RedisRule.model_validate({**self.model_dump(include=keys), "key": self.queue})
+
+
+class _CelerySignal:
+    def __init__(self, rule: CeleryRule, context: SignalContext) -> None:
+        self._queues = rule.queue
+        self._clock = context.clock
+        self._broker = rule.broker()
+
+    async def read(self) -> Reading:
+        count, taken, notes = await self._broker.backlog(self._queues)
+        now = self._clock.wall()
+        later = sum(task.eta > now for task in taken)
+        count += len(taken) - later
+        if later:
+            # A worker gives them back when it stops, and they would look like a new backlog.
+            count = max(count, 1)
+            notes.append(f"one worker stays for {plural(later, 'task')} with an ETA still to come")
+        return Value(count, "; ".join(notes) or None)
+
+    async def close(self) -> None:
+        await self._broker.close()
+
+
+class _CeleryProbe:
+    finishes_on_sigterm = True
+
+    def __init__(self, rule: CeleryRule) -> None:
+        self.name = rule.name
+        self.source = rule.source()
+        self.interval = rule.interval
+        self.timeout = rule.timeout
+        self._rule = rule
+        self._have_answered: set[str] = set()
+
+    @cached_property
+    def _broker(self) -> Broker:
+        return self._rule.broker()
+
+    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
+        if not self._rule.inspect:
+            return {worker.name: Unavailable("'inspect' is off") for worker in workers}
+        awaited = {worker.name for worker in workers if worker.running}
+        doing: dict[str, Activity] = {worker.name: None for worker in workers}
+        names: dict[str, list[str]] = {}
+
+        def hear(reply: Reply) -> bool:
+            # By pid, since the workers of one machine have the same node name unless told not to.
+            host = reply.node.rpartition("@")[2]
+            for task in tasks_in(reply):
+                if task.pid and (owner := fleet.owner(host, task.pid)):
+                    names.setdefault(owner, []).append(quoted(task.name))
+            match reply.body:
+                case {"pid": int(pid)} if pid > 0 and (owner := fleet.owner(host, pid)):
+                    awaited.discard(owner)
+            return not awaited
+
+        # A worker answers in order, so with its pid it has said all that it is running.
+        if awaited:
+            await self._broker.ask(("active", "stats"), hear)
+        for worker in workers:
+            if running := names.get(worker.name):
+                kinds = listing(sorted(set(running)), 3)
+                doing[worker.name] = f"running {plural(len(running), 'task')}: {kinds}"
+            elif worker.name in awaited:
+                doing[worker.name] = self._silence(worker)
+        self._have_answered = {
+            worker.uid
+            for worker in workers
+            if worker.uid in self._have_answered or (worker.running and worker.name not in awaited)
+        }
+        return doing
+
+    async def close(self) -> None:
+        if "_broker" in vars(self):
+            await self._broker.close()
+
+    def _silence(self, worker: Instance) -> Activity:
+        """Never idle: Celery does not answer during a warm shutdown, nor in a solo pool's task."""
+        if worker.stopping:
+            return "finishing its tasks"
+        if worker.uid in self._have_answered:
+            return "too busy to answer, as a solo pool is while it runs a task"
+        return Unavailable(
+            "it has not answered yet: it is starting, runs a task in a solo pool, "
+            "or needs a node name of its own that ends in @%h"
+        )

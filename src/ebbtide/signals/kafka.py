@@ -1,0 +1,124 @@
+"""The `kafka` rule: a consumer group's lag."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from ebbtide.model.reading import Reading, Value
+from ebbtide.model.settings import Flag, SettingError, Text, Texts
+from ebbtide.model.signal import Signal, SignalContext
+from ebbtide.model.text import plural
+from ebbtide.model.trigger import Trigger
+from ebbtide.signals._broker_triggers import kafka_keys
+from ebbtide.signals._kafka import Cluster, KafkaSource, Offsets, Partition, split
+
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_RANGE = re.compile(r"([0-9]{1,9})(?: *- *([0-9]{1,9}))?")
+
+
+def _topics(texts: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(map(_TOPIC.fullmatch, names := split(texts))):
+        raise ValueError("is not a topic's name; use letters, digits, '.', '_' and '-'")
+    return names
+
+
+def _range(text: str) -> range:
+    match = _RANGE.fullmatch(text)
+    if not (numbers := match and range(int(match[1]), int(match[2] or match[1]) + 1)):
+        raise ValueError("must be numbers or ranges, such as [0, 4-7]")
+    return numbers
+
+
+def _ranges(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(text for text in split(texts) if _range(text))
+
+
+class KafkaRule(KafkaSource):
+    """Reads the messages that a Kafka consumer group has yet to commit."""
+
+    keda_triggers: ClassVar[tuple[str, ...]] = ("kafka", "apache-kafka")
+
+    group: Text
+    """The consumer group."""
+    topic: Annotated[Texts, AfterValidator(_topics)] = ()
+    """A topic, or a list of them to sum. By default, those in which the group has a commit."""
+    partitions: Annotated[Texts, AfterValidator(_ranges)] = ()
+    """Only these, such as [0, 4-7]."""
+    offset_reset: Literal["latest", "earliest"] = "latest"
+    """The consumers' auto.offset.reset: where they begin in a partition without a commit."""
+    await_commit: Flag = False
+    """With 'latest', read at least 1 until every partition has a commit, so nothing is skipped."""
+    cap: Literal["partitions", "lagging", "none"] = "partitions"
+    """Propose no more workers than there are partitions, or partitions with a lag."""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.group.strip():
+            raise SettingError("is empty; write the consumers' group.id", "group")
+        if self.partitions and not self.topic:
+            raise SettingError("needs to know of what; add 'topic'", "partitions")
+        return self
+
+    @classmethod
+    def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
+        return kafka_keys(trigger)
+
+    def source(self) -> str:
+        # The cap depends on the first two, and the client's own deadline on the third.
+        return f"{super().source()} {self.target} {self.activation} {self.timeout}"
+
+    def open(self, context: SignalContext) -> Signal:
+        self.require_variables()
+        return _KafkaSignal(self)
+
+
+class _KafkaSignal:
+    def __init__(self, rule: KafkaRule) -> None:
+        self._rule = rule
+        self._cluster = Cluster(rule)
+        self._first_ends: dict[Partition, int] = {}
+
+    async def read(self) -> Reading:
+        rule = self._rule
+        ranges = [_range(text) for text in rule.partitions]
+        offsets = await self._cluster.offsets(rule.group, rule.topic, ranges)
+        self._first_ends = {
+            partition: min(each.end, self._first_ends.get(partition, each.end))
+            for partition, each in offsets.items()
+            if not each.resumes
+        }
+        lags = [each.end - self._position(partition, each) for partition, each in offsets.items()]
+        lag, notes = sum(lags), []
+        if self._first_ends:
+            note = f"the group has no usable commit in {plural(len(self._first_ends), 'partition')}"
+            if rule.offset_reset == "earliest":
+                notes.append(f"{note}, so all that is kept there counts")
+            elif rule.await_commit:
+                lag = max(lag, 1)
+                notes.append(f"{note}, so a consumer stays")
+            else:
+                notes.append(f"{note}, so what arrives there while no consumer runs is skipped")
+
+        most = max(sum(map(bool, lags)), 1) if rule.cap == "lagging" else len(lags)
+        if rule.cap != "none" and (share := rule.per_worker()):
+            limit = float(most * share)
+            if limit <= rule.activation:  # That would keep the pool at zero whatever the lag.
+                limit = rule.activation + 1
+            if lag > limit:
+                notes.append(f"the lag is {lag}, but is capped for {plural(most, 'partition')}")
+                return Value(limit, "; ".join(notes))
+        return Value(lag, "; ".join(notes) or None)
+
+    async def close(self) -> None:
+        await self._cluster.close()
+
+    def _position(self, partition: Partition, offsets: Offsets) -> int:
+        """From where on the partition counts."""
+        if offsets.resumes:
+            return offsets.committed
+        if self._rule.offset_reset == "earliest":
+            return offsets.start
+        # New messages must wake a consumer, or the group would never get its first commit.
+        return max(self._first_ends[partition], offsets.start)
