@@ -17,7 +17,8 @@ from ebbtide.model.text import quoted
 from ebbtide.signals._tls import ClientTls
 
 if TYPE_CHECKING:
-    from aiormq.abc import AbstractChannel, AbstractConnection
+    from aiormq import Connection
+    from aiormq.abc import AbstractChannel
 
 AMQP = Extra("aiormq", "rabbitmq")
 SCHEMES = ("amqp", "amqps")
@@ -64,7 +65,7 @@ class Amqp:
         self._tls = (tls or ClientTls()) if parts.scheme == "amqps" else None
         self._port = parts.port or (5671 if self._tls else 5672)
         self._vhost = vhost or unquote(parts.path[1:]) or "/"
-        self._connection: AbstractConnection | None = None
+        self._connection: Connection | None = None
         self._channel: AbstractChannel | None = None
         # It logs every failure, which the reading names already.
         logging.getLogger("aiormq").setLevel(logging.CRITICAL)

@@ -108,7 +108,8 @@ def timestamp(eta: object) -> float:
 def tasks_in(reply: Reply) -> Iterator[Task]:
     """Of an answer to `active`, `reserved` or `scheduled`."""
     for entry in reply.body if isinstance(reply.body, list) else ():
-        match request := entry.get("request", entry) if isinstance(entry, dict) else None:
+        request: Any = entry.get("request", entry) if isinstance(entry, dict) else None
+        match request:
             case {"id": str(id), "name": str(name), "delivery_info": dict(route)}:
                 pid = request.get("worker_pid")
                 yield Task(

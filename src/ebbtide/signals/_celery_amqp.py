@@ -78,7 +78,7 @@ class AmqpBroker:
 
         if self._patience is None:
             return
-        self._inbox = inbox = asyncio.Queue()
+        self._inbox = asyncio.Queue()
         try:
             async with self._amqp.channel() as channel:
                 await self._listen(channel)
@@ -92,7 +92,7 @@ class AmqpBroker:
                     )
                     exchange = f"{self._control}.pidbox"
                     await channel.basic_publish(request, exchange=exchange, properties=properties)
-                await self._collect(asked, inbox, hear)
+                await self._collect(asked, self._inbox, hear)
                 self._unreadable = asked.unreadable
         finally:
             self._inbox = None

@@ -199,7 +199,8 @@ class _Client:
         # A request only ever times out. Why it does is told to this callback.
         self._errors: list[KafkaError] = []
         self._deadline = 0.0
-        self.admin = AdminClient({**source.options(), "error_cb": self._errors.append})
+        options: dict[str, Any] = {**source.options(), "error_cb": self._errors.append}
+        self.admin = AdminClient(options)
 
     def offsets(
         self, group: str, topics: Sequence[str], ranges: Sequence[range], deadline: float
@@ -279,8 +280,7 @@ class _Client:
         self.admin.poll(0)
         left = self._deadline - time.monotonic()
         down = KafkaError._ALL_BROKERS_DOWN
-        # While it starts over, the client also says "0/2 brokers are down".
-        all_down = any(e.code() == down and not e.str().startswith("0/") for e in self._errors)
+        all_down = any(error.code() == down for error in self._errors)
         refused = any(error.code() == KafkaError._AUTHENTICATION for error in self._errors)
         if left > 0 and not all_down and not refused:
             return left
