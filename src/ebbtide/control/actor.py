@@ -44,7 +44,11 @@ class Actor:
         self._take_back(now)
         moves = self._move(settings, decision.desired, ceiling, now)
         most = len(workforce.workers) + moves.start
+        workforce.expected = most if moves.start else 0
+        revision = workforce.view.revision
         signals = await self._signals(settings, now)
+        if workforce.view.revision != revision:
+            most = 0  # The budget allowed them by the last version's profile.
 
         # Nothing is awaited between the last look at the holds and the orders.
         workers = workforce.workers

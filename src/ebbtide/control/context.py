@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ebbtide.control.arrears import Arrears
 from ebbtide.control.budget import Budget
 from ebbtide.control.quiet import Pulse
 from ebbtide.control.readings import Readings
@@ -27,3 +28,4 @@ class Context:
     recall: Callable[[str], PoolSpec]
     vault: Vault
     budget: Budget
+    arrears: Arrears

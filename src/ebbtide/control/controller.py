@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebbtide.control.arrears import RETRY_INTERVAL, Arrears
 from ebbtide.control.budget import Budget
 from ebbtide.control.context import Context
 from ebbtide.control.events import PushedEvents
@@ -26,6 +27,7 @@ from ebbtide.model.signal import SignalContext
 from ebbtide.model.text import listing, quoted, suggest
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import WorkerId
+from ebbtide.store.database import StoreError
 from ebbtide.store.state import SavedPool, Store
 from ebbtide.vault import Vault
 
@@ -78,6 +80,7 @@ class Controller:
             surroundings.recall,
             vault,
             Budget(),
+            Arrears(clock),
         )
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}
@@ -85,7 +88,7 @@ class Controller:
         self._shutting_down = False
         self._shrank = asyncio.Event()
         self._changing = asyncio.Lock()
-        self._waker = Waker(clock, self._reconcile)
+        self._waker = Waker(clock, self._catch_up)
 
     async def start(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
         self.context.budget.configure(budget)
@@ -108,7 +111,8 @@ class Controller:
         self._wanted = specs
         for spec in first.values():
             await self._add(spec)
-        await self._reconcile()
+        if not await self._reconcile():
+            self._waker.wake()
         self.context.budget.open()
 
     async def configure(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
@@ -117,7 +121,9 @@ class Controller:
         self._wanted = specs
         self.context.budget.configure(budget)
         try:
-            await self._reconcile()
+            if await self._catch_up() is not None:
+                log.warning("the rest of the file will be applied once the store works again")
+                self._waker.wake()
         finally:
             self.context.budget.open()
 
@@ -154,6 +160,7 @@ class Controller:
         await self._waker.close(patience=10)
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
         self.context.budget.close()
+        await self.context.arrears.close()
         await asyncio.gather(*(backend.close() for backend in self._backends.values()))
         await self._shared.close()
 
@@ -193,22 +200,36 @@ class Controller:
         return wanted is not None and wanted.identity == spec.identity
 
     async def _add(self, spec: PoolSpec) -> None:
-        saved = self._unclaimed.pop(spec.name, SavedPool())
-        self.stranded.pop(spec.name, None)
+        saved = self._unclaimed.get(spec.name, SavedPool())
         pool = Pool(self.context, spec, self._backends[spec.backend], saved, self._pool_shrank)
+        try:
+            await pool.configure(spec, removed=not self._is_wanted(spec))
+        except BaseException:
+            await pool.close()
+            raise
+        # Only now: a kind that is not configured yet cannot answer a request.
         self.pools[spec.name] = pool
-        await pool.configure(spec, removed=not self._is_wanted(spec))
+        self._unclaimed.pop(spec.name, None)
+        self.stranded.pop(spec.name, None)
+        if self._shutting_down:
+            pool.shut_down(force=False)
 
     def _pool_shrank(self) -> None:
         self._shrank.set()
         if any(pool.removed and not pool.groups for pool in self.pools.values()):
             self._waker.wake()
 
-    async def _reconcile(self) -> None:
+    async def _catch_up(self) -> float | None:
+        """Returns when to try again, if a pool needs the store and that has failed."""
+        return None if await self._reconcile() else self.context.clock.now() + RETRY_INTERVAL
+
+    async def _reconcile(self) -> bool:
+        """Returns whether all is done. A pool that waits for the store holds up no other."""
+        is_done = True
         async with self._changing:
             for name, pool in list(self.pools.items()):
                 if self._is_wanted(pool.spec):
-                    await pool.configure(self._wanted[name])
+                    is_done &= await _gets_through(pool.configure(self._wanted[name]))
                     continue
                 await pool.configure(pool.spec, removed=True)
                 if not pool.groups:
@@ -216,6 +237,7 @@ class Controller:
                     del self.pools[name]
                     # One that only moves, as to another namespace, keeps its tenants and the like.
                     moves = name in self._wanted and self._wanted[name].kind == pool.spec.kind
+                    self.context.arrears.waive(name)
                     self.context.store.forget_pool(
                         name, keep=f"pool/{name}/kind" if moves else None
                     )
@@ -223,4 +245,13 @@ class Controller:
             # A pool whose kind or backend changed starts anew once the old one is gone.
             for name, spec in self._wanted.items():
                 if name not in self.pools and not self._shutting_down:
-                    await self._add(spec)
+                    is_done &= await _gets_through(self._add(spec))
+        return is_done
+
+
+async def _gets_through(change: Awaitable[None]) -> bool:
+    try:
+        await change
+    except StoreError:
+        return False
+    return True

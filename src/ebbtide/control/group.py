@@ -52,7 +52,11 @@ class Parent(Protocol):
 
     def bounds(self) -> Bounds: ...
 
-    def replicas(self) -> int: ...
+    def taken_by_others(self, name: str) -> int:
+        """The workers that its other groups have, or may be about to have."""
+
+    def counted(self, name: str) -> None:
+        """A group knows again how many workers it has."""
 
     def shrank(self, name: str) -> None:
         """A group has lost workers, or is gone."""
@@ -139,7 +143,7 @@ class Group:
         workforce, context = self.workforce, self._context
         await workforce.polled.tidy()
         now = context.clock.now()
-        workforce.absorb(now)
+        self._absorb(now)
         if self.removed and (context.dry_run or workforce.fleet.traits.borrowed):
             return await self._release()
         if self._memory is None and not workforce.view.fresh:
@@ -156,11 +160,20 @@ class Group:
             times += [await self._act(decision, now), self._stand_back(decision, now)]
         else:
             self.spending.count(0)
+        if workforce.expected:  # At once: if the order came to nothing, others can use the room.
+            self._absorb(context.clock.now())
         if self.removed and self._is_empty():
             times.append(await self._release())
         if self._replicas < before or self._shutting_down:
             self._pool.shrank(self.id.name)
         return earliest(*times)
+
+    def _absorb(self, now: float) -> None:
+        workforce = self.workforce
+        workforce.absorb(now)
+        if workforce.expected and workforce.view.fresh:
+            workforce.expected = 0
+            self._pool.counted(self.id.name)
 
     def decide(self, now: float) -> Decision:
         pool, workforce = self._pool, self.workforce
@@ -261,7 +274,7 @@ class Group:
             alone = self._pool.spec.settings.model_copy(update={"max_surge": 0})
             return await self.actor.act(alone, decision, 1, now)
         # Counting looks at every group, and most of a crowded pool's have nothing to start.
-        elsewhere = self._pool.replicas() - self._replicas if decision.desired else 0
+        elsewhere = self._pool.taken_by_others(self.id.name) if decision.desired else 0
         # An operator's count beats the maximums.
         in_all = max(self._pool.bounds().maximum, self._pool_maximum(), decision.desired)
         ceiling = min(max(decision.bounds.maximum, decision.desired), in_all - elsewhere)

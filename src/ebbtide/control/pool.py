@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from ebbtide.control.context import Context
 from ebbtide.control.group import Group
@@ -39,9 +40,7 @@ class Pool:
         self.removed = False
         self.shares = Shares(lambda name: self.groups[name].wake())
         self.ratchets = Ratchets(context.store.records(f"pool/{spec.name}/rules"))
-        self.versions = Versions(
-            context.store.records(f"pool/{spec.name}/versions"), context.recall, context.vault
-        )
+        self.versions = Versions(context, context.store.records(f"pool/{spec.name}/versions"))
         records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(
             KindContext(
@@ -60,6 +59,8 @@ class Pool:
         self._context = context
         self._backend = backend
         self._saved = dict(saved.groups)
+        self._unsure: dict[str, None] = {}
+        """The groups that had to reckon with workers which another may not get."""
         self._shrank = shrank
         self._configured = False
         self._shutting_down = False
@@ -67,11 +68,14 @@ class Pool:
 
     async def configure(self, spec: PoolSpec, *, removed: bool = False) -> None:
         """A removed pool keeps its last settings, by which it is drained."""
-        if removed != self.removed:
+        if removed != self.removed and self._configured:
             self.kind.expect(Outlook.REMOVED if removed else Outlook.RUNNING)
         self.removed = removed
-        if spec.source != self.spec.source or not self._configured:
-            self._context.store.save_pool(spec.name, spec.source)
+        save = partial(self._context.store.save_pool, spec.name, spec.source)
+        if not self._configured:
+            await save()  # Before it has workers, which a later controller may have to drain.
+        elif spec.source != self.spec.source:
+            self._context.arrears.write(spec.name, save)
         if spec == self.spec and self._configured:
             self.spec = spec
             self._sync()
@@ -80,6 +84,8 @@ class Pool:
             await self.versions.load()
         await self.ratchets.configure(spec.rules)
         await self.kind.configure(spec)
+        if removed and not self._configured:
+            self.kind.expect(Outlook.REMOVED)
         self.spec, self._bounds, self._configured = spec, None, True
         # The new ones first, so that a reader which both use keeps its reading.
         readings, outdated = self._context.readings, self.subscriptions
@@ -102,6 +108,19 @@ class Pool:
 
     def replicas(self) -> int:
         return sum(len(group.workforce.roster.workers) for group in self.working_groups())
+
+    def taken_by_others(self, name: str) -> int:
+        others = [group.workforce for group in self.working_groups() if group.id.name != name]
+        if any(each.expected for each in others):
+            self._unsure[name] = None
+        return sum(each.headcount for each in others)
+
+    def counted(self, name: str) -> None:
+        # Not all that are short: two groups whose orders fail would wake each other for ever.
+        unsure, self._unsure = self._unsure, {}
+        for other in unsure:
+            if other != name and other in self.groups:
+                self.groups[other].wake()
 
     def working_groups(self) -> list[Group]:
         return [group for group in self.groups.values() if not group.spec.supporting]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -85,6 +85,10 @@ class Roster:
             self.workers[name] = replace(worker, stop_ordered_at=now)
         await self._context.store.save_workers(self._group, [self.workers[n] for n in names])
 
+    def secure(self, worker: Worker) -> None:
+        """Has it stored no later than the next write."""
+        self._context.arrears.hasten((self, worker.instance.uid))
+
     def mark_free(self, names: set[str], now: float) -> None:
         for name, worker in self.workers.items():
             if (name in names) != (worker.free_since is not None):
@@ -114,7 +118,13 @@ class Roster:
 
     def _put(self, worker: Worker) -> None:
         self.workers[worker.name] = worker
-        self._context.store.save_workers(self._group, [worker])
+        name = worker.name
+
+        def save() -> Awaitable[None]:
+            # As it is by then. A repeat must not undo an order to stop.
+            return self._context.store.save_workers(self._group, [self.workers[name]])
+
+        self._context.arrears.write((self, worker.instance.uid), save)
         self._moved(worker)
 
     def _end(self, worker: Worker, exit: Exit, now: float) -> Ended:
@@ -134,6 +144,7 @@ class Roster:
 
         if (known := self.workers.get(worker.name)) and known.instance.uid == worker.instance.uid:
             del self.workers[worker.name]
+        self._context.arrears.waive((self, worker.instance.uid))
         self.ended.appendleft(ended)
         self.endings[state] += 1
         self._moved(ended.worker)

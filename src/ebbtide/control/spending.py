@@ -31,6 +31,7 @@ class Spending:
         self._workforce = workforce
         self._versions = versions
         self._account = Account(workforce.group, wake)
+        self._has_a_share = False
         self._remembered: int | None = max(len(saved.workers), saved.desired or 0)
         budget.join(self._account)
 
@@ -60,8 +61,10 @@ class Spending:
     def limit(self, settings: PoolSettings, decision: Decision) -> Decision:
         account, bid = self._account, None
         if cost := cost_of(account.amounts, self._budget.capacity):
-            had = account.share if account.bid else account.count
+            # A share of none too. By its draining workers, it would ask again and be cut again.
+            had = account.share if self._has_a_share else account.count
             bid = bid_for(account.group.pool, settings, decision, cost, had)
+        self._has_a_share = bid is not None
         self._budget.ask(account, bid)
         self.cut_to = account.share if bid and account.share < bid.wish else None
         return granted(decision, account.share) if bid else decision

@@ -4,11 +4,12 @@ A new version's probe may ask the wrong place, and so find a busy worker of the 
 """
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from ebbtide.control.context import Context
 from ebbtide.model.backend import Fleet, Records
 from ebbtide.model.budget import Amounts
 from ebbtide.model.errors import EbbtideError
@@ -16,7 +17,6 @@ from ebbtide.model.kind import PoolSpec
 from ebbtide.model.signal import Activity, HoldProbe
 from ebbtide.model.template import fingerprint
 from ebbtide.model.worker import Instance
-from ebbtide.vault import Vault
 
 
 class Probing(NamedTuple):
@@ -42,10 +42,9 @@ class _LostProbe:
 
 
 class Versions:
-    def __init__(self, records: Records, recall: Callable[[str], PoolSpec], vault: Vault) -> None:
-        self._vault = vault
+    def __init__(self, context: Context, records: Records) -> None:
+        self._context = context
         self._records = records
-        self._recall = recall
         self._stored: dict[str, Any] = {}
 
     async def load(self) -> None:
@@ -82,17 +81,18 @@ class Versions:
         }
         if self._stored.get(key := f"{group}/{revision}") != note:
             self._stored[key] = note
-            self._records.save({key: note})
+            self._context.arrears.write((self, key), lambda: self._records.save({key: note}))
 
     def forget(self, group: str, revision: str) -> None:
         if self._stored.pop(key := f"{group}/{revision}", None):
+            self._context.arrears.waive((self, key))
             self._records.delete([key])
 
     def _reopen(self, note: Mapping[str, Any]) -> Probing:
         found = {}
         if note["probes"]:
             with contextlib.suppress(EbbtideError):
-                probes = self._recall(note["source"]).open_probes(self._vault.probe)
+                probes = self._context.recall(note["source"]).open_probes(self._context.vault.probe)
                 found = {(probe.name, fingerprint(probe.source)): probe for probe in probes}
         return Probing(
             [

@@ -35,6 +35,8 @@ class Workforce:
         self.roster = Roster(context, group, saved.workers, self._moved)
         self.polled = polled
         self.backoff = Backoff()
+        self.expected = max(len(saved.workers), saved.desired or 0)
+        """How many there may be, while the view has yet to show what orders have brought about."""
         self._context = context
         self._kind = kind
         self._changed = changed
@@ -45,6 +47,10 @@ class Workforce:
     @property
     def workers(self) -> list[Worker]:
         return list(self.roster.workers.values())
+
+    @property
+    def headcount(self) -> int:
+        return max(len(self.roster.workers), self.expected)
 
     @property
     def quiet_until(self) -> float:
@@ -71,7 +77,9 @@ class Workforce:
             if ended.worker.state is WorkerState.FAILED:
                 self.count_failure(ended.worker, now)
             elif not self.fleet.traits.restarts_workers:
-                self.backoff = self.backoff.after_clean_exit(ended.worker.instance.started_at)
+                # An earlier controller's clock may have been ahead of ours.
+                started_at = min(ended.worker.instance.started_at, now)
+                self.backoff = self.backoff.after_clean_exit(started_at)
         for instance in view.instances:
             if instance.restarted_at is not None:
                 self._declared.void(instance.uid, instance.restarted_at)
@@ -116,6 +124,7 @@ class Workforce:
             seen = pid_namespace and self.fleet.is_alive(pid, pid_namespace) is not None
             pid = pid if seen else None
         hold = SavedHold(name, holder, self._context.clock.now(), pid)
+        self.roster.secure(worker)  # A hold is loaded only with its worker.
         await self._declared.take(worker, hold, running=running)
 
     async def drop_hold(self, caller: WorkerId, name: str, holder: str) -> None:

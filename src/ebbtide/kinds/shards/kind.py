@@ -59,12 +59,12 @@ class Shards:
     async def configure(self, spec: PoolSpec) -> None:
         settings = spec.settings
         assert isinstance(settings, ShardsSettings)
+        if self._settings is None:
+            await self._load()  # First, so that no watch is left open if the store fails.
         surroundings = Surroundings(settings)
         await surroundings.open(spec.backend_settings, self._context.shared, self._wake)
         if self._settings:
             self.surroundings.close()
-        else:
-            await self._load()
         self.surroundings, self._settings = surroundings, settings
         self._time_to_join = (settings.readiness_probe or ReadinessProbe(tcp=True)).deadline
         self.custody.capacity = settings.capacity

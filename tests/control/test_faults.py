@@ -1,0 +1,188 @@
+"""What the fault simulation has found, each in its smallest form."""
+
+import asyncio
+import contextlib
+from unittest import mock
+
+import pytest
+from sqlalchemy.exc import OperationalError
+
+from ebbtide.control.group import Group
+from ebbtide.kinds.jobs.messages import Report, Result
+from ebbtide.model.job import Definition, DefinitionId, NewJob, Stage
+from ebbtide.model.worker import WorkerId
+from tests.support.virtual import Fleet
+
+pytestmark = pytest.mark.looptime
+
+EVENT = "rules: [{type: event, name: load, target: 1}]"
+
+
+@contextlib.contextmanager
+def store_outage(world):
+    failure = OperationalError("", None, OSError("the disk is full"))
+    with mock.patch.object(world.database, "_transaction", side_effect=failure):
+        yield
+
+
+def slow_store(world):
+    async def slowly(function):
+        await asyncio.sleep(0.1)
+        return function()
+
+    return mock.patch.object(world.database, "_call", slowly)
+
+
+async def submit(world, name, count, **keys):
+    job = NewJob(Definition(DefinitionId("a", name), ()), ["true"], **keys)
+    return await world.queue.submit([job] * count)
+
+
+def sizes(world):
+    return {group.pool: len(f.instances) for group, f in world.fleets.items() if f.instances}
+
+
+async def test_a_pools_maximum_counts_the_starts_that_another_group_has_under_way(
+    world, monkeypatch
+):
+    async def slowly(fleet, orders, apply=Fleet.apply):
+        await asyncio.sleep(1)
+        await apply(fleet, orders)
+
+    def note_total(fleet, name):
+        totals.append(1 + sum(len(each.instances) for each in world.fleets.values()))
+
+    totals, world.on_start = [], note_total
+    monkeypatch.setattr(Fleet, "apply", slowly)
+    await world.run_file("pools: {p: {kind: jobs, max_replicas: 2}}")
+    await submit(world, "first", 2)
+    await world.wait(0.5)
+    await submit(world, "second", 2)
+    await world.wait(10)
+    assert [len(fleet.instances) for fleet in world.fleets.values()] == [1, 1]
+    assert max(totals) == 2
+
+
+async def test_a_pool_that_has_lost_its_share_during_a_delay_comes_to_rest(world, monkeypatch):
+    def file(minimum):
+        return f"""
+        budget: {{cores: 1}}
+        pools:
+          p: {{run: x, max_replicas: 1, {EVENT}}}
+          q: {{run: x, min_replicas: {minimum}, max_replicas: 1}}
+        """
+
+    def decide(group, now, real=Group.decide):
+        decisions.append(now)
+        assert len(decisions) < 100, "it spins"
+        return real(group, now)
+
+    decisions = []
+    monkeypatch.setattr(Group, "decide", decide)
+    await world.run_file(file(0))
+    await world.load(1)
+    await world.hold("w1")
+    await world.load(0)
+    await world.run_file(file(1))
+    await world.wait(5)
+    await world.drop("w1")
+    assert sizes(world) == {"q": 1}
+
+
+@pytest.mark.parametrize("keys", ["kind: service, listen: '127.0.0.1:0', target_wait: 1s", ""])
+async def test_a_reload_that_meets_a_failed_store_is_finished_later(world, keys):
+    pool = "{run: x, min_replicas: %d, max_replicas: 2, %s}"
+    await world.run_file(f"pools: {{p: {pool % (0, '')}}}")
+    with store_outage(world):
+        await world.run_file(f"pools: {{q: {pool % (1, keys)}, p: {pool % (2, '')}}}")
+        await world.wait(5)
+        assert (list(world.controller.pools), sizes(world)) == (["p"], {"p": 2})
+    await world.wait(1)
+    assert sizes(world) == {"p": 2, "q": 1}
+
+
+async def test_an_order_is_not_filled_with_a_larger_profile_than_was_allowed(world):
+    def file(cores):
+        return f"""
+        budget: {{cores: 3}}
+        profiles: {{own: {{executor: {{cores: {cores}}}}}}}
+        pools: {{p: {{run: x, profile: own, max_replicas: 3, {EVENT}}}}}
+        """
+
+    await world.run_file(file(1))
+    await world.load(1)
+    with slow_store(world):
+        drain = asyncio.create_task(world.pool.drain("w1", force=False))
+        await world.wait(0)  # Its replacement is allowed, and its stop is being stored.
+        await world.run_file(file(3))
+        started_beside = []
+        world.on_start = lambda fleet, name: started_beside.append(list(fleet.instances))
+        world.fleet.template = world.fleet.template.model_copy(update={"run": "stubborn"})
+        await drain
+        await world.wait(5)
+    assert (world.fleet.signals, started_beside) == ([("TERM", "w1")], [])
+
+
+async def test_a_worker_that_seems_to_have_started_in_the_future_is_replaced(world):
+    await world.up(world.spec("min_replicas: 1"))
+    world.fleet.update("w1", started_at=world.clock.now() + 3600)
+    world.fleet.end("w1", 0)
+    await world.wait(2)
+    assert list(world.states()) == ["w2"]
+
+
+async def test_a_service_that_left_the_file_while_no_controller_ran_is_drained(world):
+    keys = "kind: service, run: x, listen: '127.0.0.1:0', min_replicas: 1, max_replicas: 1"
+    await world.run_file(f"pools: {{p: {{{keys}}}}}")
+    await world.controller.close()
+    world.controller = None
+
+    with slow_store(world):
+        await world.run_file("pools: {q: {run: x, max_replicas: 1}}")
+    await world.wait(11)
+    assert sizes(world) == {}
+
+
+async def test_a_hold_survives_a_restart_though_its_worker_began_during_an_outage(world):
+    await world.up(world.spec())
+    with store_outage(world):
+        await world.reload(world.spec("min_replicas: 1"))
+    await world.hold("w1")
+    await world.up(world.spec("downscale_delay: 0"))
+    await world.wait(60)
+    assert (world.states(), world.fleet.signals) == ({"w1": "draining"}, [])
+
+
+async def test_what_a_version_takes_is_stored_once_an_outage_is_over(world):
+    def file(cores, minimum):
+        return f"""
+        budget: {{cores: 4}}
+        profiles: {{own: {{executor: {{cores: {cores}}}}}}}
+        pools:
+          p: {{run: x, profile: own, min_replicas: {minimum}, max_replicas: 1, max_surge: 0}}
+          q: {{run: x, max_replicas: 4, {EVENT}}}
+        """
+
+    await world.run_file(file(1, 0))
+    with store_outage(world):
+        await world.run_file(file(3, 1))
+    await world.wait(2)
+    await world.hold("w1")
+    await world.run_file(file(1, 0), restart=True)
+    await world.load(4)
+    await world.wait(5)
+    assert sizes(world) == {"p": 1, "q": 1}
+
+
+async def test_a_jobs_retry_does_not_wait_for_a_clock_that_was_set_back(world):
+    await world.run_file("pools: {p: {kind: jobs, max_replicas: 1}}")
+    [id] = await submit(world, "t", 1, retries=1)
+    await world.wait(1)
+    caller = WorkerId(world.fleets["p", "a/t"].group, "w1", "w1")
+    for sequence, results in enumerate([[], [Result(id=id, attempt=1, exit_code=1)]]):
+        report = Report(session="s", sequence=sequence, slots=1, results=results)
+        await world.pool.kind.attend(caller, report, lambda: True)
+    assert (await world.queue.job(id)).stage == Stage.DELAYED
+    world.clock.jump = -86400
+    await world.wait(61)
+    assert (await world.queue.job(id)).stage == Stage.PENDING
