@@ -12,6 +12,10 @@ config:
 # Or a ConfigMap of your own, with the key ebbtide.yaml.
 existingConfigMap: ""
 
+# Controllers. By default two if `config` has a `store`, and otherwise one. With
+# existingConfigMap, set it to two or more if that file has a store.
+replicas:
+
 token:
   # A Secret with the administrator's token. Without one, a token is generated once.
   existingSecret: ""
@@ -78,7 +82,8 @@ keda:
     key: ca.crt
 
 persistence:
-  # Without it, every hold, pause and pushed event is lost with the controller's pod.
+  # Not used with a `store`. Otherwise, without it, every hold, pause and pushed event is lost
+  # with the controller's pod.
   enabled: true
   existingClaim: ""
   # By default the cluster's. "-" is no class, for a volume that was made by hand.

@@ -1,14 +1,16 @@
 """Faults that a real API server cannot be made to show on demand."""
 
 import asyncio
+import math
 
 import pytest
 
 from ebbtide.kube import api
 from ebbtide.kube.api import Api, KubeError
 from ebbtide.kube.kubeconfig import Context, Login
-from ebbtide.kube.resources import PODS
+from ebbtide.kube.resources import PODS, TOKEN_REVIEWS
 from ebbtide.kube.selector import Selector
+from ebbtide.model.leadership import Term
 from tests.kube.objects import ignore
 
 
@@ -51,6 +53,21 @@ async def test_a_write_without_an_answer_is_not_repeated(fake, kube):
         await task
     assert caught.value.status == 0
     assert fake.calls.empty()
+
+
+async def test_a_lease_that_lapses_stops_even_a_retry_but_no_read_or_review(fake):
+    term = Term("a", 1, math.inf)
+    client = Api(Context("fake", fake.url), term.check)
+    task = start(client, "DELETE", {})
+    call, term.valid_until = await fake.next(), 0
+    call.reply({"message": "slow down"}, 429, {"Retry-After": "0"})
+    with pytest.raises(KubeError, match="no orders go to Kubernetes"):
+        await task
+    for method, path in (("GET", "/x"), ("POST", TOKEN_REVIEWS.path())):
+        task = asyncio.create_task(client.request(method, path))
+        (call := await fake.next()).reply({})
+        assert (call.request.method, await task) == (method, {})
+    await client.close()
 
 
 async def test_a_quoted_token_is_hidden(fake):

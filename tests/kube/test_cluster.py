@@ -41,6 +41,19 @@ async def test_kinds_are_discovered(cluster, connect):
         await kube.discover("example.com/v1", "Widget")
 
 
+async def test_an_edit_from_an_old_view_is_refused(cluster, connect):
+    kube, path = connect(), "/metadata/labels/n"
+    old = await kube.create(MAPS, kube.namespace, config_map("a", n="1"))
+    assert (await kube.edit(MAPS, old, path, (path, "2")))["metadata"]["labels"]["n"] == "2"
+    with pytest.raises(KubeError) as changed:
+        await kube.edit(MAPS, old, path, (path, "3"))
+    await kube.delete(MAPS, kube.namespace, "a", uid=old["metadata"]["uid"])
+    await kube.create(MAPS, kube.namespace, config_map("a", n="1"))
+    with pytest.raises(KubeError) as replaced:
+        await kube.edit(MAPS, old, path, (path, "3"))
+    assert changed.value.status == replaced.value.status == 422
+
+
 async def test_selectors_agree_with_the_server_across_pages(cluster, connect, monkeypatch):
     monkeypatch.setattr(listing, "PAGE", 2)
     kube = connect()

@@ -27,6 +27,25 @@ labels: {{- include "ebbtide.labels" . | nindent 2 }}
 {{- .Values.serviceAccount.name | default (include "ebbtide.name" .) -}}
 {{- end -}}
 
+{{- /* Not empty if the state is in PostgreSQL, where controllers can share it. */}}
+{{- define "ebbtide.shared" -}}
+{{- $file := .Values.config | default dict -}}
+{{- $several := gt (int .Values.replicas) 1 -}}
+{{- if kindIs "string" $file -}}
+  {{- /* By pattern too, since a variable can make it text that Helm does not read as YAML. */}}
+  {{- $file = ternary (dict "store" true) (fromYaml $file) (regexMatch "(?m)^store: *[^\\s#]" $file) -}}
+{{- end -}}
+{{- if or $file.store (and $several .Values.existingConfigMap) -}}
+yes
+{{- else if $several -}}
+{{- fail "several replicas need a PostgreSQL `store` in the file" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "ebbtide.replicas" -}}
+{{- .Values.replicas | default (ternary 1 2 (empty (include "ebbtide.shared" .))) | int -}}
+{{- end -}}
+
 {{- define "ebbtide.host" -}}
 {{- .Values.advertise | default (printf "%s.%s.svc" (include "ebbtide.name" .) .Release.Namespace) -}}
 {{- end -}}

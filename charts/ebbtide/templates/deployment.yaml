@@ -1,6 +1,7 @@
 {{- $name := include "ebbtide.name" . }}
 {{- $host := include "ebbtide.host" . }}
 {{- $tls := .Values.tls.existingSecret }}
+{{- $shared := include "ebbtide.shared" . }}
 {{- $keda := .Values.keda }}
 {{- $kedaTLS := and $keda.enabled $keda.tls.existingSecret }}
 {{- $kedaCA := and $keda.enabled $keda.clientCA.existingSecret }}
@@ -11,9 +12,17 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "ebbtide.metadata" . | nindent 2 }}
 spec:
+  replicas: {{ include "ebbtide.replicas" . }}
+  {{- if $shared }}
+  # A new follower is ready, and known to the leader, before an old controller leaves.
+  minReadySeconds: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- else }}
   # Two controllers would each remove pods whose holds the other has.
-  replicas: 1
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "ebbtide.selector" . | nindent 6 }}
   template:
@@ -46,6 +55,9 @@ spec:
             - /etc/ebbtide/ebbtide.yaml
             - --listen=0.0.0.0:7311
             - --advertise={{ $host }}
+            {{- if $shared }}
+            - --peer-host=$(POD_IP)
+            {{- end }}
             # Even without a service, so that adding the first one restarts nothing.
             - --no-proxy
             {{- if $tls }}
@@ -72,6 +84,10 @@ spec:
                   name: {{ .Values.token.existingSecret | default $name | quote }}
                   key: {{ ternary "token" .Values.token.key (empty .Values.token.existingSecret) | quote }}
             {{- include "ebbtide.proxy.token" . | nindent 12 }}
+            {{- if $shared }}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- end }}
             - name: EBBTIDE_INSTALLATION
               value: {{ .Values.installation | default (printf "%s/%s" .Release.Namespace .Release.Name) | quote }}
             - {name: EBBTIDE_IMAGE, value: {{ include "ebbtide.image" . }}}
@@ -96,8 +112,16 @@ spec:
             periodSeconds: 1
             failureThreshold: 300
           readinessProbe:
+            {{- if $shared }}
+            # Quick, so that the Service leaves out one that is paused or cut off.
+            httpGet: {path: /readyz, port: api, scheme: {{ ternary "HTTP" "HTTPS" (empty $tls) }}}
+            timeoutSeconds: 2
+            periodSeconds: 2
+            failureThreshold: 2
+            {{- else }}
             {{- include "ebbtide.health" . | nindent 12 }}
             periodSeconds: 5
+            {{- end }}
           livenessProbe:
             {{- include "ebbtide.health" . | nindent 12 }}
             periodSeconds: 10
@@ -126,7 +150,7 @@ spec:
         - name: config
           configMap: {name: {{ .Values.existingConfigMap | default $name | quote }}}
         - name: state
-          {{- if .Values.persistence.enabled }}
+          {{- if and .Values.persistence.enabled (not $shared) }}
           persistentVolumeClaim: {claimName: {{ .Values.persistence.existingClaim | default $name | quote }}}
           {{- else }}
           emptyDir: {}
@@ -165,6 +189,27 @@ spec:
       {{- with .Values.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.affinity }}
+      {{- $affinity := deepCopy (.Values.affinity | default dict) }}
+      {{- if and $shared (not (hasKey $affinity "podAntiAffinity")) }}
+      {{- /* Only preferred, or a rollout would hang on a cluster of two nodes. */}}
+      {{- $peers := dict "matchLabels" (include "ebbtide.selector" . | fromYaml) }}
+      {{- $terms := list }}
+      {{- range $key, $weight := dict "kubernetes.io/hostname" 100 "topology.kubernetes.io/zone" 50 }}
+      {{- $terms = append $terms (dict "weight" $weight "podAffinityTerm" (dict "topologyKey" $key "labelSelector" $peers)) }}
+      {{- end }}
+      {{- $_ := set $affinity "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $terms) }}
+      {{- end }}
+      {{- with $affinity }}
       affinity: {{- toYaml . | nindent 8 }}
       {{- end }}
+{{- if gt (include "ebbtide.replicas" . | int) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "ebbtide.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "ebbtide.selector" . | nindent 6 }}
+{{- end }}

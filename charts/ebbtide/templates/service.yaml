@@ -9,8 +9,10 @@ spec:
   {{- with .Values.service.clusterIP }}
   clusterIP: {{ . | quote }}
   {{- end }}
+  {{- if not (include "ebbtide.shared" .) }}
   # A restarted controller waits only 10 s for the holds that were taken without it.
   publishNotReadyAddresses: true
+  {{- end }}
   selector: {{- include "ebbtide.selector" . | nindent 4 }}
   ports:
     - {name: api, port: 7311, targetPort: api}

@@ -41,7 +41,6 @@ class Follower:
 
     async def campaign(self) -> Term:
         """Follows until it has won."""
-        self._forwarder.leads = False
         term = await self._election.win(self.follow)
         await self._stop()
         self._post.share_token()
@@ -57,8 +56,7 @@ class Follower:
         leader = None if leader and (leader.host, leader.port) == (me.host, me.port) else leader
         self._forwarder.leads = False
         await self._forwarder.follow(_peer(leader) if leader else None)
-        keda = leader and leader.keda_port and Address(leader.host, leader.keda_port)
-        self._tunnel.follow(keda or None)
+        self._tunnel.follow(_scaler(leader) if leader and _scaler(leader) != _scaler(me) else None)
         self._post.share_token()
         duties = self._duties or await self._start()
         if leader and leader != self._leader:
@@ -73,12 +71,13 @@ class Follower:
 
     async def _start(self) -> contextlib.AsyncExitStack:
         post = self._post
-        self._duties = duties = contextlib.AsyncExitStack()
         if not self._runner.server:
             await self._runner.setup()
             await asyncio.to_thread(_warm_up, post.reloader.file, post.keda is not None)
-        await duties.enter_async_context(self._listening())
-        await duties.enter_async_context(post.reloader.watching(self._prepare))
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(self._listening())
+            await stack.enter_async_context(post.reloader.watching(self._prepare))
+            self._duties = duties = stack.pop_all()
         post.state.publish(post.endpoint)
         self._began()
         log.info("standing by with %s", post.summary)
@@ -124,6 +123,10 @@ def _peer(card: "Card") -> Peer:
     return Peer(
         card.id, Address(card.host, card.port), card.certificate, urlsplit(card.url).hostname
     )
+
+
+def _scaler(card: "Card") -> Address | None:
+    return Address(card.keda_host, card.keda_port) if card.keda_host and card.keda_port else None
 
 
 def _warm_up(file: config.Config, serves_keda: bool) -> None:

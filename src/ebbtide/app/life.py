@@ -110,7 +110,9 @@ class _Life:
             else:
                 log.warning("no longer leading, since the lease has run out or been taken")
                 await system.stop_serving()
-                await follower.follow()
+                # The rest may be slow to close, and requests must reach the successor meanwhile.
+                watching = election.win(follower.follow, stands=False)
+                await later.enter_async_context(background(watching))
 
     def _listen(self) -> None:
         """Until now a signal ends the process at once, which a start that hangs may need."""

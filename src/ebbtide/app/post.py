@@ -66,6 +66,10 @@ class Post:
 async def occupied(options: Options) -> AsyncIterator[Post]:
     reloader = Reloader(options)
     file = reloader.file
+    if options.peer_host and not file.controller.store:
+        raise BadInput(
+            "several controllers need a PostgreSQL 'store'; add one, or drop --peer-host"
+        )
     tls = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
     state = StateDirectory(options.state)
 
@@ -90,13 +94,14 @@ async def _standing(post: Post, url: str) -> AsyncIterator["Election"]:
     from ebbtide.store.lease import Card, Lease
 
     options, alone = post.options, _is_local(post.reloader.file)
-    address = listen.for_peers(post.listener, options.peer_host)
+    host, port = post.listener.getsockname()[:2]
     card = Card(
         id=post.state.identity(),
         name=f"{socket.gethostname()}:{os.getpid()}",
         url=post.endpoint.url,
-        host=address.host,
-        port=address.port,
+        host=listen.for_peers(host, options.peer_host),
+        port=port,
+        keda_host=listen.for_peers(post.keda.host, options.peer_host) if post.keda else None,
         keda_port=post.keda.port if post.keda else None,
         certificate=listen.certificates_in(options.tls_cert) if options.tls_cert else None,
         token=None if alone or _given_token() else post.token,

@@ -63,6 +63,8 @@ async def assembled(post: Post, term: Term | None) -> AsyncIterator[System]:
         if post.keda:
             await servers.enter_async_context(_scaler(post, post.keda, controller, api.started))
         await servers.enter_async_context(_api(post, api, term))
+        # From when the API closes until the loop does, no hold can arrive.
+        servers.callback(setattr, controller.context.pulse, "is_deaf", lambda: True)
         post.state.publish(post.endpoint)
 
         await controller.start(file.pools, file.controller.capacity)

@@ -51,11 +51,9 @@ def site(
     return web.SockSite(runner, listener.dup(), ssl_context=tls, backlog=BACKLOG)
 
 
-def for_peers(listener: socket.socket, given: str | None) -> Address:
-    """As the other controllers reach it."""
-    host, port = listener.getsockname()[:2]
-    is_anywhere = ipaddress.ip_address(host).is_unspecified
-    return Address(given or (socket.gethostname() if is_anywhere else host), port)
+def for_peers(host: str, given: str | None) -> str:
+    """How other controllers reach what listens there."""
+    return given or (socket.gethostname() if host in ("0.0.0.0", "::") else host)
 
 
 def certificates_in(path: Path) -> str:

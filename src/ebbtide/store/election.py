@@ -34,11 +34,13 @@ class Election:
         self._attended_at = -math.inf
         self._crowded_since = math.inf
 
-    async def win(self, following: Callable[[], Awaitable[None]] | None = None) -> Term:
-        """Calls `following` after each look that finds the lease out of reach."""
+    async def win(
+        self, following: Callable[[], Awaitable[None]] | None = None, *, stands: bool = True
+    ) -> Term:
+        """Calls `following` after each look that does not win. Without `stands`, none does."""
         while True:
             try:
-                term = await self._try()
+                term = await self._try(stands)
                 self._report(None)
                 if term:
                     self.leader = None
@@ -76,7 +78,7 @@ class Election:
             # For good, because such a pool's workers outlast its place in the file.
             self.lease.card = replace(self.lease.card, alone=True, token=None)
 
-    async def _try(self) -> Term | None:
+    async def _try(self, stands: bool) -> Term | None:
         lease, me = self.lease, self.lease.card
         seat = await lease.look()
         other = seat.card if seat.card and seat.card.id != me.id else None
@@ -88,7 +90,7 @@ class Election:
         if uptime() >= self._attended_at + self._interval:
             await lease.attend()
             self._attended_at = uptime()
-        if self.leader:
+        if self.leader or not stands:
             return None
 
         asked_at = uptime()

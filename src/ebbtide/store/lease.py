@@ -71,6 +71,7 @@ class Card:
     """The one that it gives to workers."""
     host: str
     port: int
+    keda_host: str | None = None
     keda_port: int | None = None
     certificate: str | None = None
     token: str | None = None

@@ -5,7 +5,10 @@ import json
 import pytest
 from ruamel.yaml import YAML
 
+from tests.acceptance.kubernetes.release import CONTROLLER
 from tests.support.pods import RUN, tell, workload
+from tests.support.relay import Relay
+from tests.support.servers import Postgres
 from tests.support.waiting import until
 
 
@@ -119,29 +122,51 @@ def test_an_upgrade_is_reloaded_and_every_shape_works_with_the_charts_rights(rel
     assert "deletionTimestamp" not in cluster.get("pvc", "ebbtide")["metadata"]
 
 
-def test_a_restricted_release_with_tls_and_its_own_secrets(release):
+@pytest.fixture
+def store(cluster):
+    """A URL that pods can reach."""
+    with Postgres() as server, Relay(("127.0.0.1", server.port), host=cluster.host) as relay:
+        yield server.new_store().replace(f"127.0.0.1:{server.port}", f"{cluster.host}:{relay.port}")
+
+
+def test_a_restricted_release_of_two_controllers_with_tls_and_its_own_secrets(store, release):
     cluster = release.cluster
     standard = "pod-security.kubernetes.io/enforce=restricted"
     cluster.kubectl("label", "namespace", cluster.namespace, standard)
     release.certify("tls", f"DNS:ebbtide.{cluster.namespace}.svc")
     cluster.kubectl("create", "secret", "generic", "own", "--from-literal=word=open-sesame")
     absent = {"kind": "Deployment", "name": "${WORKLOAD}"}
-    file = json.dumps({"backend": "kubernetes", "pools": {"p": pool("e", workload=absent)}})
+    pools = {"p": pool("e", workload=absent)}
+    file = json.dumps({"backend": "kubernetes", "store": "${STORE}", "pools": pools})
     cluster.kubectl("create", "configmap", "own", f"--from-literal=ebbtide.yaml={file}")
 
-    notes = release.helm(
+    repository, _, tag = cluster.image(extra="postgres").rpartition(":")
+    release.helm(
         "install",
         "ebbtide",
+        image={"repository": repository, "tag": tag},
         existingConfigMap="own",
-        env=[{"name": "WORKLOAD", "value": "absent"}],
+        replicas=2,
+        env=[{"name": "WORKLOAD", "value": "absent"}, {"name": "STORE", "value": store}],
         token={"existingSecret": "own", "key": "word"},
         tls={"existingSecret": "tls"},
-        persistence={"enabled": False},
         rbac={"createWorkloads": False, "nodes": False},
     )
-    assert "forgets every hold" in notes
-    release.pod()
-    until(lambda: "no Deployment absent" in " ".join(release.command("status").split()))
+    cluster.kubectl("rollout", "status", "deploy/ebbtide", "--timeout=120s")
+    nodes = {
+        p["metadata"]["name"]: p["spec"]["nodeName"] for p in cluster.get("pods", None, CONTROLLER)
+    }
+    assert len(set(nodes.values())) == 2
+    leader = json.loads(release.command("status", "--json"))["leader"]["name"].partition(":")[0]
+    [follower] = nodes.keys() - {leader}
+
+    def status():
+        return " ".join(cluster.kubectl("exec", follower, "--", "ebbtide", "status").split())
+
+    until(lambda: "no Deployment absent" in status())
+    assert cluster.get("pdb", "ebbtide")["status"]["expectedPods"] == 2
+    cluster.kubectl("delete", "pod", leader, "--wait=false")
+    until(lambda: f"Leader: {leader}" not in status())
     assert release.may("patch", "deployments", "--subresource=scale")
     for denied in ("create pods", "create jobs", "patch deployments", "list nodes"):
         assert not release.may(*denied.split()), denied
@@ -187,6 +212,18 @@ def test_the_proxies_ports_come_from_the_values_or_else_from_the_file(release):
     assert ports(config="pools: {a: {kind: service, listen: ':90'}, b: {run: x}}") == [(90, 90)]
     given = [{"port": 80, "targetPort": 90}, {"port": 91}]
     assert ports(config=services(":${PORT}"), proxy={"ports": given}) == [(80, 90), (91, 91)]
+
+
+def test_a_store_in_the_file_brings_a_second_controller_and_needs_no_volume(release):
+    def shape(config):
+        rendered = YAML(typ="safe").load_all(release.helm("template", "ebbtide", config=config))
+        found = {each["kind"]: each for each in rendered if each}
+        return found["Deployment"]["spec"]["replicas"], "PersistentVolumeClaim" in found
+
+    assert shape({"store": "postgresql://db/e"}) == shape("store: ${URL}\npools: {}") == (2, False)
+    assert shape("# store: ${URL}\npools: {}") == (1, True)
+    values = {"persistence": {"enabled": False}}
+    assert "forgets every hold" in release.helm("install", "ebbtide", "--dry-run=client", **values)
 
 
 def test_wrong_values_are_refused(release):
