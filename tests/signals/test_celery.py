@@ -86,6 +86,11 @@ class Project:
         self._app.close()
 
 
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(signal_module, "PATIENCE", 0.3)
+
+
 @pytest.fixture(params=["redis", "rabbitmq"])
 def project(request, tmp_path):
     if request.param == "redis":
@@ -183,10 +188,7 @@ async def test_each_task_counts_once_and_in_its_own_queue(project, tmp_path, ope
         await until_it(signal.read, lambda reading: reading == Value(1, note))
 
 
-async def test_a_solo_worker_is_held_and_counted_while_it_cannot_answer(
-    project, tmp_path, opened, monkeypatch
-):
-    monkeypatch.setattr(signal_module, "PATIENCE", 0.3)
+async def test_a_solo_worker_is_held_and_counted_while_it_cannot_answer(project, tmp_path, opened):
     signal, probe = opened(project.rule()), project.rule().open_probe()
     async with Host(tmp_path) as host:
         pool = host.pool(f"{WORKER} -P solo")

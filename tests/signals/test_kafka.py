@@ -188,7 +188,7 @@ async def test_both_sides_certificates_are_checked(kafka, signal_of, certificate
         assert (await over(own | {"verify": False}).read()).value == 3
         assert "certificate verify failed" in await failure(over(own))
         cause = await failure(over({"ca_file": certificates.ca}))
-        assert "check 'tls'" in cause or "certificate required" in cause or "Disconnected" in cause
+        assert "check 'tls'" in cause or gateway.address in cause  # Whichever it notices first.
         assert "ssl.ca.location" in await failure(over({"ca_file": "absent.pem"}))
 
 

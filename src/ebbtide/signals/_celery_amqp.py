@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -45,6 +45,7 @@ class AmqpBroker:
             return Backlog(sum(depth.ready for depth in before.values()), (), [])
 
         tasks: dict[str, Task] = {}
+        partial: defaultdict[str, list[Task]] = defaultdict(list)
         routes: set[Route] = set()
         answered: Counter[str] = Counter()
 
@@ -52,8 +53,10 @@ class AmqpBroker:
             if reply.command == "active_queues":
                 routes.update(found := set(_routes(reply)))
                 answered.update({route.queue for route in found})
+                # Only now, or a worker that is cut off would count with its tasks and as silent.
+                tasks.update((task.id, task) for task in partial.pop(reply.node, ()))
             else:
-                tasks.update((task.id, task) for task in tasks_in(reply))
+                partial[reply.node] += tasks_in(reply)
             return all(answered[queue] >= before[queue].consumers for queue in queues)
 
         await self.ask(_COMMANDS, hear)
