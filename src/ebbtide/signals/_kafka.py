@@ -16,7 +16,7 @@ from ebbtide.model.signal import PolledRule
 from ebbtide.model.text import quoted
 from ebbtide.signals._blocking import OneThread
 from ebbtide.signals._http import HttpUrl
-from ebbtide.signals._tls import ClientTls, _flag_or_map
+from ebbtide.signals._tls import ClientTls, flag_or_map
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError
@@ -109,7 +109,7 @@ class KafkaSource(PolledRule):
     """The brokers to begin with: HOST:PORT, or a list of them."""
     tls: Annotated[
         ClientTls | None,
-        BeforeValidator(_flag_or_map, json_schema_input_type=ClientTls | Flag | None),
+        BeforeValidator(flag_or_map, json_schema_input_type=ClientTls | Flag | None),
     ] = None
     """true, or the certificates to use."""
     sasl: Sasl | None = None

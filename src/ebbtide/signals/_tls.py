@@ -60,7 +60,7 @@ class ClientTls(Tls):
         return context
 
 
-def _flag_or_map(value: object) -> object:
+def flag_or_map(value: object) -> object:
     if not isinstance(value, str | bool):
         return value
     if (text := str(value).lower()) not in ("true", "false"):
@@ -69,5 +69,5 @@ def _flag_or_map(value: object) -> object:
 
 
 OptionalTls = Annotated[
-    Tls | None, BeforeValidator(_flag_or_map, json_schema_input_type=Tls | Flag | None)
+    Tls | None, BeforeValidator(flag_or_map, json_schema_input_type=Tls | Flag | None)
 ]
