@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint servers benchmarks schema pins
+.PHONY: demo test lint servers benchmarks schema pins simulation
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
@@ -33,6 +33,9 @@ benchmarks: servers
 	$(BIN)/python benchmarks/jobs.py
 	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/stages.py
+
+simulation: .venv/.tests
+	$(BIN)/python -m tests.simulation --seeds 10000 --seconds 30
 
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > docs/ebbtide.schema.json

@@ -143,6 +143,19 @@ async def test_a_service_that_left_the_file_while_no_controller_ran_is_drained(w
     assert sizes(world) == {}
 
 
+async def test_a_group_starts_no_worker_that_the_next_controller_could_not_find(world):
+    await world.run_file("pools: {p: {kind: jobs, max_replicas: 1}}")
+    submitted = asyncio.create_task(submit(world, "t", 1))
+    while not world.queue.ledger.lines:
+        await asyncio.sleep(0)
+    with store_outage(world):
+        await world.wait(0.5)
+        assert sizes(world) == {}
+    await submitted
+    await world.wait(1)
+    assert sizes(world) == {"p": 1}
+
+
 async def test_a_hold_survives_a_restart_though_its_worker_began_during_an_outage(world):
     await world.up(world.spec())
     with store_outage(world):

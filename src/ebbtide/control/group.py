@@ -20,7 +20,7 @@ from ebbtide.model.backend import Backend, Orders
 from ebbtide.model.budget import amounts_of
 from ebbtide.model.bulletin import Bulletin
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
-from ebbtide.model.errors import EbbtideError
+from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
 from ebbtide.model.text import plural
 from ebbtide.model.waker import Waker, earliest
@@ -81,6 +81,8 @@ class Group:
         self._pool = pool
         self._spec = spec
         self._recorded = saved.desired
+        self._is_stored = name == DEFAULT_GROUP or saved.desired is not None
+        self._first_decision: PastDecision | None = None
         self._memory: Memory | None = None
         self._shutting_down = False
         self._forced = False
@@ -151,6 +153,8 @@ class Group:
         times = [workforce.upkeep(now)]
         decision = self.decide(now)
         context.shared.get(Bulletin).post(self.id.pool)
+        if self._first_decision:
+            return await self._store_first(self._first_decision)
         times.append(decision.wake_at)
         if (edge := decision.bounds.until) is not None:
             times.append(now + min(edge - context.clock.wall(), CLOCK_CHECK))
@@ -260,11 +264,25 @@ class Group:
         sentences = reasons(decision, now)
         self._recorded = decision.desired
         past = PastDecision(self.id.name, self._context.clock.wall(), decision.desired, sentences)
-        self._context.store.add_decision(self.id.pool, past)
+        if self._is_stored:
+            self._context.store.add_decision(self.id.pool, past)
+        else:
+            self._first_decision = past
         group = "" if self.id.name == DEFAULT_GROUP else f"group {self.id.name} "
         about = {"pool": self.id.pool, "desired": decision.desired}
         wants = plural(decision.desired, "worker")
         log.info("%swants %s. %s", group, wants, " ".join(sentences), extra=about)
+
+    async def _store_first(self, past: PastDecision) -> float | None:
+        """Before it has workers. A later controller finds a group that nobody lists only so."""
+        try:
+            await self._context.store.add_decision(self.id.pool, past)
+        except NotReady as error:
+            return self.actor.fail(error)
+        if self._first_decision is past:
+            self._is_stored, self._first_decision = True, None
+        self.wake()
+        return None
 
     async def _act(self, decision: Decision, now: float) -> float | None:
         if self._forced:

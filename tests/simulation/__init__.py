@@ -1,0 +1,1 @@
+"""The real controller in a made-up world, under seeded faults. See docs/fault-simulation.md."""

@@ -1,0 +1,114 @@
+"""Bugs to plant in the real code, which show that each invariant can fail."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import mock
+
+from sqlalchemy.exc import OperationalError
+
+from ebbtide.control.actor import Actor
+from ebbtide.control.budget import Budget
+from ebbtide.control.declared import DeclaredHolds
+from ebbtide.control.polled import Poller
+from ebbtide.control.spending import Spending
+from ebbtide.kinds.dask.roll import Roll as DaskRoll
+from ebbtide.kinds.jobs import outcomes
+from ebbtide.kinds.service.kind import Service
+from ebbtide.kinds.shards.custody import Custody
+from ebbtide.kinds.shards.members import Member
+from ebbtide.model.worker import WorkerState
+from ebbtide.store.database import Database
+
+BUGS = {}
+
+
+class Bug(NamedTuple):
+    invariant: str
+    """The one that it breaks."""
+    needs: set[str]
+    """It is looked for in the schedules that have these features."""
+    plant: Callable
+
+
+def _instead_of(owner, name, invariant, *needs):
+    """The function is given the real one, and then its arguments."""
+
+    def register(faulty):
+        def plant():
+            real = getattr(owner, name)
+            return mock.patch.object(owner, name, lambda *args, **keys: faulty(real, *args, **keys))
+
+        BUGS[faulty.__name__.replace("_", "-")] = Bug(invariant, set(needs), plant)
+
+    return register
+
+
+@_instead_of(DeclaredHolds, "restore", "holds", "declared", "crash_controller")
+def restart_forgets_holds(real, self, uid, holds):
+    pass
+
+
+@_instead_of(Poller, "_hold_for", "holds", "polled", "failing_signals", "drain_worker")
+def failed_poll_is_idle(real, self, activity, since):
+    hold = real(self, activity, since)
+    return None if hold and hold.assumed else hold
+
+
+@_instead_of(Service, "holds", "holds", "service", "drain_worker")
+def only_one_proxy_holds(real, self, group, worker):
+    with mock.patch.object(self, "_members", dict(list(self._members.items())[:1])):
+        return real(self, group, worker)
+
+
+@_instead_of(DaskRoll, "holds", "holds", "dask", "drain_worker")
+def scheduler_need_not_confirm(real, *args):
+    return [hold for hold in real(*args) if not hold.assumed]
+
+
+@_instead_of(Actor, "_move", "bounds", "declared", "drain_worker")
+def draining_take_no_room(real, self, settings, desired, ceiling, now):
+    draining = sum(worker.state is WorkerState.DRAINING for worker in self._workforce.workers)
+    return real(self, settings, desired, ceiling + draining * (ceiling > 1), now)
+
+
+@_instead_of(Spending, "_costs", "budget", "declared", "budget")
+def draining_cost_nothing(real, self, workers):
+    return real(self, [worker for worker in workers if worker.state is not WorkerState.DRAINING])
+
+
+@_instead_of(Database, "_transaction", "jobs", "jobs", "store_outage")
+def failed_commit_is_acknowledged(real, self, operations):
+    results = []
+    with contextlib.suppress(OperationalError):
+        real(self, [lambda db, each=each: results.append(each(db)) for each in operations])
+    return results
+
+
+@_instead_of(outcomes, "after_exit", "jobs", "jobs")
+def finished_job_is_due_again(real, attempt, definition, code, timed_out, now):
+    return real(attempt, definition, code, timed_out, now)._replace(not_before=now + 1)
+
+
+@_instead_of(Custody, "_revoke", "exclusive", "exclusive", "drain_worker")
+def handoff_does_not_wait(real, self, seat, vreplica):
+    real(self, seat, vreplica)
+    self._release(seat, list(seat.revoked))
+
+
+@_instead_of(Member, "renew", "exclusive", "exclusive", "cut_off_peer")
+def lease_ends_early(real, self, lease, now):
+    real(self, lease, now)
+    self.expires_at = now + lease / 3
+
+
+@_instead_of(Budget, "_wake_waiting", "converges", "workers", "budget")
+def freed_budget_wakes_nobody(real, self, but=None):
+    pass
+
+
+@_instead_of(Actor, "fail", "converges", "workers", "failing_calls")
+def failed_order_is_not_repeated(real, self, error):
+    real(self, error)
+    return math.inf

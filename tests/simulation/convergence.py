@@ -1,0 +1,91 @@
+"""Once the faults have ended, all work gets done and each pool comes to rest at the right size."""
+
+import asyncio
+from collections import Counter
+
+from tests.simulation.invariants import require
+from tests.simulation.schedule import PROFILES
+
+PATIENCE = 900.0
+"""A proxy that fell silent holds its workers for 10 minutes."""
+AT_REST = 2.0
+STUCK = 20.0
+
+
+async def converge(world):
+    """A file may leave too little room for the work. Then it is given more, and must finish."""
+    deadline, before, since = world.loop.now + PATIENCE, None, 0.0
+    while True:
+        await asyncio.sleep(2)
+        now, gaps = world.loop.now, list(_gaps(world))
+        if gaps != before:
+            before, since = gaps, now
+        if not gaps and now - since >= AT_REST:
+            return
+        require(world, now < deadline, "converges", "; ".join(gaps))
+        if gaps and now - since >= STUCK and _is_cramped(world):
+            world.reload(world.file.roomy())
+            since = now
+
+
+def _gaps(world):
+    if not world.host.serves:
+        yield "no controller runs"
+        return
+    for name, model in world.models.items():
+        workers = model.workers()
+        if (pool := world.file.pools.get(name)) is None:
+            if workers or name in world.host.controller.pools:
+                yield f"pool {name} has left the file, and is still there with {workers}"
+            continue
+        yield from model.unfinished()
+        for worker in workers:
+            if not worker.ready or worker.stopping:
+                yield f"{worker} is not ready"
+            elif worker.template.env["VERSION"] != str(pool.version):
+                yield f"{worker} is of an old version"
+            elif worker.group.name == "default" and worker.takes != PROFILES[pool.profile]:
+                yield f"{worker} has an old profile"
+        count, due = len(_proper(model)), _due(world, pool)
+        if count > due or (count < due and _could_grow(world, pool)):
+            yield f"pool {name} has {count} workers, and not {due}"
+    if any(amount < 0 for amount in _free(world).values()):
+        yield "the budget is exceeded"
+
+
+def _proper(model):
+    return [worker for worker in model.workers() if worker.group.name != "scheduler"]
+
+
+def _due(world, pool):
+    minimum, maximum = pool.bounds(world.wall())
+    return min(max(world.models[pool.name].wanted(), minimum), maximum)
+
+
+def _free(world):
+    used = sum((w.takes for model in world.models.values() for w in _proper(model)), Counter())
+    return {name: limit - used[name] for name, limit in world.file.budget.items()}
+
+
+def _could_grow(world, pool):
+    """With what is free, and what others have that it comes before."""
+    free, wall = Counter(_free(world)), world.wall()
+    lacks_minimum = len(_proper(world.models[pool.name])) < pool.bounds(wall)[0]
+    for other in world.file.pools.values():
+        if other is not pool and (lacks_minimum or other.priority < pool.priority):
+            for worker in _proper(world.models[other.name])[other.bounds(wall)[0] :]:
+                free.update(worker.takes)
+    needs = PROFILES[pool.profile]
+    return all(free[name] >= needs[name] for name in needs.keys() & world.file.budget.keys())
+
+
+def _is_cramped(world):
+    """Work that needs one more worker, if only to move out of another, waits as it should."""
+    free, wall = _free(world), world.wall()
+    for name, model in world.models.items():
+        pool, count = world.file.pools.get(name), len(_proper(model))
+        if pool and (needed := model.room_needed()):
+            is_short = any(free.get(each, need) < need for each, need in model.largest().items())
+            if is_short or min(count, needed - 1) >= pool.bounds(wall)[1]:
+                return True
+    return False

@@ -1,0 +1,116 @@
+"""What must hold at each order, judged by what really runs and by the file as it was written.
+
+The invariants that belong to one kind are with its model.
+"""
+
+import asyncio
+from collections import Counter
+
+from tests.simulation.loop import Violation
+
+UNDER_WAY = 3.0
+"""An order may rest on a decision that is this old, since the store is waited for in between."""
+
+
+def require(world, condition, invariant, text):
+    """It does not raise, since the controller might catch that."""
+    if not condition:
+        world.loop.fail(Violation(invariant, text))
+
+
+def check_signal(worker, signal):
+    if worker.alive and not worker.is_forced:
+        work = worker.protected_work(signal)
+        require(worker.world, not work, "holds", f"{worker} is to get {signal} while it has {work}")
+
+
+def check_arrival(worker):
+    """Where holds are exact, nothing can begin while the signal is on its way, either."""
+    if worker.is_exact and not worker.stopping:
+        check_signal(worker, "SIGTERM")
+
+
+def check_start(site):
+    if site.group.name == "scheduler":  # It is no worker, and no limit applies to it.
+        require(
+            site.world, not site.workers, "bounds", f"{site.group.pool} gets a second scheduler"
+        )
+        return
+    world, name = site.world, site.group.pool
+    in_force = world.limits.in_force()
+    workers = list(_counted(world))
+
+    count = sum(pool == name for pool, _ in workers)
+    revision = site.fleet.template.revision
+    is_updating = any(each.template.revision != revision for each in site.workers.values())
+    most = max(
+        pool.bounds(wall)[1] + pool.surge * is_updating if (pool := file.pools.get(name)) else 0
+        for file, wall in in_force
+    )
+    require(world, count <= most, "bounds", f"pool {name} is to have {count}, and may have {most}")
+
+    used = sum((takes for _, takes in workers), Counter())
+    fits = any(
+        all(used[each] <= file.budget.get(each, used[each]) for each in takes(site.fleet.template))
+        for file, _ in in_force
+    )
+    require(world, fits, "budget", f"workers are to have {dict(used)} of {world.file.budget}")
+
+
+def takes(template):
+    executor = template.profile.executor
+    amounts = {name: int(each.amount) for name, each in executor.resources.items()}
+    return Counter(amounts, cores=int(executor.cores))
+
+
+def _counted(world):
+    """The pool and the size of each worker, from when it is ordered until it has gone."""
+    stored = {uid for (uid,) in world.disk.rows("SELECT uid FROM workers")}
+    for site in world.sites.values():
+        if site.group.name == "scheduler":
+            continue
+        fleet = site.fleet
+        # "While a backend is out of reach, its workers count as they were last seen."
+        is_known = fleet and fleet.has_answered
+        for worker in site.workers.values():
+            # "Something else starts pods."
+            is_unasked = site.backend == "replicas" and worker.seen_by is not world.host
+            if (is_known and not is_unasked) or worker.uid in stored:
+                yield site.group.pool, takes(worker.template)
+        for template in fleet.ordering if fleet else ():
+            yield site.group.pool, takes(template)
+        for _ in range(site.unmet if is_known else 0):
+            yield site.group.pool, takes(site.template) & takes(fleet.template)
+
+
+class Limits:
+    """The files, and the times of day, by which the controller may rightly be acting."""
+
+    def __init__(self, world):
+        self._world = world
+        self._files, self._lately = [], []
+
+    def in_force(self):
+        wall = self._world.wall()
+        return [*self._lately, *((f, wall - ago) for f in self._files for ago in (0, UNDER_WAY))]
+
+    def restart(self, file):
+        self._files, self._lately = [file], []
+
+    def begin_reload(self, file):
+        self._files.append(file)
+
+    def end_reload(self, file):
+        self.are_about_to_change()
+        self._files = [file]
+
+    def are_about_to_change(self):
+        async def expire(lately):
+            for _ in range(3):  # In steps, since a frozen controller finishes nothing.
+                await asyncio.sleep(UNDER_WAY / 2)
+            del lately[: len(present)]
+
+        wall = self._world.wall()
+        present = [(file, wall - ago) for file in self._files for ago in (0, UNDER_WAY)]
+        self._lately += present
+        self._world.host.spawn(expire(self._lately))

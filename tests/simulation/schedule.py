@@ -1,0 +1,213 @@
+"""What a seed stands for: a file, and what will go wrong when. Pure."""
+
+import random
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+HOUR = 3600
+LEASE = 12
+CAPACITY = 3
+CONCURRENCY = 2
+PROFILES = {"small": {"cores": 1}, "large": {"cores": 2}, "gpu": {"cores": 1, "gpu": 1}}
+STYLES = {
+    "workers": ("declared", "declared", "polled", "graceful"),
+    "jobs": ("job", "job", "deployment", "statefulset"),
+    "shards": ("exclusive", "exclusive", "overlap"),
+    "service": ("limited", "unlimited"),
+    "dask": ("lanes",),
+}
+FAULTS = (
+    *("crash_worker", "hang_worker", "cut_off_peer", "evict_worker", "slow_starts", "bad_starts"),
+    *("failing_signals", "lagging_signals", "lossy_network"),
+    *("failing_calls", "unanswered_calls", "repeated_calls", "lagging_views", "backend_outage"),
+    *("crash_controller", "freeze_controller"),
+    *("store_outage", "broken_commits", "slow_store", "jump_clock", "drain_worker"),
+)
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    kind: str
+    style: str
+    backend: str
+    profile: str
+    minimum: int
+    maximum: int
+    surge: int
+    priority: int
+    delay: int
+    scheduled_maximum: int | None
+    """In even hours."""
+    version: int = 1
+
+    def bounds(self, wall):
+        is_scheduled = self.scheduled_maximum is not None and wall // HOUR % 2 == 0
+        maximum = self.scheduled_maximum if is_scheduled else self.maximum
+        return min(self.minimum, maximum), maximum
+
+    def keys(self):
+        keys = {
+            "kind": self.kind,
+            "backend": self.backend,
+            "profile": self.profile,
+            "min_replicas": self.minimum,
+            "max_replicas": self.maximum,
+            "max_surge": self.surge,
+            "priority": self.priority,
+            "downscale_delay": self.delay,
+            "stop_timeout": 4,
+            "env": {"VERSION": str(self.version)},
+            "rules": [],
+        }
+        if self.kind not in ("jobs", "dask"):
+            keys["run"] = f"work --version {self.version}"
+        keys |= self._of_its_kind()
+        if self.scheduled_maximum is not None:
+            hours = {"start": "0 0-22/2 * * *", "end": "0 1-23/2 * * *"}
+            keys["rules"].append({"type": "cron", **hours, "max_replicas": self.scheduled_maximum})
+        return keys
+
+    def _of_its_kind(self):
+        match self.kind, self.style:
+            case "workers", style:
+                keys = {"rules": [{"type": "gauge", "pool": self.name, "target": 1, "interval": 3}]}
+                if style != "declared":
+                    keys["busy_probe"] = {"run": "is-busy", "interval": 4, "timeout": 2}
+                return keys | {"finishes_on_sigterm": style == "graceful"}
+            case "jobs", "job":
+                return {"lease": LEASE, "applications": [self.name]}
+            case "jobs", mode:
+                return {"lease": LEASE, "mode": mode, "application": self.name}
+            case "shards", handoff:
+                keys = {"lease": LEASE, "handoff": handoff, "capacity": CAPACITY}
+                return keys | {"readiness_probe": {"tcp": True, "deadline": 40}}
+            case "service", style:
+                key = "concurrency" if style == "limited" else "target_concurrency"
+                return {"listen": "127.0.0.1:0", key: CONCURRENCY}
+        return {}
+
+
+class File(NamedTuple):
+    pools: dict[str, Pool]
+    budget: dict[str, int]
+
+    def tree(self):
+        profiles = {
+            name: {"executor": {"cores": has["cores"], "resources": _but_cores(has)}}
+            for name, has in PROFILES.items()
+        }
+        pools = {name: pool.keys() for name, pool in self.pools.items()}
+        return {"budget": self.budget or None, "profiles": profiles, "pools": pools}
+
+    def __str__(self):
+        pools = "".join(f"\n{' ' * 14}{pool}" for pool in self.pools.values())
+        return f"budget {self.budget or 'none'}{pools}"
+
+    def roomy(self):
+        """With nothing in the way of any work."""
+        pools = self.pools.items()
+        return File({n: replace(p, maximum=12, scheduled_maximum=None) for n, p in pools}, {})
+
+
+class Event(NamedTuple):
+    at: float
+    what: str
+    argument: object
+    """The new file, the pool whose demand changes, or how many seconds a fault lasts."""
+
+
+class Schedule(NamedTuple):
+    file: File
+    pools: list[Pool]
+    """Also those that are added later."""
+    events: list[Event]
+    seconds: float
+
+    def features(self):
+        of_pools = (word for pool in self.file.pools.values() for word in (pool.kind, pool.style))
+        budget = ["budget"] * bool(self.file.budget and len(self.file.pools) > 1)
+        return {*of_pools, *budget, *(event.what for event in self.events)}
+
+
+def schedule_for(seed, seconds):
+    dice = random.Random(f"schedule {seed}")
+    kinds = list(STYLES)
+    # Seeds take the kinds in turn, so that any few of them cover all.
+    first = kinds[seed % len(kinds)]
+    others = [
+        dice.choice([first, "workers", "workers", *kinds]) for _ in range(dice.choice([0, 1, 1, 2]))
+    ]
+    pools = [_pool(dice, name, kind) for name, kind in zip("abc", [first, *others], strict=False)]
+    present = pools[: -1 if others and dice.random() < 0.3 else None]
+    file = start = _file({pool.name: pool for pool in present}, _budget(dice))
+
+    # Only some faults in each run: with all of them at once, the rare ones hide each other.
+    faults = dice.sample(FAULTS, dice.randint(2, 7)) + ["crash_controller"] * dice.randint(0, 1)
+    events, at = [], 2.0
+    # In bursts, so that one often comes while the last is still being dealt with.
+    while (at := at + dice.uniform(0, dice.choice([0.1, 1, 4]))) < seconds:
+        if (roll := dice.random()) < 0.4:
+            events.append(Event(at, "demand", dice.choice(pools).name))
+        elif roll < 0.55:
+            events.append(Event(at, "reload", file := _edited(dice, file, pools)))
+        else:
+            events.append(Event(at, dice.choice(faults), dice.choice([0.5, 2, 6, 12, 25])))
+    return Schedule(start, pools, events, seconds)
+
+
+def _pool(dice, name, kind):
+    style = dice.choice(STYLES[kind])
+    is_counted = kind == "shards" or style in ("deployment", "statefulset", "declared", "polled")
+    maximum = dice.randint(2, 4)
+    return Pool(
+        name=name,
+        kind=kind,
+        style=style,
+        backend=dice.choice(["processes", "pods", *["replicas"] * is_counted]),
+        profile=dice.choice(["small", "small", "large", "gpu"]),
+        minimum=0 if style == "job" else dice.choice([0, 0, 1]),
+        maximum=maximum,
+        surge=dice.choice([0, 1, 1, 2]),
+        priority=dice.choice([0, 0, 1]),
+        delay=dice.choice([0, 0, 3]),
+        scheduled_maximum=dice.choice([None, None, None, 1, maximum + 1]),
+    )
+
+
+def _budget(dice):
+    budget = {"cores": dice.randint(2, 7), "gpu": dice.randint(1, 3)}
+    return {name: limit for name, limit in budget.items() if dice.random() < 0.6}
+
+
+def _file(pools, budget):
+    """A budget below the minimums would be refused at load."""
+
+    def needed(name):
+        return sum(pool.minimum * PROFILES[pool.profile].get(name, 0) for pool in pools.values())
+
+    return File(pools, {name: max(limit, needed(name)) for name, limit in budget.items()})
+
+
+def _edited(dice, file, every_pool):
+    pools, budget = dict(file.pools), file.budget
+    first = dice.choice(every_pool)
+    edit = dice.choice(["command", "command", "profile", "bounds", "budget", "remove"])
+    if (pool := pools.get(first.name)) is None:
+        pools[first.name] = first
+    elif edit == "command":
+        pools[pool.name] = replace(pool, version=pool.version % 3 + 1)
+    elif edit == "profile":
+        pools[pool.name] = replace(pool, profile=dice.choice(list(PROFILES)))
+    elif edit == "bounds":
+        minimum = 0 if pool.style == "job" else dice.randint(0, 1)
+        pools[pool.name] = replace(pool, minimum=minimum, maximum=dice.randint(1, 5))
+    elif edit == "remove" and len(pools) > 1:
+        del pools[pool.name]
+    else:
+        budget = _budget(dice)
+    return _file(pools, budget)
+
+
+def _but_cores(amounts):
+    return {name: amount for name, amount in amounts.items() if name != "cores"}
