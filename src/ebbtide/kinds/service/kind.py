@@ -130,6 +130,7 @@ class Service:
             "qps": load.qps,
             "in_flight": sum(sum(member.report.in_flight.values()) for member in members),
             "waiting": load.waiting,
+            "longest_wait": round(max((m.report.longest_wait for m in members), default=0), 3),
             "proxies": sum(member.send is not None for member in members),
             **(self._learning.details() if self._settings.target_wait else {}),
         }
