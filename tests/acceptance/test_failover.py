@@ -17,6 +17,7 @@ from tests.support.waiting import until
 LOAD = {"max_replicas": 99, "rules": [{"type": "event", "name": "load", "target": 1}]}
 SERVED = {"backend": "keda", "keda": {"apply": False}, "downscale_delay": 0, **LOAD}
 LOCAL = {"run": [sys.executable, "-c", "import time; time.sleep(600)"], **LOAD}
+LARGE_JOB = {"project": "a", "task_definition": "t", "command": ["x" * 10_000]}
 
 
 def test_either_serves_clients_and_keda_through_a_cut_and_a_clean_stop(postgres, tmp_path):
@@ -29,7 +30,9 @@ def test_either_serves_clients_and_keda_through_a_cut_and_a_clean_stop(postgres,
 
         def check(leader, follower, count):
             token = follower.read(".ebbtide/token")
-            Client("{}:{}".format(*follower.address), token).event("load", count)
+            through = Client("{}:{}".format(*follower.address), token)
+            through.event("load", count)
+            assert through.job(through.submit([LARGE_JOB] * 100)[-1])["state"] == "pending"
             for each in pair.members:
                 with Keda(scalers[each], pool="p") as keda:
                     keda.reads(count)
