@@ -57,9 +57,17 @@ CASES: dict[str, dict[str, Any]] = {
 Trace = list[tuple[float, float]]
 
 
+class Times(NamedTuple):
+    arrived: float
+    began: float
+    ended: float
+
+
 class Run(NamedTuple):
     worker_seconds: float
     waits: list[float]
+    durations: list[float]
+    """As they turned out, with the cost of handing each to its worker."""
 
 
 def generate(seed: int) -> Trace:
@@ -84,13 +92,11 @@ def pool_of(name: str, case: dict[str, Any]) -> dict[str, Any]:
 
 async def play(
     client: Client, name: str, pool: dict[str, Any], trace: Trace, start: float
-) -> tuple[list[float], float]:
-    """Returns each one's wait, and when the last of them ended."""
-
-    async def request(duration: float) -> tuple[float, float]:
+) -> list[Times]:
+    async def request(duration: float) -> Times:
         sent = time.time()
         async with session.get(f"http://{pool['listen']}/{duration}") as reply:
-            return float(reply.headers["Began"]) - sent, time.time()
+            return Times(sent, float(reply.headers["Began"]), time.time())
 
     async def job(duration: float) -> int:
         new = {"project": name, "task_definition": "t", "applications": [name]}
@@ -104,11 +110,12 @@ async def play(
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
         results = await asyncio.gather(*(on_time(*row) for row in trace))
-    if "listen" not in pool:
-        await asyncio.to_thread(client.wait, results)
-        jobs = await asyncio.to_thread(list, client.jobs(name))
-        results = [(j["started_at"] - j["submitted_at"], j["finished_at"]) for j in jobs]
-    return [wait for wait, _ in results], max(end for _, end in results)
+    if "listen" in pool:
+        return results
+    await asyncio.to_thread(client.wait, results)
+    jobs = {each["id"]: each for each in await asyncio.to_thread(list, client.jobs(name))}
+    keys = "submitted_at", "started_at", "finished_at"
+    return [Times(*(jobs[id][key] for key in keys)) for id in results]
 
 
 async def live(client: Client, pools: dict[str, Any], trace: Trace) -> dict[str, Run]:
@@ -127,11 +134,13 @@ async def live(client: Client, pools: dict[str, Any], trace: Trace) -> dict[str,
         samples.append((time.time(), counts))
         await asyncio.sleep(SAMPLE_INTERVAL)
     runs = {}
-    for name, (waits, end) in zip(pools, await plays, strict=True):
+    for name, times in zip(pools, await plays, strict=True):
         # As a replay does, it counts until the last request has ended.
+        end = max(each.ended for each in times)
         spans = zip(samples, [at for at, _ in samples[1:]] + [end], strict=True)
         cost = sum(had[name] * (min(until, end) - at) for (at, had), until in spans if at < end)
-        runs[name] = Run(cost, waits)
+        waits = [each.began - each.arrived for each in times]
+        runs[name] = Run(cost, waits, [each.ended - each.began for each in times])
     return runs
 
 
@@ -143,17 +152,20 @@ def main(seed: int) -> None:
         runs = asyncio.run(live(client, pools, trace))
         specs = config.parse(config.read(file := home / "ebbtide.yaml"), file).pools
     times, durations = np.array(trace).T
-    for name, (cost, waits) in runs.items():
+    for name, (cost, waits, measured) in runs.items():
         # The first request found the pool asleep, so it waited for one start.
-        result = replay(
-            specs[name], began + times, durations, start_delay=waits[0], wait_bound=WAIT
+        result, with_measured = (
+            replay(specs[name], began + times, each, start_delay=waits[0], wait_bound=WAIT)
+            for each in (durations, np.array(measured))
         )
-        gap = result.worker_seconds / cost - 1
+        gap, other = (each.worker_seconds / cost - 1 for each in (result, with_measured))
         on_time = sum(wait <= WAIT for wait in waits) / len(waits)
         print(
-            f"  {name:20} start {waits[0]:.2f} s, on time {on_time:6.1%} "
-            f"{result.on_time_share:6.1%}, worker-seconds {cost:5.0f} "
-            f"{result.worker_seconds:5.0f}: {gap:+6.1%} (target 10% {verdict(abs(gap) <= 0.1)})"
+            f"  {name:20} start {waits[0]:.1f} s, "
+            f"on time {on_time:.1%} {result.on_time_share:.1%}, "
+            f"worker-seconds {cost:.0f} {result.worker_seconds:.0f}: {gap:+.1%} "
+            f"(target 10% {verdict(abs(gap) <= 0.1)}); "
+            f"with durations as measured ({sum(measured) / durations.sum() - 1:+.1%}), {other:+.1%}"
         )
 
 
