@@ -5,27 +5,41 @@ from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Annotated
+from statistics import NormalDist
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
 from ebbtide.scaling.waiting.headroom import AIM
 from ebbtide.scaling.waiting.holding import LONGEST_PATIENCE, patience
 from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, Amount
-from ebbtide.scaling.waiting.sizing import Outlook, blind_for
+from ebbtide.scaling.waiting.sizing import LEAD, Outlook, blind_for
 
 REMEMBERED = 64
 FADE_SECONDS = 3600.0
 FADE_BURSTS = 30
 """A burst fades only when both so much time has passed, and so many others have come."""
-CLEARLY = 1.25
-"""Times what chance explains. Less is the headroom's business."""
+CLEARLY = 1.5
+CHANCE = 4.0
+"""A burst is so many times the rate, and so many deviations on top. Less is for the headroom."""
+FEWEST = 3
+NEW_LEVEL = 1800.0
+"""A rise that has lasted this long was no burst."""
 FIRST_PATIENCE = 10
 """In start delays. Lulls that are shorter than a few of those could hardly be used anyway."""
-LEAST_PATIENCE = 300.0
+LEAST_PATIENCE = 600.0
 LARGEST_MARGIN = 2.0
 ASSUMED_VARIANCE = 0.5
 """Of the logarithm of bursts' sizes, until it is known: the next may well be twice as large."""
+
+
+class Stretch(NamedTuple):
+    arrived: Annotated[Amount, Field(ge=1)]
+    seconds: Amount
+
+    def slots(self, service: float, wait: float) -> float:
+        """Those that would have had to be there. At today's pace, which may not be that day's."""
+        return self.arrived * service / (self.seconds + wait + service)
 
 
 @dataclass(slots=True)
@@ -33,12 +47,16 @@ class Burst:
     began: Amount
     ended: Amount
     before: Amount
-    """The slots that were enough until then."""
-    slots: Annotated[Amount, Field(ge=1)]
-    """Those that would have had to be there."""
+    """The rate until then."""
+    densest: Stretch
     requests: Amount = 0.0
     has_passed: bool = False
     """Until the load falls again, it may as well be a new level."""
+
+    def counts(self, clock: float, delay: float) -> bool:
+        if self.has_passed:
+            return self.requests >= FEWEST
+        return clock < self.ended + max(FIRST_PATIENCE * delay, NEW_LEVEL)
 
 
 @dataclass(slots=True)
@@ -74,7 +92,7 @@ class BurstMemory:
         self._times: list[float] = []
         self._counts: list[int] = []
         """How many had arrived before each of those times."""
-        self._enough: deque[tuple[float, float]] = deque()
+        self._rates: deque[tuple[float, float]] = deque()
         self._review_at = 0.0
 
     def hear(self, arrived: int, clock: float) -> None:
@@ -85,64 +103,88 @@ class BurstMemory:
 
     def learn(self, outlook: Outlook, arrived: int, clock: float, on_time: float) -> None:
         bursts, blind = self._bursts, blind_for(outlook.delay, outlook.wait)
-        old = bisect_left(self._times, clock - blind - 2 * REPORT_INTERVAL)
+        old = bisect_left(self._times, clock - LEAD * outlook.delay - REPORT_INTERVAL)
         del self._times[:old], self._counts[:old]
         bursts.requests += arrived
         self.is_under_way = False
         if not blind:
             self.reserve = 0.0
             return
-        before = self._enough_before(outlook, clock)
-        if arrived and (needed := self._needed(outlook, clock)) > CLEARLY * before + 1:
-            last = bursts.recent[-1] if bursts.recent else None
-            if last is None or last.has_passed or last.ended + blind < clock:
-                bursts.add(last := Burst(clock, clock, before, needed))
-            last.slots, last.requests = max(last.slots, needed), last.requests + arrived
-            last.ended = self.seen_at = clock
-            self.is_under_way = True
+        before = self._rate_before(outlook, clock)
+        if arrived and self._times:
+            self._watch(outlook, before, arrived, clock)
         if clock >= self._review_at and bursts.recent:
             self._review_at = clock + max(outlook.delay / 4, 5)
             self.reserve = self._review(outlook, clock, on_time)
 
-    def _enough_before(self, outlook: Outlook, clock: float) -> float:
-        """For random arrivals, at the rate that was known when it was last possible to act."""
-        enough, then = self._enough, clock - outlook.delay
-        load = outlook.rate * outlook.service
-        enough.append((clock, load + 2 * math.sqrt(load)))
-        while len(enough) > 1 and enough[1][0] <= then:
-            enough.popleft()
-        return enough[0][1] if enough[0][0] <= then else 0.0
+    def _rate_before(self, outlook: Outlook, clock: float) -> float:
+        """As it was known when it was last possible to act."""
+        rates, then = self._rates, clock - outlook.delay
+        rates.append((clock, outlook.rate))
+        while len(rates) > 1 and rates[1][0] <= then:
+            rates.popleft()
+        return rates[0][1] if rates[0][0] <= then else 0.0
 
-    def _needed(self, outlook: Outlook, clock: float) -> float:
-        """The slots for the densest stretch that ends now."""
-        times, most, back = self._times, 0.0, 1
-        while back < 2 * len(times):
-            index = max(len(times) - back, 0)
-            turns = (clock - times[index] + outlook.wait) / outlook.service
-            most = max(most, (self._arrived - self._counts[index]) / (1 + turns))
+    def _watch(self, outlook: Outlook, before: float, arrived: int, clock: float) -> None:
+        recent, pace = self._bursts.recent, (outlook.service, outlook.wait)
+        stretch, is_burst = self._densest(outlook, before, clock)
+        last = recent[-1] if recent else None
+        if last and (last.has_passed or last.ended + outlook.delay < clock):
+            last = None
+        if is_burst and stretch.slots(*pace) > max(before * outlook.service, 1):
+            if last is None:
+                self._bursts.add(last := Burst(clock, clock, before, stretch))
+            last.ended = self.seen_at = clock
+            last.requests += arrived
+            self.is_under_way = True
+        if last and stretch.slots(*pace) > last.densest.slots(*pace):
+            last.densest = stretch
+
+    def _densest(self, outlook: Outlook, rate: float, clock: float) -> tuple[Stretch, bool]:
+        """Of those that end now, and whether any of them is a burst beside that rate."""
+        times, counts, arrived = self._times, self._counts, self._arrived
+        spare, length = outlook.wait + outlook.service, len(times)
+        most, densest, is_burst, back = 0.0, (0, 0.0), False, 1
+        while back < 2 * length:
+            index = length - back if back < length else 0
+            count, seconds = arrived - counts[index], clock - times[index]
+            if (density := count / (seconds + spare)) > most:
+                most, densest = density, (count, seconds)
+            if (excess := count - CLEARLY * rate * seconds) > 0:
+                is_burst |= excess > CHANCE * math.sqrt(rate * seconds + 1)
             back *= 2
-        return most
+        return Stretch(*densest), is_burst
 
     def _review(self, outlook: Outlook, clock: float, on_time: float) -> float:
-        recent = self._bursts.recent
+        recent, pace = self._bursts.recent, (outlook.service, outlook.wait)
         if undecided := [burst for burst in recent if not burst.has_passed]:
-            needed = self._needed(outlook, clock)
+            needed = self._densest(outlook, 0.0, clock)[0].slots(*pace)
             for burst in undecided:
-                burst.has_passed = needed < (burst.slots + burst.before) / 3
+                then = burst.densest.slots(*pace) + burst.before * outlook.service
+                burst.has_passed = needed < then / 3
+            recent[:] = [burst for burst in recent if burst.counts(clock, outlook.delay)]
         lulls = (after.began - before.ended for before, after in pairwise(recent))
         longest = max((lull for lull in lulls if lull <= LONGEST_PATIENCE), default=0.0)
         least = max(FIRST_PATIENCE * outlook.delay, LEAST_PATIENCE)
-        if clock > recent[-1].ended + patience(longest, least):
-            return 0.0
         passed = self._bursts.passed
-        slots = _covering(passed, allowed=AIM * (1 - on_time) * self._bursts.requests)
-        return slots and slots * _margin(passed, outlook.headroom)
+        if not passed or clock > recent[-1].ended + patience(longest, least):
+            return 0.0
+        # One that has only just ended has had no time to pass.
+        fresh = [b for b in undecided if not b.has_passed and clock < b.ended + 2 * outlook.delay]
+        sizes = [_Size(burst.densest.slots(*pace), burst.requests) for burst in passed + fresh]
+        slots = _covering(sizes, allowed=AIM * (1 - on_time) * self._bursts.requests)
+        return slots and slots * _margin(sizes[: len(passed)], outlook.headroom)
 
 
-def _covering(bursts: list[Burst], allowed: float) -> float:
+class _Size(NamedTuple):
+    slots: float
+    requests: float
+
+
+def _covering(bursts: list[_Size], allowed: float) -> float:
     """The fewest slots with which no more would be late. With half its slots, half a burst is."""
     slots = requests = per_slot = 0.0
-    for burst in sorted(bursts, key=lambda burst: -burst.slots):
+    for burst in sorted(bursts, reverse=True):
         if burst.slots <= slots:
             break
         requests += burst.requests
@@ -151,13 +193,15 @@ def _covering(bursts: list[Burst], allowed: float) -> float:
     return slots
 
 
-def _margin(bursts: list[Burst], headroom: float) -> float:
+def _margin(bursts: list[_Size], headroom: float) -> float:
     """For a larger one than any so far. The more there were, and the more alike, the less."""
     if (count := len(bursts)) < 2:
         return 1.0  # Nothing says yet that there will be another at all.
-    total = sum(burst.requests for burst in bursts)
+    total = sum(burst.requests for burst in bursts) or 1
     sizes = [(burst.requests / total, math.log(burst.slots)) for burst in bursts]
     mean = sum(weight * size for weight, size in sizes)
     seen = sum(weight * (size - mean) ** 2 for weight, size in sizes)
     variance = (seen * count + 2 * ASSUMED_VARIANCE) / (count + 1)
-    return min(math.exp(headroom * math.sqrt(variance / count)), LARGEST_MARGIN)
+    # The largest of so many is already this far out.
+    beyond = max(headroom - NormalDist().inv_cdf(count / (count + 1)), 0)
+    return min(math.exp(beyond * math.sqrt(variance)), LARGEST_MARGIN)

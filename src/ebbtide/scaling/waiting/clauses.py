@@ -51,8 +51,9 @@ def learnt(name: str, goal: Goal, lessons: Lessons, rate: float, forecast: Forec
             clauses.append(f"they take {_time(service)}, give or take {_time(spread)}")
     if (delay := lessons.start.usual) is not None:
         clauses.append(f"a worker takes {duration(delay)} to start")
-    if passed := lessons.bursts.passed:
-        most = math.ceil(max(burst.slots for burst in passed) / goal.slots)
+    if service and (passed := lessons.bursts.passed):
+        slots = max(burst.densest.slots(service, goal.wait) for burst in passed)
+        most = math.ceil(slots / goal.slots)
         clauses.append(f"{plural(len(passed), 'burst')} needed up to {plural(most, 'worker')}")
     if (share := lessons.headroom.on_time_share) is not None:
         deviations = lessons.headroom.deviations(goal.on_time)

@@ -13,13 +13,11 @@ from ebbtide.scaling.waiting.observed import Amount
 AIM = 0.5
 """Of the late share that is allowed. Late requests come in clumps, so the rest is for bad luck."""
 GAIN = 0.5
-"""Standard deviations for one whole allowance of late requests."""
-LATE_IN_ALLOWANCE = 10
-SECONDS_IN_ALLOWANCE = 1800.0
-"""An allowance is for this long, or for longer if it would hold too few late requests to tell."""
+"""Standard deviations for one clump: the requests that arrive while a mistake is put right."""
+SMALLEST_CLUMP = 10
 LOWEST, HIGHEST = -2.0, 3.0
-ONE_SPELL = 0.5
-"""The most that one unbroken spell of lateness adds. It is one mistake, however many it hit."""
+ONE_SPELL = 0.75
+"""The most that one spell of lateness adds. It is one mistake, however many it hit."""
 SHARE_OF_LAST = 2000
 """The requests over which the share that is shown is taken."""
 
@@ -27,7 +25,7 @@ SHARE_OF_LAST = 2000
 @dataclass(slots=True)
 class Headroom:
     correction: Annotated[float, Field(ge=LOWEST, le=HIGHEST)] = 0.0
-    spell: Annotated[float, Field(ge=0, le=ONE_SPELL)] = 0.0
+    spell: Amount = 0.0
     started: Amount = 0.0
     late: Amount = 0.0
 
@@ -43,13 +41,11 @@ class Headroom:
     def deviations(self, on_time: float) -> float:
         return max(_normal(on_time) + self.correction, 0.0)
 
-    def steer(self, started: int, late: int, rate: float, on_time: float) -> None:
-        allowed = 1 - on_time
-        allowance = max(LATE_IN_ALLOWANCE, allowed * rate * SECONDS_IN_ALLOWANCE)
-        rise = min(GAIN * late / allowance, ONE_SPELL - self.spell)
-        if started:
-            self.spell = min(self.spell + rise, ONE_SPELL) if late else 0.0
-        fall = GAIN * AIM * allowed * started / allowance
+    def steer(self, started: int, late: int, clump: float, on_time: float) -> None:
+        clump = max(clump, SMALLEST_CLUMP)
+        rise = min(GAIN * late / clump, max(ONE_SPELL - self.spell, 0))
+        self.spell = self.spell * math.exp((late - started) / clump) + rise
+        fall = GAIN * AIM * (1 - on_time) * started / clump
         self.correction = min(max(self.correction + rise - fall, LOWEST), HIGHEST)
 
 

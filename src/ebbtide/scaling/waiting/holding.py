@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ebbtide.scaling.waiting.observed import Amount, Backlog
 
-LEAST_HOLD = 10.0
+LEAST_HOLD = 5.0
 ADOPTED_HOLD = 60.0
 """For the workers that a new controller finds, while it sees what their load is."""
 PATIENCE = 3
@@ -17,9 +17,12 @@ LULL_FADES_OVER = 5
 """In requests for each one that may be late. A lull as rare as that does not matter."""
 
 
-def hold_for(start_delay: float) -> float:
-    """Idling for as long as a new start would take costs at most twice what foresight would."""
-    return max(start_delay, LEAST_HOLD)
+def hold_for(start_delay: float, *, is_blind: bool) -> float:
+    """Idling for a whole start costs as much as starting again, which is often not needed.
+
+    Where a new worker would come too late, letting go too soon also makes work late.
+    """
+    return max(start_delay if is_blind else start_delay / 2, LEAST_HOLD)
 
 
 def patience(longest_lull: float, least: float) -> float:

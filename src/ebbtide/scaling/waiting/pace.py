@@ -40,7 +40,8 @@ class ServiceTime:
 
     def learn(self, tally: Tally, ran_before: int, running: int, elapsed: float) -> float:
         """Returns the seconds of work that were done in that time."""
-        kept = math.exp(-min(tally.finished / SAMPLES, elapsed / SECONDS))
+        samples = SAMPLES * min(max(self.spread, 1), 9) ** 0.5
+        kept = math.exp(-min(tally.finished / samples, elapsed / SECONDS))
         # Only those that surely ran all the time: most quick requests are never seen running.
         throughout = min(max(ran_before - tally.finished, 0), running) * elapsed
         spent = max(throughout, tally.work - self.unfinished)

@@ -18,7 +18,8 @@ from ebbtide.scaling.waiting.rate import Rate
 from ebbtide.scaling.waiting.sizing import Outlook, Supply
 
 CALM_STEP = 2.0
-"""The least time between two plans while nothing waits."""
+"""The least time between two plans. While work waits, it looks sooner whether one is needed."""
+FEW_TIMED = 30
 LONGEST_STEP = 10.0
 QUIET_STEP = 60.0
 """The longest, while nothing at all happens."""
@@ -38,17 +39,22 @@ class WaitPolicy:
         self._tallies: list[Tally] = []
         self._unheard = 0
         self._began_at = math.inf
-        self._planned_at = self._soonest = self._due = self._news_at = -math.inf
+        self._planned_at = self._check_at = self._due = self._news_at = -math.inf
         self._planned_for: Goal | None = None
         self._running = self._count = 0
         self._moved_at = 0.0
-        self._is_quiet = self._is_excused = True
+        self._has_moved = False
+        self._step = REPORT_INTERVAL
+        self._outlook: Outlook | None = None
+        self._is_quiet = True
+        self._excused_until = -math.inf
         self._demand = Demand(name, 0, "")
 
     def observe(self, tally: Tally) -> None:
         if tally.arrived or tally.started or tally.finished:
             self._tallies.append(tally)
             self._unheard += tally.arrived
+            self._has_moved |= tally.started > 0
 
     def observe_worker(self, worker: Worker, now: float) -> None:
         if (seconds := self._crew.observe(worker, now, self._began_at)) is not None:
@@ -61,13 +67,19 @@ class WaitPolicy:
         if self._unheard:
             self._bursts.hear(self._unheard, self._lessons.clock + now - self._planned_at)
             self._unheard = 0
+        if self._has_moved:
+            self._moved_at, self._has_moved = now, False
         if (
             now >= self._due
-            or (backlog.waiting and now >= self._soonest)
             or (self._is_quiet and (self._tallies or backlog[:2] != (0, self._running)))
             or self.goal != self._planned_for
         ):
             self._plan(backlog, now, wall)
+        elif now >= self._check_at and (backlog.waiting or self._demand.waiting):
+            if backlog.waiting and self._falls_short(backlog, now):
+                self._plan(backlog, now, wall)
+            else:
+                self._answer(self._demand.reason, backlog, now)
         return self._demand
 
     def learnt(self) -> list[str]:
@@ -110,28 +122,36 @@ class WaitPolicy:
         start_delay = self._start_delay
         if start_delay is None:
             start_delay = now - next(iter(self._crew.starting.values()), now)
-        step = min(max(goal.wait, start_delay) / 10, goal.wait / 4, LONGEST_STEP)
-        step = max(step, REPORT_INTERVAL)
-        hold = hold_for(start_delay)
+        step = min(max(goal.wait, start_delay) / 20, goal.wait / 4, LONGEST_STEP)
+        step = self._step = max(step, REPORT_INTERVAL)
+        hold = hold_for(start_delay, is_blind=sizing.blind_for(start_delay + step, goal.wait) > 0)
 
         tally = Tally(*map(sum, zip(*self._tallies, strict=True)))
         self._is_quiet = not self._tallies and not backlog.waiting
         self._tallies.clear()
         self._learn(tally, backlog, now, wall, start_delay + step, hold)
-        slots, cause = self._need(tally, backlog, now, start_delay, step)
+        slots, cause = self._need(tally, backlog, now, start_delay + step)
         self._count, cause = self._keep(slots, cause, backlog, now, hold)
 
         if not self._is_quiet:
             self._news_at = now
-        calm = max(step, CALM_STEP, min((now - self._news_at) / 4, QUIET_STEP))
-        self._soonest, self._due = now + step, now + (step if backlog.waiting else calm)
+        self._due = now + max(step, CALM_STEP, min((now - self._news_at) / 4, QUIET_STEP))
         if self._is_quiet and (ahead := self._until_forecast(start_delay + step)) is not None:
             self._due = min(self._due if self._count else math.inf, now + max(ahead, step))
         elif self._is_quiet and not self._count:
             self._due = math.inf
-        reason = clauses.reason(self._name, goal, backlog, cause)
-        until = None if self._due == math.inf else self._due
+        self._answer(clauses.reason(self._name, goal, backlog, cause), backlog, now)
+
+    def _answer(self, reason: str, backlog: Backlog, now: float) -> None:
+        self._check_at = now + self._step
+        due = min(self._due, self._check_at) if backlog.waiting else self._due
+        until = None if due == math.inf else due
         self._demand = Demand(self._name, self._count, reason, until, waiting=backlog.waiting)
+
+    def _falls_short(self, backlog: Backlog, now: float) -> bool:
+        if self._outlook is None or self._lessons.service.finished < FEW_TIMED:
+            return True
+        return self._for_backlog(self._outlook, backlog, now) > self._count * self.goal.slots
 
     def _learn(
         self, tally: Tally, backlog: Backlog, now: float, wall: float, delay: float, hold: float
@@ -152,35 +172,35 @@ class WaitPolicy:
         horizon = max(sizing.LEAD * delay / 2, self.goal.wait / 2, 3 * CALM_STEP)
         self._rate.update(lessons.clock, horizon, self._bursts.seen_at)
         if tally.started:
-            self._moved_at = now
             lessons.headroom.count(tally.started, tally.late)
-        self._steer(tally, backlog)
+        self._steer(tally, backlog, delay)
 
-    def _steer(self, tally: Tally, backlog: Backlog) -> None:
+    def _steer(self, tally: Tally, backlog: Backlog, delay: float) -> None:
         """More headroom is no cure for a limit, a cold start or the first burst."""
         crew, lessons = self._crew, self._lessons
         is_cold = not crew.ready or not lessons.service.finished
         is_first_burst = self._bursts.is_under_way and not self._bursts.reserve
         if crew.size < self._count or is_cold or is_first_burst:
-            self._is_excused = True
-        elif not tally.late and backlog.longest_wait <= self.goal.wait and not crew.starting:
-            self._is_excused = False
-        if tally.started and not self._is_excused:
-            lessons.headroom.steer(tally.started, tally.late, self._rate.usual, self.goal.on_time)
+            self._excused_until = lessons.clock + sizing.CATCH_UP * delay
+        elif lessons.clock <= self._excused_until:
+            if tally.late or backlog.longest_wait > self.goal.wait:
+                self._excused_until = max(self._excused_until, lessons.clock + delay)
+        elif tally.started:
+            clump = self._rate.usual * max(delay, LONGEST_STEP)
+            lessons.headroom.steer(tally.started, tally.late, clump, self.goal.on_time)
 
     def _need(
-        self, tally: Tally, backlog: Backlog, now: float, start_delay: float, step: float
+        self, tally: Tally, backlog: Backlog, now: float, delay: float
     ) -> tuple[float, Cause]:
         """In slots."""
         goal, lessons, clock = self.goal, self._lessons, self._lessons.clock
-        present, delay = backlog.waiting + backlog.running, start_delay + step
         if (service := lessons.service.mean) is None:
             # They may take a millisecond or an hour. The first to run will soon show which.
             slots = backlog.running + math.sqrt(backlog.waiting)
             return slots, Cause.UNTIMED
         blind = sizing.blind_for(delay, goal.wait)
         forecast = self._forecast.rate(lessons.wall, sizing.LEAD * delay) if blind else 0.0
-        outlook = Outlook(
+        outlook = self._outlook = Outlook(
             max(self._rate.value, forecast),
             self._rate.scatter,
             service,
@@ -192,17 +212,14 @@ class WaitPolicy:
         self._bursts.learn(outlook, tally.arrived, clock, goal.on_time)
 
         slots, cause = 0.0, Cause.FORECAST if forecast > self._rate.value else Cause.WORK
-        is_active = present or tally.arrived or forecast
+        is_active = backlog.waiting or backlog.running or tally.arrived or forecast
         if is_active or lessons.lulls.silence(clock) < self._patience(delay):
             slots = max(
                 sizing.standing(outlook, backlog.running),
-                sizing.catching_up(outlook, present, self._supply(start_delay, delay, now)),
+                self._for_backlog(outlook, backlog, now),
                 min(tally.arrived, 1),
             )
             cause = cause if is_active or slots > goal.slots else Cause.LULL
-        if backlog.waiting:
-            still_for, allowed = now - self._moved_at, 1 - goal.on_time
-            slots = max(slots, sizing.rescuing(outlook, backlog, still_for, allowed))
         if self._bursts.reserve > slots:
             return self._bursts.reserve, Cause.BURSTS
         return slots, cause
@@ -213,8 +230,15 @@ class WaitPolicy:
             return 0.0
         return patience(self._lessons.lulls.longest, max(5 * delay, LEAST_PATIENCE))
 
-    def _supply(self, start_delay: float, delay: float, now: float) -> Iterator[Supply]:
-        slots = self.goal.slots
+    def _for_backlog(self, outlook: Outlook, backlog: Backlog, now: float) -> float:
+        present = backlog.waiting + backlog.running
+        return max(
+            sizing.catching_up(outlook, present, self._supply(outlook.delay, now)),
+            sizing.rescuing(outlook, backlog, now - self._moved_at, 1 - self.goal.on_time),
+        )
+
+    def _supply(self, delay: float, now: float) -> Iterator[Supply]:
+        slots, start_delay = self.goal.slots, delay - self._step
         yield Supply(len(self._crew.ready) * slots, 0.0)
         for launched in self._crew.starting.values():
             yield Supply(slots, max(launched + start_delay - now, 0.0))

@@ -15,8 +15,10 @@ TRIALS_KEPT = 90
 """Thirty that do not overlap. Fewer could not tell a better predictor from a luckier one."""
 TRIALS_ASSUMED = 10
 """It begins as if so many had shown Poisson arrivals."""
-NEARLY = 1.2
+NEARLY = 1.03
 """Of the spans whose errors are within this of the least, the shortest sees a change first."""
+LEAST_COUNT = 25
+"""A span that usually holds fewer requests is off by a tenth and more, from chance alone."""
 SURE = 3.0
 """In standard deviations. What lies beyond is a burst or a new level, and not chance."""
 
@@ -79,11 +81,15 @@ class Rate:
     def update(self, clock: float, horizon: float, burst_at: float) -> None:
         """Each span is tried on the arrivals of the next `horizon` seconds."""
         own, trials = self._averages, self._trials
+        if not own.trials:
+            own.errors = [1 + horizon / (2 * span) for span in SPANS]
+            self._best = self._choose()
         while trials and trials[0].at + horizon <= clock:
             self._judge(trials.popleft(), clock, burst_at)
         # The first two requests may come in one instant. That is no high rate.
         least = horizon / 2
-        if not trials or trials[-1].at + horizon / TRIALS_AT_ONCE <= clock:
+        is_due = not trials or trials[-1].at + horizon / TRIALS_AT_ONCE <= clock
+        if is_due and own.seconds[-1] >= min(horizon, SPANS[-2]):
             rates = [self._rate(index, least) for index in range(len(SPANS))]
             trials.append(_Trial(clock, self._arrived, rates))
         self.value = usual = self._rate(self._best, least)
@@ -102,18 +108,18 @@ class Rate:
         own, seconds, came = self._averages, clock - trial.at, self._arrived - trial.arrived
         own.trials = min(own.trials + 1, TRIALS_KEPT)
         share, outlier = 1 / (own.trials + TRIALS_ASSUMED), SURE**2 * self.scatter
+        expected = trial.rates[self._best] * seconds
         if burst_at < trial.at:  # Bursts have a reserve of their own.
-            expected = trial.rates[self._best] * seconds
             # Only the side that makes work wait, so at twice the weight.
             excess = min(max(came - expected, 0) ** 2 / max(expected, 1), outlier)
             own.scatter += share * (2 * excess - own.scatter)
         for index, rate in enumerate(trial.rates):
-            expected = rate * seconds
-            error = (came - expected) ** 2 / ((came + expected) / 2 + 1)
+            error = (came - rate * seconds) ** 2 / (expected + 1)
             own.errors[index] += share * (min(error, 4 * outlier) - own.errors[index])
         self._best = self._choose()
 
     def _choose(self) -> int:
-        errors = self._averages.errors
-        good = min(errors) * NEARLY
-        return next(index for index, error in enumerate(errors) if error <= good)
+        errors, usual = self._averages.errors, self.usual
+        first = min(sum(span * usual < LEAST_COUNT for span in SPANS), len(SPANS) - 1)
+        good = min(errors[first:]) * NEARLY
+        return next(index for index in range(first, len(SPANS)) if errors[index] <= good)

@@ -14,6 +14,8 @@ LEAD = 1.5
 """In start delays. A worker that comes just at a deadline can take only one request in time."""
 CATCH_UP = 2.0
 """Likewise, for a backlog: a worker should work on it for as long as it took to start."""
+SMALL_LOAD = 8.0
+"""Below this many busy slots, the normal curve is a poor guide."""
 STUCK = 5.0
 """If so many requests should have ended and none has, those that run are not like the others."""
 
@@ -53,7 +55,24 @@ def standing(outlook: Outlook, running: int) -> float:
         variance = running * left * (1 - left) + scatter * fresh
         turns = (queueing + wait) / service
         most = max(most, _ahead(outlook, running * left + fresh, variance, turns) / (1 + turns))
+    # The queue has time to reach its steady state, or a single slot is at stake.
+    if rate * service < (SMALL_LOAD if blind > SMALL_LOAD * service else 1):
+        return max(most, _exactly(outlook))
     return most
+
+
+def _exactly(outlook: Outlook) -> int:
+    """By Erlang's C formula, with Allen and Cunneen's allowance for the spread."""
+    load, allowed = outlook.rate * outlook.service, math.erfc(outlook.headroom / math.sqrt(2)) / 2
+    turns = 2 * outlook.wait / outlook.service / (1 + outlook.spread)
+    slots, blocked = 0, 1.0
+    while True:
+        slots += 1
+        blocked = load * blocked / (slots + load * blocked)
+        if slots > load:
+            waits = blocked / (1 - load / slots * (1 - blocked))
+            if waits * math.exp((load - slots) * turns) <= allowed:
+                return slots
 
 
 def catching_up(outlook: Outlook, present: int, supply: Iterable[Supply]) -> float:
@@ -77,7 +96,7 @@ def rescuing(outlook: Outlook, backlog: Backlog, still_for: float, allowed: floa
     waiting, running, longest = backlog
     # Until this age, the next plan's workers would still be in time.
     safe = outlook.wait - outlook.delay * 1.1
-    if longest < safe or not running:
+    if longest < safe or not running or not waiting:
         return 0.0
     ending = running / outlook.service
     if ending * min(still_for, longest) > STUCK:
