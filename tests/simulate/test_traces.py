@@ -334,7 +334,7 @@ AGENT = ' "-" "Mozilla/5.0 (X11; 1.5) \\"x\\" 7"'
             True,
         ),
     ],
-    ids=["common", "combined", "ISO", "Apache", "Traefik", "nginx", "keyed", "ingress-nginx", "JSON"],
+    ids=["common", "combined", "ISO", "Apache", "Traefik", "nginx", "keyed", "ingress", "JSON"],
 )  # fmt: skip
 def test_a_logs_requests_are_spread_within_their_second(data, durations, at_end):
     found = trace(data, service_time=9)
