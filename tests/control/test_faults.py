@@ -123,6 +123,18 @@ async def test_an_order_is_not_filled_with_a_larger_profile_than_was_allowed(wor
     assert (world.fleet.signals, started_beside) == ([("TERM", "w1")], [])
 
 
+async def test_a_worker_that_is_evicted_while_a_stop_is_stored_still_takes_up_room(world):
+    await world.up(world.spec("max_replicas: 2, downscale_delay: 0", run="stubborn"))
+    await world.load(2)
+    with slow_store(world):
+        shrinking = asyncio.create_task(world.load(1))
+        await world.wait(0)
+        world.fleet.update("w1", stopping=True)
+        await shrinking
+        await world.wait(5)
+    assert list(world.fleet.instances) == ["w1", "w2"]
+
+
 async def test_a_worker_that_seems_to_have_started_in_the_future_is_replaced(world):
     await world.up(world.spec("min_replicas: 1"))
     world.fleet.update("w1", started_at=world.clock.now() + 3600)

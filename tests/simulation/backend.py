@@ -92,6 +92,11 @@ class Fleet:
         else:
             self._list(self._breaks)
 
+    @property
+    def shown(self):
+        """Some may have gone, if the view lags."""
+        return [worker for worker, _ in self._seen.values()]
+
     def configure(self, settings, template):
         self.template = template
 

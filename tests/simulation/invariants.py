@@ -41,8 +41,12 @@ def check_start(site):
     workers = list(_counted(world))
 
     count = sum(pool == name for pool, _ in workers)
-    revision = site.fleet.template.revision
-    is_updating = any(each.template.revision != revision for each in site.workers.values())
+    sites = [each for each in world.sites.values() if each.group.pool == name and each.fleet]
+    is_updating = any(
+        worker.template.revision != each.fleet.template.revision
+        for each in sites
+        for worker in (*each.workers.values(), *each.fleet.shown)
+    )
     most = max(
         pool.bounds(wall)[1] + pool.surge * is_updating if (pool := file.pools.get(name)) else 0
         for file, wall in in_force

@@ -142,14 +142,16 @@ class Actor:
         roster = self._workforce.roster
         signals = self._due(settings, self._workforce.workers, now)
         if first := {name for name in signals.stop if roster.workers[name].stop_ordered_at is None}:
-            before = {name: roster.workers[name] for name in first}
+            before = {w.instance.uid: w for w in self._workforce.workers if w.name in first}
             try:
                 await roster.order_stop(first, now)
             except NotReady:
                 # The next controller would send a second SIGTERM, so only the idle get a first.
                 before = {}
-            # A hold may have come in meanwhile.
-            workers = [before.get(worker.name, worker) for worker in self._workforce.workers]
+            # A hold may have come in meanwhile. And a fleet would fill the place of a worker that
+            # was evicted meanwhile, were that still counted in the order's size.
+            self._workforce.absorb(self._context.clock.now())
+            workers = [before.get(w.instance.uid, w) for w in self._workforce.workers]
             ordered = first | {w.name for w in workers if w.stop_ordered_at is not None}
             signals = self._due(settings, workers, now)
             signals.stop &= ordered
