@@ -194,22 +194,21 @@ class WaitPolicy:
     ) -> tuple[float, Cause]:
         """In slots."""
         goal, lessons, clock = self.goal, self._lessons, self._lessons.clock
-        if (service := lessons.service.mean) is None:
-            # They may take a millisecond or an hour. The first to run will soon show which.
-            slots = backlog.running + math.sqrt(backlog.waiting)
-            return slots, Cause.UNTIMED
         blind = sizing.blind_for(delay, goal.wait)
         forecast = self._forecast.rate(lessons.wall, sizing.LEAD * delay) if blind else 0.0
         outlook = self._outlook = Outlook(
             max(self._rate.value, forecast),
             self._rate.scatter,
-            service,
+            lessons.service.mean or goal.wait,
             lessons.service.spread,
             delay,
             goal.wait,
             lessons.headroom.deviations(goal.on_time),
         )
         self._bursts.learn(outlook, tally.arrived, clock, goal.on_time)
+        if lessons.service.mean is None:
+            # They may take a millisecond or an hour. The first to run will soon show which.
+            return backlog.running + math.sqrt(backlog.waiting), Cause.UNTIMED
 
         slots, cause = 0.0, Cause.FORECAST if forecast > self._rate.value else Cause.WORK
         is_active = backlog.waiting or backlog.running or tally.arrived or forecast

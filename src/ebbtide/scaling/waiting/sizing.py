@@ -14,8 +14,9 @@ LEAD = 1.5
 """In start delays. A worker that comes just at a deadline can take only one request in time."""
 CATCH_UP = 2.0
 """Likewise, for a backlog: a worker should work on it for as long as it took to start."""
-SMALL_LOAD = 8.0
-"""Below this many busy slots, the normal curve is a poor guide."""
+SETTLES_IN = 8.0
+"""In service times."""
+LARGEST_LOAD = 1e6
 STUCK = 5.0
 """If so many requests should have ended and none has, those that run are not like the others."""
 
@@ -55,8 +56,8 @@ def standing(outlook: Outlook, running: int) -> float:
         variance = running * left * (1 - left) + scatter * fresh
         turns = (queueing + wait) / service
         most = max(most, _ahead(outlook, running * left + fresh, variance, turns) / (1 + turns))
-    # The queue has time to reach its steady state, or a single slot is at stake.
-    if rate * service < (SMALL_LOAD if blind > SMALL_LOAD * service else 1):
+    # The normal curve is too hopeful for a queue that has time to settle, and for a single slot.
+    if blind > SETTLES_IN * service or rate * service < 1:
         return max(most, _exactly(outlook))
     return most
 
@@ -65,7 +66,10 @@ def _exactly(outlook: Outlook) -> int:
     """By Erlang's C formula, with Allen and Cunneen's allowance for the spread."""
     load, allowed = outlook.rate * outlook.service, math.erfc(outlook.headroom / math.sqrt(2)) / 2
     turns = 2 * outlook.wait / outlook.service / (1 + outlook.spread)
-    slots, blocked = 0, 1.0
+    load = min(load, LARGEST_LOAD)
+    # The recursion soon forgets where it began, so it need not begin at 0.
+    slots = int(max(load - 4 * math.sqrt(load), 0))
+    blocked = 1 - slots / load if slots else 1.0
     while True:
         slots += 1
         blocked = load * blocked / (slots + load * blocked)
@@ -99,7 +103,8 @@ def rescuing(outlook: Outlook, backlog: Backlog, still_for: float, allowed: floa
     if longest < safe or not running or not waiting:
         return 0.0
     ending = running / outlook.service
-    if ending * min(still_for, longest) > STUCK:
+    # Those that began together may end together, so a pause of one service time says nothing.
+    if (still := min(still_for, longest)) > 2 * outlook.service and ending * still > STUCK:
         return running + waiting / (1 + outlook.delay / outlook.service)
     if safe > 0 and math.exp(-ending * outlook.delay) > allowed:
         return running + 1 + (waiting - 1) * (1 - safe / longest)
