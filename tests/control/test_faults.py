@@ -8,6 +8,8 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from ebbtide.control.group import Group
+from ebbtide.kinds.dask import messages as dask
+from ebbtide.kinds.dask.settings import DaskSettings
 from ebbtide.kinds.jobs.messages import Report, Result
 from ebbtide.model.job import Definition, DefinitionId, NewJob, Stage
 from ebbtide.model.worker import WorkerId
@@ -84,8 +86,10 @@ async def test_a_pool_that_has_lost_its_share_during_a_delay_comes_to_rest(world
     await world.hold("w1")
     await world.load(0)
     await world.run_file(file(1))
+    await world.hold("w1", running=True, holder="a reason for another pass")
     await world.wait(5)
     await world.drop("w1")
+    await world.drop("w1", holder="a reason for another pass")
     assert sizes(world) == {"q": 1}
 
 
@@ -197,6 +201,21 @@ async def test_what_a_version_takes_is_stored_once_an_outage_is_over(world):
     await world.load(4)
     await world.wait(5)
     assert sizes(world) == {"p": 1, "q": 1}
+
+
+async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_on(world):
+    file = "pools: {p: {kind: dask, max_replicas: 4, max_surge: 0, env: {VERSION: %s}}}"
+    with mock.patch.object(DaskSettings, "needs", None):
+        await world.run_file(file % "old")
+        world.pool.kind.hear(dask.Report(address="", lanes={"default": dask.Load(ready=1)}))
+        await world.wait(1)
+        [name] = world.fleet.instances
+        usage = {name: dask.Usage(results=1)}
+        world.pool.kind.hear(dask.Report(address="", workers=usage, keepers=1, clients=1))
+        await world.run_file(file % "new")
+    await world.wait(5)
+    assert world.states()[name] == "draining"
+    assert name not in (await world.pool.kind.instructions("")).draining
 
 
 async def test_a_jobs_retry_does_not_wait_for_a_clock_that_was_set_back(world):

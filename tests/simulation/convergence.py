@@ -1,6 +1,7 @@
 """Once the faults have ended, all work gets done and each pool comes to rest at the right size."""
 
 import asyncio
+import math
 from collections import Counter
 
 from tests.simulation.invariants import require
@@ -85,7 +86,13 @@ def _is_cramped(world):
     for name, model in world.models.items():
         pool, count = world.file.pools.get(name), len(_proper(model))
         if pool and (needed := model.room_needed()):
-            is_short = any(free.get(each, need) < need for each, need in model.largest().items())
+            # Old workers may take less of a resource than their successors will.
+            own = sum((worker.takes for worker in _proper(model)), Counter())
+            is_short = any(
+                free[each] < need or (needed < math.inf and free[each] + own[each] < need * needed)
+                for each, need in model.largest().items()
+                if each in free
+            )
             if is_short or min(count, needed - 1) >= pool.bounds(wall)[1]:
                 return True
     return False

@@ -207,6 +207,8 @@ class Dask:
     async def _instruct(self) -> float | None:
         self._follow_lanes()
         groups, now = self._groups, self._context.clock.now()
+        # Without surge, an update starts nobody before an old worker has gone, however much room.
+        must_make_room = self._is_full() or not groups.settings.max_surge
         instructions = Instructions(
             version=self._instructions.version if self._instructions else "",
             default=groups.default,
@@ -214,7 +216,7 @@ class Dask:
             merge_conflicts=groups.settings.merge_conflicts,
             max_replicas=groups.settings.max_replicas,
             lanes={lane: self._supply(group, now) for group, lane in groups.lanes.items()},
-            draining=self._roll.to_drain(is_full=self._is_full()),
+            draining=self._roll.to_drain(is_full=must_make_room),
             ending=self._roll.ending,
             is_full=self._is_full(),
             wants_report=self._roll.report is None,
