@@ -6,12 +6,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Run, use_cluster
+from tests.support.fuzzing import TIMES
 from tests.support.servers import Postgres, RedisServer
 from tests.support.virtual import World
 
 settings.register_profile(
     "seeded",
-    derandomize=True,
+    max_examples=100 * TIMES,
+    derandomize=TIMES == 1,
+    print_blob=TIMES > 1,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

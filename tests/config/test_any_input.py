@@ -2,11 +2,12 @@
 
 import re
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ebbtide.config import ConfigError
 from tests.config.files import SAMPLE, loaded
+from tests.support.fuzzing import examples
 
 TEXT = SAMPLE.read_text(encoding="utf-8")
 VALUES = [match.span() for match in re.finditer(r"(?<=: )[^\n,{}\[\]]+", TEXT)]
@@ -40,12 +41,12 @@ def test_arbitrary_input(data):
 
 
 @given(st.integers(0, len(TEXT)), st.integers(0, 12), PIECES)
-@settings(max_examples=200)
+@examples(200)
 def test_a_damaged_file(start, length, piece):
     check(TEXT[:start] + piece + TEXT[start + length :])
 
 
 @given(st.sampled_from(VALUES), PIECES)
-@settings(max_examples=200)
+@examples(200)
 def test_a_wrong_value(span, piece):
     check(TEXT[: span[0]] + piece + TEXT[span[1] :])

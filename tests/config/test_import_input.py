@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ebbtide.config import ConfigError, import_files
@@ -20,6 +20,7 @@ from tests.config.test_import_keda import (
     login,
     scaled,
 )
+from tests.support.fuzzing import examples
 
 
 @pytest.fixture
@@ -75,7 +76,7 @@ def test_other_commands_point_to_import():
         ]
     ),
 )
-@settings(max_examples=100)
+@examples(100)
 def test_a_wrong_value_gives_errors_or_a_valid_file(tmp_path_factory, span, piece):
     path = tmp_path_factory.getbasetemp() / "keda.yaml"
     path.write_text(f"{FULL[: span[0]]} {piece}{FULL[span[1] :]}")

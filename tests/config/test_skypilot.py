@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ebbtide.config import ConfigError, import_files, load, parse
 from tests.config.files import PATH, errors, loaded
+from tests.support.fuzzing import examples
 
 RUN = "run: serve $PORT\n"
 ONE = "service: {replicas: 1}\n"
@@ -348,7 +349,7 @@ def test_other_files_are_not_imported(tmp_path, text, message):
         ]
     ),
 )
-@settings(max_examples=200)
+@examples(200)
 def test_a_wrong_value_gives_errors_or_a_pool_that_can_be_stored(span, piece):
     try:
         spec = pool(FULL[: span[0]] + piece + FULL[span[1] :], AUTH="opensesame")

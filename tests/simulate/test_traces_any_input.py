@@ -4,12 +4,13 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ebbtide.model.errors import BadInput
 from ebbtide.simulate.traces import Hints, arrivals, read
 from tests.simulate.test_traces import AGENT, COUNTS, SAME, UNCLEAR, log, reply
+from tests.support.fuzzing import examples
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -43,7 +44,7 @@ HINTS = st.builds(
 )
 
 
-@settings(max_examples=200)
+@examples(200)
 @given(st.sampled_from(FILES), EDITS, HINTS)
 def test_a_damaged_file(text, edits, hints):
     for at, length, piece in edits:
