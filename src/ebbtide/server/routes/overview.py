@@ -14,13 +14,17 @@ from ebbtide.control.pool import Pool
 from ebbtide.control.status import Leader, Reply
 from ebbtide.control.timeline import COUNTS, EVERYTHING, Axis, Timeline, counts
 from ebbtide.control.trace import KEPT
+from ebbtide.model.decision import Limit
 from ebbtide.model.reading import UNREAD, Unavailable
+from ebbtide.model.worker import DEFAULT_GROUP
 from ebbtide.scaling.reasons import reasons
 from ebbtide.server.routes.table import Call, Input, route
 
 CHART_STEPS, SPARK_STEPS = 150, 40
 POOLS_PER_SECOND = 500
 """One open page makes the controller look at no more than these."""
+
+_IMPOSED = (Limit.PAUSE, Limit.OVERRIDE, Limit.REMOVED, Limit.SHUTDOWN)
 
 Series = list[float | None]
 
@@ -177,7 +181,9 @@ def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolR
     pool, bounds = seen.pool, seen.pool.bounds()
     groups = pool.working_groups()
     busiest = max(groups, key=lambda group: group.desired, default=None)
-    now = controller.context.clock.now()
+    reason = _gist(busiest, controller.context.clock.now()) if busiest else "It has no work."
+    if busiest and busiest.id.name != DEFAULT_GROUP:
+        reason = f"Group {busiest.id.name}: {reason}"
     return PoolRow(
         name=pool.spec.name,
         kind=pool.spec.kind,
@@ -188,7 +194,7 @@ def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolR
         max_replicas=bounds.maximum,
         states=seen.states,
         problem=seen.problem and seen.problem[:300],
-        reason=_gist(busiest, now)[:300] if busiest else "It has no work.",
+        reason=reason[:300],
         chart=chart,
     )
 
@@ -198,7 +204,9 @@ def _gist(group: Group, now: float) -> str:
     if (decision := group.decision) is None:
         return ""
     sentences = reasons(decision, now)
-    if decision.adjustments:
+    # Limits may cancel out, as when a delay keeps a count that the maximum then lowers.
+    is_imposed = any(step.limit in _IMPOSED for step in decision.adjustments)
+    if decision.desired != decision.wanted or is_imposed:
         return sentences[-1]
     rules = [proposal.rule for proposal in decision.proposals]
     if decision.winner in rules:

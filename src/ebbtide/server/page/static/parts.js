@@ -1,0 +1,118 @@
+// What several views are made of.
+
+import { h } from "./dom.js";
+import { number, plain } from "./format.js";
+import { live } from "./live.js";
+import { adjust, place } from "./place.js";
+
+const SPANS = [["", "5m"], ["3600", "1h"], ["21600", "6h"], ["86400", "24h"]];
+
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const sentence = (clause) => `${capital(clause)}.`;
+
+// Users' text. It cannot turn the direction of what stands beside it.
+export const name = (text) => h("bdi.name", { title: text }, text);
+
+export const badge = (state, text = state) => h("span.badge", { class: state }, text);
+
+export const empty = (...text) => h("p.empty", text);
+
+export const button = (label, onclick, props = {}) =>
+  h("button", { type: "button", onclick, ...props }, label);
+
+export function card(title, aside, ...body) {
+  return h("section.card", { key: title, "aria-label": title },
+    h("header", h("h2", title), h("div.aside", aside)),
+    body);
+}
+
+// Each figure is [label, value, note].
+export function figures(...all) {
+  return h("dl.figures", all.filter(Boolean).map(([label, value, note]) =>
+    h("div", { key: label }, h("dt", label), h("dd", h("b", value), note ? h("small", note) : null))));
+}
+
+export function problems(texts) {
+  return texts.length > 0 && h("ul.problems", { "aria-label": "Problems" },
+    texts.slice(0, 20).map((text) => h("li", plain(text))));
+}
+
+// A heading is its text, or [content, class, properties]. A column has its heading's class:
+// a tablet does without `roomy`, and a phone without `slim` too. `fill` takes the width that is left.
+export function table(headings, rows) {
+  const columns = headings.filter(Boolean).map((each) => (Array.isArray(each) ? each : [each]));
+  const beside = columns.filter(([, kind]) => !/roomy|slim|fill|actions/.test(kind)).length - 1;
+  return h("div.scroll", h("table.folds", { style: { "--beside": beside } },
+    h("thead", h("tr", columns.map(([content, kind, props]) => h("th", { scope: "col", class: kind, ...props }, content)))),
+    h("tbody", rows)));
+}
+
+export const count = (value, kind, column) =>
+  h("td.number", { class: [column, value ? kind : "zero"].filter(Boolean).join(" ") }, number(value));
+
+// One of several values for a key of the address. The first is "".
+export function choice(label, key, options, others = {}) {
+  const chosen = place()[key] ?? "";
+  return h("div.choice", { role: "group", "aria-label": label }, options.map(([value, text]) =>
+    button(text, () => adjust({ [key]: value, ...others }), {
+      key: value,
+      "aria-pressed": String(value === chosen),
+    })));
+}
+
+export const spans = () => choice("Time shown", "span", SPANS);
+
+export function search(label, key, others = {}) {
+  return h("input", {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    maxlength: 200,
+    value: place()[key] ?? "",
+    oninput: (event) => adjust({ [key]: event.target.value, ...others }),
+  });
+}
+
+// The items whose text has all of the words.
+export function matching(items, words, text) {
+  const wanted = (words ?? "").toLowerCase().split(/\s+/);
+  return items.filter((item) => wanted.every((word) => text(item).toLowerCase().includes(word)));
+}
+
+export function rest(shown, all) {
+  return all > shown && h("footer", `The first ${shown} of ${number(all)}. The filter finds the others.`);
+}
+
+// A dialog at the side, which is open while the address has `key`.
+export function drawer(key, title, aside, ...body) {
+  const id = place()[key];
+  return h("dialog", {
+    key,
+    "aria-labelledby": "drawer-title",
+    updated: (node) => node.open || node.showModal(),
+    // While it is still in the document, so that the browser gives the focus back.
+    oncancel: (event) => (event.preventDefault(), close(event.target)),
+    onclick: (event) => event.target.tagName === "DIALOG" && close(event.target),
+  }, h("div",
+    h("header", h("h2", { id: "drawer-title" }, title),
+      h("div.aside", aside, button("Close", (event) => close(event.target.closest("dialog")), { autofocus: true }))),
+    live.lost && problems(["The controller is out of reach, so this may be out of date."]),
+    live.notice?.failed && problems([live.notice.text]),
+    body));
+
+  function close(dialog) {
+    dialog.close();
+    if (place()[key] === id) adjust({ [key]: null });
+  }
+}
+
+// It follows the end, unless the reader has scrolled away from there.
+export function output(reply, label) {
+  if (!reply?.text) return empty(reply?.error ? sentence(reply.error) : reply ? "It has written nothing." : "Loading…");
+  return h("pre.output", {
+    tabindex: 0,
+    "aria-label": label,
+    onscroll: ({ target: node }) => (node.isLeft = node.scrollHeight - node.scrollTop - node.clientHeight > 24),
+    updated: (node) => node.isLeft || queueMicrotask(() => (node.scrollTop = node.scrollHeight)),
+  }, plain(reply.text));
+}

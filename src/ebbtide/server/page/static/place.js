@@ -1,0 +1,26 @@
+// Where the user is. All of it is in the address's fragment, so that it can be sent to someone.
+
+export function place() {
+  const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  return { ...Object.fromEntries(new URLSearchParams(query)), pool: path.match(/^\/pools\/([\w.-]+)$/)?.[1] };
+}
+
+export function href({ pool, ...rest }) {
+  const query = String(new URLSearchParams(Object.entries(rest).filter(([, value]) => value)));
+  return `#/${pool ? `pools/${pool}` : ""}${query && `?${query}`}`;
+}
+
+export const near = (changes) => href({ ...place(), ...changes });
+
+// For filters and the like, which Back should not step through.
+export function adjust(changes) {
+  history.replaceState(null, "", near(changes));
+  dispatchEvent(new Event("hashchange"));
+}
+
+// A link's code, which leaves the address bar and the tab's history at once.
+export function takeCode() {
+  const code = location.hash.match(/^#code=(.*)$/)?.[1];
+  if (code != null) history.replaceState(null, "", "#/");
+  return code;
+}

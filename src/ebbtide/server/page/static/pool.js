@@ -1,0 +1,104 @@
+// One pool. Its kind adds cards of its own.
+
+import { get, post } from "./api.js";
+import { chart, spark, workerSeries } from "./chart.js";
+import { h } from "./dom.js";
+import { age, clock, day, duration, NONE, number, plural } from "./format.js";
+import * as jobs from "./jobs.js";
+import { act } from "./live.js";
+import { badge, button, card, problems, spans, table } from "./parts.js";
+import * as shards from "./shards.js";
+import * as stages from "./stages.js";
+import * as waits from "./waits.js";
+import * as workers from "./workers.js";
+
+const KINDS = new Map([["service", waits], ["jobs", jobs], ["shards", shards], ["dask", stages]]);
+const REASONS_SHOWN = 12;
+
+export async function load(at) {
+  const data = await get(["page", "pools", at.pool], { span: at.span });
+  const [own, log] = await Promise.all([KINDS.get(data.pool.kind)?.load?.(at), workers.load(at)]);
+  return { ...data, own, log, refresh: Math.max(data.refresh, own?.refresh ?? 0) };
+}
+
+export function render(data, at) {
+  const { pool, explanation } = data;
+  const facts = [pool.kind, pool.backend, `${pool.min_replicas} to ${plural(pool.max_replicas, "worker")}`];
+  return [
+    h("div.title", h("h1", { tabindex: -1 }, pool.name), h("span.facts", facts.join(" · ")),
+      pool.paused && badge("paused", data.override === null ? "paused" : `set to ${data.override}`),
+      data.dry_run && badge("paused", "dry run"),
+      controls(pool)),
+    problems(explanation.problems),
+    h("div.columns",
+      card("Demand and workers", spans(),
+        chart(data, workerSeries(data.chart, data.counts), { label: "Demand and workers" })),
+      card("Decision", h("b", plural(pool.desired, "worker")), decision(explanation))),
+    KINDS.get(pool.kind)?.render(data, at),
+    h("div.columns.even",
+      pool.rules.length > 0 && card("Rules", null, rules(data)),
+      data.windows.length > 0 && card("Cron windows", "in this browser's time", windows(data))),
+    workers.render(data, at),
+    explanation.decisions.length > 0 && card("Earlier decisions", null, decisions(data)),
+  ];
+}
+
+function controls({ name, paused, max_replicas: most }) {
+  const send = (verb, body) =>
+    act(post(["pools", name, verb], body), (reply) =>
+      reply.paused ? `${name} is paused at ${plural(reply.desired, "worker")}.` : `${name} follows its rules again.`);
+  const override = (event) => {
+    event.preventDefault();
+    const replicas = event.target.elements.replicas.valueAsNumber;
+    // An override ignores the bounds, so a slip of the finger could start a thousand workers.
+    if (replicas > most && !confirm(`Keep ${plural(replicas, "worker")}? The maximum of ${name} is ${most}.`)) return;
+    send("pause", { replicas });
+    event.target.reset();
+  };
+  return h("div.aside",
+    h("form.joined", { onsubmit: override },
+      h("input", { name: "replicas", type: "number", min: 0, required: true, placeholder: "Workers", "aria-label": "The count to keep" }),
+      h("button", { title: "Keeps this count until the pool is resumed. Holds are honoured." }, "Override")),
+    button(paused ? "Resume" : "Pause", () => send(paused ? "resume" : "pause"), { class: paused && "primary" }));
+}
+
+function decision({ reasons, waiting_for: waiting }) {
+  const list = (texts) => h("ul.sentences",
+    texts.slice(0, REASONS_SHOWN).map((text) => h("li", text)),
+    texts.length > REASONS_SHOWN && h("li.quiet", `${texts.length - REASONS_SHOWN} more are in “ebbtide explain”.`));
+  return h("div.decision", { tabindex: 0 },
+    list(reasons.length ? reasons : ["It has no work."]),
+    waiting.length > 0 && [h("h3", "Waiting for"), list(waiting)]);
+}
+
+function rules({ pool, rules: notes }) {
+  const headings = ["Rule", ["Reading", "number"], ["Target", "number"], ["Proposes", "number"], ["Lately", "fill"]];
+  return table(headings, pool.rules.map(({ name, type, value, unavailable }) => {
+    const note = Object.hasOwn(notes, name) ? notes[name] : {};
+    return h("tr", { key: name },
+      h("th", { scope: "row" }, h("span.name", { title: name }, name), name !== type && h("small", type)),
+      h("td.number.strong", unavailable ? badge("failed", "unavailable") : number(value)),
+      h("td.number.quiet", number(note.target)),
+      h("td.number", { class: note.wins && "demand" }, number(note.proposes)),
+      unavailable
+        ? h("td.fill.bad.wraps", unavailable)
+        : h("td.fill", note.chart && spark([{ look: "line demand", values: note.chart }])));
+  }));
+}
+
+function windows({ windows: all, now }) {
+  return table(["From", "For", ["Bounds", "number"], ["Active rules", "fill"]], all.map((each) =>
+    h("tr", { key: each.start ?? "now" },
+      h("td", each.start ? [day(each.start), h("small", `in ${age(now, each.start)}`)] : badge("ready", "now")),
+      h("td.quiet", each.end ? duration(Math.ceil(each.end - (each.start ?? now))) : NONE),
+      h("td.number.strong", `${each.min_replicas}–${each.max_replicas}`),
+      h("td.fill", { class: !each.rules.length && "zero" }, each.rules.join(", ") || "none"))));
+}
+
+function decisions({ explanation, now }) {
+  return table(["When", ["Count", "number"], ["Why", "fill"]], explanation.decisions.map(({ at, group, desired, reasons }) =>
+    h("tr", { key: `${at} ${group}` },
+      h("td.quiet", now - at > 43200 ? day(at) : clock(at)),
+      h("td.number.strong", number(desired)),
+      h("td.fill.quiet.wraps", group !== "default" && h("bdi.tag", group), reasons.join(" ")))));
+}

@@ -1,0 +1,42 @@
+// A service's waits and rates, and what `target_wait` has learnt, which a jobs pool has too.
+
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { duration, number, percent, plural } from "./format.js";
+import { card, figures } from "./parts.js";
+
+// One of the kind's figures, as a chart's series.
+export function detail(data, key, label, look) {
+  return { label, look, values: data.details[key], now: data.pool.details[key] };
+}
+
+export function render(data) {
+  const { url, proxies } = data.pool.details;
+  const small = (label, options, ...series) => chart(data, series, { label, size: "small", ...options });
+  return [
+    card("Requests", [url && h("span.code", url), `through ${proxies} ${proxies === 1 ? "proxy" : "proxies"}`],
+      h("div.charts",
+        small("The rate", { whole: false }, detail(data, "qps", "Each second", "area ready")),
+        small("Requests at once", {},
+          detail(data, "in_flight", "In flight", "area ready"),
+          detail(data, "waiting", "Waiting", "line demand")),
+        small("The longest wait", { whole: false, format: duration },
+          detail(data, "longest_wait", "Longest wait", "area demand")))),
+    learnt(data),
+  ];
+}
+
+export function learnt({ target_wait: wait, on_time: aim, pool: { details } }) {
+  if (wait === null) return null;
+  const known = (label, key, format, note) =>
+    [label, format(details[key]), details[key] == null ? "not learnt yet" : note];
+  const spread = details.service_time * details.service_time_cv;
+  return card("What target_wait has learnt", `${percent(aim)} are to begin within ${duration(wait)}`,
+    figures(
+      known("Began on time", "on_time_share", percent, "lately"),
+      known("Arrivals", "arrival_rate", number, "each second"),
+      known("Each takes", "service_time", duration, `give or take ${duration(spread)}`),
+      known("A worker starts in", "start_delay", duration, "usually"),
+      known("Kept for bursts", "burst_reserve", (count) => plural(count && Math.ceil(count), "worker"), "from earlier ones"),
+      known("Headroom", "headroom", number, "standard deviations")));
+}
