@@ -12,7 +12,18 @@ from tests.support.waiting import until
 def test_the_demo_goes_through_a_burst_and_loses_nothing(project):
     summary = project.json("demo")
     assert summary.pop("finished_while_draining") >= 1
-    assert summary == {"done": 64, "lost": 0, "peak_workers": 8, "final_workers": 0}
+    assert summary.pop("requests_answered") > 50
+    assert summary == {
+        "done": 64,
+        "lost": 0,
+        "peak_workers": 8,
+        "final_workers": 0,
+        "requests_failed": 0,
+        "jobs_succeeded": 15,
+        "jobs_failed": 1,
+        "peak_vreplicas": 24,
+        "pipelines": 1,
+    }
     assert project.descendants() == []
 
 

@@ -1,3 +1,4 @@
+import math
 import sys
 
 import click
@@ -6,25 +7,68 @@ from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json
 
 
+def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    from ebbtide.model.units import parse_duration
+
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
+@click.option("--for", "seconds", metavar="DURATION", callback=_seconds, help="End after this.")
+@click.option("--once", is_flag=True, help="End after one quick round.")
+@click.option("--no-dask", is_flag=True, help="Leave out the stages, even if Dask is installed.")
 @_options.json
-def demo(as_json: bool) -> None:
-    """Take real workers through a burst, with nothing else installed."""
+def demo(seconds: float | None, once: bool, no_dask: bool, as_json: bool) -> None:
+    """Show a queue, a service, jobs, shards and stages at work, on the page.
+
+    On a terminal it runs until Ctrl-C. Otherwise, and with --json, it ends after one round.
+    """
     import asyncio
     import logging
     from dataclasses import asdict
 
     from ebbtide.cli._console import Console
-    from ebbtide.demo import burst
+    from ebbtide.control.controller import Controller
+    from ebbtide.demo import show
     from ebbtide.model.secrets import Redactor
+    from ebbtide.model.text import duration
 
-    console = Console(Redactor(), as_json=False, live=sys.stdout.isatty() and not as_json)
+    if once and seconds is not None:
+        raise click.UsageError("give either --once or --for")
+    is_watched = sys.stdout.isatty() and not as_json
+    if is_watched and not once and seconds is None:
+        seconds = math.inf
+    dask = not no_dask and show.has_dask()
+    console = Console(Redactor(), as_json=False, live=is_watched)
+    log = logging.getLogger("ebbtide.demo")
+
+    async def watch(controller: Controller) -> None:
+        if seconds is None:
+            log.info("this is one quick round; 'ebbtide demo --for 5m' leaves time to look around")
+        elif seconds < math.inf:
+            log.info("it runs for %s", duration(seconds))
+        else:
+            log.info("it runs until Ctrl-C")
+        if not dask and not no_dask:
+            log.info("with the extra 'dask' installed, it would show stages too")
+        await console.show(controller)
+
+    # The pools' own lines would push the link off the screen.
+    console.addFilter(lambda line: line.levelno > logging.INFO or not hasattr(line, "pool"))
     with console.attached(logging.CRITICAL if as_json else logging.INFO):
-        summary = asyncio.run(burst.run(console.show))
+        summary = asyncio.run(show.run(watch, seconds, dask=dask))
     if as_json:
         say_json(asdict(summary))
     else:
-        say(f"\nWorkers: 0 -> {summary.peak_workers} -> {summary.final_workers}")
+        say(f"\nThe queue's workers: 0 -> {summary.peak_workers} -> {summary.final_workers}")
         say(f"Tasks: {summary.done} done, {summary.lost} lost")
         say(f"Long tasks that finished on a draining worker: {summary.finished_while_draining}")
-    sys.exit(1 if summary.lost else 0)
+        say(f"Requests: {summary.requests_answered} answered, {summary.requests_failed} failed")
+        say(f"Jobs: {summary.jobs_succeeded} succeeded, {summary.jobs_failed} failed on purpose")
+        say(f"Vreplicas: up to {summary.peak_vreplicas}")
+        if dask:
+            say(f"Runs of the Dask program: {summary.pipelines}")
+    sys.exit(1 if summary.lost or summary.requests_failed else 0)

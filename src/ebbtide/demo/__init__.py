@@ -1,1 +1,1 @@
-"""A burst of tasks, worked off by real processes. The queue is a directory."""
+"""Every kind of pool at work at once, on real processes."""

@@ -1,13 +1,18 @@
-"""The demo's worker. It does not handle SIGTERM, so only its holds keep it from losing a task."""
+"""The demo's workers, which need only the standard library."""
 
 import contextlib
+import os
+import sys
 import time
 from pathlib import Path
 
-from ebbtide.worker import Draining, hold
+from ebbtide.worker import Draining, assignments, hold
+
+REQUEST_SECONDS = 0.25
 
 
-def work() -> None:
+def queue() -> None:
+    """It does not handle SIGTERM, so only its holds keep it from losing a task."""
     while True:
         if not (waiting := sorted(Path("waiting").iterdir())):
             time.sleep(0.05)
@@ -20,6 +25,27 @@ def work() -> None:
             print("finished", task.name)
 
 
+def service() -> None:
+    from http.server import BaseHTTPRequestHandler
+    from socketserver import ThreadingTCPServer
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            time.sleep(REQUEST_SECONDS)
+            self.send_response(204)
+            self.end_headers()
+
+    # Not an HTTPServer, which looks up the machine's name, and may take seconds over that.
+    ThreadingTCPServer.allow_reuse_address = True
+    ThreadingTCPServer((os.environ["HOST"], int(os.environ["PORT"])), Handler).serve_forever()
+
+
+def shards() -> None:
+    for assignment in assignments():
+        parts = (f"{tenant} {sorted(share.vreplicas)}" for tenant, share in assignment.items())
+        print("reading", ", ".join(parts) or "nothing")
+
+
 if __name__ == "__main__":
     with contextlib.suppress(Draining):
-        work()
+        {"queue": queue, "service": service, "shards": shards}[sys.argv[1]]()

@@ -1,0 +1,155 @@
+"""The work that the demo gives each pool. Each method is one round of it."""
+
+import asyncio
+import math
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+
+from ebbtide.client import Client
+from ebbtide.control import status
+from ebbtide.control.controller import Controller
+from ebbtide.control.status import PoolStatus
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.worker import WorkerState
+
+SHORT_TASKS, SHORT_SECONDS = 60, 0.3
+LONG_TASKS, LONG_SECONDS = 4, 6.0
+WAVE_SECONDS, PEAK_RATE = 6, 20
+STAGE_TASK_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Summary:
+    done: int = 0
+    lost: int = 0
+    peak_workers: int = 0
+    final_workers: int = 0
+    finished_while_draining: int = 0
+    requests_answered: int = 0
+    requests_failed: int = 0
+    jobs_succeeded: int = 0
+    jobs_failed: int = 0
+    """One in each round is meant to, so that there is something to retry."""
+    peak_vreplicas: int = 0
+    pipelines: int = 0
+
+
+class Loads:
+    def __init__(self, controller: Controller, client: Client, home: Path, pace: float) -> None:
+        """`pace` stretches the rounds, for someone who watches."""
+        self.summary = Summary()
+        self._controller = controller
+        self._client = client
+        self._home = home
+        self._pace = pace
+        self._pipeline: asyncio.subprocess.Process | None = None
+
+    async def tasks(self) -> None:
+        """The queue is a directory. Like most, it does not count the tasks that were taken."""
+        # The long ones come last, so that they still run when the queue reads 0.
+        lengths = [SHORT_SECONDS] * SHORT_TASKS + [LONG_SECONDS] * LONG_TASKS
+        names = [f"task-{index:02}" for index in range(len(lengths))]
+        await asyncio.to_thread(self._enqueue, dict(zip(names, lengths, strict=True)))
+        summary, done_before, pushed = self.summary, self.summary.done, None
+        drained_with: set[str] = set()
+        while True:
+            if (waiting := len(self._tasks("waiting"))) != pushed:
+                pushed = await self._controller.events.push("waiting", waiting)
+            workers, done = self._pool("thumbnails").workers, self._tasks("done")
+            summary.done, summary.final_workers = done_before + len(done), len(workers)
+            summary.peak_workers = max(summary.peak_workers, len(workers))
+            drained_with |= {h for w in workers if w.state is WorkerState.DRAINING for h in w.holds}
+            if not waiting and not workers:
+                break
+            await asyncio.sleep(0.1)
+        summary.lost += len(names) - len(done)
+        summary.finished_while_draining += len(drained_with & done & set(names[SHORT_TASKS:]))
+
+    async def requests(self) -> None:
+        """A wave that rises and falls."""
+        while not (url := self._pool("api").details["url"]):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+        async def ask(session: aiohttp.ClientSession) -> None:
+            try:
+                async with session.get(str(url)) as reply:
+                    is_answered = reply.ok
+            except (aiohttp.ClientError, TimeoutError):
+                is_answered = False
+            self.summary.requests_answered += is_answered
+            self.summary.requests_failed += not is_answered
+
+        length, time = WAVE_SECONDS * self._pace**2, 0.0
+        async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as asking:
+            while time < length:
+                asking.create_task(ask(session))
+                time += (gap := 1 / (2 + PEAK_RATE * math.sin(math.pi * time / length) ** 4))
+                await asyncio.sleep(gap)
+
+    async def jobs(self) -> None:
+        step = f"{0.15 * self._pace**2:g}"
+        jobs = [
+            {"project": project, "task_definition": task, "command": ["sh", "solve.sh", mesh, step]}
+            for project, task, count in (("wing", "flow", 10), ("bridge", "stress", 6))
+            for mesh in (f"{project}-{case}.mesh" for case in range(count))
+        ]
+        # Not `Client.wait`, whose thread could not be stopped.
+        for id in await asyncio.to_thread(self._client.submit, jobs):
+            while (state := await self._state(id)) in ("pending", "running"):  # noqa: ASYNC110
+                await asyncio.sleep(0.3)
+            self.summary.jobs_succeeded += state == "succeeded"
+            self.summary.jobs_failed += state == "failed"
+
+    async def tenants(self) -> None:
+        """Two of them fall behind, and catch up."""
+        for orders, clicks, vreplicas in ((500, 300, 14), (1100, 700, 24), (0, 0, 9)):
+            await self._controller.events.push("orders-lag", orders)
+            await self._controller.events.push("clicks-lag", clicks)
+            placed = None
+            while placed != vreplicas:
+                await asyncio.sleep(0.2)
+                placed = int(self._pool("consumers").details["vreplicas"] or 0)
+                self.summary.peak_vreplicas = max(self.summary.peak_vreplicas, placed)
+            await asyncio.sleep(self._pace**2)
+
+    async def stages(self) -> None:
+        """In a process of its own, since Dask would keep the controller's loop waiting."""
+        with (log := self._home / "pipeline.log").open("a") as errors:
+            self._pipeline = pipeline = self._pipeline or await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "ebbtide.demo.pipeline"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=errors,
+                cwd=self._home,
+                start_new_session=True,  # Ctrl-C is ours to handle.
+            )
+        assert pipeline.stdin and pipeline.stdout
+        pipeline.stdin.write(b"%f\n" % (STAGE_TASK_SECONDS * self._pace / 2))
+        if not await pipeline.stdout.readline():
+            cause = "".join(log.read_text().splitlines()[-1:])
+            raise EbbtideError(f"the demo's Dask program failed; try --no-dask. {cause}")
+        self.summary.pipelines += 1
+
+    async def aclose(self) -> None:
+        if self._pipeline and self._pipeline.returncode is None:
+            self._pipeline.kill()
+            await self._pipeline.wait()
+
+    def _enqueue(self, tasks: dict[str, float]) -> None:
+        for task in (*(self._home / "done").iterdir(), *(self._home / "running").iterdir()):
+            task.unlink()
+        for name, seconds in tasks.items():
+            (draft := self._home / name).write_text(str(seconds * self._pace))
+            draft.rename(self._home / "waiting" / name)
+
+    def _tasks(self, folder: str) -> set[str]:
+        return {task.name for task in (self._home / folder).iterdir()}
+
+    async def _state(self, job: int) -> str:
+        return str((await asyncio.to_thread(self._client.job, job))["state"])
+
+    def _pool(self, name: str) -> PoolStatus:
+        return status.pool_status(self._controller, self._controller.pool(name))

@@ -1,0 +1,107 @@
+"""Running the demo: its controller, its rounds and its end."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Coroutine
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from ebbtide import app
+from ebbtide.app.tasks import unless
+from ebbtide.client import Client
+from ebbtide.control.controller import Controller
+from ebbtide.demo.loads import Loads, Summary
+from ebbtide.model.errors import EbbtideError
+
+PATIENCE = 180.0
+"""For a single round."""
+WATCHED_PACE = 2.5
+REST = 8.0
+"""Between two rounds, so that the pools are seen to go back."""
+
+log = logging.getLogger(__name__)
+
+Round = Callable[[], Awaitable[None]]
+
+
+def has_dask() -> bool:
+    return all(map(find_spec, ("distributed", "cryptography")))
+
+
+async def run(
+    watch: Callable[[Controller], Coroutine[Any, Any, None]], seconds: float | None, *, dask: bool
+) -> Summary:
+    """Round after round for `seconds`, which may be infinite. With None, one quick round."""
+    # A user's own controller, and its token, have no part in this.
+    for name in ("EBBTIDE_URL", "EBBTIDE_TOKEN", "EBBTIDE_STATE"):
+        os.environ.pop(name, None)
+    os.environ["EBBTIDE_DEMO_PYTHON"] = sys.executable
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+
+    with tempfile.TemporaryDirectory(prefix="ebbtide-demo-") as name:
+        home = Path(name)
+        options = app.Options(_prepare(home, dask), state=home / ".ebbtide", listen="127.0.0.1:0")
+        async with app.running(options) as system, app.background(watch(system.controller)):
+            if seconds is not None:
+                log.info("for another link, run: ebbtide page --state %s", options.state)
+            pace = 1.0 if seconds is None else WATCHED_PACE
+            loads = Loads(system.controller, Client(state=options.state), home, pace)
+            rounds = [loads.tasks, loads.requests, loads.jobs, loads.tenants]
+            try:
+                ended = await unless(stopped, _play([*rounds, *[loads.stages] * dask], seconds))
+            finally:
+                await loads.aclose()
+                # Nobody wants to wait for made-up work, nor to hear that it was cut short.
+                logging.getLogger("ebbtide").setLevel(logging.ERROR)
+                system.controller.shut_down(force=True)
+                await system.controller.drained()
+    if seconds is None and not ended:
+        raise EbbtideError("the demo was interrupted")
+    return loads.summary
+
+
+async def _play(rounds: list[Round], seconds: float | None) -> bool:
+    async def repeat(round: Round) -> None:
+        await round()
+        while seconds is not None:
+            await asyncio.sleep(REST)
+            await round()
+
+    async with contextlib.AsyncExitStack() as stack:
+        tasks = [await stack.enter_async_context(app.background(repeat(each))) for each in rounds]
+        limit = PATIENCE if seconds is None else min(seconds, 1e9)
+        done, left = await asyncio.wait(tasks, timeout=limit, return_when=asyncio.FIRST_EXCEPTION)
+        for task in done:
+            task.result()
+        if left and seconds is None:
+            raise EbbtideError("the demo's work was not done in time; is a pool paused?")
+    return True
+
+
+def _prepare(home: Path, dask: bool) -> Path:
+    for folder in ("waiting", "running", "done"):
+        (home / folder).mkdir()
+    (home / "solve.sh").write_text(_resource("solve.sh"))
+    content, stages = (
+        YAML(typ="safe").load(_resource(name)) for name in ("ebbtide.yaml", "stages.yaml")
+    )
+    for section in stages if dask else ():
+        content[section] |= stages[section]
+    (file := home / "ebbtide.yaml").write_text(json.dumps(content))
+    return file
+
+
+def _resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()
