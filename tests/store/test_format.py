@@ -75,7 +75,9 @@ async def test_a_format_that_is_not_known_is_refused_untouched(path, version, ad
 async def test_a_damaged_file_is_named_and_left_alone(path, intact):
     await create(path)
     path.write_bytes(damaged := path.read_bytes()[:intact] + b"rubbish " * 9000)
-    with pytest.raises(EbbtideError, match=r"cannot open the store .*state\.db.*move it away"):
+    with pytest.raises(
+        EbbtideError, match=r"cannot open the store .*state\.db.*move state.db\* away"
+    ):
         await Database.open(path)
     assert path.read_bytes() == damaged
 

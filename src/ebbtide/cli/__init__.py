@@ -16,6 +16,7 @@ _COMMANDS = (
     *("validate", "check", "plan", "simulate", "place", "import", "manifests"),
     *("status", "explain", "export", "logs", "event", "pause", "resume", "drain", "hold"),
     *("submit", "jobs", "evaluator", "tenants"),
+    *("backup", "restore"),
 )
 
 

@@ -1,9 +1,12 @@
 """One connection, one thread, and one commit for whatever is waiting."""
 
 import asyncio
+import contextlib
 import logging
+import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from sqlalchemy import Connection, Engine, event
@@ -13,15 +16,19 @@ from sqlalchemy.exc import (
     IntegrityError,
     ProgrammingError,
     SQLAlchemyError,
-    StatementError,
 )
 
-from ebbtide.model.errors import EbbtideError, NotReady, describe
+from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.leadership import Deposed
 from ebbtide.store.engines import Location, engine_for, sever, shown
-from ebbtide.store.migrate import migrate
+from ebbtide.store.file import FileFault, StoreFile, cause_of
+from ebbtide.store.migrate import migrate, rewrite_version
 
 log = logging.getLogger(__name__)
+
+PROBE_INTERVAL = 2.0
+FAILURES = SQLAlchemyError, sqlite3.Error, OSError, FileFault, EbbtideError
+"""What opening or copying a store may raise."""
 
 T = TypeVar("T")
 Operation = Callable[[Connection], T]
@@ -47,7 +54,9 @@ class Database:
         self._waiting: list[tuple[Operation[Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._fence = fence
-        self._abandoned = False
+        self._abandoned = self._is_closed = False
+        self._file: StoreFile | None = None
+        self._probe: asyncio.TimerHandle | None = None
         self._line: object = None
         event.listen(engine, "connect", lambda line, _: setattr(self, "_line", line))
 
@@ -57,12 +66,13 @@ class Database:
     ) -> Self:
         executor = ThreadPoolExecutor(1, "store") if threaded else None
         database = cls(engine_for(location), executor, fence)
+        database._file = StoreFile(location) if isinstance(location, Path) else None
         try:
-            await database._call(lambda: database._transaction([migrate]))
-        except (SQLAlchemyError, EbbtideError) as error:
+            await database._call(database._open)
+        except FAILURES as error:
             await database.close()
             passes = _is_outage(error) or isinstance(error, Deposed)
-            message = f"cannot open the store {shown(location)}: {_cause(error)}"
+            message = f"cannot open the store {shown(location)}: {database._cause(error)}"
             raise (StoreError if passes else EbbtideError)(message) from error
         return database
 
@@ -82,17 +92,37 @@ class Database:
         sever(self._line)
 
     async def close(self) -> None:
+        self._is_closed = True
+        if self._probe:
+            self._probe.cancel()
         if self._writer:
             await asyncio.shield(self._writer)
-        await self._call(self._engine.dispose)
+        await self._call(self._close)
         if self._executor:
             self._executor.shutdown(wait=False)
+
+    def _open(self) -> None:
+        if self._file:
+            self._file.prepare()
+        self._transaction([migrate])
+        if self._file:
+            self._file.watch()
+
+    def _close(self) -> None:
+        with self._file.closing() if self._file else contextlib.nullcontext():
+            self._engine.dispose()
 
     async def _write(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
             await self._commit(batch)
         self._writer = None
+        if self._probe:
+            self._probe.cancel()
+        if self.failure and not (self._abandoned or self._is_closed):
+            # An idle controller would go on reporting it.
+            loop = asyncio.get_running_loop()
+            self._probe = loop.call_later(PROBE_INTERVAL, self.run, lambda _: None)
 
     async def _commit(self, batch: Sequence[tuple[Operation[Any], asyncio.Future[Any]]]) -> None:
         try:
@@ -105,18 +135,26 @@ class Database:
                 return
             self._fail([future for _, future in batch], error)
             return
-        if self.failure:
+        if self.failure and await self._takes_writes():
             log.info("the store works again")
             self.failure = None
         for (_, future), result in zip(batch, results, strict=True):
             if not future.done():
                 future.set_result(result)
 
+    async def _takes_writes(self) -> bool:
+        """A store on a full disk can still be read."""
+        try:
+            await self._call(lambda: self._transaction([rewrite_version]))
+        except FAILURES:
+            return False
+        return True
+
     def _fail(self, futures: Sequence[asyncio.Future[Any]], error: Exception) -> None:
         if self._abandoned or isinstance(error, Deposed):
             error = StoreError(str(Deposed()))
         elif not isinstance(error, EbbtideError):
-            message = f"the store failed: {_cause(error)}"
+            message = f"the store failed: {self._cause(error)}"
             if self.failure != message:
                 log.error("%s", message)
             if _is_outage(error):
@@ -131,7 +169,8 @@ class Database:
             raise Deposed
         results = None
         try:
-            with self._engine.begin() as connection:
+            file, engine = self._file, self._engine
+            with file.transaction(engine) if file else engine.begin() as connection:
                 if self._fence:
                     self._fence(connection)
                 results = [operation(connection) for operation in operations]
@@ -142,6 +181,9 @@ class Database:
             return self._transaction(operations, again=False)
         return results
 
+    def _cause(self, error: Exception) -> str:
+        return self._file.explain(error) if self._file else cause_of(error)
+
     async def _call(self, function: Callable[[], T]) -> T:
         if self._executor is None:
             return function()
@@ -151,17 +193,5 @@ class Database:
 def _is_outage(error: Exception) -> bool:
     """The database is at fault, and not what one operation asked of it."""
     refusals = DataError, IntegrityError, ProgrammingError
-    return isinstance(error, DBAPIError) and not isinstance(error, refusals)
-
-
-def _is_damage(error: Exception) -> bool:
-    name = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
-    return name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT"))
-
-
-def _cause(error: Exception) -> str:
-    # SQLAlchemy's own message repeats the statement.
-    cause = describe(error.orig if isinstance(error, StatementError) and error.orig else error)
-    if _is_damage(error):
-        return f"{cause}; restore the file, or stop its workers and move it away"
-    return cause
+    faults = DBAPIError, sqlite3.DatabaseError, FileFault
+    return isinstance(error, faults) and not isinstance(error, refusals)

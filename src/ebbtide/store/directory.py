@@ -39,8 +39,6 @@ class StateDirectory:
             with self._reporting():
                 os.ftruncate(lock.fileno(), 0)
                 os.write(lock.fileno(), b"%d\n" % os.getpid())
-                # The directory may be one that others can read. SQLite copies this file's mode.
-                self.database.touch(mode=0o600)
             yield
 
     def identity(self) -> str:
@@ -73,7 +71,7 @@ class StateDirectory:
         sign = usual / _transport.ELSEWHERE_FILE
         if usual.resolve() == self.path.resolve():
             sign.unlink(missing_ok=True)
-        elif not _is_in_use(usual):
+        elif not is_in_use(usual):
             with contextlib.suppress(OSError):  # The current directory may be read-only.
                 usual.mkdir(mode=0o700, exist_ok=True)
                 sign.write_text(str(self.path))
@@ -103,7 +101,7 @@ class StateDirectory:
             raise EbbtideError(f"cannot use the state directory {self.path}: {cause}") from None
 
 
-def _is_in_use(directory: Path) -> bool:
+def is_in_use(directory: Path) -> bool:
     try:
         with (directory / "lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -37,8 +37,10 @@ Location = Path | str | None
 """A SQLite file, a PostgreSQL URL, or nowhere."""
 
 
-def engine_for(location: Location) -> Engine:
-    return _postgres(location) if isinstance(location, str) else _sqlite(location)
+def engine_for(location: Location, patience: str | None = None) -> Engine:
+    """`patience` replaces the usual wait for PostgreSQL's last writer to go."""
+    session = _SESSION | ({"lock_timeout": patience} if patience else {})
+    return _postgres(location, session) if isinstance(location, str) else _sqlite(location)
 
 
 def shown(location: Location) -> str:
@@ -85,6 +87,8 @@ def _sqlite(path: Path | None) -> Engine:
     def be_durable(connection: Any, _: object) -> None:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        # The log grows for as long as a backup reads, and would keep that size.
+        connection.execute(f"PRAGMA journal_size_limit = {2**24}")
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
@@ -93,14 +97,14 @@ def _sqlite(path: Path | None) -> Engine:
     return engine
 
 
-def _postgres(url: str) -> Engine:
+def _postgres(url: str, session: dict[str, str]) -> Engine:
     POSTGRES.load("a PostgreSQL store")
     import psycopg
 
     def connect() -> Any:
         connection = psycopg.connect(**postgres_options(url))
         try:
-            for setting in _SESSION.items():
+            for setting in session.items():
                 connection.execute("SELECT set_config(%s, %s, false)", setting)
             if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
                 connection.execute("SET synchronous_commit = on")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Column, Connection, MetaData, String, Table, insert, inspect, select
+from sqlalchemy import Column, Connection, MetaData, String, Table, insert, inspect, select, update
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.store.schema import VERSION, metadata
@@ -28,6 +28,11 @@ def migrate(connection: Connection) -> None:
     refuse_newer(version)
     if version != VERSION:
         upgrade(connection)
+
+
+def rewrite_version(connection: Connection) -> None:
+    """A write that changes nothing."""
+    connection.execute(update(_versions).values(version_num=_versions.c.version_num))
 
 
 def refuse_newer(version: str) -> None:

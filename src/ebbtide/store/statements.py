@@ -1,15 +1,19 @@
 """Statements that both databases understand, built once: building costs more than running."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Executable, Row, Table, bindparam, delete, insert, text
 from sqlalchemy.dialects import postgresql, sqlite
 
+from ebbtide.store.schema import metadata
+
 Values = Mapping[str, Any]
 AnyRow = Row[*tuple[Any, ...]]
+Counts = dict[str, int]
+"""The rows of each table."""
 
 
 @cache
@@ -48,3 +52,8 @@ def remove(connection: Connection, table: Table, keys: Sequence[Values]) -> None
     """Deletes the rows that match one of the keys, which all name the same columns."""
     if keys:
         connection.execute(_delete(table, tuple(keys[0])), keys)
+
+
+def count(driver: Any, tables: Iterable[str] = metadata.tables) -> Counts:
+    """On a connection of either driver."""
+    return {name: driver.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables}

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+
+from ebbtide.cli import _options, _store
+from ebbtide.cli._output import say, say_json
+
+
+@click.command()
+@click.argument("target", metavar="BACKUP", type=click.Path(path_type=Path, readable=False))
+@_options.file
+@_store.state
+@_options.json
+def backup(target: Path, file: Path, state: Path, as_json: bool) -> None:
+    """Copy the store to a new file.
+
+    The controller may be running. FILE (by default ebbtide.yaml) says which store it has.
+    """
+    from ebbtide.config.store import store_in
+    from ebbtide.store.backup import back_up
+    from ebbtide.store.directory import StateDirectory
+    from ebbtide.store.engines import shown
+
+    if str(target) == "-":
+        raise click.UsageError("a backup cannot go to standard output; name a file")
+    store = store_in(file) or StateDirectory(state).database
+    rows = back_up(store, target)
+    if as_json:
+        say_json({"store": shown(store), "backup": str(target), "rows": rows})
+    else:
+        say(f"Backed up {shown(store)} to {target}: {_store.summary(rows)}.")
