@@ -70,7 +70,6 @@ def test_only_the_formula_and_the_pods_own_use_propose_a_count(convert):
         ("a + z", (), "it reads 'z', which is none of its triggers"),
         ("a + z", [trigger("cron", WINDOW, name="z")], "its trigger 'z' gives no reading"),
         ("a + z", [trigger("gcp-pubsub", {}, name="z")], "its trigger 'z' gives no reading"),
-        ("a + z", [trigger("external", {"scalerAddress": "s:1"}, name="z")], "a count of its own"),
         ("a + _z", [trigger(name="_z")], "no rule can be named '_z'"),
     ],
 )
@@ -78,3 +77,8 @@ def test_what_has_no_translation_is_named(convert, formula, other, reason):
     result = convert(formula, [*INPUTS, *other])
     assert reason in result.said
     assert [rule.type for rule in result.pools["app"].rules] == ["command"]
+
+
+def test_an_external_scaler_only_supplies_its_value(convert):
+    result = convert("z / 10", [trigger("external", {"scalerAddress": "s:1"}, name="z")])
+    assert plan(result.pools, ["z=30"], 0, 0)["app"].desired == 3

@@ -1,8 +1,11 @@
 from types import SimpleNamespace
 
+import pytest
+
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import Event, SignalContext
 from ebbtide.signals.event import EventRule
+from tests.config.files import errors, pool_with
 
 
 class Events(dict):
@@ -50,3 +53,10 @@ def test_rules_share_an_event_by_name_and_never_poll_it():
     assert rule().source() == rule(target=9, fallback=1).source()
     assert len({rule().source(), rule(name="other").source(), rule(ttl=5).source()}) == 3
     assert rule().poll_interval() is None
+
+
+@pytest.mark.parametrize("key", ["token", "signing_secret", "add", "value"])
+def test_a_tenant_is_refused_the_keys_that_would_do_nothing(key):
+    tenant = f"{{max_vreplicas: 1, rules: [{{type: event, target: 1, {key}: {'x' * 16}}}]}}"
+    [error] = errors(pool_with("kind: shards", "capacity: 1", f"tenants: {{a: {tenant}}}"))
+    assert f"'{key}' works only in a pool's own rules" in error

@@ -9,7 +9,9 @@ import pytest
 from pydantic import ValidationError
 
 from ebbtide.control.readings import Readings
+from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.model.clock import Clock
+from ebbtide.model.credentials import filled
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.secrets import Redactor
@@ -272,3 +274,17 @@ async def test_a_missing_or_empty_certificate_is_named(scaler, opened, tmp_path)
 def test_bad_settings(keys, error):
     with pytest.raises(ValidationError, match=error):
         ExternalRule(**{"type": "external", "address": "dns:///scaler:9090", **keys})
+
+
+async def test_a_formula_gets_the_bare_value_also_in_a_tenant_with_a_credential(scaler, opened):
+    keys = {"address": f"127.0.0.1:{scaler.port}", "metadata": {"key": {"file": "key"}}}
+    formula = {"type": "formula", "expression": "external", "target": 1}
+    given = {"max_vreplicas": 9, "rules": [{"type": "external", **keys}, formula]}
+    tenant = TenantSettings.model_validate(given)
+    stored = tenant.model_dump(mode="json", exclude_unset=True)
+    assert TenantSettings.model_validate(stored) == tenant
+    rule = filled(tenant.signals[0], lambda place: "text")
+    scaler.active = False
+    assert await opened(rule).read() == Value(12)
+    assert propose(rule, Value(12)).replicas == 0
+    assert rule.source() != scaler.rule(metadata={"key": "text"}, use_activity=False).source()

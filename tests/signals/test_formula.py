@@ -124,6 +124,21 @@ def test_plan_works_it_out_unless_it_is_given():
     assert plan(pools, ["a=unavailable"], 3, 0)["web"].desired == 3
 
 
+@pytest.mark.parametrize(
+    ("keys", "count"),
+    [
+        ("type: external, address: 's:1'", 0),
+        ("type: external, address: 's:1', target: 2", 10),
+        ("type: node_based", 0),
+        ("type: node_based, replicas_per_node: 0.5", 10),
+    ],
+)
+def test_a_rule_with_a_target_by_default_only_supplies_a_value_too(keys, count):
+    text = rules(f"{{name: a, {keys}}}", "{type: formula, expression: a, target: 10}")
+    decision = plan(loaded(text).pools, ["a=20"], 0, 0)["web"]
+    assert [each.replicas for each in decision.proposals] == [count, 2]
+
+
 async def test_it_scales_a_pool_and_survives_the_outage_of_a_rule_that_it_reads(tmp_path):
     (count := tmp_path / "count").write_text("4")
     async with scaled(

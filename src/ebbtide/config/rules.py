@@ -11,7 +11,7 @@ from ebbtide.model.kind import KindSettings
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.signal import DerivedRule, Rule, SignalRule
 from ebbtide.model.text import closest, suggest
-from ebbtide.scaling.derive import mistakes
+from ebbtide.scaling.derive import mistakes, with_inputs
 
 MAX_RULES = 200
 
@@ -29,7 +29,7 @@ def read_rules(part: Part, checker: Checker) -> list[Rule]:
     taken = _written_names(maps, checker)
     rules = [_rule(node, taken, checker) for node in maps]
     _check_start_only(maps, checker)
-    return [rule for rule in rules if rule is not None]
+    return list(with_inputs([rule for rule in rules if rule is not None]))
 
 
 def check_rules(rules: list[Rule], part: Part, pool: PoolOutline, checker: Checker) -> None:

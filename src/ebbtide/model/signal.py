@@ -95,6 +95,8 @@ class SignalContext:
 class Rule(Settings):
     keda_triggers: ClassVar[tuple[str, ...]] = ()
     """The types of KEDA trigger that `from_keda` converts. A subclass does not inherit them."""
+    only_in_pools: ClassVar[tuple[str, ...]] = ()
+    """Keys that would do nothing in the rules of a pool's part, such as a tenant."""
 
     type: str
     """Which kind of rule this is."""
@@ -129,6 +131,10 @@ class SignalRule(Rule):
     @abstractmethod
     def per_worker(self) -> Fraction | None:
         """How much of the reading one worker should have. None if it only supplies a value."""
+
+    def as_input(self) -> "SignalRule":
+        """What it is when a formula reads it, for a rule that has a target of its own otherwise."""
+        return self
 
     def check_pool(self, pool: PoolOutline) -> None:
         """Raises `SettingError` if the rule could not work in such a pool."""

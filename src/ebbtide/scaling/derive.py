@@ -21,6 +21,15 @@ def with_derived(
     return known
 
 
+def with_inputs(rules: Sequence[Rule]) -> tuple[Rule, ...]:
+    """The same rules, of which those that another reads have been told so."""
+    read = _inputs(rules)
+    return tuple(
+        rule.as_input() if isinstance(rule, SignalRule) and rule.name in read else rule
+        for rule in rules
+    )
+
+
 def enough(rule: SignalRule, rules: Sequence[SignalRule], maximum: int) -> float:
     """The reading beyond which the rule's proposal makes no difference."""
     target = rule.per_worker()
@@ -59,7 +68,7 @@ def mistakes(rules: Sequence[Rule]) -> list[tuple[int, SettingError]]:
     return found
 
 
-def _inputs(rules: Sequence[SignalRule]) -> set[str]:
+def _inputs(rules: Sequence[Rule]) -> set[str]:
     return {name for rule in rules if isinstance(rule, DerivedRule) for name in rule.inputs()}
 
 

@@ -98,7 +98,7 @@ class ScalerSignal:
         pushed, self._pushed = self._pushed, False
         if not (active or pushed):
             return 0.0
-        return float(value if rule.target else max(value, Fraction(1)))
+        return float(max(value, Fraction(1)) if rule.reads_in_workers else value)
 
     async def _demand(self, channel: grpc.aio.Channel, specs: Sequence[MetricSpec]) -> Fraction:
         if chosen := self._rule.metric:
@@ -130,8 +130,8 @@ class ScalerSignal:
         raise _BadAnswer(f"gave no value named {quoted(name)}; it has {known}")
 
     def _target(self, name: str, specs: Sequence[MetricSpec]) -> Fraction:
-        if self._rule.target:
-            return Fraction(1)  # The rule divides by its own.
+        if not self._rule.reads_in_workers:
+            return Fraction(1)
         target = next((spec.target for spec in specs if spec.metric_name == name), 0)
         if not 0 < target < math.inf:
             raise _BadAnswer(f"has no target above 0 for {quoted(name)}; set the rule's 'target'")

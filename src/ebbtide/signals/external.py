@@ -12,9 +12,9 @@ from ebbtide.model.backend import BackendSettings
 from ebbtide.model.credentials import Credential
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Text, Texts
-from ebbtide.model.signal import Signal, SignalContext, SignalRule
+from ebbtide.model.signal import PolledRule, Signal, SignalContext
 from ebbtide.model.trigger import Trigger
-from ebbtide.model.units import Period, PositiveNumber
+from ebbtide.model.units import PositiveNumber
 from ebbtide.signals._tls import OptionalTls
 
 ADDRESS_KEY = "scalerAddress"
@@ -32,7 +32,7 @@ def _address(text: str) -> str:
     return text
 
 
-class ExternalRule(SignalRule):
+class ExternalRule(PolledRule):
     """Reads a KEDA external scaler."""
 
     needs: ClassVar[Extra | None] = GRPC
@@ -56,10 +56,6 @@ class ExternalRule(SignalRule):
     """Also listens to the scaler, and reads at once when it pushes."""
     tls: OptionalTls = None
     """true, or a map of certificates."""
-    interval: Period = 1.0
-    """The time between two reads."""
-    timeout: Period = 5.0
-    """A read that takes longer is unavailable."""
 
     @model_validator(mode="after")
     def _sum_has_a_target(self) -> Self:
@@ -106,15 +102,29 @@ class ExternalRule(SignalRule):
         self.require_variables()
         return ScalerSignal(self, context.changed)
 
-    def per_worker(self) -> Fraction:
-        """Without a target, the reading is a number of workers already."""
-        return Fraction(repr(self.target or 1))
+    @property
+    def reads_in_workers(self) -> bool:
+        """The value is divided by the scaler's own target."""
+        return self.target is None
+
+    def per_worker(self) -> Fraction | None:
+        return Fraction(1) if self.reads_in_workers else super().per_worker()
+
+    def as_input(self) -> "ExternalRule":
+        if not self.reads_in_workers:
+            return self
+        given = {key: getattr(self, key) for key in self.model_fields_set}
+        return _Input.model_construct(None, **given)
 
     def source(self) -> str:
-        return f"{super().source()} {self.target is None}"
+        return f"{super().source()} {self.reads_in_workers}"
 
-    def poll_interval(self) -> float:
-        return self.interval
 
-    def read_timeout(self) -> float:
-        return self.timeout
+class _Input(ExternalRule):
+    """Gives a formula the scaler's bare value, as KEDA does."""
+
+    use_activity: Flag = False
+
+    @property
+    def reads_in_workers(self) -> bool:
+        return False

@@ -22,8 +22,13 @@ class NodeBasedRule(ClusterRule):
     scale_down_on: Literal["node_removed"] | None = None
     """Without `scale_up_on`, the proposal only ever falls."""
 
-    def per_worker(self) -> Fraction:
+    def per_worker(self) -> Fraction | None:
         return 1 / Fraction(repr(self.replicas_per_node))
+
+    def as_input(self) -> "NodeBasedRule":
+        if "replicas_per_node" in self.model_fields_set or self.direction():
+            return self
+        return _Input.model_construct(self.model_fields_set, **dict(self))
 
     def direction(self) -> Literal["up", "down"] | None:
         if bool(self.scale_up_on) == bool(self.scale_down_on):
@@ -42,6 +47,11 @@ class NodeBasedRule(ClusterRule):
             selector=self.selector,
             without_cluster=Value(1, "there is no cluster, so this machine is the one node"),
         )
+
+
+class _Input(NodeBasedRule):
+    def per_worker(self) -> None:
+        return None
 
 
 def _takes_pods(node: Json) -> bool:

@@ -20,7 +20,7 @@ from ebbtide.model.settings import Data, Frozen, FrozenDict, SettingError, Setti
 from ebbtide.model.signal import Rule, SignalRule
 from ebbtide.model.text import suggest
 from ebbtide.model.units import Count, Duration, PositiveCount
-from ebbtide.scaling.derive import mistakes
+from ebbtide.scaling.derive import mistakes, with_inputs
 
 MAX_VREPLICAS = 2_000_000
 """In one pool."""
@@ -66,7 +66,7 @@ class TenantSettings(Settings):
     """Labels that its workers' nodes must have."""
     partitions: PositiveCount | None = None
     """The most workers that it may be on."""
-    rules: Annotated[tuple[_AnyRule, ...], Field(max_length=20)] = ()
+    rules: Annotated[tuple[_AnyRule, ...], Field(max_length=20), AfterValidator(with_inputs)] = ()
     """As a pool's, with vreplicas in place of workers."""
     max_vreplicas: Count | None = None
     """The most that its rules may ask for."""
@@ -89,6 +89,11 @@ class TenantSettings(Settings):
         for signal in self.signals:
             if signal.reads_workers:
                 raise SettingError(f"has a {signal.type} rule, which only a pool can have", "rules")
+        for index, each in enumerate(self.rules):
+            for key in each.only_in_pools:
+                if getattr(each, key) is not None:
+                    message = "works only in a pool's own rules; remove it"
+                    raise SettingError(message, "rules", index, key)
         for index, error in mistakes(self.rules):
             raise SettingError(str(error), "rules", index, *error.path)
         return self
