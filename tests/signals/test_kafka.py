@@ -71,6 +71,18 @@ async def test_the_lag_is_summed_over_the_chosen_topics_and_partitions(kafka, si
     assert await signal_of(partitions=["0", "2-3"]).read() == Value(13)
 
 
+async def test_without_a_topic_it_reads_all_of_those_in_which_the_group_commits(kafka, signal_of):
+    for topic in ("orders", "refunds", "of-another-group"):
+        kafka.produce(topic, [10, 20])
+    async with Gateway(kafka) as gateway:
+        signal = signal_of(servers=gateway.address, topic=(), offset_reset="earliest")
+        assert "'group' has no commits" in await failure(signal)
+        kafka.commit("orders", [9])
+        assert (await signal.read()).value == 1 + 20
+        kafka.commit("refunds", [10, 15])
+        assert (await signal.read()).value == 21 + 5
+
+
 async def test_the_cap_is_in_workers_of_each_rule(kafka, signal_of):
     kafka.produce("orders", [100, 100])
     kafka.commit("orders", [0, 0, 0, 0])

@@ -1,4 +1,4 @@
-"""librdkafka's mock cluster, and a gateway that adds the TLS and SASL that it lacks."""
+"""librdkafka's mock cluster, and a gateway for what it lacks: TLS, SASL, a group's topics."""
 
 import asyncio
 import hashlib
@@ -9,7 +9,8 @@ from base64 import b64decode, b64encode
 from tests.support.brokers import Relay
 
 PASSWORD = "not-for-logs"
-_HANDSHAKE, _VERSIONS, _AUTHENTICATE = 17, 18, 36
+_COMMITS, _HANDSHAKE, _VERSIONS, _AUTHENTICATE = 9, 17, 18, 36
+_ALL_TOPICS = struct.pack(">i", -1)
 
 
 class MockCluster:
@@ -22,6 +23,8 @@ class MockCluster:
         (broker,) = self._producer.list_topics(timeout=60).brokers.values()
         self.port = broker.port
         self.address = f"127.0.0.1:{broker.port}"
+        self.committed = {}
+        """For each topic, how many of its partitions have a commit."""
 
     def produce(self, topic, counts, size=1):
         """So many messages for each partition, from the first on."""
@@ -36,6 +39,7 @@ class MockCluster:
         consumer = Consumer({"bootstrap.servers": self.address, "group.id": "group"})
         partitions = [TopicPartition(topic, *each) for each in enumerate(offsets)]
         consumer.commit(offsets=partitions, asynchronous=False)
+        self.committed[topic] = max(len(offsets), self.committed.get(topic, 0))
         consumer.close()
 
     def first_offset(self, topic):
@@ -56,6 +60,7 @@ class Gateway(Relay):
     def __init__(self, cluster, tls=None, mechanism=None, token=None):
         super().__init__(cluster.port, tls)
         self.address = f"127.0.0.1:{self.port}"
+        self._committed = cluster.committed
         self._mechanism = mechanism
         self._token = token
 
@@ -75,12 +80,14 @@ class Gateway(Relay):
                 reply = refusal if answer is None else struct.pack(">hh", 0, -1)
                 reply += _sized(answer or b"")
             elif is_in or key == _VERSIONS:
+                if key == _COMMITS and request.endswith(_ALL_TOPICS):
+                    request = request.removesuffix(_ALL_TOPICS) + _topics(self._committed)
                 server[1].write(_sized(request))
                 reply = (await _frame(server[0]))[4:]
                 reply = reply.replace(_broker(self.upstream), _broker(self.port))
                 if key == _VERSIONS:
                     more = struct.pack(">hhhhhh", _HANDSHAKE, 0, 1, _AUTHENTICATE, 0, 0)
-                    reply = struct.pack(">hi", 0, len(reply) // 6 + 1) + more + reply[6:]
+                    reply = struct.pack(">hi", 0, len(reply) // 6 + 1) + more + _older(reply[6:])
             else:
                 return
             client[1].write(_sized(request[4:8] + reply))
@@ -118,6 +125,21 @@ def _sized(data):
 
 def _text(data):
     return len(data).to_bytes(2) + data
+
+
+def _older(versions):
+    """From its sixth version on, the request for commits is harder to rewrite."""
+    return b"".join(
+        struct.pack(">hhh", key, least, min(most, 5) if key == _COMMITS else most)
+        for key, least, most in struct.iter_unpack(">hhh", versions)
+    )
+
+
+def _topics(committed):
+    return len(committed).to_bytes(4) + b"".join(
+        _text(topic.encode()) + struct.pack(f">{count + 1}i", count, *range(count))
+        for topic, count in committed.items()
+    )
 
 
 def _broker(port):
