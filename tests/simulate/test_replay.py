@@ -136,11 +136,15 @@ def test_no_decision_depends_on_what_has_yet_to_happen(spec):
     assert [c for c in first if c[0] <= 200] == [c for c in second if c[0] <= 200]
 
 
+BYTES = {"type": "object_storage", "url": "inbox", "measure": "bytes", "target": "1Mi"}
+
+
 @pytest.mark.parametrize(
     ("keys", "times", "durations", "options", "message"),
     [
         ({"kind": "shards", "capacity": 5}, [0], [1], {}, "not arriving work"),
         ({"rules": [{"type": "node_based"}]}, [0], [1], {}, "reads the cluster"),
+        ({"rules": [BYTES]}, [0], [1], {}, "reads bytes"),
         ({}, [], [], {}, "no requests"),
         ({}, [1, 0], [1, 1], {}, "in order"),
         ({}, [0], [math.nan], {}, "durations must be"),

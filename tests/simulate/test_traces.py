@@ -295,6 +295,26 @@ def test_prometheus_counts_and_counters():
     assert per_period(counter, 30) == [4, 3]
 
 
+def test_a_sum_of_counters_is_not_taken_for_a_rate():
+    data = reply(({"pod": "a"}, range(900, 922, 2)), ({"pod": "b"}, [7] * 10 + [1]))
+    assert "--column total=value or --column rate=value" in refusal(data, service_time=1)
+    found = trace(data, service_time=1, columns={"total": "value"})
+    assert (found.start, per_period(found, 30)) == (START + 30, [2] * 9 + [3])
+    ramp = trace(reply(({}, range(1, 12))), service_time=1, columns={"rate": "value"})
+    assert per_period(ramp, 30) == list(range(30, 360, 30))
+
+
+def test_promtool_prints_the_series_alone():
+    series = json.loads(reply(({}, [1, 2])))["data"]["result"]
+    assert per_period(trace(json.dumps(series), service_time=1), 30) == [30, 60]
+
+
+def test_of_nginxs_times_the_most_exact_is_taken():
+    times = '"time_local": "{t:%d/%b/%Y:%T} +0000", "msec": "{e}", "time_iso8601": "{t:%FT%T}Z"'
+    found = trace(written("", "{{" + times + ', "status": "200", "request_time": "{d}"}}'))
+    assert sorted(found.start - START + found.arrivals + found.durations) == TIMES
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

@@ -62,4 +62,10 @@ def subject_of(pool: PoolSpec) -> Subject:
             "choose a pool of kind service, jobs or workers"
         )
     sources = (rule for rule in pool.rules if not isinstance(rule, DerivedRule))
-    return Subject(pool, Capacity(), queue=next(sources, None))
+    queue = next(sources, None)
+    if queue and getattr(queue, "measure", None) == "bytes":
+        raise BadInput(
+            f"{cannot}: rule {quoted(queue.name)} reads bytes, of which a trace says nothing; "
+            "let it count objects in a copy of the file"
+        )
+    return Subject(pool, Capacity(), queue=queue)

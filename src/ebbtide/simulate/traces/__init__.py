@@ -19,6 +19,6 @@ def read(file: IO[bytes], name: str, hints: Hints) -> Trace:
 
 def _table(text: str, hints: Hints) -> Table:
     if json_rows.is_json(text):
-        return json_rows.read(text)
+        return json_rows.read(text, hints)
     lines = source.lines_of(text)
     return access_log.read(lines) if access_log.is_log(lines) else delimited.read(lines, hints)

@@ -9,7 +9,14 @@ from typing import Any
 
 from ebbtide.simulate.traces import prometheus
 from ebbtide.simulate.traces.source import check_rows
-from ebbtide.simulate.traces.values import MAX_COLUMNS, MAX_DOCUMENT, MAX_LINE, Table, Unreadable
+from ebbtide.simulate.traces.values import (
+    MAX_COLUMNS,
+    MAX_DOCUMENT,
+    MAX_LINE,
+    Hints,
+    Table,
+    Unreadable,
+)
 
 # Numbers stay text, as in every other format.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
@@ -26,6 +33,8 @@ _SERVERS = {
     ("StartUTC", "Duration"): ("Traefik", "ns", False),
     ("response_flags", "start_time", "duration"): ("Envoy", "ms", False),
 }
+_NGINX_TIMES = ("msec", "time_iso8601", "time_local")
+"""All tell the same time, and the first most exactly."""
 
 _Path = tuple[str | int, ...]
 
@@ -34,13 +43,13 @@ def is_json(text: str) -> bool:
     return bool(_START.match(text))
 
 
-def read(text: str) -> Table:
+def read(text: str, hints: Hints) -> Table:
     if len(text) > MAX_DOCUMENT and "}\n{" not in text[:MAX_LINE]:
         raise Unreadable(f"it is over {MAX_DOCUMENT >> 20} MiB of JSON; write it as JSON Lines")
     starts = array("I")
     head = list(islice(_values(text, array("I")), 200))
     if len(head) == 1 and prometheus.is_reply(head[0]):
-        return prometheus.read(head[0])
+        return prometheus.read(head[0], hints)
     if len(head) == 1 and (items := _items(head[0])) is not None:
         check_rows(len(items))
         some = items[:: len(items) // 500 + 1]
@@ -70,13 +79,16 @@ def _table(form: str, some: list[Any], rows: Iterable[Any], place: Callable[[int
     is_log = not _LOG_KEYS.isdisjoint(paths)
     servers = (found for keys, found in _SERVERS.items() if is_log and paths.keys() >= set(keys))
     server, unit, at_end = next(servers, (None, None, False))
+    roles = {"count": "none"} if server else {}
+    if server == "nginx" and (times := [name for name in _NGINX_TIMES if name in paths]):
+        roles["time"] = times[0]
     return Table(
         f"{server}'s JSON log" if server else form,
         {name: [_cell(row, path) for row in some] for name, path in paths.items()},
         columns,
         place,
         named=any(isinstance(row, dict) for row in some),
-        roles={"count": "none"} if server else {},
+        roles=roles,
         duration_unit=unit,
         is_log=is_log,
         stamped_at_end=at_end,

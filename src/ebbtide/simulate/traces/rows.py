@@ -119,7 +119,7 @@ class _Reader:
         values = self._amounts(name, whole=role != "rate")
         rows.periods, each = self._periods(seconds)
         rising = values[np.argsort(seconds, kind="stable")]
-        if role == "total":
+        if role == "total" and not self.table.has_increases:
             values = _increases(seconds, values)
             rows.said.append(f"a running total from {what}, {each}")
         elif role == "rate":

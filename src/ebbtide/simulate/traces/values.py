@@ -70,6 +70,8 @@ class Table:
     """A log cuts its times to the second."""
     stamped_at_end: bool = False
     """A time is that of the end of a request or period."""
+    has_increases: bool = False
+    """Running totals have been turned into counts already, series by series."""
     notes: list[str] = field(default_factory=list)
     """Whatever was left out or assumed."""
 
