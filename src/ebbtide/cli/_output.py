@@ -32,4 +32,8 @@ def say_list(heading: str, items: Iterable[str]) -> None:
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from ebbtide.cli import _tables  # rich is slow to import.
 
-    _tables.console().print(_tables.table(headings, rows))
+    console = _tables.console()
+    with console.capture() as table:
+        console.print(_tables.table(headings, rows))
+    # One long cell would pad every row, and each would then wrap in a pager or a log.
+    click.echo(re.sub(r"(?m) +$", "", table.get()), nl=False, color=console.is_terminal)
