@@ -86,7 +86,7 @@ def test_workers_keep_their_revision_wherever_the_controller_starts(tmp_path, mo
         ("absent.yaml", "the file does not exist"),
         ("large.yaml/below", "the file does not exist"),
         (".", "this is a directory"),
-        ("large.yaml", "the file is larger than 8 MiB"),
+        ("large.yaml", "the file is larger than 16 MiB"),
     ],
 )
 def test_a_path_that_is_not_a_usable_file(tmp_path, name, message):
@@ -139,9 +139,9 @@ def test_a_thousand_pools_load_in_seconds():
 
 
 def test_limits_are_named():
-    pools = "".join(f"  p{n}: *p\n" for n in range(5001))
+    pools = "".join(f"  p{n}: *p\n" for n in range(25_001))
     assert errors(f"x-p: &p {{run: x, max_replicas: 1}}\npools:\n{pools}") == [
-        "5003:3: there are more than 5000 pools; split the file"
+        "25003:3: there are more than 25000 pools; split the file"
     ]
     assert errors(rules(*["{type: event, target: 1}"] * 201)) == [
         "5:5: 'rules' has more than 200 rules; split the pool"

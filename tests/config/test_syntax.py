@@ -147,4 +147,4 @@ def test_aliases_that_multiply_are_refused_before_they_expand(seed, levels):
     lines = [f"x-0: &a0 {seed}"]
     lines += [f"x-{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(levels)]
     (error,) = errors("\n".join(lines))
-    assert "with its aliases expanded, the file has more than 500000 values or 16 MiB" in error
+    assert "with its aliases expanded, the file has more than 1000000 values or 16 MiB" in error

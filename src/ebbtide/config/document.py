@@ -17,7 +17,7 @@ from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
 
 KEYS = ("version", "backend", *ControllerSettings.model_fields, "profiles", "pools")
-MAX_NAMES = 5000
+MAX_NAMES = 25_000
 """Of pools, and of profiles."""
 MAX_SOURCE_CHARACTERS = 64 * 2**20
 
@@ -107,10 +107,11 @@ class _Document:
     def _named(self, key: str, noun: str) -> Iterator[tuple[str, Part]]:
         entry = self._root.get(key)
         section = self._checker.map(Part.under(key, entry)) if entry else None
-        for number, (name, (at, node)) in enumerate(section.entries.items() if section else ()):
-            if number == MAX_NAMES:
-                message = f"there are more than {MAX_NAMES} {key}; split the file"
-                self._checker.problems.stop(at, message)
+        entries = section.entries if section else {}
+        if len(entries) > MAX_NAMES:
+            message = f"there are more than {MAX_NAMES} {key}; split the file"
+            self._checker.problems.stop(list(entries.values())[MAX_NAMES].at, message)
+        for name, (at, node) in entries.items():
             self._checker.name(noun, name, at)
             if is_null(node):
                 self._checker.problems.add(at, f"{noun} {shown(name)} is empty; indent its keys")

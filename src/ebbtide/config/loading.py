@@ -19,7 +19,7 @@ from ebbtide.config.variables import Variables
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.settings import FrozenDict
 
-MAX_BYTES = 8 * 2**20
+MAX_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True, slots=True)

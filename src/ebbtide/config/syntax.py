@@ -8,20 +8,17 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.scanner import Scanner
-
 from ebbtide.config import advice
+from ebbtide.config.parsers import TooHard, careful_events, quick_events, sort_of
 from ebbtide.config.problems import START, Place, Problems
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
 
 MAX_DEPTH = 32
-MAX_VALUES = 500_000
+MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 16 * 2**20
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_BLANKS = re.compile(r"[ \t]*")
 _COLON = re.compile(r"\s*:")
 
 
@@ -36,7 +33,10 @@ class Document(NamedTuple):
 
 def read_documents(text: str, problems: Problems, sets: Sets) -> list[Document]:
     """Those that are not empty."""
-    return _Builder(text, problems).documents(sets)
+    try:
+        return _Builder(text, quick_events(text), problems).documents(sets)
+    except TooHard:
+        return _Builder(text, careful_events(text, problems), problems).documents(sets)
 
 
 def only_root(documents: list[Document], problems: Problems) -> Node:
@@ -48,35 +48,6 @@ def only_root(documents: list[Document], problems: Problems) -> Node:
 
 def read_tree(text: str, problems: Problems, sets: Sets) -> Node:
     return only_root(read_documents(text, problems, sets), problems)
-
-
-class _TabScanner(Scanner):
-    """YAML forbids tabs only as indentation. The library refuses them at a line's end too."""
-
-    def scan_to_next_token(self) -> None:
-        reader = self.reader
-        super().scan_to_next_token()
-        while reader.peek() == "\t":
-            text, start = reader.buffer, reader.pointer
-            blanks = _BLANKS.match(text, start)
-            end = blanks.end() if blanks else start
-            if not text[start - reader.column : start].strip() and text[end] not in "#\n\0{":
-                return
-            reader.forward(end - start)
-            super().scan_to_next_token()
-
-
-def _events(text: str, problems: Problems) -> Iterator[Any]:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner = _TabScanner
-    reached = 0
-    try:
-        for event in yaml.parse(text):
-            reached = event.end_mark.index
-            yield event
-    except Exception as error:  # some escapes and directives raise ValueError or AssertionError
-        index, message = advice.for_syntax(error, text, reached)
-        problems.stop(Place.of(text, index), message)
 
 
 def _place(event: Any) -> Place:
@@ -93,10 +64,10 @@ class _Anchored(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, text: str, problems: Problems) -> None:
+    def __init__(self, text: str, events: Iterator[Any], problems: Problems) -> None:
         self._text = text
         self._problems = problems
-        self._events = _events(text, problems)
+        self._events = events
         self._anchors: dict[str, _Anchored | None] = {}  # None until the node is complete
         self._values = 0
         self._characters = 0
@@ -107,7 +78,7 @@ class _Builder:
     def documents(self, sets: Sets) -> list[Document]:
         documents = []
         for event in self._events:
-            if isinstance(event, events.DocumentStartEvent):
+            if sort_of(event) == "DocumentStart":
                 root = self._node(next(self._events), 0)
                 if not is_null(root):
                     documents.append(Document(_place(event), root))
@@ -122,7 +93,7 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> Node:
         at = _place(event)
-        if isinstance(event, events.AliasEvent):
+        if sort_of(event) == "Alias":
             return self._alias(event.anchor, at, depth)
         if event.anchor is None:
             return self._content(event, at, depth)
@@ -160,12 +131,12 @@ class _Builder:
 
     def _content(self, event: Any, at: Place, depth: int) -> Node:
         node: Node
-        if isinstance(event, events.ScalarEvent):
+        if sort_of(event) == "Scalar":
             self._grow(at, 1, len(event.value), depth)
             node = self._scalar(event, at)
         else:
             self._grow(at, 1, 0, depth + 1)
-            if isinstance(event, events.MappingStartEvent):
+            if sort_of(event) == "MappingStart":
                 node = self._map(at, depth + 1, event.flow_style)
             else:
                 node = Items(at, [self._node(child, depth + 1) for child in self._children()])
@@ -174,7 +145,7 @@ class _Builder:
         return node
 
     def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), events.CollectionEndEvent):
+        while sort_of(event := next(self._events)) not in ("MappingEnd", "SequenceEnd"):
             yield event
 
     def _refuse(self, at: Place, message: str) -> Scalar:
@@ -183,7 +154,7 @@ class _Builder:
 
     def _scalar(self, event: Any, at: Place) -> Scalar:
         text: str = event.value
-        if event.style is None:
+        if not event.style:
             if not text.isascii() and (found := advice.for_lookalikes(text)):
                 offset, message = found
                 # Past a folded line, an offset in the value is not one in the file.
@@ -211,7 +182,7 @@ class _Builder:
                 self._lone_keys.append((at, key_at))
                 entries.setdefault(key, Entry(key_at, value))
                 continue
-            merges = key == "<<" and getattr(event, "style", None) is None
+            merges = key == "<<" and not getattr(event, "style", None)
             if first := seen.get((key, merges)):
                 fix = "write one, as <<: [*a, *b]" if merges else "keep one of them"
                 self._problems.add(
@@ -226,7 +197,7 @@ class _Builder:
         return Map(at, merged | entries)
 
     def _key(self, event: Any, depth: int) -> str | None:
-        node = None if isinstance(event, events.CollectionStartEvent) else self._node(event, depth)
+        node = self._node(event, depth) if sort_of(event) in ("Scalar", "Alias") else None
         if not isinstance(node, Scalar):
             message = "a key must be text; if this is a {{ template }}, render the file first"
             self._problems.stop(_place(event), message)
