@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ebbtide.control.arrears import Arrears
 from ebbtide.control.budget import Budget
+from ebbtide.control.calendar import Calendar
 from ebbtide.control.quiet import Pulse
 from ebbtide.control.readings import Readings
 from ebbtide.model.clock import Clock
@@ -29,3 +30,4 @@ class Context:
     vault: Vault
     budget: Budget
     arrears: Arrears
+    calendar: Calendar

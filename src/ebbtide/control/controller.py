@@ -3,17 +3,19 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebbtide.control.arrears import RETRY_INTERVAL, Arrears
 from ebbtide.control.budget import Budget
+from ebbtide.control.calendar import Calendar
 from ebbtide.control.context import Context
 from ebbtide.control.events import PushedEvents
 from ebbtide.control.pool import Pool
 from ebbtide.control.quiet import Pulse
 from ebbtide.control.readings import Readings
+from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Backend, BackendContext
 from ebbtide.model.budget import NO_BUDGET, Amounts
@@ -32,6 +34,9 @@ from ebbtide.store.state import SavedPool, Store
 from ebbtide.vault import Vault
 
 log = logging.getLogger(__name__)
+
+BATCH = 20
+"""The pools that share a commit, and that are dealt with before the event loop gets a turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +86,7 @@ class Controller:
             vault,
             Budget(),
             Arrears(clock),
+            Calendar(clock),
         )
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}
@@ -109,8 +115,8 @@ class Controller:
                 first[name] = earlier
         await self._prepare(specs.values())
         self._wanted = specs
-        for spec in first.values():
-            await self._add(spec)
+        for some in _batches(list(first.values())):
+            await self._add(some)
         if not await self._reconcile():
             self._waker.wake()
         self.context.budget.open()
@@ -160,6 +166,7 @@ class Controller:
         await self._waker.close(patience=10)
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
         self.context.budget.close()
+        await self.context.calendar.close()
         await self.context.arrears.close()
         await asyncio.gather(*(backend.close() for backend in self._backends.values()))
         await self._shared.close()
@@ -199,9 +206,17 @@ class Controller:
         wanted = self._wanted.get(spec.name)
         return wanted is not None and wanted.identity == spec.identity
 
-    async def _add(self, spec: PoolSpec) -> None:
-        saved = self._unclaimed.get(spec.name, SavedPool())
-        pool = Pool(self.context, spec, self._backends[spec.backend], saved, self._pool_shrank)
+    async def _add(self, specs: Sequence[PoolSpec]) -> None:
+        # Before they have workers, which a later controller may have to drain.
+        stored = self.context.store.save_pools({spec.name: spec.source for spec in specs})
+        versions = await Versions.load(self.context, [spec.name for spec in specs])
+        await stored
+        for spec, its_versions in zip(specs, versions, strict=True):
+            await self._open(spec, its_versions)
+
+    async def _open(self, spec: PoolSpec, versions: Versions) -> None:
+        saved, backend = self._unclaimed.get(spec.name, SavedPool()), self._backends[spec.backend]
+        pool = Pool(self.context, spec, backend, saved, versions, self._pool_shrank)
         try:
             await pool.configure(spec, removed=not self._is_wanted(spec))
         except BaseException:
@@ -214,9 +229,9 @@ class Controller:
         if self._shutting_down:
             pool.shut_down(force=False)
 
-    def _pool_shrank(self) -> None:
+    def _pool_shrank(self, pool: Pool) -> None:
         self._shrank.set()
-        if any(pool.removed and not pool.groups for pool in self.pools.values()):
+        if pool.removed and not pool.groups:
             self._waker.wake()
 
     async def _catch_up(self) -> float | None:
@@ -227,7 +242,9 @@ class Controller:
         """Returns whether all is done. A pool that waits for the store holds up no other."""
         is_done = True
         async with self._changing:
-            for name, pool in list(self.pools.items()):
+            for number, (name, pool) in enumerate(list(self.pools.items()), 1):
+                if number % BATCH == 0:
+                    await asyncio.sleep(0)
                 if self._is_wanted(pool.spec):
                     is_done &= await _gets_through(pool.configure(self._wanted[name]))
                     continue
@@ -243,10 +260,15 @@ class Controller:
                     )
                     log.info("is removed", extra={"pool": name})
             # A pool whose kind or backend changed starts anew once the old one is gone.
-            for name, spec in self._wanted.items():
-                if name not in self.pools and not self._shutting_down:
-                    is_done &= await _gets_through(self._add(spec))
+            new = [spec for name, spec in self._wanted.items() if name not in self.pools]
+            for some in _batches(new):
+                if not self._shutting_down:
+                    is_done &= await _gets_through(self._add(some))
         return is_done
+
+
+def _batches(specs: Sequence[PoolSpec]) -> Iterator[Sequence[PoolSpec]]:
+    return (specs[start : start + BATCH] for start in range(0, len(specs), BATCH))
 
 
 async def _gets_through(change: Awaitable[None]) -> bool:

@@ -32,8 +32,6 @@ from ebbtide.store.state import PastDecision, SavedGroup
 
 log = logging.getLogger(__name__)
 
-CLOCK_CHECK = 60.0
-"""The wall clock can be set, so a timer for a schedule is never longer than this."""
 CLOSING_PATIENCE = 10.0
 STANDING_BACK = 60.0
 """For this long, a group that could not start a worker leaves its share to the others."""
@@ -155,9 +153,7 @@ class Group:
         context.shared.get(Bulletin).post(self.id.pool)
         if self._first_decision:
             return await self._store_first(self._first_decision)
-        times.append(decision.wake_at)
-        if (edge := decision.bounds.until) is not None:
-            times.append(now + min(edge - context.clock.wall(), CLOCK_CHECK))
+        times += [decision.wake_at, context.calendar.time_of(decision.bounds.until, self.wake)]
 
         before, self._replicas = self._replicas, len(workforce.workers)
         if workforce.view.fresh and not context.dry_run:
@@ -325,6 +321,7 @@ class Group:
         await self.workforce.polled.close()
         self.workforce.polled.forget()
         self._waker.stop()
+        self._context.calendar.forget(self.wake)
         self._context.store.forget_group(self.id)
         self.gone = True
         self.spending.close()

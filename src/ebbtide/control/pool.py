@@ -31,7 +31,8 @@ class Pool:
         spec: PoolSpec,
         backend: Backend,
         saved: SavedPool,
-        shrank: Callable[[], None],
+        versions: Versions,
+        shrank: Callable[["Pool"], None],
     ) -> None:
         self.spec = spec
         self.groups: dict[str, Group] = {}
@@ -40,7 +41,7 @@ class Pool:
         self.removed = False
         self.shares = Shares(lambda name: self.groups[name].wake())
         self.ratchets = Ratchets(context.store.records(f"pool/{spec.name}/rules"))
-        self.versions = Versions(context, context.store.records(f"pool/{spec.name}/versions"))
+        self.versions = versions
         records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(
             KindContext(
@@ -71,17 +72,13 @@ class Pool:
         if removed != self.removed and self._configured:
             self.kind.expect(Outlook.REMOVED if removed else Outlook.RUNNING)
         self.removed = removed
-        save = partial(self._context.store.save_pool, spec.name, spec.source)
-        if not self._configured:
-            await save()  # Before it has workers, which a later controller may have to drain.
-        elif spec.source != self.spec.source:
+        if spec.source != self.spec.source:
+            save = partial(self._context.store.save_pool, spec.name, spec.source)
             self._context.arrears.write(spec.name, save)
         if spec == self.spec and self._configured:
             self.spec = spec
             self._sync()
             return
-        if not self._configured:
-            await self.versions.load()
         await self.ratchets.configure(spec.rules)
         await self.kind.configure(spec)
         if removed and not self._configured:
@@ -132,7 +129,7 @@ class Pool:
                 group.wake()
         if name in self.groups and self.groups[name].gone:
             self._sync([name])
-        self._shrank()
+        self._shrank(self)
 
     async def pause(self, replicas: int | None) -> None:
         await self._context.store.save_override(self.spec.name, replicas)

@@ -7,10 +7,10 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ebbtide.control.context import Context
-from ebbtide.model.backend import Fleet, Records
+from ebbtide.model.backend import Fleet
 from ebbtide.model.budget import Amounts
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.kind import PoolSpec
@@ -42,13 +42,15 @@ class _LostProbe:
 
 
 class Versions:
-    def __init__(self, context: Context, records: Records) -> None:
+    def __init__(self, context: Context, pool: str, stored: dict[str, Any]) -> None:
         self._context = context
-        self._records = records
-        self._stored: dict[str, Any] = {}
+        self._records = context.store.records(_owner(pool))
+        self._stored = stored
 
-    async def load(self) -> None:
-        self._stored = await self._records.load()
+    @classmethod
+    async def load(cls, context: Context, pools: Sequence[str]) -> list[Self]:
+        stored = await context.store.load_records([_owner(pool) for pool in pools])
+        return [cls(context, pool, stored[_owner(pool)]) for pool in pools]
 
     def earlier(self, group: str, current: str | None) -> dict[str, Probing]:
         return {
@@ -101,3 +103,7 @@ class Versions:
             ],
             note["finishes_on_sigterm"],
         )
+
+
+def _owner(pool: str) -> str:
+    return f"pool/{pool}/versions"

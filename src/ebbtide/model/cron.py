@@ -1,5 +1,6 @@
 """The `cron` rule's settings."""
 
+import copy
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -21,6 +22,31 @@ _EXAMPLE = "write minute, hour, day, month and weekday, such as '0 9 * * 1-5'"
 
 
 @lru_cache(maxsize=1024)
+def _parsed(expression: str) -> croniter:
+    return croniter(expression)
+
+
+def firings(expression: str, origin: datetime) -> croniter:
+    """Parsing takes longer than finding a firing, so it is done once."""
+    times = copy.copy(_parsed(expression))
+    times.set_current(origin)
+    return times
+
+
+def _fields(expression: str) -> object:
+    parsed = _parsed(expression)
+    return parsed.expanded, parsed.nth_weekday_of_month
+
+
+def _is_valid(expression: str) -> bool:
+    try:
+        _parsed(expression)
+    except CroniterError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=1024)
 def _expression(text: str) -> str:
     fields = text.lower().split()
     text = " ".join(fields)
@@ -28,10 +54,10 @@ def _expression(text: str) -> str:
     if text not in _ALIASES and len(fields) != 5:
         raise ValueError(f"must have five fields, not {len(fields)}; {_EXAMPLE}")
     # croniter's random and hashed fields would fire at another time after each restart.
-    if len(text) > 500 or re.search(r"\b[rh]\b", text) or not croniter.is_valid(text):
+    if len(text) > 500 or re.search(r"\b[rh]\b", text) or not _is_valid(text):
         raise ValueError(f"is not a cron expression; {_EXAMPLE}")
     try:
-        croniter(text, datetime.fromisoformat("2000-01-01")).get_next()
+        firings(text, datetime.fromisoformat("2000-01-01")).get_next()
     except CroniterError:
         raise ValueError("never fires; write a date that exists") from None
     return text
@@ -117,7 +143,7 @@ class CronRule(Rule):
     @classmethod
     def _edges_differ(cls, end: str | None, info: ValidationInfo) -> str | None:
         start = info.data.get("start")
-        if start and end and croniter.expand(start) == croniter.expand(end):
+        if start and end and _fields(start) == _fields(end):
             raise ValueError("is the same as 'start', so the rule is never active; change one")
         return end
 

@@ -5,9 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from croniter import croniter
-
-from ebbtide.model.cron import CronRule
+from ebbtide.model.cron import CronRule, firings
 from ebbtide.model.decision import Bounds
 
 
@@ -66,7 +64,7 @@ def _latest(expression: str, zone: ZoneInfo, now: float) -> _Firing:
     # In the second pass through a repeated hour, later local times have already fired.
     repeated = timedelta(seconds=local.timestamp() - local.replace(fold=0).timestamp())
     after = local.replace(tzinfo=None, fold=0, microsecond=0) + repeated + timedelta(minutes=1)
-    times = croniter(expression, after)
+    times = firings(expression, after)
     while (firing := _firing(times.get_prev(datetime), zone)).at > now:
         pass
     return firing
@@ -74,7 +72,7 @@ def _latest(expression: str, zone: ZoneInfo, now: float) -> _Firing:
 
 def _next(expression: str, zone: ZoneInfo, now: float) -> _Firing:
     local = datetime.fromtimestamp(now, zone)
-    times = croniter(expression, local.replace(tzinfo=None, fold=0, microsecond=0))
+    times = firings(expression, local.replace(tzinfo=None, fold=0, microsecond=0))
     while (firing := _firing(times.get_next(datetime), zone)).at <= now:
         pass
     return firing

@@ -31,6 +31,9 @@ _PRUNE_DECISIONS = delete(schema.decisions).where(
     .limit(1)
     .scalar_subquery(),
 )
+_RECORDS = select(schema.records).where(
+    schema.records.c.owner.in_(bindparam("owners", expanding=True))
+)
 
 
 class SavedHold(NamedTuple):
@@ -82,8 +85,11 @@ class Store:
         return self.database.run(_load_pools)
 
     def save_pool(self, name: str, source: str) -> Future[None]:
-        row = {"name": name, "source": source}
-        return self.database.run(lambda db: put(db, schema.pools, [row]))
+        return self.save_pools({name: source})
+
+    def save_pools(self, sources: Mapping[str, str]) -> Future[None]:
+        rows = [{"name": name, "source": source} for name, source in sources.items()]
+        return self.database.run(lambda db: put(db, schema.pools, rows))
 
     def forget_pool(self, name: str, keep: str | None = None) -> Future[None]:
         def forget(db: Connection) -> None:
@@ -175,6 +181,9 @@ class Store:
     def records(self, owner: str) -> "OwnedRecords":
         return OwnedRecords(self.database, owner)
 
+    def load_records(self, owners: Sequence[str]) -> Future[dict[str, dict[str, Any]]]:
+        return self.database.run(lambda db: _load_records(db, owners))
+
 
 class OwnedRecords:
     """The `Records` of one plugin, which for a kind are its `Journal`."""
@@ -184,8 +193,7 @@ class OwnedRecords:
         self._owner = owner
 
     def load(self) -> Future[dict[str, Any]]:
-        query = select(schema.records).where(schema.records.c.owner == self._owner)
-        return self._database.run(lambda db: {row.key: row.value for row in db.execute(query)})
+        return self._database.run(lambda db: _load_records(db, [self._owner])[self._owner])
 
     def save(self, records: Mapping[str, Any]) -> Future[None]:
         rows = [
@@ -202,6 +210,13 @@ class OwnedRecords:
 
     def history(self, since: int) -> Future[Page]:
         return self._database.run(lambda db: history.page(db, self._owner, since))
+
+
+def _load_records(db: Connection, owners: Sequence[str]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {owner: {} for owner in owners}
+    for row in db.execute(_RECORDS, {"owners": owners}):
+        found[row.owner][row.key] = row.value
+    return found
 
 
 def _load_pools(db: Connection) -> dict[str, SavedPool]:
