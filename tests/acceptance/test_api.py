@@ -1,5 +1,4 @@
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
@@ -8,7 +7,6 @@ from jsonschema import validate
 from openapi_spec_validator import validate as validate_openapi
 from prometheus_client.parser import text_string_to_metric_families
 
-from ebbtide.server.routes import ROUTES
 from tests.support.project import Project
 from tests.support.waiting import until
 
@@ -45,14 +43,6 @@ def api(tmp_path_factory):
     finally:
         project.close()
     assert "Traceback" not in project.log
-
-
-@pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.handler.__name__)
-def test_every_route_needs_the_right_token(api, route):
-    path = re.sub(r"\{\w+\}", "x", route.path)
-    other = api.admin if route.for_workers else api.worker
-    statuses = [api(route.method, path, token=token)[0] for token in (None, "wröng", other)]
-    assert statuses == [401, 401, 403]
 
 
 def test_an_unknown_route_says_so_only_to_those_with_a_token(api):

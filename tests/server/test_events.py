@@ -16,7 +16,7 @@ from ebbtide import app
 from ebbtide.control import events
 from ebbtide.model import webhooks
 from ebbtide.model.errors import BadInput
-from ebbtide.server import senders
+from ebbtide.server import bodies
 from ebbtide.server.routes import ROUTES
 from tests.config.files import errors, rules
 from tests.support.waiting import PATIENCE, eventually
@@ -257,7 +257,7 @@ async def test_a_standard_webhook_counts_once_and_only_while_it_is_fresh(server)
 
 async def test_a_strangers_body_is_limited_in_size_and_time(server, monkeypatch):
     assert (await server.post("pushes", b" " * (2**20 + 1), github(b""))).startswith("413")
-    monkeypatch.setattr(senders, "PATIENCE", 0.05)
+    monkeypatch.setattr(bodies, "PATIENCE", 0.05)
     assert (await server.post("pushes", b"{", github(b"", **{"Content-Length": "9"})))[:3] == "408"
 
 

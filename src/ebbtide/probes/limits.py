@@ -4,6 +4,17 @@ import contextlib
 import resource
 
 WANTED_DESCRIPTORS = 65_536
+# What clients can take of them. The rest is kept for workers, signals and the store.
+SHARE_OF_ALL_PORTS = 13 / 16
+SHARE_OF_SERVICES = 2 / 3
+SHARE_OF_THE_API = 1 / 2
+SHARE_OF_STRANGERS = 1 / 8
+SHARE_OF_KEDA = 1 / 32
+
+
+def descriptors() -> int:
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return WANTED_DESCRIPTORS if soft == resource.RLIM_INFINITY else soft
 
 
 def allow_more_descriptors() -> None:

@@ -2,10 +2,11 @@
 
 import asyncio
 import hmac
+import json
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from functools import cache, partial
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -15,10 +16,11 @@ from ebbtide.control.controller import Controller
 from ebbtide.control.timeline import Timeline
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
 from ebbtide.model.worker import WorkerId
-from ebbtide.server import bodies, events, metrics, openapi, proxies, senders
+from ebbtide.server import bodies, connections, events, metrics, openapi, proxies, senders
 from ebbtide.server.page import files
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes import ROUTES, Call, Route
+from ebbtide.server.sharing import Shared
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,9 @@ class Api:
         self._controller = controller
         self._token = token.encode()
         self._proxy_token = proxy_token.encode() if proxy_token else None
-        self._document = cache(openapi.document)
+        self._document: bytes | None = None
+        self._description = Shared(self._describe)
+        self._scrape = Shared(self._measure)
 
     def application(self) -> web.Application:
         @web.middleware
@@ -44,7 +48,8 @@ class Api:
             await self.started.wait()
             return await self._guard(request, handler)
 
-        application = web.Application(middlewares=[guard])
+        application = connections.application()
+        application.middlewares.append(guard)
         files.add_to(application.router)
         application.router.add_get("/healthz", self._health)
         application.router.add_get("/metrics", self._metrics)
@@ -81,6 +86,11 @@ class Api:
             return _error(500, "the controller met a bug; its log has the details")
 
     async def _caller(self, request: web.Request, route: Route | None = None) -> WorkerId | None:
+        caller = await self._identify(request, route)
+        connections.trust(request)
+        return caller
+
+    async def _identify(self, request: web.Request, route: Route | None) -> WorkerId | None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise web.HTTPUnauthorized(text="send the header 'Authorization: Bearer TOKEN'")
@@ -112,6 +122,7 @@ class Api:
                 raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
 
         sender = await senders.admit(self._controller, request, require_administrator)
+        connections.trust(request)
         return await answer(self._controller, request, sender)
 
     async def _serve_proxy(
@@ -124,18 +135,26 @@ class Api:
         is_proxy = self._proxy_token and hmac.compare_digest(sent, self._proxy_token)
         if not is_proxy and await self._caller(request):
             raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
+        connections.trust(request)
         return await handler(self._controller, request)
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        # Gathered here, where nothing changes meanwhile. Formatting is the slow part.
-        body = await asyncio.to_thread(metrics.render, metrics.gather(self._controller))
+        body = await self._scrape.result()
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
+    async def _measure(self) -> bytes:
+        # Gathered here, where nothing changes meanwhile. Formatting is the slow part.
+        return await asyncio.to_thread(metrics.render, metrics.gather(self._controller))
+
     async def _openapi(self, request: web.Request) -> web.Response:
-        return web.json_response(await asyncio.to_thread(self._document))
+        self._document = self._document or await self._description.result()
+        return web.json_response(body=self._document)
+
+    async def _describe(self) -> bytes:
+        return await asyncio.to_thread(lambda: json.dumps(openapi.document()).encode())
 
 
 async def _input(route: Route, request: web.Request) -> BaseModel:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import zlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -16,17 +17,52 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 QUICK_BODY = 64 * 1024
+PATIENCE = 30.0
+"""For each MiB of a body."""
 
 
 async def read(request: web.Request, limit: int) -> bytes:
-    body = bytearray()
-    async for chunk in request.content.iter_any():
-        body += chunk
-        if len(body) > limit:
-            raise web.HTTPRequestEntityTooLarge(
-                limit, len(body), text=f"the body is larger than {limit >> 20} MiB"
-            )
+    """The limit is for the body both as it is sent and as it is unpacked."""
+    coding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
+    if coding not in ("identity", "gzip", "deflate"):
+        raise web.HTTPUnsupportedMediaType(text="send the body as it is, or with gzip or deflate")
+    _check_size(request.content_length or 0, limit)
+    body = await arrived(request, limit)
+    if coding == "identity" or not body:
+        return body
+    return await asyncio.to_thread(_inflated, body, limit)
+
+
+async def arrived(request: web.Request, limit: int) -> bytes:
+    body, began = bytearray(), asyncio.get_running_loop().time()
+    try:
+        async with asyncio.timeout(None if request.content.is_eof() else PATIENCE) as patience:
+            async for chunk in request.content.iter_any():
+                body += chunk
+                _check_size(len(body), limit)
+                if mebibytes := len(body) >> 20:
+                    patience.reschedule(began + PATIENCE * (1 + mebibytes))
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text="the body took too long to arrive") from None
     return bytes(body)
+
+
+def _inflated(packed: bytes, limit: int) -> bytes:
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # With either header.
+    try:
+        body = inflater.decompress(packed, limit + 1)
+    except zlib.error as error:
+        raise web.RequestPayloadError from error
+    _check_size(len(body), limit)
+    if not inflater.eof or inflater.unused_data:
+        raise web.RequestPayloadError
+    return body
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        text = f"the body is larger than {limit >> 20} MiB"
+        raise web.HTTPRequestEntityTooLarge(limit, size, text=text)
 
 
 async def sized(size: int, work: Callable[[], T]) -> T:

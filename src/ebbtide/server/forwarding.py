@@ -13,7 +13,7 @@ from yarl import URL
 
 from ebbtide.model.address import Address
 from ebbtide.model.errors import describe
-from ebbtide.server import metrics
+from ebbtide.server import bodies, connections, metrics
 from ebbtide.server.leading import in_doubt, not_attempted
 from ebbtide.server.routes import ROUTES
 
@@ -109,7 +109,7 @@ class Forwarder:
         self._line: _Line | None = None
 
     def application(self) -> web.Application:
-        application = web.Application(handler_args={"auto_decompress": False})
+        application = connections.application()
         application.router.add_get("/healthz", self._health)
         application.router.add_get("/readyz", self._health)
         application.router.add_get("/metrics", self._metrics)
@@ -156,8 +156,19 @@ class Forwarder:
         headers[FORWARDED] = "1"
         body: Any = request.content if request.body_exists else None
         if body and (request.content_length or SMALL_BODY) < SMALL_BODY:
-            body = await request.read()
+            try:
+                body = await bodies.arrived(request, SMALL_BODY)
+            except web.HTTPRequestTimeout as error:
+                return web.json_response({"error": error.text}, status=error.status)
+        # Only the leader knows its tokens, and it gives a stranger little time.
+        connections.trust(request)
+        response = await self._deliver(request, headers, body)
+        connections.trust(request, request.path.startswith("/v1") and response.status < 400)
+        return response
 
+    async def _deliver(
+        self, request: web.Request, headers: CIMultiDict[str], body: Any
+    ) -> web.StreamResponse:
         now = asyncio.get_running_loop().time
         deadline = now() + (WORKERS_PATIENCE if request.path.startswith(_OF_WORKERS) else PATIENCE)
         cause = "one is being elected"

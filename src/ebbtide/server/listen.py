@@ -15,6 +15,7 @@ from ebbtide._transport import Endpoint, trusting
 from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted
+from ebbtide.server import connections
 
 USUAL_PORT = 7311
 BACKLOG = 1024
@@ -46,9 +47,9 @@ def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:
 
 def site(
     runner: web.AppRunner, listener: socket.socket, tls: ssl.SSLContext | None
-) -> web.SockSite:
+) -> web.BaseSite:
     """Stopping it leaves the listener open."""
-    return web.SockSite(runner, listener.dup(), ssl_context=tls, backlog=BACKLOG)
+    return connections.Site(runner, listener, tls)
 
 
 def for_peers(host: str, given: str | None) -> str:

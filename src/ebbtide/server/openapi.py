@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from pydantic.json_schema import JsonSchemaMode, models_json_schema
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 from ebbtide.control.status import Reply
 from ebbtide.server import events
@@ -22,11 +23,19 @@ class Failure(Reply):
     """The cause, as a sentence."""
 
 
+class _Generator(GenerateJsonSchema):
+    def encode_default(self, dft: Any) -> Any:
+        """pydantic does not know the frozen maps of settings."""
+        return super().encode_default(dict(dft) if isinstance(dft, Mapping) else dft)
+
+
 def document() -> dict[str, Any]:
     of_routes = [model for route in ROUTES for model in (route.input, route.reply)]
-    models = dict.fromkeys([*of_routes, Push, events.Pushed, Failure])
+    models: dict[type[BaseModel], None] = dict.fromkeys([*of_routes, Push, events.Pushed, Failure])
     # Models of two kinds may share a name, and then get longer ones.
-    refs, schemas = models_json_schema([(m, _MODE) for m in models], ref_template=_REFERENCE)
+    refs, schemas = models_json_schema(
+        [(m, _MODE) for m in models], ref_template=_REFERENCE, schema_generator=_Generator
+    )
     contents = {model: {"application/json": {"schema": refs[model, _MODE]}} for model in models}
     paths: dict[str, dict[str, Any]] = {events.PATH: _event_operations(contents)}
     for route in ROUTES:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
@@ -23,6 +24,7 @@ from ebbtide.externalscaler.messages import (
 from ebbtide.model.address import Address
 from ebbtide.model.bulletin import METRIC, Bulletin
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
+from ebbtide.probes import limits
 from ebbtide.server import listen
 from ebbtide.server.counts import count_of, groups_named
 
@@ -30,10 +32,18 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 LOOK_AGAIN = 30.0
 """A stream hears of each pass of the loop, but not of its pool's removal."""
+MAX_MESSAGE = 256 * 1024
+MAX_STREAMS = 30_000
+MAX_CALLS = MAX_STREAMS + 2000
+HANDSHAKE_TIMEOUT = 5.0
+IDLE_TIMEOUT = 60.0
 _OPTIONS = (
     # Or a second controller would share the port, and answer half of the calls.
     ("grpc.so_reuseport", 0),
-    ("grpc.max_receive_message_length", 256 * 1024),
+    ("grpc.max_receive_message_length", MAX_MESSAGE),
+    # A connection without calls must not keep one of the few places.
+    ("grpc.server_handshake_timeout_ms", int(HANDSHAKE_TIMEOUT * 1000)),
+    ("grpc.max_connection_idle_ms", int(IDLE_TIMEOUT * 1000)),
     # Ends the streams of a KEDA that has vanished.
     ("grpc.keepalive_time_ms", 60_000),
 )
@@ -77,11 +87,17 @@ class ScalerServer:
             **self._unary(wire.GET_METRIC_SPEC, self._metric_spec),
             **self._unary(wire.GET_METRICS, self._metrics),
             wire.STREAM_IS_ACTIVE.name: grpc.unary_stream_rpc_method_handler(
-                self._stream_is_active, wire.STREAM_IS_ACTIVE.read_request, wire.encode
+                self._stream_is_active, None, wire.encode
             ),
         }
         service = grpc.method_handlers_generic_handler(wire.SERVICE, handlers)
-        self._server = grpc.aio.server(handlers=[service], options=_OPTIONS)
+        limits.allow_more_descriptors()
+        places = int(limits.descriptors() * limits.SHARE_OF_KEDA)
+        self._server = grpc.aio.server(
+            handlers=[service],
+            options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", places)),
+            maximum_concurrent_rpcs=MAX_CALLS,
+        )
 
     async def start(self, address: Address, tls: Tls | None) -> Address:
         """Returns the address as this machine would reach it."""
@@ -117,12 +133,15 @@ class ScalerServer:
         return GetMetricsResponse((MetricValue(METRIC, count, float(count)),))
 
     async def _stream_is_active(
-        self, ref: ScaledObjectRef, call: _Context
+        self, request: bytes, call: _Context
     ) -> AsyncIterator[IsActiveResponse]:
         news, said = asyncio.Event(), None
         self._streams.add(news)
         try:
             async with self._answering(call):
+                ref = wire.STREAM_IS_ACTIVE.read_request(request)
+                if len(self._streams) > MAX_STREAMS:
+                    raise NotReady(f"{MAX_STREAMS} streams are open, which is the most allowed")
                 with self._bulletin.following(_pool_name(ref), news):
                     while not self._closing:
                         news.clear()
@@ -150,17 +169,18 @@ class ScalerServer:
     def _unary(
         self, method: wire.Method[wire.Request, wire.Response], answer: Callable[[Any], object]
     ) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
-        async def handle(request: wire.Request, call: _Context) -> object:
+        async def handle(request: bytes, call: _Context) -> object:
             async with self._answering(call):
-                return answer(request)
+                return answer(method.read_request(request))
 
-        handler = grpc.unary_unary_rpc_method_handler(handle, method.read_request, wire.encode)
-        return {method.name: handler}
+        return {method.name: grpc.unary_unary_rpc_method_handler(handle, None, wire.encode)}
 
     @contextlib.asynccontextmanager
     async def _answering(self, call: _Context) -> AsyncIterator[None]:
         try:
             yield
+        except DecodeError:
+            await call.abort(grpc.StatusCode.INVALID_ARGUMENT, "that is not KEDA's message")
         except EbbtideError as error:
             code = next(code for kind, code in _CODES if isinstance(error, kind))
             await call.abort(code, self._controller.context.redact(describe(error)))

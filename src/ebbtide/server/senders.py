@@ -1,6 +1,5 @@
 """Who may push an event: the administrator, or whoever has a credential of one of its rules."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,12 +10,9 @@ from ebbtide.control.controller import Controller
 from ebbtide.model import webhooks
 from ebbtide.model.credentials import Reference
 from ebbtide.model.errors import EbbtideError, NotReady
-from ebbtide.server import bodies
+from ebbtide.server import bodies, connections
 from ebbtide.server.routes.table import MAX_BODY
 from ebbtide.signals.event import EventRule, checked_secrets
-
-PATIENCE = 30.0
-"""For a body, which a stranger may send before anything is known of them."""
 
 
 class Sender(NamedTuple):
@@ -86,16 +82,13 @@ class _Door:
                     return Sender([rule], body, identity)
         for rule in self._rules if token else ():
             if any(webhooks.same(token, each) for each in await self._secrets(rule.token, suspect)):
+                connections.trust(request)
                 return Sender([rule], await self.body())
         return None
 
     async def body(self) -> bytes:
         if self._body is None:
-            try:
-                async with asyncio.timeout(PATIENCE):
-                    self._body = await bodies.read(self._request, MAX_BODY)
-            except TimeoutError:
-                raise web.HTTPRequestTimeout(text="the body took too long to arrive") from None
+            self._body = await bodies.read(self._request, MAX_BODY)
         return self._body
 
     async def _secrets(self, credential: str | None, suspect: bool) -> list[str]:

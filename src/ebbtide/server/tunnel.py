@@ -5,16 +5,36 @@ import contextlib
 import socket
 
 from ebbtide.model.address import Address
+from ebbtide.probes import limits
+from ebbtide.probes.accepting import Acceptor, Guest, Idleness, Room
+
+
+class _End(asyncio.StreamReaderProtocol, Guest):
+    """The leader closes those that it has no use for, so only a silent one is idle here."""
+
+    _silent_since: float | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._silent_since = asyncio.get_running_loop().time()
+        super().connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._silent_since = None
+        super().data_received(data)
+
+    def idleness(self) -> Idleness | None:
+        return None if self._silent_since is None else Idleness(False, self._silent_since)
 
 
 class Tunnel:
     def __init__(self) -> None:
         self._target: Address | None = None
-        self._server: asyncio.Server | None = None
+        self._server: Acceptor | None = None
         self._ends: set[asyncio.StreamWriter] = set()
 
     async def open(self, listener: socket.socket) -> None:
-        self._server = await asyncio.start_server(self._join, sock=listener)
+        room = Room("the port for KEDA", 2 * limits.SHARE_OF_KEDA, cost=2)
+        self._server = Acceptor([listener], room, lambda: _End(asyncio.StreamReader(), self._join))
 
     def follow(self, target: Address | None) -> None:
         if target != self._target:

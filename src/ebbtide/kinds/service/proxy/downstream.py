@@ -13,6 +13,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from ebbtide.kinds.service.proxy import wire
 from ebbtide.kinds.service.proxy.exchange import MAX_BUFFERED, Exchange
 from ebbtide.model.text import duration
+from ebbtide.probes.accepting import Guest, Idleness
 
 if TYPE_CHECKING:
     from ebbtide.kinds.service.proxy.station import Station
@@ -21,11 +22,14 @@ IDLE_TIMEOUT = 75
 """For a client that neither sends nor reads what it should. Above a load balancer's usual 60 s."""
 LINGER = 2
 """Closing on unread input resets the connection, which can destroy a reply still on its way."""
+STALLED = 3
+"""Seconds without progress, after which a request may have to make way for another client."""
+MAX_PIPELINED = 128
 _RESET = select.POLLHUP | select.POLLERR
 _HUNG_UP = _RESET | getattr(select, "POLLRDHUP", 0)
 
 
-class Downstream(asyncio.Protocol):
+class Downstream(Guest):
     """The `on_` methods are the parser's. They only gather, and `data_received` then acts."""
 
     def __init__(self, station: "Station") -> None:
@@ -38,6 +42,7 @@ class Downstream(asyncio.Protocol):
         self.is_paused = False
         self.quiet_for = 0
         """Seconds, counted by `sweep`."""
+        self._idle_since = self.now()
         self._parser = HttpRequestParser(self)
         self._origin: wire.Origin
         self._target = b""
@@ -65,6 +70,14 @@ class Downstream(asyncio.Protocol):
         self.station.client_left(self)
         while self.exchanges:
             self.exchanges.popleft().abandon()
+
+    def idleness(self) -> Idleness | None:
+        if not self.exchanges and not self._buffer_size():
+            return Idleness(False, self._idle_since)
+        first = self.exchanges[0] if self.exchanges else None
+        is_owing = first is None or self.is_full or not (first.is_received or self.is_paused)
+        is_stalled = is_owing and self.quiet_for >= STALLED
+        return Idleness(True, self.now() - self.quiet_for) if is_stalled else None
 
     def pause_writing(self) -> None:
         self.is_full = True
@@ -116,7 +129,7 @@ class Downstream(asyncio.Protocol):
 
     def finished(self, exchange: Exchange) -> None:
         self.exchanges.popleft()
-        self.quiet_for = 0
+        self.quiet_for, self._idle_since = 0, self.now()
         if exchange.keep_alive:
             if self.exchanges or self.is_paused:
                 self._advance()
@@ -272,6 +285,8 @@ class Downstream(asyncio.Protocol):
             raise wire.Refused(505, "this proxy speaks HTTP/1.1")
         if version == "1.1" and b"host" not in read:
             raise wire.Refused(400, "there is no Host")
+        if len(self.exchanges) >= MAX_PIPELINED:
+            raise wire.Refused(429, "too many requests were sent without waiting for a reply")
         if method == b"CONNECT":
             raise wire.Refused(405, "this is not a forward proxy")
         exchange = Exchange(

@@ -1,18 +1,21 @@
 """A station's socket and certificate."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 import ssl
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ebbtide.kinds.service.settings import ProxySettings, Tls
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import describe
 from ebbtide.model.waker import Waker
+from ebbtide.probes.accepting import Acceptor, Guest, Room
+from ebbtide.probes.limits import SHARE_OF_SERVICES
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +37,15 @@ class Binding(NamedTuple):
 class Listener:
     _bound: ClassVar[WeakValueDictionary[Address, "Listener"]] = WeakValueDictionary()
     """The system would let two pools share a port, and mix up their requests."""
+    _rooms: ClassVar[WeakKeyDictionary[asyncio.AbstractEventLoop, Room]] = WeakKeyDictionary()
+    """All of a process's services share one."""
 
     def __init__(
         self,
         pool: str,
         clock: Clock,
         binding: Binding,
-        accept: Callable[[], asyncio.Protocol],
+        accept: Callable[[], Guest],
         changed: Callable[[], None],
     ) -> None:
         self.url: str | None = None
@@ -52,7 +57,7 @@ class Listener:
         self._changed = changed
         self._wanted: tuple[Address, Tls | None] | None = None
         self._open: tuple[Address, bool] | None = None
-        self._server: asyncio.Server | None = None
+        self._server: Acceptor | None = None
         self._certificate: ssl.SSLContext | None = None
         self._lock = asyncio.Lock()
         self._waker = Waker(clock, self._maintain)
@@ -118,24 +123,23 @@ class Listener:
         if address.port and (other := self._bound.setdefault(address, self)) is not self:
             return f"the proxy cannot listen on {address}: pool {other._about['pool']} does"
         try:
-            server = await asyncio.get_running_loop().create_server(
-                self._accept,
-                *address,
-                backlog=BACKLOG,
-                reuse_port=self._binding.share_port,
-                ssl=self._certificate if secure else None,
-            )
+            sockets = await _listening(address, share_port=self._binding.share_port)
         except (OSError, UnicodeError) as error:
             self._bound.pop(address, None)
             cause = describe(error).rpartition(": ")[2]
             return f"the proxy cannot listen on {address}: {cause}"
-        for listening in server.sockets:  # Connections inherit these.
+        for listening in sockets:  # Connections inherit these.
             listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for name in _KEEP_ALIVE.keys() & dir(socket):
                 listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE[name])
         self._stop()
-        self._server, self._open = server, (address, secure)
-        bound = Address(address.host, server.sockets[0].getsockname()[1])
+        if (loop := asyncio.get_running_loop()) not in self._rooms:
+            # Each client may need a connection to a worker as well.
+            self._rooms[loop] = Room("the proxy", SHARE_OF_SERVICES, cost=2)
+        tls = self._certificate if secure else None
+        self._server = Acceptor(sockets, self._rooms[loop], self._accept, tls)
+        self._open = address, secure
+        bound = Address(address.host, sockets[0].getsockname()[1])
         self.url = f"{'https' if secure else 'http'}://{bound}"
         log.info("takes requests at %s", self.url, extra=self._about)
         return None
@@ -147,3 +151,16 @@ class Listener:
         if self._open:
             self._bound.pop(self._open[0], None)
         self._server = self._open = self.url = None
+
+
+async def _listening(address: Address, *, share_port: bool) -> list[socket.socket]:
+    """One for each address that the host has."""
+    server = await asyncio.get_running_loop().create_server(
+        asyncio.Protocol, *address, reuse_port=share_port, start_serving=False
+    )
+    with contextlib.closing(server), contextlib.ExitStack() as undo:
+        sockets = [undo.enter_context(each.dup()) for each in server.sockets]
+        for each in sockets:
+            each.listen(BACKLOG)
+        undo.pop_all()
+    return sockets
