@@ -274,6 +274,49 @@ def test_a_part_or_a_share_brings_a_trace_under_the_limit(monkeypatch):
     assert "are for counts" in refusal(PLAIN, scale=2)
 
 
+def test_a_duration_is_the_time_from_a_start_to_an_end():
+    head = "id,submitted_at,started_at,finished_at\n"
+    data = written(head, lambda e, d, **_: f"j,{e},{e + 7},{e + 7 + d}")
+    found = trace(data + f"j,{START + 5},{START + 9},\n", service_time=3)
+    assert (found.start, found.arrivals.tolist()) == (START, [*TIMES, 5])
+    assert found.durations.tolist() == [*DURATIONS, 3]
+    assert "line 5, 'finished_at'" in refusal(data + f"j,{START},{START + 9},{START + 8}\n")
+    assert "it has no durations" in refusal(data, columns={"duration": "none"})
+
+
+def test_the_start_and_end_of_a_period_are_no_duration():
+    data = written("start,end,value\n", lambda e, **_: f"{e},{e + 60},5", times=[0, 60, 120])
+    found = trace(data, service_time=1)
+    assert (per_period(found, 60), set(found.durations)) == ([5] * 3, {1})
+
+
+def test_a_time_that_is_named_as_the_end_has_the_duration_taken_off():
+    found = trace(written("end_timestamp,duration\n", lambda e, d, **_: f"{e + d},{d}"))
+    assert (found.start, found.arrivals.tolist()) == (START, TIMES)
+
+
+def test_slurms_days_are_part_of_a_duration():
+    found = trace("Submit|Elapsed\n2030-01-13T09:00:00|00:10:00\n2030-01-13T09:00:07|1-00:00:01\n")
+    assert found.durations.tolist() == [600, 86401]
+
+
+def test_iiss_whole_numbers_are_not_taken_for_seconds():
+    data = written("#Fields: date time cs-method time-taken\n", "{t:%F %T} GET 6")
+    assert "--duration-unit" in refusal(data)
+
+
+def test_a_column_that_is_named_for_a_unit_counts_from_the_start():
+    assert per_period(trace("minute,requests\n0,4\n1,9\n2,5\n", service_time=1), 60) == [4, 9, 5]
+
+
+def test_grafanas_rates_are_neither_counts_nor_single_requests():
+    head, times = '"Time","sum by (app) (rate(requests_total[1h]))"\n', [0, 60, 120]
+    found = trace(written(head, "{t:%F %T},2", times=times), service_time=1)
+    assert per_period(found, 60) == [120] * 3
+    formatted = written("Time,Requests\n", "{t:%F %T},2.5 req/s", times=times)
+    assert "export bare numbers" in refusal(formatted, service_time=1)
+
+
 def reply(*series, kind="matrix"):
     result = [
         {"metric": labels, "values": [[START + 30 * n, str(v)] for n, v in enumerate(values, 1)]}

@@ -11,7 +11,8 @@ def worker_seconds(timeline: list[tuple[float, int]], edges: Floats) -> Floats:
     times, counts = np.array(timeline, dtype=np.float64).T
     times = np.append(times, max(times[-1], edges[-1]) + 1)
     totals = np.concatenate([[0], np.cumsum(counts * np.diff(times))])
-    return np.diff(np.interp(edges, times, totals))
+    spent: Floats = np.diff(np.interp(edges, times, totals))
+    return spent
 
 
 def series(

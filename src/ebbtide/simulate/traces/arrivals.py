@@ -33,7 +33,7 @@ def trace_of(table: Table, rows: Rows, hints: Hints) -> Trace:
     _check_span(table, seconds, int(kept[0]), int(kept[-1]))
     if rows.counts is not None and rows.periods is not None:
         counts, periods = _whole(rows.counts[kept] * hints.scale), rows.periods[kept]
-        begins = seconds[kept] - periods * table.stamped_at_end
+        begins = seconds[kept] - periods * rows.stamped_at_end
         start, end = float(begins.min()), float((begins + periods).max())
         source = np.repeat(kept, counts)
         offsets = np.repeat(begins - start, counts)
@@ -51,7 +51,7 @@ def trace_of(table: Table, rows: Rows, hints: Hints) -> Trace:
         if table.is_log and all_whole(seconds):
             offsets += random.random(len(kept))
             notes.append("spread requests within their second")
-        if table.stamped_at_end and not np.isnan(rows.durations).all():
+        if rows.stamped_at_end and not np.isnan(rows.durations).all():
             offsets -= np.nan_to_num(rows.durations[kept])
             notes.append("took each time as the request's end")
         start = float(seconds[kept[0]] + offsets.min())

@@ -49,6 +49,10 @@ _LAST_WORDS = {
 _WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+")
 # The last is what remains of a micro sign in a Windows code page.
 _MICRO = re.compile("[\u00b5\u03bc\ufffd](?=s)")
+_RATE_QUERY = re.compile(r"(?:sum\b[^{\[]*?\(\s*)?i?rate\(")
+"""Grafana names a column by its query."""
+_BEGUN = {"start", "started", "begin", "began"}
+_ENDED = {"end", "ended", "finish", "finished", "completed", "completion"}
 LOWEST = 9
 
 
@@ -59,6 +63,8 @@ def words_of(name: str) -> list[str]:
 
 def unit_in(name: str) -> str | None:
     """The unit of `duration_ms`, `Latency (s)` or `requests/min`."""
+    if _RATE_QUERY.match(name):
+        return "s"
     words = words_of(name)
     if words[-1:] == ["rpm"]:
         return "m"
@@ -67,6 +73,8 @@ def unit_in(name: str) -> str | None:
 
 def role_of(name: str) -> tuple[str, int] | None:
     """The role that a name suggests, and a rank that is lower for a surer name."""
+    if _RATE_QUERY.match(name):
+        return "rate", 0
     words = [word for word in words_of(name) if word not in UNIT_OF and word not in ("in", "per")]
     plain = [word for word in words if word not in ("utc", "unix", "epoch", "mean", "avg")]
     if found := _RANKS.get("".join(words)) or _RANKS.get("".join(plain)):
@@ -77,3 +85,11 @@ def role_of(name: str) -> tuple[str, int] | None:
 
 def names_time(name: str) -> bool:
     return (role_of(name) or ("",))[0] == "time"
+
+
+def names_start(name: str) -> bool:
+    return not _BEGUN.isdisjoint(words_of(name))
+
+
+def names_end(name: str) -> bool:
+    return not _ENDED.isdisjoint(words_of(name))

@@ -1,9 +1,10 @@
 """Which column is the time, the duration or the count."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from ebbtide.model.text import listing, quoted, suggest
-from ebbtide.simulate.traces.names import LOWEST, role_of, words_of
+from ebbtide.simulate.traces.names import LOWEST, UNIT_OF, names_end, names_start, role_of, words_of
 from ebbtide.simulate.traces.numbers import is_amount, is_missing, is_number
 from ebbtide.simulate.traces.times import is_date, is_time_of_day
 from ebbtide.simulate.traces.values import Hints, Table, Unreadable
@@ -11,6 +12,7 @@ from ebbtide.simulate.traces.values import Hints, Table, Unreadable
 AMOUNTS = ("count", "rate", "total")
 VALUES = ("value", "values", "n", "y", "total", "sum")
 _LABELS = {"id", "status", "code", "port", "pid"}
+_FORMATTED_RATE = re.compile(r"\s*[0-9][0-9.,]* ?[kKM]? ?(?:(?:req|ops|c)/[sm]|reqps|rps|ops)\s*")
 
 # None is a role that is known to have no column.
 Roles = dict[str, str | None]
@@ -31,6 +33,12 @@ def assign(table: Table, hints: Hints) -> Roles:
     for role in ("time", "duration", "count", "rate", "period"):
         if is_open(role) and (found := _by_name(table, role, roles)):
             roles[role] = found
+    for name, cells in table.sample.items() if is_open("rate") else ():
+        if _mostly(cells, lambda cell: bool(_FORMATTED_RATE.fullmatch(cell))):
+            raise Unreadable(
+                f"{label(table, name)} has rates that are formatted for display; export bare "
+                f"numbers, and give {flag('rate', name)}"
+            )
     if "time" not in roles:
         roles["time"] = _by_content(table, roles)
     if roles["time"] is None:
@@ -51,6 +59,17 @@ def time_columns(table: Table, name: str) -> list[str]:
     order = list(table.sample)
     following = order[order.index(name) + 1 :][:1]
     return [name, *following] if name in days and set(following) & set(clocks) else [name]
+
+
+def start_and_end(table: Table, time: str) -> list[str]:
+    """Two columns of times between which each row's work was done, or none."""
+    dates = _dates(table, {})
+    ends = [name for name in dates if names_end(name) and name != time]
+    starts = [name for name in dates if names_start(name)]
+    if len(ends) != 1 or len(starts) != 1 or starts == ends:
+        return []
+    pair = [*starts, *ends]
+    return pair if all(time_columns(table, name) == [name] for name in pair) else []
 
 
 def spare(table: Table, taken: Sequence[str | None]) -> list[str]:
@@ -122,6 +141,9 @@ def _by_content(table: Table, roles: Roles) -> str:
         return "1"
     if len(table.sample) == 1:
         return next(iter(table.sample))
+    first = next(iter(table.sample), "")
+    if first.lower() in UNIT_OF and first not in roles.values() and roles.keys() & set(AMOUNTS):
+        return first  # As in `minute,requests`.
     if len(numeric) == 1 and roles:
         return numeric[0]
     names = listing(map(quoted, table.sample)) or "none"

@@ -7,9 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ebbtide.model.text import duration, listing, number, plural, quoted
-from ebbtide.simulate.traces.names import role_of, unit_in, words_of
-from ebbtide.simulate.traces.numbers import all_whole, numbers, spelt_durations
-from ebbtide.simulate.traces.roles import AMOUNTS, VALUES, assign, flag, label, spare, time_columns
+from ebbtide.simulate.traces.names import names_end, role_of, unit_in, words_of
+from ebbtide.simulate.traces.numbers import all_whole, is_missing, numbers, spelt_durations
+from ebbtide.simulate.traces.roles import (
+    AMOUNTS,
+    VALUES,
+    assign,
+    flag,
+    label,
+    spare,
+    start_and_end,
+    time_columns,
+)
 from ebbtide.simulate.traces.times import Times, times
 from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats, Hints, Table, Unreadable
 
@@ -21,6 +30,7 @@ class Rows:
     times: Times
     durations: Floats
     """NaN where the file has none."""
+    stamped_at_end: bool
     counts: Floats | None = None
     """None if each row is one request."""
     periods: Floats | None = None
@@ -53,8 +63,11 @@ class _Reader:
         self.decimal = hints.decimal or (None if table.delimiter else ".")
         self.roles = assign(table, hints)
         self.clock = time_columns(table, self.roles.pop("time") or "")
-        self.spare = spare(table, [*self.clock, *self.roles.values()])
+        is_timed = "duration" in self.roles or any(map(self.roles.get, AMOUNTS))
+        self.edges = [] if is_timed else start_and_end(table, self.clock[0])
+        self.spare = spare(table, [*self.clock, *self.edges, *self.roles.values()])
         wanted = [*self.clock, *filter(None, self.roles.values()), *self.spare[:1] * self._guesses]
+        wanted += [name for name in self.edges if name not in wanted]
         self.cells: Mapping[str, Sequence[str]] = dict(
             zip(wanted, table.columns(wanted), strict=True)
         )
@@ -65,7 +78,9 @@ class _Reader:
 
     def rows(self) -> Rows:
         found = self._times()
-        rows = Rows(found, np.full(len(found.seconds), np.nan))
+        # A running total is that of an instant, whatever its time is called.
+        is_end = names_end(self.clock[-1]) and not self.roles.get("total")
+        rows = Rows(found, np.full(len(found.seconds), np.nan), self.table.stamped_at_end or is_end)
         names = " and ".join(label(self.table, name) for name in self.clock)
         rows.said.append(f"time from {names} ({found.form})")
         if self.spare and self._guesses:
@@ -76,6 +91,10 @@ class _Reader:
         if name := self.roles.get("duration"):
             rows.durations, unit = self._seconds(name, self.hints.duration_unit, found)
             rows.said.append(f"duration from {label(self.table, name)} ({unit})")
+        elif self.edges and rows.counts is None:
+            rows.durations = self._between(*self.edges)
+            start, end = (label(self.table, name) for name in self.edges)
+            rows.said.append(f"duration from {start} to {end}")
         rows.unused = [name for name in self.spare if name not in self.roles.values()]
         return rows
 
@@ -88,6 +107,24 @@ class _Reader:
             raise Unreadable("it has no rows")
         with self._column(self.clock[-1]):
             return times(cells, unit_in(self.clock[-1]), self.hints, self.table.delimiter)
+
+    def _between(self, start: str, end: str) -> Floats:
+        durations = self._moments(end) - self._moments(start)
+        with self._column(end):
+            for row in np.flatnonzero((durations < 0) | (durations > _MAX_DURATION))[:1]:
+                most = f"{duration(_MAX_DURATION)} after {label(self.table, start)}"
+                raise BadCell(row, f"it is not within {most}; mend it")
+        return np.round(durations, 6)
+
+    def _moments(self, name: str) -> Floats:
+        """NaN for work that had not begun or ended when the file was written."""
+        cells = self.cells[name]
+        missing = [is_missing(cell) or cell == "Unknown" for cell in cells]
+        given = cells[missing.index(False)]
+        filled = [given if lacks else cell for cell, lacks in zip(cells, missing, strict=True)]
+        with self._column(name):
+            found = times(filled, unit_in(name), self.hints, self.table.delimiter)
+        return np.where(missing, np.nan, found.seconds)
 
     def _guess(self, seconds: Floats) -> None:
         """Gives a role to a column whose name tells nothing, where only one makes sense."""
@@ -188,7 +225,8 @@ class _Reader:
         if not len(given):
             return "s"
         typical, whole = float(np.median(given)), all_whole(given)
-        if table.is_log and not table.named:
+        # IIS writes milliseconds under a name for which the standard says seconds.
+        if (table.is_log and not table.named) or name == "time-taken":
             unclear = whole
         elif role_of(name) in (("duration", 0), ("duration", 1), None):
             finer = found is not None and found.form.startswith(("ms ", "us ", "ns "))
