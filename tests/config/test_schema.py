@@ -61,7 +61,7 @@ def test_it_accepts_what_loads(text):
         pool_with("kind: nonesuch"),
         pool_with("busy_probe: {pth: /}"),
         rules("{type: nonesuch}"),
-        rules("{type: rq}"),
+        rules("{type: sql, target: 1}"),
         rules("{type: event, target: 1, queue: a}"),
     ],
 )
