@@ -1,8 +1,8 @@
 """Reporting to the controller, and doing what it says."""
 
+import contextlib
 import os
 import signal
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -156,7 +156,8 @@ class Evaluator:
 
 
 def _say(text: str) -> None:
-    print(f"evaluator: {text}", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # Its log may be on a full disk, and its jobs must go on.
+        os.write(2, f"evaluator: {text}\n".encode(errors="replace"))
 
 
 def main() -> int:
