@@ -1,5 +1,6 @@
 """A group's workers with all that holds them, kept in step with its fleet."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,14 +9,17 @@ from ebbtide.control.context import Context
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.polled import PolledHolds
 from ebbtide.control.quiet import QUIET_PERIOD
-from ebbtide.control.roster import Roster
+from ebbtide.control.roster import Ended, Roster
 from ebbtide.model.backend import Fleet, FleetView
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import Kind
+from ebbtide.model.text import quoted
 from ebbtide.model.waker import earliest
 from ebbtide.model.worker import GroupId, Hold, Worker, WorkerId, WorkerState
 from ebbtide.scaling.backoff import STABLE_AFTER, Backoff
 from ebbtide.store.state import SavedGroup, SavedHold
+
+log = logging.getLogger(__name__)
 
 
 class Workforce:
@@ -71,7 +75,7 @@ class Workforce:
         if (saved := self._saved) is not None:
             self._adopt(saved, now)
         for ended in self.roster.absorb(view, now):
-            self._declared.forget(ended.worker.instance.uid)
+            self._let_go(ended)
             if ended.was_draining:
                 continue
             if ended.worker.state is WorkerState.FAILED:
@@ -141,6 +145,14 @@ class Workforce:
     def _known(self, caller: WorkerId) -> Worker | None:
         worker = self.roster.workers.get(caller.name)
         return worker if worker and worker.instance.uid == caller.uid else None
+
+    def _let_go(self, ended: Ended) -> None:
+        worker = ended.worker
+        if ended.exit.code != 0 and (holds := self._declared.of(worker)):
+            # If it was draining, nothing else says that its work was cut short.
+            held, about = quoted(holds[0].name), {"pool": self.group.pool, "worker": worker.name}
+            log.warning("%s %s while it held %s", worker.name, ended.outcome, held, extra=about)
+        self._declared.forget(worker.instance.uid)
 
     def _adopt(self, saved: SavedGroup, now: float) -> None:
         self._saved = None
