@@ -17,6 +17,10 @@ _FLAGS = (
     *("--disable-crash-reporter", "--no-proxy-server", "--hide-scrollbars"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-pipe",
+    # These spare it seconds of CPU, for parts of a window that nobody sees.
+    *("--no-startup-window", "--disable-software-rasterizer"),
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,InitialWebUI,"
+    "WebUIReloadButton,SpareRendererForSitePerProcess",
 )
 _KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowLeft": 37}
 
@@ -49,7 +53,8 @@ class Browser:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
 
-    def look(self, width=1280, height=900, scheme="light", scale=1):
+    def look(self, width=1000, height=100, scheme="light", scale=1):
+        """Low by default, since painting is most of what a test costs."""
         size = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
         self.call(
@@ -60,6 +65,18 @@ class Browser:
     def open(self, url):
         self.call("Page.navigate", url=url)
 
+    def go(self, fragment):
+        self.run(f"location.hash = {json.dumps(fragment)}")
+
+    def reload(self):
+        self.run("window.isOld = true")
+        self.call("Page.reload")
+        until(lambda: not self.run("window.isOld"))
+
+    def forget(self):
+        self.look()
+        self.requests, self.complaints, self.dialogs = [], [], []
+
     def run(self, script):
         reply = self.call(
             "Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True
@@ -69,6 +86,19 @@ class Browser:
 
     def texts(self, selector):
         return self.run(f"{_all(selector)}.map((each) => each.innerText)")
+
+    def rows(self, within="body"):
+        cells = "[...row.cells].map((cell) => cell.innerText.trim())"
+        return self.run(f"{_all(f'{within} tbody tr')}.map((row) => {cells})")
+
+    def row(self, heading):
+        """Waits for the first row that starts with it."""
+        return until(lambda: [row for row in self.rows() if row[0].startswith(heading)])[0]
+
+    def keys(self, within):
+        """The figures in the charts' captions, by label."""
+        pair = "[key.childNodes[1].data, key.lastChild.textContent]"
+        return dict(self.run(f"{_all(f'{within} .key')}.map((key) => {pair})"))
 
     def shows(self, text, selector="body"):
         """Waits for it."""

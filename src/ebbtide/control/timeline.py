@@ -59,7 +59,7 @@ class Timeline:
         now = int(self._clock.now())
         span = min(span, KEPT, max(now - self._began_at, SHORTEST))
         step = math.ceil(span / most)
-        steps = math.ceil(span / step)
+        steps = math.ceil(span / step) + 1  # The last has only begun.
         return Axis((now // step + 1 - steps) * step, step, steps)
 
     def read(self, pool: str, key: Key, axis: Axis) -> list[float | None]:
@@ -67,6 +67,11 @@ class Timeline:
         peaks = self._traces.get(pool, {}).get(key, _NOTHING).peaks(*axis)
         unknown = max((self._began_at - axis.start) // axis.step, 0)
         return [*[None] * unknown, *peaks[unknown:]]
+
+    def has_slept(self, pool: str, since: int) -> bool:
+        """Whether it has had neither demand nor workers."""
+        traces = self._traces.get(pool, {})
+        return all(traces.get((name,), _NOTHING).is_zero_since(since) for name in COUNTS)
 
     def groups(self, pool: str) -> list[str]:
         """Those that have traces, though they may be gone."""

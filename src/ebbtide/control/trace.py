@@ -27,6 +27,9 @@ class Trace:
     def last(self) -> float:
         return self._values[-1] if self._values else 0.0
 
+    def is_zero_since(self, time: int) -> bool:
+        return not self._times or (self.last == 0 and self._times[-1] <= time)
+
     def note(self, at: int, value: float, fineness: int) -> None:
         """Keeps nothing unless the value has changed."""
         [value] = array("f", [min(max(value, -1e38), 1e38)])

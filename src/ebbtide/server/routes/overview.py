@@ -92,11 +92,13 @@ class _Seen(NamedTuple):
     counts: Counter[str]
     problem: str | None
     states: list[str]
+    has_slept: bool
+    """Throughout the time shown."""
 
 
 _ORDERS: dict[str, Callable[[_Seen], Any]] = {
     # Not by any count, or the rows would never stand still.
-    "attention": lambda seen: (seen.problem is None, "paused" not in seen.states),
+    "attention": lambda seen: (seen.problem is None, "paused" not in seen.states, seen.has_slept),
     "name": lambda seen: 0,
     "kind": lambda seen: seen.pool.spec.kind,
     "wanted": lambda seen: -seen.counts["wanted"],
@@ -109,10 +111,11 @@ async def glance_at_pools(call: Call[Choice]) -> Glance:
     """Internal: the page's overview."""
     controller, choice = call.controller, call.input
     timeline, budget = controller.context.shared.find(Timeline), controller.context.budget
+    axis, small = (timeline.axis(choice.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     words, matching = choice.text.lower().split(), []
     states, totals = Counter[str](), Counter[str]()
     for index, (_, pool) in enumerate(sorted(controller.pools.items()), 1):
-        seen = _see(controller, pool)
+        seen = _see(controller, pool, timeline.has_slept(pool.spec.name, axis.start))
         states.update(seen.states)
         totals.update(seen.counts)
         about = f"{pool.spec.name} {pool.spec.kind} {pool.spec.backend}".lower()
@@ -122,7 +125,6 @@ async def glance_at_pools(call: Call[Choice]) -> Glance:
             await asyncio.sleep(0)
     matching.sort(key=_ORDERS[choice.sort])
     offset = min(choice.offset, max(len(matching) - 1, 0) // choice.limit * choice.limit)
-    axis, small = (timeline.axis(choice.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     rows = []
     for seen in matching[offset : offset + choice.limit]:
         rows.append(_row(controller, seen, chart(timeline, seen.pool.spec.name, small)))
@@ -157,7 +159,7 @@ def chart(timeline: Timeline, pool: str, axis: Axis, *within: str) -> dict[str, 
     return {name: timeline.read(pool, (*within, name), axis) for name in COUNTS}
 
 
-def _see(controller: Controller, pool: Pool) -> _Seen:
+def _see(controller: Controller, pool: Pool, has_slept: bool) -> _Seen:
     found = counts(pool.working_groups())
     problems = status.pool_problems(controller, pool, pool.kind.report())
     problems += [
@@ -174,7 +176,8 @@ def _see(controller: Controller, pool: Pool) -> _Seen:
         "idle": not found.total(),
         "all": True,
     }
-    return _Seen(pool, found, next(iter(problems), None), [name for name in states if states[name]])
+    present = [name for name in states if states[name]]
+    return _Seen(pool, found, next(iter(problems), None), present, has_slept and not found.total())
 
 
 def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolRow:

@@ -9,6 +9,7 @@ const TICKS = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400];
 const DEMAND_SHOWN = 5; // Times the workers. A backlog can ask for thousands, and flatten the rest.
 
 let cursor = null; // The time that is pointed at, in all charts at once.
+addEventListener("hashchange", () => (cursor = null));
 
 // A series is {label, values, look, now}; `look` is its class, and an area's starts with "area".
 export function workerSeries(chart, now = {}) {
@@ -111,7 +112,7 @@ function ticks({ start, step }, steps) {
   const found = [];
   for (let time = Math.ceil(start / every) * every; time < start + span; time += every) {
     const share = (time - start) / span;
-    if (share > 0.03 && share < 0.97) found.push([share * steps, clock(time, every < 60)]);
+    if (share > 0.03 && share < 0.95) found.push([share * steps, clock(time, every < 60)]);
   }
   return found;
 }

@@ -5,6 +5,8 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const shown = new WeakMap();
+let isPatching = false;
+let queued = null;
 
 // h("td.number", {title}, ...children). `key` names an element among its siblings, `on...` is a
 // listener, and `updated` is called with the element after each update.
@@ -18,8 +20,18 @@ export function h(selector, ...children) {
 }
 
 export function render(root, children) {
+  // Removing an element calls its `blur` listener at once, which may ask for another update.
+  if (isPatching) return void (queued = children);
   const focused = document.activeElement;
-  patchChildren(root, [children]);
+  isPatching = true;
+  try {
+    for (queued = children; queued; ) {
+      [children, queued] = [queued, null];
+      patchChildren(root, [children]);
+    }
+  } finally {
+    isPatching = false;
+  }
   // An element loses the focus when it is moved, as a row is in a sorted table.
   if (focused?.isConnected && document.activeElement === document.body) {
     focused.focus({ preventScroll: true });

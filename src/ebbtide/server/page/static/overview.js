@@ -80,10 +80,15 @@ function pools(data, at) {
       count(pool.counts.replicas, "strong"),
       count(pool.held, null, "roomy"),
       h("td.number.roomy.quiet", `${pool.min_replicas}–${number(pool.max_replicas)}`),
-      h("td.roomy", spark(workerSeries(pool.chart).filter((each) => !each.look.includes("decided")))),
+      h("td.roomy", lately(pool.chart)),
       h("td.fill", { class: pool.problem ? "bad" : "quiet", title: pool.problem ?? pool.reason },
         ["paused", "limited"].map((state) => pool.states.includes(state) && badge(state)),
         plain(pool.problem ?? pool.reason)))));
+}
+
+function lately(values) {
+  const series = workerSeries(values).filter((each) => !each.look.includes("decided"));
+  return series.some((each) => each.values.some(Boolean)) ? spark(series) : h("div.spark");
 }
 
 function pages({ offset, matching, pools: shown }) {

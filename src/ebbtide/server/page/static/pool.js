@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { chart, spark, workerSeries } from "./chart.js";
 import { h } from "./dom.js";
-import { age, clock, day, duration, NONE, number, plural } from "./format.js";
+import { age, clock, day, duration, NONE, number, plain, plural } from "./format.js";
 import * as jobs from "./jobs.js";
 import { act } from "./live.js";
 import { badge, button, card, problems, spans, table } from "./parts.js";
@@ -75,14 +75,13 @@ function rules({ pool, rules: notes }) {
   const headings = ["Rule", ["Reading", "number"], ["Target", "number"], ["Proposes", "number"], ["Lately", "fill"]];
   return table(headings, pool.rules.map(({ name, type, value, unavailable }) => {
     const note = Object.hasOwn(notes, name) ? notes[name] : {};
-    return h("tr", { key: name },
-      h("th", { scope: "row" }, h("span.name", { title: name }, name), name !== type && h("small", type)),
+    const row = h("tr",
+      h("th", { scope: "row" }, h("span.name.short", { title: name }, name), name !== type && h("small", type)),
       h("td.number.strong", unavailable ? badge("failed", "unavailable") : number(value)),
       h("td.number.quiet", number(note.target)),
       h("td.number", { class: note.wins && "demand" }, number(note.proposes)),
-      unavailable
-        ? h("td.fill.bad.wraps", unavailable)
-        : h("td.fill", note.chart && spark([{ look: "line demand", values: note.chart }])));
+      h("td.fill", note.chart?.some(Boolean) && spark([{ look: "line demand", values: note.chart }])));
+    return [row, unavailable && h("tr.under", h("td.fill.bad.wraps", { colspan: headings.length }, plain(unavailable)))];
   }));
 }
 

@@ -1,0 +1,1 @@
+"""The page and the monitoring files, which share one controller and one browser."""

@@ -1,0 +1,128 @@
+"""What lies behind the page, on virtual time."""
+
+import math
+
+import pytest
+from aiohttp import web
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ebbtide.control import windows
+from ebbtide.control.timeline import EVERYTHING, Timeline
+from ebbtide.control.trace import KEPT, Trace
+from ebbtide.server.page import sign_in
+from ebbtide.server.page.sign_in import SignIn
+from ebbtide.server.routes.overview import Choice, glance_at_pools
+from ebbtide.server.routes.table import Call
+from tests.support.virtual import MONDAY
+
+pytestmark = pytest.mark.looptime
+
+
+async def traced(world):
+    await world.up(
+        world.spec("downscale_delay: 30s"), world.spec(name="idle", settings="max_replicas: 0")
+    )
+    world.controller.context.shared.provide(found := Timeline(world.controller))
+    return found
+
+
+async def glance(world, **choice):
+    return await glance_at_pools(Call(world.controller, {}, Choice(**choice), None, lambda: True))
+
+
+async def test_a_burst_stays_in_the_chart_and_the_time_before_the_controller_is_unknown(world):
+    await traced(world)
+    await world.wait(10)
+    await world.load(12)
+    await world.wait(2)
+    await world.load(0)
+    await world.wait(3)
+    first = await glance(world, text="p")
+    assert first.chart["replicas"][0] is None and first.chart["replicas"][-1] == 10
+
+    await world.wait(20 * 3600)
+    day = (await glance(world, span=KEPT)).pools[-1]
+    assert max(day.chart["wanted"], key=lambda value: value or 0) == 12
+    assert day.chart["wanted"][-1] == day.chart["replicas"][-1] == 0
+
+
+async def test_a_pool_that_leaves_is_forgotten(world):
+    timeline = await traced(world)
+    await world.load(3)
+    await world.wait(5)
+    await world.reload(world.spec(name="q"))
+    await world.load(1)
+    await world.wait(120)
+    axis = timeline.axis(60, 60)
+    assert timeline.read(EVERYTHING, ("replicas",), axis)[-1] == 1
+    assert timeline.has_slept("p", 0)
+
+
+async def test_the_reason_is_what_settled_the_count(world):
+    await traced(world)
+
+    async def reason():
+        return (await glance(world, sort="name")).pools[-1].reason
+
+    await world.load(12)
+    assert await reason() == "max_replicas lowers 12 to 10."
+    await world.load(10)  # The delay keeps 12, which the maximum lowers to what is wanted anyway.
+    assert await reason() == "Rule load reads 10; at 1 for each worker, it proposes 10."
+    await world.pool.pause(2)
+    await world.wait(0)
+    assert (await reason()).startswith("An operator set the count to 2")
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 50)), min_size=1, max_size=300))
+def test_thinning_keeps_the_peak_and_the_last_value(changes):
+    trace, now = Trace(), 1
+    for gap, value in changes:
+        trace.note(now := now + gap, value, fineness=1)
+    assert trace.peaks(0, now + 1, 1) == [max(value for _, value in changes)]
+    assert trace.peaks(now + 1, 10, 1) == [changes[-1][1]]
+
+
+def test_a_trace_is_bounded_and_has_a_gap_while_a_reading_is_unavailable():
+    trace = Trace()
+    for time in range(0, 2 * KEPT, 20):
+        trace.note(time, time % 7, fineness=4)
+        assert len(trace) <= 160
+    trace.note(2 * KEPT, math.nan, fineness=4)
+    trace.note(2 * KEPT + 10, 3, fineness=4)
+    assert trace.peaks(2 * KEPT, 10, 2) == [None, 3]
+
+
+async def test_the_coming_windows_follow_one_another(world):
+    rule = "{type: cron, name: day, start: 0 9 * * *, end: 0 17 * * *, min_replicas: 2}"
+    await world.up(world.spec(rules=rule))
+    found = await windows.coming(world.pool)
+    hours = [(each.end - MONDAY) / 3600 for each in found]
+    assert [(hour, each.min_replicas, each.rules) for hour, each in zip(hours, found, strict=True)][
+        :3
+    ] == [
+        (9, 0, []),
+        (17, 2, ["day"]),
+        (33, 0, []),
+    ]
+    assert [each.start for each in found] == [None, *(each.end for each in found[:-1])]
+
+
+async def test_codes_and_sessions_run_out(world):
+    await world.up(world.spec())
+    door = SignIn(world.controller.context, "token")
+    code, session = await door.new_code(), await door.new_session()
+    await world.wait(sign_in.CODE_LIFE)
+    with pytest.raises(web.HTTPUnauthorized):
+        await door.admits(code, "POST", sign_in.SESSION_PATH)
+    assert await door.admits(session, "GET", "/v1/pools")
+    await world.wait(sign_in.SESSION_LIFE)
+    with pytest.raises(web.HTTPUnauthorized):
+        await door.admits(session, "GET", "/v1/pools")
+
+
+async def test_a_log_that_others_may_read_gets_no_code(world):
+    await world.up(world.spec())
+    line = await SignIn(world.controller.context, "token").invitation("http://h", is_private=False)
+    assert "ebbtide page" in line and sign_in.CODE not in line
