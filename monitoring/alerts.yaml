@@ -1,0 +1,135 @@
+# Prometheus alert rules for Ebbtide; see docs/monitoring.md.
+# `job` and `namespace` tell installations apart. `instance` is dropped, so that a takeover does
+# not start an alert's wait again.
+groups:
+  - name: ebbtide-controller
+    rules:
+      - alert: EbbtideNoLeader
+        expr: |
+          (
+            count by (job, namespace) (last_over_time(ebbtide_leader[1d]))
+            unless max by (job, namespace) (ebbtide_leader) == 1
+          )
+          or absent_over_time(ebbtide_leader[1d])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller leads, so nothing scales.
+
+      - alert: EbbtideStoreFailing
+        expr: min by (job, namespace) (ebbtide_store_ok) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The store fails; 'ebbtide status' says why.
+
+      - alert: EbbtideFileBroken
+        expr: min by (job, namespace) (ebbtide_file_ok) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The file is broken, and a restart would fail; 'ebbtide status' says where.
+
+      - alert: EbbtideNoFollower
+        expr: |
+          max by (job, namespace) (ebbtide_followers) == 0
+          and max by (job, namespace) (max_over_time(ebbtide_followers[1d])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No controller is left to take over.
+
+  - name: ebbtide-pools
+    rules:
+      - alert: EbbtideRuleUnavailable
+        expr: min by (job, namespace, pool, rule) (ebbtide_rule_available) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Rule {{ $labels.rule }} of pool {{ $labels.pool }} cannot be read.
+
+      - alert: EbbtideWorkersFailing
+        expr: |
+          sum by (job, namespace, pool) (
+            increase(ebbtide_workers_ended_total{state="failed"}[30m])
+          ) > 3.5
+        labels: {severity: warning}
+        annotations:
+          summary: Workers of pool {{ $labels.pool }} keep failing.
+
+      - alert: EbbtideWorkersMissing
+        expr: |
+          sum by (job, namespace, pool) (ebbtide_desired_replicas)
+          > sum by (job, namespace, pool) (ebbtide_workers{state="ready"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has fewer ready workers than the {{ $value }} decided.
+
+      - alert: EbbtidePoolLimited
+        expr: |
+          sum by (job, namespace, pool) (ebbtide_wanted_replicas)
+          > sum by (job, namespace, pool) (ebbtide_desired_replicas)
+          unless on (job, namespace, pool) (ebbtide_paused == 1 or ebbtide_max_replicas == 0)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Pool {{ $labels.pool }} wants {{ $value }} workers, which is more than it may have.
+
+      - alert: EbbtideLongDrain
+        expr: sum by (job, namespace, pool) (ebbtide_workers{state="draining"}) > 0
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: Pool {{ $labels.pool }} is still draining; 'ebbtide explain' names the holds.
+
+      - alert: EbbtideLongPause
+        expr: max by (job, namespace, pool) (ebbtide_paused) == 1
+        for: 12h
+        labels: {severity: info}
+        annotations:
+          summary: Pool {{ $labels.pool }} has been paused for 12 hours.
+
+  - name: ebbtide-kinds
+    rules:
+      - alert: EbbtideNoProxy
+        expr: max by (job, namespace, pool) (ebbtide_service_proxies) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No proxy of service {{ $labels.pool }} is connected.
+
+      - alert: EbbtideRequestsWaiting
+        expr: max by (job, namespace, pool) (ebbtide_service_longest_wait) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests to {{ $labels.pool }} wait {{ $value | humanizeDuration }} for a worker.
+
+      # The share stands still while the service sleeps.
+      - alert: EbbtideRequestsLate
+        expr: |
+          min by (job, namespace, pool) (ebbtide_service_on_time_share) < 0.9
+          and on (job, namespace, pool) ebbtide_service_qps > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Only {{ $value | humanizePercentage }} of the requests to {{ $labels.pool }} begin
+            within target_wait.
+
+      - alert: EbbtideJobsStalled
+        expr: |
+          sum by (job, namespace, project) (ebbtide_pending_jobs) > 0
+          unless sum by (job, namespace, project) (ebbtide_running_jobs) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Project {{ $labels.project }} has {{ $value }} pending jobs, and none runs.
+
+      - alert: EbbtideVreplicasPending
+        expr: max by (job, namespace, pool) (ebbtide_shards_pending) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has no place for {{ $value }} vreplicas.
