@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import ssl
@@ -22,9 +23,12 @@ from ebbtide.model.text import plural, quoted
 from ebbtide.server import listen
 from ebbtide.store.directory import StateDirectory
 from ebbtide.store.engines import POSTGRES
+from ebbtide.store.file import StoreFile
 
 if TYPE_CHECKING:
     from ebbtide.store.election import Election
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -83,6 +87,12 @@ async def occupied(options: Options) -> AsyncIterator[Post]:
         stack.enter_context(listener)
         post = Post(options, reloader, state, token, listener, tls, endpoint, await _keda(options))
         if file.controller.store and not options.dry_run:
+            if not StoreFile(state.database).is_blank:
+                log.warning(
+                    "%s is not used, since the file has a 'store'; 'ebbtide restore' moves it "
+                    "to an empty one, and then it can be deleted",
+                    state.database,
+                )
             post.election = await stack.enter_async_context(_standing(post, file.controller.store))
         yield post
 

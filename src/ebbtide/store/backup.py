@@ -14,7 +14,7 @@ from ebbtide.store.directory import StateDirectory, is_in_use
 from ebbtide.store.engines import POSTGRES, engine_for, shown
 from ebbtide.store.file import FileFault, StoreFile, cause_of, is_damage, version_in
 from ebbtide.store.migrate import migrate
-from ebbtide.store.schema import metadata
+from ebbtide.store.schema import VERSION, metadata
 from ebbtide.store.statements import Counts, count
 
 
@@ -93,7 +93,9 @@ def _verified(draft: Path) -> Counts:
         [verdict] = db.execute("PRAGMA integrity_check(1)").fetchone()
         if verdict != "ok":
             raise EbbtideError(f"it is damaged ({verdict.splitlines()[-1]})")
-        # An older format, which a backup keeps, may lack some.
+        if version_in(db) == VERSION:
+            return count(db)
+        # A backup keeps an older format, so that the release which wrote it can restore it.
         present = {name for [name] in db.execute("SELECT name FROM sqlite_master")}
         return count(db, [name for name in metadata.tables if name in present])
 
