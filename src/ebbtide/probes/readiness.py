@@ -12,6 +12,9 @@ from ebbtide.probes.http import ask, listens
 
 FASTEST = 0.01
 SLOWEST = 1.0
+USUAL_START = 10.0
+"""Until then a closed port is no problem, or every start would be reported as one."""
+_CLOSED = "nothing listens on port"
 
 
 class Report(Protocol):
@@ -32,7 +35,7 @@ async def check_port(probe: ReadinessProbe, worker: Instance) -> str | None:
 
 
 def _closed(worker: Instance) -> str:
-    return f"nothing listens on port {worker.port}"
+    return f"{_CLOSED} {worker.port}"
 
 
 async def follow(
@@ -55,7 +58,8 @@ async def follow(
             unhealthy = f"not ready within {duration(probe.deadline)}: {problem}"
             report(ready=False, problem=None, unhealthy=unhealthy)
             return
-        report(ready=False, problem=f"its readiness probe fails: {problem}")
+        is_usual = waited < USUAL_START and problem.startswith(_CLOSED)
+        report(ready=False, problem=None if is_usual else f"its readiness probe fails: {problem}")
         # The probe then adds about 2% to a start of any length.
         pause = min(max(waited / 50, fastest), SLOWEST, probe.interval)
         if (worker := urgent()) and problem == _closed(worker):

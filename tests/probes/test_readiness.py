@@ -1,0 +1,27 @@
+import asyncio
+
+import pytest
+
+from ebbtide.app import background
+from ebbtide.model.probe import ReadinessProbe
+from ebbtide.model.worker import Instance
+from ebbtide.probes import readiness
+from tests.support.servers import free_port
+
+
+@pytest.mark.parametrize("keys", [{"path": "/"}, {"tcp": True}])
+async def test_a_closed_port_is_a_problem_only_once_the_start_is_slow(keys, monkeypatch):
+    probe, reports = ReadinessProbe(**keys), asyncio.Queue()
+    worker = Instance("w", "w", 0, "", host="127.0.0.1", port=free_port())
+
+    def report(*, ready, problem, unhealthy=None):
+        reports.put_nowait(problem)
+
+    async with background(
+        readiness.follow(probe, lambda: readiness.check_port(probe, worker), report)
+    ):
+        assert await reports.get() is None
+        monkeypatch.setattr(readiness, "USUAL_START", 0)
+        while (problem := await reports.get()) is None:
+            pass
+    assert problem == f"its readiness probe fails: nothing listens on port {worker.port}"
