@@ -63,7 +63,8 @@ def demo(seconds: float | None, once: bool, no_dask: bool, as_json: bool) -> Non
     if as_json:
         say_json(asdict(summary))
     else:
-        say(f"\nThe queue's workers: 0 -> {summary.peak_workers} -> {summary.final_workers}")
+        back = "" if summary.final_workers else " -> 0"
+        say(f"\nThe queue's workers: 0 -> {summary.peak_workers}{back}")
         say(f"Tasks: {summary.done} done, {summary.lost} lost")
         say(f"Long tasks that finished on a draining worker: {summary.finished_while_draining}")
         say(f"Requests: {summary.requests_answered} answered, {summary.requests_failed} failed")

@@ -12,7 +12,7 @@ pools:
     max_replicas: 8
     downscale_delay: 2s
     rules:
-      - {type: event, name: waiting, target: 5}
+      - {type: event, name: waiting, target: 3}
 
   api:
     kind: service

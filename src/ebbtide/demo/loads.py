@@ -53,7 +53,8 @@ class Loads:
         lengths = [SHORT_SECONDS] * SHORT_TASKS + [LONG_SECONDS] * LONG_TASKS
         names = [f"task-{index:02}" for index in range(len(lengths))]
         await asyncio.to_thread(self._enqueue, dict(zip(names, lengths, strict=True)))
-        summary, done_before, pushed = self.summary, self.summary.done, None
+        summary, pushed = self.summary, None
+        done_before, finished_before = summary.done, summary.finished_while_draining
         drained_with: set[str] = set()
         while True:
             if (waiting := len(self._tasks("waiting"))) != pushed:
@@ -62,11 +63,12 @@ class Loads:
             summary.done, summary.final_workers = done_before + len(done), len(workers)
             summary.peak_workers = max(summary.peak_workers, len(workers))
             drained_with |= {h for w in workers if w.state is WorkerState.DRAINING for h in w.holds}
+            finished = (drained_with & done).intersection(names[SHORT_TASKS:])
+            summary.finished_while_draining = finished_before + len(finished)
             if not waiting and not workers:
                 break
             await asyncio.sleep(0.1)
         summary.lost += len(names) - len(done)
-        summary.finished_while_draining += len(drained_with & done & set(names[SHORT_TASKS:]))
 
     async def requests(self) -> None:
         """A wave that rises and falls."""
@@ -90,7 +92,7 @@ class Loads:
                 await asyncio.sleep(gap)
 
     async def jobs(self) -> None:
-        step = f"{0.15 * self._pace**2:g}"
+        step = f"{0.15 * self._pace**2:.2g}"
         jobs = [
             {"project": project, "task_definition": task, "command": ["sh", "solve.sh", mesh, step]}
             for project, task, count in (("wing", "flow", 10), ("bridge", "stress", 6))

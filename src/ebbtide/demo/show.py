@@ -52,15 +52,18 @@ async def run(
 
     with tempfile.TemporaryDirectory(prefix="ebbtide-demo-") as name:
         home = Path(name)
+        os.environ["DASK_TEMPORARY_DIRECTORY"] = name
         options = app.Options(_prepare(home, dask), state=home / ".ebbtide", listen="127.0.0.1:0")
-        async with app.running(options) as system, app.background(watch(system.controller)):
+        async with app.running(options) as system:
             if seconds is not None:
                 log.info("for another link, run: ebbtide page --state %s", options.state)
             pace = 1.0 if seconds is None else WATCHED_PACE
             loads = Loads(system.controller, Client(state=options.state), home, pace)
-            rounds = [loads.tasks, loads.requests, loads.jobs, loads.tenants]
+            rounds: list[Round] = [loads.tasks, loads.requests, loads.jobs, loads.tenants]
+            rounds += [loads.stages] * dask
             try:
-                ended = await unless(stopped, _play([*rounds, *[loads.stages] * dask], seconds))
+                async with app.background(watch(system.controller)):
+                    ended = await unless(stopped, _play(rounds, seconds))
             finally:
                 await loads.aclose()
                 # Nobody wants to wait for made-up work, nor to hear that it was cut short.

@@ -183,7 +183,7 @@ def _see(controller: Controller, pool: Pool, has_slept: bool) -> _Seen:
 def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolRow:
     pool, bounds = seen.pool, seen.pool.bounds()
     groups = pool.working_groups()
-    busiest = max(groups, key=lambda group: group.desired, default=None)
+    busiest = max(groups, key=_interest, default=None)
     reason = _gist(busiest, controller.context.clock.now()) if busiest else "It has no work."
     if busiest and busiest.id.name != DEFAULT_GROUP:
         reason = f"Group {busiest.id.name}: {reason}"
@@ -200,6 +200,11 @@ def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolR
         reason=reason[:300],
         chart=chart,
     )
+
+
+def _interest(group: Group) -> tuple[bool, int]:
+    """One that is limited comes before one that is large."""
+    return bool(group.decision and group.decision.wanted > group.desired), group.desired
 
 
 def _gist(group: Group, now: float) -> str:

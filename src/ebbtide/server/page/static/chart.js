@@ -30,7 +30,7 @@ export function workerSeries(chart, now = {}) {
 
 export function chart(axis, series, { label, size = "", format = number, whole = true, title }) {
   const steps = series[0].values.length;
-  const { top, marks } = scale(peak(series), whole);
+  const { top, marks } = scale(peak(series), whole, size ? 4 : 5);
   const isCut = series.some((each) => each.values.some((value) => value > top));
   const pointed = cursor === null ? -1 : Math.floor((cursor - axis.start) / axis.step);
   const at = pointed >= 0 && pointed < steps ? pointed : null;
@@ -98,8 +98,8 @@ function peak(series) {
   return Math.min(highest(series), firm * DEMAND_SHOWN || Infinity);
 }
 
-function scale(highest, whole) {
-  const rough = (highest || 1) / 4;
+function scale(highest, whole, most) {
+  const rough = (highest || 1) / most;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max([1, 2, 5, 10].find((each) => each * power >= rough) * power, whole ? 1 : 0);
   const count = Math.ceil((highest || 1) / step - 1e-9);
