@@ -14,6 +14,7 @@ __all__ = ["Client"]
 
 _BATCH = 2000
 _BATCH_BYTES = 8 * 2**20
+_BATCH_VALUES = 100_000
 
 
 class Client:
@@ -219,12 +220,13 @@ class Client:
 def _batches(jobs: Iterable[Mapping[str, Any]]) -> Iterator[list[dict[str, Any]]]:
     """Small enough that claims never wait long behind one."""
     batch: list[dict[str, Any]] = []
-    size = 0
+    size = values = 0
     for job in jobs:
         batch.append(dict(job))
-        size += len(json.dumps(batch[-1], default=str))
-        if len(batch) == _BATCH or size > _BATCH_BYTES:
+        size += len(text := json.dumps(batch[-1], default=str))
+        values += text.count(",")
+        if len(batch) == _BATCH or size > _BATCH_BYTES or values > _BATCH_VALUES:
             yield batch
-            batch, size = [], 0
+            batch, size, values = [], 0, 0
     if batch:
         yield batch

@@ -1,4 +1,4 @@
-"""A real controller with a pool of every kind, short of memory and of descriptors.
+"""A real controller with pools of several kinds, short of memory and of descriptors.
 
 No pool has an evaluator, so no job that a test submits is ever run.
 """
@@ -47,10 +47,9 @@ pools:
       max_replicas: 2}}
   batch: {{kind: jobs, run: {IDLER}, max_replicas: 0}}
   shards: {{kind: shards, run: {IDLER}, capacity: 10, lease: 1h, min_replicas: 2, max_replicas: 2}}
-  etl:
-    kind: dask
-    max_replicas: 0
-    env: {{DASK_DISTRIBUTED__SCHEDULER__PRELOAD: '["tell.py"]'}}
+"""
+DASK = """\
+  etl: {kind: dask, max_replicas: 0, env: {DASK_DISTRIBUTED__SCHEDULER__PRELOAD: '["tell.py"]'}}
 """
 TELL = """
 import os
@@ -112,12 +111,12 @@ class Live:
 
         return until(found)
 
-    def scheduler(self):
-        """It is forked, so its token cannot be read from outside."""
+    def schedulers_token(self):
+        """It is forked, so this cannot be read from outside."""
 
         def found():
-            names = [each["id"] for each in self.project.workers("etl", state="ready")]
-            return names and (token := self.project.read(f"{names[0]}.token")) and (names[0], token)
+            details = self.client.pool("etl")["details"]
+            return details["address"] and self.project.read(f"{details['scheduler']}.token")
 
         return until(found)
 
@@ -134,9 +133,10 @@ class Live:
 
 
 @contextlib.contextmanager
-def running(directory, store=None, arguments=()):
+def running(directory, more=""):
+    """`more` is added to the file."""
     project = Project(directory)
-    project.write(FILE + (f"store: {store}\n" if store else ""))
+    project.write(FILE + more)
     project.write(TELL, "tell.py")
     (directory / "public").mkdir()
     with (directory / "public" / "large").open("wb") as large:
@@ -145,7 +145,7 @@ def running(directory, store=None, arguments=()):
     ports = "--listen", "127.0.0.1:0", "--keda-listen", "127.0.0.1:0"
     with contextlib.closing(project), (directory / "up.log").open("a") as log:
         options = {"stdout": log, "stderr": log, "preexec_fn": capped(MEMORY, DESCRIPTORS)}
-        project.process = project.spawn(EBBTIDE, "up", *ports, *arguments, **options)
+        project.process = project.spawn(EBBTIDE, "up", *ports, **options)
         until(lambda: project.process.poll() is not None or " from " in project.log)
         assert project.process.poll() is None, project.log
         live = Live(project)

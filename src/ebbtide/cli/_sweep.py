@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import PurePath
 from typing import BinaryIO
 
@@ -13,6 +14,7 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.text import quoted, suggest
 
 MAX_BYTES = 256 * 2**20
+MAX_ROWS = 1_000_000
 Row = dict[str, str]
 
 # ${NAME} is the shell's, and {{NAME}} is how to write {NAME}.
@@ -35,7 +37,9 @@ def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
         if "\0" in text:
             raise UnicodeError
         is_json = text.lstrip().startswith(("{", "["))
-        rows = list(_from_json(text) if is_json else _from_csv(text, used))
+        rows = list(islice(_from_json(text) if is_json else _from_csv(text, used), MAX_ROWS + 1))
+        if len(rows) > MAX_ROWS:
+            raise ValueError(f"it has more than {MAX_ROWS} rows; split it")
         if not any(rows):
             raise ValueError("it has no rows")
     except UnicodeError:
@@ -118,7 +122,7 @@ def _text(value: object, *, nested: bool = False) -> str:
 
 def _from_csv(text: str, used: Collection[str]) -> Iterator[Row]:
     skipped, delimiter = _find_header(text, used)
-    lines = io.StringIO(text, newline="").readlines()[skipped:]
+    lines = islice(io.StringIO(text, newline=""), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     header = [name.strip() for name in next(reader, [])]
     while header and not header[-1]:
@@ -138,7 +142,7 @@ def _from_csv(text: str, used: Collection[str]) -> Iterator[Row]:
 
 def _find_header(text: str, used: Collection[str]) -> tuple[int, str]:
     """Of the first lines, the one that has most of the names. A title may come before it."""
-    lines = io.StringIO(text, newline="").readlines(2**16)[:20]
+    lines = io.StringIO(text[: 2**20], newline="").readlines(2**16)[:20]
 
     def merit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
         line = lines[choice[0]]

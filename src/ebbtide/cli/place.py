@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ebbtide.placement.scenario import Scenario
 
 MAX_BYTES = 32 * 2**20
+MAX_VALUES = 4_000_000
 MAX_YAML_CHARACTERS = 256 * 2**10
 """The YAML parser is a hundred times slower than the JSON one."""
 
@@ -89,14 +90,22 @@ def _load(file: Path) -> "Scenario":
     from ebbtide.config.encoding import decode
     from ebbtide.config.problems import START, Problems
     from ebbtide.config.tree import Map, Part
-    from ebbtide.placement.scenario import Scenario
+    from ebbtide.placement.scenario import MAX_TENANTS, MAX_WORKERS, Scenario
 
     problems = Problems(file)
     text = decode(_read(file), problems)
+    if text.count(",") > MAX_VALUES:
+        problems.stop(START, f"the file has more than {MAX_VALUES} values; place less at once")
     # Positions are costly, and only a mistake needs them.
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        data = None
+    for key, most in (("workers", MAX_WORKERS), ("tenants", MAX_TENANTS)):
+        if isinstance(data, dict) and isinstance(data.get(key), list) and len(data[key]) > most:
+            problems.stop(START, f"'{key}' has {len(data[key])} {key}; write at most {most}")
     with suppress(ValueError, RecursionError):
-        sound = Scenario.model_validate(json.loads(text, object_pairs_hook=_without_repeats))
-        if not any(sound.mistakes()):
+        if not any((sound := Scenario.model_validate(data)).mistakes()):
             return sound
     root = _tree(text, problems)
     if not isinstance(root, Map):

@@ -17,6 +17,9 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 QUICK_BODY = 64 * 1024
+MAX_VALUES = 500_000
+"""Each takes up to a hundred times as much memory as it does in the body, and holds the GIL."""
+_MOST_MISTAKES = 1000
 PATIENCE = 30.0
 """For each MiB of a body."""
 
@@ -72,8 +75,24 @@ async def sized(size: int, work: Callable[[], T]) -> T:
 
 def parse(model: type[M], body: bytes) -> M:
     """Whatever its content type, since `curl -d` sends the wrong one."""
+    if len(body) > MAX_VALUES and _has_too_many_values(body):
+        raise BadInput(f"the body has more than {MAX_VALUES} values; split it")
     with checking(model):
         return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Without parsing it. Each but the outermost follows a comma or an opening bracket."""
+
+    def count(text: bytes) -> int:
+        return sum(map(text.count, (b",", b"[", b"{")))
+
+    if count(body) <= MAX_VALUES:
+        return False
+    body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if body.count(b'"') > 4 * MAX_VALUES:  # A key's two, and a value's.
+        return True
+    return count(b"".join(body.split(b'"')[::2])) > MAX_VALUES
 
 
 @contextlib.contextmanager
@@ -81,6 +100,8 @@ def checking(model: type[BaseModel]) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
+        if (count := error.error_count()) > _MOST_MISTAKES:  # They can only be listed all at once.
+            raise BadInput(f"the body has {count} mistakes; send a part to see the first") from None
         first = error.errors(include_input=False)[0]
         key = ".".join(map(str, first["loc"]))
         if first["type"] == "extra_forbidden":

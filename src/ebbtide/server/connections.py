@@ -1,6 +1,7 @@
 """The API's connections. Anyone can open one, so until it shows a token it is given little."""
 
 import asyncio
+import select
 import socket
 import ssl
 from typing import cast
@@ -13,7 +14,7 @@ from ebbtide.probes.accepting import Acceptor, Guest, Idleness, Room, abort
 
 MAX_STRANGERS = 1024
 MAX_OF_STRANGERS = 64 * 2**20
-"""The bytes of their unanswered requests and unread replies, all together."""
+"""The bytes of their unanswered requests and latest replies, all together."""
 MAX_HEADERS = 128
 MAX_LINE = 8190
 PATIENCE = 75.0
@@ -79,9 +80,12 @@ class _Caller(Guest):
         else:
             self._lobby.known.discard(self)
 
-    def end(self) -> None:
+    def end(self, reply: web.StreamResponse | None) -> None:
+        """Through TLS we cannot see how much is unsent, so the reply counts until the next one."""
         self._request, self._since = None, self._loop.time()
         self._lobby.release(self)
+        if reply is not None and not self.transport.is_closing():
+            self._lobby.charge(self, reply.content_length or 0)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -103,26 +107,26 @@ class _Caller(Guest):
         return self._handler.eof_received()
 
     def pause_writing(self) -> None:
-        self._lobby.charge(self, self.transport.get_write_buffer_size())
         self._handler.pause_writing()
 
     def resume_writing(self) -> None:
-        if self._request is None:
-            self._lobby.release(self)
         self._handler.resume_writing()
 
     def _check(self) -> None:
         now = self._loop.time()
         if self._request is None and (due := self._since + PATIENCE) > now:
             self._timer = self._loop.call_at(due, self._check)
-        elif self._request is None and (
-            self not in self._lobby.known
-            or self.transport.is_closing()
-            or self.transport.get_write_buffer_size()
-        ):
+        elif self._request is None and (self not in self._lobby.known or self._is_clogged()):
             abort(self.transport)
         else:
             self._timer = self._loop.call_later(PATIENCE, self._check)
+
+    def _is_clogged(self) -> bool:
+        if self.transport.is_closing():
+            return True
+        poll = select.poll()
+        poll.register(self.transport.get_extra_info("socket"), select.POLLOUT)
+        return not poll.poll(0)
 
 
 class Site(web.BaseSite):
@@ -178,10 +182,11 @@ async def _attend(request: web.Request, handler: Handler) -> web.StreamResponse:
     if not (caller := _caller_of(request)):
         return await handler(request)
     caller.begin(request)
+    reply = None
     try:
-        return await handler(request)
+        return (reply := await handler(request))
     finally:
-        caller.end()
+        caller.end(reply)
 
 
 def _caller_of(request: web.BaseRequest) -> _Caller | None:

@@ -49,7 +49,7 @@ class JsonPath:
             found = [child for value in found for child in self._children(value, step)]
         if not found:
             raise EbbtideError(f"nothing in the reply matches {self._name}")
-        return sum(amount(value, self._name) for value in found)
+        return _total([amount(value, self._name) for value in found], self._name)
 
     def _children(self, value: Any, step: str | tuple[str, str]) -> list[Any]:
         if not isinstance(value, dict | list):
@@ -63,7 +63,7 @@ class JsonPath:
             return items if step == "*" else [len(items)]
         key = re.sub(r"\\(.)", r"\1", step)
         if isinstance(value, list):
-            if key.isdecimal() and int(key) < len(value):
+            if key.isdecimal() and len(key) < 20 and int(key) < len(value):
                 return [value[int(key)]]
             hint = f"it meets a list of {len(value)}"
         elif key in value:
@@ -101,7 +101,7 @@ class Selector:
         if not values:
             lacks = "those labels" if self._lines.search(text) else "that name"
             raise EbbtideError(f"nothing matches {self._name}: no series has {lacks}")
-        return sum(values)
+        return _total(values, self._name)
 
     def _values(self, text: str) -> Iterator[float]:
         from prometheus_client.parser import text_string_to_metric_families
@@ -110,7 +110,7 @@ class Selector:
         for line in self._lines.finditer(text):
             try:
                 (family,) = text_string_to_metric_families(line[0])
-            except (ValueError, IndexError):
+            except (ValueError, IndexError, OverflowError):
                 raise EbbtideError(f"{quoted(line[0])} is not in Prometheus's format") from None
             sample = family.samples[0]
             if all(
@@ -118,6 +118,12 @@ class Selector:
                 for label, pattern, is_wanted in self._matchers
             ):
                 yield sample.value
+
+
+def _total(amounts: list[float], where: str) -> float:
+    if math.isinf(total := sum(amounts)):
+        raise EbbtideError(f"the sum of {where} is too large")
+    return total
 
 
 def _spelt(value: object) -> str | None:

@@ -31,7 +31,13 @@ def decode(text: str) -> Profile:
 
 
 def _lane(text: str) -> str:
-    return text if text == DEFAULT_LANE else encode(decode(text))
+    try:
+        return text if text == DEFAULT_LANE else encode(decode(text))
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+
+
+_Count = Annotated[int, Field(ge=0, le=2**40)]
 
 
 class Message(Described):
@@ -39,23 +45,23 @@ class Message(Described):
 
 
 class Load(Message):
-    waiting: int = 0
+    waiting: _Count = 0
     """Tasks that lack an input."""
-    ready: int = 0
-    running: int = 0
-    due: int = 0
+    ready: _Count = 0
+    running: _Count = 0
+    due: _Count = 0
     """The most that will be ready or running within one start time, by measured durations."""
-    expected: int = 0
+    expected: _Count = 0
     """The same with guesses, which justify keeping a worker but not starting one."""
 
 
 class Usage(Message):
     """Of one worker."""
 
-    running: int = 0
-    results: int = 0
-    shuffles: int = 0
-    actors: int = 0
+    running: _Count = 0
+    results: _Count = 0
+    shuffles: _Count = 0
+    actors: _Count = 0
     paused: bool = False
     """Dask starts no task on it, since its memory is nearly full."""
 
@@ -66,9 +72,9 @@ class Report(Message):
     workers: dict[str, Usage] = {}
     released: dict[str, str] = {}
     """The tickets of the draining workers that have nothing, and will be given nothing."""
-    keepers: int = 0
+    keepers: _Count = 0
     """How many default workers it takes to keep the results in memory."""
-    clients: int = 0
+    clients: _Count = 0
 
 
 class Supply(Message):

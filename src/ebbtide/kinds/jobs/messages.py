@@ -36,8 +36,8 @@ class Report(BaseModel):
     """Tells apart the evaluators that have run in one worker."""
     sequence: Annotated[int, Field(ge=0)]
     slots: Annotated[int, Field(ge=0, le=MAX_COUNT)]
-    running: list[Running] = []
-    results: list[Result] = []
+    running: Annotated[list[Running], Field(fail_fast=True)] = []
+    results: Annotated[list[Result], Field(fail_fast=True)] = []
     """They are repeated until there is a reply."""
     wait: bool = False
     """The reply may be put off until there is something to do."""

@@ -25,6 +25,9 @@ from ebbtide.scaling.derive import mistakes, with_inputs
 MAX_VREPLICAS = 2_000_000
 """In one pool."""
 MAX_CONFIG = 16 * 1024
+MAX_CONFIG_DEPTH = 32
+MAX_RULES = 20
+MAX_LABELS = 50
 _RULES = Registry[Rule]("ebbtide.signals", Rule, {"cron": CronRule})
 
 
@@ -47,7 +50,21 @@ def _small_map(config: Any) -> Any:
         raise ValueError("must be a map")
     if len(json.dumps(typed(config), allow_nan=False)) > MAX_CONFIG:
         raise ValueError(f"is larger than {MAX_CONFIG >> 10} KiB; give a reference instead")
+    if _depth(config) > MAX_CONFIG_DEPTH:
+        raise ValueError(f"is nested more than {MAX_CONFIG_DEPTH} levels deep; flatten it")
     return config
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | tuple):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def _few_labels(labels: dict[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS or len(json.dumps(labels)) > MAX_CONFIG:
+        raise ValueError(f"is too large; write at most {MAX_LABELS} labels, as Kubernetes has them")
+    return labels
 
 
 _AnyRule = Annotated[
@@ -62,11 +79,13 @@ class TenantSettings(Settings):
     """How many it wants. With `rules`, the fewest."""
     config: Annotated[Data, AfterValidator(_small_map)] = FrozenDict()
     """Passed on to its workers."""
-    node_selector: Frozen[Text, Text] = FrozenDict()
+    node_selector: Annotated[Frozen[Text, Text], AfterValidator(_few_labels)] = FrozenDict()
     """Labels that its workers' nodes must have."""
     partitions: PositiveCount | None = None
     """The most workers that it may be on."""
-    rules: Annotated[tuple[_AnyRule, ...], Field(max_length=20), AfterValidator(with_inputs)] = ()
+    rules: Annotated[
+        tuple[_AnyRule, ...], Field(max_length=MAX_RULES), AfterValidator(with_inputs)
+    ] = ()
     """As a pool's, with vreplicas in place of workers."""
     max_vreplicas: Count | None = None
     """The most that its rules may ask for."""

@@ -53,7 +53,7 @@ def queue_of(call: Call[Any]) -> JobQueue:
 class JobInput(Input):
     project: Label
     task_definition: Label
-    command: list[str]
+    command: Annotated[list[str], Field(fail_fast=True)]
     """A program and its arguments. No shell reads them."""
     env: dict[str, str] | None = None
     applications: Applications | None = None

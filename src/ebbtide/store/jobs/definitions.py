@@ -14,9 +14,11 @@ from ebbtide.store.schema import jobs, projects, task_definitions
 from ebbtide.store.statements import AnyRow, put
 
 MAX_DEFINITIONS = 10_000
+MAX_PROJECTS = 10_000
 
 _definition = task_definitions.c
 _PROJECT = select(projects).where(projects.c.name == bindparam("name"))
+_PROJECT_COUNT = select(func.count()).select_from(projects)
 _DEFINITION = select(task_definitions).where(
     _definition.project == bindparam("project"), _definition.name == bindparam("name")
 )
@@ -40,7 +42,10 @@ def set_project(
     paused: bool | None = None,
 ) -> None:
     """Makes it if need be. What is None stays as it is."""
-    old = Project(*(db.execute(_PROJECT, {"name": name}).first() or [name]))
+    row = db.execute(_PROJECT, {"name": name}).first()
+    if not row and db.execute(_PROJECT_COUNT).scalar_one() >= MAX_PROJECTS:
+        raise BadInput(f"there would be more than {MAX_PROJECTS} projects; share some")
+    old = Project(*(row or [name]))
     new = Project(name, priority or old.priority, old.paused if paused is None else paused)
     put(db, projects, [new._asdict()])
     changes.projects.append(new)

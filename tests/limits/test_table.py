@@ -1,0 +1,108 @@
+"""docs/limits.md says what the code does."""
+
+import re
+from fractions import Fraction
+from pkgutil import resolve_name
+
+import pytest
+
+from tests.support.project import ROOT
+
+UNITS = {"": 1, "bytes": 1, "s": 1, "days": 86400, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+TRACES = "simulate.traces.values"
+# A number stands for a limit without a name. The tests that exceed it have the same one.
+CODE = {
+    "Its size": "config.loading:MAX_BYTES",
+    "Keys and values, with aliases expanded": "config.syntax:MAX_VALUES",
+    "Text, with aliases expanded; text from variables": "config.syntax:MAX_CHARACTERS",
+    "Nesting": "config.syntax:MAX_DEPTH",
+    "Pools; profiles": "config.document:MAX_NAMES",
+    "Rules in a pool": "config.rules:MAX_RULES",
+    "Errors in one report": "config.problems:MAX_PROBLEMS",
+    "A count": "model.units:MAX_COUNT",
+    "A duration": "model.units:MAX_SECONDS",
+    "Characters in a formula": "signals._expression:MAX_LENGTH",
+    "Nesting in a formula": "signals._expression:MAX_DEPTH",
+    "Characters in a cron expression": 500,
+    "Characters in a label selector": "kube.selector:_LONGEST",
+    "Characters in a glob": 1024,
+    "Alternatives in a glob": "signals._glob:MAX_ALTERNATIVES",
+    "A reply over HTTP, unpacked": "signals._http:MAX_REPLY",
+    "Redirects": "signals._http:MAX_REDIRECTS",
+    "Redis keys that match": "signals.redis:MAX_KEYS",
+    "RabbitMQ queues that match": "signals.rabbitmq:MAX_QUEUES",
+    "A credential's file": "vault:MAX_BYTES",
+    "Its first line, or one header": "server.connections:MAX_LINE",
+    "Headers": "server.connections:MAX_HEADERS",
+    "Its body, packed or unpacked": "server.routes.table:MAX_BODY",
+    "The same for jobs": "server.routes.jobs:LARGE_BODY",
+    "Values in its body": "server.bodies:MAX_VALUES",
+    "Nesting in its body": 200,
+    "CloudEvents in a batch": "server.payloads:MAX_BATCH",
+    "A message from KEDA": "server.scaler:MAX_MESSAGE",
+    "Characters in a name": "server.routes.pools:MAX_HOLD_NAME",
+    "Holds of one worker": "control.declared:MAX_HOLDS",
+    "Jobs or ids in one request": "server.routes.jobs:MAX_BATCH",
+    "Jobs on a page of the list": 1000,
+    "A command with its `env`": "server.routes.jobs:MAX_JOB",
+    "Characters in a name or key": "model.job:MAX_LABEL",
+    "Applications of a job": 50,
+    "Projects": "store.jobs.definitions:MAX_PROJECTS",
+    "Task definitions": "store.jobs.definitions:MAX_DEFINITIONS",
+    "A sweep's file": "cli._sweep:MAX_BYTES",
+    "A sweep's rows": "cli._sweep:MAX_ROWS",
+    "Tenants in a pool": "kinds.shards.tenants:MAX_TENANTS",
+    "Vreplicas in a pool": "kinds.shards.tenant:MAX_VREPLICAS",
+    "A tenant's `config`; its `node_selector`": "kinds.shards.tenant:MAX_CONFIG",
+    "Nesting in `config`": "kinds.shards.tenant:MAX_CONFIG_DEPTH",
+    "Labels in `node_selector`": "kinds.shards.tenant:MAX_LABELS",
+    "A tenant's rules": "kinds.shards.tenant:MAX_RULES",
+    "JSON": "cli.place:MAX_BYTES",
+    "YAML": "cli.place:MAX_YAML_CHARACTERS",
+    "Values": "cli.place:MAX_VALUES",
+    "Workers": "placement.scenario:MAX_WORKERS",
+    "Zones": "placement.scenario:MAX_ZONES",
+    "Tenants": "placement.scenario:MAX_TENANTS",
+    "Vreplicas": "placement.scenario:MAX_VREPLICAS",
+    "Distinct selectors": "placement.scenario:MAX_SELECTORS",
+    "Its size, unpacked": f"{TRACES}:MAX_BYTES",
+    "One JSON document": f"{TRACES}:MAX_DOCUMENT",
+    "Rows": f"{TRACES}:MAX_ROWS",
+    "Requests": f"{TRACES}:MAX_REQUESTS",
+    "Characters in a line": f"{TRACES}:MAX_LINE",
+    "Columns": f"{TRACES}:MAX_COLUMNS",
+    "Its span": "model.units:MAX_SECONDS",
+    "One duration": "simulate.traces.rows:_MAX_DURATION",
+    "A request's head (431)": "kinds.service.proxy.wire:MAX_HEAD",
+    "Pipelined requests (429)": "kinds.service.proxy.downstream:MAX_PIPELINED",
+    "For the API and the services together": "probes.limits:SHARE_OF_ALL_PORTS",
+    "For the API": "probes.limits:SHARE_OF_THE_API",
+    "For strangers at the API": "probes.limits:SHARE_OF_STRANGERS",
+    "For services, at two a client": "probes.limits:SHARE_OF_SERVICES",
+    "For KEDA's port": "probes.limits:SHARE_OF_KEDA",
+    "Strangers": "server.connections:MAX_STRANGERS",
+    "Their unanswered requests and latest replies, together": "server.connections:MAX_OF_STRANGERS",
+    "A stranger's wait before a request; anyone's over a reply": "server.connections:PATIENCE",
+    "Each MiB of a body (408)": "server.bodies:PATIENCE",
+    "A TLS handshake, at a service too": "probes.accepting:HANDSHAKE_TIMEOUT",
+    "A client that neither sends what it owes nor reads": (
+        "kinds.service.proxy.downstream:IDLE_TIMEOUT"
+    ),
+    "A handshake": "server.scaler:HANDSHAKE_TIMEOUT",
+    "A connection without calls": "server.scaler:IDLE_TIMEOUT",
+    "Streams": "server.scaler:MAX_STREAMS",
+}
+
+
+def test_the_table_has_the_codes_figures():
+    page = (ROOT / "docs" / "limits.md").read_text()
+    rows = re.findall(r"(?m)^\|[^|\n]*\| ([^|\n]+) \| ([\d,/]+) ?(\w*) \|$", page)
+    assert len(rows) == len(re.findall(r"(?m)^\|[^|\n]*\|[^|\n]*\| (?!at most)[^|\n]*\|$", page))
+    stated = {
+        what: float(Fraction(most.replace(",", "")) * UNITS[unit]) for what, most, unit in rows
+    }
+    in_code = {
+        what: resolve_name(f"ebbtide.{name}") if isinstance(name, str) else name
+        for what, name in CODE.items()
+    }
+    assert stated == pytest.approx(in_code)
