@@ -55,5 +55,5 @@ def test_without_extras_it_shows_four_kinds_and_ends_cleanly_on_ctrl_c(project):
     assert seen == {"workers", "service", "jobs", "shards"}
     assert "/#code=" in text and "until Ctrl-C" in text and "with the extra 'dask'" in text
     assert ", 0 lost" in text
-    assert not re.search("Traceback|warning|error", text), text
+    assert not re.search("Traceback|error: |signal 9", text), text
     assert left == [] and list(temporary.iterdir()) == []

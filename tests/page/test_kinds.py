@@ -23,9 +23,9 @@ def test_a_service_shows_its_waits_and_rates(site, page):
     with ThreadPoolExecutor() as threads:
         try:
             reply = threads.submit(lambda: urlopen(url).status)
+            until(lambda: page.keys("[aria-label=Requests]")["Each second"] != "0")
             until(lambda: page.keys("[aria-label=Requests]")["Waiting"] == "1")
             until(lambda: page.keys("[aria-label=Requests]")["Longest wait"] != "0s")
-            assert page.keys("[aria-label=Requests]")["Each second"] != "0"
         finally:
             site.client.resume("api")
     assert reply.result() == 204
@@ -57,6 +57,7 @@ def test_jobs_by_project_with_output_cancel_and_retry(site, page):
     page.use("dialog button", "Cancel")
     page.shows("cancelled", "dialog h2")
     page.press("Escape")
+    until(lambda: page.row(HOSTILE)[6] == "1")
     page.use("[aria-label=Projects] tr:has([title^='<']) button", "Cancel all")
     assert site.client.wait([long, *others]) == dict.fromkeys([long, *others], "cancelled")
     assert page.dialogs.pop() == f"Cancel the 2 unfinished jobs of {HOSTILE}/t?"

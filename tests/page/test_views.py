@@ -107,7 +107,7 @@ def test_a_failure_a_cron_window_a_hold_and_a_log_stay_text(site, page):
 def test_a_bad_address_is_answered_and_keeps_the_session(page, address, answer):
     page.go(address)
     page.shows(answer)
-    assert page.texts(".pulse") == ["Live"]
+    page.shows("Live", ".pulse")
 
 
 def test_tab_reaches_every_control_in_order(page):

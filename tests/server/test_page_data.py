@@ -72,6 +72,10 @@ async def test_the_reason_is_what_settled_the_count(world):
     await world.pool.pause(2)
     await world.wait(0)
     assert (await reason()).startswith("An operator set the count to 2")
+    await world.hold(next(iter(world.states())))
+    await world.pool.pause(0)
+    await world.wait(0)
+    assert (await reason()).endswith("otherwise it would be 10. Holds keep 1 draining worker.")
 
 
 @settings(max_examples=30)

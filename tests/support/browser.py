@@ -109,7 +109,8 @@ class Browser:
 
     def focus(self, selector, text=""):
         found = f"{_all(selector)}.find((each) => each.textContent.includes({json.dumps(text)}))"
-        until(lambda: self.run(f"((node) => (node?.focus(), !!node))({found})"))
+        focus = "(node) => (node?.focus(), node === document.activeElement)"
+        until(lambda: self.run(f"({focus})({found})"))
 
     def use(self, selector, text=""):
         """By the keyboard, as all of the page must work."""

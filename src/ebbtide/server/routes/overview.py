@@ -16,7 +16,8 @@ from ebbtide.control.timeline import COUNTS, EVERYTHING, Axis, Timeline, counts
 from ebbtide.control.trace import KEPT
 from ebbtide.model.decision import Limit
 from ebbtide.model.reading import UNREAD, Unavailable
-from ebbtide.model.worker import DEFAULT_GROUP
+from ebbtide.model.text import plural
+from ebbtide.model.worker import DEFAULT_GROUP, WorkerState
 from ebbtide.scaling.reasons import reasons
 from ebbtide.server.routes.table import Call, Input, route
 
@@ -187,12 +188,15 @@ def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolR
     reason = _gist(busiest, controller.context.clock.now()) if busiest else "It has no work."
     if busiest and busiest.id.name != DEFAULT_GROUP:
         reason = f"Group {busiest.id.name}: {reason}"
+    held = [w for g in groups for w in g.workforce.workers if g.workforce.holds(w)]
+    if kept := sum(worker.state is WorkerState.DRAINING for worker in held):
+        reason += f" Holds keep {plural(kept, 'draining worker')}."
     return PoolRow(
         name=pool.spec.name,
         kind=pool.spec.kind,
         backend=pool.spec.backend,
         counts={name: seen.counts[name] for name in COUNTS},
-        held=sum(bool(g.workforce.holds(w)) for g in groups for w in g.workforce.workers),
+        held=len(held),
         min_replicas=min(bounds.minimum, bounds.maximum),
         max_replicas=bounds.maximum,
         states=seen.states,

@@ -67,11 +67,12 @@ export async function act(request, describe) {
     live.notice = { text: `That failed: ${text}.`, failed: true };
   }
   clearTimeout(noticeTimer);
+  await refresh();
+  clearTimeout(noticeTimer);
   noticeTimer = setTimeout(() => {
     live.notice = null;
     live.redraw();
   }, NOTICE_LIFE);
-  await refresh();
 }
 
 // For a part of a view, whose failure should not hide the rest.
