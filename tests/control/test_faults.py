@@ -13,6 +13,7 @@ from ebbtide.kinds.dask.settings import DaskSettings
 from ebbtide.kinds.jobs.messages import Report, Result
 from ebbtide.model.job import Definition, DefinitionId, NewJob, Stage
 from ebbtide.model.worker import WorkerId
+from ebbtide.store.jobs.managing import Which
 from tests.support.virtual import Fleet
 
 pytestmark = pytest.mark.looptime
@@ -216,6 +217,25 @@ async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_
     await world.wait(5)
     assert world.states()[name] == "draining"
     assert name not in (await world.pool.kind.instructions("")).draining
+
+
+async def test_an_update_begins_once_another_group_has_left_it_room(world):
+    file = "pools: {p: {kind: jobs, max_replicas: %d, downscale_delay: 0, env: {VERSION: %s}}}"
+    await world.run_file(file % (4, "old"))
+    await submit(world, "first", 1)
+    others = await submit(world, "second", 3)
+    await world.wait(1)
+    staying, leaving = (world.fleets["p", f"a/{name}"] for name in ("first", "second"))
+    [old] = staying.instances
+    with mock.patch.object(leaving, "apply"):  # Its workers are slow to go.
+        await world.run_file(file % (2, "new"))
+        await world.queue.cancel(Which(ids=others))
+        await world.wait(5)
+    assert list(staying.instances) == [old]
+    for name in list(leaving.instances):
+        leaving.end(name, 0)
+    await world.wait(1)
+    assert set(staying.instances) - {old}
 
 
 async def test_a_jobs_retry_does_not_wait_for_a_clock_that_was_set_back(world):

@@ -103,6 +103,16 @@ class Group:
         return self.decision.desired if self.decision else self._recorded or 0
 
     @property
+    def is_short(self) -> bool:
+        """Those that drain, or are of an old version, still need successors."""
+        revision = self.workforce.view.revision
+        return self.desired > sum(
+            worker.state is not WorkerState.DRAINING
+            and revision in (None, worker.instance.revision)
+            for worker in self.workforce.workers
+        )
+
+    @property
     def holds_up_shutdown(self) -> bool:
         return self._shutting_down and (self._replicas > 0 or self.desired > 0)
 

@@ -125,7 +125,7 @@ class Pool:
     def shrank(self, name: str) -> None:
         # Another group may be waiting for the room.
         for group in self.groups.values() if len(self.groups) > 1 else ():
-            if group.desired > len(group.workforce.roster.workers):
+            if group.is_short:
                 group.wake()
         if name in self.groups and self.groups[name].gone:
             self._sync([name])
