@@ -80,15 +80,19 @@ async def test_a_pool_follows_its_pods_use_through_an_outage(kube, tmp_path, mon
     async def get(self, context=None):
         return kube
 
+    def read(meter, ready, real=PodMeter.read):
+        serving[:] = [each.name for each in ready]
+        return real(meter, ready)
+
     def sharing(millicores):
+        """As in real metrics, a pod that came after the question has taken no load yet."""
         return lambda pods: listed(
-            *(
-                metrics(each["metadata"]["name"], {"worker": {"cpu": f"{millicores / len(pods)}m"}})
-                for each in pods
-            )
+            *(metrics(n, {"worker": {"cpu": f"{millicores / len(serving)}m"}}) for n in serving)
         )
 
+    serving = []
     monkeypatch.setattr(Clusters, "get", get)
+    monkeypatch.setattr(PodMeter, "read", read)
     kube.answer = sharing(700)
     requests = {"name": "worker", "resources": {"requests": {"cpu": "500m"}}}
     keys = {"image": "i", "pod_template": {"spec": {"containers": [requests]}}, "min_replicas": 1}

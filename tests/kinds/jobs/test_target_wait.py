@@ -58,7 +58,7 @@ async def test_a_start_ends_when_the_evaluator_asks_for_a_job(shop, world):
 
 
 async def test_a_back_off_and_a_pause_are_no_wait(shop, world, told):
-    await shop.up(WAIT)
+    await shop.up(f"{WAIT}, downscale_delay: 1h")  # One evaluator sees every attempt.
     [id] = await shop.submit(retries=9)
     evaluator = shop.evaluators()[0]
     for _ in range(5):  # The last back-off is longer than the target.
