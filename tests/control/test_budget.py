@@ -81,7 +81,7 @@ async def test_capacity_is_taken_back_only_by_draining(world, meter):
     said = await world.explain("high")
     assert "The budget allows 3 instead of 5." in said
     assert "of the budget's 3 gpu, low has 2, high has 1; low is draining 2." in said
-    assert status.overview(world.controller).budget["gpu"].used == 3
+    assert (await status.overview(world.controller)).budget["gpu"].used == 3
 
     await hold(world, "low", "w1", drop=True)
     assert counts(world) == {"low": 1, "high": 2}

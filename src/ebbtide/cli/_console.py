@@ -62,7 +62,7 @@ class Console(logging.Handler):
         """Keeps the live table current, if there is one."""
         while self._live:
             if self._waiting.empty():
-                self._draw(self._live, status.overview(controller))
+                self._draw(self._live, await status.overview(controller))
             await asyncio.sleep(REFRESH_INTERVAL * (1 + len(controller.pools) / 25))
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -3,7 +3,15 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +31,7 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, NotFound, NotReady
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.leadership import Term
+from ebbtide.model.pacing import paced
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import SignalContext
@@ -138,6 +147,12 @@ class Controller:
             raise NotFound(f"there is no pool {quoted(name)}; {suggest(name, self.pools)}")
         return self.pools[name]
 
+    async def in_turns(self) -> AsyncIterator[Pool]:
+        """All pools, for a report that would hold up the loop if there were thousands."""
+        async for name in paced(self.pools, BATCH):
+            if pool := self.pools.get(name):
+                yield pool
+
     async def identify(self, token: str) -> WorkerId | None:
         for backend in list(self._backends.values()):
             if worker := await backend.identify(token):
@@ -242,9 +257,7 @@ class Controller:
         """Returns whether all is done. A pool that waits for the store holds up no other."""
         is_done = True
         async with self._changing:
-            for number, (name, pool) in enumerate(list(self.pools.items()), 1):
-                if number % BATCH == 0:
-                    await asyncio.sleep(0)
+            async for name, pool in paced(self.pools.items(), BATCH):
                 if self._is_wanted(pool.spec):
                     is_done &= await _gets_through(pool.configure(self._wanted[name]))
                     continue

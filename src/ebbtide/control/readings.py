@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from ebbtide.model.errors import describe
+from ebbtide.model.pacing import paced
 from ebbtide.model.reading import UNREAD, Reading, Unavailable
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.signal import Crew, DerivedRule, Signal, SignalContext, SignalRule
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 
 RETRY_INTERVAL = 5.0
 """For a signal that is not polled, and whose read failed."""
+TOLD_IN_A_TURN = 25
+"""Each may wake a group, and thousands may share one reader."""
 
 
 @dataclass(eq=False, slots=True)
@@ -91,7 +95,7 @@ class Readings:
         if (source := self._sources.pop(subscription, None)) is None:
             return
         reader = self._readers[source]
-        reader.subscriptions.remove(subscription)
+        reader.remove(subscription)
         if not reader.subscriptions:
             del self._readers[source]
             await reader.close()
@@ -105,12 +109,17 @@ class Readings:
         self._readers[source].add(subscription)
 
 
+def _timing(rule: SignalRule) -> tuple[float, float | None]:
+    return rule.read_timeout(), rule.poll_interval()
+
+
 class _Reader:
     def __init__(
         self, rule: SignalRule, context: SignalContext, redact: Redactor, vault: Vault
     ) -> None:
         self._vault = vault
         self.subscriptions: set[Subscription] = set()
+        self._timings: Counter[tuple[float, float | None]] = Counter()
         self._rule = rule
         self._redact = redact
         self._reading: Reading = UNREAD
@@ -124,8 +133,13 @@ class _Reader:
 
     def add(self, subscription: Subscription) -> None:
         self.subscriptions.add(subscription)
+        self._timings += Counter([_timing(subscription.rule)])
         subscription.reading = self._reading
         self._waker.wake()  # It may want reads more often than the others.
+
+    def remove(self, subscription: Subscription) -> None:
+        self.subscriptions.remove(subscription)
+        self._timings -= Counter([_timing(subscription.rule)])
 
     async def close(self) -> None:
         await self._waker.close()
@@ -146,12 +160,12 @@ class _Reader:
         began = clock.now()
         if not self.subscriptions:  # It pushed, and nobody listens.
             return None
-        timeout = max(each.rule.read_timeout() for each in self.subscriptions)
-        self._reading = reading = await self.read(timeout)
-        for subscription in self.subscriptions:
-            subscription.tell(reading)
+        self._reading = reading = await self.read(max(timeout for timeout, _ in self._timings))
+        async for subscription in paced(self.subscriptions, TOLD_IN_A_TURN):
+            if subscription in self.subscriptions:
+                subscription.tell(reading)
 
-        interval = earliest(*(each.rule.poll_interval() for each in self.subscriptions))
+        interval = earliest(*(interval for _, interval in self._timings))
         if interval is not None:
             return began + interval
         if isinstance(reading, Unavailable):

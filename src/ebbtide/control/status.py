@@ -125,14 +125,15 @@ class Explanation(Reply):
     """The last changes of the count, newest first."""
 
 
-def overview(controller: Controller) -> Overview:
+async def overview(controller: Controller) -> Overview:
+    pools = [pool_status(controller, pool) async for pool in controller.in_turns()]
     budget = controller.context.budget
     return Overview(
         budget={
             name: ResourceStatus(capacity=float(limit), used=float(budget.used[name]))
             for name, limit in budget.capacity.items()
         },
-        pools=[pool_status(controller, pool) for pool in controller.pools.values()],
+        pools=pools,
         problems=controller_problems(controller),
         dry_run=controller.context.dry_run,
         leader=leader(controller),

@@ -146,8 +146,8 @@ class Api:
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _measure(self) -> bytes:
-        # Gathered here, where nothing changes meanwhile. Formatting is the slow part.
-        return await asyncio.to_thread(metrics.render, metrics.gather(self._controller))
+        # Gathered here, where no pool changes while it is looked at. Formatting is the slow part.
+        return await asyncio.to_thread(metrics.render, await metrics.gather(self._controller))
 
     async def _openapi(self, request: web.Request) -> web.Response:
         self._document = self._document or await self._description.result()

@@ -18,7 +18,7 @@ CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _LIVE = (WorkerState.STARTING, WorkerState.READY, WorkerState.DRAINING)
 
 
-def gather(controller: Controller) -> list[Metric]:
+async def gather(controller: Controller) -> list[Metric]:
     file_ok = _gauge("file_ok", "0 while the file is broken and an earlier one is in use.")
     file_ok.add_metric([], controller.file_problem is None)
     term, store_ok = controller.term, controller.context.store.database.failure is None
@@ -27,10 +27,10 @@ def gather(controller: Controller) -> list[Metric]:
         file_ok,
         *standing(True, store_ok=store_ok and not (term and term.has_lapsed)),
         *(_term(term) if term else ()),
-        *_pools(controller),
-        *_groups(controller),
+        *await _pools(controller),
+        *await _groups(controller),
         *_budget(controller),
-        *_kinds(controller),
+        *await _kinds(controller),
         *jobs,
     ]
 
@@ -64,12 +64,13 @@ def _term(term: Term) -> list[Metric]:
     return [epoch, followers]
 
 
-def _pools(controller: Controller) -> list[Metric]:
+async def _pools(controller: Controller) -> list[Metric]:
     maximum = _gauge("max_replicas", "The maximum, as cron rules set it at present.", "pool")
     paused = _gauge("paused", "1 while an operator has fixed the count.", "pool")
     value = _gauge("rule_value", "A rule's reading. Absent while unavailable.", "pool", "rule")
     available = _gauge("rule_available", "0 while a rule cannot be read.", "pool", "rule")
-    for name, pool in controller.pools.items():
+    async for pool in controller.in_turns():
+        name = pool.spec.name
         maximum.add_metric([name], pool.bounds().maximum)
         paused.add_metric([name], pool.override is not None)
         for each in pool.subscriptions:
@@ -79,7 +80,7 @@ def _pools(controller: Controller) -> list[Metric]:
     return [maximum, paused, value, available]
 
 
-def _groups(controller: Controller) -> list[Metric]:
+async def _groups(controller: Controller) -> list[Metric]:
     labels = ("pool", "group")
     wanted = _gauge("wanted_replicas", "The largest proposal, before any limit.", *labels)
     desired = _gauge("desired_replicas", "The count that was decided.", *labels)
@@ -88,7 +89,9 @@ def _groups(controller: Controller) -> list[Metric]:
     ended = CounterMetricFamily(
         "ebbtide_workers_ended", "Workers that stopped or failed.", labels=(*labels, "state")
     )
-    for group in (group for pool in controller.pools.values() for group in pool.groups.values()):
+    async for group in (
+        group async for pool in controller.in_turns() for group in pool.groups.values()
+    ):
         workforce = group.workforce
         if group.decision:
             wanted.add_metric(group.id, group.decision.wanted)
@@ -112,11 +115,11 @@ def _budget(controller: Controller) -> list[Metric]:
     return [capacity, used]
 
 
-def _kinds(controller: Controller) -> list[Metric]:
+async def _kinds(controller: Controller) -> list[Metric]:
     families: dict[str, GaugeMetricFamily] = {}
-    for name, pool in controller.pools.items():
+    async for pool in controller.in_turns():
         for key, value in pool.kind.report().details.items():
             if isinstance(value, int | float):
                 family = _gauge(f"{pool.spec.kind}_{key}", f"The pool's {key}.", "pool")
-                families.setdefault(family.name, family).add_metric([name], value)
+                families.setdefault(family.name, family).add_metric([pool.spec.name], value)
     return list(families.values())

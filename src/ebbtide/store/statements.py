@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, Table, bindparam, delete, insert, text
+from sqlalchemy import JSON, Connection, Executable, Row, Table, bindparam, delete, text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ebbtide.store.schema import metadata
@@ -14,6 +14,9 @@ Values = Mapping[str, Any]
 AnyRow = Row[*tuple[Any, ...]]
 Counts = dict[str, int]
 """The rows of each table."""
+
+_MOST_PARAMETERS = 999
+"""In a statement, for SQLite before 3.32."""
 
 
 @cache
@@ -32,14 +35,29 @@ def _delete(table: Table, columns: tuple[str, ...]) -> Executable:
 
 def add(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
     """Inserts many rows, which all name the same columns."""
+    names = ", ".join(f'"{table.c[name].name}"' for name in rows[0])
     if connection.dialect.name != "postgresql":
-        connection.execute(insert(table), rows)
+        _add_to_sqlite(connection, table, names, rows)
         return
     # As one value. The driver would send a statement for each row.
-    names = ", ".join(f'"{table.c[name].name}"' for name in rows[0])
     source = f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
     statement = text(f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {source}")
     connection.execute(statement, {"rows": json.dumps(rows, ensure_ascii=False)})
+
+
+def _add_to_sqlite(
+    connection: Connection, table: Table, names: str, rows: Sequence[Values]
+) -> None:
+    """Many in a statement, since after each one the thread must wait for its turn again."""
+    is_json = {name: isinstance(table.c[name].type, JSON) for name in rows[0]}
+    marks, at_once = f"({', '.join('?' * len(is_json))})", _MOST_PARAMETERS // len(is_json)
+    for start in range(0, len(rows), at_once):
+        some = rows[start : start + at_once]
+        values = (
+            json.dumps(r[name]) if so else r[name] for r in some for name, so in is_json.items()
+        )
+        statement = f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))}"
+        connection.exec_driver_sql(statement, tuple(values))
 
 
 def put(connection: Connection, table: Table, rows: Sequence[Values]) -> None:

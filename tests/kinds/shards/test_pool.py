@@ -361,3 +361,26 @@ async def test_whatever_happens_the_promises_hold_and_it_settles(
         assert (stage.numbers(name), zones[-1] - zones[0] <= 1) == ([*range(count)], True)
     assert len(world.states()) == -(-sum(wanted.values()) // 12) * 3
     assert stage.kind.roll.members.keys() == world.states().keys()
+
+
+@both
+async def test_the_promises_hold_when_all_is_done_in_turns_as_in_a_large_pool(
+    stage, world, handoff, monkeypatch
+):
+    monkeypatch.setattr("ebbtide.kinds.shards.roll.FEW_VREPLICAS", 0)
+    monkeypatch.setattr("ebbtide.kinds.shards.tenants.IN_A_TURN", 1)
+    offload = world.clock.offload
+
+    async def slowly(work):
+        await asyncio.sleep(0.015)  # Acknowledgements come meanwhile.
+        return await offload(work)
+
+    monkeypatch.setattr(world.clock, "offload", slowly)
+    await stage.up(handoff=handoff, downscale_delay=1)
+    rules = [{"type": "event", "name": "load", "target": 1}]
+    for name in "abc":
+        await stage.put(name, rules=rules, max_vreplicas=8, downscale_delay=0, wait=0)
+    for size in (8, 2, 5):
+        await world.load(size)
+        await world.wait(10)
+        assert [stage.numbers(name) for name in "abc"] == [list(range(size))] * 3

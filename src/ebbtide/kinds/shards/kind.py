@@ -16,6 +16,7 @@ from ebbtide.kinds.shards.surroundings import Surroundings
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.pacing import paced
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import typed
 from ebbtide.model.text import listing, plural
@@ -25,8 +26,8 @@ from ebbtide.placement import Availability
 
 log = logging.getLogger(__name__)
 
-CHUNK = 1000
-"""Vreplicas or tenants to deal with before the event loop gets a turn."""
+CHUNK = 500
+"""Vreplicas to deal with before the event loop gets a turn."""
 RETRY_INTERVAL = 1.0
 PLAN_PATIENCE = 10.0
 
@@ -222,19 +223,19 @@ class Shards:
         }
         anew = changed.keys() if self.answer is None else kept
         seats = {each.name: member.seat for member, each in described.items()}
+        starts = {
+            name: {
+                s.name: n for s, n in self.custody.layout(name).items() if seats.get(s.name) is s
+            }
+            for name in anew
+        }
+        names = paced((*changed, *sorted(kept)), tenants.IN_A_TURN)
         question = Question(
             policies=self.surroundings.policies,
             cluster=self._cluster(),
             workers=list(described.values()),
-            tenants={name: self._for_planner(name) for name in (*changed, *sorted(kept))},
-            starts={
-                name: {
-                    s.name: n
-                    for s, n in self.custody.layout(name).items()
-                    if seats.get(s.name) is s
-                }
-                for name in anew
-            },
+            tenants={name: self._for_planner(name) async for name in names},
+            starts=starts,
         )
         try:
             answer = await self.planning.answer(question)
@@ -242,13 +243,11 @@ class Shards:
             self._must_plan, self._changed_tenants = True, changed | self._changed_tenants
             raise
         self._planned = described
-        for index, (name, layout) in enumerate(answer.layouts.items(), 1):
+        async for name, layout in paced(answer.layouts.items(), tenants.IN_A_TURN):
             pending = answer.plan.pending.get(name)
             total = sum(layout.values()) + (pending.vreplicas if pending else 0)
             self.custody.aim(name, total, {seats[worker]: n for worker, n in layout.items()})
             self._follow_config(name, total)
-            if index % CHUNK == 0:
-                await asyncio.sleep(0)
         for member in before.keys() | described.keys():
             is_fit = (
                 member in described and described[member].availability is Availability.SCHEDULABLE

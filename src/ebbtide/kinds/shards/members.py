@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ebbtide.kinds.shards.custody import Seat, Vreplica
@@ -55,6 +55,12 @@ class Member:
         self.news.set()
         self.news = asyncio.Event()
 
+    def snapshot(self) -> Self:
+        seat = replace(
+            self.seat, granted=self.seat.granted.copy(), revoked=self.seat.revoked.copy()
+        )
+        return replace(self, seat=seat)
+
     def record(self) -> dict[str, Any]:
         seat = self.seat
         return {
@@ -62,8 +68,8 @@ class Member:
             "version": seat.version,
             "lease": self.lease,
             "unleased": self.unleased,
-            "granted": [[*vreplica, epoch] for vreplica, epoch in seat.granted.items()],
-            "revoked": [[*vreplica, version] for vreplica, version in seat.revoked.items()],
+            "granted": [(*vreplica, epoch) for vreplica, epoch in seat.granted.items()],
+            "revoked": [(*vreplica, version) for vreplica, version in seat.revoked.items()],
         }
 
     @classmethod

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ebbtide.kinds.shards.custody import Custody, Seat
 from ebbtide.kinds.shards.members import Member
@@ -20,6 +20,14 @@ log = logging.getLogger(__name__)
 RECORD = "worker/"
 EPOCH = "epoch"
 LONGEST_POLL = 5.0
+FEW_VREPLICAS = 500
+
+
+class _News(NamedTuple):
+    member: Member
+    record: dict[str, Any]
+    assignment: Assignment | None
+    """None for a worker that has gone."""
 
 
 class Roll:
@@ -115,21 +123,36 @@ class Roll:
         seats, custody.changed = custody.changed, set()
         members = [self._by_seat[seat] for seat in seats if seat in self._by_seat]
         gone = [each for each in members if each.worker is None and not each.load]
-        told = {each: self._assignment(each.seat, config_of) for each in members if each.worker}
         if not members:
             return
-        for member in () if custody.exclusive else told:
-            member.unleased = member.seat.version
+        for member in members:
+            if member.worker and not custody.exclusive:
+                member.unleased = member.seat.version
+        # All of one instant. Spelling them out takes long, and acknowledgements go on meanwhile.
+        copies, epoch, terms = {m: m.snapshot() for m in members}, custody.epoch, self._terms
+
+        def spell_out() -> list[_News]:
+            news = []
+            for member in members:
+                copy = copies.pop(member)
+                told = self._assignment(copy.seat, config_of, terms) if copy.worker else None
+                news.append(_News(member, copy.record(), told))
+            return news
+
+        is_large = sum(each.load for each in members) > FEW_VREPLICAS
+        news = await self._context.clock.offload(spell_out) if is_large else spell_out()
         try:
             # In one commit, with a release beside the grant that it made way for.
-            await records.save(
-                {EPOCH: custody.epoch} | {RECORD + m.uid: m.record() for m in members}
-            )
+            await records.save({EPOCH: epoch} | {RECORD + n.member.uid: n.record for n in news})
         except NotReady:
             custody.changed |= seats
             raise
-        for member, assignment in told.items():
-            member.publish(assignment)
+        while news:
+            member, _, assignment = news.pop(0)
+            if assignment:
+                member.publish(assignment)
+            if is_large:  # Each takes milliseconds to send, and even to free.
+                await asyncio.sleep(0)
         if gone:
             records.delete([RECORD + member.uid for member in gone])
         for member in gone:
@@ -143,7 +166,9 @@ class Roll:
         self.members[member.uid] = self._by_seat[member.seat] = member
         return member
 
-    def _assignment(self, seat: Seat, config_of: Callable[[str], dict[str, Any]]) -> Assignment:
+    def _assignment(
+        self, seat: Seat, config_of: Callable[[str], dict[str, Any]], terms: float | None
+    ) -> Assignment:
         epochs: dict[str, dict[int, int]] = defaultdict(dict)
         for (tenant, number), epoch in sorted(seat.granted.items()):
             epochs[tenant][number] = epoch
@@ -153,4 +178,4 @@ class Roll:
             )
             for tenant, each in epochs.items()
         }
-        return Assignment.model_construct(version=seat.version, tenants=shares, lease=self._terms)
+        return Assignment.model_construct(version=seat.version, tenants=shares, lease=terms)

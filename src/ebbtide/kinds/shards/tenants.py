@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,6 +14,7 @@ from ebbtide.model.backend import BackendSettings
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound
 from ebbtide.model.kind import KindContext, Subscribed
+from ebbtide.model.pacing import paced
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.secrets import secrets_within
 from ebbtide.model.text import quoted, suggest
@@ -24,6 +25,8 @@ from ebbtide.scaling.schedule import bounds_at
 MAX_TENANTS = 200_000
 CLOCK_CHECK = 60.0
 RECORD = "tenant/"
+IN_A_TURN = 50
+"""Tenants to deal with before the event loop gets a turn."""
 
 
 @dataclass(eq=False, slots=True)
@@ -34,6 +37,11 @@ class Tenant:
     subscriptions: Sequence[Subscribed] = ()
     memory: Memory = field(default_factory=Memory)
     decision: Decision | None = None
+
+
+@lru_cache(maxsize=256)
+def _limits(most: int, downscale_delay: float) -> PoolSettings:
+    return PoolSettings.model_construct(max_replicas=most, downscale_delay=downscale_delay)
 
 
 class Tenants:
@@ -167,7 +175,10 @@ class Tenants:
 
     async def _decide_those_due(self) -> float | None:
         now = self._context.clock.now()
-        for tenant in [tenant for tenant, time in self._due.items() if time <= now]:
+        due = [tenant for tenant, time in self._due.items() if time <= now]
+        async for tenant in paced(due, IN_A_TURN):
+            if tenant not in self._due:  # It has been replaced meanwhile.
+                continue
             before = tenant.wanted
             self._decide(tenant)
             if tenant.wanted != before:
@@ -177,9 +188,7 @@ class Tenants:
     def _decide(self, tenant: Tenant) -> None:
         clock, own, before = self._context.clock, tenant.settings, tenant.memory.desired or None
         now, wall = clock.now(), clock.wall()
-        limits = PoolSettings.model_construct(
-            max_replicas=own.most, downscale_delay=own.downscale_delay
-        )
+        limits = _limits(own.most, own.downscale_delay)
         inputs = Inputs(
             bounds=bounds_at(own.vreplicas, own.most, own.schedules, wall),
             proposals=[

@@ -17,7 +17,7 @@ MAX_HOLD_NAME = 200
 @route("GET", "/v1/pools")
 async def list_pools(call: Call[Input]) -> Overview:
     """All pools."""
-    return status.overview(call.controller)
+    return await status.overview(call.controller)
 
 
 @route("GET", "/v1/pools/{pool}")
