@@ -59,6 +59,7 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
     import asyncio
 
     from ebbtide import app
+    from ebbtide.app import interpreter
     from ebbtide.cli._console import Console
 
     gc.freeze()
@@ -79,4 +80,4 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
             signal.signal(number, signal.SIG_IGN)
 
     with console.attached():
-        asyncio.run(run())
+        interpreter.run(run())

@@ -1,0 +1,75 @@
+"""Keeping the interpreter's own pauses short. For a process that is nothing but a controller."""
+
+import asyncio
+import gc
+import sys
+import time
+from collections.abc import Coroutine, Mapping
+from typing import Any
+
+from ebbtide.app.selector import FairSelector
+from ebbtide.app.tasks import background
+
+SWITCH_INTERVAL = 0.0001
+"""Beside a busy thread, the loop waits this long after each system call. The default is 5 ms."""
+LONG_PAUSE = 0.005
+CHECK_INTERVAL = 5.0
+BETWEEN_SWEEPS = 600.0
+IDLE_SHARE = 0.05
+_OLDEST = 2
+
+
+class Collector:
+    """A full garbage collection stops every thread for as long as it takes to visit all objects.
+
+    So what survives a slow one is frozen, and later ones pass it by. Cycles that die while frozen
+    wait for a sweep of everything.
+    """
+
+    def __init__(self) -> None:
+        self._began = 0.0
+        self._has_frozen = False
+        self._swept_at = time.monotonic()
+        self._size: int | None = None
+
+    def follow(self, phase: str, details: Mapping[str, int]) -> None:
+        if details["generation"] != _OLDEST:
+            return
+        if phase == "start":
+            self._began = time.thread_time()
+        elif time.thread_time() - self._began > LONG_PAUSE:
+            gc.freeze()
+            self._has_frozen = True
+
+    def check(self, now: float, *, is_idle: bool) -> None:
+        """A sweep waits for a lull, unless the heap has doubled."""
+        size = sys.getallocatedblocks()
+        self._size = self._size or size
+        is_due = self._has_frozen and now - self._swept_at > BETWEEN_SWEEPS
+        if is_due and (is_idle or size > 2 * self._size):
+            gc.unfreeze()
+            gc.collect()
+            gc.collect()  # Of nothing. The size of the last one sets that of the next.
+            self._has_frozen, self._swept_at, self._size = False, now, sys.getallocatedblocks()
+
+    async def watch(self) -> None:
+        while True:
+            used = time.process_time()
+            await asyncio.sleep(CHECK_INTERVAL)
+            is_idle = time.process_time() - used < IDLE_SHARE * CHECK_INTERVAL
+            self.check(time.monotonic(), is_idle=is_idle)
+
+
+def run(main: Coroutine[Any, Any, None]) -> None:
+    """In place of `asyncio.run`."""
+    collector = Collector()
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    gc.set_threshold(*gc.get_threshold()[:_OLDEST], 1)  # Sooner, so that each has less to visit.
+    gc.callbacks.append(collector.follow)
+
+    async def watched() -> None:
+        async with background(collector.watch()):
+            await main
+
+    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(FairSelector())) as runner:
+        runner.run(watched())
