@@ -64,7 +64,8 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     """In place of `asyncio.run`."""
     collector = Collector()
     sys.setswitchinterval(SWITCH_INTERVAL)
-    gc.set_threshold(*gc.get_threshold()[:_OLDEST], 1)  # Sooner, so that each has less to visit.
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1)  # Full ones come sooner, so that each has less to visit.
     gc.callbacks.append(collector.follow)
 
     async def watched() -> None:
