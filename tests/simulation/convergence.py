@@ -88,8 +88,13 @@ def _is_cramped(world):
         if pool and (needed := model.room_needed()):
             # Old workers may take less of a resource than their successors will.
             own = sum((worker.takes for worker in _proper(model)), Counter())
+            # And the successors of the pool's minimum come before all its other work.
+            kept = [worker for worker in _proper(model) if worker.group.name == "default"]
+            successor, minimum = Counter(PROFILES[pool.profile]), pool.bounds(wall)[0]
+            owed = sum((successor - Counter(w.takes) for w in kept[:minimum]), Counter())
             is_short = any(
-                free[each] < need or (needed < math.inf and free[each] + own[each] < need * needed)
+                free[each] - owed[each] < need
+                or (needed < math.inf and free[each] + own[each] < need * needed)
                 for each, need in model.largest().items()
                 if each in free
             )
