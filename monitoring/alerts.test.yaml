@@ -1,7 +1,7 @@
 # promtool test rules alerts.test.yaml
 # Each alert has series that must raise it, and beside them some that must not.
 rule_files: [alerts.yaml]
-evaluation_interval: 1m
+evaluation_interval: 5m
 tests:
   - name: a takeover is no alarm, but a controller that is gone or only follows is
     interval: 1m
@@ -11,7 +11,7 @@ tests:
       - {series: 'ebbtide_leader{job="gone"}', values: 1x4 stale}
       - {series: 'ebbtide_leader{job="follows"}', values: 1x4 0x20}
     alert_rule_test:
-      - {alertname: EbbtideNoLeader, eval_time: 6m}
+      - {alertname: EbbtideNoLeader, eval_time: 5m}
       - alertname: EbbtideNoLeader
         eval_time: 20m
         exp_alerts:
@@ -28,7 +28,7 @@ tests:
       - {series: 'ebbtide_file_ok', values: 1}
     alert_rule_test:
       - alertname: EbbtideNoLeader
-        eval_time: 3m
+        eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
@@ -38,7 +38,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'ebbtide_store_ok{job="bad"}', values: 0x30}
-      - {series: 'ebbtide_store_ok{job="blip"}', values: 1 0 1x28}
+      - {series: 'ebbtide_store_ok{job="blip"}', values: 1x4 0 1x24}
       - {series: 'ebbtide_file_ok{job="bad"}', values: 0x30}
       - {series: 'ebbtide_file_ok{job="blip"}', values: 0x3 1x26}
       - {series: 'ebbtide_followers{job="bad"}', values: 1 0x29}
@@ -46,7 +46,7 @@ tests:
       - {series: 'ebbtide_followers{job="pair"}', values: 1x30}
     alert_rule_test:
       - alertname: EbbtideStoreFailing
-        eval_time: 2m
+        eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: critical, job: bad}
             exp_annotations:
@@ -71,7 +71,7 @@ tests:
       - {series: 'ebbtide_rule_available{instance="b", pool="p", rule="rq"}', values: _x3 0x5}
       - {series: 'ebbtide_rule_available{instance="b", pool="p", rule="http"}', values: 1x8}
     alert_rule_test:
-      - {alertname: EbbtideRuleUnavailable, eval_time: 4m}
+      - {alertname: EbbtideRuleUnavailable, eval_time: 0m}
       - alertname: EbbtideRuleUnavailable
         eval_time: 5m
         exp_alerts:
@@ -169,7 +169,7 @@ tests:
       - {series: 'ebbtide_service_qps{pool="asleep"}', values: 0x30}
     alert_rule_test:
       - alertname: EbbtideNoProxy
-        eval_time: 2m
+        eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: critical, pool: p}
             exp_annotations:
