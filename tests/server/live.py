@@ -44,7 +44,7 @@ pools:
     max_replicas: 1
   solver:
     {{kind: jobs, mode: deployment, application: solver, run: {IDLER}, min_replicas: 2,
-      max_replicas: 2}}
+      max_replicas: 2, lease: 1h}}
   batch: {{kind: jobs, run: {IDLER}, max_replicas: 0}}
   shards: {{kind: shards, run: {IDLER}, capacity: 10, lease: 1h, min_replicas: 2, max_replicas: 2}}
 """
