@@ -80,6 +80,16 @@ def _could_grow(world, pool):
     return all(free[name] >= needs[name] for name in needs.keys() & world.file.budget.keys())
 
 
+def _awaited(world, but):
+    """What the other pools lack. The budget may keep it for them."""
+    amounts = Counter()
+    for pool in world.file.pools.values():
+        lacking = _due(world, pool) - len(_proper(world.models[pool.name]))
+        for _ in range(0 if pool is but else lacking):
+            amounts.update(PROFILES[pool.profile])
+    return amounts
+
+
 def _is_cramped(world):
     """Work that needs one more worker, if only to move out of another, waits as it should."""
     free, wall = _free(world), world.wall()
@@ -92,6 +102,7 @@ def _is_cramped(world):
             kept = [worker for worker in _proper(model) if worker.group.name == "default"]
             successor, minimum = Counter(PROFILES[pool.profile]), pool.bounds(wall)[0]
             owed = sum((successor - Counter(w.takes) for w in kept[:minimum]), Counter())
+            own.subtract(_awaited(world, but=pool))
             is_short = any(
                 free[each] - owed[each] < need
                 or (needed < math.inf and free[each] + own[each] < need * needed)
