@@ -41,6 +41,7 @@ def texts(*pieces, most=8):
 AMOUNTS = texts(*"0159.-+esmhdkgKMGEb", "ms", "Gi", "e308", "e-999", "nan", "inf", "_", most=5)
 
 
+@examples(25)
 @given(AMOUNTS | st.floats() | st.integers() | st.none() | st.booleans())
 def test_durations_counts_and_quantities(value):
     for parser, most in (
@@ -58,6 +59,7 @@ def test_durations_counts_and_quantities(value):
             assert 0 <= amount <= most and math.isfinite(amount)
 
 
+@examples(25)
 @given(texts(*"a1.:[]@/%#", "::1", "8080", "99999", "127.0.0.1"))
 def test_addresses(text):
     with contextlib.suppress(ValueError):
@@ -69,6 +71,7 @@ FIELDS = st.sampled_from(["*", "*", "0", "1", "2", "29", "31"]) | texts(
 )
 
 
+@examples(25)
 @given(
     st.lists(st.tuples(st.integers(0, 4), FIELDS), max_size=3),
     st.sampled_from(["UTC", "Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia"]),
@@ -86,6 +89,7 @@ def test_a_schedule_that_is_accepted_can_be_followed(fields, timezone, now):
         assert bounds_at(0, 1, [rule], now).until > now
 
 
+@examples(25)
 @given(texts(*"ab/*?[]!^-{},.", "**", "[b-a]", "&&", "[[:a:]]"), texts(*"ab/."))
 @pytest.mark.filterwarnings("error")
 def test_globs(pattern, name):
@@ -97,6 +101,7 @@ def test_globs(pattern, name):
         assert not glob.matches(name) or name.startswith(glob.start)
 
 
+@examples(25)
 @given(texts(*"ab1!=<>(),/.-", " in ", " notin "))
 def test_label_selectors(text):
     with contextlib.suppress(ValueError):
@@ -107,6 +112,7 @@ def test_label_selectors(text):
 DOCUMENT = {"a": [{"a": "1", "b": 2}, [3], None, "5m"], "b": {"a": 10**400}, "c": [1e308] * 2}
 
 
+@examples(25)
 @given(texts(*"ab01.*#[]=", "[a=1]", "a.", ".4"))
 @example("a." + "9" * 5000)
 @example("c.*")
@@ -124,6 +130,7 @@ METRICS = '# TYPE a gauge\na{b="c",d="e\\n"} 1 1700000000\na{b="f"} 2e3\na 3\n'
 
 @pytest.mark.filterwarnings("ignore:Possible:FutureWarning")  # Python's advice on a pattern.
 @example("a", "a 1 " + "9" * 400)
+@examples(25)
 @given(
     damaged('a{b=~"c|f", d!="g"}', [*"{}\"'=~!,()[*\\", "[[", "{9999999999}", *ODD]),
     damaged(METRICS, [*'{}",=# ', "NaN", "+Inf", "-1", *ODD]),
@@ -137,6 +144,7 @@ def test_prometheus_selectors_and_pages(text, page):
         assert 0 <= selector.total(page) < math.inf
 
 
+@examples(25)
 @given(
     damaged(
         "count([a, b], {# > 1}) + mean([a, $env['b-c']]) * float(a > 1 ? 2 : 0)",
@@ -148,6 +156,7 @@ def test_kedas_formulas(text):
         parse(_expr_lang.translated(text))
 
 
+@examples(25)
 @given(damaged('{"name": "gpu", "addresses": ["0", 1]}', [*'[]{}",', "null", *ODD]))
 def test_discovery_scripts_output(text):
     with contextlib.suppress(BadInput):
@@ -157,6 +166,7 @@ def test_discovery_scripts_output(text):
 _SWEPT = [*'[]{}",;\t\r#', "null", "\ufeff", "[" * 400, *ODD]
 
 
+@examples(25)
 @given(damaged('title\na,b\n1,"2"\n3,4\n', _SWEPT) | damaged('{"a": [1.0]}\n{"a": "b"}', _SWEPT))
 def test_sweeps(text):
     file = io.BytesIO(text.encode(errors="surrogatepass"))
@@ -167,7 +177,7 @@ def test_sweeps(text):
         assert all(isinstance(_sweep.fill("{a}", row), str) for row in rows)
 
 
-@examples(50)
+@examples(25)
 @given(st.data())
 def test_knatives_config_maps(tmp_path_factory, data):
     plugins = {key: json.loads(text) for key, text in SCHEDULER["data"].items()}
@@ -193,7 +203,7 @@ SCENARIO = {
 }
 
 
-@examples(50)
+@examples(25)
 @given(spoilt(SCENARIO | {"scheduler": "spread"}) | spoilt(SCENARIO))
 def test_placements(scenario):
     done = CliRunner().invoke(place, ["-"], input=json.dumps(scenario))

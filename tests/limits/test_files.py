@@ -47,8 +47,15 @@ def named(count, **keys):
     return ({"name": f"n{n}", **{key: of(n) for key, of in keys.items()}} for n in range(count))
 
 
-def case(name, command, content, cause, *marks):
-    return pytest.param(command, content, cause, id=name, marks=marks)
+ALWAYS = (
+    *("size", "aliases", "aliased text", "dashes", "braces", "import's aliases"),
+    *("place's size", "place's depth", "line", "rows", "sweep's depth"),
+)
+"""Each case takes a process, so the others are left to the long run."""
+
+
+def case(name, command, content, cause):
+    return pytest.param(command, content, cause, id=name, marks=[LONG] * (name not in ALWAYS))
 
 
 CASES = [
@@ -58,14 +65,13 @@ CASES = [
     case("merges", "validate", merges, "with its aliases expanded"),
     case("brackets", "validate", lambda: "x-a: " + "[" * 100_000, "32 levels"),
     case("dashes", "validate", lambda: "x-a:\n" + "- " * MIB, "32 levels"),
-    case("a giant line", "validate", lambda: POOL % ("x" * 2 * MIB), "given:1:", LONG),
-    case("values", "validate", lambda: "x-a: [" + "0," * 7 * MIB + "]", "values", LONG),
+    case("a giant line", "validate", lambda: POOL % ("x" * 2 * MIB), "given:1:"),
+    case("values", "validate", lambda: "x-a: [" + "0," * 7 * MIB + "]", "values"),
     case(
         "pools",
         "validate",
         lambda: "pools:\n" + "".join(f" p{n}:\n" for n in range(document.MAX_NAMES + 1)),
         f"more than {document.MAX_NAMES} pools",
-        LONG,
     ),
     case("rules", "validate", lambda: POOL % f"rules: [{'{type: event},' * 201}]", "200"),
     case("count", "validate", lambda: POOL % "max_surge: 100001", "at most 100000"),
@@ -93,7 +99,6 @@ CASES = [
         "place",
         lambda: scenario(tenants=named(200_001, vreplicas=lambda _: 1)),
         "at most 200000",
-        LONG,
     ),
     case(
         "vreplicas",
@@ -114,9 +119,9 @@ CASES = [
     case("span", SIMULATE, lambda: "time\n2030-01-01\n2031-01-03\n", "spans more than 366d"),
     case("trace's duration", SIMULATE, lambda: "time,duration_s\n0,2700000\n1,1\n", "30d"),
     case("trace's depth", SIMULATE, lambda: "[" * MIB, "nested"),
-    case("document", SIMULATE, lambda: b"[" + b"1," * 65 * MIB, "128 MiB of JSON", LONG),
+    case("document", SIMULATE, lambda: b"[" + b"1," * 65 * MIB, "128 MiB of JSON"),
     case("sweep's size", SWEEP, zeros(8 * 2**30), "larger than 256 MiB"),
-    case("sweep's rows", SWEEP, lambda: b"a\n" + b"1\n" * 30 * MIB, "1000000 rows", LONG),
+    case("sweep's rows", SWEEP, lambda: b"a\n" + b"1\n" * 30 * MIB, "1000000 rows"),
     case("sweep's depth", SWEEP, lambda: "[" * MIB, "nested too deeply"),
 ]
 

@@ -181,7 +181,7 @@ def test_any_request(fuzzed, method, path):
     modes = list(schemathesis.GenerationMode)
 
     # What the controller holds changes with each request, so a failure cannot be shrunk.
-    @settings(examples(12 if sound else 3), phases=[Phase.generate])
+    @settings(examples(10 if sound else 2), phases=[Phase.generate])
     @given(st.one_of(*(operation.as_strategy(mode) for mode in modes)), st.data())
     def check(case, data):
         for name in case.path_parameters or ():

@@ -83,7 +83,12 @@ REQUESTS = {
 }
 
 
-@pytest.mark.parametrize("name", REQUESTS)
+COSTLY = ("texts", "maps", "commas", "jobs")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[LONG] * (name in COSTLY)) for name in REQUESTS]
+)
 def test_a_request_beyond_a_limit_is_refused_with_it(live, name):
     route, body, cause = REQUESTS[name]
     is_workers = "evaluator" in route or "holds" in route
@@ -93,10 +98,18 @@ def test_a_request_beyond_a_limit_is_refused_with_it(live, name):
     assert cause in reply["error"]
 
 
+@LONG
 def test_the_client_splits_jobs_that_have_too_many_values_together(live):
     ids = live.client.submit([JOB | {"command": ["true", *[""] * 60_000]}] * 9)
     assert len(ids) == 9
     live.send("POST", "/v1/projects/limits/cancel", token=live.admin)
+
+
+def test_a_commands_words_come_back_as_they_were_but_for_secrets(live):
+    words = ["true", "", "a\n", "\n", "http://h?token=hidden", "next", "is hidden-too"]
+    [id] = live.client.submit([JOB | {"command": words, "env": {"PASSWORD": "hidden-too"}}])
+    shown = [*words[:4], "http://h?token=***", "next", "is ***"]
+    assert live.client.cancel(id)["command"] == shown
 
 
 def test_a_batch_of_cloud_events_is_limited(live):

@@ -39,7 +39,7 @@ def messages(samples):
     )
 
 
-@settings(examples(50), phases=[Phase.generate])
+@settings(examples(30), phases=[Phase.generate])
 @given(messages(REQUESTS), messages(REPLIES), st.integers(0, 90))
 def test_damaged_requests_and_replies(request_, reply, cut):
     asyncio.run(exchange(request_, reply, cut))

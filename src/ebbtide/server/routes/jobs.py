@@ -1,7 +1,6 @@
 """The routes for jobs, and the one for evaluators."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
@@ -193,7 +192,7 @@ async def get_job_output(call: Call[Input]) -> Output:
     """The end of what its last attempt wrote."""
     row = await queue_of(call).job(_id(call))
     text = await queue_of(call).output(row.id)
-    return Output(text=(await asyncio.to_thread(_redacted, call, row, [text]))[0])
+    return Output(text=await asyncio.to_thread(_redacted, call, row, text))
 
 
 @route("POST", "/v1/jobs/{id}/cancel")
@@ -236,9 +235,15 @@ def _id(call: Call[Input]) -> int:
     return int(text)
 
 
-def _redacted(call: Call[Any], row: AnyRow, texts: Sequence[str]) -> list[str]:
+def _redacted(call: Call[Any], row: AnyRow, text: str) -> str:
     own = Redactor(secret for pair in row.env.items() for secret in secrets_in(*pair))
-    return [call.controller.context.redact(own(text)) for text in texts]
+    return call.controller.context.redact(own(text))
+
+
+def _redacted_command(call: Call[Any], row: AnyRow) -> list[str]:
+    """In one go, since it may have 100,000 words. None has a NUL, and no pattern spans lines."""
+    words = _redacted(call, row, "\n\0".join([*row.command, ""])).split("\0")
+    return [word.removesuffix("\n") for word in words[:-1]]
 
 
 def _status(call: Call[Any], row: AnyRow) -> JobStatus:
@@ -256,7 +261,7 @@ def _status(call: Call[Any], row: AnyRow) -> JobStatus:
         **{name: getattr(row, name) for name in (*same, *times)},
         state=state,
         reason="; ".join(filter(None, reasons)) or None,
-        command=_redacted(call, row, row.command),
+        command=_redacted_command(call, row),
         env=list(row.env),
         pool=lessee.pool if lessee else None,
         worker=lessee.worker if lessee else None,
