@@ -15,6 +15,7 @@ from ebbtide.store.statements import AnyRow, put
 
 MAX_DEFINITIONS = 10_000
 MAX_PROJECTS = 10_000
+_MANY = 100
 
 _definition = task_definitions.c
 _PROJECT = select(projects).where(projects.c.name == bindparam("name"))
@@ -44,7 +45,7 @@ def set_project(
     """Makes it if need be. What is None stays as it is."""
     row = db.execute(_PROJECT, {"name": name}).first()
     if not row and db.execute(_PROJECT_COUNT).scalar_one() >= MAX_PROJECTS:
-        raise BadInput(f"there would be more than {MAX_PROJECTS} projects; share some")
+        raise _too_many(MAX_PROJECTS, "projects")
     old = Project(*(row or [name]))
     new = Project(name, priority or old.priority, old.paused if paused is None else paused)
     put(db, projects, [new._asdict()])
@@ -69,11 +70,13 @@ def define(db: Connection, changes: Changes, definition: Definition) -> None:
         db.execute(select(func.count()).select_from(task_definitions)).scalar_one()
         > MAX_DEFINITIONS
     ):
-        raise BadInput(f"there would be more than {MAX_DEFINITIONS} task definitions; share some")
+        raise _too_many(MAX_DEFINITIONS, "task definitions")
 
 
 def use(db: Connection, changes: Changes, wanted: Iterable[Definition]) -> None:
     """Makes those that are new. A job cannot change one, or it would change other jobs."""
+    if len(wanted := list(wanted)) > _MANY:
+        _check_room(db, {each.id for each in wanted})
     for each in wanted:
         if (row := db.execute(_DEFINITION, each.id._asdict()).first()) is None:
             define(db, changes, each)
@@ -84,6 +87,20 @@ def use(db: Connection, changes: Changes, wanted: Iterable[Definition]) -> None:
                     f"the task definition {quoted(str(each.id))} differs in its {key}; "
                     "leave that out, use another name, or change it with 'ebbtide jobs define'"
                 )
+
+
+def _check_room(db: Connection, ids: set[DefinitionId]) -> None:
+    """Beforehand, since to find out by making them would keep the store busy for seconds."""
+    names = {*db.scalars(select(projects.c.name)), *(id.project for id in ids)}
+    if len(names) > MAX_PROJECTS:
+        raise _too_many(MAX_PROJECTS, "projects")
+    stored = db.execute(select(_definition.project, _definition.name))
+    if len(ids.union(DefinitionId(*row) for row in stored)) > MAX_DEFINITIONS:
+        raise _too_many(MAX_DEFINITIONS, "task definitions")
+
+
+def _too_many(most: int, what: str) -> BadInput:
+    return BadInput(f"there would be more than {most} {what}; share some")
 
 
 def remove(db: Connection, changes: Changes, id: DefinitionId) -> None:
