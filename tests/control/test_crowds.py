@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from sqlalchemy import event
@@ -63,3 +64,20 @@ async def test_a_report_takes_turns_and_leaves_out_a_pool_that_goes_meanwhile(wo
     asyncio.get_running_loop().call_soon(pools.pop, last.spec.name)
     assert len((await status.overview(world.controller)).pools) == COUNT - 1
     await last.close()
+
+
+async def test_rules_are_found_by_name_through_reloads_without_a_look_at_other_pools(world):
+    def with_event(name):
+        return world.spec(rules=f"{{type: event, name: {name}, target: 1}}")
+
+    class Unlisted(dict):
+        values = items = __iter__ = None
+
+    def found(name):
+        with mock.patch.object(world.controller, "pools", Unlisted(world.controller.pools)):
+            return len(world.controller.rules_named(name))
+
+    await world.up(with_event("old"), world.spec(name="other"))
+    assert (found("old"), found("new"), found("load")) == (1, 0, 2)
+    await world.reload(with_event("new"))
+    assert (found("old"), found("new"), found("load")) == (0, 1, 1)

@@ -34,7 +34,7 @@ from ebbtide.model.leadership import Term
 from ebbtide.model.pacing import paced
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
-from ebbtide.model.signal import SignalContext
+from ebbtide.model.signal import SignalContext, SignalRule
 from ebbtide.model.text import listing, quoted, suggest
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import WorkerId
@@ -100,6 +100,8 @@ class Controller:
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}
         self._wanted: Mapping[str, PoolSpec] = {}
+        self._by_rule: dict[str, dict[str, None]] = {}
+        """For a rule's name, the pools that may have it at present."""
         self._shutting_down = False
         self._shrank = asyncio.Event()
         self._changing = asyncio.Lock()
@@ -123,7 +125,7 @@ class Controller:
             if name not in specs or specs[name].identity != earlier.identity:
                 first[name] = earlier
         await self._prepare(specs.values())
-        self._wanted = specs
+        self._want(specs, first.values())
         for some in _batches(list(first.values())):
             await self._add(some)
         if not await self._reconcile():
@@ -133,7 +135,7 @@ class Controller:
     async def configure(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
         """Changes nothing if a backend or an extra that the pools need cannot be had."""
         await self._prepare(specs.values())
-        self._wanted = specs
+        self._want(specs, [*(pool.spec for pool in self.pools.values()), *self._wanted.values()])
         self.context.budget.configure(budget)
         try:
             if await self._catch_up() is not None:
@@ -146,6 +148,11 @@ class Controller:
         if name not in self.pools:
             raise NotFound(f"there is no pool {quoted(name)}; {suggest(name, self.pools)}")
         return self.pools[name]
+
+    def rules_named(self, name: str) -> list[SignalRule]:
+        pools = filter(None, map(self.pools.get, self._by_rule.get(name, ())))
+        rules = (rule for pool in pools if not pool.removed for rule in pool.spec.rules)
+        return [rule for rule in rules if rule.name == name]
 
     async def in_turns(self) -> AsyncIterator[Pool]:
         """All pools, for a report that would hold up the loop if there were thousands."""
@@ -216,6 +223,13 @@ class Controller:
             dry_run=self._surroundings.dry_run,
             shared=self._shared,
         )
+
+    def _want(self, specs: Mapping[str, PoolSpec], earlier: Iterable[PoolSpec]) -> None:
+        by_rule: dict[str, dict[str, None]] = {}
+        for spec in (*earlier, *specs.values()):
+            for rule in spec.rules:
+                by_rule.setdefault(rule.name, {})[spec.name] = None
+        self._wanted, self._by_rule = specs, by_rule
 
     def _is_wanted(self, spec: PoolSpec) -> bool:
         wanted = self._wanted.get(spec.name)

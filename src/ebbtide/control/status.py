@@ -202,8 +202,9 @@ def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> lis
 
 
 def leader(controller: Controller) -> Leader | None:
-    term = controller.term
-    return term and Leader(name=term.name, epoch=term.epoch, followers=[*term.followers])
+    if (term := controller.term) is None:
+        return None
+    return Leader(name=term.name, epoch=term.epoch, followers=[*term.followers])
 
 
 def controller_problems(controller: Controller) -> list[str]:

@@ -94,7 +94,7 @@ class Timeline:
                 self._sample_pool(pool)
             if index % 100 == 0:
                 await asyncio.sleep(0)
-        for name in self._traces.keys() - pools.keys() - {EVERYTHING}:
+        for name in [name for name in self._traces if name not in pools and name != EVERYTHING]:
             del self._traces[name]
             self._totals.subtract(self._counted.pop(name, {}))
         figures: dict[Key, float] = {(name,): self._totals[name] for name in COUNTS}

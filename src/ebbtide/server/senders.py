@@ -29,13 +29,8 @@ async def admit(
     require_administrator: Callable[[], Awaitable[None]],
 ) -> Sender:
     """A refusal is the same whether or not the event exists."""
-    rules = [
-        rule
-        for pool in controller.pools.values()
-        for rule in pool.spec.rules
-        if isinstance(rule, EventRule) and rule.name == request.match_info["name"]
-        if not pool.removed
-    ]
+    named = controller.rules_named(request.match_info["name"])
+    rules = [rule for rule in named if isinstance(rule, EventRule)]
     door = _Door(controller, request, rules)
     if sender := await door.open():
         return sender
