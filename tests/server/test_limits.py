@@ -175,6 +175,11 @@ def test_a_head_is_limited(live, port, opening, status):
         assert int(line.recv(100).split()[1]) == status
 
 
+def test_a_head_that_is_refused_gets_the_usual_kind_of_reply(live):
+    status, reply = live.send("GET", "/v1/jobs?state=" + "x" * 9000, token=live.admin)
+    assert status == 400 and "8190 bytes" in reply["error"]
+
+
 def test_requests_that_wait_for_no_reply_are_limited_at_a_service(live):
     with live.connect("service") as line, line.makefile("rb") as replies:
         line.sendall(head("HEAD /large") * 200)

@@ -129,6 +129,36 @@ class _Caller(Guest):
         return not poll.poll(0)
 
 
+class _Http(web.RequestHandler):
+    def __init__(self, server: web.Server) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            # aiohttp would also inflate a body that has been refused, for ten seconds on end.
+            auto_decompress=False,
+            max_headers=MAX_HEADERS,
+            max_line_size=MAX_LINE,
+            max_field_size=MAX_LINE,
+        )
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """aiohttp's own refusal is plain text that quotes the request, token and all."""
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        too_much = f"more than {MAX_HEADERS} headers, or a line of more than {MAX_LINE} bytes"
+        error = f"the request is not valid HTTP, or has {too_much}"
+        response = web.json_response({"error": error}, status=status)
+        response.force_close()
+        return response
+
+
 class Site(web.BaseSite):
     """Stopping it leaves the listener open."""
 
@@ -149,7 +179,7 @@ class Site(web.BaseSite):
         lobby, server = _Lobby(), self._runner.server
         assert server
         self._acceptor = Acceptor(
-            [self._listener.dup()], lobby, lambda: _Caller(lobby, server()), self._ssl_context
+            [self._listener.dup()], lobby, lambda: _Caller(lobby, _Http(server)), self._ssl_context
         )
 
     async def stop(self) -> None:
@@ -159,16 +189,7 @@ class Site(web.BaseSite):
 
 
 def application() -> web.Application:
-    return web.Application(
-        middlewares=[_attend],
-        handler_args={
-            # aiohttp would also inflate a body that has been refused, for ten seconds on end.
-            "auto_decompress": False,
-            "max_headers": MAX_HEADERS,
-            "max_line_size": MAX_LINE,
-            "max_field_size": MAX_LINE,
-        },
-    )
+    return web.Application(middlewares=[_attend])
 
 
 def trust(request: web.BaseRequest, trusted: bool = True) -> None:
