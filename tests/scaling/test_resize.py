@@ -71,6 +71,14 @@ def test_an_unhealthy_worker_is_replaced():
     assert moves([sick], 1) == Moves(start=1, drain={"w0": DrainCause.UNHEALTHY})
 
 
+def test_surplus_that_cannot_work_is_replaced_once_others_are_above_it():
+    traits = Traits(removes_highest_ordinal=True)
+    sick = draining("w1", unhealthy="its probe fails")
+    assert moves([worker("w0"), sick], 1, traits=traits) == Moves()
+    buried = moves([worker("w0"), sick, worker("w2")], 2, traits=traits)
+    assert buried == Moves(drain={"w1": DrainCause.UNHEALTHY})
+
+
 def test_starting_and_draining_can_each_be_put_off():
     assert moves([], 3, may_start=False) == Moves()
     assert moves(ready(3), 0, may_drain=False) == Moves()

@@ -58,8 +58,11 @@ def test_a_forced_drain_disregards_holds_but_still_gives_time():
     assert due(signalled, TASK) == Signals(free={"w"}, wake_at=300)
 
 
-def test_a_worker_that_something_else_removes_is_left_to_it():
-    assert due(draining("w", DrainCause.EXTERNAL, stopping=True, free=0), now=999) == Signals()
+def test_a_worker_that_was_signalled_by_another_is_killed_only_without_a_hold():
+    leaving = draining("w", DrainCause.EXTERNAL, stopping=True, free=0)
+    assert due(leaving, TASK, now=999, drain_timeout=1) == Signals()
+    assert due(leaving, now=1).kill == set()
+    assert due(leaving, now=999).kill == {"w"}
 
 
 def test_a_fleet_that_shrinks_from_the_top_waits_for_the_top():

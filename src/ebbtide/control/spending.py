@@ -25,8 +25,6 @@ class Spending:
         saved: SavedGroup,
         wake: Callable[[], None],
     ) -> None:
-        self.cut_to: int | None = None
-        """Its share, if that is less than it asked for."""
         self._budget = budget
         self._workforce = workforce
         self._versions = versions
@@ -34,6 +32,12 @@ class Spending:
         self._has_a_share = False
         self._remembered: int | None = max(len(saved.workers), saved.desired or 0)
         budget.join(self._account)
+
+    @property
+    def cut_to(self) -> int | None:
+        """Its share, if less than it asked for. On a stale one, groups would trade it for ever."""
+        account = self._account
+        return account.share if account.bid and account.share < account.bid.wish else None
 
     @property
     def is_waiting(self) -> bool:
@@ -66,7 +70,6 @@ class Spending:
             bid = bid_for(account.group.pool, settings, decision, cost, had)
         self._has_a_share = bid is not None
         self._budget.ask(account, bid)
-        self.cut_to = account.share if bid and account.share < bid.wish else None
         return granted(decision, account.share) if bid else decision
 
     def allowance(self) -> Allowance | None:

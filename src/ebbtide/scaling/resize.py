@@ -88,6 +88,7 @@ class _Planner:
         self._revive()
         if may_drain:
             self._shrink()
+            self._replace_buried()
             self._roll()
         if self._situation.may_start:
             self._moves.start = self._starts()
@@ -158,6 +159,19 @@ class _Planner:
         self._drain(others, len(others) - desired, DrainCause.SCALE_IN)
         _, new = self._split()
         self._drain(new, len(new) - desired, DrainCause.SCALE_IN)
+
+    def _replace_buried(self) -> None:
+        """Surplus beneath others cannot leave. If it cannot work either, it would stay for ever."""
+        if not self._situation.traits.removes_highest_ordinal:
+            return
+        top = max((worker.instance.ordinal or 0 for worker in self._active), default=-1)
+        for worker in self._situation.workers:
+            instance = worker.instance
+            if worker.cause is DrainCause.SCALE_IN and (instance.ordinal or 0) < top:
+                if instance.unhealthy:
+                    self._moves.drain[worker.name] = DrainCause.UNHEALTHY
+                elif instance.displaced:
+                    self._moves.drain[worker.name] = DrainCause.DISPLACED
 
     def _roll(self) -> None:
         """An old worker goes only once a new one has taken its place."""

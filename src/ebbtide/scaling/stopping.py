@@ -29,10 +29,14 @@ def signals_due(
 ) -> Signals:
     due = Signals()
     for worker in workers:
-        if worker.state is not WorkerState.DRAINING or worker.cause is DrainCause.EXTERNAL:
+        if worker.state is not WorkerState.DRAINING:
             continue
         honoured = holds.get(worker.name, ())
-        if worker.cause is DrainCause.FORCED:
+        if worker.cause is DrainCause.EXTERNAL:
+            # It may be an earlier controller's stop that was never stored, so it is seen through.
+            if honoured or not worker.instance.stopping:
+                continue
+        elif worker.cause is DrainCause.FORCED:
             honoured = ()
         elif honoured and settings.drain_timeout is not None:
             if (deadline := worker.since + settings.drain_timeout) <= now:

@@ -66,7 +66,8 @@ class Worker(Peer):
             self.site.changed(self)
             if self.world.dice.random() < 0.85:  # Some never leave by themselves.
                 self.later(0, self.on_sigterm)
-            if self.site.backend == "replicas":
+            # A pod's grace is fixed when it is deleted, and only a hold's is longer.
+            if self.site.backend == "replicas" or (self.site.backend == "pods" and self.is_forced):
                 self.world.later(self.template.stop_timeout, self.end, -9)
 
     def evict(self):
