@@ -70,6 +70,7 @@ def test_names_are_valid_and_distinct_for_any_project(tmp_path):
 
 def test_the_yaml_means_the_same_to_kubernetes(tmp_path):
     env = {"SWITCH": "on", "TIME": "17:00", "MODE": "0755", "TEXT": "a\n...\n%YAML 1.1\n"}
+    env["HASH"] = "0891234"  # Text in YAML 1.1, but a number to Go's parser.
     pools = {"p": {"image": "i", "max_replicas": 1, "env": env}, "jobs": JOBS}
     pools["served"] = {"keda": {"apply": False}, "max_replicas": 1}
     result, reader = invoke(tmp_path, pools), YAML(typ="safe", pure=True)
@@ -77,6 +78,7 @@ def test_the_yaml_means_the_same_to_kubernetes(tmp_path):
         reader.load(f"%YAML 1.1\n---\n{text}") for text in result.stdout.split("---\n")[1:]
     ]
     assert documents == printed(tmp_path, pools)
+    assert "'0891234'" in result.stdout
     for note in ("p applies objects of its own", "jobs is left out", "served is left out"):
         assert note in result.stderr
 

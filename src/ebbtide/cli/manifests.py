@@ -1,5 +1,6 @@
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -76,8 +77,17 @@ def _texts(data: object) -> Iterator[str]:
 
 def _yaml(objects: object) -> bytes:
     from ruamel.yaml import YAML
+    from ruamel.yaml.representer import SafeRepresenter
 
+    class Quoting(SafeRepresenter):
+        def text(self, value: str) -> object:
+            # To Kubernetes, a hash such as 0891234 is a number.
+            style = "'" if re.fullmatch(r"[-+.]*\d[\w.+-]*", value) else None
+            return self.represent_scalar("tag:yaml.org,2002:str", value, style)
+
+    Quoting.add_representer(str, Quoting.text)
     writer, text = YAML(typ="safe", pure=True), io.BytesIO()
+    writer.Representer = Quoting
     # Kubernetes reads YAML 1.1, where `on` and `no` need quotes.
     writer.version, writer.default_flow_style, writer.width = (1, 1), False, 2**20
     writer.representer.sort_base_mapping_type_on_output = False
