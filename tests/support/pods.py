@@ -3,6 +3,7 @@
 import json
 from http.client import HTTPConnection
 
+from ebbtide.model.errors import NotFound
 from tests.support.waiting import until
 
 WORKER = """
@@ -142,7 +143,10 @@ class Scaled:
 
     def says(self, text):
         def explanation():
-            reply = self.project.client.explain("p")
+            try:
+                reply = self.project.client.explain("p")
+            except NotFound:  # For a moment, as a pool on another workload takes its place.
+                return ""
             return " ".join([*reply["reasons"], *reply["waiting_for"], *reply["problems"]])
 
         said = []

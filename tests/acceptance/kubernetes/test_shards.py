@@ -72,7 +72,10 @@ def test_a_lost_zone_costs_only_its_vreplicas_and_its_return_restores_balance(lo
         assert (len(theirs), history.starts() - before) == (4, dict.fromkeys(theirs, 1))
         until(lambda: doomed["uid"] not in str(cluster.get("pods")))
         client.resume("p")
-        settle_at({"zone-a": 3, "zone-b": 3}, 2)
+        # Only the highest ordinal can go, and not if it is the last one in its zone.
+        pods = sorted(cluster.get("pods"), key=lambda pod: pod["metadata"]["name"])
+        first, second = (pod["spec"]["nodeName"] for pod in pods[:2])
+        settle_at({"zone-a": 3, "zone-b": 3}, 2 if first != second else 3)
     settle_at(EVEN, 3)
 
     for name in "cd":
