@@ -79,6 +79,13 @@ def test_surplus_that_cannot_work_is_replaced_once_others_are_above_it():
     assert buried == Moves(drain={"w1": DrainCause.UNHEALTHY})
 
 
+def test_an_old_worker_above_the_count_does_not_fill_the_gap_beneath_it():
+    traits = Traits(removes_highest_ordinal=True)
+    for name, starts in (("w0", 0), ("w1", 1)):
+        old = draining(name, DrainCause.UPDATE, revision="old")
+        assert moves([old], 1, held={name}, traits=traits).start == starts
+
+
 def test_starting_and_draining_can_each_be_put_off():
     assert moves([], 3, may_start=False) == Moves()
     assert moves(ready(3), 0, may_drain=False) == Moves()

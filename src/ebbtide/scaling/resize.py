@@ -190,6 +190,12 @@ class _Planner:
             excess = 1  # Without surge, room has to be made first.
         self._drain(old, excess, DrainCause.UPDATE)
 
+    def _is_above_the_count(self, worker: Worker) -> bool:
+        """The place that is wanted is a gap beneath it, to which its work may have to move."""
+        situation = self._situation
+        ordinal = worker.instance.ordinal or 0
+        return situation.traits.removes_highest_ordinal and ordinal >= situation.desired
+
     def _starts(self) -> int:
         situation = self._situation
         total = len(situation.workers)
@@ -200,6 +206,7 @@ class _Planner:
             self._moves.drain.get(worker.name, worker.cause) is DrainCause.UPDATE
             for worker in situation.workers
             if not self._surge and worker.name not in self._moves.revive
+            if not self._is_above_the_count(worker)
         )
         missing = situation.desired - len(self._active) - making_room
         to_roll = min(situation.desired - len(new), situation.desired + surge - total) if old else 0

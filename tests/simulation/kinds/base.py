@@ -27,6 +27,8 @@ class Peer(Process):
 
 class Worker(Peer):
     is_exact = True
+    heeds_sigterm = 0.85
+    """Some never leave by themselves."""
 
     def __init__(self, model, site, name, uid):
         super().__init__(model.world, name)
@@ -64,10 +66,9 @@ class Worker(Peer):
             self.note("gets SIGTERM")
             self.stopping = True
             self.site.changed(self)
-            if self.world.dice.random() < 0.85:  # Some never leave by themselves.
+            if self.world.dice.random() < self.heeds_sigterm:
                 self.later(0, self.on_sigterm)
-            # A pod's grace is fixed when it is deleted, and only a hold's is longer.
-            if self.site.backend == "replicas" or (self.site.backend == "pods" and self.is_forced):
+            if self.site.backend == "replicas":
                 self.world.later(self.template.stop_timeout, self.end, -9)
 
     def evict(self):

@@ -45,6 +45,7 @@ class _Computer(Worker):
 
 class _Scheduler(Worker):
     is_exact = False
+    heeds_sigterm = 1  # It is Ebbtide's own program.
 
     def __init__(self, *args):
         super().__init__(*args)
