@@ -216,7 +216,11 @@ async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_
         await world.run_file(file % "new")
     await world.wait(5)
     assert world.states()[name] == "draining"
-    assert name not in (await world.pool.kind.instructions("")).draining
+    kind = world.pool.kind
+    assert name not in (await kind.instructions("")).draining
+    await world.run_file("pools: {}")
+    await world.wait(1)
+    assert name in (await kind.instructions("")).draining
 
 
 async def test_an_update_begins_once_another_group_has_left_it_room(world):

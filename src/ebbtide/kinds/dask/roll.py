@@ -74,6 +74,7 @@ class Roll:
             worker.name
             for worker in workers
             if worker.cause in _REPLACED and usage.get(worker.name, Usage()).results
+            if not self.ending  # Then results are given up, and it would never leave.
         ]
         if not (is_full and holders and all(worker.name in self.tickets for worker in workers)):
             self._reprieved = None
