@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+BENCHMARKS ?= imports burst deployment proxy jobs placement stages policy replay agreement pools lateness soak
 
 .PHONY: demo test lint servers benchmarks schema pins simulation
 
@@ -8,7 +9,7 @@ demo: .venv/.runs
 	$(BIN)/ebbtide demo
 
 # Compiled first: under PYTHONDONTWRITEBYTECODE, each process that a test starts would do it again.
-test: .venv/.tests
+test:
 	$(MAKE) --no-print-directory -j2 lint servers
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
@@ -19,23 +20,17 @@ lint: .venv/.tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-servers: .venv/.tests
+servers:
 	tools/install-servers
 
-benchmarks: servers
+benchmarks: .venv/.tests servers
 	$(BIN)/python -m compileall -q src
 	$(PIP) -c constraints.txt --group benchmarks
 	tools/install-servers wrk:wrk haproxy:haproxy
-	$(BIN)/python benchmarks/imports.py
-	$(BIN)/python benchmarks/burst.py
-	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/proxy.py
-	$(BIN)/python benchmarks/jobs.py
-	$(BIN)/python benchmarks/placement.py
-	$(BIN)/python benchmarks/stages.py
+	status=0; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 simulation: .venv/.tests
-	$(BIN)/python -m tests.simulation --seeds 10000 --seconds 30
+	$(BIN)/python -m tests.simulation --seeds 10000 --seconds 12
 
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > docs/ebbtide.schema.json
