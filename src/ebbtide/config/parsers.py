@@ -30,7 +30,7 @@ class TooHard(Exception):
 
 def quick_events(text: str) -> Iterator[Any]:
     try:
-        from yaml import CBaseLoader, YAMLError, parse  # type: ignore[import-untyped]
+        from yaml import CBaseLoader, YAMLError, parse
     except ImportError:  # PyYAML can be built without libyaml.
         raise TooHard from None
     if _READ_DIFFERENTLY.search(text):

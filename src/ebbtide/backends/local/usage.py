@@ -67,7 +67,8 @@ def spent(before: Mapping[int, Times], after: Mapping[int, Times]) -> float:
 
 def _trees(workers: Sequence[Instance]) -> dict[str, list[psutil.Process]]:
     """Each worker's session and all that descends from it, with parents before their children."""
-    children, sessions = defaultdict(list), defaultdict(dict[int, tuple[int, psutil.Process]])
+    children = defaultdict(list)
+    sessions: dict[int | None, dict[int, tuple[int, psutil.Process]]] = defaultdict(dict)
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
