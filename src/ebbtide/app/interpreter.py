@@ -7,7 +7,6 @@ import time
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
-from ebbtide.app.selector import FairSelector
 from ebbtide.app.tasks import background
 
 SWITCH_INTERVAL = 0.0001
@@ -72,5 +71,4 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         async with background(collector.watch()):
             await main
 
-    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(FairSelector())) as runner:
-        runner.run(watched())
+    asyncio.run(watched())
