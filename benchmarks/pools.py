@@ -162,10 +162,10 @@ def others() -> None:
 
     def polled(number: int) -> dict[str, Any]:
         rule = {"type": "redis", "url": f"redis://127.0.0.1:{port}", "key": f"work-{number}"}
-        return {**plain, "rules": [{**rule, "target": 10}]}
+        return {**plain, "rules": [{**rule, "target": 10, "interval": "15s"}]}
 
     sorts: dict[str, Make] = {
-        "a Redis list each": polled,
+        "a Redis list each, read every 15 s": polled,
         "service": lambda _: {**plain, "kind": "service", "listen": "127.0.0.1:0"},
         "jobs": lambda number: {
             "kind": "jobs",
