@@ -204,6 +204,36 @@ async def test_what_a_version_takes_is_stored_once_an_outage_is_over(world):
     assert sizes(world) == {"p": 1, "q": 1}
 
 
+async def test_a_worker_that_is_ordered_during_two_reloads_counts_by_its_own_profile(
+    world, monkeypatch
+):
+    def file(cores):
+        return f"""
+        budget: {{cores: 4}}
+        profiles: {{own: {{executor: {{cores: {cores}}}}}}}
+        pools:
+          p: {{run: x, profile: own, max_replicas: 1, max_surge: 0, {EVENT}}}
+        """
+
+    async def slowly(fleet, orders, apply=Fleet.apply):
+        await apply(fleet, orders)
+        if fleet.instances and not is_seen.is_set():
+            hidden, fleet.instances = fleet.instances, {}
+            await is_seen.wait()
+            fleet.instances = hidden
+
+    is_seen = asyncio.Event()
+    monkeypatch.setattr(Fleet, "apply", slowly)
+    await world.run_file(file(3))
+    await world.load(1)
+    for cores in (2, 1):
+        await world.run_file(file(cores))
+    with mock.patch.object(Fleet, "apply"):  # So that it stays.
+        is_seen.set()
+        await world.wait(1)
+        assert world.controller.context.budget.used["cores"] == 3
+
+
 async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_on(world):
     file = "pools: {p: {kind: dask, max_replicas: 4, max_surge: 0, env: {VERSION: %s}}}"
     with mock.patch.object(DaskSettings, "needs", None):

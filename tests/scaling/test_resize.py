@@ -77,6 +77,8 @@ def test_surplus_that_cannot_work_is_replaced_once_others_are_above_it():
     assert moves([worker("w0"), sick], 1, traits=traits) == Moves()
     buried = moves([worker("w0"), sick, worker("w2")], 2, traits=traits)
     assert buried == Moves(drain={"w1": DrainCause.UNHEALTHY})
+    told = draining("w1", ordered=0)  # By a controller that died before the order went out.
+    assert moves([worker("w0"), told, worker("w2")], 2, traits=traits).drain.keys() == {"w1"}
 
 
 def test_an_old_worker_above_the_count_does_not_fill_the_gap_beneath_it():

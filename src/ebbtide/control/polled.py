@@ -162,6 +162,8 @@ class PolledHolds:
                 self._followed += pollers if theirs else []
                 for poller in pollers:
                     poller.follow(theirs)
+
+    def forget_unused(self, workers: Sequence[Worker]) -> None:
         for revision in self._earlier.keys() - {worker.instance.revision for worker in workers}:
             self._unused += self._earlier.pop(revision)
             self._versions.forget(self._group, revision)

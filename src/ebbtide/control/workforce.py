@@ -88,6 +88,8 @@ class Workforce:
             if instance.restarted_at is not None:
                 self._declared.void(instance.uid, instance.restarted_at)
         self.polled.follow(self.workers)
+        if not self.expected:  # A worker that is on its way may be of the last version.
+            self.polled.forget_unused(self.workers)
         if saved is not None:
             self._kind.adopted(self.group.name)
 

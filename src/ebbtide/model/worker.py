@@ -43,7 +43,7 @@ class DrainCause(StrEnum):
     DISPLACED = "displaced"
     """Its machine is being emptied."""
     REBALANCE = "rebalance"
-    """Its kind wants it on another machine."""
+    """It is to start again elsewhere, or in a gap between ordinals."""
     OPERATOR = "operator"
     FORCED = "forced"
     """By an operator who chose to disregard the holds."""

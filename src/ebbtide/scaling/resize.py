@@ -170,8 +170,8 @@ class _Planner:
             if worker.cause is DrainCause.SCALE_IN and (instance.ordinal or 0) < top:
                 if instance.unhealthy:
                     self._moves.drain[worker.name] = DrainCause.UNHEALTHY
-                elif instance.displaced:
-                    self._moves.drain[worker.name] = DrainCause.DISPLACED
+                elif not (instance.stopping or self._revivable(worker)):
+                    self._moves.drain[worker.name] = DrainCause.REBALANCE
 
     def _roll(self) -> None:
         """An old worker goes only once a new one has taken its place."""
