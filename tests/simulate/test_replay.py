@@ -28,10 +28,16 @@ def test_a_fixed_pool_agrees_with_erlang_c(workers, concurrency):
 
 
 def test_workers_are_billed_from_launch_until_the_delay_has_passed():
-    result = play(pool(kind="jobs", downscale_delay=30), batch(3, 20), until=100)
+    spec = pool(kind="jobs", mode="deployment", application="a", downscale_delay=30)
+    result = play(spec, batch(3, 20), until=100)
     assert replicas_at(result, 0, 59, 61) == [3, 3, 0]
     assert result.worker_seconds == pytest.approx(3 * 60, abs=0.1)
     assert (result.wait_p50, result.on_time_share, result.work_seconds) == (10, 0, 60)
+
+
+def test_in_job_mode_the_delay_ends_with_the_last_job():
+    result = play(pool(kind="jobs", downscale_delay=60), batch(2, 5), batch(1, 20), until=100)
+    assert replicas_at(result, 29, 31) == [3, 0]
 
 
 def test_a_busy_worker_outlasts_a_cron_rule_that_forces_zero():

@@ -33,6 +33,8 @@ class Loop:
         self._rules = RuleFeed(rules, subject.queue, line) if rules else None
         self._bounds, self._edge = self._bounds_at(0.0)
         self._memory = Memory()
+        settings = self._settings
+        self._ends_with_work = isinstance(settings, JobsSettings) and settings.is_per_definition
         self._asked: tuple[int, list[int | None]] | None = None
         self._wake_at = math.inf
         self.setup = _setup(subject)
@@ -52,6 +54,8 @@ class Loop:
         asked = wanted, [each.replicas for each in proposals] if proposals else []
         if asked != self._asked or now >= self._wake_at:
             self._asked = asked
+            if self._ends_with_work and not wanted:
+                self._memory = Memory()  # The group is gone, and its delays with it.
             demand = Demand("work", wanted, "")
             inputs = Inputs(self._bounds, proposals, demand, self._settings.spare_replicas)
             decision, self._memory = decide(self._settings, inputs, self._memory, now)
