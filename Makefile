@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BENCHMARKS ?= imports burst deployment proxy jobs placement stages policy replay agreement pools lateness soak
 
-.PHONY: demo test lint servers benchmarks schema pins simulation
+.PHONY: demo test lint servers benchmarks package schema pins simulation
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
@@ -32,8 +32,12 @@ benchmarks: .venv/.tests servers
 simulation: .venv/.tests
 	$(BIN)/python -m tests.simulation --seeds 10000 --seconds 12
 
+package: .venv/.tests servers
+	$(BIN)/hatchling build
+	$(BIN)/pytest tests/package/installs.py
+
 schema: .venv/.runs
-	$(BIN)/python -m ebbtide.config.schema > docs/ebbtide.schema.json
+	$(BIN)/python -m ebbtide.config.schema > src/ebbtide/ebbtide.schema.json
 
 pins: .venv/.runs
 	$(PIP) uv

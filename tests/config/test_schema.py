@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -21,10 +22,9 @@ def accepts(text):
 
 def test_the_published_schema_is_current():
     command = [sys.executable, "-W", "error", "-m", "ebbtide.config.schema"]
-    published = (DOCS / "ebbtide.schema.json").read_text(encoding="utf-8")
-    assert subprocess.check_output(command, text=True) == published, (
-        "run: python -m ebbtide.config.schema > docs/ebbtide.schema.json"
-    )
+    published = (files("ebbtide") / "ebbtide.schema.json").read_text(encoding="utf-8")
+    is_current = subprocess.check_output(command, text=True) == published  # A diff takes minutes.
+    assert is_current, "run: make schema"
 
 
 def test_it_is_a_valid_schema_with_the_keys_of_the_loader():
@@ -71,4 +71,5 @@ def test_it_rejects_unknown_keys_and_wrong_shapes(text):
 
 def test_the_page_lists_every_key_of_a_pool():
     keys = plugins.KINDS.load(plugins.DEFAULT_KIND).model_fields
-    assert [key for key in keys if f"| `{key}` |" not in PAGE] == []
+    first_cells = " ".join(line.split("|")[1] for line in PAGE.splitlines() if line[:3] == "| `")
+    assert [key for key in keys if f"`{key}`" not in first_cells] == []

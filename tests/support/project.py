@@ -23,12 +23,13 @@ _MARK = "STARTED_BY_TEST"
 
 
 class Project:
-    def __init__(self, directory):
+    def __init__(self, directory, command=EBBTIDE):
         self.directory = directory
+        self.command = command
         self.environment = {_MARK: uuid.uuid4().hex}
         self.client = Client(state=directory / ".ebbtide")
         self.process = None
-        self.forks = sys.platform == "linux"
+        self.forks = sys.platform == "linux" and command == EBBTIDE
         """Off for the tests that must see the command start from nothing."""
         self._processes = []
 
@@ -118,7 +119,7 @@ class Project:
 
     def _start(self, arguments, stdout, stderr):
         if not self.forks or any(name.startswith("PYTHON") for name in self.environment):
-            return self.spawn(EBBTIDE, *arguments, stdout=stdout, stderr=stderr)
+            return self.spawn(self.command, *arguments, stdout=stdout, stderr=stderr)
         environment = {**os.environ, **self.environment}
         self._processes.append(
             Forked((EBBTIDE, *arguments), self.directory, environment, stdout, stderr)
