@@ -1,8 +1,4 @@
-# Warm on working days, and asleep otherwise until a request comes.
-#
-#   ebbtide up
-#   curl http://127.0.0.1:8080/
-#   ebbtide plan --at 2030-01-07T12:00+01:00 --set qps=21
+# Warm on working days, and asleep otherwise until a request comes. See docs/guides/service.md.
 version: 1
 
 pools:

@@ -1,10 +1,4 @@
-# Tenants that share workers in three pretend zones.
-#
-#   ebbtide up
-#   ebbtide tenants set consumers clicks --vreplicas 12 --config '{"topic": "clicks"}'
-#   ebbtide event lag 700
-#   ebbtide tenants
-#   ebbtide explain consumers --tenant orders
+# Tenants that share workers in three pretend zones. See docs/guides/shards.md.
 version: 1
 
 pools:

@@ -1,3 +1,4 @@
+# A dataframe with one stage on pretend GPUs. See docs/guides/dask.md.
 version: 1
 backend: ${BACKEND:-local}
 
