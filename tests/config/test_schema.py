@@ -71,5 +71,4 @@ def test_it_rejects_unknown_keys_and_wrong_shapes(text):
 
 def test_the_page_lists_every_key_of_a_pool():
     keys = plugins.KINDS.load(plugins.DEFAULT_KIND).model_fields
-    first_cells = " ".join(line.split("|")[1] for line in PAGE.splitlines() if line[:3] == "| `")
-    assert [key for key in keys if f"`{key}`" not in first_cells] == []
+    assert [key for key in keys if f"| `{key}` |" not in PAGE] == []
