@@ -366,6 +366,30 @@ def test_a_result_that_cannot_move_holds_its_worker_and_nothing_else(etl):
     etl.wait_for(0)
 
 
+class Unloadable:
+    def __reduce__(self):
+        return int, ("not a number",)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [(lambda: threading.Lock(), "Could not serialize"), (Unloadable, "not a number")],
+    ids=["pickling", "unpickling"],
+)
+def test_a_task_whose_input_cannot_move_fails_alone(etl, tmp_path, make, cause):
+    stuck = etl.client.submit(with_resources(make, WIDE))
+    sound = etl.client.submit(with_resources(lambda _: 7, WIDE), stuck)
+    # It keeps their worker from draining, so both are fetched from there, and in one batch.
+    busy = etl.client.submit(with_resources(wait_at, WIDE), tmp_path)
+    distributed.wait(sound)
+    for _ in range(2):  # The first failure leaves nothing behind on the worker.
+        reader = etl.client.submit(with_resources(where, GPU), stuck, sound, pure=False)
+        with pytest.raises(EbbtideError, match=f"{re.escape(stuck.key)}' cannot be sent.*{cause}"):
+            reader.result(timeout=30)
+    assert etl.client.submit(with_resources(abs, GPU), sound).result(timeout=30) == 7
+    assert stuck.status == "finished" and not busy.done()
+
+
 def test_scattering_wakes_the_pool_and_goes_to_default_workers(etl, tmp_path):
     busy = etl.client.submit(with_resources(wait_at, GPU), tmp_path)
     until(lambda: arrivals(tmp_path))

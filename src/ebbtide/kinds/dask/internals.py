@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="no-untyped-call"
 
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
@@ -20,12 +21,19 @@ from distributed import Future, Scheduler, Worker
 from distributed.core import Status, error_message
 from distributed.scheduler import TaskState, WorkerState
 from distributed.shuffle._core import id_from_key
+from distributed.worker import WORKER_ANY_RUNNING
+from distributed.worker_state_machine import (
+    GatherDepFailureEvent,
+    GatherDepSuccessEvent,
+    StateMachineEvent,
+)
 
 from ebbtide.kinds.dask.marks import Mark, Marked, listed, same
 
 _CLOSED = {"ebbtide-gate": 1.0}
 """A resource that no worker has. A ready task that needs it waits in `no-worker`."""
 _STIMULUS = "ebbtide"
+_UNFETCHABLE = "ebbtide-unfetchable"
 _P2P = "distributed.shuffle."
 _MOVERS = {
     "_operator.getitem",
@@ -197,6 +205,11 @@ def fail(scheduler: Scheduler, task: TaskState, error: Exception) -> None:
         scheduler.transitions(consequences, _STIMULUS)
 
 
+def take_back(scheduler: Scheduler, task: TaskState) -> None:
+    """From the worker that it was sent to. It then waits again."""
+    scheduler.transitions({task.key: "released"}, _STIMULUS)
+
+
 def compute_time(task: TaskState) -> float | None:
     """Of others with its name. Dask forgets it once one of them has run for twice as long."""
     return task.prefix.duration_average if task.prefix.duration_average >= 0 else None
@@ -248,6 +261,59 @@ def participants(scheduler: Scheduler, barrier: TaskState) -> Collection[str]:
 
 
 # Workers
+
+
+class PoolWorker(Worker):
+    """Tells the scheduler of a result that it cannot fetch, as when that cannot be pickled.
+
+    Dask's own would tell nobody, and give up on the whole batch. Every task that needs one of
+    those results would then wait for ever.
+    """
+
+    async def gather_dep(
+        self, worker: str, to_gather: Collection[Key], total_nbytes: int, *, stimulus_id: str
+    ) -> StateMachineEvent:
+        gather = partial(super().gather_dep, worker, stimulus_id=stimulus_id)
+
+        async def fetch(keys: Collection[Key], nbytes: int) -> StateMachineEvent:
+            outcome = await gather(keys, nbytes)
+            if isinstance(outcome, GatherDepFailureEvent):
+                # Dask has put the connection back in mid-exchange. It would fail the next fetch.
+                for connection in self.rpc.available[worker]:
+                    connection.abort()
+            return outcome
+
+        outcome = await fetch(to_gather, total_nbytes)
+        if not isinstance(outcome, GatherDepFailureEvent) or self.status not in WORKER_ANY_RUNNING:
+            return outcome
+        data: dict[Key, object] = {}
+        for key in to_gather:
+            alone = await fetch([key], 0)
+            if isinstance(alone, GatherDepSuccessEvent):
+                data |= alone.data
+            elif isinstance(alone, GatherDepFailureEvent) and self.status in WORKER_ANY_RUNNING:
+                # A repr, in which a traceback may follow the first line.
+                cause = re.sub(r"\\n.*(..)", r"\1", alone.exception_text)[:200]
+                self.batched_send({"op": _UNFETCHABLE, "key": key, "cause": cause})
+        # What is left out is asked for again, unless the scheduler says to stop.
+        return GatherDepSuccessEvent(
+            worker=worker, total_nbytes=total_nbytes, data=data, stimulus_id=outcome.stimulus_id
+        )
+
+
+def on_unfetchable(
+    scheduler: Scheduler, handler: Callable[[TaskState, WorkerState, str], None]
+) -> None:
+    """The handler hears why, and must `take_back` that worker's tasks that need the result."""
+
+    def hear(key: Key, cause: str, worker: str) -> None:
+        result, reader = scheduler.tasks.get(key), scheduler.workers.get(worker)
+        if result and reader and result.who_has and reader not in result.who_has:
+            handler(result, reader, cause)
+            stop = {"op": "free-keys", "keys": [key], "stimulus_id": _STIMULUS}
+            scheduler.worker_send(worker, stop)
+
+    scheduler.stream_handlers[_UNFETCHABLE] = hear
 
 
 def set_retiring(scheduler: Scheduler, worker: WorkerState, retiring: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import intake, internals
 from ebbtide.kinds.dask.gate import Gate
@@ -48,6 +48,7 @@ class Stages(SchedulerPlugin):
         self._reviewer = Waker(self._clock, self._review)
         internals.serve(scheduler, LEAVE, self._leave)
         internals.serve(scheduler, "scatter", self._scatter)
+        internals.on_unfetchable(scheduler, self._fail_readers)
 
     def instruct(self, instructions: Instructions) -> None:
         self._ledger.instructions = instructions
@@ -159,6 +160,15 @@ class Stages(SchedulerPlugin):
         if self._ledger.instructions.max_replicas == 1:
             problem = "feeding a shuffle takes a default worker too; raise max_replicas to 2"
             self._doomed |= dict.fromkeys(self._gate.without_a_crew(), problem)
+
+    def _fail_readers(self, result: TaskState, worker: WorkerState, cause: str) -> None:
+        problem = (
+            f"the result of {result.key!r} cannot be sent to another worker ({cause}); "
+            "return something that can be pickled"
+        )
+        for task in worker.processing.intersection(result.waiters or ()):
+            self._doomed[task] = problem
+            internals.take_back(self._scheduler, task)
 
     async def _next_review(self) -> None:
         self._wake()

@@ -8,9 +8,8 @@ import signal
 from pathlib import Path
 
 import dask
-from distributed import Worker
 
-from ebbtide.kinds.dask import link
+from ebbtide.kinds.dask import internals, link
 from ebbtide.kinds.dask.messages import LEAVE
 from ebbtide.kinds.dask.slots import Slots
 from ebbtide.model.address import Address
@@ -28,7 +27,7 @@ async def run(lane: str, profile: Profile) -> None:
     admission, security = link.join()
     assert admission.address
     name, host = os.environ["EBBTIDE_WORKER"], link.own_address()
-    worker = Worker(
+    worker = internals.PoolWorker(
         admission.address,
         name=name,
         host=host,
