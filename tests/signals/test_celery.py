@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import redis
 
 from ebbtide.backends.kubernetes.fleet import KubernetesFleet
 from ebbtide.model.reading import Unavailable, Value
@@ -268,6 +269,24 @@ async def test_what_redis_holds_in_place_of_tasks_is_unavailable(
     client.set("celery", "text")
     with pytest.raises(Exception, match="WRONGTYPE"):
         await signal.read()
+
+
+@pytest.mark.parametrize(
+    ("url", "database"), [("unix://{socket}", 0), ("unix://{socket}?db=3", 3), ("{tcp}?db=3", 3)]
+)
+async def test_workers_are_asked_in_the_database_of_the_url(tmp_path, opened, url, database):
+    socket = tmp_path / "s"
+    with (
+        RedisServer(tmp_path, "--unixsocket", str(socket)) as server,
+        redis.Redis.from_url(server.url, db=database) as client,
+        client.pubsub() as worker,
+    ):
+        client.rpush("celery", "task")
+        worker.subscribe(f"/{database}.celery.pidbox")
+        assert worker.get_message(timeout=PATIENCE)["type"] == "subscribe"
+        rule = CeleryRule(type="celery", url=url.format(socket=socket, tcp=server.url))
+        assert await opened(rule).read() == Value(1)
+        assert worker.get_message(timeout=PATIENCE)["type"] == "message"
 
 
 async def test_a_pickled_reply_is_not_loaded():

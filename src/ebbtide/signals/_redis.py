@@ -2,7 +2,7 @@
 
 import re
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -27,14 +27,21 @@ def _each_host(url: str) -> list[str]:
     return [match[1] + host.strip() + match[3] for host in match[2].split(",")] if match else [url]
 
 
+def _database(url: SplitResult) -> str:
+    """As redis-py picks it. The path of a unix:// URL is the socket's."""
+    in_path = "" if url.scheme == "unix" else url.path.strip("/")
+    return parse_qs(url.query).get("db", [in_path or "0"])[0]
+
+
 def _is_valid(url: str) -> bool:
     try:
         parts = urlsplit(url)
         if parts.scheme == "unix":
-            return bool(parts.path)
-        valid = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+            valid = bool(parts.path)
+        else:
+            valid = parts.scheme in ("redis", "rediss") and bool(parts.hostname) and parts.port != 0
         # redis-py would silently use database 0 for a path that is not a number.
-        return bool(valid) and (parts.path.strip("/") or "0").isdigit()
+        return valid and _database(parts).isdecimal()
     except ValueError:
         return False
 
@@ -90,7 +97,7 @@ class RedisSource(PolledRule):
         return self.sentinel is not None
 
     def database(self) -> int:
-        return int(urlsplit(_each_host(self.url)[0]).path.strip("/") or 0)
+        return int(_database(urlsplit(_each_host(self.url)[0])))
 
     def server(self) -> str:
         """Differs if the client would. It holds secrets."""
