@@ -141,6 +141,7 @@ def test_no_credentials_are_sent_in_the_clear(write_config):
     ("host", "exempt", "direct"),
     [
         ("cluster.test", "", False),
+        ("cluster.test.", "", False),
         ("cluster.test", "other.test, .test", True),
         ("cluster.test", "ter.test", False),
         ("cluster.test:6443", "cluster.test:6443", True),

@@ -4,9 +4,10 @@ import gzip
 import threading
 
 import pytest
+from yarl import URL
 
 from ebbtide.model.reading import Value
-from ebbtide.signals._http import MAX_REPLY
+from ebbtide.signals._http import MAX_REPLY, _proxy
 from tests.signals.scaling import scaled
 from tests.signals.sources import error_in, imported, reading_of, server_tls
 from tests.support.servers import Web
@@ -179,6 +180,20 @@ async def test_a_proxy_is_used_for_other_hosts(web, read, monkeypatch):
     web.say("4")
     assert await read(url="http://stats.test/depth") == Value(4)
     assert web.requests[0].host == "stats.test"
+
+
+@pytest.mark.parametrize(
+    ("url", "exempt"),
+    [
+        ("http://127.0.0.2:8080", ""),
+        ("http://192.0.2.7:8080", "192.0.2.0/24"),
+        ("http://stats.test/depth", "stats.test:80"),
+    ],
+)
+def test_loopback_and_what_no_proxy_covers_get_no_proxy(url, exempt, monkeypatch):
+    monkeypatch.setenv("http_proxy", "proxy.test:3128")
+    monkeypatch.setenv("no_proxy", exempt)
+    assert _proxy(URL(url)) is None
 
 
 async def test_tls_checks_both_sides(read, certificate):

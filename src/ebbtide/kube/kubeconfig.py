@@ -1,10 +1,8 @@
 """Finding the cluster and the way to log in to it, as kubectl does. All of this blocks."""
 
 import base64
-import ipaddress
 import json
 import os
-import urllib.request
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from urllib.parse import quote, urlsplit
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ebbtide.kube.proxy import proxy_for
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.text import quoted, suggest
@@ -242,29 +241,12 @@ def _server(cluster: _Entry) -> str:
 
 
 def _proxy(cluster: _Entry, server: str) -> str | None:
-    proxy = cluster.text("proxy-url") or _proxy_from_environment(server)
+    proxy = cluster.text("proxy-url") or proxy_for(server)
     if proxy and not proxy.startswith(("http://", "https://")):
         raise cluster.error(
             "is behind a proxy that is not http:// or https://; run `kubectl proxy` and use that"
         )
     return proxy
-
-
-def _proxy_from_environment(server: str) -> str | None:
-    url, proxies = urlsplit(server), urllib.request.getproxies_environment()
-    host, proxy = url.hostname or "", proxies.get(url.scheme)
-    exempt = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").lower().split(",")]
-    if not proxy or any(_covers(each.strip(), host, url.netloc) for each in exempt):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _covers(pattern: str, host: str, address: str) -> bool:
-    try:
-        return ipaddress.ip_address(host) in ipaddress.ip_network(pattern, strict=False)
-    except ValueError:
-        suffix = "." + pattern.lstrip("*.")
-        return pattern == "*" or any(f".{each}".endswith(suffix) for each in (host, address))
 
 
 def _login(user: _Entry, cluster: _Entry) -> Login:

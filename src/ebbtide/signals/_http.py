@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ebbtide.kube.proxy import proxy_for
 from ebbtide.model.credentials import Credential, CredentialHeaders, Referable, Reference
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import FrozenDict, HeaderText, SettingError, Text
@@ -188,14 +189,7 @@ class HttpClient:
 
 def _proxy(url: "URL") -> str | None:
     """Not aiohttp's own look-up, which also sends the logins that it finds in ~/.netrc."""
-    from urllib.request import getproxies_environment, proxy_bypass
-
-    proxy = getproxies_environment().get(url.scheme)
-    if not proxy or url.host in ("localhost", "127.0.0.1", "::1"):
-        return None
-    if proxy_bypass(f"{url.host_subcomponent}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    return proxy_for(f"{url.scheme}://{url.host_subcomponent}:{url.port}")
 
 
 async def _body(response: "ClientResponse") -> bytes:
