@@ -18,13 +18,19 @@ if TYPE_CHECKING:
 LabelSelector = Annotated[Text, AfterValidator(lambda text: str(Selector.parse(text)))]
 
 
+def namespace_of(backend: BackendSettings) -> str | None:
+    """That of the pool's pods, if the pool names one."""
+    return getattr(backend, "pod_namespace", None)
+
+
 class ClusterRule(SignalRule):
     context: Text | None = None
     """The kubeconfig's context. By default the pool's."""
 
     def on(self, backend: BackendSettings) -> Self:
-        unset = [key for key in ("context", "namespace") if getattr(self, key, "") is None]
-        return self.model_copy(update={key: getattr(backend, key, None) for key in unset})
+        return self.model_copy(
+            update={"context": self.context or getattr(backend, "context", None)}
+        )
 
     def read_timeout(self) -> float:
         return 60.0  # Only the first list takes any time.
@@ -48,7 +54,7 @@ class Counter:
         self._resource = resource
         self._counts = counts
         self._context = context
-        self._selector = Selector.parse(selector) if selector else Selector()
+        self._selector = Selector.parse(selector)
         self._namespace = namespace
         self._without_cluster = without_cluster
         self._selection: Selection | None = None
@@ -65,7 +71,7 @@ class Counter:
             namespace = self._namespace or cluster.namespace
             self._selection = cluster.select(
                 self._resource,
-                namespace if self._resource.namespaced else None,
+                namespace,
                 self._selector,
                 self._signals.changed,
             )

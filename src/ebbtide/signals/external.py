@@ -93,7 +93,7 @@ class ExternalRule(PolledRule):
         }
 
     def on(self, backend: BackendSettings) -> Self:
-        pools = getattr(backend, "own_namespace", None)
+        pools = getattr(backend, "pod_namespace", None)
         return self.model_copy(update={"namespace": self.namespace or pools})
 
     def open(self, context: SignalContext) -> Signal:

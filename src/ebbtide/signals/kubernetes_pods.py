@@ -1,13 +1,14 @@
 """The `kubernetes_pods` rule: the pods that match a selector."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from ebbtide.kube.names import Namespace
 from ebbtide.kube.resources import PODS, Json
+from ebbtide.model.backend import BackendSettings
 from ebbtide.model.signal import Signal, SignalContext, TargetRule
 from ebbtide.model.trigger import Trigger, Unsupported
-from ebbtide.signals._kubernetes import ClusterRule, Counter, LabelSelector
+from ebbtide.signals._kubernetes import ClusterRule, Counter, LabelSelector, namespace_of
 
 
 class PodsRule(ClusterRule, TargetRule):
@@ -29,6 +30,10 @@ class PodsRule(ClusterRule, TargetRule):
             "target": trigger.target("value"),
             "activation": trigger.activation("activationValue"),
         }
+
+    def on(self, backend: BackendSettings) -> Self:
+        namespace = self.namespace or namespace_of(backend)
+        return super().on(backend).model_copy(update={"namespace": namespace})
 
     def open(self, context: SignalContext) -> Signal:
         return Counter(

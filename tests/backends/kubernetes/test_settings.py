@@ -59,3 +59,17 @@ def herd(kind="Herd", version="x.io/v1", more=""):
 )
 def test_which_changes_make_another_pool(one, other, same):
     assert (pool(one).identity == pool(other).identity) == same
+
+
+@pytest.mark.parametrize(
+    "rule", ["{type: kubernetes_pods, selector: a=b, target: 1}", "{type: external, address: s:1}"]
+)
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "namespace: shop, workload: {kind: Deployment, name: d}",
+        "workload: {kind: Deployment, name: d, namespace: shop}",
+    ],
+)
+def test_a_rule_takes_the_namespace_of_the_pools_pods(keys, rule):
+    assert pool(f"{keys}, rules: [{rule}]").rules[0].namespace == "shop"

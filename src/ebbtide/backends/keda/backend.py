@@ -38,7 +38,7 @@ class KedaBackend(KubernetesBackend):
         await super().prepare(settings)
         if acts and settings.keda.apply:
             cluster = self._clusters[settings.context]
-            self._sweeper.include(cluster, settings.own_namespace or cluster.namespace)
+            self._sweeper.include(cluster, settings.pod_namespace or cluster.namespace)
 
     def attach(
         self,

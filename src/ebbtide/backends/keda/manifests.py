@@ -77,7 +77,7 @@ def manifests(pools: Iterable[PoolSpec], groups: Sequence[str], home: Installati
             result.notes.append(f"pool {pool.name} is left out: name its groups with --group")
         for name in names:
             for thing in _of_group(pool, settings, GroupId(pool.name, name), home):
-                if namespace := settings.own_namespace or home.namespace:
+                if namespace := settings.pod_namespace or home.namespace:
                     thing["metadata"]["namespace"] = namespace
                 result.objects.append(thing)
     return result

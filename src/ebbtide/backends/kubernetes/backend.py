@@ -65,7 +65,7 @@ class KubernetesBackend:
         cluster = self._clusters[settings.context]
         if cluster not in self._cordons:
             self._cordons[cluster] = Cordons(cluster)
-        namespace = settings.own_namespace or cluster.namespace
+        namespace = settings.pod_namespace or cluster.namespace
         installation = self._installation_of(settings)
         site = Site(cluster, namespace, installation, group, self._context.clock, changed)
         common = Common(

@@ -130,11 +130,11 @@ class KubernetesSettings(BackendSettings):
     def identity(self) -> object:
         if workload := self.workload:
             kind = workload.resource or (workload.api_version, workload.kind)
-            return self.context, self.own_namespace, kind, workload.name
+            return self.context, self.pod_namespace, kind, workload.name
         return self.context, self.namespace, self.shape or "pod"
 
     @property
-    def own_namespace(self) -> str | None:
+    def pod_namespace(self) -> str | None:
         return (self.workload.namespace if self.workload else None) or self.namespace
 
     def shape_for(self, template: Template) -> Shape:
