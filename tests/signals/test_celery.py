@@ -13,7 +13,7 @@ from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.worker import Instance, WorkerState
 from ebbtide.signals import _celery_redis
 from ebbtide.signals import celery as signal_module
-from ebbtide.signals._celery import Round
+from ebbtide.signals._celery import Broadcast
 from ebbtide.signals.celery import CeleryRule
 from tests.backends.local.harness import Host
 from tests.config.files import errors, rules
@@ -290,7 +290,7 @@ async def test_workers_are_asked_in_the_database_of_the_url(tmp_path, opened, ur
 
 
 async def test_a_pickled_reply_is_not_loaded():
-    asked = Round("celery", "key", ["active"])
+    asked = Broadcast("celery", "key", ["active"])
     (ticket,) = (json.loads(request)["ticket"] for request in asked.requests())
     assert await asked.replies("an earlier one", "application/json", b'{"node": []}') == []
     assert not asked.unreadable

@@ -14,6 +14,7 @@ from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import Texts
 from ebbtide.model.text import quoted
+from ebbtide.signals._server import ServerSource
 from ebbtide.signals._tls import ClientTls
 
 if TYPE_CHECKING:
@@ -52,17 +53,12 @@ class Amqp:
     """It connects on first use, and again after a failure."""
 
     def __init__(
-        self,
-        url: str,
-        username: str | None,
-        password: str | None,
-        tls: ClientTls | None,
-        vhost: str | None = None,
+        self, source: ServerSource, *, vhost: str | None = None, token: str | None = None
     ) -> None:
-        self._url = parts = urlsplit(url)
-        self._username = username or unquote(parts.username or "")
-        self._password = password or unquote(parts.password or "")
-        self._tls = (tls or ClientTls()) if parts.scheme == "amqps" else None
+        self._url = parts = urlsplit(source.url)
+        self._username = source.username or unquote(parts.username or "")
+        self._password = token or source.password or unquote(parts.password or "")
+        self._tls = (source.tls or ClientTls()) if parts.scheme == "amqps" else None
         self._port = parts.port or (5671 if self._tls else 5672)
         self._vhost = vhost or unquote(parts.path[1:]) or "/"
         self._connection: Connection | None = None

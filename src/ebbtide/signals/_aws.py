@@ -13,7 +13,6 @@ from pydantic import AfterValidator, Field, model_validator
 from ebbtide.model.credentials import Credential
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import SettingError, Text
-from ebbtide.model.trigger import ANYWHERE, Trigger
 from ebbtide.signals._blocking import BlockingSource
 from ebbtide.signals._http import http_url
 from ebbtide.signals._tls import Tls
@@ -59,29 +58,6 @@ class AwsSource(BlockingSource):
         if self.tls and (self.endpoint or "").startswith("http://"):
             raise SettingError("would not be used; start 'endpoint' with https://", "tls")
         return self
-
-
-def aws_keys(trigger: Trigger) -> dict[str, object]:
-    """A trigger's region, endpoint and login."""
-    trigger.text("identityOwner")
-    keys: dict[str, object] = {
-        "region": trigger.text("awsRegion", order=["metadata", "auth"]),
-        "endpoint": trigger.text("awsEndpoint"),
-        "role_arn": trigger.text("awsRoleArn", order=["auth"]),
-    }
-    if trigger.pod_identity() or keys["role_arn"]:
-        key = None
-    elif key := trigger.text("awsAccessKeyID", "awsAccessKeyId", order=ANYWHERE):
-        keys["access_key_id"] = key
-        keys["secret_access_key"] = trigger.secret("awsSecretAccessKey")
-        keys["session_token"] = trigger.secret("awsSessionToken")
-    if not key:
-        trigger.warn(
-            "awsRegion",
-            "is reached with the controller's own AWS identity, not KEDA's or the workload's; "
-            "give that access, or set 'role_arn'",
-        )
-    return keys
 
 
 class AwsClient:

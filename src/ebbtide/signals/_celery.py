@@ -39,8 +39,8 @@ class Reply(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    untold: int
-    """The tasks of which only the number is known."""
+    unlisted: int
+    """How many tasks there are besides `taken`."""
     taken: Collection[Task]
     """Those that workers hold."""
     notes: list[str]
@@ -59,8 +59,8 @@ class Broker(Protocol):
     async def close(self) -> None: ...
 
 
-class Round:
-    """One broadcast of some commands."""
+class Broadcast:
+    """Some commands to every worker, and the tickets that their replies will carry."""
 
     def __init__(self, control_exchange: str, reply_key: str, commands: Sequence[str]) -> None:
         self._reply_to = {"exchange": reply_exchange(control_exchange), "routing_key": reply_key}
@@ -74,7 +74,7 @@ class Round:
             yield json.dumps({**asked, "ticket": ticket, "reply_to": self._reply_to}).encode()
 
     async def replies(self, ticket: object, content_type: object, body: bytes) -> list[Reply]:
-        """None for an earlier round's. A pickle is never loaded: that would run its code."""
+        """Nothing for an earlier broadcast's. A pickle is never loaded: that would run its code."""
         if (command := self._commands.get(str(ticket))) is None:
             return []
         nodes = await parsed(body) if content_type == JSON else None
@@ -84,8 +84,12 @@ class Round:
         return [Reply(command, node, answer) for node, answer in nodes.items()]
 
 
+def request_exchange(control_exchange: str) -> str:
+    return f"{control_exchange}.pidbox"
+
+
 def reply_exchange(control_exchange: str) -> str:
-    return f"reply.{control_exchange}.pidbox"
+    return f"reply.{request_exchange(control_exchange)}"
 
 
 async def parsed(data: bytes | str) -> Any:

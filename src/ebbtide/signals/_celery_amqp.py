@@ -12,13 +12,14 @@ from ebbtide.signals._celery import (
     JSON,
     UNREADABLE,
     Backlog,
+    Broadcast,
     Hear,
     Reply,
-    Round,
     Route,
     Task,
     in_queues,
     reply_exchange,
+    request_exchange,
     tasks_in,
 )
 
@@ -85,7 +86,7 @@ class AmqpBroker:
         try:
             async with self._amqp.channel() as channel:
                 await self._listen(channel)
-                asked = Round(self._control, self._reply_key, commands)
+                asked = Broadcast(self._control, self._reply_key, commands)
                 for request in asked.requests():
                     properties = spec.Basic.Properties(
                         content_type=JSON,
@@ -93,7 +94,7 @@ class AmqpBroker:
                         headers={"clock": 0},
                         expiration=f"{self._patience * 1000:.0f}",
                     )
-                    exchange = f"{self._control}.pidbox"
+                    exchange = request_exchange(self._control)
                     await channel.basic_publish(request, exchange=exchange, properties=properties)
                 await self._collect(asked, self._inbox, hear)
                 self._unreadable = asked.unreadable
@@ -108,7 +109,7 @@ class AmqpBroker:
             return
         # As Celery declares them. Publishing to an exchange that is not there ends the channel.
         replies = reply_exchange(self._control)
-        await channel.exchange_declare(f"{self._control}.pidbox", exchange_type="fanout")
+        await channel.exchange_declare(request_exchange(self._control), exchange_type="fanout")
         await channel.exchange_declare(replies, exchange_type="direct")
         self._reply_key = f"ebbtide-{uuid.uuid4()}"
         queue = f"{self._reply_key}.{replies}"
@@ -122,7 +123,7 @@ class AmqpBroker:
             self._inbox.put_nowait(message)
 
     async def _collect(
-        self, asked: Round, inbox: "asyncio.Queue[DeliveredMessage]", hear: Hear
+        self, asked: Broadcast, inbox: "asyncio.Queue[DeliveredMessage]", hear: Hear
     ) -> None:
         try:
             async with asyncio.timeout(self._patience):

@@ -14,14 +14,15 @@ from ebbtide.signals._celery import (
     JSON,
     UNREADABLE,
     Backlog,
+    Broadcast,
     Hear,
     Reply,
-    Round,
     Route,
     Task,
     in_queues,
     parsed,
     reply_exchange,
+    request_exchange,
     tasks_in,
     timestamp,
 )
@@ -43,7 +44,7 @@ class RedisBroker:
         self._separator = separator
         self._control = control
         self._patience = patience
-        self._topic = f"{prefix}/{source.database()}.{control}.pidbox"
+        self._topic = f"{prefix}/{source.database()}.{request_exchange(control)}"
         self._reply_key = f"ebbtide-{uuid.uuid4()}"
         self._inbox = f"{self._reply_key}.{reply_exchange(control)}"
         self._is_bound = False
@@ -74,7 +75,7 @@ class RedisBroker:
     async def ask(self, commands: Sequence[str], hear: Hear) -> None:
         if self._patience is None:
             return
-        asked = Round(self._control, self._reply_key, commands)
+        asked = Broadcast(self._control, self._reply_key, commands)
         self._is_bound = True
         pipeline = self._redis.pipeline(transaction=False)
         pipeline.sadd(*self._binding())
@@ -145,7 +146,7 @@ class RedisBroker:
         return routes
 
     async def _unbind(self) -> None:
-        """After each round, so that late replies are dropped and do not pile up."""
+        """After each broadcast, so that late replies are dropped and do not pile up."""
         pipeline = self._redis.pipeline(transaction=False)
         await pipeline.srem(*self._binding()).delete(self._prefix + self._inbox).execute()
         self._is_bound = False
@@ -161,7 +162,7 @@ class RedisBroker:
         properties = {
             "body_encoding": "base64",
             "delivery_tag": str(uuid.uuid4()),
-            "delivery_info": {"exchange": f"{self._control}.pidbox", "routing_key": ""},
+            "delivery_info": {"exchange": request_exchange(self._control), "routing_key": ""},
         }
         return json.dumps(
             {

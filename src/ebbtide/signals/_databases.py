@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.plugins import Extra
 from ebbtide.model.text import duration
-from ebbtide.signals._tls import ClientTls
+from ebbtide.signals._server import ServerSource
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -78,17 +78,10 @@ def _permit(action: int, first: str | None, second: str | None, *_: object) -> i
 
 
 class Postgres:
-    def __init__(
-        self,
-        url: str,
-        username: str | None,
-        password: str | None,
-        tls: ClientTls | None,
-        timeout: float,
-    ) -> None:
-        self._url = url
-        self._login = {"user": username, "password": password}
-        self._tls = tls
+    def __init__(self, source: ServerSource, timeout: float) -> None:
+        self._url = source.url
+        self._login = {"user": source.username, "password": source.password}
+        self._tls = source.tls
         self._timeout = timeout
         self._connection: Connection[Any] | None = None
         # A descriptor of our own: libpq may close its one, whose number is then reused.

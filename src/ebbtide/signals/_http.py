@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from ebbtide.kube.proxy import proxy_for
-from ebbtide.model.credentials import Credential, CredentialHeaders, Referable, Reference
+from ebbtide.model.credentials import CredentialHeaders, Referable, Reference
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import FrozenDict, HeaderText, SettingError, Text
-from ebbtide.model.signal import PolledRule
 from ebbtide.model.text import quoted
+from ebbtide.signals._server import ServerSource
 from ebbtide.signals._tls import ClientTls
 
 if TYPE_CHECKING:
@@ -46,19 +46,13 @@ def http_url(url: str) -> str:
 HttpUrl = Annotated[Text, AfterValidator(http_url), Referable]
 
 
-class HttpSource(PolledRule):
+class HttpSource(ServerSource):
     url: HttpUrl = Field(repr=False)
     """http://HOST:PORT/PATH, or https:// for TLS."""
-    username: Credential | None = None
-    """For basic authentication, in place of the URL's."""
-    password: Credential | None = Field(None, repr=False)
-    """In place of the URL's. It needs no percent-encoding."""
     token: Annotated[HeaderText, Referable] | None = Field(None, repr=False)
     """A bearer token."""
     headers: CredentialHeaders = Field(FrozenDict(), repr=False)
     """Sent with each request."""
-    tls: ClientTls | None = None
-    """Certificates, for an https:// URL."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -70,8 +64,8 @@ class HttpSource(PolledRule):
             raise ValueError(
                 "has several logins; keep one of 'username', 'token' and an Authorization header"
             )
-        if self.tls and not isinstance(self.url, Reference) and urlsplit(self.url)[0] != "https":
-            raise SettingError("would not be used; start 'url' with https://", "tls")
+        if not isinstance(self.url, Reference):
+            self._check_tls("https")
         return self
 
     def client(self) -> "HttpClient":

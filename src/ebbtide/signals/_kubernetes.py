@@ -36,7 +36,7 @@ class ClusterRule(SignalRule):
         return 60.0  # Only the first list takes any time.
 
 
-class Counter:
+class CountingSignal:
     """Counts from the shared watch, and is told of each change."""
 
     def __init__(

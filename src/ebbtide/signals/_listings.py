@@ -181,7 +181,7 @@ class Gcs(_Obstore):
             "service_account_key": self._rule.service_account_key,
             "base_url": self._endpoint(),
         }
-        return GCSStore(self._bucket, **options, **_without_none(given))
+        return GCSStore(self._bucket, **options, **_given(given))
 
 
 class Azure(_Obstore):
@@ -202,7 +202,7 @@ class Azure(_Obstore):
             # Or a pod's own identity might win over what the rule names.
             "credential_type": "access_key" if key else "sas_token" if sas else None,
         }
-        return AzureStore(self._bucket, **options, **_without_none(given))
+        return AzureStore(self._bucket, **options, **_given(given))
 
     def _connection(self) -> dict[str, str]:
         parts = (part.partition("=") for part in (self._rule.connection_string or "").split(";"))
@@ -218,7 +218,7 @@ class Azure(_Obstore):
         return self._rule.endpoint or parts.get("blobendpoint") or derived
 
 
-def _without_none(keys: dict[str, str | None]) -> dict[str, Any]:
+def _given(keys: dict[str, str | None]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value}
 
 

@@ -9,8 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ebbtide.model.credentials import Credential, Referable, Reference
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import SettingError, Settings, Text
-from ebbtide.model.signal import PolledRule
-from ebbtide.signals._tls import ClientTls
+from ebbtide.signals._server import ServerSource
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis, RedisCluster
@@ -64,19 +63,13 @@ class Sentinel(Settings):
     """For the sentinels themselves."""
 
 
-class RedisSource(PolledRule):
+class RedisSource(ServerSource):
     needs: ClassVar[Extra | None] = Extra("redis.asyncio", "redis")
 
     url: Annotated[str, AfterValidator(_redis_url), Referable] = Field(
         "redis://127.0.0.1:6379", repr=False
     )
     """redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS, or unix://PATH."""
-    username: Credential | None = None
-    """In place of the URL's."""
-    password: Credential | None = Field(None, repr=False)
-    """In place of the URL's. It needs no percent-encoding."""
-    tls: ClientTls | None = None
-    """Certificates, for a rediss:// URL."""
     sentinel: Sentinel | None = None
     """Makes the URL's hosts, with commas between them, the sentinels to ask for the master."""
 
@@ -85,8 +78,7 @@ class RedisSource(PolledRule):
         if isinstance(self.url, Reference):
             return self
         scheme = urlsplit(_each_host(self.url)[0]).scheme
-        if self.tls and scheme != "rediss":
-            raise SettingError("would not be used; start 'url' with rediss://", "tls")
+        self._check_tls("rediss")
         if self.has_nodes() and scheme == "unix":
             raise SettingError("must name the nodes; write redis://HOST:PORT,HOST:PORT", "url")
         if _each_host(self.url)[1:] and not self.has_nodes():

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from ebbtide.model.backend import Fleet
-from ebbtide.model.credentials import Credential, Referable, Reference
+from ebbtide.model.credentials import Referable, Reference
 from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Flag, SettingError, Text
-from ebbtide.model.signal import Activity, HoldProbe, PolledRule, Signal, SignalContext
+from ebbtide.model.signal import Activity, HoldProbe, Signal, SignalContext
 from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.worker import Instance
 from ebbtide.signals._amqp import SCHEMES, Amqp, Queues, has_one_host
@@ -21,7 +21,7 @@ from ebbtide.signals._celery import Broker, Reply, tasks_in
 from ebbtide.signals._celery_amqp import AmqpBroker
 from ebbtide.signals._celery_redis import SEPARATOR, RedisBroker
 from ebbtide.signals._redis import RedisSource, Sentinel
-from ebbtide.signals._tls import ClientTls
+from ebbtide.signals._server import ServerSource
 from ebbtide.signals.redis import RedisRule
 
 PATIENCE = 1.0
@@ -42,19 +42,13 @@ def _broker_url(url: str) -> str:
     )
 
 
-class CeleryRule(PolledRule):
+class CeleryRule(ServerSource):
     """Reads the tasks that are queued, reserved or active in Celery. A busy worker has a hold."""
 
     needs: ClassVar[Extra | None] = Extra("ebbtide.signals._celery_clients", "celery")
 
     url: Annotated[Text, AfterValidator(_broker_url), Referable] = Field(repr=False)
     """The broker: redis://, rediss://, unix://, amqp:// or amqps://."""
-    username: Credential | None = None
-    """In place of the URL's."""
-    password: Credential | None = Field(None, repr=False)
-    """In place of the URL's. It needs no percent-encoding."""
-    tls: ClientTls | None = None
-    """Certificates, for a rediss:// or amqps:// URL."""
     queue: Queues = ("celery",)
     """A queue, or a list of them to sum."""
     inspect: Flag = True
@@ -72,14 +66,13 @@ class CeleryRule(PolledRule):
     def _fits_the_url(self) -> Self:
         if isinstance(self.url, Reference):
             return self
-        if (scheme := urlsplit(self.url).scheme) not in SCHEMES:
+        if urlsplit(self.url).scheme not in SCHEMES:
             self._redis()
             return self
         for key in _REDIS_KEYS:
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise SettingError("is only for Redis; remove it", key)
-        if self.tls and scheme != "amqps":
-            raise SettingError("would not be used; start 'url' with amqps://", "tls")
+        self._check_tls("amqps")
         return self
 
     def open(self, context: SignalContext) -> Signal:
@@ -93,12 +86,13 @@ class CeleryRule(PolledRule):
         # The broker must still be read when the workers keep silent.
         patience = min(PATIENCE, self.timeout / 3) if self.inspect else None
         if urlsplit(self.url).scheme in SCHEMES:
-            amqp = Amqp(self.url, self.username, self.password, self.tls)
-            return AmqpBroker(amqp, self.control_exchange, patience)
-        source = self._redis()
-        return RedisBroker(source, self.prefix, self.separator, self.control_exchange, patience)
+            return AmqpBroker(Amqp(self), self.control_exchange, patience)
+        return RedisBroker(
+            self._redis(), self.prefix, self.separator, self.control_exchange, patience
+        )
 
     def _redis(self) -> RedisSource:
+        """The same server as a `redis` rule would have it, which also checks these keys."""
         keys = {"type", "url", "username", "password", "tls", "sentinel", "timeout"}
         return RedisRule.model_validate({**self.model_dump(include=keys), "key": self.queue})
 

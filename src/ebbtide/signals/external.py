@@ -15,6 +15,7 @@ from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Text,
 from ebbtide.model.signal import PolledRule, Signal, SignalContext
 from ebbtide.model.trigger import Trigger
 from ebbtide.model.units import PositiveNumber
+from ebbtide.signals._kubernetes import namespace_of
 from ebbtide.signals._tls import OptionalTls
 
 ADDRESS_KEY = "scalerAddress"
@@ -93,8 +94,7 @@ class ExternalRule(PolledRule):
         }
 
     def on(self, backend: BackendSettings) -> Self:
-        pools = getattr(backend, "pod_namespace", None)
-        return self.model_copy(update={"namespace": self.namespace or pools})
+        return self.model_copy(update={"namespace": self.namespace or namespace_of(backend)})
 
     def open(self, context: SignalContext) -> Signal:
         from ebbtide.signals._scaler import ScalerSignal

@@ -11,8 +11,9 @@ from ebbtide.model.settings import Flag, SettingError, Text, Texts
 from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.text import plural
 from ebbtide.model.trigger import Trigger
-from ebbtide.signals._broker_triggers import kafka_keys
-from ebbtide.signals._kafka import Cluster, KafkaSource, Offsets, Partition, split
+from ebbtide.signals._kafka import KafkaSource, split
+from ebbtide.signals._kafka_offsets import OffsetReader, Offsets, Partition
+from ebbtide.signals._triggers.kafka import kafka_keys
 
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _RANGE = re.compile(r"([0-9]{1,9})(?: *- *([0-9]{1,9}))?")
@@ -77,13 +78,13 @@ class KafkaRule(KafkaSource):
 class _KafkaSignal:
     def __init__(self, rule: KafkaRule) -> None:
         self._rule = rule
-        self._cluster = Cluster(rule)
+        self._reader = OffsetReader(rule)
         self._first_ends: dict[Partition, int] = {}
 
     async def read(self) -> Reading:
         rule = self._rule
         ranges = [_range(text) for text in rule.partitions]
-        offsets = await self._cluster.offsets(rule.group, rule.topic, ranges)
+        offsets = await self._reader.offsets(rule.group, rule.topic, ranges)
         self._first_ends = {
             partition: min(each.end, self._first_ends.get(partition, each.end))
             for partition, each in offsets.items()
@@ -112,7 +113,7 @@ class _KafkaSignal:
         return Value(lag, "; ".join(notes) or None)
 
     async def close(self) -> None:
-        await self._cluster.close()
+        await self._reader.close()
 
     def _position(self, partition: Partition, offsets: Offsets) -> int:
         """From where on the partition counts."""

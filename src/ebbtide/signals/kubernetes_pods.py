@@ -8,7 +8,7 @@ from ebbtide.kube.resources import PODS, Json
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.signal import Signal, SignalContext, TargetRule
 from ebbtide.model.trigger import Trigger, Unsupported
-from ebbtide.signals._kubernetes import ClusterRule, Counter, LabelSelector, namespace_of
+from ebbtide.signals._kubernetes import ClusterRule, CountingSignal, LabelSelector, namespace_of
 
 
 class PodsRule(ClusterRule, TargetRule):
@@ -36,7 +36,7 @@ class PodsRule(ClusterRule, TargetRule):
         return super().on(backend).model_copy(update={"namespace": namespace})
 
     def open(self, context: SignalContext) -> Signal:
-        return Counter(
+        return CountingSignal(
             context,
             PODS,
             _is_unfinished,

@@ -7,7 +7,7 @@ from ebbtide.kube.resources import NODES, Json
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.units import PositiveNumber
-from ebbtide.signals._kubernetes import ClusterRule, Counter, LabelSelector
+from ebbtide.signals._kubernetes import ClusterRule, CountingSignal, LabelSelector
 
 
 class NodeBasedRule(ClusterRule):
@@ -39,7 +39,7 @@ class NodeBasedRule(ClusterRule):
         return self.model_dump_json(include={"type", "context", "selector"})
 
     def open(self, context: SignalContext) -> Signal:
-        return Counter(
+        return CountingSignal(
             context,
             NODES,
             _takes_pods,

@@ -21,7 +21,7 @@ from ebbtide.signals._aws import AwsSource
 from ebbtide.signals._blocking import OneThread
 from ebbtide.signals._glob import Glob
 from ebbtide.signals._listings import S3, Azure, Directory, Gcs, Listing
-from ebbtide.signals._storage_triggers import azure_keys, gcs_keys
+from ebbtide.signals._triggers.storage import azure_keys, gcs_keys
 
 DIRECTORY_INTERVAL = 1.0
 

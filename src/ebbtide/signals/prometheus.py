@@ -13,7 +13,7 @@ from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.model.units import Period
 from ebbtide.signals._http import HttpSource
-from ebbtide.signals._http_triggers import http_keys, pairs
+from ebbtide.signals._triggers.http import http_keys, pairs
 
 _PATH = "/api/v1/query"
 _EXPLAINED = (400, 422, 500, 503)

@@ -7,18 +7,18 @@ from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ebbtide.model.credentials import Credential, Referable, Reference
+from ebbtide.model.credentials import Referable, Reference
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import HeaderText, SettingError, Text
-from ebbtide.model.signal import PolledRule, Signal, SignalContext
+from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.text import listing, quoted
 from ebbtide.model.trigger import Trigger
 from ebbtide.signals._amqp import AMQP, SCHEMES, Amqp, Queues, has_one_host
-from ebbtide.signals._broker_triggers import rabbitmq_keys
 from ebbtide.signals._http import HttpClient
-from ebbtide.signals._tls import ClientTls
+from ebbtide.signals._server import ServerSource
+from ebbtide.signals._triggers.rabbitmq import rabbitmq_keys
 
 MAX_QUEUES = 10_000
 LIVE_QUEUES = 100
@@ -46,7 +46,7 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-class RabbitmqRule(PolledRule):
+class RabbitmqRule(ServerSource):
     """Reads the messages that are ready or unacknowledged in RabbitMQ."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("rabbitmq",)
@@ -57,14 +57,8 @@ class RabbitmqRule(PolledRule):
     ready messages can be seen."""
     vhost: Text | None = None
     """In place of the URL's."""
-    username: Credential | None = None
-    """In place of the URL's."""
-    password: Credential | None = Field(None, repr=False)
-    """In place of the URL's. It needs no percent-encoding."""
     token: Annotated[HeaderText, Referable] | None = Field(None, repr=False)
     """An OAuth 2 token, in place of a username and password."""
-    tls: ClientTls | None = None
-    """Certificates, for an https:// or amqps:// URL."""
     queue: Queues = ()
     """A queue, or a list of them to sum."""
     pattern: Annotated[Text, AfterValidator(_pattern)] | None = None
@@ -81,8 +75,7 @@ class RabbitmqRule(PolledRule):
         scheme = urlsplit(self.url).scheme
         if self.pattern and scheme in SCHEMES:
             raise SettingError("needs the management API; start 'url' with http(s)://", "pattern")
-        if self.tls and not scheme.endswith("s"):
-            raise SettingError(f"would not be used; start 'url' with {scheme}s://", "tls")
+        self._check_tls("amqps" if scheme in SCHEMES else "https")
         return self
 
     @classmethod
@@ -97,9 +90,7 @@ class RabbitmqRule(PolledRule):
 class _OverAmqp:
     def __init__(self, rule: RabbitmqRule) -> None:
         self._rule = rule
-        self._amqp = Amqp(
-            rule.url, rule.username, rule.token or rule.password, rule.tls, rule.vhost
-        )
+        self._amqp = Amqp(rule, vhost=rule.vhost, token=rule.token)
 
     async def read(self) -> Reading:
         ready = sum([(await self._amqp.depth(queue)).ready for queue in self._rule.queue])

@@ -13,7 +13,7 @@ from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.text import listing, quoted
 from ebbtide.model.trigger import Trigger
 from ebbtide.signals._redis import RedisSource
-from ebbtide.signals._redis_triggers import TRIGGERS, redis_keys
+from ebbtide.signals._triggers.redis import TRIGGERS, redis_keys
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis

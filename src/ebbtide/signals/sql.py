@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ebbtide.model.credentials import Credential, Referable, Reference
+from ebbtide.model.credentials import Referable, Reference
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError, Text
 from ebbtide.model.signal import Signal, SignalContext
@@ -17,6 +17,7 @@ from ebbtide.model.trigger import UNSET, Origin, Trigger, Unsupported, is_variab
 from ebbtide.model.units import Period, parse_decimal
 from ebbtide.signals._blocking import BlockingSource, OneThread
 from ebbtide.signals._databases import Database, Postgres, Sqlite
+from ebbtide.signals._server import ServerSource
 from ebbtide.signals._tls import ClientTls
 
 _SQLITE = "sqlite:///"
@@ -36,7 +37,7 @@ def _database_url(url: str) -> str:
     )
 
 
-class SqlRule(BlockingSource):
+class SqlRule(BlockingSource, ServerSource):
     """Reads one number from PostgreSQL or SQLite."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("postgresql",)
@@ -45,10 +46,6 @@ class SqlRule(BlockingSource):
     """postgresql://USER:PASSWORD@HOST:PORT/DATABASE, libpq's host=... form, or sqlite:///PATH."""
     query: Text
     """One SELECT that gives one row of one column."""
-    username: Credential | None = None
-    """In place of the URL's."""
-    password: Credential | None = Field(None, repr=False)
-    """In place of the URL's. It needs no percent-encoding."""
     tls: ClientTls | None = None
     """Makes TLS required, with these certificates. Without it, the URL's sslmode applies."""
     interval: Period = 5.0
@@ -83,8 +80,7 @@ class SqlRule(BlockingSource):
         if self.url.startswith(_SQLITE):
             path = context.directory / self.url.removeprefix(_SQLITE)
             return _SqlSignal(Sqlite(path, patience), self.query)
-        database = Postgres(self.url, self.username, self.password, self.tls, patience)
-        return _SqlSignal(database, self.query)
+        return _SqlSignal(Postgres(self, patience), self.query)
 
 
 def _connection(trigger: Trigger) -> dict[str, object]:

@@ -15,8 +15,9 @@ from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Trigger
 from ebbtide.model.units import Period
-from ebbtide.signals._aws import AwsClient, AwsSource, aws_keys, is_aws
+from ebbtide.signals._aws import AwsClient, AwsSource, is_aws
 from ebbtide.signals._blocking import OneThread
+from ebbtide.signals._triggers.aws import aws_keys
 
 _VISIBLE = "ApproximateNumberOfMessages"
 _QUEUE = re.compile(r"(?P<server>https?://[\w.:-]+)(?:/[\w.-]+){2,}|[\w.-]{1,80}", re.ASCII)

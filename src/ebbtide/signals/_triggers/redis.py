@@ -1,9 +1,8 @@
 """KEDA's six Redis triggers as the keys of a `redis` rule."""
 
-from collections.abc import Sequence
-
 from ebbtide.model.settings import SettingError
-from ebbtide.model.trigger import ANYWHERE, Origin, Trigger, is_variable
+from ebbtide.model.trigger import ANYWHERE, Trigger, is_variable
+from ebbtide.signals._triggers import AUTH_BEFORE_ENV, certificates
 
 TRIGGERS = tuple(
     f"redis{layout}{content}"
@@ -11,8 +10,6 @@ TRIGGERS = tuple(
     for content in ("", "-streams")
 )
 
-# KEDA's order differs from key to key.
-_AUTH_BEFORE_ENV: Sequence[Origin] = ("metadata", "auth", "env")
 _CLOSED_PORT = "1"
 
 
@@ -28,7 +25,7 @@ def redis_keys(trigger: Trigger) -> dict[str, object]:
         "url": f"{scheme}://{hosts}" + (f"/{database:.0f}" if database else ""),
         "username": trigger.text("username", order=ANYWHERE),
         "password": trigger.secret("password"),
-        "tls": _certificates(trigger) if scheme == "rediss" else None,
+        "tls": certificates(trigger, "Cert") if scheme == "rediss" else None,
         "cluster": is_cluster or None,
         "sentinel": _sentinel(trigger) if is_sentinel else None,
         **(_stream(trigger) if trigger.type.endswith("streams") else _list(trigger)),
@@ -40,7 +37,7 @@ def _split(text: str | None) -> list[str]:
 
 
 def _addresses(trigger: Trigger) -> list[str]:
-    if addresses := trigger.text("address", "addresses", order=_AUTH_BEFORE_ENV):
+    if addresses := trigger.text("address", "addresses", order=AUTH_BEFORE_ENV):
         if "@" in addresses or "/" in addresses:
             raise SettingError("has an address that is not HOST:PORT; write only those")
         return _split(addresses)
@@ -66,22 +63,11 @@ def _uses_tls(trigger: Trigger) -> bool:
     return True
 
 
-def _certificates(trigger: Trigger) -> dict[str, object] | None:
-    keys = {
-        "ca_file": trigger.file("ca"),
-        "cert_file": trigger.file("Cert", "cert"),
-        "key_file": trigger.file("key"),
-        "key_password": trigger.secret("keyPassword", order=["auth"]),
-        "verify": False if trigger.flag("unsafeSsl") else None,
-    }
-    return {key: value for key, value in keys.items() if value is not None} or None
-
-
 def _sentinel(trigger: Trigger) -> dict[str, object]:
     return {
-        "master": trigger.required("sentinelMaster", order=_AUTH_BEFORE_ENV),
-        "username": trigger.text("sentinelUsername", order=_AUTH_BEFORE_ENV),
-        "password": trigger.secret("sentinelPassword", order=_AUTH_BEFORE_ENV),
+        "master": trigger.required("sentinelMaster", order=AUTH_BEFORE_ENV),
+        "username": trigger.text("sentinelUsername", order=AUTH_BEFORE_ENV),
+        "password": trigger.secret("sentinelPassword", order=AUTH_BEFORE_ENV),
     }
 
 

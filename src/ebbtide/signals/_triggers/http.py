@@ -5,6 +5,7 @@ from urllib.parse import quote
 from ebbtide.model.settings import SettingError
 from ebbtide.model.text import quoted
 from ebbtide.model.trigger import UNSET, Trigger, Unsupported, is_variable
+from ebbtide.signals._triggers import AUTH, without_none
 
 # Each way to log in, and a parameter that it cannot do without.
 _MODES = {
@@ -35,8 +36,8 @@ def http_keys(trigger: Trigger, url_key: str) -> dict[str, object]:
     timeout = trigger.text("timeout") or "0"
     return {
         "url": url,
-        "username": trigger.required("username", order=["auth"]) if "basic" in modes else None,
-        "password": trigger.secret("password", order=["auth"]) if "basic" in modes else None,
+        "username": trigger.required("username", order=AUTH) if "basic" in modes else None,
+        "password": trigger.secret("password", order=AUTH) if "basic" in modes else None,
         "token": _secret(trigger, "bearerToken", "token") if "bearer" in modes else None,
         "headers": headers or None,
         "tls": None if url.startswith("http://") else _tls(trigger, "tls" in modes),
@@ -83,4 +84,4 @@ def _tls(trigger: Trigger, is_mutual: bool) -> dict[str, object] | None:
         "key_file": trigger.file("key") if is_mutual else None,
         "verify": False if trigger.flag("unsafeSsl") else None,
     }
-    return {key: value for key, value in keys.items() if value is not None} or None
+    return without_none(keys) or None

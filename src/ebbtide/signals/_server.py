@@ -1,0 +1,27 @@
+"""The keys that the rules which log in to a server at a URL have in common."""
+
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from ebbtide.model.credentials import Credential
+from ebbtide.model.settings import SettingError
+from ebbtide.model.signal import PolledRule
+from ebbtide.signals._tls import ClientTls
+
+
+class ServerSource(PolledRule):
+    """A subclass declares `url` again, with its own check and description."""
+
+    url: Credential = Field(repr=False)
+    username: Credential | None = None
+    """In place of the URL's."""
+    password: Credential | None = Field(None, repr=False)
+    """In place of the URL's. It needs no percent-encoding."""
+    tls: ClientTls | None = None
+    """Certificates, for a URL whose scheme has TLS."""
+
+    def _check_tls(self, secure_scheme: str) -> None:
+        """For a validator, once the URL is known."""
+        if self.tls and urlsplit(self.url).scheme != secure_scheme:
+            raise SettingError(f"would not be used; start 'url' with {secure_scheme}://", "tls")
