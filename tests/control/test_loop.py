@@ -202,3 +202,17 @@ async def test_each_change_is_recorded_with_its_reasons(world):
         "Rule load reads 25; at 1 for each worker, it proposes 25.",
         "max_replicas lowers 25 to 10.",
     ]
+
+
+async def test_an_update_without_surge_goes_on_once_a_draining_worker_is_back_at_work(world):
+    settings = "max_surge: 0, downscale_delay: 0"
+    await world.up(world.spec(settings))
+    await world.load(2)
+    for worker in ("w1", "w2"):
+        await world.hold(worker)
+    await world.load(1)
+    await world.reload(world.spec(settings, run="new"))
+    await world.drop("w1")
+    await world.load(2)
+    await world.wait(60)
+    assert world.states() == {"w2": "draining", "w3": "ready"}

@@ -67,6 +67,8 @@ class Actor:
         retry_at = await self.give(orders)
         ends = workforce.backoff.until, workforce.backoff.failing_until, workforce.quiet_until
         waits = [time for time in ends if time > now]
+        if moves.revive:  # An update without surge may have been waiting for that drain to end.
+            waits.append(now)
         return earliest(moves.wake_at, signals.wake_at, retry_at, *waits)
 
     async def give(self, orders: Orders) -> float | None:
