@@ -130,6 +130,16 @@ async def test_a_follower_gives_up_on_a_slow_body(port, monkeypatch):
     assert b" 408 " in await asyncio.wait_for(reader.readline(), PATIENCE)
 
 
+@pytest.mark.parametrize("port", ["follower"], indirect=True)
+async def test_a_follower_logs_nothing_when_a_client_leaves_within_a_body(port, caplog):
+    reader, writer = await port.client(head("POST /v1/jobs", "Content-Length: 9") + b"{")
+    await reply((await port.client(head("GET /v1/pools")))[0])
+    writer.write_eof()
+    await rest(reader)
+    await reply((await port.client(head("GET /v1/pools")))[0])
+    assert not caplog.records
+
+
 async def test_silent_clients_make_way_at_a_followers_port_for_keda(monkeypatch):
     async def echo(reader, writer):
         with (

@@ -1,7 +1,6 @@
 """Serving the routes: who is calling, what they sent, and what went wrong."""
 
 import asyncio
-import hmac
 import json
 import logging
 import re
@@ -15,8 +14,9 @@ from pydantic import BaseModel
 from ebbtide.control.controller import Controller
 from ebbtide.control.timeline import Timeline
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
+from ebbtide.model.webhooks import same
 from ebbtide.model.worker import WorkerId
-from ebbtide.server import bodies, connections, events, metrics, openapi, proxies, senders
+from ebbtide.server import bodies, connections, events, metrics, openapi, proxies, replies, senders
 from ebbtide.server.page import files
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes import ROUTES, Call, Route
@@ -36,8 +36,8 @@ class Api:
         controller.context.shared.provide(self.sign_in)
         controller.context.shared.provide(Timeline(controller))
         self._controller = controller
-        self._token = token.encode()
-        self._proxy_token = proxy_token.encode() if proxy_token else None
+        self._token = token
+        self._proxy_token = proxy_token
         self._document: bytes | None = None
         self._description = Shared(self._describe)
         self._scrape = Shared(self._measure)
@@ -51,7 +51,7 @@ class Api:
         application = connections.application()
         application.middlewares.append(guard)
         files.add_to(application.router)
-        application.router.add_get("/healthz", self._health)
+        application.router.add_get("/healthz", replies.healthy)
         application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/openapi.json", self._openapi)
         for path, handler in (
@@ -73,28 +73,31 @@ class Api:
                 await self._caller(request)
             return await handler(request)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-            return _error(error.status, "there is no such route; /openapi.json lists them")
+            return replies.failure(error.status, "there is no such route; /openapi.json lists them")
         except web.HTTPException as error:
-            return _error(error.status, error.text or error.reason)
+            return replies.failure(error.status, error.text or error.reason)
         except (web.RequestPayloadError, ConnectionError):
-            return _error(400, "the body is incomplete, or wrongly encoded")
+            return replies.broken_body()
         except EbbtideError as error:
             status = next(status for kind, status in _STATUS.items() if isinstance(error, kind))
-            return _error(status, self._controller.context.redact(str(error)))
+            return replies.failure(status, self._controller.context.redact(str(error)))
         except Exception:
             log.exception("cannot answer a %s request", request.method)
-            return _error(500, "the controller met a bug; its log has the details")
+            return replies.failure(500, "the controller met a bug; its log has the details")
 
     async def _caller(self, request: web.Request, route: Route | None = None) -> WorkerId | None:
         caller = await self._identify(request, route)
         connections.trust(request)
         return caller
 
+    async def _require_administrator(self, request: web.Request) -> None:
+        if await self._caller(request):
+            raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
+
     async def _identify(self, request: web.Request, route: Route | None) -> WorkerId | None:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (token := token.strip()):
+        if not (token := connections.bearer_token(request)):
             raise web.HTTPUnauthorized(text="send the header 'Authorization: Bearer TOKEN'")
-        if hmac.compare_digest(token.encode(errors="replace"), self._token):
+        if same(token, self._token):
             return None
         if route and await self.sign_in.admits(token, route.method, route.path):
             return None
@@ -114,13 +117,10 @@ class Api:
 
         given = await _input(route, request)
         call = Call(self._controller, request.match_info, given, caller, is_connected)
-        return bodies.reply(await route.handler(call))
+        return replies.success(await route.handler(call))
 
     async def _serve_event(self, answer: events.Answer, request: web.Request) -> web.Response:
-        async def require_administrator() -> None:
-            if await self._caller(request):
-                raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
-
+        require_administrator = partial(self._require_administrator, request)
         sender = await senders.admit(self._controller, request, require_administrator)
         connections.trust(request)
         return await answer(self._controller, request, sender)
@@ -131,15 +131,10 @@ class Api:
         request: web.Request,
     ) -> web.StreamResponse:
         # A proxy faces the world, so it can be given a token that is good for nothing else.
-        sent = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
-        is_proxy = self._proxy_token and hmac.compare_digest(sent, self._proxy_token)
-        if not is_proxy and await self._caller(request):
-            raise web.HTTPForbidden(text=_ONLY_ITS_OWN)
+        if not (self._proxy_token and same(connections.bearer_token(request), self._proxy_token)):
+            await self._require_administrator(request)
         connections.trust(request)
         return await handler(self._controller, request)
-
-    async def _health(self, request: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
 
     async def _metrics(self, request: web.Request) -> web.Response:
         body = await self._scrape.result()
@@ -162,9 +157,4 @@ async def _input(route: Route, request: web.Request) -> BaseModel:
         with bodies.checking(route.input):
             return route.input.model_validate(dict(request.query))
     body = await bodies.read(request, route.max_body)
-    return await bodies.sized(len(body), partial(bodies.parse, route.input, body))
-
-
-def _error(status: int, message: str) -> web.Response:
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
-    return web.json_response({"error": message}, status=status, headers=headers)
+    return await bodies.off_loop_if_large(len(body), partial(bodies.parse, route.input, body))

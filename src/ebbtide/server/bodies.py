@@ -1,4 +1,4 @@
-"""Reading and checking what a request sent, and writing the reply."""
+"""Reading and checking what a request sent."""
 
 import asyncio
 import contextlib
@@ -30,13 +30,13 @@ async def read(request: web.Request, limit: int) -> bytes:
     if coding not in ("identity", "gzip", "deflate"):
         raise web.HTTPUnsupportedMediaType(text="send the body as it is, or with gzip or deflate")
     _check_size(request.content_length or 0, limit)
-    body = await arrived(request, limit)
+    body = await read_raw(request, limit)
     if coding == "identity" or not body:
         return body
     return await asyncio.to_thread(_inflated, body, limit)
 
 
-async def arrived(request: web.Request, limit: int) -> bytes:
+async def read_raw(request: web.Request, limit: int) -> bytes:
     body, began = bytearray(), asyncio.get_running_loop().time()
     try:
         async with asyncio.timeout(None if request.content.is_eof() else PATIENCE) as patience:
@@ -68,8 +68,7 @@ def _check_size(size: int, limit: int) -> None:
         raise web.HTTPRequestEntityTooLarge(limit, size, text=text)
 
 
-async def sized(size: int, work: Callable[[], T]) -> T:
-    """Work on a large body is done off the event loop."""
+async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if size > QUICK_BODY else work()
 
 
@@ -111,7 +110,3 @@ def checking(model: type[BaseModel]) -> Iterator[None]:
         key = ".".join(map(str, (*first["loc"], *below)))
         cause = first["msg"].removeprefix("Value error, ")
         raise BadInput(f"{key or 'the body'}: {cause[:1].lower()}{cause[1:]}") from None
-
-
-def reply(model: BaseModel) -> web.Response:
-    return web.json_response(text=model.model_dump_json(), headers={"Cache-Control": "no-store"})

@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 
 from ebbtide.probes import limits
 from ebbtide.probes.accepting import Acceptor, Guest, Idleness, Room, abort
+from ebbtide.server import replies
 
 MAX_STRANGERS = 1024
 MAX_OF_STRANGERS = 64 * 2**20
@@ -154,9 +155,7 @@ class _Http(web.RequestHandler):
             return super().handle_error(request, status, exc, message)
         too_much = f"more than {MAX_HEADERS} headers, or a line of more than {MAX_LINE} bytes"
         error = f"the request is not valid HTTP, or has {too_much}"
-        response = web.json_response({"error": error}, status=status)
-        response.force_close()
-        return response
+        return replies.closing(replies.failure(status, error))
 
 
 class Site(web.BaseSite):
@@ -190,6 +189,12 @@ class Site(web.BaseSite):
 
 def application() -> web.Application:
     return web.Application(middlewares=[_attend])
+
+
+def bearer_token(request: web.BaseRequest) -> str:
+    """Empty if it has none."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def trust(request: web.BaseRequest, trusted: bool = True) -> None:

@@ -8,7 +8,7 @@ from aiohttp import web
 from ebbtide.control.controller import Controller
 from ebbtide.control.status import Reply
 from ebbtide.model.errors import NotReady
-from ebbtide.server import bodies, payloads
+from ebbtide.server import bodies, payloads, replies
 from ebbtide.server.senders import Sender
 
 PATH = "/v1/events/{name}"
@@ -26,14 +26,14 @@ class Pushed(Reply):
 async def receive(controller: Controller, request: web.Request, sender: Sender) -> web.Response:
     """Sets the reading of the event rules with this name, or adds to it."""
     name = request.match_info["name"]
-    changes = await bodies.sized(
+    changes = await bodies.off_loop_if_large(
         len(sender.body), partial(payloads.changes, sender, request.headers)
     )
     if sender.rules and not controller.events.is_heard(name):
         raise NotReady("the event's rule is not open yet, since its credentials cannot be read")
     receipt = payloads.receipt(sender.signed) if sender.signed else None
     value, duplicates = await controller.events.deliver(name, changes, receipt)
-    return bodies.reply(Pushed(name=name, value=value, duplicates=duplicates))
+    return replies.success(Pushed(name=name, value=value, duplicates=duplicates))
 
 
 async def consent(controller: Controller, request: web.Request, sender: Sender) -> web.Response:

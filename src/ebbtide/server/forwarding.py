@@ -13,7 +13,7 @@ from yarl import URL
 
 from ebbtide.model.address import Address
 from ebbtide.model.errors import describe
-from ebbtide.server import bodies, connections, metrics
+from ebbtide.server import bodies, connections, metrics, replies
 from ebbtide.server.leading import in_doubt, not_attempted
 from ebbtide.server.routes import ROUTES
 
@@ -79,7 +79,7 @@ class _Line:
                 url, headers=headers, autoping=False, **self._options
             )
         except aiohttp.WSServerHandshakeError as error:
-            return web.json_response({"error": "the leader refuses it"}, status=error.status)
+            return replies.failure(error.status, "the leader refuses it")
         near = web.WebSocketResponse(autoping=False, compress=False, timeout=1)
         pumps = []
         try:
@@ -110,8 +110,8 @@ class Forwarder:
 
     def application(self) -> web.Application:
         application = connections.application()
-        application.router.add_get("/healthz", self._health)
-        application.router.add_get("/readyz", self._health)
+        application.router.add_get("/healthz", replies.healthy)
+        application.router.add_get("/readyz", self._ready)
         application.router.add_get("/metrics", self._metrics)
         application.router.add_route("*", "/{path:.*}", self._forward)
         return application
@@ -137,10 +137,10 @@ class Forwarder:
             return "the leader has another token; give every controller the same EBBTIDE_TOKEN"
         return None
 
-    async def _health(self, request: web.Request) -> web.Response:
-        if request.path == "/readyz" and (trouble := self._trouble()):
-            return web.json_response({"error": trouble}, status=503)
-        return web.json_response({"status": "ok"})
+    async def _ready(self, request: web.Request) -> web.Response:
+        if trouble := self._trouble():
+            return replies.failure(503, trouble)
+        return await replies.healthy(request)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         """Not the leader's, which would then be counted twice."""
@@ -157,9 +157,11 @@ class Forwarder:
         body: Any = request.content if request.body_exists else None
         if body and (request.content_length or SMALL_BODY) < SMALL_BODY:
             try:
-                body = await bodies.arrived(request, SMALL_BODY)
+                body = await bodies.read_raw(request, SMALL_BODY)
             except web.HTTPRequestTimeout as error:
-                return web.json_response({"error": error.text}, status=error.status)
+                return replies.failure(error.status, error.text or error.reason)
+            except (web.RequestPayloadError, ConnectionError):
+                return replies.broken_body()
         # Only the leader knows its tokens, and it gives a stranger little time.
         connections.trust(request)
         response = await self._deliver(request, headers, body)

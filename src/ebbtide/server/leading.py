@@ -4,21 +4,18 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ebbtide.model.leadership import Deposed, Term
+from ebbtide.server import replies
 
 
 def not_attempted(cause: str) -> web.Response:
     """Any request may be repeated after this, on a new connection that may lead elsewhere."""
-    body = {"error": f"no controller leads at present: {cause}", "attempted": False}
-    response = web.json_response(body, status=503, headers={"Retry-After": "1"})
-    response.force_close()
-    return response
+    error = f"no controller leads at present: {cause}"
+    return replies.closing(replies.failure(503, error, attempted=False))
 
 
 def in_doubt(cause: str) -> web.Response:
     error = f"the leader was lost, and the request may have counted: {cause}"
-    response = web.json_response({"error": error}, status=502)
-    response.force_close()
-    return response
+    return replies.closing(replies.failure(502, error))
 
 
 def guard(application: web.Application, term: Term | None) -> None:
@@ -33,8 +30,5 @@ def guard(application: web.Application, term: Term | None) -> None:
         response = await handler(request)
         return in_doubt(str(Deposed())) if term.is_over and response.status == 503 else response
 
-    async def ready(request: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
-
     application.middlewares.insert(0, while_leading)
-    application.router.add_get("/readyz", ready)
+    application.router.add_get("/readyz", replies.healthy)

@@ -63,9 +63,7 @@ class _Door:
 
     async def open(self, *, suspect: bool = False) -> Sender | None:
         request, self.is_jammed = self._request, False
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        token = token.strip() if scheme.lower() == "bearer" else ""
-        token = token or request.query.get("access_token", "")
+        token = connections.bearer_token(request) or request.query.get("access_token", "")
         # A signature first: with it, a replay is known as one even if it also has the token.
         if webhooks.is_signed(request.headers):
             body = await self.body()
@@ -73,7 +71,7 @@ class _Door:
                 secrets = await self._secrets(rule.signing_secret, suspect)
                 now = self._context.clock.wall()
                 verify = partial(webhooks.verify, secrets, request.headers, body, now)
-                if secrets and (identity := await bodies.sized(len(body), verify)):
+                if secrets and (identity := await bodies.off_loop_if_large(len(body), verify)):
                     return Sender([rule], body, identity)
         for rule in self._rules if token else ():
             if any(webhooks.same(token, each) for each in await self._secrets(rule.token, suspect)):
