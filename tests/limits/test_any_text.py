@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ebbtide.cli import _sweep
+from ebbtide.cli import _sweep, _sweep_file
 from ebbtide.cli.place import place
 from ebbtide.config import ConfigError, import_files
 from ebbtide.kube.quantity import parse_quantity
@@ -172,7 +172,7 @@ def test_sweeps(text):
     file = io.BytesIO(text.encode(errors="surrogatepass"))
     file.name = "sweep"
     with contextlib.suppress(BadInput):
-        rows = _sweep.read(file, {"a"})
+        rows = _sweep_file.read(file, {"a"})
         _sweep.check(["echo", "{a}"], [], rows)
         assert all(isinstance(_sweep.fill("{a}", row), str) for row in rows)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ebbtide.cli._output import printable
+from ebbtide.cli._output import note
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 
 _COMMANDS = (
@@ -30,13 +30,12 @@ class _Commands(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
         except EbbtideError as error:
-            click.echo(printable(str(error)), err=True)
+            note(str(error))
             sys.exit(2 if isinstance(error, BadInput) else 1)
         except Exception as error:
             if os.environ.get("EBBTIDE_DEBUG"):
                 raise
-            cause = printable(f"{type(error).__name__}: {describe(error)}")
-            click.echo(f"{cause} (EBBTIDE_DEBUG=1 shows where)", err=True)
+            note(f"{type(error).__name__}: {describe(error)} (EBBTIDE_DEBUG=1 shows where)")
             sys.exit(1)
 
 

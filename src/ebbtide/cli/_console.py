@@ -19,8 +19,8 @@ from ebbtide.model.secrets import Redactor
 if TYPE_CHECKING:
     from rich.live import Live
 
-REFRESH_INTERVAL = 0.25
-MAX_WAITING_LINES = 10_000
+_REFRESH_INTERVAL = 0.25
+_MAX_WAITING_LINES = 10_000
 _FIELDS = ("pool", "worker", "desired")
 
 
@@ -37,7 +37,7 @@ class Console(logging.Handler):
         super().__init__()
         self._redact = redact
         self._as_json = as_json
-        self._waiting: queue.Queue[Callable[[], object] | None] = queue.Queue(MAX_WAITING_LINES)
+        self._waiting: queue.Queue[Callable[[], object] | None] = queue.Queue(_MAX_WAITING_LINES)
         self._live = _live_view() if live else None
 
     @contextlib.contextmanager
@@ -63,7 +63,7 @@ class Console(logging.Handler):
         while self._live:
             if self._waiting.empty():
                 self._draw(self._live, await status.overview(controller))
-            await asyncio.sleep(REFRESH_INTERVAL * (1 + len(controller.pools) / 25))
+            await asyncio.sleep(_REFRESH_INTERVAL * (1 + len(controller.pools) / 25))
 
     def emit(self, record: logging.LogRecord) -> None:
         message = self._redact(self.format(record))
@@ -80,9 +80,9 @@ class Console(logging.Handler):
         self._later(lambda: self._print(line))
 
     def _draw(self, live: "Live", overview: status.Overview) -> None:
-        from ebbtide.cli import _tables
+        from ebbtide.cli import _overview
 
-        self._later(lambda: live.update(_tables.overview(overview.model_dump()), refresh=True))
+        self._later(lambda: live.update(_overview.overview(overview.model_dump()), refresh=True))
 
     def _print(self, line: str) -> None:
         if self._live:

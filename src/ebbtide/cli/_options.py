@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,50 @@ DEFAULT_FILE = "ebbtide.yaml"
 
 file = click.argument("file", type=click.Path(path_type=Path, readable=False), default=DEFAULT_FILE)
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_lines = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
 
 
-def _known_backend(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
-    if name is not None:
-        from ebbtide.config.plugins import BACKENDS
+def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:
+    """A flag's callback, from a function that raises `ValueError`."""
 
-        if name not in (names := BACKENDS.names()):
-            raise click.BadParameter(f"unknown backend {quoted(name)}; {suggest(name, names)}")
+    def callback(context: click.Context, option: click.Parameter, value: object) -> object:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def duration_option(*names: str, **options: Any) -> Callable[[Any], Any]:
+    return click.option(*names, metavar="DURATION", callback=parsed(_duration), **options)
+
+
+def _duration(text: str) -> float:
+    from ebbtide.model.units import parse_duration
+
+    return parse_duration(text)
+
+
+def parse_time(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is no time; write 2030-01-31T09:00+01:00") from None
+
+
+def _known_backend(name: str) -> str:
+    from ebbtide.config.plugins import BACKENDS
+
+    if name not in (names := BACKENDS.names()):
+        raise ValueError(f"unknown backend {quoted(name)}; {suggest(name, names)}")
     return name
 
 
 backend = click.option(
     "--backend",
     metavar="NAME",
-    callback=_known_backend,
+    callback=parsed(_known_backend),
     help="Replaces the backend at the top of the file.",
 )
 

@@ -1,10 +1,14 @@
-"""Printing."""
+"""Printing: results on standard output, and notes and warnings on standard error."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from ebbtide.config import Problem
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -37,3 +41,19 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         console.print(_tables.table(headings, rows))
     # One long cell would pad every row, and each would then wrap in a pager or a log.
     click.echo(re.sub(r"(?m) +$", "", table.get()), nl=False, color=console.is_terminal)
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def note_warnings(warnings: "Iterable[Problem]") -> None:
+    for warning in warnings:
+        note(str(warning))
+
+
+def problems_as_json(problems: "Iterable[Problem]") -> list[dict[str, object]]:
+    return [
+        {"file": str(each.path), "line": each.line, "column": each.column, "message": each.message}
+        for each in problems
+    ]

@@ -1,21 +1,13 @@
-"""A parameter sweep: rows from a CSV or JSON Lines file, put into a command."""
+"""A parameter sweep: one job for each row of a file, with the row's values filled in."""
 
-import csv
-import io
-import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from ebbtide.model.encoding import encoding_of
+from ebbtide.cli._sweep_file import Row, read
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import quoted, suggest
-
-MAX_BYTES = 256 * 2**20
-MAX_ROWS = 1_000_000
-Row = dict[str, str]
 
 # ${NAME} is the shell's, and {{NAME}} is how to write {NAME}.
 _PLACEHOLDER = re.compile(r"\{(\{[^{}]+\})\}|(?<!\$)\{([^{}]+)\}")
@@ -23,41 +15,36 @@ _LIKE_A_NAME = re.compile(r"[^\W\d][\w-]*")
 _SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 
 
-def names_in(words: Sequence[str]) -> set[str]:
+def jobs_of(job: dict[str, Any], env: Mapping[str, str], file: BinaryIO) -> list[dict[str, Any]]:
+    """`env` has those of the job's variables in which parameters are filled in."""
+    key, others = job["key"], [*env.values(), job["key"] or ""]
+    rows = read(file, _names_in([*job["command"], *others]))
+    check(job["command"], others, rows)
+    numbered = key and not _names_in([key]) & rows[0].keys()
+    return [
+        {
+            **job,
+            "command": [fill(word, row) for word in job["command"]],
+            "env": job["env"] | {name: fill(value, row) for name, value in env.items()},
+            "key": f"{key}:{number}" if numbered else key and fill(key, row),
+        }
+        for number, row in enumerate(rows, 1)
+    ]
+
+
+def _names_in(words: Sequence[str]) -> set[str]:
     return {match[2] for word in words for match in _PLACEHOLDER.finditer(word) if match[2]}
-
-
-def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
-    """The names that the command uses help to find the header and the delimiter."""
-    data = file.read(MAX_BYTES + 1)
-    try:
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB; split it")
-        text = data.decode(encoding_of(data)).removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError
-        is_json = text.lstrip().startswith(("{", "["))
-        rows = list(islice(_from_json(text) if is_json else _from_csv(text, used), MAX_ROWS + 1))
-        if len(rows) > MAX_ROWS:
-            raise ValueError(f"it has more than {MAX_ROWS} rows; split it")
-        if not any(rows):
-            raise ValueError("it has no rows")
-    except UnicodeError:
-        raise BadInput(f"{file.name}: it is not UTF-8 text; save it as that") from None
-    except (ValueError, csv.Error) as error:
-        raise BadInput(f"{file.name}: {error}") from None
-    return rows
 
 
 def check(command: Sequence[str], others: Sequence[str], rows: Sequence[Row]) -> None:
     columns = {name for row in rows for name in row}
     scripts = _scripts(command)
-    for name in sorted(names_in(scripts) & columns):
+    for name in sorted(_names_in(scripts) & columns):
         raise BadInput(
             f"{{{name}}} would become shell text; "
             f'pass it as --env VALUE={{{name}}}, and write "$VALUE" in the script'
         )
-    used = names_in([*(word for word in command if word not in scripts), *others])
+    used = _names_in([*(word for word in command if word not in scripts), *others])
     for name in sorted(filter(_LIKE_A_NAME.fullmatch, used - columns)):
         advice = f"{suggest(name, columns)} (for the text itself, write {{{{{name}}}}})"
         raise BadInput(f"the sweep has no parameter {quoted(name)}; {advice}")
@@ -87,68 +74,3 @@ def _scripts(command: Sequence[str]) -> list[str]:
             scripts += [word] * next_is_script
             in_shell = next_is_script = False
     return scripts
-
-
-def _from_json(text: str) -> Iterator[Row]:
-    # Numbers stay as they were written: 1.10 and 1e-3 may be names.
-    decoder, position = json.JSONDecoder(parse_float=_Number, parse_int=_Number), 0
-    while start := re.compile(r"\S").search(text, position):
-        try:
-            value, position = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            raise ValueError(f"line {error.lineno} is not JSON: {error.msg}") from None
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-        for row in value if isinstance(value, list) else [value]:
-            if not isinstance(row, dict):
-                line = text.count("\n", 0, start.start()) + 1
-                raise ValueError(f'line {line} must be an object, such as {{"mach": 0.8}}')
-            yield {name: _text(item) for name, item in row.items() if item is not None}
-
-
-class _Number(str):
-    pass
-
-
-def _text(value: object, *, nested: bool = False) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(_text(item, nested=True) for item in value)}]"
-    if isinstance(value, dict):
-        pairs = (f"{json.dumps(key)}: {_text(item, nested=True)}" for key, item in value.items())
-        return f"{{{', '.join(pairs)}}}"
-    bare = isinstance(value, _Number) or (isinstance(value, str) and not nested)
-    return str(value) if bare else json.dumps(value, ensure_ascii=False)
-
-
-def _from_csv(text: str, used: Collection[str]) -> Iterator[Row]:
-    skipped, delimiter = _find_header(text, used)
-    lines = islice(io.StringIO(text, newline=""), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    header = [name.strip() for name in next(reader, [])]
-    while header and not header[-1]:
-        header.pop()
-    for name in {name for name in header if name in used and header.count(name) > 1}:
-        raise ValueError(f"two columns are named {quoted(name)}; rename one")
-    try:
-        for cells in reader:
-            if not "".join(cells).strip():
-                continue
-            if len(cells) < len(header) or "".join(cells[len(header) :]).strip():
-                raise csv.Error(f"it has {len(cells)} values, and the header has {len(header)}")
-            yield {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
-    except csv.Error as error:
-        raise ValueError(f"line {skipped + reader.line_num}: {error}") from None
-
-
-def _find_header(text: str, used: Collection[str]) -> tuple[int, str]:
-    """Of the first lines, the one that has most of the names. A title may come before it."""
-    lines = io.StringIO(text[: 2**20], newline="").readlines(2**16)[:20]
-
-    def merit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
-        line = lines[choice[0]]
-        cells = next(csv.reader([line], delimiter=choice[1], skipinitialspace=True), [])
-        names = {cell.strip() for cell in cells} - {""}
-        return len(names.intersection(used)), bool(names), -choice[0], len(names)
-
-    choices = [(index, delimiter) for index in range(len(lines)) for delimiter in ",;\t|"]
-    return max(choices, key=merit, default=(0, ","))

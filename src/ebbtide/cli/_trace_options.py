@@ -1,42 +1,20 @@
 """The flags that settle what a trace leaves unclear. Each is a field of `Hints`."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, tzinfo
-from typing import Any
+from datetime import tzinfo
 
 import click
 
+from ebbtide.cli._options import duration_option, parse_time, parsed
 from ebbtide.model.text import listing, quoted, suggest
 
 
-def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:
-    """A flag's callback, from a function that raises `ValueError`."""
-
-    def callback(context: click.Context, option: click.Parameter, value: object) -> object:
-        try:
-            return None if value is None else parse(value)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
-
-
-def duration_option(name: str, **options: Any) -> Callable[[Any], Any]:
-    return click.option(name, metavar="DURATION", callback=parsed(_duration), **options)
-
-
-def number(text: str) -> float:
+def parse_amount(text: str) -> float:
     from ebbtide.model.units import parse_number
 
     if (value := parse_number(text)) > 1e9:
         raise ValueError("is too large; write at most 1e9")
     return value
-
-
-def _duration(text: str) -> float:
-    from ebbtide.model.units import parse_duration
-
-    return parse_duration(text)
 
 
 def _columns(pairs: Sequence[str]) -> dict[str, str]:
@@ -70,23 +48,20 @@ def _zone(name: str) -> tzinfo:
         raise ValueError(f"{quoted(name)} is no zone; write one such as Europe/Berlin") from None
 
 
-def _moment(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        raise ValueError(f"{quoted(text)} is no time; write 2030-01-31T09:00+01:00") from None
-
-
 _OPTIONS = (
     duration_option("--service-time", help="How long a request takes, where the trace has none."),
     click.option(
-        "--since", metavar="ISO-TIME", callback=parsed(_moment), help="Skip earlier rows."
+        "--since", metavar="ISO-TIME", callback=parsed(parse_time), help="Skip earlier rows."
     ),
     click.option(
-        "--until", metavar="ISO-TIME", callback=parsed(_moment), help="Skip from then on."
+        "--until", metavar="ISO-TIME", callback=parsed(parse_time), help="Skip from then on."
     ),
     click.option(
-        "--scale", metavar="FACTOR", default="1", callback=parsed(number), help="Multiplies counts."
+        "--scale",
+        metavar="FACTOR",
+        default="1",
+        callback=parsed(parse_amount),
+        help="Multiplies counts.",
     ),
     click.option(
         "--column",

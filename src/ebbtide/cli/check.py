@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import say, say_json, say_table
-from ebbtide.cli._problems import as_data, say_warnings
+from ebbtide.cli._output import note_warnings, problems_as_json, say, say_json, say_table
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.text import number
 
@@ -33,13 +32,13 @@ def check(file: Path, backend: str | None, as_json: bool) -> None:
     from ebbtide.model.secrets import Redactor, secrets_in
 
     loaded = config.load(file, backend=backend, to_run=False)
-    say_warnings(loaded.warnings)
+    note_warnings(loaded.warnings)
     inherited = [secret for pair in os.environ.items() for secret in secrets_in(*pair)]
     redact = Redactor([*loaded.secrets, *inherited])
     checked = asyncio.run(read_all(loaded.pools, loaded.directory, redact))
     rows = [_row(pool, *each) for pool, rules in checked.items() for each in rules]
     if as_json:
-        say_json({"rules": rows, "warnings": as_data(loaded.warnings)})
+        say_json({"rules": rows, "warnings": problems_as_json(loaded.warnings)})
     elif rows:
         cells = ([row["pool"], row["name"], row["type"], _outcome(row)] for row in rows)
         say_table(("POOL", "RULE", "TYPE", "READING"), cells)

@@ -7,17 +7,8 @@ from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json
 
 
-def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    from ebbtide.model.units import parse_duration
-
-    try:
-        return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 @click.command()
-@click.option("--for", "seconds", metavar="DURATION", callback=_seconds, help="End after this.")
+@_options.duration_option("--for", "seconds", help="End after this.")
 @click.option("--once", is_flag=True, help="End after one quick round.")
 @click.option("--no-dask", is_flag=True, help="Leave out the stages, even if Dask is installed.")
 @_options.json

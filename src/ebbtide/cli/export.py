@@ -1,47 +1,44 @@
+import contextlib
 import json
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 
 import click
 
 from ebbtide.cli import _options
+from ebbtide.cli._output import note
 from ebbtide.client import Client
 
 _COLUMNS = ("timestamp", "count", "duration", "period")
-Row = dict[str, Any]
+_Row = dict[str, Any]
 
 
-def _moment(context: click.Context, option: click.Parameter, text: str | None) -> float:
-    if text is None:
-        return 0
+@_options.parsed
+def _age_or_time(text: str) -> float:
     from ebbtide.model.units import parse_duration
 
-    try:
+    with contextlib.suppress(ValueError):
         return time.time() - parse_duration(text)
-    except ValueError:
-        pass
     try:
-        moment = datetime.fromisoformat(text)
+        moment = _options.parse_time(text)
     except ValueError:
-        raise click.BadParameter(
-            "write an age such as 2d, or a time such as 2030-01-07T09:00Z"
-        ) from None
+        raise ValueError("write an age such as 2d, or a time such as 2030-01-07T09:00Z") from None
     return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0)
 
 
 @click.command()
 @click.argument("pool")
 @click.option(
-    "--since", metavar="WHEN", callback=_moment, help="An age such as 2d, or an ISO time."
+    "--since", metavar="WHEN", callback=_age_or_time, help="An age such as 2d, or an ISO time."
 )
 @_options.json
 @_options.client
-def export(client: Client, pool: str, since: float, as_json: bool) -> None:
+def export(client: Client, pool: str, since: float | None, as_json: bool) -> None:
     """Print the requests or jobs that came to a pool, as a trace for `simulate`."""
-    rows = map(_row, _with_durations(client.history(pool, since=since)))
+    rows = map(_row, _with_durations(client.history(pool, since=since or 0)))
     # Before anything is printed, so that a refusal leaves no file that looks like an empty trace.
     first = next(rows, None)
     write = sys.stdout.write
@@ -53,13 +50,13 @@ def export(client: Client, pool: str, since: float, as_json: bool) -> None:
         write(",".join(_COLUMNS) + "\n" + (_line(first) if first else ""))
         sys.stdout.writelines(map(_line, rows))
     if first is None:
-        click.echo(f"note: no work has come to {pool}{' since then' * bool(since)}", err=True)
+        note(f"note: no work has come to {pool}{' since then' * bool(since)}")
 
 
-def _with_durations(seconds: Iterable[Row]) -> Iterator[Row]:
+def _with_durations(seconds: Iterable[_Row]) -> Iterator[_Row]:
     """Work that was refused, or has not ended, gets the mean of the work before it."""
     count = work = 0.0
-    unknown: list[Row] = []
+    unknown: list[_Row] = []
     for second in seconds:
         if second["duration"] is not None:
             count += second["count"]
@@ -72,7 +69,7 @@ def _with_durations(seconds: Iterable[Row]) -> Iterator[Row]:
     yield from unknown
 
 
-def _row(second: Row) -> Row:
+def _row(second: _Row) -> _Row:
     at, duration = time.gmtime(second["timestamp"]), second["duration"]
     values = (
         time.strftime("%Y-%m-%dT%H:%M:%SZ", at),
@@ -82,6 +79,6 @@ def _row(second: Row) -> Row:
     return dict(zip(_COLUMNS, (*values, 1), strict=True))
 
 
-def _line(row: Row) -> str:
+def _line(row: _Row) -> str:
     duration = "" if row["duration"] is None else f"{row['duration']:.6f}"
     return f"{row['timestamp']},{row['count']},{duration},{row['period']}\n"

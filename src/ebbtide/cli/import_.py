@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._problems import say_warnings
+from ebbtide.cli._output import note_warnings
 
 
 @click.command("import")
@@ -25,6 +25,6 @@ def import_(files: tuple[Path, ...], backend: str | None, as_json: bool) -> None
 
     paths = [Path("/dev/stdin") if str(file) == "-" else file for file in files]
     imported = config.import_files(paths, backend=backend)
-    say_warnings(imported.warnings)
+    note_warnings(imported.warnings)
     # As bytes: the file is UTF-8 whatever the terminal's encoding.
     click.echo((imported.json() if as_json else imported.yaml()).encode(), nl=False)

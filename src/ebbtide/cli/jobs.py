@@ -13,8 +13,10 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.text import plural
 
 _STATES = ("pending", "running", "succeeded", "failed", "cancelled")
-_project = click.option("--project", metavar="NAME")
-_definition = click.option("--task-definition", metavar="NAME")
+_project = click.option("--project", metavar="NAME", help="The jobs of this project.")
+_definition = click.option(
+    "--task-definition", metavar="NAME", help="Those of this task definition."
+)
 
 
 @click.group(cls=_options.ListingByDefault)
@@ -83,7 +85,7 @@ def output(client: Client, id: int, as_json: bool) -> None:
         click.echo(printable(client.output(id)), nl=False)
 
 
-def _changing(action: str, done: str, summary: str) -> None:
+def _add_command(action: str, done: str, summary: str) -> None:
     @jobs.command(action, help=summary)
     @click.argument("ids", metavar="[ID]...", type=int, nargs=-1)
     @_project
@@ -112,8 +114,8 @@ def _changing(action: str, done: str, summary: str) -> None:
             say("\n".join(lines))
 
 
-_changing("cancel", "Cancelled", "Cancel jobs, or all of a project's that have not finished.")
-_changing("retry", "Retrying", "Run failed or cancelled jobs again, or a project's failed ones.")
+_add_command("cancel", "Cancelled", "Cancel jobs, or all of a project's that have not finished.")
+_add_command("retry", "Retrying", "Run failed or cancelled jobs again, or a project's failed ones.")
 
 
 @jobs.command()

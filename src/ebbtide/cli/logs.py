@@ -8,7 +8,7 @@ from ebbtide.cli._output import say
 from ebbtide.client import Client
 from ebbtide.model.errors import NotFound
 
-FOLLOW_INTERVAL = 0.5
+_FOLLOW_INTERVAL = 0.5
 
 
 @click.command()
@@ -16,7 +16,7 @@ FOLLOW_INTERVAL = 0.5
 @click.argument("worker", required=False)
 @click.option("-n", "--lines", type=click.IntRange(0), default=20, show_default=True)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing what is written.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
+@_options.json_lines
 @_options.client
 def logs(
     client: Client, pool: str, worker: str | None, lines: int, follow: bool, as_json: bool
@@ -40,7 +40,7 @@ def logs(
         if not follow:
             return
         lines = 10_000  # A worker that is new from here on is shown from its start.
-        time.sleep(FOLLOW_INTERVAL)
+        time.sleep(_FOLLOW_INTERVAL)
 
 
 def _workers(client: Client, pool: str) -> list[str]:

@@ -7,8 +7,7 @@ from pathlib import Path
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import printable, say_json
-from ebbtide.cli._problems import say_warnings
+from ebbtide.cli._output import note, note_warnings, say_json
 from ebbtide.model.errors import BadInput
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.text import quoted, suggest
@@ -46,7 +45,7 @@ def manifests(
     home = keda.Installation.at(url, namespace, tls=keda_tls)
     content = config.read(file)
     loaded = config.parse(content, file, backend=backend)
-    say_warnings(loaded.warnings)
+    note_warnings(loaded.warnings)
     for name in set(names) - loaded.pools.keys():
         raise BadInput(f"there is no pool {quoted(name)}; {suggest(name, loaded.pools)}")
     pools = [pool for pool in loaded.pools.values() if not names or pool.name in names]
@@ -57,8 +56,8 @@ def manifests(
     filled = (text for text in _texts(objects) if text.encode() not in content)
     if any(redact(text) != text for text in filled):
         raise BadInput("a secret would be printed; take it from a Secret, in 'pod_template'")
-    for note in notes:
-        click.echo(printable(f"note: {note}"), err=True)
+    for text in notes:
+        note(f"note: {text}")
     if as_json:
         say_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:

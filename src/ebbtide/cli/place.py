@@ -1,12 +1,10 @@
 import gc
 import json
-import re
 import time
-from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -24,8 +22,6 @@ MAX_VALUES = 4_000_000
 MAX_YAML_CHARACTERS = 256 * 2**10
 """The YAML parser is a hundred times slower than the JSON one."""
 
-_JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[{}\[\]]|[^\s,:{}\[\]]+')
-
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, readable=False, allow_dash=True))
@@ -36,12 +32,12 @@ def place(file: Path, explain: tuple[str, ...]) -> None:
 
     FILE is JSON or YAML with 'workers' and 'tenants', or - for standard input.
     """
-    with _without_collections():
+    with _without_garbage_collection():
         say_json(_place(_load(file), explain))
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """A large file makes millions of objects and no cycles. Looking for some doubles the time."""
     gc.disable()
     try:
@@ -138,12 +134,13 @@ def _read(file: Path) -> bytes:
 
 
 def _tree(text: str, problems: "Problems") -> "Node":
+    from ebbtide.config.json_syntax import read_json_tree
     from ebbtide.config.problems import START, Place
     from ebbtide.config.syntax import read_tree
 
     try:
         json.loads(text, parse_int=str)
-        return _json_tree(text, problems)
+        return read_json_tree(text, problems)
     except RecursionError:
         problems.stop(START, "this is nested far too deeply; flatten it")
     except json.JSONDecodeError as error:
@@ -151,39 +148,3 @@ def _tree(text: str, problems: "Problems") -> "Node":
             limit = f"a file above {MAX_YAML_CHARACTERS >> 10} KiB must be strict JSON"
             problems.stop(Place(error.lineno, error.colno), f"{error.msg.lower()}; {limit}")
     return read_tree(text, problems, lambda root: ())
-
-
-def _json_tree(text: str, problems: "Problems") -> "Node":
-    """Of valid JSON, with the positions that the standard library's parser drops."""
-    from ebbtide.config.problems import Place
-    from ebbtide.config.tree import Entry, Items, Map, Scalar, shown
-
-    breaks = [-1, *(match.start() for match in re.finditer("\n", text))]
-
-    def tokens() -> Iterator[tuple[str, Place]]:
-        for match in _JSON_TOKEN.finditer(text):
-            line = bisect_left(breaks, start := match.start())
-            yield match[0], Place(line, start - breaks[line - 1])
-
-    def string(token: str) -> Any:
-        return json.loads(token) if "\\" in token else token[1:-1]
-
-    def node(token: str, at: Place) -> "Node":
-        if token == "[":
-            items = []
-            while (item := next(stream))[0] != "]":
-                items.append(node(*item))
-            return Items(at, items)
-        if token == "{":
-            entries: dict[str, Entry] = {}
-            while (key := next(stream))[0] != "}":
-                if (name := string(key[0])) in entries:
-                    problems.add(key[1], f"duplicate key {shown(name)}; keep one of them")
-                entries[name] = Entry(key[1], node(*next(stream)))
-            return Map(at, entries)
-        if token[0] == '"':
-            return Scalar(at, string(token))
-        return Scalar(at, None if token == "null" else token, unquoted=True)
-
-    stream = tokens()
-    return node(*next(stream))

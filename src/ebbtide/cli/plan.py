@@ -4,15 +4,26 @@ from pathlib import Path
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import say_json, say_list
-from ebbtide.cli._problems import as_data, say_warnings
-from ebbtide.model.errors import BadInput
-from ebbtide.model.text import plural, quoted
+from ebbtide.cli._output import note_warnings, problems_as_json, say_json, say_list
+from ebbtide.model.text import plural
+
+
+@_options.parsed
+def _seconds_since_1970(text: str) -> float:
+    time = _options.parse_time(text)
+    if not 1970 <= time.year < 9000:
+        raise ValueError("it must be between the years 1970 and 9000")
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 @click.command()
 @_options.file
-@click.option("--at", metavar="ISO-TIME", help="By default now. Without an offset it is UTC.")
+@click.option(
+    "--at",
+    metavar="ISO-TIME",
+    callback=_seconds_since_1970,
+    help="By default now. Without an offset it is UTC.",
+)
 @click.option(
     "--set",
     "assignments",
@@ -25,7 +36,7 @@ from ebbtide.model.text import plural, quoted
 @_options.json
 def plan(
     file: Path,
-    at: str | None,
+    at: float | None,
     assignments: tuple[str, ...],
     replicas: int,
     backend: str | None,
@@ -38,9 +49,9 @@ def plan(
     from ebbtide.model.worker import DEFAULT_GROUP
     from ebbtide.scaling.reasons import reasons
 
-    time = _time(at)
+    time = datetime.now(UTC).timestamp() if at is None else at
     loaded = config.load(file, backend=backend, to_run=False)
-    say_warnings(loaded.warnings)
+    note_warnings(loaded.warnings)
     pools = {}
     decisions = steady_state(loaded.pools, assignments, replicas, time)
     limited = within_budget(loaded.pools, decisions, loaded.controller.capacity)
@@ -51,16 +62,4 @@ def plan(
         if not as_json:
             say_list(f"{name}: {plural(decision.desired, 'worker')}", sentences)
     if as_json:
-        say_json({"pools": pools, "warnings": as_data(loaded.warnings)})
-
-
-def _time(text: str | None) -> float:
-    try:
-        time = datetime.now(UTC) if text is None else datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        raise BadInput(
-            f"--at {quoted(text or '')} is no time; write 2030-01-31T09:00+01:00"
-        ) from None
-    if not 1970 <= time.year < 9000:
-        raise BadInput("--at must be between the years 1970 and 9000")
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        say_json({"pools": pools, "warnings": problems_as_json(loaded.warnings)})

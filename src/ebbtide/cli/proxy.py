@@ -10,13 +10,12 @@ from ebbtide.model.address import Address
 from ebbtide.model.errors import BadInput
 
 
-def _address(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> Address | None:
+@_options.parsed
+def _address(text: str) -> Address:
     try:
-        return None if text is None else Address.parse(text)
+        return Address.parse(text)
     except ValueError as error:
-        raise click.BadParameter(f"it {error}") from None
+        raise ValueError(f"it {error}") from None
 
 
 @click.command()
@@ -31,7 +30,7 @@ def _address(
 @click.option(
     "--health", metavar="HOST:PORT", callback=_address, help="Take connections here once ready."
 )
-@click.option("--json", "as_json", is_flag=True, help="Log one JSON object per line.")
+@_options.json_lines
 @_options.client
 def proxy(
     client: Client,

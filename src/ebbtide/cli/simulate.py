@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ebbtide.cli import _options, _trace_options
-from ebbtide.cli._output import printable, say, say_json, say_table
-from ebbtide.cli._problems import say_warnings
-from ebbtide.cli._trace_options import duration_option, parsed
+from ebbtide.cli._options import duration_option, parsed
+from ebbtide.cli._output import note, note_warnings, say, say_json, say_table
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import listing, quoted, suggest
 
@@ -53,7 +52,10 @@ def _models(text: str) -> list[str]:
     help="Also run models of these: hpa,knative,skypilot,fixed.",
 )
 @click.option(
-    "--price", metavar="AMOUNT", callback=parsed(_trace_options.number), help="Of a worker-hour."
+    "--price",
+    metavar="AMOUNT",
+    callback=parsed(_trace_options.parse_amount),
+    help="Of a worker-hour.",
 )
 @click.option(
     "--html",
@@ -84,15 +86,15 @@ def simulate(
     from ebbtide.simulate.traces import Hints
 
     loaded = config.load(file, to_run=False)
-    say_warnings(loaded.warnings)
+    note_warnings(loaded.warnings)
     pool = _choose(loaded.pools, name)
     if html:
         _check_output(html, file, Path(source))
     trace = _read(source, Hints(**hints))
     label = "standard input" if source == "-" else Path(source).name
-    click.echo(printable(f"{label}: {trace.reading}"), err=True)
+    note(f"{label}: {trace.reading}")
     if pool.schedules and not trace.dated:
-        click.echo("The trace has no dates, so for cron rules it is on a Monday.", err=True)
+        note("The trace has no dates, so for cron rules it is on a Monday.")
     with _progress() as show:
         results = [
             replay(
@@ -122,7 +124,7 @@ def simulate(
             html.write_text(report.page(summary), "utf-8", "replace")
         except OSError as error:
             raise BadInput(f"{html}: the report cannot be written ({error.strerror})") from None
-        click.echo(printable(f"Wrote {html}"), err=True)
+        note(f"Wrote {html}")
 
 
 def _choose(pools: "Mapping[str, PoolSpec]", name: str | None) -> "PoolSpec":

@@ -22,12 +22,12 @@ def status(client: Client, pool: str | None, as_json: bool) -> None:
         say_json(reply)
         return
 
-    from ebbtide.cli import _tables
+    from ebbtide.cli import _overview, _tables
 
     if pool:
         reply["pools"] = [client.pool(pool)]
     console = _tables.console()
-    console.print(_tables.overview(reply))
-    if workers := _tables.workers(reply["pools"], ended=bool(pool)):
+    console.print(_overview.overview(reply))
+    if workers := _overview.workers(reply["pools"], ended=bool(pool)):
         console.print()
         console.print(workers)

@@ -2,14 +2,14 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 import click
 
 from ebbtide import _waiting
-from ebbtide.cli import _job_options, _options
-from ebbtide.cli._output import printable, say, say_json
+from ebbtide.cli import _job_options, _options, _sweep
+from ebbtide.cli._output import note, printable, say, say_json
 from ebbtide.client import Client
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import listing, plural, quoted
@@ -17,8 +17,8 @@ from ebbtide.model.text import listing, plural, quoted
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
-@click.option("--project", required=True, metavar="NAME")
-@click.option("--task-definition", required=True, metavar="NAME")
+@click.option("--project", required=True, metavar="NAME", help="Made on first use.")
+@click.option("--task-definition", required=True, metavar="NAME", help="Made on first use.")
 @_job_options.application
 @_job_options.profile
 @_job_options.retries
@@ -47,14 +47,15 @@ def submit(
         raise BadInput(f"{quoted(word.partition('=')[0])} is not UTF-8 text")
     common = {name: value for name, value in common.items() if value not in (None, ())}
     job = {**common, "command": command, "env": dict(map(_variable, env)), "key": key}
-    ids = client.submit(_swept(job, env, sweep) if sweep else [job])
+    written = dict(_variable(each) for each in env if "=" in each)
+    ids = client.submit(_sweep.jobs_of(job, written, sweep) if sweep else [job])
     if not wait:
         if as_json:
             say_json({"ids": ids})
         else:
             say("\n".join(map(str, ids)))
         for obstacle in client._states(ids[:1])["obstacles"]:
-            click.echo(printable(obstacle), err=True)
+            note(obstacle)
         return
 
     states = _wait(client, ids)
@@ -69,7 +70,7 @@ def submit(
         first = client.job(unsuccessful[0])
         why = first["reason"] or f"it was {first['state']}"
         others = f" Nor did {listing(map(str, unsuccessful[1:]))}." * (len(unsuccessful) > 1)
-        click.echo(printable(f"Job {first['id']} did not succeed: {why}.{others}"), err=True)
+        note(f"Job {first['id']} did not succeed: {why}.{others}")
         sys.exit(1)
 
 
@@ -78,25 +79,6 @@ def _variable(given: str) -> tuple[str, str]:
     if not equals and name not in os.environ:
         raise BadInput(f"--env {quoted(name)} is not set here; write NAME=VALUE")
     return name, value if equals else os.environ[name]
-
-
-def _swept(job: dict[str, Any], env: Sequence[str], file: BinaryIO) -> list[dict[str, Any]]:
-    from ebbtide.cli._sweep import check, fill, names_in, read
-
-    written = dict(_variable(each) for each in env if "=" in each)
-    key, others = job["key"], [*written.values(), job["key"] or ""]
-    rows = read(file, names_in([*job["command"], *others]))
-    check(job["command"], others, rows)
-    numbered = key and not names_in([key]) & rows[0].keys()
-    return [
-        {
-            **job,
-            "command": [fill(word, row) for word in job["command"]],
-            "env": job["env"] | {name: fill(value, row) for name, value in written.items()},
-            "key": f"{key}:{number}" if numbered else key and fill(key, row),
-        }
-        for number, row in enumerate(rows, 1)
-    ]
 
 
 def _summary(states: Mapping[int, str]) -> str:

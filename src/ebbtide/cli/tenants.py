@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ebbtide.cli import _options
+from ebbtide.cli._options import parsed
 from ebbtide.cli._output import say, say_json, say_table
 from ebbtide.client import Client
 from ebbtide.model.text import listing
@@ -29,35 +30,46 @@ def list_(client: Client, pool: str | None, as_json: bool) -> None:
         _say(found)
 
 
-def _json(
-    context: click.Context, option: click.Parameter, given: str | Sequence[str] | None
-) -> Any:
+def _json(text: str) -> Any:
     try:
-        return (
-            json.loads(given) if isinstance(given, str) else [*map(json.loads, given or ())] or None
-        )
+        return json.loads(text)
     except (ValueError, RecursionError):
-        raise click.BadParameter("""it must be JSON, such as '{"key": "value"}\'""") from None
+        raise ValueError("""it must be JSON, such as '{"key": "value"}\'""") from None
 
 
-def _labels(
-    context: click.Context, option: click.Parameter, given: Sequence[str]
-) -> dict[str, str]:
-    if not all("=" in each for each in given):
-        raise click.BadParameter("write KEY=VALUE")
-    return dict(each.split("=", 1) for each in given)
+def _rules(texts: Sequence[str]) -> list[Any] | None:
+    return [_json(text) for text in texts] or None
+
+
+def _labels(pairs: Sequence[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise ValueError("write KEY=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)
 
 
 @tenants.command("set")
 @click.argument("pool")
 @click.argument("name")
 @click.option("--vreplicas", type=int, help="How many it wants. With rules, the fewest.")
-@click.option("--config", metavar="JSON", callback=_json, help="For its workers.")
-@click.option("--node-selector", metavar="KEY=VALUE", multiple=True, callback=_labels)
+@click.option("--config", metavar="JSON", callback=parsed(_json), help="For its workers.")
+@click.option(
+    "--node-selector",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=parsed(_labels),
+    help="Only workers on nodes with this label.",
+)
 @click.option("--partitions", type=int, help="The most workers that it may be on.")
-@click.option("--rule", "rules", metavar="JSON", multiple=True, callback=_json)
+@click.option(
+    "--rule",
+    "rules",
+    metavar="JSON",
+    multiple=True,
+    callback=parsed(_rules),
+    help="A rule, as in the file, that proposes vreplicas.",
+)
 @click.option("--max-vreplicas", type=int, help="The most that its rules may ask for.")
-@click.option("--downscale-delay", metavar="DURATION")
+@click.option("--downscale-delay", metavar="DURATION", help="Before its rules lower the count.")
 @_options.json
 @_options.client
 def set_(client: Client, pool: str, name: str, as_json: bool, **keys: Any) -> None:

@@ -48,7 +48,7 @@ def _flag(option: str) -> str:
 @click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")
 @click.option("--keep-workers", is_flag=True, help="Leave local workers for the next start.")
 @click.option("--plain", is_flag=True, help="Log lines only, even on a terminal.")
-@click.option("--json", "as_json", is_flag=True, help="Log one JSON object per line.")
+@_options.json_lines
 def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None:
     """Run the controller.
 

@@ -4,8 +4,7 @@ from pathlib import Path
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import say, say_json
-from ebbtide.cli._problems import as_data, say_warnings
+from ebbtide.cli._output import note_warnings, problems_as_json, say, say_json
 from ebbtide.model.text import listing, plural
 
 
@@ -22,12 +21,19 @@ def validate(file: Path, backend: str | None, as_json: bool) -> None:
     except config.ConfigError as error:
         if not as_json:
             raise
-        say_json({"valid": False, "pools": [], "errors": as_data(error.problems), "warnings": []})
+        say_json(
+            {
+                "valid": False,
+                "pools": [],
+                "errors": problems_as_json(error.problems),
+                "warnings": [],
+            }
+        )
         sys.exit(2)
     pools = list(loaded.pools)
-    say_warnings(loaded.warnings)
+    note_warnings(loaded.warnings)
     if as_json:
-        warnings = as_data(loaded.warnings)
+        warnings = problems_as_json(loaded.warnings)
         say_json({"valid": True, "pools": pools, "errors": [], "warnings": warnings})
     else:
         say(f"{file} is valid, with {plural(len(pools), 'pool')}: {listing(pools) or 'none'}")
