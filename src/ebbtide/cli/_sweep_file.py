@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import BinaryIO
 
@@ -15,6 +16,14 @@ from ebbtide.model.text import quoted
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
 Row = dict[str, str]
+
+_NOT_BLANK = re.compile(r"\S")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
+# Such as [ft], km/h or kg, but not a short word that stands for a number.
+_UNIT = re.compile(
+    r"(?i)[(\[].*[)\]]|-|(?!(?:inf|nan|n/?a|max|all|any|off)$)\D{1,3}(?:/\D\w{0,3})?"
+)
+_TOTAL = re.compile(r"(?i)(?:(?:grand )?totals?|sum|summe|gesamt):?")
 
 
 def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
@@ -32,6 +41,10 @@ def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
             raise ValueError(f"it has more than {MAX_ROWS} rows; split it")
         if not any(rows):
             raise ValueError("it has no rows")
+        if not is_json:
+            _refuse_units_and_totals(rows)
+    except RecursionError:
+        raise BadInput(f"{file.name}: it is nested too deeply") from None
     except UnicodeError:
         raise BadInput(f"{file.name}: it is not UTF-8 text; save it as that") from None
     except (ValueError, csv.Error) as error:
@@ -42,13 +55,11 @@ def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
 def _from_json(text: str) -> Iterator[Row]:
     # Numbers stay as they were written: 1.10 and 1e-3 may be names.
     decoder, position = json.JSONDecoder(parse_float=_Number, parse_int=_Number), 0
-    while start := re.compile(r"\S").search(text, position):
+    while start := _NOT_BLANK.search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             raise ValueError(f"line {error.lineno} is not JSON: {error.msg}") from None
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
         for row in value if isinstance(value, list) else [value]:
             if not isinstance(row, dict):
                 line = text.count("\n", 0, start.start()) + 1
@@ -102,3 +113,37 @@ def _find_header(text: str, used: Collection[str]) -> tuple[int, str]:
 
     choices = [(index, delimiter) for index in range(len(lines)) for delimiter in ",;\t|"]
     return max(choices, key=merit, default=(0, ","))
+
+
+def _refuse_units_and_totals(rows: Sequence[Row]) -> None:
+    """Either could also be a job's parameters, so neither is skipped."""
+    if len(rows) < 2:
+        return
+    for which, row, what, fits in (
+        ("first", rows[0], "units", _are_units(rows[0], rows[1:100])),
+        ("last", rows[-1], "totals", _are_totals(rows[-1], rows[:-1])),
+    ):
+        if fits:
+            raise ValueError(
+                f"its {which} row, {quoted(','.join(row.values()))}, looks like {what}; "
+                "remove it, or if it is a job, swap it with another row"
+            )
+
+
+def _are_units(row: Row, below: Sequence[Row]) -> bool:
+    over_numbers = [
+        cell
+        for name, cell in row.items()
+        if cell and all(_NUMBER.fullmatch(each[name]) for each in below)
+    ]
+    return bool(over_numbers) and all(map(_UNIT.fullmatch, over_numbers))
+
+
+def _are_totals(row: Row, above: Sequence[Row]) -> bool:
+    def value(cell: str) -> float:
+        return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
+
+    return bool(_TOTAL.fullmatch(next(filter(None, row.values()), ""))) and any(
+        math.isclose(value(cell), sum(value(each[name] or "0") for each in above), rel_tol=1e-3)
+        for name, cell in row.items()
+    )
