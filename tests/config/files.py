@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ebbtide.config import Config, ConfigError, parse
+from ebbtide.config import Config, ConfigError, import_files, parse
 
 PATH = Path("f.yaml")
 SAMPLE = Path(__file__).parents[1] / "data" / "pools.yaml"
@@ -29,3 +29,13 @@ def errors(data: bytes | str, **environment: str) -> list[str]:
     with pytest.raises(ConfigError) as raised:
         loaded(data, **environment)
     return [line.removeprefix(f"{PATH}:") for line in str(raised.value).splitlines()]
+
+
+def imports_or_is_refused(path: Path) -> None:
+    """Whatever the file holds, it gives either a valid Ebbtide file or errors of its own."""
+    try:
+        imported = import_files([path], {})
+    except ConfigError as error:
+        assert "report this bug" not in str(error)
+    else:
+        assert loaded(imported.yaml()).pools

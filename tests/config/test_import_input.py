@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ebbtide.config import ConfigError, import_files
 from ebbtide.config.importers.keda.rules import mappings
-from tests.config.files import errors, loaded
+from tests.config.files import errors, imports_or_is_refused, loaded
 from tests.config.test_import_keda import (
     FULL,
     Result,
@@ -80,12 +80,7 @@ def test_other_commands_point_to_import():
 def test_a_wrong_value_gives_errors_or_a_valid_file(tmp_path_factory, span, piece):
     path = tmp_path_factory.getbasetemp() / "keda.yaml"
     path.write_text(f"{FULL[: span[0]]} {piece}{FULL[span[1] :]}")
-    try:
-        imported = import_files([path], {})
-    except ConfigError as error:
-        assert "report this bug" not in str(error)
-    else:
-        assert loaded(imported.yaml()).pools
+    imports_or_is_refused(path)
 
 
 def test_the_command_reads_standard_input_and_warns_on_standard_error():

@@ -30,7 +30,8 @@ def seen(events):
     return [
         (sort, event.anchor, value, value and (event.start_mark.index, event.start_mark.column))
         for event in events
-        if (sort := parsers.sort_of(event)) in ("Scalar", "Alias", "MappingStart", "SequenceStart")
+        if (sort := parsers.type_of(event))
+        in ("ScalarEvent", "AliasEvent", "MappingStartEvent", "SequenceStartEvent")
         for value in [getattr(event, "value", None)]
     ]
 

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from ebbtide.cli import _sweep, _sweep_file
 from ebbtide.cli.place import place
-from ebbtide.config import ConfigError, import_files
 from ebbtide.kube.quantity import parse_quantity
 from ebbtide.kube.selector import Selector
 from ebbtide.model import units
@@ -26,7 +25,7 @@ from ebbtide.scaling.schedule import bounds_at
 from ebbtide.signals import _expr_lang, _replies
 from ebbtide.signals._expression import parse
 from ebbtide.signals._glob import Glob
-from tests.config.files import loaded
+from tests.config.files import imports_or_is_refused
 from tests.config.test_import_knative import DESCHEDULER, SCHEDULER
 from tests.support.fuzzing import damaged, examples, spoilt
 
@@ -185,12 +184,7 @@ def test_knatives_config_maps(tmp_path_factory, data):
     scheduler = data.draw(st.just({**SCHEDULER, "data": within}) | spoilt(SCHEDULER))
     path = tmp_path_factory.getbasetemp() / "knative.yaml"
     path.write_text(f"{json.dumps(scheduler)}\n---\n{json.dumps(DESCHEDULER)}")
-    try:
-        imported = import_files([path], {})
-    except ConfigError as error:
-        assert "report this bug" not in str(error)
-    else:
-        assert loaded(imported.yaml()).pools
+    imports_or_is_refused(path)
 
 
 SCENARIO = {

@@ -16,7 +16,7 @@ def backup(target: Path, file: Path, state: Path, as_json: bool) -> None:
 
     The controller may be running. FILE (by default ebbtide.yaml) says which store it has.
     """
-    from ebbtide.config.store import store_in
+    from ebbtide.config import store_in
     from ebbtide.store.backup import back_up
     from ebbtide.store.directory import StateDirectory
     from ebbtide.store.engines import shown

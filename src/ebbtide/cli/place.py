@@ -147,4 +147,4 @@ def _tree(text: str, problems: "Problems") -> "Node":
         if len(text) > MAX_YAML_CHARACTERS:
             limit = f"a file above {MAX_YAML_CHARACTERS >> 10} KiB must be strict JSON"
             problems.stop(Place(error.lineno, error.colno), f"{error.msg.lower()}; {limit}")
-    return read_tree(text, problems, lambda root: ())
+    return read_tree(text, problems)

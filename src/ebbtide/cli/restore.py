@@ -17,7 +17,7 @@ def restore(source: Path, file: Path, state: Path, as_json: bool) -> None:
     The controller must be stopped. FILE (by default ebbtide.yaml) says which store it has. To move
     from SQLite to PostgreSQL, add 'store' to the file and restore .ebbtide/state.db.
     """
-    from ebbtide.config.store import store_in
+    from ebbtide.config import store_in
     from ebbtide.store import backup
     from ebbtide.store.directory import StateDirectory
     from ebbtide.store.engines import shown

@@ -10,6 +10,7 @@ STRAY_IN_BRACES = (
     "this is not 'key: value'; inside { }, quote a value that has a comma, and put a space "
     "after each ':'"
 )
+NO_TAGS = "tags are not supported; remove it, or put the value in quotes"
 
 _STAR = 'a value that starts with * is an alias; put it in quotes, as in "*/5 * * * *"'
 _CURLY = "curly quotes do not quote; write straight ones (\" or ')"
@@ -35,7 +36,7 @@ _CAUSES = {
     "sequence entries are not allowed": "a list cannot start here; begin it on a new line",
     "scanning an alias": _STAR,
     "scanning an anchor": "a value that starts with & is an anchor; put it in quotes",
-    " tag": "tags are not supported; remove it, or put the value in quotes",
+    " tag": NO_TAGS,
     "block scalar": "text after | or > starts on the next line, evenly indented; or use quotes",
     "directive": "this directive is not supported; remove the line",
     "<block end>": (

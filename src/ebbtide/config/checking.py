@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ebbtide.config.problems import Place, Problems
-from ebbtide.config.tree import Map, Part, Scalar, is_null, shown, to_data
+from ebbtide.config.tree import Items, Map, Part, Scalar, is_null, shown, to_data
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.plugins import Registry
 from ebbtide.model.settings import SettingError, Settings, keys_at
@@ -77,6 +77,12 @@ class Checker:
             return part.node
         self.report(part, _MAP)
         return None
+
+    def items(self, part: Part) -> list[Part]:
+        """Empty if it is no list."""
+        if not isinstance(part.node, Items):
+            self.report(part, "must be a list; start each item with '- '")
+        return part.items()
 
     def name(self, noun: str, name: str, at: Place) -> None:
         try:

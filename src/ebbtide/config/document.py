@@ -7,11 +7,11 @@ from ebbtide.config import plugins
 from ebbtide.config.budget import check_budget
 from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
-from ebbtide.config.pools import Shared, read_pool
-from ebbtide.config.problems import START
-from ebbtide.config.source import pool_source
+from ebbtide.config.pools import TopLevel, read_pool
+from ebbtide.config.problems import START, Problems
 from ebbtide.config.tree import Map, Node, Part, Scalar, is_null, shown, to_data
 from ebbtide.config.variables import Variables
+from ebbtide.config.writing import pool_source
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
@@ -22,14 +22,18 @@ MAX_NAMES = 25_000
 MAX_SOURCE_CHARACTERS = 64 * 2**20
 
 
+def top_level(root: Node, problems: Problems) -> Map:
+    if is_null(root):
+        problems.stop(START, "the file is empty; write 'pools:', or run 'ebbtide init'")
+    if not isinstance(root, Map):
+        problems.stop(root.at, "the file must be a map; begin it with 'pools:'")
+    return root
+
+
 def read_document(
-    root: Node, variables: Variables, checker: Checker
+    root: Map, variables: Variables, checker: Checker
 ) -> tuple[ControllerSettings, dict[str, PoolSpec]]:
     """The pools, in file order. They are complete only if no problem was reported."""
-    if is_null(root):
-        checker.problems.stop(START, "the file is empty; write 'pools:', or run 'ebbtide init'")
-    if not isinstance(root, Map):
-        checker.problems.stop(root.at, "the file must be a map; begin it with 'pools:'")
     own = Part("the file", root.at, variables.fill(root.only(ControllerSettings.model_fields)))
     settings = checker.settings(ControllerSettings, own) or ControllerSettings()
     document = _Document(root, variables, checker)
@@ -56,12 +60,12 @@ class _Document:
         self._check_version()
         backend = self._setting("backend", plugins.DEFAULT_BACKEND)
         self.profiles = self._profiles()
-        shared = Shared(self._checker.plugin(backend, "backend", plugins.BACKENDS), self.profiles)
+        top = TopLevel(self._checker.plugin(backend, "backend", plugins.BACKENDS), self.profiles)
         pools = {}
         characters = 0
         owners: dict[tuple[str, object], str] = {}
         for name, part in self._named("pools", "pool"):
-            if spec := read_pool(name, part, shared, self._checker):
+            if spec := read_pool(name, part, top, self._checker):
                 for key, value in spec.settings.exclusive().items():
                     if (other := owners.setdefault((key, value), name)) != name:
                         message = f"has the same {key!r} as pool {shown(other)}; give it its own"

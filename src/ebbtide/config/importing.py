@@ -8,18 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebbtide.config.checking import Checker
-from ebbtide.config.encoding import decode
-from ebbtide.config.importers import IMPORTERS, importer_for, manifests, sets_in
+from ebbtide.config.importers import manifests, skypilot
 from ebbtide.config.importers.building import Value, build_map
-from ebbtide.config.importers.importer import Purpose, Request
+from ebbtide.config.importers.context import Purpose, Request
 from ebbtide.config.importers.objects import Object, is_manifest, objects_in
-from ebbtide.config.loading import interpret, read
+from ebbtide.config.loading import documents_in, interpret, read
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
-from ebbtide.config.source import as_json, as_yaml
-from ebbtide.config.syntax import Document, read_documents
+from ebbtide.config.syntax import Document
 from ebbtide.config.tree import Entry, Map
+from ebbtide.config.writing import as_json, as_yaml
 
-_WANTED = f"give {manifests.NAME}, or {' or '.join(each.name for each in IMPORTERS)}"
+_WANTED = f"give {manifests.NAME}, or {skypilot.NAME}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +64,12 @@ class _Import:
         data = read(path)
         # A whole cluster has many warnings, and each names something that is left behind.
         problems = Problems(path, most_warnings=math.inf)
-        documents = read_documents(decode(data, problems), problems, sets_in)
+        documents = documents_in(data, problems)
         roots = [document.root for document in documents]
         if any(map(is_manifest, roots)):
             self._objects += objects_in(roots, Checker(path.parent, problems))
             self._manifests.append(problems)
-        elif roots and importer_for(roots[0]):
+        elif roots and skypilot.recognises(roots[0]):
             self._translate(data, path)
         else:
             problems.stop(roots[0].at if roots else START, _not_importable(documents))

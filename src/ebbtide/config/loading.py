@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
-from ebbtide.config.document import read_document
+from ebbtide.config.document import read_document, top_level
 from ebbtide.config.encoding import decode
-from ebbtide.config.importers import importer_for, sets_in
-from ebbtide.config.importers.importer import Context, Purpose, Request
+from ebbtide.config.importers import skypilot
+from ebbtide.config.importers.context import Context, Purpose, Request
 from ebbtide.config.importers.objects import is_manifest
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
-from ebbtide.config.syntax import only_root, read_documents
-from ebbtide.config.tree import Entry, Map, Scalar
+from ebbtide.config.syntax import Document, only_root, read_documents
+from ebbtide.config.tree import Entry, Map, Part, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.settings import FrozenDict
@@ -93,6 +93,22 @@ def recall(source: str, path: Path) -> Config:
         return interpret(source, path, os.environ, Request(), unfilled)[0]
 
 
+def store_in(path: Path) -> str | None:
+    """None stands for SQLite. A backup must not need the variables of the pools."""
+    problems = Problems(path)
+    root = top_level(only_root(documents_in(read(path), problems), problems), problems)
+    own = Variables(os.environ, problems).fill(root.only(["store"]))
+    checker = Checker(path.absolute().parent, problems)
+    settings = checker.settings(ControllerSettings, Part("the file", root.at, own))
+    problems.raise_any()
+    assert settings
+    return settings.store
+
+
+def documents_in(data: bytes | str, problems: Problems) -> list[Document]:
+    return read_documents(decode(data, problems), problems, skypilot.sets_in)
+
+
 def interpret(
     data: bytes | str,
     path: Path,
@@ -103,22 +119,21 @@ def interpret(
     """Also gives the tree that the pools were read from: an Ebbtide file, whatever the input."""
     problems = Problems(path)
     directory = _directory(path, problems)
-    documents = read_documents(decode(data, problems), problems, sets_in)
+    documents = documents_in(data, problems)
     if documents and is_manifest(documents[0].root):
         message = "this is a Kubernetes object; convert KEDA's or Knative's with 'ebbtide import'"
         problems.stop(documents[0].root.at, message)
-    root = only_root(documents, problems)
+    root = top_level(only_root(documents, problems), problems)
     checker = Checker(directory, problems)
-    if isinstance(root, Map) and (importer := importer_for(root)):
+    if skypilot.recognises(root):
         context = Context(request, path, directory, environment, problems)
-        root = importer.translate(root, context)
+        root = skypilot.translate(root, context)
         environment, checker = context.environment, context.checker
-    if request.backend is not None and isinstance(root, Map):
+    if request.backend is not None:
         backend = Entry(START, Scalar(START, request.backend, unquoted=True))
         root = Map(root.at, {**root.entries, "backend": backend})
     settings, pools = read_document(root, Variables(environment, problems, unfilled), checker)
     problems.raise_any()
-    assert isinstance(root, Map)
     secrets = frozenset(problems.secrets)
     return Config(path, directory, FrozenDict(pools), secrets, problems.warnings(), settings), root
 

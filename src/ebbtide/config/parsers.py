@@ -54,9 +54,9 @@ def careful_events(text: str, problems: Problems) -> Iterator[Any]:
         problems.stop(Place.of(text, index), message)
 
 
-def sort_of(event: Any) -> str:
-    """Such as `Scalar` or `MappingStart`. Each library has classes of its own, named alike."""
-    return type(event).__name__.removesuffix("Event")
+def type_of(event: Any) -> str:
+    """Such as `ScalarEvent`. Each library has classes of its own, named alike."""
+    return type(event).__name__
 
 
 class _TabScanner(Scanner):

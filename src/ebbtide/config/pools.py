@@ -20,21 +20,21 @@ _OWN_KEYS = ("kind", "backend", "rules")
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class TopLevel:
     """What the top of the file gives to every pool. None stands for a part that has errors."""
 
     backend: tuple[str, type[BackendSettings]] | None
     profiles: Mapping[str, Profile | None] | None
 
 
-def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSpec | None:
+def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpec | None:
     if (node := checker.map(part)) is None:
         return None
     node = node.with_default("kind", plugins.DEFAULT_KIND)
     part = Part(f"pool {shown(name)}", part.at, node)
 
     kind = checker.plugin(part.find(["kind"]), "kind", plugins.KINDS)
-    backend = shared.backend
+    backend = top.backend
     if node.get("backend"):
         backend = checker.plugin(part.find(["backend"]), "backend", plugins.BACKENDS)
     # Even in a pool of an unknown kind, the common keys can be checked.
@@ -48,7 +48,7 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
     settings = checker.settings(kind_model, share(kind_model))
     backend_settings = checker.settings(backend[1], share(backend[1])) if backend else None
     rules = read_rules(part.find(["rules"]), checker) if node.get("rules") else []
-    profile = _profile(part.find(["profile"]), shared, checker) if node.get("profile") else None
+    profile = _profile(part.find(["profile"]), top, checker) if node.get("profile") else None
 
     if not (kind and backend and isinstance(settings, KindSettings) and backend_settings):
         return None
@@ -57,8 +57,8 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
         return None
     with checker.reporting(part, kind_model):
         settings.check(rules)
-        if shared.profiles is not None:
-            settings.check_profiles(shared.profiles)
+        if top.profiles is not None:
+            settings.check_profiles(top.profiles)
         template = settings.template(profile)
         with checker.reporting(part, backend[1]):
             backend_settings.check(template)
@@ -77,13 +77,13 @@ def read_pool(name: str, part: Part, shared: Shared, checker: Checker) -> PoolSp
                     rule.on(backend_settings) for rule in rules if isinstance(rule, SignalRule)
                 ),
                 schedules=tuple(rule for rule in rules if isinstance(rule, CronRule)),
-                profiles=FrozenDict(_offered(shared) if settings.chooses_profiles else {}),
+                profiles=FrozenDict(_offered(top) if settings.chooses_profiles else {}),
             )
     return None
 
 
-def _offered(shared: Shared) -> dict[str, Profile]:
-    return {name: profile for name, profile in (shared.profiles or {}).items() if profile}
+def _offered(top: TopLevel) -> dict[str, Profile]:
+    return {name: profile for name, profile in (top.profiles or {}).items() if profile}
 
 
 def _check_keys(node: Map, known: set[str], checker: Checker, complete: bool) -> None:
@@ -107,11 +107,11 @@ def _owner(key: str, known: set[str]) -> str:
     return ""
 
 
-def _profile(part: Part, shared: Shared, checker: Checker) -> Profile | None:
-    if shared.profiles is None:
+def _profile(part: Part, top: TopLevel, checker: Checker) -> Profile | None:
+    if top.profiles is None:
         return None
-    if not shared.profiles:
+    if not top.profiles:
         checker.report(part, "names a profile, but the file has none; add it under 'profiles'")
         return None
-    name = checker.choice(part, "profile", shared.profiles)
-    return None if name is None else shared.profiles[name]
+    name = checker.choice(part, "profile", top.profiles)
+    return None if name is None else top.profiles[name]

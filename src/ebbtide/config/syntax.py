@@ -9,15 +9,15 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from ebbtide.config import advice
-from ebbtide.config.parsers import TooHard, careful_events, quick_events, sort_of
+from ebbtide.config.parsers import TooHard, careful_events, quick_events, type_of
 from ebbtide.config.problems import START, Place, Problems
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
 
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 16 * 2**20
+NULLS = {"", "~", "null", "Null", "NULL"}
 
-_NULLS = {"", "~", "null", "Null", "NULL"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _COLON = re.compile(r"\s*:")
 
@@ -46,8 +46,8 @@ def only_root(documents: list[Document], problems: Problems) -> Node:
     return documents[0].root if documents else Scalar(START, None)
 
 
-def read_tree(text: str, problems: Problems, sets: Sets) -> Node:
-    return only_root(read_documents(text, problems, sets), problems)
+def read_tree(text: str, problems: Problems) -> Node:
+    return only_root(read_documents(text, problems, lambda root: ()), problems)
 
 
 def _place(event: Any) -> Place:
@@ -78,7 +78,7 @@ class _Builder:
     def documents(self, sets: Sets) -> list[Document]:
         documents = []
         for event in self._events:
-            if sort_of(event) == "DocumentStart":
+            if type_of(event) == "DocumentStartEvent":
                 root = self._node(next(self._events), 0)
                 if not is_null(root):
                     documents.append(Document(_place(event), root))
@@ -93,7 +93,7 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> Node:
         at = _place(event)
-        if sort_of(event) == "Alias":
+        if type_of(event) == "AliasEvent":
             return self._alias(event.anchor, at, depth)
         if event.anchor is None:
             return self._content(event, at, depth)
@@ -131,21 +131,21 @@ class _Builder:
 
     def _content(self, event: Any, at: Place, depth: int) -> Node:
         node: Node
-        if sort_of(event) == "Scalar":
+        if type_of(event) == "ScalarEvent":
             self._grow(at, 1, len(event.value), depth)
             node = self._scalar(event, at)
         else:
             self._grow(at, 1, 0, depth + 1)
-            if sort_of(event) == "MappingStart":
+            if type_of(event) == "MappingStartEvent":
                 node = self._map(at, depth + 1, event.flow_style)
             else:
                 node = Items(at, [self._node(child, depth + 1) for child in self._children()])
         if event.tag is not None:
-            return self._refuse(at, "tags are not supported; remove it, or put the value in quotes")
+            return self._refuse(at, advice.NO_TAGS)
         return node
 
     def _children(self) -> Iterator[Any]:
-        while sort_of(event := next(self._events)) not in ("MappingEnd", "SequenceEnd"):
+        while type_of(event := next(self._events)) not in ("MappingEndEvent", "SequenceEndEvent"):
             yield event
 
     def _refuse(self, at: Place, message: str) -> Scalar:
@@ -160,7 +160,7 @@ class _Builder:
                 # Past a folded line, an offset in the value is not one in the file.
                 exact = self._text.startswith(text[:offset], event.start_mark.index)
                 return self._refuse(Place(at.line, at.column + offset) if exact else at, message)
-            return Scalar(at, None if text in _NULLS else text, unquoted=True)
+            return Scalar(at, None if text in NULLS else text, unquoted=True)
         if _SURROGATE.search(text):
             try:  # JSON escapes an emoji as two halves
                 text = text.encode("utf-16", "surrogatepass").decode("utf-16")
@@ -197,7 +197,7 @@ class _Builder:
         return Map(at, merged | entries)
 
     def _key(self, event: Any, depth: int) -> str | None:
-        node = self._node(event, depth) if sort_of(event) in ("Scalar", "Alias") else None
+        node = self._node(event, depth) if type_of(event) in ("ScalarEvent", "AliasEvent") else None
         if not isinstance(node, Scalar):
             message = "a key must be text; if this is a {{ template }}, render the file first"
             self._problems.stop(_place(event), message)

@@ -81,6 +81,11 @@ class Part(NamedTuple):
                 part = Part(f"item {step + 1} of {part.subject}", item.at, item)
         return part
 
+    def items(self) -> "list[Part]":
+        """Of a list. Anything else has none."""
+        count = len(self.node.items) if isinstance(self.node, Items) else 0
+        return [self.find([index]) for index in range(count)]
+
 
 def is_null(node: Node) -> bool:
     return isinstance(node, Scalar) and node.text is None

@@ -11,11 +11,11 @@ from ebbtide.model.credentials import Whereabouts
 from ebbtide.model.secrets import secrets_in
 from ebbtide.model.text import closest
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
 _REFERENCE = re.compile(
-    rf"\$\$\{{|\$\{{(?:(?P<name>{_NAME})(?::-(?P<default>(?:(?!\$\{{)[^}}])*+))?\}})?"
+    rf"\$\$\{{|\$\{{(?:(?P<name>{VARIABLE_NAME})(?::-(?P<default>(?:(?!\$\{{)[^}}])*+))?\}})?"
 )
-_SHELL_VARIABLE = re.compile(rf"\$\{{?({_NAME})")
+_SHELL_VARIABLE = re.compile(rf"\$\{{?({VARIABLE_NAME})")
 _REFERENCE_KEYS = Whereabouts.model_fields.keys()
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _MALFORMED = "'${' does not start a variable; write ${NAME} or ${NAME:-default}, or $${ for '${'"

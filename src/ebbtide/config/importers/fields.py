@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from ebbtide.config.checking import Checker
 from ebbtide.config.problems import Place
-from ebbtide.config.tree import Items, Map, Part, Scalar, shown
+from ebbtide.config.tree import Map, Part, Scalar, shown
 from ebbtide.model.text import closest, suggest
 
 T = TypeVar("T")
@@ -70,10 +70,7 @@ class Fields:
     def maps(self, key: str) -> list["Fields"]:
         if (part := self.get(key)) is None:
             return []
-        if not isinstance(part.node, Items):
-            self.checker.report(part, "must be a list; start each item with '- '")
-            return []
-        return [self._child(part.find([index])) for index in range(len(part.node.items))]
+        return [self._child(item) for item in self.checker.items(part)]
 
     def missing(self, key: str) -> None:
         if isinstance(self.part.node, Map):

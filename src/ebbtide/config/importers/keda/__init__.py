@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from ebbtide.config.importers.building import build_map, literal
 from ebbtide.config.importers.keda import authentication
+from ebbtide.config.importers.keda.references import References
 from ebbtide.config.importers.keda.scaled_job import read_scaled_job
 from ebbtide.config.importers.keda.scaled_object import read_scaled_object
 from ebbtide.config.importers.objects import Conversion, Object, Pool, distinct
-from ebbtide.config.importers.references import References
 from ebbtide.model.text import closest
 
 GROUP = "keda.sh"

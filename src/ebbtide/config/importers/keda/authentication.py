@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.keda.references import Reference
 from ebbtide.config.importers.objects import Object
-from ebbtide.config.importers.references import Reference
 from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Unsupported
 

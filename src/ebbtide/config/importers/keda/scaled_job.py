@@ -5,11 +5,11 @@ from ebbtide.config.importers.fields import Fields
 from ebbtide.config.importers.keda import pausing
 from ebbtide.config.importers.keda.authentication import Authentications
 from ebbtide.config.importers.keda.job_template import read_job
+from ebbtide.config.importers.keda.references import References
 from ebbtide.config.importers.keda.rules import ASKS_FOR_NOTHING, Rules
 from ebbtide.config.importers.keda.scaled_object import MAX_REPLICAS
 from ebbtide.config.importers.keda.trigger import Owner
 from ebbtide.config.importers.objects import Object
-from ebbtide.config.importers.references import References
 from ebbtide.model.units import parse_count
 
 _ROLLOUT = "running jobs always finish on their old version"

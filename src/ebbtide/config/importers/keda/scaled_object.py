@@ -5,10 +5,10 @@ from ebbtide.config.importers.fields import Fields
 from ebbtide.config.importers.keda import pausing
 from ebbtide.config.importers.keda.authentication import Authentications
 from ebbtide.config.importers.keda.behavior import parse_seconds, read_pace
+from ebbtide.config.importers.keda.references import References
 from ebbtide.config.importers.keda.rules import KEEPS_COUNT, Rules
 from ebbtide.config.importers.keda.trigger import Owner, parse_flag
 from ebbtide.config.importers.objects import Object
-from ebbtide.config.importers.references import References
 from ebbtide.config.tree import Scalar
 from ebbtide.model.units import parse_count
 

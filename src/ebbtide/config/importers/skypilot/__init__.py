@@ -1,20 +1,21 @@
 """A SkyPilot service file, as one pool of the `service` kind."""
 
 from ebbtide.config.importers.building import Value, build_map, pool_name, seconds
-from ebbtide.config.importers.importer import Context, Importer
-from ebbtide.config.importers.section import Section
+from ebbtide.config.importers.context import Context
 from ebbtide.config.importers.skypilot import keys, paths, values, worker
 from ebbtide.config.importers.skypilot.envs import Envs
 from ebbtide.config.importers.skypilot.policy import read_policy
 from ebbtide.config.importers.skypilot.probe import read_probe
 from ebbtide.config.importers.skypilot.resources import read_resources
-from ebbtide.config.importers.withholding import withheld
+from ebbtide.config.importers.skypilot.section import Section
+from ebbtide.config.importers.skypilot.withholding import withheld
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Items, Map, Node, Part, Scalar
 from ebbtide.model.address import LOOPBACK
 from ebbtide.model.text import suggest
 from ebbtide.model.units import parse_count
 
+NAME = "a SkyPilot service file"
 POOL = "service"
 FIRST_PORT = 30001
 STREAM_TIMEOUT = 120.0
@@ -22,11 +23,17 @@ STREAM_TIMEOUT = 120.0
 _POLICIES = ("least_load", "round_robin", "instance_aware_least_load")
 
 
-def _recognises(root: Map) -> bool:
+def recognises(root: Node) -> bool:
+    if not isinstance(root, Map) or "pools" in root.entries:
+        return False
     return not root.entries.keys().isdisjoint({"service", "resources", "setup", "envs"})
 
 
-def _sets(root: Map) -> list[Place]:
+def sets_in(root: Node) -> list[Place]:
+    """The maps that may be written as {a, b}. Anywhere else that is a slip."""
+    if not recognises(root):
+        return []
+
     def under(nodes: list[Node], *names: str) -> list[Node]:
         maps = (node.only(names) for node in nodes if isinstance(node, Map))
         return [entry.value for node in maps for entry in node.entries.values()]
@@ -38,7 +45,12 @@ def _sets(root: Map) -> list[Place]:
     return [node.at for node in found]
 
 
-def _translate(root: Map, context: Context) -> Map:
+def translate(root: Map, context: Context) -> Map:
+    """Gives an Ebbtide file, with its variables not filled in and its places in the original.
+
+    That file is then checked like any other. So a value whose key is renamed must be checked
+    here, and be left out or replaced if it is wrong.
+    """
     envs = Envs(root, context)
     file = Part("the file", root.at, envs.substituted(root))
     task = Section(file, context, keys.TASK, keys.TASK_IGNORED)
@@ -106,6 +118,3 @@ def _tls(service: Section) -> dict[str, Scalar | None] | None:
             tls.missing(key)
     files = {"cert_file": paths.locate(tls, "certfile"), "key_file": paths.locate(tls, "keyfile")}
     return files if all(files.values()) else None
-
-
-IMPORTER = Importer("a SkyPilot service file", _recognises, _translate, _sets)

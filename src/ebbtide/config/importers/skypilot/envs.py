@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 
 from ebbtide.config.importers.building import literal
-from ebbtide.config.importers.importer import Context, Purpose
-from ebbtide.config.importers.withholding import looks_secret, withhold
+from ebbtide.config.importers.context import Context, Purpose
+from ebbtide.config.importers.skypilot.withholding import looks_secret, withhold
 from ebbtide.config.syntax import MAX_CHARACTERS
 from ebbtide.config.tree import Entry, Items, Map, Node, Part, Scalar, shown
+from ebbtide.config.variables import VARIABLE_NAME
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
-_REFERENCE = re.compile(rf"\$(?:({_NAME})|\{{({_NAME})\}})")
+_REFERENCE = re.compile(rf"\$(?:({VARIABLE_NAME})|\{{({VARIABLE_NAME})\}})")
 _MANAGED = re.compile(r"\A(?:secrets:)?(?:(?:personal|workspace|global)\.)?")
 
 
@@ -45,7 +45,7 @@ class Envs:
 
     def _add(self, name: str, entry: Entry, secret: bool) -> None:
         context, node = self._context, entry.value
-        if not re.fullmatch(_NAME, name):
+        if not re.fullmatch(VARIABLE_NAME, name):
             fix = "use letters, digits and '_'"
             context.problems.add(entry.at, f"{shown(name)} is not a variable name; {fix}")
         elif not isinstance(node, Scalar):
@@ -67,7 +67,7 @@ class Envs:
         problems = self._context.problems
         say = problems.add if self._context.purpose is Purpose.RUN else problems.warn
         say(entry.at, f"{shown(name)} has no value; set it in the environment, or write one here")
-        self._context.stand_ins[name] = ""
+        self._context.assumed[name] = ""
 
     def substituted(self, root: Map) -> Map:
         """The file with its values spelt as Ebbtide's: only `${NAME}` is still to be filled in."""

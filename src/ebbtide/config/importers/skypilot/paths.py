@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ebbtide.config.importers.building import literal
-from ebbtide.config.importers.section import Section
+from ebbtide.config.importers.skypilot.section import Section
 from ebbtide.config.tree import Map, Scalar
 
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from ebbtide.config.importers.building import Value, seconds
-from ebbtide.config.importers.section import Section, read_value
 from ebbtide.config.importers.skypilot import keys, values
-from ebbtide.config.importers.skypilot.rules import Rule, read_rules
+from ebbtide.config.importers.skypilot.rules import WrittenRule, read_rules
+from ebbtide.config.importers.skypilot.section import Section, read_value
 from ebbtide.config.importers.skypilot.values import Accelerator
 from ebbtide.config.rules import MAX_RULES
 from ebbtide.config.tree import Map, Part, to_data
@@ -66,7 +66,7 @@ def _delay(policy: Section, key: str, default: float) -> str:
     return seconds(policy.value(key, parse_duration, default))
 
 
-def _bounds(policy: Section, rules: list[Rule]) -> tuple[int, int]:
+def _bounds(policy: Section, rules: list[WrittenRule]) -> tuple[int, int]:
     minimum = policy.value("min_replicas", parse_count, None) if policy.has("min_replicas") else 0
     maximum = policy.value("max_replicas", parse_count, None)
     # A rule with a maximum of its own does not need the pool's.

@@ -5,8 +5,8 @@ import math
 from dataclasses import replace
 
 from ebbtide.config.importers.building import Value, seconds
-from ebbtide.config.importers.section import Section
 from ebbtide.config.importers.skypilot import keys, values
+from ebbtide.config.importers.skypilot.section import Section
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, to_data
 from ebbtide.model.settings import typed

@@ -6,9 +6,9 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ebbtide.config.importers.building import Value
-from ebbtide.config.importers.importer import Purpose
-from ebbtide.config.importers.section import Section, read_value
+from ebbtide.config.importers.context import Purpose
 from ebbtide.config.importers.skypilot import keys, values
+from ebbtide.config.importers.skypilot.section import Section, read_value
 from ebbtide.config.importers.skypilot.values import Accelerator
 from ebbtide.config.tree import Items, Map, Part, Scalar, is_null, shown
 from ebbtide.model.units import MAX_MEBIBYTES
@@ -45,15 +45,11 @@ class _Choice:
             shared.report(key, f"cannot go with {given[0]!r}; keep one of them")
         if not given:
             return []
-        part = shared.part.find(given[:1])
-        if not isinstance(part.node, Items):
-            shared.report(given[0], "must be a list; start each item with '- '")
-            return []
-        if len(part.node.items) > 1:
+        items = shared.context.checker.items(shared.part.find(given[:1]))
+        if len(items) > 1:
             shared.warn(given[0], "is not a choice here: the first is used")
         return [
-            Section(part.find([index]), shared.context, keys.RESOURCES, keys.RESOURCES_IGNORED)
-            for index in range(len(part.node.items))
+            Section(item, shared.context, keys.RESOURCES, keys.RESOURCES_IGNORED) for item in items
         ]
 
 
@@ -102,7 +98,7 @@ def _candidates(part: Part) -> list[Part]:
     """From a name, a list, a map of counts, or a set such as {A100:4, L4}."""
     node = part.node
     if isinstance(node, Items):
-        return [part.find([index]) for index in range(len(node.items))]
+        return part.items()
     if not isinstance(node, Map):
         return [part]
     candidates = []
@@ -150,11 +146,9 @@ def _check_image(text: str) -> str:
 
 
 def _port(section: Section, key: str, service: Section) -> int | None:
-    part = section.get(key)
-    if part and isinstance(part.node, Items):
-        parts = [part.find([index]) for index in range(len(part.node.items))]
-    else:
-        parts = [part] if part else []
+    parts = []
+    if part := section.get(key):
+        parts = part.items() if isinstance(part.node, Items) else [part]
     opened = {
         port for each in parts for port in read_value(each, values.ports, section.context) or ()
     }

@@ -4,8 +4,8 @@ import contextlib
 from typing import NamedTuple
 
 from ebbtide.config.importers.building import build
-from ebbtide.config.importers.importer import Context
-from ebbtide.config.importers.section import Section
+from ebbtide.config.importers.context import Context
+from ebbtide.config.importers.skypilot.section import Section
 from ebbtide.config.tree import Entry, Items, Map, Part, Scalar, shown, to_data
 from ebbtide.model.text import closest
 from ebbtide.model.units import parse_count
@@ -13,7 +13,7 @@ from ebbtide.model.units import parse_count
 _KEYS = ("type", "name", "metadata")
 
 
-class Rule(NamedTuple):
+class WrittenRule(NamedTuple):
     """Only its shape has been checked. The rest is left to the pool's own checks."""
 
     node: Map
@@ -32,7 +32,7 @@ class Rule(NamedTuple):
         return Map(self.node.at, entries)
 
 
-def read_rules(policy: Section) -> list[Rule]:
+def read_rules(policy: Section) -> list[WrittenRule]:
     if (part := policy.get("autoscaling_rules")) is None:
         return []
     if not isinstance(part.node, Items):
@@ -64,7 +64,7 @@ def _flattened(rule: Map, context: Context) -> Map:
     return Map(rule.at, entries)
 
 
-def _rule(node: Map, context: Context) -> Rule:
+def _rule(node: Map, context: Context) -> WrittenRule:
     def text(key: str) -> str | None:
         entry = node.get(key)
         value = context.variables.fill(entry.value) if entry else None
@@ -75,4 +75,4 @@ def _rule(node: Map, context: Context) -> Rule:
             return parse_count(text(key)) if text("type") == "cron" else None
         return None
 
-    return Rule(node, text("type"), bound("min_replicas"), bound("max_replicas"))
+    return WrittenRule(node, text("type"), bound("min_replicas"), bound("max_replicas"))

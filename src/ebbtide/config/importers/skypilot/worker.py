@@ -3,11 +3,11 @@
 import re
 
 from ebbtide.config.importers.building import Value
-from ebbtide.config.importers.importer import Purpose
-from ebbtide.config.importers.section import Section
+from ebbtide.config.importers.context import Purpose
 from ebbtide.config.importers.skypilot import values
 from ebbtide.config.importers.skypilot.envs import Envs
 from ebbtide.config.importers.skypilot.resources import Resources
+from ebbtide.config.importers.skypilot.section import Section
 from ebbtide.config.tree import Scalar
 
 _VARIABLES = """\

@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import replace
-from itertools import count
 
-from ebbtide.config.importers.importer import Context, Purpose
+from ebbtide.config.importers.building import unused
+from ebbtide.config.importers.context import Context, Purpose
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, shown
 from ebbtide.model.secrets import Redactor, secrets_in
@@ -18,7 +18,7 @@ def looks_secret(name: str, text: str) -> bool:
 
 def withhold(key: str, at: Place, variable: str, value: str, context: Context) -> None:
     """The new file is still checked with the value."""
-    context.stand_ins[variable] = value
+    context.assumed[variable] = value
     fix = f"set {variable} in the environment"
     context.problems.warn(at, f"{shown(key)} is a secret, so the new file only names it; {fix}")
 
@@ -45,7 +45,6 @@ def _value(key: str, node: Node, context: Context) -> Node:
     filled = context.variables.fill(node, key)
     assert isinstance(filled, Scalar)
     stem = "SECRET_" + re.sub(r"[^A-Z0-9]+", "_", key.upper())[:50]
-    names = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
-    variable = next(name for name in names if name not in context.stand_ins)
+    variable = unused(stem, context.assumed, "_")
     withhold(key, node.at, variable, filled.text or "", context)
     return replace(node, text=f"${{{variable}}}", unquoted=False)

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Collection, Iterator
 
+from ebbtide.config.syntax import NULLS
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, to_data
 from ebbtide.model.settings import typed
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _BARE_VALUE = re.compile(r"(?!.*(: | #))[-+]?[\w$./].*(?<![: ])")
-_NULLS = ("null", "Null", "NULL")
 _LONGEST_SIMPLE_KEY = 1000  # YAML looks no further than 1024 characters for the ':'
 
 
@@ -77,5 +77,5 @@ def _fits_a_block(text: str) -> bool:
 def _scalar(node: Scalar) -> str:
     # Quotes would turn a number in `post_data` into text.
     text = node.text
-    bare = text and node.unquoted and text.isprintable() and text not in _NULLS
+    bare = text and node.unquoted and text.isprintable() and text not in NULLS
     return text if text and bare and _BARE_VALUE.fullmatch(text) else json.dumps(text)

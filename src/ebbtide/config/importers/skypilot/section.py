@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
-from ebbtide.config.importers.importer import Context
+from ebbtide.config.importers.context import Context
 from ebbtide.config.tree import Map, Part, Scalar
 
 T = TypeVar("T")
