@@ -14,8 +14,8 @@ async def test_a_closed_port_is_a_problem_only_once_the_start_is_slow(keys, monk
     probe, reports = ReadinessProbe(**keys), asyncio.Queue()
     worker = Instance("w", "w", 0, "", host="127.0.0.1", port=free_port())
 
-    def report(*, ready, problem, unhealthy=None):
-        reports.put_nowait(problem)
+    def report(verdict):
+        reports.put_nowait(verdict.problem)
 
     async with background(
         readiness.follow(probe, lambda: readiness.check_port(probe, worker), report)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import NamedTuple
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import ReadinessProbe
@@ -17,10 +17,11 @@ USUAL_START = 10.0
 _CLOSED = "nothing listens on port"
 
 
-class Report(Protocol):
-    def __call__(
-        self, *, ready: bool, problem: str | None, unhealthy: str | None = None
-    ) -> None: ...
+class Verdict(NamedTuple):
+    ready: bool = False
+    problem: str | None = None
+    unhealthy: str | None = None
+    """Why the worker must be replaced."""
 
 
 async def check_port(probe: ReadinessProbe, worker: Instance) -> str | None:
@@ -41,7 +42,7 @@ def _closed(worker: Instance) -> str:
 async def follow(
     probe: ReadinessProbe,
     check: Callable[[], Awaitable[str | None]],
-    report: Report,
+    report: Callable[[Verdict], None],
     urgent: Callable[[], Instance | None] = lambda: None,
 ) -> None:
     """Runs until the worker is unhealthy. `check` returns why the probe fails, or None.
@@ -56,17 +57,17 @@ async def follow(
         waited = time() - began
         if waited >= probe.deadline:
             unhealthy = f"not ready within {duration(probe.deadline)}: {problem}"
-            report(ready=False, problem=None, unhealthy=unhealthy)
+            report(Verdict(unhealthy=unhealthy))
             return
         is_usual = waited < USUAL_START and problem.startswith(_CLOSED)
-        report(ready=False, problem=None if is_usual else f"its readiness probe fails: {problem}")
+        report(Verdict(problem=None if is_usual else f"its readiness probe fails: {problem}"))
         # The probe then adds about 2% to a start of any length.
         pause = min(max(waited / 50, fastest), SLOWEST, probe.interval)
         if (worker := urgent()) and problem == _closed(worker):
             await _until_it_listens(worker, max(pause, SLOWEST / 4), probe.timeout)
         else:
             await asyncio.sleep(pause)
-    report(ready=True, problem=None)
+    report(Verdict(ready=True))
 
     failures = 0
     while failures < probe.failures:
@@ -74,7 +75,7 @@ async def follow(
         problem = await check()
         failures = 0 if problem is None else failures + 1
     unhealthy = f"its readiness probe failed {plural(failures, 'time')} in a row: {problem}"
-    report(ready=False, problem=None, unhealthy=unhealthy)
+    report(Verdict(unhealthy=unhealthy))
 
 
 async def _until_it_listens(worker: Instance, patience: float, timeout: float) -> None:

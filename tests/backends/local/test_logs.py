@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from ebbtide.backends.local import fleet, logs
+from ebbtide.backends.local import logs
 from ebbtide.model.errors import NotFound
 from tests.backends.local.harness import PATIENT
 from tests.support.waiting import eventually
@@ -21,7 +21,7 @@ def write(log, text):
 
 async def test_a_running_workers_log_is_rotated_and_it_writes_on_without_a_hole(host, monkeypatch):
     monkeypatch.setattr(logs, "MAX_BYTES", 200)
-    monkeypatch.setattr(fleet, "ROTATE_INTERVAL", 0.01)
+    monkeypatch.setattr(logs, "ROTATE_INTERVAL", 0.01)
     pool = host.pool(f"seq 100\n{PATIENT}echo after")
     (worker,) = await pool.scale(1)
     await eventually(lambda: len(host.lines(f"logs/pool/{worker.name}.log.1")) == 100)

@@ -48,7 +48,7 @@ class DetachedFleet:
         raise NotFound(f"there is no pod {worker!r}")
 
     async def resume(self) -> None:
-        """It never stands back."""
+        """It sees no other writer of the count, so there is nothing to resume."""
 
     async def release(self) -> None:
         await self._records.delete([self._key])

@@ -7,7 +7,6 @@ the kubelet asks only once a second and a request may be waiting.
 import asyncio
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.probes import Note, note_on
@@ -15,6 +14,7 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.model.text import duration
 from ebbtide.model.worker import Instance
 from ebbtide.probes import readiness
+from ebbtide.probes.readiness import Verdict
 
 UNREADY_PATIENCE = 15.0
 """A kubelet that restarts reports all of its pods unready for a moment."""
@@ -22,12 +22,6 @@ HEAD_START = 15.0
 """How long the controller's word stands for a pod that the kubelet has yet to call ready."""
 FEW = 8
 """So many starting pods can each be asked a hundred times a second."""
-
-
-class Verdict(NamedTuple):
-    ready: bool = False
-    problem: str | None = None
-    unhealthy: str | None = None
 
 
 @dataclass(slots=True)
@@ -90,11 +84,11 @@ class Health:
         return life
 
     async def _ask(self, life: _Life, note: Note, address: Instance) -> None:
-        def report(*, ready: bool, problem: str | None, unhealthy: str | None = None) -> None:
-            if ready and life.asking:
+        def report(verdict: Verdict) -> None:
+            if verdict.ready and life.asking:
                 life.passed_at = self._site.clock.now()
                 self._starting.discard(life.asking)
-            before, life.answer = life.answer, Verdict(ready, problem, unhealthy)
+            before, life.answer = life.answer, verdict
             if life.answer != before:
                 self._site.changed()
 

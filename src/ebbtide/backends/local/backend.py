@@ -26,13 +26,13 @@ class LocalBackend:
         found = [Process(Record(**data)) for data in (await records.load()).values()]
         alive = await asyncio.to_thread(lambda: [process for process in found if process.members()])
         for process in alive:
-            self._machine.admit(process.record)
+            self._machine.register(process.record)
             self._unclaimed[process.record.group_id].append(process)
         if not self._machine.context.dry_run:
             await records.delete(process.record.name for process in set(found) - set(alive))
 
     async def prepare(self, settings: BackendSettings) -> None:
-        """There are none that could fail."""
+        """A local pool has no settings of its own to check."""
 
     def attach(
         self,

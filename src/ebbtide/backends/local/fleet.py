@@ -2,21 +2,17 @@
 
 import asyncio
 import contextlib
-import itertools
-import secrets
 import socket
-import sys
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ebbtide._transport import pid_namespace
-from ebbtide.backends.local import logs, spawn, system
-from ebbtide.backends.local.devices import discover
-from ebbtide.backends.local.machine import Machine, Shortage
-from ebbtide.backends.local.ports import Ports
-from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.backends.local import logs, system
+from ebbtide.backends.local.machine import Machine
+from ebbtide.backends.local.process import Process, Record
+from ebbtide.backends.local.starter import Starter
 from ebbtide.backends.local.usage import CpuMeter, MemoryMeter
 from ebbtide.model.backend import (
     BackendSettings,
@@ -28,7 +24,6 @@ from ebbtide.model.backend import (
 )
 from ebbtide.model.errors import EbbtideError, NotFound, describe
 from ebbtide.model.probe import ReadinessProbe
-from ebbtide.model.secrets import WORKER_TOKEN_PREFIX
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
@@ -36,8 +31,6 @@ from ebbtide.model.worker import Exit, GroupId, Instance
 from ebbtide.probes import readiness
 from ebbtide.probes.command import failure, inherited_environment, run_command
 
-ROTATE_INTERVAL = 2.0
-LAST_LINES = 5
 FEW = 16
 """Up to this many workers, each is watched closely while it starts."""
 BATCH = 100
@@ -57,9 +50,8 @@ class LocalFleet:
         self._processes: dict[str, Process] = {}
         self._ended: list[tuple[Instance, Exit]] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        self._devices: dict[str, list[str]] | None = None
         self._shortage: str | None = None
-        self._ports = Ports(machine.claims)
+        self._starter = Starter(machine, group, template, self._logs, self._processes)
 
     @property
     def traits(self) -> Traits:
@@ -68,18 +60,20 @@ class LocalFleet:
 
     def adopt(self, process: Process) -> None:
         # An older version's probe is no longer known, and the new one might not suit it.
-        current = process.record.revision == self._template.revision
-        self._watch(process, self._template if current else None)
+        if process.record.revision == self._template.revision:
+            process.template = self._template
+        self._watch(process)
 
     def configure(self, settings: BackendSettings, template: Template) -> None:
         self._template = template
-        self._devices = None
-        self._ports = Ports(self._machine.claims)
+        self._starter.configure(template)
 
     def observe(self) -> FleetView:
         ended, self._ended = self._ended, []
         instances = [process.instance for process in self._processes.values()]
-        advice = self._ports.note(self._template, instances, [instance for instance, _ in ended])
+        advice = self._starter.ports.note(
+            self._template, instances, [instance for instance, _ in ended]
+        )
         return FleetView(
             instances=instances,
             revision=self._template.revision,
@@ -112,7 +106,7 @@ class LocalFleet:
             raise NotFound(f"{worker} has ended")
         # As the worker was started. A new version's directory would give another answer.
         record = process.record
-        variables = self._variables(
+        variables = self._machine.variables(
             process.template or self._template, record, inherited_environment()
         )
         if process.template is None:
@@ -132,10 +126,10 @@ class LocalFleet:
         return (CpuMeter if resource == "cpu" else MemoryMeter)(self._context.clock)
 
     async def resume(self) -> None:
-        """It never stands back."""
+        """Nothing else sets the count, so there is nothing to resume."""
 
     async def release(self) -> None:
-        """The logs are worth keeping."""
+        """Ends the fork server, unless another group uses it. The logs stay."""
         await asyncio.to_thread(self._machine.forks.release, self._group)
 
     async def close(self) -> None:
@@ -156,7 +150,11 @@ class LocalFleet:
         # An exit that the loop has not seen yet may call for a back-off, not a replacement.
         alive = [*(p.instance for p in self._processes.values()), *(i for i, _ in self._ended)]
         missing = orders.size - sum(not instance.stopping for instance in alive)
-        shortage = await self._start(min(missing, BATCH)) if missing > 0 else None
+        shortage = None
+        if missing > 0:
+            started, shortage = await self._starter.start(min(missing, BATCH))
+            for process in started:
+                self._watch(process)
         if shortage:
             # Not earlier: a start that fails frees its devices, and would wake itself for ever.
             self._machine.claims.when_a_device_is_free(self._changed)
@@ -168,116 +166,10 @@ class LocalFleet:
         return self._context.records.save({record.name: asdict(record)})
 
     def _log(self, worker: str) -> Path:
-        return self._logs / f"{worker}.log"
+        return logs.path_of(self._logs, worker)
 
-    def _variables(
-        self, template: Template, record: Record, inherited: dict[str, str]
-    ) -> dict[str, str]:
-        variables = {"PYTHONUNBUFFERED": "1", **inherited}
-        if template.profile:
-            variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
-        return {**variables, **record.variables(), **self._context.variables, **template.env}
-
-    async def _start(self, count: int) -> str | None:
-        """Returns what there was too little of to start them all, if anything."""
-        template = self._template
-        if (devices := self._devices) is None:
-            devices = await discover(template.profile, self._context.directory)
-            self._devices = devices if template is self._template else None
-
-        planned: list[tuple[Record, str]] = []
-        children: list[spawn.Child] = []
-        shortage, spawning = None, None
-        try:
-            try:
-                while len(planned) < count and not self._ports.must_wait(
-                    template, self._starting(planned)
-                ):
-                    share = self._machine.share(template.profile, devices)
-                    planned.append(self._plan(template, share, [record for record, _ in planned]))
-            except Shortage as error:
-                shortage = str(error)
-            if not planned:
-                return shortage
-            # A thread cannot be cancelled, and what it starts must be undone after it has ended.
-            spawning = asyncio.create_task(
-                asyncio.to_thread(self._spawn, template, planned, children)
-            )
-            await asyncio.shield(spawning)
-            await self._context.records.save({record.name: asdict(record) for record, _ in planned})
-        except BaseException:
-            if spawning:
-                await asyncio.gather(spawning, return_exceptions=True)
-            for record, _ in planned:
-                self._machine.dismiss(record)
-            await asyncio.to_thread(self._abandon, [record for record, _ in planned], children)
-            raise
-        for (record, _), child in zip(planned, children, strict=True):
-            spawn.release(child)
-            self._watch(Process(record, child), template)
-        return shortage
-
-    def _starting(self, planned: Sequence[tuple[Record, str]]) -> list[int]:
-        """The ports of the workers that are not ready yet."""
-        unready = (p.record for p in self._processes.values() if not p.instance.ready)
-        return [record.port for record in (*unready, *(record for record, _ in planned))]
-
-    def _abandon(self, records: list[Record], children: list[spawn.Child]) -> None:
-        """Blocks."""
-        spawn.abandon(children)
-        for record in records:
-            with contextlib.suppress(OSError):
-                self._log(record.name).unlink()
-
-    def _plan(
-        self, template: Template, devices: dict[str, list[str]], others: Sequence[Record]
-    ) -> tuple[Record, str]:
-        taken = {r.ordinal for r in (*others, *(p.record for p in self._processes.values()))}
-        token = WORKER_TOKEN_PREFIX + secrets.token_urlsafe(32)
-        record = Record(
-            name=f"{self._group.pool}-{secrets.token_hex(4)}",
-            pool=self._group.pool,
-            group=self._group.name,
-            revision=template.revision,
-            ordinal=next(ordinal for ordinal in itertools.count() if ordinal not in taken),
-            port=self._ports.choose(template),
-            token_digest=digest(token),
-            workdir=str(self._context.directory / (template.workdir or "")),
-            devices=devices,
-            started_at=self._context.clock.now(),
-        )
-        self._machine.admit(record)
-        return record, token
-
-    def _spawn(
-        self,
-        template: Template,
-        planned: Sequence[tuple[Record, str]],
-        children: list[spawn.Child],
-    ) -> None:
-        """Blocks. Fills `children` as it goes, so that the caller can undo a partial start."""
-        command = template.run or (sys.executable, "-P", "-m", str(template.module))
-        try:
-            self._logs.mkdir(mode=0o700, parents=True, exist_ok=True)
-            inherited = inherited_environment()
-            for record, token in planned:
-                variables = self._variables(template, record, inherited)
-                variables["EBBTIDE_WORKER_TOKEN"] = token
-                log = self._log(record.name)
-                if template.forks:
-                    children.append(
-                        self._machine.forks.spawn(self._group, template, variables, log)
-                    )
-                else:
-                    children.append(spawn.spawn(command, Path(record.workdir), variables, log))
-                record.pid = children[-1].pid
-                record.birth = system.birth(record.pid) or ""
-        except OSError as error:
-            where = f": {error.filename}" if error.filename else ""
-            raise EbbtideError(f"cannot start a worker: {error.strerror}{where}") from None
-
-    def _watch(self, process: Process, template: Template | None) -> None:
-        process.template, probe = template, template.readiness_probe if template else None
+    def _watch(self, process: Process) -> None:
+        probe = process.template.readiness_probe if process.template else None
         self._processes[process.record.name] = process
         self._update(process, ready=probe is None)
         self._run(self._supervise(process, probe))
@@ -295,7 +187,7 @@ class LocalFleet:
     async def _supervise(self, process: Process, probe: ReadinessProbe | None) -> None:
         record, log = process.record, self._log(process.record.name)
         dry_run = self._context.dry_run
-        helpers = [] if dry_run else [self._run(_rotate_forever(log))]
+        helpers = [] if dry_run else [self._run(logs.rotate_forever(log))]
         if probe:
             helpers.append(self._run(self._follow_readiness(process, probe)))
         code = await process.wait(None if dry_run else self._save)
@@ -303,9 +195,9 @@ class LocalFleet:
             helper.cancel()
 
         live = {record.name for record in self._machine.by_token.values()}
-        output = "" if dry_run else await asyncio.to_thread(_close_log, log, live)
+        output = "" if dry_run else await asyncio.to_thread(logs.finish, log, live)
         del self._processes[record.name]
-        self._machine.dismiss(record)
+        self._machine.unregister(record)
         if not dry_run:
             self._context.records.delete([record.name])
         self._ended.append((process.instance, Exit(code, output)))
@@ -324,26 +216,9 @@ class LocalFleet:
         def urgent() -> Instance | None:
             return process.instance if len(self._processes) <= FEW else None
 
-        def report(*, ready: bool, problem: str | None, unhealthy: str | None = None) -> None:
+        def report(verdict: readiness.Verdict) -> None:
             now = process.instance
-            if (ready, problem, unhealthy) != (now.ready, now.problem, now.unhealthy):
-                self._update(process, ready=ready, problem=problem, unhealthy=unhealthy)
+            if verdict != (now.ready, now.problem, now.unhealthy):
+                self._update(process, **verdict._asdict())
 
         await readiness.follow(probe, check, report, urgent)
-
-
-async def _rotate_forever(log: Path) -> None:
-    while True:
-        await asyncio.sleep(ROTATE_INTERVAL)
-        if logs.is_full(log):
-            await asyncio.to_thread(logs.rotate, log)
-
-
-def _close_log(log: Path, live: set[str]) -> str:
-    """Returns its last lines."""
-    logs.rotate(log)
-    logs.prune(log.parent, live)
-    try:
-        return logs.tail(log, LAST_LINES).text[-2000:].rstrip()
-    except OSError:
-        return ""

@@ -1,5 +1,6 @@
 """Workers' log files."""
 
+import asyncio
 import contextlib
 import os
 import threading
@@ -10,11 +11,17 @@ from ebbtide.model.backend import LogChunk
 
 MAX_BYTES = 10 * 2**20
 MAX_READ = 2**20
+ROTATE_INTERVAL = 2.0
+LAST_LINES = 5
 ENDED_KEPT = 50
 """How many logs of workers that have ended are kept for each pool."""
 
 # Of two rotations at once, the second would overwrite the copy with nothing.
 _rotating = threading.Lock()
+
+
+def path_of(directory: Path, worker: str) -> Path:
+    return directory / f"{worker}.log"
 
 
 def _previous(path: Path) -> Path:
@@ -80,3 +87,20 @@ def prune(directory: Path, live: Collection[str]) -> None:
         for path in sorted(ended, key=lambda path: path.stat().st_mtime)[:-ENDED_KEPT]:
             path.unlink()
             _previous(path).unlink(missing_ok=True)
+
+
+async def rotate_forever(log: Path) -> None:
+    while True:
+        await asyncio.sleep(ROTATE_INTERVAL)
+        if is_full(log):
+            await asyncio.to_thread(rotate, log)
+
+
+def finish(log: Path, live: set[str]) -> str:
+    """Blocks. Tidies up after a worker that has ended, and returns its last lines."""
+    rotate(log)
+    prune(log.parent, live)
+    try:
+        return tail(log, LAST_LINES).text[-2000:].rstrip()
+    except OSError:
+        return ""

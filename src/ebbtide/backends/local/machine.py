@@ -5,6 +5,7 @@ from ebbtide.backends.local.forks import ForkServers
 from ebbtide.backends.local.process import Record
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.profile import Profile
+from ebbtide.model.template import Template
 from ebbtide.model.text import plural
 
 
@@ -19,11 +20,11 @@ class Machine:
         self.forks = ForkServers(context.directory)
         self.by_token: dict[str, Record] = {}
 
-    def admit(self, record: Record) -> None:
+    def register(self, record: Record) -> None:
         self.claims.claim(record.port, record.devices)
         self.by_token[record.token_digest] = record
 
-    def dismiss(self, record: Record) -> None:
+    def unregister(self, record: Record) -> None:
         del self.by_token[record.token_digest]
         self.claims.release(record.port, record.devices)
 
@@ -41,3 +42,11 @@ class Machine:
                 )
             share[name] = free[:amount]
         return share
+
+    def variables(
+        self, template: Template, record: Record, inherited: dict[str, str]
+    ) -> dict[str, str]:
+        variables = {"PYTHONUNBUFFERED": "1", **inherited}
+        if template.profile:
+            variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
+        return {**variables, **record.variables(), **self.context.variables, **template.env}

@@ -1,0 +1,149 @@
+"""Starting a group's workers: each gets a port and devices, and is on record before it runs."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from ebbtide.backends.local import logs, spawn, system
+from ebbtide.backends.local.devices import discover
+from ebbtide.backends.local.machine import Machine, Shortage
+from ebbtide.backends.local.ports import Ports
+from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.secrets import WORKER_TOKEN_PREFIX
+from ebbtide.model.template import Template
+from ebbtide.model.worker import GroupId
+from ebbtide.probes.command import inherited_environment
+
+
+class Started(NamedTuple):
+    processes: Sequence[Process]
+    shortage: str | None
+    """What there was too little of to start them all, if anything."""
+
+
+class Starter:
+    def __init__(
+        self,
+        machine: Machine,
+        group: GroupId,
+        template: Template,
+        log_directory: Path,
+        running: Mapping[str, Process],
+    ) -> None:
+        self._machine = machine
+        self._context = machine.context
+        self._group = group
+        self._logs = log_directory
+        self._processes = running
+        self.configure(template)
+
+    def configure(self, template: Template) -> None:
+        self.ports = Ports(self._machine.claims)
+        self._template = template
+        self._devices: dict[str, list[str]] | None = None
+
+    async def start(self, count: int) -> Started:
+        template = self._template
+        if (devices := self._devices) is None:
+            devices = await discover(template.profile, self._context.directory)
+            self._devices = devices if template is self._template else None
+
+        planned: list[tuple[Record, str]] = []
+        children: list[spawn.Child] = []
+        shortage, spawning = None, None
+        try:
+            try:
+                while len(planned) < count and not self.ports.must_wait(
+                    template, self._starting(planned)
+                ):
+                    share = self._machine.share(template.profile, devices)
+                    planned.append(self._plan(template, share, [record for record, _ in planned]))
+            except Shortage as error:
+                shortage = str(error)
+            if not planned:
+                return Started((), shortage)
+            # A thread cannot be cancelled, and what it starts must be undone after it has ended.
+            spawning = asyncio.create_task(
+                asyncio.to_thread(self._spawn, template, planned, children)
+            )
+            await asyncio.shield(spawning)
+            await self._context.records.save({record.name: asdict(record) for record, _ in planned})
+        except BaseException:
+            if spawning:
+                await asyncio.gather(spawning, return_exceptions=True)
+            for record, _ in planned:
+                self._machine.unregister(record)
+            await asyncio.to_thread(self._abandon, [record for record, _ in planned], children)
+            raise
+        processes = []
+        for (record, _), child in zip(planned, children, strict=True):
+            spawn.release(child)
+            processes.append(process := Process(record, child))
+            process.template = template
+        return Started(processes, shortage)
+
+    def _starting(self, planned: Sequence[tuple[Record, str]]) -> list[int]:
+        """The ports of the workers that are not ready yet."""
+        unready = (p.record for p in self._processes.values() if not p.instance.ready)
+        return [record.port for record in (*unready, *(record for record, _ in planned))]
+
+    def _abandon(self, records: list[Record], children: list[spawn.Child]) -> None:
+        """Blocks."""
+        spawn.abandon(children)
+        for record in records:
+            with contextlib.suppress(OSError):
+                logs.path_of(self._logs, record.name).unlink()
+
+    def _plan(
+        self, template: Template, devices: dict[str, list[str]], others: Sequence[Record]
+    ) -> tuple[Record, str]:
+        taken = {r.ordinal for r in (*others, *(p.record for p in self._processes.values()))}
+        token = WORKER_TOKEN_PREFIX + secrets.token_urlsafe(32)
+        record = Record(
+            name=f"{self._group.pool}-{secrets.token_hex(4)}",
+            pool=self._group.pool,
+            group=self._group.name,
+            revision=template.revision,
+            ordinal=next(ordinal for ordinal in itertools.count() if ordinal not in taken),
+            port=self.ports.choose(template),
+            token_digest=digest(token),
+            workdir=str(self._context.directory / (template.workdir or "")),
+            devices=devices,
+            started_at=self._context.clock.now(),
+        )
+        self._machine.register(record)
+        return record, token
+
+    def _spawn(
+        self,
+        template: Template,
+        planned: Sequence[tuple[Record, str]],
+        children: list[spawn.Child],
+    ) -> None:
+        """Blocks. Fills `children` as it goes, so that the caller can undo a partial start."""
+        command = template.run or (sys.executable, "-P", "-m", str(template.module))
+        try:
+            self._logs.mkdir(mode=0o700, parents=True, exist_ok=True)
+            inherited = inherited_environment()
+            for record, token in planned:
+                variables = self._machine.variables(template, record, inherited)
+                variables["EBBTIDE_WORKER_TOKEN"] = token
+                log = logs.path_of(self._logs, record.name)
+                if template.forks:
+                    children.append(
+                        self._machine.forks.spawn(self._group, template, variables, log)
+                    )
+                else:
+                    children.append(spawn.spawn(command, Path(record.workdir), variables, log))
+                record.pid = children[-1].pid
+                record.birth = system.birth(record.pid) or ""
+        except OSError as error:
+            where = f": {error.filename}" if error.filename else ""
+            raise EbbtideError(f"cannot start a worker: {error.strerror}{where}") from None
