@@ -109,7 +109,7 @@ async def test_writes_show_at_once(cluster, connect, monkeypatch):
     for stale in ({"uid": "other"}, {"uid": created["uid"], "version": created["resourceVersion"]}):
         with pytest.raises(KubeError) as caught:
             await kube.delete(MAPS, here, "a", **stale)
-        assert (caught.value.status, caught.value.reason) == (409, "Conflict")
+        assert caught.value.status == 409
     assert "a" in maps.items
     for _ in range(2):
         await kube.delete(MAPS, here, "a", uid=created["uid"])

@@ -9,7 +9,7 @@ import shutil
 import psutil
 import pytest
 
-from ebbtide.kube import credentials, kubeconfig, plugin
+from ebbtide.kube import credentials, exec_plugin, kubeconfig
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import PODS
 from ebbtide.kube.selector import Selector
@@ -155,7 +155,7 @@ async def test_a_refusal_is_in_the_servers_words(cluster, write_config, connect)
     kube = connect()
     with pytest.raises(KubeError, match=r'^pods is forbidden: User ".*weak" cannot list') as caught:
         await kube.list(PODS, kube.namespace, Selector())
-    assert (caught.value.status, caught.value.reason) == (403, "Forbidden")
+    assert caught.value.status == 403
     with pytest.raises(KubeError, match='resource "pods/exec"'):
         await kube.api.execute(kube.namespace, "p", "main", ["true"], 30)
 
@@ -258,6 +258,6 @@ async def test_a_plugin_that_hangs(with_plugin, tmp_path, monkeypatch):
     await kube.close()
     await eventually(lambda: not psutil.pid_exists(pid))
 
-    monkeypatch.setattr(plugin, "TIMEOUT", 0.1)
+    monkeypatch.setattr(exec_plugin, "TIMEOUT", 0.1)
     with pytest.raises(KubeError, match="gave no answer within 100ms"):
         await who(with_plugin("exec sleep 600"))

@@ -13,8 +13,8 @@ import aiohttp
 from yarl import URL
 
 from ebbtide.kube.credentials import Credentials
-from ebbtide.kube.execution import PROTOCOL, read_result
 from ebbtide.kube.kubeconfig import Context
+from ebbtide.kube.pod_exec import PROTOCOL, read_result
 from ebbtide.kube.resources import PODS, TOKEN_REVIEWS, Json
 from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError, NotReady
@@ -39,12 +39,10 @@ _AGENT = f"ebbtide/{version('ebbtide')}"
 class KubeError(NotReady):
     """The API server refused, or did not answer. A write without an answer may have happened."""
 
-    def __init__(self, message: str, status: int = 0, reason: str = "") -> None:
+    def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
         """0 if there was no answer."""
-        self.reason = reason
-        """The server's word for it, such as `AlreadyExists` or `Conflict`."""
         self.retry_after: float | None = None
 
 
@@ -103,12 +101,10 @@ class Api:
         return data.decode(errors="replace")
 
     async def execute(
-        self, namespace: str, pod: str, container: str | None, argv: Sequence[str], timeout: float
+        self, namespace: str, pod: str, container: str, argv: Sequence[str], timeout: float
     ) -> Completed:
         """Kubernetes has no way to end the command: after a timeout it runs on."""
-        query: Json = {"command": list(argv), "stdout": "true", "stderr": "true"}
-        if container:
-            query["container"] = container
+        query = {"command": list(argv), "stdout": "true", "stderr": "true", "container": container}
         url = self._url(PODS.path(namespace, pod, "exec"), query)
         options = {"protocols": [PROTOCOL], "timeout": aiohttp.ClientWSTimeout(ws_close=1)}
         async with (
@@ -141,7 +137,7 @@ class Api:
             try:
                 self._fence()
             except Deposed as error:
-                raise KubeError(str(error), reason="Fenced") from None
+                raise KubeError(str(error)) from None
         return await handler(request)
 
     def _url(self, path: str, query: Query | None) -> URL:
@@ -156,7 +152,7 @@ class Api:
         identity = await _logging_in(self._credentials.current())
         while True:
             if self._session.closed:
-                raise KubeError(f"the connection to {self.server} is closed", reason="Closed")
+                raise KubeError(f"the connection to {self.server} is closed")
             headers = list(context.impersonation)
             if identity.token:
                 headers.append(("Authorization", f"Bearer {identity.token}"))
@@ -193,10 +189,10 @@ class Api:
         except TimeoutError:
             awaited = self._credentials.awaited or awaited or server
             message = f"no answer from {awaited} within {duration(seconds)}"
-            raise KubeError(message, reason="Timeout") from None
+            raise KubeError(message) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             message = f"cannot reach {server}: {_cause(error)}"
-            raise KubeError(message, reason="Unreachable") from None
+            raise KubeError(message) from None
 
     async def _lines(self, content: aiohttp.StreamReader) -> AsyncIterator[Json]:
         # Not readline, whose limit is far below the size of a large object.
@@ -222,14 +218,14 @@ class Api:
                 value = json.loads(data or b"{}")
             if isinstance(value, dict):
                 return value
-        raise KubeError(f"{self.server} did not answer as a Kubernetes API", reason="Malformed")
+        raise KubeError(f"{self.server} did not answer as a Kubernetes API")
 
 
 async def _logging_in(step: Awaitable[_T]) -> _T:
     try:
         return await step
     except EbbtideError as error:
-        raise KubeError(f"cannot log in to Kubernetes: {error}", reason="Credentials") from None
+        raise KubeError(f"cannot log in to Kubernetes: {error}") from None
 
 
 async def _raise_refusals(
@@ -244,16 +240,15 @@ async def _raise_refusals(
         while len(body) < _LARGE and (chunk := await response.content.readany()):
             body += chunk
     try:
-        status = json.loads(body)
-        message, reason = " ".join(status["message"].split()), str(status.get("reason", ""))
+        message = " ".join(json.loads(body)["message"].split())
     except (ValueError, KeyError, TypeError, AttributeError):
-        message, reason = f"{request.url.origin()} answered {response.status} {response.reason}", ""
+        message = f"{request.url.origin()} answered {response.status} {response.reason}"
     if response.status == 401:
         message = f"{request.url.origin()} did not accept the credentials: {message}"
     # A gateway that refuses a token may quote it.
     if token := request.headers.get("Authorization", "").removeprefix("Bearer "):
         message = message.replace(token, "***")
-    error = KubeError(message[:1000], response.status, reason)
+    error = KubeError(message[:1000], response.status)
     if response.status == 429 and (pause := response.headers.get("Retry-After", "")).isdecimal():
         error.retry_after = float(pause)
     raise error

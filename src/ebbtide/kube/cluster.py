@@ -14,8 +14,6 @@ from ebbtide.kube.selector import Selector
 from ebbtide.kube.watch import Watch
 from ebbtide.model.text import quoted, suggest
 
-__all__ = ["Cluster", "Clusters", "Selection"]
-
 _Scope = tuple[Resource, str | None]
 
 
@@ -39,7 +37,7 @@ class Cluster:
             if error.status != 404:
                 raise
             message = f"the cluster does not serve {quoted(api_version)}"
-            raise KubeError(message, 404, "NotFound") from None
+            raise KubeError(message, 404) from None
         found = {
             each["kind"]: Resource(api_version, each["kind"], each["name"], each["namespaced"])
             for each in served.get("resources") or ()
@@ -47,7 +45,7 @@ class Cluster:
         }
         if kind not in found:
             message = f"{api_version} has no kind {quoted(kind)}; {suggest(kind, found)}"
-            raise KubeError(message, 404, "NotFound")
+            raise KubeError(message, 404)
         return self._resources.setdefault((api_version, kind), found[kind])
 
     def select(

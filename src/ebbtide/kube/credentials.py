@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from ebbtide.kube.exec_plugin import Grant, run_plugin
 from ebbtide.kube.kubeconfig import Context, Source
-from ebbtide.kube.plugin import Grant, run_plugin
 from ebbtide.kube.tls import tls_context
 from ebbtide.model.errors import EbbtideError
 

@@ -20,7 +20,7 @@ async def pages(
         metadata = page.get("metadata") or {}
         if "items" not in page or "resourceVersion" not in metadata:
             # Taken for an empty list, this would report every object as deleted.
-            raise KubeError(f"{api.server} did not list {resource.plural}", reason="Malformed")
+            raise KubeError(f"{api.server} did not list {resource.plural}")
         # Unlike objects in any other reply, those in a list do not say what they are.
         typed = {"apiVersion": resource.api_version, "kind": resource.kind}
         yield [typed | item for item in page["items"] or ()], metadata["resourceVersion"]

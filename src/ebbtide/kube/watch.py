@@ -8,11 +8,9 @@ from ebbtide.kube.api import Api, KubeError
 from ebbtide.kube.cache import Cache, slim
 from ebbtide.kube.listing import pages
 from ebbtide.kube.resources import Json, Resource
-from ebbtide.kube.selection import Selection, Selections
+from ebbtide.kube.selection import Selections
 from ebbtide.kube.selector import has_fields
 from ebbtide.model.errors import EbbtideError, describe
-
-__all__ = ["Selection", "Watch"]
 
 log = logging.getLogger(__name__)
 
@@ -103,10 +101,10 @@ class Watch:
         kind, item = event.get("type"), event.get("object") or {}
         if kind == "ERROR":
             message = item.get("message") or "the server reported an error"
-            raise KubeError(message, item.get("code", 0), item.get("reason", ""))
+            raise KubeError(message, item.get("code", 0))
         version = item.get("metadata", {}).get("resourceVersion")
         if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK") or not version:
-            raise KubeError("the server sent something that is not an event", reason="Malformed")
+            raise KubeError("the server sent something that is not an event")
         self._cache.watched(kind, item)
         self.selections.notify()
         return str(version)

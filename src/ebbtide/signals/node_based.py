@@ -3,6 +3,7 @@
 from fractions import Fraction
 from typing import Literal
 
+from ebbtide.kube.objects import condition, is_terminating
 from ebbtide.kube.resources import NODES, Json
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import Signal, SignalContext
@@ -55,7 +56,5 @@ class _Input(NodeBasedRule):
 
 
 def _takes_pods(node: Json) -> bool:
-    conditions = node.get("status", {}).get("conditions", ())
-    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
-    leaving = node.get("spec", {}).get("unschedulable") or "deletionTimestamp" in node["metadata"]
-    return ready and not leaving
+    leaving = node.get("spec", {}).get("unschedulable") or is_terminating(node)
+    return condition(node, "Ready").get("status") == "True" and not leaving

@@ -8,7 +8,12 @@ import pytest
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.cordons import Cordons
-from ebbtide.backends.kubernetes.fleet import AFTER_AN_OUTAGE, REST, Common, KubernetesFleet
+from ebbtide.backends.kubernetes.fleet import (
+    AFTER_AN_OUTAGE,
+    PAUSE_AFTER_FAILURE,
+    FleetContext,
+    KubernetesFleet,
+)
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import PODS
 from ebbtide.model.backend import BackendContext, Orders
@@ -25,7 +30,7 @@ class Rig:
         self.cluster, spec = Cluster(), pool(keys)
         site = self.cluster.site()
         context = BackendContext(site.clock, Records(), Path(), Path())
-        common = Common(context, Cordons(self.cluster), {}, [], lambda _: None)
+        common = FleetContext(context, Cordons(self.cluster), {}, [], lambda _: None)
         self.fleet = KubernetesFleet(common, site, spec.backend_settings, spec.template)
         self._decision, _ = decide(spec.settings, Inputs(Bounds(0, 9)), Memory(), 0)
         ours = pod(owner=("PodTemplate", site.name), labels={labels.OWNER: site.key})
@@ -51,7 +56,7 @@ async def test_a_refused_request_is_not_repeated_with_every_pass(rig):
         rig.cluster.remove(PODS, name)
     for _ in range(250):
         await rig.order(2)
-        await asyncio.sleep(REST / 100)
+        await asyncio.sleep(PAUSE_AFTER_FAILURE / 100)
     assert len(rig.cluster.attempts("create", PODS)) == 3
 
 
@@ -72,7 +77,7 @@ async def test_a_failed_stop_is_made_up_for_unless_a_hold_came_since(rig, status
     rig.cluster.refusals["delete"] = KubeError("not now", status)
     await rig.order(0, stop=A, draining=A, held=A if busy_at_first else frozenset())
     rig.cluster.refusals.clear()
-    await asyncio.sleep(REST + 0.1)
+    await asyncio.sleep(PAUSE_AFTER_FAILURE + 0.1)
     await rig.order(1, draining=A, held=A)
     assert list(rig.cluster.objects[PODS]) == ([] if busy_at_first else ["a"])
 

@@ -9,7 +9,7 @@ import pytest
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.health import HEAD_START, UNREADY_PATIENCE
-from ebbtide.backends.kubernetes.probes import Note
+from ebbtide.backends.kubernetes.probes import ProbeNote
 from ebbtide.backends.kubernetes.tracker import Tracker
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.probes import readiness
@@ -31,7 +31,7 @@ class Rig:
         self._versions = itertools.count()
 
     def start(self, probe, early=True, **status):
-        self._note = Note(probe=probe, early=early).text
+        self._note = ProbeNote(probe=probe, early=early).text
         self._started = datetime.fromtimestamp(self.site.clock.now(), UTC).isoformat()
         self.kubelet_says(**{"ready": False, **status})
 

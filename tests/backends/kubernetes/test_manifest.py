@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.overlay import overlaid
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.probes import note_on
@@ -13,7 +13,7 @@ from tests.backends.kubernetes.fakes import pool
 def manifest(keys="", executor="{}"):
     top = f"backend: kubernetes\nprofiles: {{big: {{executor: {executor}}}}}"
     spec = pool(f"image: i, profile: big, {keys}", top)
-    return Manifest(
+    return PodManifest(
         "p", spec.backend_settings, spec.template, {"ebbtide/owner": "key"}, "http://e:1"
     )
 

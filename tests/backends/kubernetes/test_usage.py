@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from ebbtide.backends.kubernetes.usage import PodMeter, Subjects
+from ebbtide.backends.kubernetes.usage import MeteredPods, PodMeter
 from ebbtide.kube.api import Api
 from ebbtide.kube.cluster import Clusters
 from ebbtide.kube.kubeconfig import Context
@@ -68,7 +68,7 @@ async def kube():
 async def measure(kube, reply, resource="cpu", container=None, ready_for=600, **spec):
     spec = {"containers": [APP], "initContainers": [{"name": "setup"}, MESH], **spec}
     ready = {"type": "Ready", "status": "True", "lastTransitionTime": ago(ready_for)}
-    subjects = Subjects(Selector(), {"a": pod(spec=spec, conditions=[ready])}, None)
+    subjects = MeteredPods(Selector(), {"a": pod(spec=spec, conditions=[ready])}, None)
     kube.answer = lambda pods: reply
     site = kube.site()
     site.clock.wall = time.time

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 from ebbtide.backends.keda.detached import DetachedFleet
 from ebbtide.backends.keda.fleet import ScaledJobFleet, ScaledObjectFleet
-from ebbtide.backends.keda.keeper import Sweeper
 from ebbtide.backends.keda.objects import UNMANAGED
 from ebbtide.backends.keda.settings import KedaSettings
+from ebbtide.backends.keda.sweeper import Sweeper
 from ebbtide.backends.kubernetes.backend import KubernetesBackend
-from ebbtide.backends.kubernetes.fleet import Common, KubernetesFleet, reachable
+from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet
+from ebbtide.backends.kubernetes.manifest import reachable_from_pods
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.model.backend import BackendSettings, Fleet
@@ -64,7 +65,7 @@ class KedaBackend(KubernetesBackend):
                 f"pool {pool} needs the external scaler; start with --keda-listen 0.0.0.0:"
                 f"{USUAL_PORT}, or set the chart's keda.enabled"
             )
-        if keda.apply and not keda.address and not reachable(f"//{scaler.address}"):
+        if keda.apply and not keda.address and not reachable_from_pods(f"//{scaler.address}"):
             advice = "KEDA is told to use %s, which no pod can reach; give --advertise"
             log.warning(advice, scaler.address, extra={"pool": pool})
 
@@ -73,8 +74,8 @@ class KedaBackend(KubernetesBackend):
         return self._installation if settings.keda.apply else UNMANAGED
 
     def _open_fleet(
-        self, common: Common, site: Site, settings: KubernetesSettings, template: Template
+        self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
     ) -> KubernetesFleet:
         assert isinstance(settings, KedaSettings)
         finite = settings.shape_for(template) is Shape.RUN_TO_COMPLETION
-        return (ScaledJobFleet if finite else ScaledObjectFleet)(common, site, settings, template)
+        return (ScaledJobFleet if finite else ScaledObjectFleet)(context, site, settings, template)

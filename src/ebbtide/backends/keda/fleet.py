@@ -5,15 +5,18 @@ from dataclasses import replace
 from typing import ClassVar
 
 from ebbtide.backends.keda import shapes
-from ebbtide.backends.keda.keeper import Keeper, sweepable
+from ebbtide.backends.keda.keeper import Keeper
 from ebbtide.backends.keda.objects import Blueprint, Limits, own_workload
-from ebbtide.backends.keda.relay import Relay
 from ebbtide.backends.keda.settings import KedaSettings
-from ebbtide.backends.kubernetes.fleet import Common, KubernetesFleet
+from ebbtide.backends.keda.steering import KedaSteering
+from ebbtide.backends.keda.sweeper import sweepable
+from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet
+from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.shapes import Manager
+from ebbtide.backends.kubernetes.shapes.counted import deployment_name
 from ebbtide.backends.kubernetes.shapes.existing import Existing
-from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import SCALED_JOBS, SCALED_OBJECTS, Resource
 from ebbtide.model.backend import BackendSettings, FleetView, Orders, Traits
 from ebbtide.model.bulletin import Bulletin
@@ -29,10 +32,10 @@ class _KedaFleet(KubernetesFleet, ABC):
     resource: ClassVar[Resource]
 
     def __init__(
-        self, common: Common, site: Site, settings: KedaSettings, template: Template
+        self, context: FleetContext, site: Site, settings: KedaSettings, template: Template
     ) -> None:
         self._keeper = Keeper(site, self.resource) if settings.keda.apply else None
-        super().__init__(common, site, settings, template)
+        super().__init__(context, site, settings, template)
 
     @property
     def traits(self) -> Traits:
@@ -41,7 +44,7 @@ class _KedaFleet(KubernetesFleet, ABC):
     def configure(self, settings: BackendSettings, template: Template) -> None:
         assert isinstance(settings, KedaSettings)
         super().configure(settings, template)
-        scaler = self._common.context.shared.get(Bulletin).scaler
+        scaler = self._context.backend.shared.get(Bulletin).scaler
         self._blueprint = Blueprint(self.site.group, settings, template, scaler)
 
     def observe(self) -> FleetView:
@@ -49,7 +52,7 @@ class _KedaFleet(KubernetesFleet, ABC):
         if not view.fresh:
             return view
         problem = self._keeper.problem if self._keeper else None
-        return self._completed(replace(view, problems=[*view.problems, *filter(None, [problem])]))
+        return self._with_keda(replace(view, problems=[*view.problems, *filter(None, [problem])]))
 
     async def release(self) -> None:
         if self._keeper:
@@ -57,7 +60,7 @@ class _KedaFleet(KubernetesFleet, ABC):
         await super().release()
 
     @abstractmethod
-    def _completed(self, view: FleetView) -> FleetView: ...
+    def _with_keda(self, view: FleetView) -> FleetView: ...
 
 
 class ScaledObjectFleet(_KedaFleet):
@@ -76,35 +79,37 @@ class ScaledObjectFleet(_KedaFleet):
 
     def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
         assert isinstance(settings, KedaSettings)
-        site, common = self.site, self._common
-        self._relay = Relay(site, self._remover)
+        site, context = self.site, self._context
+        self._steering = KedaSteering(site, self._remover)
         if (workload := self._with_workload(settings, template).workload) is None:
             ordinal = settings.shape_for(template) is Shape.ORDINAL
             shape = shapes.StatefulSet if ordinal else shapes.Deployments
-            return shape(site, self._remover, self._relay)
-        self._rivals = rivals = shapes.KedasRivals(
-            site, workload.kind, workload.name, common.context.records, {}, common.rivals
+            return shape(site, self._remover, self._steering)
+        self._rivals = rivals = shapes.RivalsOfKeda(
+            site, workload.kind, workload.name, context.backend.records, {}, context.rivals
         )
         rivals.ally = site.name if settings.keda.apply else None
-        return Existing(site, workload, rivals, self._relay)
+        return Existing(site, workload, rivals, self._steering)
 
-    def _completed(self, view: FleetView) -> FleetView:
-        relay = self._relay
-        problems = [*view.problems, *filter(None, [relay.problem])]
-        return replace(view, problems=problems, published=relay.value, reprieve=relay.reprieve)
+    def _with_keda(self, view: FleetView) -> FleetView:
+        steering = self._steering
+        problems = [*view.problems, *filter(None, [steering.problem])]
+        return replace(
+            view, problems=problems, published=steering.value, reprieve=steering.reprieve
+        )
 
     async def _carry_out(self, orders: Orders) -> None:
         site, keeper, name = self.site, self._keeper, self.site.name
         if isinstance(self._manager, shapes.Deployments):
-            name += f"-{self._manifest.revision[:8]}"  # Like the Deployment's own.
+            name = deployment_name(site, self._manifest)
         # An old version's object must be gone before it could read the new version's count.
         if keeper and not await keeper.clear(keep=name):
-            self._relay.withdraw()
+            self._steering.withdraw()
             return
-        self._relay.follow(orders)
+        self._steering.follow(orders)
         await super()._carry_out(orders)
 
-        value, objection = self._relay.value, self._rivals and self._rivals.objection()
+        value, objection = self._steering.value, self._rivals and self._rivals.objection()
         if keeper and value is not None and not objection:
             settings, template = self._blueprint.settings, self._blueprint.template
             target = settings.workload or own_workload(name, settings.shape_for(template))
@@ -120,7 +125,7 @@ class ScaledObjectFleet(_KedaFleet):
         if _is_imposed(decision):
             return Limits(value, value)
         # Prometheus knows nothing of holds, so the minimum lets go only of drained pods.
-        floor = min(value, max(self._relay.replicas, decision.bounds.minimum))
+        floor = min(value, max(self._steering.replicas, decision.bounds.minimum))
         return Limits(floor, maximum)
 
 
@@ -128,19 +133,19 @@ class ScaledJobFleet(_KedaFleet):
     resource = SCALED_JOBS
 
     def __init__(
-        self, common: Common, site: Site, settings: KedaSettings, template: Template
+        self, context: FleetContext, site: Site, settings: KedaSettings, template: Template
     ) -> None:
         if settings.keda.apply:
             site.labels |= sweepable(site.installation)
         self._value: int | None = None
         self._wanted_until = 0.0
         self._was_wanted = False
-        super().__init__(common, site, settings, template)
+        super().__init__(context, site, settings, template)
 
     def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
         return shapes.Jobs(self.site, self._remover)
 
-    def _completed(self, view: FleetView) -> FleetView:
+    def _with_keda(self, view: FleetView) -> FleetView:
         # In someone else's ScaledJob, the version of the pods is theirs too.
         revision = view.revision if self._keeper else None
         return replace(view, published=self._value, revision=revision)

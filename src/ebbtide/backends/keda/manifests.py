@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
 
-from ebbtide.backends.keda.objects import UNMANAGED, Blueprint, Limits, own_workload, whole
+from ebbtide.backends.keda.objects import UNMANAGED, Blueprint, Limits, full_object, own_workload
 from ebbtide.backends.keda.settings import KedaSettings
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.settings import Workload
 from ebbtide.backends.kubernetes.site import Naming
 from ebbtide.kube.names import Namespace
@@ -56,11 +56,11 @@ class Manifests(NamedTuple):
 
 
 def manifests(pools: Iterable[PoolSpec], groups: Sequence[str], home: Installation) -> Manifests:
-    """The groups are for the pools that have one for each task."""
+    """`groups` applies to the jobs pools in job mode, whose groups the file does not name."""
     behind = [(p, own) for p in pools if isinstance(own := p.backend_settings, KedaSettings)]
     if not behind:
         raise BadInput("no pool is behind KEDA; set 'backend: keda', or give --backend keda")
-    if groups and not any(_has_passing_groups(pool) for pool, _ in behind):
+    if groups and not any(_is_in_job_mode(pool) for pool, _ in behind):
         raise BadInput("--group needs a jobs pool in job mode")
     result = Manifests([], [])
     for pool, settings in behind:
@@ -72,7 +72,7 @@ def manifests(pools: Iterable[PoolSpec], groups: Sequence[str], home: Installati
                 f"pool {pool.name} applies objects of its own; "
                 "give it 'keda: {apply: false}' before you apply these"
             )
-        names = dict.fromkeys(groups if _has_passing_groups(pool) else [DEFAULT_GROUP])
+        names = dict.fromkeys(groups if _is_in_job_mode(pool) else [DEFAULT_GROUP])
         if not names:
             result.notes.append(f"pool {pool.name} is left out: name its groups with --group")
         for name in names:
@@ -83,7 +83,7 @@ def manifests(pools: Iterable[PoolSpec], groups: Sequence[str], home: Installati
     return result
 
 
-def _has_passing_groups(pool: PoolSpec) -> bool:
+def _is_in_job_mode(pool: PoolSpec) -> bool:
     return pool.template.shape is Shape.RUN_TO_COMPLETION
 
 
@@ -92,11 +92,11 @@ def _of_group(
 ) -> Iterator[Json]:
     naming, template = Naming.of(UNMANAGED, group), pool.template
     blueprint = Blueprint(group, settings, template, home.scaler)
-    manifest = Manifest(pool.name, settings, template, naming.labels, home.url)
+    manifest = PodManifest(pool.name, settings, template, naming.labels, home.url)
     maximum = max([pool.settings.max_replicas, *(r.max_replicas or 0 for r in pool.schedules)])
     if isinstance(pool.settings, Measured):
         maximum = min(maximum, pool.settings.backlog(group.name, None).max_replicas or maximum)
-    if _has_passing_groups(pool):
+    if _is_in_job_mode(pool):
         yield blueprint.scaled_job(naming.name, manifest.labels, manifest.pod, maximum)
         return
 
@@ -111,10 +111,10 @@ def _of_group(
     yield blueprint.scaled_object(naming.name, naming.labels, target, limits)
 
 
-def _workload(target: Workload, manifest: Manifest, naming: Naming) -> Json:
+def _workload(target: Workload, manifest: PodManifest, naming: Naming) -> Json:
     """Without `replicas`, or each sync would undo KEDA's count."""
     assert target.resource
     spec: Json = {"selector": {"matchLabels": {labels.OWNER: naming.key}}, "template": manifest.pod}
     if target.resource == STATEFUL_SETS:
         spec |= {"serviceName": target.name, "podManagementPolicy": "Parallel"}
-    return whole(target.resource, target.name, naming.labels, spec)
+    return full_object(target.resource, target.name, naming.labels, spec)

@@ -65,7 +65,7 @@ class Blueprint(NamedTuple):
             "advanced": {"horizontalPodAutoscalerConfig": {"behavior": behavior}},
             "triggers": [self._trigger("external-push")],
         }
-        body = whole(SCALED_OBJECTS, name, labels, spec)
+        body = full_object(SCALED_OBJECTS, name, labels, spec)
         if limits.maximum == 0:  # An HPA cannot have that maximum.
             body["metadata"]["annotations"] = {"autoscaling.keda.sh/paused-replicas": "0"}
         return body
@@ -88,7 +88,7 @@ class Blueprint(NamedTuple):
             "scalingStrategy": {"strategy": "default"},
             "triggers": [self._trigger("external")],  # A ScaledJob disregards the stream.
         }
-        return whole(SCALED_JOBS, name, labels, spec)
+        return full_object(SCALED_JOBS, name, labels, spec)
 
     def _trigger(self, external: str) -> Json:
         keda = self.settings.keda
@@ -130,7 +130,7 @@ def own_workload(name: str, shape: Shape) -> Workload:
     return Workload(kind=resource.kind, name=name)
 
 
-def whole(resource: Resource, name: str, labels: Mapping[str, str], spec: Json) -> Json:
+def full_object(resource: Resource, name: str, labels: Mapping[str, str], spec: Json) -> Json:
     return {
         "apiVersion": resource.api_version,
         "kind": resource.kind,

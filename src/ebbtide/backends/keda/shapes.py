@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from ebbtide.backends.keda.relay import Relay
+from ebbtide.backends.keda.steering import KedaSteering
 from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.rivals import Rivals
-from ebbtide.backends.kubernetes.shapes import Work, counted, jobs
-from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.shapes import PodOrders, counted, jobs
+from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import JOBS, Json
 from ebbtide.model.backend import Traits
 
@@ -14,7 +15,7 @@ TIME_TO_LEAVE = 10.0
 """A dismissed worker that has not exited by then gets SIGTERM."""
 
 
-class KedasRivals(Rivals):
+class RivalsOfKeda(Rivals):
     """KEDA is meant to write the count, and to undo whatever else does."""
 
     ally: str | None = None
@@ -27,37 +28,37 @@ class KedasRivals(Rivals):
         return self.ally in (None, scaled_object)
 
 
-class _Relayed(counted._Counted):
+class _CountedByKeda(counted.Counted):
     """The present version exists even at zero, so that KEDA has something to scale.
 
     The base creates a workload only when it needs a pod, so it is asked for one.
     """
 
-    def __init__(self, site: Site, remover: Remover, relay: Relay) -> None:
+    def __init__(self, site: Site, remover: Remover, steering: KedaSteering) -> None:
         super().__init__(site, remover)
         self._target: str | None = None
-        self._relay = relay
+        self._steering = steering
 
     def _aim(self, name: str) -> None:
         # An earlier version has lost its ScaledObject, and is steered directly.
         if name != self._target:
             self._steerings.pop(self._target or "", None)
-            self._steerings[name], self._target = self._relay, name
+            self._steerings[name], self._target = self._steering, name
 
-    async def _create(self, name: str, spec: Json, work: Work) -> None:
+    async def _create(self, name: str, spec: Json, work: PodOrders) -> None:
         await super()._create(name, {**spec, "replicas": 0}, work)
 
 
-class Deployments(_Relayed, counted.Deployments):
-    async def _current(self, name: str, size: int, desired: int, work: Work) -> None:
+class Deployments(_CountedByKeda, counted.Deployments):
+    async def _current(self, name: str, size: int, desired: int, work: PodOrders) -> None:
         self._aim(name)
         if name not in self._objects.items:
             await super()._current(name, 1, desired, work)
         await super()._current(name, size, desired, work)
 
 
-class StatefulSet(_Relayed, counted.StatefulSet):
-    async def apply(self, work: Work) -> None:
+class StatefulSet(_CountedByKeda, counted.StatefulSet):
+    async def apply(self, work: PodOrders) -> None:
         self._aim(self._site.name)
         if self._site.name not in self._objects.items:
             await super().apply(replace(work, orders=replace(work.orders, size=1)))
@@ -72,7 +73,7 @@ class Jobs(jobs.Jobs):
         super().__init__(site, remover)
         self._dismissed_at: dict[str, float] = {}
 
-    async def apply(self, work: Work) -> None:
+    async def apply(self, work: PodOrders) -> None:
         orders, now = work.orders, self._site.clock.now()
         self._dismissed_at = {pod.uid: self._dismissed_at.get(pod.uid, now) for pod in work.leaving}
         lingering = []
@@ -88,13 +89,13 @@ class Jobs(jobs.Jobs):
         await together(
             [
                 self._remover.stop(lingering, orders.held),
-                self._site.withdraw(JOBS, unwanted),
+                self._site.delete_if_unchanged(JOBS, unwanted),
                 self._site.delete(JOBS, self._over(work, awaited)),
                 *([self._anchor(work.manifest)] if work.live else []),
             ]
         )
 
     async def release(self) -> None:
-        """These are nobody's dependants any more."""
+        """The Jobs outlive their ScaledJob, so the garbage collector does not delete them."""
         await self._site.delete(JOBS, list(self._jobs.items.values()))
         await super().release()

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable
 
 from ebbtide.backends.kubernetes.cordons import Cordons
-from ebbtide.backends.kubernetes.fleet import Common, KubernetesFleet
+from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet
 from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.site import Site
@@ -49,7 +49,7 @@ class KubernetesBackend:
 
     async def prepare(self, settings: BackendSettings) -> None:
         assert isinstance(settings, KubernetesSettings)
-        # Once: `kubectl config use-context` must not move running pools to another cluster.
+        # For `attach`, which cannot wait.
         if settings.context not in self._clusters:
             clusters = self._context.shared.get(Clusters)
             self._clusters[settings.context] = await clusters.get(settings.context)
@@ -68,10 +68,10 @@ class KubernetesBackend:
         namespace = settings.pod_namespace or cluster.namespace
         installation = self._installation_of(settings)
         site = Site(cluster, namespace, installation, group, self._context.clock, changed)
-        common = Common(
+        context = FleetContext(
             self._context, self._cordons[cluster], self._stored, self._rivals, self._fleets.discard
         )
-        self._fleets.add(fleet := self._open_fleet(common, site, settings, template))
+        self._fleets.add(fleet := self._open_fleet(context, site, settings, template))
         return fleet
 
     async def identify(self, token: str) -> WorkerId | None:
@@ -105,9 +105,9 @@ class KubernetesBackend:
         return self._installation
 
     def _open_fleet(
-        self, common: Common, site: Site, settings: KubernetesSettings, template: Template
+        self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
     ) -> KubernetesFleet:
-        return KubernetesFleet(common, site, settings, template)
+        return KubernetesFleet(context, site, settings, template)
 
     def _report(self, failure: str) -> None:
         if failure != self._review_failure:

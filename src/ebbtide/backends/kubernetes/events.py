@@ -1,14 +1,12 @@
-"""Kubernetes Events: writing decisions, and reading why pods were refused."""
+"""Writing each change of the count as a Kubernetes Event."""
 
 import logging
 import secrets
 from datetime import UTC, datetime
 
-from ebbtide.backends.kubernetes.pod import seconds
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import EVENTS, Json
-from ebbtide.kube.selector import Selector
 from ebbtide.model.decision import Decision
 from ebbtide.model.waker import Waker
 from ebbtide.scaling.reasons import reasons
@@ -16,8 +14,6 @@ from ebbtide.scaling.reasons import reasons
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 10
-REFUSAL_LASTS = 20 * 60.0
-"""Controllers try again at least this often."""
 
 
 class Announcer:
@@ -64,25 +60,3 @@ class Announcer:
                         "cannot write an Event: %s", error, extra={"pool": self._site.group.pool}
                     )
                 self._failed = True
-
-
-class Refusals:
-    """When a quota or a policy refuses a controller's pod, an Event is the only trace."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._events = site.watch(EVENTS, Selector(), fields="reason=FailedCreate")
-
-    def latest(self, prefix: str) -> str | None:
-        """Of the object with this name, or of one that is named after it."""
-        found = [
-            (
-                seconds(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]),
-                event.get("message", ""),
-            )
-            for event in self._events.items.values()
-            if prefix in (name := event["involvedObject"].get("name", ""), name.rpartition("-")[0])
-        ]
-        time, message = max(found, default=(0.0, ""))
-        recent = self._site.clock.wall() - time < REFUSAL_LASTS
-        return f"Kubernetes refuses new pods: {message[:500]}" if recent else None

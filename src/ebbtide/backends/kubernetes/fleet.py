@@ -1,29 +1,28 @@
 """The pods of one group."""
 
-import ipaddress
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from ebbtide.backends.kubernetes import logs
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.events import Announcer
-from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.manifest import PodManifest, reachable_from_pods
 from ebbtide.backends.kubernetes.marks import Marks
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
-from ebbtide.backends.kubernetes.shapes import Manager, Work
+from ebbtide.backends.kubernetes.shapes import Manager, PodOrders
 from ebbtide.backends.kubernetes.shapes.counted import Deployments, StatefulSet
 from ebbtide.backends.kubernetes.shapes.existing import Existing
 from ebbtide.backends.kubernetes.shapes.jobs import Jobs
 from ebbtide.backends.kubernetes.shapes.pods import Pods
-from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.steering import Steering
 from ebbtide.backends.kubernetes.tracker import Tracker
-from ebbtide.backends.kubernetes.usage import PodMeter, Subjects
+from ebbtide.backends.kubernetes.usage import MeteredPods, PodMeter
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import Json
 from ebbtide.model.backend import (
@@ -41,7 +40,7 @@ from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
 from ebbtide.probes.command import argv
 
-REST = 1.0
+PAUSE_AFTER_FAILURE = 1.0
 """After a failed request. Each hold or event is a pass of the loop, which would repeat it."""
 AFTER_AN_OUTAGE = 10.0
 """A hold that could not be accepted meanwhile is sent again within this time."""
@@ -54,10 +53,10 @@ _MANAGERS: dict[Shape, Callable[[Site, Remover], Manager]] = {
 }
 
 
-class Common(NamedTuple):
+class FleetContext(NamedTuple):
     """What the backend gives to each fleet."""
 
-    context: BackendContext
+    backend: BackendContext
     cordons: Cordons
     stored: Json
     rivals: list[Rivals]
@@ -66,14 +65,14 @@ class Common(NamedTuple):
 
 class KubernetesFleet:
     def __init__(
-        self, common: Common, site: Site, settings: KubernetesSettings, template: Template
+        self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
     ) -> None:
         self.site = site
-        self._common = common
+        self._context = context
         self._remover = Remover(site)
         self._rivals: Rivals | None = None
         self._manager = self._open_manager(settings, template)
-        self._tracker = Tracker(site, common.cordons)
+        self._tracker = Tracker(site, context.cordons)
         self._marks = Marks(site, self._unfinished, lambda: self._manager.subject)
         self._announcer = Announcer(site)
         self._requested = 0
@@ -82,7 +81,7 @@ class KubernetesFleet:
         self._stops_from = 0.0
         self._owed: set[str] = set()
         self.configure(settings, template)
-        common.cordons.listeners.add(site.changed)
+        context.cordons.listeners.add(site.changed)
 
     @property
     def traits(self) -> Traits:
@@ -90,8 +89,9 @@ class KubernetesFleet:
 
     def configure(self, settings: BackendSettings, template: Template) -> None:
         assert isinstance(settings, KubernetesSettings)
-        site, url = self.site, reachable(self._common.context.variables.get("EBBTIDE_URL"))
-        self._manifest = Manifest(site.group.pool, settings, template, site.labels, url)
+        site, variables = self.site, self._context.backend.variables
+        url = reachable_from_pods(variables.get("EBBTIDE_URL"))
+        self._manifest = PodManifest(site.group.pool, settings, template, site.labels, url)
         self._container = settings.workload.container if settings.workload else None
         self._remover.stop_timeout = None if settings.workload else template.stop_timeout
         # A pod of ours says which port it was given, and an old one may have another.
@@ -134,7 +134,7 @@ class KubernetesFleet:
             try:
                 await self._carry_out(orders)
             except KubeError as error:
-                self._failure = error, site.clock.now() + REST
+                self._failure = error, site.clock.now() + PAUSE_AFTER_FAILURE
                 raise
         finally:
             self._marks.follow(orders)
@@ -173,7 +173,7 @@ class KubernetesFleet:
         return await logs.tail(self.site, self._find(worker), lines, cursor)
 
     def meter(self, resource: Consumable, container: str | None) -> Meter:
-        return PodMeter(self.site, self._subjects, resource, container)
+        return PodMeter(self.site, self._metered_pods, resource, container)
 
     async def resume(self) -> None:
         if self._rivals:
@@ -186,20 +186,25 @@ class KubernetesFleet:
         await self._marks.remove(lambda pod: by_name and manager.owns(pod))
         await self._manager.release()
         await self.close()
-        self._common.released(self)
+        self._context.released(self)
 
     async def close(self) -> None:
-        self._common.cordons.listeners.discard(self.site.changed)
+        self._context.cordons.listeners.discard(self.site.changed)
         self._tracker.close()
         await together([self._marks.close(), self._announcer.close(), self._manager.close()])
         self.site.close()
 
     def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
-        site, remover, common = self.site, self._remover, self._common
+        site, remover, context = self.site, self._remover, self._context
         if (workload := settings.workload) is None:
             return _MANAGERS[settings.shape_for(template)](site, remover)
         self._rivals = Rivals(
-            site, workload.kind, workload.name, common.context.records, common.stored, common.rivals
+            site,
+            workload.kind,
+            workload.name,
+            context.backend.records,
+            context.stored,
+            context.rivals,
         )
         return Existing(site, workload, self._rivals, Steering(site, remover))
 
@@ -227,7 +232,7 @@ class KubernetesFleet:
         pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
         # Not one that has been annotated with a hold since the loop looked.
         stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)
-        work = Work(
+        work = PodOrders(
             orders=orders,
             manifest=self._manifest,
             live=[pod for pod in pods if not pod.terminating and pod.uid not in spent],
@@ -244,9 +249,9 @@ class KubernetesFleet:
         )
         return [pod for pod in pods if self._manager.owns(pod)]
 
-    def _subjects(self) -> Subjects:
+    def _metered_pods(self) -> MeteredPods:
         selection = self._manager.selection
-        return Subjects(
+        return MeteredPods(
             selection.selector if selection else self.site.ours,
             {pod.name: pod for pod in self._pods()},
             self._requested if self.traits.borrowed else None,
@@ -259,12 +264,3 @@ class KubernetesFleet:
         if (pod := self.pod(worker)) is None:
             raise NotFound(f"there is no pod {worker!r}")
         return pod
-
-
-def reachable(url: str | None) -> str | None:
-    """Given a loopback address, `hold()` would take the controller to be away, and work on."""
-    host = urlsplit(url or "").hostname or "localhost"
-    try:
-        return None if ipaddress.ip_address(host).is_loopback else url
-    except ValueError:
-        return None if host == "localhost" else url

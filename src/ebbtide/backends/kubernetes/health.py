@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.probes import Note, note_on
+from ebbtide.backends.kubernetes.probes import ProbeNote, note_on
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.model.text import duration
 from ebbtide.model.worker import Instance
@@ -67,7 +67,7 @@ class Health:
         for uid in [uid for uid in self._unready_since if uid not in uids]:
             del self._unready_since[uid]
 
-    def _follow(self, pod: Pod, note: Note, address: Instance) -> _Life:
+    def _follow(self, pod: Pod, note: ProbeNote, address: Instance) -> _Life:
         life, key = self._lives.get(pod.uid), (pod.running_since, address.host)
         if life is None or life.key != key:
             if life:
@@ -83,7 +83,7 @@ class Health:
             self._starting.add(life.asking)
         return life
 
-    async def _ask(self, life: _Life, note: Note, address: Instance) -> None:
+    async def _ask(self, life: _Life, note: ProbeNote, address: Instance) -> None:
         def report(verdict: Verdict) -> None:
             if verdict.ready and life.asking:
                 life.passed_at = self._site.clock.now()
@@ -99,7 +99,7 @@ class Health:
             lambda: address if len(self._starting) <= FEW else None,
         )
 
-    def _by_probe(self, pod: Pod, note: Note, life: _Life) -> Verdict:
+    def _by_probe(self, pod: Pod, note: ProbeNote, life: _Life) -> Verdict:
         # A failed early ask says nothing: the controller may have no route to the pod.
         answer = life.answer if note.needs_controller else Verdict(ready=True)
         if answer.unhealthy:
@@ -115,7 +115,7 @@ class Health:
             return False
         return not self._is_past(life.passed_at + HEAD_START)
 
-    def _late(self, pod: Pod, note: Note) -> str | None:
+    def _late(self, pod: Pod, note: ProbeNote) -> str | None:
         if pod.terminating or (running_since := pod.running_since) is None:
             return None
         if pod.uid in self._unready_since:

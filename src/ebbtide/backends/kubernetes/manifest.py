@@ -1,10 +1,12 @@
 """The pod that Ebbtide creates for a worker."""
 
+import ipaddress
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import urlsplit
 
 from ebbtide import _bundle
 from ebbtide._transport import POD_TOKEN_FILE
@@ -12,7 +14,7 @@ from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.command import container_command, literal
 from ebbtide.backends.kubernetes.overlay import overlaid
 from ebbtide.backends.kubernetes.pod import CONTAINER
-from ebbtide.backends.kubernetes.probes import Note, for_kubelet, whole_seconds
+from ebbtide.backends.kubernetes.probes import ProbeNote, for_kubelet, whole_seconds
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
@@ -35,7 +37,7 @@ _RESTARTED_IN_PLACE = (Shape.ORDINAL, Shape.INTERCHANGEABLE)
 
 
 @dataclass(frozen=True)
-class Manifest:
+class PodManifest:
     pool: str
     settings: KubernetesSettings
     template: Template
@@ -83,7 +85,9 @@ class Manifest:
         overlay = typed(self.settings.pod_template or {})  # Settings keep their lists as tuples.
         pod: Json = overlaid(overlaid(defaults, overlay), fixed)
         if probe := self.template.readiness_probe:
-            note = Note(probe=probe, early=self._may_ask_early(probe, pod["spec"]["containers"][0]))
+            note = ProbeNote(
+                probe=probe, early=self._may_ask_early(probe, pod["spec"]["containers"][0])
+            )
             pod = overlaid(pod, {"metadata": {"annotations": {labels.PROBE: note.text}}})
         return pod
 
@@ -187,3 +191,12 @@ def _resources(profile: Profile) -> Json:
     cores = profile.executor.cores
     requests = {"cpu": f"{math.ceil(cores * 1000)}m"} if cores else {}
     return {"requests": requests | limits, "limits": limits}
+
+
+def reachable_from_pods(url: str | None) -> str | None:
+    """None for loopback, with which `hold()` would take the controller to be away, and work on."""
+    host = urlsplit(url or "").hostname or "localhost"
+    try:
+        return None if ipaddress.ip_address(host).is_loopback else url
+    except ValueError:
+        return None if host == "localhost" else url

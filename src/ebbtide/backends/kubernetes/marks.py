@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.labels import annotation, label
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.requests import together
+from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.resources import BUDGETS, PODS, Json, Resource
+from ebbtide.kube.resources import BUDGETS, PODS, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Orders
 from ebbtide.model.waker import Waker, earliest
@@ -70,18 +71,10 @@ class Marks:
             known = {pod.uid for pod in self._pods()}
             await together(
                 self._mark(pod, {}, held=False)
-                for pod in map(Pod, await self._list(PODS, Selector()))
+                for pod in map(Pod, await site.list_if_possible(PODS, Selector()))
                 if pod.uid in known or owns(pod) or label(pod.json, labels.HELD) == site.key
             )
-            await site.delete(BUDGETS, await self._list(BUDGETS, site.ours))
-
-    async def _list(self, resource: Resource, selector: Selector) -> list[Json]:
-        try:
-            return await self._site.cluster.list(resource, self._site.namespace, selector)
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            return []  # Or a pool in a namespace that we may not use could never be removed.
+            await site.delete(BUDGETS, await site.list_if_possible(BUDGETS, site.ours))
 
     async def _step(self) -> float | None:
         async with self._writing:

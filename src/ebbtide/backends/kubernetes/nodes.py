@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.objects import condition
 from ebbtide.kube.resources import NODES, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.nodes import Node
@@ -32,8 +33,7 @@ class Nodes:
 
     def _node(self, node: Json) -> Node:
         spec, labels = node.get("spec", {}), node["metadata"].get("labels") or {}
-        conditions = node.get("status", {}).get("conditions", ())
-        ready = next((each["status"] for each in conditions if each["type"] == "Ready"), None)
+        ready = condition(node, "Ready").get("status")
         taints = [each for each in spec.get("taints", ()) if each["effect"] != "PreferNoSchedule"]
         selected = (self._spec.get("nodeSelector") or {}).items() <= labels.items()
         cordoned = bool(spec.get("unschedulable"))

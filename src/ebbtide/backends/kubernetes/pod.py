@@ -6,6 +6,7 @@ from typing import Any
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.labels import annotation, label
+from ebbtide.kube.objects import condition, is_terminating
 from ebbtide.kube.resources import Json
 from ebbtide.model.worker import Exit
 
@@ -50,11 +51,11 @@ class Pod:
 
     @property
     def ready(self) -> bool:
-        return self._condition("Ready").get("status") == "True"
+        return condition(self.json, "Ready").get("status") == "True"
 
     @property
     def ready_since(self) -> float | None:
-        changed = self._condition("Ready").get("lastTransitionTime")
+        changed = condition(self.json, "Ready").get("lastTransitionTime")
         return seconds(changed) if changed and self.ready else None
 
     @property
@@ -62,12 +63,12 @@ class Pod:
         """Whether nothing but the worker's own probe keeps it from being ready."""
         gates = (gate["conditionType"] for gate in self.json["spec"].get("readinessGates", ()))
         others = (each for each in self._statuses() if each["name"] != self.container["name"])
-        passed = all(self._condition(gate).get("status") == "True" for gate in gates)
+        passed = all(condition(self.json, gate).get("status") == "True" for gate in gates)
         return passed and all(each.get("ready") for each in others)
 
     @property
     def terminating(self) -> bool:
-        return "deletionTimestamp" in self.json["metadata"]
+        return is_terminating(self.json)
 
     @property
     def running(self) -> bool:
@@ -81,6 +82,11 @@ class Pod:
         # In a pod of ours, a sidecar must not keep a dead worker's place.
         once = label(self.json, labels.OWNER) and self.json["spec"].get("restartPolicy") == "Never"
         return bool(once and "terminated" in self._worker_status().get("state", {}))
+
+    @property
+    def phase_is_current(self) -> bool:
+        """A pod turns Failed a moment after its container, unless a sidecar keeps it running."""
+        return self.phase != "Running" or self.running
 
     @property
     def controller(self) -> Json:
@@ -148,7 +154,7 @@ class Pod:
 
     @property
     def problem(self) -> str | None:
-        if (scheduled := self._condition("PodScheduled")).get("status") == "False":
+        if (scheduled := condition(self.json, "PodScheduled")).get("status") == "False":
             return f"it cannot be scheduled: {scheduled.get('message') or scheduled.get('reason')}"
         for status in self._statuses():
             waiting = status.get("state", {}).get("waiting", {})
@@ -168,11 +174,6 @@ class Pod:
         if label(self.json, labels.OWNER):
             return CONTAINER  # The annotation may name a sidecar, whose end is not the worker's.
         return self.named_container or annotation(self.json, labels.DEFAULT_CONTAINER)
-
-    def _condition(self, kind: str) -> Json:
-        return next(
-            (each for each in self.status.get("conditions", ()) if each["type"] == kind), {}
-        )
 
     def _statuses(self) -> list[Json]:
         return [

@@ -12,7 +12,7 @@ from ebbtide.kube.resources import Json
 from ebbtide.model.probe import ReadinessProbe
 
 
-class Note(BaseModel, frozen=True):
+class ProbeNote(BaseModel, frozen=True):
     """Each pod keeps its own, or a new version's broken probe would condemn the old pods too."""
 
     probe: ReadinessProbe
@@ -28,15 +28,15 @@ class Note(BaseModel, frozen=True):
         return self.model_dump_json(exclude_defaults=True)
 
 
-def note_on(pod: Pod) -> Note | None:
+def note_on(pod: Pod) -> ProbeNote | None:
     text = labels.annotation(pod.json, labels.PROBE)
     return _parse(text) if text and labels.label(pod.json, labels.OWNER) else None
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str) -> Note | None:
+def _parse(text: str) -> ProbeNote | None:
     try:
-        return Note.model_validate_json(text)
+        return ProbeNote.model_validate_json(text)
     except ValidationError:
         return None
 

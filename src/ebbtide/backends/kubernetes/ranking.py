@@ -10,7 +10,7 @@ from ebbtide.backends.kubernetes.pod import Pod
 _PHASES = {"Pending": 0, "Unknown": 1, "Running": 2}
 
 
-class Order(Enum):
+class RemovalOrder(Enum):
     """How a workload's controller picks the pods to remove."""
 
     BY_COST = "cost"
@@ -18,18 +18,20 @@ class Order(Enum):
     UNKNOWN = "unknown"
 
 
-def order_of(pods: Sequence[Pod]) -> Order:
+def order_of(pods: Sequence[Pod]) -> RemovalOrder:
     kinds = {pod.controller.get("kind") for pod in pods}
     if kinds <= {"ReplicaSet", "ReplicationController"}:
-        return Order.BY_COST
+        return RemovalOrder.BY_COST
     if kinds == {"StatefulSet"} and len({pod.controller["uid"] for pod in pods}) == 1:
-        return Order.BY_ORDINAL
-    return Order.UNKNOWN
+        return RemovalOrder.BY_ORDINAL
+    return RemovalOrder.UNKNOWN
 
 
 def is_rolling(pods: Sequence[Pod]) -> bool:
     """A lower count would be shared out among the ReplicaSets, whatever their pods cost."""
-    return order_of(pods) is Order.BY_COST and len({pod.controller["uid"] for pod in pods}) > 1
+    return (
+        order_of(pods) is RemovalOrder.BY_COST and len({pod.controller["uid"] for pod in pods}) > 1
+    )
 
 
 def lowest_safe_count(
@@ -45,9 +47,9 @@ def lowest_safe_count(
     if not staying:
         return 0
     order = order_of(pods)
-    if order is Order.BY_ORDINAL:
+    if order is RemovalOrder.BY_ORDINAL:
         return max(pod.ordinal or 0 for pod in staying) + 1 - first_ordinal
-    if order is Order.UNKNOWN:
+    if order is RemovalOrder.UNKNOWN:
         return len(pods) if any(pod.uid in held for pod in staying) else len(staying)
     if is_rolling(pods):
         return len(pods)

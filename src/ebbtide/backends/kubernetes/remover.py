@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.probes import whole_seconds
-from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.requests import together
+from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import PODS
 from ebbtide.model.errors import EbbtideError
 
@@ -33,7 +34,7 @@ class Remover:
         if self.stop_timeout is not None:
             grace = WHILE_FINISHING if held else whole_seconds(self.stop_timeout)
         # Only as the loop saw it: it may have been annotated with a hold since.
-        await site.withdraw(PODS, [pod.json], grace)
+        await site.delete_if_unchanged(PODS, [pod.json], grace)
 
     async def _kill(self, pod: Pod) -> None:
         site = self._site

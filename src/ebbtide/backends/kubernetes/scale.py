@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ebbtide.backends.kubernetes.rivals import Rivals, writer_of_count
 from ebbtide.backends.kubernetes.settings import Workload
 from ebbtide.backends.kubernetes.site import Site
+from ebbtide.kube import objects
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import Json, Resource
 from ebbtide.kube.selection import Selection
@@ -85,10 +86,7 @@ class Scale:
 
     def _edition(self) -> tuple[str, object] | None:
         """Changes whenever the count or the selector may have."""
-        if (thing := self.thing) is None:
-            return None
-        head = thing["metadata"]
-        return head["uid"], head.get("generation")
+        return None if (thing := self.thing) is None else objects.edition(thing)
 
     def _objects_changed(self) -> None:
         # The watch is of the whole namespace, and most of its changes are to statuses.

@@ -1,14 +1,16 @@
 """Where a group's objects are, and the watches that follow them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.requests import delete_all, list_if_possible, together
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import Cluster
 from ebbtide.kube.names import slug
-from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.resources import PODS, Json, Resource
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.model.clock import Clock
@@ -96,22 +98,20 @@ class Site:
         head: Json = {"name": name, "labels": self.labels, **metadata}
         if owner:
             head["ownerReferences"] = [owner]
-        whole = {
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            "metadata": head,
-            **body,
-        }
-        return await self.cluster.create(resource, self.namespace, whole)
+        return await self.cluster.create(resource, self.namespace, {"metadata": head, **body})
+
+    async def live_pods(self, selector: Selector, owns: Callable[[Pod], bool]) -> list[Pod]:
+        """From the API server itself, since the cache may be behind."""
+        pods = map(Pod, await self.cluster.list(PODS, self.namespace, selector))
+        return [pod for pod in pods if owns(pod) and not pod.finished and not pod.terminating]
+
+    async def list_if_possible(self, resource: Resource, selector: Selector) -> list[Json]:
+        return await list_if_possible(self.cluster, resource, self.namespace, selector)
 
     async def delete(self, resource: Resource, things: Iterable[Json]) -> None:
-        await together(
-            self.cluster.delete(resource, self.namespace, head["name"], uid=head["uid"])
-            for head in [thing["metadata"] for thing in things]
-            if "deletionTimestamp" not in head
-        )
+        await delete_all(self.cluster, resource, self.namespace, things)
 
-    async def withdraw(
+    async def delete_if_unchanged(
         self, resource: Resource, things: Iterable[Json], grace: int | None = None
     ) -> None:
         """Deletes them only as we saw them. One that has changed may have taken on work."""
@@ -146,10 +146,3 @@ class Site:
 def reference(resource: Resource, thing: Json) -> Json:
     name, uid = thing["metadata"]["name"], thing["metadata"]["uid"]
     return {"apiVersion": resource.api_version, "kind": resource.kind, "name": name, "uid": uid}
-
-
-async def together(requests: Iterable[Awaitable[object]]) -> None:
-    """Lets all of them end, so that none is still under way in the next pass."""
-    for outcome in await asyncio.gather(*requests, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome

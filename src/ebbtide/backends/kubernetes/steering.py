@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.marks import LOWEST_COST
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.ranking import Order, lowest_safe_count, order_of
+from ebbtide.backends.kubernetes.ranking import RemovalOrder, lowest_safe_count, order_of
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site
 
@@ -17,8 +17,8 @@ PATIENCE = 30.0
 
 
 @dataclass(frozen=True, slots=True)
-class Counted:
-    """A workload as it stands."""
+class CountedPods:
+    """A workload's count and its pods, as they stand."""
 
     replicas: int
     pods: Sequence[Pod]
@@ -36,7 +36,9 @@ class Steering:
         self._drained_at: dict[str, float] = {}
         self._cheap_at: dict[str, float] = {}
 
-    async def steer(self, workload: Counted, size: int, drained: set[str], held: set[str]) -> None:
+    async def steer(
+        self, workload: CountedPods, size: int, drained: set[str], held: set[str]
+    ) -> None:
         """The sets are of uids."""
         now = self._site.clock.now()
         leaving = [pod for pod in workload.pods if pod.uid in drained]
@@ -69,7 +71,9 @@ class Steering:
             if time + SETTLE > now:
                 self._site.wake_at(time + SETTLE)
 
-    async def _lower(self, workload: Counted, size: int, drained: set[str], held: set[str]) -> bool:
+    async def _lower(
+        self, workload: CountedPods, size: int, drained: set[str], held: set[str]
+    ) -> bool:
         def target(pods: Sequence[Pod]) -> int:
             return max(size, self._safe_count(replace(workload, pods=pods), drained, held))
 
@@ -81,7 +85,7 @@ class Steering:
         await workload.write(count)
         return True
 
-    def _safe_count(self, workload: Counted, drained: set[str], held: set[str]) -> int:
+    def _safe_count(self, workload: CountedPods, drained: set[str], held: set[str]) -> int:
         now = self._site.clock.now()
         annotated = {pod.uid for pod in workload.pods if pod.hold}
         return lowest_safe_count(
@@ -95,4 +99,6 @@ class Steering:
 
 def is_beneath_another(pod: Pod, pods: Sequence[Pod], drained: set[str]) -> bool:
     above = (other for other in pods if (other.ordinal or 0) > (pod.ordinal or 0))
-    return order_of(pods) is Order.BY_ORDINAL and any(other.uid not in drained for other in above)
+    return order_of(pods) is RemovalOrder.BY_ORDINAL and any(
+        other.uid not in drained for other in above
+    )

@@ -24,7 +24,7 @@ _UNITS = {"cpu": 1, "memory": 2**20}
 _ADVICE = {404: "; is metrics-server installed?"}
 
 
-class Subjects(NamedTuple):
+class MeteredPods(NamedTuple):
     selector: Selector
     pods: Mapping[str, Pod]
     replicas: int | None
@@ -34,18 +34,18 @@ class PodMeter:
     def __init__(
         self,
         site: Site,
-        subjects: Callable[[], Subjects],
+        metered: Callable[[], MeteredPods],
         resource: Consumable,
         container: str | None,
     ) -> None:
         self._site = site
-        self._subjects = subjects
+        self._metered_pods = metered
         self._resource = resource
         self._container = container
 
     async def read(self, workers: Sequence[Instance]) -> Usage:
-        site, subjects = self._site, self._subjects()
-        query = {"labelSelector": str(subjects.selector)}
+        site, metered = self._site, self._metered_pods()
+        query = {"labelSelector": str(metered.selector)}
         try:
             reply = await site.cluster.api.request(
                 "GET", POD_METRICS.path(site.namespace), query=query
@@ -53,9 +53,9 @@ class PodMeter:
         except KubeError as error:
             advice = _ADVICE.get(error.status, "")
             raise EbbtideError(f"the metrics API failed: {error}{advice}") from None
-        pods = [subjects.pods[each.name] for each in workers if each.name in subjects.pods]
+        pods = [metered.pods[each.name] for each in workers if each.name in metered.pods]
         try:
-            return Usage(await asyncio.to_thread(self._uses, pods, reply), subjects.replicas)
+            return Usage(await asyncio.to_thread(self._uses, pods, reply), metered.replicas)
         except (LookupError, TypeError, ValueError, AttributeError):
             raise EbbtideError("the metrics API did not answer with pods' metrics") from None
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.kube.resources import Json
 from ebbtide.kube.selection import Selection
@@ -20,11 +20,11 @@ class Survey:
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class PodOrders:
     """The loop's orders, with the pods that they are about."""
 
     orders: Orders
-    manifest: Manifest
+    manifest: PodManifest
     live: Sequence[Pod]
     """Not terminating, and not known by the loop to have finished."""
     spent: Sequence[Pod]
@@ -61,7 +61,7 @@ class Manager(Protocol):
 
     def survey(self, live: Sequence[Pod]) -> Survey: ...
 
-    async def apply(self, work: Work) -> None: ...
+    async def apply(self, work: PodOrders) -> None: ...
 
     async def release(self) -> None: ...
 

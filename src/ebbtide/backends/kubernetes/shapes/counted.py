@@ -6,14 +6,16 @@ from functools import partial
 from typing import ClassVar
 
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.events import Refusals
+from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.nodes import Nodes
 from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.refusals import Refusals
 from ebbtide.backends.kubernetes.remover import Remover
-from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.requests import together
+from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.shapes.created import Created
-from ebbtide.backends.kubernetes.site import Site, together
-from ebbtide.backends.kubernetes.steering import Counted, Steering
+from ebbtide.backends.kubernetes.site import Site
+from ebbtide.backends.kubernetes.steering import CountedPods, Steering
 from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json, Resource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Traits
@@ -21,7 +23,7 @@ from ebbtide.model.backend import Traits
 _COUNT = "/spec/replicas"
 
 
-class _Counted(Created):
+class Counted(Created):
     resource: ClassVar[Resource]
 
     def __init__(self, site: Site, remover: Remover) -> None:
@@ -37,7 +39,7 @@ class _Counted(Created):
         problems = [*survey.problems, *filter(None, refusals)]
         return replace(survey, problems=problems, requested=requested)
 
-    async def _steer(self, thing: Json, size: int, work: Work) -> None:
+    async def _steer(self, thing: Json, size: int, work: PodOrders) -> None:
         site, name = self._site, thing["metadata"]["name"]
         selector = Selector.from_spec(thing["spec"]["selector"])
 
@@ -49,18 +51,20 @@ class _Counted(Created):
             for p in work.live
             if not p.finished and selector.matches(p.json["metadata"]["labels"])
         ]
-        workload = Counted(thing["spec"]["replicas"], pods, write, partial(self._list, selector))
+        workload = CountedPods(
+            thing["spec"]["replicas"], pods, write, partial(site.live_pods, selector, self.owns)
+        )
         steering = self._steerings.setdefault(name, Steering(site, self._remover))
         await steering.steer(workload, size, work.drained, work.held)
 
-    async def _create(self, name: str, spec: Json, work: Work) -> None:
+    async def _create(self, name: str, spec: Json, work: PodOrders) -> None:
         manifest = work.manifest
         body = {"spec": {**spec, "template": manifest.pod}}
         owner = await self._anchor(manifest)
         await self._site.create(self.resource, name, owner, body, labels=manifest.labels)
 
 
-class StatefulSet(_Counted):
+class StatefulSet(Counted):
     resource = STATEFUL_SETS
     traits = Traits(removes_highest_ordinal=True, restarts_workers=True, fixed_grace=True)
     _nodes: Nodes | None = None
@@ -75,11 +79,11 @@ class StatefulSet(_Counted):
         self._nodes = self._nodes or Nodes(site.cluster, {}, site.changed)
         lost = {name for name, node in self._nodes.nodes.items() if node.is_unreachable}
         pods = (pod for pod in map(Pod, self.selection.items.values()) if pod.node in lost)
-        await site.withdraw(
+        await site.delete_if_unchanged(
             PODS, [pod.json for pod in pods if self.owns(pod) and pod.name not in held], grace=0
         )
 
-    async def apply(self, work: Work) -> None:
+    async def apply(self, work: PodOrders) -> None:
         site, orders = self._site, work.orders
         if work.manifest.template.leased:
             await self._free_lost_names(orders.held)
@@ -101,15 +105,15 @@ class StatefulSet(_Counted):
             await self._create(site.name, spec, work)
 
 
-class Deployments(_Counted):
+class Deployments(Counted):
     """One for each version, because a Deployment's own rollout knows nothing of holds."""
 
     resource = DEPLOYMENTS
     traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)
 
-    async def apply(self, work: Work) -> None:
+    async def apply(self, work: PodOrders) -> None:
         site, revision = self._site, work.manifest.revision
-        name = f"{site.name}-{revision[:8]}"
+        name = deployment_name(site, work.manifest)
         old = [thing for other, thing in self._objects.items.items() if other != name]
         kept = sum(labels.label(pod.json, labels.REVISION) != revision for pod in work.staying)
         await together(
@@ -121,7 +125,7 @@ class Deployments(_Counted):
             ]
         )
 
-    async def _current(self, name: str, size: int, desired: int, work: Work) -> None:
+    async def _current(self, name: str, size: int, desired: int, work: PodOrders) -> None:
         if thing := self._objects.items.get(name):
             await self._steer(thing, not_below_desired(size, desired, thing), work)
         elif size:
@@ -130,15 +134,19 @@ class Deployments(_Counted):
                 name, {"replicas": size, "selector": {"matchLabels": selector}}, work
             )
 
-    async def _retire(self, thing: Json, work: Work) -> None:
+    async def _retire(self, thing: Json, work: PodOrders) -> None:
         revision = labels.label(thing, labels.REVISION)
         pods = [pod for pod in work.live if labels.label(pod.json, labels.REVISION) == revision]
         if pods or thing["spec"]["replicas"]:
             staying = sum(pod.uid not in work.drained for pod in pods)
             await self._steer(thing, min(staying, thing["spec"]["replicas"]), work)
         else:
-            await self._site.withdraw(self.resource, [thing])
+            await self._site.delete_if_unchanged(self.resource, [thing])
             self._steerings.pop(thing["metadata"]["name"], None)
+
+
+def deployment_name(site: Site, manifest: PodManifest) -> str:
+    return f"{site.name}-{manifest.revision[:8]}"
 
 
 def not_below_desired(size: int, desired: int, thing: Json) -> int:

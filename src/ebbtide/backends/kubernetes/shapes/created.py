@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site, reference
 from ebbtide.kube.resources import POD_TEMPLATES, PODS, Json, Resource
-from ebbtide.kube.selector import Selector
 
 BATCH = 50
 """The most to create before the loop gets another look at the demand."""
@@ -41,9 +40,9 @@ class Created:
         await self._site.delete(POD_TEMPLATES, self._anchors.items.values())
 
     async def close(self) -> None:
-        """The site has all that is open."""
+        """Its watches are closed with the site."""
 
-    async def _anchor(self, manifest: Manifest) -> Json:
+    async def _anchor(self, manifest: PodManifest) -> Json:
         site = self._site
         if (anchor := self._anchors.items.get(site.name)) is None:
             body = {"template": manifest.pod}
@@ -52,15 +51,13 @@ class Created:
             await self._update(POD_TEMPLATES, anchor, "/template", manifest)
         return reference(POD_TEMPLATES, anchor)
 
-    async def _update(self, resource: Resource, thing: Json, path: str, manifest: Manifest) -> None:
+    async def _update(
+        self, resource: Resource, thing: Json, path: str, manifest: PodManifest
+    ) -> None:
         """Replaces the pod template whole. A merge would keep the keys that were taken out."""
         if labels.label(thing, labels.REVISION) != manifest.revision:
             changes = (path, manifest.pod), (_REVISION, manifest.revision)
             await self._site.cluster.edit(resource, thing, _REVISION, *changes)
-
-    async def _list(self, selector: Selector) -> list[Pod]:
-        pods = map(Pod, await self._site.cluster.list(PODS, self._site.namespace, selector))
-        return [pod for pod in pods if self.owns(pod) and not pod.finished and not pod.terminating]
 
 
 def free_ordinals(things: Iterable[Json]) -> Iterator[str]:

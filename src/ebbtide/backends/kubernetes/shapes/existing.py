@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.events import Refusals
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.ranking import Order, is_rolling, order_of
+from ebbtide.backends.kubernetes.ranking import RemovalOrder, is_rolling, order_of
+from ebbtide.backends.kubernetes.refusals import Refusals
 from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.scale import Scale
 from ebbtide.backends.kubernetes.settings import Workload
-from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.site import Site, reference
-from ebbtide.backends.kubernetes.steering import Counted, Steering
+from ebbtide.backends.kubernetes.steering import CountedPods, Steering
 from ebbtide.kube.resources import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS, Json
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
@@ -21,9 +21,9 @@ _NEVER_SCALED = ("Job", "DaemonSet")
 _TRAITS = {
     order: Traits(restarts_workers=True, fixed_grace=True, borrowed=True, **how)  # type: ignore[arg-type]
     for order, how in {
-        Order.BY_COST: {"may_remove_instead": "unready"},
-        Order.BY_ORDINAL: {"removes_highest_ordinal": True},
-        Order.UNKNOWN: {"may_remove_instead": "anyone"},
+        RemovalOrder.BY_COST: {"may_remove_instead": "unready"},
+        RemovalOrder.BY_ORDINAL: {"removes_highest_ordinal": True},
+        RemovalOrder.UNKNOWN: {"may_remove_instead": "anyone"},
     }.items()
 }
 
@@ -36,7 +36,9 @@ class Existing:
         self._rivals = rivals
         self._title = f"{workload.kind} {workload.name}"
         self._selector = Selector()
-        self._order = Order.BY_ORDINAL if workload.resource == STATEFUL_SETS else Order.BY_COST
+        self._order = (
+            RemovalOrder.BY_ORDINAL if workload.resource == STATEFUL_SETS else RemovalOrder.BY_COST
+        )
         self._scale = Scale(site, workload, rivals, site.changed)
         self._steering = steering
         self._refusals = Refusals(site)
@@ -81,7 +83,7 @@ class Existing:
         problems = [*pods.problems, *filter(None, [*pins, refusal])]
         return Survey(pods.fresh, problems, scale.replicas, pinned=any(pins))
 
-    async def apply(self, work: Work) -> None:
+    async def apply(self, work: PodOrders) -> None:
         orders, replicas = work.orders, self._scale.replicas
         pods = [pod for pod in work.live if not pod.finished]
         desired = orders.decision.desired
@@ -94,7 +96,7 @@ class Existing:
         if self._rivals.objection():
             size = replicas
         first = (self._scale.thing or {}).get("spec", {}).get("ordinals", {}).get("start", 0)
-        workload = Counted(replicas, pods, self._scale.write, self._list, first)
+        workload = CountedPods(replicas, pods, self._scale.write, self._list, first)
         await self._steering.steer(workload, size, work.drained, work.held)
 
     async def release(self) -> None:
@@ -112,5 +114,4 @@ class Existing:
         self._site.changed()
 
     async def _list(self) -> list[Pod]:
-        pods = map(Pod, await self._site.cluster.list(PODS, self._site.namespace, self._selector))
-        return [pod for pod in pods if self.owns(pod) and not pod.finished and not pod.terminating]
+        return await self._site.live_pods(self._selector, self.owns)

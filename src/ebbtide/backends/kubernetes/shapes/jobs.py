@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.events import Refusals
-from ebbtide.backends.kubernetes.manifest import Manifest
+from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.overlay import overlaid
 from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.refusals import Refusals
 from ebbtide.backends.kubernetes.remover import Remover
-from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.requests import together
+from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.shapes.created import BATCH, Created, free_ordinals, worth_keeping
-from ebbtide.backends.kubernetes.site import Site, together
+from ebbtide.backends.kubernetes.site import Site
+from ebbtide.kube.objects import is_terminating
 from ebbtide.kube.resources import JOBS, Json
 from ebbtide.model.backend import Traits
 
@@ -32,7 +34,7 @@ class Jobs(Created):
             return replace(survey, problems=[*survey.problems, refusal])
         return survey
 
-    async def apply(self, work: Work) -> None:
+    async def apply(self, work: PodOrders) -> None:
         awaited = self._awaited()
         revision = work.manifest.revision
         current = [job for job in awaited if labels.label(job, labels.REVISION) == revision]
@@ -46,7 +48,7 @@ class Jobs(Created):
         await together(
             [
                 self._remover.stop(work.leaving, work.orders.held),
-                self._site.withdraw(JOBS, withdrawn),
+                self._site.delete_if_unchanged(JOBS, withdrawn),
                 self._site.delete(JOBS, self._over(work, awaited)),
                 self._start(work, wanted - len(awaited) + len(withdrawn)),
             ]
@@ -65,22 +67,22 @@ class Jobs(Created):
         return [
             job
             for uid, job in jobs.items()
-            if uid not in self._had_a_pod and "deletionTimestamp" not in job["metadata"]
+            if uid not in self._had_a_pod and not is_terminating(job)
             if not {"failed", "succeeded"} & job.get("status", {}).keys()
         ]
 
-    def _over(self, work: Work, awaited: Sequence[Json]) -> list[Json]:
+    def _over(self, work: PodOrders, awaited: Sequence[Json]) -> list[Json]:
         pods, kept = self._pods(), worth_keeping(work.spent)
 
         def is_over(job: Json) -> bool:
             if (pod := pods.get(job["metadata"]["uid"])) is None:
                 return job not in awaited
-            settled = pod.phase != "Running" or pod.running
-            return settled and any(pod.uid == each.uid for each in work.spent if each not in kept)
+            unwanted = (each for each in work.spent if each not in kept)
+            return pod.phase_is_current and any(pod.uid == each.uid for each in unwanted)
 
         return [job for job in self._jobs.items.values() if is_over(job)]
 
-    async def _start(self, work: Work, count: int) -> None:
+    async def _start(self, work: PodOrders, count: int) -> None:
         if count > 0:
             owner = await self._anchor(work.manifest)
             spent = {pod.controller.get("name") for pod in work.spent}
@@ -89,7 +91,7 @@ class Jobs(Created):
                 self._create(work.manifest, owner, next(ordinals)) for _ in range(min(count, BATCH))
             )
 
-    async def _create(self, manifest: Manifest, owner: Json, ordinal: str) -> None:
+    async def _create(self, manifest: PodManifest, owner: Json, ordinal: str) -> None:
         pod = overlaid(manifest.pod, {"metadata": {"labels": {labels.ORDINAL: ordinal}}})
         name = f"{self._site.name}-{secrets.token_hex(4)}"
         # The loop replaces a failed worker, with its own back-off.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.shapes import Survey, Work, survey_of
+from ebbtide.backends.kubernetes.requests import together
+from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.shapes.created import BATCH, Created, free_ordinals, worth_keeping
-from ebbtide.backends.kubernetes.site import together
 from ebbtide.kube.resources import PODS, Json
 from ebbtide.model.backend import Traits
 
@@ -18,7 +18,7 @@ class Pods(Created):
     def survey(self, live: Sequence[Pod]) -> Survey:
         return survey_of(self.selection, self._anchors)
 
-    async def apply(self, work: Work) -> None:
+    async def apply(self, work: PodOrders) -> None:
         await together(
             [
                 self._remover.stop(work.leaving, work.orders.held),
@@ -27,7 +27,7 @@ class Pods(Created):
             ]
         )
 
-    async def _start(self, work: Work) -> None:
+    async def _start(self, work: PodOrders) -> None:
         if (missing := min(work.orders.size - len(work.staying), BATCH)) <= 0:
             return
         owner = {**await self._anchor(work.manifest), "controller": True}
@@ -51,10 +51,7 @@ class Pods(Created):
             finalizers=metadata.get("finalizers", []),
         )
 
-    async def _tidy(self, work: Work) -> None:
+    async def _tidy(self, work: PodOrders) -> None:
         kept = worth_keeping(work.spent)
-        # A pod turns Failed a moment after its container has, unless a sidecar keeps it running.
-        done = (
-            pod for pod in work.spent if pod not in kept and (pod.phase != "Running" or pod.running)
-        )
+        done = (pod for pod in work.spent if pod not in kept and pod.phase_is_current)
         await self._site.delete(PODS, (pod.json for pod in done))

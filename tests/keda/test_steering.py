@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ebbtide.backends.keda.backend import KedaBackend
-from ebbtide.backends.keda.relay import PATIENCE, RECALL, TRY_AGAIN
+from ebbtide.backends.keda.steering import PATIENCE, RECALL, TRY_AGAIN
 from ebbtide.control.quiet import QUIET_PERIOD
 from ebbtide.kube.cluster import Clusters
 from ebbtide.kube.resources import AUTOSCALERS, DEPLOYMENTS, PODS

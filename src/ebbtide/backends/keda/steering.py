@@ -1,4 +1,4 @@
-"""Removing certain pods from a workload whose count can only be suggested."""
+"""Removing certain pods from a workload whose count KEDA sets, from a value that we publish."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.backends.kubernetes.steering import Counted, Steering, is_beneath_another
+from ebbtide.backends.kubernetes.steering import CountedPods, Steering, is_beneath_another
 from ebbtide.model.backend import Orders, Reprieve
 
 PATIENCE = 60.0
@@ -24,7 +24,7 @@ class _Ignored(NamedTuple):
     until: float
 
 
-class Relay(Steering):
+class KedaSteering(Steering):
     """Writes no count. KEDA may read `value` at any time, so it is worked out in every pass."""
 
     def __init__(self, site: Site, remover: Remover) -> None:
@@ -52,7 +52,9 @@ class Relay(Steering):
     def withdraw(self) -> None:
         self._publish(None, Reprieve())
 
-    async def steer(self, workload: Counted, size: int, drained: set[str], held: set[str]) -> None:
+    async def steer(
+        self, workload: CountedPods, size: int, drained: set[str], held: set[str]
+    ) -> None:
         now = self._site.clock.now()
         leaving = [pod for pod in workload.pods if pod.uid in drained]
         for pod in leaving:
@@ -84,7 +86,7 @@ class Relay(Steering):
         await self._remover.stop(stranded, ())
 
     def _recall(
-        self, workload: Counted, surplus: Sequence[Pod], *, giving_up: bool, ignored: bool
+        self, workload: CountedPods, surplus: Sequence[Pod], *, giving_up: bool, ignored: bool
     ) -> None:
         now, before = self._site.clock.now(), self._recalled_at
         self._recalled_at = {

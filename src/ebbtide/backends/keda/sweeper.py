@@ -1,0 +1,69 @@
+"""Removing the objects for KEDA that no group keeps any more."""
+
+import logging
+from collections.abc import Callable, Collection
+
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.requests import delete_all, list_if_possible, together
+from ebbtide.kube.api import KubeError
+from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.objects import is_terminating
+from ebbtide.kube.resources import POD_TEMPLATES, SCALED_JOBS, SCALED_OBJECTS, Resource
+from ebbtide.kube.selector import Selector
+from ebbtide.model.clock import Clock
+from ebbtide.model.template import fingerprint
+from ebbtide.model.waker import Waker
+
+log = logging.getLogger(__name__)
+
+FIRST_SWEEP = 3.0
+"""By then the pools have their groups. One that is slower applies its object again."""
+SWEEP_INTERVAL = 600.0
+SWEEP_RETRY = 10.0
+
+
+def sweepable(installation: str) -> dict[str, str]:
+    """The label of objects whose removal stops no pod."""
+    return {"ebbtide/installation": fingerprint(installation)}
+
+
+class Sweeper:
+    """After a crash, an object may belong to a group that was never stored."""
+
+    def __init__(self, clock: Clock, installation: str, kept: Callable[[], Collection[str]]):
+        self._clock = clock
+        self._selector = Selector.of(sweepable(installation))
+        self._kept = kept
+        self._places: set[tuple[Cluster, str]] = set()
+        self._not_before = 0.0
+        self._waker = Waker(clock, self._step)
+
+    def include(self, cluster: Cluster, namespace: str) -> None:
+        if (cluster, namespace) not in self._places:
+            self._places.add((cluster, namespace))
+            self._not_before = self._clock.now() + FIRST_SWEEP
+            self._waker.wake()
+
+    async def close(self) -> None:
+        await self._waker.close()
+
+    async def _step(self) -> float:
+        if self._clock.now() < self._not_before:
+            return self._not_before
+        try:
+            await together(
+                self._sweep(*place, resource)
+                for place in self._places
+                for resource in (SCALED_JOBS, SCALED_OBJECTS, POD_TEMPLATES)
+            )
+        except KubeError:  # The groups report an outage.
+            return self._clock.now() + SWEEP_RETRY
+        return self._clock.now() + SWEEP_INTERVAL
+
+    async def _sweep(self, cluster: Cluster, namespace: str, resource: Resource) -> None:
+        found = await list_if_possible(cluster, resource, namespace, self._selector)
+        kept = self._kept()
+        for thing in found:
+            if labels.label(thing, labels.OWNER) not in kept and not is_terminating(thing):
+                await delete_all(cluster, resource, namespace, [thing])
+                log.info("removed the leftover %s %s", resource.kind, thing["metadata"]["name"])

@@ -1,0 +1,40 @@
+"""Requests about several objects."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+
+from ebbtide.kube.api import KubeError
+from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.objects import is_terminating
+from ebbtide.kube.resources import SCALED_JOBS, Json, Resource
+from ebbtide.kube.selector import Selector
+
+
+async def together(requests: Iterable[Awaitable[object]]) -> None:
+    """Lets all of them end, so that none is still under way in the next pass."""
+    for outcome in await asyncio.gather(*requests, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+async def list_if_possible(
+    cluster: Cluster, resource: Resource, namespace: str, selector: Selector
+) -> list[Json]:
+    """For cleaning up. A pool must be removable without the rights, or without KEDA installed."""
+    try:
+        return await cluster.list(resource, namespace, selector)
+    except KubeError as error:
+        if error.status not in (403, 404):
+            raise
+        return []
+
+
+async def delete_all(
+    cluster: Cluster, resource: Resource, namespace: str, things: Iterable[Json]
+) -> None:
+    # A ScaledJob owns its Jobs, which would be deleted with it.
+    orphan = resource == SCALED_JOBS
+    await together(
+        cluster.delete(resource, namespace, head["name"], uid=head["uid"], orphan=orphan)
+        for head in [thing["metadata"] for thing in things if not is_terminating(thing)]
+    )
