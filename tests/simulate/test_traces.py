@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from ebbtide.model.errors import BadInput
-from ebbtide.simulate.traces import Hints, arrivals, read, source
+from ebbtide.simulate.traces import Hints, arrivals, decoding, read
 
 START = datetime(2030, 1, 13, 9, tzinfo=UTC).timestamp()
 TIMES, DURATIONS = [0, 1.5, 4], [0.25, 2, 1.125]
@@ -108,7 +108,7 @@ def test_the_same_requests_however_they_were_saved(data):
     assert found.arrivals.tolist() == TIMES
     assert found.durations.tolist() == pytest.approx(DURATIONS)
     assert found.dated
-    assert "\n" not in found.reading
+    assert "\n" not in found.description
 
 
 @pytest.mark.parametrize(
@@ -192,15 +192,15 @@ def test_a_fault_is_named_and_never_skipped(data, message):
 
 
 def test_limits_of_size_and_rows(monkeypatch):
-    monkeypatch.setattr(source, "MAX_BYTES", 2**20)
-    monkeypatch.setattr(source, "MAX_ROWS", 2)
+    monkeypatch.setattr(decoding, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(decoding, "MAX_ROWS", 2)
     assert "more than 1 MiB" in refusal(gzip.compress(b" " * 2**21))
     assert "more than 2 rows" in refusal(PLAIN)
     assert "more than 2 rows" in refusal("[1, 2, 3]")
 
 
 def test_the_reading_tells_what_was_left_out():
-    reading = trace("Report\n" + PLAIN + "Total,3\n", service_time=1).reading
+    reading = trace("Report\n" + PLAIN + "Total,3\n", service_time=1).description
     assert reading.startswith("3 requests over 4s, read as CSV; time from 'timestamp'")
     for part in ("1 title row", "footer on line 6", "--service-time is unused"):
         assert part in reading
@@ -209,7 +209,7 @@ def test_the_reading_tells_what_was_left_out():
 def test_a_column_that_may_be_the_duration_is_not_ignored_in_silence():
     assert (
         "ignored 'cost'"
-        in trace("t,cost,status\n0,1,200\n2,5,200\n3.3,1,200", service_time=1).reading
+        in trace("t,cost,status\n0,1,200\n2,5,200\n3.3,1,200", service_time=1).description
     )
 
 
@@ -328,7 +328,7 @@ def reply(*series, kind="matrix"):
 def test_prometheus_rates_are_added_up_and_describe_the_step_before():
     found = trace(reply(({"pod": "a"}, [1, "NaN", 0.5]), ({"pod": "b"}, [1, 2])), service_time=1)
     assert (found.start, per_period(found, 30)) == (START, [60, 60, 15])
-    assert "--column count=value" in found.reading
+    assert "--column count=value" in found.description
 
 
 def test_prometheus_counts_and_counters():
@@ -415,5 +415,5 @@ def test_small_whole_numbers_in_a_log_need_their_unit():
 def test_a_few_stray_lines_in_a_log_are_reported_and_many_are_refused():
     found = trace(log("") + "::1 - - [13/Ja\n" + log(""), service_time=1)
     assert len(found.arrivals) == 6
-    assert "skipped 1 line without a request, first line 4" in found.reading
+    assert "skipped 1 line without a request, first line 4" in found.description
     assert "such as line 7" in refusal(log("") * 2 + "oops\n" * 4, service_time=1)

@@ -1,6 +1,6 @@
 """Assembling a running system from a file."""
 
-from ebbtide.app.life import running, serve
+from ebbtide.app.lifecycle import running, serve
 from ebbtide.app.options import Options
 from ebbtide.app.system import System
 from ebbtide.app.tasks import background

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from ebbtide import config
-from ebbtide.app.post import Post
+from ebbtide.app.process import Process
 from ebbtide.app.tasks import background
 from ebbtide.model.address import Address
 from ebbtide.model.leadership import Term
@@ -27,23 +27,25 @@ log = logging.getLogger(__name__)
 
 
 class Follower:
-    def __init__(self, post: Post, election: "Election", began: Callable[[], None]) -> None:
-        self._post = post
+    def __init__(
+        self, process: Process, election: "Election", on_standby: Callable[[], None]
+    ) -> None:
+        self._process = process
         self._election = election
-        self._began = began
+        self._on_standby = on_standby
         self._forwarder = Forwarder(lambda: election.failure)
         self._runner = web.AppRunner(
             self._forwarder.application(), access_log=None, shutdown_timeout=0.5
         )
         self._tunnel = Tunnel()
-        self._duties: contextlib.AsyncExitStack | None = None
+        self._following: contextlib.AsyncExitStack | None = None
         self._leader: Card | None = None
 
     async def campaign(self) -> Term:
         """Follows until it has won."""
         term = await self._election.win(self.follow)
         await self._stop()
-        self._post.share_token()
+        self._process.share_token()
         self._forwarder.leads = True
         await self._forwarder.follow(_peer(self._election.lease.card))
         return term
@@ -57,10 +59,10 @@ class Follower:
         self._forwarder.leads = False
         await self._forwarder.follow(_peer(leader) if leader else None)
         self._tunnel.follow(_scaler(leader) if leader and _scaler(leader) != _scaler(me) else None)
-        self._post.share_token()
-        duties = self._duties or await self._start()
+        self._process.share_token()
+        following = self._following or await self._start()
         if leader and leader != self._leader:
-            await duties.enter_async_context(background(self._greet(leader)))
+            await following.enter_async_context(background(self._check_leader(leader)))
         self._leader = leader
 
     async def aclose(self) -> None:
@@ -70,52 +72,54 @@ class Follower:
         await self._forwarder.follow(None)
 
     async def _start(self) -> contextlib.AsyncExitStack:
-        post = self._post
+        process = self._process
         if not self._runner.server:
             await self._runner.setup()
-            await asyncio.to_thread(_warm_up, post.reloader.file, post.keda is not None)
+            await asyncio.to_thread(
+                _import_ahead, process.reloader.loaded, process.keda is not None
+            )
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._listening())
-            await stack.enter_async_context(post.reloader.watching(self._prepare))
-            self._duties = duties = stack.pop_all()
-        post.state.publish(post.endpoint)
-        self._began()
-        log.info("standing by with %s", post.summary)
-        return duties
+            await stack.enter_async_context(process.reloader.watching(self._prepare))
+            self._following = following = stack.pop_all()
+        process.state.publish(process.endpoint)
+        self._on_standby()
+        log.info("standing by with %s", process.summary)
+        return following
 
     async def _stop(self) -> None:
-        duties, self._duties, self._leader = self._duties, None, None
-        if duties:
-            await duties.aclose()
+        following, self._following, self._leader = self._following, None, None
+        if following:
+            await following.aclose()
 
     @contextlib.asynccontextmanager
     async def _listening(self) -> AsyncIterator[None]:
-        post = self._post
-        await (site := listen.site(self._runner, post.listener, post.tls)).start()
+        process = self._process
+        await (site := listen.site(self._runner, process.listener, process.tls)).start()
         try:
-            if post.tls:
-                await listen.check_certificate(post.listener, post.endpoint)
-            if post.keda:
-                await self._tunnel.open(listen.bind([post.keda])[0])
+            if process.tls:
+                await listen.check_certificate(process.listener, process.endpoint)
+            if process.keda:
+                await self._tunnel.open(listen.bind([process.keda])[0])
             yield
         finally:
             self._tunnel.close()
             await site.stop()
 
-    async def _prepare(self, file: config.Config) -> None:
-        await self._post.admit(file, leads=False)
-        await asyncio.to_thread(_warm_up, file, False)
+    async def _prepare(self, loaded: config.Config) -> None:
+        await self._process.admit(loaded, leads=False)
+        await asyncio.to_thread(_import_ahead, loaded, False)
 
-    async def _greet(self, leader: "Card") -> None:
+    async def _check_leader(self, leader: "Card") -> None:
         log.info("%s leads", leader.name)
-        if leader.url != (url := self._post.endpoint.url):
+        if leader.url != (url := self._process.endpoint.url):
             log.warning(
                 "the leader gives workers %s and this controller would give them %s, so a takeover "
                 "would cut them off and replace them; give both one --advertise and one port",
                 leader.url,
                 url,
             )
-        if problem := await self._forwarder.check(self._post.token):
+        if problem := await self._forwarder.check(self._process.token):
             log.warning("%s", problem)
 
 
@@ -129,10 +133,10 @@ def _scaler(card: "Card") -> Address | None:
     return Address(card.keda_host, card.keda_port) if card.keda_host and card.keda_port else None
 
 
-def _warm_up(file: config.Config, serves_keda: bool) -> None:
+def _import_ahead(loaded: config.Config, serves_keda: bool) -> None:
     """Imports what would otherwise wait for its first use, and slow the takeover."""
     modules = ["sqlalchemy.dialects.postgresql.psycopg", *["ebbtide.server.scaler"] * serves_keda]
-    for spec in file.pools.values():
+    for spec in loaded.pools.values():
         extras = (spec.settings.needs, spec.backend_settings.needs, *(r.needs for r in spec.rules))
         for extra in filter(None, extras):
             extra.load(f"pool {spec.name}")

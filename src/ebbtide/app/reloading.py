@@ -21,14 +21,14 @@ Report = Callable[[str | None], None]
 class Reloader:
     def __init__(self, options: Options) -> None:
         content = options.content or config.read(options.file)
-        self.file = _parse(content, options)
+        self.loaded = _parse(content, options)
         """The last good one."""
         self._options = options
         self._path = options.file
         self._tried: bytes | str | None = content
         self._problem: str | None = None
 
-    def insist(self) -> None:
+    def force_reload(self) -> None:
         """Loads the file again although it has not changed."""
         self._tried = None
 
@@ -65,24 +65,24 @@ class Reloader:
         try:
             if isinstance(content, str):
                 raise BadInput(content)
-            file = await asyncio.to_thread(_parse, content, self._options)
-            self._options.redact.add(file.secrets)
-            if file.controller.store != self.file.controller.store:
+            loaded = await asyncio.to_thread(_parse, content, self._options)
+            self._options.redact.add(loaded.secrets)
+            if loaded.controller.store != self.loaded.controller.store:
                 raise BadInput("'store' cannot change while the controller runs; restart it")
-            await apply(file)
+            await apply(loaded)
         except asyncio.CancelledError:  # The lead is changing hands.
-            self.insist()
+            self.force_reload()
             raise
         except Exception as error:
             self._problem = f"The file is broken, so the last good one stays:\n{error}"
             log.error("%s", self._problem, exc_info=not isinstance(error, EbbtideError))
         else:
-            self.file, self._problem = file, None
+            self.loaded, self._problem = loaded, None
             log.info("reloaded %s", self._path)
 
 
 def _parse(content: bytes, options: Options) -> config.Config:
-    file = config.parse(content, options.file, backend=options.backend)
-    for warning in file.warnings:
+    loaded = config.parse(content, options.file, backend=options.backend)
+    for warning in loaded.warnings:
         log.warning("%s:%d:%d: %s", warning.path, warning.line, warning.column, warning.message)
-    return file
+    return loaded

@@ -13,7 +13,7 @@ from functools import partial
 from aiohttp import web
 
 from ebbtide import config
-from ebbtide.app.post import Post
+from ebbtide.app.process import Process
 from ebbtide.app.tasks import background
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.control.controller import Controller, Surroundings
@@ -45,29 +45,31 @@ class System:
 
 
 @contextlib.asynccontextmanager
-async def assembled(post: Post, term: Term | None) -> AsyncIterator[System]:
+async def open_system(process: Process, term: Term | None) -> AsyncIterator[System]:
     """Leaving it does not stop the workers."""
-    options, file = post.options, post.reloader.file
+    options, loaded = process.options, process.reloader.loaded
     async with contextlib.AsyncExitStack() as stack:
-        database = await stack.enter_async_context(_database(post, term))
-        controller = Controller(Clock(), Store(database), _surroundings(post))
+        database = await stack.enter_async_context(_database(process, term))
+        controller = Controller(Clock(), Store(database), _surroundings(process))
         stack.push_async_callback(controller.close)
         if term:
-            _bind(controller, term)
+            _tie_to_term(controller, term)
         queue = JobQueue(database, controller.context.clock)
         controller.context.shared.provide(queue)
         await queue.load()
 
-        api = Api(controller, post.token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip())
+        api = Api(controller, process.token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip())
         servers = await stack.enter_async_context(contextlib.AsyncExitStack())
-        if post.keda:
-            await servers.enter_async_context(_scaler(post, post.keda, controller, api.started))
-        await servers.enter_async_context(_api(post, api, term))
+        if process.keda:
+            await servers.enter_async_context(
+                _scaler(process, process.keda, controller, api.started)
+            )
+        await servers.enter_async_context(_api(process, api, term))
         # From when the API closes until the loop does, no hold can arrive.
         servers.callback(setattr, controller.context.pulse, "is_deaf", lambda: True)
-        post.state.publish(post.endpoint)
+        process.state.publish(process.endpoint)
 
-        await controller.start(file.pools, file.controller.capacity)
+        await controller.start(loaded.pools, loaded.controller.capacity)
         api.started.set()
         queue.start_pruning()
         pusher = Pusher(queue)
@@ -77,25 +79,25 @@ async def assembled(post: Post, term: Term | None) -> AsyncIterator[System]:
             pusher.follow(None if options.dry_run else settings.pushgateway)
 
         async def apply(changed: config.Config) -> None:
-            await post.admit(changed, leads=True)
+            await process.admit(changed, leads=True)
             await controller.configure(changed.pools, changed.controller.capacity)
             follow(changed.controller)
 
-        follow(file.controller)
+        follow(loaded.controller)
         report = partial(setattr, controller, "file_problem")
-        await stack.enter_async_context(post.reloader.watching(apply, report))
+        await stack.enter_async_context(process.reloader.watching(apply, report))
         await stack.enter_async_context(background(controller.context.pulse.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
-        is_local = ipaddress.ip_address(post.listener.getsockname()[0]).is_loopback
+        is_local = ipaddress.ip_address(process.listener.getsockname()[0]).is_loopback
         is_private = is_local or bool(sys.stdout and sys.stdout.isatty())
-        invitation = await api.sign_in.invitation(post.endpoint.url, is_private=is_private)
-        log.info("running %s%s", post.summary, dry_run)
+        invitation = await api.sign_in.invitation(process.endpoint.url, is_private=is_private)
+        log.info("running %s%s", process.summary, dry_run)
         log.info("%s", invitation)
-        yield System(controller, post.endpoint.url, servers.aclose)
+        yield System(controller, process.endpoint.url, servers.aclose)
 
 
-def _surroundings(post: Post) -> Surroundings:
-    options, state, endpoint = post.options, post.state, post.endpoint
+def _surroundings(process: Process) -> Surroundings:
+    options, state, endpoint = process.options, process.state, process.endpoint
     variables = {"EBBTIDE_URL": endpoint.url, "EBBTIDE_ENDPOINT_FILE": str(state.endpoint_file)}
     if endpoint.ca_file:
         variables["EBBTIDE_CA_FILE"] = endpoint.ca_file
@@ -106,7 +108,7 @@ def _surroundings(post: Post) -> Surroundings:
         return next(iter(earlier.pools.values()))
 
     return Surroundings(
-        post.reloader.file.directory,
+        process.reloader.loaded.directory,
         state.path,
         recall,
         variables,
@@ -116,7 +118,8 @@ def _surroundings(post: Post) -> Surroundings:
     )
 
 
-def _bind(controller: Controller, term: Term) -> None:
+def _tie_to_term(controller: Controller, term: Term) -> None:
+    """So that it acts only while it leads."""
     from ebbtide.kube.cluster import Clusters
 
     def resume() -> None:
@@ -131,10 +134,10 @@ def _bind(controller: Controller, term: Term) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _database(post: Post, term: Term | None) -> AsyncIterator[Database]:
-    location = post.reloader.file.controller.store or post.state.database
-    fence = partial(post.election.lease.fence, term.epoch) if post.election and term else None
-    database = await Database.open(None if post.options.dry_run else location, fence=fence)
+async def _database(process: Process, term: Term | None) -> AsyncIterator[Database]:
+    location = process.reloader.loaded.controller.store or process.state.database
+    fence = partial(process.election.lease.fence, term.epoch) if process.election and term else None
+    database = await Database.open(None if process.options.dry_run else location, fence=fence)
 
     async def abandon_at_the_end() -> None:
         if term:
@@ -149,18 +152,20 @@ async def _database(post: Post, term: Term | None) -> AsyncIterator[Database]:
 
 
 @contextlib.asynccontextmanager
-async def _api(post: Post, api: Api, term: Term | None) -> AsyncIterator[None]:
+async def _api(process: Process, api: Api, term: Term | None) -> AsyncIterator[None]:
     application = api.application()
     leading.guard(application, term)
     grace = (
-        GRACE_BEFORE_A_HANDOVER if post.election and not post.election.lease.card.alone else GRACE
+        GRACE_BEFORE_A_HANDOVER
+        if process.election and not process.election.lease.card.alone
+        else GRACE
     )
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=grace)
     await runner.setup()
     try:
-        await listen.site(runner, post.listener, post.tls).start()
-        if post.tls:
-            await listen.check_certificate(post.listener, post.endpoint)
+        await listen.site(runner, process.listener, process.tls).start()
+        if process.tls:
+            await listen.check_certificate(process.listener, process.endpoint)
         yield
     finally:
         await runner.cleanup()
@@ -168,11 +173,11 @@ async def _api(post: Post, api: Api, term: Term | None) -> AsyncIterator[None]:
 
 @contextlib.asynccontextmanager
 async def _scaler(
-    post: Post, address: Address, controller: Controller, started: asyncio.Event
+    process: Process, address: Address, controller: Controller, started: asyncio.Event
 ) -> AsyncIterator[None]:
     from ebbtide.server.scaler import ScalerServer, Tls
 
-    options, tls = post.options, None
+    options, tls = process.options, None
     if options.keda_tls_cert:
         tls = Tls(options.keda_tls_cert, options.keda_tls_key, options.keda_client_ca)
     elif options.tls_cert:

@@ -23,12 +23,11 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 def _models(text: str) -> list[str]:
-    from ebbtide.simulate.replay import MODELS
+    from ebbtide.simulate.replay import check_model
 
     names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
     for name in names:
-        if name not in MODELS:
-            raise ValueError(f"there is no model {quoted(name)}; {suggest(name, MODELS)}")
+        check_model(name)
     return names
 
 
@@ -92,7 +91,7 @@ def simulate(
         _check_output(html, file, Path(source))
     trace = _read(source, Hints(**hints))
     label = "standard input" if source == "-" else Path(source).name
-    note(f"{label}: {trace.reading}")
+    note(f"{label}: {trace.description}")
     if pool.schedules and not trace.dated:
         note("The trace has no dates, so for cron rules it is on a Monday.")
     with _progress() as show:
@@ -128,14 +127,14 @@ def simulate(
 
 
 def _choose(pools: "Mapping[str, PoolSpec]", name: str | None) -> "PoolSpec":
-    from ebbtide.simulate.subject import subject_of
+    from ebbtide.simulate.pool import simulated
 
     if name is not None and name not in pools:
         raise BadInput(f"there is no pool {quoted(name)}; {suggest(name, pools)}")
     fit, refusals = [], []
     for each in pools if name is None else [name]:
         try:
-            subject_of(pools[each])
+            simulated(pools[each])
             fit.append(each)
         except BadInput as error:
             refusals.append(str(error))

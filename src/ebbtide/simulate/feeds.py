@@ -17,7 +17,7 @@ from ebbtide.scaling.decide import propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.waiting import Goal, WaitPolicy
 from ebbtide.simulate.fleet import Fleet
-from ebbtide.simulate.line import Line
+from ebbtide.simulate.queue import Queue
 
 _CACHED = 2**16
 
@@ -41,16 +41,16 @@ class NoFeed:
 
 
 class ServiceFeed:
-    def __init__(self, settings: ServiceSettings, line: Line) -> None:
+    def __init__(self, settings: ServiceSettings, queue: Queue) -> None:
         self._window = settings.qps_window
-        self._line = line
+        self._queue = queue
         self._meter = Meter(0.0)
         self._tick_at = math.inf
         self._wanted = lru_cache(_CACHED)(lambda *load: _count(settings.demand(Load(*load))))
-        line.watch = self._meter.change
+        queue.watch = self._meter.change
 
     def read(self, now: float) -> tuple[int, float]:
-        meter, line = self._meter, self._line
+        meter, queue = self._meter, self._queue
         if now >= self._tick_at:
             meter.tick(now, self._window)
             self._tick_at = math.inf
@@ -58,52 +58,54 @@ class ServiceFeed:
             self._tick_at = now + TICK
         # The demand is the largest that any one figure calls for. Asked for each alone, it is
         # nearly always in the cache.
-        wanted, waiting = self._wanted, min(line.waiting, 1)
+        wanted, waiting = self._wanted, min(queue.waiting, 1)
         replicas = max(
             wanted(meter.qps, 0.0, 0, waiting),
             wanted(0.0, meter.concurrency, 0, waiting),
             wanted(0.0, 0.0, meter.active, waiting),
         )
-        return replicas, line.next_arrival if meter.is_at_rest else self._tick_at
+        return replicas, queue.next_arrival if meter.is_at_rest else self._tick_at
 
 
 class JobsFeed:
-    def __init__(self, settings: JobsSettings, profile: Profile | None, line: Line) -> None:
+    def __init__(self, settings: JobsSettings, profile: Profile | None, queue: Queue) -> None:
         self._settings = settings
         self._profile = profile
-        self._line = line
+        self._queue = queue
 
     def read(self, now: float) -> tuple[int, float]:
-        line = self._line
-        replicas = self._settings.replicas_for(line.waiting + line.running, self._profile)
-        return replicas, tick_after(line.next_change, now, TICK)
+        queue = self._queue
+        replicas = self._settings.replicas_for(queue.waiting + queue.running, self._profile)
+        return replicas, tick_after(queue.next_change, now, TICK)
 
 
 class WaitFeed:
-    def __init__(self, goal: Goal, line: Line, fleet: Fleet, start: float) -> None:
-        self.policy = WaitPolicy(goal)
-        self._line = line
+    def __init__(self, goal: Goal, queue: Queue, fleet: Fleet, start: float) -> None:
+        self._policy = WaitPolicy(goal)
+        self._queue = queue
         self._start = start
-        fleet.observe = self.policy.observe_worker
+        fleet.observe = self._policy.observe_worker
 
     def read(self, now: float) -> tuple[int, float]:
-        line = self._line
-        self.policy.observe(line.take_tally())
-        demand = self.policy.demand(line.backlog(), now, self._start + now)
+        queue = self._queue
+        self._policy.observe(queue.take_tally())
+        demand = self._policy.demand(queue.backlog(), now, self._start + now)
         return _count(demand), min(
-            tick_after(line.next_change, now, TICK), demand.valid_until or math.inf
+            tick_after(queue.next_change, now, TICK), demand.valid_until or math.inf
         )
 
 
 class RuleFeed:
     """The trace is the work in one rule's queue. The other rules read 0."""
 
-    def __init__(self, rules: Sequence[SignalRule], queue: SignalRule | None, line: Line) -> None:
+    def __init__(
+        self, rules: Sequence[SignalRule], queue_rule: SignalRule | None, queue: Queue
+    ) -> None:
         self._rules = rules
+        self._queue_rule = queue_rule
         self._queue = queue
-        self._line = line
-        self._interval = (queue and queue.poll_interval()) or TICK
-        self._depth = depth_for(queue, line)
+        self._interval = (queue_rule and queue_rule.poll_interval()) or TICK
+        self._depth = depth_for(queue_rule, queue)
         self._adds_holds = any(rule.add_holds for rule in rules)
         self._reading = 0
         self._poll_at = 0.0
@@ -111,13 +113,13 @@ class RuleFeed:
         self._proposals = lru_cache(_CACHED)(self._propose)
 
     def read(self, now: float) -> tuple[Sequence[Proposal], float]:
-        line = self._line
+        queue = self._queue
         if now >= self._poll_at:
             self._reading, self._poll_at = self._depth(), math.inf
-        if self._queue:
-            changes_at = line.next_change if self._depth() == self._reading else now
+        if self._queue_rule:
+            changes_at = queue.next_change if self._depth() == self._reading else now
             self._poll_at = min(self._poll_at, tick_after(changes_at, now, self._interval))
-        holds = line.running if self._adds_holds else 0
+        holds = queue.running if self._adds_holds else 0
         proposals, self._reached = self._proposals(self._reading, holds, self._reached)
         return proposals, self._poll_at
 
@@ -126,7 +128,7 @@ class RuleFeed:
     ) -> tuple[Sequence[Proposal], tuple[int | None, ...]]:
         rules = self._rules
         read: dict[str, Reading] = {
-            rule.name: Value(depth if rule is self._queue else 0)
+            rule.name: Value(depth if rule is self._queue_rule else 0)
             for rule in rules
             if not isinstance(rule, DerivedRule)
         }
@@ -139,11 +141,11 @@ class RuleFeed:
         return proposals, tuple(each.replicas if rule.direction() else None for rule, each in pairs)
 
 
-def depth_for(rule: SignalRule | None, line: Line) -> Callable[[], int]:
+def depth_for(rule: SignalRule | None, queue: Queue) -> Callable[[], int]:
     """Most sources count work in progress too. A Redis list has already let go of it."""
     if rule and (rule.add_holds or (rule.type == "redis" and not getattr(rule, "group", None))):
-        return lambda: line.waiting
-    return lambda: line.waiting + line.running
+        return lambda: queue.waiting
+    return lambda: queue.waiting + queue.running
 
 
 def _count(demand: Demand) -> int:

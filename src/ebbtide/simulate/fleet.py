@@ -9,23 +9,23 @@ from itertools import count
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
 from ebbtide.scaling.resize import Situation, resize
-from ebbtide.simulate.line import Line, Server
+from ebbtide.simulate.queue import Queue, Server
 
 
 class Fleet:
-    def __init__(self, settings: PoolSettings, line: Line, start_delay: float) -> None:
+    def __init__(self, settings: PoolSettings, queue: Queue, start_delay: float) -> None:
         self.size = 0
         """Those that are starting or ready."""
         self.timeline: list[tuple[float, int]] = [(0.0, 0)]
         self.observe: Callable[[Worker, float], None] = lambda worker, now: None
         self._settings = settings
-        self._line = line
+        self._queue = queue
         self._start_delay = start_delay
         self._numbers = count()
         self._workers: dict[str, Worker] = {}
         self._servers: dict[str, Server] = {}
         self._starting: deque[tuple[float, str]] = deque()
-        line.emptied = lambda server, now: self._stop(server.name, now)
+        queue.emptied = lambda server, now: self._stop(server.name, now)
 
     @property
     def ready(self) -> int:
@@ -74,11 +74,11 @@ class Fleet:
 
     def _open(self, worker: Worker, now: float) -> None:
         self._set(worker, now)
-        self._line.open(self._servers[worker.name])
+        self._queue.open(self._servers[worker.name])
 
     def _drain(self, name: str, cause: DrainCause, now: float) -> None:
         self._set(self._workers[name].moved(WorkerState.DRAINING, now, cause), now)
-        self._line.close(server := self._servers[name])
+        self._queue.close(server := self._servers[name])
         if not server.load:
             self._stop(name, now)
 

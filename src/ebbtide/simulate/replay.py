@@ -13,13 +13,11 @@ from ebbtide.simulate.baselines.hpa import Hpa
 from ebbtide.simulate.baselines.knative import Knative
 from ebbtide.simulate.baselines.skypilot import SkyPilot
 from ebbtide.simulate.fleet import Fleet
-from ebbtide.simulate.line import Line
 from ebbtide.simulate.loop import Loop
-from ebbtide.simulate.result import Floats, Result, Series
+from ebbtide.simulate.pool import simulated
+from ebbtide.simulate.queue import Queue
+from ebbtide.simulate.result import Floats, Result
 from ebbtide.simulate.run import Scaler, run
-from ebbtide.simulate.subject import subject_of
-
-__all__ = ["DEFAULT_WAIT_BOUND", "MODELS", "Result", "Series", "replay"]
 
 MODELS = ("hpa", "knative", "skypilot", "fixed")
 DEFAULT_WAIT_BOUND = 5.0
@@ -29,7 +27,7 @@ _YEAR_9000 = 2.2e11
 
 
 def replay(
-    pool: PoolSpec,
+    spec: PoolSpec,
     arrivals: Floats,
     durations: Floats,
     *,
@@ -48,37 +46,37 @@ def replay(
     scores it; by default it is the pool's `target_wait`, or else `DEFAULT_WAIT_BOUND`. `model` is
     one of `MODELS`. `progress` is told the share that is done, from 0 to 1, now and then.
     """
-    subject = subject_of(pool)
-    if model not in (None, *MODELS):
-        raise BadInput(f"there is no model {quoted(str(model))}; {suggest(str(model), MODELS)}")
+    pool = simulated(spec)
+    if model is not None:
+        check_model(model)
     _check_trace(arrivals, durations)
     start = float(arrivals[0]) if start is None else min(start, float(arrivals[0]))
     times = arrivals - start
     least = max(float(times[-1]), 0.0 if end is None else end - start)
     _check_times(start_delay, warmup, float(times[-1]), least)
-    goal = subject.goal
+    goal = pool.goal
     if wait_bound is None:
         wait_bound = goal.wait if goal else DEFAULT_WAIT_BOUND
 
-    line = Line(times, durations, subject.capacity, goal.wait if goal else wait_bound)
-    fleet = Fleet(pool.settings, line, start_delay)
+    queue = Queue(times, durations, pool.capacity, goal.wait if goal else wait_bound)
+    fleet = Fleet(spec.settings, queue, start_delay)
     scalers: dict[str | None, Callable[[], Scaler]] = {
-        None: lambda: Loop(subject, line, fleet, start),
-        "hpa": lambda: Hpa(subject, line, fleet),
-        "knative": lambda: Knative(subject, line, fleet),
-        "skypilot": lambda: SkyPilot(subject, line, fleet, float(durations.mean())),
-        "fixed": lambda: Fixed(subject, times, durations, warmup, wait_bound),
+        None: lambda: Loop(pool, queue, fleet, start),
+        "hpa": lambda: Hpa(pool, queue, fleet),
+        "knative": lambda: Knative(pool, queue, fleet),
+        "skypilot": lambda: SkyPilot(pool, queue, fleet, float(durations.mean())),
+        "fixed": lambda: Fixed(pool, times, durations, warmup, wait_bound),
     }
     scaler, progress = scalers[model](), progress or (lambda share: None)
-    seconds = max(run(line, fleet, scaler, least, progress), 0.001)
+    seconds = max(run(queue, fleet, scaler, least, progress), 0.001)
     progress(1.0)
 
     timeline = [change for change in fleet.timeline if change[0] <= seconds]
-    waits, served = np.array(line.waits), np.ones(len(times), dtype=bool)
-    served[line.unserved] = False
+    waits, served = np.array(queue.waits), np.ones(len(times), dtype=bool)
+    served[queue.unserved] = False
     scored = times >= warmup
     sizes = [size for time, size in timeline if time > warmup]
-    work = durations / (subject.capacity.slots or 1)
+    work = durations / (pool.capacity.slots or 1)
     return Result(
         model=model,
         label=f"{model} (model)" if model else "ebbtide",
@@ -98,6 +96,11 @@ def replay(
         timeline=timeline,
         series=score.series(times, work, waits, served, timeline, seconds),
     )
+
+
+def check_model(name: str) -> None:
+    if name not in MODELS:
+        raise BadInput(f"there is no model {quoted(name)}; {suggest(name, MODELS)}")
 
 
 def _check_trace(arrivals: Floats, durations: Floats) -> None:

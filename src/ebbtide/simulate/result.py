@@ -14,8 +14,6 @@ class Series:
     """For plots: at most `PERIODS` equal periods over the whole replay, warm-up included."""
 
     period: float
-    seconds: list[float]
-    """When each begins, from the start of the replay."""
     rate: list[float]
     """Arrivals a second."""
     load: list[float]

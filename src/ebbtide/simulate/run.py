@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ebbtide.simulate.fleet import Fleet
-from ebbtide.simulate.line import Line
+from ebbtide.simulate.queue import Queue
 
 PATIENCE = 8 * 86400.0
 """For work that nobody serves, after the last arrival. A weekly cron rule has fired by then."""
@@ -25,37 +25,37 @@ class Scaler(Protocol):
 
 
 def run(
-    line: Line, fleet: Fleet, scaler: Scaler, least: float, progress: Callable[[float], None]
+    queue: Queue, fleet: Fleet, scaler: Scaler, least: float, progress: Callable[[float], None]
 ) -> float:
     """Returns when the replay ended: with the last request, but not before `least`.
 
     `least` is no earlier than the last arrival.
     """
     fleet.begin_with(scaler.initial)
-    total, report_at = len(line.waits), 0
+    total, report_at = len(queue.waits), 0
     due = 0.0
     while True:
         until = min(due, fleet.next_ready)
-        if (arrived := line.arrived) < total:
+        if (arrived := queue.arrived) < total:
             if until == math.inf:
-                until = line.next_arrival
+                until = queue.next_arrival
             if arrived >= report_at:
                 progress(arrived / total)
                 report_at = arrived + 1 + total // _REPORTS
-        elif line.running:
-            until = min(until, line.next_change)
-        elif not line.waiting:
+        elif queue.running:
+            until = min(until, queue.next_change)
+        elif not queue.waiting:
             if until >= least:
-                return max(least, line.ended_at)
-        elif min(until, line.next_change) > max(least, line.ended_at) + PATIENCE:
-            line.give_up()
-            return line.now
+                return max(least, queue.ended_at)
+        elif min(until, queue.next_change) > max(least, queue.ended_at) + PATIENCE:
+            queue.give_up()
+            return queue.now
         else:
-            until = min(until, line.next_change)
+            until = min(until, queue.next_change)
 
-        queued = line.advance(until, stop_for_queue=scaler.is_woken)
-        now = line.now
+        began_to_wait = queue.advance(until, stop_for_queue=scaler.is_woken)
+        now = queue.now
         if joined := fleet.next_ready <= now:
             fleet.admit(now)
-        if now >= due or queued or (joined and scaler.is_woken):
+        if now >= due or began_to_wait or (joined and scaler.is_woken):
             due = scaler.step(now)

@@ -35,7 +35,6 @@ def series(
 
     return Series(
         period=period,
-        seconds=edges[:-1].tolist(),
         rate=(np.bincount(index, minlength=PERIODS) / period).tolist(),
         load=(np.bincount(index, work, PERIODS) / period).tolist(),
         replicas=(worker_seconds(timeline, edges) / period).tolist(),

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.text import duration, plural
+from ebbtide.simulate.pool import simulated
 from ebbtide.simulate.result import Result
-from ebbtide.simulate.subject import subject_of
 from ebbtide.simulate.traces import Trace
 
 _FIGURES = (
@@ -34,7 +34,7 @@ class Summary:
         start = datetime.fromtimestamp(own.start, UTC)
         return {
             "pool": self.pool.name,
-            "trace": self.trace.reading,
+            "trace": self.trace.description,
             "start": start.isoformat() if self.trace.dated else None,
             "start_delay": self.start_delay,
             "warmup": own.warmup,
@@ -77,7 +77,7 @@ class Summary:
                     f"With {result.label}, {result.unserved:,} of {result.requests:,} requests "
                     "were never served. They count as late."
                 )
-        if own.on_time_share < self.aim and own.peak_replicas == subject_of(self.pool).maximum:
+        if own.on_time_share < self.aim and own.peak_replicas == simulated(self.pool).maximum:
             yield f"The pool reached its maximum of {plural(own.peak_replicas, 'worker')}."
         if len(self.results) > 1:
             yield "A model follows another autoscaler's rules. It is no measurement of that system."
@@ -85,7 +85,7 @@ class Summary:
     @property
     def aim(self) -> float:
         """The share that should be on time."""
-        return subject_of(self.pool).on_time
+        return simulated(self.pool).on_time
 
     def cost(self, result: Result) -> float | None:
         return None if self.price is None else self.price * result.worker_seconds / 3600

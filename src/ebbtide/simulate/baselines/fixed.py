@@ -5,26 +5,26 @@ from bisect import bisect_left
 from heapq import heapreplace
 
 from ebbtide.model.text import duration, number, plural
+from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.result import Floats
-from ebbtide.simulate.subject import Subject
 
 
 class Fixed:
     is_woken = False
 
     def __init__(
-        self, subject: Subject, arrivals: Floats, durations: Floats, warmup: float, bound: float
+        self, pool: SimulatedPool, arrivals: Floats, durations: Floats, warmup: float, bound: float
     ) -> None:
         self._requests = list(zip(arrivals.tolist(), durations.tolist(), strict=True))
         self._warmup = warmup
         self._bound = bound
-        self._slots = subject.capacity.slots or len(arrivals)
-        self._allowed = int((arrivals >= warmup).sum()) * (1 - subject.on_time) + 1e-9
+        self._slots = pool.capacity.slots or len(arrivals)
+        self._allowed = int((arrivals >= warmup).sum()) * (1 - pool.on_time) + 1e-9
         # More workers than requests would change nothing.
-        sizes = range(1, min(subject.maximum, len(arrivals)) + 1)
+        sizes = range(1, min(pool.maximum, len(arrivals)) + 1)
         too_few = bisect_left(sizes, True, key=self._suffices)
-        self.initial = min(too_few + 1, subject.maximum)
-        aim = f"{number(subject.on_time * 100)}% within {duration(bound)}"
+        self.initial = min(too_few + 1, pool.maximum)
+        aim = f"{number(pool.on_time * 100)}% within {duration(bound)}"
         how = f"the fewest that begin {aim}" if too_few < len(sizes) else "which is max_replicas"
         self.setup = f"{plural(self.initial, 'worker')}, {how}"
 

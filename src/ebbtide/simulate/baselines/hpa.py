@@ -6,8 +6,8 @@ from collections import deque
 from ebbtide.model.text import number
 from ebbtide.simulate.feeds import depth_for, tick_after
 from ebbtide.simulate.fleet import Fleet
-from ebbtide.simulate.line import Line
-from ebbtide.simulate.subject import Subject
+from ebbtide.simulate.pool import SimulatedPool
+from ebbtide.simulate.queue import Queue
 
 PERIOD = 15.0
 TOLERANCE = 0.1
@@ -22,39 +22,38 @@ CONCURRENCY = 100
 class Hpa:
     is_woken = False
 
-    def __init__(self, subject: Subject, line: Line, fleet: Fleet) -> None:
-        self._subject = subject
-        self._line = line
+    def __init__(self, pool: SimulatedPool, queue: Queue, fleet: Fleet) -> None:
+        self._pool = pool
+        self._queue = queue
         self._fleet = fleet
         self._recommended: deque[tuple[float, int]] = deque()
         self._active_at = -math.inf
         self._activation = 0.0
-        self._metric = depth_for(None, line)
-        if (rule := subject.queue) and (target := rule.per_worker()):
+        self._metric = depth_for(None, queue)
+        if (rule := pool.queue_rule) and (target := rule.per_worker()):
             self._target, self._activation, what = float(target), rule.activation, "in the queue"
-            self._metric = depth_for(rule, line)
-        elif slots := subject.capacity.slots:
+            self._metric = depth_for(rule, queue)
+        elif slots := pool.capacity.slots:
             self._target, what = WAITING_PER_SLOT * slots, "waiting"
-            self._metric = lambda: line.waiting
+            self._metric = lambda: queue.waiting
         else:
-            given = getattr(subject.pool.settings, "target_concurrency", None)
-            self._target, what = given or CONCURRENCY, "in flight"
-        self.initial = subject.minimum
+            self._target, what = pool.target_concurrency or CONCURRENCY, "in flight"
+        self.initial = pool.minimum
         self.setup = f"{number(self._target)} {what} for each worker"
 
     def step(self, now: float) -> float:
-        size, value, subject = self._fleet.size, self._metric(), self._subject
+        size, value, pool = self._fleet.size, self._metric(), self._pool
         if size:
             size = self._recommend(value, size, now)
         if now % POLLING_INTERVAL == 0:
             if value > self._activation:
                 self._active_at, size = now, max(size, 1)
-            elif not subject.minimum and now >= self._active_at + COOLDOWN:
+            elif not pool.minimum and now >= self._active_at + COOLDOWN:
                 size = 0
                 self._recommended.clear()
-        self._fleet.scale_to(min(size, subject.maximum), now)
-        is_settled = self._fleet.size == subject.minimum and value <= min(self._activation, 0)
-        return tick_after(self._line.next_change if is_settled else now, now, PERIOD)
+        self._fleet.scale_to(min(size, pool.maximum), now)
+        is_settled = self._fleet.size == pool.minimum and value <= min(self._activation, 0)
+        return tick_after(self._queue.next_change if is_settled else now, now, PERIOD)
 
     def _recommend(self, value: int, size: int, now: float) -> int:
         is_near = abs(value / (self._target * size) - 1) <= TOLERANCE
@@ -63,4 +62,4 @@ class Hpa:
         while recommended[0][0] <= now - DOWNSCALE_WINDOW:
             recommended.popleft()
         highest = max(count for _, count in recommended)
-        return max(min(highest, max(2 * size, 4)), self._subject.minimum, 1)
+        return max(min(highest, max(2 * size, 4)), self._pool.minimum, 1)

@@ -5,8 +5,8 @@ from collections import deque
 
 from ebbtide.model.text import number
 from ebbtide.simulate.fleet import Fleet
-from ebbtide.simulate.line import Line
-from ebbtide.simulate.subject import Subject
+from ebbtide.simulate.pool import SimulatedPool
+from ebbtide.simulate.queue import Queue
 
 PERIOD = 2.0
 STABLE_WINDOW = 60.0
@@ -23,38 +23,37 @@ class Knative:
     # The activator reports a request at once when there is no pod.
     is_woken = True
 
-    def __init__(self, subject: Subject, line: Line, fleet: Fleet) -> None:
-        self._subject = subject
-        self._line = line
+    def __init__(self, pool: SimulatedPool, queue: Queue, fleet: Fleet) -> None:
+        self._pool = pool
+        self._queue = queue
         self._fleet = fleet
-        given = getattr(subject.pool.settings, "target_concurrency", None)
-        total = subject.capacity.slots or given or CONCURRENCY
+        total = pool.capacity.slots or pool.target_concurrency or CONCURRENCY
         self._target = total * UTILIZATION
         self._active = 0
         self._area = self._changed_at = self._due = 0.0
         self._means: deque[float] = deque(maxlen=round(STABLE_WINDOW / PERIOD))
         self._panic_at = -math.inf
         self._panic_size = 0
-        self.initial = subject.minimum
+        self.initial = pool.minimum
         self.setup = f"{UTILIZATION:.0%} of a concurrency of {number(total)} for each worker"
-        line.watch = self._change
+        queue.watch = self._change
 
     def step(self, now: float) -> float:
-        fleet, subject = self._fleet, self._subject
+        fleet, pool = self._fleet, self._pool
         if self._active and not fleet.size:
-            fleet.scale_to(min(1, subject.maximum), now)
+            fleet.scale_to(min(1, pool.maximum), now)
         if now < self._due:
             return self._due
         self._change(0, now)
         if self._means or self._area or self._active:
             self._means.append(self._area / PERIOD)
             self._area = 0.0
-            wanted = max(self._decide(now), subject.minimum, min(self._active, 1))
-            fleet.scale_to(min(wanted, subject.maximum), now)
+            wanted = max(self._decide(now), pool.minimum, min(self._active, 1))
+            fleet.scale_to(min(wanted, pool.maximum), now)
         self._due = now + PERIOD
-        if fleet.size == subject.minimum and not self._active and not any(self._means):
-            self._due = max(self._due, self._line.next_arrival // PERIOD * PERIOD)
-            if self._line.next_arrival == math.inf:
+        if fleet.size == pool.minimum and not self._active and not any(self._means):
+            self._due = max(self._due, self._queue.next_arrival // PERIOD * PERIOD)
+            if self._queue.next_arrival == math.inf:
                 self._due = math.inf
         return self._due
 

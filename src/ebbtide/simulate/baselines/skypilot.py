@@ -5,8 +5,8 @@ from collections import deque
 
 from ebbtide.simulate.feeds import tick_after
 from ebbtide.simulate.fleet import Fleet
-from ebbtide.simulate.line import Line
-from ebbtide.simulate.subject import Subject
+from ebbtide.simulate.pool import SimulatedPool
+from ebbtide.simulate.queue import Queue
 
 PERIOD = 20.0
 WINDOW = 60.0
@@ -19,26 +19,28 @@ UTILIZATION = 0.7
 class SkyPilot:
     is_woken = False
 
-    def __init__(self, subject: Subject, line: Line, fleet: Fleet, mean_duration: float) -> None:
-        self._subject = subject
-        self._line = line
+    def __init__(
+        self, pool: SimulatedPool, queue: Queue, fleet: Fleet, mean_duration: float
+    ) -> None:
+        self._pool = pool
+        self._queue = queue
         self._fleet = fleet
-        given = getattr(subject.pool.settings, "target_qps_per_replica", None)
-        can_do = (subject.capacity.slots or 1) / max(mean_duration, 1e-6)
+        given = pool.target_qps
+        can_do = (pool.capacity.slots or 1) / max(mean_duration, 1e-6)
         self._target = given or UTILIZATION * can_do
         self._arrived = deque([0], maxlen=round(WINDOW / PERIOD) + 1)
         self._above = self._below = 0
-        self.initial = subject.minimum
+        self.initial = pool.minimum
         self.setup = f"{self._target:.3g} requests a second for each worker"
         if not given:
             self.setup += f", which is {UTILIZATION:.0%} of what it can do"
 
     def step(self, now: float) -> float:
-        subject, size = self._subject, self._fleet.size
-        self._arrived.append(self._line.arrived)
+        pool, size = self._pool, self._fleet.size
+        self._arrived.append(self._queue.arrived)
         count = self._arrived[-1] - self._arrived[0]
         want = math.ceil(count / WINDOW / self._target)
-        want = min(max(want, subject.minimum), subject.maximum)
+        want = min(max(want, pool.minimum), pool.maximum)
         self._above = self._above + 1 if want > size else 0
         self._below = self._below + 1 if want < size else 0
         waited = self._above >= UPSCALE_DELAY // PERIOD or self._below >= DOWNSCALE_DELAY // PERIOD
@@ -46,4 +48,4 @@ class SkyPilot:
             self._above = self._below = 0
             self._fleet.scale_to(want, now)
         is_settled = not count and want == self._fleet.size
-        return tick_after(self._line.next_arrival if is_settled else now, now, PERIOD)
+        return tick_after(self._queue.next_arrival if is_settled else now, now, PERIOD)

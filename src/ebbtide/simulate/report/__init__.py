@@ -54,7 +54,7 @@ def page(summary: Summary) -> str:
 {plot.figure("Requests a second", [rate], time, plot.linear(_most([rate])))}
 </section>
 {"".join(_scalers(summary, time))}
-<footer><p>{escape(summary.source)}: {escape(trace.reading)}.</p></footer>
+<footer><p>{escape(summary.source)}: {escape(trace.description)}.</p></footer>
 </body>
 </html>
 """

@@ -3,7 +3,7 @@
 from typing import IO
 
 from ebbtide.model.errors import BadInput
-from ebbtide.simulate.traces import access_log, arrivals, delimited, json_rows, rows, source
+from ebbtide.simulate.traces import access_log, arrivals, decoding, delimited, json_rows, rows
 from ebbtide.simulate.traces.values import Hints, Table, Trace, Unreadable
 
 __all__ = ["Hints", "Trace", "read"]
@@ -11,7 +11,7 @@ __all__ = ["Hints", "Trace", "read"]
 
 def read(file: IO[bytes], name: str, hints: Hints) -> Trace:
     try:
-        table = _table(source.text_of(file), hints)
+        table = _table(decoding.text_of(file), hints)
         return arrivals.trace_of(table, rows.read(table, hints), hints)
     except Unreadable as error:
         raise BadInput(f"{name}: {error}") from None
@@ -20,5 +20,5 @@ def read(file: IO[bytes], name: str, hints: Hints) -> Trace:
 def _table(text: str, hints: Hints) -> Table:
     if json_rows.is_json(text):
         return json_rows.read(text, hints)
-    lines = source.lines_of(text)
+    lines = decoding.lines_of(text)
     return access_log.read(lines) if access_log.is_log(lines) else delimited.read(lines, hints)

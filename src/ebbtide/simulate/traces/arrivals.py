@@ -61,8 +61,8 @@ def trace_of(table: Table, rows: Rows, hints: Hints) -> Trace:
     order = np.argsort(offsets, kind="stable")
     span = max(round(end - start, 6), float(offsets.max()))
     amount = f"{len(order):,} request{'s' * (len(order) != 1)} over {duration(span)}"
-    reading = "; ".join([f"{amount}, read as {table.format}", *rows.said, *notes])
-    return Trace(start, offsets[order], durations[order], span, rows.times.dated, reading)
+    description = "; ".join([f"{amount}, read as {table.format}", *rows.said, *notes])
+    return Trace(start, offsets[order], durations[order], span, rows.times.dated, description)
 
 
 def _window(seconds: Floats, hints: Hints) -> Whole:

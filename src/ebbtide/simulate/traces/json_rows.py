@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ebbtide.simulate.traces import prometheus
-from ebbtide.simulate.traces.source import check_rows
+from ebbtide.simulate.traces.decoding import check_rows
 from ebbtide.simulate.traces.values import (
     MAX_COLUMNS,
     MAX_DOCUMENT,

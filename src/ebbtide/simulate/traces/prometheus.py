@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 from ebbtide.model.text import quoted
-from ebbtide.simulate.traces.source import check_rows
+from ebbtide.simulate.traces.decoding import check_rows
 from ebbtide.simulate.traces.values import Hints, Table, Unreadable
 
 _QUERY = "sum(rate(http_requests_total[1m]))"

@@ -87,5 +87,5 @@ class Trace:
     """Until the last arrival, or the end of the last period."""
     dated: bool
     """Otherwise the start is made up."""
-    reading: str
+    description: str
     """How the file was read, in one line."""

@@ -1,4 +1,4 @@
-"""A controller's life: following, leading, and stopping."""
+"""A controller's lifecycle: following, leading, and stopping."""
 
 import asyncio
 import contextlib
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ebbtide._transport import STATE_DIRECTORY
 from ebbtide.app.following import Follower
 from ebbtide.app.options import Options
-from ebbtide.app.post import Post, occupied
-from ebbtide.app.system import System, assembled
+from ebbtide.app.process import Process, open_process
+from ebbtide.app.system import System, open_system
 from ebbtide.app.tasks import background, unless
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import NotReady
@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-HANDOVER = 0.5
+_HANDOVER_TIMEOUT = 0.5
 """The longest that a follower is kept waiting while a leader that has stopped serving tidies up."""
-AFTER_A_FALSE_START = 1.0
+_RETRY_DELAY = 1.0
+"""After winning the lease, and then failing to take over."""
 
 Show = Callable[[Controller], Coroutine[Any, Any, None]]
 
@@ -33,35 +34,37 @@ Show = Callable[[Controller], Coroutine[Any, Any, None]]
 @contextlib.asynccontextmanager
 async def running(options: Options) -> AsyncIterator[System]:
     """For one term, inside another program. Leaving it does not stop the workers."""
-    async with occupied(options) as post, contextlib.AsyncExitStack() as stack:
+    async with open_process(options) as process, contextlib.AsyncExitStack() as stack:
         term = None
-        if post.election:
-            term = await post.election.win()
-            await stack.enter_async_context(background(post.election.keep(term)))
-        yield await stack.enter_async_context(assembled(post, term))
+        if process.election:
+            term = await process.election.win()
+            await stack.enter_async_context(background(process.election.keep(term)))
+        yield await stack.enter_async_context(open_system(process, term))
 
 
 async def serve(options: Options, show: Show, *, keep_workers: bool) -> None:
     """Until SIGINT or SIGTERM. `show` runs for as long as this controller leads."""
-    async with occupied(options) as post:
-        with post.state.signposted(Path(STATE_DIRECTORY)):
-            life = _Life(post, show, keep_workers)
-            if post.election:
-                await life.take_turns(post.election)
+    async with open_process(options) as process:
+        with process.state.signposted(Path(STATE_DIRECTORY)):
+            lifecycle = _Lifecycle(process, show, keep_workers)
+            if process.election:
+                await lifecycle.take_turns(process.election)
             else:
-                async with assembled(post, None) as system:
-                    await life.lead(system)
+                async with open_system(process, None) as system:
+                    await lifecycle.lead(system)
 
 
-class _Life:
-    def __init__(self, post: Post, show: Show, keep_workers: bool) -> None:
-        self._post = post
+class _Lifecycle:
+    def __init__(self, process: Process, show: Show, keep_workers: bool) -> None:
+        self._process = process
         self._show = show
         self._keep_workers = keep_workers
         self._stopping, self._forced = asyncio.Event(), asyncio.Event()
 
     async def take_turns(self, election: "Election") -> None:
-        async with contextlib.aclosing(Follower(self._post, election, self._listen)) as follower:
+        async with contextlib.aclosing(
+            Follower(self._process, election, self._handle_signals)
+        ) as follower:
             while term := await unless(self._stopping, follower.campaign()):
                 log.info("leading as %s, in epoch %d", term.name, term.epoch)
                 try:
@@ -70,13 +73,13 @@ class _Life:
                 except NotReady as error:
                     log.error("cannot take over: %s", error)
                     await election.resign(for_good=False)
-                    await asyncio.sleep(AFTER_A_FALSE_START)
+                    await asyncio.sleep(_RETRY_DELAY)
                 if self._stopping.is_set():
                     return
 
     async def lead(self, system: System) -> bool:
         """Returns once it has been asked to stop, and may."""
-        self._listen()
+        self._handle_signals()
         async with background(self._show(controller := system.controller)):
             await self._stopping.wait()
             if self._keep_workers:
@@ -96,15 +99,15 @@ class _Life:
 
     async def _serve_term(self, election: "Election", term: Term, follower: Follower) -> None:
         async def hand_over() -> None:
-            await asyncio.sleep(HANDOVER)
+            await asyncio.sleep(_HANDOVER_TIMEOUT)
             if term.followers:
                 term.ended.set()
                 await election.resign(for_good=True)
 
-        async with contextlib.AsyncExitStack() as later, assembled(self._post, term) as system:
+        async with contextlib.AsyncExitStack() as later, open_system(self._process, term) as system:
             if await unless(term.ended, self.lead(system)):
                 # Refused, a client knows that it may ask another. Left in the queue, it would not.
-                self._post.listener.close()
+                self._process.listener.close()
                 await later.enter_async_context(background(hand_over()))
                 await system.stop_serving()
             else:
@@ -114,12 +117,12 @@ class _Life:
                 watching = election.win(follower.follow, stands=False)
                 await later.enter_async_context(background(watching))
 
-    def _listen(self) -> None:
+    def _handle_signals(self) -> None:
         """Until now a signal ends the process at once, which a start that hangs may need."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self._signalled)
-        loop.add_signal_handler(signal.SIGHUP, self._post.reloader.insist)
+        loop.add_signal_handler(signal.SIGHUP, self._process.reloader.force_reload)
 
     def _signalled(self) -> None:
         (self._forced if self._stopping.is_set() else self._stopping).set()

@@ -28,7 +28,7 @@ class Server:
         self.is_open = False
 
 
-class Line:
+class Queue:
     """Scalers see `take_tally`, `backlog` and `watch`, which tell only of the past."""
 
     def __init__(self, arrivals: Floats, durations: Floats, capacity: Capacity, bound: float):
@@ -48,7 +48,7 @@ class Line:
         self._capacity = capacity
         self._bound = bound
         self._next = 0
-        self._queue: deque[int] = deque()
+        self._waiting: deque[int] = deque()
         self._free: deque[Server] = deque()
         self._ends: list[tuple[float, int, Server]] = [(math.inf, -1, Server(""))]
         self._told = self._started = self._late = self._finished = 0
@@ -60,7 +60,7 @@ class Line:
 
     @property
     def waiting(self) -> int:
-        return len(self._queue)
+        return len(self._waiting)
 
     @property
     def next_arrival(self) -> float:
@@ -71,14 +71,14 @@ class Line:
     def next_change(self) -> float:
         """Likewise."""
         time = min(self._arrivals[self._next], self._ends[0][0])
-        if self._queue:
-            return min(time, self._arrivals[self._queue[0]] + self._capacity.queue_timeout)
+        if self._waiting:
+            return min(time, self._arrivals[self._waiting[0]] + self._capacity.queue_timeout)
         return time
 
     def backlog(self) -> Backlog:
-        queue = self._queue
-        longest = self.now - self._arrivals[queue[0]] if queue else 0.0
-        return Backlog(len(queue), self.running, longest)
+        waiting = self._waiting
+        longest = self.now - self._arrivals[waiting[0]] if waiting else 0.0
+        return Backlog(len(waiting), self.running, longest)
 
     def take_tally(self) -> Tally:
         tally = Tally(
@@ -96,8 +96,8 @@ class Line:
 
     def open(self, server: Server) -> None:
         server.is_open = True
-        while self._queue and server.load < self._slots:
-            self._begin(self._queue.popleft(), server, self.now)
+        while self._waiting and server.load < self._slots:
+            self._begin(self._waiting.popleft(), server, self.now)
         if server.load < self._slots:
             self._free.append(server)
 
@@ -108,13 +108,13 @@ class Line:
 
     def advance(self, until: float, *, stop_for_queue: bool = False) -> bool:
         """Gives True if it stopped early, because a request was the first to have to wait."""
-        arrivals, ends, queue, free = self._arrivals, self._ends, self._queue, self._free
+        arrivals, ends, waiting, free = self._arrivals, self._ends, self._waiting, self._free
         slots, timeout, watch = self._slots, self._capacity.queue_timeout, self.watch
         while True:
             arrival, end = arrivals[self._next], ends[0][0]
             now = end if end <= arrival else arrival
-            if queue and (deadline := arrivals[queue[0]] + timeout) < now and deadline <= until:
-                self._turn_away(queue.popleft(), deadline)
+            if waiting and (deadline := arrivals[waiting[0]] + timeout) < now and deadline <= until:
+                self._turn_away(waiting.popleft(), deadline)
             elif now > until:
                 self.now = until
                 return False
@@ -131,18 +131,18 @@ class Line:
                     self._begin(index, server, now)
                     if server.load < slots:
                         free.append(server)
-                elif len(queue) >= self._capacity.max_queue:
+                elif len(waiting) >= self._capacity.max_queue:
                     self._turn_away(index, now)
                 else:
-                    queue.append(index)
-                    if stop_for_queue and len(queue) == 1:
+                    waiting.append(index)
+                    if stop_for_queue and len(waiting) == 1:
                         self.advance(now)  # Those that arrive in the same instant.
                         return True
 
     def give_up(self) -> None:
         """On those that are still waiting."""
-        while self._queue:
-            self._turn_away(self._queue.popleft(), self.now)
+        while self._waiting:
+            self._turn_away(self._waiting.popleft(), self.now)
 
     def _begin(self, index: int, server: Server, now: float) -> None:
         self.waits[index] = wait = now - self._arrivals[index]
@@ -166,8 +166,8 @@ class Line:
         if not server.is_open:
             if not server.load:
                 self.emptied(server, now)
-        elif self._queue:
-            self._begin(self._queue.popleft(), server, now)
+        elif self._waiting:
+            self._begin(self._waiting.popleft(), server, now)
         elif server.load == self._slots - 1:
             self._free.append(server)
 

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Post:
+class Process:
     options: Options
     reloader: Reloader
     state: StateDirectory
@@ -47,7 +47,7 @@ class Post:
 
     @property
     def summary(self) -> str:
-        pools = plural(len(self.reloader.file.pools), "pool")
+        pools = plural(len(self.reloader.loaded.pools), "pool")
         return f"{pools} from {self.options.file} at {self.endpoint.url}"
 
     def share_token(self) -> None:
@@ -60,17 +60,17 @@ class Post:
             if (lease := self.election.lease).card.token:
                 lease.card = replace(lease.card, token=self.token)
 
-    async def admit(self, file: config.Config, *, leads: bool) -> None:
+    async def admit(self, loaded: config.Config, *, leads: bool) -> None:
         """Raises `BadInput` if the file cannot be run beside the other controllers."""
-        if self.election and _is_local(file):
+        if self.election and _is_local(loaded):
             await self.election.go_alone(leads=leads)
 
 
 @contextlib.asynccontextmanager
-async def occupied(options: Options) -> AsyncIterator[Post]:
+async def open_process(options: Options) -> AsyncIterator[Process]:
     reloader = Reloader(options)
-    file = reloader.file
-    if options.peer_host and not file.controller.store:
+    loaded = reloader.loaded
+    if options.peer_host and not loaded.controller.store:
         raise BadInput(
             "several controllers need a PostgreSQL 'store'; add one, or drop --peer-host"
         )
@@ -82,39 +82,43 @@ async def occupied(options: Options) -> AsyncIterator[Post]:
         token = _given_token() or state.token()
         # Workers inherit every variable, and may print one.
         inherited = [secret for pair in os.environ.items() for secret in secrets_in(*pair)]
-        options.redact.add([token, *file.secrets, *inherited])
+        options.redact.add([token, *loaded.secrets, *inherited])
         listener, endpoint = _listen(options, state)
         stack.enter_context(listener)
-        post = Post(options, reloader, state, token, listener, tls, endpoint, await _keda(options))
-        if file.controller.store and not options.dry_run:
+        process = Process(
+            options, reloader, state, token, listener, tls, endpoint, await _keda(options)
+        )
+        if loaded.controller.store and not options.dry_run:
             if not StoreFile(state.database).is_blank:
                 log.warning(
                     "%s is not used, since the file has a 'store'; 'ebbtide restore' moves it "
                     "to an empty one, and then it can be deleted",
                     state.database,
                 )
-            post.election = await stack.enter_async_context(_standing(post, file.controller.store))
-        yield post
+            process.election = await stack.enter_async_context(
+                _election(process, loaded.controller.store)
+            )
+        yield process
 
 
 @contextlib.asynccontextmanager
-async def _standing(post: Post, url: str) -> AsyncIterator["Election"]:
+async def _election(process: Process, url: str) -> AsyncIterator["Election"]:
     POSTGRES.load("a PostgreSQL store")
     from ebbtide.store.election import LEASE, Election
     from ebbtide.store.lease import Card, Lease
 
-    options, alone = post.options, _is_local(post.reloader.file)
-    host, port = post.listener.getsockname()[:2]
+    options, alone = process.options, _is_local(process.reloader.loaded)
+    host, port = process.listener.getsockname()[:2]
     card = Card(
-        id=post.state.identity(),
+        id=process.state.identity(),
         name=f"{socket.gethostname()}:{os.getpid()}",
-        url=post.endpoint.url,
+        url=process.endpoint.url,
         host=listen.for_peers(host, options.peer_host),
         port=port,
-        keda_host=listen.for_peers(post.keda.host, options.peer_host) if post.keda else None,
-        keda_port=post.keda.port if post.keda else None,
+        keda_host=listen.for_peers(process.keda.host, options.peer_host) if process.keda else None,
+        keda_port=process.keda.port if process.keda else None,
         certificate=listen.certificates_in(options.tls_cert) if options.tls_cert else None,
-        token=None if alone or _given_token() else post.token,
+        token=None if alone or _given_token() else process.token,
         alone=alone,
     )
     lease = Lease(url, card, float(os.environ.get("_EBBTIDE_LEASE") or LEASE))  # For tests.
@@ -131,8 +135,8 @@ def _given_token() -> str:
     return os.environ.get("EBBTIDE_TOKEN", "").strip()
 
 
-def _is_local(file: config.Config) -> bool:
-    return any(spec.backend_settings.on_this_machine for spec in file.pools.values())
+def _is_local(loaded: config.Config) -> bool:
+    return any(spec.backend_settings.on_this_machine for spec in loaded.pools.values())
 
 
 async def _keda(options: Options) -> Address | None:
