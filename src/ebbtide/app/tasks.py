@@ -15,8 +15,13 @@ async def background(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task
         yield task
     finally:
         task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
+        owner = asyncio.current_task() or task
+        cancellations = owner.cancelling()
+        try:
             await task
+        except asyncio.CancelledError:
+            if owner.cancelling() > cancellations:  # It is ours, and not only the task's.
+                raise
 
 
 async def unless(event: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
