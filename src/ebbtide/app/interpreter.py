@@ -9,12 +9,12 @@ from typing import Any
 
 from ebbtide.app.tasks import background
 
-SWITCH_INTERVAL = 0.0001
+_SWITCH_INTERVAL = 0.0001
 """Beside a busy thread, the loop waits this long after each system call. The default is 5 ms."""
 LONG_PAUSE = 0.005
-CHECK_INTERVAL = 5.0
+_CHECK_INTERVAL = 5.0
 BETWEEN_SWEEPS = 600.0
-IDLE_SHARE = 0.05
+_IDLE_SHARE = 0.05
 _OLDEST = 2
 
 
@@ -54,15 +54,15 @@ class Collector:
     async def watch(self) -> None:
         while True:
             used = time.process_time()
-            await asyncio.sleep(CHECK_INTERVAL)
-            is_idle = time.process_time() - used < IDLE_SHARE * CHECK_INTERVAL
+            await asyncio.sleep(_CHECK_INTERVAL)
+            is_idle = time.process_time() - used < _IDLE_SHARE * _CHECK_INTERVAL
             self.check(time.monotonic(), is_idle=is_idle)
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     """In place of `asyncio.run`."""
     collector = Collector()
-    sys.setswitchinterval(SWITCH_INTERVAL)
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1)  # Full ones come sooner, so that each has less to visit.
     gc.callbacks.append(collector.follow)

@@ -12,7 +12,7 @@ from ebbtide.model.errors import BadInput, EbbtideError
 
 log = logging.getLogger(__name__)
 
-FILE_CHECK_INTERVAL = 0.5
+_FILE_CHECK_INTERVAL = 0.5
 
 Apply = Callable[[config.Config], Awaitable[None]]
 Report = Callable[[str | None], None]
@@ -44,7 +44,7 @@ class Reloader:
         # By content: times and inodes miss quick edits, and a mounted file's swapped link.
         last = self._tried
         while True:
-            await asyncio.sleep(FILE_CHECK_INTERVAL)
+            await asyncio.sleep(_FILE_CHECK_INTERVAL)
             before, last = last, await asyncio.to_thread(self._read)
             # Only once it has stood still. Half a file can be valid, and lack half the pools.
             if last == before and last != self._tried:

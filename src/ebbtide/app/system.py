@@ -31,8 +31,8 @@ from ebbtide.store.state import Store
 
 log = logging.getLogger(__name__)
 
-GRACE = 1.0
-GRACE_BEFORE_A_HANDOVER = 0.1
+_GRACE = 1.0
+_GRACE_BEFORE_A_HANDOVER = 0.1
 """For requests under way. Workers' polls would take all of it, and aiohttp grants it twice."""
 
 
@@ -156,9 +156,9 @@ async def _api(process: Process, api: Api, term: Term | None) -> AsyncIterator[N
     application = api.application()
     leading.guard(application, term)
     grace = (
-        GRACE_BEFORE_A_HANDOVER
+        _GRACE_BEFORE_A_HANDOVER
         if process.election and not process.election.lease.card.alone
-        else GRACE
+        else _GRACE
     )
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=grace)
     await runner.setup()

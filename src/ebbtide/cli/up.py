@@ -33,7 +33,7 @@ def _flag(option: str) -> str:
     default=STATE_DIRECTORY,
     envvar="EBBTIDE_STATE",
     show_default=True,
-    help="Where the store, the token and the workers' logs are kept.",
+    help="Where the store, the token and the workers' logs are kept. Also EBBTIDE_STATE.",
 )
 @click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate chain.")
 @click.option("--tls-key", type=_PEM, help="Its key, if that is in another file.")

@@ -17,7 +17,7 @@ from ebbtide.scaling.schedule import bounds_at
 # Not from today: a file that loads must still load at the next restart.
 _FROM = datetime(2028, 1, 1, tzinfo=UTC).timestamp()
 _YEAR = 366 * 86400
-MAX_EDGES = 2000
+_MAX_EDGES = 2000
 """How many changes of the schedules are looked through."""
 
 
@@ -82,7 +82,7 @@ def _minimums(pools: Sequence[PoolSpec]) -> Iterator[tuple[float, Mapping[str, i
     """At each change within a year. Pools whose windows never meet may use the same capacity."""
     minimums: dict[str, int] = {}
     edges = [(_FROM, index) for index in range(len(pools))]
-    for _ in range(len(pools) + MAX_EDGES):
+    for _ in range(len(pools) + _MAX_EDGES):
         if not edges:
             return
         time, index = heapq.heappop(edges)

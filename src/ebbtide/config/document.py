@@ -19,7 +19,7 @@ from ebbtide.model.profile import Profile
 KEYS = ("version", "backend", *ControllerSettings.model_fields, "profiles", "pools")
 MAX_NAMES = 25_000
 """Of pools, and of profiles."""
-MAX_SOURCE_CHARACTERS = 64 * 2**20
+_MAX_SOURCE_CHARACTERS = 64 * 2**20
 
 
 def top_level(root: Node, problems: Problems) -> Map:
@@ -75,7 +75,7 @@ class _Document:
                 pools[name] = replace(spec, source=pool_source(self._root, name, profiles))
                 # Each pool has a copy of its profile, so a small file can still fill the memory.
                 characters += len(pools[name].source)
-                if characters > MAX_SOURCE_CHARACTERS:
+                if characters > _MAX_SOURCE_CHARACTERS:
                     message = "the pools are too large with their profiles; split the file"
                     self._checker.problems.stop(part.at, message)
         return pools

@@ -20,9 +20,9 @@ from ebbtide.simulate.result import Floats, Result
 from ebbtide.simulate.run import Scaler, run
 
 MODELS = ("hpa", "knative", "skypilot", "fixed")
-DEFAULT_WAIT_BOUND = 5.0
-MAX_SECONDS = 5 * 366 * 86400.0
-MAX_DURATION = 31 * 86400.0
+_DEFAULT_WAIT_BOUND = 5.0
+_MAX_SECONDS = 5 * 366 * 86400.0
+_MAX_DURATION = 31 * 86400.0
 _YEAR_9000 = 2.2e11
 
 
@@ -43,7 +43,7 @@ def replay(
 
     `arrivals` are sorted epoch seconds. The replay runs from `start`, by default the first of
     them, until the last request has ended, or until `end` if that is later. `wait_bound` only
-    scores it; by default it is the pool's `target_wait`, or else `DEFAULT_WAIT_BOUND`. `model` is
+    scores it; by default it is the pool's `target_wait`, or else 5 s. `model` is
     one of `MODELS`. `progress` is told the share that is done, from 0 to 1, now and then.
     """
     pool = simulated(spec)
@@ -56,7 +56,7 @@ def replay(
     _check_times(start_delay, warmup, float(times[-1]), least)
     goal = pool.goal
     if wait_bound is None:
-        wait_bound = goal.wait if goal else DEFAULT_WAIT_BOUND
+        wait_bound = goal.wait if goal else _DEFAULT_WAIT_BOUND
 
     queue = Queue(times, durations, pool.capacity, goal.wait if goal else wait_bound)
     fleet = Fleet(spec.settings, queue, start_delay)
@@ -110,15 +110,15 @@ def _check_trace(arrivals: Floats, durations: Floats) -> None:
         raise BadInput("the trace needs one duration for each arrival")
     if not (np.all(np.diff(arrivals) >= 0) and 0 <= arrivals[0] <= arrivals[-1] < _YEAR_9000):
         raise BadInput("the trace's times must be seconds since 1970, and in order")
-    if not np.all((durations >= 0) & (durations <= MAX_DURATION)):
-        raise BadInput(f"the trace's durations must be from 0 to {duration(MAX_DURATION)}")
+    if not np.all((durations >= 0) & (durations <= _MAX_DURATION)):
+        raise BadInput(f"the trace's durations must be from 0 to {duration(_MAX_DURATION)}")
 
 
 def _check_times(start_delay: float, warmup: float, last_arrival: float, least: float) -> None:
-    if not least <= MAX_SECONDS:
+    if not least <= _MAX_SECONDS:
         raise BadInput("the trace spans more than five years; check its times, or replay a part")
-    if not 0 <= start_delay <= MAX_DURATION:
-        raise BadInput(f"the start delay must be from 0 to {duration(MAX_DURATION)}")
+    if not 0 <= start_delay <= _MAX_DURATION:
+        raise BadInput(f"the start delay must be from 0 to {duration(_MAX_DURATION)}")
     if not 0 <= warmup <= last_arrival:
         raise BadInput(
             "no request arrives after the warm-up; make it shorter than the trace, "

@@ -7,7 +7,7 @@ from typing import Protocol
 from ebbtide.simulate.fleet import Fleet
 from ebbtide.simulate.queue import Queue
 
-PATIENCE = 8 * 86400.0
+_PATIENCE = 8 * 86400.0
 """For work that nobody serves, after the last arrival. A weekly cron rule has fired by then."""
 _REPORTS = 200
 
@@ -47,7 +47,7 @@ def run(
         elif not queue.waiting:
             if until >= least:
                 return max(least, queue.ended_at)
-        elif min(until, queue.next_change) > max(least, queue.ended_at) + PATIENCE:
+        elif min(until, queue.next_change) > max(least, queue.ended_at) + _PATIENCE:
             queue.give_up()
             return queue.now
         else:

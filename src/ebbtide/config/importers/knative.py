@@ -18,8 +18,8 @@ from ebbtide.config.tree import Node, Part
 from ebbtide.model.settings import SettingError
 from ebbtide.model.units import parse_count
 
-CAPACITY = 20
-MAX_REPLICAS = 100
+_CAPACITY = 20
+_MAX_REPLICAS = 100
 
 _LISTS = ("predicates", "priorities")
 _NO_IMAGE = "registry.invalid/replace-me"
@@ -104,14 +104,14 @@ def _pool(
     keys: dict[str, Value] = {
         "kind": "shards",
         worker: failing_command("this pool has no worker yet") if is_local else _NO_IMAGE,
-        "capacity": CAPACITY if capacity is None else capacity,
-        "max_replicas": MAX_REPLICAS,
+        "capacity": _CAPACITY if capacity is None else capacity,
+        "max_replicas": _MAX_REPLICAS,
         "scheduler": _policy(scheduler, removes=False) if scheduler else None,
         "descheduler": _policy(descheduler, removes=True) if descheduler else None,
     }
-    guesses = f"'max_replicas' ({MAX_REPLICAS}; Knative has no limit)"
+    guesses = f"'max_replicas' ({_MAX_REPLICAS}; Knative has no limit)"
     if capacity is None:
-        guesses += f" and 'capacity' ({CAPACITY}, as Knative ships POD_CAPACITY)"
+        guesses += f" and 'capacity' ({_CAPACITY}, as Knative ships POD_CAPACITY)"
     origin.warn(f"names no worker; replace the pool's {worker!r}, and check {guesses}")
     if not (scheduler and descheduler):
         other = "descheduler" if scheduler else "scheduler"

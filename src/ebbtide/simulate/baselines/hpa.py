@@ -9,13 +9,13 @@ from ebbtide.simulate.fleet import Fleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
 
-PERIOD = 15.0
-TOLERANCE = 0.1
-DOWNSCALE_WINDOW = 300.0
-POLLING_INTERVAL = 30.0
-COOLDOWN = 300.0
-WAITING_PER_SLOT = 5
-CONCURRENCY = 100
+_PERIOD = 15.0
+_TOLERANCE = 0.1
+_DOWNSCALE_WINDOW = 300.0
+_POLLING_INTERVAL = 30.0
+_COOLDOWN = 300.0
+_WAITING_PER_SLOT = 5
+_CONCURRENCY = 100
 """The default target of KEDA's HTTP add-on."""
 
 
@@ -34,10 +34,10 @@ class Hpa:
             self._target, self._activation, what = float(target), rule.activation, "in the queue"
             self._metric = depth_for(rule, queue)
         elif slots := pool.capacity.slots:
-            self._target, what = WAITING_PER_SLOT * slots, "waiting"
+            self._target, what = _WAITING_PER_SLOT * slots, "waiting"
             self._metric = lambda: queue.waiting
         else:
-            self._target, what = pool.target_concurrency or CONCURRENCY, "in flight"
+            self._target, what = pool.target_concurrency or _CONCURRENCY, "in flight"
         self.initial = pool.minimum
         self.setup = f"{number(self._target)} {what} for each worker"
 
@@ -45,21 +45,21 @@ class Hpa:
         size, value, pool = self._fleet.size, self._metric(), self._pool
         if size:
             size = self._recommend(value, size, now)
-        if now % POLLING_INTERVAL == 0:
+        if now % _POLLING_INTERVAL == 0:
             if value > self._activation:
                 self._active_at, size = now, max(size, 1)
-            elif not pool.minimum and now >= self._active_at + COOLDOWN:
+            elif not pool.minimum and now >= self._active_at + _COOLDOWN:
                 size = 0
                 self._recommended.clear()
         self._fleet.scale_to(min(size, pool.maximum), now)
         is_settled = self._fleet.size == pool.minimum and value <= min(self._activation, 0)
-        return tick_after(self._queue.next_change if is_settled else now, now, PERIOD)
+        return tick_after(self._queue.next_change if is_settled else now, now, _PERIOD)
 
     def _recommend(self, value: int, size: int, now: float) -> int:
-        is_near = abs(value / (self._target * size) - 1) <= TOLERANCE
+        is_near = abs(value / (self._target * size) - 1) <= _TOLERANCE
         recommended = self._recommended
         recommended.append((now, size if is_near else math.ceil(value / self._target)))
-        while recommended[0][0] <= now - DOWNSCALE_WINDOW:
+        while recommended[0][0] <= now - _DOWNSCALE_WINDOW:
             recommended.popleft()
         highest = max(count for _, count in recommended)
         return max(min(highest, max(2 * size, 4)), self._pool.minimum, 1)

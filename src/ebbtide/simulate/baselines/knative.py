@@ -8,14 +8,14 @@ from ebbtide.simulate.fleet import Fleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
 
-PERIOD = 2.0
-STABLE_WINDOW = 60.0
-PANIC_WINDOW = 6.0
-PANIC_THRESHOLD = 2
-UTILIZATION = 0.7
-MAX_SCALE_UP_RATE = 1000
-MAX_SCALE_DOWN_RATE = 2
-CONCURRENCY = 100
+_PERIOD = 2.0
+_STABLE_WINDOW = 60.0
+_PANIC_WINDOW = 6.0
+_PANIC_THRESHOLD = 2
+_UTILIZATION = 0.7
+_MAX_SCALE_UP_RATE = 1000
+_MAX_SCALE_DOWN_RATE = 2
+_CONCURRENCY = 100
 """The target for a worker without a limit."""
 
 
@@ -27,15 +27,15 @@ class Knative:
         self._pool = pool
         self._queue = queue
         self._fleet = fleet
-        total = pool.capacity.slots or pool.target_concurrency or CONCURRENCY
-        self._target = total * UTILIZATION
+        total = pool.capacity.slots or pool.target_concurrency or _CONCURRENCY
+        self._target = total * _UTILIZATION
         self._active = 0
         self._area = self._changed_at = self._due = 0.0
-        self._means: deque[float] = deque(maxlen=round(STABLE_WINDOW / PERIOD))
+        self._means: deque[float] = deque(maxlen=round(_STABLE_WINDOW / _PERIOD))
         self._panic_at = -math.inf
         self._panic_size = 0
         self.initial = pool.minimum
-        self.setup = f"{UTILIZATION:.0%} of a concurrency of {number(total)} for each worker"
+        self.setup = f"{_UTILIZATION:.0%} of a concurrency of {number(total)} for each worker"
         queue.watch = self._change
 
     def step(self, now: float) -> float:
@@ -46,13 +46,13 @@ class Knative:
             return self._due
         self._change(0, now)
         if self._means or self._area or self._active:
-            self._means.append(self._area / PERIOD)
+            self._means.append(self._area / _PERIOD)
             self._area = 0.0
             wanted = max(self._decide(now), pool.minimum, min(self._active, 1))
             fleet.scale_to(min(wanted, pool.maximum), now)
-        self._due = now + PERIOD
+        self._due = now + _PERIOD
         if fleet.size == pool.minimum and not self._active and not any(self._means):
-            self._due = max(self._due, self._queue.next_arrival // PERIOD * PERIOD)
+            self._due = max(self._due, self._queue.next_arrival // _PERIOD * _PERIOD)
             if self._queue.next_arrival == math.inf:
                 self._due = math.inf
         return self._due
@@ -66,12 +66,12 @@ class Knative:
         means, ready = list(self._means), max(1, self._fleet.ready)
         stable, panic = (
             math.ceil(sum(window) / len(window) / self._target)
-            for window in (means, means[-round(PANIC_WINDOW / PERIOD) :])
+            for window in (means, means[-round(_PANIC_WINDOW / _PERIOD) :])
         )
-        if panic >= PANIC_THRESHOLD * ready:
+        if panic >= _PANIC_THRESHOLD * ready:
             self._panic_at = now
-        least, most = ready // MAX_SCALE_DOWN_RATE, ready * MAX_SCALE_UP_RATE
-        if now > self._panic_at + STABLE_WINDOW:
+        least, most = ready // _MAX_SCALE_DOWN_RATE, ready * _MAX_SCALE_UP_RATE
+        if now > self._panic_at + _STABLE_WINDOW:
             self._panic_size = 0
             return min(max(stable, least), most)
         self._panic_size = max(self._panic_size, min(max(stable, panic, least), most))

@@ -11,7 +11,7 @@ from ebbtide.model.text import quoted
 from ebbtide.simulate.traces.names import UNIT_OF
 from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats
 
-MISSING = frozenset(("", "-", "nan", "null", "none", "na", "n/a", "#n/a", "\\n"))
+_MISSING = frozenset(("", "-", "nan", "null", "none", "na", "n/a", "#n/a", "\\n"))
 
 _NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,'\u2019\s]{0,40}(?:[eE][-+]?[0-9]{1,3})?")
 _SPACING = re.compile(r"(?<=[0-9])['\u2019\s](?=[0-9]{3}(?![0-9]))")
@@ -24,7 +24,7 @@ _CLOCK = re.compile(
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in MISSING
+    return cell.strip().lower() in _MISSING
 
 
 def is_number(cell: str) -> bool:

@@ -44,7 +44,7 @@ def read(table: Table, hints: Hints) -> Rows:
     return _Reader(table, hints).rows()
 
 
-def step_of(seconds: Floats) -> float | None:
+def _step_of(seconds: Floats) -> float | None:
     """The time from row to row, if they lie on a grid. It may have gaps, and a little jitter."""
     steps = np.diff(np.unique(np.round(seconds, 3)))
     if not len(steps):
@@ -128,7 +128,7 @@ class _Reader:
 
     def _guess(self, seconds: Floats) -> None:
         """Gives a role to a column whose name tells nothing, where only one makes sense."""
-        name, named, step = self.spare[0], self.table.named, step_of(seconds) or 0.0
+        name, named, step = self.spare[0], self.table.named, _step_of(seconds) or 0.0
         on_grid = step > 0 and len(np.unique(seconds)) == len(seconds)
         if self.hints.period is not None or self.roles.get("period"):
             on_grid, step = True, np.inf
@@ -191,7 +191,7 @@ class _Reader:
                 for row in np.flatnonzero(np.isnan(periods))[:1]:
                     raise BadCell(row, "it is empty; fill it in, or give --period")
             return periods, f"over {label(self.table, name)}"
-        if period is None and (period := step_of(seconds)) is None:
+        if period is None and (period := _step_of(seconds)) is None:
             raise Unreadable(
                 "its times are not evenly spaced, so it is unclear how long a period each row "
                 "counts; say so with --period 1m, with --period 0 if a row's requests come at "

@@ -14,7 +14,7 @@ from ebbtide.simulate.traces.numbers import is_number, numbers
 from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats, Hints
 
 FORMATS = (*SECONDS, "day-first", "month-first", "excel")
-UNDATED = datetime(2024, 1, 1)  # noqa: DTZ001
+_UNDATED = datetime(2024, 1, 1)  # noqa: DTZ001
 """Times without a date count from this Monday's midnight, since cron rules need some date."""
 
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
@@ -105,7 +105,7 @@ def _numeric(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: st
     unit = unit or "s"
     if middle * SECONDS[unit] >= _FIRST:
         return _checked(Times(values * SECONDS[unit], f"{unit} since 1970"))
-    origin = UNDATED.replace(tzinfo=hints.timezone or UTC).timestamp()
+    origin = _UNDATED.replace(tzinfo=hints.timezone or UTC).timestamp()
     return _checked(Times(origin + values * SECONDS[unit], f"{unit} from the start", dated=False))
 
 
@@ -122,7 +122,7 @@ def _iso(cells: Sequence[str]) -> Floats:
 def _patterned(cells: Sequence[str], pattern: str, zone: tzinfo | None) -> Times:
     def parse(text: str) -> _Moment:
         moment = datetime.strptime(text, pattern)  # noqa: DTZ007
-        return _moment(moment if dated else moment.replace(year=UNDATED.year))
+        return _moment(moment if dated else moment.replace(year=_UNDATED.year))
 
     dated = bool(re.search("%[YyGcx]", pattern))
     found = _zoned(_each(cells, parse, f"it does not fit {quoted(pattern)}"), pattern, zone)
@@ -135,7 +135,7 @@ def _undated(cells: Sequence[str], zone: tzinfo | None) -> Times:
         if day or not clock:
             raise ValueError
         seconds, offset = _clock(clock)
-        return _moment(UNDATED)[0] + seconds, offset
+        return _moment(_UNDATED)[0] + seconds, offset
 
     found = _zoned(_each(cells, parse, _ADVICE), "times of day", zone)
     for row in np.flatnonzero(np.diff(found.seconds) < -12 * 3600)[:1]:

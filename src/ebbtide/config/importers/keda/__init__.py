@@ -10,8 +10,8 @@ from ebbtide.config.importers.keda.scaled_object import read_scaled_object
 from ebbtide.config.importers.objects import Conversion, Object, Pool, distinct
 from ebbtide.model.text import closest
 
-GROUP = "keda.sh"
-BACKEND = "kubernetes"
+_GROUP = "keda.sh"
+_BACKEND = "kubernetes"
 
 _READERS = {"ScaledObject": read_scaled_object, "ScaledJob": read_scaled_job}
 _KINDS = (*_READERS, *authentication.KINDS)
@@ -19,15 +19,15 @@ _KINDS = (*_READERS, *authentication.KINDS)
 
 def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
     for each in objects:
-        if each.group == GROUP and each.kind not in _KINDS:
+        if each.group == _GROUP and each.kind not in _KINDS:
             if meant := closest(each.kind, _KINDS, cutoff=0.85):
                 each.report(f"is of no kind that KEDA has; did you mean {meant!r}?")
-        elif each.group != GROUP and each.kind in _KINDS:
-            each.report(f"is not of KEDA 2; convert it to 'apiVersion: {GROUP}/v1alpha1'")
+        elif each.group != _GROUP and each.kind in _KINDS:
+            each.report(f"is not of KEDA 2; convert it to 'apiVersion: {_GROUP}/v1alpha1'")
     read = [each for each in objects if each.kind in _KINDS]
     if not any(each.kind in _READERS for each in read):
         return Conversion([], [])
-    own = distinct(each for each in read if each.group == GROUP)
+    own = distinct(each for each in read if each.group == _GROUP)
     authentications = authentication.Authentications(
         each for each in own if each.kind in authentication.KINDS
     )
@@ -38,7 +38,7 @@ def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
             each.report("has no 'spec'; add it")
         elif keys := _READERS[each.kind](each, authentications, references):
             namespace = each.namespace and literal(each.namespace)
-            keys = {"backend": backend or BACKEND, "namespace": namespace, **keys}
+            keys = {"backend": backend or _BACKEND, "namespace": namespace, **keys}
             pools.append(Pool(each, each.name, build_map(keys, each.node.at)))
     authentications.name_unused()
     return Conversion(pools, read)

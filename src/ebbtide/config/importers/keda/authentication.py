@@ -10,7 +10,7 @@ from ebbtide.config.importers.objects import Object
 from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Unsupported
 
-NAMESPACED, CLUSTER = KINDS = ("TriggerAuthentication", "ClusterTriggerAuthentication")
+NAMESPACED, _CLUSTER = KINDS = ("TriggerAuthentication", "ClusterTriggerAuthentication")
 
 # In KEDA's order: of two with one parameter, the later wins.
 _OBJECTS = {"configMapTargetRef": "ConfigMap", "secretTargetRef": "Secret"}
@@ -46,7 +46,7 @@ class Authentications:
 
     def find(self, kind: str, name: str, owner: Object) -> Authentication:
         named = self._named.get((kind, name), [])
-        exact = [each for each in named if kind == CLUSTER or each.namespace == owner.namespace]
+        exact = [each for each in named if kind == _CLUSTER or each.namespace == owner.namespace]
         found = exact or [each for each in named if each.may_share_namespace(owner)]
         if not found:
             raise Unsupported(f"its {kind} {quoted(name)} is not in the files that were given")
@@ -70,8 +70,8 @@ def _read(source: Object, owner: Object) -> Authentication:
         each.required("parameter"): container_variable(owner, each.required("name"))
         for each in _entries(spec, "env")
     }
-    namespace = None if source.kind == CLUSTER else source.namespace or owner.namespace
-    where = " in KEDA's namespace" if source.kind == CLUSTER else ""
+    namespace = None if source.kind == _CLUSTER else source.namespace or owner.namespace
+    where = " in KEDA's namespace" if source.kind == _CLUSTER else ""
     where += f" in namespace {quoted(namespace)}" if namespace else ""
     for key, kind in _OBJECTS.items():
         for each in _entries(spec, key):

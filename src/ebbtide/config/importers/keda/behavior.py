@@ -6,8 +6,8 @@ from ebbtide.config.importers.building import Value, seconds
 from ebbtide.config.importers.fields import Fields
 from ebbtide.model.units import MAX_SECONDS, parse_count, parse_number
 
-COOLDOWN = 300.0
-DOWNSCALE_WINDOW = 300.0
+_COOLDOWN = 300.0
+_DOWNSCALE_WINDOW = 300.0
 
 _WINDOW = "stabilizationWindowSeconds"
 
@@ -56,8 +56,8 @@ def read_pace(spec: Fields, behavior: Fields, minimum: int, maximum: int) -> Pac
 
 def _downscale_delay(spec: Fields, down: Fields, minimum: int, maximum: int) -> float:
     """KEDA's cooldown governs the step to zero, and the HPA's window all the others."""
-    cooldown = spec.value("cooldownPeriod", parse_seconds, COOLDOWN)
-    window = down.value(_WINDOW, parse_seconds, DOWNSCALE_WINDOW)
+    cooldown = spec.value("cooldownPeriod", parse_seconds, _COOLDOWN)
+    window = down.value(_WINDOW, parse_seconds, _DOWNSCALE_WINDOW)
     delay = window if minimum else max(cooldown, window if maximum > 1 else 0)
     becomes = f"'downscale_delay' is {seconds(delay)}"
     if spec.get("cooldownPeriod") and cooldown != delay:

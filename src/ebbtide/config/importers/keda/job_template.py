@@ -9,8 +9,8 @@ from ebbtide.config.importers.keda.references import References, holds_secret, s
 from ebbtide.config.importers.objects import Object, text_at
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
 
-WORKER = "worker"
-HOLD = {"ebbtide/hold": "a job that runs to its end"}
+_WORKER = "worker"
+_HOLD = {"ebbtide/hold": "a job that runs to its end"}
 
 _JOB_IGNORED = {
     "backoffLimit": "a failed worker is replaced while there is demand, with a back-off",
@@ -49,7 +49,7 @@ def read_job(job: Fields, source: Object, references: References) -> dict[str, V
     # Falling demand never stops one of KEDA's Jobs.
     marks: dict[str, Value] = {
         "labels": metadata.node.get("labels"),
-        "annotations": {**annotations.node.entries, **HOLD},
+        "annotations": {**annotations.node.entries, **_HOLD},
     }
     overlay = build_map({"metadata": marks, "spec": pod}, template.part.at)
     return {
@@ -63,13 +63,13 @@ def _containers(containers: list[Fields]) -> list[Value]:
     for container in containers:
         container.accept_rest()
     first, *others = containers
-    names = {WORKER, *(each.required("name") for each in others)}
-    result: list[Value] = [{**first.node.entries, "name": WORKER, "image": None}]
+    names = {_WORKER, *(each.required("name") for each in others)}
+    result: list[Value] = [{**first.node.entries, "name": _WORKER, "image": None}]
     for each in others:
         each.warn("name", "is now a sidecar: the job ends when its first container does")
         name = each.text("name")
         result.append(
-            {**each.node.entries, "name": unused(name, names) if name == WORKER else name}
+            {**each.node.entries, "name": unused(name, names) if name == _WORKER else name}
         )
     return result
 

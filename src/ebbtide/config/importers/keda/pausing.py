@@ -4,12 +4,12 @@ from ebbtide.config.importers.fields import Fields
 from ebbtide.config.importers.keda.trigger import parse_flag
 from ebbtide.config.importers.objects import Object
 
-PREFIX = "autoscaling.keda.sh/"
-PAUSED = f"{PREFIX}paused"
-PAUSED_REPLICAS = f"{PREFIX}paused-replicas"
-PAUSED_SCALE_IN = f"{PREFIX}paused-scale-in"
-PAUSED_SCALE_OUT = f"{PREFIX}paused-scale-out"
-FORCE_ACTIVATION = f"{PREFIX}force-activation"
+_PREFIX = "autoscaling.keda.sh/"
+PAUSED = f"{_PREFIX}paused"
+PAUSED_REPLICAS = f"{_PREFIX}paused-replicas"
+PAUSED_SCALE_IN = f"{_PREFIX}paused-scale-in"
+PAUSED_SCALE_OUT = f"{_PREFIX}paused-scale-out"
+FORCE_ACTIVATION = f"{_PREFIX}force-activation"
 
 
 def annotations_of(source: Object) -> Fields:

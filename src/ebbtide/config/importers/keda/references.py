@@ -9,7 +9,7 @@ from ebbtide.config.problems import Place
 from ebbtide.model.secrets import secrets_in
 from ebbtide.model.trigger import UNSET
 
-MOUNTS = "/etc/secrets"
+_MOUNTS = "/etc/secrets"
 
 _SECRET_NAME = re.compile(r"(?i)connection.?string|(?:^|[_-])(?:dsn|pass|pwd|sas|pat)$")
 _PASSWORD_NAME = re.compile(r"(?i)pass|pwd")
@@ -44,7 +44,7 @@ class Reference(NamedTuple):
 
     def path(self) -> str:
         steps = (self.namespace, *self.words) if self.namespace else self.words
-        return "/".join([MOUNTS, *(re.sub(r"[^\w.-]+|^\.\.", "-", step) for step in steps)])
+        return "/".join([_MOUNTS, *(re.sub(r"[^\w.-]+|^\.\.", "-", step) for step in steps)])
 
 
 def spelt_out(owner: Object, key: str, at: Place) -> Reference:

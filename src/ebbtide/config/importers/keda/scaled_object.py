@@ -13,7 +13,7 @@ from ebbtide.config.tree import Scalar
 from ebbtide.model.units import parse_count
 
 MAX_REPLICAS = 100
-POLLING_INTERVAL = 30.0
+_POLLING_INTERVAL = 30.0
 
 _FALLBACKS = (
     "static",
@@ -47,7 +47,7 @@ def read_scaled_object(
     spec.ignore({"initialCooldownPeriod": "the count that is found is kept for 'downscale_delay'"})
 
     common = {
-        "interval": seconds(spec.value("pollingInterval", parse_seconds, 0.0) or POLLING_INTERVAL),
+        "interval": seconds(spec.value("pollingInterval", parse_seconds, 0.0) or _POLLING_INTERVAL),
         "fallback": _fallback(spec.map("fallback")),
     }
     rules = Rules(Owner(source, references, minimum), authentications, common, KEEPS_COUNT)

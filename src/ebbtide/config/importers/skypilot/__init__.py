@@ -16,9 +16,9 @@ from ebbtide.model.text import suggest
 from ebbtide.model.units import parse_count
 
 NAME = "a SkyPilot service file"
-POOL = "service"
-FIRST_PORT = 30001
-STREAM_TIMEOUT = 120.0
+_POOL = "service"
+_FIRST_PORT = 30001
+_STREAM_TIMEOUT = 120.0
 
 _POLICIES = ("least_load", "round_robin", "instance_aware_least_load")
 
@@ -69,7 +69,7 @@ def translate(root: Map, context: Context) -> Map:
     name = _name(task)
     pool: dict[str, Value] = {
         "kind": "service",
-        "listen": f"{LOOPBACK}:{FIRST_PORT + len(context.earlier_pools or ())}",
+        "listen": f"{LOOPBACK}:{_FIRST_PORT + len(context.earlier_pools or ())}",
         **_proxy(service),
         "readiness_probe": read_probe(service, has_setup=task.has("setup")),
         **policy.keys,
@@ -87,9 +87,9 @@ def _name(task: Section) -> str:
     context = task.context
     written = task.value("name", str, "")
     if context.earlier_pools is None:
-        if written not in ("", POOL):
-            task.warn("name", f"is ignored: the pool is called {POOL!r}")
-        return POOL
+        if written not in ("", _POOL):
+            task.warn("name", f"is ignored: the pool is called {_POOL!r}")
+        return _POOL
     return pool_name(written or context.path.stem, context.earlier_pools)
 
 
@@ -99,7 +99,7 @@ def _proxy(service: Section) -> dict[str, Value]:
         service.warn("load_balancing_policy", "becomes least_load: all replicas are alike here")
         balance = "least_load"
     balancer = service.section("load_balancer", keys.LOAD_BALANCER)
-    timeout = balancer.value("stream_timeout_seconds", values.period, STREAM_TIMEOUT)
+    timeout = balancer.value("stream_timeout_seconds", values.period, _STREAM_TIMEOUT)
     return {"tls": _tls(service), "balance": balance, "stream_timeout": seconds(timeout)}
 
 

@@ -12,9 +12,9 @@ from ebbtide.config.tree import Map, Part, to_data
 from ebbtide.model.text import number
 from ebbtide.model.units import MAX_COUNT, parse_count, parse_duration
 
-UPSCALE_DELAY = 300.0
-DOWNSCALE_DELAY = 1200.0
-QPS_WINDOW = 60.0
+_UPSCALE_DELAY = 300.0
+_DOWNSCALE_DELAY = 1200.0
+_QPS_WINDOW = 60.0
 
 _TARGET = "target_qps_per_replica"
 
@@ -53,9 +53,9 @@ def read_policy(service: Section, accelerator: Accelerator | None) -> Policy:
             "max_replicas": maximum + extra,
             "spare_replicas": extra or None,
             _TARGET: _target(policy, accelerator),
-            "qps_window": seconds(QPS_WINDOW),
-            "upscale_delay": _delay(policy, "upscale_delay_seconds", UPSCALE_DELAY),
-            "downscale_delay": _delay(policy, "downscale_delay_seconds", DOWNSCALE_DELAY),
+            "qps_window": seconds(_QPS_WINDOW),
+            "upscale_delay": _delay(policy, "upscale_delay_seconds", _UPSCALE_DELAY),
+            "downscale_delay": _delay(policy, "downscale_delay_seconds", _DOWNSCALE_DELAY),
             "rules": [rule.raised(extra) for rule in rules] or None,
         },
         most,

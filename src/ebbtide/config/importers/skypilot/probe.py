@@ -12,10 +12,10 @@ from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, to_data
 from ebbtide.model.settings import typed
 from ebbtide.model.units import MAX_COUNT, parse_duration
 
-INITIAL_DELAY = 1200.0
-TIMEOUT = 15.0
-INTERVAL = 10.0
-FAILURE_THRESHOLD = 180.0
+_INITIAL_DELAY = 1200.0
+_TIMEOUT = 15.0
+_INTERVAL = 10.0
+_FAILURE_THRESHOLD = 180.0
 
 _MAX_DEPTH = 24  # Within the pool, it must still be shallow enough to be read back.
 
@@ -31,15 +31,15 @@ def read_probe(service: Section, has_setup: bool) -> dict[str, Value]:
         probe = Section(service.part._replace(node=Map(service.part.at, {})), service.context, ())
         path = _path(service, "readiness_probe")
 
-    interval = probe.value("endpoint_probe_interval_seconds", values.period, INTERVAL)
+    interval = probe.value("endpoint_probe_interval_seconds", values.period, _INTERVAL)
     patience = probe.value(
-        "consecutive_failure_threshold_timeout", parse_duration, FAILURE_THRESHOLD
+        "consecutive_failure_threshold_timeout", parse_duration, _FAILURE_THRESHOLD
     )
     return {
         "path": path,
         "headers": probe.node.get("headers"),
         "post_data": _post_data(probe),
-        "timeout": seconds(probe.value("timeout_seconds", values.period, TIMEOUT)),
+        "timeout": seconds(probe.value("timeout_seconds", values.period, _TIMEOUT)),
         "interval": seconds(interval),
         "deadline": seconds(_deadline(probe, has_setup)),
         "failures": min(max(math.ceil(round(patience / interval, 6)), 1), MAX_COUNT),
@@ -58,11 +58,11 @@ def _check_path(text: str) -> str:
 
 def _deadline(probe: Section, has_setup: bool) -> float:
     key = "initial_delay_seconds"
-    deadline = probe.value(key, parse_duration, INITIAL_DELAY)
+    deadline = probe.value(key, parse_duration, _INITIAL_DELAY)
     if deadline < 0.01:
-        probe.warn(key, f"would leave no replica the time to start, so {INITIAL_DELAY:g} is used")
-        return INITIAL_DELAY
-    if has_setup and deadline < INITIAL_DELAY:
+        probe.warn(key, f"would leave no replica the time to start, so {_INITIAL_DELAY:g} is used")
+        return _INITIAL_DELAY
+    if has_setup and deadline < _INITIAL_DELAY:
         probe.warn(key, "includes the time that 'setup' takes here; raise it if that is slow")
     return deadline
 
