@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from ebbtide.model.backend import Traits
 from ebbtide.model.worker import DrainCause, Hold
-from ebbtide.scaling.stopping import Signals, signals_due
+from ebbtide.scaling.stopping import Stops, stops_due
 from tests.scaling.builders import draining, settings, worker
 
 TASK = Hold("task", 0)
@@ -11,35 +11,35 @@ WARM = Hold("rq", 0, finishes_on_sigterm=True)
 
 
 def due(one, *holds, now=0, **keys):
-    return signals_due(settings(**keys), [one], {one.name: holds}, Traits(), now)
+    return stops_due(settings(**keys), [one], {one.name: holds}, Traits(), now)
 
 
 def test_only_a_draining_worker_is_signalled():
-    assert due(worker("w")) == Signals()
-    assert due(draining("w")) == Signals(stop={"w"})
+    assert due(worker("w")) == Stops()
+    assert due(draining("w")) == Stops(stop={"w"})
 
 
 def test_a_long_task_is_left_to_finish():
-    assert due(draining("w"), TASK, now=10**7) == Signals()
+    assert due(draining("w"), TASK, now=10**7) == Stops()
 
 
 def test_a_stated_deadline_ends_the_wait():
     one = draining("w", since=100)
-    assert due(one, TASK, now=129, drain_timeout=30) == Signals(wake_at=130)
-    assert due(one, TASK, now=130, drain_timeout=30) == Signals(stop={"w"})
+    assert due(one, TASK, now=129, drain_timeout=30) == Stops(wake_at=130)
+    assert due(one, TASK, now=130, drain_timeout=30) == Stops(stop={"w"})
 
 
 def test_sigkill_comes_a_full_stop_timeout_after_the_last_hold():
     signalled = draining("w", ordered=0, stopping=True)
-    assert due(signalled, WARM, now=5000) == Signals()
-    assert due(signalled, now=6000) == Signals(free={"w"}, wake_at=6300)
+    assert due(signalled, WARM, now=5000) == Stops()
+    assert due(signalled, now=6000) == Stops(free={"w"}, wake_at=6300)
     free = draining("w", ordered=0, stopping=True, free=6000)
-    assert due(free, now=6299) == Signals(free={"w"}, wake_at=6300)
+    assert due(free, now=6299) == Stops(free={"w"}, wake_at=6300)
     assert due(free, now=6300).kill == {"w"}
 
 
 def test_a_hold_that_returns_calls_off_the_kill():
-    assert due(draining("w", ordered=0, stopping=True, free=0), TASK, now=999) == Signals()
+    assert due(draining("w", ordered=0, stopping=True, free=0), TASK, now=999) == Stops()
 
 
 def test_a_worker_that_finishes_on_sigterm_gets_it_at_once():
@@ -53,14 +53,14 @@ def test_an_order_that_may_have_arrived_is_repeated_only_to_an_idle_worker():
 
 
 def test_a_forced_drain_disregards_holds_but_still_gives_time():
-    assert due(draining("w", DrainCause.FORCED), TASK) == Signals(stop={"w"})
+    assert due(draining("w", DrainCause.FORCED), TASK) == Stops(stop={"w"})
     signalled = draining("w", DrainCause.FORCED, ordered=0, stopping=True)
-    assert due(signalled, TASK) == Signals(free={"w"}, wake_at=300)
+    assert due(signalled, TASK) == Stops(free={"w"}, wake_at=300)
 
 
 def test_a_worker_that_was_signalled_by_another_is_killed_only_without_a_hold():
     leaving = draining("w", DrainCause.EXTERNAL, stopping=True, free=0)
-    assert due(leaving, TASK, now=999, drain_timeout=1) == Signals()
+    assert due(leaving, TASK, now=999, drain_timeout=1) == Stops()
     assert due(leaving, now=1).kill == set()
     assert due(leaving, now=999).kill == {"w"}
 
@@ -68,8 +68,8 @@ def test_a_worker_that_was_signalled_by_another_is_killed_only_without_a_hold():
 def test_a_fleet_that_shrinks_from_the_top_waits_for_the_top():
     workers = [worker("w0"), draining("w1"), draining("w2"), draining("w3")]
     traits = Traits(removes_highest_ordinal=True)
-    assert signals_due(settings(), workers, {"w2": [TASK]}, traits, 0).stop == {"w3"}
-    assert signals_due(settings(), workers, {}, traits, 0).stop == {"w1", "w2", "w3"}
+    assert stops_due(settings(), workers, {"w2": [TASK]}, traits, 0).stop == {"w3"}
+    assert stops_due(settings(), workers, {}, traits, 0).stop == {"w1", "w2", "w3"}
 
 
 @given(

@@ -11,8 +11,8 @@ from sqlalchemy.exc import OperationalError
 from ebbtide.control.actor import Actor
 from ebbtide.control.budget import Budget
 from ebbtide.control.declared import DeclaredHolds
+from ebbtide.control.group_budget import GroupBudget
 from ebbtide.control.polled import Poller
-from ebbtide.control.spending import Spending
 from ebbtide.kinds.dask.roll import Roll as DaskRoll
 from ebbtide.kinds.jobs import outcomes
 from ebbtide.kinds.service.kind import Service
@@ -73,7 +73,7 @@ def draining_take_no_room(real, self, settings, desired, ceiling, now):
     return real(self, settings, desired, ceiling + draining * (ceiling > 1), now)
 
 
-@_instead_of(Spending, "_costs", "budget", "declared", "budget")
+@_instead_of(GroupBudget, "_costs", "budget", "declared", "budget")
 def draining_cost_nothing(real, self, workers):
     return real(self, [worker for worker in workers if worker.state is not WorkerState.DRAINING])
 

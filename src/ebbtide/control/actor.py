@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from ebbtide.control.context import Context
-from ebbtide.control.spending import Spending
+from ebbtide.control.group_budget import GroupBudget
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Orders
 from ebbtide.model.decision import Decision
@@ -15,7 +14,7 @@ from ebbtide.model.waker import earliest
 from ebbtide.model.worker import DrainCause, Worker, WorkerState
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.resize import Moves, Situation, resize
-from ebbtide.scaling.stopping import Signals, signals_due
+from ebbtide.scaling.stopping import Stops, stops_due
 
 log = logging.getLogger(__name__)
 
@@ -25,14 +24,14 @@ class Actor:
         self,
         context: Context,
         workforce: Workforce,
-        spending: Spending,
+        budget: GroupBudget,
         dismiss: Callable[[str], None],
     ) -> None:
         self.problem: str | None = None
         """Why the last orders failed."""
         self._context = context
         self._workforce = workforce
-        self._spending = spending
+        self._budget = budget
         self._dismiss = dismiss
         self._retry = Backoff()
 
@@ -46,18 +45,18 @@ class Actor:
         most = len(workforce.workers) + moves.start
         workforce.expected = most if moves.start else 0
         revision = workforce.view.revision
-        signals = await self._signals(settings, now)
+        stops = await self._stops(settings, now)
         if workforce.view.revision != revision:
             most = 0  # The budget allowed them by the last version's profile.
 
         # Nothing is awaited between the last look at the holds and the orders.
         workers = workforce.workers
-        staying = [w for w in workers if not w.instance.stopping and w.name not in signals.stop]
+        staying = [w for w in workers if not w.instance.stopping and w.name not in stops.stop]
         orders = Orders(
             decision=decision,
             size=len(staying) + max(0, min(moves.start, most - len(workers))),
-            stop=frozenset(signals.stop),
-            kill=frozenset(signals.kill),
+            stop=frozenset(stops.stop),
+            kill=frozenset(stops.kill),
             held=frozenset(worker.name for worker in workers if workforce.holds(worker)),
             draining=frozenset(w.name for w in workers if w.state is WorkerState.DRAINING),
             surplus=frozenset(w.name for w in workers if w.cause is DrainCause.SCALE_IN),
@@ -69,7 +68,7 @@ class Actor:
         waits = [time for time in ends if time > now]
         if moves.revive:  # An update without surge may have been waiting for that drain to end.
             waits.append(now)
-        return earliest(moves.wake_at, signals.wake_at, retry_at, *waits)
+        return earliest(moves.wake_at, stops.wake_at, retry_at, *waits)
 
     async def give(self, orders: Orders) -> float | None:
         """Returns when to try again, if the fleet fails."""
@@ -91,12 +90,11 @@ class Actor:
         return self._retry.until
 
     def _take_back(self, now: float) -> None:
-        roster = self._workforce.roster
-        for name in self._workforce.view.reprieve.workers & roster.workers.keys():
-            worker = roster.workers[name]
+        lifecycles = self._workforce.lifecycles
+        for name in self._workforce.view.reprieve.workers & lifecycles.workers.keys():
+            worker = lifecycles.workers[name]
             if worker.cause is DrainCause.SCALE_IN and not worker.instance.stopping:
-                roster.workers[name] = replace(worker, stop_ordered_at=None)
-                roster.revive(name, now)
+                lifecycles.cancel_stop(name, now)
 
     def _move(self, settings: PoolSettings, desired: int, ceiling: int, now: float) -> Moves:
         workforce = self._workforce
@@ -126,27 +124,29 @@ class Actor:
             failing=now < workforce.backoff.failing_until,
             may_start=now >= workforce.backoff.until,
             may_drain=holds_are_known,
-            allowance=self._spending.allowance(),
+            allowance=self._budget.allowance(),
         )
         moves = resize(settings, situation, now)
         for name in moves.revive:
-            workforce.roster.revive(name, now)
+            workforce.lifecycles.revive(name, now)
         for name, cause in moves.drain.items():
-            workforce.roster.drain(name, cause, now)
+            workforce.lifecycles.drain(name, cause, now)
             if cause is DrainCause.UNHEALTHY:
-                workforce.count_failure(workforce.roster.workers[name], now)
+                workforce.count_failure(workforce.lifecycles.workers[name], now)
         workforce.polled.follow(workforce.workers)
-        self._spending.count(moves.start)
-        self._spending.wait(for_room=moves.wants_room)
+        self._budget.report(moves.start)
+        self._budget.wait(for_room=moves.wants_room)
         return moves
 
-    async def _signals(self, settings: PoolSettings, now: float) -> Signals:
-        roster = self._workforce.roster
-        signals = self._due(settings, self._workforce.workers, now)
-        if first := {name for name in signals.stop if roster.workers[name].stop_ordered_at is None}:
+    async def _stops(self, settings: PoolSettings, now: float) -> Stops:
+        lifecycles = self._workforce.lifecycles
+        stops = self._due(settings, self._workforce.workers, now)
+        if first := {
+            name for name in stops.stop if lifecycles.workers[name].stop_ordered_at is None
+        }:
             before = {w.instance.uid: w for w in self._workforce.workers if w.name in first}
             try:
-                await roster.order_stop(first, now)
+                await lifecycles.order_stop(first, now)
             except NotReady:
                 # The next controller would send a second SIGTERM, so only the idle get a first.
                 before = {}
@@ -155,20 +155,20 @@ class Actor:
             self._workforce.absorb(self._context.clock.now())
             workers = [before.get(w.instance.uid, w) for w in self._workforce.workers]
             ordered = first | {w.name for w in workers if w.stop_ordered_at is not None}
-            signals = self._due(settings, workers, now)
-            signals.stop &= ordered
-        roster.mark_free(signals.free, now)
-        return signals
+            stops = self._due(settings, workers, now)
+            stops.stop &= ordered
+        lifecycles.mark_free(stops.free, now)
+        return stops
 
-    def _due(self, settings: PoolSettings, workers: Sequence[Worker], now: float) -> Signals:
+    def _due(self, settings: PoolSettings, workers: Sequence[Worker], now: float) -> Stops:
         workforce = self._workforce
         if not any(worker.state is WorkerState.DRAINING for worker in workers):
-            return Signals()
+            return Stops()
         holds = {worker.name: workforce.holds(worker) for worker in workers}
-        signals = signals_due(settings, workers, holds, workforce.fleet.traits, now)
+        stops = stops_due(settings, workers, holds, workforce.fleet.traits, now)
         if now < workforce.quiet_until:
             forced = {worker.name for worker in workers if worker.cause is DrainCause.FORCED}
-            signals.stop &= forced
-            signals.kill &= forced
-            signals.free &= forced
-        return signals
+            stops.stop &= forced
+            stops.kill &= forced
+            stops.free &= forced
+        return stops

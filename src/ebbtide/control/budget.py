@@ -3,25 +3,21 @@
 A share is what a group may want. It may start a worker only once the capacity is really free.
 """
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 
+from ebbtide.control.batching import Batching
 from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
 from ebbtide.model.text import quantity
 from ebbtide.model.worker import GroupId
 from ebbtide.scaling.budget import Bid, divide, times_within, total, who_has
 
-FEW = 32
-"""With more bids than this, changes are gathered, since each division looks at all of them."""
-GATHERING = 0.2
-
 
 @dataclass(eq=False, slots=True)
 class Account:
-    """One group's."""
+    """What the budget knows of one group."""
 
     group: GroupId
     wake: Callable[[], None]
@@ -47,17 +43,17 @@ class Account:
         return self.count < min(self.bid.minimum, self.share), self.bid.priority
 
 
-@dataclass(slots=True)
 class Budget:
-    capacity: Amounts = NO_BUDGET
-    used: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
-    is_open: bool = False
-    _accounts: dict[GroupId, Account] = field(default_factory=dict)
-    _bidders: dict[GroupId, Account] = field(default_factory=dict)
-    _wished: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
-    _is_contended: bool = False
-    _waiting: dict[GroupId, Account] = field(default_factory=dict)
-    _later: asyncio.TimerHandle | None = None
+    def __init__(self) -> None:
+        self.capacity = NO_BUDGET
+        self.used: dict[str, Decimal] = defaultdict(Decimal)
+        self.is_open = False
+        self._accounts: dict[GroupId, Account] = {}
+        self._bidders: dict[GroupId, Account] = {}
+        self._wished: dict[str, Decimal] = defaultdict(Decimal)
+        self._is_contended = False
+        self._waiting: dict[GroupId, Account] = {}
+        self._batching = Batching(self._divide)
 
     def configure(self, capacity: Amounts) -> None:
         """Nobody starts a worker until `open`: there may be pools whose workers are uncounted."""
@@ -76,8 +72,7 @@ class Budget:
         self._wake_waiting()
 
     def close(self) -> None:
-        if self._later:
-            self._later.cancel()
+        self._batching.cancel()
 
     def join(self, account: Account) -> None:
         self._accounts[account.group] = account
@@ -98,10 +93,8 @@ class Budget:
         fits = all(self._wished[name] <= limit for name, limit in self.capacity.items())
         if fits and not self._is_contended:
             account.share = bid.wish if bid else 0
-        elif len(self._bidders) <= FEW:
+        elif not self._batching.puts_off(len(self._bidders)):
             self._divide(account)
-        elif self._later is None:
-            self._later = asyncio.get_running_loop().call_later(GATHERING, self._divide)
         self._wake_waiting(account)  # Less may be kept for it.
 
     def spend(self, account: Account, used: Amounts, count: int) -> None:
@@ -110,7 +103,10 @@ class Budget:
             self.used[name] += used.get(name, 0) - before.get(name, 0)
 
     def settle(self, account: Account) -> None:
-        """Not after each `spend`: two groups whose orders fail would wake each other for ever."""
+        """Wakes those that wait, if it has less than when it last settled.
+
+        Not after each `spend`: two groups whose orders fail would wake each other for ever.
+        """
         before, account.settled = account.settled, account.used
         if any(account.used.get(name, 0) < before.get(name, 0) for name in self.capacity):
             self._wake_waiting(account)
@@ -181,9 +177,7 @@ class Budget:
             self._bidders.pop(account.group, None)
 
     def _divide(self, asking: Account | None = None) -> None:
-        if self._later:
-            self._later.cancel()
-            self._later = None
+        self._batching.cancel()
         bids = {group: each.bid for group, each in self._bidders.items() if each.bid}
         had = {group: each.count for group, each in self._bidders.items()}
         shares = divide(self.capacity, bids, had)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ebbtide.control.arrears import Arrears
 from ebbtide.control.budget import Budget
 from ebbtide.control.calendar import Calendar
-from ebbtide.control.quiet import Pulse
+from ebbtide.control.changes import PoolChanges
+from ebbtide.control.quiet import Watchdog
 from ebbtide.control.readings import Readings
+from ebbtide.control.retried_writes import RetriedWrites
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor
@@ -21,13 +22,16 @@ class Context:
     clock: Clock
     store: Store
     readings: Readings
-    pulse: Pulse
+    pulse: Watchdog
     redact: Redactor
     dry_run: bool
     serves: bool
+    """Whether kinds may take their users' traffic in this process."""
     shared: Shared
     recall: Callable[[str], PoolSpec]
+    """Turns a stored `PoolSpec.source` back into its spec."""
     vault: Vault
     budget: Budget
-    arrears: Arrears
+    writes: RetriedWrites
     calendar: Calendar
+    changes: PoolChanges

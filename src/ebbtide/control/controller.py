@@ -15,14 +15,15 @@ from collections.abc import (
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebbtide.control.arrears import RETRY_INTERVAL, Arrears
 from ebbtide.control.budget import Budget
 from ebbtide.control.calendar import Calendar
+from ebbtide.control.changes import PoolChanges
 from ebbtide.control.context import Context
 from ebbtide.control.events import PushedEvents
 from ebbtide.control.pool import Pool
-from ebbtide.control.quiet import Pulse
+from ebbtide.control.quiet import Watchdog
 from ebbtide.control.readings import Readings
+from ebbtide.control.retried_writes import RETRY_INTERVAL, RetriedWrites
 from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Backend, BackendContext
@@ -81,21 +82,21 @@ class Controller:
         )
         vault = Vault(clock, self._shared, redact)
         self._shared.provide(vault)
-        readings = Readings(signals, redact, vault)
         self.context = Context(
-            clock,
-            store,
-            readings,
-            Pulse(clock),
-            redact,
-            surroundings.dry_run,
-            surroundings.serves and not surroundings.dry_run,
-            self._shared,
-            surroundings.recall,
-            vault,
-            Budget(),
-            Arrears(clock),
-            Calendar(clock),
+            clock=clock,
+            store=store,
+            readings=Readings(signals, redact, vault),
+            pulse=Watchdog(clock),
+            redact=redact,
+            dry_run=surroundings.dry_run,
+            serves=surroundings.serves and not surroundings.dry_run,
+            shared=self._shared,
+            recall=surroundings.recall,
+            vault=vault,
+            budget=Budget(),
+            writes=RetriedWrites(clock),
+            calendar=Calendar(clock),
+            changes=PoolChanges(),
         )
         self._surroundings = surroundings
         self._backends: dict[str, Backend] = {}
@@ -189,7 +190,7 @@ class Controller:
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
         self.context.budget.close()
         await self.context.calendar.close()
-        await self.context.arrears.close()
+        await self.context.writes.close()
         await asyncio.gather(*(backend.close() for backend in self._backends.values()))
         await self._shared.close()
 
@@ -273,7 +274,7 @@ class Controller:
         async with self._changing:
             async for name, pool in paced(self.pools.items(), BATCH):
                 if self._is_wanted(pool.spec):
-                    is_done &= await _gets_through(pool.configure(self._wanted[name]))
+                    is_done &= await _unless_the_store_fails(pool.configure(self._wanted[name]))
                     continue
                 await pool.configure(pool.spec, removed=True)
                 if not pool.groups:
@@ -281,7 +282,7 @@ class Controller:
                     del self.pools[name]
                     # One that only moves, as to another namespace, keeps its tenants and the like.
                     moves = name in self._wanted and self._wanted[name].kind == pool.spec.kind
-                    self.context.arrears.waive(name)
+                    self.context.writes.cancel(name)
                     self.context.store.forget_pool(
                         name, keep=f"pool/{name}/kind" if moves else None
                     )
@@ -290,7 +291,7 @@ class Controller:
             new = [spec for name, spec in self._wanted.items() if name not in self.pools]
             for some in _batches(new):
                 if not self._shutting_down:
-                    is_done &= await _gets_through(self._add(some))
+                    is_done &= await _unless_the_store_fails(self._add(some))
         return is_done
 
 
@@ -298,7 +299,7 @@ def _batches(specs: Sequence[PoolSpec]) -> Iterator[Sequence[PoolSpec]]:
     return (specs[start : start + BATCH] for start in range(0, len(specs), BATCH))
 
 
-async def _gets_through(change: Awaitable[None]) -> bool:
+async def _unless_the_store_fails(change: Awaitable[None]) -> bool:
     try:
         await change
     except StoreError:

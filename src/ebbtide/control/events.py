@@ -25,7 +25,7 @@ class Change(NamedTuple):
     """A digest of what identifies it. A second change with the same one does not count."""
 
 
-class Outcome(NamedTuple):
+class Delivered(NamedTuple):
     value: float
     duplicates: int
 
@@ -73,7 +73,7 @@ class PushedEvents:
 
     async def deliver(
         self, name: str, changes: Sequence[Change], receipt: str | None = None
-    ) -> Outcome:
+    ) -> Delivered:
         """Makes all the new changes or none. `receipt` is for the delivery as a whole."""
         # A copy is no duplicate until the first is stored, since that may yet fail.
         keys = [(name, key) for key in (receipt, *(each.receipt for each in changes)) if key]
@@ -100,7 +100,7 @@ class PushedEvents:
         if counted or (receipt and receipt not in seen):
             event, adds = Event(value, now) if counted else before, all(c.add for c in counted)
             await self._record(name, before, event, list(new), adds=adds)
-        return Outcome(value, len(changes) - len(counted))
+        return Delivered(value, len(changes) - len(counted))
 
     async def _record(
         self, name: str, before: Event, event: Event, new: Sequence[str], *, adds: bool

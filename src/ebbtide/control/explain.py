@@ -17,7 +17,7 @@ def problems(group: Group, now: float) -> Iterator[str]:
     yield from map(sentence, workforce.view.problems)
     if group.actor.problem:
         yield sentence(group.actor.problem)
-    if workforce.backoff.failures and (failure := workforce.roster.last_failure):
+    if workforce.backoff.failures and (failure := workforce.lifecycles.last_failure):
         text = f"Worker {failure.worker.name} {failure.outcome}"
         if unhealthy := failure.worker.instance.unhealthy:
             text += f" after it was found unhealthy ({unhealthy})"
@@ -50,10 +50,10 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
         yield f"{plural(len(starting), 'worker')} to become ready: {listing(starting)}."
     if active < group.desired:
         yield _missing(group, group.desired - active, len(draining), now)
-    for shortage in group.spending.shortages():
+    for shortage in group.budget.shortages():
         yield f"Room in the budget: {shortage}."
     revision = workforce.view.revision
-    if old := [w.name for w in workers if revision not in (None, w.instance.revision)]:
+    if old := [w.name for w in workers if w.is_outdated(revision)]:
         yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
     for worker in draining[:DRAINS_SHOWN]:
         yield _drain(worker, workforce.holds(worker), workforce.fleet.traits, settings, now)

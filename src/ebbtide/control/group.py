@@ -8,17 +8,16 @@ from typing import Protocol
 
 from ebbtide.control.actor import Actor
 from ebbtide.control.context import Context
+from ebbtide.control.group_budget import GroupBudget
+from ebbtide.control.one_way import OneWayRules
 from ebbtide.control.polled import PolledHolds
-from ebbtide.control.ratchets import Ratchets
 from ebbtide.control.readings import Subscription
 from ebbtide.control.shares import Shares
-from ebbtide.control.spending import Spending
 from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.abilities import Dismissing
 from ebbtide.model.backend import Backend, Orders
 from ebbtide.model.budget import amounts_of
-from ebbtide.model.bulletin import Bulletin
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
 from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
@@ -33,7 +32,7 @@ from ebbtide.store.state import PastDecision, SavedGroup
 log = logging.getLogger(__name__)
 
 CLOSING_PATIENCE = 10.0
-STANDING_BACK = 60.0
+_STUCK_FOR = 60.0
 """For this long, a group that could not start a worker leaves its share to the others."""
 
 
@@ -43,7 +42,7 @@ class Parent(Protocol):
     spec: PoolSpec
     kind: Kind
     override: Override | None
-    ratchets: Ratchets
+    one_way_rules: OneWayRules
     shares: Shares
     versions: Versions
     subscriptions: Sequence[Subscription]
@@ -91,8 +90,8 @@ class Group:
         fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
         polled = PolledHolds(context, name, pool.versions, fleet, self.wake)
         self.workforce = Workforce(context, self.id, pool.kind, fleet, saved, polled, self.wake)
-        self.spending = Spending(context.budget, self.workforce, pool.versions, saved, self.wake)
-        self.actor = Actor(context, self.workforce, self.spending, self._dismiss)
+        self.budget = GroupBudget(context.budget, self.workforce, pool.versions, saved, self.wake)
+        self.actor = Actor(context, self.workforce, self.budget, self._dismiss)
 
     @property
     def spec(self) -> GroupSpec:
@@ -107,8 +106,7 @@ class Group:
         """Those that drain, or are of an old version, still need successors."""
         revision = self.workforce.view.revision
         return self.desired > sum(
-            worker.state is not WorkerState.DRAINING
-            and revision in (None, worker.instance.revision)
+            worker.state is not WorkerState.DRAINING and not worker.is_outdated(revision)
             for worker in self.workforce.workers
         )
 
@@ -120,9 +118,8 @@ class Group:
     def failure(self) -> str | None:
         """Why its workers do not start, or do not stay up."""
         workforce = self.workforce
-        if (last := workforce.roster.last_failure) and workforce.backoff.failures > 1:
-            output = "".join(f": {line}" for line in last.exit.output.splitlines()[-1:])
-            return f"{last.worker.name} {last.outcome}{output}"
+        if (last := workforce.lifecycles.last_failure) and workforce.backoff.failures > 1:
+            return f"{last.worker.name} {last.summary}"
         return self.actor.problem
 
     def configure(self, spec: GroupSpec) -> None:
@@ -137,7 +134,7 @@ class Group:
         if not self._context.dry_run:  # A probe may run commands, and write.
             amounts = amounts_of(spec.template.profile)
             workforce.polled.configure(pool.spec, workforce.view.revision, amounts)
-        self.spending.configure(spec)
+        self.budget.configure(spec)
         self.wake()
 
     def shut_down(self, *, force: bool) -> None:
@@ -160,16 +157,16 @@ class Group:
             return None
         times = [workforce.upkeep(now)]
         decision = self.decide(now)
-        context.shared.get(Bulletin).post(self.id.pool)
+        context.changes.announce(self.id.pool)
         if self._first_decision:
             return await self._store_first(self._first_decision)
         times += [decision.wake_at, context.calendar.time_of(decision.bounds.until, self.wake)]
 
         before, self._replicas = self._replicas, len(workforce.workers)
         if workforce.view.fresh and not context.dry_run:
-            times += [await self._act(decision, now), self._stand_back(decision, now)]
+            times += [await self._act(decision, now), self._note_if_stuck(decision, now)]
         else:
-            self.spending.count(0)
+            self.budget.report(0)
         if workforce.expected:  # At once: if the order came to nothing, others can use the room.
             self._absorb(context.clock.now())
         if self.removed and self._is_empty():
@@ -201,7 +198,7 @@ class Group:
             inputs = replace(
                 inputs,
                 proposals=[
-                    pool.ratchets.propose(each.rule, each.reading, holds, memory.desired)
+                    pool.one_way_rules.propose(each.rule, each.reading, holds, memory.desired)
                     for each in pool.subscriptions
                 ],
                 spare_replicas=pool.spec.settings.spare_replicas,
@@ -210,7 +207,7 @@ class Group:
         if not self.gone and not self._spec.supporting:
             stuck_at = len(workforce.workers) if now < self._stuck_until else None
             # What the budget will not pay for is left to the pool's other groups.
-            stuck_at = self.spending.cut_to if stuck_at is None else stuck_at
+            stuck_at = self.budget.cut_to if stuck_at is None else stuck_at
             decision = pool.shares.limit(self.id.name, decision, self._pool_maximum(), stuck_at)
             decision = self._within_budget(decision)
         self.decision = decision
@@ -218,9 +215,9 @@ class Group:
         return decision
 
     def _within_budget(self, decision: Decision) -> Decision:
-        cut_to = self.spending.cut_to
-        limited = self.spending.limit(self._pool.spec.settings, decision)
-        if self.spending.cut_to != cut_to:
+        cut_to = self.budget.cut_to
+        limited = self.budget.limit(self._pool.spec.settings, decision)
+        if self.budget.cut_to != cut_to:
             self.wake()
         if self._memory and limited is not decision:  # A pause keeps what it has.
             self._memory = replace(self._memory, desired=limited.desired)
@@ -292,7 +289,7 @@ class Group:
 
     async def _act(self, decision: Decision, now: float) -> float | None:
         if self._forced:
-            everyone = frozenset(self.workforce.roster.workers)
+            everyone = frozenset(self.workforce.lifecycles.workers)
             return await self.actor.give(Orders(decision, size=0, kill=everyone))
         if self._spec.supporting:
             alone = self._pool.spec.settings.model_copy(update={"max_surge": 0})
@@ -304,14 +301,14 @@ class Group:
         ceiling = min(max(decision.bounds.maximum, decision.desired), in_all - elsewhere)
         return await self.actor.act(self._pool.spec.settings, decision, ceiling, now)
 
-    def _stand_back(self, decision: Decision, now: float) -> float | None:
+    def _note_if_stuck(self, decision: Decision, now: float) -> float | None:
         if self.id.name == DEFAULT_GROUP:
             return None
         is_short = len(self.workforce.workers) < decision.desired
         if is_short and (self.failure or self.workforce.view.problems):
             if now >= self._stuck_until:
                 self.wake()
-            self._stuck_until = now + STANDING_BACK
+            self._stuck_until = now + _STUCK_FOR
         return self._stuck_until if now < self._stuck_until else None
 
     def _dismiss(self, worker: str) -> None:
@@ -334,7 +331,7 @@ class Group:
         self._context.calendar.forget(self.wake)
         self._context.store.forget_group(self.id)
         self.gone = True
-        self.spending.close()
+        self.budget.close()
         self._pool.shares.forget(self.id.name)
         self._pool.shrank(self.id.name)
         return None

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from ebbtide.model.budget import Amounts, amounts_of, cost_of
-from ebbtide.model.decision import Decision
+from ebbtide.model.decision import Decision, Limit
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.signal import DerivedRule
 from ebbtide.model.text import quoted, sentence, suggest
 from ebbtide.model.units import parse_number
-from ebbtide.scaling.budget import bid_for, divide, granted, total, who_has
+from ebbtide.scaling.budget import bid_for, divide, total, who_has
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.schedule import bounds_at
@@ -80,7 +80,7 @@ def within_budget(
                 each for each in bid.cost if used.get(each, 0) + bid.cost[each] > capacity[each]
             ]
             results[name] = (
-                granted(decisions[name], shares[name]),
+                decisions[name].lowered(Limit.BUDGET, shares[name]),
                 [sentence(users[each]) for each in short],
             )
     return results

@@ -7,7 +7,7 @@ from functools import partial
 
 from ebbtide.control.context import Context
 from ebbtide.control.group import Group
-from ebbtide.control.ratchets import Ratchets
+from ebbtide.control.one_way import OneWayRules
 from ebbtide.control.readings import Subscription
 from ebbtide.control.shares import Shares
 from ebbtide.control.versions import Versions
@@ -40,28 +40,28 @@ class Pool:
         self.override = _override(saved.override) if saved.paused else None
         self.removed = False
         self.shares = Shares(lambda name: self.groups[name].wake())
-        self.ratchets = Ratchets(context.store.records(f"pool/{spec.name}/rules"))
+        self.one_way_rules = OneWayRules(context.store.records(f"pool/{spec.name}/rules"))
         self.versions = versions
         records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(
             KindContext(
-                context.clock,
-                records,
-                self._kind_changed,
-                context.serves,
-                context.shared,
-                self._obstacle,
-                context.readings,
-                context.redact,
-                self._replace,
-                self._is_cut_off,
+                clock=context.clock,
+                records=records,
+                changed=self._kind_changed,
+                serves=context.serves,
+                shared=context.shared,
+                obstacle=self._obstacle,
+                sources=context.readings,
+                redact=context.redact,
+                replace=self._replace,
+                is_cut_off=self._is_cut_off,
             )
         )
         self._context = context
         self._backend = backend
         self._saved = dict(saved.groups)
         self._unsure: dict[str, None] = {}
-        """The groups that had to reckon with workers which another may not get."""
+        """The groups that left room for workers which another has ordered, and may not get."""
         self._shrank = shrank
         self._configured = False
         self._shutting_down = False
@@ -74,12 +74,12 @@ class Pool:
         self.removed = removed
         if spec.source != self.spec.source:
             save = partial(self._context.store.save_pool, spec.name, spec.source)
-            self._context.arrears.write(spec.name, save)
+            self._context.writes.start(spec.name, save)
         if spec == self.spec and self._configured:
             self.spec = spec
             self._sync()
             return
-        await self.ratchets.configure(spec.rules)
+        await self.one_way_rules.configure(spec.rules)
         await self.kind.configure(spec)
         if removed and not self._configured:
             self.kind.expect(Outlook.REMOVED)
@@ -104,7 +104,7 @@ class Pool:
         return bounds
 
     def replicas(self) -> int:
-        return sum(len(group.workforce.roster.workers) for group in self.working_groups())
+        return sum(len(group.workforce.lifecycles.workers) for group in self.working_groups())
 
     def taken_by_others(self, name: str) -> int:
         others = [group.workforce for group in self.working_groups() if group.id.name != name]
@@ -147,12 +147,12 @@ class Pool:
 
     async def drain(self, worker: str, *, force: bool) -> None:
         group = self._group_of(worker)
-        roster = group.workforce.roster
-        if force or roster.workers[worker].cause is not DrainCause.FORCED:
+        lifecycles = group.workforce.lifecycles
+        if force or lifecycles.workers[worker].cause is not DrainCause.FORCED:
             cause = DrainCause.FORCED if force else DrainCause.OPERATOR
-            roster.drain(worker, cause, self._context.clock.now())
+            lifecycles.drain(worker, cause, self._context.clock.now())
             group.wake()
-        await self._context.store.save_workers(group.id, [roster.workers[worker]])
+        await self._context.store.save_workers(group.id, [lifecycles.workers[worker]])
 
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         for group in list(self.groups.values()):
@@ -180,7 +180,7 @@ class Pool:
         await self.kind.close()
 
     def _group_of(self, worker: str) -> Group:
-        groups = {name: g for g in self.groups.values() for name in g.workforce.roster.workers}
+        groups = {name: g for g in self.groups.values() for name in g.workforce.lifecycles.workers}
         if worker not in groups:
             advice = suggest(worker, groups)
             raise NotFound(f"pool {self.spec.name} has no worker {quoted(worker)}; {advice}")
@@ -189,9 +189,9 @@ class Pool:
     def _replace(self, name: str, worker: str, cause: DrainCause) -> None:
         if (group := self.groups.get(name)) is None:
             return
-        roster = group.workforce.roster
-        if worker in roster.workers and roster.workers[worker].cause is None:
-            roster.drain(worker, cause, self._context.clock.now())
+        lifecycles = group.workforce.lifecycles
+        if worker in lifecycles.workers and lifecycles.workers[worker].cause is None:
+            lifecycles.drain(worker, cause, self._context.clock.now())
             group.wake()
 
     def _decide_now(self) -> None:
@@ -254,7 +254,7 @@ class Pool:
 
 
 def _highest_proposal(spec: PoolSpec) -> int:
-    """That can make a difference."""
+    """No higher proposal could change the decision."""
     if spec.settings.scale == "on_off":
         return 1
     return max([spec.settings.max_replicas, *(rule.max_replicas or 0 for rule in spec.schedules)])

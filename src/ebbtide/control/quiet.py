@@ -16,7 +16,9 @@ _BEAT = 1.0
 _STALL = 4.0  # `hold()` waits 5 s for an answer.
 
 
-class Pulse:
+class Watchdog:
+    """Begins a quiet period, in which no worker is stopped, after holds may have been missed."""
+
     def __init__(self, clock: Clock) -> None:
         self.is_deaf: Callable[[], bool] = lambda: False
         """Whether workers may be failing to reach a controller that is not away."""

@@ -1,15 +1,10 @@
-"""A pool's workers, shared among its groups."""
+"""A pool's maximum, shared among its groups. The budget, which all pools share, comes after."""
 
-import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 
-from ebbtide.model.decision import Adjustment, Decision, Limit
+from ebbtide.control.batching import Batching
+from ebbtide.model.decision import Decision, Limit
 from ebbtide.scaling.sharing import Claim, divide
-
-FEW = 32
-"""With more groups than this, changes are gathered, since each division looks at all of them."""
-GATHERING = 0.2
 
 
 class Shares:
@@ -19,7 +14,7 @@ class Shares:
         self._total = 0
         self._claims: dict[str, Claim] = {}
         self._shares: dict[str, int] = {}
-        self._later: asyncio.TimerHandle | None = None
+        self._batching = Batching(self._divide)
 
     def limit(self, group: str, decision: Decision, total: int, stuck_at: int | None) -> Decision:
         """A group that cannot start more claims only what it has, and tries in any room left."""
@@ -33,23 +28,18 @@ class Shares:
             self._revise(group)
         if (share := self._shares.get(group, 0)) >= most or len(self._claims) == 1:
             return decision
-        steps = (*decision.adjustments, Adjustment(Limit.SHARE, wish, share))
-        return replace(decision, desired=share, adjustments=steps)
+        return decision.lowered(Limit.SHARE, share)
 
     def forget(self, group: str) -> None:
         if self._claims.pop(group, None):
             self._revise(group)
 
     def _revise(self, asking: str) -> None:
-        if len(self._claims) <= FEW:
+        if not self._batching.puts_off(len(self._claims)):
             self._divide(asking)
-        elif self._later is None:
-            self._later = asyncio.get_running_loop().call_later(GATHERING, self._divide)
 
     def _divide(self, asking: str | None = None) -> None:
-        if self._later:
-            self._later.cancel()
-            self._later = None
+        self._batching.cancel()
         before, self._shares = self._shares, divide(self._total, self._claims)
         for group, share in self._shares.items():
             if group != asking and share != before.get(group, 0):

@@ -3,8 +3,8 @@
 from ebbtide.control import explain
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
+from ebbtide.control.lifecycles import Ended
 from ebbtide.control.pool import Pool
-from ebbtide.control.roster import Ended
 from ebbtide.model.described import Described
 from ebbtide.model.kind import KindReport, Subscribed
 from ebbtide.model.reading import Unavailable
@@ -143,7 +143,7 @@ async def overview(controller: Controller) -> Overview:
 def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
     now, groups = controller.context.clock.now(), pool.working_groups()
     every = pool.groups.values()
-    ended = [_ended(group, each) for group in every for each in group.workforce.roster.ended]
+    ended = [_ended(group, each) for group in every for each in group.workforce.lifecycles.ended]
     report = pool.kind.report()
     return PoolStatus(
         name=pool.spec.name,
@@ -151,7 +151,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         backend=pool.spec.backend,
         desired=sum(group.desired for group in groups),
         replicas=pool.replicas(),
-        min_replicas=min(pool.bounds().minimum, pool.bounds().maximum),
+        min_replicas=pool.bounds().lowest,
         max_replicas=pool.bounds().maximum,
         paused=pool.override is not None,
         reasons=[_of(group, text) for group in groups for text in _reasons(group, now)],

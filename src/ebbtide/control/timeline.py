@@ -14,7 +14,6 @@ from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.control.trace import KEPT, Trace
-from ebbtide.model.bulletin import Bulletin
 from ebbtide.model.reading import Value
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, WorkerState
@@ -52,7 +51,7 @@ class Timeline:
         self._counted: dict[str, Counter[str]] = {}
         self._stirred: set[str] = set()
         self._waker = Waker(self._clock, self._sample)
-        controller.context.shared.get(Bulletin).listeners.append(self._stir)
+        controller.context.changes.listeners.append(self._stir)
 
     def axis(self, span: int, most: int) -> Axis:
         """It ends now. Its steps lie on whole multiples, so that a chart does not flicker."""
@@ -151,7 +150,7 @@ class Timeline:
 def counts(groups: Iterable[Group]) -> Counter[str]:
     found = Counter[str]()
     for group in groups:
-        workers = group.workforce.roster.workers.values()
+        workers = group.workforce.lifecycles.workers.values()
         found["wanted"] += group.decision.wanted if group.decision else 0
         found["desired"] += group.desired
         found["replicas"] += len(workers)

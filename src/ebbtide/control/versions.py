@@ -83,11 +83,11 @@ class Versions:
         }
         if self._stored.get(key := f"{group}/{revision}") != note:
             self._stored[key] = note
-            self._context.arrears.write((self, key), lambda: self._records.save({key: note}))
+            self._context.writes.start((self, key), lambda: self._records.save({key: note}))
 
     def forget(self, group: str, revision: str) -> None:
         if self._stored.pop(key := f"{group}/{revision}", None):
-            self._context.arrears.waive((self, key))
+            self._context.writes.cancel((self, key))
             self._records.delete([key])
 
     def _reopen(self, note: Mapping[str, Any]) -> Probing:

@@ -45,7 +45,7 @@ def _windows(minimum: int, maximum: int, rules: tuple[CronRule, ...], edge: floa
                     start=time if found else None,
                     end=bounds.until,
                     rules=list(bounds.active),
-                    min_replicas=min(bounds.minimum, bounds.maximum),
+                    min_replicas=bounds.lowest,
                     max_replicas=bounds.maximum,
                 )
             )

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ebbtide.control.context import Context
 from ebbtide.control.declared import DeclaredHolds
+from ebbtide.control.lifecycles import Ended, Lifecycles
 from ebbtide.control.polled import PolledHolds
 from ebbtide.control.quiet import QUIET_PERIOD
-from ebbtide.control.roster import Ended, Roster
 from ebbtide.model.backend import Fleet, FleetView
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import Kind
@@ -36,7 +36,7 @@ class Workforce:
         self.group = group
         self.fleet = fleet
         self.view = FleetView((), None, fresh=False)
-        self.roster = Roster(context, group, saved.workers, self._moved)
+        self.lifecycles = Lifecycles(context, group, saved.workers, self._moved)
         self.polled = polled
         self.backoff = Backoff()
         self.expected = max(len(saved.workers), saved.desired or 0)
@@ -50,11 +50,11 @@ class Workforce:
 
     @property
     def workers(self) -> list[Worker]:
-        return list(self.roster.workers.values())
+        return list(self.lifecycles.workers.values())
 
     @property
     def headcount(self) -> int:
-        return max(len(self.roster.workers), self.expected)
+        return max(len(self.lifecycles.workers), self.expected)
 
     @property
     def quiet_until(self) -> float:
@@ -74,7 +74,7 @@ class Workforce:
             return
         if (saved := self._saved) is not None:
             self._adopt(saved, now)
-        for ended in self.roster.absorb(view, now):
+        for ended in self.lifecycles.absorb(view, now):
             self._let_go(ended)
             if ended.was_draining:
                 continue
@@ -98,7 +98,7 @@ class Workforce:
         worker = self._known(caller)
         if worker is None or worker.state is not WorkerState.READY:
             return False
-        return self.view.revision in (None, worker.instance.revision)
+        return not worker.is_outdated(self.view.revision)
 
     def count_failure(self, worker: Worker, now: float) -> None:
         if not self.fleet.traits.restarts_workers:
@@ -130,7 +130,7 @@ class Workforce:
             seen = pid_namespace and self.fleet.is_alive(pid, pid_namespace) is not None
             pid = pid if seen else None
         hold = SavedHold(name, holder, self._context.clock.now(), pid)
-        self.roster.secure(worker)  # A hold is loaded only with its worker.
+        self.lifecycles.store_now(worker)  # A hold is loaded only with its worker.
         await self._declared.take(worker, hold, running=running)
 
     async def drop_hold(self, caller: WorkerId, name: str, holder: str) -> None:
@@ -145,7 +145,7 @@ class Workforce:
         raise NotReady(f"the controller has not seen {caller.name} yet")
 
     def _known(self, caller: WorkerId) -> Worker | None:
-        worker = self.roster.workers.get(caller.name)
+        worker = self.lifecycles.workers.get(caller.name)
         return worker if worker and worker.instance.uid == caller.uid else None
 
     def _let_go(self, ended: Ended) -> None:

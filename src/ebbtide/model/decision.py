@@ -1,7 +1,8 @@
 """A decision, with every input and each limit that shaped it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 from ebbtide.model.reading import Reading
 
@@ -51,6 +52,11 @@ class Bounds:
     until: float | None = None
     """The next time, on the wall clock, at which a cron rule fires."""
 
+    @property
+    def lowest(self) -> int:
+        """The minimum in effect: a maximum beats a minimum."""
+        return min(self.minimum, self.maximum)
+
 
 class Limit(StrEnum):
     """The steps after the proposals, in the order in which they apply."""
@@ -99,6 +105,12 @@ class Decision:
     demand: Demand | None
     bounds: Bounds
     adjustments: tuple[Adjustment, ...]
+
+    def lowered(self, limit: Limit, count: int) -> Self:
+        if count >= self.desired:
+            return self
+        adjustments = (*self.adjustments, Adjustment(limit, self.desired, count))
+        return replace(self, desired=count, adjustments=adjustments)
 
     @property
     def wake_at(self) -> float | None:

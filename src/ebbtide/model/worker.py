@@ -129,6 +129,10 @@ class Worker:
     def name(self) -> str:
         return self.instance.name
 
+    def is_outdated(self, revision: str | None) -> bool:
+        """Never without a revision, which is when updates are someone else's business."""
+        return revision is not None and revision != self.instance.revision
+
     def moved(self, state: WorkerState, now: float, cause: DrainCause | None = None) -> Self:
         ordered = self.stop_ordered_at is not None
         if state not in _NEXT[self.state] or (ordered and state not in _ENDED):

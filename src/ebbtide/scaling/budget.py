@@ -3,12 +3,11 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from decimal import Decimal
 from typing import Generic, NamedTuple, TypeVar
 
 from ebbtide.model.budget import Amounts
-from ebbtide.model.decision import Adjustment, Decision, Limit
+from ebbtide.model.decision import Decision, Limit
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.text import listing, quantity
 
@@ -44,13 +43,6 @@ def bid_for(pool: str, settings: PoolSettings, decision: Decision, cost: Amounts
         wish = min(wish, max(min(kept, default=wish), minimum, had))
     party = decision.demand.party if decision.demand else None
     return Bid(pool, cost, wish, minimum, settings.priority, settings.weight, party)
-
-
-def granted(decision: Decision, share: int) -> Decision:
-    if share >= decision.desired:
-        return decision
-    steps = (*decision.adjustments, Adjustment(Limit.BUDGET, decision.desired, share))
-    return replace(decision, desired=share, adjustments=steps)
 
 
 def divide(

@@ -10,7 +10,7 @@ from ebbtide.model.decision import Adjustment, Bounds, Decision, Demand, Limit, 
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.reading import UNREAD, Reading, Unavailable
 from ebbtide.model.signal import SignalRule
-from ebbtide.scaling.history import History
+from ebbtide.scaling.recent import RecentCounts
 
 DEFAULT_STEP_INTERVAL = 10.0
 # A reading may be 1e308. Counts must still fit in JSON and in a database's integer.
@@ -34,12 +34,12 @@ class Memory:
     level: int = 0
     """The count before the bounds. Because the delays work on this, bounds apply at once."""
     changed_at: float = -math.inf
-    history: History = field(default_factory=History)
+    recent: RecentCounts = field(default_factory=RecentCounts)
 
     @classmethod
     def adopting(cls, running: int, desired: int) -> Self:
         """As if the running workers had been wanted until now: they get one full delay."""
-        return cls(desired=desired, level=running, history=History(running))
+        return cls(desired=desired, level=running, recent=RecentCounts(running))
 
 
 def replicas_for(value: float, target: Fraction) -> int:
@@ -96,14 +96,14 @@ def decide(
         trail.adjust(Limit.ON_OFF, max(wanted, inputs.bounds.maximum))
     trail.adjust(Limit.SPARE_REPLICAS, trail.count + inputs.spare_replicas)
     if blind:
-        # Only the part that demand accounted for enters the history. What a minimum or an
+        # Only the part that demand accounted for is remembered. What a minimum or an
         # override added is restored below, or the delay would later cling to it.
         trail.adjust(Limit.UNAVAILABLE, max(trail.count, min(memory.desired, memory.level)))
 
-    history = memory.history.record(
+    recent = memory.recent.record(
         trail.count, now, settings.upscale_delay, settings.downscale_delay
     )
-    _delay(trail, settings, memory, history)
+    _delay(trail, settings, memory, recent)
     bounds = inputs.bounds
     before = _clamp(memory.level, bounds)
     _step(trail, settings, memory, before, bounds, now)
@@ -127,22 +127,22 @@ def decide(
         bounds=bounds,
         adjustments=tuple(trail.adjustments),
     )
-    return decision, Memory(trail.count, level, changed_at, history)
+    return decision, Memory(trail.count, level, changed_at, recent)
 
 
 def _clamp(count: int, bounds: Bounds) -> int:
     return min(max(count, bounds.minimum), bounds.maximum)
 
 
-def _delay(trail: _Trail, settings: PoolSettings, memory: Memory, history: History) -> None:
+def _delay(trail: _Trail, settings: PoolSettings, memory: Memory, recent: RecentCounts) -> None:
     """A delay lets go when the last of the counts that hold it has left the window."""
-    if trail.count > memory.level and memory.desired > 0 and history.troughs:
-        count = max(memory.level, history.lowest)
-        last = max(past.until for past in history.troughs if past.replicas <= count)
+    if trail.count > memory.level and memory.desired > 0 and recent.troughs:
+        count = max(memory.level, recent.lowest)
+        last = max(past.until for past in recent.troughs if past.replicas <= count)
         trail.adjust(Limit.UPSCALE_DELAY, count, last + settings.upscale_delay)
-    elif trail.count < memory.level and history.peaks:
-        count = min(memory.level, history.highest)
-        last = max(past.until for past in history.peaks if past.replicas >= count)
+    elif trail.count < memory.level and recent.peaks:
+        count = min(memory.level, recent.highest)
+        last = max(past.until for past in recent.peaks if past.replicas >= count)
         trail.adjust(Limit.DOWNSCALE_DELAY, count, last + settings.downscale_delay)
 
 

@@ -83,7 +83,7 @@ def _schedule(bounds: Bounds) -> list[str]:
     if not bounds.active:
         return [f"No cron rule is active. {edge}"]
     rules = "Rule {} is" if len(bounds.active) == 1 else "Rules {} are"
-    span = f"{min(bounds.minimum, bounds.maximum)} to {bounds.maximum}"
+    span = f"{bounds.lowest} to {bounds.maximum}"
     return [f"{rules.format(listing(bounds.active))} active, so the bounds are {span}. {edge}"]
 
 

@@ -20,8 +20,8 @@ class Allowance(NamedTuple):
     starts: int
     old_are_larger: bool = False
     """Its own old workers have capacity that more new ones could use."""
-    is_passing: bool = False
-    """There may be more in a moment."""
+    may_grow: bool = False
+    """There may be more in a moment, once the file has been loaded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ def resize(settings: PoolSettings, situation: Situation, now: float) -> Moves:
     moves = _Planner(settings, situation, now).plan()
     if (allowance := situation.allowance) is None or moves.start <= allowance.starts:
         return moves
-    if not allowance.is_passing:
+    if not allowance.may_grow:
         # In a full budget, an update would wait for ever for its surge. So it makes its own room.
         most = len(situation.workers) + allowance.starts
         surge = max(0, min(settings.max_surge, most - situation.desired))
@@ -70,9 +70,10 @@ class _Planner:
         self._settings = settings
         self._situation = situation
         self._now = now
+        self._revision = situation.revision
         self._surge = 0 if situation.traits.removes_highest_ordinal else settings.max_surge
         self._moves = Moves()
-        self._updating = any(map(self._outdated, situation.workers))
+        self._updating = any(worker.is_outdated(self._revision) for worker in situation.workers)
         # Workers that are still starting count too, or each pass would order them again.
         self._active = [w for w in situation.workers if w.state is not WorkerState.DRAINING]
 
@@ -88,18 +89,15 @@ class _Planner:
         self._revive()
         if may_drain:
             self._shrink()
-            self._replace_buried()
+            self._replace_trapped()
             self._roll()
         if self._situation.may_start:
             self._moves.start = self._starts()
         return self._moves
 
-    def _outdated(self, worker: Worker) -> bool:
-        return self._situation.revision not in (None, worker.instance.revision)
-
     def _split(self) -> tuple[list[Worker], list[Worker]]:
-        old = [worker for worker in self._active if self._outdated(worker)]
-        return old, [worker for worker in self._active if not self._outdated(worker)]
+        old = [worker for worker in self._active if worker.is_outdated(self._revision)]
+        return old, [worker for worker in self._active if not worker.is_outdated(self._revision)]
 
     def _settled_at(self, worker: Worker) -> float:
         if worker.state is not WorkerState.READY:
@@ -112,7 +110,7 @@ class _Planner:
         if self._situation.traits.removes_highest_ordinal:
             return (-(instance.ordinal or 0),)
         sign = -1 if self._settings.drain_order == "newest" else 1
-        outdated = self._outdated(worker)
+        outdated = worker.is_outdated(self._revision)
         # The new version may be broken. Scaling in must not leave only workers that cannot work.
         unproven = self._updating and not outdated and self._settled_at(worker) > self._now
         return (
@@ -146,7 +144,7 @@ class _Planner:
         if instance.displaced:
             return False
         if worker.cause is DrainCause.UPDATE:
-            return self._situation.failing or not self._outdated(worker)
+            return self._situation.failing or not worker.is_outdated(self._revision)
         return worker.cause in (DrainCause.SCALE_IN, DrainCause.DISPLACED)
 
     def _shrink(self) -> None:
@@ -160,8 +158,8 @@ class _Planner:
         _, new = self._split()
         self._drain(new, len(new) - desired, DrainCause.SCALE_IN)
 
-    def _replace_buried(self) -> None:
-        """Surplus beneath others cannot leave. If it cannot work either, it would stay for ever."""
+    def _replace_trapped(self) -> None:
+        """A surplus worker below a higher ordinal cannot leave. If it cannot work, replace it."""
         if not self._situation.traits.removes_highest_ordinal:
             return
         top = max((worker.instance.ordinal or 0 for worker in self._active), default=-1)

@@ -1,4 +1,4 @@
-"""When a draining worker gets SIGTERM, and when SIGKILL. The promise is kept here."""
+"""When a draining worker gets SIGTERM, and when SIGKILL. This is where holds are honoured."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 
 
 @dataclass(slots=True)
-class Signals:
+class Stops:
     stop: set[str] = field(default_factory=set)
     kill: set[str] = field(default_factory=set)
     free: set[str] = field(default_factory=set)
@@ -20,20 +20,20 @@ class Signals:
         self.wake_at = time if self.wake_at is None else min(self.wake_at, time)
 
 
-def signals_due(
+def stops_due(
     settings: PoolSettings,
     workers: Sequence[Worker],
     holds: Mapping[str, Sequence[Hold]],
     traits: Traits,
     now: float,
-) -> Signals:
-    due = Signals()
+) -> Stops:
+    due = Stops()
     for worker in workers:
         if worker.state is not WorkerState.DRAINING:
             continue
         honoured = holds.get(worker.name, ())
         if worker.cause is DrainCause.EXTERNAL:
-            # It may be an earlier controller's stop that was never stored, so it is seen through.
+            # It may be an earlier controller's stop that was never stored, so it is finished.
             if honoured or not worker.instance.stopping:
                 continue
         elif worker.cause is DrainCause.FORCED:

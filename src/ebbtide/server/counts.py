@@ -30,7 +30,7 @@ def count_of(group: Group, controller: Controller) -> int:
         count = workforce.view.published
     elif decision and workforce.view.fresh:
         # The budget may have promised it capacity that another pool has yet to give up.
-        paid_for = workforce.view.requested if group.spending.is_waiting else None
+        paid_for = workforce.view.requested if group.budget.is_waiting else None
         count = decision.desired if paid_for is None else min(decision.desired, paid_for)
         count = max(count, _held_count(group, context.clock.now()))
     else:

@@ -101,7 +101,7 @@ async def _groups(controller: Controller) -> list[Metric]:
             workers.add_metric([*group.id, state], states[state])
         held.add_metric(group.id, sum(bool(workforce.holds(w)) for w in workforce.workers))
         for state in (WorkerState.STOPPED, WorkerState.FAILED):
-            ended.add_metric([*group.id, state], workforce.roster.endings[state])
+            ended.add_metric([*group.id, state], workforce.lifecycles.endings[state])
     return [wanted, desired, workers, held, ended]
 
 

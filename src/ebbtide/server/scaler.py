@@ -22,7 +22,6 @@ from ebbtide.externalscaler.messages import (
     ScaledObjectRef,
 )
 from ebbtide.model.address import Address
-from ebbtide.model.bulletin import METRIC, Bulletin
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
 from ebbtide.probes import limits
 from ebbtide.server import listen
@@ -30,6 +29,7 @@ from ebbtide.server.counts import count_of, groups_named
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
+METRIC = "replicas"
 LOOK_AGAIN = 30.0
 """A stream hears of each pass of the loop, but not of its pool's removal."""
 MAX_MESSAGE = 256 * 1024
@@ -79,7 +79,6 @@ class ScalerServer:
     def __init__(self, controller: Controller, started: asyncio.Event) -> None:
         self._controller = controller
         self._started = started
-        self._bulletin = controller.context.shared.get(Bulletin)
         self._streams: set[asyncio.Event] = set()
         self._closing = False
         handlers = {
@@ -142,10 +141,10 @@ class ScalerServer:
                 ref = wire.STREAM_IS_ACTIVE.read_request(request)
                 if len(self._streams) > MAX_STREAMS:
                     raise NotReady(f"{MAX_STREAMS} streams are open, which is the most allowed")
-                with self._bulletin.following(_pool_name(ref), news):
+                with self._controller.context.changes.watching(_pool_name(ref), news):
                     while not self._closing:
                         news.clear()
-                        with contextlib.suppress(NotReady):  # Silence, for the same reason.
+                        with contextlib.suppress(NotReady):  # A guess could remove workers.
                             if (answer := self._is_active(ref)) != said:
                                 yield (said := answer)
                         await self._wait(news)

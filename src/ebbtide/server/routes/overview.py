@@ -197,7 +197,7 @@ def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolR
         backend=pool.spec.backend,
         counts={name: seen.counts[name] for name in COUNTS},
         held=len(held),
-        min_replicas=min(bounds.minimum, bounds.maximum),
+        min_replicas=bounds.lowest,
         max_replicas=bounds.maximum,
         states=seen.states,
         problem=seen.problem and seen.problem[:300],

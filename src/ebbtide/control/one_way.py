@@ -10,8 +10,8 @@ from ebbtide.model.template import fingerprint
 from ebbtide.scaling.decide import propose
 
 
-class Ratchets:
-    """Each rule has its own: the pool's count may be another rule's passing peak."""
+class OneWayRules:
+    """Keeps a count for each rule: the pool's count may be another rule's passing peak."""
 
     def __init__(self, records: Records) -> None:
         self._records = records

@@ -27,8 +27,13 @@ class Ended(NamedTuple):
             return "was ended by its machine" if self.exit.failed else "ended"
         return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
 
+    @property
+    def summary(self) -> str:
+        """The outcome, with the last line that it wrote."""
+        return ": ".join([self.outcome, *self.exit.output.splitlines()[-1:]])
 
-class Roster:
+
+class Lifecycles:
     def __init__(
         self,
         context: Context,
@@ -85,9 +90,14 @@ class Roster:
             self.workers[name] = replace(worker, stop_ordered_at=now)
         await self._context.store.save_workers(self._group, [self.workers[n] for n in names])
 
-    def secure(self, worker: Worker) -> None:
+    def store_now(self, worker: Worker) -> None:
         """Has it stored no later than the next write."""
-        self._context.arrears.hasten((self, worker.instance.uid))
+        self._context.writes.repeat_now((self, worker.instance.uid))
+
+    def cancel_stop(self, name: str, now: float) -> None:
+        """For a worker that its fleet has given back without a signal."""
+        self.workers[name] = replace(self.workers[name], stop_ordered_at=None)
+        self.revive(name, now)
 
     def mark_free(self, names: set[str], now: float) -> None:
         for name, worker in self.workers.items():
@@ -124,7 +134,7 @@ class Roster:
             # As it is by then. A repeat must not undo an order to stop.
             return self._context.store.save_workers(self._group, [self.workers[name]])
 
-        self._context.arrears.write((self, worker.instance.uid), save)
+        self._context.writes.start((self, worker.instance.uid), save)
         self._moved(worker)
 
     def _end(self, worker: Worker, exit: Exit, now: float) -> Ended:
@@ -144,14 +154,13 @@ class Roster:
 
         if (known := self.workers.get(worker.name)) and known.instance.uid == worker.instance.uid:
             del self.workers[worker.name]
-        self._context.arrears.waive((self, worker.instance.uid))
+        self._context.writes.cancel((self, worker.instance.uid))
         self.ended.appendleft(ended)
         self.endings[state] += 1
         self._moved(ended.worker)
         if failed:
             self.last_failure = ended
-            last_line = "".join(f": {line}" for line in exit.output.splitlines()[-1:])
-            self._log(logging.WARNING, worker, f"failed: it {ended.outcome}{last_line}")
+            self._log(logging.WARNING, worker, f"failed: it {ended.summary}")
         else:
             self._log(logging.INFO, worker, "has stopped")
         return ended

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 
-class Past(NamedTuple):
+class _Past(NamedTuple):
     replicas: int
     until: float
     """When it stopped being wanted."""
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class RecentCounts:
     """Keeps only the counts that could still become a window's extreme.
 
     A count that was followed by a higher one can never be the highest again. So `peaks` falls
@@ -19,11 +19,11 @@ class History:
     """
 
     wanted: int = 0
-    peaks: tuple[Past, ...] = ()
-    troughs: tuple[Past, ...] = ()
+    peaks: tuple[_Past, ...] = ()
+    troughs: tuple[_Past, ...] = ()
 
     def record(self, wanted: int, now: float, upscale_delay: float, downscale_delay: float) -> Self:
-        last = Past(self.wanted, now)
+        last = _Past(self.wanted, now)
         return type(self)(
             wanted,
             tuple(

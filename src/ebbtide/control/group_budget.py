@@ -1,4 +1,4 @@
-"""One group's dealings with the budget."""
+"""One group's side of the budget: what it asks for, and what its workers have taken."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -7,16 +7,16 @@ from ebbtide.control.budget import Account, Budget
 from ebbtide.control.versions import Versions
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.budget import NO_BUDGET, Amounts, amounts_of, cost_of
-from ebbtide.model.decision import Decision
+from ebbtide.model.decision import Decision, Limit
 from ebbtide.model.kind import GroupSpec
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.worker import Worker, WorkerState
-from ebbtide.scaling.budget import bid_for, granted, total
+from ebbtide.scaling.budget import bid_for, total
 from ebbtide.scaling.resize import Allowance
 from ebbtide.store.state import SavedGroup
 
 
-class Spending:
+class GroupBudget:
     def __init__(
         self,
         budget: Budget,
@@ -35,7 +35,10 @@ class Spending:
 
     @property
     def cut_to(self) -> int | None:
-        """Its share, if less than it asked for. On a stale one, groups would trade it for ever."""
+        """Its share, if that is less than it asked for.
+
+        Never cached: a pool's groups would pass an outdated share back and forth for ever.
+        """
         account = self._account
         return account.share if account.bid and account.share < account.bid.wish else None
 
@@ -57,7 +60,7 @@ class Spending:
             self._budget.spend(self._account, used, self._remembered)
             self._budget.settle(self._account)
         elif self._remembered is not None:
-            self.count(0)
+            self.report(0)
 
     def close(self) -> None:
         self._budget.leave(self._account)
@@ -65,15 +68,15 @@ class Spending:
     def limit(self, settings: PoolSettings, decision: Decision) -> Decision:
         account, bid = self._account, None
         if cost := cost_of(account.amounts, self._budget.capacity):
-            # A share of none too. By its draining workers, it would ask again and be cut again.
+            # Even a share of 0. Going by its draining workers, it would bid for them again.
             had = account.share if self._has_a_share else account.count
             bid = bid_for(account.group.pool, settings, decision, cost, had)
         self._has_a_share = bid is not None
         self._budget.ask(account, bid)
-        return granted(decision, account.share) if bid else decision
+        return decision.lowered(Limit.BUDGET, account.share) if bid else decision
 
     def allowance(self) -> Allowance | None:
-        """None if the budget does not limit the group. Follow it with `count`, awaiting nothing."""
+        """None if the budget does not limit the group. Call `report` next, awaiting nothing."""
         if not cost_of(self._account.amounts, self._budget.capacity):
             return None
         self._measure(0)
@@ -81,9 +84,9 @@ class Spending:
         room = self._budget.room(account) + account.count - len(workers)
         as_new = total([(account.amounts, account.count)])
         is_larger = any(account.used.get(n, 0) > as_new.get(n, 0) for n in self._budget.capacity)
-        return Allowance(room, is_larger, is_passing=not self._budget.is_open)
+        return Allowance(room, is_larger, may_grow=not self._budget.is_open)
 
-    def count(self, starting: int) -> None:
+    def report(self, starting: int) -> None:
         """Takes note of the workers that there are, and of those that are about to be ordered."""
         self._measure(starting)
         self._budget.settle(self._account)

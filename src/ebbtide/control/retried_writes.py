@@ -11,35 +11,35 @@ RETRY_INTERVAL = 1.0
 Write = Callable[[], Awaitable[None]]
 
 
-class Arrears:
+class RetriedWrites:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._owed: dict[Hashable, tuple[Write, asyncio.Future[None]]] = {}
+        self._uncommitted: dict[Hashable, tuple[Write, asyncio.Future[None]]] = {}
         self._retry_at: float | None = None
         self._waker = Waker(clock, self._retry)
 
-    def write(self, key: Hashable, write: Write) -> None:
+    def start(self, key: Hashable, write: Write) -> None:
         """Repeats it until it is committed, or a later one with the same key takes its place."""
         attempt = asyncio.ensure_future(write())
-        self._owed[key] = write, attempt
-        attempt.add_done_callback(lambda _: self._follow(key, attempt))
+        self._uncommitted[key] = write, attempt
+        attempt.add_done_callback(lambda _: self._attempted(key, attempt))
 
-    def hasten(self, key: Hashable) -> None:
-        """If it is still owed, it shares a commit with the write that is queued next."""
-        if key in self._owed:
-            self.write(key, self._owed[key][0])
+    def repeat_now(self, key: Hashable) -> None:
+        """If it is not committed yet, it shares a commit with the write that is queued next."""
+        if key in self._uncommitted:
+            self.start(key, self._uncommitted[key][0])
 
-    def waive(self, key: Hashable) -> None:
-        self._owed.pop(key, None)
+    def cancel(self, key: Hashable) -> None:
+        self._uncommitted.pop(key, None)
 
     async def close(self) -> None:
         await self._waker.close()
 
-    def _follow(self, key: Hashable, attempt: asyncio.Future[None]) -> None:
-        if key not in self._owed or self._owed[key][1] is not attempt:
+    def _attempted(self, key: Hashable, attempt: asyncio.Future[None]) -> None:
+        if key not in self._uncommitted or self._uncommitted[key][1] is not attempt:
             return
         if not (attempt.cancelled() or attempt.exception()):
-            del self._owed[key]
+            del self._uncommitted[key]
         elif self._retry_at is None:
             self._retry_at = self._clock.now() + RETRY_INTERVAL
             self._waker.wake()
@@ -47,7 +47,7 @@ class Arrears:
     async def _retry(self) -> float | None:
         if self._retry_at is not None and self._retry_at <= self._clock.now():
             self._retry_at = None
-            for key, (write, attempt) in list(self._owed.items()):
+            for key, (write, attempt) in list(self._uncommitted.items()):
                 if attempt.done():
-                    self.write(key, write)
+                    self.start(key, write)
         return self._retry_at
