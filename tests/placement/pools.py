@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ebbtide.placement import Availability, Cause, SchedulerPolicy, Tenant, Worker
+from ebbtide.placement import Availability, SchedulerPolicy, Tenant, Worker
 from ebbtide.placement.planner import Planner
 
 SCHEDULABLE, CLOSED, UNSCHEDULABLE, STARTING = Availability
@@ -85,8 +85,9 @@ class Pool:
             assert self.may_add(tenant, name) or count <= self.before[tenant.name].get(name, 0)
         if pending:
             assert pending.vreplicas > 0
-            usable = placed if pending.cause is Cause.PARTITIONS else self.workers
-            assert pending.cause is not Cause.PARTITIONS or len(placed) == tenant.partitions
+            is_confined = pending.reason.startswith("its partitions")
+            usable = placed if is_confined else self.workers
+            assert not is_confined or len(placed) == tenant.partitions
             assert not any(room[name] for name in usable if self.may_add(tenant, name))
 
     def may_keep(self, tenant, name):

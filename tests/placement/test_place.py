@@ -91,7 +91,6 @@ BAD = {
     "'name' is the same as that of item 1": with_worker(name="w-0"),
     "'ordinal' is the same as that of item 2": with_worker(ordinal=1),
     "'node' is in zone 'a' elsewhere": with_worker(node="n0", zone="b"),
-    "keep one of them": with_worker(schedulable=True, availability="closed"),
     "has 2100000 vreplicas; write at most 2000000": {
         **SOUND,
         "tenants": [{"name": f"t{n}", "vreplicas": 100_000} for n in range(21)],

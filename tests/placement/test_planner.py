@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from ebbtide.model.errors import NotFound
-from ebbtide.placement import Cause, DeschedulerPolicy, Plan, Tenant
+from ebbtide.placement import DeschedulerPolicy, Plan, Tenant
 from ebbtide.placement.engine import MAX_OVERFULL
 from tests.placement.pools import CLOSED, UNSCHEDULABLE, Pool, policy, worker, workers
 
@@ -182,34 +182,31 @@ def test_the_descheduler_chooses_what_goes(descheduler, left):
 
 
 @pytest.mark.parametrize(
-    ("members", "terms", "cause", "reason"),
+    ("members", "terms", "reason"),
     [
-        ([], {}, Cause.NO_WORKERS, "no worker is schedulable"),
-        (workers("a"), {}, Cause.FULL, "every schedulable worker is full"),
+        ([], {}, "no worker is schedulable"),
+        (workers("a"), {}, "every schedulable worker is full"),
         (
             workers("a"),
             {"node_selector": SSD},
-            Cause.NO_MATCH,
             "no schedulable worker passes its node selector (disk=ssd)",
         ),
         (
             [worker(0), worker(1, labels=SSD)],
             {"node_selector": SSD},
-            Cause.FULL,
             "every worker that passes its node selector (disk=ssd) is full",
         ),
         (
             workers("ab"),
             {"partitions": 1},
-            Cause.PARTITIONS,
             "its partitions allow 1 worker, with no room for more",
         ),
     ],
 )
-def test_what_is_pending_has_a_reason(members, terms, cause, reason):
+def test_what_is_pending_has_a_reason(members, terms, reason):
     pool = Pool(members).want("t", 9, **terms)
     pending = pool.plan().pending["t"]
-    assert (pending.cause, pending.reason) == (cause, reason)
+    assert pending.reason == reason
     assert any(f"pending, because {reason}." in line for line in pool.planner.explain("t"))
 
 

@@ -8,7 +8,6 @@ from ebbtide.placement.knative import descheduler_from_config_map, scheduler_fro
 from ebbtide.placement.policy import Descheduler, DeschedulerPolicy, Scheduler, SchedulerPolicy
 from ebbtide.placement.values import (
     Availability,
-    Cause,
     Cluster,
     Node,
     Pending,
@@ -20,7 +19,6 @@ from ebbtide.placement.values import (
 
 __all__ = [
     "Availability",
-    "Cause",
     "Cluster",
     "Descheduler",
     "DeschedulerPolicy",

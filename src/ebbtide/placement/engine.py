@@ -12,13 +12,13 @@ import numpy as np
 
 from ebbtide.placement import shortage
 from ebbtide.placement.confined import make_room
+from ebbtide.placement.criteria import Criteria
 from ebbtide.placement.greedy import Filler, shrink
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import Layout, Share, Snapshot
 from ebbtide.placement.levelling import Leveller
 from ebbtide.placement.pool import Pool, View
 from ebbtide.placement.repair import repair
-from ebbtide.placement.rules import Rules
 from ebbtide.placement.scoring import Selector
 from ebbtide.placement.shapes import Shapes
 from ebbtide.placement.values import Tenant, Worker
@@ -28,7 +28,7 @@ MAX_OVERFULL = 64
 
 
 class Engine:
-    def __init__(self, adding: Rules, removing: Rules) -> None:
+    def __init__(self, adding: Criteria, removing: Criteria) -> None:
         self.pool = Pool(adding, removing)
         self.layout = Layout(self.pool)
         self.short: dict[str, None] = {}
@@ -58,8 +58,8 @@ class Engine:
         twin.layout = self.layout.copy(twin.pool)
         return twin
 
-    def set_rules(self, adding: Rules, removing: Rules) -> None:
-        self.pool.set_rules(adding, removing)
+    def set_criteria(self, adding: Criteria, removing: Criteria) -> None:
+        self.pool.set_criteria(adding, removing)
         for share in self.layout.shares.values():
             self.layout.touch(share)
 
@@ -234,8 +234,8 @@ class Engine:
 
     def _flow_skew(self) -> int | None:
         """A flow cannot see single workers, so under a strict bound on them it leaves zones be."""
-        rules = self.pool.adding
-        return None if rules.limits.worker_skew else rules.max_skew.get(Domain.ZONE)
+        criteria = self.pool.adding
+        return None if criteria.limits.worker_skew else criteria.max_skew.get(Domain.ZONE)
 
     def _is_lopsided(self, share: Share) -> bool:
         """In a way that repair could mend."""

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+from ebbtide.placement.criteria import Criteria
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import Layout, Share
 from ebbtide.placement.offers import Shelf
-from ebbtide.placement.rules import Rules
 from ebbtide.placement.scoring import WEIGHT, Selector
 from ebbtide.placement.table import Ints
 
 _DOMAINS = tuple(Domain)
 
 
-def _steps(rules: Rules) -> list[int]:
-    return [rules.spread.get(domain, 0) * WEIGHT for domain in _DOMAINS]
+def _steps(criteria: Criteria) -> list[int]:
+    return [criteria.spread.get(domain, 0) * WEIGHT for domain in _DOMAINS]
 
 
 def shrink(layout: Layout, share: Share, count: int, among: Iterable[int]) -> None:

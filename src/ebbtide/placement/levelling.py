@@ -41,14 +41,14 @@ class Leveller:
 
 
 def _level(layout: Layout, share: Share, zones: bool) -> bool:
-    rules = layout.pool.adding
+    criteria = layout.pool.adding
     moved = False
-    if strict := rules.limits.worker_skew:
+    if strict := criteria.limits.worker_skew:
         moved = _even_out(layout, share, Domain.WORKER, strict, None)
     # A move stays within the wider domain that has a bound, or the two would undo each other.
     within = None
     for domain in Domain:
-        if bound := rules.max_skew.get(domain):
+        if bound := criteria.max_skew.get(domain):
             if zones or domain is not Domain.ZONE:
                 moved |= _even_out(layout, share, domain, bound, within)
             within = domain
@@ -74,7 +74,7 @@ class _Search:
 
     def __init__(self, layout: Layout, share: Share) -> None:
         pool, view = layout.pool, layout.pool.views[share.selector]
-        self._rules = pool.adding
+        self._criteria = pool.adding
         self._workers, self._prices = view.workers, view.prices
         self._schedulable = pool.schedulable[view.workers]
         self._room = layout.open_room()[view.workers]
@@ -97,7 +97,7 @@ class _Search:
             fit = (self._room >= amount) & (counts[source] - counts > np.maximum(gap, amount))
             if within:
                 fit &= self._domains[within] == self._domains[within][source]
-            if strict := self._rules.limits.worker_skew:
+            if strict := self._criteria.limits.worker_skew:
                 fit &= self._keeps_strict_skew(source, amount, strict)
             if fit.any():
                 target = self._cheapest(np.flatnonzero(fit), counts)
@@ -146,7 +146,7 @@ class _Search:
     def _cheapest(self, rows: Ints, counts: Ints) -> int:
         rows = rows[counts[rows] == counts[rows].min()]
         cost = self._prices[rows] / WEIGHT
-        for domain, weight in self._rules.spread.items():
+        for domain, weight in self._criteria.spread.items():
             crowding = self._counts(domain)[rows]
             cost += float(weight) * (crowding - crowding.min())
         return int(rows[cost.argmin()])

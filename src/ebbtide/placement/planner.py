@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.text import quoted
-from ebbtide.placement import reasons, rules, sizing
+from ebbtide.placement import criteria, reasons, sizing
 from ebbtide.placement.engine import Engine
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import Share
@@ -24,7 +24,7 @@ class Planner:
         self, scheduler: Scheduler = "spread", descheduler: Descheduler | None = None
     ) -> None:
         self._policy = scheduler, descheduler
-        self._engine = Engine(*self._rules())
+        self._engine = Engine(*self._criteria())
         self._policy_changed = False
         self._is_midway = False
         self._workers: dict[str, Worker | None] = {}
@@ -105,13 +105,13 @@ class Planner:
             raise NotFound(f"no tenant named {quoted(name)} has been planned")
         return shares[name]
 
-    def _rules(self) -> tuple[rules.Rules, rules.Rules]:
-        adding = rules.scheduling(self._policy[0])
-        return adding, rules.descheduling(self._policy[1], adding)
+    def _criteria(self) -> tuple[criteria.Criteria, criteria.Criteria]:
+        adding = criteria.scheduling(self._policy[0])
+        return adding, criteria.descheduling(self._policy[1], adding)
 
     def _take_policy(self) -> bool:
         if changed := self._policy_changed:
-            self._engine.set_rules(*self._rules())
+            self._engine.set_criteria(*self._criteria())
             self._policy_changed = False
         return changed
 

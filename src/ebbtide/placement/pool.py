@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from ebbtide.placement import scoring
+from ebbtide.placement.criteria import Criteria
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.rules import Rules
 from ebbtide.placement.scoring import INDEX, Selector
 from ebbtide.placement.table import Ints, Mask, WorkerTable
 from ebbtide.placement.values import Availability, Worker
@@ -46,7 +46,9 @@ class Survey:
 class View:
     """The workers that one class of tenants may use, cheapest first, whatever their state."""
 
-    def __init__(self, survey: Survey, selector: Selector, adding: Rules, removing: Rules) -> None:
+    def __init__(
+        self, survey: Survey, selector: Selector, adding: Criteria, removing: Criteria
+    ) -> None:
         table, indexes = survey.table, survey.indexes
         rows = np.flatnonzero(scoring.eligible(adding, table, selector))
         self.prices = np.sort(scoring.prices(adding, table, selector, rows, indexes[rows]))
@@ -83,7 +85,7 @@ class Reach:
 
 
 class Pool:
-    def __init__(self, adding: Rules, removing: Rules) -> None:
+    def __init__(self, adding: Criteria, removing: Criteria) -> None:
         self.adding, self.removing = adding, removing
         self.workers: list[Worker] = []
         """A lost worker stays here until its index is used again."""
@@ -115,7 +117,7 @@ class Pool:
         is_present = self.index.get(worker.name) == index
         return is_present and worker.availability is not Availability.UNSCHEDULABLE
 
-    def set_rules(self, adding: Rules, removing: Rules) -> None:
+    def set_criteria(self, adding: Criteria, removing: Criteria) -> None:
         self.adding, self.removing = adding, removing
         self._outdated = True
 

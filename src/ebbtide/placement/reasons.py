@@ -6,35 +6,35 @@ from ebbtide.model.text import listing, plural
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import Layout, Share
 from ebbtide.placement.scoring import Selector
-from ebbtide.placement.values import Cause, Pending
+from ebbtide.placement.values import Pending
 
 
 def pending(layout: Layout, shares: Iterable[Share]) -> dict[str, Pending]:
-    causes: dict[Selector, tuple[Cause, str] | None] = {}
+    reasons: dict[Selector, str | None] = {}
     result = {}
     for share in shares:
-        if share.selector not in causes:
-            causes[share.selector] = _shortage(layout, share.selector)
-        cause, limit = causes[share.selector], layout.limit(share)
-        if cause is None or len(share.placed) >= limit:
+        if share.selector not in reasons:
+            reasons[share.selector] = _shortage(layout, share.selector)
+        reason, limit = reasons[share.selector], layout.limit(share)
+        if reason is None or len(share.placed) >= limit:
             workers = plural(limit, "worker")
-            cause = Cause.PARTITIONS, f"its partitions allow {workers}, with no room for more"
-        result[share.name] = Pending(share.lacking, *cause)
+            reason = f"its partitions allow {workers}, with no room for more"
+        result[share.name] = Pending(share.lacking, reason)
     return result
 
 
-def _shortage(layout: Layout, selector: Selector) -> tuple[Cause, str] | None:
+def _shortage(layout: Layout, selector: Selector) -> str | None:
     pool = layout.pool
     schedulable, allows = pool.schedulable, pool.views[selector].allows
     if not schedulable.any():
-        return Cause.NO_WORKERS, "no worker is schedulable"
+        return "no worker is schedulable"
     if not (schedulable & allows).any():
-        return Cause.NO_MATCH, f"no schedulable worker passes {_filters(layout, selector)}"
+        return f"no schedulable worker passes {_filters(layout, selector)}"
     if layout.open_room()[allows].any():
         return None
     if allows[schedulable].all():
-        return Cause.FULL, "every schedulable worker is full"
-    return Cause.FULL, f"every worker that passes {_filters(layout, selector)} is full"
+        return "every schedulable worker is full"
+    return f"every worker that passes {_filters(layout, selector)} is full"
 
 
 def _filters(layout: Layout, selector: Selector) -> str:

@@ -43,8 +43,7 @@ class _Worker(Settings):
     zone: _Optional = ""
     labels: _Labels = FrozenDict()
     capacity: Count
-    schedulable: Flag | None = None
-    availability: Availability | None = None
+    schedulable: Flag = True
 
 
 class _Tenant(Settings):
@@ -73,9 +72,6 @@ class Scenario(Settings):
         yield from _repeats("nodes", "name", (each.name for each in self.nodes))
         zones = {node.name: node.zone for node in self.nodes}
         for index, worker in enumerate(self.workers):
-            if worker.availability and worker.schedulable is not None:
-                message = "says what 'schedulable' does; keep one of them"
-                yield SettingError(message, "workers", index, "availability")
             if worker.node and (zone := zones.setdefault(worker.node, worker.zone)) != worker.zone:
                 where = f"zone {quoted(zone)}" if zone else "no zone"
                 message = f"is in {where} elsewhere in the file; give a node one zone"
@@ -101,7 +97,7 @@ class Scenario(Settings):
                 node=each.node or None,
                 zone=each.zone or None,
                 labels={**labels.get(each.node, {}), **each.labels},
-                availability=each.availability or _availability(each.schedulable),
+                availability=_availability(each.schedulable),
             )
             for position, each in enumerate(self.workers)
         ]
@@ -125,8 +121,8 @@ class Scenario(Settings):
         )
 
 
-def _availability(schedulable: bool | None) -> Availability:
-    return Availability.UNSCHEDULABLE if schedulable is False else Availability.SCHEDULABLE
+def _availability(schedulable: bool) -> Availability:
+    return Availability.SCHEDULABLE if schedulable else Availability.UNSCHEDULABLE
 
 
 def _repeats(key: str, field: str, values: Iterable[Hashable]) -> Iterator[SettingError]:

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import FrozenDict
+from ebbtide.placement.criteria import Criteria
 from ebbtide.placement.interface import TenantClass
-from ebbtide.placement.rules import Rules
 from ebbtide.placement.table import Ints, Mask, WorkerTable
 
 Selector = tuple[tuple[str, str], ...]
@@ -26,22 +26,22 @@ WEIGHT = _RESOLUTION << 2 * _INDEX_BITS
 """What a weight of 1 adds to a price."""
 
 
-def eligible(rules: Rules, workers: WorkerTable, selector: Selector) -> Mask:
+def eligible(criteria: Criteria, workers: WorkerTable, selector: Selector) -> Mask:
     mask = np.ones(len(workers), np.bool_)
     for key, value in selector:
         mask &= workers.label(key) == value
-    for name, plugin in rules.predicates:
+    for name, plugin in criteria.predicates:
         if (answer := _ask(name, plugin.mask, workers, selector)) is not None:
             mask &= answer != 0
     return mask
 
 
 def prices(
-    rules: Rules, workers: WorkerTable, selector: Selector, rows: Ints, indexes: Ints
+    criteria: Criteria, workers: WorkerTable, selector: Selector, rows: Ints, indexes: Ints
 ) -> Ints:
     """Of the given rows. Ties go to the one that is given first."""
     total = np.zeros(len(rows))
-    for name, plugin, weight in rules.priorities if len(rows) else ():
+    for name, plugin, weight in criteria.priorities if len(rows) else ():
         if (answer := _ask(name, plugin.cost, workers, selector)) is not None:
             # From 0 to 1, or a cost that grows with the pool would drown the others.
             cost = answer[rows] / 2 - answer[rows].min() / 2  # halved, so it cannot overflow

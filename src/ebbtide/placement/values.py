@@ -50,18 +50,9 @@ class Tenant:
             raise ValueError(f"tenant {self.name!r} has negative vreplicas, or no partitions")
 
 
-class Cause(StrEnum):
-    NO_WORKERS = "no_workers"
-    NO_MATCH = "no_match"
-    """Its node selector and the predicates leave no schedulable worker."""
-    FULL = "full"
-    PARTITIONS = "partitions"
-
-
 @dataclass(frozen=True, slots=True)
 class Pending:
     vreplicas: int
-    cause: Cause
     reason: str
     """A clause, to follow "because"."""
 

@@ -13,7 +13,7 @@ _IN_ORDER = {Domain.ZONE: _RANK**2, Domain.NODE: _RANK, Domain.WORKER: 1}
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class Criteria:
     summary: str
     predicates: tuple[tuple[str, Plugin], ...] = ()
     priorities: tuple[tuple[str, Plugin, int], ...] = ()
@@ -34,29 +34,29 @@ class Rules:
 
 # Ties go to the lowest ordinal when adding and the highest when removing, which is all of `pack`.
 _SCHEDULERS = {
-    "spread": Rules(
+    "spread": Criteria(
         "spread, which balances zones, then prefers distinct nodes and workers, then low ordinals",
         spread=_IN_ORDER,
         max_skew={Domain.ZONE: 1},
         scales_by=Domain.ZONE,
     ),
-    "pack": Rules("pack, which fills the lowest ordinals first"),
+    "pack": Criteria("pack, which fills the lowest ordinals first"),
 }
-_DESCHEDULERS = {"spread": Rules("spread", spread=_IN_ORDER), "pack": Rules("pack")}
+_DESCHEDULERS = {"spread": Criteria("spread", spread=_IN_ORDER), "pack": Criteria("pack")}
 
 
-def scheduling(scheduler: Scheduler) -> Rules:
+def scheduling(scheduler: Scheduler) -> Criteria:
     return _SCHEDULERS[scheduler] if isinstance(scheduler, str) else _reduce(scheduler)
 
 
-def descheduling(descheduler: Descheduler | None, scheduler: Rules) -> Rules:
+def descheduling(descheduler: Descheduler | None, scheduler: Criteria) -> Criteria:
     """Without one, removal keeps things spread if the scheduler spreads at all."""
     if descheduler is None:
         descheduler = "spread" if scheduler.spread or scheduler.bounds else "pack"
     return _DESCHEDULERS[descheduler] if isinstance(descheduler, str) else _reduce(descheduler)
 
 
-def _reduce(policy: SchedulerPolicy | DeschedulerPolicy) -> Rules:
+def _reduce(policy: SchedulerPolicy | DeschedulerPolicy) -> Criteria:
     predicates = tuple((entry.name, entry.plugin()) for entry in policy.predicates)
     priorities = tuple((e.name, e.plugin(), e.weight) for e in policy.priorities if e.weight)
     weights: dict[Domain, int] = {}
@@ -69,7 +69,7 @@ def _reduce(policy: SchedulerPolicy | DeschedulerPolicy) -> Rules:
     limits = [plugin.limits() for _, plugin in predicates]
     filters = listing(name for name, _ in predicates) or "capacity alone"
     ranks = listing(f"{name} (weight {weight})" for name, _, weight in priorities) or "ordinal"
-    return Rules(
+    return Criteria(
         summary=f"a policy that filters by {filters} and ranks by {ranks}",
         predicates=predicates,
         priorities=priorities,
