@@ -11,9 +11,9 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from ebbtide.scaling.waiting.headroom import AIM
-from ebbtide.scaling.waiting.holding import LONGEST_PATIENCE, patience
-from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, Amount
-from ebbtide.scaling.waiting.sizing import LEAD, Outlook, blind_for
+from ebbtide.scaling.waiting.keeping import LONGEST_PATIENCE, patience
+from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, SavedNumber
+from ebbtide.scaling.waiting.sizing import LEAD, Estimates, blind_for
 
 REMEMBERED = 64
 FADE_SECONDS = 3600.0
@@ -34,8 +34,8 @@ ASSUMED_VARIANCE = 0.5
 
 
 class Stretch(NamedTuple):
-    arrived: Annotated[Amount, Field(ge=1)]
-    seconds: Amount
+    arrived: Annotated[SavedNumber, Field(ge=1)]
+    seconds: SavedNumber
 
     def slots(self, service: float, wait: float) -> float:
         """Those that would have had to be there. At today's pace, which may not be that day's."""
@@ -44,12 +44,12 @@ class Stretch(NamedTuple):
 
 @dataclass(slots=True)
 class Burst:
-    began: Amount
-    ended: Amount
-    before: Amount
+    began: SavedNumber
+    ended: SavedNumber
+    before: SavedNumber
     """The rate until then."""
     densest: Stretch
-    requests: Amount = 0.0
+    requests: SavedNumber = 0.0
     has_passed: bool = False
     """Until the load falls again, it may as well be a new level."""
 
@@ -62,7 +62,7 @@ class Burst:
 @dataclass(slots=True)
 class Bursts:
     recent: list[Burst] = field(default_factory=list)
-    requests: Amount = 0.0
+    requests: SavedNumber = 0.0
     """All that arrived, faded like those in bursts."""
 
     @property
@@ -101,37 +101,37 @@ class BurstMemory:
             self._counts.append(self._arrived)
         self._arrived += arrived
 
-    def learn(self, outlook: Outlook, arrived: int, clock: float, on_time: float) -> None:
-        bursts, blind = self._bursts, blind_for(outlook.delay, outlook.wait)
-        old = bisect_left(self._times, clock - LEAD * outlook.delay - REPORT_INTERVAL)
+    def learn(self, estimates: Estimates, arrived: int, clock: float, on_time: float) -> None:
+        bursts, blind = self._bursts, blind_for(estimates.delay, estimates.wait)
+        old = bisect_left(self._times, clock - LEAD * estimates.delay - REPORT_INTERVAL)
         del self._times[:old], self._counts[:old]
         bursts.requests += arrived
         self.is_under_way = False
         if not blind:
             self.reserve = 0.0
             return
-        before = self._rate_before(outlook, clock)
+        before = self._rate_before(estimates, clock)
         if arrived and self._times:
-            self._watch(outlook, before, arrived, clock)
+            self._watch(estimates, before, arrived, clock)
         if clock >= self._review_at and bursts.recent:
-            self._review_at = clock + max(outlook.delay / 4, 5)
-            self.reserve = self._review(outlook, clock, on_time)
+            self._review_at = clock + max(estimates.delay / 4, 5)
+            self.reserve = self._review(estimates, clock, on_time)
 
-    def _rate_before(self, outlook: Outlook, clock: float) -> float:
+    def _rate_before(self, estimates: Estimates, clock: float) -> float:
         """As it was known when it was last possible to act."""
-        rates, then = self._rates, clock - outlook.delay
-        rates.append((clock, outlook.rate))
+        rates, then = self._rates, clock - estimates.delay
+        rates.append((clock, estimates.rate))
         while len(rates) > 1 and rates[1][0] <= then:
             rates.popleft()
         return rates[0][1] if rates[0][0] <= then else 0.0
 
-    def _watch(self, outlook: Outlook, before: float, arrived: int, clock: float) -> None:
-        recent, pace = self._bursts.recent, (outlook.service, outlook.wait)
-        stretch, is_burst = self._densest(outlook, before, clock)
+    def _watch(self, estimates: Estimates, before: float, arrived: int, clock: float) -> None:
+        recent, pace = self._bursts.recent, (estimates.service, estimates.wait)
+        stretch, is_burst = self._densest(estimates, before, clock)
         last = recent[-1] if recent else None
-        if last and (last.has_passed or last.ended + outlook.delay < clock):
+        if last and (last.has_passed or last.ended + estimates.delay < clock):
             last = None
-        if is_burst and stretch.slots(*pace) > max(before * outlook.service, 1):
+        if is_burst and stretch.slots(*pace) > max(before * estimates.service, 1):
             if last is None:
                 self._bursts.add(last := Burst(clock, clock, before, stretch))
             last.ended = self.seen_at = clock
@@ -140,10 +140,10 @@ class BurstMemory:
         if last and stretch.slots(*pace) > last.densest.slots(*pace):
             last.densest = stretch
 
-    def _densest(self, outlook: Outlook, rate: float, clock: float) -> tuple[Stretch, bool]:
+    def _densest(self, estimates: Estimates, rate: float, clock: float) -> tuple[Stretch, bool]:
         """Of those that end now, and whether any of them is a burst beside that rate."""
         times, counts, arrived = self._times, self._counts, self._arrived
-        spare, length = outlook.wait + outlook.service, len(times)
+        spare, length = estimates.wait + estimates.service, len(times)
         most, densest, is_burst, back = 0.0, (0, 0.0), False, 1
         while back < 2 * length:
             index = length - back if back < length else 0
@@ -155,25 +155,25 @@ class BurstMemory:
             back *= 2
         return Stretch(*densest), is_burst
 
-    def _review(self, outlook: Outlook, clock: float, on_time: float) -> float:
-        recent, pace = self._bursts.recent, (outlook.service, outlook.wait)
+    def _review(self, estimates: Estimates, clock: float, on_time: float) -> float:
+        recent, pace = self._bursts.recent, (estimates.service, estimates.wait)
         if undecided := [burst for burst in recent if not burst.has_passed]:
-            needed = self._densest(outlook, 0.0, clock)[0].slots(*pace)
+            needed = self._densest(estimates, 0.0, clock)[0].slots(*pace)
             for burst in undecided:
-                then = burst.densest.slots(*pace) + burst.before * outlook.service
+                then = burst.densest.slots(*pace) + burst.before * estimates.service
                 burst.has_passed = needed < then / 3
-            recent[:] = [burst for burst in recent if burst.counts(clock, outlook.delay)]
+            recent[:] = [burst for burst in recent if burst.counts(clock, estimates.delay)]
         lulls = (after.began - before.ended for before, after in pairwise(recent))
         longest = max((lull for lull in lulls if lull <= LONGEST_PATIENCE), default=0.0)
-        least = max(FIRST_PATIENCE * outlook.delay, LEAST_PATIENCE)
+        least = max(FIRST_PATIENCE * estimates.delay, LEAST_PATIENCE)
         passed = self._bursts.passed
         if not passed or clock > recent[-1].ended + patience(longest, least):
             return 0.0
         # One that has only just ended has had no time to pass.
-        fresh = [b for b in undecided if not b.has_passed and clock < b.ended + 2 * outlook.delay]
+        fresh = [b for b in undecided if not b.has_passed and clock < b.ended + 2 * estimates.delay]
         sizes = [_Size(burst.densest.slots(*pace), burst.requests) for burst in passed + fresh]
         slots = _covering(sizes, allowed=AIM * (1 - on_time) * self._bursts.requests)
-        return slots and slots * _margin(sizes[: len(passed)], outlook.headroom)
+        return slots and slots * _margin(sizes[: len(passed)], estimates.headroom)
 
 
 class _Size(NamedTuple):

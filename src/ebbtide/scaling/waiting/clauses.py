@@ -16,7 +16,7 @@ class Cause(Enum):
     FORECAST = auto()
     BURSTS = auto()
     LULL = auto()
-    HELD = auto()
+    RECENT = auto()
     IN_USE = auto()
     ADOPTED = auto()
 
@@ -27,7 +27,7 @@ _CAUSES = {
     Cause.FORECAST: "{aim}, at the rate that is forecast",
     Cause.BURSTS: "{aim}, also in another burst",
     Cause.LULL: "{aim}, and the next would be late if it had to wait for a start",
-    Cause.HELD: "it keeps the workers that it needed a moment ago",
+    Cause.RECENT: "it keeps the workers that it needed a moment ago",
     Cause.IN_USE: "it keeps the workers that are in use",
     Cause.ADOPTED: "it keeps the workers that it found, until it has seen their load",
 }

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from ebbtide.scaling.waiting.observed import Amount
+from ebbtide.scaling.waiting.observed import SavedNumber
 
 PERIOD = 300.0
 DAY = 288
@@ -21,16 +21,16 @@ CLOCK_WAS_SET = 30.0
 
 @dataclass(slots=True)
 class Cycle:
-    usual: dict[int, Amount] = field(default_factory=dict)
+    usual: dict[int, SavedNumber] = field(default_factory=dict)
     """Arrivals in each period of the cycle that has been watched whole."""
-    came: Amount = 0.0
-    expected: Amount = 0.0
+    came: SavedNumber = 0.0
+    expected: SavedNumber = 0.0
     """Those two, of the last few periods, say how today compares with the usual day."""
-    error: Amount = 0.0
-    error_of_last: Amount = 0.0
-    error_of_level: Amount = 0.0
+    error: SavedNumber = 0.0
+    error_of_last: SavedNumber = 0.0
+    error_of_level: SavedNumber = 0.0
     """Of having no forecast: of expecting what the last period had, or the last few."""
-    trials: Amount = 0.0
+    trials: SavedNumber = 0.0
 
     @property
     def error_ratio(self) -> float:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ebbtide.scaling.waiting.observed import Amount
+from ebbtide.scaling.waiting.observed import SavedNumber
 
 AIM = 0.5
 """Of the late share that is allowed. Late requests come in clumps, so the rest is for bad luck."""
@@ -25,9 +25,9 @@ SHARE_OF_LAST = 2000
 @dataclass(slots=True)
 class Headroom:
     correction: Annotated[float, Field(ge=LOWEST, le=HIGHEST)] = 0.0
-    spell: Amount = 0.0
-    started: Amount = 0.0
-    late: Amount = 0.0
+    spell: SavedNumber = 0.0
+    started: SavedNumber = 0.0
+    late: SavedNumber = 0.0
 
     @property
     def on_time_share(self) -> float | None:

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from ebbtide.scaling.waiting.bursts import Bursts
 from ebbtide.scaling.waiting.cycles import Cycles
 from ebbtide.scaling.waiting.headroom import Headroom
-from ebbtide.scaling.waiting.holding import Lulls
-from ebbtide.scaling.waiting.observed import Amount
+from ebbtide.scaling.waiting.keeping import Lulls
+from ebbtide.scaling.waiting.observed import SavedNumber
 from ebbtide.scaling.waiting.pace import ServiceTime, StartDelay
 from ebbtide.scaling.waiting.rate import Averages
 
@@ -18,9 +18,9 @@ from ebbtide.scaling.waiting.rate import Averages
 @dataclass(slots=True)
 class Lessons:
     format: Literal[1]
-    clock: Amount = 0.0
+    clock: SavedNumber = 0.0
     """The policy's own. The loop's begins anew with each boot, and the wall clock can be set."""
-    wall: Amount = 0.0
+    wall: SavedNumber = 0.0
     """When its own was last read."""
     averages: Averages = field(default_factory=Averages)
     service: ServiceTime = field(default_factory=ServiceTime)

@@ -42,5 +42,5 @@ class Backlog(NamedTuple):
     longest_wait: float = 0.0
 
 
-Amount = Annotated[float, Field(ge=0, le=1e30)]
-"""In what is saved. The bounds keep out NaN, and whatever would overflow."""
+SavedNumber = Annotated[float, Field(ge=0, le=1e30)]
+"""A number in what is saved. The bounds keep out NaN, and whatever would overflow."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from ebbtide.scaling.waiting.observed import Amount, Tally
+from ebbtide.scaling.waiting.observed import SavedNumber, Tally
 
 SAMPLES = 400
 """A mean of this many durations is good to 5%, if their spread is as large as the mean."""
@@ -17,11 +17,11 @@ STARTS = 16
 class ServiceTime:
     """Quick requests end first, so the time spent on those that still run is counted too."""
 
-    finished: Amount = 0.0
-    work: Amount = 0.0
-    work_squared: Amount = 0.0
-    busy: Amount = 0.0
-    unfinished: Amount = 0.0
+    finished: SavedNumber = 0.0
+    work: SavedNumber = 0.0
+    work_squared: SavedNumber = 0.0
+    busy: SavedNumber = 0.0
+    unfinished: SavedNumber = 0.0
     """The part of `busy` that no duration has accounted for yet."""
 
     @property
@@ -55,7 +55,7 @@ class ServiceTime:
 
 @dataclass(slots=True)
 class StartDelay:
-    recent: list[Amount] = field(default_factory=list)
+    recent: list[SavedNumber] = field(default_factory=list)
 
     @property
     def usual(self) -> float | None:

@@ -1,4 +1,4 @@
-"""The policy's face: observations in, a demand out."""
+"""The policy as a kind sees it: observations in, a demand out."""
 
 import math
 from collections.abc import Iterator
@@ -6,16 +6,17 @@ from typing import Any
 
 from ebbtide.model.decision import Demand
 from ebbtide.model.worker import Worker
+from ebbtide.scaling.decide import MAX_PROPOSAL
 from ebbtide.scaling.waiting import clauses, sizing
 from ebbtide.scaling.waiting.bursts import BurstMemory
 from ebbtide.scaling.waiting.clauses import Cause
-from ebbtide.scaling.waiting.crew import Crew
 from ebbtide.scaling.waiting.cycles import Forecast
-from ebbtide.scaling.waiting.holding import ADOPTED_HOLD, Holding, hold_for, patience
+from ebbtide.scaling.waiting.keeping import ADOPTED_KEPT_FOR, Keeping, keeping_time, patience
 from ebbtide.scaling.waiting.lessons import Lessons, dump, load
 from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, Backlog, Goal, Tally
 from ebbtide.scaling.waiting.rate import Rate
-from ebbtide.scaling.waiting.sizing import Outlook, Supply
+from ebbtide.scaling.waiting.sizing import Estimates, Supply
+from ebbtide.scaling.waiting.workers import Workers
 
 CALM_STEP = 2.0
 """The least time between two plans. While work waits, it looks sooner whether one is needed."""
@@ -24,7 +25,6 @@ LONGEST_STEP = 10.0
 QUIET_STEP = 60.0
 """The longest, while nothing at all happens."""
 LEAST_PATIENCE = 60.0
-MOST_REPLICAS = 10**9
 
 
 class WaitPolicy:
@@ -33,8 +33,8 @@ class WaitPolicy:
         self.goal = goal
         """May be replaced at any time. What has been learnt is kept."""
         self._name = name
-        self._crew = Crew()
-        self._holding = Holding()
+        self._workers = Workers()
+        self._keeping = Keeping()
         self._take_up(Lessons(format=1))
         self._tallies: list[Tally] = []
         self._unheard = 0
@@ -45,7 +45,7 @@ class WaitPolicy:
         self._moved_at = 0.0
         self._has_moved = False
         self._step = REPORT_INTERVAL
-        self._outlook: Outlook | None = None
+        self._estimates: Estimates | None = None
         self._is_quiet = True
         self._excused_until = -math.inf
         self._demand = Demand(name, 0, "")
@@ -57,7 +57,7 @@ class WaitPolicy:
             self._has_moved |= tally.started > 0
 
     def observe_worker(self, worker: Worker, now: float) -> None:
-        if (seconds := self._crew.observe(worker, now, self._began_at)) is not None:
+        if (seconds := self._workers.observe(worker, now, self._began_at)) is not None:
             self._lessons.start.learn(seconds)
             self._start_delay = self._lessons.start.usual
 
@@ -121,17 +121,19 @@ class WaitPolicy:
         goal = self._planned_for = self.goal
         start_delay = self._start_delay
         if start_delay is None:
-            start_delay = now - next(iter(self._crew.starting.values()), now)
+            start_delay = now - next(iter(self._workers.starting.values()), now)
         step = min(max(goal.wait, start_delay) / 20, goal.wait / 4, LONGEST_STEP)
         step = self._step = max(step, REPORT_INTERVAL)
-        hold = hold_for(start_delay, is_blind=sizing.blind_for(start_delay + step, goal.wait) > 0)
+        keep_for = keeping_time(
+            start_delay, is_blind=sizing.blind_for(start_delay + step, goal.wait) > 0
+        )
 
         tally = Tally(*map(sum, zip(*self._tallies, strict=True)))
         self._is_quiet = not self._tallies and not backlog.waiting
         self._tallies.clear()
-        self._learn(tally, backlog, now, wall, start_delay + step, hold)
+        self._learn(tally, backlog, now, wall, start_delay + step, keep_for)
         slots, cause = self._need(tally, backlog, now, start_delay + step)
-        self._count, cause = self._keep(slots, cause, backlog, now, hold)
+        self._count, cause = self._keep(slots, cause, backlog, now, keep_for)
 
         if not self._is_quiet:
             self._news_at = now
@@ -149,19 +151,19 @@ class WaitPolicy:
         self._demand = Demand(self._name, self._count, reason, until, waiting=backlog.waiting)
 
     def _falls_short(self, backlog: Backlog, now: float) -> bool:
-        if self._outlook is None or self._lessons.service.finished < FEW_TIMED:
+        if self._estimates is None or self._lessons.service.finished < FEW_TIMED:
             return True
-        return self._for_backlog(self._outlook, backlog, now) > self._count * self.goal.slots
+        return self._for_backlog(self._estimates, backlog, now) > self._count * self.goal.slots
 
     def _learn(
-        self, tally: Tally, backlog: Backlog, now: float, wall: float, delay: float, hold: float
+        self, tally: Tally, backlog: Backlog, now: float, wall: float, delay: float, keep_for: float
     ) -> None:
         lessons, elapsed = self._lessons, max(now - self._planned_at, 0.0)
         self._planned_at, lessons.wall = now, wall
         lessons.clock += elapsed
         worked = lessons.service.learn(tally, self._running, backlog.running, elapsed)
         self._running = backlog.running
-        self._holding.work(worked, elapsed, hold)
+        self._keeping.work(worked, elapsed, keep_for)
         self._forecast.learn(tally.arrived, elapsed, wall)
         if tally.arrived:
             lessons.lulls.learn(tally.arrived, lessons.clock, self.goal.on_time)
@@ -177,10 +179,10 @@ class WaitPolicy:
 
     def _steer(self, tally: Tally, backlog: Backlog, delay: float) -> None:
         """More headroom is no cure for a limit, a cold start or the first burst."""
-        crew, lessons = self._crew, self._lessons
-        is_cold = not crew.ready or not lessons.service.finished
+        workers, lessons = self._workers, self._lessons
+        is_cold = not workers.ready or not lessons.service.finished
         is_first_burst = self._bursts.is_under_way and not self._bursts.reserve
-        if crew.size < self._count or is_cold or is_first_burst:
+        if workers.size < self._count or is_cold or is_first_burst:
             self._excused_until = lessons.clock + sizing.CATCH_UP * delay
         elif lessons.clock <= self._excused_until:
             if tally.late or backlog.longest_wait > self.goal.wait:
@@ -196,7 +198,7 @@ class WaitPolicy:
         goal, lessons, clock = self.goal, self._lessons, self._lessons.clock
         blind = sizing.blind_for(delay, goal.wait)
         forecast = self._forecast.rate(lessons.wall, sizing.LEAD * delay) if blind else 0.0
-        outlook = self._outlook = Outlook(
+        estimates = self._estimates = Estimates(
             max(self._rate.value, forecast),
             self._rate.scatter,
             lessons.service.mean or goal.wait,
@@ -205,7 +207,7 @@ class WaitPolicy:
             goal.wait,
             lessons.headroom.deviations(goal.on_time),
         )
-        self._bursts.learn(outlook, tally.arrived, clock, goal.on_time)
+        self._bursts.learn(estimates, tally.arrived, clock, goal.on_time)
         if lessons.service.mean is None:
             # They may take a millisecond or an hour. The first to run will soon show which.
             return backlog.running + math.sqrt(backlog.waiting), Cause.UNTIMED
@@ -214,8 +216,8 @@ class WaitPolicy:
         is_active = backlog.waiting or backlog.running or tally.arrived or forecast
         if is_active or lessons.lulls.silence(clock) < self._patience(delay):
             slots = max(
-                sizing.standing(outlook, backlog.running),
-                self._for_backlog(outlook, backlog, now),
+                sizing.standing(estimates, backlog.running),
+                self._for_backlog(estimates, backlog, now),
                 min(tally.arrived, 1),
             )
             cause = cause if is_active or slots > goal.slots else Cause.LULL
@@ -229,31 +231,33 @@ class WaitPolicy:
             return 0.0
         return patience(self._lessons.lulls.longest, max(5 * delay, LEAST_PATIENCE))
 
-    def _for_backlog(self, outlook: Outlook, backlog: Backlog, now: float) -> float:
+    def _for_backlog(self, estimates: Estimates, backlog: Backlog, now: float) -> float:
         present = backlog.waiting + backlog.running
         return max(
-            sizing.catching_up(outlook, present, self._supply(outlook.delay, now)),
-            sizing.rescuing(outlook, backlog, now - self._moved_at, 1 - self.goal.on_time),
+            sizing.catching_up(estimates, present, self._supply(estimates.delay, now)),
+            sizing.rescuing(estimates, backlog, now - self._moved_at, 1 - self.goal.on_time),
         )
 
     def _supply(self, delay: float, now: float) -> Iterator[Supply]:
         slots, start_delay = self.goal.slots, delay - self._step
-        yield Supply(len(self._crew.ready) * slots, 0.0)
-        for launched in self._crew.starting.values():
+        yield Supply(len(self._workers.ready) * slots, 0.0)
+        for launched in self._workers.starting.values():
             yield Supply(slots, max(launched + start_delay - now, 0.0))
         yield Supply(math.inf, delay)
 
     def _keep(
-        self, slots: float, cause: Cause, backlog: Backlog, now: float, hold: float
+        self, slots: float, cause: Cause, backlog: Backlog, now: float, keep_for: float
     ) -> tuple[int, Cause]:
         """From the slots that are needed now to the workers that it asks for."""
-        crew, each = self._crew, self.goal.slots
-        count = math.ceil(min(slots / each, MOST_REPLICAS))
+        workers, each = self._workers, self.goal.slots
+        count = math.ceil(min(slots / each, MAX_PROPOSAL))
         # No more than it asked for itself, or spare replicas would be added again and again.
-        in_use = math.ceil(min(self._holding.in_use(backlog) / each, self._count, crew.size))
-        adopted = min(crew.adopted, crew.size) if now < self._began_at + ADOPTED_HOLD else 0
+        in_use = math.ceil(min(self._keeping.in_use(backlog) / each, self._count, workers.size))
+        adopted = (
+            min(workers.adopted, workers.size) if now < self._began_at + ADOPTED_KEPT_FOR else 0
+        )
         for kept, why in (
-            (self._holding.highest(count, now, hold), Cause.HELD),
+            (self._keeping.highest(count, now, keep_for), Cause.RECENT),
             (in_use, Cause.IN_USE),
             (adopted, Cause.ADOPTED),
         ):

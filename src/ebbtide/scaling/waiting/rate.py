@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from ebbtide.scaling.waiting.observed import Amount
+from ebbtide.scaling.waiting.observed import SavedNumber
 
 SPANS = (3.0, 9.0, 27.0, 81.0, 243.0, 729.0, 2187.0, 6561.0)
 TRIALS_AT_ONCE = 3
@@ -22,7 +22,7 @@ LEAST_COUNT = 25
 SURE = 3.0
 """In standard deviations. What lies beyond is a burst or a new level, and not chance."""
 
-_ForEachSpan = Annotated[list[Amount], Field(min_length=len(SPANS), max_length=len(SPANS))]
+_ForEachSpan = Annotated[list[SavedNumber], Field(min_length=len(SPANS), max_length=len(SPANS))]
 
 
 def _zeros() -> list[float]:
@@ -40,8 +40,8 @@ class Averages:
     counts: _ForEachSpan = field(default_factory=_zeros)
     seconds: _ForEachSpan = field(default_factory=_zeros)
     errors: _ForEachSpan = field(default_factory=_zeros)
-    trials: Amount = 0.0
-    scatter: Amount = 1.0
+    trials: SavedNumber = 0.0
+    scatter: SavedNumber = 1.0
     """The variance of what came, around what was predicted. Poisson arrivals would give 1."""
 
     def skip(self, seconds: float) -> None:

@@ -21,11 +21,15 @@ STUCK = 5.0
 """If so many requests should have ended and none has, those that run are not like the others."""
 
 
-class Outlook(NamedTuple):
+class Estimates(NamedTuple):
     rate: float
+    """Arrivals in a second."""
     scatter: float
+    """The variance of arrivals, as a multiple of that of Poisson ones."""
     service: float
+    """The mean seconds that a request takes."""
     spread: float
+    """The variance of that, over its square."""
     delay: float
     """From this plan until the workers of the next one would be ready."""
     wait: float
@@ -43,9 +47,9 @@ def blind_for(delay: float, wait: float) -> float:
     return max(LEAD * delay - wait, 0.0)
 
 
-def standing(outlook: Outlook, running: int) -> float:
+def standing(estimates: Estimates, running: int) -> float:
     """The slots for what may arrive before a new worker could be of use."""
-    rate, scatter, service, _, delay, wait, _ = outlook
+    rate, scatter, service, _, delay, wait, _ = estimates
     if not (blind := blind_for(delay, wait)):
         return 0.0
     most, short = 0.0, min(wait, blind / 2)
@@ -55,17 +59,20 @@ def standing(outlook: Outlook, running: int) -> float:
         fresh = rate * (service * (1 - left) + queueing)
         variance = running * left * (1 - left) + scatter * fresh
         turns = (queueing + wait) / service
-        most = max(most, _ahead(outlook, running * left + fresh, variance, turns) / (1 + turns))
+        most = max(most, _ahead(estimates, running * left + fresh, variance, turns) / (1 + turns))
     # The normal curve is too hopeful for a queue that has time to settle, and for a single slot.
     if blind > SETTLES_IN * service or rate * service < 1:
-        return max(most, _exactly(outlook))
+        return max(most, _exactly(estimates))
     return most
 
 
-def _exactly(outlook: Outlook) -> int:
+def _exactly(estimates: Estimates) -> int:
     """By Erlang's C formula, with Allen and Cunneen's allowance for the spread."""
-    load, allowed = outlook.rate * outlook.service, math.erfc(outlook.headroom / math.sqrt(2)) / 2
-    turns = 2 * outlook.wait / outlook.service / (1 + outlook.spread)
+    load, allowed = (
+        estimates.rate * estimates.service,
+        math.erfc(estimates.headroom / math.sqrt(2)) / 2,
+    )
+    turns = 2 * estimates.wait / estimates.service / (1 + estimates.spread)
     load = min(load, LARGEST_LOAD)
     # The recursion soon forgets where it began, so it need not begin at 0.
     slots = int(max(load - 4 * math.sqrt(load), 0))
@@ -79,15 +86,15 @@ def _exactly(outlook: Outlook) -> int:
                 return slots
 
 
-def catching_up(outlook: Outlook, present: int, supply: Iterable[Supply]) -> float:
+def catching_up(estimates: Estimates, present: int, supply: Iterable[Supply]) -> float:
     """The slots for the work that is here and what will join it, given when each could begin."""
-    is_blind = blind_for(outlook.delay, outlook.wait) > 0
-    deadline = CATCH_UP * outlook.delay if is_blind else outlook.wait
-    coming = outlook.rate * (deadline - outlook.wait)
-    turns = deadline / outlook.service
-    requests, total = _ahead(outlook, present + coming, coming * outlook.scatter, turns), 0.0
+    is_blind = blind_for(estimates.delay, estimates.wait) > 0
+    deadline = CATCH_UP * estimates.delay if is_blind else estimates.wait
+    coming = estimates.rate * (deadline - estimates.wait)
+    turns = deadline / estimates.service
+    requests, total = _ahead(estimates, present + coming, coming * estimates.scatter, turns), 0.0
     for slots, ready_in in supply:
-        each = 1 + max(deadline - ready_in, 0) / outlook.service
+        each = 1 + max(deadline - ready_in, 0) / estimates.service
         total += min(slots, requests / each)
         requests -= slots * each
         if requests <= 0:
@@ -95,28 +102,28 @@ def catching_up(outlook: Outlook, present: int, supply: Iterable[Supply]) -> flo
     return total if is_blind else min(total, present)
 
 
-def rescuing(outlook: Outlook, backlog: Backlog, still_for: float, allowed: float) -> float:
+def rescuing(estimates: Estimates, backlog: Backlog, still_for: float, allowed: float) -> float:
     """The slots for the head of a queue that has not moved for a while, and may not in time."""
     waiting, running, longest = backlog
     # Until this age, the next plan's workers would still be in time.
-    safe = outlook.wait - outlook.delay * 1.1
+    safe = estimates.wait - estimates.delay * 1.1
     if longest < safe or not running or not waiting:
         return 0.0
-    ending = running / outlook.service
+    ending = running / estimates.service
     # Those that began together may end together, so a pause of one service time says nothing.
-    if (still := min(still_for, longest)) > 2 * outlook.service and ending * still > STUCK:
-        return running + waiting / (1 + outlook.delay / outlook.service)
-    if safe > 0 and math.exp(-ending * outlook.delay) > allowed:
+    if (still := min(still_for, longest)) > 2 * estimates.service and ending * still > STUCK:
+        return running + waiting / (1 + estimates.delay / estimates.service)
+    if safe > 0 and math.exp(-ending * estimates.delay) > allowed:
         return running + 1 + (waiting - 1) * (1 - safe / longest)
     return 0.0
 
 
-def _ahead(outlook: Outlook, mean: float, variance: float, turns: float) -> float:
+def _ahead(estimates: Estimates, mean: float, variance: float, turns: float) -> float:
     """The requests to provide for, with headroom also for fewer ending in the time than usual."""
     ending = mean * turns / (1 + turns)
     # Within one service time the ends look random, whatever the spread of the durations.
-    deviation = math.sqrt(variance + ending * (1 + outlook.spread * turns) / (1 + turns))
+    deviation = math.sqrt(variance + ending * (1 + estimates.spread * turns) / (1 + turns))
     # Small counts have a longer tail than the normal curve. This is Cornish and Fisher's term.
-    skew = max(outlook.headroom**2 - 1, 0) / 6 * min(deviation, 1) / (1 + turns)
+    skew = max(estimates.headroom**2 - 1, 0) / 6 * min(deviation, 1) / (1 + turns)
     # The half is for rounding: the request itself needs a whole slot.
-    return mean + outlook.headroom * deviation + skew + 0.5
+    return mean + estimates.headroom * deviation + skew + 0.5

@@ -3,7 +3,7 @@
 from ebbtide.model.worker import Worker, WorkerState
 
 
-class Crew:
+class Workers:
     def __init__(self) -> None:
         self.ready: set[str] = set()
         self.starting: dict[str, float] = {}

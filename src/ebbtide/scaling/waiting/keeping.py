@@ -4,10 +4,10 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from ebbtide.scaling.waiting.observed import Amount, Backlog
+from ebbtide.scaling.waiting.observed import Backlog, SavedNumber
 
-LEAST_HOLD = 5.0
-ADOPTED_HOLD = 60.0
+LEAST_KEEPING_TIME = 5.0
+ADOPTED_KEPT_FOR = 60.0
 """For the workers that a new controller finds, while it sees what their load is."""
 PATIENCE = 3
 """Times the longest lull so far. Of random lulls, hardly any is that much longer than the rest."""
@@ -17,12 +17,12 @@ LULL_FADES_OVER = 5
 """In requests for each one that may be late. A lull as rare as that does not matter."""
 
 
-def hold_for(start_delay: float, *, is_blind: bool) -> float:
+def keeping_time(start_delay: float, *, is_blind: bool) -> float:
     """Idling for a whole start costs as much as starting again, which is often not needed.
 
     Where a new worker would come too late, letting go too soon also makes work late.
     """
-    return max(start_delay if is_blind else start_delay / 2, LEAST_HOLD)
+    return max(start_delay if is_blind else start_delay / 2, LEAST_KEEPING_TIME)
 
 
 def patience(longest_lull: float, least: float) -> float:
@@ -31,8 +31,8 @@ def patience(longest_lull: float, least: float) -> float:
 
 @dataclass(slots=True)
 class Lulls:
-    last_arrival: Amount | None = None
-    longest: Amount = 0.0
+    last_arrival: SavedNumber | None = None
+    longest: SavedNumber = 0.0
 
     def learn(self, arrived: int, clock: float, on_time: float) -> None:
         self.longest *= math.exp(-arrived * (1 - on_time) / LULL_FADES_OVER)
@@ -44,15 +44,15 @@ class Lulls:
         return math.inf if self.last_arrival is None else clock - self.last_arrival
 
 
-class Holding:
+class Keeping:
     def __init__(self) -> None:
         self._needs: deque[tuple[float, int]] = deque()
-        """Each with the time until which it is held. Later ones are lower."""
+        """Each with the time until which it is kept. Later ones are lower."""
         self._busy = 0.0
 
-    def work(self, seconds: float, elapsed: float, hold: float) -> None:
+    def work(self, seconds: float, elapsed: float, keep_for: float) -> None:
         if elapsed:
-            self._busy += (seconds / elapsed - self._busy) * -math.expm1(-2 * elapsed / hold)
+            self._busy += (seconds / elapsed - self._busy) * -math.expm1(-2 * elapsed / keep_for)
 
     def in_use(self, backlog: Backlog) -> float:
         """In slots. While work waits, that is all of them."""
@@ -61,11 +61,11 @@ class Holding:
         # The mean never quite gets to 0.
         return max(self._busy - 0.05, backlog.running)
 
-    def highest(self, need: int, clock: float, hold: float) -> int:
+    def highest(self, need: int, clock: float, keep_for: float) -> int:
         needs = self._needs
         while needs and needs[0][0] <= clock:
             needs.popleft()
         while needs and needs[-1][1] <= need:
             needs.pop()
-        needs.append((clock + hold, need))
+        needs.append((clock + keep_for, need))
         return needs[0][1]
