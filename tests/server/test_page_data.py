@@ -7,32 +7,33 @@ from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ebbtide.control import windows
-from ebbtide.control.timeline import EVERYTHING, Timeline
-from ebbtide.control.trace import KEPT, Trace
-from ebbtide.server.page import sign_in
+from ebbtide.server.page import sign_in, windows
+from ebbtide.server.page.charts import EVERYTHING, Charts
+from ebbtide.server.page.curve import KEPT, Curve
 from ebbtide.server.page.sign_in import SignIn
-from ebbtide.server.routes.overview import Choice, glance_at_pools
+from ebbtide.server.routes.page_overview import OverviewQuery, get_overview_page
 from ebbtide.server.routes.table import Call
 from tests.support.virtual import MONDAY
 
 pytestmark = pytest.mark.looptime
 
 
-async def traced(world):
+async def charted(world):
     await world.up(
         world.spec("downscale_delay: 30s"), world.spec(name="idle", settings="max_replicas: 0")
     )
-    world.controller.context.shared.provide(found := Timeline(world.controller))
+    world.controller.context.shared.provide(found := Charts(world.controller))
     return found
 
 
-async def glance(world, **choice):
-    return await glance_at_pools(Call(world.controller, {}, Choice(**choice), None, lambda: True))
+async def glance(world, **query):
+    return await get_overview_page(
+        Call(world.controller, {}, OverviewQuery(**query), None, lambda: True)
+    )
 
 
 async def test_a_burst_stays_in_the_chart_and_the_time_before_the_controller_is_unknown(world):
-    await traced(world)
+    await charted(world)
     await world.wait(10)
     await world.load(12)
     await world.wait(2)
@@ -48,19 +49,19 @@ async def test_a_burst_stays_in_the_chart_and_the_time_before_the_controller_is_
 
 
 async def test_a_pool_that_leaves_is_forgotten(world):
-    timeline = await traced(world)
+    charts = await charted(world)
     await world.load(3)
     await world.wait(5)
     await world.reload(world.spec(name="q"))
     await world.load(1)
     await world.wait(120)
-    axis = timeline.axis(60, 60)
-    assert timeline.read(EVERYTHING, ("replicas",), axis)[-1] == 1
-    assert timeline.has_slept("p", 0)
+    axis = charts.axis(60, 60)
+    assert charts.read(EVERYTHING, ("replicas",), axis)[-1] == 1
+    assert charts.was_idle("p", 0)
 
 
 async def test_the_reason_is_what_settled_the_count(world):
-    await traced(world)
+    await charted(world)
 
     async def reason():
         return (await glance(world, sort="name")).pools[-1].reason
@@ -81,21 +82,21 @@ async def test_the_reason_is_what_settled_the_count(world):
 @settings(max_examples=30)
 @given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 50)), min_size=1, max_size=300))
 def test_thinning_keeps_the_peak_and_the_last_value(changes):
-    trace, now = Trace(), 1
+    curve, now = Curve(), 1
     for gap, value in changes:
-        trace.note(now := now + gap, value, fineness=1)
-    assert trace.peaks(0, now + 1, 1) == [max(value for _, value in changes)]
-    assert trace.peaks(now + 1, 10, 1) == [changes[-1][1]]
+        curve.note(now := now + gap, value, fineness=1)
+    assert curve.peaks(0, now + 1, 1) == [max(value for _, value in changes)]
+    assert curve.peaks(now + 1, 10, 1) == [changes[-1][1]]
 
 
 def test_a_trace_is_bounded_and_has_a_gap_while_a_reading_is_unavailable():
-    trace = Trace()
+    curve = Curve()
     for time in range(0, 2 * KEPT, 20):
-        trace.note(time, time % 7, fineness=4)
-        assert len(trace) <= 160
-    trace.note(2 * KEPT, math.nan, fineness=4)
-    trace.note(2 * KEPT + 10, 3, fineness=4)
-    assert trace.peaks(2 * KEPT, 10, 2) == [None, 3]
+        curve.note(time, time % 7, fineness=4)
+        assert len(curve) <= 160
+    curve.note(2 * KEPT, math.nan, fineness=4)
+    curve.note(2 * KEPT + 10, 3, fineness=4)
+    assert curve.peaks(2 * KEPT, 10, 2) == [None, 3]
 
 
 async def test_the_coming_windows_follow_one_another(world):

@@ -12,8 +12,8 @@ from aiohttp import web
 from ebbtide.model.address import Address
 from ebbtide.probes import accepting, limits
 from ebbtide.server import bodies, connections, listen
+from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.forwarding import Forwarder, Peer
-from ebbtide.server.sharing import Shared
 from ebbtide.server.tunnel import Tunnel
 from tests.server.test_slow_clients import head
 from tests.support.waiting import PATIENCE, eventually
@@ -170,10 +170,10 @@ async def test_a_crowd_shares_one_reply_and_nobody_gets_one_begun_before_they_as
         await release.wait()
         return number
 
-    shared = Shared(make)
-    early = [asyncio.create_task(shared.result()) for _ in range(50)]
+    coalesced = Coalesced(make)
+    early = [asyncio.create_task(coalesced.result()) for _ in range(50)]
     await eventually(lambda: begun)
-    late = [asyncio.create_task(shared.result()) for _ in range(50)]
+    late = [asyncio.create_task(coalesced.result()) for _ in range(50)]
     early.pop().cancel()
     release.set()
     assert await asyncio.gather(*early, *late) == [0] * 49 + [1] * 50

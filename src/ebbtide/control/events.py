@@ -11,7 +11,6 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.signal import Event
 from ebbtide.model.text import quoted, suggest
-from ebbtide.store import receipts
 from ebbtide.store.state import Store
 
 REMEMBERED = 50_000
@@ -46,7 +45,7 @@ class PushedEvents:
 
     async def load(self) -> None:
         self._latest = await self._store.load_events()
-        self._receipts.update(await self._store.database.run(receipts.load))
+        self._receipts.update(await self._store.load_receipts())
 
     def listen(
         self, name: str, ttl: float | None, changed: Callable[[], None]
@@ -114,11 +113,7 @@ class PushedEvents:
         # The loop does not wait for the disk. Only the reply does.
         self._set(name, event)
         try:
-            # Queued together, so they are in one transaction.
-            await asyncio.gather(
-                self._store.save_event(name, event),
-                self._store.database.run(lambda db: receipts.save(db, name, now, new, old)),
-            )
+            await self._store.save_event(name, event, new, old)
         except NotReady:
             # The sender will try again, and an `add` must not count twice.
             latest = self._latest[name]

@@ -154,7 +154,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         min_replicas=pool.bounds().lowest,
         max_replicas=pool.bounds().maximum,
         paused=pool.override is not None,
-        reasons=[_of(group, text) for group in groups for text in _reasons(group, now)],
+        reasons=[about(group, text) for group in groups for text in _reasons(group, now)],
         problems=pool_problems(controller, pool, report),
         details=dict(report.details),
         rules=[rule_status(subscription) for subscription in pool.subscriptions],
@@ -179,7 +179,7 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
         decisions = await context.store.decisions(pool.spec.name, DECISIONS_SHOWN)
     status, now = pool_status(controller, pool), context.clock.now()
     waiting_for = [
-        context.redact(_of(group, text))
+        context.redact(about(group, text))
         for group in pool.groups.values()
         for text in explain.waiting_for(group, pool.spec.settings, now)
     ]
@@ -197,7 +197,7 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
 def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> list[str]:
     now, groups = controller.context.clock.now(), pool.groups.values()
     problems = [sentence(problem) for problem in report.problems]
-    problems += [_of(group, text) for group in groups for text in explain.problems(group, now)]
+    problems += [about(group, text) for group in groups for text in explain.problems(group, now)]
     return [controller.context.redact(problem) for problem in problems]
 
 
@@ -217,7 +217,7 @@ def controller_problems(controller: Controller) -> list[str]:
     return [controller.context.redact(problem) for problem in problems if problem]
 
 
-def _of(group: Group, sentence: str) -> str:
+def about(group: Group, sentence: str) -> str:
     return sentence if group.id.name == DEFAULT_GROUP else f"Group {group.id.name}: {sentence}"
 
 

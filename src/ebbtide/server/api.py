@@ -12,15 +12,15 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from ebbtide.control.controller import Controller
-from ebbtide.control.timeline import Timeline
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
 from ebbtide.model.webhooks import same
 from ebbtide.model.worker import WorkerId
 from ebbtide.server import bodies, connections, events, metrics, openapi, proxies, replies, senders
+from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.page import files
+from ebbtide.server.page.charts import Charts
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes import ROUTES, Call, Route
-from ebbtide.server.sharing import Shared
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +34,13 @@ class Api:
         """Requests wait for this, so that none sees the pools before they are adopted."""
         self.sign_in = SignIn(controller.context, token)
         controller.context.shared.provide(self.sign_in)
-        controller.context.shared.provide(Timeline(controller))
+        controller.context.shared.provide(Charts(controller))
         self._controller = controller
         self._token = token
         self._proxy_token = proxy_token
         self._document: bytes | None = None
-        self._description = Shared(self._describe)
-        self._scrape = Shared(self._measure)
+        self._description = Coalesced(self._describe)
+        self._scrape = Coalesced(self._measure)
 
     def application(self) -> web.Application:
         @web.middleware
@@ -56,7 +56,7 @@ class Api:
         application.router.add_get("/openapi.json", self._openapi)
         for path, handler in (
             ("/v1/proxies", proxies.list_services),
-            ("/v1/proxies/{pool}/{name}", proxies.attend),
+            ("/v1/proxies/{pool}/{name}", proxies.connect),
         ):
             application.router.add_get(path, partial(self._serve_proxy, handler))
         for method, answer in (("POST", events.receive), ("OPTIONS", events.consent)):

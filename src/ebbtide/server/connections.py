@@ -22,7 +22,7 @@ PATIENCE = 75.0
 """For a stranger's request, and for anyone to read a reply. Above a load balancer's usual 60 s."""
 
 
-class _Lobby(Room):
+class _ApiRoom(Room):
     def __init__(self) -> None:
         super().__init__("the API", limits.SHARE_OF_THE_API)
         self.known: set[_Caller] = set()
@@ -56,9 +56,9 @@ class _Lobby(Room):
 class _Caller(Guest):
     """Stands between a transport and aiohttp, which would wait an hour for a request."""
 
-    def __init__(self, lobby: _Lobby, handler: asyncio.Protocol) -> None:
+    def __init__(self, room: _ApiRoom, handler: asyncio.Protocol) -> None:
         self.transport: asyncio.Transport
-        self._lobby = lobby
+        self._room = room
         self._handler = handler
         self._loop = asyncio.get_running_loop()
         self._since = self._loop.time()
@@ -68,25 +68,25 @@ class _Caller(Guest):
     def idleness(self) -> Idleness | None:
         if self._request is not None and self._request.content.is_eof():
             return None
-        return Idleness(self in self._lobby.known, self._since)
+        return Idleness(self in self._room.known, self._since)
 
     def begin(self, request: web.Request) -> None:
         self._request, self._since = request, self._loop.time()
-        self._lobby.known.discard(self)  # Behind a reverse proxy, it may now be someone else.
+        self._room.known.discard(self)  # Behind a reverse proxy, it may now be someone else.
 
     def trust(self, trusted: bool) -> None:
         if trusted and not self.transport.is_closing():
-            self._lobby.known.add(self)
-            self._lobby.release(self)
+            self._room.known.add(self)
+            self._room.release(self)
         else:
-            self._lobby.known.discard(self)
+            self._room.known.discard(self)
 
     def end(self, reply: web.StreamResponse | None) -> None:
         """Through TLS we cannot see how much is unsent, so the reply counts until the next one."""
         self._request, self._since = None, self._loop.time()
-        self._lobby.release(self)
+        self._room.release(self)
         if reply is not None and not self.transport.is_closing():
-            self._lobby.charge(self, reply.content_length or 0)
+            self._room.charge(self, reply.content_length or 0)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -96,12 +96,12 @@ class _Caller(Guest):
     def connection_lost(self, error: Exception | None) -> None:
         if self._timer:
             self._timer.cancel()
-        self._lobby.known.discard(self)
-        self._lobby.release(self)
+        self._room.known.discard(self)
+        self._room.release(self)
         self._handler.connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
-        self._lobby.charge(self, len(data))
+        self._room.charge(self, len(data))
         self._handler.data_received(data)
 
     def eof_received(self) -> bool | None:
@@ -117,7 +117,7 @@ class _Caller(Guest):
         now = self._loop.time()
         if self._request is None and (due := self._since + PATIENCE) > now:
             self._timer = self._loop.call_at(due, self._check)
-        elif self._request is None and (self not in self._lobby.known or self._is_clogged()):
+        elif self._request is None and (self not in self._room.known or self._is_clogged()):
             abort(self.transport)
         else:
             self._timer = self._loop.call_later(PATIENCE, self._check)
@@ -175,10 +175,10 @@ class Site(web.BaseSite):
     async def start(self) -> None:
         await super().start()
         limits.allow_more_descriptors()
-        lobby, server = _Lobby(), self._runner.server
+        room, server = _ApiRoom(), self._runner.server
         assert server
         self._acceptor = Acceptor(
-            [self._listener.dup()], lobby, lambda: _Caller(lobby, _Http(server)), self._ssl_context
+            [self._listener.dup()], room, lambda: _Caller(room, _Http(server)), self._ssl_context
         )
 
     async def stop(self) -> None:
@@ -188,7 +188,7 @@ class Site(web.BaseSite):
 
 
 def application() -> web.Application:
-    return web.Application(middlewares=[_attend])
+    return web.Application(middlewares=[_track])
 
 
 def bearer_token(request: web.BaseRequest) -> str:
@@ -204,7 +204,7 @@ def trust(request: web.BaseRequest, trusted: bool = True) -> None:
 
 
 @web.middleware
-async def _attend(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _track(request: web.Request, handler: Handler) -> web.StreamResponse:
     if not (caller := _caller_of(request)):
         return await handler(request)
     caller.begin(request)

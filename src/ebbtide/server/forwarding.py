@@ -41,7 +41,7 @@ class Peer(NamedTuple):
     certified_name: str | None
 
 
-class _Line:
+class _Link:
     """The connections to one leader."""
 
     def __init__(self, peer: Peer) -> None:
@@ -106,7 +106,7 @@ class Forwarder:
         self.leads = False
         """Connections from before it won still come here, and are forwarded to itself."""
         self._trouble = trouble
-        self._line: _Line | None = None
+        self._link: _Link | None = None
 
     def application(self) -> web.Application:
         application = connections.application()
@@ -118,21 +118,21 @@ class Forwarder:
 
     async def follow(self, peer: Peer | None) -> None:
         """Gives up on whatever an earlier leader has not answered."""
-        before = self._line
+        before = self._link
         if peer != (before and before.peer):
-            self._line = _Line(peer) if peer else None
+            self._link = _Link(peer) if peer else None
             if before:
                 await before.close()
 
     async def check(self, token: str) -> str | None:
         """Why requests with this token would not get through."""
-        if not (line := self._line):
+        if not (link := self._link):
             return None
         headers = CIMultiDict({"Authorization": f"Bearer {token}", FORWARDED: "1"})
         try:
-            reply = await line.send("GET", "/v1/proxies", headers)
+            reply = await link.send("GET", "/v1/proxies", headers)
         except (aiohttp.ClientError, OSError) as error:
-            return f"{_unreachable(line, error)}; see its --listen and --peer-host"
+            return f"{_unreachable(link, error)}; see its --listen and --peer-host"
         if reply.status == 401:
             return "the leader has another token; give every controller the same EBBTIDE_TOKEN"
         return None
@@ -175,11 +175,11 @@ class Forwarder:
         deadline = now() + (WORKERS_PATIENCE if request.path.startswith(_OF_WORKERS) else PATIENCE)
         cause = "one is being elected"
         while request.transport and now() < deadline:
-            if line := self._line:
+            if link := self._link:
                 try:
-                    response = await self._through(line, request, headers, body)
+                    response = await self._through(link, request, headers, body)
                 except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-                    cause = _unreachable(line, error)
+                    cause = _unreachable(link, error)
                 except (aiohttp.ClientError, OSError) as error:
                     return in_doubt(describe(error))
                 else:
@@ -193,18 +193,18 @@ class Forwarder:
         return not_attempted(cause)
 
     async def _through(
-        self, line: _Line, request: web.Request, headers: CIMultiDict[str], body: Any
+        self, link: _Link, request: web.Request, headers: CIMultiDict[str], body: Any
     ) -> web.StreamResponse:
         task: asyncio.Task[web.StreamResponse] = asyncio.create_task(
-            line.join(request, headers)
+            link.join(request, headers)
             if request.method == "GET" and web.WebSocketResponse().can_prepare(request)
-            else line.send(request.method, request.rel_url.raw_path_qs, headers, body)
+            else link.send(request.method, request.rel_url.raw_path_qs, headers, body)
         )
-        line.tasks.add(task)
+        link.tasks.add(task)
         try:
             await asyncio.wait([task])
         finally:
-            line.tasks.discard(task)
+            link.tasks.discard(task)
             task.cancel()
         return in_doubt("it did not answer") if task.cancelled() else task.result()
 
@@ -232,9 +232,9 @@ def _was_not_attempted(response: web.StreamResponse) -> bool:
     return response.status == 503 and body.endswith(b'"attempted": false}')
 
 
-def _unreachable(line: _Line, error: Exception) -> str:
+def _unreachable(link: _Link, error: Exception) -> str:
     cause = getattr(error, "strerror", None) or type(error).__name__
-    return f"the leader cannot be reached at {line.peer.address} ({cause})"
+    return f"the leader cannot be reached at {link.peer.address} ({cause})"
 
 
 async def _pump(source: _Socket, sink: _Socket) -> None:

@@ -20,7 +20,7 @@ async def list_services(controller: Controller, request: web.Request) -> web.Str
     return web.json_response({"pools": names})
 
 
-async def attend(controller: Controller, request: web.Request) -> web.StreamResponse:
+async def connect(controller: Controller, request: web.Request) -> web.StreamResponse:
     service, name = controller.pool(request.match_info["pool"]).kind, request.match_info["name"]
     if not isinstance(service, Service):
         raise NotFound("that pool is not a service")

@@ -31,38 +31,40 @@ async def admit(
     """A refusal is the same whether or not the event exists."""
     named = controller.rules_named(request.match_info["name"])
     rules = [rule for rule in named if isinstance(rule, EventRule)]
-    door = _Door(controller, request, rules)
-    if sender := await door.open():
+    check = _Check(controller, request, rules)
+    if sender := await check.sender():
         return sender
     try:
         await require_administrator()
     except web.HTTPUnauthorized:
         # A Secret may have changed since it was last fetched.
-        if sender := await door.open(suspect=True):
+        if sender := await check.sender(suspect=True):
             return sender
-        if door.is_jammed:
+        if check.is_in_doubt:
             raise NotReady("the event's credentials cannot be read at the moment") from None
         if webhooks.is_signed(request.headers):
             raise web.HTTPUnauthorized(text="the signature is not valid for this event") from None
         if "access_token" in request.query:
             raise web.HTTPUnauthorized(text="access_token is not this event's token") from None
         raise
-    return Sender(rules, await door.body())
+    return Sender(rules, await check.body())
 
 
-class _Door:
+class _Check:
+    """Of one request, against the credentials of the event's rules."""
+
     def __init__(
         self, controller: Controller, request: web.Request, rules: Sequence[EventRule]
     ) -> None:
-        self.is_jammed = False
+        self.is_in_doubt = False
         """A credential could not be read. The rule's reading says why, to those who may know."""
         self._context = controller.context
         self._request = request
         self._rules = rules
         self._body: bytes | None = None
 
-    async def open(self, *, suspect: bool = False) -> Sender | None:
-        request, self.is_jammed = self._request, False
+    async def sender(self, *, suspect: bool = False) -> Sender | None:
+        request, self.is_in_doubt = self._request, False
         token = connections.bearer_token(request) or request.query.get("access_token", "")
         # A signature first: with it, a replay is known as one even if it also has the token.
         if webhooks.is_signed(request.headers):
@@ -90,5 +92,5 @@ class _Door:
                 credential = await self._context.vault.text(credential.whereabouts, suspect=suspect)
             return checked_secrets(credential) if credential else []
         except (EbbtideError, ValueError):
-            self.is_jammed = True
+            self.is_in_doubt = True
             return []

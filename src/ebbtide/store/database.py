@@ -57,8 +57,10 @@ class Database:
         self._abandoned = self._is_closed = False
         self._file: StoreFile | None = None
         self._probe: asyncio.TimerHandle | None = None
-        self._line: object = None
-        event.listen(engine, "connect", lambda line, _: setattr(self, "_line", line))
+        self._connection: object = None
+        event.listen(
+            engine, "connect", lambda connection, _: setattr(self, "_connection", connection)
+        )
 
     @classmethod
     async def open(
@@ -71,9 +73,9 @@ class Database:
             await database._call(database._open)
         except FAILURES as error:
             await database.close()
-            passes = _is_outage(error) or isinstance(error, Deposed)
+            is_temporary = _is_outage(error) or isinstance(error, Deposed)
             message = f"cannot open the store {shown(location)}: {database._cause(error)}"
-            raise (StoreError if passes else EbbtideError)(message) from error
+            raise (StoreError if is_temporary else EbbtideError)(message) from error
         return database
 
     def run(self, operation: Operation[T]) -> asyncio.Future[T]:
@@ -89,7 +91,7 @@ class Database:
     def abandon(self) -> None:
         """Fails what is under way and all that follows, without waiting for PostgreSQL."""
         self._abandoned = True
-        sever(self._line)
+        sever(self._connection)
 
     async def close(self) -> None:
         self._is_closed = True

@@ -11,7 +11,7 @@ from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.leadership import Term, uptime
 from ebbtide.model.text import listing
 from ebbtide.store.database import StoreError
-from ebbtide.store.lease import Card, Lease, Seat
+from ebbtide.store.lease import Card, Lease, LeaseState
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +31,13 @@ class Election:
         self.failure: str | None = None
         """Why the store cannot be asked."""
         self._interval = lease.seconds / RENEWALS
-        self._attended_at = -math.inf
+        self._heartbeat_at = -math.inf
         self._crowded_since = math.inf
 
     async def win(
         self, following: Callable[[], Awaitable[None]] | None = None, *, stands: bool = True
     ) -> Term:
-        """Calls `following` after each look that does not win. Without `stands`, none does."""
+        """Calls `following` after each try that does not win. Without `stands`, it only follows."""
         while True:
             try:
                 term = await self._try(stands)
@@ -80,30 +80,30 @@ class Election:
 
     async def _try(self, stands: bool) -> Term | None:
         lease, me = self.lease, self.lease.card
-        seat = await lease.look()
-        other = seat.card if seat.card and seat.card.id != me.id else None
-        if (me.alone or (other and other.alone)) and not await self._has_room(seat, other):
+        state = await lease.look()
+        other = state.card if state.card and state.card.id != me.id else None
+        if (me.alone or (other and other.alone)) and not await self._has_room(state, other):
             return None
         if other and other.token:
             self.shared_token = other.token
-        self.leader = other if seat.is_leased else None
-        if uptime() >= self._attended_at + self._interval:
-            await lease.attend()
-            self._attended_at = uptime()
+        self.leader = other if state.is_leased else None
+        if uptime() >= self._heartbeat_at + self._interval:
+            await lease.heartbeat()
+            self._heartbeat_at = uptime()
         if self.leader or not stands:
             return None
 
         asked_at = uptime()
-        if not await lease.take(seat.epoch):
+        if not await lease.take(state.epoch):
             return None
         await lease.evict_writer()
-        term = Term(me.name, seat.epoch + 1, self._valid_until(asked_at))
-        await self._count(term)
+        term = Term(me.name, state.epoch + 1, self._valid_until(asked_at))
+        await self._note_others(term)
         return term
 
-    async def _has_room(self, seat: Seat, other: Card | None) -> bool:
+    async def _has_room(self, state: LeaseState, other: Card | None) -> bool:
         """One that has just died looks alive for a moment. A paused one still has its lock."""
-        if other and seat.holder and await self.lease.has_writer():
+        if other and state.holder and await self.lease.has_writer():
             others, is_certain = [other.name], True
         else:
             others = (await self.lease.others()).present if self.lease.card.alone else []
@@ -113,7 +113,7 @@ class Election:
             raise EbbtideError(
                 f"another controller ({listing(others)}) is using the store; {_ONLY_ONE}"
             )
-        return not others and not (other and seat.is_leased)
+        return not others and not (other and state.is_leased)
 
     async def _renew(self, term: Term) -> None:
         while True:
@@ -126,13 +126,13 @@ class Election:
                 had_lapsed, term.valid_until = term.has_lapsed, self._valid_until(asked_at)
                 if had_lapsed:
                     term.resumed()
-                await self._count(term)
+                await self._note_others(term)
             except StoreError as error:
                 self._report(error)
             else:
                 self._report(None)
 
-    async def _count(self, term: Term) -> None:
+    async def _note_others(self, term: Term) -> None:
         term.followers, term.missing = (
             ((), ()) if self.lease.card.alone else await self.lease.others()
         )

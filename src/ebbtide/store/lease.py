@@ -1,4 +1,4 @@
-"""The leader's lease and the roll of controllers, in PostgreSQL and on its clock.
+"""The leader's lease and the list of controllers, in PostgreSQL and on its clock.
 
 Each change is one statement, so a controller that is paused never has a lock on them. The tables
 are outside the store's format: they are needed before anyone may migrate it, and are in no backup.
@@ -39,7 +39,7 @@ _WRITER = f"""
     AND classid = {WRITER_LOCK} AND objid = hashtext(current_schema())::oid
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 _LOOK = "SELECT epoch, holder, expires_at > now(), card FROM ebbtide_leader"
-_ATTEND = """
+_HEARTBEAT = """
     INSERT INTO ebbtide_controllers VALUES (%(id)s, %(name)s, now())
     ON CONFLICT (id) DO UPDATE SET name = excluded.name, seen_at = now()"""
 _OTHERS = f"""
@@ -53,7 +53,7 @@ _TAKE = f"""
     SET epoch = epoch + 1, holder = %(id)s, expires_at = now() + {_LEASE}, card = %(card)s
     WHERE epoch = %(epoch)s AND (expires_at <= now() OR holder = %(id)s) RETURNING epoch"""
 _RENEW = f"""
-    WITH attended AS ({_ATTEND})
+    WITH beat AS ({_HEARTBEAT})
     UPDATE ebbtide_leader SET expires_at = now() + {_LEASE}, card = %(card)s
     WHERE epoch = %(epoch)s AND holder = %(id)s RETURNING epoch"""
 _RELEASE = """
@@ -80,7 +80,7 @@ class Card:
     """Its workers are on its own machine, where no other controller could take them over."""
 
 
-class Seat(NamedTuple):
+class LeaseState(NamedTuple):
     epoch: int
     holder: str | None
     is_leased: bool
@@ -122,14 +122,14 @@ class Lease:
         except psycopg.Error as error:
             raise self._cannot_open(error) from None
 
-    async def look(self) -> Seat:
+    async def look(self) -> LeaseState:
         [[epoch, holder, is_leased, card]] = await self._run(_LOOK)
         # A later release may say more.
         known = card and {each.name: card[each.name] for each in fields(Card) if each.name in card}
-        return Seat(epoch, holder, is_leased, Card(**known) if known else None)
+        return LeaseState(epoch, holder, is_leased, Card(**known) if known else None)
 
-    async def attend(self) -> None:
-        await self._run(_ATTEND)
+    async def heartbeat(self) -> None:
+        await self._run(_HEARTBEAT)
 
     async def others(self) -> Others:
         rows = await self._run(_OTHERS)

@@ -1,7 +1,7 @@
 """What the loop keeps: pools, workers, holds, events, overrides and recent decisions."""
 
 from asyncio import Future
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from ebbtide.model.history import Page, Second
 from ebbtide.model.signal import Event
 from ebbtide.model.worker import DrainCause, GroupId, Worker, WorkerState
-from ebbtide.store import history, schema
+from ebbtide.store import events, history, schema
 from ebbtide.store.database import Database
 from ebbtide.store.statements import put, remove
 
@@ -141,15 +141,21 @@ class Store:
         return self.database.run(lambda db: remove(db, schema.holds, [key]))
 
     def load_events(self) -> Future[dict[str, Event]]:
-        return self.database.run(
-            lambda db: {
-                row.name: Event(row.value, row.at) for row in db.execute(select(schema.events))
-            }
-        )
+        return self.database.run(events.load)
 
-    def save_event(self, name: str, event: Event) -> Future[None]:
-        row = {"name": name, **event._asdict()}
-        return self.database.run(lambda db: put(db, schema.events, [row]))
+    def load_receipts(self) -> Future[dict[str, OrderedDict[str, None]]]:
+        return self.database.run(events.load_receipts)
+
+    def save_event(
+        self, name: str, event: Event, new: Sequence[str] = (), old: Sequence[str] = ()
+    ) -> Future[None]:
+        """The value with its `new` receipts, in one transaction. The `old` ones are dropped."""
+
+        def save(db: Connection) -> None:
+            events.save(db, name, event)
+            events.save_receipts(db, name, event.at, new, old)
+
+        return self.database.run(save)
 
     def save_override(self, pool: str, replicas: int | None) -> Future[None]:
         row = {"pool": pool, "replicas": replicas}

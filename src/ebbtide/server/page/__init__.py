@@ -1,1 +1,1 @@
-"""The page: its files, and signing in to it. Its data comes from `server/routes/`."""
+"""The page: its files, its charts, and signing in. Its routes are `server/routes/page_*.py`."""

@@ -13,10 +13,6 @@ if TYPE_CHECKING:  # It needs the extra.
     from ebbtide.kinds.dask.kind import Dask
 
 
-class Heard(Reply):
-    pass
-
-
 @route("POST", "/v1/pools/{pool}/dask")
 async def connect_to_dask(call: Call[Applicant]) -> Admission:
     """The scheduler's address, and a certificate with which a program can run any code there."""
@@ -27,10 +23,9 @@ async def connect_to_dask(call: Call[Applicant]) -> Admission:
 @route("POST", "/v1/dask/admission", for_workers=True)
 async def admit_to_dask(call: Call[Applicant]) -> Admission:
     """Internal: a worker or scheduler gets its certificate."""
-    assert call.caller
-    is_scheduler = call.caller.group.name == SCHEDULER_GROUP
+    is_scheduler = call.worker.group.name == SCHEDULER_GROUP
     return await _own(call).admit(
-        call.input.public_key, call.caller.name, is_scheduler=is_scheduler
+        call.input.public_key, call.worker.name, is_scheduler=is_scheduler
     )
 
 
@@ -41,10 +36,10 @@ async def instruct_dask(call: Call[Known]) -> Instructions:
 
 
 @route("POST", "/v1/dask/report", for_workers=True)
-async def hear_dask(call: Call[Report]) -> Heard:
+async def hear_dask(call: Call[Report]) -> Reply:
     """Internal: a scheduler reports its demand and its holds."""
     _scheduled(call).hear(call.input)
-    return Heard()
+    return Reply()
 
 
 def _kind(pool: Pool) -> "Dask":
@@ -54,12 +49,11 @@ def _kind(pool: Pool) -> "Dask":
 
 
 def _own(call: Call[Any]) -> "Dask":
-    assert call.caller
-    call.controller.workforce(call.caller).find(call.caller)
-    return _kind(call.controller.pool(call.caller.group.pool))
+    call.controller.workforce(call.worker).find(call.worker)
+    return _kind(call.controller.pool(call.worker.group.pool))
 
 
 def _scheduled(call: Call[Any]) -> "Dask":
-    if call.caller is None or call.caller.group.name != SCHEDULER_GROUP:
+    if call.worker.group.name != SCHEDULER_GROUP:
         raise BadInput("only the scheduler of a dask pool may ask this")
     return _own(call)

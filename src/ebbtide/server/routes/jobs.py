@@ -139,27 +139,27 @@ class JobFilter(Input):
     newest_first: bool = False
 
 
-class JobPage(Reply):
+class JobList(Reply):
     jobs: list[JobStatus]
     next: int | None
 
 
 @route("GET", "/v1/jobs")
-async def list_jobs(call: Call[JobFilter]) -> JobPage:
+async def list_jobs(call: Call[JobFilter]) -> JobList:
     """Jobs in the order of their ids."""
     wanted = call.input
     stages = [stage for stage in Stage if stage.state == wanted.state] or None
     which = Which(None, wanted.project, wanted.task_definition, stages)
     rows = await queue_of(call).page(which, wanted.after, wanted.limit + 1, wanted.newest_first)
     jobs = [_status(call, row) for row in rows[: wanted.limit]]
-    return JobPage(jobs=jobs, next=jobs[-1].id if len(rows) > len(jobs) else None)
+    return JobList(jobs=jobs, next=jobs[-1].id if len(rows) > len(jobs) else None)
 
 
-class Ids(Input):
+class JobIds(Input):
     ids: Annotated[list[JobId], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
-class States(Reply):
+class JobStates(Reply):
     states: list[JobState | None]
     """In the order of the ids. Null for a job that is not known."""
     obstacles: list[str]
@@ -167,54 +167,53 @@ class States(Reply):
 
 
 @route("POST", "/v1/jobs/states")
-async def get_job_states(call: Call[Ids]) -> States:
+async def get_job_states(call: Call[JobIds]) -> JobStates:
     """The states of many jobs, for waiting on them."""
     queue = queue_of(call)
     rows = await queue.stages(call.input.ids)
     states = {id: Stage(stage).state for id, _, _, stage in rows}
     waiting = {DefinitionId(*id) for job, *id, _ in rows if states[job] == "pending"}
     obstacles = [f"{id}: {why}" for id in sorted(waiting) if (why := queue.obstacle(id))]
-    return States(states=list(map(states.get, call.input.ids)), obstacles=obstacles)
+    return JobStates(states=list(map(states.get, call.input.ids)), obstacles=obstacles)
 
 
 @route("GET", "/v1/jobs/{id}")
 async def get_job(call: Call[Input]) -> JobStatus:
     """One job."""
-    return _status(call, await queue_of(call).job(_id(call)))
+    return await _current(call)
 
 
-class Output(Reply):
+class JobOutput(Reply):
     text: str
 
 
 @route("GET", "/v1/jobs/{id}/output")
-async def get_job_output(call: Call[Input]) -> Output:
+async def get_job_output(call: Call[Input]) -> JobOutput:
     """The end of what its last attempt wrote."""
     row = await queue_of(call).job(_id(call))
     text = await queue_of(call).output(row.id)
-    return Output(text=await asyncio.to_thread(_redacted, call, row, text))
+    return JobOutput(text=await asyncio.to_thread(_redacted, call, row, text))
 
 
 @route("POST", "/v1/jobs/{id}/cancel")
 async def cancel_job(call: Call[Input]) -> JobStatus:
     """Cancels a job, and stops it if it runs. One that has finished stays as it is."""
     await queue_of(call).cancel(Which([_id(call)]))
-    return await _after(call)
+    return await _current(call)
 
 
 @route("POST", "/v1/jobs/{id}/retry")
 async def retry_job(call: Call[Input]) -> JobStatus:
     """Makes a failed or cancelled job pending again. Any other stays as it is."""
     await queue_of(call).retry(Which([_id(call)], stages=(Stage.FAILED, Stage.CANCELLED)))
-    return await _after(call)
+    return await _current(call)
 
 
 @route("POST", "/v1/evaluator", for_workers=True, max_body=LARGE_BODY)
 async def attend_evaluator(call: Call[Report]) -> Instructions:
     """Internal: an evaluator reports its jobs, and is given more."""
     call.refuse_in_a_dry_run()
-    caller = call.caller
-    assert caller
+    caller = call.worker
     workforce = call.controller.workforce(caller)
     if not isinstance(kind := call.controller.pool(caller.group.pool).kind, Jobs):
         raise BadInput(f"pool {caller.group.pool} is not of kind jobs")
@@ -224,7 +223,7 @@ async def attend_evaluator(call: Call[Report]) -> Instructions:
     )
 
 
-async def _after(call: Call[Input]) -> JobStatus:
+async def _current(call: Call[Input]) -> JobStatus:
     return _status(call, await queue_of(call).job(_id(call)))
 
 

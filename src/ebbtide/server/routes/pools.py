@@ -95,33 +95,27 @@ class Take(Drop):
     """The work began while the controller was away. Such a hold is never refused."""
 
 
-class Held(Reply):
-    name: str
-    held: bool
-
-
 @route("PUT", "/v1/holds/{name}", for_workers=True)
-async def take_hold(call: Call[Take]) -> Held:
+async def take_hold(call: Call[Take]) -> Reply:
     """Takes a hold. Answers 409 once the worker is draining."""
     caller, name = _hold(call)
     take, workforce = call.input, call.controller.workforce(caller)
     await workforce.take_hold(
         caller, name, take.holder, take.pid, running=take.running, pid_namespace=take.pid_namespace
     )
-    return Held(name=name, held=True)
+    return Reply()
 
 
 @route("DELETE", "/v1/holds/{name}", for_workers=True)
-async def drop_hold(call: Call[Drop]) -> Held:
+async def drop_hold(call: Call[Drop]) -> Reply:
     """Drops a hold. Succeeds if there is none."""
     caller, name = _hold(call)
     await call.controller.workforce(caller).drop_hold(caller, name, call.input.holder)
-    return Held(name=name, held=False)
+    return Reply()
 
 
 def _hold(call: Call[Any]) -> tuple[WorkerId, str]:
-    assert call.caller
     name = call.path["name"]
     if len(name) > MAX_HOLD_NAME or not name.isprintable():
         raise BadInput(f"a hold's name must be 1 to {MAX_HOLD_NAME} printable characters")
-    return call.caller, name
+    return call.worker, name

@@ -43,18 +43,18 @@ class ProjectStatus(Reply):
     task_definitions: list[DefinitionStatus]
 
 
-class Projects(Reply):
+class ProjectList(Reply):
     projects: list[ProjectStatus]
 
 
 @route("GET", "/v1/projects")
-async def list_projects(call: Call[Input]) -> Projects:
+async def list_projects(call: Call[Input]) -> ProjectList:
     """All projects, with their task definitions and the counts of their jobs."""
     queue, lines = queue_of(call), defaultdict(list)
     for id, line in queue.ledger.lines.items():
         lines[id.project].append(line)
     projects = sorted(queue.ledger.projects.values())
-    return Projects(projects=[_project(queue, each, lines[each.name]) for each in projects])
+    return ProjectList(projects=[_project(queue, each, lines[each.name]) for each in projects])
 
 
 @route("GET", "/v1/projects/{project}")
@@ -71,30 +71,32 @@ class ProjectChange(Input):
 
 
 @route("PUT", "/v1/projects/{project}")
-async def set_project(call: Call[ProjectChange]) -> ProjectStatus:
+async def put_project(call: Call[ProjectChange]) -> ProjectStatus:
     """Makes or changes a project. What is left out stays as it is."""
     await queue_of(call).set_project(_name(call, "project"), call.input.priority, call.input.paused)
     return _one_project(call)
 
 
-class Narrowing(Input):
+class JobsOfProject(Input):
     task_definition: Label | None = None
 
 
-class Changed(Reply):
+class JobsChanged(Reply):
     jobs: int
 
 
 @route("POST", "/v1/projects/{project}/cancel")
-async def cancel_project(call: Call[Narrowing]) -> Changed:
+async def cancel_project_jobs(call: Call[JobsOfProject]) -> JobsChanged:
     """Cancels all of its jobs that have not finished."""
-    return Changed(jobs=await queue_of(call).cancel(_which(call)))
+    return JobsChanged(jobs=await queue_of(call).cancel(_which(call)))
 
 
 @route("POST", "/v1/projects/{project}/retry")
-async def retry_project(call: Call[Narrowing]) -> Changed:
+async def retry_project_jobs(call: Call[JobsOfProject]) -> JobsChanged:
     """Makes all of its failed jobs pending again."""
-    return Changed(jobs=await queue_of(call).retry(_which(call)._replace(stages=[Stage.FAILED])))
+    return JobsChanged(
+        jobs=await queue_of(call).retry(_which(call)._replace(stages=[Stage.FAILED]))
+    )
 
 
 class Declaration(Input):
@@ -107,7 +109,7 @@ class Declaration(Input):
 
 
 @route("PUT", _DEFINITION)
-async def define_task(call: Call[Declaration]) -> DefinitionStatus:
+async def put_task_definition(call: Call[Declaration]) -> DefinitionStatus:
     """Declares or replaces a task definition. Jobs that run are left alone."""
     queue, id, given = queue_of(call), _id(call), call.input
     shape = given.applications or (), given.profile, given.image
@@ -135,7 +137,7 @@ def _id(call: Call[Any]) -> DefinitionId:
     return DefinitionId(_name(call, "project"), _name(call, "task_definition"))
 
 
-def _which(call: Call[Narrowing]) -> Which:
+def _which(call: Call[JobsOfProject]) -> Which:
     queue, name = queue_of(call), call.input.task_definition
     project = queue.project(call.path["project"]).name
     if name is not None:

@@ -37,6 +37,12 @@ class Call(Generic[InputT]):
     def pool(self) -> Pool:
         return self.controller.pool(self.path["pool"])
 
+    @property
+    def worker(self) -> WorkerId:
+        """The caller of a route that is `for_workers`."""
+        assert self.caller
+        return self.caller
+
     def refuse_in_a_dry_run(self) -> None:
         """Its store is empty and is not kept, so it would lose work, or call off a worker's."""
         if self.controller.context.dry_run:

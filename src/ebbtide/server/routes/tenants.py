@@ -1,6 +1,5 @@
 """The routes for a shards pool's tenants, and the one for its workers."""
 
-import asyncio
 from collections import Counter
 from typing import Any
 
@@ -12,6 +11,7 @@ from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.kinds.shards.tenants import Tenant
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import check_label
+from ebbtide.model.pacing import paced
 from ebbtide.model.text import listing, plural
 from ebbtide.scaling.reasons import reasons
 from ebbtide.server.routes.table import Call, Input, route
@@ -47,12 +47,9 @@ class TenantList(Reply):
 @route("GET", "/v1/pools/{pool}/tenants")
 async def list_tenants(call: Call[Input]) -> TenantList:
     """All of a pool's tenants."""
-    shards, found = _shards(call), []
-    for index, (_, tenant) in enumerate(sorted(shards.tenants.all.items()), 1):
-        found.append(_status(shards, tenant))
-        if index % 200 == 0:
-            await asyncio.sleep(0)
-    return TenantList(tenants=found)
+    shards = _shards(call)
+    tenants = paced(sorted(shards.tenants.all.items()), 200)
+    return TenantList(tenants=[_status(shards, tenant) async for _, tenant in tenants])
 
 
 @route("GET", _TENANT)
@@ -117,9 +114,8 @@ async def explain_tenant(call: Call[Input]) -> TenantExplanation:
 async def get_assignment(call: Call[Progress]) -> Assignment:
     """A worker acknowledges what it runs, renews its lease, and learns what it should run."""
     call.refuse_in_a_dry_run()
-    assert call.caller
-    worker = call.controller.workforce(call.caller).find(call.caller)
-    return await _shards(call, call.caller.group.pool).roll.attend(worker, call.input)
+    worker = call.controller.workforce(call.worker).find(call.worker)
+    return await _shards(call, call.worker.group.pool).roll.attend(worker, call.input)
 
 
 def _shards(call: Call[Any], name: str | None = None) -> Shards:

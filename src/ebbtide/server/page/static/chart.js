@@ -28,7 +28,7 @@ export function workerSeries(chart, now = {}) {
   ];
 }
 
-export function chart(axis, series, { label, size = "", format = number, whole = true, title }) {
+export function chart(axis, series, { label, size = "", format = number, whole = true }) {
   const steps = series[0].values.length;
   const { top, marks } = scale(peak(series), whole, size ? 4 : 5);
   const isCut = series.some((each) => each.values.some((value) => value > top));
@@ -43,7 +43,7 @@ export function chart(axis, series, { label, size = "", format = number, whole =
   const share = (index) => `${(100 * index) / steps}%`;
 
   return h("figure.chart", { class: size, key: label },
-    h("figcaption", title,
+    h("figcaption",
       series.toReversed().map((each) =>
         h("span.key", h("i", { class: each.look }), each.label, h("b", reading(each)))),
       h("time", at === null ? "" : clock(axis.start + at * axis.step))),

@@ -8,7 +8,7 @@ REST = 3
 LONGEST_REST = 2.0
 
 
-class Shared:
+class Coalesced:
     """Those who ask at once get the same one, which is begun after the last of them asked."""
 
     def __init__(self, make: Callable[[], Awaitable[bytes]]) -> None:

@@ -13,10 +13,11 @@ from typing import NamedTuple
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
-from ebbtide.control.trace import KEPT, Trace
+from ebbtide.model.pacing import paced
 from ebbtide.model.reading import Value
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, WorkerState
+from ebbtide.server.page.curve import KEPT, Curve
 
 INTERVAL = 0.5
 SHORTEST = 60
@@ -24,13 +25,13 @@ COUNTS = ("wanted", "desired", "replicas", "ready")
 EVERYTHING = ""
 """In place of a pool's name."""
 MOST_GROUPS = 24
-"""Of one pool, with traces of their own."""
+"""Of one pool, with curves of their own."""
 DETAILS = (
     *("qps", "in_flight", "waiting", "longest_wait"),
     *("pending", "ready", "running", "vreplicas"),
 )
 """Those of a kind's figures that are kept."""
-_NOTHING = Trace()
+_NOTHING = Curve()
 
 Key = tuple[str, ...]
 
@@ -41,17 +42,17 @@ class Axis(NamedTuple):
     steps: int
 
 
-class Timeline:
+class Charts:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._clock = controller.context.clock
         self._began_at = int(self._clock.now())
-        self._traces: dict[str, dict[Key, Trace]] = {}
+        self._curves: dict[str, dict[Key, Curve]] = {}
         self._totals = Counter[str]()
         self._counted: dict[str, Counter[str]] = {}
-        self._stirred: set[str] = set()
+        self._changed: set[str] = set()
         self._waker = Waker(self._clock, self._sample)
-        controller.context.changes.listeners.append(self._stir)
+        controller.context.changes.listeners.append(self._note_change)
 
     def axis(self, span: int, most: int) -> Axis:
         """It ends now. Its steps lie on whole multiples, so that a chart does not flicker."""
@@ -63,38 +64,36 @@ class Timeline:
 
     def read(self, pool: str, key: Key, axis: Axis) -> list[float | None]:
         """None for the time before this controller."""
-        peaks = self._traces.get(pool, {}).get(key, _NOTHING).peaks(*axis)
+        peaks = self._curves.get(pool, {}).get(key, _NOTHING).peaks(*axis)
         unknown = max((self._began_at - axis.start) // axis.step, 0)
         return [*[None] * unknown, *peaks[unknown:]]
 
-    def has_slept(self, pool: str, since: int) -> bool:
+    def was_idle(self, pool: str, since: int) -> bool:
         """Whether it has had neither demand nor workers."""
-        traces = self._traces.get(pool, {})
-        return all(traces.get((name,), _NOTHING).is_zero_since(since) for name in COUNTS)
+        curves = self._curves.get(pool, {})
+        return all(curves.get((name,), _NOTHING).is_zero_since(since) for name in COUNTS)
 
     def groups(self, pool: str) -> list[str]:
-        """Those that have traces, though they may be gone."""
-        keys = self._traces.get(pool, ())
+        """Those that have curves, though they may be gone."""
+        keys = self._curves.get(pool, ())
         return list(dict.fromkeys(key[1] for key in keys if key[0] == "group"))
 
     async def close(self) -> None:
         await self._waker.close()
 
-    def _stir(self, pool: str) -> None:
-        self._stirred.add(pool)
+    def _note_change(self, pool: str) -> None:
+        self._changed.add(pool)
         self._waker.wake()
 
     async def _sample(self) -> None:
         await asyncio.sleep(INTERVAL)
         pools, budget = self._controller.pools, self._controller.context.budget
-        names, self._stirred = self._stirred, set()
-        for index, name in enumerate(names, 1):
+        names, self._changed = self._changed, set()
+        async for name in paced(names, 100):
             if pool := pools.get(name):
                 self._sample_pool(pool)
-            if index % 100 == 0:
-                await asyncio.sleep(0)
-        for name in [name for name in self._traces if name not in pools and name != EVERYTHING]:
-            del self._traces[name]
+        for name in [name for name in self._curves if name not in pools and name != EVERYTHING]:
+            del self._curves[name]
             self._totals.subtract(self._counted.pop(name, {}))
         figures: dict[Key, float] = {(name,): self._totals[name] for name in COUNTS}
         figures |= {("budget", name): float(budget.used[name]) for name in budget.capacity}
@@ -123,28 +122,28 @@ class Timeline:
         self._note(name, figures)
 
     def _with_room(self, pool: str, groups: list[Group]) -> list[Group]:
-        """A group that is gone gives up its traces when another needs the room, oldest first."""
-        traced, present = self.groups(pool), {group.id.name: group for group in groups}
-        traces = self._traces.get(pool, {})
-        new = [name for name in present if name not in traced]
-        gone = [name for name in traced if name not in present]
-        for name in gone[: max(len(traced) + len(new) - MOST_GROUPS, 0)]:
-            traced.remove(name)
+        """A group that is gone gives up its curves when another needs the room, oldest first."""
+        charted, present = self.groups(pool), {group.id.name: group for group in groups}
+        curves = self._curves.get(pool, {})
+        new = [name for name in present if name not in charted]
+        gone = [name for name in charted if name not in present]
+        for name in gone[: max(len(charted) + len(new) - MOST_GROUPS, 0)]:
+            charted.remove(name)
             for count in COUNTS:
-                traces.pop(("group", name, count), None)
-        return [present[name] for name in [*traced, *new][:MOST_GROUPS] if name in present]
+                curves.pop(("group", name, count), None)
+        return [present[name] for name in [*charted, *new][:MOST_GROUPS] if name in present]
 
     def _note(self, pool: str, figures: Mapping[Key, float]) -> None:
-        now, traces = int(self._clock.now()), self._traces.get(pool, {})
+        now, curves = int(self._clock.now()), self._curves.get(pool, {})
         # Many pools share about the memory that a thousand would have.
-        fineness = 48 if pool == EVERYTHING else min(max(40_000 // (len(self._traces) + 1), 4), 48)
+        fineness = 48 if pool == EVERYTHING else min(max(40_000 // (len(self._curves) + 1), 4), 48)
         for key, value in figures.items():
-            if value and key not in traces:
-                traces[key] = Trace()
-        for key, trace in traces.items():
-            trace.note(now, figures.get(key, 0.0), fineness)
-        if traces:
-            self._traces[pool] = traces
+            if value and key not in curves:
+                curves[key] = Curve()
+        for key, curve in curves.items():
+            curve.note(now, figures.get(key, 0.0), fineness)
+        if curves:
+            self._curves[pool] = curves
 
 
 def counts(groups: Iterable[Group]) -> Counter[str]:

@@ -11,7 +11,7 @@ _POINTS_PER_FINENESS = 40
 """Thinning leaves at most two points for each of about 16 times `fineness` stretches."""
 
 
-class Trace:
+class Curve:
     """A value lasts until the next. It is 0 before the first, and NaN while it is unknown."""
 
     __slots__ = ("_times", "_values")

@@ -12,13 +12,14 @@ from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.control.status import Leader, Reply
-from ebbtide.control.timeline import COUNTS, EVERYTHING, Axis, Timeline, counts
-from ebbtide.control.trace import KEPT
 from ebbtide.model.decision import Limit
+from ebbtide.model.pacing import paced
 from ebbtide.model.reading import UNREAD, Unavailable
 from ebbtide.model.text import plural
-from ebbtide.model.worker import DEFAULT_GROUP, WorkerState
+from ebbtide.model.worker import WorkerState
 from ebbtide.scaling.reasons import reasons
+from ebbtide.server.page.charts import COUNTS, EVERYTHING, Axis, Charts, counts
+from ebbtide.server.page.curve import KEPT
 from ebbtide.server.routes.table import Call, Input, route
 
 CHART_STEPS, SPARK_STEPS = 150, 40
@@ -30,7 +31,7 @@ _IMPOSED = (Limit.PAUSE, Limit.OVERRIDE, Limit.REMOVED, Limit.SHUTDOWN)
 Series = list[float | None]
 
 
-class Span(Input):
+class ChartQuery(Input):
     span: Annotated[int, Field(ge=60, le=KEPT)] = 300
     """The seconds that charts cover."""
 
@@ -45,7 +46,7 @@ class Charted(Reply):
     chart: dict[str, Series]
 
 
-class Choice(Span):
+class OverviewQuery(ChartQuery):
     text: Annotated[str, Field(max_length=200)] = ""
     """Words that the name, kind or backend must have."""
     show: Literal["all", "problems", "limited", "paused", "active", "idle"] = "all"
@@ -75,7 +76,7 @@ class BudgetUse(Reply):
     chart: Series
 
 
-class Glance(Charted):
+class OverviewPage(Charted):
     pools: list[PoolRow]
     offset: int
     matching: int
@@ -88,54 +89,56 @@ class Glance(Charted):
     leader: Leader | None
 
 
-class _Seen(NamedTuple):
+class _Summary(NamedTuple):
     pool: Pool
     counts: Counter[str]
     problem: str | None
     states: list[str]
-    has_slept: bool
+    was_idle: bool
     """Throughout the time shown."""
 
 
-_ORDERS: dict[str, Callable[[_Seen], Any]] = {
+_ORDERS: dict[str, Callable[[_Summary], Any]] = {
     # Not by any count, or the rows would never stand still.
-    "attention": lambda seen: (seen.problem is None, "paused" not in seen.states, seen.has_slept),
-    "name": lambda seen: 0,
-    "kind": lambda seen: seen.pool.spec.kind,
-    "wanted": lambda seen: -seen.counts["wanted"],
-    "replicas": lambda seen: -seen.counts["replicas"],
+    "attention": lambda summary: (
+        summary.problem is None,
+        "paused" not in summary.states,
+        summary.was_idle,
+    ),
+    "name": lambda summary: 0,
+    "kind": lambda summary: summary.pool.spec.kind,
+    "wanted": lambda summary: -summary.counts["wanted"],
+    "replicas": lambda summary: -summary.counts["replicas"],
 }
 
 
 @route("GET", "/v1/page/pools")
-async def glance_at_pools(call: Call[Choice]) -> Glance:
+async def get_overview_page(call: Call[OverviewQuery]) -> OverviewPage:
     """Internal: the page's overview."""
-    controller, choice = call.controller, call.input
-    timeline, budget = controller.context.shared.find(Timeline), controller.context.budget
-    axis, small = (timeline.axis(choice.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
-    words, matching = choice.text.lower().split(), []
+    controller, query = call.controller, call.input
+    charts, budget = controller.context.shared.find(Charts), controller.context.budget
+    axis, small = (charts.axis(query.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
+    words, matching = query.text.lower().split(), []
     states, totals = Counter[str](), Counter[str]()
-    for index, (_, pool) in enumerate(sorted(controller.pools.items()), 1):
-        seen = _see(controller, pool, timeline.has_slept(pool.spec.name, axis.start))
-        states.update(seen.states)
-        totals.update(seen.counts)
+    async for _, pool in paced(sorted(controller.pools.items()), 100):
+        summary = _summarise(controller, pool, charts.was_idle(pool.spec.name, axis.start))
+        states.update(summary.states)
+        totals.update(summary.counts)
         about = f"{pool.spec.name} {pool.spec.kind} {pool.spec.backend}".lower()
-        if choice.show in seen.states and all(word in about for word in words):
-            matching.append(seen)
-        if index % 100 == 0:
-            await asyncio.sleep(0)
-    matching.sort(key=_ORDERS[choice.sort])
-    offset = min(choice.offset, max(len(matching) - 1, 0) // choice.limit * choice.limit)
+        if query.show in summary.states and all(word in about for word in words):
+            matching.append(summary)
+    matching.sort(key=_ORDERS[query.sort])
+    offset = min(query.offset, max(len(matching) - 1, 0) // query.limit * query.limit)
     rows = []
-    for seen in matching[offset : offset + choice.limit]:
-        rows.append(_row(controller, seen, chart(timeline, seen.pool.spec.name, small)))
+    for summary in matching[offset : offset + query.limit]:
+        rows.append(_row(controller, summary, chart(charts, summary.pool.spec.name, small)))
         await asyncio.sleep(0)
-    return Glance(
+    return OverviewPage(
         now=controller.context.clock.now(),
         refresh=max(len(controller.pools) / POOLS_PER_SECOND, 1),
         start=axis.start,
         step=axis.step,
-        chart=chart(timeline, EVERYTHING, axis),
+        chart=chart(charts, EVERYTHING, axis),
         pools=rows,
         offset=offset,
         matching=len(matching),
@@ -146,7 +149,7 @@ async def glance_at_pools(call: Call[Choice]) -> Glance:
                 name=name,
                 capacity=float(capacity),
                 used=float(budget.used[name]),
-                chart=timeline.read(EVERYTHING, ("budget", name), small),
+                chart=charts.read(EVERYTHING, ("budget", name), small),
             )
             for name, capacity in budget.capacity.items()
         ],
@@ -156,11 +159,11 @@ async def glance_at_pools(call: Call[Choice]) -> Glance:
     )
 
 
-def chart(timeline: Timeline, pool: str, axis: Axis, *within: str) -> dict[str, Series]:
-    return {name: timeline.read(pool, (*within, name), axis) for name in COUNTS}
+def chart(charts: Charts, pool: str, axis: Axis, *within: str) -> dict[str, Series]:
+    return {name: charts.read(pool, (*within, name), axis) for name in COUNTS}
 
 
-def _see(controller: Controller, pool: Pool, has_slept: bool) -> _Seen:
+def _summarise(controller: Controller, pool: Pool, was_idle: bool) -> _Summary:
     found = counts(pool.working_groups())
     problems = status.pool_problems(controller, pool, pool.kind.report())
     problems += [
@@ -178,16 +181,18 @@ def _see(controller: Controller, pool: Pool, has_slept: bool) -> _Seen:
         "all": True,
     }
     present = [name for name in states if states[name]]
-    return _Seen(pool, found, next(iter(problems), None), present, has_slept and not found.total())
+    return _Summary(
+        pool, found, next(iter(problems), None), present, was_idle and not found.total()
+    )
 
 
-def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolRow:
-    pool, bounds = seen.pool, seen.pool.bounds()
+def _row(controller: Controller, summary: _Summary, chart: dict[str, Series]) -> PoolRow:
+    pool, bounds = summary.pool, summary.pool.bounds()
     groups = pool.working_groups()
-    busiest = max(groups, key=_interest, default=None)
-    reason = _gist(busiest, controller.context.clock.now()) if busiest else "It has no work."
-    if busiest and busiest.id.name != DEFAULT_GROUP:
-        reason = f"Group {busiest.id.name}: {reason}"
+    busiest = max(groups, key=_prominence, default=None)
+    reason = "It has no work."
+    if busiest:
+        reason = status.about(busiest, _main_reason(busiest, controller.context.clock.now()))
     held = [w for g in groups for w in g.workforce.workers if g.workforce.holds(w)]
     if kept := sum(worker.state is WorkerState.DRAINING for worker in held):
         reason += f" Holds keep {plural(kept, 'draining worker')}."
@@ -195,23 +200,23 @@ def _row(controller: Controller, seen: _Seen, chart: dict[str, Series]) -> PoolR
         name=pool.spec.name,
         kind=pool.spec.kind,
         backend=pool.spec.backend,
-        counts={name: seen.counts[name] for name in COUNTS},
+        counts={name: summary.counts[name] for name in COUNTS},
         held=len(held),
         min_replicas=bounds.lowest,
         max_replicas=bounds.maximum,
-        states=seen.states,
-        problem=seen.problem and seen.problem[:300],
+        states=summary.states,
+        problem=summary.problem and summary.problem[:300],
         reason=reason[:300],
         chart=chart,
     )
 
 
-def _interest(group: Group) -> tuple[bool, int]:
+def _prominence(group: Group) -> tuple[bool, int]:
     """One that is limited comes before one that is large."""
     return bool(group.decision and group.decision.wanted > group.desired), group.desired
 
 
-def _gist(group: Group, now: float) -> str:
+def _main_reason(group: Group, now: float) -> str:
     """The one sentence that settled the count: the last limit, or else the winner's."""
     if (decision := group.decision) is None:
         return ""

@@ -1,16 +1,24 @@
 """The page's view of one pool."""
 
-from ebbtide.control import status, windows
+from ebbtide.control import status
 from ebbtide.control.pool import Pool
 from ebbtide.control.status import Explanation, PoolStatus, Reply
-from ebbtide.control.timeline import COUNTS, DETAILS, Timeline, counts
-from ebbtide.control.windows import Window
 from ebbtide.kinds.shards.kind import Shards
 from ebbtide.kinds.shards.settings import ShardsSettings
 from ebbtide.kinds.target_wait import WaitSettings
 from ebbtide.model.budget import amounts_of
 from ebbtide.model.worker import DEFAULT_GROUP, Worker
-from ebbtide.server.routes.overview import CHART_STEPS, SPARK_STEPS, Charted, Series, Span, chart
+from ebbtide.server.page import windows
+from ebbtide.server.page.charts import COUNTS, DETAILS, Charts, counts
+from ebbtide.server.page.windows import Window
+from ebbtide.server.routes.page_overview import (
+    CHART_STEPS,
+    SPARK_STEPS,
+    Charted,
+    ChartQuery,
+    Series,
+    chart,
+)
 from ebbtide.server.routes.table import Call, route
 
 WORKERS_PER_SECOND = 200
@@ -18,26 +26,26 @@ WORKERS_PER_SECOND = 200
 HOLDS_SHOWN = 5
 
 
-class HoldNote(Reply):
+class HoldView(Reply):
     name: str
     since: float
     detail: str
 
 
-class WorkerNote(Reply):
-    holds: list[HoldNote]
+class WorkerView(Reply):
+    holds: list[HoldView]
     """The first few."""
     zone: str | None
 
 
-class RuleNote(Reply):
+class RuleView(Reply):
     target: float | None
     proposes: int | None
     wins: bool
     chart: Series
 
 
-class GroupNote(Reply):
+class GroupView(Reply):
     name: str
     amounts: dict[str, float]
     """What each of its workers has. Memory is in mebibytes."""
@@ -45,7 +53,7 @@ class GroupNote(Reply):
     chart: dict[str, Series]
 
 
-class CloseUp(Charted):
+class PoolPage(Charted):
     pool: PoolStatus
     explanation: Explanation
     counts: dict[str, int]
@@ -55,43 +63,43 @@ class CloseUp(Charted):
     capacity: int | None
     """Of a worker, in vreplicas."""
     details: dict[str, Series]
-    rules: dict[str, RuleNote]
-    workers: dict[str, WorkerNote]
-    groups: list[GroupNote]
+    rules: dict[str, RuleView]
+    workers: dict[str, WorkerView]
+    groups: list[GroupView]
     windows: list[Window]
     dry_run: bool
 
 
 @route("GET", "/v1/page/pools/{pool}")
-async def look_at_pool(call: Call[Span]) -> CloseUp:
+async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
     """Internal: the page's view of one pool."""
     controller, pool, name = call.controller, call.pool, call.pool.spec.name
     coming = await windows.coming(pool)
     explanation = await status.explanation(controller, pool)
-    timeline, settings = controller.context.shared.find(Timeline), pool.spec.settings
-    axis, small = (timeline.axis(call.input.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
+    charts, settings = controller.context.shared.find(Charts), pool.spec.settings
+    axis, small = (charts.axis(call.input.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     present, groups = status.pool_status(controller, pool), pool.working_groups()
     goal = settings.goal(pool.spec.template.profile) if isinstance(settings, WaitSettings) else None
     decision = pool.groups[DEFAULT_GROUP].decision if DEFAULT_GROUP in pool.groups else None
     redact, whole = controller.context.redact, counts(groups)
 
-    def group_note(group_name: str) -> GroupNote:
+    def group_view(group_name: str) -> GroupView:
         group = pool.groups.get(group_name)
         own = counts([group] if group else [])
         amounts = amounts_of(group.spec.template.profile) if group else {}
-        return GroupNote(
+        return GroupView(
             name=group_name,
             amounts={resource: float(amount) for resource, amount in amounts.items()},
             counts={count: own[count] for count in COUNTS},
-            chart=chart(timeline, name, axis, "group", group_name),
+            chart=chart(charts, name, axis, "group", group_name),
         )
 
-    return CloseUp(
+    return PoolPage(
         now=controller.context.clock.now(),
         refresh=max(present.replicas / WORKERS_PER_SECOND, 1),
         start=axis.start,
         step=axis.step,
-        chart=chart(timeline, name, axis),
+        chart=chart(charts, name, axis),
         pool=present,
         explanation=explanation,
         counts={count: whole[count] for count in COUNTS},
@@ -100,25 +108,25 @@ async def look_at_pool(call: Call[Span]) -> CloseUp:
         on_time=goal.on_time if goal else None,
         capacity=settings.capacity if isinstance(settings, ShardsSettings) else None,
         details={
-            key: timeline.read(name, ("detail", key), axis)
+            key: charts.read(name, ("detail", key), axis)
             for key in DETAILS
             if key in present.details
         },
         rules={
-            each.rule: RuleNote(
+            each.rule: RuleView(
                 target=each.target,
                 proposes=each.replicas,
                 wins=bool(each.replicas) and each.rule == decision.winner,
-                chart=timeline.read(name, ("rule", each.rule), small),
+                chart=charts.read(name, ("rule", each.rule), small),
             )
             for each in decision.proposals
         }
         if decision
         else {},
         workers={
-            worker.name: WorkerNote(
+            worker.name: WorkerView(
                 holds=[
-                    HoldNote(name=hold.name, since=hold.since, detail=redact(hold.detail))
+                    HoldView(name=hold.name, since=hold.since, detail=redact(hold.detail))
                     for hold in group.workforce.holds(worker)[:HOLDS_SHOWN]
                 ],
                 zone=_zone(pool, worker),
@@ -126,7 +134,7 @@ async def look_at_pool(call: Call[Span]) -> CloseUp:
             for group in groups
             for worker in group.workforce.workers
         },
-        groups=[group_note(each) for each in sorted(timeline.groups(name))],
+        groups=[group_view(each) for each in sorted(charts.groups(name))],
         windows=coming,
         dry_run=controller.context.dry_run,
     )
