@@ -81,7 +81,7 @@ class Follower:
             _ask({"acknowledged": version})
 
     def _poll(self) -> None:
-        connections: dict[_transport.Endpoint, list[Any]] = {}
+        connections: _transport.Connections = {}
         has = None
         while not self._closed:
             sent_at = _now()
@@ -122,10 +122,7 @@ def _share(given: dict[str, Any]) -> Share:
     return Share(vreplicas, given["total"], given["config"])
 
 
-def _ask(body: dict[str, Any], connections: dict[Any, list[Any]] | None = None) -> Any:
-    endpoint, token = _transport.worker_credentials()
-    spare = None if connections is None else connections.setdefault(endpoint, [])
-    path = _transport.route("assignment")
-    return _transport.request(
-        endpoint, token, "POST", path, body=body, timeout=TIMEOUT, spare=spare
+def _ask(body: dict[str, Any], connections: _transport.Connections | None = None) -> Any:
+    return _transport.request_as_worker(
+        "POST", _transport.route("assignment"), body=body, timeout=TIMEOUT, connections=connections
     )

@@ -187,17 +187,13 @@ def _settle(
 def _put(name: str, holder: str, pid: int, *, running: bool) -> None:
     namespace = _transport.pid_namespace()
     body = {"holder": holder, "pid": pid, "pid_namespace": namespace, "running": running}
-    _send("PUT", name, body=body)
+    _transport.request_as_worker("PUT", _transport.route("holds", name), body=body, timeout=TIMEOUT)
 
 
 def _drop(name: str, holder: str) -> None:
-    _send("DELETE", name, query={"holder": holder})
-
-
-def _send(method: str, name: str, **content: Any) -> None:
-    endpoint, token = _transport.worker_credentials()
-    path = _transport.route("holds", name)
-    _transport.request(endpoint, token, method, path, timeout=TIMEOUT, **content)
+    _transport.request_as_worker(
+        "DELETE", _transport.route("holds", name), query={"holder": holder}, timeout=TIMEOUT
+    )
 
 
 _courier = _Courier()

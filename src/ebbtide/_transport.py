@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady, describe
@@ -25,6 +26,11 @@ POD_TOKEN_FILE = Path("/var/run/secrets/ebbtide/token")
 
 REDIAL = 0.25
 REFUSALS = 12
+TAKEOVER = 15.0
+"""How long another controller may need to take the lead."""
+RETRY_INTERVAL = 0.2
+
+T = TypeVar("T")
 
 
 class Unreachable(NotReady):
@@ -52,6 +58,14 @@ _ERRORS: dict[int, type[EbbtideError]] = {
 class Endpoint(NamedTuple):
     url: str
     ca_file: str | None = None
+
+    @property
+    def full_url(self) -> str:
+        """With a scheme, which a user may leave out."""
+        return self.url if "://" in self.url else f"http://{self.url}"
+
+
+Connections = dict[Endpoint, list[tuple["HTTPConnection", str]]]
 
 
 def read_text(path: Path) -> str | None:
@@ -150,6 +164,39 @@ def request(
     return _answer(response.status, content)
 
 
+def request_as_worker(
+    method: str,
+    path: str,
+    *,
+    body: Mapping[str, object] | None = None,
+    query: Mapping[str, object] | None = None,
+    timeout: float,
+    connections: Connections | None = None,
+) -> Any:
+    """With `connections` they are kept open, as with the `spare` of `request`."""
+    endpoint, token = worker_credentials()
+    spare = None if connections is None else connections.setdefault(endpoint, [])
+    return request(
+        endpoint, token, method, path, body=body, query=query, timeout=timeout, spare=spare
+    )
+
+
+def through_a_takeover(send: Callable[[], T], timeout: float, *, repeatable: bool) -> T:
+    """Where no controller listens at all, none will take over, so that fails at once."""
+    deadline, doubt = math.inf, None
+    while True:
+        try:
+            return send()
+        except (Unanswered, Unreachable) as error:
+            doubt = error if isinstance(error, Unanswered) else doubt
+            if doubt and not repeatable:
+                raise
+            deadline = min(deadline, time.monotonic() + min(TAKEOVER, timeout))
+            if time.monotonic() >= deadline or not isinstance(error, NoLeader | Unanswered):
+                raise doubt or error from None
+        time.sleep(RETRY_INTERVAL)
+
+
 def trusting(ca_file: str | None) -> "SSLContext":
     import ssl
 
@@ -163,7 +210,7 @@ def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]
     from http.client import HTTPConnection, HTTPSConnection, InvalidURL
 
     try:
-        url = urlsplit(endpoint.url if "://" in endpoint.url else f"http://{endpoint.url}")
+        url = urlsplit(endpoint.full_url)
         if url.scheme not in ("http", "https") or not url.hostname:
             raise InvalidURL
         if url.scheme == "https":

@@ -1,36 +1,15 @@
-"""Waiting for jobs to finish, and for a controller to lead."""
+"""Waiting for jobs to finish."""
 
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-from ebbtide._transport import NoLeader, Unanswered, Unreachable
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound
 
 CHUNK = 5000
 PATIENCE = 600.0
 """For a controller that has answered before. It may be restarting."""
-TAKEOVER = 15.0
-RETRY_INTERVAL = 0.2
-
-T = TypeVar("T")
-
-
-def through_a_takeover(send: Callable[[], T], timeout: float, *, repeatable: bool) -> T:
-    """Where no controller listens at all, none will take over, so that fails at once."""
-    deadline, doubt = math.inf, None
-    while True:
-        try:
-            return send()
-        except (Unanswered, Unreachable) as error:
-            doubt = error if isinstance(error, Unanswered) else doubt
-            if doubt and not repeatable:
-                raise
-            deadline = min(deadline, time.monotonic() + min(TAKEOVER, timeout))
-            if time.monotonic() >= deadline or not isinstance(error, NoLeader | Unanswered):
-                raise doubt or error from None
-        time.sleep(RETRY_INTERVAL)
 
 
 def wait(

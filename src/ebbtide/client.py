@@ -193,7 +193,7 @@ class Client:
             )
 
         repeatable |= method in ("GET", "PUT")
-        return dict(_waiting.through_a_takeover(send, self._timeout, repeatable=repeatable))
+        return dict(_transport.through_a_takeover(send, self._timeout, repeatable=repeatable))
 
     def _find(self, token: str | None = None) -> tuple[Endpoint, str]:
         """For each request, because a controller that restarts may listen elsewhere."""

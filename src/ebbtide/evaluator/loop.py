@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -24,6 +23,7 @@ ABANDONED_AFTER = 60.0
 """One that may leave does so once it has had neither jobs nor an answer for this long."""
 OUTPUT_IN_ONE_REPORT = 2 * 2**20
 """As JSON it can be six times as long."""
+_ROUTE = _transport.route("evaluator")
 
 
 class Evaluator:
@@ -36,7 +36,7 @@ class Evaluator:
         self._slots: list[dict[str, str]] | None = None
         self._runs: dict[tuple[int, int], Run] = {}
         """Each stays until the controller has taken its result."""
-        self._connections: dict[_transport.Endpoint, list[Any]] = defaultdict(list)
+        self._connections: _transport.Connections = {}
         self._asked: dict[str, Any] | None = None
         """The one report whose reply counts."""
         self._sequence = 0
@@ -101,10 +101,8 @@ class Evaluator:
 
     def _send(self, report: dict[str, Any], sent: dict[Run, int]) -> None:
         try:
-            endpoint, token = _transport.worker_credentials()
-            path, spare = _transport.route("evaluator"), self._connections[endpoint]
-            reply = _transport.request(
-                endpoint, token, "POST", path, body=report, timeout=TIMEOUT, spare=spare
+            reply = _transport.request_as_worker(
+                "POST", _ROUTE, body=report, timeout=TIMEOUT, connections=self._connections
             )
         except Exception as error:
             self._inbox.put(partial(self._failed, report, error))

@@ -9,6 +9,8 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.template import fingerprint
 from ebbtide.model.worker import DEFAULT_GROUP
 
+_RESERVED = (DEFAULT_GROUP, SCHEDULER_GROUP)
+
 
 class Groups:
     """Those of the file, and one for each other lane that is in use."""
@@ -20,7 +22,6 @@ class Groups:
         self.default = spec.template.profile or self.named.get(DEFAULT_GROUP) or Profile()
         # Not `spec.template`: a copy of that would carry its cached revision along.
         self._template = self.settings.template(None)
-        self._taken = {DEFAULT_GROUP, SCHEDULER_GROUP}
 
         listed = [self.named[name] for name in self.settings.profiles if name != DEFAULT_GROUP]
         lanes = [encode(profile) for profile in listed if profile != self.default]
@@ -38,7 +39,7 @@ class Groups:
             return DEFAULT_GROUP
         # Equal profiles are one. The name that has settings in the pool comes first.
         for name in (*self.settings.profiles, *self.named):
-            if name not in self._taken and self.named.get(name) == decode(lane):
+            if name not in _RESERVED and self.named.get(name) == decode(lane):
                 return name
         return f"profile-{fingerprint(lane)[:6]}"
 

@@ -1,10 +1,9 @@
 """The controller's side of a dask pool: what its scheduler reports, and what it is told."""
 
-import asyncio
-import contextlib
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.dask.certificates import Authority
 from ebbtide.kinds.dask.groups import Groups
 from ebbtide.kinds.dask.messages import (
@@ -41,7 +40,7 @@ class Dask:
         self._roll = Roll(context.clock)
         self._in_use: set[str] = set()
         self._instructions: Instructions | None = None
-        self._news = asyncio.Event()
+        self._news = Broadcast()
         self._waker = Waker(context.clock, self._instruct)
 
     async def configure(self, spec: PoolSpec) -> None:
@@ -122,7 +121,7 @@ class Dask:
 
     async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
         certificate = self._authority.key.certify(public_key, name)
-        if not is_scheduler and not await self._until(lambda: self._roll.report is not None):
+        if not is_scheduler and not await self._news.until(lambda: self._roll.report, LONG_POLL):
             raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
         return Admission(
             address=self._roll.report.address if self._roll.report and not is_scheduler else None,
@@ -133,7 +132,9 @@ class Dask:
 
     async def instructions(self, known: str) -> Instructions:
         """Waits a while for some that the scheduler does not have."""
-        await self._until(lambda: bool(self._instructions and self._instructions.version != known))
+        await self._news.until(
+            lambda: self._instructions and self._instructions.version != known, LONG_POLL
+        )
         assert self._instructions
         return self._instructions
 
@@ -155,13 +156,6 @@ class Dask:
             self._authority = authority = Authority.generate()
             pair = [authority.key.private, authority.certificate]
             await self._context.records.save({"authority": pair})
-
-    async def _until(self, condition: Callable[[], bool]) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(LONG_POLL):
-                while not condition():
-                    await self._news.wait()
-        return condition()
 
     def _wake_groups(self) -> None:
         for group in {**self._groups.specs, **self._roll.groups}:
@@ -224,8 +218,7 @@ class Dask:
         if instructions != self._instructions:
             instructions.version = secrets.token_hex(8)
             self._instructions = instructions
-        self._news.set()
-        self._news = asyncio.Event()
+        self._news.notify()
         return now + RECHECK if any(map(self._is_unserved, groups.lanes)) else None
 
     def _is_full(self) -> bool:

@@ -4,7 +4,6 @@ import logging
 import os
 import socket
 import time
-from http.client import HTTPConnection
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,14 +24,13 @@ class Link:
     """For one thread."""
 
     def __init__(self) -> None:
-        self._spare: list[tuple[HTTPConnection, str]] = []
+        self._connections: _transport.Connections = {}
 
     def send(self, subject: str, message: Message) -> Any:
         """Blocks."""
-        endpoint, token = _transport.worker_credentials()
         path, body = _transport.route("dask", subject), message.model_dump(mode="json")
-        return _transport.request(
-            endpoint, token, "POST", path, body=body, timeout=2 * LONG_POLL, spare=self._spare
+        return _transport.request_as_worker(
+            "POST", path, body=body, timeout=2 * LONG_POLL, connections=self._connections
         )
 
     def insist(self, subject: str, message: Message) -> Any:
@@ -68,7 +66,7 @@ def own_address() -> str:
     """In a pod, the one that leads to the controller. Dask would look for a route to 8.8.8.8."""
     if (host := os.environ.get("HOST", LOOPBACK)) != "0.0.0.0":
         return host
-    controller = urlsplit(_transport.worker_credentials()[0].url).hostname
+    controller = urlsplit(_transport.worker_credentials()[0].full_url).hostname
     family, kind, _, _, address = socket.getaddrinfo(controller, 1, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(address)  # Sends nothing.

@@ -9,6 +9,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
+from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.dask import intake, internals
 from ebbtide.kinds.dask.gate import Gate
 from ebbtide.kinds.dask.ledger import Entry, Ledger
@@ -43,7 +44,7 @@ class Stages(SchedulerPlugin):
         self._doomed: dict[TaskState, str] = {}
         self._occupied: set[str] = set()
         self._scatters = 0
-        self._reviewed = asyncio.Event()
+        self._reviewed = Broadcast()
         self._dispatcher = Waker(self._clock, self._dispatch)
         self._reviewer = Waker(self._clock, self._review)
         internals.serve(scheduler, LEAVE, self._leave)
@@ -142,8 +143,7 @@ class Stages(SchedulerPlugin):
                 clients=internals.programs(self._scheduler),
             )
         )
-        self._reviewed.set()
-        self._reviewed = asyncio.Event()
+        self._reviewed.notify()
         await asyncio.sleep(SHORTEST_INTERVAL)
         # No hook tells of a copy that has arrived, either.
         if not self._occupied.isdisjoint({*tickets, *ledger.signalled}):

@@ -46,9 +46,8 @@ class GroupSettings(Settings):
 
 
 class DaskSettings(KindSettings):
-    needs: ClassVar[Extra | None] = Extra(
-        "ebbtide.kinds.dask.link", "dask"
-    )  # Dask and cryptography
+    # That module imports both Dask and cryptography.
+    needs: ClassVar[Extra | None] = Extra("ebbtide.kinds.dask.link", "dask")
     measures: ClassVar[tuple[str, ...]] = ("tasks",)
     chooses_profiles: ClassVar[bool] = True
 

@@ -8,9 +8,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from ebbtide.evaluator.run import MAX_OUTPUT
 from ebbtide.model.units import MAX_COUNT
 
-MAX_OUTPUT = 256 * 1024
 _Output = Annotated[str, Field(max_length=MAX_OUTPUT + 1024)]
 
 

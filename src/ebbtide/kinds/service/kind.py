@@ -12,7 +12,7 @@ from ebbtide.kinds.learning import Learning
 from ebbtide.kinds.service.demand import Load
 from ebbtide.kinds.service.members import Member
 from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant, Report
-from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.kinds.service.proxy.station import CLOSING_PATIENCE, Station
 from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_out
 from ebbtide.model.decision import Demand
@@ -31,7 +31,6 @@ SILENT_HOLDS = 600.0
 """If it only fell silent, it may be serving still, and its requests are holds for this long."""
 RETURN_WITHIN = 2.0
 """After a restart, the proxies that are not back yet are using slots of which we know nothing."""
-CLOSING_PATIENCE = 30.0
 BUILT_IN = "built-in"
 
 

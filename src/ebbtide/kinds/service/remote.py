@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ebbtide._transport import Endpoint, route, trusting
 from ebbtide.kinds.service.messages import Assignment
 from ebbtide.kinds.service.proxy.listener import Binding
-from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.kinds.service.proxy.station import CLOSING_PATIENCE, Station
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted, suggest
@@ -39,7 +39,7 @@ class _Line:
 
     def to(self, *segments: str) -> tuple[str, dict[str, Any]]:
         endpoint, token = self.find()
-        url = endpoint.url if "://" in endpoint.url else f"http://{endpoint.url}"
+        url = endpoint.full_url
         options: dict[str, Any] = {"headers": {"Authorization": f"Bearer {token}"}}
         if url.startswith("https:"):
             options["ssl"] = trusting(endpoint.ca_file)
@@ -115,7 +115,7 @@ class Proxies:
         self._links: dict[str, _Link] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._heard = False
-        self._failure: str | None = None
+        self._is_in_touch = True
 
     @property
     def ready(self) -> bool:
@@ -145,9 +145,9 @@ class Proxies:
             await self._line.session.close()
 
     def _report(self, error: Exception) -> None:
-        if self._failure is None:
+        if self._is_in_touch:
             log.warning("serving from the last list of workers, if any: %s", describe(error))
-        self._failure = describe(error)
+        self._is_in_touch = False
 
     async def _discover(self) -> None:
         url, options = self._line.to("proxies")
@@ -163,14 +163,16 @@ class Proxies:
         services = set(answer["pools"])
         for name in [] if self._heard else sorted(set(self._pools) - services):
             raise BadInput(f"there is no service {quoted(name)}; {suggest(name, services)}")
-        if self._failure:
+        if not self._is_in_touch:
             log.info("in touch with the controller")
-        self._heard, self._failure = True, None
+        self._heard = self._is_in_touch = True
 
         wanted = services & set(self._pools or services)
         for name in wanted - self._links.keys():
             self._links[name] = _Link(self._line, name, self._binding)
         for name in self._links.keys() - wanted:
-            task = asyncio.create_task(self._links.pop(name).close(30, expect_workers=False))
+            task = asyncio.create_task(
+                self._links.pop(name).close(CLOSING_PATIENCE, expect_workers=False)
+            )
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ebbtide import placement
+from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.shards import roll, tenants, workers
 from ebbtide.kinds.shards.custody import Custody
 from ebbtide.kinds.shards.members import Member
@@ -54,7 +55,7 @@ class Shards:
         self._configs: dict[str, dict[str, Any]] = {}
         self._failure: str | None = None
         self._last_rebalance: object = None
-        self._stepped = asyncio.Event()
+        self._stepped = Broadcast()
         self._waker = Waker(context.clock, self._step)
 
     async def configure(self, spec: PoolSpec) -> None:
@@ -194,8 +195,7 @@ class Shards:
             return self._context.clock.now() + RETRY_INTERVAL
         finally:
             self._is_planning = False
-            self._stepped.set()
-            self._stepped = asyncio.Event()
+            self._stepped.notify()
             self._context.changed(DEFAULT_GROUP)
 
     def _waits_for_company(self) -> list[float]:

@@ -1,11 +1,11 @@
 """The workers as owners of vreplicas: their leases, and what is stored of them."""
 
-import asyncio
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.shards.custody import Seat, Vreplica
 from ebbtide.kinds.shards.messages import Assignment
 from ebbtide.model.worker import Worker
@@ -29,7 +29,7 @@ class Member:
     overdue_at: float | None = None
     published: Assignment | None = None
     """Only what is stored is told, or a restart could give a vreplica a second owner."""
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    news: Broadcast = field(default_factory=Broadcast)
 
     @property
     def load(self) -> int:
@@ -52,8 +52,7 @@ class Member:
 
     def publish(self, assignment: Assignment | None) -> None:
         self.published = assignment
-        self.news.set()
-        self.news = asyncio.Event()
+        self.news.notify()
 
     def snapshot(self) -> Self:
         seat = replace(

@@ -1,7 +1,6 @@
 """The members of a pool: telling each its assignment, and noticing when one falls silent."""
 
 import asyncio
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -83,10 +82,10 @@ class Roll:
         if self._custody.acknowledge(seat, progress.acknowledged) or is_new or not member.published:
             self._changed(is_new)
 
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(LONGEST_POLL, lease / 6)):
-                while not member.published or member.published.version == progress.wait_after:
-                    await member.news.wait()
+        await member.news.until(
+            lambda: member.published and member.published.version != progress.wait_after,
+            min(LONGEST_POLL, lease / 6),
+        )
         if not member.published:
             raise NotReady("the assignment is not stored yet")
         return member.published

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 KEEP_ALIVE = 1.0
 """For a connection to a worker. Shorter than any server's own, or a POST could meet its close."""
+CLOSING_PATIENCE = 30.0
+"""For the requests of a pool that is gone."""
 URGENT_INTERVAL = 0.02
 FAILURE_LOG_INTERVAL = 10.0
 _STOPPING = "the service is stopping\n"
