@@ -75,14 +75,14 @@ class Claim:
             self._sent = not isinstance(error, _transport.Unreachable)
             self._delegate(str(error))
         else:
-            _courier.dismiss()
+            _retrier.dismiss()
 
     def _delegate(self, cause: str) -> None:
         self._delegated = True
-        _courier.tell([self._name, self._holder, self._pid, self._wanted, self._sent], cause)
+        _retrier.tell([self._name, self._holder, self._pid, self._wanted, self._sent], cause)
 
 
-class _Courier:
+class _Retrier:
     """A process that keeps trying for us. A thread would stand still while a task has the GIL."""
 
     def __init__(self) -> None:
@@ -94,7 +94,7 @@ class _Courier:
         with self._lock:
             _, holder, _, wanted, _ = note
             self._open = self._open | {holder} if wanted else self._open - {holder}
-            for _ in range(2):  # The second time for a courier that has died.
+            for _ in range(2):  # The second time for a retrier that has died.
                 pipe = self._start(cause) if self._pipe is None else self._pipe
                 try:
                     os.write(pipe, json.dumps(note).encode() + b"\n")
@@ -103,7 +103,7 @@ class _Courier:
                     self._close()
 
     def dismiss(self) -> None:
-        """The controller is back. The courier delivers what it has left, and ends."""
+        """The controller is back. The retrier delivers what it has left, and ends."""
         with self._lock:
             if not self._open:
                 self._close()
@@ -142,7 +142,7 @@ class _Courier:
 
 
 def deliver(pipe: int) -> None:
-    """The courier's work. The end of its input means that all of those holds are over."""
+    """The retrier's work. The end of its input means that all of those holds are over."""
     held: dict[tuple[str, str], int] = {}
     sent: set[tuple[str, str]] = set()  # The controller may have these,
     confirmed: set[tuple[str, str]] = set()  # and it certainly has these.
@@ -196,5 +196,5 @@ def _drop(name: str, holder: str) -> None:
     )
 
 
-_courier = _Courier()
-os.register_at_fork(after_in_child=_courier.forked)
+_retrier = _Retrier()
+os.register_at_fork(after_in_child=_retrier.forked)

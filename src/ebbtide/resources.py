@@ -25,7 +25,7 @@ __all__ = [
     "TaskResourceRequests",
 ]
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 
 class InvalidProfile(BadInput, ValueError):
@@ -137,7 +137,7 @@ class ResourceProfileBuilder:
             raise InvalidProfile("; ".join(map(_sentence, error.errors()))) from None
 
 
-def _parsed(parse: Callable[[object], T], name: str, amount: object) -> T:
+def _parsed(parse: Callable[[object], _T], name: str, amount: object) -> _T:
     try:
         return parse(amount)
     except ValueError as error:

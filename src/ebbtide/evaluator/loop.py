@@ -144,10 +144,10 @@ class Evaluator:
         for each in reply["stop"]:
             if stale := self._runs.get((each["id"], each["attempt"])):
                 stale.stop()
-        for task in reply["start"]:
+        for job in reply["start"]:
             taken = {run.slot for run in self._runs.values()}
             slot = next(slot for slot in range(len(self._slots)) if slot not in taken)
-            self._runs[task["id"], task["attempt"]] = run = Run(task, slot)
+            self._runs[job["id"], job["attempt"]] = run = Run(job, slot)
             run.start(self._variables | self._slots[slot], lambda: self._inbox.put(self._interrupt))
         is_busy = sum(run.exit_code is None for run in self._runs.values()) == len(self._slots)
         self._ask_at = time.monotonic() + REST if reply["start"] and is_busy else 0.0

@@ -15,8 +15,8 @@ GRACE = 10.0
 
 
 class Run:
-    def __init__(self, task: Mapping[str, Any], slot: int) -> None:
-        self.key = {"id": task["id"], "attempt": task["attempt"]}
+    def __init__(self, job: Mapping[str, Any], slot: int) -> None:
+        self.key = {"id": job["id"], "attempt": job["attempt"]}
         self.slot = slot
         self.exit_code: int | None = None
         """Set once nothing of it runs any more."""
@@ -25,24 +25,24 @@ class Run:
         self.written = 0
         self.reported = 0
         """How much of what it has written the controller knows of."""
-        self._task = task
+        self._job = job
         self._output = bytearray()
         self._group: int | None = None
         self._timers: list[threading.Timer] = []
         self._lock = threading.RLock()
 
     def start(self, variables: Mapping[str, str], ended: Callable[[], None]) -> None:
-        task = self._task
+        job = self._job
         own = {
-            "EBBTIDE_JOB": str(task["id"]),
-            "EBBTIDE_ATTEMPT": str(task["attempt"]),
-            "EBBTIDE_PROJECT": task["project"],
-            "EBBTIDE_TASK_DEFINITION": task["task_definition"],
+            "EBBTIDE_JOB": str(job["id"]),
+            "EBBTIDE_ATTEMPT": str(job["attempt"]),
+            "EBBTIDE_PROJECT": job["project"],
+            "EBBTIDE_TASK_DEFINITION": job["task_definition"],
         }
         try:
             process = subprocess.Popen(
-                task["command"],
-                env={**variables, **task["env"], **own},
+                job["command"],
+                env={**variables, **job["env"], **own},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -51,13 +51,13 @@ class Run:
             )
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            self._write(f"cannot run {task['command'][0]!r}: {cause}\n".encode(errors="replace"))
+            self._write(f"cannot run {job['command'][0]!r}: {cause}\n".encode(errors="replace"))
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
             ended()
             return
         self._group = process.pid
-        if task["timeout"]:
-            self._after(task["timeout"], self._time_out)
+        if job["timeout"]:
+            self._after(job["timeout"], self._time_out)
         threading.Thread(target=self._follow, args=(process, ended), daemon=True).start()
 
     def output(self) -> str:

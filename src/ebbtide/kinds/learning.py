@@ -25,7 +25,7 @@ _KEY = "learnt/"
 
 
 @dataclass(slots=True)
-class _Pupil:
+class _Learner:
     policy: WaitPolicy
     revision: str
     interval: float = FIRST_SAVE
@@ -44,7 +44,7 @@ class Learning:
         self._clock = clock
         self._name = name
         self._began_at = clock.now()
-        self._pupils: dict[str, _Pupil] = {}
+        self._learners: dict[str, _Learner] = {}
         """The one that was followed last comes last."""
         self._followed: set[str] = set()
         self._workers: dict[str, dict[str, Worker]] = defaultdict(dict)
@@ -60,7 +60,7 @@ class Learning:
             policy = WaitPolicy(goal, self._name)
             if not policy.restore(record["policy"], self._clock.wall()):
                 log.warning("what was learnt about %s cannot be read; it starts anew", self._name)
-            self._pupils[group] = _Pupil(policy, record["revision"])
+            self._learners[group] = _Learner(policy, record["revision"])
             await asyncio.sleep(0)
         self._loaded = True
 
@@ -69,23 +69,25 @@ class Learning:
         if goal is None:
             self.leave(group)
             return
-        pupil = self._pupils.pop(group, None) or _Pupil(WaitPolicy(goal, self._name), revision)
-        self._pupils[group], pupil.policy.goal = pupil, goal
-        if pupil.revision != revision:
-            pupil.policy, pupil.revision = self._aged(pupil.policy), revision
+        learner = self._learners.pop(group, None) or _Learner(
+            WaitPolicy(goal, self._name), revision
+        )
+        self._learners[group], learner.policy.goal = learner, goal
+        if learner.revision != revision:
+            learner.policy, learner.revision = self._aged(learner.policy), revision
             self._followed.discard(group)
             self._save_later(group)
         if group not in self._followed:
             self._followed.add(group)
             for worker in self._workers.get(group, {}).values():
-                pupil.policy.observe_worker(worker, self._clock.now())
+                learner.policy.observe_worker(worker, self._clock.now())
 
     def leave(self, group: str) -> None:
         self._followed.discard(group)
-        if (excess := len(self._pupils) - len(self._followed) - MOST_AT_REST) > 0:
-            oldest = [each for each in self._pupils if each not in self._followed][:excess]
+        if (excess := len(self._learners) - len(self._followed) - MOST_AT_REST) > 0:
+            oldest = [each for each in self._learners if each not in self._followed][:excess]
             for each in oldest:
-                if timer := self._pupils.pop(each).timer:
+                if timer := self._learners.pop(each).timer:
                     timer.cancel()
             self._journal.delete([_KEY + each for each in oldest])
 
@@ -94,7 +96,7 @@ class Learning:
 
     def observe(self, group: str, tally: Tally) -> None:
         if group in self._followed:
-            self._pupils[group].policy.observe(tally)
+            self._learners[group].policy.observe(tally)
 
     def observe_worker(self, group: str, worker: Worker) -> None:
         # One that we adopt may be starting until its first probe, which says nothing of its start.
@@ -107,26 +109,26 @@ class Learning:
             if not workers:
                 del self._workers[group]
         # Also one that was left, or it would still count on this worker when it returns.
-        if pupil := self._pupils.get(group):
-            pupil.policy.observe_worker(worker, self._clock.now())
+        if learner := self._learners.get(group):
+            learner.policy.observe_worker(worker, self._clock.now())
 
     def demand(self, group: str, backlog: Backlog, now: float) -> Demand:
-        pupil = self._pupils[group]
-        demand = pupil.policy.demand(backlog, now, self._clock.wall())
-        if pupil.explained is None or demand is not pupil.planned:
-            if pupil.planned:  # It learns as it plans. The first plan has nothing to learn from.
+        learner = self._learners[group]
+        demand = learner.policy.demand(backlog, now, self._clock.wall())
+        if learner.explained is None or demand is not learner.planned:
+            if learner.planned:  # It learns as it plans. The first plan has nothing to learn from.
                 self._save_later(group)
-            pupil.planned = pupil.explained = demand
-            if learnt := "; ".join(pupil.policy.learnt()):
+            learner.planned = learner.explained = demand
+            if learnt := "; ".join(learner.policy.learnt()):
                 reason = (
                     f"it has learnt that {learnt}. {demand.reason[:1].upper()}{demand.reason[1:]}"
                 )
-                pupil.explained = replace(demand, reason=reason)
-        return pupil.explained
+                learner.explained = replace(demand, reason=reason)
+        return learner.explained
 
     def details(self) -> dict[str, str | float | None]:
         """Of the busiest group, which is named if the pool may have several."""
-        every = {group: pupil.policy.figures() for group, pupil in self._pupils.items()}
+        every = {group: learner.policy.figures() for group, learner in self._learners.items()}
         if not every:
             return {}
         group = max(
@@ -136,8 +138,8 @@ class Learning:
         return named | {key: each and float(f"{each:.3g}") for key, each in every[group].items()}
 
     def close(self) -> None:
-        for group, pupil in self._pupils.items():
-            if pupil.timer or group in self._followed:
+        for group, learner in self._learners.items():
+            if learner.timer or group in self._followed:
                 self._save(group)
         self._followed.clear()
 
@@ -152,14 +154,16 @@ class Learning:
         return fresh
 
     def _save_later(self, group: str) -> None:
-        if (pupil := self._pupils[group]).timer is None:
-            pupil.timer = asyncio.get_running_loop().call_later(pupil.interval, self._save, group)
-            pupil.interval = min(2 * pupil.interval, SAVE_INTERVAL)
+        if (learner := self._learners[group]).timer is None:
+            learner.timer = asyncio.get_running_loop().call_later(
+                learner.interval, self._save, group
+            )
+            learner.interval = min(2 * learner.interval, SAVE_INTERVAL)
 
     def _save(self, group: str) -> None:
-        pupil, wall = self._pupils[group], self._clock.wall()
-        if pupil.timer:
-            pupil.timer.cancel()
-            pupil.timer = None
-        record = {"at": wall, "revision": pupil.revision, "policy": pupil.policy.save(wall)}
+        learner, wall = self._learners[group], self._clock.wall()
+        if learner.timer:
+            learner.timer.cancel()
+            learner.timer = None
+        record = {"at": wall, "revision": learner.revision, "policy": learner.policy.save(wall)}
         self._journal.save({_KEY + group: record})

@@ -27,7 +27,7 @@ def _share(value: object) -> float:
     return share
 
 
-Share = Annotated[
+_Share = Annotated[
     float, BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"], "minimum": 0})
 ]
 
@@ -38,7 +38,7 @@ class WaitSettings(KindSettings):
 
     target_wait: Period | None = None
     """How long work may wait for a worker. The count is then learnt, and needs no other target."""
-    on_time: Share = DEFAULT_ON_TIME
+    on_time: _Share = DEFAULT_ON_TIME
     """The share of the work that should begin within `target_wait`."""
 
     @model_validator(mode="before")

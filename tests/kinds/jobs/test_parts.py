@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from ebbtide import config
 from ebbtide.control.plan import plan
 from ebbtide.evaluator.devices import variables_by_slot
-from ebbtide.kinds.jobs.routing import Offer, route
-from ebbtide.kinds.jobs.turns import Contender, Turns
+from ebbtide.kinds.jobs.fair_share import Contender, FairShare
+from ebbtide.kinds.jobs.offers import Offer, route
 from ebbtide.model.job import Definition, DefinitionId
 from ebbtide.scaling.sharing import Claim, divide
 
@@ -82,11 +82,11 @@ def test_a_plan_counts_slots():
 def test_slots_go_to_the_project_that_has_least_for_its_priority():
     a, b, other = DefinitionId("a", "t"), DefinitionId("b", "t"), DefinitionId("b", "u")
     contenders = [Contender(a, 2, 99), Contender(b, 0, 99), Contender(other, 0, 1)]
-    assert Turns().take(contenders, {"a": 1, "b": 2}, 7) == {a: 1, b: 5, other: 1}
+    assert FairShare().take(contenders, {"a": 1, "b": 2}, 7) == {a: 1, b: 5, other: 1}
 
 
 def test_a_newcomer_takes_turns_from_the_start():
-    a, b, turns = DefinitionId("a", "t"), DefinitionId("b", "t"), Turns()
+    a, b, turns = DefinitionId("a", "t"), DefinitionId("b", "t"), FairShare()
     turns.take([Contender(a, 0, 999)], {"a": 1}, 100)
     both = [Contender(a, 0, 99), Contender(b, 0, 99)]
     assert sum((turns.take(both, {"a": 1, "b": 1}, 1) for _ in range(6)), Counter()) == {a: 3, b: 3}

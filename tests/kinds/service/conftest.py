@@ -1,4 +1,4 @@
-"""A station on loopback, between clients and workers whose every byte a test controls."""
+"""A proxy on loopback, between clients and workers whose every byte a test controls."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import itertools
 import pytest
 
 from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant
-from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy
 from ebbtide.kinds.service.settings import ProxySettings
 from ebbtide.model.clock import Clock
 
@@ -55,7 +55,7 @@ class Peer:
 
 class Rig:
     def __init__(self):
-        self.station = Station("p", Clock(), lambda: None)
+        self.proxy = PoolProxy("p", Clock(), lambda: None)
         self.target_wait = None
         self.ports, self.servers, self.peers = {}, {}, []
         self.arrivals = asyncio.Queue()
@@ -63,7 +63,7 @@ class Rig:
 
     async def start(self, *workers, slots=UNLIMITED, **settings):
         self.settings = ProxySettings(listen="127.0.0.1:0", **settings)
-        await self.station.listen(self.settings)
+        await self.proxy.listen(self.settings)
         await self.assign(*workers, slots=slots)
 
     async def assign(self, *workers, slots=UNLIMITED, expect_workers=True):
@@ -78,7 +78,7 @@ class Rig:
         grants = {
             name: Grant(host="127.0.0.1", port=self.ports[name], slots=slots) for name in workers
         }
-        self.station.assign(
+        self.proxy.assign(
             Assignment(
                 version=next(self._versions),
                 settings=self.settings,
@@ -106,7 +106,7 @@ class Rig:
 
     @property
     def report(self):
-        return self.station.report()
+        return self.proxy.report()
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ async def rig():
     for peer in rig.peers:
         with contextlib.suppress(AttributeError):
             peer.close()
-    await rig.station.close(5, expect_workers=False)
+    await rig.proxy.close(5, expect_workers=False)
     for server in rig.servers.values():
         server.close()
     await asyncio.sleep(0)

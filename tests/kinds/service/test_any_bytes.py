@@ -64,12 +64,12 @@ async def exchange(request, reply, cut):
     client.send(request[cut:])
     await turns(40)
     client.close()
-    await eventually(lambda: not rig.station.clients)
+    await eventually(lambda: not rig.proxy.clients)
     working.cancel()
     assert (rig.report.active, rig.report.waiting, rig.report.in_flight) == (0, 0, {})
     for peer in rig.peers:
         peer.close()
-    await rig.station.close(0, expect_workers=False)
+    await rig.proxy.close(0, expect_workers=False)
     rig.servers["a"].close()
     await turns()
 

@@ -13,7 +13,7 @@ from ebbtide.kinds.service.demand import Load, demand_for
 from ebbtide.kinds.service.kind import FORGET_AFTER, SILENT_HOLDS, Service
 from ebbtide.kinds.service.messages import Report
 from ebbtide.kinds.service.proxy.meter import TICK, Meter
-from ebbtide.kinds.service.slots import Need, share_out
+from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import Instance, Worker, WorkerState
@@ -59,7 +59,7 @@ needs = st.lists(st.builds(Need, st.integers(0, 40), st.floats(0, 9)), min_size=
 @given(st.integers(0, 6), st.integers(1, 8), needs)
 def test_slots_are_shared_out_exactly_and_the_oldest_request_gets_one(count, slots, needs):
     workers = [f"w{number}" for number in range(count)]
-    shares = share_out(workers, slots, needs)
+    shares = share_slots(workers, slots, needs)
     assert all(sum(share[worker] for share in shares) == slots for worker in workers)
     assert all(value >= 0 for share in shares for value in share.values())
     totals = [sum(share.values()) for share in shares]
@@ -168,12 +168,12 @@ async def test_however_late_messages_come_proxies_together_keep_to_the_limit(see
 
 def test_a_free_slot_goes_to_the_request_that_waits_and_a_long_stream_keeps_its_own():
     waiting, streaming = Need(1, 5.0), Need(1, 0.0, {"w1": 1})
-    assert share_out(["w1", "w2"], 1, [waiting, streaming]) == [
+    assert share_slots(["w1", "w2"], 1, [waiting, streaming]) == [
         {"w1": 0, "w2": 1},
         {"w1": 1, "w2": 0},
     ]
     greedy = Need(9, 1.0, {"w1": 1, "w2": 1})
-    assert share_out(["w1", "w2"], 1, [waiting, greedy])[1] == {"w1": 0, "w2": 0}
+    assert share_slots(["w1", "w2"], 1, [waiting, greedy])[1] == {"w1": 0, "w2": 0}
 
 
 @pytest.mark.looptime

@@ -120,7 +120,7 @@ async def test_a_request_that_comes_a_byte_at_a_time_is_whole(rig):
 
 
 async def test_pipelined_requests_are_answered_in_order_over_one_connection(rig, monkeypatch):
-    monkeypatch.setattr("ebbtide.kinds.service.proxy.station.KEEP_ALIVE", 600)
+    monkeypatch.setattr("ebbtide.kinds.service.proxy.pool_proxy.KEEP_ALIVE", 600)
     await rig.start("a")
     client = await rig.client(
         "".join(f"{m} /{m} HTTP/1.1\r\nHost: h\r\n\r\n" for m in ("HEAD", "PUT", "GET"))
@@ -247,7 +247,7 @@ async def test_a_slow_reader_slows_the_sender_and_gets_everything(rig, upwards):
             await sender.send(bytes(2**20)).writer.drain()
 
     sending = asyncio.create_task(send())
-    [ours] = rig.station.clients
+    [ours] = rig.proxy.clients
     upstream = ours.exchanges[0].upstream
     source, sink = (ours, upstream) if upwards else (upstream, ours)
     await eventually(lambda: not source.transport.is_reading())

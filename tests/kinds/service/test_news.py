@@ -1,4 +1,4 @@
-"""What a station tells the controller of its requests."""
+"""What a proxy tells the controller of its requests."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ UPGRADE = "Connection: Upgrade", "Upgrade: websocket"
 
 def counts(rig):
     """Arrived, started, late and finished, as they come off the wire."""
-    news = Report.model_validate_json(rig.station.tell().model_dump_json()).news
+    news = Report.model_validate_json(rig.proxy.take_report().model_dump_json()).news
     return (news.tally() if news else Tally())[:4]
 
 
@@ -36,11 +36,11 @@ async def test_a_duration_is_told_only_once_it_has_ended_and_without_the_wait(ri
     await asyncio.sleep(0.03)
     worker.ok()
     await client.status()
-    [second] = rig.station.tell().news.history()
+    [second] = rig.proxy.take_report().news.history()
     assert (second.arrived, second.finished) == (0, 1)
     assert 0.02 < second.work <= time.monotonic() - began + 0.01
     assert before - 1 < second.at < time.time()
-    assert rig.station.tell().news is None
+    assert rig.proxy.take_report().news is None
 
 
 async def test_a_refusal_is_late_and_a_client_that_leaves_early_is_not(rig):
@@ -71,7 +71,7 @@ async def test_an_uncounted_path_is_no_news(rig):
     await (worker := await rig.worker()).head()
     assert rig.report.running == 0
     worker.ok()
-    assert (await client.status(), rig.station.tell().news) == (200, None)
+    assert (await client.status(), rig.proxy.take_report().news) == (200, None)
 
 
 async def test_a_websocket_is_a_request_only_until_its_handshake(rig):
@@ -91,6 +91,6 @@ async def test_news_that_nobody_takes_is_bounded(rig):
         arrived_at = 0.0
 
     for Request.arrived_at in range(2 * MOST_SECONDS):
-        rig.station.recorder.arrived(Request)
-    seconds = rig.station.tell().news.history()
+        rig.proxy.recorder.arrived(Request)
+    seconds = rig.proxy.take_report().news.history()
     assert (len(seconds), seconds[-1].at) == (MOST_SECONDS, Request.second)

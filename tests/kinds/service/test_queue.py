@@ -3,7 +3,7 @@
 import pytest
 
 from ebbtide.kinds.service.proxy.listener import Binding
-from ebbtide.kinds.service.proxy.station import Station
+from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy
 from ebbtide.kinds.service.settings import ProxySettings
 from ebbtide.model.clock import Clock
 from tests.support.servers import free_port
@@ -56,7 +56,7 @@ async def test_a_client_that_leaves_the_queue_stops_counting(rig, body):
     await rig.start()
     client = (await rig.get("/", f"Content-Length: {body}", method="POST")).send(bytes(body))
     await eventually(
-        lambda: rig.report.waiting and (not body or next(iter(rig.station.clients)).is_paused)
+        lambda: rig.report.waiting and (not body or next(iter(rig.proxy.clients)).is_paused)
     )
     client.writer.close()
     await eventually(lambda: (rig.report.active, rig.report.waiting) == (0, 0))
@@ -149,7 +149,7 @@ async def test_an_uncounted_path_is_answered_at_zero_and_forwarded_otherwise(rig
     await rig.assign("a")
     await rig.get("/healthz")
     await rig.worker()
-    assert (rig.report.in_flight, rig.report.active, rig.station._meter.arrivals) == (
+    assert (rig.report.in_flight, rig.report.active, rig.proxy._meter.arrivals) == (
         {"a": 1},
         0,
         0,
@@ -169,11 +169,11 @@ async def test_an_uncounted_path_waits_for_a_worker_that_is_only_busy(rig):
 
 async def test_two_pools_in_one_proxy_never_share_a_port():
     settings = ProxySettings(listen=f"127.0.0.1:{free_port()}")
-    stations = [Station(name, Clock(), lambda: None, Binding(share_port=True)) for name in "ab"]
-    for station in stations:
-        await station.listen(settings)
-    assert [station.is_serving for station in stations] == [True, False]
-    assert stations[1].report().problem.endswith("pool a does")
-    await stations[0].close(0, expect_workers=False)
-    await eventually(lambda: stations[1].is_serving)
-    await stations[1].close(0, expect_workers=False)
+    proxies = [PoolProxy(name, Clock(), lambda: None, Binding(share_port=True)) for name in "ab"]
+    for proxy in proxies:
+        await proxy.listen(settings)
+    assert [proxy.is_serving for proxy in proxies] == [True, False]
+    assert proxies[1].report().problem.endswith("pool a does")
+    await proxies[0].close(0, expect_workers=False)
+    await eventually(lambda: proxies[1].is_serving)
+    await proxies[1].close(0, expect_workers=False)

@@ -17,7 +17,7 @@ DEPTH = 4
 """A thread gets up to this many brief tasks, or it would mostly wait for inputs and orders."""
 
 
-class Line(NamedTuple):
+class _Queue(NamedTuple):
     """Tasks that can go to the same workers."""
 
     lane: str
@@ -31,56 +31,58 @@ class Gate:
     def __init__(self, ledger: Ledger, shuffles: Shuffles) -> None:
         self._ledger = ledger
         self._shuffles = shuffles
-        self._lines: dict[Line, list[tuple[tuple[float, ...], int, TaskState]]] = {}
+        self._queues: dict[_Queue, list[tuple[tuple[float, ...], int, TaskState]]] = {}
         self._places: dict[TaskState, int] = {}
-        """A place in a line counts only while it is listed here."""
+        """A place in a queue counts only while it is listed here."""
         self._numbers = itertools.count()
 
     def add(self, task: TaskState) -> None:
         entry = self._ledger.entries[task]
         allowed = internals.allowed_workers(self._ledger.scheduler, task)
-        line = Line(entry.lane, allowed, entry.may_stray, internals.barrier_of(task))
+        queue = _Queue(entry.lane, allowed, entry.may_stray, internals.barrier_of(task))
         self._places[task] = number = next(self._numbers)
-        heapq.heappush(self._lines.setdefault(line, []), (task.priority or (), number, task))
+        heapq.heappush(self._queues.setdefault(queue, []), (task.priority or (), number, task))
 
     def discard(self, task: TaskState) -> None:
         self._places.pop(task, None)
 
-    def without_a_crew(self) -> list[TaskState]:
+    def without_receivers(self) -> list[TaskState]:
         """Other profiles' tasks that feed a shuffle, and so wait for default workers."""
         return [
             task
-            for line in self._lines
-            if line.lane != DEFAULT_LANE
-            and line.barrier
-            and not self._shuffles.has_begun(line.barrier)
-            for task in self._waiting_in(line)
+            for queue in self._queues
+            if queue.lane != DEFAULT_LANE
+            and queue.barrier
+            and not self._shuffles.has_begun(queue.barrier)
+            for task in self._waiting_in(queue)
         ]
 
     def misdirected(self) -> list[TaskState]:
         """Those that name no worker of their profile. One that has gone never comes back."""
         workers, found = self._ledger.scheduler.workers, []
-        for line in self._lines:
-            if line.allowed is None or line.may_stray or line.barrier:
+        for queue in self._queues:
+            if queue.allowed is None or queue.may_stray or queue.barrier:
                 continue
             if not any(
-                lane_of(workers[each]) == line.lane for each in line.allowed & workers.keys()
+                lane_of(workers[each]) == queue.lane for each in queue.allowed & workers.keys()
             ):
-                found += self._waiting_in(line)
+                found += self._waiting_in(queue)
         return found
 
     def release(self, now: float) -> None:
         ledger = self._ledger
-        lines = [line for line in list(self._lines) if self._head(line)]
-        if not lines or ledger.instructions.ending:
+        queues = [queue for queue in list(self._queues) if self._head(queue)]
+        if not queues or ledger.instructions.ending:
             return
         free = [worker for worker in ledger.scheduler.running if self._has_room(worker)]
-        members = self._shuffles.members() if free else Counter[str]()
-        takers = {line: self._takers(line, free, members, now) for line in lines}
-        while takers := {line: each for line, each in takers.items() if each and self._head(line)}:
-            line = min(takers, key=lambda line: self._lines[line][0][:2])
-            *_, task = heapq.heappop(self._lines[line])
-            worker = min(takers[line], key=lambda worker: _cost(task, worker))
+        participants = self._shuffles.participants() if free else Counter[str]()
+        takers = {queue: self._takers(queue, free, participants, now) for queue in queues}
+        while takers := {
+            queue: each for queue, each in takers.items() if each and self._head(queue)
+        }:
+            queue = min(takers, key=lambda queue: self._queues[queue][0][:2])
+            *_, task = heapq.heappop(self._queues[queue])
+            worker = min(takers[queue], key=lambda worker: _cost(task, worker))
             ledger.entries[task].queued = shares_a_thread = _load(worker) >= worker.nthreads
             # One that is still fetching its inputs may be overtaken.
             for each in filter(self._is_brief, worker.processing) if shares_a_thread else ():
@@ -90,8 +92,8 @@ class Gate:
                 for workers in takers.values():
                     workers.discard(worker)
 
-    def _waiting_in(self, line: Line) -> list[TaskState]:
-        return [task for _, number, task in self._lines[line] if self._places.get(task) == number]
+    def _waiting_in(self, queue: _Queue) -> list[TaskState]:
+        return [task for _, number, task in self._queues[queue] if self._places.get(task) == number]
 
     def _has_room(self, worker: WorkerState) -> bool:
         if _load(worker) >= DEPTH * worker.nthreads:
@@ -110,35 +112,37 @@ class Gate:
         plenty = len(ledger.tasks(entry.lane, "no-worker")) >= DEPTH * threads
         return plenty and seconds is not None and seconds < BRIEF
 
-    def _head(self, line: Line) -> bool:
-        """Brings a task that still waits to the front, or else removes the line."""
-        queue = self._lines.get(line, [])
-        while queue and self._places.get(queue[0][2]) != queue[0][1]:
-            heapq.heappop(queue)
-        if not queue:
-            self._lines.pop(line, None)
-        return bool(queue)
+    def _head(self, queue: _Queue) -> bool:
+        """Brings a task that still waits to the front, or else removes the queue."""
+        heap = self._queues.get(queue, [])
+        while heap and self._places.get(heap[0][2]) != heap[0][1]:
+            heapq.heappop(heap)
+        if not heap:
+            self._queues.pop(queue, None)
+        return bool(heap)
 
     def _takers(
-        self, line: Line, free: list[WorkerState], members: Counter[str], now: float
+        self, queue: _Queue, free: list[WorkerState], participants: Counter[str], now: float
     ) -> set[WorkerState]:
         ledger = self._ledger
-        workers = {worker for worker in free if lane_of(worker) == line.lane}
-        if workers and line.allowed is not None:
-            named = {worker for worker in workers if worker.address in line.allowed}
-            if named or not line.may_stray:
+        workers = {worker for worker in free if lane_of(worker) == queue.lane}
+        if workers and queue.allowed is not None:
+            named = {worker for worker in workers if worker.address in queue.allowed}
+            if named or not queue.may_stray:
                 # A shuffle's output is on one worker, which must unpack it even while it drains.
-                return {w for w in named if line.barrier or not ledger.is_draining(w)}
-        if workers and line.barrier:
-            if not (crew := self._shuffles.crew(line.barrier, now)):
+                return {w for w in named if queue.barrier or not ledger.is_draining(w)}
+        if workers and queue.barrier:
+            if not (receivers := self._shuffles.receivers(queue.barrier, now)):
                 return set()
-            if line.lane == DEFAULT_LANE:  # Any other worker would be held for the rest of it.
-                return {worker for worker in workers if worker.address in crew}
+            if queue.lane == DEFAULT_LANE:  # Any other worker would be held for the rest of it.
+                return {worker for worker in workers if worker.address in receivers}
         staying = {worker for worker in workers if not ledger.is_draining(worker)}
-        if staying or not workers or ledger.staying(line.lane):
+        if staying or not workers or ledger.staying(queue.lane):
             return staying
         # These cannot leave, nor perhaps be replaced, until the tasks that they wait for have run.
-        return {worker for worker in workers if worker.address in members or worker.long_running}
+        return {
+            worker for worker in workers if worker.address in participants or worker.long_running
+        }
 
 
 def _load(worker: WorkerState) -> int:

@@ -25,7 +25,7 @@ BUSY_INTERVAL = 0.1
 SHORTEST_INTERVAL = 0.02
 
 
-class Stages(SchedulerPlugin):
+class PoolPlugin(SchedulerPlugin):
     """Its hooks only take notes. They are called in the middle of Dask's transitions."""
 
     name = "ebbtide"
@@ -41,7 +41,7 @@ class Stages(SchedulerPlugin):
         self._gate = Gate(ledger, self._shuffles)
         self._retirement = Retirement(ledger)
         self._loads = Loads(ledger)
-        self._doomed: dict[TaskState, str] = {}
+        self._to_fail: dict[TaskState, str] = {}
         self._occupied: set[str] = set()
         self._scatters = 0
         self._reviewed = Broadcast()
@@ -79,7 +79,7 @@ class Stages(SchedulerPlugin):
             if task.state != "processing":
                 internals.close_gate(task)
             if entry.problem:
-                self._doomed[task] = entry.problem
+                self._to_fail[task] = entry.problem
             elif task.state == "no-worker":
                 self._gate.add(task)
             if task.state in ("released", "erred", "forgotten") and internals.is_barrier(task):
@@ -104,8 +104,8 @@ class Stages(SchedulerPlugin):
         self._reviewer.wake()
 
     async def _dispatch(self) -> None:
-        while self._doomed:
-            task, problem = self._doomed.popitem()
+        while self._to_fail:
+            task, problem = self._to_fail.popitem()
             internals.fail(self._scheduler, task, BadInput(problem))
         self._gate.release(self._clock.now())
 
@@ -113,21 +113,21 @@ class Stages(SchedulerPlugin):
         ledger, now = self._ledger, self._clock.now()
         self._refuse()
         await self._dispatch()  # No hook tells of a task that has seceded.
-        members = self._shuffles.members()
-        empty = set() if self._scatters else self._retirement.advance(members, now)
+        participants = self._shuffles.participants()
+        empty = set() if self._scatters else self._retirement.advance(participants, now)
         workers = {str(worker.name): worker for worker in self._scheduler.workers.values()}
         self._occupied = {name for name, worker in workers.items() if worker not in empty}
         ledger.signalled &= workers.keys()
 
         lanes = self._loads.measure(now)
-        if needs_default := self._scatters + len(self._gate.without_a_crew()):
+        if needs_default := self._scatters + len(self._gate.without_receivers()):
             lanes.setdefault(DEFAULT_LANE, Load()).ready += needs_default
         tickets = ledger.instructions.draining
         usage = {
             name: Usage(
                 running=len(worker.processing),
                 results=len(worker.has_what),
-                shuffles=members[worker.address],
+                shuffles=participants[worker.address],
                 actors=len(worker.actors),
                 paused=worker.status is Status.paused,
             )
@@ -154,12 +154,12 @@ class Stages(SchedulerPlugin):
         for lane in self._ledger.lanes():
             if refusal := self._ledger.supply(lane).refusal:
                 for state in ("waiting", "no-worker"):
-                    self._doomed |= dict.fromkeys(self._ledger.tasks(lane, state), refusal)
+                    self._to_fail |= dict.fromkeys(self._ledger.tasks(lane, state), refusal)
         problem = "a task names no worker that exists and has its profile"
-        self._doomed |= dict.fromkeys(self._gate.misdirected(), problem)
+        self._to_fail |= dict.fromkeys(self._gate.misdirected(), problem)
         if self._ledger.instructions.max_replicas == 1:
             problem = "feeding a shuffle takes a default worker too; raise max_replicas to 2"
-            self._doomed |= dict.fromkeys(self._gate.without_a_crew(), problem)
+            self._to_fail |= dict.fromkeys(self._gate.without_receivers(), problem)
 
     def _fail_readers(self, result: TaskState, worker: WorkerState, cause: str) -> None:
         problem = (
@@ -167,7 +167,7 @@ class Stages(SchedulerPlugin):
             "return something that can be pickled"
         )
         for task in worker.processing.intersection(result.waiters or ()):
-            self._doomed[task] = problem
+            self._to_fail[task] = problem
             internals.take_back(self._scheduler, task)
 
     async def _next_review(self) -> None:

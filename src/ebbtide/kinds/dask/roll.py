@@ -20,7 +20,7 @@ class Roll:
         self.tickets: dict[str, str] = {}
         """By draining worker. A report about an earlier drain must not release it."""
         self.ending = False
-        self._reprieved: str | None = None
+        self._works_on: str | None = None
         self._clock = clock
         self._since: dict[str, dict[str, float]] = {}
 
@@ -77,11 +77,11 @@ class Roll:
             if not self.ending  # Then results are given up, and it would never leave.
         ]
         if not (is_full and holders and all(worker.name in self.tickets for worker in workers)):
-            self._reprieved = None
-        elif self._reprieved not in holders:
-            self._reprieved = holders[0]
+            self._works_on = None
+        elif self._works_on not in holders:
+            self._works_on = holders[0]
             self.tickets[holders[0]] = secrets.token_hex(4)
-        return {name: ticket for name, ticket in self.tickets.items() if name != self._reprieved}
+        return {name: ticket for name, ticket in self.tickets.items() if name != self._works_on}
 
     def count(self) -> int:
         return sum(len(self.groups[group]) for group in self.groups if group != SCHEDULER_GROUP)

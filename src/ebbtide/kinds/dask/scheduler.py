@@ -11,7 +11,7 @@ from distributed import Scheduler
 
 from ebbtide.kinds.dask import link
 from ebbtide.kinds.dask.messages import Instructions, Known, Report
-from ebbtide.kinds.dask.plugin import Stages
+from ebbtide.kinds.dask.plugin import PoolPlugin
 from ebbtide.model.address import LOOPBACK
 from ebbtide.model.errors import EbbtideError
 
@@ -77,7 +77,7 @@ async def run() -> None:
         dashboard_address=f"{LOOPBACK}:0",
     )
     first = fetch("")
-    plugin = Stages(scheduler, first, reporter.tell)
+    plugin = PoolPlugin(scheduler, first, reporter.tell)
     scheduler.add_plugin(plugin)
     await scheduler
     threading.Thread(target=reporter.run, daemon=True).start()

@@ -12,41 +12,41 @@ from ebbtide.kinds.dask.messages import DEFAULT_LANE
 class Shuffles:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._crews: dict[TaskState, set[str]] = {}
+        self._receivers: dict[TaskState, set[str]] = {}
         """By barrier, the default workers that get the outputs."""
         self._asked_at: dict[TaskState, float] = {}
 
-    def crew(self, barrier: TaskState, now: float) -> set[str]:
+    def receivers(self, barrier: TaskState, now: float) -> set[str]:
         """Empty while the shuffle should not begin."""
-        if not self._crews.get(barrier):
+        if not self._receivers.get(barrier):
             supply = self._ledger.supply(DEFAULT_LANE)
             waited = now - self._asked_at.setdefault(barrier, now)
             # The outputs are fixed by the first transfer. Begun on one worker, they all go there.
             if waited < 2 * supply.start_time + 1 and (supply.starting or self._will_grow()):
                 return set()
-            self._crews[barrier] = {worker.address for worker in self._recruits()}
-            internals.steer(barrier, self._crews[barrier])
-        return self._crews[barrier]
+            self._receivers[barrier] = {worker.address for worker in self._choose_receivers()}
+            internals.steer(barrier, self._receivers[barrier])
+        return self._receivers[barrier]
 
     def has_begun(self, barrier: TaskState) -> bool:
-        return bool(self._crews.get(barrier))
+        return bool(self._receivers.get(barrier))
 
     def end(self, barrier: TaskState) -> None:
         self._asked_at.pop(barrier, None)
-        if self._crews.pop(barrier, None):
+        if self._receivers.pop(barrier, None):
             internals.steer(barrier, set())
 
     def lose(self, address: str) -> None:
-        for crew in self._crews.values():
-            crew.discard(address)
+        for receivers in self._receivers.values():
+            receivers.discard(address)
 
-    def members(self) -> Counter[str]:
+    def participants(self) -> Counter[str]:
         """By address, in how many shuffles a worker takes part."""
         scheduler = self._ledger.scheduler
         return Counter(
             address
-            for barrier, crew in self._crews.items()
-            for address in {*crew, *internals.participants(scheduler, barrier)}
+            for barrier, receivers in self._receivers.items()
+            for address in {*receivers, *internals.participants(scheduler, barrier)}
         )
 
     def _will_grow(self) -> bool:
@@ -56,16 +56,16 @@ class Shuffles:
         threads = sum(worker.nthreads for worker in ledger.staying(DEFAULT_LANE))
         return tasks > threads and not ledger.instructions.is_full
 
-    def _recruits(self) -> list[WorkerState]:
-        ledger, members = self._ledger, self.members()
+    def _choose_receivers(self) -> list[WorkerState]:
+        ledger, participants = self._ledger, self.participants()
         bound = [
             worker
             for worker in ledger.scheduler.running
-            if worker.address in members and lane_of(worker) == DEFAULT_LANE
+            if worker.address in participants and lane_of(worker) == DEFAULT_LANE
         ]
-        staying = sorted(ledger.staying(DEFAULT_LANE), key=lambda w: w.address not in members)
+        staying = sorted(ledger.staying(DEFAULT_LANE), key=lambda w: w.address not in participants)
         # A shuffle that filled the pool would wait for ever for an input from another profile.
         room = ledger.instructions.max_replicas - len(ledger.lanes() - {DEFAULT_LANE})
         room -= sum(map(ledger.is_draining, bound))
-        # The second side of a join must begin, even if the first one's crew is all draining.
+        # The second side of a join must begin, even if the first one's receivers are all draining.
         return staying[: max(room, 0)] or bound or staying[:1]

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from sqlalchemy import Connection
 
 from ebbtide.kinds.jobs import outcomes
-from ebbtide.kinds.jobs.board import Board
-from ebbtide.kinds.jobs.crew import Crew, Evaluator
+from ebbtide.kinds.jobs.fair_share import Contender
+from ebbtide.kinds.jobs.group import Evaluator, JobGroup
 from ebbtide.kinds.jobs.ledger import Ledger, News
-from ebbtide.kinds.jobs.messages import AttemptId, Instructions, Report, Result, Task
+from ebbtide.kinds.jobs.messages import AttemptId, Instructions, Launch, Report, Result
+from ebbtide.kinds.jobs.router import Router
 from ebbtide.kinds.jobs.settings import JobsSettings
-from ebbtide.kinds.jobs.turns import Contender
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady
 from ebbtide.model.job import Attempt, DefinitionId, Lessee, Stage
@@ -33,16 +33,16 @@ _USUAL_LEASE = JobsSettings.model_fields["lease"].default
 
 
 class Dispatch:
-    def __init__(self, ledger: Ledger, board: Board, clock: Clock) -> None:
+    def __init__(self, ledger: Ledger, router: Router, clock: Clock) -> None:
         self._ledger = ledger
-        self._board = board
+        self._router = router
         self._clock = clock
         self._ticked_at: float | None = None
         self._waker = Waker(clock, self._tick)
 
     def hear(self, news: News) -> None:
         for lessee in news.lessees:
-            if lessee in self._ledger.leases or lessee.group in self._board.crews:
+            if lessee in self._ledger.leases or lessee.group in self._router.groups:
                 self._evaluator(lessee).news.set()
 
     def output(self, job: int) -> str | None:
@@ -51,11 +51,11 @@ class Dispatch:
             return self._evaluator(attempt.lessee).outputs.get((job, attempt.number), "")
         return None
 
-    def bury(self, group: GroupId, uid: str | None = None) -> None:
+    def free_jobs_of_the_gone(self, id: GroupId, uid: str | None = None) -> None:
         """Frees the jobs of this worker, or of all, if they are no longer in the group."""
-        crew = self._board.crew(group)
-        for evaluator in crew.evaluators(uid):
-            worker = crew.workers.get(evaluator.lessee.worker)
+        group = self._router.group(id)
+        for evaluator in group.evaluators(uid):
+            worker = group.workers.get(evaluator.lessee.worker)
             if worker is None or worker.instance.uid != evaluator.lessee.uid:
                 evaluator.is_gone = True
                 evaluator.news.set()
@@ -67,7 +67,7 @@ class Dispatch:
     async def attend(
         self, lessee: Lessee, report: Report, may_work: Callable[[], bool]
     ) -> Instructions:
-        evaluator, crew = self._evaluator(lessee), self._board.crew(lessee.group)
+        evaluator, group = self._evaluator(lessee), self._router.group(lessee.group)
         if report.sequence <= evaluator.sequence:
             raise NotReady("a later report has overtaken this one")
         evaluator.sequence, evaluator.silence = report.sequence, 0.0
@@ -75,29 +75,29 @@ class Dispatch:
         evaluator.news.set()  # Ends the poll that this one replaces.
         deadline = now + min(LONGEST_POLL, self._lease(lessee) / 3) * report.wait
 
-        async with evaluator.turn:
+        async with evaluator.lock:
             self._note(evaluator, report, may_work)
             results: Sequence[Result] = report.results
             try:
                 while evaluator.sequence == report.sequence:
-                    await self._exchange(crew, evaluator, results)
-                    reply, left = self._instructions(crew, evaluator), deadline - self._clock.now()
+                    await self._exchange(group, evaluator, results)
+                    reply, left = self._instructions(group, evaluator), deadline - self._clock.now()
                     has_news = reply.start or reply.stop or reply.leave or results
                     if has_news or left <= 0 or evaluator.is_gone:
                         return reply
-                    await self._wait(crew, evaluator, left)
+                    await self._wait(group, evaluator, left)
             finally:
-                crew.offer_work()  # It may have been woken for work that it did not take.
+                group.offer_work()  # It may have been woken for work that it did not take.
         raise NotReady("a later report has overtaken this one")
 
     def _evaluator(self, lessee: Lessee) -> Evaluator:
         if self._ticked_at is None:
             self._waker.wake()
-        return self._board.crew(lessee.group).evaluator(lessee, self._clock.now())
+        return self._router.group(lessee.group).evaluator(lessee, self._clock.now())
 
     def _lease(self, lessee: Lessee) -> float:
-        member = self._board.members.get(lessee.pool)
-        return member.offer.settings.lease if member else float(_USUAL_LEASE)
+        pool = self._router.pools.get(lessee.pool)
+        return pool.offer.settings.lease if pool else float(_USUAL_LEASE)
 
     def _note(self, evaluator: Evaluator, report: Report, may_work: Callable[[], bool]) -> None:
         before, outputs = evaluator.reported, evaluator.outputs
@@ -108,24 +108,26 @@ class Dispatch:
             key: each.output or outputs.get(key, "") for key, each in evaluator.reported.items()
         }
         if before.keys() - evaluator.reported.keys():
-            self._board.touch(evaluator.lessee.group)
+            self._router.touch(evaluator.lessee.group)
 
-    async def _wait(self, crew: Crew, evaluator: Evaluator, seconds: float) -> None:
+    async def _wait(self, group: JobGroup, evaluator: Evaluator, seconds: float) -> None:
         evaluator.news.clear()
-        crew.waiting[evaluator] = None
-        crew.offer_work()  # Some may have come during the exchange.
+        group.waiting[evaluator] = None
+        group.offer_work()  # Some may have come during the exchange.
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await evaluator.news.wait()
         finally:
-            del crew.waiting[evaluator]
+            del group.waiting[evaluator]
 
-    async def _exchange(self, crew: Crew, evaluator: Evaluator, results: Sequence[Result]) -> None:
+    async def _exchange(
+        self, group: JobGroup, evaluator: Evaluator, results: Sequence[Result]
+    ) -> None:
         """Takes results and claims their successors in one commit."""
         if self._ledger.in_doubt:
             raise NotReady("the store has failed")
-        lessee, leases, now = evaluator.lessee, crew.leases(evaluator), self._clock.wall()
+        lessee, leases, now = evaluator.lessee, group.leases(evaluator), self._clock.wall()
         endings, fenced = {}, []
         for result in results:
             if (attempt := leases.get(result.id)) and attempt.number == result.attempt:
@@ -135,7 +137,7 @@ class Dispatch:
                 endings[result.id] = attempt, outcome, result.output
             else:
                 fenced.append(result)
-        wanted = self._choose(crew, evaluator, [attempt for attempt, _, _ in endings.values()])
+        wanted = self._choose(group, evaluator, [attempt for attempt, _, _ in endings.values()])
         if not (results or wanted):
             return
 
@@ -147,7 +149,7 @@ class Dispatch:
             for id, count in wanted.items():
                 running.claim(db, changes, id, count, lessee, now)
 
-        lines = [(crew.lines[id], count) for id, count in wanted.items()]
+        lines = [(group.lines[id], count) for id, count in wanted.items()]
 
         def reserve(sign: int) -> None:
             evaluator.claiming += sign * wanted.total()
@@ -158,31 +160,31 @@ class Dispatch:
         try:
             await self._ledger.commit(exchange, lambda: reserve(-1))
         finally:
-            self._board.touch(lessee.group)
+            self._router.touch(lessee.group)
 
     def _choose(
-        self, crew: Crew, evaluator: Evaluator, ending: Sequence[Attempt]
+        self, group: JobGroup, evaluator: Evaluator, ending: Sequence[Attempt]
     ) -> Counter[DefinitionId]:
         ended = Counter(attempt.definition for attempt in ending)
         contenders = [
             Contender(
                 id, line.counts[Stage.RUNNING] + line.claiming - ended[id], line.due - line.claiming
             )
-            for id, line in crew.lines.items()
+            for id, line in group.lines.items()
         ]
-        priorities = {id.project: line.project.priority for id, line in crew.lines.items()}
-        count = min(crew.free_slots(evaluator, len(ending)), MOST_AT_ONCE)
-        return crew.turns.take(contenders, priorities, count) if count > 0 else Counter()
+        priorities = {id.project: line.project.priority for id, line in group.lines.items()}
+        count = min(group.free_slots(evaluator, len(ending)), MOST_AT_ONCE)
+        return group.fair_share.take(contenders, priorities, count) if count > 0 else Counter()
 
-    def _instructions(self, crew: Crew, evaluator: Evaluator) -> Instructions:
+    def _instructions(self, group: JobGroup, evaluator: Evaluator) -> Instructions:
         """Whatever makes its state agree with the store's, so a lost reply costs no attempt."""
         if self._ledger.in_doubt:
             raise NotReady("the store has failed")
-        leased = {(each.job, each.number): each for each in crew.leases(evaluator).values()}
+        leased = {(each.job, each.number): each for each in group.leases(evaluator).values()}
         reported = evaluator.reported
-        dismissed = evaluator.may_leave and evaluator.lessee.uid in crew.dismissed
+        dismissed = evaluator.may_leave and evaluator.lessee.uid in group.dismissed
         return Instructions(
-            start=[self._task(each) for key, each in leased.items() if key not in reported],
+            start=[self._launch(each) for key, each in leased.items() if key not in reported],
             stop=[
                 AttemptId(id=each.id, attempt=each.attempt)
                 for key, each in reported.items()
@@ -191,8 +193,8 @@ class Dispatch:
             leave=dismissed and not (leased or reported),
         )
 
-    def _task(self, attempt: Attempt) -> Task:
-        return Task(
+    def _launch(self, attempt: Attempt) -> Launch:
+        return Launch(
             id=attempt.job,
             attempt=attempt.number,
             project=attempt.definition.project,
@@ -207,25 +209,25 @@ class Dispatch:
         # No more than a tick, so that a controller which stood still blames nobody for it.
         passed = min(now - (self._ticked_at or now), TICK)
         self._ticked_at = now
-        crews = self._board.crews.values()
-        everyone = [(crew, evaluator) for crew in crews for evaluator in crew.evaluators()]
+        groups = self._router.groups.values()
+        everyone = [(group, evaluator) for group in groups for evaluator in group.evaluators()]
         losses = []
-        for crew, evaluator in everyone:
-            member = self._board.members.get(evaluator.lessee.pool)
-            if not (member and member.loop.is_cut_off(evaluator.lessee.group_name)):
+        for group, evaluator in everyone:
+            pool = self._router.pools.get(evaluator.lessee.pool)
+            if not (pool and pool.context.is_cut_off(evaluator.lessee.group_name)):
                 evaluator.silence += passed
             if evaluator.is_gone or evaluator.silence > self._lease(evaluator.lessee):
-                losses.append(self._lose(crew, evaluator))
+                losses.append(self._lose(group, evaluator))
         await asyncio.gather(*losses)
-        if any(True for crew in self._board.crews.values() for _ in crew.evaluators()):
+        if any(True for group in self._router.groups.values() for _ in group.evaluators()):
             return now + TICK
         self._ticked_at = None
         return None
 
-    async def _lose(self, crew: Crew, evaluator: Evaluator) -> None:
+    async def _lose(self, group: JobGroup, evaluator: Evaluator) -> None:
         lessee, now = evaluator.lessee, self._clock.wall()
         why = "ended" if evaluator.is_gone else f"was silent for {duration(self._lease(lessee))}"
-        if attempts := list(crew.leases(evaluator).values()):
+        if attempts := list(group.leases(evaluator).values()):
             outputs = dict(evaluator.outputs)
 
             def lose(db: Connection, changes: Changes) -> None:
@@ -239,11 +241,11 @@ class Dispatch:
                 return  # The next tick tries again.
             jobs, about = plural(len(attempts), "job"), {"pool": lessee.pool}
             log.warning("%s %s while it had %s", lessee.worker, why, jobs, extra=about)
-        in_use = evaluator.turn.locked() or evaluator.claiming or crew.leases(evaluator)
+        in_use = evaluator.lock.locked() or evaluator.claiming or group.leases(evaluator)
         if (evaluator.is_gone or evaluator.silence) and not (in_use or self._ledger.in_doubt):
-            crew.forget(evaluator)
+            group.forget(evaluator)
             # Unless another has started in it, the worker would count as supply for ever.
-            member = self._board.members.get(lessee.pool)
-            if member and not (evaluator.is_gone or any(crew.evaluators(lessee.uid))):
-                member.loop.replace(lessee.group_name, lessee.worker, DrainCause.UNHEALTHY)
-            self._board.touch(lessee.group)
+            pool = self._router.pools.get(lessee.pool)
+            if pool and not (evaluator.is_gone or any(group.evaluators(lessee.uid))):
+                pool.context.replace(lessee.group_name, lessee.worker, DrainCause.UNHEALTHY)
+            self._router.touch(lessee.group)

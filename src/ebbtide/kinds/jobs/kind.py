@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import cast
 
 from ebbtide.kinds.history import History
-from ebbtide.kinds.jobs.board import Member
 from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.kinds.jobs.messages import Instructions, Report, Resource
+from ebbtide.kinds.jobs.offers import Offer
 from ebbtide.kinds.jobs.queue import JobQueue
-from ebbtide.kinds.jobs.routing import Offer
+from ebbtide.kinds.jobs.router import JobsPool
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.kinds.jobs.spares import Spares
 from ebbtide.kinds.learning import Learning
@@ -40,7 +40,7 @@ class Jobs:
         """By uid, the workers that are ready, but have yet to ask for a job."""
         self._context = context
         self._queue = context.shared.find(JobQueue)
-        self._board = self._queue.board
+        self._router = self._queue.board
         self._offer: Offer | None = None
         self._pool = ""
         self._groups: dict[str, GroupSpec] = {}
@@ -63,16 +63,16 @@ class Jobs:
         for group in self._groups:
             self._follow(group)
             self._changed(group)
-        self._enrol()
+        self._register()
 
     def groups(self) -> Mapping[str, GroupSpec]:
         return self._groups
 
     def demand(self, group: str, now: float) -> Demand:
-        crew = self._board.crews.get(GroupId(self._pool, group))
-        due, running = (crew.due, crew.running) if crew else (0, 0)
+        job_group = self._router.groups.get(GroupId(self._pool, group))
+        due, running = (job_group.due, job_group.running) if job_group else (0, 0)
         if self._learning.follows(group):
-            longest = crew.longest_wait(self._context.clock.wall()) if crew else 0.0
+            longest = job_group.longest_wait(self._context.clock.wall()) if job_group else 0.0
             demand = self._learnt_demand(group, Backlog(due, running, longest), now)
         elif self._offer and due + running:
             replicas = self._offer.settings.replicas_for(due + running, self._profile(group))
@@ -81,62 +81,68 @@ class Jobs:
         else:
             return Demand("jobs", 0, "no job is due", waiting=0)
         # Where there are several groups, each has one project's jobs.
-        lines = crew.lines.values() if crew else ()
+        lines = job_group.lines.values() if job_group else ()
         project = next((line.project for line in lines), Project(group))
         return replace(demand, weight=project.priority, party=project.name, waiting=due)
 
     def observe(self, group: str, worker: Worker) -> None:
         id = GroupId(self._pool, group)
-        crew = self._board.crew(id)
-        workers = crew.workers
+        job_group = self._router.group(id)
+        workers = job_group.workers
         if worker.state is not WorkerState.DRAINING:
-            crew.dismissed.discard(worker.instance.uid)
+            job_group.dismissed.discard(worker.instance.uid)
         if worker.state not in (WorkerState.STOPPED, WorkerState.FAILED):
             workers[worker.name] = worker
         elif (known := workers.get(worker.name)) and known.instance.uid == worker.instance.uid:
             del workers[worker.name]
-            self._queue.dispatch.bury(id, worker.instance.uid)
+            self._queue.dispatch.free_jobs_of_the_gone(id, worker.instance.uid)
         # Its start is over only when it can take a job.
         self._unheard.pop(uid := worker.instance.uid, None)
         if worker.state is WorkerState.READY and not any(
-            each.slots for each in crew.evaluators(uid)
+            each.slots for each in job_group.evaluators(uid)
         ):
             self._unheard[uid], worker = worker, replace(worker, state=WorkerState.STARTING)
         self._learning.observe_worker(group, worker)
-        self._board.touch(id)
+        self._router.touch(id)
 
     def dismiss(self, group: str, worker: str) -> None:
-        if crew := self._board.crews.get(GroupId(self._pool, group)):
-            crew.dismiss(worker)
+        if job_group := self._router.groups.get(GroupId(self._pool, group)):
+            job_group.dismiss(worker)
 
     def adopted(self, group: str) -> None:
-        self._queue.dispatch.bury(id := GroupId(self._pool, group))
-        self._board.touch(id)
+        self._queue.dispatch.free_jobs_of_the_gone(id := GroupId(self._pool, group))
+        self._router.touch(id)
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
-        crew = self._board.crews.get(GroupId(self._pool, group))
-        return list(crew.holds(worker)) if crew else ()
+        job_group = self._router.groups.get(GroupId(self._pool, group))
+        return list(job_group.holds(worker)) if job_group else ()
 
     def report(self) -> KindReport:
-        crews = [crew for id, crew in self._board.crews.items() if id.pool == self._pool]
-        pending = sum(line.pending for crew in crews for line in crew.lines.values())
-        running = sum(len(crew.leases(each)) for crew in crews for each in crew.evaluators())
+        job_groups = [
+            job_group for id, job_group in self._router.groups.items() if id.pool == self._pool
+        ]
+        pending = sum(line.pending for job_group in job_groups for line in job_group.lines.values())
+        running = sum(
+            len(job_group.leases(each))
+            for job_group in job_groups
+            for each in job_group.evaluators()
+        )
         late = self._context.clock.now() - (self._offer.settings.lease if self._offer else 0)
-        mute = [name for crew in crews for name in crew.unheard_of(late)]
-        problem = f"worker {listing(mute)} has not asked for jobs; see its log"
+        silent = [name for job_group in job_groups for name in job_group.unheard_of(late)]
+        problem = f"worker {listing(silent)} has not asked for jobs; see its log"
         learnt = (
             self._learning.details() if self._offer and self._offer.settings.target_wait else {}
         )
         details = {"pending": pending, "running": running, **learnt}
-        return KindReport(details, [problem] if mute else [])
+        return KindReport(details, [problem] if silent else [])
 
     def expect(self, outlook: Outlook) -> None:
         self._removed = outlook is Outlook.REMOVED
-        self._enrol()
+        self._register()
 
     async def close(self) -> None:
         await self._waker.close()
-        self._board.enrol(self._pool, None)
+        self._router.set_pool(self._pool, None)
         self._learning.close()
         self.history.write()
 
@@ -186,9 +192,9 @@ class Jobs:
         if self._offer and self._learning.follows(group):
             self._learning.observe(group, flow.tally(self._offer.settings.target_wait))
 
-    def _enrol(self) -> None:
+    def _register(self) -> None:
         if self._offer:
-            member = Member(
+            pool = JobsPool(
                 self._offer,
                 not self._removed,
                 self._changed,
@@ -196,11 +202,11 @@ class Jobs:
                 self._flowed,
                 self._context,
             )
-            self._board.enrol(self._pool, member)
+            self._router.set_pool(self._pool, pool)
 
     def _reshaped(self, group: str) -> None:
         if (offer := self._offer) and offer.settings.is_per_definition:
-            [line] = self._board.crews[GroupId(self._pool, group)].lines.values()
+            [line] = self._router.groups[GroupId(self._pool, group)].lines.values()
             image = line.definition.image or offer.settings.image
             settings = offer.settings.model_copy(update={"image": image})
             template = settings.template(offer.profile_for(line.definition))
@@ -215,9 +221,9 @@ class Jobs:
     async def _tell(self) -> None:
         news, self._news = self._news, {}
         for group in news:
-            crew = self._board.crews.get(GroupId(self._pool, group))
+            job_group = self._router.groups.get(GroupId(self._pool, group))
             is_kept = group in self._kept and self._learning.follows(group)
-            if group != DEFAULT_GROUP and not (is_kept or (crew and crew.lines)):
+            if group != DEFAULT_GROUP and not (is_kept or (job_group and job_group.lines)):
                 self._groups.pop(group, None)
                 self._kept.discard(group)
                 self._spares.forget(group)

@@ -22,7 +22,7 @@ HANDED_IN_WITHIN = 5.0
 
 @dataclass(eq=False, slots=True)
 class Line:
-    """The jobs of one task definition."""
+    """The jobs of one task definition, which wait in line for the same evaluators."""
 
     definition: Definition
     project: Project

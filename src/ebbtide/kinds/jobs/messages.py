@@ -45,7 +45,9 @@ class Report(BaseModel):
     """Nothing would restart it, so it can be told to exit."""
 
 
-class Task(AttemptId):
+class Launch(AttemptId):
+    """An attempt that the evaluator is to start."""
+
     project: str
     task_definition: str
     command: list[str]
@@ -59,7 +61,7 @@ class Resource(BaseModel):
 
 
 class Instructions(BaseModel):
-    start: list[Task] = []
+    start: list[Launch] = []
     stop: list[AttemptId] = []
     leave: bool = False
     slots: int = 1

@@ -5,10 +5,10 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from ebbtide.kinds.jobs.board import Board
 from ebbtide.kinds.jobs.dispatch import Dispatch
 from ebbtide.kinds.jobs.ledger import Ledger, Line, News
 from ebbtide.kinds.jobs.outcomes import LONGEST_DELAY
+from ebbtide.kinds.jobs.router import Router
 from ebbtide.kinds.jobs.settings import KEEP_FINISHED
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
@@ -30,7 +30,7 @@ class JobQueue:
     def __init__(self, database: Database, clock: Clock) -> None:
         self.clock = clock
         self.ledger = Ledger(database, clock, self._hear)
-        self.board = Board(self.ledger)
+        self.board = Router(self.ledger)
         self.dispatch = Dispatch(self.ledger, self.board, clock)
         self._delays = Waker(clock, self._end_delays)
         self._pruning: Waker | None = None
@@ -67,8 +67,8 @@ class JobQueue:
             return route
         if (project := self.ledger.projects.get(id.project)) and project.paused:
             return "its project is paused"
-        member = self.board.members.get(route.pool) if route else None
-        failure = member.loop.obstacle(route.name) if member and route else None
+        pool = self.board.pools.get(route.pool) if route else None
+        failure = pool.context.obstacle(route.name) if pool and route else None
         return failure and f"its evaluators fail to start: {failure}"
 
     async def submit(self, jobs: Sequence[NewJob]) -> list[int]:
@@ -122,8 +122,8 @@ class JobQueue:
                 return total
 
     def _check_profiles(self, wanted: Collection[Definition]) -> None:
-        for member in list(self.board.members.values())[:1]:  # All have the file's.
-            known = member.offer.profiles
+        for pool in list(self.board.pools.values())[:1]:  # All have the file's.
+            known = pool.offer.profiles
             for name in (each.profile for each in wanted):
                 if isinstance(name, str) and name not in known:
                     raise BadInput(f"there is no profile {quoted(name)}; {suggest(name, known)}")
@@ -148,7 +148,7 @@ class JobQueue:
         return self._at(time)
 
     async def _prune(self) -> float | None:
-        settings = [member.offer.settings for member in self.board.members.values()]
+        settings = [pool.offer.settings for pool in self.board.pools.values()]
         keep = max((each.keep_finished for each in settings), default=KEEP_FINISHED)
         self._has_finished_jobs = False
         try:

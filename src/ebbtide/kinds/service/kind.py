@@ -10,11 +10,11 @@ from typing import Any, cast
 from ebbtide.kinds.history import History
 from ebbtide.kinds.learning import Learning
 from ebbtide.kinds.service.demand import Load
-from ebbtide.kinds.service.members import Member
 from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant, Report
-from ebbtide.kinds.service.proxy.station import CLOSING_PATIENCE, Station
+from ebbtide.kinds.service.proxy.pool_proxy import CLOSING_PATIENCE, PoolProxy
+from ebbtide.kinds.service.proxy_state import ProxyState
 from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
-from ebbtide.kinds.service.slots import Need, share_out
+from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.decision import Demand
 from ebbtide.model.history import Journal
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
@@ -48,14 +48,14 @@ class Service:
         self._groups: dict[str, GroupSpec] = {}
         self._ready: dict[str, Instance] = {}
         self._busy_since: dict[str, float] = {}
-        self._members: dict[str, Member] = {}
+        self._members: dict[str, ProxyState] = {}
         # A proxy may still bear a version from the controller before this one.
         self._version = secrets.randbits(48)
         self._workers_known = False
         self._inherited: set[str] = set()
         self._inherited_until = 0.0
         self._expect_workers = True
-        self._station: Station | None = None
+        self._built_in: PoolProxy | None = None
         self._waker = Waker(context.clock, self._assign)
 
     async def configure(self, spec: PoolSpec) -> None:
@@ -67,11 +67,11 @@ class Service:
         keys = {key: getattr(spec.settings, key) for key in ProxySettings.model_fields}
         self._for_proxies = ProxySettings.model_construct(**keys)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
-        if self._context.serves and self._station is None:
-            self._station = Station(spec.name, self._context.clock, self._hear_built_in)
-            self._members[BUILT_IN] = Member(BUILT_IN, self._station.assign)
-        if self._station:
-            await self._station.listen(self._for_proxies)
+        if self._context.serves and self._built_in is None:
+            self._built_in = PoolProxy(spec.name, self._context.clock, self._hear_built_in)
+            self._members[BUILT_IN] = ProxyState(BUILT_IN, self._built_in.assign)
+        if self._built_in:
+            await self._built_in.listen(self._for_proxies)
         self._waker.wake()
 
     def groups(self) -> Mapping[str, GroupSpec]:
@@ -80,7 +80,7 @@ class Service:
     def demand(self, group: str, now: float) -> Demand:
         if not self._learning.follows(group):
             return self._settings.demand(self._load())
-        reports = [member.report for member in self._members.values()]
+        reports = [proxy.report for proxy in self._members.values()]
         running, tunnels = sum(r.running for r in reports), sum(r.tunnels for r in reports)
         # Not `waiting`, which has the uncounted ones too.
         waiting = max(sum(r.active for r in reports) - running - tunnels, 0)
@@ -109,28 +109,28 @@ class Service:
         self._waker.wake()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
-        now, members = self._context.clock.now(), self._members.values()
-        if count := sum(member.report.in_flight.get(worker, 0) for member in members):
+        now, proxies = self._context.clock.now(), self._members.values()
+        if count := sum(proxy.report.in_flight.get(worker, 0) for proxy in proxies):
             return [Hold("requests", self._busy_since.get(worker, now), f"{count} in flight")]
         # Only a proxy that has heard of the drain can say that no request will follow.
-        if worker not in self._ready and (late := [m for m in members if m.claim(worker)]):
+        if worker not in self._ready and (late := [p for p in proxies if p.claim(worker)]):
             detail = f"proxy {late[0].name} has yet to confirm"
             return [Hold("proxy", late[0].lost_at or now, detail, assumed=True)]
         return ()
 
     def report(self) -> KindReport:
-        load, members = self._load(), self._members.values()
-        problems = [member.report.problem for member in members if member.report.problem]
-        problems += [f"proxy {m.name} is out of touch" for m in members if m.lost_at is not None]
-        if not members and self._context.clock.now() > self._inherited_until > 0:
+        load, proxies = self._load(), self._members.values()
+        problems = [proxy.report.problem for proxy in proxies if proxy.report.problem]
+        problems += [f"proxy {p.name} is out of touch" for p in proxies if p.lost_at is not None]
+        if not proxies and self._context.clock.now() > self._inherited_until > 0:
             problems.append("no proxy is connected; run 'ebbtide proxy', or set the chart's proxy")
         details = {
-            "url": next((member.report.url for member in members if member.report.url), None),
+            "url": next((proxy.report.url for proxy in proxies if proxy.report.url), None),
             "qps": load.qps,
-            "in_flight": sum(sum(member.report.in_flight.values()) for member in members),
+            "in_flight": sum(sum(proxy.report.in_flight.values()) for proxy in proxies),
             "waiting": load.waiting,
-            "longest_wait": round(max((m.report.longest_wait for m in members), default=0), 3),
-            "proxies": sum(member.send is not None for member in members),
+            "longest_wait": round(max((p.report.longest_wait for p in proxies), default=0), 3),
+            "proxies": sum(proxy.send is not None for proxy in proxies),
             **(self._learning.details() if self._settings.target_wait else {}),
         }
         return KindReport(details, list(dict.fromkeys(problems)))
@@ -143,44 +143,44 @@ class Service:
         await self._waker.close()
         for tell in self.closed:
             tell()
-        if self._station:
-            await self._station.close(CLOSING_PATIENCE, expect_workers=bool(self._ready))
-            self._record(self._station.tell())
+        if self._built_in:
+            await self._built_in.close(CLOSING_PATIENCE, expect_workers=bool(self._ready))
+            self._record(self._built_in.take_report())
         self._learning.close()
         self.history.write()
 
-    def join(self, name: str, send: Callable[[Assignment], None], report: Report) -> Member:
+    def join(self, name: str, send: Callable[[Assignment], None], report: Report) -> ProxyState:
         """A proxy that returns takes the place of its earlier self."""
         before = self._members.get(name)
-        self._members[name] = member = Member(name, send)
+        self._members[name] = proxy = ProxyState(name, send)
         log.info(
             "proxy %s %s", name, "is back" if before else "has joined", extra={"pool": self._pool}
         )
         # Its news is of all the time that it was away, and would pass for a burst.
         self.history.add(report.news.history() if report.news else ())
-        self.hear(member, report.model_copy(update={"news": None}))
-        return member
+        self.hear(proxy, report.model_copy(update={"news": None}))
+        return proxy
 
-    def hear(self, member: Member, report: Report) -> None:
-        member.report, now = report, self._context.clock.now()
+    def hear(self, proxy: ProxyState, report: Report) -> None:
+        proxy.report, now = report, self._context.clock.now()
         self._record(report)
         busy = {worker for each in self._members.values() for worker in each.report.in_flight}
         self._busy_since = {worker: self._busy_since.get(worker, now) for worker in busy}
         self._changed()
 
-    def leave(self, member: Member, *, for_good: bool, silently: bool = False) -> None:
-        if self._members.get(member.name) is member:
-            member.send, member.lost_at = None, self._context.clock.now()
-            member.fell_silent = silently
+    def leave(self, proxy: ProxyState, *, for_good: bool, silently: bool = False) -> None:
+        if self._members.get(proxy.name) is proxy:
+            proxy.send, proxy.lost_at = None, self._context.clock.now()
+            proxy.fell_silent = silently
             if for_good:
-                del self._members[member.name]
+                del self._members[proxy.name]
             news = "has left" if for_good else "is out of touch"
-            log.info("proxy %s %s", member.name, news, extra={"pool": self._pool})
+            log.info("proxy %s %s", proxy.name, news, extra={"pool": self._pool})
             self._changed()
 
     def _hear_built_in(self) -> None:
-        assert self._station
-        self.hear(self._members[BUILT_IN], self._station.tell())
+        assert self._built_in
+        self.hear(self._members[BUILT_IN], self._built_in.take_report())
 
     def _record(self, report: Report) -> None:
         if news := report.news:
@@ -192,7 +192,7 @@ class Service:
         self._waker.wake()
 
     def _load(self) -> Load:
-        reports = [member.report for member in self._members.values()]
+        reports = [proxy.report for proxy in self._members.values()]
         return Load(
             qps=round(sum(report.qps for report in reports), 6),
             concurrency=round(sum(report.concurrency for report in reports), 6),
@@ -202,43 +202,41 @@ class Service:
 
     async def _assign(self) -> float | None:
         now = self._context.clock.now()
-        for member in list(self._members.values()):
-            if member.lost_at is not None and member.lost_at + _patience(member) <= now:
-                self._write_off(member)
-        present = [member for member in self._members.values() if member.send]
-        for member, share in zip(present, self._shares(present), strict=True):
+        for proxy in list(self._members.values()):
+            if proxy.lost_at is not None and proxy.lost_at + _patience(proxy) <= now:
+                self._write_off(proxy)
+        present = [proxy for proxy in self._members.values() if proxy.send]
+        for proxy, share in zip(present, self._shares(present), strict=True):
             # One at a time, so that two assignments bound what it may be doing.
-            if self._workers_known and member.is_up_to_date:
-                self._give(member, share)
-        times = [m.lost_at + _patience(m) for m in self._members.values() if m.lost_at is not None]
+            if self._workers_known and proxy.is_up_to_date:
+                self._give(proxy, share)
+        times = [p.lost_at + _patience(p) for p in self._members.values() if p.lost_at is not None]
         return earliest(*(time for time in (*times, self._inherited_until) if time > now))
 
-    def _write_off(self, member: Member) -> None:
-        if member.fell_silent and member.report.in_flight and not member.written_off:
-            member.written_off, member.sent = True, None
-            self.hear(member, Report(in_flight=member.report.in_flight))
+    def _write_off(self, proxy: ProxyState) -> None:
+        if proxy.fell_silent and proxy.report.in_flight and not proxy.written_off:
+            proxy.written_off, proxy.sent = True, None
+            self.hear(proxy, Report(in_flight=proxy.report.in_flight))
         else:
-            self.leave(member, for_good=True)
+            self.leave(proxy, for_good=True)
 
-    def _shares(self, members: Sequence[Member]) -> list[dict[str, int]]:
+    def _shares(self, proxies: Sequence[ProxyState]) -> list[dict[str, int]]:
         if (limit := self._settings.concurrency) is None:
-            return [dict.fromkeys(self._ready, UNLIMITED) for _ in members]
-        needs = [Need(r.active, r.longest_wait, r.in_flight) for r in (m.report for m in members)]
-        return share_out(list(self._ready), limit, needs)
+            return [dict.fromkeys(self._ready, UNLIMITED) for _ in proxies]
+        needs = [Need(r.active, r.longest_wait, r.in_flight) for r in (p.report for p in proxies)]
+        return share_slots(list(self._ready), limit, needs)
 
-    def _give(self, member: Member, share: Mapping[str, int]) -> None:
+    def _give(self, proxy: ProxyState, share: Mapping[str, int]) -> None:
         workers = {}
-        is_early = self._context.clock.now() < self._inherited_until and member.name != BUILT_IN
+        is_early = self._context.clock.now() < self._inherited_until and proxy.name != BUILT_IN
         unsure = self._inherited if is_early else set()
         for name, slots in share.items():
             if (limit := self._settings.concurrency) is not None:
                 # A slot moves only once the proxy that had it has let go.
-                others = (
-                    m for m in self._members.values() if m is not member and not m.written_off
-                )
+                others = (p for p in self._members.values() if p is not proxy and not p.written_off)
                 slots = max(0, min(slots, limit - sum(other.claim(name) for other in others)))
                 if name in unsure:
-                    slots = min(slots, member.claim(name))
+                    slots = min(slots, proxy.claim(name))
             instance = self._ready[name]
             workers[name] = Grant(host=instance.host, port=instance.port, slots=slots)
         terms: dict[str, Any] = {
@@ -247,13 +245,13 @@ class Service:
             "expect_workers": self._expect_workers,
             "target_wait": self._settings.target_wait,
         }
-        if member.sent and all(getattr(member.sent, key) == terms[key] for key in terms):
+        if proxy.sent and all(getattr(proxy.sent, key) == terms[key] for key in terms):
             return
         self._version += 1
-        member.sent = Assignment(version=self._version, **terms)
-        assert member.send
-        member.send(member.sent)
+        proxy.sent = Assignment(version=self._version, **terms)
+        assert proxy.send
+        proxy.send(proxy.sent)
 
 
-def _patience(member: Member) -> float:
-    return SILENT_HOLDS if member.written_off else FORGET_AFTER
+def _patience(proxy: ProxyState) -> float:
+    return SILENT_HOLDS if proxy.written_off else FORGET_AFTER

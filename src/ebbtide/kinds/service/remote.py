@@ -1,4 +1,4 @@
-"""`ebbtide proxy`: stations in a process of their own, each in touch with the controller."""
+"""`ebbtide proxy`: proxies in a process of their own, each in touch with the controller."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ebbtide._transport import Endpoint, route, trusting
 from ebbtide.kinds.service.messages import Assignment
 from ebbtide.kinds.service.proxy.listener import Binding
-from ebbtide.kinds.service.proxy.station import CLOSING_PATIENCE, Station
+from ebbtide.kinds.service.proxy.pool_proxy import CLOSING_PATIENCE, PoolProxy
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted, suggest
@@ -32,12 +32,14 @@ Finder = Callable[[], tuple[Endpoint, str]]
 
 
 @dataclass(frozen=True, slots=True)
-class _Line:
+class _Controller:
+    """How this process reaches the controller, and the name that it has there."""
+
     session: aiohttp.ClientSession
     find: Finder
     name: str
 
-    def to(self, *segments: str) -> tuple[str, dict[str, Any]]:
+    def request_to(self, *segments: str) -> tuple[str, dict[str, Any]]:
         endpoint, token = self.find()
         url = endpoint.full_url
         options: dict[str, Any] = {"headers": {"Authorization": f"Bearer {token}"}}
@@ -47,19 +49,19 @@ class _Line:
 
 
 class _Link:
-    """One pool's station. It goes on serving whatever happens to the connection."""
+    """One pool's proxy. It goes on serving whatever happens to the connection."""
 
-    def __init__(self, line: _Line, pool: str, binding: Binding) -> None:
-        self._line = line
+    def __init__(self, controller: _Controller, pool: str, binding: Binding) -> None:
+        self._controller = controller
         self._pool = pool
         self._news = asyncio.Event()
-        self.station = Station(pool, Clock(), self._news.set, binding)
+        self.proxy = PoolProxy(pool, Clock(), self._news.set, binding)
         self._leaving = False
         self._task = asyncio.create_task(self._stay_in_touch())
 
     async def close(self, patience: float | None, *, expect_workers: bool) -> None:
         try:
-            await self.station.close(patience, expect_workers=expect_workers)
+            await self.proxy.close(patience, expect_workers=expect_workers)
             self._leaving = True
             self._news.set()
             await asyncio.wait([self._task], timeout=1)
@@ -69,9 +71,11 @@ class _Link:
     async def _stay_in_touch(self) -> None:
         while not self._leaving:
             with contextlib.suppress(*_FAILURES):  # The search for pools reports an outage.
-                url, options = self._line.to("proxies", self._pool, self._line.name)
+                url, options = self._controller.request_to(
+                    "proxies", self._pool, self._controller.name
+                )
                 async with asyncio.timeout(HEARTBEAT):
-                    socket = await self._line.session.ws_connect(
+                    socket = await self._controller.session.ws_connect(
                         url, heartbeat=HEARTBEAT, **options
                     )
                 async with socket:
@@ -84,7 +88,7 @@ class _Link:
                 while True:
                     self._news.clear()
                     is_last = self._leaving
-                    await socket.send_str(self.station.tell().model_dump_json())
+                    await socket.send_str(self.proxy.take_report().model_dump_json())
                     if is_last:
                         break
                     await self._news.wait()
@@ -95,8 +99,8 @@ class _Link:
             async for message in socket:
                 if message.type is aiohttp.WSMsgType.TEXT:
                     assignment = Assignment.model_validate_json(message.data)
-                    await self.station.listen(assignment.settings)
-                    self.station.assign(assignment)
+                    await self.proxy.listen(assignment.settings)
+                    self.proxy.assign(assignment)
         except ValidationError:
             log.error("the controller is of a release that this proxy cannot follow")
         finally:
@@ -109,7 +113,9 @@ class Proxies:
         # One address may stand for several controllers, and the next try may find one that lives.
         timeout = aiohttp.ClientTimeout(sock_connect=1.5)
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
-        self._line = _Line(session, find, f"{socket.gethostname()[:50]}-{secrets.token_hex(3)}")
+        self._controller = _Controller(
+            session, find, f"{socket.gethostname()[:50]}-{secrets.token_hex(3)}"
+        )
         self._pools = pools
         self._binding = binding
         self._links: dict[str, _Link] = {}
@@ -120,8 +126,8 @@ class Proxies:
     @property
     def ready(self) -> bool:
         """A pool that is added later must not take this proxy away from the others."""
-        stations = [link.station for link in self._links.values()]
-        return self._heard and (not stations or any(station.is_serving for station in stations))
+        proxies = [link.proxy for link in self._links.values()]
+        return self._heard and (not proxies or any(proxy.is_serving for proxy in proxies))
 
     async def follow(self) -> None:
         """Runs until it is cancelled, unless its first request is refused."""
@@ -142,7 +148,7 @@ class Proxies:
             closings = (link.close(None, expect_workers=True) for link in self._links.values())
             await asyncio.gather(*closings, *self._closing)
         finally:
-            await self._line.session.close()
+            await self._controller.session.close()
 
     def _report(self, error: Exception) -> None:
         if self._is_in_touch:
@@ -150,10 +156,10 @@ class Proxies:
         self._is_in_touch = False
 
     async def _discover(self) -> None:
-        url, options = self._line.to("proxies")
+        url, options = self._controller.request_to("proxies")
         async with (
             asyncio.timeout(HEARTBEAT),
-            self._line.session.get(url, allow_redirects=False, **options) as response,
+            self._controller.session.get(url, allow_redirects=False, **options) as response,
         ):
             answer = await response.json()
         if response.status in (401, 403):
@@ -169,7 +175,7 @@ class Proxies:
 
         wanted = services & set(self._pools or services)
         for name in wanted - self._links.keys():
-            self._links[name] = _Link(self._line, name, self._binding)
+            self._links[name] = _Link(self._controller, name, self._binding)
         for name in self._links.keys() - wanted:
             task = asyncio.create_task(
                 self._links.pop(name).close(CLOSING_PATIENCE, expect_workers=False)

@@ -10,7 +10,7 @@ class Need(NamedTuple):
     in_flight: Mapping[str, int] = {}
 
 
-def share_out(workers: Sequence[str], slots: int, needs: Sequence[Need]) -> list[dict[str, int]]:
+def share_slots(workers: Sequence[str], slots: int, needs: Sequence[Need]) -> list[dict[str, int]]:
     """For each proxy, the slots that it should have at each worker.
 
     Only free slots move, since a request may take hours. A proxy that has more than its share may

@@ -17,7 +17,7 @@ class Vreplica(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Seat:
-    """One worker's part. Versions and epochs come from one counter."""
+    """The vreplicas that one worker has. Versions and epochs come from one counter."""
 
     name: str
     granted: dict[Vreplica, int] = field(default_factory=dict)

@@ -180,14 +180,14 @@ class Shards:
             if now < self._begins_at:
                 return self._begins_at
             again = self.roll.expire(self._is_lost)
-            if self._must_plan or self._waits_for_company():
+            if self._must_plan or self._join_windows():
                 await self._plan(now)
             while self.custody.has_work:
                 self.custody.settle(CHUNK)
                 await asyncio.sleep(0)
             await self.roll.publish(self._configs.__getitem__)
             self._failure = None
-            return earliest(again, *self._replace_workers(now), *self._waits_for_company())
+            return earliest(again, *self._replace_workers(now), *self._join_windows())
         except EbbtideError as error:
             if self._failure != (failure := f"vreplicas cannot be placed: {describe(error)}"):
                 log.error("%s", failure, extra={"pool": self.roll.pool})
@@ -198,9 +198,10 @@ class Shards:
             self._stepped.notify()
             self._context.changed(DEFAULT_GROUP)
 
-    def _waits_for_company(self) -> list[float]:
+    def _join_windows(self) -> list[float]:
+        """When each new worker stops waiting for those that started with it."""
         return [
-            member.joined_at + workers.COMPANY
+            member.joined_at + workers.JOIN_WINDOW
             for member, planned in self._planned.items()
             if planned.availability is Availability.STARTING and member.joined_at is not None
             if member.worker and member.worker.state is WorkerState.READY
@@ -229,7 +230,7 @@ class Shards:
             }
             for name in anew
         }
-        names = paced((*changed, *sorted(kept)), tenants.IN_A_TURN)
+        names = paced((*changed, *sorted(kept)), tenants.TENANTS_AT_ONCE)
         question = Question(
             policies=self.surroundings.policies,
             cluster=self._cluster(),
@@ -243,7 +244,7 @@ class Shards:
             self._must_plan, self._changed_tenants = True, changed | self._changed_tenants
             raise
         self._planned = described
-        async for name, layout in paced(answer.layouts.items(), tenants.IN_A_TURN):
+        async for name, layout in paced(answer.layouts.items(), tenants.TENANTS_AT_ONCE):
             pending = answer.plan.pending.get(name)
             total = sum(layout.values()) + (pending.vreplicas if pending else 0)
             self.custody.aim(name, total, {seats[worker]: n for worker, n in layout.items()})

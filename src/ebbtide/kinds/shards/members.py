@@ -13,6 +13,8 @@ from ebbtide.model.worker import Worker
 
 @dataclass(eq=False, slots=True)
 class Member:
+    """One worker. It outlasts the process for as long as its lease may run."""
+
     uid: str
     seat: Seat
     worker: Worker | None = None
@@ -42,7 +44,7 @@ class Member:
         )
         self.lease, self.overdue_at = max(self.lease, lease), None
 
-    def gives_out_at(self, now: float) -> float:
+    def given_up_at(self, now: float) -> float:
         """A margin follows our first look, for clocks that differ and a controller that stalled."""
         if self.overdue_at is None and self.expires_at <= now:
             self.overdue_at = now

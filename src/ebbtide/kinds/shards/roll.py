@@ -68,7 +68,9 @@ class Roll:
     async def attend(self, worker: Worker, progress: Progress) -> Assignment:
         member, now = self.members[worker.instance.uid], self._context.clock.now()
         seat, lease = member.seat, self.lease
-        if lease > member.lease or (member.published and member.published.lease != self._terms):
+        if lease > member.lease or (
+            member.published and member.published.lease != self._announced_lease
+        ):
             member.publish(None)  # The next controller must know on what terms it works.
             self._custody.renew(seat)
         if 0 < member.unleased < progress.acknowledged <= seat.version:
@@ -101,7 +103,7 @@ class Roll:
             is_excused = not custody.exclusive and self._context.is_cut_off(DEFAULT_GROUP)
             if (works_on or is_excused) and not is_gone and member.expires_at <= now:
                 member.renew(self.lease, now)
-            if not (is_over or seat.is_silent) and (time := member.gives_out_at(now)) > now:
+            if not (is_over or seat.is_silent) and (time := member.given_up_at(now)) > now:
                 times.append(time if member.joined_at is not None else None)
                 continue
             has_stopped = is_gone or is_lost(member) or (custody.exclusive and not works_on)
@@ -127,10 +129,14 @@ class Roll:
         for member in members:
             if member.worker and not custody.exclusive:
                 member.unleased = member.seat.version
-        # All of one instant. Spelling them out takes long, and acknowledgements go on meanwhile.
-        copies, epoch, terms = {m: m.snapshot() for m in members}, custody.epoch, self._terms
+        # All of one instant. Serialising them takes long, and acknowledgements go on meanwhile.
+        copies, epoch, terms = (
+            {m: m.snapshot() for m in members},
+            custody.epoch,
+            self._announced_lease,
+        )
 
-        def spell_out() -> list[_News]:
+        def serialise() -> list[_News]:
             news = []
             for member in members:
                 copy = copies.pop(member)
@@ -139,7 +145,7 @@ class Roll:
             return news
 
         is_large = sum(each.load for each in members) > FEW_VREPLICAS
-        news = await self._context.clock.offload(spell_out) if is_large else spell_out()
+        news = await self._context.clock.offload(serialise) if is_large else serialise()
         try:
             # In one commit, with a release beside the grant that it made way for.
             await records.save({EPOCH: epoch} | {RECORD + n.member.uid: n.record for n in news})
@@ -158,7 +164,7 @@ class Roll:
             del self.members[member.uid], self._by_seat[member.seat]
 
     @property
-    def _terms(self) -> float | None:
+    def _announced_lease(self) -> float | None:
         return self.lease if self._custody.exclusive else None
 
     def _add(self, member: Member) -> Member:

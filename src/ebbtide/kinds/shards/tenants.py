@@ -25,7 +25,7 @@ from ebbtide.scaling.schedule import bounds_at
 MAX_TENANTS = 200_000
 CLOCK_CHECK = 60.0
 RECORD = "tenant/"
-IN_A_TURN = 50
+TENANTS_AT_ONCE = 50
 """Tenants to deal with before the event loop gets a turn."""
 
 
@@ -176,7 +176,7 @@ class Tenants:
     async def _decide_those_due(self) -> float | None:
         now = self._context.clock.now()
         due = [tenant for tenant, time in self._due.items() if time <= now]
-        async for tenant in paced(due, IN_A_TURN):
+        async for tenant in paced(due, TENANTS_AT_ONCE):
             if tenant not in self._due:  # It has been replaced meanwhile.
                 continue
             before = tenant.wanted

@@ -9,7 +9,7 @@ from ebbtide.model.nodes import Node
 from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
 from ebbtide.placement import Availability
 
-COMPANY = 3.0
+JOIN_WINDOW = 3.0
 """A new worker waits this long for those that started with it, or it would get their share too."""
 
 
@@ -26,7 +26,7 @@ def for_planner(
     described = {}
     for index, (member, worker) in enumerate(staying):
         instance, state, node = worker.instance, states[member], node_of(worker.instance)
-        is_new = member.joined_at is not None and now < member.joined_at + COMPANY
+        is_new = member.joined_at is not None and now < member.joined_at + JOIN_WINDOW
         if (
             state is Availability.SCHEDULABLE
             and is_new

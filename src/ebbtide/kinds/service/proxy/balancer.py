@@ -64,7 +64,7 @@ class Balancer:
         self.leaving = {target for target in known.values() if target.load}
         self.dispatch()
 
-    def take(self, avoid: Target | None = None, *, gently: bool = True) -> Target | None:
+    def take(self, avoid: Target | None = None, *, limit_connecting: bool = True) -> Target | None:
         """A slot, if one is free. Ties take turns."""
         targets, best, chosen = self.targets, None, 0
         count = len(targets)
@@ -72,7 +72,7 @@ class Balancer:
             target = targets[index % count]
             if target.load >= target.slots or target.cooling:
                 continue
-            if target.connecting >= MAX_CONNECTING and gently and not target.idle:
+            if target.connecting >= MAX_CONNECTING and limit_connecting and not target.idle:
                 continue
             if best is None or best is avoid or (target.load < best.load and target is not avoid):
                 best, chosen = target, index

@@ -16,7 +16,7 @@ from ebbtide.model.text import duration
 from ebbtide.probes.accepting import Guest, Idleness
 
 if TYPE_CHECKING:
-    from ebbtide.kinds.service.proxy.station import Station
+    from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy
 
 IDLE_TIMEOUT = 75
 """For a client that neither sends nor reads what it should. Above a load balancer's usual 60 s."""
@@ -32,9 +32,9 @@ _HUNG_UP = _RESET | getattr(select, "POLLRDHUP", 0)
 class Downstream(Guest):
     """The `on_` methods are the parser's. They only gather, and `data_received` then acts."""
 
-    def __init__(self, station: "Station") -> None:
-        self.station = station
-        self.now = station.now
+    def __init__(self, proxy: "PoolProxy") -> None:
+        self.proxy = proxy
+        self.now = proxy.now
         self.transport: asyncio.Transport
         self.exchanges: deque[Exchange] = deque()
         """Only the first is under way. Any others were pipelined."""
@@ -51,7 +51,7 @@ class Downstream(Guest):
         self._unparsed = 0
         self._early: bytes | None = None
         """What followed a request to upgrade, until the worker has agreed."""
-        self._deaf = False
+        self._ignores_input = False
         self._advancing = False
         self._refusal: wire.Refused | None = None
         self._unwritten = 0
@@ -62,12 +62,12 @@ class Downstream(Guest):
         peer, ours = (transport.get_extra_info(key) or ("", 0) for key in ("peername", "sockname"))
         scheme = b"https" if transport.get_extra_info("sslcontext") else b"http"
         self._origin = wire.Origin(peer[0].encode(), scheme, b"%d" % ours[1])
-        self.station.clients.add(self)
-        self.station.keep_sweeping()
+        self.proxy.clients.add(self)
+        self.proxy.keep_sweeping()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._deaf = True
-        self.station.client_left(self)
+        self._ignores_input = True
+        self.proxy.client_left(self)
         while self.exchanges:
             self.exchanges.popleft().abandon()
 
@@ -91,7 +91,7 @@ class Downstream(Guest):
         self._advance()
 
     def data_received(self, data: bytes) -> None:
-        if self._deaf:
+        if self._ignores_input:
             return
         if self._early is None:
             self._parse(data)
@@ -121,7 +121,7 @@ class Downstream(Guest):
     def become_tunnel(self) -> None:
         first = self.exchanges[0]
         if first.is_counted:
-            self.station.recorder.became_tunnel(first)
+            self.proxy.recorder.became_tunnel(first)
         if self._early and first.upstream:
             first.upstream.transport.write(self._early)
         self._early, first.keep_alive = b"", False
@@ -135,7 +135,7 @@ class Downstream(Guest):
                 self._advance()
             return
         unread = not exchange.is_received or self.exchanges or self._refusal
-        self._deaf = True
+        self._ignores_input = True
         self.exchanges.clear()
         self.regulate()
         if not unread:
@@ -166,7 +166,7 @@ class Downstream(Guest):
         self._unwritten = unwritten
         first = self.exchanges[0] if self.exchanges else None
         if first is None or not first.is_started:
-            hurried = self._deaf or self.station.is_closing
+            hurried = self._ignores_input or self.proxy.is_closing
             if self.quiet_for > (LINGER if hurried and not unwritten else IDLE_TIMEOUT):
                 (self.transport.abort if unwritten else self.transport.close)()
         elif first.upstream is None:
@@ -203,7 +203,7 @@ class Downstream(Guest):
             if first.refusal:
                 first.reply(first.refusal.status, f"{first.refusal}\n")
             else:
-                self.station.admit(first)
+                self.proxy.admit(first)
         self._advancing = False
         if exchanges:
             exchanges[0].flush()
@@ -238,7 +238,7 @@ class Downstream(Guest):
             self._parse(rest)
 
     def _refuse(self, refusal: wire.Refused) -> None:
-        self._deaf, self._refusal = True, refusal
+        self._ignores_input, self._refusal = True, refusal
         if (exchange := self._incoming) is None:
             exchange = Exchange(self, b"GET", b"", is_http_11=True, keep_alive=False)
             self.exchanges.append(exchange)
@@ -292,7 +292,7 @@ class Downstream(Guest):
         exchange = Exchange(
             self, method, target, is_http_11=version == "1.1", keep_alive=parser.should_keep_alive()
         )
-        trusted = self.station.settings.trust_forwarded
+        trusted = self.proxy.settings.trust_forwarded
         lines = wire.request_head(method, target, fields, self._origin, trusted=trusted)
         if fields.is_chunked():
             exchange.is_chunked = True

@@ -30,8 +30,7 @@ class Exchange:
     is_started = False
     is_counted = False
     is_tunnel = False
-    is_lasting = False
-    """It has been recorded as a tunnel."""
+    is_counted_as_tunnel = False
     is_over = False
     was_heard = False
     """The worker has sent something, so it has certainly seen the request."""
@@ -84,7 +83,7 @@ class Exchange:
         self.target = target
         self._stop_timer()
         if self.is_counted:
-            self.client.station.recorder.began(self)
+            self.client.proxy.recorder.began(self)
         while target.idle:
             upstream, _ = target.idle.popitem()
             if not upstream.transport.is_closing():
@@ -92,7 +91,7 @@ class Exchange:
                 return
         target.connecting += 1
         self._connecting = asyncio.create_task(self._connect(target))
-        self._connecting.add_done_callback(lambda _: self.client.station.connected(target))
+        self._connecting.add_done_callback(lambda _: self.client.proxy.connected(target))
 
     def flush(self) -> None:
         if self.upstream and (unsent := self.unsent):
@@ -106,7 +105,7 @@ class Exchange:
         self.was_answered = True
         self.chunks_reply = not length_is_known and self.is_http_11
         can_end = length_is_known or self.chunks_reply
-        if not (can_end and self.is_received) or self.client.station.is_closing:
+        if not (can_end and self.is_received) or self.client.proxy.is_closing:
             self.keep_alive = False
         fields = b"Transfer-Encoding: chunked\r\n" if self.chunks_reply else b""
         if not self.keep_alive:
@@ -140,19 +139,19 @@ class Exchange:
             self.upstream = None
             self._stop_timer()
             if self.is_started:
-                self.client.station.ended(self)
+                self.client.proxy.ended(self)
 
     def broken(self, cause: str) -> None:
         """The connection failed after the request may have been sent."""
         self.upstream = None
         self._tries += 1
         if self.was_heard or self._sent is None or self._tries >= MAX_TRIES:
-            self.client.station.note_failure(self, cause)
+            self.client.proxy.note_failure(self, cause)
             self.reply(502, f"{cause}\n")
             return
         self.unsent, self._sent = self._sent + self.unsent, []
         self.buffered = self._size
-        self.client.station.try_again(self, refused=False)
+        self.client.proxy.try_again(self, refused=False)
         self.client.regulate()
 
     async def _connect(self, target: Target) -> None:
@@ -163,7 +162,7 @@ class Exchange:
         except OSError:
             # Nothing was sent, so any request can go elsewhere.
             self._connecting = None
-            self.client.station.try_again(self, refused=True)
+            self.client.proxy.try_again(self, refused=True)
         else:
             self._connecting = None
             self._attach(upstream)

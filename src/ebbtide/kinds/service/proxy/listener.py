@@ -1,4 +1,4 @@
-"""A station's socket and certificate."""
+"""A proxy's socket and certificate."""
 
 import asyncio
 import contextlib

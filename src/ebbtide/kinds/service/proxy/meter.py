@@ -1,4 +1,4 @@
-"""A station's rate and concurrency."""
+"""A proxy's rate and concurrency."""
 
 from collections import deque
 from typing import NamedTuple

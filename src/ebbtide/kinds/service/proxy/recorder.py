@@ -1,4 +1,4 @@
-"""What becomes of a station's counted requests, gathered between two reports."""
+"""What becomes of a proxy's counted requests, gathered between two reports."""
 
 import math
 from collections import defaultdict
@@ -43,10 +43,10 @@ class Recorder:
         """How long a WebSocket stays open says nothing of how long a request takes."""
         self._finished(exchange, self._now())
         self.tunnels += 1
-        exchange.is_lasting = True
+        exchange.is_counted_as_tunnel = True
 
     def ended(self, exchange: "Exchange", now: float) -> None:
-        if exchange.is_lasting:
+        if exchange.is_counted_as_tunnel:
             self.tunnels -= 1
         elif exchange.begun_at is not None:
             self._finished(exchange, now)

@@ -43,7 +43,7 @@ class Upstream(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         if isinstance(error, OSError) and self.exchange:
-            self._read_last_words()
+            self._read_early_reply()
         self._target.idle.pop(self, None)
         if exchange := self.exchange:
             self.exchange = None
@@ -96,7 +96,7 @@ class Upstream(asyncio.Protocol):
         elif exchange.is_tunnel:
             client.become_tunnel()
 
-    def _read_last_words(self) -> None:
+    def _read_early_reply(self) -> None:
         """A worker that refuses an upload replies and hangs up, and our write fails first."""
         with contextlib.suppress(OSError):
             descriptor = self.transport.get_extra_info("socket").fileno()

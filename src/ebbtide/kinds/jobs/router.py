@@ -3,44 +3,46 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ebbtide.kinds.jobs.crew import Crew
 from ebbtide.kinds.jobs.flow import Flow
+from ebbtide.kinds.jobs.group import JobGroup
 from ebbtide.kinds.jobs.ledger import Ledger, Line, News
-from ebbtide.kinds.jobs.routing import Offer, route
+from ebbtide.kinds.jobs.offers import Offer, route
 from ebbtide.model.job import DefinitionId
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import GroupId
 
 
-class Member(NamedTuple):
+class JobsPool(NamedTuple):
+    """A pool, as the queue that all of them share knows it."""
+
     offer: Offer
     takes_jobs: bool
     changed: Callable[[str], None]
     """Hears of a group whose demand or holds may have changed."""
     reshaped: Callable[[str], None]
-    """Hears, at once, of a group whose evaluators may have to be of another make."""
+    """Hears, at once, of a group whose evaluators may need another image or profile."""
     flowed: Callable[[str, Flow], None]
-    loop: KindContext
+    context: KindContext
 
 
-class Board:
+class Router:
     def __init__(self, ledger: Ledger) -> None:
-        self.members: dict[str, Member] = {}
-        self.crews: dict[GroupId, Crew] = {}
+        self.pools: dict[str, JobsPool] = {}
+        self.groups: dict[GroupId, JobGroup] = {}
         self.routes: dict[DefinitionId, GroupId | str] = {}
         """For each line with unfinished jobs: its group, or why it has none."""
         self._ledger = ledger
 
-    def crew(self, group: GroupId) -> Crew:
-        if group not in self.crews:
-            self.crews[group] = Crew(self._ledger)
-        return self.crews[group]
+    def group(self, group: GroupId) -> JobGroup:
+        if group not in self.groups:
+            self.groups[group] = JobGroup(self._ledger)
+        return self.groups[group]
 
-    def enrol(self, pool: str, member: Member | None) -> None:
-        if member:
-            self.members[pool] = member
+    def set_pool(self, name: str, pool: JobsPool | None) -> None:
+        if pool:
+            self.pools[name] = pool
         else:
-            self.members.pop(pool, None)
+            self.pools.pop(name, None)
         lines = [self._ledger.lines[id] for id in self.routes]
         self._follow(lines, lines, set())
 
@@ -51,20 +53,21 @@ class Board:
         self._follow(news.lines | news.redefined, news.redefined, groups)
         for line, flow in news.flows.items():
             group = self.routes.get(line.definition.id, before[line])
-            if isinstance(group, GroupId) and (member := self.members.get(group.pool)):
-                member.flowed(group.name, flow)
+            if isinstance(group, GroupId) and (pool := self.pools.get(group.pool)):
+                pool.flowed(group.name, flow)
 
     def touch(self, group: GroupId) -> None:
-        if crew := self.crews.get(group):
-            crew.offer_work()
-            if crew.is_empty:
-                del self.crews[group]
-        if member := self.members.get(group.pool):
-            member.changed(group.name)
+        """Its jobs or evaluators have changed. A group that has neither is forgotten."""
+        if job_group := self.groups.get(group):
+            job_group.offer_work()
+            if job_group.is_empty:
+                del self.groups[group]
+        if pool := self.pools.get(group.pool):
+            pool.changed(group.name)
 
     def _follow(self, lines: Iterable[Line], anew: Iterable[Line], touched: set[GroupId]) -> None:
         anew, reshaped = set(anew), set()
-        offers = [member.offer for member in self.members.values() if member.takes_jobs]
+        offers = [pool.offer for pool in self.pools.values() if pool.takes_jobs]
         for line in lines:
             id = line.definition.id
             before = after = self.routes.get(id)
@@ -76,14 +79,14 @@ class Board:
             if isinstance(before, GroupId):
                 touched.add(before)
                 if before != after:
-                    del self.crews[before].lines[id]
+                    del self.groups[before].lines[id]
             if isinstance(after, GroupId):
                 touched.add(after)
-                self.crew(after).lines[id] = line
+                self.group(after).lines[id] = line
                 if line in anew or before != after:
                     reshaped.add(after)
         # First, so that no job goes to an evaluator that its definition has outdated.
         for group in reshaped:
-            self.members[group.pool].reshaped(group.name)
+            self.pools[group.pool].reshaped(group.name)
         for group in touched:
             self.touch(group)

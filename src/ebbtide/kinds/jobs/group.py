@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from ebbtide.kinds.jobs.fair_share import FairShare
 from ebbtide.kinds.jobs.ledger import Ledger, Line
 from ebbtide.kinds.jobs.messages import Running
-from ebbtide.kinds.jobs.turns import Turns
 from ebbtide.model.job import Attempt, DefinitionId, Lessee
 from ebbtide.model.text import quoted
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
@@ -15,6 +15,8 @@ from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 
 @dataclass(eq=False, slots=True)
 class Evaluator:
+    """What the controller knows of one."""
+
     lessee: Lessee
     heard_at: float
     sequence: int = -1
@@ -23,15 +25,17 @@ class Evaluator:
     """What it said that it runs. A cancelled job stays here until its processes are gone."""
     outputs: dict[tuple[int, int], str] = field(default_factory=dict)
     claiming: int = 0
+    """Claims that are not committed yet."""
     silence: float = 0.0
+    """Seconds since its last report, without those in which we could not have heard it."""
     is_gone: bool = False
     may_leave: bool = False
     may_work: Callable[[], bool] = lambda: False
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Crew:
+class JobGroup:
     def __init__(self, ledger: Ledger) -> None:
         self.lines: dict[DefinitionId, Line] = {}
         """Those that are routed here, while they have unfinished jobs."""
@@ -39,7 +43,7 @@ class Crew:
         self.dismissed: set[str] = set()
         """The uids of the workers that have been ordered to stop, and so claim no more."""
         self.waiting: dict[Evaluator, None] = {}
-        self.turns = Turns()
+        self.fair_share = FairShare()
         self._ledger = ledger
         self._evaluators: dict[str, dict[Lessee, Evaluator]] = {}
         """By the worker's uid."""

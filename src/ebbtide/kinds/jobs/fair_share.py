@@ -14,7 +14,7 @@ class Contender(NamedTuple):
     available: int
 
 
-class Turns:
+class FairShare:
     def __init__(self) -> None:
         self._passes: dict[str, Fraction] = {}
         """For each waiting project, the turns that it has had, divided by its priority."""

@@ -31,7 +31,7 @@ FAILURE_LOG_INTERVAL = 10.0
 _STOPPING = "the service is stopping\n"
 
 
-class Station:
+class PoolProxy:
     def __init__(
         self,
         pool: str,
@@ -39,7 +39,7 @@ class Station:
         reported: Callable[[], None],
         binding: Binding | None = None,
     ) -> None:
-        """`reported` hears that there is something to `tell`."""
+        """`reported` hears that there is something for `take_report`."""
         allow_more_descriptors()
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
@@ -99,7 +99,7 @@ class Station:
             problem=self._listener.problem,
         )
 
-    def tell(self) -> Report:
+    def take_report(self) -> Report:
         """With the news, which it then forgets."""
         report = self.report()
         if self.recorder.has_news:
@@ -142,14 +142,14 @@ class Station:
             exchange.reply(uncounted.status, uncounted.body, uncounted.content_type)
         elif len(balancer.waiting) < self.settings.max_queue:
             self._queue(exchange, first=False)
-        elif target := balancer.take(gently=False):
+        elif target := balancer.take(limit_connecting=False):
             exchange.begin(target)
         else:
             self._report_soon()
             exchange.reply(503, "too many requests are waiting\n")
 
     def connected(self, target: Target) -> None:
-        """Or has given up."""
+        """A try to connect to it has ended, whether or not it succeeded."""
         target.connecting -= 1
         self._balancer.dispatch()
 

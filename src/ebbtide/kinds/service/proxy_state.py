@@ -7,7 +7,7 @@ from ebbtide.kinds.service.messages import Assignment, Report
 
 
 @dataclass(eq=False, slots=True)
-class Member:
+class ProxyState:
     name: str
     send: Callable[[Assignment], None] | None
     """None while it is out of touch. It may then still be serving from its last assignment."""
