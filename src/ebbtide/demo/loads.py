@@ -15,10 +15,10 @@ from ebbtide.control.status import PoolStatus
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.worker import WorkerState
 
-SHORT_TASKS, SHORT_SECONDS = 60, 0.3
-LONG_TASKS, LONG_SECONDS = 4, 6.0
-WAVE_SECONDS, PEAK_RATE = 6, 20
-STAGE_TASK_SECONDS = 1.0
+_SHORT_TASKS, _SHORT_SECONDS = 60, 0.3
+_LONG_TASKS, _LONG_SECONDS = 4, 6.0
+_WAVE_SECONDS, _PEAK_RATE = 6, 20
+_STAGE_TASK_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ class Loads:
     async def tasks(self) -> None:
         """The queue is a directory. Like most, it does not count the tasks that were taken."""
         # The long ones come last, so that they still run when the queue reads 0.
-        lengths = [SHORT_SECONDS] * SHORT_TASKS + [LONG_SECONDS] * LONG_TASKS
+        lengths = [_SHORT_SECONDS] * _SHORT_TASKS + [_LONG_SECONDS] * _LONG_TASKS
         names = [f"task-{index:02}" for index in range(len(lengths))]
         await asyncio.to_thread(self._enqueue, dict(zip(names, lengths, strict=True)))
         summary, pushed = self.summary, None
@@ -63,7 +63,7 @@ class Loads:
             summary.done, summary.final_workers = done_before + len(done), len(workers)
             summary.peak_workers = max(summary.peak_workers, len(workers))
             drained_with |= {h for w in workers if w.state is WorkerState.DRAINING for h in w.holds}
-            finished = (drained_with & done).intersection(names[SHORT_TASKS:])
+            finished = (drained_with & done).intersection(names[_SHORT_TASKS:])
             summary.finished_while_draining = finished_before + len(finished)
             if not waiting and not workers:
                 break
@@ -84,11 +84,11 @@ class Loads:
             self.summary.requests_answered += is_answered
             self.summary.requests_failed += not is_answered
 
-        length, time = WAVE_SECONDS * self._pace**2, 0.0
+        length, time = _WAVE_SECONDS * self._pace**2, 0.0
         async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as asking:
             while time < length:
                 asking.create_task(ask(session))
-                time += (gap := 1 / (2 + PEAK_RATE * math.sin(math.pi * time / length) ** 4))
+                time += (gap := 1 / (2 + _PEAK_RATE * math.sin(math.pi * time / length) ** 4))
                 await asyncio.sleep(gap)
 
     async def jobs(self) -> None:
@@ -129,7 +129,7 @@ class Loads:
                 start_new_session=True,  # Ctrl-C is ours to handle.
             )
         assert pipeline.stdin and pipeline.stdout
-        pipeline.stdin.write(b"%f\n" % (STAGE_TASK_SECONDS * self._pace / 2))
+        pipeline.stdin.write(b"%f\n" % (_STAGE_TASK_SECONDS * self._pace / 2))
         if not await pipeline.stdout.readline():
             cause = "".join(log.read_text().splitlines()[-1:])
             raise EbbtideError(f"the demo's Dask program failed; try --no-dask. {cause}")

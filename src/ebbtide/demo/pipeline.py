@@ -8,7 +8,7 @@ import distributed
 
 from ebbtide.dask import Cluster, with_resources
 
-PARTS = 8
+_PARTS = 8
 
 
 def run(seconds: float) -> int:
@@ -22,9 +22,9 @@ def run(seconds: float) -> int:
         time.sleep(seconds)
         return part * part
 
-    parts = dask.bag.from_sequence(range(PARTS), npartitions=PARTS).map(read)  # type: ignore[no-untyped-call]
+    parts = dask.bag.from_sequence(range(_PARTS), npartitions=_PARTS).map(read)  # type: ignore[no-untyped-call]
     # As a stage of its own, which has all of the first one's results at hand.
-    scored = parts.repartition(npartitions=1).repartition(npartitions=PARTS).map(score)
+    scored = parts.repartition(npartitions=1).repartition(npartitions=_PARTS).map(score)
     return int(with_resources(scored, "gpu").sum().compute())
 
 

@@ -23,15 +23,15 @@ from ebbtide.control.controller import Controller
 from ebbtide.demo.loads import Loads, Summary
 from ebbtide.model.errors import EbbtideError
 
-PATIENCE = 180.0
+_PATIENCE = 180.0
 """For a single round."""
-WATCHED_PACE = 2.5
-REST = 8.0
+_WATCHED_PACE = 2.5
+_REST = 8.0
 """Between two rounds, so that the pools are seen to go back."""
 
 log = logging.getLogger(__name__)
 
-Round = Callable[[], Awaitable[None]]
+_Round = Callable[[], Awaitable[None]]
 
 
 def has_dask() -> bool:
@@ -57,9 +57,9 @@ async def run(
         async with app.running(options) as system:
             if seconds is not None:
                 log.info("for another link, run: ebbtide page --state %s", options.state)
-            pace = 1.0 if seconds is None else WATCHED_PACE
+            pace = 1.0 if seconds is None else _WATCHED_PACE
             loads = Loads(system.controller, Client(state=options.state), home, pace)
-            rounds: list[Round] = [loads.tasks, loads.requests, loads.jobs, loads.tenants]
+            rounds: list[_Round] = [loads.tasks, loads.requests, loads.jobs, loads.tenants]
             rounds += [loads.stages] * dask
             try:
                 async with app.background(watch(system.controller)):
@@ -75,16 +75,16 @@ async def run(
     return loads.summary
 
 
-async def _play(rounds: list[Round], seconds: float | None) -> bool:
-    async def repeat(round: Round) -> None:
+async def _play(rounds: list[_Round], seconds: float | None) -> bool:
+    async def repeat(round: _Round) -> None:
         await round()
         while seconds is not None:
-            await asyncio.sleep(REST)
+            await asyncio.sleep(_REST)
             await round()
 
     async with contextlib.AsyncExitStack() as stack:
         tasks = [await stack.enter_async_context(app.background(repeat(each))) for each in rounds]
-        limit = PATIENCE if seconds is None else min(seconds, 1e9)
+        limit = _PATIENCE if seconds is None else min(seconds, 1e9)
         done, left = await asyncio.wait(tasks, timeout=limit, return_when=asyncio.FIRST_EXCEPTION)
         for task in done:
             task.result()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ebbtide.worker import Draining, assignments, hold
 
-REQUEST_SECONDS = 0.25
+_REQUEST_SECONDS = 0.25
 
 
 def queue() -> None:
@@ -31,7 +31,7 @@ def service() -> None:
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            time.sleep(REQUEST_SECONDS)
+            time.sleep(_REQUEST_SECONDS)
             self.send_response(204)
             self.end_headers()
 

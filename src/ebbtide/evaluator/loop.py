@@ -15,18 +15,18 @@ from ebbtide.evaluator.devices import variables_by_slot
 from ebbtide.evaluator.run import MAX_OUTPUT, Run
 from ebbtide.model.errors import BadInput, EbbtideError
 
-TIMEOUT = 15.0
-RETRY_INTERVAL = 0.5
-REST = 0.25
+_TIMEOUT = 15.0
+_RETRY_INTERVAL = 0.5
+_REST = 0.25
 """Between filling the last slot and polling. A short job ends first, and saves that request."""
 ABANDONED_AFTER = 60.0
 """One that may leave does so once it has had neither jobs nor an answer for this long."""
-OUTPUT_IN_ONE_REPORT = 2 * 2**20
+_OUTPUT_IN_ONE_REPORT = 2 * 2**20
 """As JSON it can be six times as long."""
 _ROUTE = _transport.route("evaluator")
 
 
-class Evaluator:
+class _Evaluator:
     """Only the main thread acts. Others, and signal handlers, post what it should do."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class Evaluator:
             self._ask_at = 0.0
 
     def _ask(self) -> None:
-        running, results, sent, room = [], [], {}, OUTPUT_IN_ONE_REPORT
+        running, results, sent, room = [], [], {}, _OUTPUT_IN_ONE_REPORT
         for run in sorted(self._runs.values(), key=lambda run: run.exit_code is None):
             code, written = run.exit_code, run.written
             news: dict[str, Any] = dict(run.key)
@@ -102,7 +102,7 @@ class Evaluator:
     def _send(self, report: dict[str, Any], sent: dict[Run, int]) -> None:
         try:
             reply = _transport.request_as_worker(
-                "POST", _ROUTE, body=report, timeout=TIMEOUT, connections=self._connections
+                "POST", _ROUTE, body=report, timeout=_TIMEOUT, connections=self._connections
             )
         except Exception as error:
             self._inbox.put(partial(self._failed, report, error))
@@ -119,7 +119,7 @@ class Evaluator:
         for run in self._runs.values():
             run.reported = 0  # The next controller knows nothing of it.
         self._asked, self._is_in_touch = None, False
-        self._ask_at = time.monotonic() + RETRY_INTERVAL
+        self._ask_at = time.monotonic() + _RETRY_INTERVAL
         abandoned = time.monotonic() - self._answered_at > ABANDONED_AFTER
         if self._may_leave and abandoned and not self._runs:
             _say("leaving, since there is no job and no controller")
@@ -150,7 +150,7 @@ class Evaluator:
             self._runs[job["id"], job["attempt"]] = run = Run(job, slot)
             run.start(self._variables | self._slots[slot], lambda: self._inbox.put(self._interrupt))
         is_busy = sum(run.exit_code is None for run in self._runs.values()) == len(self._slots)
-        self._ask_at = time.monotonic() + REST if reply["start"] and is_busy else 0.0
+        self._ask_at = time.monotonic() + _REST if reply["start"] and is_busy else 0.0
 
 
 def _say(text: str) -> None:
@@ -160,7 +160,7 @@ def _say(text: str) -> None:
 
 def main() -> int:
     try:
-        Evaluator().run()
+        _Evaluator().run()
     except EbbtideError as error:
         _say(str(error))
         return 2

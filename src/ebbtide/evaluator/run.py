@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 MAX_OUTPUT = 256 * 1024
-GRACE = 10.0
+_GRACE = 10.0
 """The time between SIGTERM and SIGKILL."""
 
 
@@ -71,7 +71,7 @@ class Run:
                 self.stopping = True
                 if self._signal(signal.SIGTERM):
                     self._signal(signal.SIGCONT)
-                    self._after(GRACE, self.kill)
+                    self._after(_GRACE, self.kill)
 
     def kill(self) -> None:
         with self._lock:

@@ -14,12 +14,12 @@ from ebbtide.scaling.waiting.pace import ServiceTime
 
 log = logging.getLogger(__name__)
 
-FIRST_SAVE = 2.0
+_FIRST_SAVE = 2.0
 SAVE_INTERVAL = 60.0
 """The time between two saves doubles up to this: the first lessons are the largest."""
-MOST_AT_REST = 200
+_MOST_AT_REST = 200
 """The groups that are gone, and whose lessons are kept in case they return."""
-OLD_VERSION_COUNTS_FOR = 10
+_OLD_VERSION_COUNTS_FOR = 10
 """So many of a new version's durations weigh as much as all those of the versions before."""
 _KEY = "learnt/"
 
@@ -28,7 +28,7 @@ _KEY = "learnt/"
 class _Learner:
     policy: WaitPolicy
     revision: str
-    interval: float = FIRST_SAVE
+    interval: float = _FIRST_SAVE
     timer: asyncio.TimerHandle | None = None
     planned: Demand | None = None
     explained: Demand | None = None
@@ -84,7 +84,7 @@ class Learning:
 
     def leave(self, group: str) -> None:
         self._followed.discard(group)
-        if (excess := len(self._learners) - len(self._followed) - MOST_AT_REST) > 0:
+        if (excess := len(self._learners) - len(self._followed) - _MOST_AT_REST) > 0:
             oldest = [each for each in self._learners if each not in self._followed][:excess]
             for each in oldest:
                 if timer := self._learners.pop(each).timer:
@@ -147,7 +147,7 @@ class Learning:
         """For a new version: the same work comes, but it may run and start at another pace."""
         wall, fresh = self._clock.wall(), WaitPolicy(policy.goal, self._name)
         if known := lessons.load(policy.save(wall), wall):
-            weight = OLD_VERSION_COUNTS_FOR / max(known.service.finished, OLD_VERSION_COUNTS_FOR)
+            weight = _OLD_VERSION_COUNTS_FOR / max(known.service.finished, _OLD_VERSION_COUNTS_FOR)
             known.service = ServiceTime(*(weight * each for each in astuple(known.service)))
             known.start.recent = known.start.recent[-1:]
             fresh.restore(lessons.dump(known), wall)

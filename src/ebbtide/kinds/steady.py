@@ -8,7 +8,7 @@ from ebbtide.model.reading import Reading, Value
 from ebbtide.model.text import duration, number
 from ebbtide.scaling.waiting import Goal
 
-ASSUMED_SERVICE_TIME = 1.0
+_ASSUMED_SERVICE_TIME = 1.0
 _HIGHEST_LOAD = 1e9
 
 
@@ -20,7 +20,7 @@ def for_rate(goal: Goal, qps: float, concurrency: float, service_time: float) ->
     """Any two of the three give the third. 0 is one that is not known."""
     if not (qps or concurrency):
         return Demand("requests", 0, "there are no requests")
-    each = service_time or (concurrency / qps if qps and concurrency else ASSUMED_SERVICE_TIME)
+    each = service_time or (concurrency / qps if qps and concurrency else _ASSUMED_SERVICE_TIME)
     each = min(max(each, 1e-9), 1e9)
     load = max(qps * each, concurrency)
     slots = _erlang_c(min(load, _HIGHEST_LOAD), goal.wait / each, 1 - goal.on_time)

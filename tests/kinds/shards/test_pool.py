@@ -368,7 +368,7 @@ async def test_the_promises_hold_when_all_is_done_in_turns_as_in_a_large_pool(
     stage, world, handoff, monkeypatch
 ):
     monkeypatch.setattr("ebbtide.kinds.shards.roll.FEW_VREPLICAS", 0)
-    monkeypatch.setattr("ebbtide.kinds.shards.tenants.IN_A_TURN", 1)
+    monkeypatch.setattr("ebbtide.kinds.shards.tenants.TENANTS_AT_ONCE", 1)
     offload = world.clock.offload
 
     async def slowly(work):

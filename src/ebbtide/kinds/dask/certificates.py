@@ -11,8 +11,8 @@ from cryptography.x509.oid import NameOID
 
 from ebbtide.model.errors import BadInput
 
-LIFETIME = timedelta(days=3650)
-CLOCK_SKEW = timedelta(days=1)
+_LIFETIME = timedelta(days=3650)
+_CLOCK_SKEW = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
 _AUTHORITY = "Ebbtide pool authority"
 
@@ -50,8 +50,8 @@ class Key:
             subject_name=_subject(name),
             public_key=key,
             serial_number=x509.random_serial_number(),
-            not_valid_before=now - CLOCK_SKEW,
-            not_valid_after=now + LIFETIME,
+            not_valid_before=now - _CLOCK_SKEW,
+            not_valid_after=now + _LIFETIME,
         ).add_extension(x509.BasicConstraints(name == _AUTHORITY, None), critical=True)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
 

@@ -12,8 +12,8 @@ from ebbtide.kinds.dask.ledger import Ledger, lane_of
 from ebbtide.kinds.dask.messages import DEFAULT_LANE
 from ebbtide.kinds.dask.shuffles import Shuffles
 
-BRIEF = 0.02
-DEPTH = 4
+_BRIEF = 0.02
+_DEPTH = 4
 """A thread gets up to this many brief tasks, or it would mostly wait for inputs and orders."""
 
 
@@ -96,7 +96,7 @@ class Gate:
         return [task for _, number, task in self._queues[queue] if self._places.get(task) == number]
 
     def _has_room(self, worker: WorkerState) -> bool:
-        if _load(worker) >= DEPTH * worker.nthreads:
+        if _load(worker) >= _DEPTH * worker.nthreads:
             return False
         lasting = (t for t in worker.processing - worker.long_running if not self._is_brief(t))
         return sum(1 for _ in lasting) < worker.nthreads
@@ -109,8 +109,8 @@ class Gate:
         # back, so there must be enough left for every worker that could come.
         assert task.processing_on
         threads = ledger.instructions.max_replicas * task.processing_on.nthreads
-        plenty = len(ledger.tasks(entry.lane, "no-worker")) >= DEPTH * threads
-        return plenty and seconds is not None and seconds < BRIEF
+        plenty = len(ledger.tasks(entry.lane, "no-worker")) >= _DEPTH * threads
+        return plenty and seconds is not None and seconds < _BRIEF
 
     def _head(self, queue: _Queue) -> bool:
         """Brings a task that still waits to the front, or else removes the queue."""

@@ -26,7 +26,7 @@ from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker, WorkerState
 
-RECHECK = 0.5
+_RECHECK = 0.5
 """How often a group that has tasks and no worker is looked at."""
 
 
@@ -219,7 +219,7 @@ class Dask:
             instructions.version = secrets.token_hex(8)
             self._instructions = instructions
         self._news.notify()
-        return now + RECHECK if any(map(self._is_unserved, groups.lanes)) else None
+        return now + _RECHECK if any(map(self._is_unserved, groups.lanes)) else None
 
     def _is_full(self) -> bool:
         """Whether no further default worker can start."""

@@ -9,7 +9,7 @@ from distributed.scheduler import TaskState, WorkerState
 from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, Instructions, Supply
 
-UNFINISHED = ("waiting", "no-worker", "processing")
+_UNFINISHED = ("waiting", "no-worker", "processing")
 _MOVES = "any task that moves data"
 
 
@@ -41,14 +41,14 @@ class Ledger:
 
     def move(self, task: TaskState, now: float) -> None:
         entry = self.entries[task]
-        if entry.state in UNFINISHED:
+        if entry.state in _UNFINISHED:
             self._tasks[entry.lane, entry.state].discard(task)
         if (entry.state, task.state) == ("processing", "memory") and not entry.queued:
             seconds = now - entry.since
             for name in (task.prefix.name, _MOVES) if entry.moves_data else (task.prefix.name,):
                 self._durations[name] = (self._durations.get(name, seconds) + seconds) / 2
         entry.state, entry.since = task.state, now
-        if task.state in UNFINISHED:
+        if task.state in _UNFINISHED:
             self._tasks[entry.lane, entry.state].add(task)
         elif task.state == "forgotten":
             del self.entries[task]

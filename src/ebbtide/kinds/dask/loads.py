@@ -11,14 +11,14 @@ from ebbtide.kinds.dask import forecast, internals
 from ebbtide.kinds.dask.ledger import Ledger, lane_of
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, Load
 
-INTERVAL = 0.1
-CPU_SHARE = 0.05
+_INTERVAL = 0.1
+_CPU_SHARE = 0.05
 """The most of the scheduler's time that goes into forecasts."""
-SPILLS_AT = 0.6
+_SPILLS_AT = 0.6
 """The share of its memory above which a worker writes results to disk."""
-GUESS = 0.5
+_GUESS = 0.5
 """For a task of which none has ended or run for long."""
-KEEP_LONGER = 1.25
+_KEEP_LONGER = 1.25
 """Estimates wander. A worker started for work that is due must not be stopped a moment later."""
 
 
@@ -35,7 +35,7 @@ class Loads:
         elif now >= self._next:
             began = time.thread_time()
             self._forecast(lanes, now)
-            self._next = now + max(INTERVAL, (time.thread_time() - began) / CPU_SHARE)
+            self._next = now + max(_INTERVAL, (time.thread_time() - began) / _CPU_SHARE)
         return {
             lane: Load(
                 waiting=len(ledger.tasks(lane, "waiting")),
@@ -52,7 +52,7 @@ class Loads:
         if not any(worker.has_what for worker in workers):
             return 0
         limits = (w.memory_limit for w in workers if lane_of(w) == DEFAULT_LANE and w.memory_limit)
-        room = SPILLS_AT * min(limits, default=math.inf)
+        room = _SPILLS_AT * min(limits, default=math.inf)
         return max(1, math.ceil(internals.result_bytes(self._ledger.scheduler) / room))
 
     def _forecast(self, lanes: set[str], now: float) -> None:
@@ -80,7 +80,7 @@ class Loads:
         def guessed(task: TaskState) -> float:
             if (seconds := measured(task)) < math.inf:
                 return seconds
-            return max(2 * longest.get(task.prefix, 0.0), GUESS) - elapsed.get(task, 0.0)
+            return max(2 * longest.get(task.prefix, 0.0), _GUESS) - elapsed.get(task, 0.0)
 
         slots = Counter[str]()
         for worker in ledger.staying():
@@ -89,7 +89,7 @@ class Loads:
         self._due = forecast.peaks(graph, measured, slots, horizons)
         for lane in lanes:
             slots[lane] += ledger.supply(lane).starting
-            horizons[lane] = horizons[lane] * KEEP_LONGER + 2 * INTERVAL
+            horizons[lane] = horizons[lane] * _KEEP_LONGER + 2 * _INTERVAL
         self._expected = forecast.peaks(graph, guessed, slots, horizons)
 
 

@@ -21,8 +21,8 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, describe
 from ebbtide.model.waker import Waker
 
-BUSY_INTERVAL = 0.1
-SHORTEST_INTERVAL = 0.02
+_BUSY_INTERVAL = 0.1
+_SHORTEST_INTERVAL = 0.02
 
 
 class PoolPlugin(SchedulerPlugin):
@@ -144,11 +144,11 @@ class PoolPlugin(SchedulerPlugin):
             )
         )
         self._reviewed.notify()
-        await asyncio.sleep(SHORTEST_INTERVAL)
+        await asyncio.sleep(_SHORTEST_INTERVAL)
         # No hook tells of a copy that has arrived, either.
         if not self._occupied.isdisjoint({*tickets, *ledger.signalled}):
             return now
-        return now + BUSY_INTERVAL if lanes else None
+        return now + _BUSY_INTERVAL if lanes else None
 
     def _refuse(self) -> None:
         for lane in self._ledger.lanes():

@@ -10,7 +10,7 @@ from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.ledger import Ledger, lane_of
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, decode
 
-ASK_AGAIN = 10.0
+_ASK_AGAIN = 10.0
 
 
 class Retirement:
@@ -45,7 +45,7 @@ class Retirement:
             if not staying.isdisjoint(task.who_has or ()):
                 if not _is_being_fetched(task):
                     spare.append(task)
-            elif task in asked and asked[task][0] in staying and now < asked[task][1] + ASK_AGAIN:
+            elif task in asked and asked[task][0] in staying and now < asked[task][1] + _ASK_AGAIN:
                 copies[task] = asked[task]
             else:
                 sole.append(task)

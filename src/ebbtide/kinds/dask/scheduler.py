@@ -23,7 +23,7 @@ _CONFIG: dict[str, object] = {
 }
 
 
-class Reporter:
+class _Reporter:
     """Sends the latest report, from a thread of its own."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class Reporter:
 async def run() -> None:
     dask.config.set(_CONFIG)
     _, security = link.join()
-    connection, reporter, loop = link.Link(), Reporter(), asyncio.get_running_loop()
+    connection, reporter, loop = link.Link(), _Reporter(), asyncio.get_running_loop()
 
     def fetch(version: str) -> Instructions:
         return Instructions.model_validate(

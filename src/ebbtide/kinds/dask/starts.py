@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from ebbtide.model.text import duration
 
-SAMPLES = 9
+_SAMPLES = 9
 PATIENCE = 5.0
 """How long an obstacle must last before tasks fail for it."""
 
@@ -26,7 +26,7 @@ class Starts:
         new = [worker for worker in self._began if worker in workers]
         for worker in new:
             group, began = self._began.pop(worker)
-            self.samples[group] = [*self.samples.get(group, ()), round(now - began, 3)][-SAMPLES:]
+            self.samples[group] = [*self.samples.get(group, ()), round(now - began, 3)][-_SAMPLES:]
         return bool(new)
 
     def end(self, group: str, worker: str, *, failed: bool) -> None:

@@ -18,7 +18,7 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
 from ebbtide.probes.command import failure, run_command
 
-DISCOVERY_TIMEOUT = 30.0
+_DISCOVERY_TIMEOUT = 30.0
 
 
 async def run(lane: str, profile: Profile) -> None:
@@ -60,7 +60,7 @@ async def _devices(profile: Profile) -> dict[str, list[str]]:
     for name in profile.task.resources.keys() - found.keys():
         resource = profile.executor.resources[name]
         if script := resource.discovery_script:
-            result = await run_command(script, Path.cwd(), os.environ, DISCOVERY_TIMEOUT)
+            result = await run_command(script, Path.cwd(), os.environ, _DISCOVERY_TIMEOUT)
             if result.code != 0:
                 raise EbbtideError(f"cannot find the {name} devices: the script {failure(result)}")
             found[name] = parse_addresses(name, result.stdout)

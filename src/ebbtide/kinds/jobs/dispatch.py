@@ -26,9 +26,9 @@ from ebbtide.store.jobs.changes import Changes
 
 log = logging.getLogger(__name__)
 
-LONGEST_POLL = 5.0
-MOST_AT_ONCE = 100
-TICK = 1.0
+_LONGEST_POLL = 5.0
+_MOST_AT_ONCE = 100
+_TICK = 1.0
 _USUAL_LEASE = JobsSettings.model_fields["lease"].default
 
 
@@ -73,7 +73,7 @@ class Dispatch:
         evaluator.sequence, evaluator.silence = report.sequence, 0.0
         evaluator.heard_at = now = self._clock.now()
         evaluator.news.set()  # Ends the poll that this one replaces.
-        deadline = now + min(LONGEST_POLL, self._lease(lessee) / 3) * report.wait
+        deadline = now + min(_LONGEST_POLL, self._lease(lessee) / 3) * report.wait
 
         async with evaluator.lock:
             self._note(evaluator, report, may_work)
@@ -173,7 +173,7 @@ class Dispatch:
             for id, line in group.lines.items()
         ]
         priorities = {id.project: line.project.priority for id, line in group.lines.items()}
-        count = min(group.free_slots(evaluator, len(ending)), MOST_AT_ONCE)
+        count = min(group.free_slots(evaluator, len(ending)), _MOST_AT_ONCE)
         return group.fair_share.take(contenders, priorities, count) if count > 0 else Counter()
 
     def _instructions(self, group: JobGroup, evaluator: Evaluator) -> Instructions:
@@ -207,7 +207,7 @@ class Dispatch:
     async def _tick(self) -> float | None:
         now = self._clock.now()
         # No more than a tick, so that a controller which stood still blames nobody for it.
-        passed = min(now - (self._ticked_at or now), TICK)
+        passed = min(now - (self._ticked_at or now), _TICK)
         self._ticked_at = now
         groups = self._router.groups.values()
         everyone = [(group, evaluator) for group in groups for evaluator in group.evaluators()]
@@ -220,7 +220,7 @@ class Dispatch:
                 losses.append(self._lose(group, evaluator))
         await asyncio.gather(*losses)
         if any(True for group in self._router.groups.values() for _ in group.evaluators()):
-            return now + TICK
+            return now + _TICK
         self._ticked_at = None
         return None
 

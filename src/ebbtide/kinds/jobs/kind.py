@@ -24,7 +24,7 @@ from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
 from ebbtide.scaling.waiting import Backlog
 
-NEWS_INTERVAL = 0.08
+_NEWS_INTERVAL = 0.08
 """The loop is woken no more often than this, however short the jobs are."""
 
 
@@ -230,4 +230,4 @@ class Jobs:
                 self._learning.leave(group)
         for group in news:
             self._context.changed(group)
-        await asyncio.sleep(NEWS_INTERVAL)
+        await asyncio.sleep(_NEWS_INTERVAL)

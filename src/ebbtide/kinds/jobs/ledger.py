@@ -16,7 +16,7 @@ from ebbtide.store.jobs.changes import Changes
 
 T = TypeVar("T")
 
-HANDED_IN_WITHIN = 5.0
+_HANDED_IN_WITHIN = 5.0
 """A result that comes this soon after a restart may have been kept for any time."""
 
 
@@ -170,7 +170,7 @@ class Ledger:
                     del self.leases[attempt.lessee]
                 news.lessees.add(attempt.lessee)
                 is_inherited = attempt.started_at < self._loaded_at
-                if not is_inherited or wall > self._loaded_at + HANDED_IN_WITHIN:
+                if not is_inherited or wall > self._loaded_at + _HANDED_IN_WITHIN:
                     ran = max(wall - attempt.started_at, 0.0)
                     news.flows[self.lines[attempt.definition]].finished.append(
                         (attempt.due_at, ran)

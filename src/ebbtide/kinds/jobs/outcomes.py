@@ -3,7 +3,7 @@
 from ebbtide.model.job import Attempt, Definition, Outcome, Stage
 from ebbtide.model.text import duration
 
-FIRST_DELAY = 1.0
+_FIRST_DELAY = 1.0
 LONGEST_DELAY = 300.0
 MAX_LOSSES = 10
 """A job may be what kills its evaluators."""
@@ -38,5 +38,5 @@ def after_loss(attempt: Attempt, why: str, now: float) -> Outcome:
 
 
 def _again(outcome: Outcome, now: float) -> Outcome:
-    delay = FIRST_DELAY * 2 ** min(outcome.failures + outcome.losses - 1, 20)
+    delay = _FIRST_DELAY * 2 ** min(outcome.failures + outcome.losses - 1, 20)
     return outcome._replace(stage=Stage.DELAYED, not_before=now + min(delay, LONGEST_DELAY))

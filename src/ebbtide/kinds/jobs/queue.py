@@ -21,8 +21,8 @@ from ebbtide.store.jobs.changes import Changes
 from ebbtide.store.jobs.managing import Which
 from ebbtide.store.statements import AnyRow
 
-RETRY_INTERVAL = 1.0
-LONGEST_SLEEP = 60.0
+_RETRY_INTERVAL = 1.0
+_LONGEST_SLEEP = 60.0
 """The wall clock can be set, and `keep_finished` can be changed."""
 
 
@@ -144,7 +144,7 @@ class JobQueue:
             end = partial(managing.end_delays, now=self.clock.wall(), longest=LONGEST_DELAY)
             time = await self.ledger.commit(end)
         except NotReady:
-            return self.clock.now() + RETRY_INTERVAL
+            return self.clock.now() + _RETRY_INTERVAL
         return self._at(time)
 
     async def _prune(self) -> float | None:
@@ -155,13 +155,13 @@ class JobQueue:
             before = self.clock.wall() - keep
             oldest = await self.ledger.commit(partial(managing.prune, finished_before=before))
         except NotReady:
-            return self.clock.now() + LONGEST_SLEEP
+            return self.clock.now() + _LONGEST_SLEEP
         if oldest is None:
             return None
         self._has_finished_jobs = True
-        return self._at(oldest + keep + (0 if oldest < before else RETRY_INTERVAL))
+        return self._at(oldest + keep + (0 if oldest < before else _RETRY_INTERVAL))
 
     def _at(self, wall: float | None) -> float | None:
         if wall is None:
             return None
-        return self.clock.now() + min(wall - self.clock.wall(), LONGEST_SLEEP)
+        return self.clock.now() + min(wall - self.clock.wall(), _LONGEST_SLEEP)

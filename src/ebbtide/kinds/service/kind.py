@@ -29,7 +29,7 @@ FORGET_AFTER = 15.0
 """A proxy that has been out of touch for this long loses its slots and its demand."""
 SILENT_HOLDS = 600.0
 """If it only fell silent, it may be serving still, and its requests are holds for this long."""
-RETURN_WITHIN = 2.0
+_RETURN_WITHIN = 2.0
 """After a restart, the proxies that are not back yet are using slots of which we know nothing."""
 BUILT_IN = "built-in"
 
@@ -105,7 +105,7 @@ class Service:
         # Until now, an empty list would have taken the proxies' workers away.
         self._workers_known = True
         self._inherited = set(self._ready)
-        self._inherited_until = self._context.clock.now() + RETURN_WITHIN
+        self._inherited_until = self._context.clock.now() + _RETURN_WITHIN
         self._waker.wake()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:

@@ -22,13 +22,13 @@ from ebbtide.model.text import quoted, suggest
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT = 4.0
-RETRY_INTERVAL = 0.5
+_HEARTBEAT = 4.0
+_RETRY_INTERVAL = 0.5
 """A restarted controller stops nobody for 10 s, and must have heard of our requests by then."""
-DISCOVERY_INTERVAL = 2.0
+_DISCOVERY_INTERVAL = 2.0
 _FAILURES = (aiohttp.ClientError, OSError, ValueError, KeyError, EbbtideError)
 
-Finder = Callable[[], tuple[Endpoint, str]]
+_Finder = Callable[[], tuple[Endpoint, str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class _Controller:
     """How this process reaches the controller, and the name that it has there."""
 
     session: aiohttp.ClientSession
-    find: Finder
+    find: _Finder
     name: str
 
     def request_to(self, *segments: str) -> tuple[str, dict[str, Any]]:
@@ -74,13 +74,13 @@ class _Link:
                 url, options = self._controller.request_to(
                     "proxies", self._pool, self._controller.name
                 )
-                async with asyncio.timeout(HEARTBEAT):
+                async with asyncio.timeout(_HEARTBEAT):
                     socket = await self._controller.session.ws_connect(
-                        url, heartbeat=HEARTBEAT, **options
+                        url, heartbeat=_HEARTBEAT, **options
                     )
                 async with socket:
                     await self._talk(socket)
-            await asyncio.sleep(0 if self._leaving else RETRY_INTERVAL)
+            await asyncio.sleep(0 if self._leaving else _RETRY_INTERVAL)
 
     async def _talk(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         async def report() -> None:
@@ -108,7 +108,7 @@ class _Link:
 
 
 class Proxies:
-    def __init__(self, find: Finder, pools: Collection[str], binding: Binding) -> None:
+    def __init__(self, find: _Finder, pools: Collection[str], binding: Binding) -> None:
         """Without pools, it serves every service that the controller has."""
         # One address may stand for several controllers, and the next try may find one that lives.
         timeout = aiohttp.ClientTimeout(sock_connect=1.5)
@@ -140,7 +140,7 @@ class Proxies:
                 self._report(error)
             except _FAILURES as error:
                 self._report(error)
-            await asyncio.sleep(DISCOVERY_INTERVAL if self._heard else RETRY_INTERVAL)
+            await asyncio.sleep(_DISCOVERY_INTERVAL if self._heard else _RETRY_INTERVAL)
 
     async def close(self) -> None:
         """Returns once every request has ended."""
@@ -158,7 +158,7 @@ class Proxies:
     async def _discover(self) -> None:
         url, options = self._controller.request_to("proxies")
         async with (
-            asyncio.timeout(HEARTBEAT),
+            asyncio.timeout(_HEARTBEAT),
             self._controller.session.get(url, allow_redirects=False, **options) as response,
         ):
             answer = await response.json()

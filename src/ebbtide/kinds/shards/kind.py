@@ -27,10 +27,10 @@ from ebbtide.placement import Availability
 
 log = logging.getLogger(__name__)
 
-CHUNK = 500
+_CHUNK = 500
 """Vreplicas to deal with before the event loop gets a turn."""
-RETRY_INTERVAL = 1.0
-PLAN_PATIENCE = 10.0
+_RETRY_INTERVAL = 1.0
+_PLAN_PATIENCE = 10.0
 
 
 class Shards:
@@ -134,14 +134,14 @@ class Shards:
         self._wake()
 
     async def close(self) -> None:
-        await self._waker.close(PLAN_PATIENCE)
+        await self._waker.close(_PLAN_PATIENCE)
         await self.tenants.close()
         if self._settings:
             self.surroundings.close()
 
     async def planned(self, tenant: str) -> None:
         """Waits, within reason, until the plan knows of the tenant's last change."""
-        deadline = self._context.clock.now() + PLAN_PATIENCE
+        deadline = self._context.clock.now() + _PLAN_PATIENCE
         while tenant in self._changed_tenants or self._is_planning:
             if not self._is_ready or self._failure or self._context.clock.now() > deadline:
                 return
@@ -183,7 +183,7 @@ class Shards:
             if self._must_plan or self._join_windows():
                 await self._plan(now)
             while self.custody.has_work:
-                self.custody.settle(CHUNK)
+                self.custody.settle(_CHUNK)
                 await asyncio.sleep(0)
             await self.roll.publish(self._configs.__getitem__)
             self._failure = None
@@ -192,7 +192,7 @@ class Shards:
             if self._failure != (failure := f"vreplicas cannot be placed: {describe(error)}"):
                 log.error("%s", failure, extra={"pool": self.roll.pool})
             self._failure = failure
-            return self._context.clock.now() + RETRY_INTERVAL
+            return self._context.clock.now() + _RETRY_INTERVAL
         finally:
             self._is_planning = False
             self._stepped.notify()

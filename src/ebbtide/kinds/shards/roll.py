@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 RECORD = "worker/"
 EPOCH = "epoch"
-LONGEST_POLL = 5.0
+_LONGEST_POLL = 5.0
 FEW_VREPLICAS = 500
 
 
@@ -86,7 +86,7 @@ class Roll:
 
         await member.news.until(
             lambda: member.published and member.published.version != progress.wait_after,
-            min(LONGEST_POLL, lease / 6),
+            min(_LONGEST_POLL, lease / 6),
         )
         if not member.published:
             raise NotReady("the assignment is not stored yet")

@@ -22,8 +22,8 @@ from ebbtide.model.waker import Waker, earliest
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.schedule import bounds_at
 
-MAX_TENANTS = 200_000
-CLOCK_CHECK = 60.0
+_MAX_TENANTS = 200_000
+_CLOCK_CHECK = 60.0
 RECORD = "tenant/"
 TENANTS_AT_ONCE = 50
 """Tenants to deal with before the event loop gets a turn."""
@@ -104,9 +104,9 @@ class Tenants:
         await self._load_extras(settings)
         old = self.all.get(name)
         most = self._most + settings.most - (old.settings.most if old else 0)
-        if most > MAX_VREPLICAS or (not old and len(self.all) >= MAX_TENANTS):
+        if most > MAX_VREPLICAS or (not old and len(self.all) >= _MAX_TENANTS):
             raise BadInput(
-                f"a pool has at most {MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
+                f"a pool has at most {_MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
             )
         given = json.loads(settings.model_dump_json(exclude_unset=True))
         self.redact.add(secrets_within(given))
@@ -198,7 +198,7 @@ class Tenants:
         decision, tenant.memory = decide(limits, inputs, tenant.memory, now)
         tenant.decision, tenant.wanted = decision, decision.desired
         edge = inputs.bounds.until
-        again = earliest(decision.wake_at, edge and now + min(edge - wall, CLOCK_CHECK))
+        again = earliest(decision.wake_at, edge and now + min(edge - wall, _CLOCK_CHECK))
         if again is None:
             self._due.pop(tenant, None)
         else:

@@ -10,9 +10,9 @@ from ebbtide.kinds.service.messages import Grant
 if TYPE_CHECKING:
     from ebbtide.kinds.service.proxy.upstream import Upstream
 
-COOL_OFF = 0.25
+_COOL_OFF = 0.25
 """How long a worker that refused a connection is passed over."""
-MAX_CONNECTING = 4
+_MAX_CONNECTING = 4
 """To one worker. A burst would overflow its listen queue, where requests can be stuck for long."""
 
 
@@ -31,7 +31,7 @@ class Target:
         """Open connections, the freshest last."""
 
 
-class Waiter(Protocol):
+class _Waiter(Protocol):
     arrived_at: float
     failed_at: Target | None
 
@@ -44,7 +44,7 @@ class Balancer:
         self.targets: list[Target] = []
         self.leaving: set[Target] = set()
         """No longer assigned, but with requests still in flight."""
-        self.waiting: OrderedDict[Waiter, None] = OrderedDict()
+        self.waiting: OrderedDict[_Waiter, None] = OrderedDict()
         self.round_robin = False
         self._slot_returned = slot_returned
         self._turn = 0
@@ -72,7 +72,7 @@ class Balancer:
             target = targets[index % count]
             if target.load >= target.slots or target.cooling:
                 continue
-            if target.connecting >= MAX_CONNECTING and limit_connecting and not target.idle:
+            if target.connecting >= _MAX_CONNECTING and limit_connecting and not target.idle:
                 continue
             if best is None or best is avoid or (target.load < best.load and target is not avoid):
                 best, chosen = target, index
@@ -92,7 +92,7 @@ class Balancer:
         elif self.waiting:
             self.dispatch()
 
-    def enqueue(self, waiter: Waiter, *, first: bool = False) -> None:
+    def enqueue(self, waiter: _Waiter, *, first: bool = False) -> None:
         self.waiting[waiter] = None
         if first:
             self.waiting.move_to_end(waiter, last=False)
@@ -104,7 +104,7 @@ class Balancer:
 
         if not target.cooling:
             target.cooling = True
-            asyncio.get_running_loop().call_later(COOL_OFF, warm)
+            asyncio.get_running_loop().call_later(_COOL_OFF, warm)
 
     def dispatch(self) -> None:
         while self.waiting:

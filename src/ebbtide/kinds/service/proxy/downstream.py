@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 IDLE_TIMEOUT = 75
 """For a client that neither sends nor reads what it should. Above a load balancer's usual 60 s."""
-LINGER = 2
+_LINGER = 2
 """Closing on unread input resets the connection, which can destroy a reply still on its way."""
-STALLED = 3
+_STALLED = 3
 """Seconds without progress, after which a request may have to make way for another client."""
-MAX_PIPELINED = 128
+_MAX_PIPELINED = 128
 _RESET = select.POLLHUP | select.POLLERR
 _HUNG_UP = _RESET | getattr(select, "POLLRDHUP", 0)
 
@@ -76,7 +76,7 @@ class Downstream(Guest):
             return Idleness(False, self._idle_since)
         first = self.exchanges[0] if self.exchanges else None
         is_owing = first is None or self.is_full or not (first.is_received or self.is_paused)
-        is_stalled = is_owing and self.quiet_for >= STALLED
+        is_stalled = is_owing and self.quiet_for >= _STALLED
         return Idleness(True, self.now() - self.quiet_for) if is_stalled else None
 
     def pause_writing(self) -> None:
@@ -167,7 +167,7 @@ class Downstream(Guest):
         first = self.exchanges[0] if self.exchanges else None
         if first is None or not first.is_started:
             hurried = self._ignores_input or self.proxy.is_closing
-            if self.quiet_for > (LINGER if hurried and not unwritten else IDLE_TIMEOUT):
+            if self.quiet_for > (_LINGER if hurried and not unwritten else IDLE_TIMEOUT):
                 (self.transport.abort if unwritten else self.transport.close)()
         elif first.upstream is None:
             if self.is_paused and self._has(_HUNG_UP):
@@ -285,7 +285,7 @@ class Downstream(Guest):
             raise wire.Refused(505, "this proxy speaks HTTP/1.1")
         if version == "1.1" and b"host" not in read:
             raise wire.Refused(400, "there is no Host")
-        if len(self.exchanges) >= MAX_PIPELINED:
+        if len(self.exchanges) >= _MAX_PIPELINED:
             raise wire.Refused(429, "too many requests were sent without waiting for a reply")
         if method == b"CONNECT":
             raise wire.Refused(405, "this is not a forward proxy")

@@ -11,11 +11,11 @@ from ebbtide.kinds.service.proxy.upstream import Upstream
 if TYPE_CHECKING:
     from ebbtide.kinds.service.proxy.downstream import Downstream
 
-CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)
+_CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)
 """A full listen queue drops our request, and the system would wait a second to repeat it."""
 MAX_BUFFERED = 64 * 1024
 """Of a body: both how much is read ahead, and how much is kept for another try."""
-MAX_TRIES = 3
+_MAX_TRIES = 3
 _IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"})
 _TEXT = "text/plain; charset=utf-8"
 
@@ -145,7 +145,7 @@ class Exchange:
         """The connection failed after the request may have been sent."""
         self.upstream = None
         self._tries += 1
-        if self.was_heard or self._sent is None or self._tries >= MAX_TRIES:
+        if self.was_heard or self._sent is None or self._tries >= _MAX_TRIES:
             self.client.proxy.note_failure(self, cause)
             self.reply(502, f"{cause}\n")
             return
@@ -188,7 +188,7 @@ class Exchange:
 
 async def _dial(target: Target) -> Upstream:
     loop = asyncio.get_running_loop()
-    for timeout in CONNECT_TIMEOUTS:
+    for timeout in _CONNECT_TIMEOUTS:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 _, upstream = await loop.create_connection(

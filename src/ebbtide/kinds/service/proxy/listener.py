@@ -19,7 +19,7 @@ from ebbtide.probes.limits import SHARE_OF_SERVICES
 
 log = logging.getLogger(__name__)
 
-BACKLOG = 4096
+_BACKLOG = 4096
 RETRY_INTERVAL = 1.0
 CERTIFICATE_INTERVAL = 30.0
 # Finds a client that vanished during a long silence, which would hold its worker for ever.
@@ -161,6 +161,6 @@ async def _listening(address: Address, *, share_port: bool) -> list[socket.socke
     with contextlib.closing(server), contextlib.ExitStack() as undo:
         sockets = [undo.enter_context(each.dup()) for each in server.sockets]
         for each in sockets:
-            each.listen(BACKLOG)
+            each.listen(_BACKLOG)
         undo.pop_all()
     return sockets

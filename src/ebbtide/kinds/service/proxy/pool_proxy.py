@@ -26,8 +26,8 @@ KEEP_ALIVE = 1.0
 """For a connection to a worker. Shorter than any server's own, or a POST could meet its close."""
 CLOSING_PATIENCE = 30.0
 """For the requests of a pool that is gone."""
-URGENT_INTERVAL = 0.02
-FAILURE_LOG_INTERVAL = 10.0
+_URGENT_INTERVAL = 0.02
+_FAILURE_LOG_INTERVAL = 10.0
 _STOPPING = "the service is stopping\n"
 
 
@@ -57,7 +57,7 @@ class PoolProxy:
         self._version = 0
         self._expect_workers = True
         self._last = Report()
-        self._reported_at = self._failure_logged_at = self._swept_at = -FAILURE_LOG_INTERVAL
+        self._reported_at = self._failure_logged_at = self._swept_at = -_FAILURE_LOG_INTERVAL
         self._urgent: asyncio.TimerHandle | None = None
         self._ticker: asyncio.TimerHandle | None = None
         self._nobody_left = asyncio.Event()
@@ -181,7 +181,7 @@ class PoolProxy:
 
     def note_failure(self, exchange: Exchange, cause: str) -> None:
         # Never the request's path, which may hold a secret.
-        if (now := self.now()) > self._failure_logged_at + FAILURE_LOG_INTERVAL:
+        if (now := self.now()) > self._failure_logged_at + _FAILURE_LOG_INTERVAL:
             self._failure_logged_at = now
             where = f" at {exchange.target.name}" if exchange.target else ""
             log.warning("a try failed%s: %s", where, cause, extra={"pool": self._pool})
@@ -224,7 +224,7 @@ class PoolProxy:
     def _report_soon(self) -> None:
         """At once the first time, since a sleeping service is woken by this."""
         if self._urgent is None:
-            self._urgent = self._loop.call_at(self._reported_at + URGENT_INTERVAL, self._report)
+            self._urgent = self._loop.call_at(self._reported_at + _URGENT_INTERVAL, self._report)
 
     def _report(self) -> None:
         if self._urgent:
