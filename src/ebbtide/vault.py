@@ -23,9 +23,9 @@ from ebbtide.model.worker import Instance
 T = TypeVar("T", bound=Closable)
 
 MAX_BYTES = 2**20
-SECRET_AGE = 10.0
+_SECRET_AGE = 10.0
 """A Secret is fetched again after this long, or after a read that used it has failed."""
-LEAST_SECRET_AGE = 1.0
+_LEAST_SECRET_AGE = 1.0
 PATIENCE = 2.0
 """With a Secret in hand, a slow API server must not make the rule's own read time out."""
 
@@ -59,7 +59,7 @@ class Vault:
             data = await asyncio.to_thread(_read, place.file)
             return self._text(place, data)
         copy = self._secrets.setdefault(place, _Copy())
-        age = LEAST_SECRET_AGE if suspect or copy.text is None else SECRET_AGE
+        age = _LEAST_SECRET_AGE if suspect or copy.text is None else _SECRET_AGE
         if copy.fetching is None and self._clock.now() >= copy.fetched_at + age:
             copy.fetching = asyncio.create_task(self._fetch(place, copy))
         if copy.fetching and (copy.text is None or suspect):

@@ -28,8 +28,8 @@ _T = TypeVar("_T")
 
 TIMEOUT = 15.0
 MAX_REQUESTS = 32
-MAX_COMMANDS = 32
-MAX_TEXT = 1024 * 1024
+_MAX_COMMANDS = 32
+_MAX_TEXT = 1024 * 1024
 _MAX_LINE = 64 * 1024 * 1024
 _LARGE = 128 * 1024
 _BUSY_RETRIES = 3
@@ -54,7 +54,7 @@ class Api:
         self._credentials = Credentials(context)
         # Watches take no slot and commands have their own, so neither can hold up a write.
         self._requests = asyncio.Semaphore(MAX_REQUESTS)
-        self._commands = asyncio.Semaphore(MAX_COMMANDS)
+        self._commands = asyncio.Semaphore(_MAX_COMMANDS)
         self._session = aiohttp.ClientSession(
             # Shorter than the minute after which load balancers drop an idle connection.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=45),
@@ -97,7 +97,7 @@ class Api:
         ):
             async for chunk in response.content.iter_any():
                 data += chunk
-                del data[:-MAX_TEXT]
+                del data[:-_MAX_TEXT]
         return data.decode(errors="replace")
 
     async def execute(

@@ -8,7 +8,7 @@ from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError
 
 PROTOCOL = "v4.channel.k8s.io"
-MAX_OUTPUT = 64 * 1024
+_MAX_OUTPUT = 64 * 1024
 _STDOUT, _STDERR, _STATUS = 1, 2, 3
 
 
@@ -19,9 +19,9 @@ async def read_result(socket: aiohttp.ClientWebSocketResponse) -> Completed:
             continue
         if (channel := message.data[0]) in channels:
             data = channels[channel] + message.data[1:]
-            if channel == _STDOUT and len(data) > MAX_OUTPUT:
-                raise EbbtideError(f"printed more than {MAX_OUTPUT // 1024} KiB")
-            channels[channel] = data[-MAX_OUTPUT:]
+            if channel == _STDOUT and len(data) > _MAX_OUTPUT:
+                raise EbbtideError(f"printed more than {_MAX_OUTPUT // 1024} KiB")
+            channels[channel] = data[-_MAX_OUTPUT:]
     stdout, stderr = (channels[each].decode(errors="replace") for each in (_STDOUT, _STDERR))
     return Completed(_exit_code(channels[_STATUS]), stdout, stderr)
 

@@ -14,13 +14,13 @@ from ebbtide.model.errors import EbbtideError, describe
 
 log = logging.getLogger(__name__)
 
-SERVER_TIMEOUT = 45
+_SERVER_TIMEOUT = 45
 CLIENT_TIMEOUT = 60.0
 """The server ends each watch well before this. One that goes on has a dead connection."""
 SHORTEST = 1.0
 FIRST_DELAY = 0.2
-LONGEST_DELAY = 5.0
-LONGEST_REFUSED_DELAY = 30.0
+_LONGEST_DELAY = 5.0
+_LONGEST_REFUSED_DELAY = 30.0
 STABLE_AFTER = 10.0
 """A watch that lasts this long shows that the outage is over."""
 
@@ -80,7 +80,7 @@ class Watch:
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": version,
-            "timeoutSeconds": str(SERVER_TIMEOUT),
+            "timeoutSeconds": str(_SERVER_TIMEOUT),
         }
         path, started = self._resource.path(self._namespace), self._now()
         async with self._api.stream(path, query, CLIENT_TIMEOUT) as events:
@@ -129,6 +129,6 @@ class _Outage:
         # Counted apart: a server that has just started answers 403 until it has read its roles.
         self._refusals = self._refusals + 1 if status in (403, 404) else 0
         count = self._refusals or self._failures
-        longest = LONGEST_REFUSED_DELAY if self._refusals else LONGEST_DELAY
+        longest = _LONGEST_REFUSED_DELAY if self._refusals else _LONGEST_DELAY
         delay = min(FIRST_DELAY * 2.0 ** min(count - 1, 16), longest)
         return 0.0 if routine else delay * random.uniform(0.5, 1)

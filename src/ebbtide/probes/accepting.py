@@ -21,7 +21,7 @@ from ebbtide.probes.limits import SHARE_OF_ALL_PORTS, descriptors
 
 log = logging.getLogger(__name__)
 
-GRACE = 0.25
+_GRACE = 0.25
 """Nobody makes way sooner, since their request may be about to arrive."""
 HANDSHAKE_TIMEOUT = 10.0
 _AT_ONCE = 128
@@ -74,7 +74,7 @@ class Room:
         idle = [
             (idleness, line)
             for line in self.lines
-            if (idleness := line.idleness()) and idleness.since < now - GRACE
+            if (idleness := line.idleness()) and idleness.since < now - _GRACE
             if not (spare_those_with_standing and idleness.has_standing)
         ]
         enough = min(_AT_ONCE, len(self.lines) // 4 + 1)

@@ -12,7 +12,7 @@ from ebbtide.model.probe import Probe
 from ebbtide.model.text import duration
 from ebbtide.model.worker import Instance
 
-MAX_BODY = 64 * 1024
+_MAX_BODY = 64 * 1024
 
 
 class Reply(NamedTuple):
@@ -50,7 +50,7 @@ async def ask(probe: Probe, worker: Instance) -> Reply:
             timeout=aiohttp.ClientTimeout(total=probe.timeout),
         ) as response:
             body = b""
-            while len(body) < MAX_BODY and (chunk := await response.content.read(MAX_BODY)):
+            while len(body) < _MAX_BODY and (chunk := await response.content.read(_MAX_BODY)):
                 body += chunk
             return Reply(response.status, body.decode(errors="replace"))
     except TimeoutError:

@@ -10,8 +10,8 @@ from ebbtide.model.text import duration, plural
 from ebbtide.model.worker import Instance
 from ebbtide.probes.http import ask, listens
 
-FASTEST = 0.01
-SLOWEST = 1.0
+_FASTEST = 0.01
+_SLOWEST = 1.0
 USUAL_START = 10.0
 """Until then a closed port is no problem, or every start would be reported as one."""
 _CLOSED = "nothing listens on port"
@@ -52,7 +52,7 @@ async def follow(
     time = asyncio.get_running_loop().time
     began = time()
     # Forking costs far more than a refused connection.
-    fastest = FASTEST if probe.run is None else 5 * FASTEST
+    fastest = _FASTEST if probe.run is None else 5 * _FASTEST
     while (problem := await check()) is not None:
         waited = time() - began
         if waited >= probe.deadline:
@@ -62,9 +62,9 @@ async def follow(
         is_usual = waited < USUAL_START and problem.startswith(_CLOSED)
         report(Verdict(problem=None if is_usual else f"its readiness probe fails: {problem}"))
         # The probe then adds about 2% to a start of any length.
-        pause = min(max(waited / 50, fastest), SLOWEST, probe.interval)
+        pause = min(max(waited / 50, fastest), _SLOWEST, probe.interval)
         if (worker := urgent()) and problem == _closed(worker):
-            await _until_it_listens(worker, max(pause, SLOWEST / 4), probe.timeout)
+            await _until_it_listens(worker, max(pause, _SLOWEST / 4), probe.timeout)
         else:
             await asyncio.sleep(pause)
     report(Verdict(ready=True))
@@ -80,7 +80,7 @@ async def follow(
 
 async def _until_it_listens(worker: Instance, patience: float, timeout: float) -> None:
     """A refused connection costs next to nothing, and leaves no line in the worker's log."""
-    for _ in range(round(patience / FASTEST)):
-        await asyncio.sleep(FASTEST)
+    for _ in range(round(patience / _FASTEST)):
+        await asyncio.sleep(_FASTEST)
         if await listens(worker, timeout):
             return

@@ -17,7 +17,7 @@ from ebbtide.signals._glob import Glob
 if TYPE_CHECKING:
     from ebbtide.signals.object_storage import ObjectStorageRule
 
-PAGE = 1000
+_PAGE = 1000
 
 Entries = Iterator[tuple[str, int] | None]
 """Names and sizes. None stands for work that found nothing, after which a caller may give up."""
@@ -125,7 +125,7 @@ class _Obstore(ABC):
         Extra("obstore", _EXTRA).load("a gs:// or az:// URL")
         try:
             self._store = self._store or self._open(**self._options())
-            for page in self._store.list(self._folder or None, offset=offset, chunk_size=PAGE):
+            for page in self._store.list(self._folder or None, offset=offset, chunk_size=_PAGE):
                 for each in page:
                     if each["path"].startswith(self._prefix):
                         yield each["path"], each["size"]

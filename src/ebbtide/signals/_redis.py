@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from redis.asyncio import Redis, RedisCluster
 
 PORT = 6379
-SENTINEL_PORT = 26379
+_SENTINEL_PORT = 26379
 
 _HOSTS = re.compile(r"(?s)(rediss?://(?:[^/?#]*@)?)([^/?#]*)(.*)")
 
@@ -114,7 +114,7 @@ class RedisSource(ServerSource):
     def _master(self, sentinel: Sentinel) -> "Redis":
         from ebbtide.signals._sentinel import master_client
 
-        nodes = self._nodes(SENTINEL_PORT)
+        nodes = self._nodes(_SENTINEL_PORT)
         own = {
             **self._node_options("db"),
             "username": sentinel.username,

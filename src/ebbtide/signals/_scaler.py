@@ -25,7 +25,7 @@ from ebbtide.signals.external import ADDRESS_KEY, ExternalRule
 T = TypeVar("T")
 
 FIRST_RETRY = 1.0
-LAST_RETRY = 30.0
+_LAST_RETRY = 30.0
 
 _OPTIONS = (
     # A shared connection would keep its back-off, of up to two minutes, and its old certificates.
@@ -148,10 +148,10 @@ class ScalerSignal:
                 self._stream_problem = _cause(error)
             except Exception as error:
                 self._stream_problem = describe(error)
-            if self._stream_problem is None or loop.time() - began > LAST_RETRY:
+            if self._stream_problem is None or loop.time() - began > _LAST_RETRY:
                 wait = FIRST_RETRY
             await asyncio.sleep(wait)
-            wait = min(2 * wait, LAST_RETRY)
+            wait = min(2 * wait, _LAST_RETRY)
 
     async def _follow(self) -> None:
         async with await self._connect() as channel:

@@ -21,7 +21,7 @@ from ebbtide.model.units import Duration, Period, parse_decimal
 from ebbtide.model.usage import Consumable, Meter, Metered, Usage, Use
 from ebbtide.model.worker import Instance
 
-FIRST_MEASUREMENT = 180.0
+_FIRST_MEASUREMENT = 180.0
 """The metrics API needs two of its rounds for a new pod. Until then, silence is no failure."""
 _STEP = Decimal("0.0001")
 
@@ -176,7 +176,7 @@ class _UsageSignal:
     ) -> float | Unavailable:
         rule, started = self._rule, worker.restarted_at or worker.started_at
         if isinstance(use, Unavailable):
-            return use if self._context.clock.now() > started + FIRST_MEASUREMENT else UNREAD
+            return use if self._context.clock.now() > started + _FIRST_MEASUREMENT else UNREAD
         if use is None:
             return UNREAD
         whole = rule.stated() or use.allotted or rule.allotted(crew.profile)

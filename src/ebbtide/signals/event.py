@@ -13,17 +13,18 @@ from ebbtide.model.units import Period, parse_decimal
 from ebbtide.model.webhooks import standard_key
 from ebbtide.signals._replies import JsonPath
 
-SHORTEST_SECRET = 16
-REFRESH = 5.0
+_SHORTEST_SECRET = 16
+_REFRESH = 5.0
 """A read fetches the credentials, so a revoked one does not wait for a request to be noticed."""
 
 
 def checked_secrets(text: str) -> list[str]:
     """One to a line, so that an old and a new one can overlap."""
     secrets = [line.strip() for line in text.splitlines() if line.strip()]
-    if min(map(len, secrets), default=0) < SHORTEST_SECRET:
+    if min(map(len, secrets), default=0) < _SHORTEST_SECRET:
         raise ValueError(
-            f"must have at least {SHORTEST_SECRET} characters; make one with 'openssl rand -hex 24'"
+            f"must have at least {_SHORTEST_SECRET} characters; "
+            "make one with 'openssl rand -hex 24'"
         )
     try:
         for secret in secrets:
@@ -93,7 +94,7 @@ class _EventSignal:
 
     async def read(self) -> Reading:
         rule, value = self._rule, 0.0
-        valid_for = REFRESH if rule.token or rule.signing_secret else math.inf
+        valid_for = _REFRESH if rule.token or rule.signing_secret else math.inf
         if event := self._context.events.latest(rule.name):
             left = event.at + (rule.ttl or math.inf) - self._context.clock.wall()
             if left > 0:

@@ -23,7 +23,7 @@ from ebbtide.signals._glob import Glob
 from ebbtide.signals._listings import S3, Azure, Directory, Gcs, Listing
 from ebbtide.signals._triggers.storage import azure_keys, gcs_keys
 
-DIRECTORY_INTERVAL = 1.0
+_DIRECTORY_INTERVAL = 1.0
 
 _BUCKET = re.compile(r"(?s)(s3|gs|az)://([\w.-]+)(?:/(.*))?")
 _KEYS = {
@@ -94,7 +94,7 @@ class ObjectStorageRule(AwsSource):
 
     def poll_interval(self) -> float:
         is_free = "interval" not in self.model_fields_set and not _BUCKET.fullmatch(self.url)
-        return DIRECTORY_INTERVAL if is_free else self.interval
+        return _DIRECTORY_INTERVAL if is_free else self.interval
 
     def open(self, context: SignalContext) -> Signal:
         self.require_variables()

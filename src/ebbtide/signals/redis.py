@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from redis.asyncio import Redis
 
 MAX_KEYS = 10_000
-MAX_COUNTED_ENTRIES = 100_000
+_MAX_COUNTED_ENTRIES = 100_000
 _PAGE = 1000
 _SIZE = {"list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}
 
@@ -159,7 +159,7 @@ class _RedisSignal:
         unread = group.get("lag")
         if unread is None:
             unread, last = 0, group["last-delivered-id"]
-            while unread < MAX_COUNTED_ENTRIES and (
+            while unread < _MAX_COUNTED_ENTRIES and (
                 page := await self._redis.xrange(key, min=f"({last}", count=_PAGE)
             ):
                 unread, last = unread + len(page), page[-1][0]

@@ -24,7 +24,7 @@ from ebbtide.model.worker import GroupId
 
 UNMANAGED = "gitops"
 """The installation in the names of objects that others apply, so that they are known offline."""
-FINISHED_JOBS_STAY = 600
+_FINISHED_JOBS_STAY = 600
 """Seconds. A Job that has outlived its ScaledJob may have nobody else to delete it."""
 _LONGEST_WINDOW = 3600
 _ANY_NUMBER = 1_000_000
@@ -75,7 +75,7 @@ class Blueprint(NamedTuple):
         spec = {
             "jobTargetRef": {
                 "backoffLimit": 0,
-                "ttlSecondsAfterFinished": FINISHED_JOBS_STAY,
+                "ttlSecondsAfterFinished": _FINISHED_JOBS_STAY,
                 "template": overlaid(pod, {"spec": {"containers": [worker]}}),
             },
             "pollingInterval": math.ceil(self.settings.keda.polling_interval),

@@ -11,7 +11,7 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import JOBS, Json
 from ebbtide.model.backend import Traits
 
-TIME_TO_LEAVE = 10.0
+_TIME_TO_LEAVE = 10.0
 """A dismissed worker that has not exited by then gets SIGTERM."""
 
 
@@ -78,7 +78,7 @@ class Jobs(jobs.Jobs):
         self._dismissed_at = {pod.uid: self._dismissed_at.get(pod.uid, now) for pod in work.leaving}
         lingering = []
         for pod in work.leaving:
-            deadline = self._dismissed_at[pod.uid] + TIME_TO_LEAVE
+            deadline = self._dismissed_at[pod.uid] + _TIME_TO_LEAVE
             if now >= deadline or pod.phase == "Pending" or pod.name in orders.held:
                 lingering.append(pod)
             else:

@@ -16,10 +16,10 @@ from ebbtide.model.waker import Waker
 
 log = logging.getLogger(__name__)
 
-FIRST_SWEEP = 3.0
+_FIRST_SWEEP = 3.0
 """By then the pools have their groups. One that is slower applies its object again."""
-SWEEP_INTERVAL = 600.0
-SWEEP_RETRY = 10.0
+_SWEEP_INTERVAL = 600.0
+_SWEEP_RETRY = 10.0
 
 
 def sweepable(installation: str) -> dict[str, str]:
@@ -41,7 +41,7 @@ class Sweeper:
     def include(self, cluster: Cluster, namespace: str) -> None:
         if (cluster, namespace) not in self._places:
             self._places.add((cluster, namespace))
-            self._not_before = self._clock.now() + FIRST_SWEEP
+            self._not_before = self._clock.now() + _FIRST_SWEEP
             self._waker.wake()
 
     async def close(self) -> None:
@@ -57,8 +57,8 @@ class Sweeper:
                 for resource in (SCALED_JOBS, SCALED_OBJECTS, POD_TEMPLATES)
             )
         except KubeError:  # The groups report an outage.
-            return self._clock.now() + SWEEP_RETRY
-        return self._clock.now() + SWEEP_INTERVAL
+            return self._clock.now() + _SWEEP_RETRY
+        return self._clock.now() + _SWEEP_INTERVAL
 
     async def _sweep(self, cluster: Cluster, namespace: str, resource: Resource) -> None:
         found = await list_if_possible(cluster, resource, namespace, self._selector)

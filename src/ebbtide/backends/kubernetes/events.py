@@ -13,7 +13,7 @@ from ebbtide.scaling.reasons import reasons
 
 log = logging.getLogger(__name__)
 
-MAX_WAITING = 10
+_MAX_WAITING = 10
 
 
 class Announcer:
@@ -42,7 +42,7 @@ class Announcer:
             "lastTimestamp": time,
             "count": 1,
         }
-        self._waiting = [*self._waiting, event][-MAX_WAITING:]
+        self._waiting = [*self._waiting, event][-_MAX_WAITING:]
         self._waker.wake()
 
     async def close(self) -> None:

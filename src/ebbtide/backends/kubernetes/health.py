@@ -20,7 +20,7 @@ UNREADY_PATIENCE = 15.0
 """A kubelet that restarts reports all of its pods unready for a moment."""
 HEAD_START = 15.0
 """How long the controller's word stands for a pod that the kubelet has yet to call ready."""
-FEW = 8
+_FEW = 8
 """So many starting pods can each be asked a hundred times a second."""
 
 
@@ -96,7 +96,7 @@ class Health:
             note.probe,
             lambda: readiness.check_port(note.probe, address),
             report,
-            lambda: address if len(self._starting) <= FEW else None,
+            lambda: address if len(self._starting) <= _FEW else None,
         )
 
     def _by_probe(self, pod: Pod, note: ProbeNote, life: _Life) -> Verdict:

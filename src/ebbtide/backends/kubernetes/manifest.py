@@ -25,8 +25,8 @@ from ebbtide.model.settings import typed
 from ebbtide.model.template import Shape, Template, fingerprint
 
 AUDIENCE = "ebbtide"
-DEFAULT_PORT = 8080
-PROGRAM_DIRECTORY = "/.ebbtide"
+_DEFAULT_PORT = 8080
+_PROGRAM_DIRECTORY = "/.ebbtide"
 
 _ORDINAL_LABELS = {
     Shape.INDIVIDUAL: labels.ORDINAL,
@@ -93,7 +93,7 @@ class PodManifest:
 
     @property
     def _port(self) -> int:
-        return self.template.port or DEFAULT_PORT
+        return self.template.port or _DEFAULT_PORT
 
     def _may_ask_early(self, probe: ReadinessProbe, container: Json) -> bool:
         # A controller that pods cannot reach is on another network, where their addresses may be
@@ -135,11 +135,11 @@ class PodManifest:
         image = self.settings.ebbtide_image or os.environ.get("EBBTIDE_IMAGE") or template.image
         if image is None:
             raise EbbtideError("the pool has no image; set 'ebbtide_image', or EBBTIDE_IMAGE")
-        mount = {"name": "ebbtide-program", "mountPath": PROGRAM_DIRECTORY}
+        mount = {"name": "ebbtide-program", "mountPath": _PROGRAM_DIRECTORY}
         supplier = {
             "name": "ebbtide",
             "image": image,
-            "command": ["python", "-m", _bundle.__name__, module, PROGRAM_DIRECTORY],
+            "command": ["python", "-m", _bundle.__name__, module, _PROGRAM_DIRECTORY],
             "volumeMounts": [mount],
             # The pod asks for the larger of the two, and a quota wants each container to say.
             "resources": _resources(template.profile) if template.profile else {},
@@ -151,7 +151,7 @@ class PodManifest:
         }
         worker = {
             "image": template.image or image,
-            "command": _bundle.command(module, PROGRAM_DIRECTORY),
+            "command": _bundle.command(module, _PROGRAM_DIRECTORY),
             "volumeMounts": [{**mount, "readOnly": True}],
         }
         volume = {"name": mount["name"], "emptyDir": {}}

@@ -19,9 +19,9 @@ from ebbtide.model.waker import Waker, earliest
 log = logging.getLogger(__name__)
 
 LOWEST_COST = str(-(2**31))
-LINGER = 5.0
+_LINGER = 5.0
 """Marks outlast a hold by this long, or short tasks would cost two writes each."""
-RETRY_INTERVAL = 5.0
+_RETRY_INTERVAL = 5.0
 AFTER_A_CONFLICT = 0.2
 _SPARE = {
     labels.DELETION_COST: str(2**31 - 1),
@@ -87,7 +87,7 @@ class Marks:
             pod.name: since
             for pod in pods
             if label(pod.json, labels.HELD) and pod.name not in orders.held | orders.stop
-            if (since := self._free_since.get(pod.name, now)) + LINGER > now
+            if (since := self._free_since.get(pod.name, now)) + _LINGER > now
         }
         held = (orders.held - orders.stop) | self._free_since.keys()
         self._written = {uid: last for uid, last in self._written.items() if last[1] > now}
@@ -100,10 +100,10 @@ class Marks:
             await together([*writes, *([self._ensure_budget()] if pods else [])])
         except KubeError as error:
             self._report(f"held pods cannot be protected from eviction: {error}")
-            return now + RETRY_INTERVAL
+            return now + _RETRY_INTERVAL
         self._report(None)
         return earliest(
-            *(since + LINGER for since in self._free_since.values()),
+            *(since + _LINGER for since in self._free_since.values()),
             *(again_at for _, again_at in self._written.values()),
         )
 
@@ -127,7 +127,7 @@ class Marks:
                 if error.status != 409:
                     raise
                 # It exists, and the watch does not show it.
-                self._budget_again_at = site.clock.now() + RETRY_INTERVAL
+                self._budget_again_at = site.clock.now() + _RETRY_INTERVAL
 
     async def _keep(self, pod: Pod, wanted: Mapping[str, str], held: bool) -> None:
         """Whoever undoes the marks may do so at once, so the same write is repeated slowly."""
@@ -136,7 +136,7 @@ class Marks:
             return
         try:
             if await self._mark(pod, wanted, held=held):
-                self._written[pod.uid] = (wanted, held), self._site.clock.now() + RETRY_INTERVAL
+                self._written[pod.uid] = (wanted, held), self._site.clock.now() + _RETRY_INTERVAL
         except KubeError as error:
             if error.status != 409:
                 raise

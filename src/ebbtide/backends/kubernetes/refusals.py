@@ -5,7 +5,7 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import EVENTS
 from ebbtide.kube.selector import Selector
 
-REFUSAL_LASTS = 20 * 60.0
+_REFUSAL_LASTS = 20 * 60.0
 """Controllers try again at least this often."""
 
 
@@ -27,5 +27,5 @@ class Refusals:
             if prefix in (name := event["involvedObject"].get("name", ""), name.rpartition("-")[0])
         ]
         time, message = max(found, default=(0.0, ""))
-        recent = self._site.clock.wall() - time < REFUSAL_LASTS
+        recent = self._site.clock.wall() - time < _REFUSAL_LASTS
         return f"Kubernetes refuses new pods: {message[:500]}" if recent else None

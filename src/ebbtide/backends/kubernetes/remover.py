@@ -10,7 +10,7 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import PODS
 from ebbtide.model.errors import EbbtideError
 
-WHILE_FINISHING = 7 * 86400
+_WHILE_FINISHING = 7 * 86400
 """The grace of a pod that finishes its task after SIGTERM. The kubelet takes it only once."""
 
 
@@ -32,13 +32,13 @@ class Remover:
     async def _stop(self, pod: Pod, held: bool) -> None:
         site, grace = self._site, None
         if self.stop_timeout is not None:
-            grace = WHILE_FINISHING if held else whole_seconds(self.stop_timeout)
+            grace = _WHILE_FINISHING if held else whole_seconds(self.stop_timeout)
         # Only as the loop saw it: it may have been annotated with a hold since.
         await site.delete_if_unchanged(PODS, [pod.json], grace)
 
     async def _kill(self, pod: Pod) -> None:
         site = self._site
-        if pod.json["metadata"].get("deletionGracePeriodSeconds") == WHILE_FINISHING:
+        if pod.json["metadata"].get("deletionGracePeriodSeconds") == _WHILE_FINISHING:
             await site.cluster.delete(PODS, site.namespace, pod.name, uid=pod.uid, grace=1)
             # Kubelets up to 1.34 at least disregard that. The pod's own process namespace confines
             # this to the pod, and the API refuses it together with hostPID.

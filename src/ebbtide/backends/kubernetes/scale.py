@@ -15,7 +15,7 @@ from ebbtide.kube.selector import Selector
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.waker import Waker
 
-RETRY_INTERVAL = 3.0
+_RETRY_INTERVAL = 3.0
 
 
 class Scale:
@@ -107,7 +107,7 @@ class Scale:
         else:
             self._failure = None
         self._changed()
-        return self._site.clock.now() + RETRY_INTERVAL if self._failure else None
+        return self._site.clock.now() + _RETRY_INTERVAL if self._failure else None
 
     async def _refresh(self) -> None:
         site, workload = self._site, self._workload

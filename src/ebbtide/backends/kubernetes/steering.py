@@ -10,7 +10,7 @@ from ebbtide.backends.kubernetes.ranking import RemovalOrder, lowest_safe_count,
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site
 
-SETTLE = 1.0
+_SETTLE = 1.0
 """The ReplicaSet controller has separate watches for pods and counts. The cost must come first."""
 PATIENCE = 30.0
 """A drained pod that is still there after this long is deleted by name."""
@@ -68,8 +68,8 @@ class Steering:
             if labels.annotation(pod.json, labels.DELETION_COST) == LOWEST_COST
         }
         for time in self._cheap_at.values():
-            if time + SETTLE > now:
-                self._site.wake_at(time + SETTLE)
+            if time + _SETTLE > now:
+                self._site.wake_at(time + _SETTLE)
 
     async def _lower(
         self, workload: CountedPods, size: int, drained: set[str], held: set[str]
@@ -91,7 +91,7 @@ class Steering:
         return lowest_safe_count(
             workload.pods,
             drained=drained - annotated,
-            settled={uid for uid, time in self._cheap_at.items() if time + SETTLE <= now},
+            settled={uid for uid, time in self._cheap_at.items() if time + _SETTLE <= now},
             held=held | annotated,
             first_ordinal=workload.first_ordinal,
         )

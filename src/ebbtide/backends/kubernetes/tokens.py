@@ -9,7 +9,7 @@ from ebbtide.backends.kubernetes.manifest import AUDIENCE
 from ebbtide.kube.cluster import Cluster
 from ebbtide.kube.resources import TOKEN_REVIEWS
 
-MAX_REMEMBERED = 50_000
+_MAX_REMEMBERED = 50_000
 _POD_UID = "authentication.kubernetes.io/pod-uid"
 
 
@@ -53,6 +53,6 @@ class Reviews:
         if not status.get("authenticated") or uids != [claims.uid]:
             return False
         self._passed[digest] = None
-        if len(self._passed) > MAX_REMEMBERED:
+        if len(self._passed) > _MAX_REMEMBERED:
             del self._passed[next(iter(self._passed))]
         return True

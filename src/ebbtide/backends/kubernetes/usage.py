@@ -18,8 +18,8 @@ from ebbtide.model.units import parse_duration
 from ebbtide.model.usage import Consumable, Usage, Use
 from ebbtide.model.worker import Instance
 
-POD_METRICS = Resource("metrics.k8s.io/v1beta1", "PodMetrics", "pods")
-STALE_AFTER = 300.0
+_POD_METRICS = Resource("metrics.k8s.io/v1beta1", "PodMetrics", "pods")
+_STALE_AFTER = 300.0
 _UNITS = {"cpu": 1, "memory": 2**20}
 _ADVICE = {404: "; is metrics-server installed?"}
 
@@ -48,7 +48,7 @@ class PodMeter:
         query = {"labelSelector": str(metered.selector)}
         try:
             reply = await site.cluster.api.request(
-                "GET", POD_METRICS.path(site.namespace), query=query
+                "GET", _POD_METRICS.path(site.namespace), query=query
             )
         except KubeError as error:
             advice = _ADVICE.get(error.status, "")
@@ -70,7 +70,7 @@ class PodMeter:
         if metrics is None or None in amounts:
             return Unavailable(f"the metrics API has no {self._resource} for pod {pod.name}")
         until = seconds(metrics["timestamp"])
-        if (age := self._site.clock.wall() - until) > STALE_AFTER:
+        if (age := self._site.clock.wall() - until) > _STALE_AFTER:
             return Unavailable(f"the metrics of pod {pod.name} are {duration(age)} old")
         since = until - _window(metrics["window"]) if self._resource == "cpu" else until
         # It is of the pod's start, or of an earlier pod that had its name.

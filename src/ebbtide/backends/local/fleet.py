@@ -31,7 +31,7 @@ from ebbtide.model.worker import Exit, GroupId, Instance
 from ebbtide.probes import readiness
 from ebbtide.probes.command import failure, inherited_environment, run_command
 
-FEW = 16
+_FEW = 16
 """Up to this many workers, each is watched closely while it starts."""
 BATCH = 100
 """The most workers to start before the loop gets another look at the demand."""
@@ -214,7 +214,7 @@ class LocalFleet:
             return f"it {failure(result)}" if result.code else None
 
         def urgent() -> Instance | None:
-            return process.instance if len(self._processes) <= FEW else None
+            return process.instance if len(self._processes) <= _FEW else None
 
         def report(verdict: readiness.Verdict) -> None:
             now = process.instance

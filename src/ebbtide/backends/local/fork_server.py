@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 
-def serve(channel: socket.socket) -> list[str] | None:
+def _serve(channel: socket.socket) -> list[str] | None:
     """Returns a worker's arguments in that worker, and None in the server."""
     endings: dict[int, int] = {}  # By pid, where to write its exit code.
 
@@ -72,7 +72,7 @@ def main(name: str) -> None:
         os.dup2(nothing.fileno(), 0)
     module = importlib.import_module(name)
     module.warm_up()
-    if (arguments := serve(channel)) is not None:
+    if (arguments := _serve(channel)) is not None:
         sys.exit(module.main(arguments))
 
 

@@ -17,11 +17,11 @@ from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId
 from ebbtide.probes.command import inherited_environment
 
-WARM_UP_TIMEOUT = 120.0
-EXIT_CODE_TIMEOUT = 1.0
+_WARM_UP_TIMEOUT = 120.0
+_EXIT_CODE_TIMEOUT = 1.0
 
 
-class Fork:
+class _Fork:
     """A child of the server, which passes its exit code on."""
 
     def __init__(self, pid: int, gate: IO[bytes], ending: IO[bytes]) -> None:
@@ -36,12 +36,12 @@ class Fork:
             with self._ending:
                 poll = select.poll()
                 poll.register(self._ending, select.POLLIN)
-                if poll.poll(EXIT_CODE_TIMEOUT * 1000) and (text := self._ending.read(16)):
+                if poll.poll(_EXIT_CODE_TIMEOUT * 1000) and (text := self._ending.read(16)):
                     self._code = int(text)
         return self._code
 
 
-class ForkServer:
+class _ForkServer:
     """Started on first use, and again if it has died."""
 
     def __init__(self, module: str, directory: Path, env: Mapping[str, str]) -> None:
@@ -68,7 +68,7 @@ class ForkServer:
         with self._lock:
             self._stop()
 
-    def _fork(self, arguments: Sequence[str], variables: Mapping[str, str], log: Path) -> Fork:
+    def _fork(self, arguments: Sequence[str], variables: Mapping[str, str], log: Path) -> _Fork:
         channel = self._channel()
         line = json.dumps({"arguments": arguments, "variables": variables}).encode() + b"\n"
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
@@ -79,7 +79,7 @@ class ForkServer:
             channel.sendall(line[socket.send_fds(channel, [line], descriptors) :])
             pid = int(_answer(channel))
             ours.pop_all()
-        return Fork(pid, gate, ending)
+        return _Fork(pid, gate, ending)
 
     def _channel(self) -> socket.socket:
         if self._running and self._running[0].poll() is None:
@@ -98,7 +98,7 @@ class ForkServer:
                 start_new_session=True,
             )
         self._running = process, ours
-        ours.settimeout(WARM_UP_TIMEOUT)
+        ours.settimeout(_WARM_UP_TIMEOUT)
         _answer(ours)
         return ours
 
@@ -116,7 +116,7 @@ class ForkServers:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._lock = threading.Lock()
-        self._servers: dict[object, ForkServer] = {}
+        self._servers: dict[object, _ForkServer] = {}
         self._users: dict[GroupId, object] = {}
 
     def spawn(
@@ -127,7 +127,7 @@ class ForkServers:
         _, _, module, *arguments = template.run
         key = module, self._directory / (template.workdir or ""), template.env
         with self._lock:
-            server = self._servers.setdefault(key, ForkServer(*key))
+            server = self._servers.setdefault(key, _ForkServer(*key))
             self._users[group] = key
         self.release()
         return server.spawn(arguments, variables, log)

@@ -10,9 +10,9 @@ from pathlib import Path
 from ebbtide.model.backend import LogChunk
 
 MAX_BYTES = 10 * 2**20
-MAX_READ = 2**20
+_MAX_READ = 2**20
 ROTATE_INTERVAL = 2.0
-LAST_LINES = 5
+_LAST_LINES = 5
 ENDED_KEPT = 50
 """How many logs of workers that have ended are kept for each pool."""
 
@@ -28,7 +28,7 @@ def _previous(path: Path) -> Path:
     return path.with_name(f"{path.name}.1")
 
 
-def is_full(path: Path) -> bool:
+def _is_full(path: Path) -> bool:
     try:
         return path.stat().st_size > MAX_BYTES
     except OSError:
@@ -38,7 +38,7 @@ def is_full(path: Path) -> bool:
 def rotate(path: Path) -> None:
     """Copies and truncates, because the worker holds the file open and cannot be told to reopen."""
     with _rotating, contextlib.suppress(OSError):
-        if not is_full(path):
+        if not _is_full(path):
             return
         with path.open("r+b") as log:
             log.seek(max(0, path.stat().st_size - 2 * MAX_BYTES))
@@ -50,25 +50,25 @@ def rotate(path: Path) -> None:
 
 
 def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
-    """The last lines, or with a cursor everything since. At most `MAX_READ` bytes."""
+    """The last lines, or with a cursor everything since. At most `_MAX_READ` bytes."""
     size = path.stat().st_size
     if cursor is not None and cursor.isascii() and cursor.isdigit():
         start = int(cursor)
         if start <= size:
             data = _read(path, start, size)
         else:  # It has been rotated since.
-            data = (_read_previous(path, start) + _read(path, 0, size))[-MAX_READ:]
+            data = (_read_previous(path, start) + _read(path, 0, size))[-_MAX_READ:]
     else:
         data = _read(path, 0, size)
         if len(data) == size and data.count(b"\n") < lines:
-            data = (_read_previous(path, 0) + data)[-MAX_READ:]
+            data = (_read_previous(path, 0) + data)[-_MAX_READ:]
         data = b"".join(data.splitlines(keepends=True)[-lines:]) if lines else b""
     return LogChunk(data.decode(errors="replace"), str(size))
 
 
 def _read(path: Path, start: int, end: int) -> bytes:
     with path.open("rb") as log:
-        log.seek(start := max(start, end - MAX_READ))
+        log.seek(start := max(start, end - _MAX_READ))
         return log.read(end - start)
 
 
@@ -92,7 +92,7 @@ def prune(directory: Path, live: Collection[str]) -> None:
 async def rotate_forever(log: Path) -> None:
     while True:
         await asyncio.sleep(ROTATE_INTERVAL)
-        if is_full(log):
+        if _is_full(log):
             await asyncio.to_thread(rotate, log)
 
 
@@ -101,6 +101,6 @@ def finish(log: Path, live: set[str]) -> str:
     rotate(log)
     prune(log.parent, live)
     try:
-        return tail(log, LAST_LINES).text[-2000:].rstrip()
+        return tail(log, _LAST_LINES).text[-2000:].rstrip()
     except OSError:
         return ""

@@ -91,7 +91,7 @@ class StatefulSet(Counted):
             await self._anchor(work.manifest)
             await self._update(self.resource, thing, "/spec/template", work.manifest)
             await self._steer(
-                thing, not_below_desired(orders.size, orders.decision.desired, thing), work
+                thing, _not_below_desired(orders.size, orders.decision.desired, thing), work
             )
         elif orders.size:
             spec = {
@@ -127,7 +127,7 @@ class Deployments(Counted):
 
     async def _current(self, name: str, size: int, desired: int, work: PodOrders) -> None:
         if thing := self._objects.items.get(name):
-            await self._steer(thing, not_below_desired(size, desired, thing), work)
+            await self._steer(thing, _not_below_desired(size, desired, thing), work)
         elif size:
             selector = {labels.OWNER: self._site.key, labels.REVISION: work.manifest.revision}
             await self._create(
@@ -149,6 +149,6 @@ def deployment_name(site: Site, manifest: PodManifest) -> str:
     return f"{site.name}-{manifest.revision[:8]}"
 
 
-def not_below_desired(size: int, desired: int, thing: Json) -> int:
+def _not_below_desired(size: int, desired: int, thing: Json) -> int:
     """A pod that is being replaced leaves a gap, which is no reason to lower the count."""
     return max(size, min(desired, int(thing["spec"]["replicas"])))
