@@ -284,3 +284,21 @@ async def test_a_jobs_retry_does_not_wait_for_a_clock_that_was_set_back(world):
     world.clock.jump = -86400
     await world.wait(61)
     assert (await world.queue.job(id)).stage == Stage.PENDING
+
+
+async def test_groups_do_not_pass_a_share_of_the_budget_back_and_forth(world, monkeypatch):
+    passes = []
+
+    async def counted(group, run=Group._pass):
+        passes.append(group)
+        return await run(group) if len(passes) < 100 else None  # Or time would stand still.
+
+    monkeypatch.setattr(Group, "_pass", counted)
+    monkeypatch.setattr(Fleet, "apply", mock.AsyncMock())  # So no worker breaks a tie.
+    await world.run_file("{budget: {cores: 3}, pools: {p: {kind: jobs, max_replicas: 3}}}")
+    for project, name, count in (("a", "first", 1), ("b", "second", 2), ("a", "third", 1)):
+        job = NewJob(Definition(DefinitionId(project, name)), ["true"])
+        await world.queue.submit([job] * count)
+        await world.wait(1)
+    assert len(passes) < 100
+    assert world.status().desired == 3
