@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ebbtide.model.clock import Clock
 from ebbtide.model.waker import Waker
 
-CLOCK_CHECK = 60.0
+_CLOCK_CHECK = 60.0
 _SLACK = 0.02
 
 
@@ -41,4 +41,4 @@ class Calendar:
         for wake, offset in self._offsets.items():
             if abs(offset - present) > _SLACK:
                 wake()
-        return self._clock.now() + CLOCK_CHECK if self._offsets else None
+        return self._clock.now() + _CLOCK_CHECK if self._offsets else None

@@ -15,7 +15,7 @@ from ebbtide.model.signal import DerivedRule, SignalContext, SignalRule
 from ebbtide.scaling.derive import with_derived
 from ebbtide.vault import Vault
 
-AT_ONCE = 32
+_AT_ONCE = 32
 _NO_CONTROLLER = Unavailable("only a running controller has its value")
 
 Checked = list[tuple[SignalRule, Reading | None]]
@@ -59,7 +59,7 @@ async def _read(rules: Sequence[SignalRule], directory: Path, redact: Redactor) 
     context = SignalContext(Clock(), directory, _NoEvents(), lambda: None)
     vault = Vault(context.clock, context.shared, redact)
     context.shared.provide(vault)
-    readings, turns = Readings(context, redact, vault), asyncio.Semaphore(AT_ONCE)
+    readings, turns = Readings(context, redact, vault), asyncio.Semaphore(_AT_ONCE)
 
     async def read(rule: SignalRule) -> Reading:
         if rule.reads_workers:

@@ -8,7 +8,7 @@ from ebbtide.store.state import SavedHold, Store
 
 MAX_HOLDS = 1000
 """For each worker."""
-SWEEP_INTERVAL = 2.0
+_SWEEP_INTERVAL = 2.0
 _OVERTAKEN_KEPT = 10_000
 
 
@@ -70,10 +70,10 @@ class DeclaredHolds:
             for hold in holds.values()
             if hold.pid is not None
         ]
-        if now >= self._swept_at + SWEEP_INTERVAL:
+        if now >= self._swept_at + _SWEEP_INTERVAL:
             self._swept_at = now
             for uid, hold, pid in tied:
                 if not is_alive(pid):
                     del self._holds[uid][hold.name, hold.holder]
                     self._store.forget_hold(self._pool, uid, hold.name, hold.holder)
-        return self._swept_at + SWEEP_INTERVAL if tied else None
+        return self._swept_at + _SWEEP_INTERVAL if tied else None

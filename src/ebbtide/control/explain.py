@@ -9,7 +9,7 @@ from ebbtide.model.pool import PoolSettings
 from ebbtide.model.text import duration, listing, plural, sentence
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 
-DRAINS_SHOWN = 20
+_DRAINS_SHOWN = 20
 
 
 def problems(group: Group, now: float) -> Iterator[str]:
@@ -55,10 +55,10 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
     revision = workforce.view.revision
     if old := [w.name for w in workers if w.is_outdated(revision)]:
         yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
-    for worker in draining[:DRAINS_SHOWN]:
+    for worker in draining[:_DRAINS_SHOWN]:
         yield _drain(worker, workforce.holds(worker), workforce.fleet.traits, settings, now)
-    if len(draining) > DRAINS_SHOWN:
-        yield f"{len(draining) - DRAINS_SHOWN} more to drain."
+    if len(draining) > _DRAINS_SHOWN:
+        yield f"{len(draining) - _DRAINS_SHOWN} more to drain."
     if group.decision and (time := group.decision.wake_at) is not None:
         yield f"The count, which is decided again in {duration(time - now)} at the latest."
 

@@ -31,12 +31,12 @@ from ebbtide.store.state import PastDecision, SavedGroup
 
 log = logging.getLogger(__name__)
 
-CLOSING_PATIENCE = 10.0
+_CLOSING_PATIENCE = 10.0
 _STUCK_FOR = 60.0
 """For this long, a group that could not start a worker leaves its share to the others."""
 
 
-class Parent(Protocol):
+class _Parent(Protocol):
     """What a group needs of its pool."""
 
     spec: PoolSpec
@@ -63,7 +63,7 @@ class Group:
     def __init__(
         self,
         context: Context,
-        pool: Parent,
+        pool: _Parent,
         name: str,
         spec: GroupSpec,
         backend: Backend,
@@ -143,7 +143,7 @@ class Group:
             self.wake()
 
     async def close(self) -> None:
-        await self._waker.close(CLOSING_PATIENCE)
+        await self._waker.close(_CLOSING_PATIENCE)
         await self.workforce.polled.close()
 
     async def _pass(self) -> float | None:

@@ -13,7 +13,7 @@ from ebbtide.store.state import SavedWorker
 
 log = logging.getLogger(__name__)
 
-ENDED_KEPT = 10
+_ENDED_KEPT = 10
 
 
 class Ended(NamedTuple):
@@ -42,7 +42,7 @@ class Lifecycles:
         moved: Callable[[Worker], None],
     ) -> None:
         self.workers: dict[str, Worker] = {}
-        self.ended: deque[Ended] = deque(maxlen=ENDED_KEPT)
+        self.ended: deque[Ended] = deque(maxlen=_ENDED_KEPT)
         self.last_failure: Ended | None = None
         self.endings: Counter[WorkerState] = Counter()
         self._context = context

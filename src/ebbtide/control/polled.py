@@ -18,7 +18,7 @@ from ebbtide.model.worker import Hold, Worker, WorkerState
 
 log = logging.getLogger(__name__)
 
-WHILE_DRAINING = 1.0
+_WHILE_DRAINING = 1.0
 """The longest time between two polls while a worker waits to be stopped."""
 
 _Phase = tuple[float | None, bool, bool]
@@ -89,7 +89,7 @@ class Poller:
 
         interval = self._probe.interval
         if any(worker.state is WorkerState.DRAINING for worker in self._workers):
-            interval = min(interval, WHILE_DRAINING)
+            interval = min(interval, _WHILE_DRAINING)
         return began + interval
 
     async def _poll(self, workers: Sequence[Worker]) -> Mapping[str, Activity]:

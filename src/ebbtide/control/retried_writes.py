@@ -8,17 +8,17 @@ from ebbtide.model.waker import Waker
 
 RETRY_INTERVAL = 1.0
 
-Write = Callable[[], Awaitable[None]]
+_Write = Callable[[], Awaitable[None]]
 
 
 class RetriedWrites:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._uncommitted: dict[Hashable, tuple[Write, asyncio.Future[None]]] = {}
+        self._uncommitted: dict[Hashable, tuple[_Write, asyncio.Future[None]]] = {}
         self._retry_at: float | None = None
         self._waker = Waker(clock, self._retry)
 
-    def start(self, key: Hashable, write: Write) -> None:
+    def start(self, key: Hashable, write: _Write) -> None:
         """Repeats it until it is committed, or a later one with the same key takes its place."""
         attempt = asyncio.ensure_future(write())
         self._uncommitted[key] = write, attempt

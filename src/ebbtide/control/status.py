@@ -12,7 +12,7 @@ from ebbtide.model.text import sentence
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.reasons import reasons
 
-DECISIONS_SHOWN = 10
+_DECISIONS_SHOWN = 10
 
 
 class Reply(Described):
@@ -176,7 +176,7 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
     # A store that is down must not silence the one command that would say so.
     decisions = []
     if not context.store.database.failure:
-        decisions = await context.store.decisions(pool.spec.name, DECISIONS_SHOWN)
+        decisions = await context.store.decisions(pool.spec.name, _DECISIONS_SHOWN)
     status, now = pool_status(controller, pool), context.clock.now()
     waiting_for = [
         context.redact(about(group, text))

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ebbtide.model.settings import Command, Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.units import Amount, Mebibytes, Name, PositiveCount
 
-MIN_OVERHEAD_MEBIBYTES = 384
+_MIN_OVERHEAD_MEBIBYTES = 384
 SPARK_NAMES = {
     "cores": "cores",
     "memory": "memory",
@@ -120,7 +120,7 @@ class Profile(Settings):
         if executor.memory is None:
             return None
         if (overhead := executor.memory_overhead) is None:
-            overhead = max(executor.memory // 10, MIN_OVERHEAD_MEBIBYTES)
+            overhead = max(executor.memory // 10, _MIN_OVERHEAD_MEBIBYTES)
         extras = (executor.pyspark_memory or 0) + (executor.offheap_memory or 0)
         return executor.memory + overhead + extras
 

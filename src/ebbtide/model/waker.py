@@ -8,7 +8,7 @@ from ebbtide.model.clock import Clock
 
 log = logging.getLogger(__name__)
 
-AFTER_A_BUG = 5.0
+_AFTER_A_BUG = 5.0
 # Timers round. One that fired a hair early would find its deadline still ahead, and spin.
 _MARGIN = 0.001
 
@@ -55,7 +55,7 @@ class Waker:
                     again = await self._step()
                 except Exception:
                     log.exception("a step of the loop failed, and will be tried again")
-                    again = self._clock.now() + AFTER_A_BUG
+                    again = self._clock.now() + _AFTER_A_BUG
                 self._set_timer(None if self._stopped else again)
                 await asyncio.sleep(0)  # A step that wakes itself must not starve the others.
         finally:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import duration
 
-TOLERANCE = 300.0
+_TOLERANCE = 300.0
 """How far a signed timestamp may be from the controller's clock."""
 _PREFIX = "whsec_"
 _GITHUB, _STANDARD = "x-hub-signature-256", "webhook-signature"
@@ -67,10 +67,10 @@ def _standard(key: bytes, headers: Mapping[str, str], body: bytes, now: float) -
     expected = f"v1,{base64.b64encode(signed).decode()}"
     if not any(same(each, expected) for each in headers.get(_STANDARD, "").split()):
         return None
-    if (skew := abs(now - int(timestamp))) > TOLERANCE:
+    if (skew := abs(now - int(timestamp))) > _TOLERANCE:
         raise BadInput(
             f"webhook-timestamp is {duration(skew)} from the controller's time, "
-            f"and may be at most {duration(TOLERANCE)}"
+            f"and may be at most {duration(_TOLERANCE)}"
         )
     return f"standard {identifier}"
 

@@ -20,7 +20,7 @@ _FREE = -1
 _NUMBER_BITS = 32
 _NUMBER = (1 << _NUMBER_BITS) - 1
 
-Changes = dict[Shape, dict[int, int]]
+_Changes = dict[Shape, dict[int, int]]
 
 
 class _Move(NamedTuple):
@@ -117,7 +117,7 @@ class Flow:
                 return min(untangled, key=lambda half: self._cost(_changes(half), 1) or 0)
         return moves
 
-    def _cancel(self, changes: Changes) -> None:
+    def _cancel(self, changes: _Changes) -> None:
         """Goes round the cycle for as many tenants, and as often for each, as pays."""
         net: dict[int, int] = {}
         for cells in changes.values():
@@ -136,7 +136,7 @@ class Flow:
         for names, cells in movers:
             self._apply(names, cells, amount)
 
-    def _cost(self, changes: Changes, amount: int) -> int | None:
+    def _cost(self, changes: _Changes, amount: int) -> int | None:
         total = 0
         for shape, cells in changes.items():
             cost = self._costs[shape].of_changes((c, n * amount) for c, n in cells.items())
@@ -218,8 +218,8 @@ def _changes_zone(move: _Move) -> bool:
     return zone_of(move.source) != zone_of(move.target)
 
 
-def _changes(moves: list[_Move]) -> Changes:
-    changes: Changes = {}
+def _changes(moves: list[_Move]) -> _Changes:
+    changes: _Changes = {}
     for shape, source, target in moves:
         cells = changes.setdefault(shape, {})
         cells[source] = cells.get(source, 0) - 1

@@ -15,7 +15,7 @@ from ebbtide.placement.scoring import Selector
 from ebbtide.placement.table import Ints
 from ebbtide.placement.values import Tenant
 
-UNLIMITED = sys.maxsize
+_UNLIMITED = sys.maxsize
 
 Snapshot = dict[str, Mapping[int, int]]
 
@@ -114,7 +114,7 @@ class Layout:
 
     def limit(self, share: Share) -> int:
         """The most workers that it may be on."""
-        return share.partitions or self.pool.adding.limits.workers or UNLIMITED
+        return share.partitions or self.pool.adding.limits.workers or _UNLIMITED
 
     def is_confined(self, share: Share) -> bool:
         """Whether the limit can bind, so that not every free slot is of use to it."""

@@ -24,10 +24,10 @@ from ebbtide.model.text import quoted, suggest
 from ebbtide.model.units import Count
 from ebbtide.placement.interface import PLUGINS, Plugin, Role
 
-MAX_WEIGHT = 10
-MAX_ENTRIES = 32
+_MAX_WEIGHT = 10
+_MAX_ENTRIES = 32
 
-Preset = Literal["spread", "pack"]
+_Preset = Literal["spread", "pack"]
 
 
 def respelt(key: str, known: Iterable[str]) -> str:
@@ -133,8 +133,8 @@ def _names(role: Role) -> list[str]:
 
 
 def _weight(weight: int) -> int:
-    if weight > MAX_WEIGHT:
-        raise ValueError(f"is too large; write 0 to {MAX_WEIGHT}")
+    if weight > _MAX_WEIGHT:
+        raise ValueError(f"is too large; write 0 to {_MAX_WEIGHT}")
     return weight
 
 
@@ -171,8 +171,8 @@ E = TypeVar("E", bound=Entry)
 
 
 def _few(entries: object) -> object:
-    if isinstance(entries, list | tuple) and len(entries) > MAX_ENTRIES:
-        raise ValueError(f"is too long; write at most {MAX_ENTRIES}")
+    if isinstance(entries, list | tuple) and len(entries) > _MAX_ENTRIES:
+        raise ValueError(f"is too long; write at most {_MAX_ENTRIES}")
     return entries
 
 
@@ -206,7 +206,7 @@ class DeschedulerPolicy(Settings):
 
 
 def _preset_or_policy(value: object) -> object:
-    presets = get_args(Preset)
+    presets = get_args(_Preset)
     if isinstance(value, str):
         if value not in presets:
             raise ValueError(f"is {quoted(value)}, which is no preset; {suggest(value, presets)}")
@@ -219,12 +219,12 @@ def _preset_or_policy(value: object) -> object:
 _FORM = Discriminator(lambda value: "preset" if isinstance(value, str) else "policy")
 
 Scheduler = Annotated[
-    Annotated[Preset, Tag("preset")] | Annotated[SchedulerPolicy, Tag("policy")],
+    Annotated[_Preset, Tag("preset")] | Annotated[SchedulerPolicy, Tag("policy")],
     _FORM,
     BeforeValidator(_preset_or_policy),
 ]
 Descheduler = Annotated[
-    Annotated[Preset, Tag("preset")] | Annotated[DeschedulerPolicy, Tag("policy")],
+    Annotated[_Preset, Tag("preset")] | Annotated[DeschedulerPolicy, Tag("policy")],
     _FORM,
     BeforeValidator(_preset_or_policy),
 ]

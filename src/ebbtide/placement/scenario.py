@@ -16,7 +16,7 @@ MAX_TENANTS = 200_000
 MAX_VREPLICAS = 2_000_000
 MAX_ZONES = 50
 MAX_SELECTORS = 200
-DEFAULT_CAPACITY = 20
+_DEFAULT_CAPACITY = 20
 
 
 def _label(text: str) -> str:
@@ -115,7 +115,7 @@ class Scenario(Settings):
     def to_cluster(self) -> Cluster:
         largest = max((each.capacity for each in self.workers), default=0)
         return Cluster(
-            capacity=self.capacity or largest or DEFAULT_CAPACITY,
+            capacity=self.capacity or largest or _DEFAULT_CAPACITY,
             nodes=[Node(name=n.name, zone=n.zone or None, labels=n.labels) for n in self.nodes],
             scale_step=self.scale_step,
         )

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from ebbtide.model.settings import FrozenDict
 
-NO_LABELS: Mapping[str, str] = FrozenDict()
+_NO_LABELS: Mapping[str, str] = FrozenDict()
 
 
 class Availability(StrEnum):
@@ -28,7 +28,7 @@ class Worker:
     """Without one, it shares a node with no other worker."""
     zone: str | None = None
     """The workers without one form a zone together."""
-    labels: Mapping[str, str] = NO_LABELS
+    labels: Mapping[str, str] = _NO_LABELS
     """Those of its node."""
     availability: Availability = Availability.SCHEDULABLE
 
@@ -41,7 +41,7 @@ class Worker:
 class Tenant:
     name: str
     vreplicas: int
-    node_selector: Mapping[str, str] = NO_LABELS
+    node_selector: Mapping[str, str] = _NO_LABELS
     partitions: int | None = None
     """The most workers that it may be on. It replaces the limit of NoMaxResourceCount."""
 
@@ -71,7 +71,7 @@ class Plan:
 class Node:
     name: str | None = None
     zone: str | None = None
-    labels: Mapping[str, str] = NO_LABELS
+    labels: Mapping[str, str] = _NO_LABELS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

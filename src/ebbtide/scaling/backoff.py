@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-FIRST_DELAY = 1.0
-LONGEST_DELAY = 60.0
-FAILING_FOR = 120.0
+_FIRST_DELAY = 1.0
+_LONGEST_DELAY = 60.0
+_FAILING_FOR = 120.0
 STABLE_AFTER = 10.0
 """A worker that has been ready for this long shows that the crash loop is over."""
 
@@ -21,18 +21,18 @@ class Backoff:
     @property
     def failing_until(self) -> float:
         """If no worker is started again, none can prove itself. An update must not wait for one."""
-        return self.until + FAILING_FOR if self.failures else -math.inf
+        return self.until + _FAILING_FOR if self.failures else -math.inf
 
     def after_failure(self, started_at: float, now: float) -> Self:
         # Twenty workers that start and crash together are one attempt, not twenty.
         if self.failures and started_at < self.failed_at:
             return self
-        delay = min(FIRST_DELAY * 2 ** min(self.failures, 16), LONGEST_DELAY)
+        delay = min(_FIRST_DELAY * 2 ** min(self.failures, 16), _LONGEST_DELAY)
         return type(self)(self.failures + 1, now, now + delay)
 
     def after_clean_exit(self, started_at: float) -> Self:
         """A worker may exit when it is done, but one that does so at once must not spin."""
-        return replace(self, until=max(self.until, started_at + FIRST_DELAY))
+        return replace(self, until=max(self.until, started_at + _FIRST_DELAY))
 
     def after_running(self, started_at: float, ready_for: float) -> Self:
         """Old workers prove nothing: they may run while every new one fails."""

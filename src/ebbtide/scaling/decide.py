@@ -12,7 +12,7 @@ from ebbtide.model.reading import UNREAD, Reading, Unavailable
 from ebbtide.model.signal import SignalRule
 from ebbtide.scaling.recent import RecentCounts
 
-DEFAULT_STEP_INTERVAL = 10.0
+_DEFAULT_STEP_INTERVAL = 10.0
 # A reading may be 1e308. Counts must still fit in JSON and in a database's integer.
 MAX_PROPOSAL = 10**9
 
@@ -159,7 +159,7 @@ def _step(
         limit, step, sign = Limit.MAX_DOWNSCALE_STEP, settings.max_downscale_step, -1
     interval = settings.step_interval
     if interval is None:
-        interval = DEFAULT_STEP_INTERVAL if step else 0.0
+        interval = _DEFAULT_STEP_INTERVAL if step else 0.0
 
     waking = change > 0 and before == 0
     if memory.changed_at + interval > now and not waking:

@@ -16,7 +16,7 @@ from ebbtide.model.text import quoted, suggest
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-QUICK_BODY = 64 * 1024
+_QUICK_BODY = 64 * 1024
 MAX_VALUES = 500_000
 """Each takes up to a hundred times as much memory as it does in the body, and holds the GIL."""
 _MOST_MISTAKES = 1000
@@ -69,7 +69,7 @@ def _check_size(size: int, limit: int) -> None:
 
 
 async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if size > QUICK_BODY else work()
+    return await asyncio.to_thread(work) if size > _QUICK_BODY else work()
 
 
 def parse(model: type[M], body: bytes) -> M:

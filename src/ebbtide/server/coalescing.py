@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-REST = 3
+_REST = 3
 """After making one, it rests for this many times as long as that took."""
-LONGEST_REST = 2.0
+_LONGEST_REST = 2.0
 
 
 class Coalesced:
@@ -29,4 +29,4 @@ class Coalesced:
             try:
                 return await self._make()
             finally:
-                self._rested_at = now() + min(REST * (now() - began), LONGEST_REST)
+                self._rested_at = now() + min(_REST * (now() - began), _LONGEST_REST)

@@ -19,11 +19,11 @@ from ebbtide.server.routes import ROUTES
 
 PATIENCE = 10.0
 """A request waits this long for a leader, which is as long as a takeover may take."""
-WORKERS_PATIENCE = 1.0
+_WORKERS_PATIENCE = 1.0
 """Workers go on without one, and try again by themselves."""
-SMALL_BODY = 64 * 1024
+_SMALL_BODY = 64 * 1024
 """A larger one is streamed, since only the leader can say whether the sender may send it."""
-FORWARDED = "Ebbtide-Forwarded"
+_FORWARDED = "Ebbtide-Forwarded"
 _RETRY_INTERVAL = 0.05
 _OF_WORKERS = tuple({each.path.partition("{")[0] for each in ROUTES if each.for_workers})
 _OF_ONE_HOP = frozenset(
@@ -128,7 +128,7 @@ class Forwarder:
         """Why requests with this token would not get through."""
         if not (link := self._link):
             return None
-        headers = CIMultiDict({"Authorization": f"Bearer {token}", FORWARDED: "1"})
+        headers = CIMultiDict({"Authorization": f"Bearer {token}", _FORWARDED: "1"})
         try:
             reply = await link.send("GET", "/v1/proxies", headers)
         except (aiohttp.ClientError, OSError) as error:
@@ -150,14 +150,14 @@ class Forwarder:
         return response
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
-        if FORWARDED in request.headers:
+        if _FORWARDED in request.headers:
             return not_attempted("it is changing hands")
         headers = _passed_on(request.headers)
-        headers[FORWARDED] = "1"
+        headers[_FORWARDED] = "1"
         body: Any = request.content if request.body_exists else None
-        if body and (request.content_length or SMALL_BODY) < SMALL_BODY:
+        if body and (request.content_length or _SMALL_BODY) < _SMALL_BODY:
             try:
-                body = await bodies.read_raw(request, SMALL_BODY)
+                body = await bodies.read_raw(request, _SMALL_BODY)
             except web.HTTPRequestTimeout as error:
                 return replies.failure(error.status, error.text or error.reason)
             except (web.RequestPayloadError, ConnectionError):
@@ -172,7 +172,7 @@ class Forwarder:
         self, request: web.Request, headers: CIMultiDict[str], body: Any
     ) -> web.StreamResponse:
         now = asyncio.get_running_loop().time
-        deadline = now() + (WORKERS_PATIENCE if request.path.startswith(_OF_WORKERS) else PATIENCE)
+        deadline = now() + (_WORKERS_PATIENCE if request.path.startswith(_OF_WORKERS) else PATIENCE)
         cause = "one is being elected"
         while request.transport and now() < deadline:
             if link := self._link:

@@ -18,7 +18,7 @@ from ebbtide.model.text import quoted
 from ebbtide.server import connections
 
 USUAL_PORT = 7311
-BACKLOG = 1024
+_BACKLOG = 1024
 
 
 def address_in(text: str) -> Address:
@@ -34,7 +34,7 @@ def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:
     for address in choices:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         try:
-            listener = socket.create_server(address, family=family, backlog=BACKLOG)
+            listener = socket.create_server(address, family=family, backlog=_BACKLOG)
         except (OSError, TypeError, UnicodeError) as error:
             cause = describe(error).partition(" (while")[0].rpartition("] ")[2]
             failure = f"cannot listen on {address}: {cause}"

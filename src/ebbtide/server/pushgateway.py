@@ -13,8 +13,8 @@ from ebbtide.server import metrics
 
 log = logging.getLogger(__name__)
 
-INTERVAL = 10.0
-TIMEOUT = aiohttp.ClientTimeout(total=5)
+_INTERVAL = 10.0
+_TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class Pusher:
@@ -46,13 +46,13 @@ class Pusher:
             return None
         body = await asyncio.to_thread(metrics.render, gauges.gather(self._queue))
         await self._send("PUT", url, body)
-        return began + INTERVAL
+        return began + _INTERVAL
 
     async def _send(self, method: str, url: str, body: bytes) -> None:
         headers = {"Content-Type": metrics.CONTENT_TYPE}
         try:
             async with aiohttp.request(
-                method, url, data=body, headers=headers, timeout=TIMEOUT, allow_redirects=False
+                method, url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False
             ) as reply:
                 failure = None if reply.status < 300 else f"it answers {reply.status}"
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:

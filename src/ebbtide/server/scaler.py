@@ -29,12 +29,12 @@ from ebbtide.server.counts import count_of, groups_named
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
-METRIC = "replicas"
-LOOK_AGAIN = 30.0
+_METRIC = "replicas"
+_LOOK_AGAIN = 30.0
 """A stream hears of each pass of the loop, but not of its pool's removal."""
 MAX_MESSAGE = 256 * 1024
 MAX_STREAMS = 30_000
-MAX_CALLS = MAX_STREAMS + 2000
+_MAX_CALLS = MAX_STREAMS + 2000
 HANDSHAKE_TIMEOUT = 5.0
 IDLE_TIMEOUT = 60.0
 _OPTIONS = (
@@ -95,7 +95,7 @@ class ScalerServer:
         self._server = grpc.aio.server(
             handlers=[service],
             options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", places)),
-            maximum_concurrent_rpcs=MAX_CALLS,
+            maximum_concurrent_rpcs=_MAX_CALLS,
         )
 
     async def start(self, address: Address, tls: Tls | None) -> Address:
@@ -125,11 +125,11 @@ class ScalerServer:
 
     def _metric_spec(self, ref: ScaledObjectRef) -> GetMetricSpecResponse:
         self._groups(ref)  # It needs no count, so that KEDA can create its HPA meanwhile.
-        return GetMetricSpecResponse((MetricSpec(METRIC, 1, 1.0),))
+        return GetMetricSpecResponse((MetricSpec(_METRIC, 1, 1.0),))
 
     def _metrics(self, request: GetMetricsRequest) -> GetMetricsResponse:
         count = self._count(request.scaled_object_ref)
-        return GetMetricsResponse((MetricValue(METRIC, count, float(count)),))
+        return GetMetricsResponse((MetricValue(_METRIC, count, float(count)),))
 
     async def _stream_is_active(
         self, request: bytes, call: _Context
@@ -153,7 +153,7 @@ class ScalerServer:
 
     async def _wait(self, news: asyncio.Event) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(LOOK_AGAIN if self._started.is_set() else 0.1):
+            async with asyncio.timeout(_LOOK_AGAIN if self._started.is_set() else 0.1):
                 await news.wait()
 
     def _groups(self, ref: ScaledObjectRef) -> list[Group]:

@@ -31,7 +31,7 @@ FAILURES = SQLAlchemyError, sqlite3.Error, OSError, FileFault, EbbtideError
 """What opening or copying a store may raise."""
 
 T = TypeVar("T")
-Operation = Callable[[Connection], T]
+_Operation = Callable[[Connection], T]
 
 
 class StoreError(NotReady):
@@ -42,7 +42,7 @@ class Database:
     """Operations run in the order in which they were given."""
 
     def __init__(
-        self, engine: Engine, executor: Executor | None, fence: Operation[None] | None = None
+        self, engine: Engine, executor: Executor | None, fence: _Operation[None] | None = None
     ) -> None:
         """Without an executor they run on the event loop, as virtual time requires.
 
@@ -51,7 +51,7 @@ class Database:
         self.failure: str | None = None
         self._engine = engine
         self._executor = executor
-        self._waiting: list[tuple[Operation[Any], asyncio.Future[Any]]] = []
+        self._waiting: list[tuple[_Operation[Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._fence = fence
         self._abandoned = self._is_closed = False
@@ -64,7 +64,7 @@ class Database:
 
     @classmethod
     async def open(
-        cls, location: Location, *, threaded: bool = True, fence: Operation[None] | None = None
+        cls, location: Location, *, threaded: bool = True, fence: _Operation[None] | None = None
     ) -> Self:
         executor = ThreadPoolExecutor(1, "store") if threaded else None
         database = cls(engine_for(location), executor, fence)
@@ -78,7 +78,7 @@ class Database:
             raise (StoreError if is_temporary else EbbtideError)(message) from error
         return database
 
-    def run(self, operation: Operation[T]) -> asyncio.Future[T]:
+    def run(self, operation: _Operation[T]) -> asyncio.Future[T]:
         """Queues an operation, whether or not anyone awaits its commit."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         # Failures are logged below, so nobody has to look at this one.
@@ -126,7 +126,7 @@ class Database:
             loop = asyncio.get_running_loop()
             self._probe = loop.call_later(PROBE_INTERVAL, self.run, lambda _: None)
 
-    async def _commit(self, batch: Sequence[tuple[Operation[Any], asyncio.Future[Any]]]) -> None:
+    async def _commit(self, batch: Sequence[tuple[_Operation[Any], asyncio.Future[Any]]]) -> None:
         try:
             results = await self._call(lambda: self._transaction([entry[0] for entry in batch]))
         except Exception as error:
@@ -166,7 +166,7 @@ class Database:
             if not future.done():
                 future.set_exception(error)
 
-    def _transaction(self, operations: Sequence[Operation[Any]], again: bool = True) -> list[Any]:
+    def _transaction(self, operations: Sequence[_Operation[Any]], again: bool = True) -> list[Any]:
         if self._abandoned:
             raise Deposed
         results = None

@@ -16,9 +16,9 @@ from ebbtide.store.lease import Card, Lease, LeaseState
 log = logging.getLogger(__name__)
 
 LEASE = 7.0
-RENEWALS = 7
+_RENEWALS = 7
 """In each lease. The leader gives up the last of these parts, for orders that are on their way."""
-LOOK_INTERVAL = 0.1
+_LOOK_INTERVAL = 0.1
 _ONLY_ONE = "the local backend allows only one, since no other could take over its processes"
 
 
@@ -30,7 +30,7 @@ class Election:
         self.shared_token: str | None = None
         self.failure: str | None = None
         """Why the store cannot be asked."""
-        self._interval = lease.seconds / RENEWALS
+        self._interval = lease.seconds / _RENEWALS
         self._heartbeat_at = -math.inf
         self._crowded_since = math.inf
 
@@ -49,7 +49,7 @@ class Election:
                 self._report(error)
             if following:
                 await following()
-            await asyncio.sleep(self._interval / 2 if self.failure else LOOK_INTERVAL)
+            await asyncio.sleep(self._interval / 2 if self.failure else _LOOK_INTERVAL)
 
     async def keep(self, term: Term) -> None:
         """Returns when the term is over."""

@@ -12,7 +12,7 @@ from sqlalchemy import URL, Connection, Engine, QueuePool, StaticPool, create_en
 from ebbtide.model.plugins import Extra
 
 POSTGRES = Extra("psycopg", "postgres")
-LOCK_PATIENCE = "5s"
+_LOCK_PATIENCE = "5s"
 """For the server to notice that the last controller has died."""
 WRITER_LOCK = 0xEBB71DE
 """With the schema, the key of the lock that the one writing session has."""
@@ -26,7 +26,7 @@ _DEFAULTS = {
     "tcp_user_timeout": 25_000,
 }
 _SESSION = {
-    "lock_timeout": LOCK_PATIENCE,
+    "lock_timeout": _LOCK_PATIENCE,
     # Likewise a controller that has vanished must not keep the lock.
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",

@@ -19,9 +19,9 @@ from ebbtide.store import migrate
 from ebbtide.store.database import Database, StoreError
 from ebbtide.store.engines import WRITER_LOCK, postgres_options, sever, shown
 
-SILENT_AFTER = 0.4
+_SILENT_AFTER = 0.4
 """In leases."""
-FORGOTTEN_AFTER = 8
+_FORGOTTEN_AFTER = 8
 """In leases. Kubernetes takes up to 50 s to stop sending connections to a node that is lost."""
 
 _TABLES = """
@@ -43,11 +43,11 @@ _HEARTBEAT = """
     INSERT INTO ebbtide_controllers VALUES (%(id)s, %(name)s, now())
     ON CONFLICT (id) DO UPDATE SET name = excluded.name, seen_at = now()"""
 _OTHERS = f"""
-    SELECT name, seen_at > now() - {SILENT_AFTER} * {_LEASE} FROM ebbtide_controllers
-    WHERE id <> %(id)s AND seen_at > now() - {FORGOTTEN_AFTER} * {_LEASE} ORDER BY name"""
+    SELECT name, seen_at > now() - {_SILENT_AFTER} * {_LEASE} FROM ebbtide_controllers
+    WHERE id <> %(id)s AND seen_at > now() - {_FORGOTTEN_AFTER} * {_LEASE} ORDER BY name"""
 _TAKE = f"""
     WITH forgotten AS (
-        DELETE FROM ebbtide_controllers WHERE seen_at < now() - {FORGOTTEN_AFTER} * {_LEASE}
+        DELETE FROM ebbtide_controllers WHERE seen_at < now() - {_FORGOTTEN_AFTER} * {_LEASE}
     )
     UPDATE ebbtide_leader
     SET epoch = epoch + 1, holder = %(id)s, expires_at = now() + {_LEASE}, card = %(card)s

@@ -15,7 +15,7 @@ _AT_ONCE = 200
 """A row may have 256 KiB."""
 _PATIENCE = "500ms"
 
-AnyConnection = sqlite3.Connection | psycopg.Connection[Any]
+_AnyConnection = sqlite3.Connection | psycopg.Connection[Any]
 
 
 def dump(url: str, target: sqlite3.Connection) -> Counts:
@@ -84,7 +84,7 @@ def _names(table: Table) -> str:
     return ", ".join(f'"{column.name}"' for column in table.c)
 
 
-def _verified(source: AnyConnection, target: AnyConnection) -> Counts:
+def _verified(source: _AnyConnection, target: _AnyConnection) -> Counts:
     expected, found = count(source), count(target)
     for name, rows in expected.items():
         if found[name] != rows:

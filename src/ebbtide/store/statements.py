@@ -10,7 +10,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from ebbtide.store.schema import metadata
 
-Values = Mapping[str, Any]
+_Values = Mapping[str, Any]
 AnyRow = Row[*tuple[Any, ...]]
 Counts = dict[str, int]
 """The rows of each table."""
@@ -33,7 +33,7 @@ def _delete(table: Table, columns: tuple[str, ...]) -> Executable:
     return delete(table).where(*(table.c[name] == bindparam(name) for name in columns))
 
 
-def add(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
+def add(connection: Connection, table: Table, rows: Sequence[_Values]) -> None:
     """Inserts many rows, which all name the same columns."""
     names = ", ".join(f'"{table.c[name].name}"' for name in rows[0])
     if connection.dialect.name != "postgresql":
@@ -46,7 +46,7 @@ def add(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
 
 
 def _add_to_sqlite(
-    connection: Connection, table: Table, names: str, rows: Sequence[Values]
+    connection: Connection, table: Table, names: str, rows: Sequence[_Values]
 ) -> None:
     """Many in a statement, since after each one the thread must wait for its turn again."""
     is_json = {name: isinstance(table.c[name].type, JSON) for name in rows[0]}
@@ -60,13 +60,13 @@ def _add_to_sqlite(
         connection.exec_driver_sql(statement, tuple(values))
 
 
-def put(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
+def put(connection: Connection, table: Table, rows: Sequence[_Values]) -> None:
     """Inserts the rows, replacing any that have the same primary key."""
     if rows:
         connection.execute(_upsert(table, connection.dialect.name), rows)
 
 
-def remove(connection: Connection, table: Table, keys: Sequence[Values]) -> None:
+def remove(connection: Connection, table: Table, keys: Sequence[_Values]) -> None:
     """Deletes the rows that match one of the keys, which all name the same columns."""
     if keys:
         connection.execute(_delete(table, tuple(keys[0])), keys)

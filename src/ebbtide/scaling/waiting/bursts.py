@@ -15,25 +15,25 @@ from ebbtide.scaling.waiting.keeping import LONGEST_PATIENCE, patience
 from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, SavedNumber
 from ebbtide.scaling.waiting.sizing import LEAD, Estimates, blind_for
 
-REMEMBERED = 64
-FADE_SECONDS = 3600.0
-FADE_BURSTS = 30
+_REMEMBERED = 64
+_FADE_SECONDS = 3600.0
+_FADE_BURSTS = 30
 """A burst fades only when both so much time has passed, and so many others have come."""
-CLEARLY = 1.5
-CHANCE = 4.0
+_CLEARLY = 1.5
+_CHANCE = 4.0
 """A burst is so many times the rate, and so many deviations on top. Less is for the headroom."""
-FEWEST = 3
-NEW_LEVEL = 1800.0
+_FEWEST = 3
+_NEW_LEVEL = 1800.0
 """A rise that has lasted this long was no burst."""
-FIRST_PATIENCE = 10
+_FIRST_PATIENCE = 10
 """In start delays. Lulls that are shorter than a few of those could hardly be used anyway."""
 LEAST_PATIENCE = 600.0
-LARGEST_MARGIN = 2.0
-ASSUMED_VARIANCE = 0.5
+_LARGEST_MARGIN = 2.0
+_ASSUMED_VARIANCE = 0.5
 """Of the logarithm of bursts' sizes, until it is known: the next may well be twice as large."""
 
 
-class Stretch(NamedTuple):
+class _Stretch(NamedTuple):
     arrived: Annotated[SavedNumber, Field(ge=1)]
     seconds: SavedNumber
 
@@ -48,15 +48,15 @@ class Burst:
     ended: SavedNumber
     before: SavedNumber
     """The rate until then."""
-    densest: Stretch
+    densest: _Stretch
     requests: SavedNumber = 0.0
     has_passed: bool = False
     """Until the load falls again, it may as well be a new level."""
 
     def counts(self, clock: float, delay: float) -> bool:
         if self.has_passed:
-            return self.requests >= FEWEST
-        return clock < self.ended + max(FIRST_PATIENCE * delay, NEW_LEVEL)
+            return self.requests >= _FEWEST
+        return clock < self.ended + max(_FIRST_PATIENCE * delay, _NEW_LEVEL)
 
 
 @dataclass(slots=True)
@@ -72,12 +72,12 @@ class Bursts:
     def add(self, burst: Burst) -> None:
         recent = self.recent
         since = max(burst.began - recent[-1].began, 0) if recent else math.inf
-        kept = math.exp(-min(since / FADE_SECONDS, 1 / FADE_BURSTS))
+        kept = math.exp(-min(since / _FADE_SECONDS, 1 / _FADE_BURSTS))
         self.requests *= kept
         for each in recent:
             each.requests *= kept
-        if len(recent) >= REMEMBERED:
-            recent.remove(min(recent[: REMEMBERED // 2], key=lambda each: each.requests))
+        if len(recent) >= _REMEMBERED:
+            recent.remove(min(recent[: _REMEMBERED // 2], key=lambda each: each.requests))
         recent.append(burst)
 
 
@@ -140,7 +140,7 @@ class BurstMemory:
         if last and stretch.slots(*pace) > last.densest.slots(*pace):
             last.densest = stretch
 
-    def _densest(self, estimates: Estimates, rate: float, clock: float) -> tuple[Stretch, bool]:
+    def _densest(self, estimates: Estimates, rate: float, clock: float) -> tuple[_Stretch, bool]:
         """Of those that end now, and whether any of them is a burst beside that rate."""
         times, counts, arrived = self._times, self._counts, self._arrived
         spare, length = estimates.wait + estimates.service, len(times)
@@ -150,10 +150,10 @@ class BurstMemory:
             count, seconds = arrived - counts[index], clock - times[index]
             if (density := count / (seconds + spare)) > most:
                 most, densest = density, (count, seconds)
-            if (excess := count - CLEARLY * rate * seconds) > 0:
-                is_burst |= excess > CHANCE * math.sqrt(rate * seconds + 1)
+            if (excess := count - _CLEARLY * rate * seconds) > 0:
+                is_burst |= excess > _CHANCE * math.sqrt(rate * seconds + 1)
             back *= 2
-        return Stretch(*densest), is_burst
+        return _Stretch(*densest), is_burst
 
     def _review(self, estimates: Estimates, clock: float, on_time: float) -> float:
         recent, pace = self._bursts.recent, (estimates.service, estimates.wait)
@@ -165,7 +165,7 @@ class BurstMemory:
             recent[:] = [burst for burst in recent if burst.counts(clock, estimates.delay)]
         lulls = (after.began - before.ended for before, after in pairwise(recent))
         longest = max((lull for lull in lulls if lull <= LONGEST_PATIENCE), default=0.0)
-        least = max(FIRST_PATIENCE * estimates.delay, LEAST_PATIENCE)
+        least = max(_FIRST_PATIENCE * estimates.delay, LEAST_PATIENCE)
         passed = self._bursts.passed
         if not passed or clock > recent[-1].ended + patience(longest, least):
             return 0.0
@@ -201,7 +201,7 @@ def _margin(bursts: list[_Size], headroom: float) -> float:
     sizes = [(burst.requests / total, math.log(burst.slots)) for burst in bursts]
     mean = sum(weight * size for weight, size in sizes)
     seen = sum(weight * (size - mean) ** 2 for weight, size in sizes)
-    variance = (seen * count + 2 * ASSUMED_VARIANCE) / (count + 1)
+    variance = (seen * count + 2 * _ASSUMED_VARIANCE) / (count + 1)
     # The largest of so many is already this far out.
     beyond = max(headroom - NormalDist().inv_cdf(count / (count + 1)), 0)
-    return min(math.exp(beyond * math.sqrt(variance)), LARGEST_MARGIN)
+    return min(math.exp(beyond * math.sqrt(variance)), _LARGEST_MARGIN)

@@ -9,14 +9,14 @@ PERIOD = 300.0
 DAY = 288
 WEEK = 7 * DAY
 """Both in periods."""
-NEWEST = 1 / 3
+_NEWEST = 1 / 3
 """The weight of the latest day or week in the usual one, and of the latest period in a level."""
-CLEARLY = 0.9
+_CLEARLY = 0.9
 """A forecast must have less than this share of the error of none, or chance could pick it."""
-LEAST_TRIALS = 12
-CHANCE = 10
+_LEAST_TRIALS = 12
+_CHANCE = 10
 """So many requests more or less than usual say nothing about the day."""
-CLOCK_WAS_SET = 30.0
+_CLOCK_WAS_SET = 30.0
 
 
 @dataclass(slots=True)
@@ -35,11 +35,11 @@ class Cycle:
     @property
     def error_ratio(self) -> float:
         plain = min(self.error_of_last, self.error_of_level)
-        return self.error / plain if plain and self.trials >= LEAST_TRIALS else math.inf
+        return self.error / plain if plain and self.trials >= _LEAST_TRIALS else math.inf
 
     def predict(self, place: int) -> float | None:
         usual = self.usual.get(place)
-        return usual and usual * (self.came + CHANCE) / (self.expected + CHANCE)
+        return usual and usual * (self.came + _CHANCE) / (self.expected + _CHANCE)
 
     def learn(self, place: int, length: int, count: float, last: float, level: float) -> None:
         if (predicted := self.predict(place)) is None:
@@ -50,9 +50,9 @@ class Cycle:
         self.error_of_last = self.error_of_last * kept + _error(last, count)
         self.error_of_level = self.error_of_level * kept + _error(level, count)
         self.trials = self.trials * kept + 1
-        self.came += count - NEWEST * self.came
-        self.expected += usual - NEWEST * self.expected
-        usual += NEWEST * (count - usual)
+        self.came += count - _NEWEST * self.came
+        self.expected += usual - _NEWEST * self.expected
+        usual += _NEWEST * (count - usual)
         self.usual[place] = round(usual, 2) if usual > 0.1 else 0.0
 
 
@@ -75,7 +75,7 @@ class Forecast:
 
     def learn(self, arrived: int, elapsed: float, wall: float) -> None:
         before, self._wall = self._wall, wall
-        if before is None or abs(wall - before - elapsed) > CLOCK_WAS_SET:
+        if before is None or abs(wall - before - elapsed) > _CLOCK_WAS_SET:
             self._count = self._plain = None
             return
         first, last = int(before // PERIOD), int(wall // PERIOD)
@@ -114,11 +114,11 @@ class Forecast:
         last, level = self._plain or (count, count)
         for cycle, length in self._cycles.values():
             cycle.learn(period % length, length, count, last, level)
-        self._plain = count, level + NEWEST * (count - level)
+        self._plain = count, level + _NEWEST * (count - level)
 
     def _choose(self) -> None:
         self.error_ratio, best = min((c.error_ratio, name) for name, (c, _) in self._cycles.items())
-        self.chosen = best if self.error_ratio < CLEARLY else None
+        self.chosen = best if self.error_ratio < _CLEARLY else None
 
 
 def _error(predicted: float, count: float) -> float:

@@ -12,19 +12,19 @@ from ebbtide.scaling.waiting.observed import SavedNumber
 
 AIM = 0.5
 """Of the late share that is allowed. Late requests come in clumps, so the rest is for bad luck."""
-GAIN = 0.5
+_GAIN = 0.5
 """Standard deviations for one clump: the requests that arrive while a mistake is put right."""
-SMALLEST_CLUMP = 10
-LOWEST, HIGHEST = -2.0, 3.0
-ONE_SPELL = 0.75
+_SMALLEST_CLUMP = 10
+_LOWEST, _HIGHEST = -2.0, 3.0
+_ONE_SPELL = 0.75
 """The most that one spell of lateness adds. It is one mistake, however many it hit."""
-SHARE_OF_LAST = 2000
+_SHARE_OF_LAST = 2000
 """The requests over which the share that is shown is taken."""
 
 
 @dataclass(slots=True)
 class Headroom:
-    correction: Annotated[float, Field(ge=LOWEST, le=HIGHEST)] = 0.0
+    correction: Annotated[float, Field(ge=_LOWEST, le=_HIGHEST)] = 0.0
     spell: SavedNumber = 0.0
     started: SavedNumber = 0.0
     late: SavedNumber = 0.0
@@ -34,7 +34,7 @@ class Headroom:
         return max(1 - self.late / self.started, 0.0) if self.started else None
 
     def count(self, started: int, late: int) -> None:
-        kept = math.exp(-started / SHARE_OF_LAST)
+        kept = math.exp(-started / _SHARE_OF_LAST)
         self.started = self.started * kept + started
         self.late = self.late * kept + late
 
@@ -42,11 +42,11 @@ class Headroom:
         return max(_normal(on_time) + self.correction, 0.0)
 
     def steer(self, started: int, late: int, clump: float, on_time: float) -> None:
-        clump = max(clump, SMALLEST_CLUMP)
-        rise = min(GAIN * late / clump, max(ONE_SPELL - self.spell, 0))
+        clump = max(clump, _SMALLEST_CLUMP)
+        rise = min(_GAIN * late / clump, max(_ONE_SPELL - self.spell, 0))
         self.spell = self.spell * math.exp((late - started) / clump) + rise
-        fall = GAIN * AIM * (1 - on_time) * started / clump
-        self.correction = min(max(self.correction + rise - fall, LOWEST), HIGHEST)
+        fall = _GAIN * AIM * (1 - on_time) * started / clump
+        self.correction = min(max(self.correction + rise - fall, _LOWEST), _HIGHEST)
 
 
 @cache

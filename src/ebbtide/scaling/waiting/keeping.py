@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from ebbtide.scaling.waiting.observed import Backlog, SavedNumber
 
-LEAST_KEEPING_TIME = 5.0
+_LEAST_KEEPING_TIME = 5.0
 ADOPTED_KEPT_FOR = 60.0
 """For the workers that a new controller finds, while it sees what their load is."""
-PATIENCE = 3
+_PATIENCE = 3
 """Times the longest lull so far. Of random lulls, hardly any is that much longer than the rest."""
 LONGEST_PATIENCE = 4 * 3600.0
 """A longer lull is a night or a weekend, and nobody is kept waiting for its end."""
-LULL_FADES_OVER = 5
+_LULL_FADES_OVER = 5
 """In requests for each one that may be late. A lull as rare as that does not matter."""
 
 
@@ -22,11 +22,11 @@ def keeping_time(start_delay: float, *, is_blind: bool) -> float:
 
     Where a new worker would come too late, letting go too soon also makes work late.
     """
-    return max(start_delay if is_blind else start_delay / 2, LEAST_KEEPING_TIME)
+    return max(start_delay if is_blind else start_delay / 2, _LEAST_KEEPING_TIME)
 
 
 def patience(longest_lull: float, least: float) -> float:
-    return min(max(PATIENCE * longest_lull, least), LONGEST_PATIENCE)
+    return min(max(_PATIENCE * longest_lull, least), LONGEST_PATIENCE)
 
 
 @dataclass(slots=True)
@@ -35,7 +35,7 @@ class Lulls:
     longest: SavedNumber = 0.0
 
     def learn(self, arrived: int, clock: float, on_time: float) -> None:
-        self.longest *= math.exp(-arrived * (1 - on_time) / LULL_FADES_OVER)
+        self.longest *= math.exp(-arrived * (1 - on_time) / _LULL_FADES_OVER)
         if (lull := self.silence(clock)) <= LONGEST_PATIENCE:
             self.longest = max(self.longest, lull)
         self.last_arrival = clock

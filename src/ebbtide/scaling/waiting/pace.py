@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from ebbtide.scaling.waiting.observed import SavedNumber, Tally
 
-SAMPLES = 400
+_SAMPLES = 400
 """A mean of this many durations is good to 5%, if their spread is as large as the mean."""
-SECONDS = 60.0
+_SECONDS = 60.0
 """Durations are forgotten only when both so many have followed, and so much time has passed."""
-SHORTEST = 1e-6
-STARTS = 16
+_SHORTEST = 1e-6
+_STARTS = 16
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class ServiceTime:
     def mean(self) -> float | None:
         if not self.busy and not self.finished:
             return None
-        return max(max(self.busy, self.work) / max(self.finished, 1), SHORTEST)
+        return max(max(self.busy, self.work) / max(self.finished, 1), _SHORTEST)
 
     @property
     def spread(self) -> float:
@@ -40,8 +40,8 @@ class ServiceTime:
 
     def learn(self, tally: Tally, ran_before: int, running: int, elapsed: float) -> float:
         """Returns the seconds of work that were done in that time."""
-        samples = SAMPLES * min(max(self.spread, 1), 9) ** 0.5
-        kept = math.exp(-min(tally.finished / samples, elapsed / SECONDS))
+        samples = _SAMPLES * min(max(self.spread, 1), 9) ** 0.5
+        kept = math.exp(-min(tally.finished / samples, elapsed / _SECONDS))
         # Only those that surely ran all the time: most quick requests are never seen running.
         throughout = min(max(ran_before - tally.finished, 0), running) * elapsed
         spent = max(throughout, tally.work - self.unfinished)
@@ -63,4 +63,4 @@ class StartDelay:
         return sorted(self.recent)[len(self.recent) * 3 // 4] if self.recent else None
 
     def learn(self, seconds: float) -> None:
-        self.recent = [*self.recent[1 - STARTS :], seconds]
+        self.recent = [*self.recent[1 - _STARTS :], seconds]

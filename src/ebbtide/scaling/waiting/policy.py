@@ -18,13 +18,13 @@ from ebbtide.scaling.waiting.rate import Rate
 from ebbtide.scaling.waiting.sizing import Estimates, Supply
 from ebbtide.scaling.waiting.workers import Workers
 
-CALM_STEP = 2.0
+_CALM_STEP = 2.0
 """The least time between two plans. While work waits, it looks sooner whether one is needed."""
-FEW_TIMED = 30
-LONGEST_STEP = 10.0
-QUIET_STEP = 60.0
+_FEW_TIMED = 30
+_LONGEST_STEP = 10.0
+_QUIET_STEP = 60.0
 """The longest, while nothing at all happens."""
-LEAST_PATIENCE = 60.0
+_LEAST_PATIENCE = 60.0
 
 
 class WaitPolicy:
@@ -122,7 +122,7 @@ class WaitPolicy:
         start_delay = self._start_delay
         if start_delay is None:
             start_delay = now - next(iter(self._workers.starting.values()), now)
-        step = min(max(goal.wait, start_delay) / 20, goal.wait / 4, LONGEST_STEP)
+        step = min(max(goal.wait, start_delay) / 20, goal.wait / 4, _LONGEST_STEP)
         step = self._step = max(step, REPORT_INTERVAL)
         keep_for = keeping_time(
             start_delay, is_blind=sizing.blind_for(start_delay + step, goal.wait) > 0
@@ -137,7 +137,7 @@ class WaitPolicy:
 
         if not self._is_quiet:
             self._news_at = now
-        self._due = now + max(step, CALM_STEP, min((now - self._news_at) / 4, QUIET_STEP))
+        self._due = now + max(step, _CALM_STEP, min((now - self._news_at) / 4, _QUIET_STEP))
         if self._is_quiet and (ahead := self._until_forecast(start_delay + step)) is not None:
             self._due = min(self._due if self._count else math.inf, now + max(ahead, step))
         elif self._is_quiet and not self._count:
@@ -151,7 +151,7 @@ class WaitPolicy:
         self._demand = Demand(self._name, self._count, reason, until, waiting=backlog.waiting)
 
     def _falls_short(self, backlog: Backlog, now: float) -> bool:
-        if self._estimates is None or self._lessons.service.finished < FEW_TIMED:
+        if self._estimates is None or self._lessons.service.finished < _FEW_TIMED:
             return True
         return self._for_backlog(self._estimates, backlog, now) > self._count * self.goal.slots
 
@@ -167,11 +167,11 @@ class WaitPolicy:
         self._forecast.learn(tally.arrived, elapsed, wall)
         if tally.arrived:
             lessons.lulls.learn(tally.arrived, lessons.clock, self.goal.on_time)
-            if elapsed > LONGEST_STEP + 1:  # It slept, and they woke it.
+            if elapsed > _LONGEST_STEP + 1:  # It slept, and they woke it.
                 self._rate.add(0, elapsed - REPORT_INTERVAL)
                 elapsed = REPORT_INTERVAL
         self._rate.add(tally.arrived, elapsed)
-        horizon = max(sizing.LEAD * delay / 2, self.goal.wait / 2, 3 * CALM_STEP)
+        horizon = max(sizing.LEAD * delay / 2, self.goal.wait / 2, 3 * _CALM_STEP)
         self._rate.update(lessons.clock, horizon, self._bursts.seen_at)
         if tally.started:
             lessons.headroom.count(tally.started, tally.late)
@@ -188,7 +188,7 @@ class WaitPolicy:
             if tally.late or backlog.longest_wait > self.goal.wait:
                 self._excused_until = max(self._excused_until, lessons.clock + delay)
         elif tally.started:
-            clump = self._rate.usual * max(delay, LONGEST_STEP)
+            clump = self._rate.usual * max(delay, _LONGEST_STEP)
             lessons.headroom.steer(tally.started, tally.late, clump, self.goal.on_time)
 
     def _need(
@@ -229,7 +229,7 @@ class WaitPolicy:
         """How long a silence must last before the last worker may go."""
         if delay <= self.goal.wait:
             return 0.0
-        return patience(self._lessons.lulls.longest, max(5 * delay, LEAST_PATIENCE))
+        return patience(self._lessons.lulls.longest, max(5 * delay, _LEAST_PATIENCE))
 
     def _for_backlog(self, estimates: Estimates, backlog: Backlog, now: float) -> float:
         present = backlog.waiting + backlog.running

@@ -9,24 +9,24 @@ from pydantic import Field
 
 from ebbtide.scaling.waiting.observed import SavedNumber
 
-SPANS = (3.0, 9.0, 27.0, 81.0, 243.0, 729.0, 2187.0, 6561.0)
-TRIALS_AT_ONCE = 3
-TRIALS_KEPT = 90
+_SPANS = (3.0, 9.0, 27.0, 81.0, 243.0, 729.0, 2187.0, 6561.0)
+_TRIALS_AT_ONCE = 3
+_TRIALS_KEPT = 90
 """Thirty that do not overlap. Fewer could not tell a better predictor from a luckier one."""
-TRIALS_ASSUMED = 10
+_TRIALS_ASSUMED = 10
 """It begins as if so many had shown Poisson arrivals."""
-NEARLY = 1.03
+_NEARLY = 1.03
 """Of the spans whose errors are within this of the least, the shortest sees a change first."""
-LEAST_COUNT = 25
+_LEAST_COUNT = 25
 """A span that usually holds fewer requests is off by a tenth and more, from chance alone."""
-SURE = 3.0
+_SURE = 3.0
 """In standard deviations. What lies beyond is a burst or a new level, and not chance."""
 
-_ForEachSpan = Annotated[list[SavedNumber], Field(min_length=len(SPANS), max_length=len(SPANS))]
+_ForEachSpan = Annotated[list[SavedNumber], Field(min_length=len(_SPANS), max_length=len(_SPANS))]
 
 
 def _zeros() -> list[float]:
-    return [0.0] * len(SPANS)
+    return [0.0] * len(_SPANS)
 
 
 class _Trial(NamedTuple):
@@ -46,7 +46,7 @@ class Averages:
 
     def skip(self, seconds: float) -> None:
         """A time that nobody watched makes the averages less sure, and not lower."""
-        for index, span in enumerate(SPANS):
+        for index, span in enumerate(_SPANS):
             kept = math.exp(-seconds / span)
             self.counts[index] *= kept
             self.seconds[index] *= kept
@@ -66,12 +66,12 @@ class Rate:
 
     @property
     def usual(self) -> float:
-        return self._rate(len(SPANS) - 3, 1.0)
+        return self._rate(len(_SPANS) - 3, 1.0)
 
     def add(self, arrived: int, elapsed: float) -> None:
         self._arrived += arrived
         counts, seconds = self._averages.counts, self._averages.seconds
-        for index, span in enumerate(SPANS):
+        for index, span in enumerate(_SPANS):
             lost = -math.expm1(-elapsed / span)
             # As if they had come evenly, or a longer step would read as a higher rate.
             weight = lost * span / elapsed if lost else 1.0
@@ -82,32 +82,32 @@ class Rate:
         """Each span is tried on the arrivals of the next `horizon` seconds."""
         own, trials = self._averages, self._trials
         if not own.trials:
-            own.errors = [1 + horizon / (2 * span) for span in SPANS]
+            own.errors = [1 + horizon / (2 * span) for span in _SPANS]
             self._best = self._choose()
         while trials and trials[0].at + horizon <= clock:
             self._judge(trials.popleft(), clock, burst_at)
         # The first two requests may come in one instant. That is no high rate.
         least = horizon / 2
-        is_due = not trials or trials[-1].at + horizon / TRIALS_AT_ONCE <= clock
-        if is_due and own.seconds[-1] >= min(horizon, SPANS[-2]):
-            rates = [self._rate(index, least) for index in range(len(SPANS))]
+        is_due = not trials or trials[-1].at + horizon / _TRIALS_AT_ONCE <= clock
+        if is_due and own.seconds[-1] >= min(horizon, _SPANS[-2]):
+            rates = [self._rate(index, least) for index in range(len(_SPANS))]
             trials.append(_Trial(clock, self._arrived, rates))
         self.value = usual = self._rate(self._best, least)
         # A rise that chance cannot explain counts at once, before any trial has shown it.
         for index in range(self._best):
             count = own.counts[index]
             deviation = math.sqrt(count / 2)
-            if count > usual * own.seconds[index] + SURE * deviation:
+            if count > usual * own.seconds[index] + _SURE * deviation:
                 self.value = max(self.value, self._rate(index, least) * (1 - deviation / count))
 
     def _rate(self, index: int, least: float) -> float:
         own = self._averages
-        return own.counts[index] / max(own.seconds[index], min(least, SPANS[index]))
+        return own.counts[index] / max(own.seconds[index], min(least, _SPANS[index]))
 
     def _judge(self, trial: _Trial, clock: float, burst_at: float) -> None:
         own, seconds, came = self._averages, clock - trial.at, self._arrived - trial.arrived
-        own.trials = min(own.trials + 1, TRIALS_KEPT)
-        share, outlier = 1 / (own.trials + TRIALS_ASSUMED), SURE**2 * self.scatter
+        own.trials = min(own.trials + 1, _TRIALS_KEPT)
+        share, outlier = 1 / (own.trials + _TRIALS_ASSUMED), _SURE**2 * self.scatter
         expected = trial.rates[self._best] * seconds
         if burst_at < trial.at:  # Bursts have a reserve of their own.
             # Only the side that makes work wait, so at twice the weight.
@@ -120,6 +120,6 @@ class Rate:
 
     def _choose(self) -> int:
         errors, usual = self._averages.errors, self.usual
-        first = min(sum(span * usual < LEAST_COUNT for span in SPANS), len(SPANS) - 1)
-        good = min(errors[first:]) * NEARLY
-        return next(index for index in range(first, len(SPANS)) if errors[index] <= good)
+        first = min(sum(span * usual < _LEAST_COUNT for span in _SPANS), len(_SPANS) - 1)
+        good = min(errors[first:]) * _NEARLY
+        return next(index for index in range(first, len(_SPANS)) if errors[index] <= good)

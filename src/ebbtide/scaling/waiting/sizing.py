@@ -14,10 +14,10 @@ LEAD = 1.5
 """In start delays. A worker that comes just at a deadline can take only one request in time."""
 CATCH_UP = 2.0
 """Likewise, for a backlog: a worker should work on it for as long as it took to start."""
-SETTLES_IN = 8.0
+_SETTLES_IN = 8.0
 """In service times."""
-LARGEST_LOAD = 1e6
-STUCK = 5.0
+_LARGEST_LOAD = 1e6
+_STUCK = 5.0
 """If so many requests should have ended and none has, those that run are not like the others."""
 
 
@@ -61,7 +61,7 @@ def standing(estimates: Estimates, running: int) -> float:
         turns = (queueing + wait) / service
         most = max(most, _ahead(estimates, running * left + fresh, variance, turns) / (1 + turns))
     # The normal curve is too hopeful for a queue that has time to settle, and for a single slot.
-    if blind > SETTLES_IN * service or rate * service < 1:
+    if blind > _SETTLES_IN * service or rate * service < 1:
         return max(most, _exactly(estimates))
     return most
 
@@ -73,7 +73,7 @@ def _exactly(estimates: Estimates) -> int:
         math.erfc(estimates.headroom / math.sqrt(2)) / 2,
     )
     turns = 2 * estimates.wait / estimates.service / (1 + estimates.spread)
-    load = min(load, LARGEST_LOAD)
+    load = min(load, _LARGEST_LOAD)
     # The recursion soon forgets where it began, so it need not begin at 0.
     slots = int(max(load - 4 * math.sqrt(load), 0))
     blocked = 1 - slots / load if slots else 1.0
@@ -111,7 +111,7 @@ def rescuing(estimates: Estimates, backlog: Backlog, still_for: float, allowed: 
         return 0.0
     ending = running / estimates.service
     # Those that began together may end together, so a pause of one service time says nothing.
-    if (still := min(still_for, longest)) > 2 * estimates.service and ending * still > STUCK:
+    if (still := min(still_for, longest)) > 2 * estimates.service and ending * still > _STUCK:
         return running + waiting / (1 + estimates.delay / estimates.service)
     if safe > 0 and math.exp(-ending * estimates.delay) > allowed:
         return running + 1 + (waiting - 1) * (1 - safe / longest)

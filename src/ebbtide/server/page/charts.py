@@ -19,12 +19,12 @@ from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, WorkerState
 from ebbtide.server.page.curve import KEPT, Curve
 
-INTERVAL = 0.5
-SHORTEST = 60
+_INTERVAL = 0.5
+_SHORTEST = 60
 COUNTS = ("wanted", "desired", "replicas", "ready")
 EVERYTHING = ""
 """In place of a pool's name."""
-MOST_GROUPS = 24
+_MOST_GROUPS = 24
 """Of one pool, with curves of their own."""
 DETAILS = (
     *("qps", "in_flight", "waiting", "longest_wait"),
@@ -33,7 +33,7 @@ DETAILS = (
 """Those of a kind's figures that are kept."""
 _NOTHING = Curve()
 
-Key = tuple[str, ...]
+_Key = tuple[str, ...]
 
 
 class Axis(NamedTuple):
@@ -47,7 +47,7 @@ class Charts:
         self._controller = controller
         self._clock = controller.context.clock
         self._began_at = int(self._clock.now())
-        self._curves: dict[str, dict[Key, Curve]] = {}
+        self._curves: dict[str, dict[_Key, Curve]] = {}
         self._totals = Counter[str]()
         self._counted: dict[str, Counter[str]] = {}
         self._changed: set[str] = set()
@@ -57,12 +57,12 @@ class Charts:
     def axis(self, span: int, most: int) -> Axis:
         """It ends now. Its steps lie on whole multiples, so that a chart does not flicker."""
         now = int(self._clock.now())
-        span = min(span, KEPT, max(now - self._began_at, SHORTEST))
+        span = min(span, KEPT, max(now - self._began_at, _SHORTEST))
         step = math.ceil(span / most)
         steps = math.ceil(span / step) + 1  # The last has only begun.
         return Axis((now // step + 1 - steps) * step, step, steps)
 
-    def read(self, pool: str, key: Key, axis: Axis) -> list[float | None]:
+    def read(self, pool: str, key: _Key, axis: Axis) -> list[float | None]:
         """None for the time before this controller."""
         peaks = self._curves.get(pool, {}).get(key, _NOTHING).peaks(*axis)
         unknown = max((self._began_at - axis.start) // axis.step, 0)
@@ -86,7 +86,7 @@ class Charts:
         self._waker.wake()
 
     async def _sample(self) -> None:
-        await asyncio.sleep(INTERVAL)
+        await asyncio.sleep(_INTERVAL)
         pools, budget = self._controller.pools, self._controller.context.budget
         names, self._changed = self._changed, set()
         async for name in paced(names, 100):
@@ -95,7 +95,7 @@ class Charts:
         for name in [name for name in self._curves if name not in pools and name != EVERYTHING]:
             del self._curves[name]
             self._totals.subtract(self._counted.pop(name, {}))
-        figures: dict[Key, float] = {(name,): self._totals[name] for name in COUNTS}
+        figures: dict[_Key, float] = {(name,): self._totals[name] for name in COUNTS}
         figures |= {("budget", name): float(budget.used[name]) for name in budget.capacity}
         self._note(EVERYTHING, figures)
 
@@ -106,7 +106,7 @@ class Charts:
         if whole.total():
             self._totals.update(whole)
             self._counted[name] = whole
-        figures: dict[Key, float] = {(count,): whole[count] for count in COUNTS}
+        figures: dict[_Key, float] = {(count,): whole[count] for count in COUNTS}
         for each in pool.subscriptions:
             reading = each.reading
             figures["rule", each.rule.name] = (
@@ -127,13 +127,13 @@ class Charts:
         curves = self._curves.get(pool, {})
         new = [name for name in present if name not in charted]
         gone = [name for name in charted if name not in present]
-        for name in gone[: max(len(charted) + len(new) - MOST_GROUPS, 0)]:
+        for name in gone[: max(len(charted) + len(new) - _MOST_GROUPS, 0)]:
             charted.remove(name)
             for count in COUNTS:
                 curves.pop(("group", name, count), None)
-        return [present[name] for name in [*charted, *new][:MOST_GROUPS] if name in present]
+        return [present[name] for name in [*charted, *new][:_MOST_GROUPS] if name in present]
 
-    def _note(self, pool: str, figures: Mapping[Key, float]) -> None:
+    def _note(self, pool: str, figures: Mapping[_Key, float]) -> None:
         now, curves = int(self._clock.now()), self._curves.get(pool, {})
         # Many pools share about the memory that a thousand would have.
         fineness = 48 if pool == EVERYTHING else min(max(40_000 // (len(self._curves) + 1), 4), 48)

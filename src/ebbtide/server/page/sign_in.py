@@ -17,8 +17,8 @@ from ebbtide.model.text import duration
 
 CODE_LIFE = 300.0
 SESSION_LIFE = 12 * 3600.0
-MOST_GRANTS = 1000
-CODE, SESSION = "ebbtide_c_", "ebbtide_s_"
+_MOST_GRANTS = 1000
+CODE, _SESSION = "ebbtide_c_", "ebbtide_s_"
 
 SESSION_PATH = "/v1/page/session"
 _ACTIONS = (
@@ -57,7 +57,7 @@ class SignIn:
         return await self._grant(CODE, CODE_LIFE)
 
     async def new_session(self) -> str:
-        return await self._grant(SESSION, SESSION_LIFE)
+        return await self._grant(_SESSION, SESSION_LIFE)
 
     async def end(self, secret: str) -> None:
         if (await self._load()).pop(self._digest(secret), None):
@@ -66,7 +66,7 @@ class SignIn:
     async def admits(self, secret: str, method: str, path: str) -> bool:
         """False if it is neither a code nor a session. Raises for one that does not serve."""
         is_code = secret.startswith(CODE)
-        if not is_code and not secret.startswith(SESSION):
+        if not is_code and not secret.startswith(_SESSION):
             return False
         if (await self._load()).get(self._digest(secret), 0) <= self._context.clock.wall():
             spent = f"the link has been used, or is older than {duration(CODE_LIFE)}"
@@ -87,7 +87,7 @@ class SignIn:
         grants = await self._load()
         grants[self._digest(secret)] = now + life
         over = [digest for digest, end in grants.items() if end <= now]
-        for digest in over or list(grants)[:-MOST_GRANTS]:
+        for digest in over or list(grants)[:-_MOST_GRANTS]:
             del grants[digest]
         await self._save()
         return secret

@@ -8,7 +8,7 @@ from ebbtide.control.status import Reply
 from ebbtide.model.cron import CronRule
 from ebbtide.scaling.schedule import bounds_at
 
-MOST_WINDOWS = 8
+_MOST_WINDOWS = 8
 _MOST_FIRINGS = 50
 
 
@@ -37,7 +37,7 @@ def _windows(minimum: int, maximum: int, rules: tuple[CronRule, ...], edge: floa
         bounds = bounds_at(minimum, maximum, rules, time)
         if found and found[-1].rules == list(bounds.active):
             found[-1].end = bounds.until
-        elif len(found) == MOST_WINDOWS:
+        elif len(found) == _MOST_WINDOWS:
             break
         else:
             found.append(

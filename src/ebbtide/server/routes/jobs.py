@@ -33,7 +33,7 @@ MAX_JOB = 128 * 1024
 """Characters in a job's command and environment together."""
 LARGE_BODY = 16 * 2**20
 
-JobId = Annotated[int, Field(ge=0, lt=2**63)]
+_JobId = Annotated[int, Field(ge=0, lt=2**63)]
 Applications = Annotated[
     tuple[Application, ...],
     Field(max_length=50),
@@ -133,7 +133,7 @@ class JobFilter(Input):
     project: Label | None = None
     task_definition: Label | None = None
     state: JobState | None = None
-    after: JobId = 0
+    after: _JobId = 0
     """The `next` of the page before."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     newest_first: bool = False
@@ -156,7 +156,7 @@ async def list_jobs(call: Call[JobFilter]) -> JobList:
 
 
 class JobIds(Input):
-    ids: Annotated[list[JobId], Field(max_length=MAX_BATCH, fail_fast=True)]
+    ids: Annotated[list[_JobId], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
 class JobStates(Reply):

@@ -23,7 +23,7 @@ from ebbtide.server.page.curve import KEPT
 from ebbtide.server.routes.table import Call, Input, route
 
 CHART_STEPS, SPARK_STEPS = 150, 40
-POOLS_PER_SECOND = 500
+_POOLS_PER_SECOND = 500
 """One open page makes the controller look at no more than these."""
 
 _IMPOSED = (Limit.PAUSE, Limit.OVERRIDE, Limit.REMOVED, Limit.SHUTDOWN)
@@ -135,7 +135,7 @@ async def get_overview_page(call: Call[OverviewQuery]) -> OverviewPage:
         await asyncio.sleep(0)
     return OverviewPage(
         now=controller.context.clock.now(),
-        refresh=max(len(controller.pools) / POOLS_PER_SECOND, 1),
+        refresh=max(len(controller.pools) / _POOLS_PER_SECOND, 1),
         start=axis.start,
         step=axis.step,
         chart=chart(charts, EVERYTHING, axis),

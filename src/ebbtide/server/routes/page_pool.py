@@ -21,9 +21,9 @@ from ebbtide.server.routes.page_overview import (
 )
 from ebbtide.server.routes.table import Call, route
 
-WORKERS_PER_SECOND = 200
+_WORKERS_PER_SECOND = 200
 """One open page makes the controller describe no more than these."""
-HOLDS_SHOWN = 5
+_HOLDS_SHOWN = 5
 
 
 class HoldView(Reply):
@@ -96,7 +96,7 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
 
     return PoolPage(
         now=controller.context.clock.now(),
-        refresh=max(present.replicas / WORKERS_PER_SECOND, 1),
+        refresh=max(present.replicas / _WORKERS_PER_SECOND, 1),
         start=axis.start,
         step=axis.step,
         chart=chart(charts, name, axis),
@@ -127,7 +127,7 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
             worker.name: WorkerView(
                 holds=[
                     HoldView(name=hold.name, since=hold.since, detail=redact(hold.detail))
-                    for hold in group.workforce.holds(worker)[:HOLDS_SHOWN]
+                    for hold in group.workforce.holds(worker)[:_HOLDS_SHOWN]
                 ],
                 zone=_zone(pool, worker),
             )

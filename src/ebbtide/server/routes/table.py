@@ -21,14 +21,14 @@ class Input(Described):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-InputT = TypeVar("InputT", bound=BaseModel)
+_InputT = TypeVar("_InputT", bound=BaseModel)
 
 
 @dataclass(frozen=True, slots=True)
-class Call(Generic[InputT]):
+class Call(Generic[_InputT]):
     controller: Controller
     path: Mapping[str, str]
-    input: InputT
+    input: _InputT
     caller: WorkerId | None
     """None for the administrator."""
     is_connected: Callable[[], bool]
@@ -49,7 +49,7 @@ class Call(Generic[InputT]):
             raise NotReady("this controller is on a dry run, and stores nothing")
 
 
-Handler = Callable[[Call[Any]], Awaitable[BaseModel]]
+_Handler = Callable[[Call[Any]], Awaitable[BaseModel]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ class Route:
     path: str
     for_workers: bool
     max_body: int
-    handler: Handler
+    handler: _Handler
     input: type[BaseModel]
     reply: type[BaseModel]
 
@@ -72,8 +72,8 @@ ROUTES: list[Route] = []
 
 def route(
     method: str, path: str, *, for_workers: bool = False, max_body: int = MAX_BODY
-) -> Callable[[Handler], Handler]:
-    def add(handler: Handler) -> Handler:
+) -> Callable[[_Handler], _Handler]:
+    def add(handler: _Handler) -> _Handler:
         hints = get_type_hints(handler)
         [input] = get_args(hints["call"])
         ROUTES.append(Route(method, path, for_workers, max_body, handler, input, hints["return"]))
