@@ -316,6 +316,15 @@ secrets: {PIN: hush}
     assert parse(result.yaml(), path, environment).pools == load(path, {}).pools
 
 
+@pytest.mark.parametrize(
+    "variable",
+    ["STORAGE: AccountName=a;AccountKey=hush", "SENTRY_DSN: hush", "ARGS: --api-key hush"],
+)
+def test_a_secret_inside_a_variable_is_not_imported(tmp_path, variable):
+    result = imported(tmp_path / "f.yaml", f"{ONE}{RUN}envs:\n  {variable}\n")
+    assert "hush" not in result.yaml()
+
+
 def test_a_secret_of_any_name_is_known_to_the_redactor_and_is_not_stored():
     config = loaded(FULL, AUTH="opensesame")
     assert "opensesame" in config.secrets

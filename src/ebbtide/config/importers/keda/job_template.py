@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ebbtide.config.importers.building import Value, build_map, literal, unused
 from ebbtide.config.importers.fields import Fields
-from ebbtide.config.importers.keda.references import References, holds_secret, spelt_out
+from ebbtide.config.importers.keda.references import References, spelt_out
 from ebbtide.config.importers.objects import Object, text_at
+from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
 
 _WORKER = "worker"

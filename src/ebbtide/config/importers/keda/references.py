@@ -6,34 +6,9 @@ from typing import NamedTuple
 from ebbtide.config.importers.building import unused
 from ebbtide.config.importers.objects import Object
 from ebbtide.config.problems import Place
-from ebbtide.model.secrets import secrets_in
 from ebbtide.model.trigger import UNSET
 
 _MOUNTS = "/etc/secrets"
-
-_SECRET_NAME = re.compile(r"(?i)connection.?string|(?:^|[_-])(?:dsn|pass|pwd|sas|pat)$")
-_PASSWORD_NAME = re.compile(r"(?i)pass|pwd")
-_SETTING = re.compile(r"(?i)[0-9.]{1,7}|true|false")
-# In a connection string, a URL, a header or a command line. What follows a $ is only a reference.
-_SECRET_INSIDE = re.compile(
-    r"""(?ix) (?: passw(?:or)?d | pwd | secret | token | (?:api|access|account).?key | \bsig )
-              ["']? (?: = | :\ ? ) ["']? [^\s$"']
-          | -- (?: [a-z]{1,20}- ){0,3} (?: password | secret | token | api-key ) \ ["']? [^\s$"'-]
-          | \b (?: Bearer | Basic ) \ [\w+/=.-]{8}
-          | :// [^\s/@$]{1,1024} @
-          | PRIVATE\ KEY-----"""
-)
-
-
-def holds_secret(name: str, text: str) -> bool:
-    """Errs towards yes, but not for `maxTokens: 100`."""
-    if not text or re.fullmatch(r"\$\(\w+\)", text):
-        return False
-    if _SETTING.fullmatch(text) and not _PASSWORD_NAME.search(name):
-        return False
-    return bool(
-        text in secrets_in(name, text) or _SECRET_NAME.search(name) or _SECRET_INSIDE.search(text)
-    )
 
 
 class Reference(NamedTuple):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ebbtide.config.importers.building import literal
 from ebbtide.config.importers.fields import Fields
 from ebbtide.config.importers.keda.authentication import Authentication, container_variable
-from ebbtide.config.importers.keda.references import Reference, References, holds_secret, spelt_out
+from ebbtide.config.importers.keda.references import Reference, References, spelt_out
 from ebbtide.config.importers.objects import Object
+from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import shown
 from ebbtide.model.settings import SettingError

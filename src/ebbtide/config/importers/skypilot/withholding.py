@@ -5,15 +5,14 @@ from dataclasses import replace
 
 from ebbtide.config.importers.building import unused
 from ebbtide.config.importers.context import Context, Purpose
+from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, shown
-from ebbtide.model.secrets import Redactor, secrets_in
 
 
 def looks_secret(name: str, text: str) -> bool:
-    """Not MAX_TOKENS: 131072, nor a secret that is only referred to."""
-    spelt_out = {part for part in secrets_in(name, text) if "${" not in part}
-    return bool(spelt_out) and not text.isdigit() and Redactor(spelt_out)(text) != text
+    """A name says nothing about a value that refers to a variable."""
+    return holds_secret("" if "${" in text else name, text)
 
 
 def withhold(key: str, at: Place, variable: str, value: str, context: Context) -> None:
