@@ -18,7 +18,7 @@ from ebbtide.app.reloading import Reloader
 from ebbtide.externalscaler import GRPC
 from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.errors import BadInput
-from ebbtide.model.secrets import secrets_in
+from ebbtide.model.secrets import secrets_within
 from ebbtide.model.text import plural, quoted
 from ebbtide.server import listen
 from ebbtide.store.directory import StateDirectory
@@ -81,7 +81,7 @@ async def open_process(options: Options) -> AsyncIterator[Process]:
         stack.enter_context(state.locked())
         token = _given_token() or state.token()
         # Workers inherit every variable, and may print one.
-        inherited = [secret for pair in os.environ.items() for secret in secrets_in(*pair)]
+        inherited = secrets_within(dict(os.environ))
         options.redact.add([token, *loaded.secrets, *inherited])
         listener, endpoint = _listen(options, state)
         stack.enter_context(listener)

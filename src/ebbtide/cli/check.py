@@ -29,11 +29,11 @@ def check(file: Path, backend: str | None, as_json: bool) -> None:
 
     from ebbtide import config
     from ebbtide.control.check import check as read_all
-    from ebbtide.model.secrets import Redactor, secrets_in
+    from ebbtide.model.secrets import Redactor, secrets_within
 
     loaded = config.load(file, backend=backend, to_run=False)
     note_warnings(loaded.warnings)
-    inherited = [secret for pair in os.environ.items() for secret in secrets_in(*pair)]
+    inherited = secrets_within(dict(os.environ))
     redact = Redactor([*loaded.secrets, *inherited])
     checked = asyncio.run(read_all(loaded.pools, loaded.directory, redact))
     rows = [_row(pool, *each) for pool, rules in checked.items() for each in rules]

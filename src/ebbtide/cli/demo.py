@@ -9,10 +9,9 @@ from ebbtide.cli._output import say, say_json
 
 @click.command()
 @_options.duration_option("--for", "seconds", help="End after this.")
-@click.option("--once", is_flag=True, help="End after one quick round.")
 @click.option("--no-dask", is_flag=True, help="Leave out the stages, even if Dask is installed.")
 @_options.json
-def demo(seconds: float | None, once: bool, no_dask: bool, as_json: bool) -> None:
+def demo(seconds: float | None, no_dask: bool, as_json: bool) -> None:
     """Show a queue, a service, jobs, shards and stages at work, on the page.
 
     On a terminal it runs until Ctrl-C. Otherwise, and with --json, it ends after one round.
@@ -27,10 +26,8 @@ def demo(seconds: float | None, once: bool, no_dask: bool, as_json: bool) -> Non
     from ebbtide.model.secrets import Redactor
     from ebbtide.model.text import duration
 
-    if once and seconds is not None:
-        raise click.UsageError("give either --once or --for")
     is_watched = sys.stdout.isatty() and not as_json
-    if is_watched and not once and seconds is None:
+    if is_watched and seconds is None:
         seconds = math.inf
     dask = not no_dask and show.has_dask()
     console = Console(Redactor(), as_json=False, live=is_watched)

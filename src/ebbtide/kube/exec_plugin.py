@@ -14,7 +14,7 @@ from datetime import datetime
 from ebbtide.kube.kubeconfig import Context, Plugin
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.secrets import Redactor, secrets_in
+from ebbtide.model.secrets import Redactor, secrets_within
 from ebbtide.model.text import duration
 
 TIMEOUT = 60.0
@@ -94,7 +94,7 @@ async def _run(plugin: Plugin, environment: dict[str, str]) -> bytes:
                 await asyncio.wait_for(process.wait(), 1)
     if code:
         # Its standard output is never shown: it may hold a credential.
-        redact = Redactor(each for pair in environment.items() for each in secrets_in(*pair))
+        redact = Redactor(secrets_within(environment))
         lines = redact(errors.decode(errors="replace")).strip().splitlines()
         raise EbbtideError(f"exited with code {code}" + (f": {lines[-1][:300]}" if lines else ""))
     return output

@@ -82,7 +82,8 @@ class RedisSource(ServerSource):
         if self.has_nodes() and scheme == "unix":
             raise SettingError("must name the nodes; write redis://HOST:PORT,HOST:PORT", "url")
         if _each_host(self.url)[1:] and not self.has_nodes():
-            raise SettingError("has several hosts; keep one, or add 'sentinel' or 'cluster'", "url")
+            layouts = [f"'{key}'" for key in ("sentinel", "cluster") if hasattr(self, key)]
+            raise SettingError(f"has several hosts; keep one, or add {' or '.join(layouts)}", "url")
         return self
 
     def has_nodes(self) -> bool:
