@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BENCHMARKS ?= imports burst deployment proxy jobs placement stages policy replay agreement pools lateness soak
 
-.PHONY: demo test lint servers benchmarks package schema pins simulation
+.PHONY: demo test lint servers benchmarks package schema interface pins simulation
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
@@ -38,6 +38,11 @@ package: .venv/.tests servers
 
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > src/ebbtide/ebbtide.schema.json
+
+# It only adds: what a release had stays.
+interface: .venv/.tests
+	$(BIN)/python -m tests.support.interface >> tests/data/interface.txt
+	LC_ALL=C sort -u -o tests/data/interface.txt tests/data/interface.txt
 
 pins: .venv/.runs
 	$(PIP) uv

@@ -4,21 +4,18 @@ import inspect
 import re
 from importlib import import_module
 
-import click
 import pytest
 
 from ebbtide import Client
-from ebbtide.cli import main
 from ebbtide.config import plugins
 from ebbtide.config.schema import schema
-from ebbtide.server.routes import ROUTES
+from tests.support.interface import PUBLIC_ROUTES, commands, options
 from tests.support.project import ROOT
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 TEXT = {page: page.read_text() for page in PAGES}
 MANUAL = "\n".join(TEXT.values())
-PUBLIC_ROUTES = [each for each in ROUTES if not each.handler.__doc__.startswith("Internal:")]
 
 
 def prose(text):
@@ -38,17 +35,6 @@ def links(page):
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(TEXT[page])):
         path, _, anchor = target.partition("#")
         yield (page.parent / path).resolve() if path else page, anchor
-
-
-def commands(group=main):
-    for name, command in group.commands.items():
-        yield name, command
-        if isinstance(command, click.Group):
-            yield from ((f"{name} {inner}", each) for inner, each in commands(command))
-
-
-def options(command):
-    return {o for p in command.params for o in (*p.opts, *p.secondary_opts) if o.startswith("--")}
 
 
 def keys():
