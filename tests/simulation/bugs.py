@@ -13,11 +13,11 @@ from ebbtide.control.budget import Budget
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.group_budget import GroupBudget
 from ebbtide.control.polled import Poller
-from ebbtide.kinds.dask.roll import Roll as DaskRoll
+from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.jobs import outcomes
 from ebbtide.kinds.service.kind import Service
-from ebbtide.kinds.shards.custody import Custody
 from ebbtide.kinds.shards.members import Member
+from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.model.worker import WorkerState
 from ebbtide.store.database import Database
 
@@ -58,11 +58,11 @@ def failed_poll_is_idle(real, self, activity, since):
 
 @_instead_of(Service, "holds", "holds", "service", "drain_worker")
 def only_one_proxy_holds(real, self, group, worker):
-    with mock.patch.object(self, "_members", dict(list(self._members.items())[:1])):
+    with mock.patch.object(self, "_proxies", dict(list(self._proxies.items())[:1])):
         return real(self, group, worker)
 
 
-@_instead_of(DaskRoll, "holds", "holds", "dask", "drain_worker")
+@_instead_of(Processes, "holds", "holds", "dask", "drain_worker")
 def scheduler_need_not_confirm(real, *args):
     return [hold for hold in real(*args) if not hold.assumed]
 
@@ -91,7 +91,7 @@ def finished_job_is_due_again(real, attempt, definition, code, timed_out, now):
     return real(attempt, definition, code, timed_out, now)._replace(not_before=now + 1)
 
 
-@_instead_of(Custody, "_revoke", "exclusive", "exclusive", "drain_worker")
+@_instead_of(Ownership, "_revoke", "exclusive", "exclusive", "drain_worker")
 def handoff_does_not_wait(real, self, seat, vreplica):
     real(self, seat, vreplica)
     self._release(seat, list(seat.revoked))

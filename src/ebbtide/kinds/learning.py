@@ -104,7 +104,7 @@ class Learning:
             worker = replace(worker, state=WorkerState.READY)
         workers = self._workers[group]
         workers[worker.instance.uid] = worker
-        if worker.state in (WorkerState.STOPPED, WorkerState.FAILED):
+        if worker.state.has_ended:
             del workers[worker.instance.uid]
             if not workers:
                 del self._workers[group]

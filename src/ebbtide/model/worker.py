@@ -25,6 +25,10 @@ class WorkerState(StrEnum):
     STOPPED = "stopped"
     FAILED = "failed"
 
+    @property
+    def has_ended(self) -> bool:
+        return self in _ENDED
+
 
 _ENDED = {WorkerState.STOPPED, WorkerState.FAILED}
 _NEXT: dict[WorkerState, set[WorkerState]] = {

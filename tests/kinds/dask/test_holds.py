@@ -6,7 +6,7 @@ import pytest
 
 from ebbtide.kinds.dask.certificates import Authority
 from ebbtide.kinds.dask.messages import Report, Usage
-from ebbtide.kinds.dask.roll import Roll
+from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.starts import PATIENCE, Starts
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
@@ -17,42 +17,42 @@ DRAINING = READY.moved(WorkerState.DRAINING, 0, DrainCause.OPERATOR)
 SCHEDULER = replace(READY, instance=Instance("s", "s", 0, "v1"))
 
 
-def holds(roll):
-    return [hold.name for hold in roll.holds("default", "a")]
+def holds(processes):
+    return [hold.name for hold in processes.holds("default", "a")]
 
 
 async def test_only_an_answer_to_this_drain_releases_a_worker():
-    roll = Roll(Clock())
-    roll.note("default", DRAINING)
-    roll.report = Report(address="")
-    assert holds(roll) == ["scheduler"]
-    roll.report = Report(address="", released=roll.to_drain(is_full=False))
-    assert holds(roll) == []
-    roll.note("default", READY)
-    roll.note("default", DRAINING)
-    assert holds(roll) == ["scheduler"]
+    processes = Processes(Clock())
+    processes.note("default", DRAINING)
+    processes.report = Report(address="")
+    assert holds(processes) == ["scheduler"]
+    processes.report = Report(address="", released=processes.to_drain(is_full=False))
+    assert holds(processes) == []
+    processes.note("default", READY)
+    processes.note("default", DRAINING)
+    assert holds(processes) == ["scheduler"]
 
 
 async def test_a_silent_scheduler_holds_its_workers_and_a_dead_one_does_not():
-    roll = Roll(Clock())
-    roll.note("default", DRAINING)
-    assert holds(roll) == ["scheduler"]
-    roll.note("scheduler", SCHEDULER)
-    roll.adopted.add("scheduler")
-    assert holds(roll) == ["scheduler"]
-    roll.report = Report(address="", workers={"a": Usage(running=1)})
-    roll.note("scheduler", SCHEDULER.moved(WorkerState.FAILED, 0))
-    assert holds(roll) == []
+    processes = Processes(Clock())
+    processes.note("default", DRAINING)
+    assert holds(processes) == ["scheduler"]
+    processes.note("scheduler", SCHEDULER)
+    processes.adopted.add("scheduler")
+    assert holds(processes) == ["scheduler"]
+    processes.report = Report(address="", workers={"a": Usage(running=1)})
+    processes.note("scheduler", SCHEDULER.moved(WorkerState.FAILED, 0))
+    assert holds(processes) == []
 
 
 async def test_the_last_worker_of_a_full_pool_works_on_unless_it_is_being_scaled_in():
-    roll = Roll(Clock())
-    roll.report = Report(address="", workers={"a": Usage(results=1)})
-    roll.note("default", DRAINING)
-    assert list(roll.to_drain(is_full=False)) == ["a"]
-    assert roll.to_drain(is_full=True) == {}
-    roll.note("default", replace(DRAINING, cause=DrainCause.SCALE_IN))
-    assert list(roll.to_drain(is_full=True)) == ["a"]
+    processes = Processes(Clock())
+    processes.report = Report(address="", workers={"a": Usage(results=1)})
+    processes.note("default", DRAINING)
+    assert list(processes.to_drain(is_full=False)) == ["a"]
+    assert processes.to_drain(is_full=True) == {}
+    processes.note("default", replace(DRAINING, cause=DrainCause.SCALE_IN))
+    assert list(processes.to_drain(is_full=True)) == ["a"]
 
 
 def test_a_group_borrows_the_quickest_start_until_it_has_its_own():

@@ -88,7 +88,7 @@ class Stage:
                 if name not in self.cut_off and self.world.controller:
                     worker = self.world.controller.workforce(caller).find(caller)
                     progress = Progress(acknowledged=version, wait_after=has)
-                    reply = await self.kind.roll.attend(worker, progress)
+                    reply = await self.kind.membership.attend(worker, progress)
                     ends_at, is_news = reply.lease and sent_at + reply.lease, reply.version != has
                     has = reply.version
                     if name not in self.stuck:
@@ -159,7 +159,7 @@ async def test_a_shrinking_tenant_keeps_its_numbers_dense_and_its_workers_get_it
     await stage.put("a", 9)
     await stage.put("a", 4, config={"topic": "t"})
     assert (stage.numbers("a"), stage.zones("a")) == ([0, 1, 2, 3], [1, 1, 2])
-    told = [member.published.tenants["a"] for member in stage.kind.roll.present.values()]
+    told = [member.published.tenants["a"] for member in stage.kind.membership.present.values()]
     assert {(share.total, share.config["topic"]) for share in told} == {(4, "t")}
 
 
@@ -360,14 +360,14 @@ async def test_whatever_happens_the_promises_hold_and_it_settles(
         zones = [0] * (3 - len(stage.zones(name))) + stage.zones(name)
         assert (stage.numbers(name), zones[-1] - zones[0] <= 1) == ([*range(count)], True)
     assert len(world.states()) == -(-sum(wanted.values()) // 12) * 3
-    assert stage.kind.roll.members.keys() == world.states().keys()
+    assert stage.kind.membership.members.keys() == world.states().keys()
 
 
 @both
 async def test_the_promises_hold_when_all_is_done_in_turns_as_in_a_large_pool(
     stage, world, handoff, monkeypatch
 ):
-    monkeypatch.setattr("ebbtide.kinds.shards.roll.FEW_VREPLICAS", 0)
+    monkeypatch.setattr("ebbtide.kinds.shards.membership.FEW_VREPLICAS", 0)
     monkeypatch.setattr("ebbtide.kinds.shards.tenants.TENANTS_AT_ONCE", 1)
     offload = world.clock.offload
 

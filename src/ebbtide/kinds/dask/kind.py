@@ -16,7 +16,7 @@ from ebbtide.kinds.dask.messages import (
     Supply,
     Usage,
 )
-from ebbtide.kinds.dask.roll import Roll
+from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.kinds.dask.starts import Starts
 from ebbtide.model.decision import Demand
@@ -37,7 +37,7 @@ class Dask:
         self._groups: Groups
         self._authority: Authority
         self._starts = Starts({})
-        self._roll = Roll(context.clock)
+        self._processes = Processes(context.clock)
         self._in_use: set[str] = set()
         self._instructions: Instructions | None = None
         self._news = Broadcast()
@@ -57,13 +57,13 @@ class Dask:
             return Demand("tasks", 1, "programs must be able to connect")
         if group not in self._groups.lanes:
             return None
-        if self._roll.report is None:
-            unknown = self._roll.scheduler_may_run
+        if self._processes.report is None:
+            unknown = self._processes.scheduler_may_run
             return Demand("tasks", None if unknown else 0, "the scheduler has not reported")
         load, profile = self._load_of(group), self._groups.profile(group)
         ratio = self._groups.settings.allocation_ratio
         soon = f"within a worker's start time of {duration(self._starts.time(group))}"
-        staying = self._roll.staying(group)
+        staying = self._processes.staying(group)
         kept = min(profile.executors_for(load.expected, ratio), len(staying))
         busy = profile.executors_for(load.ready + load.running, ratio)
         paused = len(set(self._paused()).intersection(staying)) if busy else 0
@@ -80,26 +80,26 @@ class Dask:
         return Demand("tasks", *max(claims, key=lambda claim: claim[0]))
 
     def observe(self, group: str, worker: Worker) -> None:
-        if self._roll.is_new(group, worker):
+        if self._processes.is_new(group, worker):
             self._starts.begin(group, worker.name, self._context.clock.now())
-        if not self._roll.note(group, worker):
+        if not self._processes.note(group, worker):
             self._starts.end(group, worker.name, failed=worker.state is WorkerState.FAILED)
             self._wake_groups()  # A scheduler and its workers hold each other.
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
-        self._roll.adopted.add(group)
+        self._processes.adopted.add(group)
         if group == SCHEDULER_GROUP:
             self._wake_groups()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
-        return self._roll.holds(group, worker)
+        return self._processes.holds(group, worker)
 
     def report(self) -> KindReport:
-        report = self._roll.report
+        report = self._processes.report
         loads = report.lanes.values() if report else ()
         details = {
-            "scheduler": next(iter(self._roll.members(SCHEDULER_GROUP)), None),
+            "scheduler": next(iter(self._processes.members(SCHEDULER_GROUP)), None),
             "address": report.address if report else None,
             "clients": report.clients if report else None,
             "waiting": sum(load.waiting for load in loads),
@@ -113,7 +113,7 @@ class Dask:
         return KindReport(details, problems if report else ["the scheduler has not reported yet"])
 
     def expect(self, outlook: Outlook) -> None:
-        self._roll.ending = outlook is not Outlook.RUNNING
+        self._processes.ending = outlook is not Outlook.RUNNING
         self._waker.wake()
 
     async def close(self) -> None:
@@ -121,10 +121,14 @@ class Dask:
 
     async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
         certificate = self._authority.key.certify(public_key, name)
-        if not is_scheduler and not await self._news.until(lambda: self._roll.report, LONG_POLL):
+        if not is_scheduler and not await self._news.until(
+            lambda: self._processes.report, LONG_POLL
+        ):
             raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
         return Admission(
-            address=self._roll.report.address if self._roll.report and not is_scheduler else None,
+            address=self._processes.report.address
+            if self._processes.report and not is_scheduler
+            else None,
             authority=self._authority.certificate,
             certificate=certificate,
             default=self._groups.default,
@@ -139,7 +143,7 @@ class Dask:
         return self._instructions
 
     def hear(self, report: Report) -> None:
-        self._roll.report = report
+        self._processes.report = report
         if self._starts.joined(report.workers, self._context.clock.now()):
             self._context.records.save({"start_times": self._starts.samples})
         self._follow_lanes()
@@ -158,17 +162,17 @@ class Dask:
             await self._context.records.save({"authority": pair})
 
     def _wake_groups(self) -> None:
-        for group in {**self._groups.specs, **self._roll.groups}:
+        for group in {**self._groups.specs, **self._processes.groups}:
             self._context.changed(group)
 
     def _follow_lanes(self) -> None:
         """A program's own profile has a group for as long as it has tasks or workers."""
-        if (report := self._roll.report) is None:
+        if (report := self._processes.report) is None:
             return
         staffed = {
             lane
             for group, lane in self._groups.lanes.items()
-            if self._roll.members(group) or group not in self._roll.adopted
+            if self._processes.members(group) or group not in self._processes.adopted
         }
         if (in_use := {*report.lanes, *staffed} - {DEFAULT_LANE}) != self._in_use:
             before = self._groups.specs
@@ -178,15 +182,15 @@ class Dask:
                 self._context.changed(group)
 
     def _load_of(self, group: str) -> Load:
-        lanes = self._roll.report.lanes if self._roll.report else {}
+        lanes = self._processes.report.lanes if self._processes.report else {}
         return lanes.get(self._groups.lanes[group], Load())
 
     def _joined(self) -> Mapping[str, Usage]:
-        return self._roll.report.workers if self._roll.report else {}
+        return self._processes.report.workers if self._processes.report else {}
 
     def _usage(self, group: str) -> list[Usage]:
         usage = self._joined()
-        return [usage[name] for name in self._roll.members(group) if name in usage]
+        return [usage[name] for name in self._processes.members(group) if name in usage]
 
     def _paused(self) -> list[str]:
         return [name for name, each in self._joined().items() if each.paused]
@@ -196,7 +200,11 @@ class Dask:
         settings = self._groups.settings
         if settings.max_replicas < 2 or settings.cap(DEFAULT_GROUP) == 0:
             return int(any(usage.results for usage in self._usage(group)))
-        return self._roll.report.keepers if self._roll.report and group == DEFAULT_GROUP else 0
+        return (
+            self._processes.report.keepers
+            if self._processes.report and group == DEFAULT_GROUP
+            else 0
+        )
 
     async def _instruct(self) -> float | None:
         self._follow_lanes()
@@ -210,10 +218,10 @@ class Dask:
             merge_conflicts=groups.settings.merge_conflicts,
             max_replicas=groups.settings.max_replicas,
             lanes={lane: self._supply(group, now) for group, lane in groups.lanes.items()},
-            draining=self._roll.to_drain(is_full=must_make_room),
-            ending=self._roll.ending,
+            draining=self._processes.to_drain(is_full=must_make_room),
+            ending=self._processes.ending,
             is_full=self._is_full(),
-            wants_report=self._roll.report is None,
+            wants_report=self._processes.report is None,
         )
         if instructions != self._instructions:
             instructions.version = secrets.token_hex(8)
@@ -224,9 +232,11 @@ class Dask:
     def _is_full(self) -> bool:
         """Whether no further default worker can start."""
         settings = self._groups.settings
-        if (cap := settings.cap(DEFAULT_GROUP)) and len(self._roll.members(DEFAULT_GROUP)) >= cap:
+        if (cap := settings.cap(DEFAULT_GROUP)) and len(
+            self._processes.members(DEFAULT_GROUP)
+        ) >= cap:
             return True
-        return self._roll.count() >= settings.max_replicas
+        return self._processes.count() >= settings.max_replicas
 
     def _is_unserved(self, group: str) -> bool:
         load = self._load_of(group)
@@ -238,7 +248,7 @@ class Dask:
         profile = self._groups.profile(group)
         return Supply(
             start_time=self._starts.time(group),
-            starting=sum(name not in joined for name in self._roll.staying(group)),
+            starting=sum(name not in joined for name in self._processes.staying(group)),
             refusal=refusal and f"group {group}, for {profile}, can have no worker: {refusal}",
         )
 
@@ -248,7 +258,7 @@ class Dask:
             return "its max_replicas is 0"
         unserved = self._is_unserved(group)
         obstacle = self._starts.lasting(group, self._obstacle(group) if unserved else None, now)
-        if unserved and self._roll.members(group):  # That start may yet succeed.
+        if unserved and self._processes.members(group):  # That start may yet succeed.
             return self._starts.overdue(group, settings.start_timeout, now)
         return obstacle
 

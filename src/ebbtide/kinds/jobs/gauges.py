@@ -20,7 +20,7 @@ def gather(queue: JobQueue) -> list[Metric]:
         if line.is_active or (line.active_at is not None and line.active_at > since)
     ]
     # A lasting group's series is always there, so that its absence can mean a fault.
-    served = (pool.offer.settings.application for pool in queue.board.pools.values())
+    served = (pool.offer.settings.application for pool in queue.router.pools.values())
     zeros = dict.fromkeys(map(application_name, filter(None, served)), 0)
 
     metrics: list[Metric] = []

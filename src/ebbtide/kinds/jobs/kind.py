@@ -40,7 +40,7 @@ class Jobs:
         """By uid, the workers that are ready, but have yet to ask for a job."""
         self._context = context
         self._queue = context.shared.find(JobQueue)
-        self._router = self._queue.board
+        self._router = self._queue.router
         self._offer: Offer | None = None
         self._pool = ""
         self._groups: dict[str, GroupSpec] = {}
@@ -91,7 +91,7 @@ class Jobs:
         workers = job_group.workers
         if worker.state is not WorkerState.DRAINING:
             job_group.dismissed.discard(worker.instance.uid)
-        if worker.state not in (WorkerState.STOPPED, WorkerState.FAILED):
+        if not worker.state.has_ended:
             workers[worker.name] = worker
         elif (known := workers.get(worker.name)) and known.instance.uid == worker.instance.uid:
             del workers[worker.name]

@@ -30,8 +30,8 @@ class JobQueue:
     def __init__(self, database: Database, clock: Clock) -> None:
         self.clock = clock
         self.ledger = Ledger(database, clock, self._hear)
-        self.board = Router(self.ledger)
-        self.dispatch = Dispatch(self.ledger, self.board, clock)
+        self.router = Router(self.ledger)
+        self.dispatch = Dispatch(self.ledger, self.router, clock)
         self._delays = Waker(clock, self._end_delays)
         self._pruning: Waker | None = None
         self._has_finished_jobs = True
@@ -63,11 +63,11 @@ class JobQueue:
 
     def obstacle(self, id: DefinitionId) -> str | None:
         """What keeps its jobs from starting."""
-        if isinstance(route := self.board.routes.get(id), str):
+        if isinstance(route := self.router.routes.get(id), str):
             return route
         if (project := self.ledger.projects.get(id.project)) and project.paused:
             return "its project is paused"
-        pool = self.board.pools.get(route.pool) if route else None
+        pool = self.router.pools.get(route.pool) if route else None
         failure = pool.context.obstacle(route.name) if pool and route else None
         return failure and f"its evaluators fail to start: {failure}"
 
@@ -122,7 +122,7 @@ class JobQueue:
                 return total
 
     def _check_profiles(self, wanted: Collection[Definition]) -> None:
-        for pool in list(self.board.pools.values())[:1]:  # All have the file's.
+        for pool in list(self.router.pools.values())[:1]:  # All have the file's.
             known = pool.offer.profiles
             for name in (each.profile for each in wanted):
                 if isinstance(name, str) and name not in known:
@@ -130,7 +130,7 @@ class JobQueue:
 
     def _hear(self, news: News) -> None:
         self.dispatch.hear(news)
-        self.board.hear(news)
+        self.router.hear(news)
         if news.newly_in_doubt or Stage.DELAYED in news.entered:
             self._delays.wake()
         if not self._has_finished_jobs and news.entered.difference(UNFINISHED) and self._pruning:
@@ -148,7 +148,7 @@ class JobQueue:
         return self._at(time)
 
     async def _prune(self) -> float | None:
-        settings = [pool.offer.settings for pool in self.board.pools.values()]
+        settings = [pool.offer.settings for pool in self.router.pools.values()]
         keep = max((each.keep_finished for each in settings), default=KEEP_FINISHED)
         self._has_finished_jobs = False
         try:

@@ -48,7 +48,7 @@ class Service:
         self._groups: dict[str, GroupSpec] = {}
         self._ready: dict[str, Instance] = {}
         self._busy_since: dict[str, float] = {}
-        self._members: dict[str, ProxyState] = {}
+        self._proxies: dict[str, ProxyState] = {}
         # A proxy may still bear a version from the controller before this one.
         self._version = secrets.randbits(48)
         self._workers_known = False
@@ -69,7 +69,7 @@ class Service:
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
         if self._context.serves and self._built_in is None:
             self._built_in = PoolProxy(spec.name, self._context.clock, self._hear_built_in)
-            self._members[BUILT_IN] = ProxyState(BUILT_IN, self._built_in.assign)
+            self._proxies[BUILT_IN] = ProxyState(BUILT_IN, self._built_in.assign)
         if self._built_in:
             await self._built_in.listen(self._for_proxies)
         self._waker.wake()
@@ -80,7 +80,7 @@ class Service:
     def demand(self, group: str, now: float) -> Demand:
         if not self._learning.follows(group):
             return self._settings.demand(self._load())
-        reports = [proxy.report for proxy in self._members.values()]
+        reports = [proxy.report for proxy in self._proxies.values()]
         running, tunnels = sum(r.running for r in reports), sum(r.tunnels for r in reports)
         # Not `waiting`, which has the uncounted ones too.
         waiting = max(sum(r.active for r in reports) - running - tunnels, 0)
@@ -109,7 +109,7 @@ class Service:
         self._waker.wake()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
-        now, proxies = self._context.clock.now(), self._members.values()
+        now, proxies = self._context.clock.now(), self._proxies.values()
         if count := sum(proxy.report.in_flight.get(worker, 0) for proxy in proxies):
             return [Hold("requests", self._busy_since.get(worker, now), f"{count} in flight")]
         # Only a proxy that has heard of the drain can say that no request will follow.
@@ -119,7 +119,7 @@ class Service:
         return ()
 
     def report(self) -> KindReport:
-        load, proxies = self._load(), self._members.values()
+        load, proxies = self._load(), self._proxies.values()
         problems = [proxy.report.problem for proxy in proxies if proxy.report.problem]
         problems += [f"proxy {p.name} is out of touch" for p in proxies if p.lost_at is not None]
         if not proxies and self._context.clock.now() > self._inherited_until > 0:
@@ -151,8 +151,8 @@ class Service:
 
     def join(self, name: str, send: Callable[[Assignment], None], report: Report) -> ProxyState:
         """A proxy that returns takes the place of its earlier self."""
-        before = self._members.get(name)
-        self._members[name] = proxy = ProxyState(name, send)
+        before = self._proxies.get(name)
+        self._proxies[name] = proxy = ProxyState(name, send)
         log.info(
             "proxy %s %s", name, "is back" if before else "has joined", extra={"pool": self._pool}
         )
@@ -164,23 +164,23 @@ class Service:
     def hear(self, proxy: ProxyState, report: Report) -> None:
         proxy.report, now = report, self._context.clock.now()
         self._record(report)
-        busy = {worker for each in self._members.values() for worker in each.report.in_flight}
+        busy = {worker for each in self._proxies.values() for worker in each.report.in_flight}
         self._busy_since = {worker: self._busy_since.get(worker, now) for worker in busy}
         self._changed()
 
     def leave(self, proxy: ProxyState, *, for_good: bool, silently: bool = False) -> None:
-        if self._members.get(proxy.name) is proxy:
+        if self._proxies.get(proxy.name) is proxy:
             proxy.send, proxy.lost_at = None, self._context.clock.now()
             proxy.fell_silent = silently
             if for_good:
-                del self._members[proxy.name]
+                del self._proxies[proxy.name]
             news = "has left" if for_good else "is out of touch"
             log.info("proxy %s %s", proxy.name, news, extra={"pool": self._pool})
             self._changed()
 
     def _hear_built_in(self) -> None:
         assert self._built_in
-        self.hear(self._members[BUILT_IN], self._built_in.take_report())
+        self.hear(self._proxies[BUILT_IN], self._built_in.take_report())
 
     def _record(self, report: Report) -> None:
         if news := report.news:
@@ -192,7 +192,7 @@ class Service:
         self._waker.wake()
 
     def _load(self) -> Load:
-        reports = [proxy.report for proxy in self._members.values()]
+        reports = [proxy.report for proxy in self._proxies.values()]
         return Load(
             qps=round(sum(report.qps for report in reports), 6),
             concurrency=round(sum(report.concurrency for report in reports), 6),
@@ -202,15 +202,15 @@ class Service:
 
     async def _assign(self) -> float | None:
         now = self._context.clock.now()
-        for proxy in list(self._members.values()):
+        for proxy in list(self._proxies.values()):
             if proxy.lost_at is not None and proxy.lost_at + _patience(proxy) <= now:
                 self._write_off(proxy)
-        present = [proxy for proxy in self._members.values() if proxy.send]
+        present = [proxy for proxy in self._proxies.values() if proxy.send]
         for proxy, share in zip(present, self._shares(present), strict=True):
             # One at a time, so that two assignments bound what it may be doing.
             if self._workers_known and proxy.is_up_to_date:
                 self._give(proxy, share)
-        times = [p.lost_at + _patience(p) for p in self._members.values() if p.lost_at is not None]
+        times = [p.lost_at + _patience(p) for p in self._proxies.values() if p.lost_at is not None]
         return earliest(*(time for time in (*times, self._inherited_until) if time > now))
 
     def _write_off(self, proxy: ProxyState) -> None:
@@ -233,7 +233,7 @@ class Service:
         for name, slots in share.items():
             if (limit := self._settings.concurrency) is not None:
                 # A slot moves only once the proxy that had it has let go.
-                others = (p for p in self._members.values() if p is not proxy and not p.written_off)
+                others = (p for p in self._proxies.values() if p is not proxy and not p.written_off)
                 slots = max(0, min(slots, limit - sum(other.claim(name) for other in others)))
                 if name in unsure:
                     slots = min(slots, proxy.claim(name))

@@ -8,12 +8,12 @@ from typing import Any
 
 from ebbtide import placement
 from ebbtide.kinds.broadcast import Broadcast
-from ebbtide.kinds.shards import roll, tenants, workers
-from ebbtide.kinds.shards.custody import Custody
+from ebbtide.kinds.shards import membership, tenants, workers
 from ebbtide.kinds.shards.members import Member
+from ebbtide.kinds.shards.ownership import Ownership
+from ebbtide.kinds.shards.placement_inputs import PlacementInputs
 from ebbtide.kinds.shards.planning import Answer, Planning, Question
 from ebbtide.kinds.shards.settings import ShardsSettings
-from ebbtide.kinds.shards.surroundings import Surroundings
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
@@ -35,12 +35,12 @@ _PLAN_PATIENCE = 10.0
 
 class Shards:
     def __init__(self, context: KindContext) -> None:
-        self.custody = Custody()
-        self.roll = roll.Roll(context, self.custody, self._wake)
+        self.ownership = Ownership()
+        self.membership = membership.Membership(context, self.ownership, self._wake)
         self.tenants = tenants.Tenants(context, self._tenant_changed)
         self.planning = Planning(context.clock)
         self.answer: Answer | None = None
-        self.surroundings: Surroundings
+        self.placement_inputs: PlacementInputs
         self._context = context
         self._groups: dict[str, GroupSpec] = {}
         self._settings: ShardsSettings | None = None
@@ -63,15 +63,15 @@ class Shards:
         assert isinstance(settings, ShardsSettings)
         if self._settings is None:
             await self._load()  # First, so that no watch is left open if the store fails.
-        surroundings = Surroundings(settings)
-        await surroundings.open(spec.backend_settings, self._context.shared, self._wake)
+        placement_inputs = PlacementInputs(settings)
+        await placement_inputs.open(spec.backend_settings, self._context.shared, self._wake)
         if self._settings:
-            self.surroundings.close()
-        self.surroundings, self._settings = surroundings, settings
+            self.placement_inputs.close()
+        self.placement_inputs, self._settings = placement_inputs, settings
         self._time_to_join = (settings.readiness_probe or ReadinessProbe(tcp=True)).deadline
-        self.custody.capacity = settings.capacity
-        self.custody.exclusive = settings.handoff == "exclusive"
-        self.roll.pool, self.roll.lease = spec.name, settings.lease
+        self.ownership.capacity = settings.capacity
+        self.ownership.exclusive = settings.handoff == "exclusive"
+        self.membership.pool, self.membership.lease = spec.name, settings.lease
         await self.tenants.configure(spec.name, spec.backend_settings, settings.tenants)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
         self._wake()
@@ -85,17 +85,17 @@ class Shards:
         return Demand("vreplicas", self.answer.size.workers, self.answer.size.reason)
 
     def observe(self, group: str, worker: Worker) -> None:
-        self.roll.observe(worker)
+        self.membership.observe(worker)
 
     def adopted(self, group: str) -> None:
         self._adopted = True
         # Workers that are there before the pool may have leases from one that was removed.
-        if self._is_new and self.custody.exclusive and self.roll.present:
-            self._begins_at = self._context.clock.now() + 1.1 * self.roll.lease
+        if self._is_new and self.ownership.exclusive and self.membership.present:
+            self._begins_at = self._context.clock.now() + 1.1 * self.membership.lease
         self._wake()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
-        member = self.roll.present.get(worker)
+        member = self.membership.present.get(worker)
         if not (member and member.worker and member.load):
             return ()
         detail = f"{member.load} in all"
@@ -104,13 +104,13 @@ class Shards:
         return [Hold("vreplicas", member.worker.since, detail)]
 
     def report(self) -> KindReport:
-        now, members = self._context.clock.now(), self.roll.present.values()
-        problems = [*self.surroundings.problems, *self.tenants.problems.values()]
+        now, members = self._context.clock.now(), self.membership.present.values()
+        problems = [*self.placement_inputs.problems, *self.tenants.problems.values()]
         problems += filter(None, [self._failure])
         if silent := [each.seat.name for each in members if each.seat.is_silent]:
             problems.append(f"worker {listing(silent)} fell silent")
         never_asked = (m.worker for m in members if m.worker and m.joined_at is None)
-        late = now - self.roll.lease
+        late = now - self.membership.lease
         if names := [
             w.name for w in never_asked if w.state is WorkerState.READY and w.since < late
         ]:
@@ -118,11 +118,11 @@ class Shards:
         pending = self.answer.plan.pending.values() if self.answer else ()
         details = {
             "tenants": len(self.tenants.all),
-            "vreplicas": sum(map(len, self.custody.targets.values())),
+            "vreplicas": sum(map(len, self.ownership.targets.values())),
             "pending": sum(each.vreplicas for each in pending),
             "unacknowledged": sum(
                 len(m.seat.revoked) + sum(e > m.seat.acknowledged for e in m.seat.granted.values())
-                for m in self.roll.members.values()
+                for m in self.membership.members.values()
                 if m.seat.acknowledged != m.seat.version
             ),
         }
@@ -137,7 +137,7 @@ class Shards:
         await self._waker.close(_PLAN_PATIENCE)
         await self.tenants.close()
         if self._settings:
-            self.surroundings.close()
+            self.placement_inputs.close()
 
     async def planned(self, tenant: str) -> None:
         """Waits, within reason, until the plan knows of the tenant's last change."""
@@ -149,7 +149,7 @@ class Shards:
 
     @property
     def _is_ready(self) -> bool:
-        return self._adopted and self.surroundings.is_settled
+        return self._adopted and self.placement_inputs.is_settled
 
     async def _load(self) -> None:
         records = await self._context.records.load()
@@ -157,9 +157,11 @@ class Shards:
         def under(prefix: str) -> dict[str, Any]:
             return {k.removeprefix(prefix): v for k, v in records.items() if k.startswith(prefix)}
 
-        self._is_new = roll.EPOCH not in records
-        self.roll.load(under(roll.RECORD), records.get(roll.EPOCH, 0))
-        granted = {each for member in self.roll.members.values() for each in member.seat.granted}
+        self._is_new = membership.EPOCH not in records
+        self.membership.load(under(membership.RECORD), records.get(membership.EPOCH, 0))
+        granted = {
+            each for member in self.membership.members.values() for each in member.seat.granted
+        }
         had = Counter(vreplica.tenant for vreplica in granted)
         self._changed_tenants |= dict.fromkeys(had)
         await self.tenants.load(under(tenants.RECORD), had)
@@ -179,18 +181,18 @@ class Shards:
             now = self._context.clock.now()
             if now < self._begins_at:
                 return self._begins_at
-            again = self.roll.expire(self._is_lost)
+            again = self.membership.expire(self._is_lost)
             if self._must_plan or self._join_windows():
                 await self._plan(now)
-            while self.custody.has_work:
-                self.custody.settle(_CHUNK)
+            while self.ownership.has_work:
+                self.ownership.settle(_CHUNK)
                 await asyncio.sleep(0)
-            await self.roll.publish(self._configs.__getitem__)
+            await self.membership.publish(self._configs.__getitem__)
             self._failure = None
             return earliest(again, *self._replace_workers(now), *self._join_windows())
         except EbbtideError as error:
             if self._failure != (failure := f"vreplicas cannot be placed: {describe(error)}"):
-                log.error("%s", failure, extra={"pool": self.roll.pool})
+                log.error("%s", failure, extra={"pool": self.membership.pool})
             self._failure = failure
             return self._context.clock.now() + _RETRY_INTERVAL
         finally:
@@ -208,7 +210,7 @@ class Shards:
         ]
 
     def _is_lost(self, member: Member) -> bool:
-        node = self.surroundings.node_of(member.worker.instance) if member.worker else None
+        node = self.placement_inputs.node_of(member.worker.instance) if member.worker else None
         return node is not None and node.is_unreachable
 
     async def _plan(self, now: float) -> None:
@@ -226,13 +228,13 @@ class Shards:
         seats = {each.name: member.seat for member, each in described.items()}
         starts = {
             name: {
-                s.name: n for s, n in self.custody.layout(name).items() if seats.get(s.name) is s
+                s.name: n for s, n in self.ownership.layout(name).items() if seats.get(s.name) is s
             }
             for name in anew
         }
         names = paced((*changed, *sorted(kept)), tenants.TENANTS_AT_ONCE)
         question = Question(
-            policies=self.surroundings.policies,
+            policies=self.placement_inputs.policies,
             cluster=self._cluster(),
             workers=list(described.values()),
             tenants={name: self._for_planner(name) async for name in names},
@@ -247,7 +249,7 @@ class Shards:
         async for name, layout in paced(answer.layouts.items(), tenants.TENANTS_AT_ONCE):
             pending = answer.plan.pending.get(name)
             total = sum(layout.values()) + (pending.vreplicas if pending else 0)
-            self.custody.aim(name, total, {seats[worker]: n for worker, n in layout.items()})
+            self.ownership.aim(name, total, {seats[worker]: n for worker, n in layout.items()})
             self._follow_config(name, total)
         for member in before.keys() | described.keys():
             is_fit = (
@@ -255,34 +257,36 @@ class Shards:
             )
             is_ready = member.worker and member.worker.state is WorkerState.READY
             if is_fit and is_ready:
-                self.custody.open(member.seat)
+                self.ownership.open(member.seat)
             else:
                 member.seat.is_open = False
         if self.answer is None:
-            for member in self.roll.members.values():
-                self.custody.renew(member.seat)
+            for member in self.membership.members.values():
+                self.ownership.renew(member.seat)
         if answer.plan.moves:
             moves = plural(answer.plan.moves, "vreplica")
-            log.info("is moving %s", moves, extra={"pool": self.roll.pool})
+            log.info("is moving %s", moves, extra={"pool": self.membership.pool})
         self.answer = answer
 
     def _describe_workers(self, now: float) -> dict[Member, placement.Worker]:
         # A pod that has taken its forerunner's name must not seem to have its vreplicas too.
         taken = {each.name for member, each in self._planned.items() if member.worker is None}
-        present = [each for name, each in self.roll.present.items() if name not in taken]
-        if len(present) < len(self.roll.present):
+        present = [each for name, each in self.membership.present.items() if name not in taken]
+        if len(present) < len(self.membership.present):
             self._wake()
-        return workers.for_planner(present, self.surroundings.node_of, self.custody.capacity, now)
+        return workers.for_planner(
+            present, self.placement_inputs.node_of, self.ownership.capacity, now
+        )
 
     def _cluster(self) -> placement.Cluster:
         assert self._settings
         nodes = [
             placement.Node(name=node.name, zone=node.zone, labels=node.labels)
-            for node in self.surroundings.nodes.values()
+            for node in self.placement_inputs.nodes.values()
             if node.takes_workers
         ]
         step = self._settings.scale_step
-        return placement.Cluster(capacity=self.custody.capacity, nodes=nodes, scale_step=step)
+        return placement.Cluster(capacity=self.ownership.capacity, nodes=nodes, scale_step=step)
 
     def _for_planner(self, name: str) -> placement.Tenant | None:
         if (tenant := self.tenants.all.get(name)) is None:
@@ -301,14 +305,14 @@ class Shards:
             self._configs.setdefault(name, {})  # It was removed during the plan.
         elif (config := typed(tenant.settings.config)) != self._configs.get(name):
             self._configs[name] = config
-            self.custody.announce(name)
+            self.ownership.announce(name)
 
     def _replace_workers(self, now: float) -> list[float]:
         """Returns when to look again."""
         times = []
-        for member in self.roll.present.values():
+        for member in self.membership.present.values():
             if member.seat.is_silent and not member.load:
-                time = member.expires_at + self.roll.lease
+                time = member.expires_at + self.membership.lease
             elif member.joined_at is None and member.worker:
                 time = member.worker.instance.started_at + self._time_to_join
             else:
@@ -322,12 +326,12 @@ class Shards:
         return times
 
     def _misplaced(self) -> str | None:
-        answer, seats = self.answer, [member.seat for member in self.roll.present.values()]
+        answer, seats = self.answer, [member.seat for member in self.membership.present.values()]
         at_rest = all(seat.is_open and seat.acknowledged == seat.version for seat in seats)
         if self._must_plan or not (at_rest and answer and 0 < answer.size.workers <= len(seats)):
             return None
         planned = list(self._planned.values())
-        if not self.surroundings.has_real_nodes:
+        if not self.placement_inputs.has_real_nodes:
             return workers.beyond_a_gap(planned)
         zones = {node.zone for node in self._cluster().nodes}
         name = workers.in_a_crowded_zone(planned, zones) if answer.spreads_widely else None

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ebbtide.kinds.broadcast import Broadcast
-from ebbtide.kinds.shards.custody import Seat, Vreplica
 from ebbtide.kinds.shards.messages import Assignment
+from ebbtide.kinds.shards.ownership import Seat, Vreplica
 from ebbtide.model.worker import Worker
 
 

@@ -22,7 +22,7 @@ from ebbtide.model.waker import Waker, earliest
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.schedule import bounds_at
 
-_MAX_TENANTS = 200_000
+MAX_TENANTS = 200_000
 _CLOCK_CHECK = 60.0
 RECORD = "tenant/"
 TENANTS_AT_ONCE = 50
@@ -104,9 +104,9 @@ class Tenants:
         await self._load_extras(settings)
         old = self.all.get(name)
         most = self._most + settings.most - (old.settings.most if old else 0)
-        if most > MAX_VREPLICAS or (not old and len(self.all) >= _MAX_TENANTS):
+        if most > MAX_VREPLICAS or (not old and len(self.all) >= MAX_TENANTS):
             raise BadInput(
-                f"a pool has at most {_MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
+                f"a pool has at most {MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
             )
         given = json.loads(settings.model_dump_json(exclude_unset=True))
         self.redact.add(secrets_within(given))

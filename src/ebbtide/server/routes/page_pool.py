@@ -142,5 +142,5 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
 
 def _zone(pool: Pool, worker: Worker) -> str | None:
     kind = pool.kind
-    node = kind.surroundings.node_of(worker.instance) if isinstance(kind, Shards) else None
+    node = kind.placement_inputs.node_of(worker.instance) if isinstance(kind, Shards) else None
     return node.zone if node else None

@@ -160,7 +160,7 @@ def _project(queue: JobQueue, project: Project, lines: Iterable[Line]) -> Projec
 def _definition(queue: JobQueue, line: Line) -> DefinitionStatus:
     definition = line.definition
     jobs = {stage.state: line.counts[stage] for stage in Stage} | {"pending": line.pending}
-    group = queue.board.routes.get(definition.id)
+    group = queue.router.routes.get(definition.id)
     return DefinitionStatus(
         name=definition.id.name,
         applications=definition.applications,

@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from ebbtide.control.status import Reply, RuleStatus, rule_status
-from ebbtide.kinds.shards.custody import Vreplica
 from ebbtide.kinds.shards.kind import Shards
 from ebbtide.kinds.shards.messages import Assignment, Progress
+from ebbtide.kinds.shards.ownership import Vreplica
 from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.kinds.shards.tenants import Tenant
 from ebbtide.model.errors import BadInput
@@ -99,7 +99,7 @@ async def explain_tenant(call: Call[Input]) -> TenantExplanation:
         sentences = [_in_vreplicas(sentence) for sentence in sentences]
     sentences += await shards.planning.explain(tenant.name)
     stopping, starting = Counter[str](), Counter[str]()
-    for number, seats in shards.custody.holders(tenant.name).items():
+    for number, seats in shards.ownership.holders(tenant.name).items():
         vreplica = Vreplica(tenant.name, number)
         for seat in (seat for seat in seats if not seat.runs(vreplica)):
             (stopping if vreplica in seat.revoked else starting)[seat.name] += 1
@@ -115,7 +115,7 @@ async def get_assignment(call: Call[Progress]) -> Assignment:
     """A worker acknowledges what it runs, renews its lease, and learns what it should run."""
     call.refuse_in_a_dry_run()
     worker = call.controller.workforce(call.worker).find(call.worker)
-    return await _shards(call, call.worker.group.pool).roll.attend(worker, call.input)
+    return await _shards(call, call.worker.group.pool).membership.attend(worker, call.input)
 
 
 def _shards(call: Call[Any], name: str | None = None) -> Shards:
@@ -137,13 +137,13 @@ def _in_vreplicas(sentence: str) -> str:
 
 
 def _status(shards: Shards, tenant: Tenant) -> TenantStatus:
-    name, settings, custody = tenant.name, tenant.settings, shards.custody
-    placed = Counter(seat.name for seat in custody.targets.get(name, ()) if seat)
+    name, settings, ownership = tenant.name, tenant.settings, shards.ownership
+    placed = Counter(seat.name for seat in ownership.targets.get(name, ()) if seat)
     zones = Counter[str]()
     for worker, count in placed.items():
-        member = shards.roll.present.get(worker)
+        member = shards.membership.present.get(worker)
         node = (
-            shards.surroundings.node_of(member.worker.instance)
+            shards.placement_inputs.node_of(member.worker.instance)
             if member and member.worker
             else None
         )
@@ -164,6 +164,6 @@ def _status(shards: Shards, tenant: Tenant) -> TenantStatus:
         reason=pending.reason if pending else None,
         running=sum(
             any(seat.runs(Vreplica(name, number)) for seat in seats)
-            for number, seats in custody.holders(name).items()
+            for number, seats in ownership.holders(name).items()
         ),
     )

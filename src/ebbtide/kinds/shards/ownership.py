@@ -34,7 +34,7 @@ class Seat:
         return vreplica in self.granted and self.granted[vreplica] <= self.acknowledged
 
 
-class Custody:
+class Ownership:
     def __init__(self) -> None:
         self.capacity = 0
         self.exclusive = False

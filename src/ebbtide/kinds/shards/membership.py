@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ebbtide.kinds.shards.custody import Custody, Seat
 from ebbtide.kinds.shards.members import Member
 from ebbtide.kinds.shards.messages import Assignment, Progress, Share
+from ebbtide.kinds.shards.ownership import Ownership, Seat
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import KindContext
 from ebbtide.model.waker import earliest
@@ -29,9 +29,9 @@ class _News(NamedTuple):
     """None for a worker that has gone."""
 
 
-class Roll:
+class Membership:
     def __init__(
-        self, context: KindContext, custody: Custody, changed: Callable[[bool], None]
+        self, context: KindContext, ownership: Ownership, changed: Callable[[bool], None]
     ) -> None:
         """The callback hears whether the planner must be asked again."""
         self.members: dict[str, Member] = {}
@@ -41,22 +41,22 @@ class Roll:
         self.pool = ""
         self.lease = 0.0
         self._context = context
-        self._custody = custody
+        self._ownership = ownership
         self._changed = changed
         self._by_seat: dict[Seat, Member] = {}
 
     def load(self, records: Mapping[str, Any], epoch: int) -> None:
         clock = self._context.clock
         # From the time, so that epochs also rise when a pool is made anew.
-        self._custody.epoch = max(epoch, int(clock.wall() * 1000))
+        self._ownership.epoch = max(epoch, int(clock.wall() * 1000))
         for uid, record in records.items():
             member = self._add(Member.restored(uid, record, clock.now()))
-            self._custody.restore(member.seat)
+            self._ownership.restore(member.seat)
 
     def observe(self, worker: Worker) -> None:
         uid = worker.instance.uid
         member = self.members.get(uid) or self._add(Member(uid, Seat(worker.name)))
-        if worker.state in (WorkerState.STOPPED, WorkerState.FAILED):
+        if worker.state.has_ended:
             member.worker, member.has_stopped = None, not worker.instance.running
             if self.present.get(worker.name) is member:
                 del self.present[worker.name]
@@ -72,16 +72,20 @@ class Roll:
             member.published and member.published.lease != self._announced_lease
         ):
             member.publish(None)  # The next controller must know on what terms it works.
-            self._custody.renew(seat)
+            self._ownership.renew(seat)
         if 0 < member.unleased < progress.acknowledged <= seat.version:
             member.unleased = 0
-            self._custody.changed.add(seat)
+            self._ownership.changed.add(seat)
         member.renew(lease, now)
         # It has a node by now, which it may not have had when it last changed state.
         is_new = member.joined_at is None or seat.is_silent or member.worker != worker
         member.worker, seat.is_silent = worker, False
         member.joined_at = now if member.joined_at is None else member.joined_at
-        if self._custody.acknowledge(seat, progress.acknowledged) or is_new or not member.published:
+        if (
+            self._ownership.acknowledge(seat, progress.acknowledged)
+            or is_new
+            or not member.published
+        ):
             self._changed(is_new)
 
         await member.news.until(
@@ -94,45 +98,45 @@ class Roll:
 
     def expire(self, is_lost: Callable[[Member], bool]) -> float | None:
         """Gives up on those that have gone or fallen silent. Returns when to look again."""
-        custody, now, times = self._custody, self._context.clock.now(), []
+        ownership, now, times = self._ownership, self._context.clock.now(), []
         for member in list(self.members.values()):
             seat, is_gone = member.seat, member.worker is None
-            is_over = member.has_stopped or (is_gone and not (custody.exclusive and member.load))
+            is_over = member.has_stopped or (is_gone and not (ownership.exclusive and member.load))
             # One that has not heard of the change to `exclusive` knows of no lease to stop at.
-            works_on = custody.exclusive and member.unleased and not is_lost(member)
-            is_excused = not custody.exclusive and self._context.is_cut_off(DEFAULT_GROUP)
+            works_on = ownership.exclusive and member.unleased and not is_lost(member)
+            is_excused = not ownership.exclusive and self._context.is_cut_off(DEFAULT_GROUP)
             if (works_on or is_excused) and not is_gone and member.expires_at <= now:
                 member.renew(self.lease, now)
             if not (is_over or seat.is_silent) and (time := member.given_up_at(now)) > now:
                 times.append(time if member.joined_at is not None else None)
                 continue
-            has_stopped = is_gone or is_lost(member) or (custody.exclusive and not works_on)
+            has_stopped = is_gone or is_lost(member) or (ownership.exclusive and not works_on)
             if not seat.is_silent or (has_stopped and member.load):
                 if not is_gone and not seat.is_silent:
                     log.warning("%s has fallen silent", seat.name, extra={"pool": self.pool})
-                custody.give_up_on(seat, has_stopped=has_stopped)
+                ownership.give_up_on(seat, has_stopped=has_stopped)
                 member.publish(None)  # A reply must not renew what it has lost.
-                custody.renew(seat)
+                ownership.renew(seat)
                 self._changed(True)
             if is_gone:
-                custody.changed.add(seat)
+                ownership.changed.add(seat)
         return earliest(*times)
 
     async def publish(self, config_of: Callable[[str], dict[str, Any]]) -> None:
         """Stores what has changed, and then tells it."""
-        custody, records = self._custody, self._context.records
-        seats, custody.changed = custody.changed, set()
+        ownership, records = self._ownership, self._context.records
+        seats, ownership.changed = ownership.changed, set()
         members = [self._by_seat[seat] for seat in seats if seat in self._by_seat]
         gone = [each for each in members if each.worker is None and not each.load]
         if not members:
             return
         for member in members:
-            if member.worker and not custody.exclusive:
+            if member.worker and not ownership.exclusive:
                 member.unleased = member.seat.version
         # All of one instant. Serialising them takes long, and acknowledgements go on meanwhile.
         copies, epoch, terms = (
             {m: m.snapshot() for m in members},
-            custody.epoch,
+            ownership.epoch,
             self._announced_lease,
         )
 
@@ -150,7 +154,7 @@ class Roll:
             # In one commit, with a release beside the grant that it made way for.
             await records.save({EPOCH: epoch} | {RECORD + n.member.uid: n.record for n in news})
         except NotReady:
-            custody.changed |= seats
+            ownership.changed |= seats
             raise
         while news:
             member, _, assignment = news.pop(0)
@@ -165,7 +169,7 @@ class Roll:
 
     @property
     def _announced_lease(self) -> float | None:
-        return self.lease if self._custody.exclusive else None
+        return self.lease if self._ownership.exclusive else None
 
     def _add(self, member: Member) -> Member:
         self.members[member.uid] = self._by_seat[member.seat] = member
@@ -179,7 +183,7 @@ class Roll:
             epochs[tenant][number] = epoch
         shares = {
             tenant: Share.model_construct(
-                vreplicas=each, total=len(self._custody.targets[tenant]), config=config_of(tenant)
+                vreplicas=each, total=len(self._ownership.targets[tenant]), config=config_of(tenant)
             )
             for tenant, each in epochs.items()
         }

@@ -11,7 +11,7 @@ from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, Worker
 _REPLACED = (DrainCause.OPERATOR, DrainCause.UPDATE, DrainCause.DISPLACED, DrainCause.UNHEALTHY)
 
 
-class Roll:
+class Processes:
     def __init__(self, clock: Clock) -> None:
         self.groups: dict[str, dict[str, Worker]] = {}
         self.adopted: set[str] = set()
@@ -47,7 +47,7 @@ class Roll:
             self.tickets.setdefault(name, secrets.token_hex(4))
         else:
             self.tickets.pop(name, None)
-        if worker.state not in (WorkerState.STOPPED, WorkerState.FAILED):
+        if not worker.state.has_ended:
             self.groups.setdefault(group, {})[name] = worker
             return True
         self._since.pop(name, None)

@@ -24,7 +24,7 @@ _PARSERS: dict[str, Callable[[Mapping[str, str]], Any]] = {
 }
 
 
-class Surroundings:
+class PlacementInputs:
     def __init__(self, settings: ShardsSettings) -> None:
         self._settings = settings
         self._topology: Topology | None = None
