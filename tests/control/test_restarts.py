@@ -52,7 +52,7 @@ async def test_a_restarted_controller_listens_for_holds_before_it_picks_anyone(w
 async def test_a_controller_that_stood_still_listens_too(world):
     await world.up(world.spec(AT_ONCE))
     await world.load(1)
-    beat = asyncio.create_task(world.controller.context.pulse.beat())
+    beat = asyncio.create_task(world.controller.context.watchdog.beat())
     await world.wait(0)
     beat.cancel()
     await world.wait(30)

@@ -6,7 +6,7 @@ import pytest
 
 from ebbtide.backends.keda.backend import KedaBackend
 from ebbtide.backends.keda.steering import PATIENCE, RECALL, TRY_AGAIN
-from ebbtide.control.quiet import QUIET_PERIOD
+from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.kube.cluster import Clusters
 from ebbtide.kube.resources import AUTOSCALERS, DEPLOYMENTS, PODS
 from ebbtide.model.errors import NotReady

@@ -7,7 +7,7 @@ import pytest
 
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import UNREAD, Unavailable, Value
-from ebbtide.model.signal import Crew, SignalContext
+from ebbtide.model.signal import PoolWorkers, SignalContext
 from ebbtide.model.usage import Usage, Use
 from ebbtide.model.worker import Instance
 from ebbtide.scaling.decide import propose
@@ -28,7 +28,9 @@ class Measured:
     def __init__(self, keys="target: 70%"):
         self.rule = loaded(file(f"{{type: cpu, {keys}}}")).pools["web"].rules[0]
         clock = SimpleNamespace(now=lambda: NOW)
-        self.signal = self.rule.open(SignalContext(clock, None, None, None, crew=lambda: self.crew))
+        self.signal = self.rule.open(
+            SignalContext(clock, None, None, None, pool_workers=lambda: self.pool_workers)
+        )
 
     def meter(self, resource, container):
         return self
@@ -44,7 +46,9 @@ class Measured:
         ]
         uses = [each if each is LOST else Use(each, NOW - 1) for each in shares]
         self.usage = Usage({w.name: use for w, use in zip(ready, uses, strict=True)}, replicas)
-        self.crew = Crew(self, ready, None, len(ready) if desired is None else desired)
+        self.pool_workers = PoolWorkers(
+            self, ready, None, len(ready) if desired is None else desired
+        )
         return await self.signal.read()
 
     async def proposes(self, *shares, **state):
@@ -125,7 +129,7 @@ async def test_without_ready_workers_it_reads_zero_only_if_none_is_wanted():
 
 async def test_a_backend_that_cannot_measure_says_so():
     pool = Measured()
-    pool.crew = Crew(object(), [], None, 0)
+    pool.pool_workers = PoolWorkers(object(), [], None, 0)
     with pytest.raises(EbbtideError, match="no workers that it can measure"):
         await pool.signal.read()
 

@@ -98,7 +98,7 @@ class Host(Process):
         self.serves = True
         world.note("the controller serves")
         self.queue.start_pruning()
-        self.spawn(controller.context.pulse.beat())
+        self.spawn(controller.context.watchdog.beat())
         while True:
             while file is world.file:
                 self._edited.clear()

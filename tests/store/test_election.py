@@ -13,7 +13,7 @@ from ebbtide.model.leadership import Deposed, Term, uptime
 from ebbtide.model.signal import Event
 from ebbtide.store.database import Database, StoreError
 from ebbtide.store.election import Election
-from ebbtide.store.lease import Card, Lease
+from ebbtide.store.lease import ControllerInfo, Lease
 from ebbtide.store.state import Store
 from tests.support.waiting import eventually
 
@@ -26,7 +26,7 @@ def url(postgres):
 @pytest.fixture
 async def stand(url):
     async def stand(name, **keys):
-        lease = Lease(url, Card(name, name, "http://shared", name, 1, **keys), 600)
+        lease = Lease(url, ControllerInfo(name, name, "http://shared", name, 1, **keys), 600)
         await leases.enter_async_context(contextlib.aclosing(lease))
         await lease.open()
         return Election(lease)

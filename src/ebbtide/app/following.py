@@ -21,7 +21,7 @@ from ebbtide.server.tunnel import Tunnel
 
 if TYPE_CHECKING:
     from ebbtide.store.election import Election
-    from ebbtide.store.lease import Card
+    from ebbtide.store.lease import ControllerInfo
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Follower:
         )
         self._tunnel = Tunnel()
         self._following: contextlib.AsyncExitStack | None = None
-        self._leader: Card | None = None
+        self._leader: ControllerInfo | None = None
 
     async def campaign(self) -> Term:
         """Follows until it has won."""
@@ -110,7 +110,7 @@ class Follower:
         await self._process.admit(loaded, leads=False)
         await asyncio.to_thread(_import_ahead, loaded, False)
 
-    async def _check_leader(self, leader: "Card") -> None:
+    async def _check_leader(self, leader: "ControllerInfo") -> None:
         log.info("%s leads", leader.name)
         if leader.url != (url := self._process.endpoint.url):
             log.warning(
@@ -123,13 +123,13 @@ class Follower:
             log.warning("%s", problem)
 
 
-def _peer(card: "Card") -> Peer:
+def _peer(card: "ControllerInfo") -> Peer:
     return Peer(
         card.id, Address(card.host, card.port), card.certificate, urlsplit(card.url).hostname
     )
 
 
-def _scaler(card: "Card") -> Address | None:
+def _scaler(card: "ControllerInfo") -> Address | None:
     return Address(card.keda_host, card.keda_port) if card.keda_host and card.keda_port else None
 
 

@@ -105,11 +105,11 @@ async def open_process(options: Options) -> AsyncIterator[Process]:
 async def _election(process: Process, url: str) -> AsyncIterator["Election"]:
     POSTGRES.load("a PostgreSQL store")
     from ebbtide.store.election import LEASE, Election
-    from ebbtide.store.lease import Card, Lease
+    from ebbtide.store.lease import ControllerInfo, Lease
 
     options, alone = process.options, _is_local(process.reloader.loaded)
     host, port = process.listener.getsockname()[:2]
-    card = Card(
+    card = ControllerInfo(
         id=process.state.identity(),
         name=f"{socket.gethostname()}:{os.getpid()}",
         url=process.endpoint.url,

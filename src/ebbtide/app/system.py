@@ -19,10 +19,10 @@ from ebbtide.config.controller import ControllerSettings
 from ebbtide.control.controller import Controller, Surroundings
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.address import Address
-from ebbtide.model.bulletin import Bulletin, Scaler
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.leadership import Term
+from ebbtide.model.scaler import Scaler, ServedScaler
 from ebbtide.server import leading, listen
 from ebbtide.server.api import Api
 from ebbtide.server.pushgateway import Pusher
@@ -66,7 +66,7 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
             )
         await servers.enter_async_context(_api(process, api, term))
         # From when the API closes until the loop does, no hold can arrive.
-        servers.callback(setattr, controller.context.pulse, "is_deaf", lambda: True)
+        servers.callback(setattr, controller.context.watchdog, "may_miss_holds", lambda: True)
         process.state.publish(process.endpoint)
 
         await controller.start(loaded.pools, loaded.controller.capacity)
@@ -86,7 +86,7 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
         follow(loaded.controller)
         report = partial(setattr, controller, "file_problem")
         await stack.enter_async_context(process.reloader.watching(apply, report))
-        await stack.enter_async_context(background(controller.context.pulse.beat()))
+        await stack.enter_async_context(background(controller.context.watchdog.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
         is_local = ipaddress.ip_address(process.listener.getsockname()[0]).is_loopback
         is_private = is_local or bool(sys.stdout and sys.stdout.isatty())
@@ -130,7 +130,7 @@ def _tie_to_term(controller: Controller, term: Term) -> None:
     controller.term, term.resumed = term, resume
     controller.context.shared.provide(Clusters(term.check))
     # Holds that are sent to a controller which has gone are late.
-    controller.context.pulse.is_deaf = lambda: bool(term.missing)
+    controller.context.watchdog.may_miss_holds = lambda: bool(term.missing)
 
 
 @contextlib.asynccontextmanager
@@ -187,6 +187,6 @@ async def _scaler(
         stack.push_async_callback(server.close)
         here = await server.start(address, tls)
         address = Address(options.advertise or here.host, here.port)
-        controller.context.shared.get(Bulletin).scaler = Scaler(address, tls is not None)
+        controller.context.shared.get(ServedScaler).scaler = Scaler(address, tls is not None)
         log.info("serving KEDA at %s%s", address, " with TLS" if tls else "")
         yield

@@ -88,7 +88,7 @@ def _minimums(pools: Sequence[PoolSpec]) -> Iterator[tuple[float, Mapping[str, i
         time, index = heapq.heappop(edges)
         pool, settings = pools[index], pools[index].settings
         bounds = bounds_at(settings.min_replicas, settings.max_replicas, pool.schedules, time)
-        minimums[pool.name] = min(bounds.minimum, bounds.maximum)
+        minimums[pool.name] = bounds.lowest
         if bounds.until is not None and bounds.until < _FROM + _YEAR:
             heapq.heappush(edges, (bounds.until, index))
         if not edges or edges[0][0] > time:

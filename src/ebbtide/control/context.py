@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from ebbtide.control.budget import Budget
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
-from ebbtide.control.quiet import Watchdog
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RetriedWrites
+from ebbtide.control.watchdog import Watchdog
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor
@@ -22,7 +22,7 @@ class Context:
     clock: Clock
     store: Store
     readings: Readings
-    pulse: Watchdog
+    watchdog: Watchdog
     redact: Redactor
     dry_run: bool
     serves: bool

@@ -21,10 +21,10 @@ from ebbtide.control.changes import PoolChanges
 from ebbtide.control.context import Context
 from ebbtide.control.events import PushedEvents
 from ebbtide.control.pool import Pool
-from ebbtide.control.quiet import Watchdog
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RETRY_INTERVAL, RetriedWrites
 from ebbtide.control.versions import Versions
+from ebbtide.control.watchdog import Watchdog
 from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Backend, BackendContext
 from ebbtide.model.budget import NO_BUDGET, Amounts
@@ -86,7 +86,7 @@ class Controller:
             clock=clock,
             store=store,
             readings=Readings(signals, redact, vault),
-            pulse=Watchdog(clock),
+            watchdog=Watchdog(clock),
             redact=redact,
             dry_run=surroundings.dry_run,
             serves=surroundings.serves and not surroundings.dry_run,

@@ -15,7 +15,7 @@ from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override
 from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
-from ebbtide.model.signal import Crew
+from ebbtide.model.signal import PoolWorkers
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, WorkerState
 from ebbtide.scaling.schedule import bounds_at
@@ -87,7 +87,7 @@ class Pool:
         # The new ones first, so that a reader which both use keeps its reading.
         readings, outdated = self._context.readings, self.subscriptions
         self.subscriptions = readings.subscribe_all(
-            spec.name, spec.rules, self._wake, _highest_proposal(spec), self._crew
+            spec.name, spec.rules, self._wake, _highest_proposal(spec), self._pool_workers
         )
         self._sync(reconfigure=True)
         for subscription in outdated:
@@ -205,12 +205,12 @@ class Pool:
         for group in self.groups.values():
             group.wake()
 
-    def _crew(self) -> Crew:
+    def _pool_workers(self) -> PoolWorkers:
         group = self.groups.get(DEFAULT_GROUP)
         if group is None or not group.workforce.view.fresh:
             raise NotReady("the backend has not said which workers run")
         ready = [w.instance for w in group.workforce.workers if w.state is WorkerState.READY]
-        return Crew(group.workforce.fleet, ready, group.spec.template.profile, group.desired)
+        return PoolWorkers(group.workforce.fleet, ready, group.spec.template.profile, group.desired)
 
     def _obstacle(self, name: str) -> str | None:
         group = self.groups.get(name)

@@ -11,7 +11,7 @@ from ebbtide.model.errors import describe
 from ebbtide.model.pacing import paced
 from ebbtide.model.reading import UNREAD, Reading, Unavailable
 from ebbtide.model.secrets import Redactor
-from ebbtide.model.signal import Crew, DerivedRule, Signal, SignalContext, SignalRule
+from ebbtide.model.signal import DerivedRule, PoolWorkers, Signal, SignalContext, SignalRule
 from ebbtide.model.text import duration, number
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.scaling.derive import enough, with_derived
@@ -61,7 +61,7 @@ class Readings:
         rules: Sequence[SignalRule],
         changed: Callable[[], None],
         maximum: int,
-        crew: Callable[[], Crew] | None = None,
+        pool_workers: Callable[[], PoolWorkers] | None = None,
     ) -> list[Subscription]:
         """`maximum` is the highest count that the rules could ever bring about."""
 
@@ -79,7 +79,7 @@ class Readings:
         read = [each for each in every if each not in derived]
         for subscription in read:
             subscription.changed = tell
-            self._subscribe(subscription, crew if subscription.rule.reads_workers else None)
+            self._subscribe(subscription, pool_workers if subscription.rule.reads_workers else None)
         if derived:
             tell()
         return every
@@ -100,11 +100,13 @@ class Readings:
             del self._readers[source]
             await reader.close()
 
-    def _subscribe(self, subscription: Subscription, crew: Callable[[], Crew] | None) -> None:
+    def _subscribe(
+        self, subscription: Subscription, pool_workers: Callable[[], PoolWorkers] | None
+    ) -> None:
         rule = subscription.rule
-        self._sources[subscription] = source = rule.source(), crew
+        self._sources[subscription] = source = rule.source(), pool_workers
         if source not in self._readers:
-            context = replace(self._context, crew=crew)
+            context = replace(self._context, pool_workers=pool_workers)
             self._readers[source] = _Reader(rule, context, self._redact, self._vault)
         self._readers[source].add(subscription)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ebbtide.control.batching import Batching
 from ebbtide.model.decision import Decision, Limit
-from ebbtide.scaling.sharing import Claim, divide
+from ebbtide.scaling.shares import Claim, divide
 
 
 class Shares:

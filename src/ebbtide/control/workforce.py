@@ -9,7 +9,7 @@ from ebbtide.control.context import Context
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.lifecycles import Ended, Lifecycles
 from ebbtide.control.polled import PolledHolds
-from ebbtide.control.quiet import QUIET_PERIOD
+from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.model.backend import Fleet, FleetView
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import Kind
@@ -59,7 +59,7 @@ class Workforce:
     @property
     def quiet_until(self) -> float:
         """Until then there may be holds of which we have not heard."""
-        return max(self._quiet_until, self._context.pulse.quiet_until())
+        return max(self._quiet_until, self._context.watchdog.quiet_until())
 
     def holds(self, worker: Worker) -> list[Hold]:
         polled = self.polled.of(worker) if worker.instance.running else []

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from ebbtide.model.profile import Profile
 
 
-class Backlog(NamedTuple):
+class BacklogMetrics(NamedTuple):
     """A group's unfinished work, as Prometheus knows it."""
 
     metrics: tuple[str, ...]
@@ -22,7 +22,7 @@ class Backlog(NamedTuple):
 class Measured(Protocol):
     """For a `KindSettings` whose demand can be worked out from the controller's metrics."""
 
-    def backlog(self, group: str, profile: Profile | None) -> Backlog:
+    def backlog(self, group: str, profile: Profile | None) -> BacklogMetrics:
         """Raises `BadInput` if the pool can have no such group."""
 
 

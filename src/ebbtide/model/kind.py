@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from ebbtide.model.backend import BackendSettings, Records
+from ebbtide.model.backend import BackendSettings
 from ebbtide.model.clock import Clock
 from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
+from ebbtide.model.history import Journal
 from ebbtide.model.plugins import Extra
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
@@ -95,7 +96,7 @@ class Sources(Protocol):
 @dataclass(frozen=True, slots=True)
 class KindContext:
     clock: Clock
-    records: Records
+    records: Journal
     changed: Callable[[str], None]
     """Wakes the loop for a group that is new or gone, or whose demand or holds have changed."""
     serves: bool = True

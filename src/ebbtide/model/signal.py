@@ -68,7 +68,7 @@ class Events(Protocol):
     def latest(self, name: str) -> Event | None: ...
 
 
-class Crew(NamedTuple):
+class PoolWorkers(NamedTuple):
     """A pool's default group, as it stands."""
 
     fleet: Fleet
@@ -88,7 +88,7 @@ class SignalContext:
     shared: Shared = field(default_factory=Shared)
     enough: Callable[[], float] = lambda: math.inf
     """The value beyond which no decision would differ, for a signal that can stop counting."""
-    crew: Callable[[], Crew] | None = None
+    pool_workers: Callable[[], PoolWorkers] | None = None
     """For a rule that `reads_workers`. It raises `NotReady` while they are not known."""
 
 

@@ -14,7 +14,7 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError
-from ebbtide.model.signal import Crew, PolledRule, Signal, SignalContext
+from ebbtide.model.signal import PolledRule, PoolWorkers, Signal, SignalContext
 from ebbtide.model.text import plural
 from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.model.units import Duration, Period, parse_decimal
@@ -131,14 +131,14 @@ class _UsageSignal:
         self._was_ready = False
 
     async def read(self) -> Reading:
-        if self._context.crew is None:
+        if self._context.pool_workers is None:
             return Unavailable("only a pool's own rules can measure its workers")
-        crew = self._context.crew()
-        meter = self._meter_of(crew.fleet)
-        if crew.ready:
+        pool_workers = self._context.pool_workers()
+        meter = self._meter_of(pool_workers.fleet)
+        if pool_workers.ready:
             self._was_ready = True
-            return self._reading(crew, await meter.read(crew.ready))
-        if not crew.desired:
+            return self._reading(pool_workers, await meter.read(pool_workers.ready))
+        if not pool_workers.desired:
             self._was_ready = False
             return Value(0)
         return Unavailable("no worker is ready") if self._was_ready else UNREAD
@@ -153,8 +153,11 @@ class _UsageSignal:
             self._meter = fleet, fleet.meter(self._rule.resource, self._rule.container)
         return self._meter[1]
 
-    def _reading(self, crew: Crew, usage: Usage) -> Reading:
-        every = [self._share(each, usage.workers.get(each.name), crew) for each in crew.ready]
+    def _reading(self, pool_workers: PoolWorkers, usage: Usage) -> Reading:
+        every = [
+            self._share(each, usage.workers.get(each.name), pool_workers)
+            for each in pool_workers.ready
+        ]
         shares = [each for each in every if not isinstance(each, Unavailable)]
         failure = next((e for e in every if isinstance(e, Unavailable) and e is not UNREAD), None)
         target, missing = self._rule.target, len(every) - len(shares)
@@ -162,7 +165,7 @@ class _UsageSignal:
             return failure or UNREAD
 
         # Surge would raise the sum, and the count with it, which makes room for more surge.
-        size = min(len(every), _without_surge(crew, usage) or len(every))
+        size = min(len(every), _without_surge(pool_workers, usage) or len(every))
         total = round(sum(shares) * min(1, size / len(shares)), 3)
         if missing and target:
             # Each keeps its place, but is no reason to grow: its load may still show in the others.
@@ -172,20 +175,20 @@ class _UsageSignal:
         return Value(total, note if missing else None)
 
     def _share(
-        self, worker: Instance, use: Use | Unavailable | None, crew: Crew
+        self, worker: Instance, use: Use | Unavailable | None, pool_workers: PoolWorkers
     ) -> float | Unavailable:
         rule, started = self._rule, worker.restarted_at or worker.started_at
         if isinstance(use, Unavailable):
             return use if self._context.clock.now() > started + _FIRST_MEASUREMENT else UNREAD
         if use is None:
             return UNREAD
-        whole = rule.stated() or use.allotted or rule.allotted(crew.profile)
+        whole = rule.stated() or use.allotted or rule.allotted(pool_workers.profile)
         if not isinstance(whole, float | int):
             cause = whole.cause if whole else f"no profile gives the workers' {rule.resource}"
             raise EbbtideError(f"{cause}; add that, or give the rule 'of'")
         return use.amount / whole if use.since >= started + rule.warmup else UNREAD
 
 
-def _without_surge(crew: Crew, usage: Usage) -> int | None:
-    updating = len({each.revision for each in crew.ready}) > 1
-    return usage.replicas or (crew.desired if updating else None)
+def _without_surge(pool_workers: PoolWorkers, usage: Usage) -> int | None:
+    updating = len({each.revision for each in pool_workers.ready}) > 1
+    return usage.replicas or (pool_workers.desired if updating else None)

@@ -11,7 +11,7 @@ from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.leadership import Term, uptime
 from ebbtide.model.text import listing
 from ebbtide.store.database import StoreError
-from ebbtide.store.lease import Card, Lease, LeaseState
+from ebbtide.store.lease import ControllerInfo, Lease, LeaseState
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _ONLY_ONE = "the local backend allows only one, since no other could take over i
 class Election:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self.leader: Card | None = None
+        self.leader: ControllerInfo | None = None
         """Another controller. While the store is away, the last one that was known."""
         self.shared_token: str | None = None
         self.failure: str | None = None
@@ -101,7 +101,7 @@ class Election:
         await self._note_others(term)
         return term
 
-    async def _has_room(self, state: LeaseState, other: Card | None) -> bool:
+    async def _has_room(self, state: LeaseState, other: ControllerInfo | None) -> bool:
         """One that has just died looks alive for a moment. A paused one still has its lock."""
         if other and state.holder and await self.lease.has_writer():
             others, is_certain = [other.name], True

@@ -62,7 +62,7 @@ _LEAVE = f"WITH released AS ({_RELEASE}) DELETE FROM ebbtide_controllers WHERE i
 
 
 @dataclass(frozen=True, slots=True)
-class Card:
+class ControllerInfo:
     """What the others need to know of a leader."""
 
     id: str
@@ -84,7 +84,7 @@ class LeaseState(NamedTuple):
     epoch: int
     holder: str | None
     is_leased: bool
-    card: Card | None
+    card: ControllerInfo | None
     """The last leader's, even if it has left."""
 
 
@@ -96,7 +96,7 @@ class Others(NamedTuple):
 class Lease:
     """One controller's own connection, so that no slow transaction delays a renewal."""
 
-    def __init__(self, url: str, card: Card, seconds: float) -> None:
+    def __init__(self, url: str, card: ControllerInfo, seconds: float) -> None:
         self.card = card
         self.seconds = seconds
         self._url = url
@@ -125,8 +125,10 @@ class Lease:
     async def look(self) -> LeaseState:
         [[epoch, holder, is_leased, card]] = await self._run(_LOOK)
         # A later release may say more.
-        known = card and {each.name: card[each.name] for each in fields(Card) if each.name in card}
-        return LeaseState(epoch, holder, is_leased, Card(**known) if known else None)
+        known = card and {
+            each.name: card[each.name] for each in fields(ControllerInfo) if each.name in card
+        }
+        return LeaseState(epoch, holder, is_leased, ControllerInfo(**known) if known else None)
 
     async def heartbeat(self) -> None:
         await self._run(_HEARTBEAT)

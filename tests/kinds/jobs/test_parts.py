@@ -12,7 +12,7 @@ from ebbtide.evaluator.devices import variables_by_slot
 from ebbtide.kinds.jobs.fair_share import Contender, FairShare
 from ebbtide.kinds.jobs.offers import Offer, route
 from ebbtide.model.job import Definition, DefinitionId
-from ebbtide.scaling.sharing import Claim, divide
+from ebbtide.scaling.shares import Claim, divide
 
 FILE = """
 profiles:

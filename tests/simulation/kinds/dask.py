@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter
 
-from ebbtide.control.quiet import QUIET_PERIOD
+from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, LONG_POLL, Known, Load, Report, Usage, encode
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.errors import EbbtideError

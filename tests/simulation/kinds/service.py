@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, deque
 from dataclasses import dataclass
 
-from ebbtide.control.quiet import QUIET_PERIOD
+from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.kinds.service.kind import FORGET_AFTER
 from ebbtide.kinds.service.messages import Report
 from ebbtide.server.proxies import HEARTBEAT

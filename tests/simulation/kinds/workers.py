@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from dataclasses import dataclass
 
-from ebbtide.control.quiet import QUIET_PERIOD
+from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.model.errors import Draining, EbbtideError, NotReady
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import PolledRule

@@ -14,8 +14,8 @@ from ebbtide.backends.kubernetes.manifest import reachable_from_pods
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.model.backend import BackendSettings, Fleet
-from ebbtide.model.bulletin import USUAL_PORT, Bulletin
 from ebbtide.model.errors import BadInput
+from ebbtide.model.scaler import USUAL_PORT, ServedScaler
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.worker import GroupId
 
@@ -60,7 +60,7 @@ class KedaBackend(KubernetesBackend):
 
     def _check_scaler(self, settings: KedaSettings) -> None:
         pool, keda = settings.pool.name, settings.keda
-        if (scaler := self._context.shared.get(Bulletin).scaler) is None:
+        if (scaler := self._context.shared.get(ServedScaler).scaler) is None:
             raise BadInput(
                 f"pool {pool} needs the external scaler; start with --keda-listen 0.0.0.0:"
                 f"{USUAL_PORT}, or set the chart's keda.enabled"

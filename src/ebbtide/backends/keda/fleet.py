@@ -19,8 +19,8 @@ from ebbtide.backends.kubernetes.shapes.existing import Existing
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import SCALED_JOBS, SCALED_OBJECTS, Resource
 from ebbtide.model.backend import BackendSettings, FleetView, Orders, Traits
-from ebbtide.model.bulletin import Bulletin
 from ebbtide.model.decision import Decision, Limit
+from ebbtide.model.scaler import ServedScaler
 from ebbtide.model.template import Shape, Template
 
 LINGER = 2.0
@@ -44,7 +44,7 @@ class _KedaFleet(KubernetesFleet, ABC):
     def configure(self, settings: BackendSettings, template: Template) -> None:
         assert isinstance(settings, KedaSettings)
         super().configure(settings, template)
-        scaler = self._context.backend.shared.get(Bulletin).scaler
+        scaler = self._context.backend.shared.get(ServedScaler).scaler
         self._blueprint = Blueprint(self.site.group, settings, template, scaler)
 
     def observe(self) -> FleetView:

@@ -16,9 +16,9 @@ from ebbtide.kube.names import Namespace
 from ebbtide.kube.resources import STATEFUL_SETS, Json
 from ebbtide.model.abilities import Measured
 from ebbtide.model.address import Address
-from ebbtide.model.bulletin import USUAL_PORT, Scaler
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
+from ebbtide.model.scaler import USUAL_PORT, Scaler
 from ebbtide.model.template import Shape
 from ebbtide.model.text import quoted
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId

@@ -18,7 +18,7 @@ from ebbtide.kube.resources import (
     Resource,
 )
 from ebbtide.model.abilities import Measured
-from ebbtide.model.bulletin import Scaler
+from ebbtide.model.scaler import Scaler
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.worker import GroupId
 

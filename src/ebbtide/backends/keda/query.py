@@ -4,10 +4,10 @@ import json
 import math
 from collections.abc import Mapping
 
-from ebbtide.model.abilities import Backlog
+from ebbtide.model.abilities import BacklogMetrics
 
 
-def query(backlog: Backlog, labels: Mapping[str, str], stale_after: float) -> str:
+def query(backlog: BacklogMetrics, labels: Mapping[str, str], stale_after: float) -> str:
     """One number, or an empty result if a series is missing or stale.
 
     It takes the largest, since the same count may be both scraped and pushed.

@@ -145,7 +145,7 @@ class Dispatch:
             for attempt, outcome, output in endings.values():
                 running.end(db, changes, attempt, outcome, output)
             for result in fenced:
-                running.keep_last_words(db, result.id, result.attempt, lessee, result.output)
+                running.keep_cancelled_output(db, result.id, result.attempt, lessee, result.output)
             for id, count in wanted.items():
                 running.claim(db, changes, id, count, lessee, now)
 

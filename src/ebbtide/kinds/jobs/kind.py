@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import cast
 
 from ebbtide.kinds.history import History
 from ebbtide.kinds.jobs.flow import Flow
@@ -15,7 +14,6 @@ from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.kinds.jobs.spares import Spares
 from ebbtide.kinds.learning import Learning
 from ebbtide.model.decision import Demand
-from ebbtide.model.history import Journal
 from ebbtide.model.job import Lessee, Project
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.profile import Profile
@@ -30,7 +28,7 @@ _NEWS_INTERVAL = 0.08
 
 class Jobs:
     def __init__(self, context: KindContext) -> None:
-        journal = cast(Journal, context.records)
+        journal = context.records
         self.history = History(journal, context.clock)
         self._learning = Learning(journal, context.clock, "jobs")
         self._spares = Spares()

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from ebbtide.kinds import steady
 from ebbtide.kinds.target_wait import REPLACED, WaitSettings
-from ebbtide.model.abilities import Backlog
+from ebbtide.model.abilities import BacklogMetrics
 from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import BadInput
@@ -92,12 +92,12 @@ class JobsSettings(WaitSettings):
     def replicas_for(self, jobs: float, profile: Profile | None) -> int:
         return math.ceil(jobs / (self.jobs_per_replica or slots(profile)))
 
-    def backlog(self, group: str, profile: Profile | None) -> Backlog:
+    def backlog(self, group: str, profile: Profile | None) -> BacklogMetrics:
         sizes = self.jobs_per_replica or slots(profile), self.max_replicas_per_group
         if self.application:
             metrics = "ebbtide_application_pending_jobs", "ebbtide_application_running_jobs"
             name = application_name(self.application)
-            return Backlog(metrics, {"application": name}, *sizes)
+            return BacklogMetrics(metrics, {"application": name}, *sizes)
         names = [unquote(part) for part in group.split("/")]
         if len(names) != 2 or not all(names) or str(DefinitionId(*names)) != group:
             raise BadInput(
@@ -105,7 +105,7 @@ class JobsSettings(WaitSettings):
                 "with %2F for a '/' and %25 for a '%' in a name"
             )
         labels = {"project": names[0], "task_definition": names[1], "applications": None}
-        return Backlog(("ebbtide_pending_jobs", "ebbtide_running_jobs"), labels, *sizes)
+        return BacklogMetrics(("ebbtide_pending_jobs", "ebbtide_running_jobs"), labels, *sizes)
 
     def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
         if isinstance(jobs := readings["jobs"], Unavailable):

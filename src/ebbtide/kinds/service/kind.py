@@ -5,7 +5,7 @@ import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from ebbtide.kinds.history import History
 from ebbtide.kinds.learning import Learning
@@ -16,7 +16,6 @@ from ebbtide.kinds.service.proxy_state import ProxyState
 from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.decision import Demand
-from ebbtide.model.history import Journal
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.text import plural
 from ebbtide.model.waker import Waker, earliest
@@ -38,7 +37,7 @@ class Service:
     def __init__(self, context: KindContext) -> None:
         self.closed: list[Callable[[], None]] = []
         """Called when the pool is gone."""
-        journal = cast(Journal, context.records)
+        journal = context.records
         self.history = History(journal, context.clock)
         self._learning = Learning(journal, context.clock, "requests")
         self._context = context

@@ -65,7 +65,7 @@ def end(
             _keep(db, attempt.job, output)
 
 
-def keep_last_words(db: Connection, job: int, attempt: int, by: Lessee, output: str) -> None:
+def keep_cancelled_output(db: Connection, job: int, attempt: int, by: Lessee, output: str) -> None:
     """The output of a job that was cancelled while it ran."""
     if db.scalar(_LAST_LESSEE, {"job": job, "attempt": attempt}) == list(by):
         _keep(db, job, output)

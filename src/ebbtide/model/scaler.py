@@ -14,7 +14,7 @@ class Scaler(NamedTuple):
     tls: bool = False
 
 
-class Bulletin:
+class ServedScaler:
     def __init__(self) -> None:
         self.scaler: Scaler | None = None
         """None if none is served."""

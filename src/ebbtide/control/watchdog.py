@@ -20,7 +20,7 @@ class Watchdog:
     """Begins a quiet period, in which no worker is stopped, after holds may have been missed."""
 
     def __init__(self, clock: Clock) -> None:
-        self.is_deaf: Callable[[], bool] = lambda: False
+        self.may_miss_holds: Callable[[], bool] = lambda: False
         """Whether workers may be failing to reach a controller that is not away."""
         self._clock = clock
         self._last_beat: float | None = None
@@ -39,6 +39,6 @@ class Watchdog:
         if self._last_beat is not None and (gap := now - self._last_beat) > _STALL:
             log.warning("the controller stood still for %s", duration(gap))
             self._last_beat, self._quiet_until = now, now + QUIET_PERIOD
-        if self.is_deaf():
+        if self.may_miss_holds():
             self._quiet_until = now + QUIET_PERIOD
         return self._quiet_until
