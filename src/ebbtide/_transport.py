@@ -68,6 +68,11 @@ class Endpoint(NamedTuple):
 Connections = dict[Endpoint, list[tuple["HTTPConnection", str]]]
 
 
+def usual_state() -> Path:
+    """The state directory of the controller that runs in the current directory."""
+    return Path(read_text(Path(STATE_DIRECTORY, ELSEWHERE_FILE)) or STATE_DIRECTORY)
+
+
 def read_text(path: Path) -> str | None:
     try:
         return path.read_text(encoding="utf-8-sig").strip()

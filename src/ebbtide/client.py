@@ -197,9 +197,7 @@ class Client:
 
     def _find(self, token: str | None = None) -> tuple[Endpoint, str]:
         """For each request, because a controller that restarts may listen elsewhere."""
-        state = Path(self._state or _transport.STATE_DIRECTORY)
-        if not self._state:
-            state = Path(_transport.read_text(state / _transport.ELSEWHERE_FILE) or state)
+        state = Path(self._state or _transport.usual_state())
         local = _transport.read_endpoint(state / _transport.ENDPOINT_FILE)
         token, ca_file = token or self._token, self._ca_file
         url = self._url or (local.url if local else None)

@@ -22,7 +22,7 @@ from ebbtide.model.devices import parse_addresses
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.trigger import Unsupported
 from ebbtide.scaling.schedule import bounds_at
-from ebbtide.signals import _expr_lang, _replies
+from ebbtide.signals import _expr_lang, replies
 from ebbtide.signals._expression import parse
 from ebbtide.signals._glob import Glob
 from tests.config.files import imports_or_is_refused
@@ -117,7 +117,7 @@ DOCUMENT = {"a": [{"a": "1", "b": 2}, [3], None, "5m"], "b": {"a": 10**400}, "c"
 @example("c.*")
 def test_json_paths(text):
     try:
-        path = _replies.JsonPath(text)
+        path = replies.JsonPath(text)
     except ValueError:
         return
     with contextlib.suppress(EbbtideError):
@@ -136,7 +136,7 @@ METRICS = '# TYPE a gauge\na{b="c",d="e\\n"} 1 1700000000\na{b="f"} 2e3\na 3\n'
 )
 def test_prometheus_selectors_and_pages(text, page):
     try:
-        selector = _replies.Selector(text)
+        selector = replies.Selector(text)
     except ValueError:
         return
     with contextlib.suppress(EbbtideError):

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 from aiohttp import web
 
+from ebbtide.listening import accepting, limits
 from ebbtide.model.address import Address
-from ebbtide.probes import accepting, limits
 from ebbtide.server import bodies, connections, listen
 from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.forwarding import Forwarder, Peer

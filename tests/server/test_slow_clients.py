@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from ebbtide.probes.limits import SHARE_OF_ALL_PORTS, SHARE_OF_KEDA, allow_more_descriptors
+from ebbtide.listening.limits import SHARE_OF_ALL_PORTS, SHARE_OF_KEDA, allow_more_descriptors
 from tests.keda.client import Keda
 from tests.server.live import DESCRIPTORS, PROXY_TOKEN
 from tests.support.waiting import until

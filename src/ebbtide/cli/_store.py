@@ -10,8 +10,7 @@ from ebbtide.model.text import plural
 
 
 def _found(context: click.Context, option: click.Parameter, given: Path | None) -> Path:
-    usual = Path(_transport.STATE_DIRECTORY)
-    return given or Path(_transport.read_text(usual / _transport.ELSEWHERE_FILE) or usual)
+    return given or _transport.usual_state()
 
 
 state = click.option(

@@ -42,7 +42,7 @@ def manifests(
     from ebbtide import config
     from ebbtide.backends.keda import manifests as keda
 
-    home = keda.Installation.at(url, namespace, tls=keda_tls)
+    home = keda.ControllerAddresses.at(url, namespace, tls=keda_tls)
     content = config.read(file)
     loaded = config.parse(content, file, backend=backend)
     note_warnings(loaded.warnings)

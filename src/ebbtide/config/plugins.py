@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
+from ebbtide.model import rule_types
 from ebbtide.model.backend import BackendSettings
-from ebbtide.model.cron import CronRule
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.kind import KindSettings
 from ebbtide.model.plugins import Registry
 from ebbtide.model.settings import Settings
-from ebbtide.model.signal import Rule
 
 S = TypeVar("S", bound=Settings)
 
@@ -18,7 +17,7 @@ DEFAULT_BACKEND = "local"
 
 KINDS = Registry("ebbtide.kinds", KindSettings)  # type: ignore[type-abstract]
 BACKENDS = Registry("ebbtide.backends", BackendSettings)  # type: ignore[type-abstract]
-RULES = Registry[Rule]("ebbtide.signals", Rule, {"cron": CronRule})
+RULES = rule_types.RULES
 
 
 def working(registry: Registry[S]) -> Iterator[tuple[str, type[S]]]:

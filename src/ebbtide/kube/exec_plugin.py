@@ -14,7 +14,7 @@ from datetime import datetime
 from ebbtide.kube.kubeconfig import Context, Plugin
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.secrets import Redactor, secrets_within
+from ebbtide.model.secrets import Redactor, secrets_within, without_own_tokens
 from ebbtide.model.text import duration
 
 TIMEOUT = 60.0
@@ -31,12 +31,7 @@ class Grant:
 
 
 async def run_plugin(plugin: Plugin, context: Context, authority: bytes) -> Grant:
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not (name.startswith("EBBTIDE_") and "TOKEN" in name)
-    }
-    environment |= plugin.env
+    environment = without_own_tokens(os.environ) | plugin.env
     environment["KUBERNETES_EXEC_INFO"] = _information(plugin, context, authority)
     try:
         return _grant(plugin, await _run(plugin, environment))

@@ -6,13 +6,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from ebbtide.kube.proxy import proxy_for
 from ebbtide.kube.resources import Json
+from ebbtide.model.address import http_parts
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.text import quoted, suggest
 
@@ -231,12 +232,8 @@ def _resolve(name: str, merged: _Merged) -> Context:
 
 def _server(cluster: _Entry) -> str:
     text = cluster.text("server")
-    try:
-        url = urlsplit(text if "://" in text else f"https://{text}")
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
-    except ValueError:
-        pass
+    if url := http_parts(text if "://" in text else f"https://{text}"):
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
     raise cluster.error("needs a server, such as https://example.com:6443")
 
 

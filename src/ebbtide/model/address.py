@@ -1,7 +1,7 @@
-"""An address to listen on."""
+"""Addresses to listen on, and URLs to call."""
 
 from typing import NamedTuple, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 LOOPBACK = "127.0.0.1"
 
@@ -22,3 +22,14 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def http_parts(url: str) -> SplitResult | None:
+    """None unless it is an HTTP or HTTPS URL with a host and a usable port."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    except ValueError:
+        pass
+    return None

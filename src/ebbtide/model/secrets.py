@@ -1,7 +1,7 @@
 """Keeping secrets out of text that is logged or shown."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -45,6 +45,15 @@ def secrets_within(value: object, name: str = "") -> Iterator[str]:
             yield from secrets_within(item, name)
     elif isinstance(value, str):
         yield from secrets_in(name, value)
+
+
+def without_own_tokens(environment: Mapping[str, str]) -> dict[str, str]:
+    """What the controller starts must not inherit its credentials."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if not (name.startswith("EBBTIDE_") and "TOKEN" in name)
+    }
 
 
 class Redactor:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError
+from ebbtide.model.secrets import without_own_tokens
 from ebbtide.model.settings import Command
 from ebbtide.model.text import duration, quoted
 
@@ -23,15 +24,11 @@ def argv(command: Command) -> list[str]:
 
 def inherited_environment() -> dict[str, str]:
     """The controller's variables, without its own credentials."""
-    variables = {name: value for name, value in os.environ.items() if not _is_ours(name)}
+    variables = without_own_tokens(os.environ)
     # So that `ebbtide hold` is found even if the virtual environment was never activated.
     programs = str(Path(sys.executable).parent)
     variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), programs])
     return variables
-
-
-def _is_ours(name: str) -> bool:
-    return name.startswith("EBBTIDE_") and "TOKEN" in name
 
 
 def failure(completed: Completed) -> str:

@@ -9,8 +9,8 @@ from typing import cast
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ebbtide.probes import limits
-from ebbtide.probes.accepting import Acceptor, Guest, Idleness, Room, abort
+from ebbtide.listening import limits
+from ebbtide.listening.accepting import Acceptor, Guest, Idleness, Room, abort
 from ebbtide.server import replies
 
 MAX_STRANGERS = 1024

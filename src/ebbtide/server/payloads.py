@@ -17,7 +17,7 @@ from ebbtide.model.text import quoted
 from ebbtide.server import bodies
 from ebbtide.server.routes.table import Input
 from ebbtide.server.senders import Sender
-from ebbtide.signals._replies import JsonPath
+from ebbtide.signals.replies import JsonPath
 
 STRUCTURED = "application/cloudevents+json"
 BATCH = "application/cloudevents-batch+json"

@@ -21,9 +21,9 @@ from ebbtide.externalscaler.messages import (
     MetricValue,
     ScaledObjectRef,
 )
+from ebbtide.listening import limits
 from ebbtide.model.address import Address
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
-from ebbtide.probes import limits
 from ebbtide.server import listen
 from ebbtide.server.counts import count_of, groups_named
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import socket
 
+from ebbtide.listening import limits
+from ebbtide.listening.accepting import Acceptor, Guest, Idleness, Room
 from ebbtide.model.address import Address
-from ebbtide.probes import limits
-from ebbtide.probes.accepting import Acceptor, Guest, Idleness, Room
 
 
 class _End(asyncio.StreamReaderProtocol, Guest):

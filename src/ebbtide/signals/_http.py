@@ -7,11 +7,11 @@ import os
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
 from ebbtide.kube.proxy import proxy_for
+from ebbtide.model.address import http_parts
 from ebbtide.model.credentials import CredentialHeaders, Referable, Reference
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import FrozenDict, HeaderText, SettingError, Text
@@ -34,12 +34,8 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def http_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url
-    except ValueError:
-        pass
+    if http_parts(url):
+        return url
     raise ValueError("is not an HTTP URL; write http://HOST:PORT/PATH or https://...")
 
 

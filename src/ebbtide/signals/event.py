@@ -11,7 +11,7 @@ from ebbtide.model.settings import SettingError, Text
 from ebbtide.model.signal import Signal, SignalContext, TargetRule
 from ebbtide.model.units import Period, parse_decimal
 from ebbtide.model.webhooks import standard_key
-from ebbtide.signals._replies import JsonPath
+from ebbtide.signals.replies import JsonPath
 
 _SHORTEST_SECRET = 16
 _REFRESH = 5.0

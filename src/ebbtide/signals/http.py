@@ -14,8 +14,8 @@ from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Trigger, Unsupported, is_variable
 from ebbtide.signals._http import SMALL_REPLY, HttpSource
-from ebbtide.signals._replies import JsonPath, Selector, amount
 from ebbtide.signals._triggers.http import http_keys
+from ebbtide.signals.replies import JsonPath, Selector, amount
 
 _GJSON_SEARCH = re.compile(r'(?:^|\.)#\(\s*([\w-]+)\s*==?\s*(?:"([^"\]\\]*)"|([\w.-]+))\s*\)(?!#)')
 _GJSON_PLAIN = re.compile(r"(?:\\.|\[[\w-]+=[^\]]*\]|[^\\*?|@#!()\[\]{}])*(?:(?<![^.])#)?")

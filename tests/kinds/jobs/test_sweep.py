@@ -2,7 +2,8 @@ import io
 
 import pytest
 
-from ebbtide.cli._sweep import check, fill, read
+from ebbtide.cli._sweep import check, fill
+from ebbtide.cli._sweep_file import read
 from ebbtide.model.errors import BadInput
 
 ROWS = [{"mach": "0.80", "name": "é; x"}, {"mach": "1e3", "name": "a,b"}]

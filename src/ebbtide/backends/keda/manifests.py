@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
-from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
 
@@ -15,7 +14,7 @@ from ebbtide.backends.kubernetes.site import Naming
 from ebbtide.kube.names import Namespace
 from ebbtide.kube.resources import STATEFUL_SETS, Json
 from ebbtide.model.abilities import Measured
-from ebbtide.model.address import Address
+from ebbtide.model.address import Address, http_parts
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.scaler import USUAL_PORT, Scaler
@@ -24,7 +23,7 @@ from ebbtide.model.text import quoted
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId
 
 
-class Installation(NamedTuple):
+class ControllerAddresses(NamedTuple):
     """What a running controller would know of itself."""
 
     url: str
@@ -39,12 +38,8 @@ class Installation(NamedTuple):
         except ValueError:
             raise BadInput(f"{quoted(namespace or '')} cannot be a namespace's name") from None
         url = url or f"http://ebbtide.{namespace or 'default'}.svc:7311"
-        try:
-            parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.port != 0 and "@" not in url
-        except ValueError:
-            valid = False
-        if not (valid and parts.hostname):
+        parts = http_parts(url)
+        if not (parts and parts.hostname) or "@" in url:
             raise BadInput("the URL must be one such as http://ebbtide.work.svc:7311")
         scaler = Scaler(Address(parts.hostname, USUAL_PORT), tls or parts.scheme == "https")
         return cls(url.rstrip("/"), scaler, namespace)
@@ -55,7 +50,9 @@ class Manifests(NamedTuple):
     notes: list[str]
 
 
-def manifests(pools: Iterable[PoolSpec], groups: Sequence[str], home: Installation) -> Manifests:
+def manifests(
+    pools: Iterable[PoolSpec], groups: Sequence[str], home: ControllerAddresses
+) -> Manifests:
     """`groups` applies to the jobs pools in job mode, whose groups the file does not name."""
     behind = [(p, own) for p in pools if isinstance(own := p.backend_settings, KedaSettings)]
     if not behind:
@@ -88,7 +85,7 @@ def _is_in_job_mode(pool: PoolSpec) -> bool:
 
 
 def _of_group(
-    pool: PoolSpec, settings: KedaSettings, group: GroupId, home: Installation
+    pool: PoolSpec, settings: KedaSettings, group: GroupId, home: ControllerAddresses
 ) -> Iterator[Json]:
     naming, template = Naming.of(UNMANAGED, group), pool.template
     blueprint = Blueprint(group, settings, template, home.scaler)

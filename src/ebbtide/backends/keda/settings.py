@@ -1,14 +1,13 @@
 """A pool's keys behind KEDA."""
 
 from typing import Annotated, ClassVar, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.names import ObjectName
 from ebbtide.model.abilities import Measured
-from ebbtide.model.address import Address
+from ebbtide.model.address import Address, http_parts
 from ebbtide.model.backend import Backend, BackendContext, PoolOutline
 from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Settings, Text
 from ebbtide.model.template import Shape, Template
@@ -30,12 +29,8 @@ _OWN_METADATA = {
 
 
 def _server(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not url.isprintable() or " " in url:
+    parts = http_parts(url)
+    if not parts or not url.isprintable() or " " in url:
         raise ValueError("must be a URL such as http://prometheus.monitoring.svc:9090")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("would be readable in the cluster; put credentials in 'authentication'")

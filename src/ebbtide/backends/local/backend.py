@@ -8,10 +8,10 @@ from weakref import WeakSet
 from ebbtide.backends.local.fleet import LocalFleet
 from ebbtide.backends.local.machine import Machine
 from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, WorkerId
-from ebbtide.probes.limits import allow_more_descriptors
 
 
 class LocalBackend:

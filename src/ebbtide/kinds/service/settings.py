@@ -35,7 +35,7 @@ class Uncounted(Settings):
     content_type: Annotated[str, Field(pattern=r"^[ -~]{1,200}$")] = "text/plain; charset=utf-8"
 
 
-class Tls(Settings):
+class ProxyTls(Settings):
     cert_file: FilePath
     """A certificate chain, as PEM."""
     key_file: FilePath | None = None
@@ -58,7 +58,7 @@ class ProxySettings(Settings):
         "127.0.0.1:8080"
     )
     """Where the proxy takes requests."""
-    tls: Tls | None = None
+    tls: ProxyTls | None = None
     """Makes the proxy serve HTTPS."""
     balance: Literal["least_load", "round_robin"] = "least_load"
     """How a worker is chosen."""

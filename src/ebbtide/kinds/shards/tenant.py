@@ -15,7 +15,7 @@ from pydantic import (
 
 from ebbtide.model.cron import CronRule
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.plugins import Registry
+from ebbtide.model.rule_types import RULES
 from ebbtide.model.settings import Data, Frozen, FrozenDict, SettingError, Settings, Text, typed
 from ebbtide.model.signal import Rule, SignalRule
 from ebbtide.model.text import suggest
@@ -28,16 +28,15 @@ _MAX_CONFIG = 16 * 1024
 _MAX_CONFIG_DEPTH = 32
 _MAX_RULES = 20
 _MAX_LABELS = 50
-_RULES = Registry[Rule]("ebbtide.signals", Rule, {"cron": CronRule})
 
 
 def _by_its_type(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, dict):
         return value
-    if (kind := str(value.get("type", ""))) not in _RULES.names():
-        raise SettingError(f"is not a known rule type; {suggest(kind, _RULES.names())}", "type")
+    if (kind := str(value.get("type", ""))) not in RULES.names():
+        raise SettingError(f"is not a known rule type; {suggest(kind, RULES.names())}", "type")
     try:
-        model = _RULES.load(kind)
+        model = RULES.load(kind)
     except EbbtideError as error:
         raise SettingError(str(error), "type") from None
     for key in value.keys() - model.model_fields.keys():

@@ -21,7 +21,7 @@ from ebbtide.model.job import (
     Stage,
 )
 from ebbtide.model.profile import Profile
-from ebbtide.model.secrets import Redactor, secrets_in
+from ebbtide.model.secrets import Redactor, secrets_within
 from ebbtide.model.text import duration, quoted
 from ebbtide.model.units import Count, Name, Period
 from ebbtide.server.routes.table import Call, Input, route
@@ -235,7 +235,7 @@ def _id(call: Call[Input]) -> int:
 
 
 def _redacted(call: Call[Any], row: AnyRow, text: str) -> str:
-    own = Redactor(secret for pair in row.env.items() for secret in secrets_in(*pair))
+    own = Redactor(secrets_within(row.env))
     return call.controller.context.redact(own(text))
 
 

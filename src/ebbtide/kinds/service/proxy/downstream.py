@@ -12,8 +12,8 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from ebbtide.kinds.service.proxy import wire
 from ebbtide.kinds.service.proxy.exchange import MAX_BUFFERED, Exchange
+from ebbtide.listening.accepting import Guest, Idleness
 from ebbtide.model.text import duration
-from ebbtide.probes.accepting import Guest, Idleness
 
 if TYPE_CHECKING:
     from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ebbtide.kinds.service.settings import ProxySettings, Tls
+from ebbtide.kinds.service.settings import ProxySettings, ProxyTls
+from ebbtide.listening.accepting import Acceptor, Guest, Room
+from ebbtide.listening.limits import SHARE_OF_SERVICES
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import describe
 from ebbtide.model.waker import Waker
-from ebbtide.probes.accepting import Acceptor, Guest, Room
-from ebbtide.probes.limits import SHARE_OF_SERVICES
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Listener:
         self._binding = binding
         self._accept = accept
         self._changed = changed
-        self._wanted: tuple[Address, Tls | None] | None = None
+        self._wanted: tuple[Address, ProxyTls | None] | None = None
         self._open: tuple[Address, bool] | None = None
         self._server: Acceptor | None = None
         self._certificate: ssl.SSLContext | None = None
@@ -93,7 +93,7 @@ class Listener:
             return self._clock.now() + (RETRY_INTERVAL if problem else CERTIFICATE_INTERVAL)
         return None
 
-    async def _load(self, tls: Tls) -> str | None:
+    async def _load(self, tls: ProxyTls) -> str | None:
         """Again and again, since certificates are renewed. A bad one leaves the last in use."""
 
         def load() -> ssl.SSLContext:

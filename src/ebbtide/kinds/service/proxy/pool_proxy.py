@@ -16,9 +16,9 @@ from ebbtide.kinds.service.proxy.listener import Binding, Listener
 from ebbtide.kinds.service.proxy.meter import TICK, Meter
 from ebbtide.kinds.service.proxy.recorder import Recorder
 from ebbtide.kinds.service.settings import ProxySettings, Uncounted
+from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.clock import Clock
 from ebbtide.model.text import duration
-from ebbtide.probes.limits import allow_more_descriptors
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterable
 from typing import ClassVar, NamedTuple
 from weakref import WeakSet
 
+from ebbtide.listening.limits import SHARE_OF_ALL_PORTS, descriptors
 from ebbtide.model.errors import describe
-from ebbtide.probes.limits import SHARE_OF_ALL_PORTS, descriptors
 
 log = logging.getLogger(__name__)
 

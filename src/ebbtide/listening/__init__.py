@@ -1,0 +1,1 @@
+"""Accepting connections, within the limit on open files."""
