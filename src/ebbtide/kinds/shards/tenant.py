@@ -24,10 +24,10 @@ from ebbtide.scaling.derive import mistakes, with_inputs
 
 MAX_VREPLICAS = 2_000_000
 """In one pool."""
-_MAX_CONFIG = 16 * 1024
-_MAX_CONFIG_DEPTH = 32
-_MAX_RULES = 20
-_MAX_LABELS = 50
+MAX_CONFIG = 16 * 1024
+MAX_CONFIG_DEPTH = 32
+MAX_RULES = 20
+MAX_LABELS = 50
 
 
 def _by_its_type(value: Any, info: ValidationInfo) -> Any:
@@ -47,10 +47,10 @@ def _by_its_type(value: Any, info: ValidationInfo) -> Any:
 def _small_map(config: Any) -> Any:
     if not isinstance(config, dict):
         raise ValueError("must be a map")
-    if len(json.dumps(typed(config), allow_nan=False)) > _MAX_CONFIG:
-        raise ValueError(f"is larger than {_MAX_CONFIG >> 10} KiB; give a reference instead")
-    if _depth(config) > _MAX_CONFIG_DEPTH:
-        raise ValueError(f"is nested more than {_MAX_CONFIG_DEPTH} levels deep; flatten it")
+    if len(json.dumps(typed(config), allow_nan=False)) > MAX_CONFIG:
+        raise ValueError(f"is larger than {MAX_CONFIG >> 10} KiB; give a reference instead")
+    if _depth(config) > MAX_CONFIG_DEPTH:
+        raise ValueError(f"is nested more than {MAX_CONFIG_DEPTH} levels deep; flatten it")
     return config
 
 
@@ -61,9 +61,9 @@ def _depth(value: Any) -> int:
 
 
 def _few_labels(labels: dict[str, str]) -> dict[str, str]:
-    if len(labels) > _MAX_LABELS or len(json.dumps(labels)) > _MAX_CONFIG:
+    if len(labels) > MAX_LABELS or len(json.dumps(labels)) > MAX_CONFIG:
         raise ValueError(
-            f"is too large; write at most {_MAX_LABELS} labels, as Kubernetes has them"
+            f"is too large; write at most {MAX_LABELS} labels, as Kubernetes has them"
         )
     return labels
 
@@ -85,7 +85,7 @@ class TenantSettings(Settings):
     partitions: PositiveCount | None = None
     """The most workers that it may be on."""
     rules: Annotated[
-        tuple[_AnyRule, ...], Field(max_length=_MAX_RULES), AfterValidator(with_inputs)
+        tuple[_AnyRule, ...], Field(max_length=MAX_RULES), AfterValidator(with_inputs)
     ] = ()
     """As a pool's, with vreplicas in place of workers."""
     max_vreplicas: Count | None = None
