@@ -24,7 +24,7 @@ _LINGER = 2
 """Closing on unread input resets the connection, which can destroy a reply still on its way."""
 _STALLED = 3
 """Seconds without progress, after which a request may have to make way for another client."""
-_MAX_PIPELINED = 128
+MAX_PIPELINED = 128
 _RESET = select.POLLHUP | select.POLLERR
 _HUNG_UP = _RESET | getattr(select, "POLLRDHUP", 0)
 
@@ -285,7 +285,7 @@ class Downstream(Guest):
             raise wire.Refused(505, "this proxy speaks HTTP/1.1")
         if version == "1.1" and b"host" not in read:
             raise wire.Refused(400, "there is no Host")
-        if len(self.exchanges) >= _MAX_PIPELINED:
+        if len(self.exchanges) >= MAX_PIPELINED:
             raise wire.Refused(429, "too many requests were sent without waiting for a reply")
         if method == b"CONNECT":
             raise wire.Refused(405, "this is not a forward proxy")
