@@ -62,9 +62,7 @@ def _depth(value: Any) -> int:
 
 def _few_labels(labels: dict[str, str]) -> dict[str, str]:
     if len(labels) > MAX_LABELS or len(json.dumps(labels)) > MAX_CONFIG:
-        raise ValueError(
-            f"is too large; write at most {MAX_LABELS} labels, as Kubernetes has them"
-        )
+        raise ValueError(f"is too large; write at most {MAX_LABELS} labels, as Kubernetes has them")
     return labels
 
 
