@@ -208,6 +208,8 @@ def trusting(ca_file: str | None) -> "SSLContext":
     context = ssl.create_default_context(cafile=ca_file)
     # Lets a server's own certificate stand in for the authority that signed it.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # Python 3.13 turns this on, and then refuses an authority as `openssl req -x509` makes it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
 
