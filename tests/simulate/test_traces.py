@@ -134,6 +134,8 @@ UNCLEAR = [
      {"time_format": "excel"}, [0, 21600], [1, 1]),
     ("t,duration\n30_013_09,1\n30_013_10,1", "--time-format",
      {"time_format": "%y_%j_%H"}, [0, 3600], [1, 1]),
+    ("t,duration\n28_02_23,1\n29_02_00,1", "--time-format",
+     {"time_format": "%d_%m_%H"}, [0, 3600], [1, 1]),
     ("t,duration\n0,1\n80000000,1", "--time-format", {"time_format": "ms"}, [0, 80000], [1, 1]),
     ("t,latency\n0,250\n3,500", "--duration-unit", {"duration_unit": "ms"}, [0, 3], [0.25, 0.5]),
     ('t,duration\n0,"1,250"\n3,2', "--decimal comma", {"decimal": ","}, [0, 3], [1.25, 2]),

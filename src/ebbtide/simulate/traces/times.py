@@ -121,10 +121,11 @@ def _iso(cells: Sequence[str]) -> Floats:
 
 def _patterned(cells: Sequence[str], pattern: str, zone: tzinfo | None) -> Times:
     def parse(text: str) -> _Moment:
-        moment = datetime.strptime(text, pattern)  # noqa: DTZ007
-        return _moment(moment if dated else moment.replace(year=_UNDATED.year))
+        return _moment(datetime.strptime(year + text, whole))  # noqa: DTZ007
 
     dated = bool(re.search("%[YyGcx]", pattern))
+    # The year that `strptime` assumes has no 29 February.
+    year, whole = ("", pattern) if dated else (f"{_UNDATED.year} ", f"%Y {pattern}")
     found = _zoned(_each(cells, parse, f"it does not fit {quoted(pattern)}"), pattern, zone)
     return Times(found.seconds, found.form, dated)
 
