@@ -41,7 +41,9 @@ def certificates(tmp_path_factory):
 
 @pytest.fixture
 def tls(certificates):
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificates.ca)
+    # From Python 3.13, a default context refuses an authority as plain as this one.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_verify_locations(certificates.ca)
     context.load_cert_chain(*certificates.server)
     return context
 

@@ -47,7 +47,8 @@ class Sqlite:
         if not self._path.is_file():
             raise EbbtideError(f"there is no file {self._path}")
         try:
-            opened = sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._timeout, uri=True)
+            uri = f"{self._path.as_uri()}?mode=ro"
+            opened = sqlite3.connect(uri, timeout=self._timeout, uri=True)
             with contextlib.closing(opened) as connection:
                 connection.execute("PRAGMA query_only = ON")
                 connection.set_authorizer(_permit)
