@@ -1,14 +1,19 @@
 """Runs a thread for each vreplica that this worker is given."""
 
+import logging
 import threading
 
 from ebbtide.worker import assignments
 
+# With `print`, the lines of two threads can run into each other.
+logging.basicConfig(level=logging.INFO, format="%(message)s")
+log = logging.getLogger(__name__)
+
 
 def consume(topic: str, number: int, stop: threading.Event) -> None:
-    print(f"reading {topic}, part {number}")
+    log.info("reading %s, part %d", topic, number)
     stop.wait()
-    print(f"left {topic}, part {number}")
+    log.info("left %s, part %d", topic, number)
 
 
 running: dict[tuple[str, int], tuple[threading.Thread, threading.Event]] = {}
