@@ -25,7 +25,11 @@ class Handler(BaseHTTPRequestHandler):
             except Draining:
                 text = "draining"
         elif order == "drop":
+            # Without its hold it may be stopped at once, so it answers first. The reply has no
+            # length, so the test still waits until the hold is gone.
+            self.wfile.write(b"HTTP/1.0 200 OK\\r\\n\\r\\ndone")
             held.__exit__()
+            return
         elif order == "ready":
             status = 200 if state["ready"] else 503
         elif order == "busy":
