@@ -20,8 +20,12 @@ def head(line, *fields):
 
 
 @contextlib.contextmanager
-def crowd(live, port, *openings, size=CROWD):
-    """Each says one of these things, and then neither sends nor reads."""
+def crowd(live, port, *openings, size=CROWD, inner=False):
+    """Each says one of these things, and then neither sends nor reads.
+
+    An `inner` one begins while another is still being let in, so it has no count to return to.
+    The outermost one checks that the descriptors of all come back.
+    """
     allow_more_descriptors()
     before = live.process.num_fds()
     with contextlib.ExitStack() as stack:
@@ -34,7 +38,8 @@ def crowd(live, port, *openings, size=CROWD):
         yield
         share = SHARE_OF_ALL_PORTS + SHARE_OF_KEDA
         assert live.process.num_fds() < DESCRIPTORS * share + OWN_DESCRIPTORS
-    until(lambda: live.process.num_fds() < before + 20)
+    if not inner:
+        until(lambda: live.process.num_fds() < before + 20)
 
 
 def strangers():
@@ -53,8 +58,8 @@ def test_strangers_on_every_port_at_once_keep_nobody_out(live):
         keda = stack.enter_context(Keda(f"127.0.0.1:{live.ports['keda']}", pool="plain"))
         keda.reads(2)
         stack.enter_context(crowd(live, "keda", b"", HTTP_2[:9], HTTP_2))
-        stack.enter_context(crowd(live, "service", b"", b"GET / HTTP/1.1\r\nSlow: "))
-        stack.enter_context(crowd(live, "api", *strangers()))
+        stack.enter_context(crowd(live, "service", b"", b"GET / HTTP/1.1\r\nSlow: ", inner=True))
+        stack.enter_context(crowd(live, "api", *strangers(), inner=True))
 
         live.acts_on_an_event()
         assert live.send("GET", "/", port="service")[0] == 200
