@@ -202,10 +202,10 @@ def through_a_takeover(send: Callable[[], T], timeout: float, *, repeatable: boo
         time.sleep(RETRY_INTERVAL)
 
 
-def trusting(ca_file: str | None) -> "SSLContext":
+def trusting(ca_file: str | None = None, *, pem: str | None = None) -> "SSLContext":
     import ssl
 
-    context = ssl.create_default_context(cafile=ca_file)
+    context = ssl.create_default_context(cafile=ca_file, cadata=pem)
     # Lets a server's own certificate stand in for the authority that signed it.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # Python 3.13 turns this on, and then refuses an authority as `openssl req -x509` makes it.

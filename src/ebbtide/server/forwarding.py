@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from aiohttp import WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
+from ebbtide._transport import trusting
 from ebbtide.model.address import Address
 from ebbtide.model.errors import describe
 from ebbtide.server import bodies, connections, metrics, replies
@@ -50,8 +50,7 @@ class _Link:
         self._options: dict[str, Any] = {}
         if peer.certificate:
             # Its own, as the store gives it: ours may be older or newer.
-            trust = ssl.create_default_context(cadata=peer.certificate)
-            trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            trust = trusting(pem=peer.certificate)
             self._options = {"ssl": trust, "server_hostname": peer.certified_name}
         # A kept connection may have gone stale, so those are for requests that can be repeated.
         self._kept, self._fresh = _session(force_close=False), _session(force_close=True)
