@@ -8,8 +8,10 @@ import threading
 
 import pytest
 
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Value
 from ebbtide.signals._glob import Glob
+from ebbtide.signals._listings import Directory
 from tests.signals.scaling import scaled
 from tests.signals.sources import (
     AWS_KEYS,
@@ -134,6 +136,19 @@ async def test_a_directory_scales_a_pool_and_keeps_it_while_it_is_missing(tmp_pa
         for path in (tmp_path / "inbox").iterdir():
             path.unlink()
         await pool.reaches(0)
+
+
+def test_a_folder_may_vanish_during_a_listing_but_not_the_whole_directory(tmp_path):
+    def listed_without(name):
+        write(tmp_path, {"inbox/b/c": 0})
+        entries = Directory(tmp_path / "inbox", None, sized=False).entries()
+        assert next(entries) is None  # It has seen the folder.
+        shutil.rmtree(tmp_path / name)
+        return list(entries)
+
+    assert listed_without("inbox/b") == []
+    with pytest.raises(EbbtideError, match="No such file or directory"):
+        listed_without("inbox")
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])

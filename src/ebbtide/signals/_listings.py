@@ -50,8 +50,9 @@ class Directory:
                 with os.scandir(self._path / folder) as found:
                     yield from (self._entry(folder + each.name, each, folders) for each in found)
             except OSError as error:
-                # A worker may have removed a folder meanwhile.
-                if not (folder and isinstance(error, FileNotFoundError | NotADirectoryError)):
+                # A worker may have removed a folder meanwhile. If all is gone, the count is short.
+                is_gone = isinstance(error, FileNotFoundError | NotADirectoryError)
+                if not (folder and is_gone and self._path.is_dir()):
                     where = error.filename or self._path / folder
                     raise EbbtideError(f"cannot list {where}: {error.strerror}") from None
 
