@@ -203,3 +203,17 @@ async def test_a_full_disk_is_a_failure_until_it_has_room_again(tmp_path, caplog
         assert await store.records("bulk").load() == {}
         await store.database.close()
         assert {each.name for each in disk.path.iterdir()} == {"state.db", "state.db-count"}
+
+
+async def test_a_full_disk_answers_a_read_that_waited_with_writes(tmp_path):
+    with SmallDisk(tmp_path / "disk") as disk:
+        store = await opened(disk.path / "state.db")
+        await store.save_event("a", Event(1, 0))
+        disk.fill()
+        queued = store.save_event("b", Event(2, 0)), store.load_events()
+        small, read, large = await asyncio.gather(
+            *queued, store.records("bulk").save(BULK), return_exceptions=True
+        )
+        assert read == {"a": Event(1, 0)}
+        assert isinstance(small, StoreError) and isinstance(large, StoreError)
+        await store.database.close()

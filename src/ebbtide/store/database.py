@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import (
@@ -38,6 +38,12 @@ class StoreError(NotReady):
     """The database failed. Only if that was during the commit can the operation have counted."""
 
 
+class _Queued(NamedTuple):
+    operation: _Operation[Any]
+    future: asyncio.Future[Any]
+    is_read: bool
+
+
 class Database:
     """Operations run in the order in which they were given."""
 
@@ -51,7 +57,7 @@ class Database:
         self.failure: str | None = None
         self._engine = engine
         self._executor = executor
-        self._waiting: list[tuple[_Operation[Any], asyncio.Future[Any]]] = []
+        self._waiting: list[_Queued] = []
         self._writer: asyncio.Task[None] | None = None
         self._fence = fence
         self._abandoned = self._is_closed = False
@@ -80,13 +86,11 @@ class Database:
 
     def run(self, operation: _Operation[T]) -> asyncio.Future[T]:
         """Queues an operation, whether or not anyone awaits its commit."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        # Failures are logged below, so nobody has to look at this one.
-        future.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._waiting.append((operation, future))
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write())
-        return future
+        return self._queue(operation, is_read=False)
+
+    def read(self, operation: _Operation[T]) -> asyncio.Future[T]:
+        """Queues one that changes nothing, and so need not fail with the writes around it."""
+        return self._queue(operation, is_read=True)
 
     def abandon(self) -> None:
         """Fails what is under way and all that follows, without waiting for PostgreSQL."""
@@ -114,6 +118,15 @@ class Database:
         with self._file.closing() if self._file else contextlib.nullcontext():
             self._engine.dispose()
 
+    def _queue(self, operation: _Operation[T], *, is_read: bool) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        # Failures are logged below, so nobody has to look at this one.
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        self._waiting.append(_Queued(operation, future, is_read))
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write())
+        return future
+
     async def _write(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
@@ -126,23 +139,29 @@ class Database:
             loop = asyncio.get_running_loop()
             self._probe = loop.call_later(PROBE_INTERVAL, self.run, lambda _: None)
 
-    async def _commit(self, batch: Sequence[tuple[_Operation[Any], asyncio.Future[Any]]]) -> None:
+    async def _commit(self, batch: Sequence[_Queued]) -> None:
+        operations = [entry.operation for entry in batch]
         try:
-            results = await self._call(lambda: self._transaction([entry[0] for entry in batch]))
+            results = await self._call(lambda: self._transaction(operations))
         except Exception as error:
             if len(batch) > 1 and not _is_outage(error):
                 # One bad operation must not take its neighbours with it.
                 for entry in batch:
                     await self._commit([entry])
                 return
-            self._fail([future for _, future in batch], error)
+            # A full disk can still be read. No write is repeated, since it may have counted.
+            writes = [entry.future for entry in batch if not entry.is_read]
+            reads = [entry for entry in batch if entry.is_read]
+            self._fail(writes or [entry.future for entry in reads], error)
+            if writes and reads:
+                await self._commit(reads)
             return
         if self.failure and await self._takes_writes():
             log.info("the store works again")
             self.failure = None
-        for (_, future), result in zip(batch, results, strict=True):
-            if not future.done():
-                future.set_result(result)
+        for entry, result in zip(batch, results, strict=True):
+            if not entry.future.done():
+                entry.future.set_result(result)
 
     async def _takes_writes(self) -> bool:
         """A store on a full disk can still be read."""

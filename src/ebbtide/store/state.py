@@ -82,7 +82,7 @@ class Store:
         self.database = database
 
     def load_pools(self) -> Future[dict[str, SavedPool]]:
-        return self.database.run(_load_pools)
+        return self.database.read(_load_pools)
 
     def save_pool(self, name: str, source: str) -> Future[None]:
         return self.save_pools({name: source})
@@ -141,10 +141,10 @@ class Store:
         return self.database.run(lambda db: remove(db, schema.holds, [key]))
 
     def load_events(self) -> Future[dict[str, Event]]:
-        return self.database.run(events.load)
+        return self.database.read(events.load)
 
     def load_receipts(self) -> Future[dict[str, OrderedDict[str, None]]]:
-        return self.database.run(events.load_receipts)
+        return self.database.read(events.load_receipts)
 
     def save_event(
         self, name: str, event: Event, new: Sequence[str] = (), old: Sequence[str] = ()
@@ -182,13 +182,13 @@ class Store:
             .order_by(_decisions.id.desc())
             .limit(limit)
         )
-        return self.database.run(lambda db: [PastDecision(*row) for row in db.execute(query)])
+        return self.database.read(lambda db: [PastDecision(*row) for row in db.execute(query)])
 
     def records(self, owner: str) -> "OwnedRecords":
         return OwnedRecords(self.database, owner)
 
     def load_records(self, owners: Sequence[str]) -> Future[dict[str, dict[str, Any]]]:
-        return self.database.run(lambda db: _load_records(db, owners))
+        return self.database.read(lambda db: _load_records(db, owners))
 
 
 class OwnedRecords:
@@ -199,7 +199,7 @@ class OwnedRecords:
         self._owner = owner
 
     def load(self) -> Future[dict[str, Any]]:
-        return self._database.run(lambda db: _load_records(db, [self._owner])[self._owner])
+        return self._database.read(lambda db: _load_records(db, [self._owner])[self._owner])
 
     def save(self, records: Mapping[str, Any]) -> Future[None]:
         rows = [
@@ -215,7 +215,7 @@ class OwnedRecords:
         return self._database.run(lambda db: history.add(db, self._owner, seconds, keep_since))
 
     def history(self, since: int) -> Future[Page]:
-        return self._database.run(lambda db: history.page(db, self._owner, since))
+        return self._database.read(lambda db: history.page(db, self._owner, since))
 
 
 def _load_records(db: Connection, owners: Sequence[str]) -> dict[str, dict[str, Any]]:

@@ -90,7 +90,7 @@ class JobQueue:
     async def page(
         self, which: Which, after: int, limit: int, newest_first: bool = False
     ) -> Sequence[AnyRow]:
-        return await self.ledger.database.run(
+        return await self.ledger.database.read(
             lambda db: managing.page(db, which, after, limit, newest_first)
         )
 
@@ -100,12 +100,12 @@ class JobQueue:
         raise NotFound(f"there is no job {id}; a finished one is pruned after keep_finished")
 
     async def stages(self, ids: Collection[int]) -> Sequence[AnyRow]:
-        return await self.ledger.database.run(lambda db: managing.stages(db, ids))
+        return await self.ledger.database.read(lambda db: managing.stages(db, ids))
 
     async def output(self, id: int) -> str:
         if (live := self.dispatch.output(id)) is not None:
             return live
-        return await self.ledger.database.run(lambda db: managing.output(db, id))
+        return await self.ledger.database.read(lambda db: managing.output(db, id))
 
     async def cancel(self, which: Which) -> int:
         return await self._in_batches(partial(managing.cancel, which=which, now=self.clock.wall()))
