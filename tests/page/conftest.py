@@ -48,7 +48,8 @@ def browser(chromium):
     assert chromium.texts("main img, main script") == []
     complaints = [each for each in chromium.complaints if "Failed to load resource" not in each]
     assert not complaints, complaints[0]
-    assert [url for url in chromium.requests if not url.startswith("http://127.0.0.1:")] == []
+    loopback = "http://127.0.0.1:", "https://127.0.0.1:"
+    assert [url for url in chromium.requests if not url.startswith(loopback)] == []
     assert chromium.dialogs == []
 
 
