@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from typing import Any
 
 import click
 
@@ -6,6 +7,7 @@ from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json, say_list
 from ebbtide.client import Client
 from ebbtide.model.text import plural
+from ebbtide.model.worker import DEFAULT_GROUP
 
 
 @click.command()
@@ -26,11 +28,10 @@ def explain(client: Client, pool: str, tenant: str | None, as_json: bool) -> Non
     say_list("\nWhy:", reply["reasons"])
     say_list("\nWaiting for:", reply["waiting_for"] or ["Nothing."])
     say_list("\nProblems:", reply["problems"])
-    say_list(
-        "\nLast changes:",
-        (
-            f"{datetime.fromtimestamp(each['at'], UTC).astimezone():%F %T}  to {each['desired']}: "
-            + " ".join(each["reasons"])
-            for each in reply["decisions"][:5]
-        ),
-    )
+    say_list("\nLast changes:", map(_change, reply["decisions"][:5]))
+
+
+def _change(decision: dict[str, Any]) -> str:
+    at = datetime.fromtimestamp(decision["at"], UTC).astimezone()
+    group = "" if decision["group"] == DEFAULT_GROUP else f"group {decision['group']} "
+    return f"{at:%F %T}  {group}to {decision['desired']}: {' '.join(decision['reasons'])}"
