@@ -1,5 +1,6 @@
 """A dask pool's beginnings and ends: the example, restarts, and a pool inside a program."""
 
+import asyncio
 import contextlib
 import shutil
 import signal
@@ -38,8 +39,32 @@ def test_the_example(project):
     ended = project.client.pool("etl")["ended"]
     logs = {each["id"]: project.client.logs("etl", each["id"])["text"] for each in ended}
     assert {each["group"] for each in ended if "scoring" in logs[each["id"]]} == {"gpu"}
+    assert "  group gpu to 0: " in project.run("explain", "etl")
     assert project.stop() == 0
     assert not project.descendants()
+
+
+def stall_heartbeats(gate, dask_scheduler):
+    async def heartbeat(**_):
+        gate.touch()
+        await asyncio.Event().wait()
+
+    dask_scheduler.handlers["heartbeat_worker"] = heartbeat
+
+
+def test_a_worker_that_is_stopped_in_a_heartbeat_logs_no_error(etl, tmp_path):
+    etl.write()
+    etl.project.up()
+    client = etl.connect()
+    kept = client.submit(where)
+    distributed.wait(kept)
+    [worker] = etl.wait_for(1, group="default")
+    client.run_on_scheduler(stall_heartbeats, tmp_path / "beating")
+    until((tmp_path / "beating").exists)
+    kept.release()
+    etl.wait_for(0)
+    log = etl.project.client.logs("etl", worker["id"], lines=10_000)["text"]
+    assert "ebbtide-stop" in log and "ERROR" not in log
 
 
 def test_work_outlives_the_controller_and_a_dead_scheduler_is_replaced(etl, tmp_path):

@@ -63,7 +63,8 @@ class Project:
             stdout.seek(0)
             stderr.seek(0)
             out, err = stdout.read(), stderr.read()
-        assert "Traceback" not in out + err
+        own = err if arguments[:1] == ("logs",) else out + err  # Workers may print anything.
+        assert "Traceback" not in own, own
         assert process.returncode == code, out + err
         return out if code == 0 else out + err
 

@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="no-untyped-call"
 
+import logging
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
@@ -299,6 +300,13 @@ class PoolWorker(Worker):
         return GatherDepSuccessEvent(
             worker=worker, total_nbytes=total_nbytes, data=data, stimulus_id=outcome.stimulus_id
         )
+
+
+def ignore_lost_heartbeats() -> None:
+    """Closing cuts off a heartbeat that is under way, which Dask would log with a traceback."""
+    logging.getLogger(Worker.__module__).addFilter(
+        lambda record: not str(record.msg).startswith("Failed to communicate with scheduler")
+    )
 
 
 def on_unfetchable(

@@ -47,6 +47,7 @@ async def run(lane: str, profile: Profile) -> None:
         # After a drain this is a formality. After an eviction it saves the tasks and results.
         with contextlib.suppress(OSError):
             await getattr(worker.scheduler, LEAVE)(name=name)
+        internals.ignore_lost_heartbeats()
         await worker.close(executor_wait=False, reason="ebbtide-stop")
 
     loop = asyncio.get_running_loop()
