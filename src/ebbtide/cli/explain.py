@@ -7,7 +7,6 @@ from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json, say_list
 from ebbtide.client import Client
 from ebbtide.model.text import plural
-from ebbtide.model.worker import DEFAULT_GROUP
 
 
 @click.command()
@@ -32,6 +31,8 @@ def explain(client: Client, pool: str, tenant: str | None, as_json: bool) -> Non
 
 
 def _change(decision: dict[str, Any]) -> str:
+    from ebbtide.model.worker import group_prefix
+
     at = datetime.fromtimestamp(decision["at"], UTC).astimezone()
-    group = "" if decision["group"] == DEFAULT_GROUP else f"group {decision['group']} "
+    group = group_prefix(decision["group"])
     return f"{at:%F %T}  {group}to {decision['desired']}: {' '.join(decision['reasons'])}"

@@ -23,7 +23,7 @@ from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
 from ebbtide.model.text import plural
 from ebbtide.model.waker import Waker, earliest
-from ebbtide.model.worker import DEFAULT_GROUP, GroupId, WorkerState
+from ebbtide.model.worker import DEFAULT_GROUP, GroupId, WorkerState, group_prefix
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.decide import Inputs, Memory, decide
 from ebbtide.scaling.reasons import reasons
@@ -271,7 +271,7 @@ class Group:
             self._context.store.add_decision(self.id.pool, past)
         else:
             self._first_decision = past
-        group = "" if self.id.name == DEFAULT_GROUP else f"group {self.id.name} "
+        group = group_prefix(self.id.name)
         about = {"pool": self.id.pool, "desired": decision.desired}
         wants = plural(decision.desired, "worker")
         log.info("%swants %s. %s", group, wants, " ".join(sentences), extra=about)

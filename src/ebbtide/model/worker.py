@@ -7,6 +7,11 @@ from typing import NamedTuple, Self
 DEFAULT_GROUP = "default"
 
 
+def group_prefix(name: str) -> str:
+    """For a line about a group. The default one goes unnamed, since most pools have no other."""
+    return "" if name == DEFAULT_GROUP else f"group {name} "
+
+
 class GroupId(NamedTuple):
     pool: str
     name: str
