@@ -99,8 +99,9 @@ class Fleet:
         if self.template.shape is Shape.ORDINAL:
             taken = {instance.ordinal for instance in self.instances.values()}
             ordinal = next(each for each in itertools.count() if each not in taken)
+        now, node = self.world.clock.now(), self.world.choose_node()
         self.instances[name] = Instance(
-            name, name, self.world.clock.now(), self.template.revision, ordinal=ordinal
+            name, name, now, self.template.revision, ordinal=ordinal, node=node
         )
         self.changed()
         if self.template.run == "crash":
@@ -170,6 +171,7 @@ class World:
         self.fleets, self.dials, self.processes = {}, {}, {}
         self.reads, self.busy = [], set()
         self.on_start = lambda fleet, name: None
+        self.choose_node = lambda: None
         self.start_delay = self.poll_time = 0.0
         self.controller = self.database = self.store_url = self.queue = None
 

@@ -12,6 +12,7 @@ from ebbtide.scaling.backoff import STABLE_AFTER
 
 SETTLED_AFTER = 2.0
 """How long a new version must have been ready before it displaces a worker of the old one."""
+_RESTARTS = (DrainCause.UPDATE, DrainCause.REBALANCE)
 
 
 class Allowance(NamedTuple):
@@ -199,9 +200,10 @@ class _Planner:
         total = len(situation.workers)
         surge = self._surge if self._updating else 0
         old, new = self._split()
-        # An old worker that drains to make room still fills its place until it has gone.
+        # One that drains to be started again still fills its place until it has gone. A stand-in
+        # would take the room, or the zone, that its successor is meant to have.
         making_room = sum(
-            self._moves.drain.get(worker.name, worker.cause) is DrainCause.UPDATE
+            self._moves.drain.get(worker.name, worker.cause) in _RESTARTS
             for worker in situation.workers
             if not self._surge and worker.name not in self._moves.revive
             if not self._is_above_the_count(worker)

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ebbtide import placement
 from ebbtide.kinds.broadcast import Broadcast
-from ebbtide.kinds.shards import membership, tenants, workers
+from ebbtide.kinds.shards import membership, rebalancing, tenants, workers
 from ebbtide.kinds.shards.members import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.kinds.shards.placement_inputs import PlacementInputs
@@ -54,7 +55,7 @@ class Shards:
         self._planned: dict[Member, placement.Worker] = {}
         self._configs: dict[str, dict[str, Any]] = {}
         self._failure: str | None = None
-        self._last_rebalance: object = None
+        self._rebalancing = rebalancing.Rebalancing()
         self._stepped = Broadcast()
         self._waker = Waker(context.clock, self._step)
 
@@ -321,23 +322,27 @@ class Shards:
                 times.append(time)
             else:
                 self._context.replace(DEFAULT_GROUP, member.seat.name, DrainCause.UNHEALTHY)
-        if name := self._misplaced():
+        if name := self._misplaced(now):
             self._context.replace(DEFAULT_GROUP, name, DrainCause.REBALANCE)
+        elif now < self._rebalancing.due_at < math.inf:
+            times.append(self._rebalancing.due_at)
         return times
 
-    def _misplaced(self) -> str | None:
+    def _misplaced(self, now: float) -> str | None:
         answer, seats = self.answer, [member.seat for member in self.membership.present.values()]
         at_rest = all(seat.is_open and seat.acknowledged == seat.version for seat in seats)
         if self._must_plan or not (at_rest and answer and 0 < answer.size.workers <= len(seats)):
             return None
         planned = list(self._planned.values())
         if not self.placement_inputs.has_real_nodes:
-            return workers.beyond_a_gap(planned)
-        zones = {node.zone for node in self._cluster().nodes}
-        name = workers.in_a_crowded_zone(planned, zones) if answer.spreads_widely else None
-        # If the last one came back to where it was, something keeps pods out of that zone.
-        before, self._last_rebalance = (
-            self._last_rebalance,
-            (zones, Counter(w.zone for w in planned)),
-        )
-        return None if self._last_rebalance == before else name
+            return rebalancing.beyond_a_gap(planned)
+        if not (answer.spreads_widely and self._can_spare_a_worker()):
+            return None
+        return self._rebalancing.choose(planned, {node.zone for node in self._cluster().nodes}, now)
+
+    def _can_spare_a_worker(self) -> bool:
+        """Otherwise it would drain for ever, with vreplicas that have nowhere to go."""
+        assert self._settings
+        members = self.membership.present.values()
+        room = self.ownership.capacity * (len(members) - 1)
+        return len(members) < self._settings.max_replicas or sum(m.load for m in members) <= room

@@ -1,7 +1,6 @@
-"""The pool's workers as the planner should see them, and which one is in the wrong place. Pure."""
+"""The pool's workers as the planner should see them. Pure."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from ebbtide import placement
 from ebbtide.kinds.shards.members import Member
@@ -53,29 +52,3 @@ def _availability(member: Member, worker: Worker, node: Node | None) -> Availabi
     if worker.state is WorkerState.READY and member.joined_at is not None:
         return Availability.SCHEDULABLE
     return Availability.CLOSED if member.seat.granted else Availability.STARTING
-
-
-def beyond_a_gap(workers: Sequence[placement.Worker]) -> str | None:
-    """A process that replaced a draining one has a new ordinal, and nothing else fills the old."""
-    top = max(workers, key=lambda worker: worker.ordinal)
-    return top.name if top.ordinal >= len(workers) else None
-
-
-def in_a_crowded_zone(
-    workers: Sequence[placement.Worker], zones: Collection[str | None]
-) -> str | None:
-    """One to start again, so that it goes to a zone that has too few, as after a zone's return."""
-    counts = Counter(worker.zone for worker in workers)
-    most = max((counts[zone] for zone in zones), default=0)
-    if most - min((counts[zone] for zone in zones), default=0) < 2:
-        return None
-    # The lowest that is one too many among those below it: the pool shrinks from the top.
-    seen = Counter[str | None]()
-    crowded = []
-    for index, worker in enumerate(sorted(workers, key=lambda worker: worker.ordinal)):
-        seen[worker.zone] += 1
-        if worker.zone in zones and counts[worker.zone] == most:
-            crowded.append(worker.name)
-            if seen[worker.zone] > index // len(zones) + 1:
-                break
-    return crowded[-1]
