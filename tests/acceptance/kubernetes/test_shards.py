@@ -91,6 +91,25 @@ def test_a_lost_zone_costs_only_its_vreplicas_and_its_return_restores_balance(lo
     assert history.check_one_owner() == {}
 
 
+@ALONE
+def test_a_pod_moves_to_a_zone_that_opens_and_no_other_is_started(lone_pool):
+    cluster = lone_pool.cluster
+
+    def is_spread_over(*zones):
+        tenant = client.tenant("p", "a")
+        return (tenant["zones"], tenant["running"]) == (dict.fromkeys(zones, 6 // len(zones)), 6)
+
+    cluster.kubectl("cordon", "node-3")
+    client, history = start(lone_pool, handoff="exclusive", min_replicas=3)
+    lone_pool.project.wait_for(3, state="ready")
+    client.set_tenant("p", "a", 6)
+    until(lambda: is_spread_over("zone-a", "zone-b"))
+    cluster.kubectl("uncordon", "node-3")
+    until(lambda: is_spread_over(*EVEN), 150)
+    assert "-3 is starting" not in lone_pool.project.log
+    assert len(history.check_one_owner()) == 6
+
+
 def test_a_policy_is_read_live_from_a_config_map(pool):
     def write(predicates):
         data = {
