@@ -56,7 +56,7 @@ proxy:
     key: token
   healthPort: 7312
   # A proxy that is leaving takes new connections for this long,
-  preStopSeconds: 5
+  preStopSeconds: 15
   # and has this long to finish its requests.
   terminationGracePeriodSeconds: 3600
   extraArgs: []

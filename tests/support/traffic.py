@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections import Counter
+from datetime import UTC, datetime
 
 import aiohttp
 
@@ -73,7 +74,7 @@ class Traffic:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        assert self.failures == []
+        assert not self.failures, self.failures
 
     def burst(self, count, seconds=0.0):
         async def all_at_once():
@@ -114,7 +115,7 @@ class Traffic:
     def flows(self, count=20):
         before = len(self.replies)
         until(lambda: self.failures or len(self.replies) >= before + count)
-        assert self.failures == []
+        assert not self.failures, self.failures
 
     def _start(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -134,7 +135,7 @@ class Traffic:
         try:
             yield
         except Exception as error:
-            self.failures.append(repr(error))
+            self.failures.append(f"{datetime.now(UTC):%X} {type(error).__name__}: {error}")
 
 
 def three_stories(project, write, *urls):
@@ -160,7 +161,7 @@ def three_stories(project, write, *urls):
                     traffic.failures or traffic.heard.total() > before + 2 * len(streams)
                 )
             )
-            assert traffic.failures == []
+            assert not traffic.failures, traffic.failures
         clients = traffic.steady(6)
         project.client.pause("p", 1)
         project.wait_for(2, state="draining", holds=["requests"])
