@@ -54,6 +54,7 @@ class Pool:
                 sources=context.readings,
                 redact=context.redact,
                 replace=self._replace,
+                may_grow=self._may_grow,
                 is_cut_off=self._is_cut_off,
             )
         )
@@ -215,6 +216,9 @@ class Pool:
     def _obstacle(self, name: str) -> str | None:
         group = self.groups.get(name)
         return group.failure if group else None
+
+    def _may_grow(self) -> bool:
+        return self.override is None and self.replicas() < self.bounds().maximum
 
     def _is_cut_off(self, name: str) -> bool:
         return name in self.groups and not self.groups[name].workforce.view.fresh

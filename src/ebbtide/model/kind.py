@@ -108,6 +108,8 @@ class KindContext:
     redact: Redactor = field(default_factory=Redactor)
     replace: Callable[[str, str, DrainCause], None] = lambda group, worker, cause: None
     """Drains a worker, so that a new one takes its place."""
+    may_grow: Callable[[], bool] = lambda: True
+    """The pool is not paused, and is below its present maximum. The budget may still refuse."""
     is_cut_off: Callable[[str], bool] = lambda group: False
     """The backend is out of reach. Workers may then be refused, so their silence means nothing."""
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import pytest
@@ -89,6 +90,32 @@ async def test_a_full_pool_that_cannot_grow_waits_for_room(without_a_zone, stage
     assert (list(world.states().values()), world.fleet.started) == (["ready"] * 3, 3)
     await stage.put("a", 12, wait=20)
     assert zones.by_ordinal() == "abc"
+
+
+async def test_a_full_pool_that_is_paused_waits_until_it_is_resumed(without_a_zone, world):
+    zones = await without_a_zone(18)
+    await world.pool.pause(None)
+    zones.add("c")
+    await world.wait(120)
+    assert (list(world.states().values()), world.fleet.started) == (["ready"] * 3, 3)
+    await world.pool.resume()
+    await world.wait(120)
+    assert (set(zones.by_ordinal()), set(world.states().values())) == (set("abc"), {"ready"})
+
+
+async def test_in_a_spent_budget_the_worker_goes_on_until_there_is_room(
+    without_a_zone, stage, world
+):
+    zones = await without_a_zone(18)
+    await world.reload(world.pool.spec, budget={"cores": Decimal(3)})
+    zones.add("c")
+    await world.wait(120)
+    assert sorted(world.states().values()) == ["draining", "ready", "ready"]
+    assert stage.numbers("a") == [*range(18)]
+    await world.reload(world.pool.spec)
+    await world.wait(120)
+    assert (set(zones.by_ordinal()), set(world.states().values())) == (set("abc"), {"ready"})
+    assert stage.gaps == 0
 
 
 async def test_a_worker_that_comes_back_to_where_it_was_is_tried_again(without_a_zone, world):

@@ -342,7 +342,6 @@ class Shards:
 
     def _can_spare_a_worker(self) -> bool:
         """Otherwise it would drain for ever, with vreplicas that have nowhere to go."""
-        assert self._settings
         members = self.membership.present.values()
         room = self.ownership.capacity * (len(members) - 1)
-        return len(members) < self._settings.max_replicas or sum(m.load for m in members) <= room
+        return self._context.may_grow() or sum(m.load for m in members) <= room
