@@ -11,7 +11,7 @@ from ebbtide.model.worker import Exit
 from tests.backends.local.harness import IDLE, PATIENT
 from tests.probes.processes import alive
 from tests.support.servers import program
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 
 @pytest.fixture
@@ -109,6 +109,27 @@ async def test_sigkill_reaches_children_in_other_groups_and_sessions(host):
     (exit,) = await pool.exits(1)
     assert exit.code == -9
     await eventually(lambda: not any(map(alive, pids)))
+
+
+async def test_no_shell_outlives_a_killed_command_and_runs_the_next(host, monkeypatch):
+    host.script("job.sh", f"echo $$ > job.pid; exec {IDLE}")
+    host.script("start.sh", "./job.sh; echo done > marks")
+    pool = host.pool("./start.sh; echo done > marks")
+    (worker,) = await pool.scale(1)
+    await host.pid("job.pid")
+    members, send = system.members, system.send
+
+    def send_slowly(pids, signal):
+        for pid in pids:
+            send([pid], signal)
+            until(lambda pid=pid: not alive(pid))
+
+    # Pids wrap around, so a child's may be the lower.
+    monkeypatch.setattr(system, "members", lambda session: members(session)[::-1])
+    monkeypatch.setattr(system, "send", send_slowly)
+    await pool.kill(worker)
+    (exit,) = await pool.exits(1)
+    assert (exit.code, host.lines("marks")) == (-9, [])
 
 
 async def test_the_children_of_a_crashed_worker_are_asked_and_then_killed(host, monkeypatch):

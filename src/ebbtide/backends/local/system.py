@@ -54,12 +54,20 @@ def members(session: int) -> list[int]:
     return [pid for pid in psutil.pids() if session_of(pid) == session and birth(pid)]
 
 
-def with_descendants(pids: Iterable[int]) -> set[int]:
+def with_descendants(pids: Iterable[int]) -> list[int]:
+    """Parents first: a shell that saw its command killed would run the next, and might exit 0."""
     found = set(pids)
     for pid in list(found):
         with contextlib.suppress(psutil.Error):
             found.update(child.pid for child in psutil.Process(pid).children(recursive=True))
-    return found
+    return sorted(found, key=_depth)
+
+
+def _depth(pid: int) -> int:
+    try:
+        return len(psutil.Process(pid).parents())
+    except psutil.Error:
+        return 0
 
 
 def leaders(pids: list[int], *, at_least_one: bool = True) -> list[int]:
