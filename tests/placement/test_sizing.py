@@ -43,6 +43,21 @@ def test_a_pool_that_shrank_without_a_zone_grows_when_it_is_back():
     assert wanted(pool) == 3
 
 
+def test_between_two_steps_it_grows_only_for_a_tenant_that_is_lopsided():
+    pool = Pool(workers("abcab"))
+    assert wanted(pool.want("t", 26)) == 5
+    assert (wanted(pool.want("t", 27)), compacted(pool)) == (6, 5)
+    pool.set(worker(5, zone="c"))
+    assert (wanted(pool), compacted(pool)) == (6, 6)
+
+
+def test_a_stand_in_does_not_start_a_step():
+    pool = Pool(workers("abc")).want("t", 24)
+    pool.set(worker(2, zone="c", availability=UNSCHEDULABLE))
+    pool.set(worker(3, zone="a"))
+    assert wanted(pool) == 4
+
+
 def test_it_goes_to_zero_without_tenants():
     pool = Pool(workers("abc")).want("t", 1)
     assert wanted(pool) == 3

@@ -20,9 +20,11 @@ def workers_wanted(engine: Engine, cluster: Cluster) -> Size:
     pending = sum(engine.layout.shares[name].lacking for name in engine.short)
     if not pending:
         reason = f"the tenants have their {plural(engine.demand, 'vreplica')}"
-        # It shrank while a zone was away. Nothing else would bring a worker back there.
-        if cluster.nodes and size < (step := _step(engine, cluster, cluster.nodes)):
-            return Size(step, f"{reason}, and the pool grows in steps of {step}")
+        # It shrank while a zone was away, or lost its last worker. Nothing else brings one back.
+        step = _step(engine, cluster, cluster.nodes) if cluster.nodes else 1
+        if size < step or (size % step and _rests_lopsided(engine)):
+            whole = max(step, size + -size % step)
+            return Size(whole, f"{reason}, and the pool grows in steps of {step}")
         return Size(size, reason)
     nodes = _nodes(engine, cluster)
     reason = f"{plural(pending, 'vreplica')} {'is' if pending == 1 else 'are'} pending"
@@ -70,6 +72,17 @@ def _workers(engine: Engine) -> list[Worker]:
 
 def _size(engine: Engine) -> int:
     return max((worker.ordinal + 1 for worker in _workers(engine)), default=0)
+
+
+def _rests_lopsided(engine: Engine) -> bool:
+    """A tenant is beyond its bound, and no worker that is on its way in or out explains it."""
+    workers, domain = _workers(engine), engine.pool.adding.scales_by
+    if domain is None or (bound := engine.pool.adding.bounds.get(domain)) is None:
+        return False
+    at_work = sum(each.availability is Availability.SCHEDULABLE for each in workers)
+    return at_work == len(workers) == _size(engine) and any(
+        engine.layout.skew(engine.layout.shares[name], domain) > bound for name in engine.uneven
+    )
 
 
 def _nodes(engine: Engine, cluster: Cluster) -> Sequence[Node]:

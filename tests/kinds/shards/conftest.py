@@ -63,9 +63,9 @@ class Stage:
     async def _supervise(self):
         while True:
             instances = self.world.fleet.instances
-            for name in instances.keys() - self.tasks.keys():
+            for name in sorted(instances.keys() - self.tasks.keys()):
                 self.tasks[name] = asyncio.create_task(self._work(name))
-            for name in self.tasks.keys() - instances.keys() - {""}:
+            for name in sorted(self.tasks.keys() - instances.keys() - {""}):
                 self.tasks.pop(name).cancel()
                 if self.running.pop(name, None) and name not in self.cut_off:
                     self.faults.append(f"{name} was stopped while it had vreplicas")

@@ -178,6 +178,15 @@ async def test_a_restart_moves_nothing(stage, world, store_url, handoff):
         await stage.put("filed", 1)
 
 
+async def test_a_last_worker_that_is_lost_across_a_restart_is_made_up_for(stage, world):
+    await stage.up()
+    await stage.put("a", 18, wait=30)
+    stage.kill(max(world.fleet.instances.values(), key=lambda each: each.ordinal).name)
+    await stage.up()
+    await world.wait(120)
+    assert (len(world.states()), stage.zones("a")) == (6, [6, 6, 6])
+
+
 async def test_a_tenants_rules_set_its_vreplicas_and_outlast_a_restart(stage, world):
     await stage.up()
     await stage.put(
@@ -209,8 +218,8 @@ async def test_shutting_down_gives_up_the_vreplicas_and_keeps_the_tenants(stage,
 async def test_whatever_happens_the_promises_hold_and_it_settles(
     stage, world, monkeypatch, handoff, seed
 ):
-    chance, wanted = random.Random(seed), {}
-    stage.delay = lambda: chance.choice([0.01, 0.01, 3])
+    chance, delays, wanted = random.Random(seed), random.Random(seed), {}
+    stage.delay = lambda: delays.choice([0.01, 0.01, 3])
     await stage.up(handoff=handoff, downscale_delay=10)
 
     def fail(operations):
@@ -242,7 +251,8 @@ async def test_whatever_happens_the_promises_hold_and_it_settles(
     for name, count in wanted.items():
         zones = [0] * (3 - len(stage.zones(name))) + stage.zones(name)
         assert (stage.numbers(name), zones[-1] - zones[0] <= 1) == ([*range(count)], True)
-    assert len(world.states()) == -(-sum(wanted.values()) // 12) * 3
+    # It may rest between two steps, if it lost its last worker and is balanced without.
+    assert -(-len(world.states()) // 3) == -(-sum(wanted.values()) // 12)
     assert stage.kind.membership.members.keys() == world.states().keys()
 
 

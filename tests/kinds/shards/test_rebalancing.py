@@ -55,7 +55,7 @@ def without_a_zone(stage, world):
         zones, file = Zones(world), stage.file
         backend = Zoned(world=world, zones=zones)
         stage.file = lambda keys: [replace(spec, backend_settings=backend) for spec in file(keys)]
-        await stage.up(zones="[]", capacity=6, min_replicas=3, **keys)
+        await stage.up(zones="[]", capacity=6, min_replicas=3, scale_step=3, **keys)
         await stage.put("a", vreplicas, wait=30)
         assert zones.by_ordinal() == "aba"
         return zones
@@ -116,6 +116,20 @@ async def test_in_a_spent_budget_the_worker_goes_on_until_there_is_room(
     await world.wait(120)
     assert (set(zones.by_ordinal()), set(world.states().values())) == (set("abc"), {"ready"})
     assert stage.gaps == 0
+
+
+async def test_a_pool_that_wants_more_than_its_maximum_still_moves_a_worker(
+    without_a_zone, stage, world
+):
+    zones = await without_a_zone(12, max_replicas=5)
+    zones.add("c")
+    await world.wait(20)
+    zones.shunned.update("bc")
+    await stage.put("a", 24, wait=20)
+    assert zones.by_ordinal() == "abcaa"
+    zones.shunned.clear()
+    await world.wait(60)
+    assert sorted(Counter(zones.by_ordinal()).values()) == [1, 2, 2]
 
 
 async def test_a_worker_that_comes_back_to_where_it_was_is_tried_again(without_a_zone, world):

@@ -252,7 +252,7 @@ class Shards:
             total = sum(layout.values()) + (pending.vreplicas if pending else 0)
             self.ownership.aim(name, total, {seats[worker]: n for worker, n in layout.items()})
             self._follow_config(name, total)
-        for member in before.keys() | described.keys():
+        for member in before | described:
             is_fit = (
                 member in described and described[member].availability is Availability.SCHEDULABLE
             )
@@ -331,8 +331,10 @@ class Shards:
     def _misplaced(self, now: float) -> str | None:
         answer, seats = self.answer, [member.seat for member in self.membership.present.values()]
         at_rest = all(seat.is_open and seat.acknowledged == seat.version for seat in seats)
-        if self._must_plan or not (at_rest and answer and 0 < answer.size.workers <= len(seats)):
+        if self._must_plan or not (at_rest and answer and seats and answer.size.workers):
             return None
+        if answer.size.workers > len(seats) and self._context.may_grow():
+            return None  # The new workers may even it out.
         planned = list(self._planned.values())
         if not self.placement_inputs.has_real_nodes:
             return rebalancing.beyond_a_gap(planned)

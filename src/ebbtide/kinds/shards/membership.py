@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ebbtide.kinds.shards.members import Member
@@ -127,6 +128,7 @@ class Membership:
         ownership, records = self._ownership, self._context.records
         seats, ownership.changed = ownership.changed, set()
         members = [self._by_seat[seat] for seat in seats if seat in self._by_seat]
+        members.sort(key=attrgetter("uid"))  # So that a seeded run can be repeated.
         gone = [each for each in members if each.worker is None and not each.load]
         if not members:
             return
