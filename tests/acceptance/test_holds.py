@@ -239,13 +239,14 @@ def test_a_dead_workers_holds_go_with_it(project):
     assert project.stop() == 0
 
 
-def test_the_first_signal_drains_and_the_second_kills(project):
+def test_a_signal_drains_and_a_forced_drain_ends_the_wait(project):
     project.touch("begin")
-    start(project, project.script(ONE_TASK))
+    worker = start(project, project.script(ONE_TASK))
     project.wait_for(1, holds=HELD)
     project.process.send_signal(signal.SIGINT)
     project.wait_for(1, state="draining", holds=HELD)
-    assert project.stop(signal.SIGINT) == 0
+    project.run("drain", "p", worker["id"], "--force")
+    assert project.process.wait(timeout=60) == 0
     assert project.descendants() == []
 
 

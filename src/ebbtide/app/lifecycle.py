@@ -13,7 +13,7 @@ from ebbtide.app.following import Follower
 from ebbtide.app.options import Options
 from ebbtide.app.process import Process, open_process
 from ebbtide.app.system import System, open_system
-from ebbtide.app.tasks import background, unless
+from ebbtide.app.tasks import background, second_ctrl_c, unless
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import NotReady
 from ebbtide.model.leadership import Term
@@ -59,7 +59,7 @@ class _Lifecycle:
         self._process = process
         self._show = show
         self._keep_workers = keep_workers
-        self._stopping, self._forced = asyncio.Event(), asyncio.Event()
+        self._stopping = asyncio.Event()
 
     async def take_turns(self, election: "Election") -> None:
         async with contextlib.aclosing(
@@ -86,14 +86,17 @@ class _Lifecycle:
                 log.info("stopping; the workers stay for the next start")
                 return True
 
-            async def force_on_second_signal() -> None:
-                await self._forced.wait()
+            async def force_on_request() -> None:
+                await second_ctrl_c("press Ctrl-C again to kill the workers, and lose their work")
                 log.warning("killing the workers")
                 controller.shut_down(force=True)
 
-            log.info("stopping once the local workers have drained; a second signal kills them")
+            log.info(
+                "stopping once the local workers have drained; "
+                "'ebbtide drain POOL WORKER --force' stops one that is held"
+            )
             controller.shut_down()
-            async with background(force_on_second_signal()):
+            async with background(force_on_request()):
                 await controller.drained()
         return True
 
@@ -121,8 +124,5 @@ class _Lifecycle:
         """Until now a signal ends the process at once, which a start that hangs may need."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self._signalled)
+            loop.add_signal_handler(number, self._stopping.set)
         loop.add_signal_handler(signal.SIGHUP, self._process.reloader.force_reload)
-
-    def _signalled(self) -> None:
-        (self._forced if self._stopping.is_set() else self._stopping).set()

@@ -2,8 +2,13 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
+
+from ebbtide import _ctrl_c
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -22,6 +27,18 @@ async def background(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task
         except asyncio.CancelledError:
             if owner.cancelling() > cancellations:  # It is ours, and not only the task's.
                 raise
+
+
+async def second_ctrl_c(hint: str) -> None:
+    """Returns when a person presses Ctrl-C from now on. No signal from a program counts."""
+    loop, pressed = asyncio.get_running_loop(), asyncio.Event()
+
+    def notify() -> None:
+        with contextlib.suppress(RuntimeError):  # The loop may have closed meanwhile.
+            loop.call_soon_threadsafe(pressed.set)
+
+    _ctrl_c.on_next_press(notify, hint, log.info)
+    await pressed.wait()
 
 
 async def unless(event: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:

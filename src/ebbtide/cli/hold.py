@@ -1,4 +1,8 @@
+import contextlib
+import os
+import select
 import signal
+import socket
 import sys
 
 import click
@@ -6,6 +10,10 @@ import click
 from ebbtide import worker
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import quoted
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_GROUP_SIGNAL_DELAY = 0.2
+"""How much later than this process the rest of its group may get the same signal."""
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -18,14 +26,52 @@ def hold(name: str, command: tuple[str, ...]) -> None:
     """
     import subprocess
 
-    with worker.hold(name):
+    with contextlib.closing(_Group()) as group, worker.hold(name):
         try:
             child = subprocess.Popen(command, close_fds=False)
         except OSError as error:
             raise BadInput(f"cannot run {quoted(command[0])}: {error.strerror}") from None
+        is_stopping = False
+
+        def relay(number: int, _: object) -> None:
+            """Many programs take a second stop signal to mean that they should drop their work."""
+            nonlocal is_stopping
+            if number == signal.SIGHUP:
+                child.send_signal(number)
+            elif not is_stopping:
+                is_stopping = True
+                if not group.was_signalled():
+                    child.send_signal(number)
+
         # We must outlive the command, or its hold would end before it does.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda number, _: child.send_signal(number))
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to the command too.
+        for number in _SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, relay)
         code = child.wait()
     sys.exit(code if code >= 0 else 128 - code)
+
+
+class _Group:
+    """Owns an idle child, which dies of a stop signal that goes to the whole process group.
+
+    A terminal, `timeout` and systemd send theirs that way, and then the command has it already.
+    """
+
+    def __init__(self) -> None:
+        self._line, theirs = socket.socketpair()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                signal.signal(signal.SIGHUP, signal.SIG_IGN)
+                self._line.close()
+                theirs.recv(1)
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def was_signalled(self) -> bool:
+        return bool(select.select([self._line], [], [], _GROUP_SIGNAL_DELAY)[0])
+
+    def close(self) -> None:
+        self._line.shutdown(socket.SHUT_WR)
+        os.waitpid(self._pid, 0)

@@ -1,6 +1,6 @@
+import functools
 import os
 import signal
-from typing import Any
 
 import click
 
@@ -42,11 +42,12 @@ def proxy(
 ) -> None:
     """Run the services' proxy as a process of its own.
 
-    The first SIGINT or SIGTERM lets its requests finish, and a second one cuts them off.
+    SIGINT or SIGTERM lets its requests finish. Pressing Ctrl-C again cuts them off.
     """
     import asyncio
 
     from ebbtide._transport import Endpoint
+    from ebbtide.app.tasks import background, second_ctrl_c
     from ebbtide.cli._console import Console
     from ebbtide.kinds.service.proxy.listener import Binding
     from ebbtide.kinds.service.remote import Proxies
@@ -70,13 +71,17 @@ def proxy(
 
     async def run() -> None:
         loop, proxies = asyncio.get_running_loop(), Proxies(find, pools, binding)
-        work: asyncio.Future[Any] = asyncio.gather(proxies.follow(), announce(proxies))
+        serving = asyncio.gather(proxies.follow(), announce(proxies))
+        # It is cancelled once only, however many signals come.
+        stop = functools.cache(serving.cancel)
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, lambda: work.cancel())
-        serving = work
+            loop.add_signal_handler(number, stop)
         await asyncio.wait([serving])
-        work = asyncio.ensure_future(proxies.close())
-        await asyncio.wait([work])
+        async with (
+            background(proxies.close()) as closing,
+            background(second_ctrl_c("press Ctrl-C again to cut off the requests")) as forced,
+        ):
+            await asyncio.wait([closing, forced], return_when=asyncio.FIRST_COMPLETED)
         if isinstance(error := serving.exception(), Exception):
             raise error
 

@@ -52,8 +52,8 @@ def _flag(option: str) -> str:
 def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None:
     """Run the controller.
 
-    FILE (by default ebbtide.yaml) is reloaded when it changes. The first SIGINT or SIGTERM drains
-    and stops local workers, and a second one kills them.
+    FILE (by default ebbtide.yaml) is reloaded when it changes. SIGINT or SIGTERM drains and stops
+    local workers. Pressing Ctrl-C again kills them.
     """
     gc.disable()  # Imports leave next to no garbage, and looking for it slows the start.
     import asyncio
