@@ -1,7 +1,9 @@
 """Talking to a running controller."""
 
+import base64
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from ebbtide import _transport, _waiting
 from ebbtide._transport import Endpoint, route
 from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.model.submitted import UNSUCCESSFUL, Submitted, about_existing
 
 __all__ = ["Client"]
 
@@ -90,22 +93,16 @@ class Client:
         path = route("pools", pool, "workers", worker, "logs")
         return self._request("GET", path, query={"lines": lines, "cursor": cursor})
 
-    def submit(self, jobs: Iterable[Mapping[str, Any]]) -> list[int]:
-        """Returns their ids once they are stored. A job is a map, as in POST /v1/jobs.
+    def submit(self, jobs: Iterable[Mapping[str, Any]]) -> Submitted:
+        """Returns a list of their ids once they are stored. A job is a map, as in POST /v1/jobs.
 
         Many jobs go in several requests. Give each a `key`, and a failed call can be repeated.
+        A known key gives the earlier job, and the list's `existing` has the state of each such.
+        There is a warning if one of them failed or was cancelled, since it is not run again.
         """
-        if isinstance(jobs, Mapping):
-            raise BadInput("give a list of jobs, even for one")
-        ids: list[int] = []
-        for batch in _batches(jobs):
-            try:
-                body, keyed = {"jobs": batch}, all(job.get("key") for job in batch)
-                ids += self._request("POST", route("jobs"), body, repeatable=keyed)["ids"]
-            except EbbtideError as error:
-                if not ids:
-                    raise
-                raise type(error)(f"{len(ids)} jobs were submitted; of the rest, {error}") from None
+        ids = self._submit(jobs)
+        if any(state in UNSUCCESSFUL for state in ids.existing.values()):
+            warnings.warn(str(about_existing(ids.existing)), stacklevel=2)
         return ids
 
     def job(self, id: int) -> dict[str, Any]:
@@ -128,8 +125,15 @@ class Client:
             yield from page["jobs"]
 
     def output(self, id: int) -> str:
-        """The end of what the job's last attempt wrote."""
-        return str(self._request("GET", route("jobs", str(id), "output"))["text"])
+        """What the job's last attempt wrote, decoded as UTF-8. It warns if some was not kept."""
+        return self.output_bytes(id).decode(errors="replace")
+
+    def output_bytes(self, id: int) -> bytes:
+        """Exactly what the job's last attempt wrote. It warns if some was not kept."""
+        data, cut = self._output(id)
+        if cut:
+            warnings.warn(cut, stacklevel=2)
+        return data
 
     def cancel(self, id: int) -> dict[str, Any]:
         return self._request("POST", route("jobs", str(id), "cancel"), repeatable=True)
@@ -147,14 +151,17 @@ class Client:
         return list(self._request("GET", route("projects"))["projects"])
 
     def set_project(
-        self, name: str, *, priority: int | None = None, paused: bool | None = None
+        self, name: str, *, priority: int | None = None, paused: bool | None = None, **keys: Any
     ) -> dict[str, Any]:
         """Makes or changes a project. What is left out stays as it is."""
-        body = {"priority": priority, "paused": paused}
+        body = {"priority": priority, "paused": paused, **keys}
         return self._request("PUT", route("projects", name), body)
 
     def define(self, project: str, task_definition: str, **keys: Any) -> dict[str, Any]:
-        """Declares or replaces one: `applications`, `profile`, `image`, `retries`, `timeout`."""
+        """Declares or changes one: `applications`, `profile`, `image`, `retries`, `timeout`.
+
+        What is left out stays as it is, and None clears a key.
+        """
         path = route("projects", project, "task_definitions", task_definition)
         return self._request("PUT", path, keys)
 
@@ -167,12 +174,49 @@ class Client:
     def set_tenant(
         self, pool: str, name: str, vreplicas: int | None = None, **keys: Any
     ) -> dict[str, Any]:
-        """Makes or replaces a tenant. The keys are those that one has in the file."""
-        body = {"vreplicas": vreplicas, **keys}
+        """Makes or changes a tenant. The keys are those that one has in the file.
+
+        What is left out stays as it is, and None clears any key but `vreplicas`.
+        """
+        body = keys if vreplicas is None else {"vreplicas": vreplicas, **keys}
         return self._request("PUT", route("pools", pool, "tenants", name), body)
 
     def remove_tenant(self, pool: str, name: str) -> dict[str, Any]:
         return self._request("DELETE", route("pools", pool, "tenants", name))
+
+    def _submit(self, jobs: Iterable[Mapping[str, Any]]) -> Submitted:
+        if isinstance(jobs, Mapping):
+            raise BadInput("give a list of jobs, even for one")
+        ids, seen = Submitted(), set[int]()
+        for batch in _batches(jobs):
+            try:
+                body, keyed = {"jobs": batch}, all(job.get("key") for job in batch)
+                reply = self._request("POST", route("jobs"), body, repeatable=keyed)
+            except EbbtideError as error:
+                if not ids:
+                    raise
+                raise type(error)(f"{len(ids)} jobs were submitted; of the rest, {error}") from None
+            ids.existing |= {j["id"]: j["state"] for j in reply["existing"] if j["id"] not in seen}
+            ids.extend(reply["ids"])
+            seen.update(reply["ids"])
+        return ids
+
+    def _output(self, id: int) -> tuple[bytes, str | None]:
+        """The bytes, and a sentence about those that were not kept, if any."""
+        path, attempt = route("jobs", str(id), "output", "bytes"), None
+        data, cut, after = bytearray(), None, 0
+        while after is not None:
+            page = self._request("GET", path, query={"after": after})
+            if attempt not in (None, page["attempt"]):
+                return self._output(id)
+            if page["left_out"]:
+                cut = (
+                    f"The output of job {id} is incomplete: it wrote more than is kept, "
+                    f"so {page['left_out']:,} bytes are left out after the first {len(data):,}."
+                )
+            data += base64.b64decode(page["base64"])
+            attempt, after = page["attempt"], page["next"]
+        return bytes(data), cut
 
     def _states(self, ids: list[int]) -> dict[str, Any]:
         return self._request("POST", route("jobs", "states"), {"ids": ids}, repeatable=True)

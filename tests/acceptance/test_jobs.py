@@ -57,9 +57,9 @@ def test_a_sweeps_parameters_stay_arguments_and_its_key_makes_it_safe_to_repeat(
     project.up()
     arguments = ("--sweep=sweep.csv", "--key=run", "--env=N={n}", "--wait", "--json")
     command = ("sh", "-c", 'echo "$N $1"', "sh", "{text}")
-    for _ in range(2):
+    for again in ({}, {"existing": [{"id": id, "state": "succeeded"} for id in (1, 2)]}):
         reply = json.loads(project.run(*SUBMIT, *arguments, *command))
-        assert reply == {"ids": [1, 2], "states": ["succeeded"] * 2}
+        assert reply == {"ids": [1, 2], "states": ["succeeded"] * 2, **again}
     assert [project.client.output(id) for id in (1, 2)] == ["1 $(touch hacked)\n", "2 a; b\n"]
 
 
@@ -113,21 +113,16 @@ def test_an_evaluator_fills_its_slots_and_gives_each_job_its_own_gpus(project):
     assert [project.client.output(id) for id in ids] == ["4,5\n", "6,7\n"]
 
 
-def test_a_timeout_ends_the_whole_group_and_output_is_bounded_and_keeps_secrets(project):
+def test_a_timeout_ends_the_whole_group_and_so_does_the_jobs_end(project):
     write(project)
     project.up()
     stubborn = job("trap '' TERM; sleep 600 & echo $! > child; wait", timeout="500ms")
-    leaky = job(
-        "sleep 600 & echo $! > left; seq 300000; echo $API_KEY", env={"API_KEY": "hunter22"}
-    )
+    leaky = job("sleep 600 & echo $! > left")
     slow, loud = project.client.submit([stubborn, leaky])
     assert project.client.wait([slow, loud]) == {slow: "failed", loud: "succeeded"}
     assert project.client.job(slow)["reason"] == "it timed out after 500ms"
     pids = {int(project.read(name)) for name in ("child", "left")}
     assert not pids & {process.pid for process in project.descendants()}
-    output = project.client.output(loud)
-    assert output.startswith("[the first") and output.endswith("300000\n***\n")
-    assert len(output) < 270_000 and "hunter22" not in json.dumps(project.client.job(loud))
 
 
 def test_a_result_waits_for_the_controller_and_a_signal_lets_a_job_finish(project, store_url):

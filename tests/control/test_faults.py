@@ -38,7 +38,7 @@ def slow_store(world):
 
 async def submit(world, name, count, **keys):
     job = NewJob(Definition(DefinitionId("a", name), ()), ["true"], **keys)
-    return await world.queue.submit([job] * count)
+    return (await world.queue.submit([job] * count)).ids
 
 
 def sizes(world):

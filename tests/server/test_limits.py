@@ -108,7 +108,7 @@ def test_the_client_splits_jobs_that_have_too_many_values_together(live):
 def test_a_commands_words_come_back_as_they_were_but_for_secrets(live):
     words = ["true", "", "a\n", "\n", "http://h?token=hidden", "next", "is hidden-too"]
     [id] = live.client.submit([JOB | {"command": words, "env": {"PASSWORD": "hidden-too"}}])
-    shown = [*words[:4], "http://h?token=***", "next", "is ***"]
+    shown = [*words[:4], "http://h?token=***", "next", "is (PASSWORD=***)"]
     assert live.client.cancel(id)["command"] == shown
 
 

@@ -11,7 +11,7 @@ from ebbtide.store import schema
 from ebbtide.store.backup import restore
 from ebbtide.store.database import Database
 from ebbtide.store.directory import StateDirectory
-from ebbtide.store.jobs import managing
+from ebbtide.store.jobs import managing, outputs
 from ebbtide.store.state import Store
 from tests.support.filled import STORES, TEXT, filled
 from tests.support.stores import contents
@@ -50,7 +50,9 @@ async def test_its_content_is_understood(version, store_url, path, tmp_path):
     stages = Stage.SUCCEEDED, Stage.FAILED, Stage.RUNNING, Stage.PENDING, Stage.CANCELLED
     assert tuple(each.stage for each in jobs) == stages
     assert (jobs[0].key, jobs[0].env, jobs[1].exit_code) == ("first", {"TEXT": TEXT}, 3)
-    assert await database.run(lambda db: managing.output(db, 1)) == f"{TEXT}\n"
+    assert await database.run(lambda db: outputs.read(db, 1, 0, None)) == [
+        (0, f"{TEXT}\n".encode())
+    ]
     await queue.close()
 
     for pool, group in ("api", "default"), ("solvers", "mesh/solve"):

@@ -1,4 +1,5 @@
 import itertools
+import json
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,8 +7,9 @@ from typing import Any
 import click
 
 from ebbtide._transport import route
-from ebbtide.cli import _job_options, _options
-from ebbtide.cli._output import printable, say, say_json, say_table
+from ebbtide.cli import _changes, _job_options, _options
+from ebbtide.cli._job_output import say_output
+from ebbtide.cli._output import say, say_json, say_table
 from ebbtide.client import Client
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import plural
@@ -79,10 +81,7 @@ def show(client: Client, id: int, as_json: bool) -> None:
 @_options.client
 def output(client: Client, id: int, as_json: bool) -> None:
     """Print what a job's last attempt wrote."""
-    if as_json:
-        say_json({"text": client.output(id)})
-    else:
-        click.echo(printable(client.output(id)), nl=False)
+    say_output(client, id, as_json=as_json)
 
 
 def _add_command(action: str, done: str, summary: str) -> None:
@@ -153,15 +152,17 @@ def project(client: Client, name: str, as_json: bool, **changes: Any) -> None:
 @click.option("--image", help="For its evaluators, on Kubernetes.")
 @_job_options.retries
 @_job_options.timeout
+@_changes.clear("application", "profile", "image", "retries", "timeout")
 @_options.json
 @_options.client
 def define(client: Client, project: str, task_definition: str, as_json: bool, **keys: Any) -> None:
-    """Declare or replace a task definition."""
-    reply = client.define(project, task_definition, **keys)
+    """Declare or change a task definition. What is left out stays as it is."""
+    reply = client.define(project, task_definition, **_changes.given(keys))
     if as_json:
         say_json(reply)
     else:
-        say(f"Defined {project}/{task_definition}.")
+        shown = {key: reply[key] for key in keys if reply.get(key) not in (None, [])}
+        say(f"Defined {project}/{task_definition}: {json.dumps(shown, ensure_ascii=False)}")
 
 
 def _job_row(job: Mapping[str, Any]) -> Sequence[str]:

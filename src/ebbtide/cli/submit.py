@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -9,9 +10,11 @@ import click
 
 from ebbtide import _waiting
 from ebbtide.cli import _job_options, _options, _sweep
+from ebbtide.cli._job_output import say_output
 from ebbtide.cli._output import note, printable, say, say_json
 from ebbtide.client import Client
 from ebbtide.model.errors import BadInput
+from ebbtide.model.submitted import about_existing
 from ebbtide.model.text import listing, plural, quoted
 
 
@@ -48,10 +51,14 @@ def submit(
     common = {name: value for name, value in common.items() if value not in (None, ())}
     job = {**common, "command": command, "env": dict(map(_variable, env)), "key": key}
     written = dict(_variable(each) for each in env if "=" in each)
-    ids = client.submit(_sweep.jobs_of(job, written, sweep) if sweep else [job])
+    ids = client._submit(_sweep.jobs_of(job, written, sweep) if sweep else [job])
+    reply: dict[str, object] = {"ids": ids}
+    if earlier := about_existing(ids.existing):
+        note(earlier.replace("--project PROJECT", shlex.join(["--project", common["project"]])))
+        reply["existing"] = [{"id": id, "state": state} for id, state in ids.existing.items()]
     if not wait:
         if as_json:
-            say_json({"ids": ids})
+            say_json(reply)
         else:
             say("\n".join(map(str, ids)))
         for obstacle in client._states(ids[:1])["obstacles"]:
@@ -61,16 +68,17 @@ def submit(
     states = _wait(client, ids)
     unsuccessful = [id for id, state in states.items() if state != "succeeded"]
     if as_json:
-        say_json({"ids": ids, "states": [states[id] for id in ids]})
+        say_json({**reply, "states": [states[id] for id in ids]})
     elif sweep:
         say(_summary(states))
     else:
-        click.echo(printable(client.output(ids[0])), nl=False)
+        say_output(client, ids[0])
     if unsuccessful:
         first = client.job(unsuccessful[0])
         why = first["reason"] or f"it was {first['state']}"
         others = f" Nor did {listing(map(str, unsuccessful[1:]))}." * (len(unsuccessful) > 1)
-        note(f"Job {first['id']} did not succeed: {why}.{others}")
+        which = "The earlier job" if first["id"] in ids.existing else "Job"
+        note(f"{which} {first['id']} did not succeed: {why}.{others}")
         sys.exit(1)
 
 

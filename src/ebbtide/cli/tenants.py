@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ebbtide.cli import _options
+from ebbtide.cli import _changes, _options
 from ebbtide.cli._options import parsed
 from ebbtide.cli._output import say, say_json, say_table
 from ebbtide.client import Client
@@ -41,10 +41,10 @@ def _rules(texts: Sequence[str]) -> list[Any] | None:
     return [_json(text) for text in texts] or None
 
 
-def _labels(pairs: Sequence[str]) -> dict[str, str]:
+def _labels(pairs: Sequence[str]) -> dict[str, str] | None:
     if not all("=" in pair for pair in pairs):
         raise ValueError("write KEY=VALUE")
-    return dict(pair.split("=", 1) for pair in pairs)
+    return dict(pair.split("=", 1) for pair in pairs) or None
 
 
 @tenants.command("set")
@@ -70,11 +70,12 @@ def _labels(pairs: Sequence[str]) -> dict[str, str]:
 )
 @click.option("--max-vreplicas", type=int, help="The most that its rules may ask for.")
 @click.option("--downscale-delay", metavar="DURATION", help="Before its rules lower the count.")
+@_changes.clear("config", "node-selector", "partitions", "rule", "max-vreplicas", "downscale-delay")
 @_options.json
 @_options.client
 def set_(client: Client, pool: str, name: str, as_json: bool, **keys: Any) -> None:
-    """Make or replace a tenant."""
-    tenant = client.set_tenant(pool, name, **keys)
+    """Make or change a tenant. What is left out stays as it is."""
+    tenant = client.set_tenant(pool, name, **_changes.given(keys))
     if as_json:
         say_json(tenant)
     else:
@@ -97,7 +98,7 @@ def remove(client: Client, pool: str, name: str, as_json: bool) -> None:
 
 def _say(found: Sequence[Mapping[str, Any]]) -> None:
     def row(tenant: Mapping[str, Any]) -> Sequence[str]:
-        counts = (str(tenant[key]) for key in ("vreplicas", "running", "pending"))
+        counts = (str(tenant[key]) for key in ("desired", "running", "pending"))
         places = tenant["zones"] or tenant["placed"]
         layout = listing(f"{place}={count}" for place, count in sorted(places.items()))
         return tenant["pool"], tenant["name"], *counts, layout, tenant["reason"] or ""

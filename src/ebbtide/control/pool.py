@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ebbtide.control.context import Context
@@ -15,6 +16,7 @@ from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override
 from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
+from ebbtide.model.secrets import Redactor
 from ebbtide.model.signal import PoolWorkers
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, WorkerState
@@ -34,6 +36,7 @@ class Pool:
         versions: Versions,
         shrank: Callable[["Pool"], None],
     ) -> None:
+        context = replace(context, redact=Redactor(wider=context.redact))
         self.spec = spec
         self.groups: dict[str, Group] = {}
         self.subscriptions: Sequence[Subscription] = ()
@@ -125,8 +128,8 @@ class Pool:
 
     def shrank(self, name: str) -> None:
         # Another group may be waiting for the room.
-        for group in self.groups.values() if len(self.groups) > 1 else ():
-            if group.is_short:
+        for other in self.shares.wanting if len(self.groups) > 1 else ():
+            if (group := self.groups[other]).is_short:
                 group.wake()
         if name in self.groups and self.groups[name].gone:
             self._sync([name])
@@ -166,10 +169,12 @@ class Pool:
 
     def shut_down(self, *, force: bool) -> None:
         self._shutting_down = True
-        for group in list(self.groups.values()):
+        groups = list(self.groups.values())
+        for group in groups:
             group.shut_down(force=force)
-            if group.workforce.fleet.traits.ends_with_controller and not self.removed:
-                self.kind.expect(Outlook.STOPPING)
+        # Once, since a kind may look at all of its groups.
+        if not self.removed and any(g.workforce.fleet.traits.ends_with_controller for g in groups):
+            self.kind.expect(Outlook.STOPPING)
 
     async def close(self) -> None:
         self._configured = False

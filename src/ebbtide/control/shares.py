@@ -11,6 +11,8 @@ class Shares:
     def __init__(self, changed: Callable[[str], None]) -> None:
         """The callback hears of a group whose share another one has changed."""
         self._changed = changed
+        self.wanting: dict[str, None] = {}
+        """The groups that may have any workers. In a crowded pool they are few."""
         self._total = 0
         self._claims: dict[str, Claim] = {}
         self._shares: dict[str, int] = {}
@@ -26,11 +28,16 @@ class Shares:
         if (claim, total) != (self._claims.get(group), self._total):
             self._claims[group], self._total = claim, total
             self._revise(group)
-        if (share := self._shares.get(group, 0)) >= most or len(self._claims) == 1:
-            return decision
-        return decision.lowered(Limit.SHARE, share)
+        if (share := self._shares.get(group, 0)) < most and len(self._claims) > 1:
+            decision = decision.lowered(Limit.SHARE, share)
+        if decision.desired:
+            self.wanting[group] = None
+        else:
+            self.wanting.pop(group, None)
+        return decision
 
     def forget(self, group: str) -> None:
+        self.wanting.pop(group, None)
         if self._claims.pop(group, None):
             self._revise(group)
 

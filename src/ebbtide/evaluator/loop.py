@@ -12,7 +12,8 @@ from typing import Any
 
 from ebbtide import _transport
 from ebbtide.evaluator.devices import variables_by_slot
-from ebbtide.evaluator.run import MAX_OUTPUT, Run
+from ebbtide.evaluator.output import BLOCK, BLOCKS_IN_ONE_REPORT
+from ebbtide.evaluator.run import Run
 from ebbtide.model.errors import BadInput, EbbtideError
 
 _TIMEOUT = 15.0
@@ -21,8 +22,8 @@ _REST = 0.25
 """Between filling the last slot and polling. A short job ends first, and saves that request."""
 ABANDONED_AFTER = 60.0
 """One that may leave does so once it has had neither jobs nor an answer for this long."""
-_OUTPUT_IN_ONE_REPORT = 2 * 2**20
-"""As JSON it can be six times as long."""
+_CREDENTIALS = ("EBBTIDE_WORKER_TOKEN", "EBBTIDE_WORKER_TOKEN_FILE")
+"""With these, a job could claim other jobs and read their `env`."""
 _ROUTE = _transport.route("evaluator")
 
 
@@ -32,7 +33,7 @@ class _Evaluator:
     def __init__(self) -> None:
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._session = os.urandom(8).hex()
-        self._variables = dict(os.environ)
+        self._variables = {k: v for k, v in os.environ.items() if k not in _CREDENTIALS}
         self._slots: list[dict[str, str]] | None = None
         self._runs: dict[tuple[int, int], Run] = {}
         """Each stays until the controller has taken its result."""
@@ -76,17 +77,22 @@ class _Evaluator:
             self._ask_at = 0.0
 
     def _ask(self) -> None:
-        running, results, sent, room = [], [], {}, _OUTPUT_IN_ONE_REPORT
+        running, results, sent, room = [], [], {}, BLOCKS_IN_ONE_REPORT * BLOCK
         for run in sorted(self._runs.values(), key=lambda run: run.exit_code is None):
-            code, written = run.exit_code, run.written
+            code, written = run.exit_code, run.output.written
+            has_news = code is not None or written > run.reported
             news: dict[str, Any] = dict(run.key)
-            if room > 0 and (code is not None or written > run.reported):
-                news["output"], sent[run] = run.output(), written
-                room -= min(written, MAX_OUTPUT)
-            if code is not None and "output" in news:
+            if blocks := run.output.blocks(max(room, 0) // BLOCK):
+                news["blocks"] = blocks
+                room -= len(blocks) * BLOCK
+            elif room > 0 and has_news and (tail := run.output.tail()):
+                news["tail"], sent[run] = tail, written
+                room -= min(written, BLOCK)
+            if code is not None and "tail" in news:
                 results.append(news | {"exit_code": code, "timed_out": run.timed_out})
             else:
                 running.append(news | {"stopping": run.stopping})
+        has_blocks = any("blocks" in each for each in running)
         self._sequence += 1
         self._asked = report = {
             "session": self._session,
@@ -94,7 +100,7 @@ class _Evaluator:
             "slots": 0 if self._leaving else len(self._slots or ()),
             "running": running,
             "results": results,
-            "wait": self._slots is not None and not results,
+            "wait": self._slots is not None and not (results or has_blocks),
             "may_leave": self._may_leave,
         }
         threading.Thread(target=self._send, args=(report, sent), daemon=True).start()
@@ -139,6 +145,9 @@ class _Evaluator:
                 raise BadInput("this worker has too few devices for one job")
         for run, written in sent.items():
             run.reported = written
+        for each in report["running"]:
+            if writer := self._runs.get((each["id"], each["attempt"])):
+                writer.output.forget_blocks(len(each.get("blocks", ())))
         for result in report["results"]:
             self._runs.pop((result["id"], result["attempt"]), None)
         for each in reply["stop"]:

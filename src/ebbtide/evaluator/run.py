@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import threading
@@ -9,12 +10,16 @@ import time
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
-MAX_OUTPUT = 256 * 1024
+from ebbtide.evaluator.output import Output
+
+_LARGEST_PIPE = 2**20
 _GRACE = 10.0
 """The time between SIGTERM and SIGKILL."""
 
 
 class Run:
+    """Owns the attempt's process group, its timers and its output."""
+
     def __init__(self, job: Mapping[str, Any], slot: int) -> None:
         self.key = {"id": job["id"], "attempt": job["attempt"]}
         self.slot = slot
@@ -22,11 +27,12 @@ class Run:
         """Set once nothing of it runs any more."""
         self.timed_out = False
         self.stopping = False
-        self.written = 0
+        self.output = Output()
         self.reported = 0
         """How much of what it has written the controller knows of."""
         self._job = job
-        self._output = bytearray()
+        self._has_ended = False
+        self._is_read = threading.Event()
         self._group: int | None = None
         self._timers: list[threading.Timer] = []
         self._lock = threading.RLock()
@@ -51,7 +57,9 @@ class Run:
             )
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            self._write(f"cannot run {job['command'][0]!r}: {cause}\n".encode(errors="replace"))
+            self.output.write(
+                f"cannot run {job['command'][0]!r}: {cause}\n".encode(errors="replace")
+            )
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
             ended()
             return
@@ -59,11 +67,6 @@ class Run:
         if job["timeout"]:
             self._after(job["timeout"], self._time_out)
         threading.Thread(target=self._follow, args=(process, ended), daemon=True).start()
-
-    def output(self) -> str:
-        text = self._output[-MAX_OUTPUT:].decode(errors="replace")
-        left_out = self.written - MAX_OUTPUT
-        return f"[the first {left_out} bytes are left out]\n{text}" if left_out > 0 else text
 
     def stop(self) -> None:
         with self._lock:
@@ -99,8 +102,7 @@ class Run:
             return self._group is not None
 
     def _follow(self, process: subprocess.Popen[bytes], ended: Callable[[], None]) -> None:
-        reader = threading.Thread(target=self._read, args=[process.stdout], daemon=True)
-        reader.start()
+        threading.Thread(target=self._read, args=[process.stdout], daemon=True).start()
         code = process.wait()
         self.stop()  # What it left behind would go on using the slot's devices.
         while self._signal(0):
@@ -109,17 +111,23 @@ class Run:
             time.sleep(0.01)
         for timer in self._timers:
             timer.cancel()
-        reader.join(1)  # A daemon that left the group may keep the pipe open.
+        self._has_ended = True
+        self._is_read.wait()
         self.exit_code = code
         ended()
 
     def _read(self, pipe: IO[bytes]) -> None:
+        """A daemon that left the group may keep the pipe open, so its end is not waited for."""
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
         with pipe:
-            while data := pipe.read(65536):
-                self._write(data)
-
-    def _write(self, data: bytes) -> None:
-        self._output += data
-        self.written += len(data)
-        if len(self._output) > 2 * MAX_OUTPUT:
-            del self._output[:-MAX_OUTPUT]
+            while True:
+                # One read that begins after the job's end takes all that the job left in the pipe.
+                is_last = self._has_ended
+                data = pipe.read(_LARGEST_PIPE) if poll.poll(1000) else None
+                if data and not self._is_read.is_set():
+                    self.output.write(data)
+                if is_last or data == b"":
+                    self._is_read.set()
+                if data == b"":
+                    return

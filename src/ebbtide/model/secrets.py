@@ -1,17 +1,16 @@
-"""Keeping secrets out of text that is logged or shown."""
+"""Keeping secrets out of logs, and out of the messages that quote other programs."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 from urllib.parse import unquote
 
-_SECRET_NAME = re.compile(
-    r"token(?!i[sz]er)|secret|passw|passphrase|credential|authorization|cookie"
-    r"|(api|access|private).?key|[_-](key|pass|pwd)$",
-    re.I,
-)
+from ebbtide.model.secret_shapes import MASK, is_secret, is_secret_name, secret_spans
+
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})@")
-_QUERY_PASSWORD = re.compile(r"([?&](?:password|token|api_?key)=)([^\s&#'\"]+)", re.I)
+_QUERY_PASSWORD = re.compile(
+    r"([?&](?:password|(?:access_)?token|api_?key|sig|x-amz-signature)=)([^\s&#'\"]+)", re.I
+)
 WORKER_TOKEN_PREFIX = "ebbtide_w_"
 # Workers' tokens are known only by their shape: a process's, or a pod's.
 _WORKER_TOKEN = re.compile(
@@ -20,26 +19,25 @@ _WORKER_TOKEN = re.compile(
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.I)
 # Hiding a shorter value would mangle ordinary text, and so give the value away.
 _SHORTEST = 6
+_FEW = 200
+"""Up to this many secrets, searching for each is quicker than one pass over the text."""
 
 
 def secrets_in(name: str, value: str) -> set[str]:
     """The parts of a setting or variable that must not be shown."""
-    found = {match[2] for match in _URL_PASSWORD.finditer(value)}
-    found |= {match[2] for match in _QUERY_PASSWORD.finditer(value)}
+    found = {value[start:end] for start, end in secret_spans(value)}
     found |= {unquote(password) for password in found}
-    if value and _SECRET_NAME.search(name):
+    if is_secret(name, value):
         found.add(value)
-        # A server that refuses a header often quotes the token alone.
-        if match := _SCHEME.fullmatch(value):
-            found.add(match[1])
-    return found
+    # A server that refuses a header often quotes the token alone.
+    return found | {match[1] for each in found if (match := _SCHEME.fullmatch(each))}
 
 
 def secrets_within(value: object, name: str = "") -> Iterator[str]:
     """The same for maps and lists. All that is under a secret's name is secret."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from secrets_within(item, name if _SECRET_NAME.search(name) else key)
+            yield from secrets_within(item, name if is_secret_name(name) else key)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_within(item, name)
@@ -57,25 +55,39 @@ def without_own_tokens(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 class Redactor:
-    """Hides known secrets and the passwords in URLs. It forgets none: old workers have old ones."""
+    """Owns the secrets that are known, and hides them and the passwords in URLs.
 
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._secrets: list[str] = []
+    It is for logs and diagnostics only, and never for results or stored data. It forgets no
+    secret, since old workers have old ones. Threads may share one.
+    """
+
+    def __init__(self, secrets: Iterable[str] = (), wider: "Redactor | None" = None) -> None:
+        self.wider = wider
+        """Its secrets are hidden too. So a pool can have some that alter no other pool's text."""
+        self._secrets: set[str] = set()
+        self._lengths: dict[str, frozenset[int]] = {}
+        """For the first characters of a secret, the lengths of those that begin so."""
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        if new := {secret for secret in secrets if len(secret) >= _SHORTEST}:
-            self._secrets = sorted(new.union(self._secrets), key=len, reverse=True)
-
-    def data(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: "***" if _SECRET_NAME.search(k) else self.data(v) for k, v in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.data(item) for item in value]
-        return self(value) if isinstance(value, str) else value
+        for secret in (each for each in secrets if len(each) >= _SHORTEST):
+            for form in (secret, json.dumps(secret)[1:-1]):
+                start = form[:_SHORTEST]
+                self._lengths[start] = self._lengths.get(start, frozenset()) | {len(form)}
+                self._secrets.add(form)
 
     def __call__(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        text = _WORKER_TOKEN.sub("***", text)
-        return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+        found = self._found_in(text) | (self.wider._found_in(text) if self.wider else set())
+        for secret in sorted(found, key=lambda each: (-len(each), each)):
+            text = text.replace(secret, MASK)
+        text = _WORKER_TOKEN.sub(MASK, text)
+        return _QUERY_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
+
+    def _found_in(self, text: str) -> set[str]:
+        if len(self._secrets) <= _FEW:
+            return {secret for secret in tuple(self._secrets) if secret in text}
+        return self._secrets.intersection(
+            text[start : start + length]
+            for start in range(len(text))
+            for length in self._lengths.get(text[start : start + _SHORTEST], ())
+        )

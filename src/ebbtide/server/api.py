@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
+from ebbtide.model.secrets import Redactor
 from ebbtide.model.webhooks import same
 from ebbtide.model.worker import WorkerId
 from ebbtide.server import bodies, connections, events, metrics, openapi, proxies, replies, senders
@@ -80,7 +81,9 @@ class Api:
             return replies.broken_body()
         except EbbtideError as error:
             status = next(status for kind, status in _STATUS.items() if isinstance(error, kind))
-            return replies.failure(status, self._controller.context.redact(str(error)))
+            # A refusal quotes the request and names, which a secret from elsewhere must not alter.
+            redact = Redactor() if isinstance(error, BadInput) else self._controller.context.redact
+            return replies.failure(status, redact(str(error)))
         except Exception:
             log.exception("cannot answer a %s request", request.method)
             return replies.failure(500, "the controller met a bug; its log has the details")

@@ -65,7 +65,7 @@ class Shop:
 
     async def submit(self, count=1, project="a", name="t", needs=(), profile=None, **keys):
         definition = Definition(DefinitionId(project, name), needs, profile)
-        ids = await self.queue.submit([NewJob(definition, ["true"], **keys)] * count)
+        ids, _ = await self.queue.submit([NewJob(definition, ["true"], **keys)] * count)
         await self.world.wait(0.1)
         return ids
 
@@ -75,6 +75,9 @@ class Shop:
 
     def sizes(self):
         return {g.name: len(f.instances) for g, f in self.world.fleets.items() if f.instances}
+
+    async def output(self, id):
+        return b"".join(piece.data for piece in await self.queue.output(id)).decode()
 
     async def job(self, id):
         row = await self.queue.job(id)

@@ -30,7 +30,7 @@ async def test_a_key_makes_resubmission_safe_and_never_hides_another_job(shop):
     assert await shop.submit(2, key="k") == await shop.submit(2, key="k") == [1, 1]
     assert await shop.submit(project="b", key="k") == [2]
     definition = Definition(DefinitionId("a", "t"))
-    with pytest.raises(BadInput, match="'k' belongs to a job that differs"):
+    with pytest.raises(BadInput, match="'k' belongs to job 1, which differs in its command"):
         await shop.queue.submit([NewJob(definition, ["x"]), NewJob(definition, ["y"], key="k")])
     assert await shop.submit() == [3]
 
@@ -62,9 +62,9 @@ async def test_a_failure_is_retried_with_back_off_as_often_as_it_may(shop, world
         began = world.clock.now()
         assert await evaluator.report(wait=True) == [id]
         assert world.clock.now() - began == pytest.approx(delay, abs=0.05)
-    assert await shop.queue.output(id) == ""
+    assert await shop.output(id) == ""
     await evaluator.report(id, code=4, output="last\0")
-    assert (await shop.job(id), await shop.queue.output(id)) == (("failed", 3), "last\ufffd")
+    assert (await shop.job(id), await shop.output(id)) == (("failed", 3), "last\ufffd")
     assert await shop.queue.retry(Which([id], stages=[Stage.FAILED])) == 1
     assert await shop.job(id) == ("pending", 3)
 
@@ -92,7 +92,7 @@ async def test_a_silent_evaluator_loses_its_job_and_its_late_result_is_fenced(sh
     await silent.report()
     assert silent.told_to_stop == [id]
     await silent.report(id, output="stale")
-    assert (await shop.job(id), await shop.queue.output(id)) == (("running", 2), "")
+    assert (await shop.job(id), await shop.output(id)) == (("running", 2), "")
 
 
 async def test_silence_does_not_count_while_the_backend_is_out_of_reach(shop, world):
@@ -142,7 +142,7 @@ async def test_a_cancelled_job_holds_its_slot_until_it_has_stopped(shop, world):
     await evaluator.report(id, output="so far")
     await world.wait(0.1)
     assert (await shop.job(id), shop.sizes()) == (("cancelled", 1), {})
-    assert await shop.queue.output(id) == "so far"
+    assert await shop.output(id) == "so far"
 
 
 async def test_a_restart_reruns_nothing_and_finds_who_died_meanwhile(shop, world):
@@ -183,7 +183,7 @@ async def test_a_commit_that_breaks_off_is_found_out(shop, world, monkeypatch, c
 
 async def test_finished_jobs_are_pruned_and_their_ids_are_not_used_again(shop, world):
     await shop.up("keep_finished: 1h, max_replicas: 0")
-    await shop.queue.define(Definition(DefinitionId("b", "kept"), declared=True))
+    await shop.queue.define(DefinitionId("b", "kept"))
     ids = await shop.submit(BATCH + 1)
     assert await shop.queue.cancel(Which(project="a")) == len(ids)
     await world.wait(3590)

@@ -174,7 +174,7 @@ async def test_running_jobs_finish_on_the_old_image_and_new_ones_get_the_new(sho
     first, second = await shop.submit(2)
     [old] = shop.evaluators()
     await old.report()
-    await shop.queue.define(Definition(DefinitionId("a", "t"), image="solver:2"))
+    await shop.queue.define(DefinitionId("a", "t"), image="solver:2")
     assert await old.report(first) == []
     await world.wait(5)
     [new] = shop.evaluators()

@@ -137,7 +137,9 @@ class Jobs(Model):
     async def _submit(self, jobs):
         while True:
             with contextlib.suppress(EbbtideError):
-                ids = await request(self._client, lambda host, _: host.queue.submit(jobs), TIMEOUT)
+                ids, _ = await request(
+                    self._client, lambda host, _: host.queue.submit(jobs), TIMEOUT
+                )
                 break
             await asyncio.sleep(2 * RETRY_INTERVAL)
         self._client.note(f"is promised jobs {ids}")

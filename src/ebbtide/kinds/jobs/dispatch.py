@@ -23,6 +23,7 @@ from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DrainCause, GroupId
 from ebbtide.store.jobs import running
 from ebbtide.store.jobs.changes import Changes
+from ebbtide.store.jobs.outputs import Piece
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +46,10 @@ class Dispatch:
             if lessee in self._ledger.leases or lessee.group in self._router.groups:
                 self._evaluator(lessee).news.set()
 
-    def output(self, job: int) -> str | None:
+    def live_tail(self, job: int) -> Piece | None:
         """Of the attempt that is running, if any."""
         if attempt := self._ledger.running.get(job):
-            return self._evaluator(attempt.lessee).outputs.get((job, attempt.number), "")
+            return self._evaluator(attempt.lessee).tails.get((job, attempt.number))
         return None
 
     def free_jobs_of_the_gone(self, id: GroupId, uid: str | None = None) -> None:
@@ -79,6 +80,7 @@ class Dispatch:
             self._note(evaluator, report, may_work)
             results: Sequence[Result] = report.results
             try:
+                await self._keep_blocks(lessee, report)
                 while evaluator.sequence == report.sequence:
                     await self._exchange(group, evaluator, results)
                     reply, left = self._instructions(group, evaluator), deadline - self._clock.now()
@@ -100,15 +102,26 @@ class Dispatch:
         return pool.offer.settings.lease if pool else float(_USUAL_LEASE)
 
     def _note(self, evaluator: Evaluator, report: Report, may_work: Callable[[], bool]) -> None:
-        before, outputs = evaluator.reported, evaluator.outputs
+        before, tails = evaluator.reported, evaluator.tails
         evaluator.slots, evaluator.may_work = report.slots, may_work
         evaluator.may_leave = report.may_leave
         evaluator.reported = {(each.id, each.attempt): each for each in report.running}
-        evaluator.outputs = {
-            key: each.output or outputs.get(key, "") for key, each in evaluator.reported.items()
+        evaluator.tails = {
+            # A block includes the tail that was sent before it.
+            key: None if each.blocks else each.last_piece or tails.get(key)
+            for key, each in evaluator.reported.items()
         }
         if before.keys() - evaluator.reported.keys():
             self._router.touch(evaluator.lessee.group)
+
+    async def _keep_blocks(self, lessee: Lessee, report: Report) -> None:
+        def keep(db: Connection, changes: Changes) -> None:
+            for each in report.running:
+                if blocks := [block.piece for block in each.blocks]:
+                    running.keep_blocks(db, each.id, each.attempt, lessee, blocks)
+
+        if any(each.blocks for each in report.running):
+            await self._ledger.commit(keep)
 
     async def _wait(self, group: JobGroup, evaluator: Evaluator, seconds: float) -> None:
         evaluator.news.clear()
@@ -134,7 +147,7 @@ class Dispatch:
                 definition = self._ledger.lines[attempt.definition].definition
                 code, timed_out = result.exit_code, result.timed_out
                 outcome = outcomes.after_exit(attempt, definition, code, timed_out, now)
-                endings[result.id] = attempt, outcome, result.output
+                endings[result.id] = attempt, outcome, result.last_piece
             else:
                 fenced.append(result)
         wanted = self._choose(group, evaluator, [attempt for attempt, _, _ in endings.values()])
@@ -142,10 +155,12 @@ class Dispatch:
             return
 
         def exchange(db: Connection, changes: Changes) -> None:
-            for attempt, outcome, output in endings.values():
-                running.end(db, changes, attempt, outcome, output)
+            for attempt, outcome, tail in endings.values():
+                running.end(db, changes, attempt, outcome, tail)
             for result in fenced:
-                running.keep_cancelled_output(db, result.id, result.attempt, lessee, result.output)
+                running.keep_cancelled_tail(
+                    db, result.id, result.attempt, lessee, result.last_piece
+                )
             for id, count in wanted.items():
                 running.claim(db, changes, id, count, lessee, now)
 
@@ -228,12 +243,12 @@ class Dispatch:
         lessee, now = evaluator.lessee, self._clock.wall()
         why = "ended" if evaluator.is_gone else f"was silent for {duration(self._lease(lessee))}"
         if attempts := list(group.leases(evaluator).values()):
-            outputs = dict(evaluator.outputs)
+            tails = dict(evaluator.tails)
 
             def lose(db: Connection, changes: Changes) -> None:
                 for each in attempts:
-                    output = outputs.get((each.job, each.number))
-                    running.end(db, changes, each, outcomes.after_loss(each, why, now), output)
+                    tail = tails.get((each.job, each.number))
+                    running.end(db, changes, each, outcomes.after_loss(each, why, now), tail)
 
             try:
                 await self._ledger.commit(lose)

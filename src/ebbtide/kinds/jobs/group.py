@@ -11,6 +11,7 @@ from ebbtide.kinds.jobs.messages import Running
 from ebbtide.model.job import Attempt, DefinitionId, Lessee
 from ebbtide.model.text import quoted
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+from ebbtide.store.jobs.outputs import Piece
 
 
 @dataclass(eq=False, slots=True)
@@ -23,7 +24,8 @@ class Evaluator:
     slots: int = 0
     reported: dict[tuple[int, int], Running] = field(default_factory=dict)
     """What it said that it runs. A cancelled job stays here until its processes are gone."""
-    outputs: dict[tuple[int, int], str] = field(default_factory=dict)
+    tails: dict[tuple[int, int], Piece | None] = field(default_factory=dict)
+    """The end of each one's output, which is stored only once the attempt ends."""
     claiming: int = 0
     """Claims that are not committed yet."""
     silence: float = 0.0

@@ -6,12 +6,26 @@ are ignored, since the two may be of different releases.
 
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
-from ebbtide.evaluator.run import MAX_OUTPUT
+from ebbtide.evaluator.output import BLOCK, BLOCKS_IN_ONE_REPORT, unpack
 from ebbtide.model.units import MAX_COUNT
+from ebbtide.store.jobs.outputs import Piece
 
-_Output = Annotated[str, Field(max_length=MAX_OUTPUT + 1024)]
+
+def _is_packed(text: str) -> str:
+    unpack(text)
+    return text
+
+
+class SentPiece(BaseModel):
+    offset: Annotated[int, Field(ge=0, lt=2**63)]
+    data: Annotated[str, Field(max_length=2 * BLOCK), AfterValidator(_is_packed)]
+    """At most a block, compressed with zlib and then in base64."""
+
+    @property
+    def piece(self) -> Piece:
+        return Piece(self.offset, unpack(self.data))
 
 
 class AttemptId(BaseModel):
@@ -19,16 +33,29 @@ class AttemptId(BaseModel):
     attempt: Annotated[int, Field(ge=0, lt=2**31)]
 
 
-class Running(AttemptId):
+class _WithOutput(AttemptId):
+    tail: SentPiece | None = None
+    """What it has written since its last full block, if there is news."""
+    output: Annotated[str, Field(max_length=BLOCK + 1024)] | None = None
+    """An evaluator of an earlier release sends this text in place of blocks and a tail."""
+
+    @property
+    def last_piece(self) -> Piece | None:
+        if self.tail:
+            return self.tail.piece
+        # Without NUL it is stored as plain text, which may be longer than a block.
+        return Piece(0, self.output.replace("\0", "\ufffd").encode()) if self.output else None
+
+
+class Running(_WithOutput):
     stopping: bool = False
-    output: _Output | None = None
-    """If there is news."""
+    blocks: Annotated[list[SentPiece], Field(max_length=BLOCKS_IN_ONE_REPORT, fail_fast=True)] = []
+    """Full blocks of its output. They are repeated until there is a reply."""
 
 
-class Result(AttemptId):
+class Result(_WithOutput):
     exit_code: Annotated[int, Field(ge=-255, le=255)]
     timed_out: bool = False
-    output: _Output = ""
 
 
 class Report(BaseModel):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -12,11 +13,12 @@ from ebbtide.kinds.jobs.router import Router
 from ebbtide.kinds.jobs.settings import KEEP_FINISHED
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
-from ebbtide.model.job import UNFINISHED, Definition, DefinitionId, NewJob, Project, Stage
+from ebbtide.model.job import UNFINISHED, DefinitionId, NewJob, Project, Stage
+from ebbtide.model.profile import Profile
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.waker import Waker
 from ebbtide.store.database import Database
-from ebbtide.store.jobs import adding, definitions, managing, running
+from ebbtide.store.jobs import adding, definitions, managing, outputs, running
 from ebbtide.store.jobs.changes import Changes
 from ebbtide.store.jobs.managing import Which
 from ebbtide.store.statements import AnyRow
@@ -71,8 +73,8 @@ class JobQueue:
         failure = pool.context.obstacle(route.name) if pool and route else None
         return failure and f"its evaluators fail to start: {failure}"
 
-    async def submit(self, jobs: Sequence[NewJob]) -> list[int]:
-        self._check_profiles({job.definition for job in jobs})
+    async def submit(self, jobs: Sequence[NewJob]) -> adding.Added:
+        self._check_profiles({job.definition.profile for job in jobs})
         return await self.ledger.commit(partial(adding.submit, new=jobs, now=self.clock.wall()))
 
     async def set_project(self, name: str, priority: int | None, paused: bool | None) -> None:
@@ -80,9 +82,10 @@ class JobQueue:
             partial(definitions.set_project, name=name, priority=priority, paused=paused)
         )
 
-    async def define(self, definition: Definition) -> None:
-        self._check_profiles([definition])
-        await self.ledger.commit(partial(definitions.define, definition=definition))
+    async def define(self, id: DefinitionId, **fields: Any) -> None:
+        """Declares it, and changes only these fields of its `Definition`."""
+        self._check_profiles([fields.get("profile")])
+        await self.ledger.commit(partial(definitions.declare, id=id, fields=fields))
 
     async def undefine(self, id: DefinitionId) -> None:
         await self.ledger.commit(partial(definitions.remove, id=self.line(id).definition.id))
@@ -102,10 +105,10 @@ class JobQueue:
     async def stages(self, ids: Collection[int]) -> Sequence[AnyRow]:
         return await self.ledger.database.read(lambda db: managing.stages(db, ids))
 
-    async def output(self, id: int) -> str:
-        if (live := self.dispatch.output(id)) is not None:
-            return live
-        return await self.ledger.database.read(lambda db: managing.output(db, id))
+    async def output(self, id: int, start: int | None = None) -> list[outputs.Piece]:
+        """A few pieces of it: those from the offset `start` on, or without one the last."""
+        live = self.dispatch.live_tail(id)
+        return await self.ledger.database.read(lambda db: outputs.read(db, id, start, live))
 
     async def cancel(self, which: Which) -> int:
         return await self._in_batches(partial(managing.cancel, which=which, now=self.clock.wall()))
@@ -121,10 +124,10 @@ class JobQueue:
             if count < managing.BATCH:
                 return total
 
-    def _check_profiles(self, wanted: Collection[Definition]) -> None:
+    def _check_profiles(self, wanted: Collection[str | Profile | None]) -> None:
         for pool in list(self.router.pools.values())[:1]:  # All have the file's.
             known = pool.offer.profiles
-            for name in (each.profile for each in wanted):
+            for name in wanted:
                 if isinstance(name, str) and name not in known:
                     raise BadInput(f"there is no profile {quoted(name)}; {suggest(name, known)}")
 

@@ -1,11 +1,13 @@
 """A pool's tenants, and how many vreplicas each wants."""
 
+import asyncio
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
@@ -44,19 +46,28 @@ def _limits(most: int, downscale_delay: float) -> PoolSettings:
     return PoolSettings.model_construct(max_replicas=most, downscale_delay=downscale_delay)
 
 
+def _as_record(settings: TenantSettings) -> dict[str, Any]:
+    return dict(json.loads(settings.model_dump_json(exclude_unset=True)))
+
+
 class Tenants:
-    """One that is in the file hides one of the same name from the API."""
+    """Owns the pool's tenants, the records of those from the API, and their rules' decisions.
+
+    One that is in the file hides one of the same name from the API.
+    """
 
     def __init__(self, context: KindContext, changed: Callable[[str], None]) -> None:
         self.all: dict[str, Tenant] = {}
         self.in_file: Mapping[str, TenantSettings] = {}
         self.problems: dict[str, str] = {}
-        self.redact = context.redact
         self._context = context
         self._changed = changed
         self._pool = ""
         self._backend: BackendSettings
         self._from_api: dict[str, TenantSettings] = {}
+        self._unloadable: dict[str, dict[str, Any]] = {}
+        """The records whose rules cannot be loaded, which a change must not lose."""
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()
         self._had: Mapping[str, int] = {}
         self._most = 0
         self._due: dict[Tenant, float] = {}
@@ -68,15 +79,16 @@ class Tenants:
 
         def parse() -> None:
             for name, given in records.items():
+                self._note_secrets(given)
                 try:
                     self._from_api[name] = TenantSettings.model_validate(given)
                 except ValidationError:  # As when the plugin of one of its rules is gone.
                     self.problems[name] = f"the rules of tenant {quoted(name)} cannot be loaded"
+                    self._unloadable[name] = given
                     kept = {
                         key: given.get(key) for key in ("config", "node_selector", "partitions")
                     }
                     self._from_api[name] = TenantSettings(vreplicas=had.get(name, 0), **kept)
-            self.redact.add(secrets_within(list(records.values())))
 
         await self._context.clock.offload(parse)
 
@@ -99,8 +111,18 @@ class Tenants:
             raise NotFound(f"pool {self._pool} has no tenant {quoted(name)}{advice}")
         return self.all[name]
 
+    def record(self, name: str) -> dict[str, Any]:
+        """The keys that the tenant was given, as JSON. Empty if there is no such tenant."""
+        if name in self._unloadable and name not in self.in_file:
+            return self._unloadable[name]
+        return _as_record(self.all[name].settings) if name in self.all else {}
+
+    def turn(self, name: str) -> asyncio.Lock:
+        """Hold it from reading a tenant to storing its change, or another change could be lost."""
+        return self._turns.setdefault(name, asyncio.Lock())
+
     async def put(self, name: str, settings: TenantSettings) -> None:
-        self._check_not_in_file(name)
+        self.check_not_in_file(name)
         await self._load_extras(settings)
         old = self.all.get(name)
         most = self._most + settings.most - (old.settings.most if old else 0)
@@ -108,17 +130,19 @@ class Tenants:
             raise BadInput(
                 f"a pool has at most {MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
             )
-        given = json.loads(settings.model_dump_json(exclude_unset=True))
-        self.redact.add(secrets_within(given))
+        given = _as_record(settings)
+        self._note_secrets(given)
         await self._context.records.save({RECORD + name: given})
         self._from_api[name] = settings
+        self._unloadable.pop(name, None)
         self.problems.pop(name, None)
         await self._follow(name)
 
     async def remove(self, name: str) -> None:
-        self._check_not_in_file(self.find(name).name)
+        self.check_not_in_file(self.find(name).name)
         await self._context.records.delete([RECORD + name])
         self._from_api.pop(name, None)
+        self._unloadable.pop(name, None)
         self.problems.pop(name, None)
         await self._follow(name)
 
@@ -127,12 +151,18 @@ class Tenants:
         for tenant in list(self.all.values()):
             await self._unsubscribe(tenant.subscriptions)
 
+    def _note_secrets(self, record: Mapping[str, Any]) -> None:
+        """A rule's secrets can reach any error, but the config's only this pool's workers' logs."""
+        redact = self._context.redact
+        redact.add(secrets_within(record.get("config")))
+        (redact.wider or redact).add(secrets_within(record.get("rules")))
+
     async def _load_extras(self, settings: TenantSettings) -> None:
         for rule in settings.signals:
             if rule.needs and rule.needs.module not in sys.modules:
                 await self._context.clock.offload(partial(rule.needs.load, f"rule {rule.name}"))
 
-    def _check_not_in_file(self, name: str) -> None:
+    def check_not_in_file(self, name: str) -> None:
         if name in self.in_file:
             raise BadInput(f"tenant {quoted(name)} is in the file; change it there")
 

@@ -1,11 +1,13 @@
 """The routes for jobs, and the one for evaluators."""
 
 import asyncio
+import base64
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from ebbtide.control.status import Reply
+from ebbtide.evaluator.output import BLOCK
 from ebbtide.kinds.jobs.kind import Jobs
 from ebbtide.kinds.jobs.messages import Instructions, Report
 from ebbtide.kinds.jobs.queue import JobQueue
@@ -20,8 +22,9 @@ from ebbtide.model.job import (
     NewJob,
     Stage,
 )
+from ebbtide.model.masking import has_mask, masked_command
 from ebbtide.model.profile import Profile
-from ebbtide.model.secrets import Redactor, secrets_within
+from ebbtide.model.submitted import about_existing
 from ebbtide.model.text import duration, quoted
 from ebbtide.model.units import Count, Name, Period
 from ebbtide.server.routes.table import Call, Input, route
@@ -64,7 +67,7 @@ class JobInput(Input):
     retries: Count | None = None
     timeout: Period | None = None
     key: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    """Submitting the same key to the project again gives the same job."""
+    """Submitting the same key to the project again gives the same job, and runs nothing."""
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
@@ -76,6 +79,11 @@ class JobInput(Input):
             raise ValueError("it has a NUL character; remove it")
         if len(text) + len(self.command) > MAX_JOB:
             raise ValueError(f"its command and env are above {MAX_JOB >> 10} KiB; pass a file")
+        if has_mask(self.command):
+            raise ValueError(
+                "its command has *** in place of a secret, as a job is shown; "
+                "write the secret in full, or retry that job"
+            )
         for name in env:
             if not name or "=" in name:
                 raise ValueError(f"{quoted(name)} cannot be a variable's name")
@@ -94,8 +102,17 @@ class Submission(Input):
     jobs: Annotated[list[JobInput], Field(max_length=MAX_BATCH, fail_fast=True)]
 
 
+class ExistingJob(Reply):
+    id: int
+    state: JobState
+
+
 class Submitted(Reply):
     ids: list[int]
+    existing: list[ExistingJob]
+    """Those whose keys were known. They were not added, changed or run again."""
+    note: str | None
+    """If there are any, that in words, with how to run them again."""
 
 
 @route("POST", "/v1/jobs", max_body=LARGE_BODY)
@@ -103,7 +120,10 @@ async def submit_jobs(call: Call[Submission]) -> Submitted:
     """Adds all of the jobs or none. Replies once they are stored."""
     call.refuse_in_a_dry_run()
     jobs = await asyncio.to_thread(lambda: [job.as_new() for job in call.input.jobs])
-    return Submitted(ids=await queue_of(call).submit(jobs))
+    added = await queue_of(call).submit(jobs)
+    states = {id: stage.state for id, stage in sorted(added.existing.items())}
+    existing = [ExistingJob(id=id, state=state) for id, state in states.items()]
+    return Submitted(ids=added.ids, existing=existing, note=about_existing(states))
 
 
 class JobStatus(Reply):
@@ -117,6 +137,7 @@ class JobStatus(Reply):
     reason: str | None
     """Why it waits, or why its last attempt failed."""
     command: list[str]
+    """With its secrets masked."""
     env: list[str]
     """The names alone."""
     priority: int
@@ -183,16 +204,65 @@ async def get_job(call: Call[Input]) -> JobStatus:
     return await _current(call)
 
 
+class OutputEnd(Input):
+    last: Annotated[int, Field(ge=1, le=2**20)] = 2**20
+    """The most bytes to give."""
+
+
 class JobOutput(Reply):
     text: str
+    """Decoded as UTF-8, with U+FFFD for other bytes."""
+    left_out: int
+    """How many bytes came before it."""
 
 
 @route("GET", "/v1/jobs/{id}/output")
-async def get_job_output(call: Call[Input]) -> JobOutput:
-    """The end of what its last attempt wrote."""
+async def get_job_output(call: Call[OutputEnd]) -> JobOutput:
+    """The end of what its last attempt wrote, as text."""
     row = await queue_of(call).job(_id(call))
-    text = await queue_of(call).output(row.id)
-    return JobOutput(text=await asyncio.to_thread(_redacted, call, row, text))
+    pieces = await queue_of(call).output(row.id)
+    data, start = b"", pieces[-1].end if pieces else 0
+    for piece in reversed(pieces):
+        if piece.end != start:
+            break
+        data, start = piece.data + data, piece.offset
+    shown = data[-call.input.last :]
+    return JobOutput(text=shown.decode(errors="replace"), left_out=start + len(data) - len(shown))
+
+
+class OutputPlace(Input):
+    after: _JobId = 0
+    """The `next` of the page before."""
+
+
+class OutputPage(Reply):
+    base64: str
+    next: int | None
+    left_out: int
+    """How many bytes are missing before this page, since the job wrote more than is kept."""
+    attempt: int
+    """If it changes between two pages, begin again."""
+
+
+@route("GET", "/v1/jobs/{id}/output/bytes")
+async def get_job_output_bytes(call: Call[OutputPlace]) -> OutputPage:
+    """All that its last attempt wrote, exactly, in pages."""
+    queue, after = queue_of(call), call.input.after
+    pieces = await queue.output(_id(call), after)
+    row = await queue.job(_id(call))  # Afterwards, or a new attempt could pass for the old one.
+    start = pieces[0].offset if pieces else after
+    data = b""
+    for piece in pieces:
+        if piece.offset == start + len(data):
+            data += piece.data
+    # Only a full block can have more after it.
+    may_go_on = len(data) >= BLOCK and len(data) % BLOCK == 0
+    return OutputPage(
+        base64=base64.b64encode(data).decode(),
+        next=start + len(data) if may_go_on else None,
+        left_out=start - after,
+        attempt=row.attempts,
+    )
 
 
 @route("POST", "/v1/jobs/{id}/cancel")
@@ -227,22 +297,11 @@ async def _current(call: Call[Input]) -> JobStatus:
     return _status(call, await queue_of(call).job(_id(call)))
 
 
-def _id(call: Call[Input]) -> int:
+def _id(call: Call[Any]) -> int:
     text = call.path["id"]
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise NotFound(f"there is no job {quoted(text)}; an id is a number")
     return int(text)
-
-
-def _redacted(call: Call[Any], row: AnyRow, text: str) -> str:
-    own = Redactor(secrets_within(row.env))
-    return call.controller.context.redact(own(text))
-
-
-def _redacted_command(call: Call[Any], row: AnyRow) -> list[str]:
-    """In one go, since it may have 100,000 words. None has a NUL, and no pattern spans lines."""
-    words = _redacted(call, row, "\n\0".join([*row.command, ""])).split("\0")
-    return [word.removesuffix("\n") for word in words[:-1]]
 
 
 def _status(call: Call[Any], row: AnyRow) -> JobStatus:
@@ -260,7 +319,7 @@ def _status(call: Call[Any], row: AnyRow) -> JobStatus:
         **{name: getattr(row, name) for name in (*same, *times)},
         state=state,
         reason="; ".join(filter(None, reasons)) or None,
-        command=_redacted_command(call, row),
+        command=masked_command(row.command, row.env),
         env=list(row.env),
         pool=lessee.pool if lessee else None,
         worker=lessee.worker if lessee else None,

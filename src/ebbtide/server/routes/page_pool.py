@@ -81,7 +81,7 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
     present, groups = status.pool_status(controller, pool), pool.working_groups()
     goal = settings.goal(pool.spec.template.profile) if isinstance(settings, WaitSettings) else None
     decision = pool.groups[DEFAULT_GROUP].decision if DEFAULT_GROUP in pool.groups else None
-    redact, whole = controller.context.redact, counts(groups)
+    whole = counts(groups)
 
     def group_view(group_name: str) -> GroupView:
         group = pool.groups.get(group_name)
@@ -126,7 +126,7 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
         workers={
             worker.name: WorkerView(
                 holds=[
-                    HoldView(name=hold.name, since=hold.since, detail=redact(hold.detail))
+                    HoldView(name=hold.name, since=hold.since, detail=hold.detail)
                     for hold in group.workforce.holds(worker)[:_HOLDS_SHOWN]
                 ],
                 zone=_zone(pool, worker),

@@ -16,7 +16,7 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.units import Count, Period
 from ebbtide.model.worker import GroupId
 from ebbtide.server.routes.jobs import Applications, ProfileChoice, queue_of
-from ebbtide.server.routes.table import Call, Input, route
+from ebbtide.server.routes.table import Call, Change, Input, route
 from ebbtide.store.jobs.managing import Which
 
 _DEFINITION = "/v1/projects/{project}/task_definitions/{task_definition}"
@@ -63,7 +63,11 @@ async def get_project(call: Call[Input]) -> ProjectStatus:
     return _one_project(call)
 
 
-class ProjectChange(Input):
+class ProjectChange(Change):
+    """Changes only the keys that are given and not null."""
+
+    read_only = frozenset({"name", "task_definitions"})
+
     priority: Annotated[int, Field(strict=True, ge=1, le=1000)] | None = None
     """Its weight when projects compete. At first 1."""
     paused: StrictBool | None = None
@@ -99,7 +103,9 @@ async def retry_project_jobs(call: Call[JobsOfProject]) -> JobsChanged:
     )
 
 
-class Declaration(Input):
+class Declaration(Change):
+    read_only = frozenset({"name", "jobs", "pool", "obstacle"})
+
     applications: Applications | None = None
     profile: ProfileChoice | None = None
     image: Annotated[Image, Field(max_length=1000)] | None = None
@@ -110,10 +116,14 @@ class Declaration(Input):
 
 @route("PUT", _DEFINITION)
 async def put_task_definition(call: Call[Declaration]) -> DefinitionStatus:
-    """Declares or replaces a task definition. Jobs that run are left alone."""
-    queue, id, given = queue_of(call), _id(call), call.input
-    shape = given.applications or (), given.profile, given.image
-    await queue.define(Definition(id, *shape, given.retries or 0, given.timeout, declared=True))
+    """Declares or changes a task definition. What is left out stays, and null clears a key."""
+    queue, id = queue_of(call), _id(call)
+    defaults = Definition(id)
+    fields = {
+        key: getattr(defaults, key) if value is None else value
+        for key, value in call.input.given().items()
+    }
+    await queue.define(id, **fields)
     return _definition(queue, queue.line(id))
 
 

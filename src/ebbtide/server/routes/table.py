@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, get_args, get_type_hints
+from typing import Any, ClassVar, Generic, TypeVar, get_args, get_type_hints
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from ebbtide.control.controller import Controller
 from ebbtide.control.pool import Pool
@@ -19,6 +19,23 @@ class Input(Described):
     """The JSON body of a POST or PUT, or else the query."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Change(Input):
+    """Changes only the keys that it has. Null puts one back to its default."""
+
+    read_only: ClassVar[frozenset[str]] = frozenset()
+    """Keys that only a reply has. They are ignored, so that a reply can be sent back."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_read_only(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if key not in cls.read_only}
+
+    def given(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.model_fields_set}
 
 
 _InputT = TypeVar("_InputT", bound=BaseModel)

@@ -1,20 +1,27 @@
 """The routes for a shards pool's tenants, and the one for its workers."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from ebbtide.control.status import Reply, RuleStatus, rule_status
 from ebbtide.kinds.shards.kind import Shards
 from ebbtide.kinds.shards.messages import Assignment, Progress
 from ebbtide.kinds.shards.ownership import Vreplica
-from ebbtide.kinds.shards.tenant import TenantSettings
+from ebbtide.kinds.shards.tenant import MAX_RULES, TenantSettings
 from ebbtide.kinds.shards.tenants import Tenant
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import check_label
+from ebbtide.model.masking import masked, unmasked
 from ebbtide.model.pacing import paced
-from ebbtide.model.text import listing, plural
+from ebbtide.model.secrets import Redactor
+from ebbtide.model.text import listing, plural, quoted
+from ebbtide.model.units import Count, Duration, PositiveCount
 from ebbtide.scaling.reasons import reasons
-from ebbtide.server.routes.table import Call, Input, route
+from ebbtide.server import bodies
+from ebbtide.server.routes.table import Call, Change, Input, route
 
 _TENANT = "/v1/pools/{pool}/tenants/{name}"
 
@@ -22,12 +29,17 @@ _TENANT = "/v1/pools/{pool}/tenants/{name}"
 class TenantStatus(Reply):
     name: str
     vreplicas: int
+    """As it was set. With rules, the fewest."""
+    desired: int
     """How many it wants at present."""
     config: dict[str, Any]
-    """With its secrets hidden."""
+    """With its secrets masked."""
     node_selector: dict[str, str]
     partitions: int | None
     rules: list[RuleStatus]
+    """Without their settings. One that is sent back stands for the rule that is stored."""
+    max_vreplicas: int | None
+    downscale_delay: float
     in_file: bool
     placed: dict[str, int]
     """By worker."""
@@ -49,37 +61,57 @@ async def list_tenants(call: Call[Input]) -> TenantList:
     """All of a pool's tenants."""
     shards = _shards(call)
     tenants = paced(sorted(shards.tenants.all.items()), 200)
-    return TenantList(tenants=[_status(shards, tenant) async for _, tenant in tenants])
+    return TenantList(tenants=[_status(call, shards, tenant) async for _, tenant in tenants])
 
 
 @route("GET", _TENANT)
 async def get_tenant(call: Call[Input]) -> TenantStatus:
     """One tenant."""
     shards = _shards(call)
-    return _status(shards, shards.tenants.find(call.path["name"]))
+    return _status(call, shards, shards.tenants.find(call.path["name"]))
+
+
+class TenantChange(Change):
+    read_only = frozenset({"pool", *TenantStatus.model_fields} - {*TenantSettings.model_fields})
+
+    vreplicas: Count | None = None
+    """How many it wants. With `rules`, the fewest."""
+    config: dict[str, Any] | None = None
+    """Passed on to its workers. A secret that is still masked as it was read stays as it is."""
+    node_selector: dict[str, Any] | None = None
+    partitions: PositiveCount | None = None
+    rules: Annotated[list[dict[str, Any]], Field(max_length=MAX_RULES, fail_fast=True)] | None = (
+        None
+    )
+    """Each as in the file, or as it was read."""
+    max_vreplicas: Count | None = None
+    downscale_delay: Duration | None = None
 
 
 @route("PUT", _TENANT)
-async def put_tenant(call: Call[TenantSettings]) -> TenantStatus:
-    """Makes or replaces a tenant. Replies once it is stored and planned."""
+async def put_tenant(call: Call[TenantChange]) -> TenantStatus:
+    """Makes or changes a tenant. What is left out stays. Replies once it is stored and planned."""
     call.refuse_in_a_dry_run()
     shards = _shards(call)
     try:
         name = check_label(call.path["name"])
     except ValueError as error:
         raise BadInput(f"a tenant's name {error}") from None
-    await shards.tenants.put(name, call.input)
-    tenant = shards.tenants.all.get(name) or Tenant(name, call.input, 0)
+    shards.tenants.check_not_in_file(name)
+    async with shards.tenants.turn(name):
+        await shards.tenants.put(name, _changed(shards.tenants.record(name), call.input))
+        tenant = shards.tenants.all[name]
     await shards.planned(name)
-    return _status(shards, tenant)
+    return _status(call, shards, tenant)
 
 
 @route("DELETE", _TENANT)
 async def delete_tenant(call: Call[Input]) -> TenantStatus:
     """Removes a tenant, and replies with what it had."""
     shards, name = _shards(call), call.path["name"]
-    status = _status(shards, shards.tenants.find(name))
-    await shards.tenants.remove(name)
+    async with shards.tenants.turn(name):
+        status = _status(call, shards, shards.tenants.find(name))
+        await shards.tenants.remove(name)
     return status
 
 
@@ -125,6 +157,55 @@ def _shards(call: Call[Any], name: str | None = None) -> Shards:
     return pool.kind
 
 
+def _changed(stored: Mapping[str, Any], change: TenantChange) -> TenantSettings:
+    record = {**stored, **change.given()}
+    with bodies.checking(TenantSettings):
+        if change.config:
+            # First, so that masks are looked for only in a config of a sensible size.
+            TenantSettings.model_validate({"vreplicas": 0, "config": change.config})
+            record["config"] = unmasked(change.config, stored.get("config"), "config")
+        if change.rules:
+            record["rules"] = _stored_rules(change.rules, stored.get("rules", ()))
+        return TenantSettings.model_validate(record)
+
+
+def _stored_rules(given: Sequence[dict[str, Any]], stored: Sequence[Any]) -> list[dict[str, Any]]:
+    """Puts the stored rule in place of each that is only its status."""
+    left, rules = list(stored), []
+    for index, rule in enumerate(given):
+        if "unavailable" not in rule:
+            rules.append(unmasked(rule, None, f"rules.{index}"))
+            continue
+        same = [e for e in left if (e["name"], e["type"]) == (rule.get("name"), rule.get("type"))]
+        if not same or rule.keys() - RuleStatus.model_fields.keys():
+            raise BadInput(
+                f"rules.{index}: {quoted(str(rule.get('name')))} is not one of this tenant's rules "
+                "as it was read; write the rule in full"
+            )
+        left.remove(same[0])
+        rules.append(same[0])
+    return rules
+
+
+def _rules(tenant: Tenant, record: Mapping[str, Any]) -> list[RuleStatus]:
+    """With those that have no reading, such as cron rules, which sending it back must keep."""
+    read = {each.rule.name: rule_status(each) for each in tenant.subscriptions}
+    return [
+        status
+        if (status := read.get(rule["name"])) and status.type == rule["type"]
+        else RuleStatus(name=rule["name"], type=rule["type"], value=None, unavailable=None)
+        for rule in record.get("rules", ())
+    ]
+
+
+def _redacted(value: Any, redact: Redactor) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item, redact) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item, redact) for item in value]
+    return redact(value) if isinstance(value, str) else value
+
+
 def _in_vreplicas(sentence: str) -> str:
     """A decision's sentences are a pool's."""
     for theirs, ours in (
@@ -136,7 +217,7 @@ def _in_vreplicas(sentence: str) -> str:
     return sentence
 
 
-def _status(shards: Shards, tenant: Tenant) -> TenantStatus:
+def _status(call: Call[Any], shards: Shards, tenant: Tenant) -> TenantStatus:
     name, settings, ownership = tenant.name, tenant.settings, shards.ownership
     placed = Counter(seat.name for seat in ownership.targets.get(name, ()) if seat)
     zones = Counter[str]()
@@ -150,13 +231,20 @@ def _status(shards: Shards, tenant: Tenant) -> TenantStatus:
         if node and node.zone:
             zones[node.zone] += count
     pending = shards.answer.plan.pending.get(name) if shards.answer else None
+    record = shards.tenants.record(name)
+    config = masked(record.get("config", {}))
+    if name in shards.tenants.in_file:  # The file may have filled in a secret under any key.
+        config = _redacted(config, call.controller.context.redact)
     return TenantStatus(
         name=name,
-        vreplicas=tenant.wanted,
-        config=shards.tenants.redact.data(settings.config),
+        vreplicas=settings.vreplicas,
+        desired=tenant.wanted,
+        config=config,
         node_selector=settings.node_selector,
         partitions=settings.partitions,
-        rules=[rule_status(each) for each in tenant.subscriptions],
+        rules=_rules(tenant, record),
+        max_vreplicas=settings.max_vreplicas,
+        downscale_delay=settings.downscale_delay,
         in_file=name in shards.tenants.in_file,
         placed=placed,
         zones=zones,

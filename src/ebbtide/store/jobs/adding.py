@@ -2,38 +2,59 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import NewJob, Stage
-from ebbtide.model.text import quoted
+from ebbtide.model.text import listing, quoted
 from ebbtide.store.jobs import definitions
 from ebbtide.store.jobs.changes import Changes
 from ebbtide.store.schema import counters, jobs
-from ebbtide.store.statements import add, put
+from ebbtide.store.statements import AnyRow, add, put
 
 _LAST_ID = select(counters.c.value).where(counters.c.name == "job")
-_BY_KEY = select(jobs.c.key, jobs.c.id, jobs.c.task_definition, jobs.c.command, jobs.c.env).where(
+_BY_KEY = select(jobs).where(
     jobs.c.project == bindparam("project"), jobs.c.key.in_(bindparam("keys", expanding=True))
 )
 
-_Work = tuple[str, list[str], dict[str, str]]
+
+class Added(NamedTuple):
+    ids: list[int]
+    """In the order of the jobs that were given."""
+    existing: dict[int, Stage]
+    """Those among them that were there before, since their keys were known."""
 
 
-def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) -> list[int]:
-    """Returns the ids, in order. A key that is known gives the id that it has."""
+class _Work(NamedTuple):
+    """What two jobs with one key must have in common."""
+
+    task_definition: str
+    command: list[str]
+    env: dict[str, str]
+
+
+def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) -> Added:
+    """A key that is known gives the id that it has, and adds nothing."""
     definitions.use(db, changes, dict.fromkeys(job.definition for job in new))
-    known = _with_the_keys_of(db, new)
+    stored = _with_the_keys_of(db, new)
+    known = {(r.project, r.key): (r.id, _Work(r.task_definition, r.command, r.env)) for r in stored}
+    existing = {row.id: Stage(row.stage) for row in stored}
     # Not the table's highest: after pruning, an old result could pass for a new job's.
     last_id = db.scalar(_LAST_ID) or 0
     ids, rows = [], []
     for job in new:
         project, name = job.definition.id
-        work = name, list(job.command), dict(job.env)
+        work = _Work(name, list(job.command), dict(job.env))
         id, earlier = known.get((project, job.key), (last_id + 1, work))
         if earlier != work:
-            raise BadInput(f"the key {quoted(job.key or '')} belongs to a job that differs")
+            differing = [n for n, a, b in zip(work._fields, work, earlier, strict=True) if a != b]
+            owner = f"job {id}" if id in existing else "another of these jobs"
+            raise BadInput(
+                f"the key {quoted(job.key or '')} belongs to {owner}, which differs in its "
+                f"{listing(differing)}; give this one another key"
+            )
         ids.append(id)
         if id <= last_id:
             continue
@@ -61,18 +82,16 @@ def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) 
     if rows:
         add(db, jobs, rows)
         put(db, counters, [{"name": "job", "value": last_id}])
-    return ids
+    return Added(ids, existing)
 
 
-def _with_the_keys_of(
-    db: Connection, new: Sequence[NewJob]
-) -> dict[tuple[str, str | None], tuple[int, _Work]]:
+def _with_the_keys_of(db: Connection, new: Sequence[NewJob]) -> list[AnyRow]:
     by_project = defaultdict(list)
     for job in new:
         if job.key is not None:
             by_project[job.definition.id.project].append(job.key)
-    return {
-        (project, row.key): (row.id, (row.task_definition, row.command, row.env))
+    return [
+        row
         for project, keys in by_project.items()
         for row in db.execute(_BY_KEY, {"project": project, "keys": keys})
-    }
+    ]

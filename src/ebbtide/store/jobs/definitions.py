@@ -1,6 +1,7 @@
 """Projects and task definitions."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, func, select
@@ -15,11 +16,11 @@ from ebbtide.store.statements import AnyRow, put
 
 MAX_DEFINITIONS = 10_000
 MAX_PROJECTS = 10_000
-_MANY = 100
 
 _definition = task_definitions.c
 _PROJECT = select(projects).where(projects.c.name == bindparam("name"))
 _PROJECT_COUNT = select(func.count()).select_from(projects)
+_DEFINITION_COUNT = select(func.count()).select_from(task_definitions)
 _DEFINITION = select(task_definitions).where(
     _definition.project == bindparam("project"), _definition.name == bindparam("name")
 )
@@ -52,8 +53,19 @@ def set_project(
     changes.projects.append(new)
 
 
-def define(db: Connection, changes: Changes, definition: Definition) -> None:
-    set_project(db, changes, definition.id.project)
+def declare(db: Connection, changes: Changes, id: DefinitionId, fields: Mapping[str, Any]) -> None:
+    """Makes it if need be. Fields that are not given stay as they are."""
+    row = db.execute(_DEFINITION, id._asdict()).first()
+    if row is None:
+        _check_room(db, {id})
+    before = _from_row(row) if row else Definition(id)
+    _save(db, changes, replace(before, **fields, declared=True))
+
+
+def _save(db: Connection, changes: Changes, definition: Definition) -> None:
+    if not db.execute(_PROJECT, {"name": definition.id.project}).first():
+        put(db, projects, [Project(definition.id.project)._asdict()])
+        changes.projects.append(Project(definition.id.project))
     profile = definition.profile
     row = {
         **definition.id._asdict(),
@@ -66,20 +78,15 @@ def define(db: Connection, changes: Changes, definition: Definition) -> None:
     }
     put(db, task_definitions, [row])
     changes.definitions.append(definition)
-    if (
-        db.execute(select(func.count()).select_from(task_definitions)).scalar_one()
-        > MAX_DEFINITIONS
-    ):
-        raise _too_many(MAX_DEFINITIONS, "task definitions")
 
 
-def use(db: Connection, changes: Changes, wanted: Iterable[Definition]) -> None:
+def use(db: Connection, changes: Changes, wanted: Collection[Definition]) -> None:
     """Makes those that are new. A job cannot change one, or it would change other jobs."""
-    if len(wanted := list(wanted)) > _MANY:
-        _check_room(db, {each.id for each in wanted})
+    ids = {each.id for each in wanted}
+    _check_room(db, {id for id in ids if not db.execute(_DEFINITION, id._asdict()).first()})
     for each in wanted:
         if (row := db.execute(_DEFINITION, each.id._asdict()).first()) is None:
-            define(db, changes, each)
+            _save(db, changes, each)
             continue
         for key in ("applications", "profile"):
             if (value := getattr(each, key)) and value != getattr(_from_row(row), key):
@@ -89,13 +96,15 @@ def use(db: Connection, changes: Changes, wanted: Iterable[Definition]) -> None:
                 )
 
 
-def _check_room(db: Connection, ids: set[DefinitionId]) -> None:
-    """Beforehand, since to find out by making them would keep the store busy for seconds."""
-    names = {*db.scalars(select(projects.c.name)), *(id.project for id in ids)}
-    if len(names) > MAX_PROJECTS:
+def _check_room(db: Connection, new: Collection[DefinitionId]) -> None:
+    """Once for all of them, since counting the rows takes longer the more there are."""
+    if not new:
+        return
+    names = {id.project for id in new}
+    known = db.execute(_PROJECT_COUNT.where(projects.c.name.in_(names))).scalar_one()
+    if db.execute(_PROJECT_COUNT).scalar_one() + len(names) - known > MAX_PROJECTS:
         raise _too_many(MAX_PROJECTS, "projects")
-    stored = db.execute(select(_definition.project, _definition.name))
-    if len(ids.union(DefinitionId(*row) for row in stored)) > MAX_DEFINITIONS:
+    if db.execute(_DEFINITION_COUNT).scalar_one() + len(new) > MAX_DEFINITIONS:
         raise _too_many(MAX_DEFINITIONS, "task definitions")
 
 

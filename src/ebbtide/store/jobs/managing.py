@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from ebbtide.model.job import UNFINISHED, DefinitionId, Stage
-from ebbtide.store.jobs import definitions
+from ebbtide.store.jobs import definitions, outputs
 from ebbtide.store.jobs.changes import Changes
-from ebbtide.store.schema import job_outputs, jobs
+from ebbtide.store.schema import jobs
 from ebbtide.store.statements import AnyRow
 
 BATCH = 2000
@@ -48,10 +48,6 @@ def stages(db: Connection, ids: Collection[int]) -> Sequence[AnyRow]:
     return db.execute(_BRIEFLY.where(*Which(ids).conditions())).all()
 
 
-def output(db: Connection, id: int) -> str:
-    return db.scalar(select(job_outputs.c.text).where(job_outputs.c.id == id)) or ""
-
-
 def cancel(db: Connection, changes: Changes, which: Which, now: float) -> int:
     where = which._replace(stages=UNFINISHED).conditions()
     values = {"finished_at": now, "not_before": None, "exit_code": None, "cause": None}
@@ -80,8 +76,9 @@ def prune(db: Connection, changes: Changes, finished_before: float) -> float | N
     for row in rows:
         changes.counts[DefinitionId(row.project, row.task_definition), Stage(row.stage)] -= 1
     if rows:
-        for table in (jobs, job_outputs):
-            db.execute(delete(table).where(table.c.id.in_([row.id for row in rows])))
+        ids = [row.id for row in rows]
+        db.execute(delete(jobs).where(_job.id.in_(ids)))
+        outputs.forget(db, ids)
         definitions.forget_unused(db, changes)
     return _earliest(db, _job.finished_at)
 

@@ -1,12 +1,15 @@
 """Starting and ending attempts."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from ebbtide.model.job import Attempt, DefinitionId, Lessee, Outcome, Stage
-from ebbtide.store.jobs import definitions
+from ebbtide.store.jobs import definitions, outputs
 from ebbtide.store.jobs.changes import Changes
-from ebbtide.store.schema import job_outputs, jobs
-from ebbtide.store.statements import AnyRow, put, remove
+from ebbtide.store.jobs.outputs import Piece
+from ebbtide.store.schema import jobs
+from ebbtide.store.statements import AnyRow
 
 _job = jobs.c
 _NEXT = (
@@ -23,7 +26,8 @@ _START = update(jobs).where(_job.id == bindparam("job"))
 _this_attempt = _job.id == bindparam("job"), _job.attempts == bindparam("attempt")
 # The fence: only the attempt that is running can end, and only once.
 _END = update(jobs).where(*_this_attempt, _job.stage == Stage.RUNNING.value)
-_LAST_LESSEE = select(_job.lessee).where(*_this_attempt, _job.stage == Stage.CANCELLED.value)
+_LESSEE = select(_job.lessee).where(*_this_attempt)
+_LESSEE_IF_CANCELLED = _LESSEE.where(_job.stage == Stage.CANCELLED.value)
 
 
 def load(db: Connection, changes: Changes) -> None:
@@ -49,33 +53,37 @@ def claim(
         attempt = _attempt(row, row.attempts + 1, by, now)
         values = {"stage": Stage.RUNNING.value, "lessee": by, "started_at": now}
         db.execute(_START, {"job": row.id, "attempts": attempt.number, **values})
+        if attempt.number > 1:
+            outputs.forget(db, [row.id])
         changes.move(definition, Stage.PENDING, Stage.RUNNING)
         changes.due[definition, row.due_at] -= 1
         changes.started.append(attempt)
 
 
 def end(
-    db: Connection, changes: Changes, attempt: Attempt, outcome: Outcome, output: str | None
+    db: Connection, changes: Changes, attempt: Attempt, outcome: Outcome, tail: Piece | None
 ) -> None:
     values = {**outcome._asdict(), "stage": outcome.stage.value}
     if db.execute(_END, {"job": attempt.job, "attempt": attempt.number, **values}).rowcount:
         changes.move(attempt.definition, Stage.RUNNING, outcome.stage)
         changes.ended.append(attempt.job)
-        if output or attempt.number > 1:
-            _keep(db, attempt.job, output)
+        outputs.add_tail(db, attempt.job, tail)
 
 
-def keep_cancelled_output(db: Connection, job: int, attempt: int, by: Lessee, output: str) -> None:
-    """The output of a job that was cancelled while it ran."""
-    if db.scalar(_LAST_LESSEE, {"job": job, "attempt": attempt}) == list(by):
-        _keep(db, job, output)
+def keep_blocks(
+    db: Connection, job: int, attempt: int, by: Lessee, blocks: Sequence[Piece]
+) -> None:
+    """Unless a later attempt has begun, whose output these would spoil."""
+    if db.scalar(_LESSEE, {"job": job, "attempt": attempt}) == list(by):
+        outputs.add_blocks(db, job, blocks)
 
 
-def _keep(db: Connection, job: int, output: str | None) -> None:
-    if output:  # PostgreSQL's text cannot have a NUL.
-        put(db, job_outputs, [{"id": job, "text": output.replace("\0", "\ufffd")}])
-    else:
-        remove(db, job_outputs, [{"id": job}])
+def keep_cancelled_tail(
+    db: Connection, job: int, attempt: int, by: Lessee, tail: Piece | None
+) -> None:
+    """The end of the output of a job that was cancelled while it ran."""
+    if db.scalar(_LESSEE_IF_CANCELLED, {"job": job, "attempt": attempt}) == list(by):
+        outputs.add_tail(db, job, tail)
 
 
 def _attempt(row: AnyRow, number: int, lessee: Lessee, started_at: float) -> Attempt:

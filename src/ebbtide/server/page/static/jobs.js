@@ -14,6 +14,7 @@ import { detail, learnt } from "./waits.js";
 
 const STATES = ["pending", "running", "succeeded", "failed", "cancelled"];
 const PAGE = 12;
+const OUTPUT_BYTES = 256 * 1024;
 const SHOWN = 30;
 const DEFINITIONS_PER_SECOND = 500;
 
@@ -23,7 +24,7 @@ export async function load({ project, definition, state, after, job }) {
     get(["projects"]),
     optional(get(["jobs"], query)),
     job && optional(get(["jobs", job])),
-    job && optional(get(["jobs", job, "output"])),
+    job && optional(get(["jobs", job, "output"], { last: OUTPUT_BYTES })),
   ]);
   const lines = projects.flatMap((each) => each.task_definitions.map((line) => ({ ...line, project: each })));
   return { lines, page, job: job && { ...one, of: job, output: text }, refresh: lines.length / DEFINITIONS_PER_SECOND };
@@ -136,5 +137,6 @@ function one(job, id, now) {
       ["Ran", ran(job, now), job.worker && `on ${job.worker}`],
       ["Attempts", number(job.attempts), exit(job.exit_code)]),
     h("pre.command", shell(job.command)),
+    job.output?.left_out > 0 && h("p.quiet", `This is the end of its output. For the rest, run: ebbtide jobs output ${id}`),
     output(job.output, "The job's output"));
 }

@@ -67,7 +67,7 @@ function grid(tenants, data) {
     h("tbody", tenants.map((tenant) =>
       h("tr", { key: tenant.name },
         h("th", { scope: "row" }, h("a", { href: near({ tenant: tenant.name }) }, name(tenant.name))),
-        count(tenant.vreplicas, "strong"),
+        count(tenant.desired, "strong"),
         count(tenant.running),
         columns.map((column) => {
           const placed = on(column, tenant);
@@ -86,7 +86,7 @@ function one(tenant, why, id) {
   if (!tenant || !why?.reasons) return drawer("tenant", name(id), null, output(why));
   return drawer("tenant", name(id), null,
     figures(
-      ["Wants", number(tenant.vreplicas), "vreplicas"],
+      ["Wants", number(tenant.desired), "vreplicas"],
       ["Running", number(tenant.running)],
       ["Pending", number(tenant.pending)],
       ["Comes from", tenant.in_file ? "the file" : "the API"]),

@@ -1,0 +1,35 @@
+"""What a submission gives back, and how to say that a key was known."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from ebbtide.model.text import listing
+
+UNSUCCESSFUL = ("failed", "cancelled")
+
+
+class Submitted(list[int]):
+    """The jobs' ids, in order."""
+
+    def __init__(self, ids: Iterable[int] = ()) -> None:
+        super().__init__(ids)
+        self.existing: dict[int, str] = {}
+        """The state of each job whose key was known. It was not added, changed or run again."""
+
+
+def about_existing(states: Mapping[int, str]) -> str | None:
+    if not states:
+        return None
+    unsuccessful = [str(id) for id, state in states.items() if state in UNSUCCESSFUL]
+    if len(states) == 1:
+        [(id, state)] = states.items()
+        text = f"This key belongs to the earlier job {id} ({state}), so nothing new was submitted."
+    else:
+        counts = listing(f"{n} {state}" for state, n in sorted(Counter(states.values()).items()))
+        text = (
+            f"{len(states)} keys belong to earlier jobs ({counts}), which were not submitted anew."
+        )
+    if not unsuccessful:
+        return f"{text} For a new run, use another key."
+    which = " ".join(unsuccessful) if len(unsuccessful) <= 10 else "--project PROJECT"
+    return f"{text} To run again, use 'ebbtide jobs retry {which}', or another key."
