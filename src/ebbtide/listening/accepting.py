@@ -55,6 +55,8 @@ class Room:
         """It may use that share of the descriptors, and each connection takes `cost` of them."""
         self.name = name
         self.lines: set[_Line] = set()
+        self.left_behind = 0
+        """Descriptors that are still open on behalf of connections that have gone."""
         self._share = share
         self._cost = cost
         self._looked_at = self._warned_at = -_WARNING_INTERVAL
@@ -62,8 +64,8 @@ class Room:
 
     def vacancies(self) -> int:
         allowed = descriptors()
-        own = allowed * self._share - len(self.lines) * self._cost
-        used = sum(len(room.lines) * room._cost for room in self._all)
+        own = allowed * self._share - self._used()
+        used = sum(room._used() for room in self._all)
         return int(min(own, allowed * SHARE_OF_ALL_PORTS - used) // self._cost)
 
     def make_way(self, now: float, *, spare_those_with_standing: bool = False) -> None:
@@ -87,6 +89,9 @@ class Room:
         if (now := time.monotonic()) > self._warned_at + _WARNING_INTERVAL:
             self._warned_at = now
             log.warning("%s %s", self.name, trouble)
+
+    def _used(self) -> int:
+        return len(self.lines) * self._cost + self.left_behind
 
 
 class _Line(socket.socket):

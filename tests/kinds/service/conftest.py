@@ -6,6 +6,7 @@ import itertools
 
 import pytest
 
+from ebbtide.app import background
 from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant
 from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy
 from ebbtide.kinds.service.settings import ProxySettings
@@ -118,7 +119,13 @@ async def rig():
     for peer in rig.peers:
         with contextlib.suppress(AttributeError):
             peer.close()
-    await rig.proxy.close(5, expect_workers=False)
+
+    async def hang_up_on_latecomers():
+        while True:
+            (await rig.arrivals.get()).close()
+
+    async with background(hang_up_on_latecomers()):
+        await rig.proxy.close(5, expect_workers=False)
     for server in rig.servers.values():
         server.close()
     await asyncio.sleep(0)

@@ -193,6 +193,24 @@ async def test_a_proxy_that_falls_silent_loses_its_slots_long_before_its_holds()
 
 
 @pytest.mark.looptime
+@pytest.mark.parametrize(("cancels", "expected"), [("false", ["requests"]), ("true", [])])
+async def test_the_requests_of_a_proxy_that_died_may_still_be_running(cancels, expected):
+    service = await service_with(f"cancel_on_disconnect: {cancels}")
+    service.leave(service.join("one", [].append, Report(in_flight={"w": 1})), for_good=False)
+    await asyncio.sleep(FORGET_AFTER + 1)
+    assert holds(service) == expected
+    await asyncio.sleep(SILENT_HOLDS)
+    assert holds(service) == []
+
+
+async def test_a_worker_that_does_not_finish_what_nobody_waits_for_is_reported():
+    service = await service_with()
+    service.join("one", [].append, Report(in_flight={"w": 2}, overdue={"w": 2}))
+    [problem] = service.report().problems
+    assert problem.startswith("w has not finished 2 requests")
+
+
+@pytest.mark.looptime
 async def test_after_a_restart_the_first_proxy_back_does_not_get_the_others_slots():
     service, inbox = await service_with("concurrency: 2"), []
     set_state(service, "w", "ready")

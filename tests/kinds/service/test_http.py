@@ -17,6 +17,12 @@ SPOOFED = (
     "X-Forwarded-Host: outer",
     "Forwarded: for=10.0.0.1",
     "X-Real-IP: 10.0.0.1",
+    "X-Forwarded-Client-Cert: admin",
+    "x-forwarded: 1",
+    "X_Forwarded_For: 10.0.0.2",
+    "X-Forwarded_User: admin",
+    "X.Forwarded.Host: other",
+    "X_Real_IP: 10.0.0.2",
 )
 
 
@@ -33,7 +39,7 @@ async def test_hop_by_hop_fields_stop_here_in_both_directions(rig):
     assert fields == {
         "host": "h",
         "x-end": "1",
-        "x-forwarded-for": "10.0.0.1, 127.0.0.1",
+        "x-forwarded-for": "127.0.0.1",
         "x-forwarded-proto": "http",
         "x-forwarded-host": "h",
     }
@@ -52,7 +58,61 @@ async def test_behind_another_proxy_its_fields_are_kept(rig):
     _, fields = await (await rig.worker()).head()
     assert (fields["x-forwarded-proto"], fields["x-forwarded-host"]) == ("https", "outer")
     assert fields["forwarded"] == "for=10.0.0.1, for=127.0.0.1"
+    assert fields["x-forwarded-for"] == "10.0.0.1, 127.0.0.1"
+    assert (fields["x-forwarded-client-cert"], fields["x-real-ip"]) == ("admin", "10.0.0.1")
     assert "x-forwarded-port" not in fields
+    assert not [name for name in fields if "_" in name or "." in name]
+
+
+async def test_a_trailer_cannot_say_who_the_client_is_either(rig):
+    await rig.start("a")
+    client = await rig.get("/", "Transfer-Encoding: chunked", method="POST")
+    client.send("\r\n".join(["0", *SPOOFED, "Sum: 1", "", ""]))
+    await (worker := await rig.worker()).head()
+    assert await worker.until("\r\n\r\n") == "0\r\nSum: 1\r\n\r\n"
+
+
+@pytest.mark.parametrize("host", ["my_host.example.:8080", "[::1]:80", "10.0.0.1", ""])
+async def test_any_valid_host_is_kept(rig, host):
+    await rig.start("a")
+    await rig.client(f"GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")
+    assert (await (await rig.worker()).head())[1]["host"] == host
+
+
+async def test_a_rare_method_passes_and_the_next_request_keeps_its_own(rig):
+    await rig.start("a")
+    client = (await rig.get("/a", "Content-Length: 2", method="VERSION-CONTROL")).send("hi")
+    line, _, body = await (worker := await rig.worker()).message()
+    assert (line, body) == ("VERSION-CONTROL /a HTTP/1.1", "hi")
+    worker.ok()
+    assert await client.status() == 200
+    client.send("GET /b HTTP/1.1\r\nHost: h\r\n\r\n")
+    assert (await (await rig.worker()).head())[0] == "GET /b HTTP/1.1"
+
+
+async def test_chunks_from_an_old_client_end_its_connection(rig):
+    await rig.start("a")
+    head = "POST / HTTP/1.0\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n"
+    client = await rig.client(f"{head}0\r\n\r\n")
+    await (worker := await rig.worker()).until("0\r\n\r\n")
+    worker.ok()
+    assert (await client.message())[1]["connection"] == "close"
+
+
+async def test_a_demand_to_upgrade_names_its_protocol(rig):
+    await rig.start("a")
+    client = await rig.get()
+    offer = "Connection: Upgrade\r\nUpgrade: websocket\r\nContent-Length: 0"
+    (await rig.worker()).send(f"HTTP/1.1 426 Upgrade Required\r\n{offer}\r\n\r\n")
+    assert (await client.head())[1]["upgrade"] == "websocket"
+
+
+@pytest.mark.parametrize(("says", "status"), [("HTTP/1.1 413 No\r\n\r\n", "413"), ("", "100")])
+async def test_the_worker_says_whether_an_upload_may_begin_unless_it_is_silent(rig, says, status):
+    await rig.start("a")
+    client = await rig.get("/", "Content-Length: 9", "Expect: 100-continue", method="POST")
+    (await rig.worker()).send(says)
+    assert (await client.head())[0].split()[1] == status
 
 
 async def test_an_absolute_target_names_only_the_host_field(rig):
@@ -68,6 +128,10 @@ async def test_an_absolute_target_names_only_the_host_field(rig):
         ("nonsense\r\n\r\n", 400),
         ("GET / HTTP/1.1\r\n\r\n", 400),
         ("GET / HTTP/1.1\r\nHost: a\r\nHost: b\r\n\r\n", 400),
+        ("GET / HTTP/1.1\r\nHost: a/b?\r\n\r\n", 400),
+        ("GET / HTTP/1.1\r\nHost: a@b\r\n\r\n", 400),
+        ("GET / HTTP/1.1\r\nHost: a b\r\n\r\n", 400),
+        ("GET http://a:b/ HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         ("GET / HTTP/1.1\r\nHost : a\r\n\r\n", 400),
         ("GET / HTTP/1.1\r\nHost: a\nX: b\r\n\r\n", 400),
         ("POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
@@ -95,7 +159,8 @@ async def test_both_bodies_stream_at_once_with_their_trailers(rig):
     await rig.start("a")
     client = await rig.get("/", "Transfer-Encoding: chunked", "Expect: 100-continue", method="POST")
     worker = await rig.worker()
-    assert "expect" not in (await worker.head())[1]
+    assert (await worker.head())[1]["expect"] == "100-continue"
+    worker.send("HTTP/1.1 100 Continue\r\n\r\n")
     assert (await client.head())[0] == "HTTP/1.1 100 Continue"
     worker.send("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + CHUNKED)
     assert await client.head() == ("HTTP/1.1 103 Early Hints", {"link": "</a>"})

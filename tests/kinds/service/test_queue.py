@@ -62,16 +62,6 @@ async def test_a_client_that_leaves_the_queue_stops_counting(rig, body):
     await eventually(lambda: (rig.report.active, rig.report.waiting) == (0, 0))
 
 
-async def test_a_client_that_leaves_in_flight_frees_its_worker(rig):
-    await rig.start("a")
-    client = await rig.get()
-    worker = await rig.worker()
-    await worker.head()
-    client.close()
-    await eventually(lambda: not rig.report.in_flight)
-    assert worker.reader.exception() or await worker.rest() == ""
-
-
 @pytest.mark.parametrize(("balance", "expected"), [("least_load", "abbb"), ("round_robin", "abab")])
 async def test_the_balance(rig, balance, expected):
     await rig.start("a", "b", balance=balance)
@@ -130,14 +120,56 @@ async def test_a_request_that_was_sent_is_repeated_only_if_that_is_safe(
     assert rig.arrivals.empty()
 
 
-async def test_a_request_that_kills_workers_is_not_tried_for_ever(rig):
+async def test_a_request_that_kills_workers_is_tried_only_twice(rig):
     await rig.start("a", "b")
     client = await rig.get()
-    for _ in range(3):
+    for _ in range(2):
         worker = await rig.worker()
         await worker.head()
         worker.close()
     assert await client.status() == 502
+    assert rig.arrivals.empty()
+
+
+async def with_idle_connections(rig, monkeypatch, **settings):
+    """The worker's ends of two of them, the freshest last."""
+    monkeypatch.setattr("ebbtide.kinds.service.proxy.pool_proxy.KEEP_ALIVE", 600)
+    await rig.start("a", **settings)
+    pairs = [(await rig.get(), await rig.worker()) for _ in range(2)]
+    for client, worker in pairs:
+        await worker.head()
+        worker.ok()
+        await client.status()
+    return [worker for _, worker in pairs]
+
+
+@pytest.mark.parametrize(("method", "size"), [("POST", 2), ("PATCH", 0), ("PUT", 70_000)])
+async def test_a_request_that_cannot_be_repeated_never_uses_an_idle_connection(
+    rig, monkeypatch, method, size
+):
+    idle = await with_idle_connections(rig, monkeypatch)
+    client = (await rig.get("/", f"Content-Length: {size}", method=method)).send("x" * size)
+    worker = await rig.worker()
+    _, fields, body = await worker.message()
+    assert (fields["connection"], len(body)) == ("close", size)
+    assert await idle[0].rest() == ""  # A server with one thread can now turn to the request.
+    worker.ok()
+    assert await client.message() == ("HTTP/1.1 200 OK", {"content-length": "2"}, "ok")
+
+
+async def test_a_pool_can_let_posts_use_idle_connections(rig, monkeypatch):
+    idle = await with_idle_connections(rig, monkeypatch, connection_reuse="always")
+    await rig.get(method="POST")
+    assert (await idle[-1].head())[0] == "POST / HTTP/1.1"
+
+
+async def test_a_get_that_meets_a_closing_connection_is_repeated_on_a_new_one(rig, monkeypatch):
+    idle = await with_idle_connections(rig, monkeypatch)
+    client = await rig.get()
+    await idle[-1].head()
+    idle[-1].close()
+    (await rig.worker()).ok()
+    assert await client.status() == 200
 
 
 async def test_an_uncounted_path_is_answered_at_zero_and_forwarded_otherwise(rig):

@@ -3,6 +3,7 @@
 import logging
 import math
 import secrets
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,13 +12,13 @@ from ebbtide.kinds.history import History
 from ebbtide.kinds.learning import Learning
 from ebbtide.kinds.service.demand import Load
 from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant, Report
-from ebbtide.kinds.service.proxy.pool_proxy import CLOSING_PATIENCE, PoolProxy
+from ebbtide.kinds.service.proxy.pool_proxy import CLOSING_PATIENCE, OVERDUE_AFTER, PoolProxy
 from ebbtide.kinds.service.proxy_state import ProxyState
 from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
-from ebbtide.model.text import plural
+from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
 from ebbtide.scaling.waiting import Backlog
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 FORGET_AFTER = 15.0
 """A proxy that has been out of touch for this long loses its slots and its demand."""
 SILENT_HOLDS = 600.0
-"""If it only fell silent, it may be serving still, and its requests are holds for this long."""
+"""The workers may still be on the requests that it last reported, which are holds for this long."""
 _RETURN_WITHIN = 2.0
 """After a restart, the proxies that are not back yet are using slots of which we know nothing."""
 BUILT_IN = "built-in"
@@ -121,6 +122,12 @@ class Service:
         load, proxies = self._load(), self._proxies.values()
         problems = [proxy.report.problem for proxy in proxies if proxy.report.problem]
         problems += [f"proxy {p.name} is out of touch" for p in proxies if p.lost_at is not None]
+        overdue = sum((Counter(proxy.report.overdue) for proxy in proxies), Counter[str]())
+        problems += [
+            f"{worker} has not finished {plural(count, 'request')} that nobody has waited for "
+            f"in {duration(OVERDUE_AFTER)}; if it is stuck, end it with 'ebbtide drain --force'"
+            for worker, count in overdue.items()
+        ]
         if not proxies and self._context.clock.now() > self._inherited_until > 0:
             problems.append("no proxy is connected; run 'ebbtide proxy', or set the chart's proxy")
         details = {
@@ -213,7 +220,9 @@ class Service:
         return earliest(*(time for time in (*times, self._inherited_until) if time > now))
 
     def _write_off(self, proxy: ProxyState) -> None:
-        if proxy.fell_silent and proxy.report.in_flight and not proxy.written_off:
+        # A proxy's death closes its connections, which stops only a server that cancels on that.
+        may_go_on = proxy.fell_silent or not self._settings.cancel_on_disconnect
+        if may_go_on and proxy.report.in_flight and not proxy.written_off:
             proxy.written_off, proxy.sent = True, None
             self.hear(proxy, Report(in_flight=proxy.report.in_flight))
         else:

@@ -69,6 +69,8 @@ class Report(Message):
     """Of the assignment in force."""
     slots: dict[str, _Amount] = {}
     in_flight: dict[str, _Amount] = {}
+    overdue: dict[str, _Amount] = {}
+    """Of those in flight, the ones whose clients left long ago."""
     qps: _Figure = 0
     concurrency: _Figure = 0
     active: _Amount = 0

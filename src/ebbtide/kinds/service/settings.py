@@ -69,7 +69,17 @@ class ProxySettings(Settings):
     queue_timeout: Period = 300.0
     """A request that has waited this long is answered with 503."""
     stream_timeout: Period | None = None
-    """Ends a request on which nothing has moved for this long. By default there is no limit."""
+    """Gives up on a request on which nothing has moved for this long. By default it never does."""
+    cancel_on_disconnect: Flag = False
+    """For a server that stops working on a request when its connection closes.
+
+    A request whose client has left is then cancelled, and gives up its slot and its hold at once.
+    """
+    connection_reuse: Literal["safe", "always"] = "safe"
+    """Which requests may use an idle connection to a worker, which the worker might just close.
+
+    With `safe`, only those that can be sent again. `always` makes a POST cheaper, but it can fail.
+    """
     uncounted: Annotated[
         tuple[_Uncounted, ...],
         BeforeValidator(_several, json_schema_input_type=list[_Uncounted] | _Uncounted),

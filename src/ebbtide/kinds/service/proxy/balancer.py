@@ -34,6 +34,7 @@ class Target:
 class _Waiter(Protocol):
     arrived_at: float
     failed_at: Target | None
+    may_reuse: bool
 
     def begin(self, target: Target) -> None: ...
 
@@ -64,15 +65,17 @@ class Balancer:
         self.leaving = {target for target in known.values() if target.load}
         self.dispatch()
 
-    def take(self, avoid: Target | None = None, *, limit_connecting: bool = True) -> Target | None:
+    def take(self, waiter: _Waiter, *, limit_connecting: bool = True) -> Target | None:
         """A slot, if one is free. Ties take turns."""
+        avoid = waiter.failed_at
         targets, best, chosen = self.targets, None, 0
         count = len(targets)
         for index in range(self._turn, self._turn + count):
             target = targets[index % count]
             if target.load >= target.slots or target.cooling:
                 continue
-            if target.connecting >= _MAX_CONNECTING and limit_connecting and not target.idle:
+            is_crowded = target.connecting >= _MAX_CONNECTING and limit_connecting
+            if is_crowded and not (target.idle and waiter.may_reuse):
                 continue
             if best is None or best is avoid or (target.load < best.load and target is not avoid):
                 best, chosen = target, index
@@ -109,7 +112,7 @@ class Balancer:
     def dispatch(self) -> None:
         while self.waiting:
             waiter = next(iter(self.waiting))
-            if (target := self.take(waiter.failed_at)) is None:
+            if (target := self.take(waiter)) is None:
                 return
             del self.waiting[waiter]
             waiter.begin(target)

@@ -2,16 +2,21 @@
 
 import asyncio
 import contextlib
-import select
-import socket
-import struct
+import re
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from httptools import (
+    HttpParserError,
+    HttpParserInvalidMethodError,
+    HttpParserUpgrade,
+    HttpRequestParser,
+)
 
-from ebbtide.kinds.service.proxy import wire
-from ebbtide.kinds.service.proxy.exchange import MAX_BUFFERED, Exchange
+from ebbtide.kinds.service.proxy import sockets, wire
+from ebbtide.kinds.service.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange
+from ebbtide.kinds.service.proxy.half_closed import HalfClosed
 from ebbtide.listening.accepting import Guest, Idleness
 from ebbtide.model.text import duration
 
@@ -25,8 +30,9 @@ _LINGER = 2
 _STALLED = 3
 """Seconds without progress, after which a request may have to make way for another client."""
 MAX_PIPELINED = 128
-_RESET = select.POLLHUP | select.POLLERR
-_HUNG_UP = _RESET | getattr(select, "POLLRDHUP", 0)
+_AT_ONCE = 0.1
+"""A client that half-closes this soon after its request has hardly given up on it."""
+_method_in = re.compile(rb"[\w!#$%&'*+.^`|~-]{1,64}(?= )").match
 
 
 class Downstream(Guest):
@@ -36,6 +42,8 @@ class Downstream(Guest):
         self.proxy = proxy
         self.now = proxy.now
         self.transport: asyncio.Transport
+        self.write: Callable[[bytes], None]
+        self.half_closed: HalfClosed | None = None
         self.exchanges: deque[Exchange] = deque()
         """Only the first is under way. Any others were pipelined."""
         self.is_full = False
@@ -45,6 +53,7 @@ class Downstream(Guest):
         self._idle_since = self.now()
         self._parser = HttpRequestParser(self)
         self._origin: wire.Origin
+        self._rare_method: bytes | None = None
         self._target = b""
         self._fields: list[wire.Field] = []
         self._incoming: Exchange | None = None
@@ -59,6 +68,7 @@ class Downstream(Guest):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self.write = self.transport.write
         peer, ours = (transport.get_extra_info(key) or ("", 0) for key in ("peername", "sockname"))
         scheme = b"https" if transport.get_extra_info("sslcontext") else b"http"
         self._origin = wire.Origin(peer[0].encode(), scheme, b"%d" % ours[1])
@@ -67,9 +77,29 @@ class Downstream(Guest):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._ignores_input = True
-        self.proxy.client_left(self)
         while self.exchanges:
             self.exchanges.popleft().abandon()
+        self.proxy.client_left(self)
+
+    def eof_received(self) -> bool:
+        """Keeps the connection open if a whole request has yet to be answered."""
+        if not self.exchanges or self._incoming or self._early is not None:
+            return False
+        if self.transport.get_extra_info("sslcontext"):  # asyncio's TLS cannot stay half open.
+            return False
+        first = self.exchanges[0]
+        self.exchanges[-1].keep_alive = False
+        half_closed = self._note_half_close()
+        if first.was_answered:
+            half_closed.expect_more()
+        elif self.now() > first.arrived_at + _AT_ONCE:
+            self._probe(half_closed, first)
+        return True
+
+    def has_left(self) -> bool:
+        if self.half_closed:
+            self.half_closed.check()
+        return self.transport.is_closing()
 
     def idleness(self) -> Idleness | None:
         if not self.exchanges and not self._buffer_size():
@@ -151,13 +181,8 @@ class Downstream(Guest):
         if first.is_http_11:
             first.keep_alive = False
             self.finished(first)  # It sees that the body falls short.
-            return
-        with contextlib.suppress(OSError, AttributeError):
-            reset = struct.pack("ii", 1, 0)
-            self.transport.get_extra_info("socket").setsockopt(
-                socket.SOL_SOCKET, socket.SO_LINGER, reset
-            )
-        self.transport.abort()
+        else:
+            sockets.reset(self.transport)
 
     def sweep(self, stream_timeout: float | None) -> None:
         """Called once a second."""
@@ -169,12 +194,17 @@ class Downstream(Guest):
             hurried = self._ignores_input or self.proxy.is_closing
             if self.quiet_for > (_LINGER if hurried and not unwritten else IDLE_TIMEOUT):
                 (self.transport.abort if unwritten else self.transport.close)()
-        elif first.upstream is None:
-            if self.is_paused and self._has(_HUNG_UP):
-                self.transport.abort()
-        elif (self.is_full and self.quiet_for > IDLE_TIMEOUT) or (
-            self.is_paused and self._has(_RESET)
+            return
+        if self.half_closed or (
+            self.is_paused and sockets.has(self.transport, sockets.HALF_CLOSED)
         ):
+            half_closed = self._note_half_close()
+            half_closed.check()
+            if self.quiet_for >= _STALLED:
+                self._probe(half_closed, first)
+        if first.upstream is None or self.transport.is_closing():
+            return
+        if self.is_full and self.quiet_for > IDLE_TIMEOUT:
             self.transport.abort()
         elif not (first.is_received or self.is_paused) and self.quiet_for > IDLE_TIMEOUT:
             first.reply(408, "the rest of the body did not come\n")
@@ -187,12 +217,18 @@ class Downstream(Guest):
         except AttributeError:  # A TLS transport that has been closed.
             return 0
 
-    def _has(self, events: int) -> bool:
-        """While we do not read, nothing else would tell us."""
-        poll = select.poll()
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            poll.register(self.transport.get_extra_info("socket").fileno(), events)
-        return bool(poll.poll(0))
+    def _note_half_close(self) -> HalfClosed:
+        if self.half_closed is None:
+            self.half_closed = HalfClosed(self.transport)
+            self.write = self.half_closed.write
+        return self.half_closed
+
+    def _probe(self, half_closed: HalfClosed, first: Exchange) -> None:
+        """Finds out whether the client has left, if its request would then be dropped."""
+        if first.was_answered or not first.is_started or self.transport.is_closing():
+            return
+        if first.upstream is None or not self.proxy.awaits_workers:
+            half_closed.probe()
 
     def _advance(self) -> None:
         if self._advancing:
@@ -211,12 +247,24 @@ class Downstream(Guest):
 
     def _parse(self, data: bytes) -> None:
         self._unparsed += len(data)
+        before = len(self.exchanges)
+        is_between_requests = self._incoming is None and not self._target
         try:
             self._parser.feed_data(data)
         except HttpParserUpgrade as upgrade:
             self._after_upgrade(data[upgrade.args[0] :])
-        except HttpParserError:
-            self._refuse(self._refusal or wire.Refused(400, "the request is not valid HTTP/1.1"))
+        except HttpParserError as error:
+            is_first = is_between_requests and len(self.exchanges) == before
+            method = isinstance(error, HttpParserInvalidMethodError) and _method_in(data)
+            if method and is_first:
+                # The parser knows only common methods, so a new one is shown a stand-in.
+                self._parser, self._rare_method = HttpRequestParser(self), method[0]
+                self._unparsed = 0
+                self._parse(b"POST" + data[method.end() :])
+            else:
+                self._refuse(
+                    self._refusal or wire.Refused(400, "the request is not valid HTTP/1.1")
+                )
         else:
             if self._unparsed > wire.MAX_HEAD:
                 self._refuse(wire.Refused(431, "the headers are too large"))
@@ -281,6 +329,8 @@ class Downstream(Guest):
     def _exchange(self, target: bytes, fields: wire.Fields) -> Exchange:
         parser, read = self._parser, fields.read
         method, version = parser.get_method(), parser.get_http_version()
+        if self._rare_method:
+            method, self._rare_method = self._rare_method, None
         if version != "1.1" and version != "1.0":
             raise wire.Refused(505, "this proxy speaks HTTP/1.1")
         if version == "1.1" and b"host" not in read:
@@ -292,13 +342,17 @@ class Downstream(Guest):
         exchange = Exchange(
             self, method, target, is_http_11=version == "1.1", keep_alive=parser.should_keep_alive()
         )
-        trusted = self.proxy.settings.trust_forwarded
+        settings = self.proxy.settings
+        trusted = settings.trust_forwarded
         lines = wire.request_head(method, target, fields, self._origin, trusted=trusted)
         if fields.is_chunked():
             exchange.is_chunked = True
             lines.append(b"Transfer-Encoding: chunked\r\n")
-        if b"expect" in read and exchange.is_http_11:
-            exchange.expects_continue = read[b"expect"].lower() == b"100-continue"
+            # An HTTP/1.0 sender of chunks may disagree with us about where the next request begins.
+            exchange.keep_alive &= exchange.is_http_11
+        if b"expect" in read and exchange.is_http_11 and read[b"expect"].lower() == b"100-continue":
+            exchange.expects_continue = True
+            lines.append(b"Expect: 100-continue\r\n")
         if parser.should_upgrade():
             self._length = read.get(b"content-length", b"0")
             has_body = exchange.is_chunked or int(self._length) > 0
@@ -306,6 +360,13 @@ class Downstream(Guest):
             if not has_body and exchange.is_http_11 and b"h2c" not in read[b"upgrade"].lower():
                 exchange.upgrade, exchange.keep_alive = read[b"upgrade"], False
                 lines.append(wire.upgrade_to(exchange.upgrade))
+        is_large = b"content-length" in read and int(read[b"content-length"]) > MAX_BUFFERED
+        is_repeatable = method in IDEMPOTENT and not is_large and not exchange.is_chunked
+        if not is_repeatable and settings.connection_reuse == "safe":
+            exchange.may_reuse = False
+            if not exchange.upgrade:
+                exchange.is_last_on_connection = True
+                lines.append(b"Connection: close\r\n")
         lines.append(b"\r\n")
         if len(head := b"".join(lines)) > wire.MAX_HEAD:
             raise wire.Refused(431, "the headers are too large")

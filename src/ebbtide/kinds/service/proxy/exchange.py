@@ -15,12 +15,19 @@ _CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)
 """A full listen queue drops our request, and the system would wait a second to repeat it."""
 MAX_BUFFERED = 64 * 1024
 """Of a body: both how much is read ahead, and how much is kept for another try."""
-_MAX_TRIES = 3
-_IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"})
+_CONTINUE_AFTER = 1.0
+"""A worker that speaks HTTP/1.0 never says `100 Continue`, so the proxy then says it."""
+IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"})
 _TEXT = "text/plain; charset=utf-8"
 
 
 class Exchange:
+    """Owns a request's place in the queue, or its slot and its connection to a worker.
+
+    It is over for the client after `abandon`. Its slot is freed only after `end`, which comes later
+    if the worker is still on the request.
+    """
+
     # The defaults are the class's, so that a request sets only what is special about it.
     is_chunked = False
     upgrade: bytes | None = None
@@ -32,6 +39,11 @@ class Exchange:
     is_tunnel = False
     is_counted_as_tunnel = False
     is_over = False
+    is_deserted = False
+    """The client no longer waits for it, and the worker has yet to finish."""
+    may_reuse = True
+    """It may go over an idle connection, which the worker could be closing at that moment."""
+    is_last_on_connection = False
     was_heard = False
     """The worker has sent something, so it has certainly seen the request."""
     was_answered = False
@@ -47,7 +59,6 @@ class Exchange:
     timer: asyncio.TimerHandle | None = None
     refusal: wire.Refused | None = None
     _connecting: asyncio.Task[None] | None = None
-    _tries = 0
     _size = 0
 
     def __init__(
@@ -65,7 +76,7 @@ class Exchange:
         self.is_http_11 = is_http_11
         self.keep_alive = keep_alive
         self.unsent: list[bytes] = []
-        self._sent: list[bytes] | None = [] if method in _IDEMPOTENT else None
+        self._sent: list[bytes] | None = [] if method in IDEMPOTENT else None
         """What a second try would have to repeat. None if there must be none."""
 
     @property
@@ -82,13 +93,19 @@ class Exchange:
         """It has a slot at this worker."""
         self.target = target
         self._stop_timer()
+        if self.client.half_closed and self.client.has_left():
+            return  # The loss of its connection frees the slot in a moment.
         if self.is_counted:
             self.client.proxy.recorder.began(self)
-        while target.idle:
-            upstream, _ = target.idle.popitem()
-            if not upstream.transport.is_closing():
-                self._attach(upstream)
-                return
+        if self.may_reuse:
+            while target.idle:
+                upstream, _ = target.idle.popitem()
+                if not upstream.transport.is_closing():
+                    self._attach(upstream)
+                    return
+        elif target.idle and target.load == 1:
+            # A server with one thread would wait on its idle connection, and accept no other.
+            next(iter(target.idle)).close()
         target.connecting += 1
         self._connecting = asyncio.create_task(self._connect(target))
         self._connecting.add_done_callback(lambda _: self.client.proxy.connected(target))
@@ -119,9 +136,7 @@ class Exchange:
             return
         extra = self.framing(length_is_known=True) + (b"Retry-After: 5\r\n" * (status == 503))
         head_only = self.method == b"HEAD"
-        self.client.transport.write(
-            wire.own_reply(status, body, content_type, extra, head_only=head_only)
-        )
+        self.client.write(wire.own_reply(status, body, content_type, extra, head_only=head_only))
         self.finish()
 
     def finish(self) -> None:
@@ -129,27 +144,40 @@ class Exchange:
         self.client.finished(self)
 
     def abandon(self) -> None:
-        """Gives back all that it has."""
-        if not self.is_over:
-            self.is_over, self.unsent, self.buffered = True, [], 0
-            if self._connecting:
-                self._connecting.cancel()
-            if self.upstream and self.upstream.exchange is self:
-                self.upstream.close()
-            self.upstream = None
-            self._stop_timer()
-            if self.is_started:
-                self.client.proxy.ended(self)
+        """Nothing more goes to the client, or comes from it."""
+        if self.is_over:
+            return
+        self.is_over, self.unsent, self.buffered = True, [], 0
+        if self._connecting:
+            self._connecting.cancel()
+        self._stop_timer()
+        upstream, proxy = self.upstream, self.client.proxy
+        if upstream and upstream.exchange is self and not self.is_tunnel and proxy.awaits_workers:
+            self.is_deserted = True
+            proxy.deserted(self)
+            upstream.wait_for_the_end()
+        else:
+            self.end()
+
+    def end(self) -> None:
+        """Gives back its slot, or its place in the queue."""
+        if self.upstream and self.upstream.exchange is self:
+            self.upstream.close()
+        self.upstream = None
+        if self.is_started:
+            self.client.proxy.ended(self)
 
     def broken(self, cause: str) -> None:
         """The connection failed after the request may have been sent."""
         self.upstream = None
-        self._tries += 1
-        if self.was_heard or self._sent is None or self._tries >= _MAX_TRIES:
+        self._stop_timer()
+        if self.was_heard or self._sent is None:
             self.client.proxy.note_failure(self, cause)
             self.reply(502, f"{cause}\n")
             return
-        self.unsent, self._sent = self._sent + self.unsent, []
+        # There is only one more try, since the request itself may be what kills workers. It gets a
+        # new connection, so that it cannot fail for meeting another that is being closed.
+        self.unsent, self._sent, self.may_reuse = self._sent + self.unsent, None, False
         self.buffered = self._size
         self.client.proxy.try_again(self, refused=False)
         self.client.regulate()
@@ -172,13 +200,17 @@ class Exchange:
         client = self.client
         client.quiet_for = 0
         if self.expects_continue:
-            self.expects_continue = False
-            client.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.timer = asyncio.get_running_loop().call_later(_CONTINUE_AFTER, self._ask_for_body)
         if client.is_full:
             upstream.transport.pause_reading()
         self.flush()
         if client.is_paused:
             client.regulate()
+
+    def _ask_for_body(self) -> None:
+        if self.expects_continue and not self.was_heard:
+            self.expects_continue = False
+            self.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _stop_timer(self) -> None:
         if self.timer:

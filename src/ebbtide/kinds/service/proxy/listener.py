@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from ebbtide.kinds.service.proxy.sockets import keep_alive
 from ebbtide.kinds.service.settings import ProxySettings, ProxyTls
 from ebbtide.listening.accepting import Acceptor, Guest, Room
 from ebbtide.listening.limits import SHARE_OF_SERVICES
@@ -22,8 +23,6 @@ log = logging.getLogger(__name__)
 _BACKLOG = 4096
 RETRY_INTERVAL = 1.0
 CERTIFICATE_INTERVAL = 30.0
-# Finds a client that vanished during a long silence, which would hold its worker for ever.
-_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 
 
 class Binding(NamedTuple):
@@ -50,6 +49,10 @@ class Listener:
     ) -> None:
         self.url: str | None = None
         self.problem: str | None = None
+        if (loop := asyncio.get_running_loop()) not in self._rooms:
+            # Each client may need a connection to a worker as well.
+            self._rooms[loop] = Room("the proxy", SHARE_OF_SERVICES, cost=2)
+        self.room = self._rooms[loop]
         self._about = {"pool": pool}
         self._clock = clock
         self._binding = binding
@@ -128,16 +131,11 @@ class Listener:
             self._bound.pop(address, None)
             cause = describe(error).rpartition(": ")[2]
             return f"the proxy cannot listen on {address}: {cause}"
-        for listening in sockets:  # Connections inherit these.
-            listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for name in _KEEP_ALIVE.keys() & dir(socket):
-                listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE[name])
+        for listening in sockets:  # Connections inherit it.
+            keep_alive(listening)
         self._stop()
-        if (loop := asyncio.get_running_loop()) not in self._rooms:
-            # Each client may need a connection to a worker as well.
-            self._rooms[loop] = Room("the proxy", SHARE_OF_SERVICES, cost=2)
         tls = self._certificate if secure else None
-        self._server = Acceptor(sockets, self._rooms[loop], self._accept, tls)
+        self._server = Acceptor(sockets, self.room, self._accept, tls)
         self._open = address, secure
         bound = Address(address.host, sockets[0].getsockname()[1])
         self.url = f"{'https' if secure else 'http'}://{bound}"

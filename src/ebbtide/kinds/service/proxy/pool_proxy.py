@@ -22,8 +22,10 @@ from ebbtide.model.text import duration
 
 log = logging.getLogger(__name__)
 
-KEEP_ALIVE = 1.0
-"""For a connection to a worker. Shorter than any server's own, or a POST could meet its close."""
+KEEP_ALIVE = 0.5
+"""For an idle connection to a worker. It is shorter than servers' own, so that we close first."""
+OVERDUE_AFTER = 60.0
+"""A worker that is still on a request this long after its client left is reported."""
 CLOSING_PATIENCE = 30.0
 """For the requests of a pool that is gone."""
 _URGENT_INTERVAL = 0.02
@@ -32,6 +34,8 @@ _STOPPING = "the service is stopping\n"
 
 
 class PoolProxy:
+    """Owns a service's listener, its clients, and the requests that have outlived their clients."""
+
     def __init__(
         self,
         pool: str,
@@ -54,6 +58,9 @@ class PoolProxy:
         self._listener = Listener(
             pool, clock, binding or Binding(), lambda: Downstream(self), self._report_soon
         )
+        self._deserted: dict[Exchange, float] = {}
+        """When the client of each left."""
+        self._is_closed = False
         self._version = 0
         self._expect_workers = True
         self._last = Report()
@@ -65,6 +72,11 @@ class PoolProxy:
     @property
     def is_serving(self) -> bool:
         return self._listener.url is not None
+
+    @property
+    def awaits_workers(self) -> bool:
+        """Whether a request keeps its slot after its client has left, until the worker is done."""
+        return not (self.settings.cancel_on_disconnect or self._is_closed)
 
     async def listen(self, settings: ProxySettings) -> None:
         self.settings = settings
@@ -84,10 +96,13 @@ class PoolProxy:
         for target in (*balancer.targets, *balancer.leaving):
             in_flight[target.name] += target.load
         oldest = next(iter(balancer.waiting), None)
+        long_ago = self.now() - OVERDUE_AFTER
+        overdue = (each.target for each, since in self._deserted.items() if since < long_ago)
         return Report.model_construct(
             version=self._version,
             slots={target.name: target.slots for target in balancer.targets},
             in_flight=dict(+in_flight),
+            overdue=dict(Counter(target.name for target in overdue if target)),
             qps=meter.qps,
             concurrency=meter.concurrency,
             active=meter.active,
@@ -118,13 +133,16 @@ class PoolProxy:
                     client.transport.close()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    while self.clients:
+                    while self.clients or self._deserted:
                         self._nobody_left.clear()
                         await self._nobody_left.wait()
         finally:
+            self._is_closed = True
             for client in list(self.clients):
                 client.transport.abort()
             self._balancer.assign({})
+            for exchange in list(self._deserted):
+                exchange.end()
             self._reported = lambda: None
 
     def admit(self, exchange: Exchange) -> None:
@@ -136,13 +154,13 @@ class PoolProxy:
             exchange.is_counted = True
             self._meter.change(1, now)
             self.recorder.arrived(exchange)
-        if not balancer.waiting and (target := balancer.take()):
+        if not balancer.waiting and (target := balancer.take(exchange)):
             exchange.begin(target)
         elif uncounted and not balancer.targets:
             exchange.reply(uncounted.status, uncounted.body, uncounted.content_type)
         elif len(balancer.waiting) < self.settings.max_queue:
             self._queue(exchange, first=False)
-        elif target := balancer.take(limit_connecting=False):
+        elif target := balancer.take(exchange, limit_connecting=False):
             exchange.begin(target)
         else:
             self._report_soon()
@@ -162,7 +180,7 @@ class PoolProxy:
             balancer.cool(target)
         uncounted = None if exchange.is_counted else self._uncounted(exchange.path)
         is_late = refused and self.now() > exchange.arrived_at + self.settings.queue_timeout
-        if not is_late and (other := balancer.take(avoid=target)):
+        if not is_late and (other := balancer.take(exchange)):
             exchange.begin(other)
         elif uncounted and not balancer.targets:
             exchange.reply(uncounted.status, uncounted.body, uncounted.content_type)
@@ -170,7 +188,15 @@ class PoolProxy:
             self._queue(exchange, first=True)
         balancer.release(target)
 
+    def deserted(self, exchange: Exchange) -> None:
+        self._deserted[exchange] = self.now()
+        self._listener.room.left_behind += 1
+
     def ended(self, exchange: Exchange) -> None:
+        if exchange.is_deserted:
+            del self._deserted[exchange]
+            self._listener.room.left_behind -= 1
+            self._nobody_left.set()
         if exchange.is_counted:
             self._meter.change(-1, now := self.now())
             self.recorder.ended(exchange, now)
@@ -237,7 +263,7 @@ class PoolProxy:
     def _tick(self) -> None:
         self._ticker, now = None, self.now()
         idle = [upstream for target in self._balancer.targets for upstream in target.idle]
-        if self.clients or idle or not self._meter.is_at_rest:
+        if self.clients or self._deserted or idle or not self._meter.is_at_rest:
             self.keep_sweeping()
         if not self._meter.is_at_rest:
             self._meter.tick(now, self.settings.qps_window)

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from ebbtide.kinds.service.proxy import wire
+from ebbtide.kinds.service.proxy import sockets, wire
 from ebbtide.kinds.service.proxy.balancer import Target
 
 if TYPE_CHECKING:
     from ebbtide.kinds.service.proxy.exchange import Exchange
+
+_CLOSE_WITHIN = 1.0
+"""How long a worker that has said that it will close the connection is given to do so."""
 
 
 class Upstream(asyncio.Protocol):
@@ -29,14 +32,27 @@ class Upstream(asyncio.Protocol):
         self._output: list[bytes] = []
         self._unparsed = 0
         self._in_body = False
+        self._got_body = False
         self._ends_with_connection = False
         self._complete = False
         self._reusable = False
+        self._closing: asyncio.TimerHandle | None = None
 
     def close(self) -> None:
         self.exchange = None
         self._target.idle.pop(self, None)
         self.transport.abort()
+
+    def wait_for_the_end(self) -> None:
+        """Nobody wants the reply any more, but it is the only sign that the worker has finished.
+
+        Most servers go on with a request whose connection is closed, so this one stays open.
+        """
+        self._got_body = False
+        self.transport.resume_reading()
+        with contextlib.suppress(OSError):
+            sockets.keep_alive(self.transport.get_extra_info("socket"))
+        self._cancel_if_streaming()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -44,12 +60,16 @@ class Upstream(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         if isinstance(error, OSError) and self.exchange:
             self._read_early_reply()
+        if self._closing:
+            self._closing.cancel()
         self._target.idle.pop(self, None)
         if exchange := self.exchange:
             self.exchange = None
-            if exchange.is_tunnel or (self._in_body and self._ends_with_connection and not error):
+            if exchange.is_deserted:
+                exchange.end()
+            elif exchange.is_tunnel or (self._in_body and self._ends_with_connection and not error):
                 if exchange.chunks_reply:
-                    exchange.client.transport.write(wire.last_chunk(()))
+                    exchange.client.write(wire.last_chunk(()))
                 exchange.finish()
             else:
                 exchange.broken("the worker closed the connection")
@@ -68,6 +88,9 @@ class Upstream(asyncio.Protocol):
         if (exchange := self.exchange) is None:
             self.close()  # Nobody asked.
             return
+        if exchange.is_deserted:
+            self._discard(data, exchange)
+            return
         client = exchange.client
         client.quiet_for = 0
         if exchange.is_tunnel:
@@ -76,13 +99,16 @@ class Upstream(asyncio.Protocol):
         exchange.was_heard = True
         failure = self._parse(data, exchange)
         if output := self._output:
-            client.transport.write(output[0] if len(output) == 1 else b"".join(output))
+            client.write(output[0] if len(output) == 1 else b"".join(output))
             output.clear()
         if self._complete:
             reusable = self._reusable and not failure and exchange.is_sent and not self.is_full
             self._complete = self._in_body = False
             self.exchange = None
-            if reusable and self._target.slots:
+            if exchange.is_last_on_connection and not (self._reusable or failure):
+                # Whoever closes first keeps its port for a minute, and a busy proxy would run out.
+                self._closing = asyncio.get_running_loop().call_later(_CLOSE_WITHIN, self.close)
+            elif reusable and self._target.slots and not exchange.is_last_on_connection:
                 if client.is_full:
                     self.transport.resume_reading()
                 self.idle_since = client.now()
@@ -95,6 +121,20 @@ class Upstream(asyncio.Protocol):
             exchange.broken(failure)
         elif exchange.is_tunnel:
             client.become_tunnel()
+
+    def _discard(self, data: bytes, exchange: "Exchange") -> None:
+        failure = self._parse(data, exchange)
+        self._output.clear()
+        if failure or self._complete or self._got_body or exchange.is_tunnel:
+            exchange.end()  # If the worker has more to send, its next write fails.
+        else:
+            self._cancel_if_streaming()
+
+    def _cancel_if_streaming(self) -> None:
+        """Tells the worker that the client has left, if it may otherwise never finish."""
+        if self._in_body or not cast("Exchange", self.exchange).is_received:
+            with contextlib.suppress(OSError):
+                self.transport.write_eof()
 
     def _read_early_reply(self) -> None:
         """A worker that refuses an upload replies and hangs up, and our write fails first."""
@@ -141,6 +181,8 @@ class Upstream(asyncio.Protocol):
             if not exchange.is_http_11:
                 return
         else:
+            if status == 426 and b"upgrade" in fields.read:
+                head.append(wire.upgrade_to(fields.read[b"upgrade"]))
             has_body = exchange.method != b"HEAD" and status != 204 and status != 304
             chunked, has_length = fields.is_chunked(), b"content-length" in fields.read
             self._in_body = has_body
@@ -154,7 +196,7 @@ class Upstream(asyncio.Protocol):
         self._output += head
 
     def on_body(self, data: bytes) -> None:
-        self._unparsed = 0
+        self._unparsed, self._got_body = 0, True
         if self._complete:
             self._reusable = False
         else:

@@ -1,5 +1,6 @@
 """The bytes that the proxy sends: heads without their hop-by-hop fields, and its own replies."""
 
+import re
 from collections.abc import Iterable
 from http import HTTPStatus
 from typing import NamedTuple
@@ -21,21 +22,13 @@ _HOP_BY_HOP = frozenset(
 )
 # Were a sender able to have these removed, the two ends would disagree about where a body ends.
 _INDISPENSABLE = {b"content-length", b"host"}
-_ONLY_IF_TRUSTED = (
-    *(b"x-forwarded-prefix", b"x-forwarded-scheme", b"x-forwarded-server", b"x-forwarded-ssl"),
-    b"x-real-ip",
-)
-_FORWARDED = frozenset(
-    {
-        b"forwarded",
-        b"x-forwarded-host",
-        b"x-forwarded-port",
-        b"x-forwarded-proto",
-        *_ONLY_IF_TRUSTED,
-    }
-)
 _OF_RESPONSES = _HOP_BY_HOP | {b"content-length"}
-_OF_REQUESTS = _OF_RESPONSES | _FORWARDED | {b"host", b"expect", b"x-forwarded-for"}
+_OF_REQUESTS = _OF_RESPONSES | {b"host", b"expect", b"forwarded"}
+# WSGI and CGI servers give `X_Real_IP` and `X.Real.IP` the same name as `X-Real-IP`.
+_is_about_the_client = re.compile(rb"x[\W_](forwarded([\W_].*)?|real[\W_]ip)").fullmatch
+_is_plainly_spelt = re.compile(rb"[a-z0-9-]+").fullmatch
+_is_host = re.compile(rb"(\[[\w:.%~-]+\]|[\w.~%!$&'()*+;=-]*)(:\d*)?").fullmatch
+_X = ord("x")
 
 
 class Refused(Exception):
@@ -63,10 +56,11 @@ class Fields:
         lines, read = self.lines, self.read
         special = _OF_REQUESTS if of_request else _OF_RESPONSES
         for name, value in fields:
-            if (key := name.lower()) not in special:
-                lines.append(b"%b: %b\r\n" % (name, value))
-            else:
+            key = name.lower()
+            if key in special or (key[0] == _X and of_request and _is_about_the_client(key)):
                 read[key] = b"%b, %b" % (read[key], value) if key in read else value
+            else:
+                lines.append(b"%b: %b\r\n" % (name, value))
         connection = read.get(b"connection", b"close").lower()
         if connection != b"keep-alive" and connection != b"close":
             named = {word.strip() for word in connection.split(b",")} - _INDISPENSABLE
@@ -87,9 +81,9 @@ def request_head(
 ) -> list[bytes]:
     """Without the empty line that ends it."""
     read = fields.read
-    host = read.get(b"host", b"")
-    if b"," in host:
-        raise Refused(400, "there is more than one Host")
+    host = read.get(b"host", b"").rstrip()
+    if not _is_host(host):
+        raise Refused(400, "there must be one Host, with a name or an address")
     if not target.startswith(b"/") and target != b"*":
         scheme, _, rest = target.partition(b"://")
         if scheme.lower() not in (b"http", b"https"):
@@ -99,26 +93,34 @@ def request_head(
             authority.rpartition(b"@")[2],
             b"/" + rest[len(authority) :].removeprefix(b"/"),
         )
+        if not _is_host(host):
+            raise Refused(400, "the target has no valid host")
 
-    earlier = read.get(b"x-forwarded-for")
-    proto, for_host, port = origin.scheme, host, origin.port
     lines = [b"%b %b HTTP/1.1\r\nHost: %b\r\n" % (method, target, host), *fields.lines]
     if trusted:
-        proto = read.get(b"x-forwarded-proto", proto)
-        for_host = read.get(b"x-forwarded-host", host)
-        port = read.get(b"x-forwarded-port", b"" if b"x-forwarded-proto" in read else port)
-        lines += [b"%b: %b\r\n" % (name, read[name]) for name in _ONLY_IF_TRUSTED if name in read]
-        if b"forwarded" in read:
-            node = b'"[%b]"' % origin.address if b":" in origin.address else origin.address
-            lines.append(b"Forwarded: %b, for=%b\r\n" % (read[b"forwarded"], node))
-    chain = b"%b, %b" % (earlier, origin.address) if earlier else origin.address
+        return lines + _passed_on(read, origin, host)
     lines.append(
-        b"X-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\nX-Forwarded-Host: %b\r\n"
-        % (chain, proto, for_host)
+        b"X-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\n"
+        b"X-Forwarded-Host: %b\r\nX-Forwarded-Port: %b\r\n"
+        % (origin.address, origin.scheme, host, origin.port)
     )
-    if port:
-        lines.append(b"X-Forwarded-Port: %b\r\n" % port)
     return lines
+
+
+def _passed_on(read: dict[bytes, bytes], origin: Origin, host: bytes) -> list[bytes]:
+    """What a trusted proxy says of the client, with this hop added."""
+    # That proxy sets only the usual spellings, and may have let a client's other ones through.
+    given = {k: v for k, v in read.items() if _is_about_the_client(k) and _is_plainly_spelt(k)}
+    if b"x-forwarded-proto" not in given:
+        given.setdefault(b"x-forwarded-port", origin.port)
+    given.setdefault(b"x-forwarded-proto", origin.scheme)
+    given.setdefault(b"x-forwarded-host", host)
+    chain = given.get(b"x-forwarded-for")
+    given[b"x-forwarded-for"] = b"%b, %b" % (chain, origin.address) if chain else origin.address
+    if b"forwarded" in read:
+        node = b'"[%b]"' % origin.address if b":" in origin.address else origin.address
+        given[b"forwarded"] = b"%b, for=%b" % (read[b"forwarded"], node)
+    return [b"%b: %b\r\n" % (name.title(), value) for name, value in given.items()]
 
 
 def upgrade_to(protocol: bytes) -> bytes:
@@ -130,7 +132,11 @@ def chunk(data: bytes) -> bytes:
 
 
 def last_chunk(trailers: Iterable[Field]) -> bytes:
-    allowed = (field for field in trailers if field[0].lower() not in _OF_REQUESTS)
+    allowed = (
+        (name, value)
+        for name, value in trailers
+        if (key := name.lower()) not in _OF_REQUESTS and not _is_about_the_client(key)
+    )
     return b"0\r\n%b\r\n" % b"".join(b"%b: %b\r\n" % field for field in allowed)
 
 
