@@ -34,6 +34,23 @@ tests:
             exp_annotations:
               summary: No controller leads, so nothing scales.
 
+  - name: the first lost hold and a later one are reported, and an old one is not
+    interval: 1m
+    input_series:
+      - {series: 'ebbtide_lost_holds_total{pool="first", cause="killed"}', values: _x55 1x5}
+      - {series: 'ebbtide_lost_holds_total{pool="again", cause="forced"}', values: 1x50 2x10}
+      - {series: 'ebbtide_lost_holds_total{pool="old", cause="killed"}', values: 1x60}
+    alert_rule_test:
+      - alertname: EbbtideLostHolds
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: first, cause: killed}
+            exp_annotations:
+              summary: A worker of pool first ended with a hold, or by SIGKILL.
+          - exp_labels: {severity: warning, pool: again, cause: forced}
+            exp_annotations:
+              summary: A worker of pool again ended with a hold, or by SIGKILL.
+
   - name: the store, the file and the followers
     interval: 1m
     input_series:
@@ -56,7 +73,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: bad}
             exp_annotations:
-              summary: The file is broken, and a restart would fail; 'ebbtide status' says where.
+              summary: The file, or a pool in it, cannot be used; 'ebbtide status' says where.
       - alertname: EbbtideNoFollower
         eval_time: 20m
         exp_alerts:

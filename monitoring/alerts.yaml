@@ -28,7 +28,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The file is broken, and a restart would fail; 'ebbtide status' says where.
+          summary: The file, or a pool in it, cannot be used; 'ebbtide status' says where.
 
       - alert: EbbtideNoFollower
         expr: |
@@ -47,6 +47,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Rule {{ $labels.rule }} of pool {{ $labels.pool }} cannot be read.
+
+      # A series appears with its first loss, which increase() alone would miss.
+      - alert: EbbtideLostHolds
+        expr: |
+          sum by (job, namespace, pool, cause) (
+            increase(ebbtide_lost_holds_total[30m]) > 0
+            or (ebbtide_lost_holds_total unless ebbtide_lost_holds_total offset 30m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A worker of pool {{ $labels.pool }} ended with a hold, or by SIGKILL.
 
       - alert: EbbtideWorkersFailing
         expr: |

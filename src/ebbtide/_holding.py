@@ -29,11 +29,12 @@ def is_worker() -> bool:
 class Claim:
     """One use of a hold. Its `holder` keeps it apart from others that have the same name."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, running: bool) -> None:
         self._name = name
+        self.is_running = running
         self._holder = os.urandom(8).hex()
         self._pid = os.getpid()
-        self._wanted = True
+        self.is_wanted = True
         self._sent = False
         self._delegated = False
         self._lock = threading.Lock()
@@ -41,7 +42,7 @@ class Claim:
     def take(self) -> None:
         try:
             with self._lock:
-                if self._wanted and is_worker():
+                if self.is_wanted and is_worker():
                     self._take()
         except (Draining, BadInput):
             raise
@@ -53,7 +54,7 @@ class Claim:
         if self._pid != os.getpid():
             return  # A forked child is leaving its parent's block.
         with self._lock:
-            self._wanted, cause = False, ""
+            self.is_wanted, cause = False, ""
             try:
                 if self._sent and not self._delegated:
                     _drop(self._name, self._holder)
@@ -67,7 +68,7 @@ class Claim:
     def _take(self) -> None:
         self._sent = True
         try:
-            _put(self._name, self._holder, self._pid, running=False)
+            _put(self._name, self._holder, self._pid, running=self.is_running)
         except (Draining, BadInput):
             self._sent = False
             raise
@@ -79,7 +80,7 @@ class Claim:
 
     def _delegate(self, cause: str) -> None:
         self._delegated = True
-        _retrier.tell([self._name, self._holder, self._pid, self._wanted, self._sent], cause)
+        _retrier.tell([self._name, self._holder, self._pid, self.is_wanted, self._sent], cause)
 
 
 class _Retrier:

@@ -125,7 +125,7 @@ wait("finish")
     until(lambda: project.read("began"))
     project.client.event("load", 0)
     until(lambda: project.read("term"))
-    assert "gets SIGKILL in" in project.run("explain", "p")
+    assert "to exit: it has had SIGTERM." in project.run("explain", "p")
     project.touch("finish")
     project.wait_for(0)
     assert project.client.pool("p")["ended"][0]["exit_code"] == 0

@@ -91,6 +91,7 @@ async def test_a_pool_that_has_lost_its_share_during_a_delay_comes_to_rest(world
     await world.wait(5)
     await world.drop("w1")
     await world.drop("w1", holder="a reason for another pass")
+    await world.wait(1)
     assert sizes(world) == {"q": 1}
 
 

@@ -208,6 +208,79 @@ async def test_one_that_finishes_on_sigterm_gets_it_once_and_all_its_time(
     assert world.states() == {}
 
 
+@pytest.mark.parametrize("graceful", ["true", "false"])
+async def test_a_worker_that_is_not_known_to_be_idle_is_listed_and_not_killed(world, graceful):
+    await world.up(world.spec(f"{AT_ONCE}, finishes_on_sigterm: {graceful}", run="stubborn"))
+    await world.load(1)
+    await world.load(0)
+    await world.wait(299)
+    assert world.status().problems == []
+    await world.wait(7 * 86400)
+    assert world.fleet.signals == [("TERM", "w1")]
+    [problem] = world.status().problems
+    assert "w1 still runs 5m after its stop signal" in problem and "drain --force" in problem
+    await world.pool.drain("w1", force=True)
+    await world.wait(0)
+    assert world.states() == {}
+
+
+@pytest.mark.parametrize("limit", ["stop_timeout: 5m", "drain_timeout: 1m"])
+async def test_a_timeout_that_the_user_wrote_applies_to_any_worker(world, limit):
+    await world.up(world.spec(f"{AT_ONCE}, {limit}", run="stubborn"))
+    await world.load(1)
+    await world.load(0)
+    await world.wait(301)
+    assert world.fleet.signals == [("TERM", "w1"), ("KILL", "w1")]
+
+
+async def test_a_worker_that_finishes_on_sigterm_gets_it_under_a_declared_hold(world):
+    keys = f"{AT_ONCE}, finishes_on_sigterm: true, stop_timeout: 1s"
+    await world.up(world.spec(keys, run="stubborn"))
+    await world.load(1)
+    await world.hold("w1")
+    await world.load(0)
+    await world.wait(3600)
+    assert world.fleet.signals == [("TERM", "w1")]
+    await world.drop("w1")
+    await world.wait(2)
+    assert world.states() == {}
+
+
+async def test_an_old_worker_is_not_signalled_on_the_word_of_a_new_version(world):
+    await world.up(world.spec("min_replicas: 1"))
+    await world.hold("w1")
+    await world.reload(world.spec("min_replicas: 1, finishes_on_sigterm: true", run="newer"))
+    await world.wait(600)
+    assert (world.states()["w1"], world.fleet.signals) == ("draining", [])
+
+
+@pytest.mark.parametrize(("running", "signals"), [(True, [("TERM", "w1")]), (False, [])])
+async def test_a_graceful_framework_is_signalled_under_its_own_tasks_only(world, running, signals):
+    await world.up(world.spec(AT_ONCE, run="stubborn", dials=[{**PROBED[0], "graceful": True}]))
+    await world.load(1)
+    await world.hold("w1", running=running)
+    await world.load(0)
+    await world.wait(600)
+    assert world.fleet.signals == signals
+
+
+async def test_a_frameworks_worker_is_not_signalled_between_two_tasks(world):
+    await world.up(world.spec(AT_ONCE))
+    await world.load(1)
+    await world.hold("w1", holder="0", running=True)
+    await world.load(0)
+    for task in range(10):
+        await world.wait(10)
+        await world.drop("w1", holder=str(task))
+        await world.wait(0.5)
+        await world.hold("w1", holder=str(task + 1), running=True)
+    assert world.fleet.signals == []
+    assert "keeps taking tasks while it drains" in world.status().problems[0]
+    await world.drop("w1", holder="10")
+    await world.wait(1)
+    assert world.fleet.signals == [("TERM", "w1")]
+
+
 async def test_old_workers_keep_their_probe_through_an_update(world):
     await world.up(world.spec("min_replicas: 1", dials=PROBED))
     world.busy = {"w1"}
@@ -226,7 +299,9 @@ async def test_whatever_happens_no_held_worker_is_signalled(world, seed):
     def spec():
         delay, most = chance.choice([0, 5]), chance.randint(1, 6)
         run = chance.choice(["work", "newer", "stubborn"])
-        return world.spec(f"downscale_delay: {delay}, max_replicas: {most}", run=run)
+        return world.spec(
+            f"downscale_delay: {delay}, max_replicas: {most}, stop_timeout: 5m", run=run
+        )
 
     await world.up(spec())
     for _ in range(150):

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from sqlalchemy.exc import OperationalError
 
+from ebbtide.control.pool import Pool
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec
@@ -47,6 +48,39 @@ async def test_a_restarted_controller_listens_for_holds_before_it_picks_anyone(w
     await world.hold("w2", running=True)
     await world.wait(1)
     assert world.states() == {"w2": "ready"}
+
+
+async def test_the_time_for_holds_begins_when_a_slow_start_has_ended(world, monkeypatch):
+    async def configure(pool, spec, real=Pool.configure, **keys):
+        await asyncio.sleep(30 if spec.name == "slow" else 0)
+        await real(pool, spec, **keys)
+
+    await world.up(world.spec("min_replicas: 1"))
+    monkeypatch.setattr(Pool, "configure", configure)
+    await world.up(world.spec("min_replicas: 1", run="newer"), world.spec(name="slow"))
+    await world.wait(9)
+    assert world.fleet.signals == []
+    await world.hold("w1", running=True)
+    await world.wait(600)
+    assert world.states() == {"w1": "draining", "w2": "ready"}
+
+
+@pytest.mark.parametrize(("reading", "started"), [(OSError("down"), 3), ("hang", 3), (0, 0)])
+async def test_a_count_that_was_kept_for_a_failed_signal_survives_restarts(world, reading, started):
+    spec, world.dials["queue"] = world.spec(dials=[{"key": "queue"}]), 3
+    await world.up(spec)
+    world.dials["queue"] = OSError("down")
+    await world.wait(600)
+    world.controller.shut_down()
+    await world.controller.drained()
+    world.dials["queue"] = reading
+    await world.up(spec)
+    await world.up(spec)
+    await world.wait(600)
+    assert (len(world.states()), world.fleet.started) == (started, 3 + started)
+    world.dials["queue"] = 0
+    await world.wait(70)
+    assert world.states() == {}
 
 
 async def test_a_controller_that_stood_still_listens_too(world):
@@ -107,6 +141,7 @@ async def test_a_pool_that_leaves_the_file_is_drained_and_forgotten(world, chang
     await world.wait(600)
     assert world.states() == {"w1": "draining"}
     await world.drop("w1")
+    await world.wait(1)
     assert world.fleet.released
     with pytest.raises(NotFound):
         world.status()

@@ -45,8 +45,8 @@ def _instead_of(owner, name, invariant, *needs):
     return register
 
 
-@_instead_of(DeclaredHolds, "restore", "holds", "declared", "crash_controller")
-def restart_forgets_holds(real, self, uid, holds):
+@_instead_of(DeclaredHolds, "load", "holds", "declared", "crash_controller")
+async def restart_forgets_holds(real, self):
     pass
 
 

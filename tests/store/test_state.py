@@ -25,12 +25,13 @@ async def test_everything_survives_a_restart(location):
 
     store = Store(await Database.open(location))
     pool, events = (await store.load_pools())["a"], await store.load_events()
+    assert await store.load_holds() == [("a", "w1", HOLD)]
     await store.database.close()
     assert (pool.source, pool.paused, pool.override) == ("pools: a", True, 4)
     assert pool.groups["default"].desired == 1
     assert pool.groups["default"].workers == {
-        "w1": SavedWorker("w1", WorkerState.DRAINING, 7, DrainCause.SCALE_IN, 8, [HOLD]),
-        "w2": SavedWorker("w2", WorkerState.READY, 0, None, None, []),
+        "w1": SavedWorker("w1", WorkerState.DRAINING, 7, DrainCause.SCALE_IN, 8),
+        "w2": SavedWorker("w2", WorkerState.READY, 0, None, None),
     }
     assert events == {"uploads": Event(2.5, 9)}
 
@@ -48,16 +49,14 @@ async def test_a_hold_is_dropped_only_for_its_own_holder(store):
     fill(store, "a")
     store.save_hold("a", "w1", other := HOLD._replace(holder="thread-2"))
     store.forget_hold("a", "w1", HOLD.name, HOLD.holder)
-    assert (await store.load_pools())["a"].groups["default"].workers["w1"].holds == [other]
+    assert await store.load_holds() == [("a", "w1", other)]
 
 
-async def test_a_workers_holds_go_with_it(store):
+async def test_forgetting_a_workers_holds_leaves_those_of_others(store):
     fill(store, "a")
-    store.forget_workers("a", [])
-    store.forget_workers("a", ["w1", "w2"])
-    store.save_workers(GroupId("a", "default"), [worker("w1")])
-    workers = (await store.load_pools())["a"].groups["default"].workers
-    assert {name: each.holds for name, each in workers.items()} == {"w1": []}
+    store.save_hold("a", "w2", HOLD)
+    store.forget_holds([("a", "w1")])
+    assert await store.load_holds() == [("a", "w2", HOLD)]
 
 
 async def test_forgetting_a_pool_leaves_the_others(store):

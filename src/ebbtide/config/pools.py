@@ -12,7 +12,7 @@ from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings, PoolSpec
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
-from ebbtide.model.settings import FrozenDict, Settings
+from ebbtide.model.settings import FrozenDict, SettingError, Settings
 from ebbtide.model.signal import SignalRule
 from ebbtide.model.text import closest
 
@@ -60,6 +60,9 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
         if top.profiles is not None:
             settings.check_profiles(top.profiles)
         template = settings.template(profile)
+        if settings.stop_signal != "SIGTERM" and (template.module or template.forks):
+            message = "has no effect, since the worker is Ebbtide's own program; remove it"
+            raise SettingError(message, "stop_signal")
         with checker.reporting(part, backend[1]):
             backend_settings.check(template)
             outline = PoolOutline(name, settings, template, has_rules=bool(rules))

@@ -10,6 +10,7 @@ from ebbtide.model.backend import Orders
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.model.pool import PoolSettings
+from ebbtide.model.text import duration
 from ebbtide.model.waker import earliest
 from ebbtide.model.worker import DrainCause, Worker, WorkerState
 from ebbtide.scaling.backoff import Backoff
@@ -17,6 +18,14 @@ from ebbtide.scaling.resize import Moves, Situation, resize
 from ebbtide.scaling.stopping import Stops, stops_due
 
 log = logging.getLogger(__name__)
+
+
+def overdue(worker: str, settings: PoolSettings) -> str:
+    return (
+        f"{worker} still runs {duration(settings.stop_timeout)} after its stop signal, and is not "
+        "killed, since it may have work. End it with 'ebbtide drain --force', or give the pool a "
+        "'busy_probe' or a 'stop_timeout'."
+    )
 
 
 class Actor:
@@ -29,6 +38,8 @@ class Actor:
     ) -> None:
         self.problem: str | None = None
         """Why the last orders failed."""
+        self.overdue: set[str] = set()
+        """The workers that have outlasted `stop_timeout`, and are not known to be idle."""
         self._context = context
         self._workforce = workforce
         self._budget = budget
@@ -61,6 +72,9 @@ class Actor:
             draining=frozenset(w.name for w in workers if w.state is WorkerState.DRAINING),
             surplus=frozenset(w.name for w in workers if w.cause is DrainCause.SCALE_IN),
         )
+        for name in sorted(stops.overdue - self.overdue):
+            log.warning("%s", overdue(name, settings), extra={"pool": workforce.group.pool})
+        self.overdue = stops.overdue
         for name in orders.stop:
             self._dismiss(name)
         retry_at = await self.give(orders)
@@ -72,6 +86,7 @@ class Actor:
 
     async def give(self, orders: Orders) -> float | None:
         """Returns when to try again, if the fleet fails."""
+        self._workforce.killed |= orders.kill
         try:
             await self._workforce.fleet.apply(orders)
         except EbbtideError as error:
@@ -165,7 +180,8 @@ class Actor:
         if not any(worker.state is WorkerState.DRAINING for worker in workers):
             return Stops()
         holds = {worker.name: workforce.holds(worker) for worker in workers}
-        stops = stops_due(settings, workers, holds, workforce.fleet.traits, now)
+        maybe_busy = {worker.name for worker in workers if workforce.may_be_busy(worker)}
+        stops = stops_due(settings, workers, holds, workforce.fleet.traits, now, maybe_busy)
         if now < workforce.quiet_until:
             forced = {worker.name for worker in workers if worker.cause is DrainCause.FORCED}
             stops.stop &= forced

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from ebbtide.control.budget import Budget
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
+from ebbtide.control.declared import DeclaredHolds
+from ebbtide.control.losses import Losses
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RetriedWrites
 from ebbtide.control.watchdog import Watchdog
@@ -32,6 +34,8 @@ class Context:
     """Turns a stored `PoolSpec.source` back into its spec."""
     vault: Vault
     budget: Budget
+    declared: DeclaredHolds
+    losses: Losses
     writes: RetriedWrites
     calendar: Calendar
     changes: PoolChanges

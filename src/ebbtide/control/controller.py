@@ -19,7 +19,9 @@ from ebbtide.control.budget import Budget
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
 from ebbtide.control.context import Context
+from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.events import PushedEvents
+from ebbtide.control.losses import Losses
 from ebbtide.control.pool import Pool
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RETRY_INTERVAL, RetriedWrites
@@ -94,6 +96,8 @@ class Controller:
             recall=surroundings.recall,
             vault=vault,
             budget=Budget(),
+            declared=DeclaredHolds(clock, store),
+            losses=Losses(clock),
             writes=RetriedWrites(clock),
             calendar=Calendar(clock),
             changes=PoolChanges(),
@@ -109,8 +113,13 @@ class Controller:
         self._waker = Waker(clock, self._catch_up)
 
     async def start(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
+        with self.context.watchdog.starting():
+            await self._start(specs, budget)
+
+    async def _start(self, specs: Mapping[str, PoolSpec], budget: Amounts) -> None:
         self.context.budget.configure(budget)
         await self.events.load()
+        await self.context.declared.load()
         self._unclaimed = saved = await self.context.store.load_pools()
         first = dict(specs)
         for name, pool in saved.items():

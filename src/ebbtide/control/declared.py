@@ -1,79 +1,145 @@
-"""The holds that a group's workers take themselves."""
+"""The holds that workers take themselves."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
+from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, Draining
-from ebbtide.model.worker import Hold, Worker, WorkerState
+from ebbtide.model.worker import Hold, WorkerId
 from ebbtide.store.state import SavedHold, Store
 
 MAX_HOLDS = 1000
 """For each worker."""
-_SWEEP_INTERVAL = 2.0
+SETTLING = 1.0
+"""A framework stores a task's result, and takes the next task, just after the task's own hold has
+ended. So a worker is left alone for this long after dropping a hold on work that it had taken."""
 _OVERTAKEN_KEPT = 10_000
+
+_Key = tuple[str, str]
+"""A hold's name and holder."""
+
+
+@dataclass(slots=True)
+class _Holder:
+    pool: str
+    """The pool under which the worker's rows are stored. The worker may be another's by now."""
+    holds: dict[_Key, SavedHold] = field(default_factory=dict)
+    running: set[_Key] = field(default_factory=set)
+    """The holds that were declared on work which had already been taken."""
+    last_running_at: float | None = None
+    settles_at: float | None = None
 
 
 class DeclaredHolds:
-    def __init__(self, pool: str, store: Store, changed: Callable[[], None]) -> None:
-        self._pool = pool
+    """Owns every declared hold, by its worker's uid.
+
+    No pool owns them: the pods of an existing workload keep their holds when their pool is renamed
+    or removed.
+    """
+
+    def __init__(self, clock: Clock, store: Store) -> None:
+        self._clock = clock
         self._store = store
-        self._changed = changed
-        self._holds: dict[str, dict[tuple[str, str], SavedHold]] = {}
+        self._workers: dict[str, _Holder] = {}
         # A take that timed out may still arrive, even after its drop.
         self._overtaken: dict[tuple[str, str, str], None] = {}
-        self._swept_at = 0.0
 
-    def restore(self, uid: str, holds: Iterable[SavedHold]) -> None:
-        self._holds[uid] = {(hold.name, hold.holder): hold for hold in holds}
+    async def load(self) -> None:
+        for pool, uid, hold in await self._store.load_holds():
+            holder = self._workers.setdefault(uid, _Holder(pool))
+            holder.holds[hold.name, hold.holder] = hold
+            holder.running.add((hold.name, hold.holder))  # The store does not say, so assume it.
 
-    def forget(self, uid: str) -> None:
-        self._holds.pop(uid, None)
+    def pools(self) -> set[str]:
+        """The pools under which any hold is stored."""
+        return {holder.pool for holder in self._workers.values() if holder.holds}
 
-    def void(self, uid: str, before: float) -> None:
-        for key, hold in list(self._holds.get(uid, {}).items()):
-            if hold.since < before:
-                del self._holds[uid][key]
-                self._store.forget_hold(self._pool, uid, *key)
+    def of(self, uid: str, *, graceful: bool = False, graceful_tasks: bool = False) -> list[Hold]:
+        """`graceful` says that the worker finishes all its work after its stop signal, and
+        `graceful_tasks` that it finishes the tasks that its framework has taken."""
+        if (holder := self._workers.get(uid)) is None:
+            return []
+        return [
+            Hold(
+                hold.name,
+                hold.since,
+                finishes_on_sigterm=graceful or (graceful_tasks and key in holder.running),
+            )
+            for key, hold in holder.holds.items()
+        ]
 
-    def of(self, worker: Worker) -> list[Hold]:
-        holds = self._holds.get(worker.instance.uid, {})
-        return [Hold(hold.name, hold.since) for hold in holds.values()]
+    def settles_at(self, uid: str) -> float | None:
+        holder = self._workers.get(uid)
+        return holder.settles_at if holder else None
 
-    async def take(self, worker: Worker, hold: SavedHold, *, running: bool) -> None:
+    def last_running_at(self, uid: str) -> float | None:
+        """When the worker last declared a hold on work that it had already taken."""
+        holder = self._workers.get(uid)
+        return holder.last_running_at if holder else None
+
+    async def take(
+        self,
+        worker: WorkerId,
+        hold: SavedHold,
+        changed: Callable[[], None],
+        *,
+        running: bool,
+        is_draining: bool,
+    ) -> None:
         """If the store fails this raises, but the hold stands for as long as we run."""
-        uid, key = worker.instance.uid, (hold.name, hold.holder)
-        holds = self._holds.setdefault(uid, {})
-        if key not in holds:
-            if (uid, *key) in self._overtaken:
+        holder = self._workers.setdefault(worker.uid, _Holder(worker.group.pool))
+        if (key := (hold.name, hold.holder)) not in holder.holds:
+            if (worker.uid, *key) in self._overtaken:
                 raise BadInput("this holder has already dropped the hold; use a new holder")
-            if worker.state is WorkerState.DRAINING and not running:
+            if is_draining and not running:
                 raise Draining(f"{worker.name} is draining, and must take no more work")
-            if len(holds) >= MAX_HOLDS:
+            if len(holder.holds) >= MAX_HOLDS:
                 raise BadInput(f"{worker.name} has {MAX_HOLDS} holds, which is the most allowed")
-            holds[key] = hold
-            self._changed()
-        await self._store.save_hold(self._pool, uid, holds[key])
+            holder.holds[key] = hold
+            if running:
+                holder.running.add(key)
+                holder.last_running_at = hold.since
+            changed()
+        await self._store.save_hold(holder.pool, worker.uid, holder.holds[key])
 
-    async def drop(self, uid: str, name: str, holder: str) -> None:
-        if self._holds.get(uid, {}).pop((name, holder), None):
-            self._changed()
-        if holder:
-            self._overtaken[uid, name, holder] = None
+    async def drop(self, worker: WorkerId, key: _Key, changed: Callable[[], None]) -> None:
+        holder = self._workers.get(worker.uid) or _Holder(worker.group.pool)
+        if key in holder.running:
+            holder.running.remove(key)
+            holder.settles_at = self._clock.now() + SETTLING
+        if holder.holds.pop(key, None):
+            changed()
+        if key[1]:
+            self._overtaken[worker.uid, *key] = None
             if len(self._overtaken) > _OVERTAKEN_KEPT:
                 del self._overtaken[next(iter(self._overtaken))]
-        await self._store.forget_hold(self._pool, uid, name, holder)
+        await self._store.forget_hold(holder.pool, worker.uid, *key)
 
-    def sweep(self, is_alive: Callable[[int], bool], now: float) -> float | None:
-        """Drops the holds of processes that have died. Returns when to look again."""
-        tied = [
-            (uid, hold, hold.pid)
-            for uid, holds in self._holds.items()
-            for hold in holds.values()
-            if hold.pid is not None
-        ]
-        if now >= self._swept_at + _SWEEP_INTERVAL:
-            self._swept_at = now
-            for uid, hold, pid in tied:
-                if not is_alive(pid):
-                    del self._holds[uid][hold.name, hold.holder]
-                    self._store.forget_hold(self._pool, uid, hold.name, hold.holder)
-        return self._swept_at + _SWEEP_INTERVAL if tied else None
+    def has_processes(self, uid: str) -> bool:
+        """Whether any of the worker's holds ends with a process that the controller can see."""
+        holder = self._workers.get(uid)
+        return holder is not None and any(hold.pid for hold in holder.holds.values())
+
+    def void(self, uid: str, is_dead: Callable[[SavedHold], bool]) -> list[str]:
+        """Drops the holds whose process has died. Returns their names."""
+        if (holder := self._workers.get(uid)) is None:
+            return []
+        dead = [key for key, hold in holder.holds.items() if is_dead(hold)]
+        for key in dead:
+            del holder.holds[key]
+            holder.running.discard(key)
+            self._store.forget_hold(holder.pool, uid, *key)
+        return [name for name, _ in dead]
+
+    def forget(self, uids: Iterable[str]) -> None:
+        """Drops all that is kept of workers that have ended."""
+        holders = ((uid, self._workers.pop(uid, None)) for uid in uids)
+        if rows := [(holder.pool, uid) for uid, holder in holders if holder]:
+            self._store.forget_holds(rows)
+
+    async def forget_orphans(self, pool: str) -> None:
+        """Drops the holds that were taken in a removed pool, by workers that no pool has now."""
+        theirs = [uid for uid, holder in self._workers.items() if holder.pool == pool]
+        if theirs:
+            known = await self._store.worker_uids()
+            self.forget(uid for uid in theirs if uid not in known)

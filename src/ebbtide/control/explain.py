@@ -3,16 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ebbtide.control.actor import overdue
 from ebbtide.control.group import Group
+from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Traits
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.text import duration, listing, plural, sentence
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 
 _DRAINS_SHOWN = 20
+_RESTLESS_AFTER = 60.0
 
 
-def problems(group: Group, now: float) -> Iterator[str]:
+def problems(group: Group, settings: PoolSettings, now: float) -> Iterator[str]:
     workforce = group.workforce
     yield from map(sentence, workforce.view.problems)
     if group.actor.problem:
@@ -26,12 +29,27 @@ def problems(group: Group, now: float) -> Iterator[str]:
         output = f" Its last output:\n{failure.exit.output}" if failure.exit.output else ""
         yield f"{text}.{output}"
 
+    if names := sorted(group.actor.overdue & workforce.lifecycles.workers.keys()):
+        yield overdue(listing(names, 3), settings)
+    if names := [w.name for w in workforce.workers if _keeps_taking_work(group, w)]:
+        yield (
+            f"{listing(names, 3)} cannot be stopped, since it keeps taking tasks while it drains. "
+            "Set 'finishes_on_sigterm: true', with the 'stop_signal' on which it finishes its task."
+        )
+
     sharing = defaultdict(list)
     for worker in workforce.workers:
         if problem := worker.instance.unhealthy or worker.instance.problem:
             sharing[problem].append(worker.name)
     for problem, names in sharing.items():
         yield f"{listing(names, 3)}: {problem.rstrip('.')}."
+
+
+def _keeps_taking_work(group: Group, worker: Worker) -> bool:
+    if worker.state is not WorkerState.DRAINING or worker.instance.stopping:
+        return False
+    began = group.workforce.last_task_began_at(worker)
+    return began is not None and began > worker.since + _RESTLESS_AFTER
 
 
 def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[str]:
@@ -56,7 +74,7 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
     if old := [w.name for w in workers if w.is_outdated(revision)]:
         yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
     for worker in draining[:_DRAINS_SHOWN]:
-        yield _drain(worker, workforce.holds(worker), workforce.fleet.traits, settings, now)
+        yield _drain(worker, workforce, settings, now)
     if len(draining) > _DRAINS_SHOWN:
         yield f"{len(draining) - _DRAINS_SHOWN} more to drain."
     if group.decision and (time := group.decision.wake_at) is not None:
@@ -72,22 +90,22 @@ def _missing(group: Group, count: int, draining: int, now: float) -> str:
     return f"{text}."
 
 
-def _drain(
-    worker: Worker, holds: list[Hold], traits: Traits, settings: PoolSettings, now: float
-) -> str:
+def _drain(worker: Worker, workforce: Workforce, settings: PoolSettings, now: float) -> str:
+    holds, traits, signal = workforce.holds(worker), workforce.fleet.traits, settings.stop_signal
     if worker.cause is DrainCause.EXTERNAL:
         return f"{worker.name} to end: something else is removing it."
-    if worker.free_since is not None:
+    spared = workforce.may_be_busy(worker) and worker.cause is not DrainCause.FORCED
+    if worker.free_since is not None and not spared:
         kill_in = duration(worker.free_since + settings.stop_timeout - now)
-        return f"{worker.name} to exit: it has had SIGTERM, and gets SIGKILL in {kill_in}."
+        return f"{worker.name} to exit: it has had {signal}, and gets SIGKILL in {kill_in}."
     if not holds and worker.instance.stopping:
-        return f"{worker.name} to exit: it has had SIGTERM."
+        return f"{worker.name} to exit: it has had {signal}."
     if not holds:
         return f"{worker.name} to be stopped{_obstacle(worker, traits)}."
     held = listing((_hold(hold, now) for hold in holds), 3)
     text = f"{worker.name} to finish: it holds {held}"
     if worker.instance.stopping:
-        text += ", and has had SIGTERM"
+        text += f", and has had {signal}"
     if settings.drain_timeout is not None:
         text += f"; drain_timeout ends in {duration(worker.since + settings.drain_timeout - now)}"
     return f"{text}."

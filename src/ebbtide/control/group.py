@@ -23,7 +23,7 @@ from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
 from ebbtide.model.text import plural
 from ebbtide.model.waker import Waker, earliest
-from ebbtide.model.worker import DEFAULT_GROUP, GroupId, WorkerState, group_prefix
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, GroupId, WorkerState, group_prefix
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.decide import Inputs, Memory, decide
 from ebbtide.scaling.reasons import reasons
@@ -125,6 +125,8 @@ class Group:
     def configure(self, spec: GroupSpec) -> None:
         pool, workforce = self._pool, self.workforce
         self._spec = spec
+        workforce.drain_timeout = pool.spec.settings.drain_timeout
+        workforce.kills_unknown = spec.template.stop_timeout is not None
         revision = workforce.view.revision
         workforce.fleet.configure(pool.spec.backend_settings, spec.template)
         workforce.absorb(self._context.clock.now())
@@ -230,7 +232,8 @@ class Group:
         running = max(0, (len(workers) if requested is None else requested) - draining)
         # With nothing left running, an old decision must not start workers before the first read.
         carries_on = self._recorded is not None and (running or self._pool.override)
-        return Memory.adopting(running, self.desired if carries_on else running)
+        memory = Memory.adopting(running, self.desired if carries_on else running)
+        return memory if carries_on else replace(memory, dormant=self._recorded or 0)
 
     def _bounds(self) -> Bounds:
         if self._spec.supporting:
@@ -262,7 +265,9 @@ class Group:
 
     def _record(self, decision: Decision, now: float) -> None:
         # Not a shutdown's zero: a paused pool comes back at the count at which it was paused.
-        if decision.desired == self._recorded or self._shutting_down:
+        # Nor a zero from before the first reading, which may show that the last count must stay.
+        is_waiting = self._memory is not None and self._memory.dormant > 0
+        if decision.desired == self._recorded or self._shutting_down or is_waiting:
             return
         sentences = reasons(decision, now)
         self._recorded = decision.desired
@@ -289,7 +294,10 @@ class Group:
 
     async def _act(self, decision: Decision, now: float) -> float | None:
         if self._forced:
-            everyone = frozenset(self.workforce.lifecycles.workers)
+            lifecycles = self.workforce.lifecycles
+            everyone = frozenset(lifecycles.workers)
+            for name in everyone - self.workforce.killed:
+                lifecycles.drain(name, DrainCause.FORCED, now)
             return await self.actor.give(Orders(decision, size=0, kill=everyone))
         if self._spec.supporting:
             alone = self._pool.spec.settings.model_copy(update={"max_surge": 0})

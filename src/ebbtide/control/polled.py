@@ -42,7 +42,7 @@ class Poller:
         *,
         finishes_on_sigterm: bool,
     ) -> None:
-        self._graceful = finishes_on_sigterm or probe.finishes_on_sigterm
+        self.graceful = finishes_on_sigterm or probe.finishes_on_sigterm
         self.primed = False
         self._context = context
         self._probe = probe
@@ -109,7 +109,7 @@ class Poller:
         return None if activity is None else self._hold(since, activity, assumed=False)
 
     def _hold(self, since: float, detail: str, *, assumed: bool) -> Hold:
-        return Hold(self._probe.name, since, self._context.redact(detail), self._graceful, assumed)
+        return Hold(self._probe.name, since, self._context.redact(detail), self.graceful, assumed)
 
 
 class PolledHolds:
@@ -131,6 +131,8 @@ class PolledHolds:
         self._current: list[Poller] = []
         self._revision: str | None = None
         self._earlier: dict[str, list[Poller]] = {}
+        self._graceful: dict[str | None, bool] = {}
+        """By revision, the pool's `finishes_on_sigterm`."""
         self._unused: list[Poller] = []
         self._followed: list[Poller] = []
 
@@ -143,6 +145,7 @@ class PolledHolds:
         if self._revision is None:
             earlier = self._versions.earlier(self._group, revision)
             self._earlier |= {old: self._open(probing) for old, probing in earlier.items()}
+            self._graceful |= {old: each.finishes_on_sigterm for old, each in earlier.items()}
         if self._revision is not None and self._revision != revision:
             self._earlier[self._revision] = self._current
         else:
@@ -150,6 +153,7 @@ class PolledHolds:
         probes = spec.open_probes(self._context.vault.probe)
         probing = Probing(probes, spec.settings.finishes_on_sigterm)
         self._current, self._revision = self._open(probing), revision
+        self._graceful[revision] = probing.finishes_on_sigterm
         if revision is not None:
             self._unused += self._earlier.pop(revision, [])
             self._versions.remember(self._group, revision, spec, probing, amounts)
@@ -166,10 +170,24 @@ class PolledHolds:
     def forget_unused(self, workers: Sequence[Worker]) -> None:
         for revision in self._earlier.keys() - {worker.instance.revision for worker in workers}:
             self._unused += self._earlier.pop(revision)
+            del self._graceful[revision]
             self._versions.forget(self._group, revision)
 
     def of(self, worker: Worker) -> list[Hold]:
         return [hold for poller in self._pollers(worker) if (hold := poller.hold(worker))]
+
+    def covers(self, worker: Worker) -> bool:
+        """Whether a probe asks about this worker, so that it is known to be idle without a hold."""
+        return bool(self._pollers(worker))
+
+    def finishes_all(self, worker: Worker) -> bool:
+        """Whether the worker's version said that it finishes its work after its stop signal."""
+        revision = worker.instance.revision
+        return self._graceful.get(revision if revision in self._earlier else self._revision, False)
+
+    def finishes_tasks(self, worker: Worker) -> bool:
+        """Whether it finishes at least the tasks that its framework has taken, as RQ does."""
+        return self.finishes_all(worker) or any(each.graceful for each in self._pollers(worker))
 
     async def tidy(self) -> None:
         while self._unused:

@@ -197,7 +197,11 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
 def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> list[str]:
     now, groups = controller.context.clock.now(), pool.groups.values()
     problems = [sentence(problem) for problem in report.problems]
-    problems += [about(group, text) for group in groups for text in explain.problems(group, now)]
+    for group in groups:
+        problems += [
+            about(group, text) for text in explain.problems(group, pool.spec.settings, now)
+        ]
+    problems += controller.context.losses.problems(pool.spec.name)
     return [controller.context.redact(problem) for problem in problems]
 
 
@@ -208,7 +212,10 @@ def leader(controller: Controller) -> Leader | None:
 
 
 def controller_problems(controller: Controller) -> list[str]:
+    losses = controller.context.losses
+    gone = (name for name in losses.pools if name not in controller.pools)
     problems = (
+        *(f"Pool {name}: {text}" for name in gone for text in losses.problems(name)),
         controller.file_problem,
         controller.context.store.database.failure,
         *controller.stranded.values(),

@@ -1,25 +1,23 @@
 """A group's workers with all that holds them, kept in step with its fleet."""
 
-import logging
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from ebbtide.control.context import Context
-from ebbtide.control.declared import DeclaredHolds
+from ebbtide.control.declared import SETTLING
 from ebbtide.control.lifecycles import Ended, Lifecycles
 from ebbtide.control.polled import PolledHolds
-from ebbtide.control.watchdog import QUIET_PERIOD
+from ebbtide.model.abilities import EventLog
 from ebbtide.model.backend import Fleet, FleetView
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import Kind
-from ebbtide.model.text import quoted
 from ebbtide.model.waker import earliest
-from ebbtide.model.worker import GroupId, Hold, Worker, WorkerId, WorkerState
+from ebbtide.model.worker import GroupId, Hold, Instance, Worker, WorkerId, WorkerState
 from ebbtide.scaling.backoff import STABLE_AFTER, Backoff
+from ebbtide.scaling.losses import LastSeen, Loss, LossCause, loss_of
 from ebbtide.store.state import SavedGroup, SavedHold
 
-log = logging.getLogger(__name__)
+_SWEEP_INTERVAL = 2.0
 
 
 class Workforce:
@@ -41,12 +39,18 @@ class Workforce:
         self.backoff = Backoff()
         self.expected = max(len(saved.workers), saved.desired or 0)
         """How many there may be, while the view has yet to show what orders have brought about."""
+        self.drain_timeout: float | None = None
+        self.kills_unknown = False
+        """Whether `stop_timeout` applies to a worker that no probe has shown to be idle."""
+        self.killed: set[str] = set()
+        """The names of the workers for which SIGKILL has been ordered."""
         self._context = context
         self._kind = kind
         self._changed = changed
-        self._declared = DeclaredHolds(group.pool, context.store, changed)
+        self._declared = context.declared
         self._saved: SavedGroup | None = saved
-        self._quiet_until = -math.inf
+        self._adopted_at: float | None = None
+        self._swept_at = 0.0
 
     @property
     def workers(self) -> list[Worker]:
@@ -59,14 +63,20 @@ class Workforce:
     @property
     def quiet_until(self) -> float:
         """Until then there may be holds of which we have not heard."""
-        return max(self._quiet_until, self._context.watchdog.quiet_until())
+        return self._context.watchdog.quiet_until(self._adopted_at)
 
     def holds(self, worker: Worker) -> list[Hold]:
-        polled = self.polled.of(worker) if worker.instance.running else []
-        if self.fleet.traits.fixed_grace:  # It might be killed before it has finished.
-            polled = [replace(hold, finishes_on_sigterm=False) for hold in polled]
-        given = self._kind.holds(self.group.name, worker.name)
-        return [*given, *self._declared.of(worker), *worker.instance.holds, *polled]
+        holds = [*self._exact_holds(worker), *self._sampled_holds(worker)]
+        if self.fleet.traits.fixed_grace:  # The worker might be killed before it has finished.
+            holds = [replace(hold, finishes_on_sigterm=False) for hold in holds]
+        return holds
+
+    def may_be_busy(self, worker: Worker) -> bool:
+        """Whether the worker could have work although it has no hold."""
+        return worker.instance.running and not (self.kills_unknown or self.polled.covers(worker))
+
+    def last_task_began_at(self, worker: Worker) -> float | None:
+        return self._declared.last_running_at(worker.instance.uid)
 
     def absorb(self, now: float) -> None:
         self.view = view = self.fleet.observe()
@@ -74,8 +84,12 @@ class Workforce:
             return
         if (saved := self._saved) is not None:
             self._adopt(saved, now)
+        # Look at the holds first. A kind forgets a worker's as soon as it hears of the end.
+        live = {instance.uid for instance in view.instances}
+        leaving = (worker for worker in self.workers if worker.instance.uid not in live)
+        last_seen = {worker.instance.uid: self._last_seen(worker) for worker in leaving}
         for ended in self.lifecycles.absorb(view, now):
-            self._let_go(ended)
+            self._let_go(ended, last_seen.get(ended.worker.instance.uid), now)
             if ended.was_draining:
                 continue
             if ended.worker.state is WorkerState.FAILED:
@@ -86,7 +100,7 @@ class Workforce:
                 self.backoff = self.backoff.after_clean_exit(started_at)
         for instance in view.instances:
             if instance.restarted_at is not None:
-                self._declared.void(instance.uid, instance.restarted_at)
+                self._void_before(instance, instance.restarted_at)
         self.polled.follow(self.workers)
         if not self.expected:  # A worker that is on its way may be of the last version.
             self.polled.forget_unused(self.workers)
@@ -106,9 +120,10 @@ class Workforce:
 
     def upkeep(self, now: float) -> float | None:
         """Does what time alone brings about. Returns when that is next needed."""
-        times = [self._declared.sweep(lambda pid: self.fleet.is_alive(pid) is not False, now)]
-        for worker in self.workers if self.backoff.failures else ():
-            if worker.state is WorkerState.READY:
+        times = [self._sweep(now)]
+        for worker in self.workers:
+            times.append(self._declared.settles_at(worker.instance.uid))
+            if self.backoff.failures and worker.state is WorkerState.READY:
                 started_at = worker.instance.started_at
                 self.backoff = self.backoff.after_running(started_at, now - worker.since)
                 times.append(worker.since + STABLE_AFTER)
@@ -130,11 +145,15 @@ class Workforce:
             seen = pid_namespace and self.fleet.is_alive(pid, pid_namespace) is not None
             pid = pid if seen else None
         hold = SavedHold(name, holder, self._context.clock.now(), pid)
-        self.lifecycles.store_now(worker)  # A hold is loaded only with its worker.
-        await self._declared.take(worker, hold, running=running)
+        # Store the worker first, or a restart cannot tell that its hold has ended with it.
+        self.lifecycles.store_now(worker)
+        is_draining = worker.state is WorkerState.DRAINING
+        await self._declared.take(
+            caller, hold, self._changed, running=running, is_draining=is_draining
+        )
 
     async def drop_hold(self, caller: WorkerId, name: str, holder: str) -> None:
-        await self._declared.drop(self.find(caller).instance.uid, name, holder)
+        await self._declared.drop(caller, (name, holder), self._changed)
 
     def find(self, caller: WorkerId) -> Worker:
         if not self._known(caller):  # A quick worker can call before the loop has seen it.
@@ -148,20 +167,71 @@ class Workforce:
         worker = self.lifecycles.workers.get(caller.name)
         return worker if worker and worker.instance.uid == caller.uid else None
 
-    def _let_go(self, ended: Ended) -> None:
-        worker = ended.worker
-        if ended.exit.code != 0 and (holds := self._declared.of(worker)):
-            # If it was draining, nothing else says that its work was cut short.
-            held, about = quoted(holds[0].name), {"pool": self.group.pool, "worker": worker.name}
-            log.warning("%s %s while it held %s", worker.name, ended.outcome, held, extra=about)
-        self._declared.forget(worker.instance.uid)
+    def _exact_holds(self, worker: Worker) -> list[Hold]:
+        uid, polled = worker.instance.uid, self.polled
+        graceful, graceful_tasks = polled.finishes_all(worker), polled.finishes_tasks(worker)
+        declared = self._declared.of(uid, graceful=graceful, graceful_tasks=graceful_tasks)
+        if not declared and worker.state is WorkerState.DRAINING and not graceful_tasks:
+            settles_at = self._declared.settles_at(uid)
+            if settles_at is not None and self._context.clock.now() < settles_at:
+                detail = "its framework may still be storing a result"
+                declared = [Hold("last task", settles_at - SETTLING, detail, assumed=True)]
+        return [*self._kind.holds(self.group.name, worker.name), *declared]
+
+    def _sampled_holds(self, worker: Worker) -> list[Hold]:
+        polled = self.polled.of(worker) if worker.instance.running else []
+        return [*worker.instance.holds, *polled]
+
+    def _last_seen(self, worker: Worker) -> LastSeen:
+        exact, sampled = self._exact_holds(worker), self._sampled_holds(worker)
+        return LastSeen(worker, exact, sampled, worker.name in self.killed)
+
+    def _let_go(self, ended: Ended, last: LastSeen | None, now: float) -> None:
+        instance = ended.worker.instance
+        last = last or LastSeen(ended.worker, self._declared.of(instance.uid))
+        last = last._replace(worker=replace(last.worker, instance=instance))
+        if loss := loss_of(last, ended.exit, self.drain_timeout, now):
+            self._report(instance, loss)
+        self.killed.discard(instance.name)
+        self._declared.forget([instance.uid])
+
+    def _void_before(self, instance: Instance, restarted_at: float) -> None:
+        if names := self._declared.void(instance.uid, lambda hold: hold.since < restarted_at):
+            self._report(instance, Loss(LossCause.EXITED, names), "The container of worker")
+
+    def _sweep(self, now: float) -> float | None:
+        """Drops the holds of processes that have died. Returns when to look again."""
+        tied = [w.instance for w in self.workers if self._declared.has_processes(w.instance.uid)]
+        if tied and now >= self._swept_at + _SWEEP_INTERVAL:
+            self._swept_at = now
+            for instance in tied:
+                # A worker whose main process has died is reported as a whole when it has ended.
+                if not instance.stopping and self._has_died(instance.pid):
+                    continue
+                if names := self._declared.void(
+                    instance.uid, lambda hold: self._has_died(hold.pid)
+                ):
+                    self._report(instance, Loss(LossCause.EXITED, names), "A process of worker")
+        return self._swept_at + _SWEEP_INTERVAL if tied else None
+
+    def _has_died(self, pid: int | None) -> bool:
+        return pid is not None and self.fleet.is_alive(pid) is False
+
+    def _report(self, instance: Instance, loss: Loss, subject: str = "Worker") -> None:
+        text = self._context.losses.report(self.group, instance.name, loss, subject)
+        if isinstance(self.fleet, EventLog) and not self._context.dry_run:
+            self.fleet.warn(instance, "LostHold", self._context.redact(text))
 
     def _adopt(self, saved: SavedGroup, now: float) -> None:
         self._saved = None
-        for instance in self.view.instances:
-            self._quiet_until = now + QUIET_PERIOD
-            if instance.uid in saved.workers:
-                self._declared.restore(instance.uid, saved.workers[instance.uid].holds)
+        if self.view.instances:
+            self._adopted_at = now
+        seen = {each.uid for each in (*self.view.instances, *(i for i, _ in self.view.ended))}
+        for uid in [uid for uid in saved.workers if uid not in seen]:
+            if names := [hold.name for hold in self._declared.of(uid)]:
+                instance = Instance(saved.workers[uid].name, uid, now, "")
+                self._report(instance, Loss(LossCause.UNKNOWN, names))
+            self._declared.forget([uid])
 
     def _moved(self, worker: Worker) -> None:
         self._kind.observe(self.group.name, worker)

@@ -1,9 +1,10 @@
-"""What a kind may offer beyond the `Kind` protocol."""
+"""What a kind or a fleet may offer beyond its protocol."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from ebbtide.model.profile import Profile
+from ebbtide.model.worker import Instance
 
 
 class BacklogMetrics(NamedTuple):
@@ -32,3 +33,11 @@ class Dismissing(Protocol):
 
     def dismiss(self, group: str, worker: str) -> None:
         """The worker has been ordered to stop. Repeated until it does."""
+
+
+@runtime_checkable
+class EventLog(Protocol):
+    """For a `Fleet` whose platform has an event log of its own, as Kubernetes has."""
+
+    def warn(self, worker: Instance, reason: str, message: str) -> None:
+        """`reason` is one word in CamelCase. This neither blocks nor raises."""

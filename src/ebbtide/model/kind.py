@@ -161,6 +161,7 @@ class KindSettings(PoolSettings):
             port=self.port,
             profile=profile,
             readiness_probe=self.readiness_probe,
+            stop_signal=self.stop_signal,
             stop_timeout=self.stop_timeout,
         )
 

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from ebbtide.model.probe import ReadinessProbe, path_alone
 from ebbtide.model.settings import Command, Directory, Environment, Flag, FrozenDict, Settings
+from ebbtide.model.template import StopSignal
 from ebbtide.model.units import (
     Count,
     Duration,
@@ -72,10 +73,13 @@ class PoolSettings(Settings):
     """Which of several idle workers goes first."""
     drain_timeout: Duration | None = None
     """How long a draining worker's holds are honoured. By default without limit."""
+    stop_signal: StopSignal = "SIGTERM"
+    """The signal that asks a drained worker to exit."""
     stop_timeout: Duration = 300.0
-    """How long a worker without holds has between SIGTERM and SIGKILL."""
+    """How long a worker without holds has between its stop signal and SIGKILL. Unless this key is
+    written, only a worker that is known to be idle is killed."""
     finishes_on_sigterm: Flag = False
-    """The worker completes its task after SIGTERM, so a polled hold need not delay the signal."""
+    """The worker completes its task after its stop signal, so its holds need not delay that."""
     max_surge: Count = 1
     """Extra workers that may run during an update."""
 

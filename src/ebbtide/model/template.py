@@ -5,12 +5,15 @@ import json
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import Command, Environment, FrozenDict, Settings
+
+StopSignal = Literal["SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGWINCH"]
 
 
 class Shape(StrEnum):
@@ -44,8 +47,10 @@ class Template(Settings):
     """Workers should be in different zones, and on different machines."""
     leased: bool = False
     """A worker without holds does no harm, so one on a lost machine can be replaced unseen."""
-    stop_timeout: float = Field(300.0, exclude=True)
-    """For a backend that must know it in advance. A change replaces nobody."""
+    stop_signal: StopSignal = Field("SIGTERM", exclude=True)
+    stop_timeout: float | None = Field(300.0, exclude=True)
+    """For a backend that must know the timeout in advance. None if a worker without holds may
+    still have work, so that it must not be killed on a timer. A change replaces nobody."""
 
     @cached_property
     def revision(self) -> str:

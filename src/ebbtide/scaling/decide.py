@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Self
 
@@ -35,6 +35,8 @@ class Memory:
     """The count before the bounds. Because the delays work on this, bounds apply at once."""
     changed_at: float = -math.inf
     recent: RecentCounts = field(default_factory=RecentCounts)
+    dormant: int = 0
+    """The count before a restart that left no workers. It returns if a rule's first read fails."""
 
     @classmethod
     def adopting(cls, running: int, desired: int) -> Self:
@@ -90,6 +92,7 @@ def decide(
     wanted = max((count for _, count in bids if count is not None), default=0)
     winner = next((name for name, count in bids if count and count == wanted), None)
     blind = any(count is None for _, count in bids)
+    memory = _after_restart(memory, inputs.proposals)
 
     trail = _Trail(wanted)
     if wanted and settings.scale == "on_off":
@@ -127,7 +130,17 @@ def decide(
         bounds=bounds,
         adjustments=tuple(trail.adjustments),
     )
-    return decision, Memory(trail.count, level, changed_at, recent)
+    return decision, Memory(trail.count, level, changed_at, recent, memory.dormant)
+
+
+def _after_restart(memory: Memory, proposals: Sequence[Proposal]) -> Memory:
+    if not memory.dormant:
+        return memory
+    silent = [each.reading for each in proposals if each.replicas is None]
+    if any(reading is not UNREAD for reading in silent):
+        count = max(memory.dormant, memory.desired)
+        return replace(memory, desired=count, level=max(count, memory.level), dormant=0)
+    return memory if silent else replace(memory, dormant=0)
 
 
 def _clamp(count: int, bounds: Bounds) -> int:

@@ -1,6 +1,6 @@
-"""When a draining worker gets SIGTERM, and when SIGKILL. This is where holds are honoured."""
+"""When a draining worker gets its stop signal, and when SIGKILL. Holds are honoured here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ebbtide.model.backend import Traits
@@ -14,6 +14,8 @@ class Stops:
     kill: set[str] = field(default_factory=set)
     free: set[str] = field(default_factory=set)
     """Signalled workers for which `stop_timeout` is running."""
+    overdue: set[str] = field(default_factory=set)
+    """Workers that have outlasted `stop_timeout`, and are spared because they may have work."""
     wake_at: float | None = None
 
     def wake(self, time: float) -> None:
@@ -26,21 +28,23 @@ def stops_due(
     holds: Mapping[str, Sequence[Hold]],
     traits: Traits,
     now: float,
+    maybe_busy: Collection[str] = (),
 ) -> Stops:
+    """`maybe_busy` names the workers that could have work without having a hold."""
     due = Stops()
     for worker in workers:
         if worker.state is not WorkerState.DRAINING:
             continue
-        honoured = holds.get(worker.name, ())
+        honoured, spared = holds.get(worker.name, ()), worker.name in maybe_busy
         if worker.cause is DrainCause.EXTERNAL:
             # It may be an earlier controller's stop that was never stored, so it is finished.
             if honoured or not worker.instance.stopping:
                 continue
         elif worker.cause is DrainCause.FORCED:
-            honoured = ()
-        elif honoured and settings.drain_timeout is not None:
+            honoured, spared = (), False
+        elif (honoured or spared) and settings.drain_timeout is not None:
             if (deadline := worker.since + settings.drain_timeout) <= now:
-                honoured = ()
+                honoured, spared = (), False
             else:
                 due.wake(deadline)
 
@@ -50,13 +54,13 @@ def stops_due(
             first = worker.stop_ordered_at is None
             if all(first and hold.finishes_on_sigterm for hold in honoured):
                 due.stop.add(worker.name)
-        elif not honoured and not traits.fixed_grace:
+        elif not honoured and not traits.borrowed:
             due.free.add(worker.name)
             deadline = (
                 now if worker.free_since is None else worker.free_since
             ) + settings.stop_timeout
             if deadline <= now:
-                due.kill.add(worker.name)
+                (due.overdue if spared else due.kill).add(worker.name)
             else:
                 due.wake(deadline)
 

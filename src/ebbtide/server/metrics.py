@@ -29,6 +29,7 @@ async def gather(controller: Controller) -> list[Metric]:
         *(_term(term) if term else ()),
         *await _pools(controller),
         *await _groups(controller),
+        _losses(controller),
         *_budget(controller),
         *await _kinds(controller),
         *jobs,
@@ -103,6 +104,14 @@ async def _groups(controller: Controller) -> list[Metric]:
         for state in (WorkerState.STOPPED, WorkerState.FAILED):
             ended.add_metric([*group.id, state], workforce.lifecycles.endings[state])
     return [wanted, desired, workers, held, ended]
+
+
+def _losses(controller: Controller) -> Metric:
+    meaning = "Workers that ended with a hold, or by SIGKILL."
+    lost = CounterMetricFamily("ebbtide_lost_holds", meaning, labels=("pool", "group", "cause"))
+    for (group, cause), count in controller.context.losses.counts.items():
+        lost.add_metric([*group, cause], count)
+    return lost
 
 
 def _budget(controller: Controller) -> list[Metric]:

@@ -50,7 +50,6 @@ class SavedWorker:
     since: float
     cause: DrainCause | None
     stop_ordered_at: float | None
-    holds: Sequence[SavedHold]
 
 
 @dataclass(slots=True)
@@ -94,7 +93,7 @@ class Store:
     def forget_pool(self, name: str, keep: str | None = None) -> Future[None]:
         def forget(db: Connection) -> None:
             remove(db, schema.pools, [{"name": name}])
-            for table in (schema.workers, schema.holds, schema.overrides, schema.decisions):
+            for table in (schema.workers, schema.overrides, schema.decisions):
                 remove(db, table, [{"pool": name}])
             for table in (schema.records, schema.history):
                 owned = table.c.owner.startswith(f"pool/{name}/", autoescape=True)
@@ -126,11 +125,25 @@ class Store:
         return self.database.run(lambda db: put(db, schema.workers, rows))
 
     def forget_workers(self, pool: str, uids: Sequence[str]) -> Future[None]:
-        def forget(db: Connection) -> None:
-            remove(db, schema.workers, [{"pool": pool, "uid": uid} for uid in uids])
-            remove(db, schema.holds, [{"pool": pool, "worker_uid": uid} for uid in uids])
+        keys = [{"pool": pool, "uid": uid} for uid in uids]
+        return self.database.run(lambda db: remove(db, schema.workers, keys))
 
-        return self.database.run(forget)
+    def worker_uids(self) -> Future[set[str]]:
+        return self.database.read(lambda db: set(db.scalars(select(schema.workers.c.uid))))
+
+    def load_holds(self) -> Future[list[tuple[str, str, SavedHold]]]:
+        """Each with the pool under which it is stored, and its worker's uid."""
+        return self.database.read(
+            lambda db: [
+                (row.pool, row.worker_uid, SavedHold(row.name, row.holder, row.since, row.pid))
+                for row in db.execute(select(schema.holds))
+            ]
+        )
+
+    def forget_holds(self, workers: Sequence[tuple[str, str]]) -> Future[None]:
+        """All the holds of these workers, each given by its pool and its uid."""
+        keys = [{"pool": pool, "worker_uid": uid} for pool, uid in workers]
+        return self.database.run(lambda db: remove(db, schema.holds, keys))
 
     def save_hold(self, pool: str, uid: str, hold: SavedHold) -> Future[None]:
         row = {"pool": pool, "worker_uid": uid, **hold._asdict()}
@@ -232,9 +245,6 @@ def _load_pools(db: Connection) -> dict[str, SavedPool]:
     for row in db.execute(select(schema.overrides)):
         pools[row.pool].paused, pools[row.pool].override = True, row.replicas
 
-    holds = defaultdict(list)
-    for row in db.execute(select(schema.holds)):
-        holds[row.pool, row.worker_uid].append(SavedHold(row.name, row.holder, row.since, row.pid))
     for row in db.execute(select(schema.workers)):
         pools[row.pool].groups[row.group_name].workers[row.uid] = SavedWorker(
             name=row.name,
@@ -242,7 +252,6 @@ def _load_pools(db: Connection) -> dict[str, SavedPool]:
             since=row.since,
             cause=DrainCause(row.cause) if row.cause else None,
             stop_ordered_at=row.stop_ordered_at,
-            holds=holds[row.pool, row.uid],
         )
 
     latest = select(func.max(_decisions.id)).group_by(_decisions.pool, _decisions.group_name)

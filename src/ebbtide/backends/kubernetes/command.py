@@ -15,6 +15,17 @@ _NOT_PROGRAM = re.compile(
     r"[.:!]|cd|command|do|done|elif|else|esac|eval|exec|exit|export|fi|read|set|source|then|time"
     r"|trap|ulimit|umask|unset|wait|.*=.*"
 )
+# The main process is the oldest one that has this container's root and no parent in the pod.
+_SIGNALLING = """
+main=
+for each in /proc/[0-9]*; do
+  pid=${each#/proc/}
+  [ "$pid" != $$ ] && [ "$each/root" -ef / ] && read -r stat < "$each/stat" || continue
+  stat=${stat##*) ? }
+  if [ "${stat%% *}" = 0 ] && [ "$pid" -le "${main:-$pid}" ]; then main=$pid; fi
+done
+kill -s "$1" "$main" && while kill -0 "$main"; do sleep 1; done
+"""
 
 
 def literal(text: str) -> str:
@@ -25,6 +36,14 @@ def literal(text: str) -> str:
 def container_command(command: Command) -> list[str]:
     words = ["/bin/sh", "-c", in_place(command)] if isinstance(command, str) else command
     return [literal(word) for word in words]
+
+
+def signalling(signal: str) -> list[str]:
+    """A preStop hook that sends this signal to the container's main process, and awaits its exit.
+
+    The kubelet itself can send only SIGTERM, and does so as soon as the hook has ended.
+    """
+    return ["/bin/sh", "-c", _SIGNALLING, "ebbtide", signal.removeprefix("SIG")]
 
 
 def in_place(line: str) -> str:

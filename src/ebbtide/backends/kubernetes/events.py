@@ -1,4 +1,4 @@
-"""Writing each change of the count as a Kubernetes Event."""
+"""Writing changes of the count, and warnings, as Kubernetes Events."""
 
 import logging
 import secrets
@@ -13,7 +13,7 @@ from ebbtide.scaling.reasons import reasons
 
 log = logging.getLogger(__name__)
 
-_MAX_WAITING = 10
+_MAX_WAITING = 100
 
 
 class Announcer:
@@ -31,12 +31,21 @@ class Announcer:
             return
         site = self._site
         why = " ".join(reasons(decision, site.clock.now()))
+        reason = "ScaleOut" if decision.desired > before else "ScaleIn"
+        message = f"Pool {site.group.pool}: {before} to {decision.desired}. {why}"
+        self._queue(subject, "Normal", reason, message)
+
+    def warn(self, subject: Json, reason: str, message: str) -> None:
+        self._queue(subject, "Warning", reason, message)
+
+    def _queue(self, subject: Json, type: str, reason: str, message: str) -> None:
+        site = self._site
         time = f"{datetime.fromtimestamp(site.clock.wall(), UTC):%FT%TZ}"
         event = {
             "involvedObject": {**subject, "namespace": site.namespace},
-            "type": "Normal",
-            "reason": "ScaleOut" if decision.desired > before else "ScaleIn",
-            "message": f"Pool {site.group.pool}: {before} to {decision.desired}. {why}"[:1000],
+            "type": type,
+            "reason": reason,
+            "message": message[:1000],
             "source": {"component": "ebbtide"},
             "firstTimestamp": time,
             "lastTimestamp": time,

@@ -10,7 +10,7 @@ from ebbtide.backends.kubernetes.events import Announcer
 from ebbtide.backends.kubernetes.manifest import PodManifest, reachable_from_pods
 from ebbtide.backends.kubernetes.marks import Marks
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.remover import Remover
+from ebbtide.backends.kubernetes.remover import Remover, grace_for
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
@@ -38,6 +38,7 @@ from ebbtide.model.errors import NotFound
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
+from ebbtide.model.worker import Instance
 from ebbtide.probes.command import argv
 
 PAUSE_AFTER_FAILURE = 1.0
@@ -93,7 +94,7 @@ class KubernetesFleet:
         url = reachable_from_pods(variables.get("EBBTIDE_URL"))
         self._manifest = PodManifest(site.group.pool, settings, template, site.labels, url)
         self._container = settings.workload.container if settings.workload else None
-        self._remover.stop_timeout = None if settings.workload else template.stop_timeout
+        self._remover.grace = None if settings.workload else grace_for(template.stop_timeout)
         # A pod of ours says which port it was given, and an old one may have another.
         self._tracker.port = template.port if settings.workload else None
         if isinstance(self._manager, Existing) and settings.workload:
@@ -140,6 +141,10 @@ class KubernetesFleet:
             self._marks.follow(orders)
             if subject := self._manager.subject:
                 self._announcer.announce(orders.decision, subject, running)
+
+    def warn(self, worker: Instance, reason: str, message: str) -> None:
+        pod = {"apiVersion": "v1", "kind": "Pod", "name": worker.name, "uid": worker.uid}
+        self._announcer.warn(self._manager.subject or pod, reason, message)
 
     def await_holds(self) -> None:
         """A pod may be working under a hold that we could not accept."""

@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 from ebbtide import _bundle
 from ebbtide._transport import POD_TOKEN_FILE
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.command import container_command, literal
+from ebbtide.backends.kubernetes.command import container_command, literal, signalling
 from ebbtide.backends.kubernetes.overlay import overlaid
 from ebbtide.backends.kubernetes.pod import CONTAINER
-from ebbtide.backends.kubernetes.probes import ProbeNote, for_kubelet, whole_seconds
+from ebbtide.backends.kubernetes.probes import ProbeNote, for_kubelet
+from ebbtide.backends.kubernetes.remover import grace_for
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
@@ -49,8 +50,15 @@ class PodManifest:
         """Of what the user wrote, not of the pod, so that a new release replaces nobody."""
         settings = self.settings
         own_image = [settings.ebbtide_image] if settings.ebbtide_image else []
+        signal = [self.template.stop_signal] if self.template.stop_signal != "SIGTERM" else []
         return fingerprint(
-            [self.template.revision, settings.pod_template, self.controller_url, *own_image]
+            [
+                self.template.revision,
+                settings.pod_template,
+                self.controller_url,
+                *own_image,
+                *signal,
+            ]
         )
 
     @property
@@ -69,7 +77,7 @@ class PodManifest:
             "spec": {
                 "containers": [self._container()],
                 "volumes": [{"name": "ebbtide", "projected": {"sources": [token]}}],
-                "terminationGracePeriodSeconds": whole_seconds(self.template.stop_timeout),
+                "terminationGracePeriodSeconds": grace_for(self.template.stop_timeout),
                 # As process 1, a worker without a handler would ignore SIGTERM.
                 "shareProcessNamespace": True,
             },
@@ -115,6 +123,9 @@ class PodManifest:
         }
         if template.run is not None:
             container["command"] = container_command(template.run)
+        if template.stop_signal != "SIGTERM":
+            hook = {"exec": {"command": signalling(template.stop_signal)}}
+            container["lifecycle"] = {"preStop": hook}
         if template.workdir and template.workdir.is_absolute():
             container["workingDir"] = str(template.workdir)
         if template.profile:

@@ -10,14 +10,18 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import PODS
 from ebbtide.model.errors import EbbtideError
 
-_WHILE_FINISHING = 7 * 86400
-"""The grace of a pod that finishes its task after SIGTERM. The kubelet takes it only once."""
+LONG_GRACE = 7 * 86400
+"""The grace period of a pod that may still have work after SIGTERM. It cannot be extended later."""
+
+
+def grace_for(stop_timeout: float | None) -> int:
+    return LONG_GRACE if stop_timeout is None else whole_seconds(stop_timeout)
 
 
 class Remover:
     def __init__(self, site: Site) -> None:
-        self.stop_timeout: float | None = None
-        """None for pods that are someone else's, which get their own grace."""
+        self.grace: int | None = None
+        """For a pod without holds. None for someone else's pods, which keep their own."""
         self._site = site
         self._killed: set[str] = set()
 
@@ -30,15 +34,13 @@ class Remover:
         await together(self._kill(pod) for pod in pods if pod.uid not in self._killed)
 
     async def _stop(self, pod: Pod, held: bool) -> None:
-        site, grace = self._site, None
-        if self.stop_timeout is not None:
-            grace = _WHILE_FINISHING if held else whole_seconds(self.stop_timeout)
+        site, grace = self._site, LONG_GRACE if held and self.grace is not None else self.grace
         # Only as the loop saw it: it may have been annotated with a hold since.
         await site.delete_if_unchanged(PODS, [pod.json], grace)
 
     async def _kill(self, pod: Pod) -> None:
         site = self._site
-        if pod.json["metadata"].get("deletionGracePeriodSeconds") == _WHILE_FINISHING:
+        if pod.json["metadata"].get("deletionGracePeriodSeconds") == LONG_GRACE:
             await site.cluster.delete(PODS, site.namespace, pod.name, uid=pod.uid, grace=1)
             # Kubelets up to 1.34 at least disregard that. The pod's own process namespace confines
             # this to the pod, and the API refuses it together with hostPID.

@@ -108,6 +108,7 @@ class KubernetesSettings(BackendSettings):
                 "workdir": template.workdir,
                 # Every service has this one, and its workload's own probes take its place.
                 "readiness_probe": template.readiness_probe not in (None, ReadinessProbe(tcp=True)),
+                "stop_signal": template.stop_signal != "SIGTERM",
                 "shape": self.shape,
                 "pod_template": self.pod_template,
             }

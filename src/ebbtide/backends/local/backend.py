@@ -8,6 +8,7 @@ from weakref import WeakSet
 from ebbtide.backends.local.fleet import LocalFleet
 from ebbtide.backends.local.machine import Machine
 from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.backends.local.spawn import let_children_hear_signals
 from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
 from ebbtide.model.template import Template
@@ -22,6 +23,7 @@ class LocalBackend:
 
     async def start(self) -> None:
         allow_more_descriptors()
+        let_children_hear_signals()
         records = self._machine.context.records
         found = [Process(Record(**data)) for data in (await records.load()).values()]
         alive = await asyncio.to_thread(lambda: [process for process in found if process.members()])

@@ -67,6 +67,11 @@ class LocalFleet:
     def configure(self, settings: BackendSettings, template: Template) -> None:
         self._template = template
         self._starter.configure(template)
+        # An older version's workers keep their own stop signal, which may be another program's.
+        for record in (process.record for process in self._processes.values()):
+            if record.revision == template.revision and record.stop_signal != template.stop_signal:
+                record.stop_signal = template.stop_signal
+                self._save(record)
 
     def observe(self) -> FleetView:
         ended, self._ended = self._ended, []

@@ -8,11 +8,10 @@ import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from ebbtide.backends.local import system
+from ebbtide.backends.local import spawn, system
 from ebbtide.backends.local.claims import HOST
-from ebbtide.backends.local.spawn import Child
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.template import Template
+from ebbtide.model.template import StopSignal, Template
 from ebbtide.model.worker import GroupId, Instance
 
 LEFTOVER_GRACE = 5.0
@@ -35,9 +34,11 @@ class Record:
     started_at: float = 0.0
     pid: int = 0
     birth: str = ""
+    stop_signal: StopSignal = "SIGTERM"
     signalled: bool = False
     survivors_signalled: list[int] = field(default_factory=list)
-    """Those that got SIGTERM after the main process had gone. To RQ, a second means "quit now"."""
+    """The processes that were signalled after the main one had gone. They must not be signalled
+    again: to RQ, a second signal means "quit now"."""
 
     @property
     def group_id(self) -> GroupId:
@@ -63,7 +64,7 @@ def digest(token: str) -> str:
 
 
 class Process:
-    def __init__(self, record: Record, child: Child | None = None) -> None:
+    def __init__(self, record: Record, child: spawn.Child | None = None) -> None:
         """An adopted process is not our child, so its exit code cannot be known."""
         self.record = record
         self.instance = Instance(
@@ -85,6 +86,10 @@ class Process:
         # as long as someone has been watching.
         self._session_is_ours = child is not None or self.main_is_alive()
 
+    @property
+    def _stop_signal(self) -> signal.Signals:
+        return signal.Signals[self.record.stop_signal]
+
     def main_is_alive(self) -> bool:
         return system.birth(self.record.pid) == self.record.birth
 
@@ -99,9 +104,12 @@ class Process:
         return pids if self._session_is_ours else []
 
     def terminate(self) -> None:
-        """Only the main process: it knows best how to end its children's work."""
+        """Signals only the main process, which knows best how to end its children's work."""
         if self.main_is_alive():
-            system.send([self.record.pid], signal.SIGTERM)
+            # A shell would sit out SIGINT and pass nothing on. Once SIGTERM has ended it, the
+            # programs that it leaves get the stop signal.
+            is_shell = spawn.is_plain_shell(system.command_of(self.record.pid))
+            system.send([self.record.pid], signal.SIGTERM if is_shell else self._stop_signal)
         self.record.signalled = True
 
     async def kill(self) -> None:
@@ -142,7 +150,7 @@ class Process:
         told = self.record.survivors_signalled
         leaders = await asyncio.to_thread(system.leaders, left, at_least_one=not told)
         if new := [pid for pid in leaders if pid not in told]:
-            system.send(new, signal.SIGTERM)
+            system.send(new, self._stop_signal)
             told.extend(new)
             with contextlib.suppress(EbbtideError):  # The store reports its own failures.
                 await save(self.record)

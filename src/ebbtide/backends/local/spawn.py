@@ -3,8 +3,9 @@
 import contextlib
 import re
 import shutil
+import signal
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -14,6 +15,7 @@ from ebbtide.model.settings import Command
 # the pipe closes and the process exits, so there is never a worker that nobody knows of.
 _GATE = "read -r _ || exit 0; exec </dev/null; "
 _COMPOUND = re.compile(r"[;&|()`\n]")
+_TRAP = re.compile(r"\btrap\s")
 
 
 class Child(Protocol):
@@ -50,6 +52,24 @@ def abandon(children: Iterable[Child]) -> None:
         assert child.stdin
         child.stdin.close()
         child.wait()
+
+
+def is_plain_shell(command: Sequence[str]) -> bool:
+    """Whether a process is the shell of a pool's `run` line, and that line handles no signal."""
+    line = command[2] if len(command) > 2 else ""
+    return line.startswith(_GATE) and not _TRAP.search(line)
+
+
+def let_children_hear_signals() -> None:
+    """Replaces the signals that `ebbtide up &` and nohup ignore with handlers that do nothing.
+
+    A child inherits an ignored signal, and would never get its stop signal. It does not inherit
+    a handler.
+    """
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
+                signal.signal(number, lambda *_: None)
 
 
 def _gated(command: Command) -> list[str]:

@@ -98,6 +98,13 @@ def variables_of(pid: int) -> dict[str, str]:
         return {}
 
 
+def command_of(pid: int) -> list[str]:
+    try:
+        return psutil.Process(pid).cmdline()
+    except psutil.Error:
+        return []
+
+
 def send(pids: Iterable[int], signal: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -16,7 +16,9 @@ from ebbtide.model.kind import (
     PoolSpec,
 )
 from ebbtide.model.probe import path_alone
+from ebbtide.model.profile import Profile
 from ebbtide.model.signal import HoldProbe
+from ebbtide.model.template import Template
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker
 
 
@@ -30,6 +32,13 @@ class WorkersSettings(KindSettings):
     @classmethod
     def open(cls, context: KindContext) -> Kind:
         return Workers()
+
+    def template(self, profile: Profile | None) -> Template:
+        template = super().template(profile)
+        if "stop_timeout" in self.model_fields_set:
+            return template
+        # These workers fetch their own work, so one without a hold is not known to be idle.
+        return template.model_copy(update={"stop_timeout": None})
 
     def open_probes(self) -> Sequence[HoldProbe]:
         return [BusyProbe(self.busy_probe)] if self.busy_probe else []

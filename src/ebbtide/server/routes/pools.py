@@ -92,7 +92,7 @@ class Take(Drop):
     pid_namespace: Annotated[str, Field(max_length=64)] | None = None
     """What /proc/self/ns/pid links to. Without it, the process must be in the worker's session."""
     running: StrictBool = False
-    """The work began while the controller was away. Such a hold is never refused."""
+    """The work has already been taken, as in a framework's task. Such a hold is never refused."""
 
 
 @route("PUT", "/v1/holds/{name}", for_workers=True)
