@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.estate import HOLDER, Estate
+from tests.support.estate import HOLDER, SOLVE, Estate, job
 from tests.support.project import EBBTIDE
 from tests.support.servers import listens
 from tests.support.terminal import Terminal
@@ -110,6 +110,19 @@ def test_a_proxy_cuts_requests_off_only_on_a_second_ctrl_c(project, is_forced):
                 assert request.result(60) == server
             terminal.process.wait(timeout=60)
             assert "Traceback" not in terminal.screen
+
+
+def test_an_evaluator_finishes_its_job_however_often_it_is_signalled(project):
+    project.write("pools: {p: {kind: jobs, max_replicas: 1}}")
+    project.up()
+    [id] = project.client.submit([job(SOLVE)])
+    until(lambda: project.read("runs"))
+    repeat_signals(project.workers()[0]["pid"])
+    project.touch("open")
+    assert (project.client.wait([id], timeout=60), project.read("runs")) == (
+        {id: "succeeded"},
+        "1\n",
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -7,7 +7,7 @@ import click
 def evaluator() -> None:
     """Run jobs, as a worker of a jobs pool.
 
-    The first SIGINT or SIGTERM lets its jobs finish, and a second one kills them.
+    SIGINT or SIGTERM lets its jobs finish. Pressing Ctrl-C again kills them.
     """
     from ebbtide.evaluator.loop import main
 

@@ -10,7 +10,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from ebbtide import _transport
+from ebbtide import _ctrl_c, _transport
 from ebbtide.evaluator.devices import variables_by_slot
 from ebbtide.evaluator.output import BLOCK, BLOCKS_IN_ONE_REPORT
 from ebbtide.evaluator.run import Run
@@ -60,14 +60,17 @@ class _Evaluator:
                 continue
 
     def _leave(self) -> None:
-        if self._leaving:
-            for run in self._runs.values():
-                run.kill()
-            self._runs.clear()  # Unreported, so that they are run again elsewhere.
-        elif self._runs:
-            _say("leaving once the jobs have ended; a second signal kills them")
+        if self._runs and not self._leaving:
+            _say("leaving once the jobs have ended")
+            kill = partial(self._inbox.put, self._kill)
+            _ctrl_c.on_next_press(kill, "press Ctrl-C again to kill the jobs", _say)
         self._leaving = True
         self._interrupt()
+
+    def _kill(self) -> None:
+        for run in self._runs.values():
+            run.kill()
+        self._runs.clear()  # Unreported, so that they are run again elsewhere.
 
     def _interrupt(self) -> None:
         """A poll is given up for news. Any other report is answered soon enough."""
