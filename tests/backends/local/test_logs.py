@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -49,6 +51,24 @@ def test_a_follower_sees_each_line_once_also_across_a_rotation(log):
     second = logs.tail(log, 1, first.cursor)
     assert (first.text, second.text) == ("two\n", "three\nfour\n")
     assert logs.tail(log, 1, second.cursor).text == ""
+
+
+def test_nothing_is_lost_that_is_written_during_a_rotation(log, monkeypatch):
+    write(log, before := "a line\n" * 2000)
+    if subprocess.run(["fallocate", "-c", "-l4096", shutil.copy(log, f"{log}.trial")]).returncode:
+        pytest.skip("this file system cannot cut the start of a file")
+    monkeypatch.setattr(logs, "MAX_BYTES", 10_000)
+    cursor = logs.tail(log, 1).cursor
+
+    def after_a_write(shorten):
+        return lambda *arguments: (write(log, "late\n"), shorten(*arguments))[1]
+
+    monkeypatch.setattr(os, "ftruncate", after_a_write(os.ftruncate))
+    monkeypatch.setattr(logs, "_cut_start", after_a_write(logs._cut_start))
+    logs.rotate(log)
+    assert log.stat().st_size < 10_000
+    assert logs.previous_of(log).read_text() + log.read_text() == before + "late\n"
+    assert logs.tail(log, 1, cursor).text == "late\n"
 
 
 def test_a_flood_is_cut_to_its_end(log):

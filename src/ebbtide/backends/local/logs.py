@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Collection
 from pathlib import Path
@@ -13,6 +15,7 @@ MAX_BYTES = 10 * 2**20
 _MAX_READ = 2**20
 ROTATE_INTERVAL = 2.0
 _LAST_LINES = 5
+_FALLOC_FL_COLLAPSE_RANGE = 8
 ENDED_KEPT = 50
 """How many logs of workers that have ended are kept for each pool."""
 
@@ -24,29 +27,47 @@ def path_of(directory: Path, worker: str) -> Path:
     return directory / f"{worker}.log"
 
 
-def _previous(path: Path) -> Path:
+def previous_of(path: Path) -> Path:
     return path.with_name(f"{path.name}.1")
 
 
-def _is_full(path: Path) -> bool:
+def _size(path: Path) -> int:
     try:
-        return path.stat().st_size > MAX_BYTES
+        return path.stat().st_size
     except OSError:
-        return False
+        return 0
+
+
+def _is_full(path: Path) -> bool:
+    return _size(path) > MAX_BYTES
 
 
 def rotate(path: Path) -> None:
-    """Copies and truncates, because the worker holds the file open and cannot be told to reopen."""
+    """Shortens the file in place, because the worker holds it open and cannot be told to reopen."""
     with _rotating, contextlib.suppress(OSError):
         if not _is_full(path):
             return
         with path.open("r+b") as log:
-            log.seek(max(0, path.stat().st_size - 2 * MAX_BYTES))
-            data = log.read(2 * MAX_BYTES)
-            # What is written between the last read and the truncation is lost. Keep that short.
-            late = log.read(MAX_BYTES)
-            os.ftruncate(log.fileno(), 0)
-        _previous(path).write_bytes(data + late)
+            facts = path.stat()
+            log.seek(start := max(0, facts.st_size - 2 * MAX_BYTES))
+            data = log.read(facts.st_size - start)
+            blocks = (facts.st_size - 1) // facts.st_blksize * facts.st_blksize
+            if blocks > start and _cut_start(log.fileno(), blocks):
+                data = data[: blocks - start]
+            else:
+                # What is written between this read and the truncation is lost. Keep that short.
+                late = log.read(MAX_BYTES)
+                os.ftruncate(log.fileno(), 0)
+                data += late
+        previous_of(path).write_bytes(data)
+
+
+def _cut_start(descriptor: int, length: int) -> bool:
+    """Removes whole blocks and loses no concurrent write. False if the file system cannot."""
+    if sys.platform != "linux":
+        return False
+    span = ctypes.c_int64(0), ctypes.c_int64(length)
+    return bool(ctypes.CDLL(None).fallocate(descriptor, _FALLOC_FL_COLLAPSE_RANGE, *span) == 0)
 
 
 def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
@@ -57,7 +78,10 @@ def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
         if start <= size:
             data = _read(path, start, size)
         else:  # It has been rotated since.
-            data = (_read_previous(path, start) + _read(path, 0, size))[-_MAX_READ:]
+            # A follower that had read into the block which stayed goes on inside it.
+            seen = start - _size(previous_of(path))
+            seen = seen if 0 < seen <= min(size, path.stat().st_blksize) else 0
+            data = (_read_previous(path, start) + _read(path, seen, size))[-_MAX_READ:]
     else:
         data = _read(path, 0, size)
         if len(data) == size and data.count(b"\n") < lines:
@@ -73,7 +97,7 @@ def _read(path: Path, start: int, end: int) -> bytes:
 
 
 def _read_previous(path: Path, start: int) -> bytes:
-    previous = _previous(path)
+    previous = previous_of(path)
     try:
         size = previous.stat().st_size
         return _read(previous, min(start, size), size)
@@ -86,7 +110,7 @@ def prune(directory: Path, live: Collection[str]) -> None:
         ended = [path for path in directory.glob("*.log") if path.stem not in live]
         for path in sorted(ended, key=lambda path: path.stat().st_mtime)[:-ENDED_KEPT]:
             path.unlink()
-            _previous(path).unlink(missing_ok=True)
+            previous_of(path).unlink(missing_ok=True)
 
 
 async def rotate_forever(log: Path) -> None:
