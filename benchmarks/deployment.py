@@ -90,7 +90,7 @@ def timed(api: Api, watch: HTTPResponse, scale: Callable[[int], object]) -> floa
 
 
 def measure(home: Path, api: Api) -> None:
-    client = Client(state=home / ".ebbtide")
+    client = Client(state=home / "state")
 
     def directly(count: int) -> None:
         api.request("PATCH", f"{DEPLOYMENTS}/bare/scale", {"spec": {"replicas": count}})
@@ -126,10 +126,11 @@ def in_cluster(home: Path) -> None:
     }
     (home / "ebbtide.yaml").write_text(json.dumps({"backend": "kubernetes", "pools": {"p": pool}}))
     command = [sys.executable, "-m", "ebbtide", "up", "--listen", "127.0.0.1:0"]
+    command += ["--state", str(home / "state")]
     with (home / "log").open("w") as log:
         controller = subprocess.Popen(command, cwd=home, stdout=log)
     try:
-        until(lambda: (home / ".ebbtide/endpoint.json").exists())
+        until(lambda: (home / "state/endpoint.json").exists())
         measure(home, api)
     finally:
         controller.terminate()

@@ -21,6 +21,10 @@ from ebbtide.model.errors import EbbtideError
 
 PATIENCE = 300
 
+# Controllers would otherwise leave their state in the real home.
+_STATE_HOME = tempfile.TemporaryDirectory(prefix="ebbtide-benchmarks-")
+os.environ["XDG_STATE_HOME"] = _STATE_HOME.name
+
 
 class Controller(NamedTuple):
     home: Path

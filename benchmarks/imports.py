@@ -14,7 +14,9 @@ ENTRANCES = {
 }
 LIGHT = {
     "_assignments",
+    "_ctrl_c",
     "_holding",
+    "_state",
     "_transport",
     "_waiting",
     "cli",

@@ -31,7 +31,7 @@ from harness import (
     write,
 )
 
-from ebbtide import Client
+from ebbtide import Client, _state
 from ebbtide.dask import Cluster
 
 ROUND = 12.0
@@ -162,7 +162,7 @@ def _are_placed(client: Client) -> bool:
 
 
 def sample(home: Path, pid: int) -> Sample:
-    [path] = (home / ".ebbtide").glob("*.db")
+    [path] = _state.find(home / ".ebbtide").glob("*.db")
     with contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as store:
         sizes = dict(store.execute("SELECT name, sum(pgsize) / 1024 FROM dbstat GROUP BY name"))
     history = sum(size for name, size in sizes.items() if "history" in name)

@@ -32,6 +32,8 @@ def pytest_configure(config):
         run = Run()
         config.add_cleanup(run.close)
         config.stash[_RUN_DIRECTORY] = run.directory
+    # Controllers would otherwise leave their state in the real home.
+    os.environ["XDG_STATE_HOME"] = str(config.stash[_RUN_DIRECTORY] / "state")
 
 
 @pytest.hookimpl(optionalhook=True)

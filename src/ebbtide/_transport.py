@@ -17,11 +17,9 @@ if TYPE_CHECKING:
     from socket import socket as Socket
     from ssl import SSLContext
 
-STATE_DIRECTORY = ".ebbtide"
 ENDPOINT_FILE = "endpoint.json"
 TOKEN_FILE = "token"
-ELSEWHERE_FILE = "elsewhere"
-"""In the default state directory: the path of the one that `up --state` uses instead."""
+CERTIFICATE_FILE = "certificate.pem"
 POD_TOKEN_FILE = Path("/var/run/secrets/ebbtide/token")
 
 REDIAL = 0.25
@@ -66,11 +64,6 @@ class Endpoint(NamedTuple):
 
 
 Connections = dict[Endpoint, list[tuple["HTTPConnection", str]]]
-
-
-def usual_state() -> Path:
-    """The state directory of the controller that runs in the current directory."""
-    return Path(read_text(Path(STATE_DIRECTORY, ELSEWHERE_FILE)) or STATE_DIRECTORY)
 
 
 def read_text(path: Path) -> str | None:

@@ -5,10 +5,9 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from ebbtide import _transport, _waiting
+from ebbtide import _state, _transport, _waiting
 from ebbtide._transport import Endpoint, route
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.submitted import UNSUCCESSFUL, Submitted, about_existing
@@ -24,7 +23,7 @@ class Client:
     """Replies are the API's JSON, and failures are `EbbtideError`s. Threads may share one.
 
     Without arguments it uses `EBBTIDE_URL` and `EBBTIDE_TOKEN`, or else finds the controller that
-    runs in the current directory.
+    runs in the current directory, or in a folder above it.
     """
 
     def __init__(
@@ -196,7 +195,9 @@ class Client:
                 if not ids:
                     raise
                 raise type(error)(f"{len(ids)} jobs were submitted; of the rest, {error}") from None
-            ids.existing |= {j["id"]: j["state"] for j in reply["existing"] if j["id"] not in seen}
+            ids.existing |= {
+                j["id"]: j["state"] for j in reply.get("existing", ()) if j["id"] not in seen
+            }
             ids.extend(reply["ids"])
             seen.update(reply["ids"])
         return ids
@@ -241,9 +242,13 @@ class Client:
 
     def _find(self, token: str | None = None) -> tuple[Endpoint, str]:
         """For each request, because a controller that restarts may listen elsewhere."""
-        state = Path(self._state or _transport.usual_state())
-        local = _transport.read_endpoint(state / _transport.ENDPOINT_FILE)
         token, ca_file = token or self._token, self._ca_file
+        if self._url and token and (ca_file or not self._url.startswith("https:")):
+            return Endpoint(self._url, ca_file), token.strip()
+        state = _state.find(self._state)
+        # A pointer that leads nowhere was copied, and has the address of the original's controller.
+        is_copy = _state.is_pointer(state)
+        local = None if is_copy else _transport.read_endpoint(state / _transport.ENDPOINT_FILE)
         url = self._url or (local.url if local else None)
         if url is None:
             raise EbbtideError(
@@ -252,7 +257,9 @@ class Client:
             )
         # The token on disk is for that controller alone.
         if local and url.rstrip("/") in (local.url, local.url.partition("://")[2]):
-            token = token or _transport.read_text(state / _transport.TOKEN_FILE)
+            # A job runs in the project's folder, but is not thereby its administrator.
+            if self._state or "EBBTIDE_JOB" not in os.environ:
+                token = token or _transport.read_text(state / _transport.TOKEN_FILE)
             ca_file = ca_file or local.ca_file
         if not token:
             raise EbbtideError("there is no token for this controller; set EBBTIDE_TOKEN")

@@ -15,7 +15,7 @@ class Api:
     def __init__(self, project):
         self.project = project
         self.address = json.loads(project.read(".ebbtide/endpoint.json"))["url"][len("http://") :]
-        self.admin = project.read(".ebbtide/token")
+        self.admin = project.token
         self.worker = until(lambda: project.read("token").strip())
 
     def __call__(self, method, path, body=None, token=None):

@@ -29,7 +29,7 @@ def test_either_serves_clients_and_keda_through_a_cut_and_a_clean_stop(postgres,
         first, second = pair.roles()
 
         def check(leader, follower, count):
-            token = follower.read(".ebbtide/token")
+            token = follower.token
             through = Client("{}:{}".format(*follower.address), token)
             through.event("load", count)
             assert through.job(through.submit([LARGE_JOB] * 100)[-1])["state"] == "pending"

@@ -56,10 +56,10 @@ def test_work_outlasts_a_freeze_a_kill_a_move_to_postgresql_and_its_crash(projec
 
         move = "restore", ".ebbtide/state.db"
         estate.write(store=(url := server.new_store()))
-        assert "a controller is using .ebbtide/state.db" in project.run(*move, code=1)
+        assert f"a controller is using {project.state}/state.db" in project.run(*move, code=1)
         project.stop(signal.SIGKILL)
         project.run(*move)
-        assert contents(url) == contents(project.directory / move[1])
+        assert contents(url) == contents(project.state / "state.db")
         project.up()
         assert "state.db is not used" in project.log
         sender.goes_on()

@@ -42,7 +42,7 @@ def test_a_store_that_has_lost_its_log_is_refused_and_a_backup_brings_it_back(pr
 def test_a_newer_store_is_refused_untouched(project, store_url):
     project.write(json.dumps({"store": store_url, "pools": {}}))
     project.run("restore", str(filled(project.directory / "filled.db")))
-    path = project.directory / ".ebbtide/state.db"
+    path = project.state / "state.db"
     sql(store_url or path, "UPDATE ebbtide_version SET version_num = '9999'")
 
     def all_of_it():

@@ -87,7 +87,7 @@ def test_an_exclusive_owner_stops_when_its_lease_runs_out(project, history, hang
     project.stop(signal.SIGKILL)
     if hangs:
         until(lambda: worker["pid"] not in {each.pid for each in project.descendants()})
-        assert "the lease ran out" in project.read(f".ebbtide/logs/p/{worker['id']}.log")
+        assert "the lease ran out" in project.read(project.state / f"logs/p/{worker['id']}.log")
     else:
         until(lambda: not history.check_one_owner())
     project.up()

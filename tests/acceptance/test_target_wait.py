@@ -50,7 +50,7 @@ def test_pools_learn_remember_after_a_crash_and_export_what_simulate_reads(proje
         return sum(each["count"] for each in client.history(pool) if each["duration"])
 
     def saved():
-        with contextlib.closing(sqlite3.connect(project.directory / ".ebbtide/state.db")) as db:
+        with contextlib.closing(sqlite3.connect(project.state / "state.db")) as db:
             values = db.execute("SELECT value FROM records WHERE key LIKE 'learnt/%'").fetchall()
         return sum(json.loads(value)["policy"]["service"]["finished"] > 0 for (value,) in values)
 

@@ -77,10 +77,6 @@ class Site(Project):
     def url(self):
         return json.loads(self.read(".ebbtide/endpoint.json"))["url"]
 
-    @property
-    def token(self):
-        return self.read(".ebbtide/token").strip()
-
     def ask(self, method, path, token, body=None):
         connection = HTTPConnection(self.url.removeprefix("http://"), timeout=30)
         try:

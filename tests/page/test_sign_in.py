@@ -4,18 +4,17 @@ import signal
 
 from ebbtide.server.routes import ROUTES
 from tests.page.site import TOGETHER
-from tests.support.waiting import until
 
 pytestmark = TOGETHER
 
 _KEPT = "JSON.stringify([{...localStorage}, {...sessionStorage}, document.cookie])"
 
 
-def test_the_link_of_up_signs_in_once_and_leaves_no_secret(own_site, browser):
+def test_a_link_signs_in_once_and_leaves_no_secret(own_site, browser):
     site = own_site
     site.write("pools: {holder: {run: work, min_replicas: 0, max_replicas: 0}}")
     site.up()
-    link, code = until(lambda: re.search(r"(http\S+#code=(\S+))", site.log)).groups()
+    link, code = re.search(r"(http\S+#code=(\S+))", site.run("page")).groups()
     browser.open(link)
     browser.shows("holder")
 
@@ -24,7 +23,7 @@ def test_the_link_of_up_signs_in_once_and_leaves_no_secret(own_site, browser):
     assert site.token not in link + site.log + history + browser.run(_KEPT)
     assert session not in site.log + history + " ".join(browser.requests)
     assert code not in browser.run("location.href") + " ".join(browser.requests)
-    stored = b"".join(file.read_bytes() for file in site.directory.glob(".ebbtide/state.db*"))
+    stored = b"".join(file.read_bytes() for file in site.state.glob("state.db*"))
     assert session.encode() not in stored and code.encode() not in stored
 
     browser.use("button", "Sign out")

@@ -74,7 +74,7 @@ class Live:
         self.project, self.client = project, project.client
         self.process = psutil.Process(project.process.pid)
         self.url = json.loads(project.read(".ebbtide/endpoint.json"))["url"]
-        self.admin = project.read(".ebbtide/token").strip()
+        self.admin = project.token
         self.ports = {
             name: int(re.search(rf"{words}127.0.0.1:(\d+)", project.log)[1])
             for name, words in (

@@ -203,7 +203,7 @@ def test_kedas_port_refuses_large_and_damaged_messages(live):
 
 def test_a_log_is_read_in_parts(live):
     name, _ = live.worker("shards")
-    log = live.project.directory / ".ebbtide" / "logs" / "shards" / f"{name}.log"
+    log = live.project.state / "logs" / "shards" / f"{name}.log"
     log.write_bytes(b"x" * 3 * MIB)
     path = f"/v1/pools/shards/workers/{name}/logs?lines=100000"
     assert 0 < len(live.send("GET", path, token=live.admin)[1]["text"]) <= MIB

@@ -81,7 +81,7 @@ def test_a_workers_connection_outlasts_any_number_of_strangers(live):
 
 def test_those_with_a_token_who_stop_sending_or_reading_make_way_too(live):
     name, _ = live.worker("plain")
-    with (live.project.directory / ".ebbtide" / "logs" / "plain" / f"{name}.log").open("a") as log:
+    with (live.project.state / "logs" / "plain" / f"{name}.log").open("a") as log:
         log.write(("x" * 999 + "\n") * 1000)
     admin = f"Authorization: Bearer {live.admin}"
     follow = head(f"GET /v1/pools/plain/workers/{name}/logs?lines=1000", admin) * 8

@@ -60,7 +60,7 @@ class Pair:
 
     @property
     def client(self):
-        return Client(self.url, self.members[0].read(".ebbtide/token"), timeout=15)
+        return Client(self.url, self.members[0].token, timeout=15)
 
     def roles(self):
         """The leader and its follower, once it has one."""

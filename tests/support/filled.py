@@ -49,9 +49,7 @@ def _fill(project, estate):
 
     def has_learnt():
         query = "SELECT value FROM records WHERE key IN ('learnt/default', 'learnt/mesh/solve')"
-        saved = [
-            json.loads(value) for [value] in sql(project.directory / ".ebbtide/state.db", query)
-        ]
+        saved = [json.loads(value) for [value] in sql(project.state / "state.db", query)]
         return sum(each["policy"]["service"]["finished"] > 0 for each in saved) == 2
 
     until(lambda: has_learnt() and all(list(client.history(pool)) for pool in ("api", "solvers")))
@@ -68,7 +66,8 @@ def _scrub(db):
 
 def main():
     with tempfile.TemporaryDirectory() as directory:
-        project = Project(Path(directory))
+        (project := Project(Path(directory, "project"))).directory.mkdir()
+        project.environment["XDG_STATE_HOME"] = directory
         with contextlib.closing(project), contextlib.closing(Estate(project)) as estate:
             _fill(project, estate)
             project.run("backup", "backup.db")

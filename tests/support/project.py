@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ebbtide import Client, EbbtideError
+from ebbtide import Client, EbbtideError, _state
 from tests.support.forking import Forked
 from tests.support.waiting import until
 
@@ -85,6 +85,15 @@ class Project:
     @property
     def log(self):
         return self.read("up.log")
+
+    @property
+    def state(self):
+        """The state directory that `.ebbtide` points to."""
+        return _state.find(self.directory / ".ebbtide")
+
+    @property
+    def token(self):
+        return self.read(self.state / "token")
 
     def read(self, name):
         path = self.directory / name

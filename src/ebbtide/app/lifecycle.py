@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ebbtide._transport import STATE_DIRECTORY
+from ebbtide._state import POINTER
 from ebbtide.app.following import Follower
 from ebbtide.app.options import Options
 from ebbtide.app.process import Process, open_process
@@ -45,7 +45,7 @@ async def running(options: Options) -> AsyncIterator[System]:
 async def serve(options: Options, show: Show, *, keep_workers: bool) -> None:
     """Until SIGINT or SIGTERM. `show` runs for as long as this controller leads."""
     async with open_process(options) as process:
-        with process.state.signposted(Path(STATE_DIRECTORY)):
+        with process.state.signposted(Path(POINTER)):
             lifecycle = _Lifecycle(process, show, keep_workers)
             if process.election:
                 await lifecycle.take_turns(process.election)

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebbtide import _transport
 from ebbtide.model.secrets import Redactor
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
     file: Path
-    state: Path = Path(_transport.STATE_DIRECTORY)
+    state: Path | None = None
     listen: str | None = None
     advertise: str | None = None
     tls_cert: Path | None = None
@@ -23,6 +22,8 @@ class Options:
     backend: str | None = None
     dry_run: bool = False
     no_proxy: bool = False
+    on_terminal: bool = False
+    """Whether the log goes to a terminal and nowhere else, so that it may have a sign-in code."""
     redact: Redactor = field(default_factory=Redactor)
     content: bytes | None = None
     """For a file that is not on disk. `file` then only says what paths are relative to."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ebbtide import config
-from ebbtide._transport import Endpoint
+from ebbtide._transport import CERTIFICATE_FILE, Endpoint
 from ebbtide.app.options import Options
 from ebbtide.app.reloading import Reloader
 from ebbtide.externalscaler import GRPC
@@ -21,6 +21,7 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.secrets import secrets_within
 from ebbtide.model.text import plural, quoted
 from ebbtide.server import listen
+from ebbtide.store import location
 from ebbtide.store.directory import StateDirectory
 from ebbtide.store.engines import POSTGRES
 from ebbtide.store.file import StoreFile
@@ -75,10 +76,17 @@ async def open_process(options: Options) -> AsyncIterator[Process]:
             "several controllers need a PostgreSQL 'store'; add one, or drop --peer-host"
         )
     tls = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
-    state = StateDirectory(options.state)
 
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(state.locked())
+        state = stack.enter_context(
+            location.occupied(
+                options.state,
+                loaded.directory,
+                has_local_workers=_is_local(loaded) and not options.content,
+                may_move=not options.dry_run,
+            )
+        )
+        log.info("the state is in %s", state.path)
         token = _given_token() or state.token()
         # Workers inherit every variable, and may print one.
         inherited = secrets_within(dict(os.environ))
@@ -164,7 +172,9 @@ def _listen(options: Options, state: StateDirectory) -> tuple[socket.socket, End
         ports = [(last and urlsplit(last.url).port) or listen.USUAL_PORT, 0]
         choices = [Address(LOOPBACK, port) for port in ports]
     # A copy, because the original may be renewed while we still serve this one.
-    trusted = options.tls_cert and state.write("certificate.pem", options.tls_cert.read_bytes())
+    trusted = options.tls_cert and state.write_public(
+        CERTIFICATE_FILE, f"{listen.certificates_in(options.tls_cert)}\n".encode()
+    )
     listener, address = listen.bind(choices)
     if options.advertise:
         address = Address(options.advertise, address.port)

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import logging
 import os
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -88,9 +86,9 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
         await stack.enter_async_context(process.reloader.watching(apply, report))
         await stack.enter_async_context(background(controller.context.watchdog.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
-        is_local = ipaddress.ip_address(process.listener.getsockname()[0]).is_loopback
-        is_private = is_local or bool(sys.stdout and sys.stdout.isatty())
-        invitation = await api.sign_in.invitation(process.endpoint.url, is_private=is_private)
+        invitation = await api.sign_in.invitation(
+            process.endpoint.url, is_private=options.on_terminal
+        )
         log.info("running %s%s", process.summary, dry_run)
         log.info("%s", invitation)
         yield System(controller, process.endpoint.url, servers.aclose)

@@ -12,7 +12,7 @@ from ebbtide.cli._output import note
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 
 _COMMANDS = (
-    *("up", "proxy", "page", "demo", "init"),
+    *("up", "proxy", "page", "token", "demo", "init"),
     *("validate", "check", "plan", "simulate", "place", "import", "manifests"),
     *("status", "explain", "export", "logs", "event", "pause", "resume", "drain", "hold"),
     *("submit", "jobs", "evaluator", "tenants"),

@@ -19,6 +19,8 @@ from ebbtide.model.secrets import Redactor
 if TYPE_CHECKING:
     from rich.live import Live
 
+log = logging.getLogger(__name__)
+
 _REFRESH_INTERVAL = 0.25
 _MAX_WAITING_LINES = 10_000
 _FIELDS = ("pool", "worker", "desired")
@@ -38,6 +40,7 @@ class Console(logging.Handler):
         self._redact = redact
         self._as_json = as_json
         self._waiting: queue.Queue[Callable[[], object] | None] = queue.Queue(_MAX_WAITING_LINES)
+        self._skipped = 0
         self._live = _live_view() if live else None
 
     @contextlib.contextmanager
@@ -93,10 +96,15 @@ class Console(logging.Handler):
                 output.write(f"{line}\n".encode())
 
     def _later(self, action: Callable[[], object] | None) -> None:
-        with contextlib.suppress(queue.Full):
+        try:
             self._waiting.put_nowait(action)
+        except queue.Full:
+            self._skipped += 1
 
     def _write(self) -> None:
         while action := self._waiting.get():
             with contextlib.suppress(OSError, SystemExit):  # The reader has gone; we have not.
                 action()
+            if self._skipped and self._waiting.empty():
+                skipped, self._skipped = self._skipped, 0
+                log.warning("skipped %d lines, since nobody was reading this output", skipped)

@@ -8,14 +8,20 @@ from typing import Any
 
 import click
 
+from ebbtide._state import DEFAULT_FILE
 from ebbtide.client import Client
 from ebbtide.model.text import quoted, suggest
-
-DEFAULT_FILE = "ebbtide.yaml"
 
 file = click.argument("file", type=click.Path(path_type=Path, readable=False), default=DEFAULT_FILE)
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 json_lines = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line.")
+state = click.option(
+    "--state",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    envvar="EBBTIDE_STATE",
+    help="The controller's state directory. Also EBBTIDE_STATE.",
+)
 
 
 def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:

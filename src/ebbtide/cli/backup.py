@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from ebbtide import _state
 from ebbtide.cli import _options, _store
 from ebbtide.cli._output import say, say_json
 
@@ -9,9 +10,9 @@ from ebbtide.cli._output import say, say_json
 @click.command()
 @click.argument("target", metavar="BACKUP", type=click.Path(path_type=Path, readable=False))
 @_options.file
-@_store.state
+@_options.state
 @_options.json
-def backup(target: Path, file: Path, state: Path, as_json: bool) -> None:
+def backup(target: Path, file: Path, state: Path | None, as_json: bool) -> None:
     """Copy the store to a new file.
 
     The controller may be running. FILE (by default ebbtide.yaml) says which store it has.
@@ -23,7 +24,7 @@ def backup(target: Path, file: Path, state: Path, as_json: bool) -> None:
 
     if str(target) == "-":
         raise click.UsageError("a backup cannot go to standard output; name a file")
-    store = store_in(file) or StateDirectory(state).database
+    store = store_in(file) or StateDirectory(_state.find(state)).database
     rows = back_up(store, target)
     if as_json:
         say_json({"store": shown(store), "backup": str(target), "rows": rows})

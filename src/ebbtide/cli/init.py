@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from ebbtide._state import DEFAULT_FILE
 from ebbtide.cli import _options
 from ebbtide.cli._output import say
 from ebbtide.model.errors import BadInput
@@ -34,5 +35,5 @@ def init(file: Path) -> None:
         raise BadInput(f"{file} exists already; name another file") from None
     except OSError as error:
         raise BadInput(f"cannot write {file}: {error.strerror}") from None
-    argument = "" if file == Path(_options.DEFAULT_FILE) else f" {file}"
+    argument = "" if file == Path(DEFAULT_FILE) else f" {file}"
     say(f"Wrote {file}. Run 'ebbtide up{argument}', and beside it 'ebbtide event work 30'.")

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from ebbtide import _state
 from ebbtide.cli import _options, _store
 from ebbtide.cli._output import say, say_json
 
@@ -9,20 +10,25 @@ from ebbtide.cli._output import say, say_json
 @click.command()
 @click.argument("source", metavar="BACKUP", type=click.Path(path_type=Path))
 @_options.file
-@_store.state
+@_options.state
 @_options.json
-def restore(source: Path, file: Path, state: Path, as_json: bool) -> None:
+def restore(source: Path, file: Path, state: Path | None, as_json: bool) -> None:
     """Fill an empty store from a backup.
 
     The controller must be stopped. FILE (by default ebbtide.yaml) says which store it has. To move
     from SQLite to PostgreSQL, add 'store' to the file and restore .ebbtide/state.db.
     """
     from ebbtide.config import store_in
-    from ebbtide.store import backup
+    from ebbtide.store import backup, location
     from ebbtide.store.directory import StateDirectory
     from ebbtide.store.engines import shown
 
-    url, directory = store_in(file), StateDirectory(state)
+    url, directory = store_in(file), StateDirectory(_state.find(state))
+    if not source.exists() and (moved := _state.find(source.parent) / source.name).exists():
+        source = moved
+    if source.is_file() and (_state.is_pointer(directory.path) or not directory.path.exists()):
+        with location.occupied(state, file.absolute().parent, may_move=False) as made:
+            directory = made
     rows = backup.restore(source, directory, url)
     store = shown(url or directory.database)
     if as_json:

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from ebbtide._transport import STATE_DIRECTORY
 from ebbtide.cli import _options
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -30,10 +29,9 @@ def _flag(option: str) -> str:
     "--state",
     metavar="DIR",
     type=click.Path(path_type=Path),
-    default=STATE_DIRECTORY,
     envvar="EBBTIDE_STATE",
-    show_default=True,
-    help="Where the store, the token and the workers' logs are kept. Also EBBTIDE_STATE.",
+    help="Where the store, the token and the workers' logs are kept. Also EBBTIDE_STATE. "
+    "By default under ~/.local/state/ebbtide.",
 )
 @click.option("--tls-cert", type=_PEM, help="Serve HTTPS with this certificate chain.")
 @click.option("--tls-key", type=_PEM, help="Its key, if that is in another file.")
@@ -64,12 +62,12 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
 
     gc.freeze()
     gc.enable()
-    options = app.Options(**arguments)
+    options = app.Options(**arguments, on_terminal=sys.stdout.isatty())
     for option, needed in _NEEDS:
         if arguments[option] and not any(arguments[each] for each in needed):
             flags = " or ".join(map(_flag, needed))
             raise click.UsageError(f"{_flag(option)} needs {flags}")
-    live = sys.stdout.isatty() and not plain and not as_json
+    live = options.on_terminal and not plain and not as_json
     console = Console(options.redact, as_json=as_json, live=live)
 
     async def run() -> None:

@@ -64,7 +64,7 @@ def main() -> None:
         text = "; ".join(problem.message for problem in problems) or str(error)
         print(json.dumps({"error": text, "bad_input": isinstance(error, BadInput)}), flush=True)
     finally:
-        shutil.rmtree(options.state, ignore_errors=True)
+        shutil.rmtree(order["state"], ignore_errors=True)
 
 
 if __name__ == "__main__":

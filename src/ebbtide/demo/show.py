@@ -51,9 +51,14 @@ async def run(
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
 
     with tempfile.TemporaryDirectory(prefix="ebbtide-demo-") as name:
-        home = Path(name)
+        (home := Path(name, "project")).mkdir()
         os.environ["DASK_TEMPORARY_DIRECTORY"] = name
-        options = app.Options(_prepare(home, dask), state=home / ".ebbtide", listen="127.0.0.1:0")
+        options = app.Options(
+            _prepare(home, dask),
+            state=Path(name, "state"),
+            listen="127.0.0.1:0",
+            on_terminal=sys.stdout.isatty(),
+        )
         async with app.running(options) as system:
             if seconds is not None:
                 log.info("for another link, run: ebbtide page --state %s", options.state)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.store.database import FAILURES
-from ebbtide.store.directory import StateDirectory, is_in_use
+from ebbtide.store.directory import StateDirectory, flush, is_in_use
 from ebbtide.store.engines import POSTGRES, engine_for, shown
 from ebbtide.store.file import FileFault, StoreFile, cause_of, is_damage, version_in
 from ebbtide.store.migrate import migrate
@@ -126,7 +126,7 @@ def _draft(directory: Path) -> Iterator[Path]:
 
 
 def _publish(draft: Path, target: Path) -> None:
-    _flush(draft)
+    flush(draft)
     try:
         os.link(draft, target)  # Unlike a rename, it fails if the name has been taken meanwhile.
     except OSError as error:
@@ -134,15 +134,7 @@ def _publish(draft: Path, target: Path) -> None:
             raise
         target.touch(mode=0o600, exist_ok=False)  # This file system has no links.
         draft.replace(target)
-    _flush(target.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    flush(target.parent)
 
 
 @contextlib.contextmanager

@@ -10,23 +10,30 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from ebbtide import _transport
+from ebbtide import _state, _transport
 from ebbtide._transport import Endpoint
 from ebbtide.model.errors import EbbtideError
 
+DATABASE_FILE = "state.db"
+LOCK_FILE = "lock"
+LOGS = "logs"
+
 
 class StateDirectory:
-    def __init__(self, path: Path) -> None:
+    """Owns the small files beside the store, and the public copies of them in the `pointer`."""
+
+    def __init__(self, path: Path, pointer: Path | None = None) -> None:
         self.path = path.absolute()
-        self.database = self.path / "state.db"
+        self.pointer = pointer
+        self.database = self.path / DATABASE_FILE
         self.endpoint_file = self.path / _transport.ENDPOINT_FILE
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system drops the lock when its process dies, however it dies."""
-        with self._reporting():
+        with self.reporting():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self.path / "lock").open("a+")
+            lock = (self.path / LOCK_FILE).open("a+")
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -36,18 +43,25 @@ class StateDirectory:
                     f"another controller (pid {lock.read(20).strip() or 'unknown'}) is using the "
                     f"state directory {self.path}; stop it, or choose another with --state"
                 ) from None
-            with self._reporting():
+            with self.reporting():
                 os.ftruncate(lock.fileno(), 0)
                 os.write(lock.fileno(), b"%d\n" % os.getpid())
-            yield
+                directory = os.open(self.path, os.O_RDONLY)
+            try:
+                # systemd deletes old files in /var/tmp, but not in a directory that is locked.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(directory, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                yield
+            finally:
+                os.close(directory)
 
     def identity(self) -> str:
         """Names the lock itself, so whoever has it knows that any namesake has died.
 
         A name that was kept in a file would be copied with the directory.
         """
-        with self._reporting():
-            lock = (self.path / "lock").stat()
+        with self.reporting():
+            lock = ((self.pointer or self.path) / LOCK_FILE).stat()
         boot = _transport.read_text(Path("/proc/sys/kernel/random/boot_id"))
         facts = socket.gethostname(), boot, lock.st_dev, lock.st_ino
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
@@ -63,13 +77,20 @@ class StateDirectory:
         return _transport.read_endpoint(self.endpoint_file)
 
     def publish(self, endpoint: Endpoint) -> None:
-        self.write(self.endpoint_file.name, json.dumps(endpoint._asdict()).encode())
+        self.write_public(self.endpoint_file.name, json.dumps(endpoint._asdict()).encode())
+
+    def write_public(self, name: str, content: bytes) -> Path:
+        """Also into the pointer, where workers look that started before the state moved out."""
+        if self.pointer:
+            with contextlib.suppress(EbbtideError):  # The folder may have been renamed or cleaned.
+                StateDirectory(self.pointer).write(name, content)
+        return self.write(name, content)
 
     @contextlib.contextmanager
     def signposted(self, usual: Path) -> Iterator[None]:
         """Lets commands that look in the usual directory find this one."""
-        sign = usual / _transport.ELSEWHERE_FILE
-        if usual.resolve() == self.path.resolve():
+        sign = usual / _state.ELSEWHERE_FILE
+        if usual.resolve() == (self.pointer or self.path).resolve():
             sign.unlink(missing_ok=True)
         elif not is_in_use(usual):
             with contextlib.suppress(OSError):  # The current directory may be read-only.
@@ -86,14 +107,15 @@ class StateDirectory:
     def write(self, name: str, content: bytes) -> Path:
         """For this user alone, and whole or not at all."""
         draft = self.path / f"{name}.new"
-        with self._reporting():
+        with self.reporting():
             draft.unlink(missing_ok=True)
             draft.touch(mode=0o600, exist_ok=False)
             draft.write_bytes(content)
+            flush(draft)
             return draft.replace(self.path / name)
 
     @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -101,9 +123,17 @@ class StateDirectory:
             raise EbbtideError(f"cannot use the state directory {self.path}: {cause}") from None
 
 
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def is_in_use(directory: Path) -> bool:
     try:
-        with (directory / "lock").open() as lock:
+        with (directory / LOCK_FILE).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)

@@ -11,6 +11,7 @@ from typing import Any
 from ebbtide._transport import pid_namespace
 from ebbtide.backends.local import logs, system
 from ebbtide.backends.local.machine import Machine
+from ebbtide.backends.local.moved_log import MovedLog
 from ebbtide.backends.local.process import Process, Record
 from ebbtide.backends.local.starter import Starter
 from ebbtide.backends.local.usage import CpuMeter, MemoryMeter
@@ -192,12 +193,17 @@ class LocalFleet:
     async def _supervise(self, process: Process, probe: ReadinessProbe | None) -> None:
         record, log = process.record, self._log(process.record.name)
         dry_run = self._context.dry_run
-        helpers = [] if dry_run else [self._run(logs.rotate_forever(log))]
+        moved = None if dry_run else MovedLog.find(record.pid, log)
+        helpers = (
+            [] if dry_run else [self._run(moved.follow() if moved else logs.rotate_forever(log))]
+        )
         if probe:
             helpers.append(self._run(self._follow_readiness(process, probe)))
         code = await process.wait(None if dry_run else self._save)
         for helper in helpers:
             helper.cancel()
+        if moved:
+            await asyncio.to_thread(moved.close)
 
         live = {record.name for record in self._machine.by_token.values()}
         output = "" if dry_run else await asyncio.to_thread(logs.finish, log, live)

@@ -46,7 +46,7 @@ class SignIn:
         """By digest, when each ends."""
 
     async def invitation(self, url: str, *, is_private: bool) -> str:
-        """A log that others may read, of a controller that they may reach, gets no code."""
+        """Only a terminal is private. A log gets no code, since whoever read it could sign in."""
         await self._load()
         if not is_private:
             return f"the page is at {url}/; 'ebbtide page' prints a link that signs in"

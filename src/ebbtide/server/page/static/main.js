@@ -75,7 +75,7 @@ function signInForm() {
     h("div.joined",
       h("input", { id: "token", type: "password", required: true, autocomplete: "off", autofocus: true }),
       h("button.primary", "Sign in")),
-    h("small", "It is EBBTIDE_TOKEN, or in the file .ebbtide/token. This browser exchanges it for a session, and does not keep it."));
+    h("small", "The command 'ebbtide token' prints it. This browser exchanges it for a session, and does not keep it."));
 }
 
 async function enter(secret) {
