@@ -54,6 +54,23 @@ async def test_each_pool_gets_back_its_own_workers_as_they_were(host):
     assert (await pool.scale(2))[1].ordinal == 1
 
 
+async def test_an_older_versions_worker_is_ready_only_if_it_had_passed_its_probe(host):
+    pool = host.pool(readiness_probe={"run": 'test "$EBBTIDE_ORDINAL" = 0'})
+    await pool.scale(2)
+    await eventually(lambda: pool.workers[0].ready)
+    await host.restart()
+    workers = sorted(host.pool("sleep 301").workers, key=lambda worker: worker.ordinal)
+    assert [(w.ready, bool(w.unhealthy)) for w in workers] == [(True, False), (False, True)]
+
+
+async def test_a_command_runs_beside_a_worker_whose_folder_was_renamed(host):
+    (before := host.directory / "before").mkdir()
+    pool = host.pool(workdir=before)
+    (worker,) = await pool.scale(1)
+    after = before.rename(host.directory / "after")
+    assert (await pool.fleet.execute(worker.name, "pwd -P", 60)).stdout == f"{after}\n"
+
+
 async def test_a_signalled_worker_is_not_signalled_again_after_a_restart(host):
     pool = host.pool(PATIENT)
     (worker,) = await pool.scale(1)

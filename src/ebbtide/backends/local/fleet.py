@@ -64,6 +64,9 @@ class LocalFleet:
         if process.record.revision == self._template.revision:
             process.template = self._template
         self._watch(process)
+        if process.template is None and process.record.unready:
+            unhealthy = "it was not ready when the last controller ended, and is out of date"
+            self._update(process, ready=False, unhealthy=unhealthy)
 
     def configure(self, settings: BackendSettings, template: Template) -> None:
         self._template = template
@@ -119,7 +122,7 @@ class LocalFleet:
             variables |= await asyncio.to_thread(system.variables_of, record.pid)
             variables.pop("EBBTIDE_WORKER_TOKEN", None)
         variables["EBBTIDE_PID"] = str(record.pid)
-        return await run_command(command, Path(record.workdir), variables, timeout)
+        return await run_command(command, process.directory(), variables, timeout)
 
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         path = self._log(worker)
@@ -231,5 +234,8 @@ class LocalFleet:
             now = process.instance
             if verdict != (now.ready, now.problem, now.unhealthy):
                 self._update(process, **verdict._asdict())
+            if process.record.unready == verdict.ready and not self._context.dry_run:
+                process.record.unready = not verdict.ready
+                self._save(process.record)
 
         await readiness.follow(probe, check, report, urgent)

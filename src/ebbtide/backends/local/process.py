@@ -7,6 +7,7 @@ import json
 import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ebbtide.backends.local import spawn, system
 from ebbtide.backends.local.claims import HOST
@@ -34,6 +35,8 @@ class Record:
     started_at: float = 0.0
     pid: int = 0
     birth: str = ""
+    unready: bool = False
+    """Whether it has a readiness probe that it did not pass when last asked."""
     stop_signal: StopSignal = "SIGTERM"
     signalled: bool = False
     survivors_signalled: list[int] = field(default_factory=list)
@@ -89,6 +92,11 @@ class Process:
     @property
     def _stop_signal(self) -> signal.Signals:
         return signal.Signals[self.record.stop_signal]
+
+    def directory(self) -> Path:
+        """Where it was started, even if that folder has been renamed since."""
+        workdir = Path(self.record.workdir)
+        return workdir if workdir.exists() else Path(f"/proc/{self.record.pid}/cwd")
 
     def main_is_alive(self) -> bool:
         return system.birth(self.record.pid) == self.record.birth

@@ -116,6 +116,7 @@ class Starter:
             token_digest=digest(token),
             workdir=str(self._context.directory / (template.workdir or "")),
             devices=devices,
+            unready=template.readiness_probe is not None,
             stop_signal=template.stop_signal,
             started_at=self._context.clock.now(),
         )
