@@ -163,6 +163,15 @@ def test_a_file_at_the_root_needs_a_chosen_directory(folder, tmp_path):
     assert start(folder, workers=Path("/"), named=tmp_path / "volume") == tmp_path / "volume"
 
 
+def test_a_store_on_a_volume_does_not_move_into_a_containers_own_disk(folder, monkeypatch):
+    monkeypatch.setattr(location, "_mounts", lambda: {"/": "overlay", str(folder): "ext4"})
+    leave_old_state(folder)
+    with pytest.raises(EbbtideError, match="set XDG_STATE_HOME to a volume"):
+        start(folder)
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder.with_name("volume")))
+    assert_has_moved(folder, start(folder))
+
+
 def test_a_dry_run_moves_nothing(folder):
     leave_old_state(folder)
     assert start(folder, may_move=False) == folder / ".ebbtide"

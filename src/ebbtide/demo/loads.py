@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -126,6 +127,7 @@ class Loads:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
                 cwd=self._home,
+                env={**os.environ, "EBBTIDE_STATE": str(self._client._state)},
                 start_new_session=True,  # Ctrl-C is ours to handle.
             )
         assert pipeline.stdin and pipeline.stdout

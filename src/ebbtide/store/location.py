@@ -16,6 +16,7 @@ from ebbtide._state import POINTER, Folder
 from ebbtide.model.errors import EbbtideError
 from ebbtide.store import moving
 from ebbtide.store.directory import StateDirectory
+from ebbtide.store.file import StoreFile
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,11 @@ def _settle(
     path = old
     if should_move and (home := _choose_home(workers, old or pointer, may_stay=may_stay)):
         path = _unused_name(home, folder)
+        if _ends_with_the_container(home, folder) and not StoreFile(given.database).is_blank:
+            raise EbbtideError(
+                f"the state must move out of {given.path}, but {home} is deleted with this "
+                "container; set XDG_STATE_HOME to a volume, or to a folder whose loss you accept"
+            )
         moving.copy(old or given.path, path, _record(folder))
         locks.enter_context(StateDirectory(path).locked())
     if path is None:
@@ -97,7 +103,7 @@ def _settle(
         moving.clear(pointer, path)
     if old and old != path:
         moving.clear(old, path)
-    if _is_containers_own(path) and not _is_containers_own(folder):
+    if _ends_with_the_container(path, folder):
         log.warning("%s is deleted with this container; set XDG_STATE_HOME to a volume", path)
     return state
 
@@ -177,8 +183,14 @@ def _mounts() -> dict[str, str]:
     return {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
 
 
-def _is_containers_own(path: Path) -> bool:
-    mounts, real = _mounts(), path.resolve()
-    return (
-        next((mounts[str(p)] for p in (real, *real.parents) if str(p) in mounts), "") == "overlay"
-    )
+def _ends_with_the_container(state: Path, folder: Path) -> bool:
+    """Whether the folder is on a volume, while the state is in a home that nobody chose."""
+    mounts = _mounts()
+
+    def file_system(path: Path) -> str:
+        places = map(str, (path.resolve(), *path.resolve().parents))
+        return next((mounts[place] for place in places if place in mounts), "")
+
+    is_chosen = bool(os.environ.get("XDG_STATE_HOME"))
+    is_on_a_volume = file_system(folder) not in ("overlay", "tmpfs")
+    return not is_chosen and is_on_a_volume and file_system(state) == "overlay"
