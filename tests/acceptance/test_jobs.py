@@ -63,6 +63,17 @@ def test_a_sweeps_parameters_stay_arguments_and_its_key_makes_it_safe_to_repeat(
     assert [project.client.output(id) for id in (1, 2)] == ["1 $(touch hacked)\n", "2 a; b\n"]
 
 
+def test_a_sweep_with_a_doubtful_row_submits_nothing_until_it_is_called_data(project):
+    write(project)
+    project.write("[Run 3]\ncase,n\na,1\ncase,n\nb,2\nTotal,3\n", "sweep.csv")
+    project.up()
+    arguments, command = (*SUBMIT, "--sweep=sweep.csv", "--wait"), ("echo", "{case}")
+    assert "line 6, 'Total,3', looks like totals" in project.run(*arguments, *command, code=2)
+    assert not list(project.client.jobs())
+    project.run(*arguments, "--data-line=6", *command)
+    assert [project.client.output(id) for id in (1, 2, 3)] == ["a\n", "b\n", "Total\n"]
+
+
 def test_projects_and_definitions_are_declared_and_any_name_stays_text(project):
     write(project, mode="deployment", application="fluent")
     project.up()

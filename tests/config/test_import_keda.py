@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from ebbtide.config import import_files
 from ebbtide.model.reading import Unavailable, Value
@@ -218,7 +218,7 @@ def test_a_scaled_job_runs_the_same_pod_to_its_end(convert):
 
 
 def test_lists_json_and_separate_files_give_the_same_pools(convert):
-    objects = list(YAML(typ="safe").load_all(FULL))[:2]
+    objects = list(yaml.safe_load_all(FULL))[:2]
     for each in objects:
         each["status"] = {"conditions": []}
         each["metadata"] |= {"uid": "1", "annotations": {"last-applied": '{"password":"hush-1"}'}}

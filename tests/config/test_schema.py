@@ -5,8 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
+import yaml
 from jsonschema import Draft202012Validator
-from ruamel.yaml import YAML
 
 from ebbtide.config import document, plugins
 from ebbtide.config.schema import schema
@@ -17,7 +17,7 @@ PAGE = (DOCS / "file.md").read_text(encoding="utf-8")
 
 
 def accepts(text):
-    return Draft202012Validator(schema()).is_valid(YAML(typ="safe", pure=True).load(text))
+    return Draft202012Validator(schema()).is_valid(yaml.safe_load(text))
 
 
 def test_the_published_schema_is_current():

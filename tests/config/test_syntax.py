@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from tests.config.files import POOL, SAMPLE, errors, loaded, pool_with, rules
 
 TEXT = SAMPLE.read_text(encoding="utf-8")
-DATA = YAML(typ="safe", pure=True).load(TEXT)
+DATA = yaml.safe_load(TEXT)
 
 SPELLINGS = {
     **{
@@ -74,7 +74,7 @@ CASES = [
         "x-a: &base {}\npools: *bse",
         "2:8: this alias has no anchor before it; did you mean '*base'?",
     ),
-    ("a: " + "[" * 5000, "1:35: this is nested more than 32 levels deep; flatten it"),
+    ("a: " + "[" * 500, "1:35: this is nested more than 32 levels deep; flatten it"),
     (
         "a: &a " + "[" * 20 + "]" * 20 + "\nb: " + "[" * 20 + "*a" + "]" * 20,
         "2:24: this is nested more than 32 levels deep; flatten it",
@@ -113,7 +113,7 @@ CASES = [
     ),
     (
         pool_with(r'workdir: "\UFFFFFFFF"'),
-        "5:12: this is not valid YAML or JSON; check its quotes and brackets",
+        "5:17: this is not a valid escape; double the backslash, or use single quotes",
     ),
     (pool_with("min_replicas = 1"), "5:5: this is not 'key: value'; add ': ' after a key"),
     (

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import DefinitionId
@@ -73,11 +73,10 @@ def test_the_yaml_means_the_same_to_kubernetes(tmp_path):
     env["HASH"] = "0891234"  # Text in YAML 1.1, but a number to Go's parser.
     pools = {"p": {"image": "i", "max_replicas": 1, "env": env}, "jobs": JOBS}
     pools["served"] = {"keda": {"apply": False}, "max_replicas": 1}
-    result, reader = invoke(tmp_path, pools), YAML(typ="safe", pure=True)
-    documents = [
-        reader.load(f"%YAML 1.1\n---\n{text}") for text in result.stdout.split("---\n")[1:]
-    ]
-    assert documents == printed(tmp_path, pools)
+    env["ANSWER"] = "y"
+    result = invoke(tmp_path, pools)
+    assert list(yaml.safe_load_all(result.stdout)) == printed(tmp_path, pools)
+    assert "'y'" in result.stdout
     assert "'0891234'" in result.stdout
     for note in ("p applies objects of its own", "jobs is left out", "served is left out"):
         assert note in result.stderr

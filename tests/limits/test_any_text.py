@@ -171,9 +171,9 @@ def test_sweeps(text):
     file = io.BytesIO(text.encode(errors="surrogatepass"))
     file.name = "sweep"
     with contextlib.suppress(BadInput):
-        rows = _sweep_file.read(file, {"a"})
-        _sweep.check(["echo", "{a}"], [], rows)
-        assert all(isinstance(_sweep.fill("{a}", row), str) for row in rows)
+        sweep = _sweep_file.read(file, {"a"})
+        _sweep.check(["echo", "{a}"], [], set(sweep.columns))
+        assert all(isinstance(_sweep.fill("{a}", row), str) for row in sweep.rows())
 
 
 @examples(25)

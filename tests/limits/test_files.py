@@ -50,6 +50,7 @@ def named(count, **keys):
 ALWAYS = (
     *("size", "aliases", "aliased text", "dashes", "braces", "import's aliases"),
     *("place's size", "place's depth", "line", "rows", "sweep's depth"),
+    *("values and a tab", "sweep's line", "sweep's columns"),
 )
 """Each case takes a process, so the others are left to the long run."""
 
@@ -67,6 +68,7 @@ CASES = [
     case("dashes", "validate", lambda: "x-a:\n" + "- " * MIB, "32 levels"),
     case("a giant line", "validate", lambda: POOL % ("x" * 2 * MIB), "given:1:"),
     case("values", "validate", lambda: "x-a: [" + "0," * 7 * MIB + "]", "values"),
+    case("values and a tab", "validate", lambda: "x-a:\t[" + "0," * 2 * MIB, "1000000 values"),
     case(
         "pools",
         "validate",
@@ -86,7 +88,6 @@ CASES = [
     case("import's aliases", "import", lambda: KEDA + aliases("x"), "aliases expanded"),
     case("import's depth", "import", lambda: KEDA + "spec: " + "[" * MIB, "32 levels"),
     case("place's size", "place", zeros(8 * 2**30), "larger than 32 MiB"),
-    case("place's YAML", "place", lambda: "a: " + "x" * 256 * 1024, "above 256 KiB"),
     case("place's depth", "place", lambda: "[" * MIB, "nested"),
     case("place's aliases", "place", lambda: aliases("x"), "aliases expanded"),
     case(
@@ -122,6 +123,10 @@ CASES = [
     case("document", SIMULATE, lambda: b"[" + b"1," * 65 * MIB, "128 MiB of JSON"),
     case("sweep's size", SWEEP, zeros(8 * 2**30), "larger than 256 MiB"),
     case("sweep's rows", SWEEP, lambda: b"a\n" + b"1\n" * 30 * MIB, "1000000 rows"),
+    case("sweep's line", SWEEP, lambda: b"a" + b",b" * 60 * MIB, "1,048,576 characters"),
+    case("sweep's columns", SWEEP, lambda: (b"a" + b",b" * 20_000 + b"\n") * 3000, "16384 columns"),
+    case("sweep's object", SWEEP, lambda: b'{"a": [' + b"1," * 60 * MIB, "1,048,576 characters"),
+    case("sweep's list", SWEEP, lambda: b"[" + b'{"a":1},' * 15 * MIB, "1000000 rows"),
     case("sweep's depth", SWEEP, lambda: "[" * MIB, "nested too deeply"),
 ]
 

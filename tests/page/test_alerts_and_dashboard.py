@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from urllib.request import urlopen
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from tests.page.site import TOGETHER, Site
 from tests.support.project import ROOT
@@ -17,7 +17,9 @@ from tests.support.waiting import until
 pytestmark = TOGETHER
 
 HOME = ROOT / "monitoring"
-ALERTS, CASES = (YAML(typ="safe").load(HOME / name) for name in ("alerts.yaml", "alerts.test.yaml"))
+ALERTS, CASES = (
+    yaml.safe_load((HOME / name).read_text()) for name in ("alerts.yaml", "alerts.test.yaml")
+)
 RULES = [rule for group in ALERTS["groups"] for rule in group["rules"]]
 DASHBOARD = json.loads((HOME / "dashboard.json").read_text())
 METRIC = re.compile(r"\bebbtide_\w+")

@@ -71,7 +71,7 @@ def test_all_mistakes_come_at_once_with_their_places(place):
         "in:1:74: 'Skew' is no argument of EvenPodSpread; did you mean 'max_skew'?",
         "in:2:34: unknown key 'capacty'; did you mean 'capacity'?",
         "in:3:41: 'vreplicas' cannot be negative; write 0 or more",
-        "in:3:64: duplicate key 'w'; keep one of them",
+        "in:3:64: duplicate key 'w', on lines 3 and 3; keep one of them",
     ]
 
 
@@ -84,10 +84,10 @@ BAD = {
     "has no 'tenants'": {"workers": []},
     "never closed": '{"workers": []',
     "nested": "[" * 100_000,
-    "must be strict JSON": "# " + "x" * command.MAX_YAML_CHARACTERS,
     "must be a whole number": with_worker(capacity=True),
     "'capacity' must be a whole number": with_worker(capacity=float("nan")),
-    "printable": with_worker(name="\ud800"),
+    "printable": with_worker(name="\0"),
+    "half of a pair": with_worker(name="\ud800"),
     "'name' is the same as that of item 1": with_worker(name="w-0"),
     "'ordinal' is the same as that of item 2": with_worker(ordinal=1),
     "'node' is in zone 'a' elsewhere": with_worker(node="n0", zone="b"),

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -57,6 +58,9 @@ SAME = {
     "comments": "# 3 requests\n# timestamp,duration\n" + ROWS + "# the end\n",
     "a row of units": written("timestamp,duration\n(UTC),[ms]\n", "{e},{ms}"),
     "a footer": PLAIN + "Total,3.375\n",
+    "a footer in another language": PLAIN + "Итого,3.375\n",
+    "semicolons in a column of text": ROWS.replace("\n", ",Mozilla (X11; Linux)\n"),
+    "an offset after GMT": written("time,duration\n", "{t:%d %b %Y} 10:{t:%M:%S.%f} GMT+1,{d}"),
     "files joined": PLAIN.replace("0.25\n", "0.25\n\ufefftimestamp,duration\n"),
     "psql": written(" ts | duration\n----+---\n", " {t:%F %T.%f}+00 | {d}", "(3 rows)\n"),
     "an index": ",time,duration\n" + "".join(f"{n},{r}\n" for n, r in enumerate(ROWS.split())),
@@ -179,6 +183,8 @@ def test_what_is_unclear_is_refused_and_a_flag_settles_it(data, advice, hints, t
         (PLAIN.replace("0.25", "0,25"), "line 2 has 3 values"),
         ('t,duration,note\n1,1,"open\n2,1,\n3,1,\n', "line 2 has a quote"),
         ("t,duration\n1.89453E+12,1\n1.89453E+12,1", "lost its last digits"),
+        ("t,duration\n13/01/2030,1\n01/14/2030,1", "line 3, 't': '01/14/2030' is not a time"),
+        (lzma.compress(PLAIN.encode()), "unpack anything but gzip"),
         ("t,duration\n23:59:00,1\n00:01:00,1", "on the next day"),
         ('{"t": 1, "duration": 1}\n{"t": 2, "dur\n{"t": 3}', "line 2 is not JSON"),
         ('{"t": 1, "duration": 1}\n\n{"duration": 1}', "line 3, 't'"),
@@ -191,6 +197,12 @@ def test_what_is_unclear_is_refused_and_a_flag_settles_it(data, advice, hints, t
 )
 def test_a_fault_is_named_and_never_skipped(data, message):
     assert message in refusal(data)
+
+
+def test_a_column_of_excels_plain_csv_can_be_named():
+    data = written("Zeit;Rechenzeit für Läufe\r\n", "{e};{d}").encode("cp1252")
+    found = trace(data, columns={"duration": "Rechenzeit für Läufe"}, decimal=".")
+    assert found.durations.tolist() == DURATIONS
 
 
 def test_limits_of_size_and_rows(monkeypatch):

@@ -1,11 +1,13 @@
 """A parameter sweep: one job for each row of a file, with the row's values filled in."""
 
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
-from ebbtide.cli._sweep_file import Row, read
+from ebbtide.cli._output import note
+from ebbtide.cli._sweep_file import read
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import quoted, suggest
 
@@ -15,29 +17,45 @@ _LIKE_A_NAME = re.compile(r"[^\W\d][\w-]*")
 _SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 
 
-def jobs_of(job: dict[str, Any], env: Mapping[str, str], file: BinaryIO) -> list[dict[str, Any]]:
-    """`env` has those of the job's variables in which parameters are filled in."""
+def jobs_of(
+    job: dict[str, Any], env: Mapping[str, str], file: BinaryIO, data_lines: Container[int] = ()
+) -> Iterator[dict[str, Any]]:
+    """Checks the whole file first, and then makes each job as it is needed.
+
+    `env` has those of the job's variables in which parameters are filled in.
+    """
     key, others = job["key"], [*env.values(), job["key"] or ""]
-    rows = read(file, _names_in([*job["command"], *others]))
-    check(job["command"], others, rows)
-    numbered = key and not _names_in([key]) & rows[0].keys()
-    return [
+    sweep = read(file, _names_in([*job["command"], *others]), data_lines)
+    check(job["command"], others, set(sweep.columns))
+    for text in sweep.notes:
+        note(f"{file.name}: {text}")
+    numbered = key and _names_in([key]).isdisjoint(sweep.columns)
+    return (
         {
             **job,
             "command": [fill(word, row) for word in job["command"]],
             "env": job["env"] | {name: fill(value, row) for name, value in env.items()},
             "key": f"{key}:{number}" if numbered else key and fill(key, row),
         }
-        for number, row in enumerate(rows, 1)
-    ]
+        for number, row in enumerate(sweep.rows(), 1)
+    )
+
+
+def parse_data_lines(given: Sequence[str]) -> Container[int]:
+    numbers = [part.strip() for each in given for part in each.split(",")]
+    if "all" in numbers:
+        return range(sys.maxsize)
+    for number in numbers:
+        if not (number.isdecimal() and len(number) < 10):
+            raise BadInput(f"--data-line {quoted(number)} is no line's number; write one, or 'all'")
+    return set(map(int, numbers))
 
 
 def _names_in(words: Sequence[str]) -> set[str]:
     return {match[2] for word in words for match in _PLACEHOLDER.finditer(word) if match[2]}
 
 
-def check(command: Sequence[str], others: Sequence[str], rows: Sequence[Row]) -> None:
-    columns = {name for row in rows for name in row}
+def check(command: Sequence[str], others: Sequence[str], columns: set[str]) -> None:
     scripts = _scripts(command)
     for name in sorted(_names_in(scripts) & columns):
         raise BadInput(
@@ -50,9 +68,6 @@ def check(command: Sequence[str], others: Sequence[str], rows: Sequence[Row]) ->
         raise BadInput(f"the sweep has no parameter {quoted(name)}; {advice}")
     if not used & columns:
         raise BadInput(f"the command uses no parameter; put in one such as {{{min(columns)}}}")
-    for number, row in enumerate(rows, 1):
-        for name in sorted(used & columns - row.keys()):
-            raise BadInput(f"row {number} of the sweep has no {quoted(name)}")
 
 
 def fill(word: str, row: Mapping[str, str]) -> str:

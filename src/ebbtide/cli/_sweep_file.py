@@ -1,74 +1,179 @@
 """A sweep's rows, from CSV or JSON Lines. Every value stays the text that was written."""
 
-import csv
-import io
 import json
-import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator
+from dataclasses import dataclass
 from itertools import islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from ebbtide.model.encoding import encoding_of
+from ebbtide.cli._sweep_rows import RowSorter
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import quoted
+from ebbtide.model.text import listing, quoted
+from ebbtide.support import tables
+from ebbtide.support.decoding import spreadsheet_text
+from ebbtide.support.tables import Unreadable
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
+MAX_COLUMNS = 16_384
 Row = dict[str, str]
 
-_NOT_BLANK = re.compile(r"\S")
-_NUMBER = re.compile(r"[-+]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
-# Such as [ft], km/h or kg, but not a short word that stands for a number.
-_UNIT = re.compile(
-    r"(?i)[(\[].*[)\]]|-|(?!(?:inf|nan|n/?a|max|all|any|off)$)\D{1,3}(?:/\D\w{0,3})?"
-)
-_TOTAL = re.compile(r"(?i)(?:(?:grand )?totals?|sum|summe|gesamt):?")
+_DELIMITERS = ",;\t|"
+_LINES_TO_SEARCH = 100
+_NEXT_ITEM = re.compile(r"[^\s,]")
 
 
-def read(file: BinaryIO, used: Collection[str]) -> list[Row]:
-    """The names that the command uses help to find the header and the delimiter."""
-    data = file.read(MAX_BYTES + 1)
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """A file that has been checked to its end."""
+
+    columns: Collection[str]
+    rows: Callable[[], Iterator[Row]]
+    """Reads the rows anew, so that they need never all be in memory."""
+    notes: list[str]
+    """What was skipped or assumed."""
+
+
+def read(file: BinaryIO, used: Collection[str], data_lines: Container[int] = ()) -> Sweep:
+    """`used` has the names in the command. `data_lines` are jobs, whatever they look like."""
     try:
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB; split it")
-        text = data.decode(encoding_of(data)).removeprefix("\ufeff")
+        text, is_guess = spreadsheet_text(_limited(file))
         if "\0" in text:
             raise UnicodeError
-        is_json = text.lstrip().startswith(("{", "["))
-        rows = list(islice(_from_json(text) if is_json else _from_csv(text, used), MAX_ROWS + 1))
-        if len(rows) > MAX_ROWS:
-            raise ValueError(f"it has more than {MAX_ROWS} rows; split it")
-        if not any(rows):
-            raise ValueError("it has no rows")
-        if not is_json:
-            _refuse_units_and_totals(rows)
+        sweep = (
+            _from_json(text, used) if tables.is_json(text) else _from_csv(text, used, data_lines)
+        )
+        if not sweep.columns or next(sweep.rows(), None) is None:
+            raise Unreadable("it has no rows")
+    except UnicodeError:
+        raise BadInput(f"{file.name}: it is not UTF-8 text; save it as CSV in UTF-8") from None
     except RecursionError:
         raise BadInput(f"{file.name}: it is nested too deeply") from None
-    except UnicodeError:
-        raise BadInput(f"{file.name}: it is not UTF-8 text; save it as that") from None
-    except (ValueError, csv.Error) as error:
+    except Unreadable as error:
         raise BadInput(f"{file.name}: {error}") from None
-    return rows
+    if is_guess and (word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)):
+        sweep.notes.append(f"read it as Windows-1252, in which it has {quoted(word[0])}")
+    return sweep
 
 
-def _from_json(text: str) -> Iterator[Row]:
-    # Numbers stay as they were written: 1.10 and 1e-3 may be names.
-    decoder, position = json.JSONDecoder(parse_float=_Number, parse_int=_Number), 0
-    while start := _NOT_BLANK.search(text, position):
-        try:
-            value, position = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            raise ValueError(f"line {error.lineno} is not JSON: {error.msg}") from None
-        for row in value if isinstance(value, list) else [value]:
-            if not isinstance(row, dict):
-                line = text.count("\n", 0, start.start()) + 1
-                raise ValueError(f'line {line} must be an object, such as {{"mach": 0.8}}')
-            yield {name: _text(item) for name, item in row.items() if item is not None}
+def _limited(file: BinaryIO) -> bytes:
+    if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB; split it")
+    return data
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if rows > MAX_ROWS:
+        raise Unreadable(f"it has more than {MAX_ROWS} rows; split it")
+    if columns > MAX_COLUMNS:
+        raise Unreadable(f"it has more than {MAX_COLUMNS} columns; give one row for each job")
+
+
+def _from_csv(text: str, used: Collection[str], data_lines: Container[int]) -> Sweep:
+    head = list(islice(tables.lines_of(text), _LINES_TO_SEARCH)) or [""]
+    above, delimiter = _find_header(head, used)
+    titles = {
+        number: tables.cells_of(head[number - 1], delimiter) for number in range(1, above + 1)
+    }
+
+    def table() -> Iterator[tuple[int, list[str]]]:
+        return tables.rows_of(islice(tables.lines_of(text), above, None), delimiter, above + 1)
+
+    def body() -> Iterator[tuple[int, list[str]]]:
+        return islice(table(), 1, None)
+
+    header = [name.strip() for name in next(table(), (0, []))[1]]
+    while header and not header[-1]:
+        header.pop()
+    # Count the rows before the slower work of sorting them, so that a refusal comes quickly.
+    filled = (None for _, cells in body() if "".join(cells).strip())
+    _check_size(sum(1 for _ in islice(filled, MAX_ROWS + 1)), len(header))
+    for name in {name for name in used if header.count(name) > 1}:
+        raise Unreadable(f"two columns are named {quoted(name)}; rename one")
+    skipped = RowSorter(header, titles, body, data_lines).skipped_lines() if header else {}
+    indexes = {name: index for index, name in enumerate(header) if name in used}
+
+    def rows() -> Iterator[Row]:
+        for number, cells in body():
+            if number not in skipped and "".join(cells).strip(tables.SPACE):
+                yield {name: cells[index].strip() for name, index in indexes.items()}
+
+    lines = listing(f"line {number} ({what})" for number, what in sorted(skipped.items()))
+    return Sweep(header, rows, [f"skipped {lines}"] if skipped else [])
+
+
+def _find_header(head: list[str], used: Collection[str]) -> tuple[int, str]:
+    """Gives the index and the delimiter of the first line that has most of the used names."""
+    choices = []
+    for index, line in enumerate(line[: 2**18] for line in head):
+        # If the line is one name, the delimiter is none of its characters.
+        likeliest = (min if line.strip() in used else max)(_DELIMITERS, key=line.count)
+        delimiter = tables.delimiter_of([line], used.__contains__, _DELIMITERS) or likeliest
+        names = set(tables.cells_of(line, delimiter))
+        choices.append((-len(names.intersection(used)), not names, index, delimiter))
+    return min(choices)[2:]
 
 
 class _Number(str):
-    pass
+    """A number as it was written, since 1.10 may be a version."""
+
+
+_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number)
+
+
+def _from_json(text: str, used: Collection[str]) -> Sweep:
+    starts: list[int] = []
+    columns: set[str] = set()
+
+    def check_row(start: int) -> int:
+        """Returns where the row ends."""
+        row, end = _json_row(text, start)
+        starts.append(start)
+        columns.update(name for name, value in row.items() if value is not None)
+        _check_size(len(starts), len(columns))
+        return end
+
+    def check_rows(text: str, start: int) -> tuple[None, int]:
+        if text[start] != "[":
+            return None, check_row(start)
+        # Go through a list item by item, since all of a long one may not fit in memory.
+        end = start + 1
+        while (item := _NEXT_ITEM.search(text, end)) and item[0] != "]":
+            end = check_row(item.start())
+        if not item:
+            raise json.JSONDecodeError("Expecting ']'", text, end)
+        return None, item.end()
+
+    def rows() -> Iterator[Row]:
+        for start in starts:
+            row = _DECODER.raw_decode(text, start)[0]
+            yield {name: _text(row[name]) for name in used if row.get(name) is not None}
+
+    for _ in tables.json_values(text, check_rows):
+        pass
+    needed = columns.intersection(used)
+    for start, row in zip(starts, rows(), strict=True):
+        for name in sorted(needed - row.keys()):
+            raise Unreadable(f"the row on line {tables.line_at(text, start)} has no {quoted(name)}")
+    return Sweep(columns, rows, [])
+
+
+def _json_row(text: str, start: int) -> tuple[dict[str, Any], int]:
+    """Decodes only as much of the text as a row may take, so that a giant one costs no memory."""
+    for size in (2**10, 2**15, tables.MAX_LINE):
+        try:
+            row, length = _DECODER.raw_decode(text[start : start + size])
+        except json.JSONDecodeError as error:
+            message, at = error.msg, start + error.pos
+            continue
+        if not isinstance(row, dict):
+            line = tables.line_at(text, start)
+            raise Unreadable(f'line {line} must be an object, such as {{"mach": 0.8}}')
+        return row, start + length
+    if len(text) > start + size:
+        message += f", or the row is longer than {size:,} characters"
+    raise json.JSONDecodeError(message, text, at)
 
 
 def _text(value: object, *, nested: bool = False) -> str:
@@ -79,71 +184,3 @@ def _text(value: object, *, nested: bool = False) -> str:
         return f"{{{', '.join(pairs)}}}"
     bare = isinstance(value, _Number) or (isinstance(value, str) and not nested)
     return str(value) if bare else json.dumps(value, ensure_ascii=False)
-
-
-def _from_csv(text: str, used: Collection[str]) -> Iterator[Row]:
-    skipped, delimiter = _find_header(text, used)
-    lines = islice(io.StringIO(text, newline=""), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    header = [name.strip() for name in next(reader, [])]
-    while header and not header[-1]:
-        header.pop()
-    for name in {name for name in header if name in used and header.count(name) > 1}:
-        raise ValueError(f"two columns are named {quoted(name)}; rename one")
-    try:
-        for cells in reader:
-            if not "".join(cells).strip():
-                continue
-            if len(cells) < len(header) or "".join(cells[len(header) :]).strip():
-                raise csv.Error(f"it has {len(cells)} values, and the header has {len(header)}")
-            yield {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
-    except csv.Error as error:
-        raise ValueError(f"line {skipped + reader.line_num}: {error}") from None
-
-
-def _find_header(text: str, used: Collection[str]) -> tuple[int, str]:
-    """Of the first lines, the one that has most of the names. A title may come before it."""
-    lines = io.StringIO(text[: 2**20], newline="").readlines(2**16)[:20]
-
-    def merit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
-        line = lines[choice[0]]
-        cells = next(csv.reader([line], delimiter=choice[1], skipinitialspace=True), [])
-        names = {cell.strip() for cell in cells} - {""}
-        return len(names.intersection(used)), bool(names), -choice[0], len(names)
-
-    choices = [(index, delimiter) for index in range(len(lines)) for delimiter in ",;\t|"]
-    return max(choices, key=merit, default=(0, ","))
-
-
-def _refuse_units_and_totals(rows: Sequence[Row]) -> None:
-    """Either could also be a job's parameters, so neither is skipped."""
-    if len(rows) < 2:
-        return
-    for which, row, what, fits in (
-        ("first", rows[0], "units", _are_units(rows[0], rows[1:100])),
-        ("last", rows[-1], "totals", _are_totals(rows[-1], rows[:-1])),
-    ):
-        if fits:
-            raise ValueError(
-                f"its {which} row, {quoted(','.join(row.values()))}, looks like {what}; "
-                "remove it, or if it is a job, swap it with another row"
-            )
-
-
-def _are_units(row: Row, below: Sequence[Row]) -> bool:
-    over_numbers = [
-        cell
-        for name, cell in row.items()
-        if cell and all(_NUMBER.fullmatch(each[name]) for each in below)
-    ]
-    return bool(over_numbers) and all(map(_UNIT.fullmatch, over_numbers))
-
-
-def _are_totals(row: Row, above: Sequence[Row]) -> bool:
-    def value(cell: str) -> float:
-        return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
-
-    return bool(_TOTAL.fullmatch(next(filter(None, row.values()), ""))) and any(
-        math.isclose(value(cell), sum(value(each[name] or "0") for each in above), rel_tol=1e-3)
-        for name, cell in row.items()
-    )

@@ -1,4 +1,3 @@
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -75,21 +74,14 @@ def _texts(data: object) -> Iterator[str]:
 
 
 def _yaml(objects: object) -> bytes:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.representer import SafeRepresenter
+    import yaml
 
-    class Quoting(SafeRepresenter):
-        def text(self, value: str) -> object:
-            # To Kubernetes, a hash such as 0891234 is a number.
-            style = "'" if re.fullmatch(r"[-+.]*\d[\w.+-]*", value) else None
-            return self.represent_scalar("tag:yaml.org,2002:str", value, style)
+    class Writer(yaml.SafeDumper):
+        """Quotes text that Kubernetes would take for a number or a boolean, as 0891234 or y."""
 
-    Quoting.add_representer(str, Quoting.text)
-    writer, text = YAML(typ="safe", pure=True), io.BytesIO()
-    writer.Representer = Quoting
-    # Kubernetes reads YAML 1.1, where `on` and `no` need quotes.
-    writer.version, writer.default_flow_style, writer.width = (1, 1), False, 2**20
-    writer.representer.sort_base_mapping_type_on_output = False
-    writer.dump_all(json.loads(json.dumps(objects)), text)  # A copy, which has no aliases.
-    lines = text.getvalue().splitlines(keepends=True)
-    return b"".join(line for line in lines if line not in (b"%YAML 1.1\n", b"...\n"))
+    Writer.add_implicit_resolver("!other", re.compile(r"(?:[-+.]*\d[\w.+-]*|[yYnN])$"), None)
+    copies = json.loads(json.dumps(objects))  # A copy has no aliases.
+    text = yaml.dump_all(
+        copies, Dumper=Writer, explicit_start=True, sort_keys=False, allow_unicode=True, width=2**20
+    )
+    return text.encode()

@@ -13,14 +13,10 @@ from ebbtide.model.errors import BadInput, describe
 from ebbtide.model.text import quoted, suggest
 
 if TYPE_CHECKING:
-    from ebbtide.config.problems import Problems
-    from ebbtide.config.tree import Node
     from ebbtide.placement.scenario import Scenario
 
 MAX_BYTES = 32 * 2**20
 MAX_VALUES = 4_000_000
-MAX_YAML_CHARACTERS = 256 * 2**10
-"""The YAML parser is a hundred times slower than the JSON one."""
 
 
 @click.command()
@@ -85,6 +81,7 @@ def _load(file: Path) -> "Scenario":
     from ebbtide.config.checking import Checker
     from ebbtide.config.encoding import decode
     from ebbtide.config.problems import START, Problems
+    from ebbtide.config.syntax import read_tree
     from ebbtide.config.tree import Map, Part
     from ebbtide.placement.scenario import MAX_TENANTS, MAX_WORKERS, Scenario
 
@@ -92,7 +89,7 @@ def _load(file: Path) -> "Scenario":
     text = decode(_read(file), problems)
     if text.count(",") > MAX_VALUES:
         problems.stop(START, f"the file has more than {MAX_VALUES} values; place less at once")
-    # Positions are costly, and only a mistake needs them.
+    # A tree with positions doubles the command's time and memory, and sound JSON needs none.
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):
@@ -103,7 +100,7 @@ def _load(file: Path) -> "Scenario":
     with suppress(ValueError, RecursionError):
         if not any((sound := Scenario.model_validate(data)).mistakes()):
             return sound
-    root = _tree(text, problems)
+    root = read_tree(text, problems, MAX_VALUES, MAX_BYTES)
     if not isinstance(root, Map):
         problems.stop(START, 'the file must be a map; write {"workers": [...], "tenants": [...]}')
     checker, part = Checker(file.parent, problems), Part("the file", root.at, root)
@@ -131,20 +128,3 @@ def _read(file: Path) -> bytes:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{file}: is larger than {MAX_BYTES >> 20} MiB; place fewer tenants at once")
     return data
-
-
-def _tree(text: str, problems: "Problems") -> "Node":
-    from ebbtide.config.json_syntax import read_json_tree
-    from ebbtide.config.problems import START, Place
-    from ebbtide.config.syntax import read_tree
-
-    try:
-        json.loads(text, parse_int=str)
-        return read_json_tree(text, problems)
-    except RecursionError:
-        problems.stop(START, "this is nested far too deeply; flatten it")
-    except json.JSONDecodeError as error:
-        if len(text) > MAX_YAML_CHARACTERS:
-            limit = f"a file above {MAX_YAML_CHARACTERS >> 10} KiB must be strict JSON"
-            problems.stop(Place(error.lineno, error.colno), f"{error.msg.lower()}; {limit}")
-    return read_tree(text, problems)

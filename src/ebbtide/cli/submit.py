@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 from ebbtide import _waiting
-from ebbtide.cli import _job_options, _options, _sweep
+from ebbtide.cli import _job_options, _options
 from ebbtide.cli._job_output import say_output
 from ebbtide.cli._output import note, printable, say, say_json
 from ebbtide.client import Client
@@ -32,6 +32,13 @@ from ebbtide.model.text import listing, plural, quoted
 @click.option(
     "--sweep", type=click.File("rb"), help="CSV or JSON Lines: a job for each row, with {COLUMN}."
 )
+@click.option(
+    "--data-line",
+    "data_lines",
+    metavar="N",
+    multiple=True,
+    help="A line of the sweep that is a job, whatever it looks like; or 'all'.",
+)
 @click.option("--wait", is_flag=True, help="Until all have finished. Exits 1 unless all succeed.")
 @_options.json
 @_options.client
@@ -41,17 +48,23 @@ def submit(
     env: tuple[str, ...],
     key: str | None,
     sweep: BinaryIO | None,
+    data_lines: tuple[str, ...],
     wait: bool,
     as_json: bool,
     **common: Any,
 ) -> None:
     """Add a job to the queue, or one for each row of a sweep."""
+    from ebbtide.cli._sweep import jobs_of, parse_data_lines
+
+    if data_lines and not sweep:
+        raise BadInput("--data-line names a line of a sweep; give the file with --sweep")
     for word in (word for word in (*command, *env) if re.search("[\ud800-\udfff]", word)):
         raise BadInput(f"{quoted(word.partition('=')[0])} is not UTF-8 text")
     common = {name: value for name, value in common.items() if value not in (None, ())}
     job = {**common, "command": command, "env": dict(map(_variable, env)), "key": key}
     written = dict(_variable(each) for each in env if "=" in each)
-    ids = client._submit(_sweep.jobs_of(job, written, sweep) if sweep else [job])
+    jobs = jobs_of(job, written, sweep, parse_data_lines(data_lines)) if sweep else [job]
+    ids = client._submit(jobs)
     reply: dict[str, object] = {"ids": ids}
     if earlier := about_existing(ids.existing):
         note(earlier.replace("--project PROJECT", shlex.join(["--project", common["project"]])))

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+import yaml
+
 from ebbtide.model.text import closest
 
 STRAY_IN_BRACES = (
@@ -19,6 +21,8 @@ _CURLY_QUOTE = re.compile("[\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb]")
 _DASHES = ("\u2013 ", "\u2014 ", "\u2022 ")
 _INVISIBLE = re.compile("[\u00a0\u00ad\u2000-\u200b\u200e\u200f\u2028-\u202f\u2060\u3000\ufeff]")
 _STARRED_VALUE = re.compile(r"(?<=[:,-] )\*(?![A-Za-z_])")
+_QUOTED = re.compile(r"""'(?:[^']|'')*+'|"(?:[^"\\]|\\.)*+["]""", re.DOTALL)
+_DEEP = re.compile(r"[\[{]{8}")
 _UNSPACED_KEY = re.compile(f":{_INVISIBLE.pattern}")
 _FOREIGN_LINES = (
     (re.compile(r"(?m)^[ \t]*+(//|/\*)"), "this is not a comment; start one with '#'"),
@@ -26,44 +30,58 @@ _FOREIGN_LINES = (
     (re.compile(r"(?m)^(<<<<<<<) "), "this marks a merge conflict; resolve it"),
 )
 
-# By a phrase of the parser's own message. The first that matches is used.
-_CAUSES = {
-    "escape": "this is not a valid escape; double the backslash, or use single quotes",
-    "cannot start any token": "a value cannot start with this character; put it in quotes",
-    "mapping values are not allowed": (
-        f"unexpected ':'; quote a value that contains ': ', or if this is a key, {_INDENT}"
-    ),
-    "sequence entries are not allowed": "a list cannot start here; begin it on a new line",
-    "scanning an alias": _STAR,
-    "scanning an anchor": "a value that starts with & is an anchor; put it in quotes",
-    " tag": NO_TAGS,
-    "block scalar": "text after | or > starts on the next line, evenly indented; or use quotes",
-    "directive": "this directive is not supported; remove the line",
-    "<block end>": (
-        f"this does not fit what is above it; {_INDENT}, or if it is part of a value, "
-        "quote the whole value"
-    ),
-    "node content": "a value is missing here; write one, or remove the extra ',' or bracket",
-    "document start": "this is outside the map that begins the file; check indents and brackets",
+_NOT_A_PAIR = "this is not 'key: value'; add ': ' after a key"
+_BLOCK = "text after | or > starts on the next line, evenly indented; or use quotes"
+_RESERVED = "a value cannot start with this character; put it in quotes"
+# By the first character of what the parser could not read.
+_BAD_TOKENS = {
+    ":": f"unexpected ':'; quote a value that contains ': ', or if this is a key, {_INDENT}",
+    "-": "a list cannot start here; begin it on a new line",
+    "*": _STAR,
+    "&": "a value that starts with & is an anchor; put it in quotes",
+    "!": NO_TAGS,
+    "|": _BLOCK,
+    ">": _BLOCK,
 }
 
 
-def for_syntax(error: Exception, text: str, reached: int) -> tuple[int, str]:
-    """The index of the mistake in the text, and the message."""
-    said = f"{getattr(error, 'context', '')} {getattr(error, 'problem', '')}"
-    index = min(getattr(getattr(error, "problem_mark", None), "index", reached), len(text))
-    opened = getattr(getattr(error, "context_mark", None), "index", index)
-    if "quoted scalar" in said and "escape" not in said:
-        return opened, "this quote is never closed; add the closing one"
-    if "simple key" in said:
-        found = _in_line(text, opened) or _in_lines_above(text, opened)
-        return found or (opened, "this is not 'key: value'; add ': ' after a key")
+def for_syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    """Gives the index of the mistake in the text, and the message.
+
+    The error has two marks: where the parser failed, and where what it was reading began.
+    """
+    index = min(error.problem_mark.index if error.problem_mark else 0, len(text))
+    opened = error.context_mark.index if error.context_mark else index
+    first, here = text[opened : opened + 1], text[index : index + 1]
+    in_token = isinstance(error, yaml.scanner.ScannerError)
+    if in_token and here in ("[", "{") and _DEEP.match(text, max(index - 8, 0)):
+        return index, "this is nested far too deeply; flatten it"
+    if in_token and first in ("'", '"') and not _QUOTED.match(text, opened, index):
+        if "\\" not in text[max(opened, index - 2) : index + 1] or not here:
+            return opened, "this quote is never closed; add the closing one"
+        message = "this is not a valid escape; double the backslash, or use single quotes"
+        return index + (here == "\\"), message
+    # The parser looks for a key's colon until the line ends.
+    if in_token and first not in "|>" and "\n" in text[opened:index] and here != "\t":
+        return _in_line(text, opened) or _in_lines_above(text, opened) or (opened, _NOT_A_PAIR)
     if text[index - 1 : index + 1] == "${":
         return index - 1, 'inside { } or [ ] a variable needs quotes; write "${NAME}"'
     if found := _in_line(text, index) or _in_lines_above(text, index):
         return found
-    if "expected ',' or" in said:
-        closing = "}" if "flow mapping" in said else "]"
+    if first == "%" and text[opened - 1 : opened] in "\n":
+        return opened, "this directive is not supported; remove the line"
+    if in_token:
+        if opened < index and first not in _BAD_TOKENS:
+            return opened, _NOT_A_PAIR
+        in_brackets = opened == index and first in "|>"
+        return index, _RESERVED if in_brackets else _BAD_TOKENS.get(first, _RESERVED)
+    if first == "!":
+        return opened, NO_TAGS
+    if not error.context_mark:
+        return index, "this is outside the map that begins the file; check indents and brackets"
+    if opened == index:
+        return index, "a value is missing here; write one, or remove the extra ',' or bracket"
+    if closing := {"{": "}", "[": "]"}.get(first):
         if index == len(text):
             return opened, f"this bracket is never closed; add the '{closing}'"
         line = text.count("\n", 0, opened) + 1
@@ -71,8 +89,10 @@ def for_syntax(error: Exception, text: str, reached: int) -> tuple[int, str]:
             f"expected ',' or the '{closing}' for the bracket on line {line}; add it, or quote "
             "the value"
         )
-    cause = next((cause for phrase, cause in _CAUSES.items() if phrase in said), None)
-    return index, cause or "this is not valid YAML or JSON; check its quotes and brackets"
+    return index, (
+        f"this does not fit what is above it; {_INDENT}, or if it is part of a value, "
+        "quote the whole value"
+    )
 
 
 def _in_line(text: str, index: int) -> tuple[int, str] | None:

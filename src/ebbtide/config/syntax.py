@@ -8,10 +8,12 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
+import yaml
+
 from ebbtide.config import advice
-from ebbtide.config.parsers import TooHard, careful_events, quick_events, type_of
 from ebbtide.config.problems import START, Place, Problems
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
+from ebbtide.config.yaml_events import Events
 
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000
@@ -32,11 +34,8 @@ class Document(NamedTuple):
 
 
 def read_documents(text: str, problems: Problems, sets: Sets) -> list[Document]:
-    """Those that are not empty."""
-    try:
-        return _Builder(text, quick_events(text), problems).documents(sets)
-    except TooHard:
-        return _Builder(text, careful_events(text, problems), problems).documents(sets)
+    """Leaves out the documents that are empty."""
+    return _Builder(text, problems, MAX_VALUES, MAX_CHARACTERS).documents(sets)
 
 
 def only_root(documents: list[Document], problems: Problems) -> Node:
@@ -46,12 +45,30 @@ def only_root(documents: list[Document], problems: Problems) -> Node:
     return documents[0].root if documents else Scalar(START, None)
 
 
-def read_tree(text: str, problems: Problems) -> Node:
-    return only_root(read_documents(text, problems, lambda root: ()), problems)
+def read_tree(
+    text: str, problems: Problems, values: int = MAX_VALUES, characters: int = MAX_CHARACTERS
+) -> Node:
+    """Reads one document, of at most so many values and characters."""
+    documents = _Builder(text, problems, values, characters).documents(lambda root: ())
+    return only_root(documents, problems)
 
 
 def _place(event: Any) -> Place:
     return Place(event.start_mark.line + 1, event.start_mark.column + 1)
+
+
+def _count_values(events: Events, problems: Problems, limit: int) -> None:
+    """Counting is several times as fast as building a tree, so a huge file is refused sooner."""
+    values = depth = 0
+    for event in events:
+        values += isinstance(event, yaml.NodeEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if values > limit:
+            message = f"the file has more than {limit} values, counting its keys; split it"
+            problems.stop(_place(event), message)
+        if depth > MAX_DEPTH:
+            return  # The builder reports this. Deep nesting would make libyaml very slow.
 
 
 class _Anchored(NamedTuple):
@@ -64,10 +81,16 @@ class _Anchored(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, text: str, events: Iterator[Any], problems: Problems) -> None:
+    """Owns one text's stream of events, its anchors, and how large its tree has grown."""
+
+    def __init__(self, text: str, problems: Problems, values: int, characters: int) -> None:
         self._text = text
         self._problems = problems
-        self._events = events
+        self._max_values, self._max_characters = values, characters
+        events = Events(text, problems)
+        if len(text) > values:
+            _count_values(events, problems, values)
+        self._events = iter(events)
         self._anchors: dict[str, _Anchored | None] = {}  # None until the node is complete
         self._values = 0
         self._characters = 0
@@ -78,7 +101,7 @@ class _Builder:
     def documents(self, sets: Sets) -> list[Document]:
         documents = []
         for event in self._events:
-            if type_of(event) == "DocumentStartEvent":
+            if isinstance(event, yaml.DocumentStartEvent):
                 root = self._node(next(self._events), 0)
                 if not is_null(root):
                     documents.append(Document(_place(event), root))
@@ -93,8 +116,8 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> Node:
         at = _place(event)
-        if type_of(event) == "AliasEvent":
-            return self._alias(event.anchor, at, depth)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), at, depth)
         if event.anchor is None:
             return self._content(event, at, depth)
         self._anchors[event.anchor] = None
@@ -122,22 +145,22 @@ class _Builder:
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
             self._problems.stop(at, f"this is nested more than {MAX_DEPTH} levels deep; flatten it")
-        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+        if self._values > self._max_values or self._characters > self._max_characters:
             self._problems.stop(
                 at,
-                f"with its aliases expanded, the file has more than {MAX_VALUES} values or "
-                f"{MAX_CHARACTERS >> 20} MiB of text; repeat less, or split it",
+                f"with its aliases expanded, the file has more than {self._max_values} values or "
+                f"{self._max_characters >> 20} MiB of text; repeat less, or split it",
             )
 
     def _content(self, event: Any, at: Place, depth: int) -> Node:
         node: Node
-        if type_of(event) == "ScalarEvent":
+        if isinstance(event, yaml.ScalarEvent):
             self._grow(at, 1, len(event.value), depth)
             node = self._scalar(event, at)
         else:
             self._grow(at, 1, 0, depth + 1)
-            if type_of(event) == "MappingStartEvent":
-                node = self._map(at, depth + 1, event.flow_style)
+            if isinstance(event, yaml.MappingStartEvent):
+                node = self._map(at, depth + 1, bool(event.flow_style))
             else:
                 node = Items(at, [self._node(child, depth + 1) for child in self._children()])
         if event.tag is not None:
@@ -145,7 +168,7 @@ class _Builder:
         return node
 
     def _children(self) -> Iterator[Any]:
-        while type_of(event := next(self._events)) not in ("MappingEndEvent", "SequenceEndEvent"):
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
     def _refuse(self, at: Place, message: str) -> Scalar:
@@ -197,7 +220,7 @@ class _Builder:
         return Map(at, merged | entries)
 
     def _key(self, event: Any, depth: int) -> str | None:
-        node = self._node(event, depth) if type_of(event) in ("ScalarEvent", "AliasEvent") else None
+        node = None if isinstance(event, yaml.CollectionStartEvent) else self._node(event, depth)
         if not isinstance(node, Scalar):
             message = "a key must be text; if this is a {{ template }}, render the file first"
             self._problems.stop(_place(event), message)

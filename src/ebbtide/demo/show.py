@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+import yaml
 
 from ebbtide import app
 from ebbtide.app.tasks import unless
@@ -102,9 +102,7 @@ def _prepare(home: Path, dask: bool) -> Path:
     for folder in ("waiting", "running", "done"):
         (home / folder).mkdir()
     (home / "solve.sh").write_text(_resource("solve.sh"))
-    content, stages = (
-        YAML(typ="safe").load(_resource(name)) for name in ("ebbtide.yaml", "stages.yaml")
-    )
+    content, stages = (yaml.safe_load(_resource(name)) for name in ("ebbtide.yaml", "stages.yaml"))
     for section in stages if dask else ():
         content[section] |= stages[section]
     (file := home / "ebbtide.yaml").write_text(json.dumps(content))

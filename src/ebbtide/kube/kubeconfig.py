@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+import yaml
 
 from ebbtide.kube.proxy import proxy_for
 from ebbtide.kube.resources import Json
@@ -189,7 +188,7 @@ def _read(path: Path) -> _Entry:
         raise EbbtideError(f"cannot read {path}: {error.strerror}") from None
     try:
         values = _parse(data)
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         # The parser's own message quotes the line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
         raise EbbtideError(f"{path}{f':{mark.line + 1}' if mark else ''}: not valid YAML") from None
@@ -202,9 +201,17 @@ def _parse(data: bytes) -> Any:
     try:
         return json.loads(data)  # JSON may be indented with tabs, which YAML refuses.
     except ValueError:
-        parser = YAML(typ="safe", pure=True)
-        parser.allow_duplicate_keys = True
-        return parser.load(data)
+        return yaml.load(data, _Loader)
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves `no` and `on` as text, since a context or a namespace may have such a name."""
+
+
+_Loader.add_constructor(
+    "tag:yaml.org,2002:bool",
+    lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value),
+)
 
 
 def _resolve(name: str, merged: _Merged) -> Context:

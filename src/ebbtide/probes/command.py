@@ -106,7 +106,7 @@ class _Output(asyncio.SubprocessProtocol):
         self._data = {1: b"", 2: b""}
 
     def text(self, descriptor: int) -> str:
-        return self._data[descriptor].decode(errors="replace")
+        return self._data[descriptor].decode("utf-8-sig", "replace")
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 1 and len(self._data[1]) + len(data) > MAX_OUTPUT:

@@ -77,7 +77,14 @@ def parse(model: type[M], body: bytes) -> M:
     if len(body) > MAX_VALUES and _has_too_many_values(body):
         raise BadInput(f"the body has more than {MAX_VALUES} values; split it")
     with checking(model):
-        return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+        return model.model_validate_json(_text(body).strip() or "{}")
+
+
+def _text(body: bytes) -> str:
+    try:
+        return body.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput("the body is not UTF-8 text; send JSON in that") from None
 
 
 def _has_too_many_values(body: bytes) -> bool:

@@ -29,7 +29,7 @@ class _CommandSignal:
         result = await run_command(self._command, self._directory, inherited_environment(), None)
         if result.code != 0:
             return Unavailable(f"the command {failure(result)}")
-        text = result.stdout.strip().removeprefix("\ufeff")
+        text = result.stdout.strip()
         try:
             return Value(float(parse_decimal(text)))
         except ValueError:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from tests.acceptance.kubernetes.release import CONTROLLER
 from tests.support.pods import RUN, tell, workload
@@ -205,7 +205,7 @@ def services(*listens):
 def test_the_proxies_ports_come_from_the_values_or_else_from_the_file(release):
     def ports(**values):
         rendered = release.helm("template", "ebbtide", "-s", "templates/proxy.yaml", **values)
-        service = next(o for o in YAML(typ="safe").load_all(rendered) if o["kind"] == "Service")
+        service = next(o for o in yaml.safe_load_all(rendered) if o["kind"] == "Service")
         return [(each["port"], each["targetPort"]) for each in service["spec"]["ports"]]
 
     assert ports(config=services(None, "[::1]:81")) == [(8080, 8080), (81, 81)]
@@ -216,7 +216,7 @@ def test_the_proxies_ports_come_from_the_values_or_else_from_the_file(release):
 
 def test_a_store_in_the_file_brings_a_second_controller_and_needs_no_volume(release):
     def shape(config):
-        rendered = YAML(typ="safe").load_all(release.helm("template", "ebbtide", config=config))
+        rendered = yaml.safe_load_all(release.helm("template", "ebbtide", config=config))
         found = {each["kind"]: each for each in rendered if each}
         return found["Deployment"]["spec"]["replicas"], "PersistentVolumeClaim" in found
 

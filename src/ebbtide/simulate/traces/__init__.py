@@ -4,7 +4,8 @@ from typing import IO
 
 from ebbtide.model.errors import BadInput
 from ebbtide.simulate.traces import access_log, arrivals, decoding, delimited, json_rows, rows
-from ebbtide.simulate.traces.values import Hints, Table, Trace, Unreadable
+from ebbtide.simulate.traces.values import Hints, Table, Trace
+from ebbtide.support.tables import Unreadable, check_lines, is_json
 
 __all__ = ["Hints", "Trace", "read"]
 
@@ -18,7 +19,8 @@ def read(file: IO[bytes], name: str, hints: Hints) -> Trace:
 
 
 def _table(text: str, hints: Hints) -> Table:
-    if json_rows.is_json(text):
+    if is_json(text):
         return json_rows.read(text, hints)
-    lines = decoding.lines_of(text)
+    lines = text.split("\n")
+    check_lines(lines)
     return access_log.read(lines) if access_log.is_log(lines) else delimited.read(lines, hints)

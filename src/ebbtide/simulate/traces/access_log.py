@@ -8,7 +8,8 @@ from statistics import median
 
 from ebbtide.model.text import plural, quoted
 from ebbtide.simulate.traces.numbers import is_missing
-from ebbtide.simulate.traces.values import Table, Unreadable
+from ebbtide.simulate.traces.values import Table
+from ebbtide.support.tables import Unreadable
 
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _ENTRY = rf'(?:[^"\[]*+\[)+?([0-9][^\]\["]{{15,40}}+)\] (?:\S++ )??{_QUOTED}'

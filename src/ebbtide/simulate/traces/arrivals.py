@@ -15,9 +15,9 @@ from ebbtide.simulate.traces.values import (
     Hints,
     Table,
     Trace,
-    Unreadable,
     Whole,
 )
+from ebbtide.support.tables import Unreadable
 
 _SEED = 0
 

@@ -1,6 +1,5 @@
 """CSV and its relatives."""
 
-import csv
 import re
 from array import array
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,9 @@ from ebbtide.model.text import plural
 from ebbtide.simulate.traces import layout
 from ebbtide.simulate.traces.layout import Row
 from ebbtide.simulate.traces.times import is_date
-from ebbtide.simulate.traces.values import Hints, Table, Unreadable
+from ebbtide.simulate.traces.values import Hints, Table
+from ebbtide.support import tables
+from ebbtide.support.summaries import Summary, summary_in
 
 _FORMATS = {
     "\t": "tab-separated text",
@@ -20,9 +21,8 @@ _FORMATS = {
     layout.ONE_COLUMN: "a list of times",
     " ": "text separated by spaces",
 }
-_BLANK = re.compile(r"""[\s,;|"\x1a]*|[\s|+:]*[-=]{3}[-=\s|+:]*|```\w*""")
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+[,;|\t])")  # A spreadsheet's errors begin so too.
-_FOOTER = re.compile(r"\W*(?:(?:grand )?totals?|sum|summe|gesamt|[0-9]+ rows?)\b", re.IGNORECASE)
+_BLANK = re.compile(rf"""[\s,;|"{tables.SPACE}]*|{tables.RULE.pattern}""")
+_ROW_COUNT = re.compile(r"\W*[0-9]+ rows?\b", re.IGNORECASE)
 _HEAD = 60
 
 
@@ -67,34 +67,27 @@ def _rows(
     lines: list[str], first: int, end: int, delimiter: str, header: Row
 ) -> Iterator[tuple[int, Row]]:
     """Rows of at least the header's width, with the numbers of their lines."""
-    # Strictly, or a quote that is never closed would swallow the rows after it.
-    reader = csv.reader(
-        islice(lines, first, end), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    width, done = len(header), first
-    try:
-        for row in reader:
-            line, number, done = lines[done], done + 1, first + reader.line_num
-            if not line[:1].isdigit() and _is_no_data(line, row, header):
-                continue
-            if len(row) != width:
-                if "".join(row[width:]).strip():
-                    raise Unreadable(
-                        f"line {number} has {len(row)} values, where {width} are expected; "
-                        "mend it, and quote any value that contains the separator"
-                    )
-                row += [""] * (width - len(row))
-            yield number, row
-    except csv.Error as error:
-        raise Unreadable(f"line {done + 1} has a quote out of place ({error}); mend it") from None
+    width = len(header)
+    for number, row in tables.rows_of(islice(lines, first, end), delimiter, first + 1):
+        line = lines[number - 1]
+        if not line[:1].isdigit() and _is_no_data(line, row, header):
+            continue
+        if len(row) != width:
+            if "".join(row[width:]).strip():
+                raise tables.wrong_width(number, row, width)
+            row += [""] * (width - len(row))
+        yield number, row
 
 
 def _is_no_data(line: str, row: Row, header: Row) -> bool:
     # Files that were joined end to end repeat their header.
-    if row and header[0] and row[0].strip().lstrip("\ufeff") == header[0]:
+    if row and header[0] and tables.as_name(row[0]) == header[0]:
         return [cell.strip() for cell in row[1 : len(header)]] == header[1:]
-    return bool(_BLANK.fullmatch(line) or _COMMENT.match(line))
+    return bool(_BLANK.fullmatch(line) or tables.COMMENT.match(line))
 
 
 def _is_footer(line: str, delimiter: str) -> bool:
-    return bool(_FOOTER.match(line)) and not any(map(is_date, layout.cells(line, delimiter)))
+    cells = tables.cells_of(line, delimiter)
+    label = re.sub(r"(?i)^\W*(?:grand )?(\w*).*", r"\1", line)
+    is_total = summary_in(label) is Summary.TOTAL
+    return bool(is_total or _ROW_COUNT.match(line)) and not any(map(is_date, cells))

@@ -1,7 +1,6 @@
 """JSON Lines, a JSON list of rows, and servers' logs in JSON."""
 
 import json
-import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -12,18 +11,13 @@ from ebbtide.simulate.traces.decoding import check_rows
 from ebbtide.simulate.traces.values import (
     MAX_COLUMNS,
     MAX_DOCUMENT,
-    MAX_LINE,
     Hints,
     Table,
-    Unreadable,
 )
+from ebbtide.support.tables import MAX_LINE, Unreadable, json_values, line_at
 
 # Numbers stay text, as in every other format.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-_BETWEEN = r"(?:[\s,\ufeff\x1a\x1e]++|(?:#|//|```)[^\n]*+)*+"
-_NEXT = re.compile(_BETWEEN + r"(?=.)")
-# A log's line may begin with a bracket too, but then with a date.
-_START = re.compile(_BETWEEN + r'(?:\{\s*["}]|\[\s*(?:[\[\]{"]|[-0-9.eE+]++\s*[,\]]))')
 _MAX_DEPTH = 4
 _LOG_KEYS = {"status", "remote_addr", "request_uri", "method", "response_code", "DownstreamStatus"}
 # Keys that only one server writes: its name, its duration's unit, and whether it stamps the end.
@@ -37,10 +31,6 @@ _NGINX_TIMES = ("msec", "time_iso8601", "time_local")
 """All tell the same time, and the first most exactly."""
 
 _Path = tuple[str | int, ...]
-
-
-def is_json(text: str) -> bool:
-    return bool(_START.match(text))
 
 
 def read(text: str, hints: Hints) -> Table:
@@ -58,7 +48,7 @@ def read(text: str, hints: Hints) -> Table:
         "JSON Lines",
         list(chain(head, _scattered(text))),
         _values(text, starts),
-        lambda row: f"line {_line(text, starts[row])}",
+        lambda row: f"line {line_at(text, starts[row])}",
     )
 
 
@@ -96,18 +86,9 @@ def _table(form: str, some: list[Any], rows: Iterable[Any], place: Callable[[int
 
 
 def _values(text: str, starts: "array[int]") -> Iterator[Any]:
-    position = 0
-    while between := _NEXT.match(text, position):
-        starts.append(start := between.end())
+    for start, value in json_values(text, _DECODER.raw_decode):
+        starts.append(start)
         check_rows(len(starts))
-        try:
-            value, position = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            # A row that was cut short shows only on the next line.
-            line = _line(text, start) if len(starts) > 1 else error.lineno
-            raise Unreadable(f"line {line} is not JSON ({error.msg}); mend or remove it") from None
-        except RecursionError:
-            raise Unreadable(f"line {_line(text, start)} is nested too deeply") from None
         yield value
 
 
@@ -151,7 +132,3 @@ def _cell(value: Any, path: _Path) -> str:
     if type(value) is str:
         return value
     return "" if value is None else "{...}" if isinstance(value, dict | list) else str(value)
-
-
-def _line(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1

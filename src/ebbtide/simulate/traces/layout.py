@@ -1,6 +1,5 @@
 """What the first lines of a delimited file tell: its delimiter, its header, and its titles."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,9 +10,12 @@ from ebbtide.model.text import quoted
 from ebbtide.simulate.traces.names import names_time, role_of, unit_in, words_of
 from ebbtide.simulate.traces.numbers import is_amount, is_number
 from ebbtide.simulate.traces.times import is_date
-from ebbtide.simulate.traces.values import MAX_COLUMNS, Hints, Unreadable
+from ebbtide.simulate.traces.values import MAX_COLUMNS, Hints
+from ebbtide.support.tables import Unreadable, cells_of, delimiter_of
 
 ONE_COLUMN = "\0"
+_DELIMITERS = ";\t|,"  # A comma comes last, since it may also be a decimal mark.
+_KEPT = MAX_COLUMNS + 1
 # A lone # is the name of a column of row numbers.
 _COMMENT = re.compile(r"\s*#(?![,;|\t])\s*(?:Fields:\s*)?")
 
@@ -37,7 +39,7 @@ def find(head: Mapping[int, str], hints: Hints) -> Layout:
     body = {index: line for index, line in head.items() if not _COMMENT.match(line)}
     delimiter = _delimiter(list(body.values()), hints)
     rows = {
-        index: cells(line if index in body else _COMMENT.sub("", line, 1), delimiter)
+        index: cells_of(line if index in body else _COMMENT.sub("", line, 1), delimiter)[:_KEPT]
         for index, line in head.items()
     }
     data = _data({index: rows[index] for index in body}, hints)
@@ -66,17 +68,6 @@ def find(head: Mapping[int, str], hints: Hints) -> Layout:
     return Layout(delimiter, header, at + 1, above.index(at))
 
 
-def cells(line: str, delimiter: str) -> Row:
-    try:
-        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-    row = [cell.strip() for cell in row[: MAX_COLUMNS + 1]]
-    while row and not row[-1]:
-        row.pop()
-    return row
-
-
 def _is_value(cell: str) -> bool:
     return is_amount(cell) or is_date(cell)
 
@@ -87,25 +78,17 @@ def _are_units(row: Row) -> bool:
 
 
 def _delimiter(lines: Sequence[str], hints: Hints) -> str:
-    """The one that leaves the most cells readable. Titles come first, so later lines decide."""
+    """Titles come first, so the values in later lines decide, or else the header's names."""
     late = lines[len(lines) // 2 :][-10:]
-
-    def merit(delimiter: str) -> float:
-        rows = [cells(line, delimiter) for line in late if delimiter in line]
-        shares = [sum(map(_is_value, row)) / len(row) for row in rows if row]
-        return sum(shares) if 2 * sum(map(bool, shares)) >= len(late) else 0.0
-
-    best = max(";\t|,", key=merit)
+    best = delimiter_of(late, _is_value, _DELIMITERS)
     if best == "," and all(_is_value(line.strip('" ')) for line in lines if "," in line):
         # Under a lone name, 0,5 is one number.
         return ONE_COLUMN if hints.decimal == "," or any(map(names_time, lines)) else best
-    if merit(best):
-        return best
-    for line in lines:
-        for delimiter in ";\t|,":
-            if delimiter in line and any(map(names_time, cells(line, delimiter))):
-                return delimiter
-    return " " if merit(" ") and not any(map(_is_value, late)) and not hints.time_format else ","
+    by_names = (delimiter_of([line], names_time, _DELIMITERS) for line in lines)
+    if found := best or next(filter(None, by_names), None):
+        return found
+    is_whole = any(map(_is_value, late)) or hints.time_format
+    return "," if is_whole else delimiter_of(late, _is_value, " ") or ","
 
 
 def _width(rows: _Rows) -> int:

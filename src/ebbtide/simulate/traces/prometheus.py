@@ -5,7 +5,8 @@ from typing import Any
 
 from ebbtide.model.text import quoted
 from ebbtide.simulate.traces.decoding import check_rows
-from ebbtide.simulate.traces.values import Hints, Table, Unreadable
+from ebbtide.simulate.traces.values import Hints, Table
+from ebbtide.support.tables import Unreadable
 
 _QUERY = "sum(rate(http_requests_total[1m]))"
 _FEWEST_TO_SUSPECT = 10

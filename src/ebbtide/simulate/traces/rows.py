@@ -20,7 +20,8 @@ from ebbtide.simulate.traces.roles import (
     time_columns,
 )
 from ebbtide.simulate.traces.times import Times, times
-from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats, Hints, Table, Unreadable
+from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats, Hints, Table
+from ebbtide.support.tables import Unreadable
 
 _MAX_DURATION = 30 * 86400
 

@@ -1,11 +1,12 @@
 """Columns of times."""
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
 
@@ -20,18 +21,18 @@ _UNDATED = datetime(2024, 1, 1)  # noqa: DTZ001
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _FIRST, _LAST = 1e8, 7.3e9  # 1973 and 2201
 _EXCEL_1970 = 25569
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+# These two tell what looks like a time, since dateutil would also find one in `5` or `2s`.
 _TIME_OF_DAY = re.compile(
     r"(?:^|(?<=[\sT_@])|(?<=/[0-9]{4}:))([0-9]{1,2}):([0-5][0-9])"
-    r"(?::([0-5][0-9]|60)(?:[.,]([0-9]{1,12}))?)?\s?([AP]\.?M\.?)?"
-    r"\s?(Z|UTC|GMT)?\s?(?:([-+])([0-9]{1,2}):?([0-5][0-9])?(?: [A-Z]{3,5})?)?$",
+    r"(?::((?:[0-5][0-9]|60)(?:[.,][0-9]{1,12})?))?\s?([AP]\.?M\.?)?"
+    r"\s?(Z|UTC|GMT)?\s?(?:([-+][0-9]{1,2}):?([0-5][0-9])?(?: [A-Z]{3,5})?)?$",
     re.IGNORECASE,
 )
 _DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?([0-9]{1,4}|[a-z]{3,9})([-/. ])\s?"
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?([0-9]{1,4}|[a-z]{3,9})[-/. ]\s?"
     r"([0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]\s?([0-9]{1,4})(?:[\s,:t_@]| at)*"
 )
-_FRACTION = re.compile(r"[.,](?<=:[0-9]{2}:[0-9]{2}.)([0-9]+)")
+_MIDNIGHT = ("0", "0", "", "", "", "", "")
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ADVICE = "write it as 2030-01-31T09:00:00Z, or give its form as --time-format '%d.%m.%Y %H:%M'"
 
@@ -73,8 +74,6 @@ def times(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: str) 
         return _numeric(cells, unit, hints, delimiter)
     with contextlib.suppress(ValueError):
         return _zoned(_iso(cells), "ISO times", hints.timezone)
-    if is_time_of_day(first):
-        return _undated(cells, hints.timezone)
     return _written(cells, hints)
 
 
@@ -130,42 +129,46 @@ def _patterned(cells: Sequence[str], pattern: str, zone: tzinfo | None) -> Times
     return Times(found.seconds, found.form, dated)
 
 
-def _undated(cells: Sequence[str], zone: tzinfo | None) -> Times:
-    def parse(text: str) -> _Moment:
-        day, clock = _split(text)
-        if day or not clock:
-            raise ValueError
-        seconds, offset = _clock(clock)
-        return _moment(_UNDATED)[0] + seconds, offset
-
-    found = _zoned(_each(cells, parse, _ADVICE), "times of day", zone)
-    for row in np.flatnonzero(np.diff(found.seconds) < -12 * 3600)[:1]:
-        message = f"it is unclear whether {quoted(cells[row + 1])} is on the next day; add dates"
-        raise BadCell(row + 1, message)
-    return Times(found.seconds, found.form, dated=False)
-
-
 def _written(cells: Sequence[str], hints: Hints) -> Times:
     """Dates as people and programs write them. Only the whole column shows their order."""
-    days: dict[str, float] = {}
+    dated = not is_time_of_day(cells[0])
+    order = hints.time_format if hints.time_format in ("day-first", "month-first") else None
+    order = (order or _order(cells)) if dated else None
+    # dateutil is too slow to call for every row, so it reads each hour once.
+    hour_at = functools.cache(functools.partial(_hour, order))
 
     def parse(text: str) -> _Moment:
         day, clock = _split(text)
-        if day not in days:
-            days[day] = (_date(day, order) - _EPOCH.date()).days * 86400.0
-        seconds, offset = _clock(clock) if clock else (0.0, math.nan)
-        return days[day] + seconds, offset
+        if bool(day) != dated or not text:
+            raise ValueError
+        hour, minute, second, half, utc, hours, minutes = clock.groups("") if clock else _MIDNIGHT
+        wall, from_utc = hour_at(day, hour, half, f"{hours}:{minutes or 0}" if hours else utc)
+        return wall + int(minute) * 60 + float(second.replace(",", ".") or 0), from_utc
 
-    order = hints.time_format if hints.time_format in ("day-first", "month-first") else None
-    order = order or _order(cells)
-    # Without their fractions, many times are the same, and are parsed only once.
-    parts = (
-        [tuple(_FRACTION.split(cell, 1)) for cell in cells] if _FRACTION.search(cells[0]) else []
-    )
-    moments = _each(["".join(part[::2]) for part in parts] or cells, parse, _ADVICE)
-    if parts:
-        moments[:, 0] += [float("." + part[1]) if len(part) > 1 else 0.0 for part in parts]
-    return _zoned(moments, f"{order} dates" if order else "dates", hints.timezone)
+    form = "times of day" if not dated else f"{order} dates" if order else "dates"
+    found = _zoned(_each(cells, parse, _ADVICE), form, hints.timezone)
+    for row in () if dated else np.flatnonzero(np.diff(found.seconds) < -12 * 3600)[:1]:
+        message = f"it is unclear whether {quoted(cells[row + 1])} is on the next day; add dates"
+        raise BadCell(row + 1, message)
+    return Times(found.seconds, found.form, dated)
+
+
+def _hour(order: str | None, day: str, hour: str, half: str, zone: str) -> _Moment:
+    from dateutil.parser import parse
+
+    if not (date := _DATE.fullmatch(day.lower() or f"{_UNDATED:%F}")):
+        raise ValueError
+    first, second, _ = date.groups()
+    day_first = len(first) <= 2 and not (order == "month-first" and second.isdigit())
+    midnight = hour == "24" and not half
+    # Its first three letters also name a month in several other languages.
+    parts = (part if part.isdigit() else part[:3] for part in date.groups())
+    text = f"{'/'.join(parts)} {0 if midnight else hour}:00 {half} {zone.upper()}"
+    moment = parse(text, dayfirst=day_first)
+    # Where the order does not fit, dateutil silently tries another.
+    if first.isdigit() and int(first) not in (moment.year, (moment.month, moment.day)[day_first]):
+        raise ValueError
+    return _moment(moment + timedelta(days=midnight))
 
 
 def _order(cells: Sequence[str]) -> str | None:
@@ -192,38 +195,13 @@ def _split(text: str) -> tuple[str, re.Match[str] | None]:
     return (text[: clock.start()], clock) if clock else (text, None)
 
 
-def _date(text: str, order: str | None) -> date:
-    if not (match := _DATE.fullmatch(text.lower())):
-        raise ValueError
-    first, _, second, third = match.groups()
-    if first.isdigit() and len(first) == 4:
-        year, month, day = first, second, third
-    elif first.isalpha() or (order == "month-first" and second.isdigit()):
-        month, day, year = first, second, third
-    else:
-        day, month, year = first, second, third
-    number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
-    return date(int(year) + 2000 * (len(year) == 2), number, int(day))
-
-
-def _clock(match: re.Match[str]) -> _Moment:
-    hour, minute, second, fraction, half, utc, sign, hours, minutes = match.groups()
-    if int(hour) > (12 if half else 24):
-        raise ValueError
-    hour = int(hour) % 12 + 12 * (half[0] in "pP") if half else int(hour)
-    seconds = hour * 3600 + int(minute) * 60 + float(f"{second or 0}.{fraction or 0}")
-    if sign:
-        return seconds, int(sign + "1") * (int(hours) * 3600 + int(minutes or 0) * 60)
-    return seconds, 0.0 if utc else math.nan
-
-
 def _each(cells: Sequence[str], parse: Callable[[str], _Moment], advice: str) -> Floats:
     index = {cell: number for number, cell in enumerate(dict.fromkeys(cells))}
     moments = []
     for cell in index:
         try:
             moments.append(parse(cell.strip()[:200]))
-        except (ValueError, re.error):
+        except (ValueError, OverflowError, re.error):
             message = f"{quoted(cell)} is not a time; {advice}" if cell.strip() else "it is empty"
             raise BadCell(cells.index(cell), message) from None
     return np.array(moments, np.float64)[[index[cell] for cell in cells]]

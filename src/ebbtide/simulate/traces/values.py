@@ -7,9 +7,10 @@ from datetime import datetime, tzinfo
 import numpy as np
 from numpy.typing import NDArray
 
+from ebbtide.support.tables import Unreadable
+
 MAX_BYTES = 2**30
 MAX_DOCUMENT = 2**27
-MAX_LINE = 2**20
 MAX_ROWS = 10_000_000
 MAX_REQUESTS = 10_000_000
 MAX_COLUMNS = 1000
@@ -19,10 +20,6 @@ SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 
 Floats = NDArray[np.float64]
 Whole = NDArray[np.int64]
-
-
-class Unreadable(Exception):
-    """What is wrong or unclear, and what settles it."""
 
 
 class BadCell(Unreadable):
