@@ -8,7 +8,10 @@ from ebbtide.model.signal import Event
 from ebbtide.store import engines, migrate, schema
 from ebbtide.store.database import Database, StoreError
 from ebbtide.store.state import Store
+from tests.support.relay import Relay
 from tests.support.servers import Postgres, free_port
+from tests.support.stores import sql
+from tests.support.waiting import until
 
 
 async def test_a_second_controller_is_refused_until_the_first_has_gone(postgres, monkeypatch):
@@ -37,6 +40,28 @@ async def test_a_crash_of_the_server_loses_nothing_acknowledged_and_ends_by_itse
         server.start()
         assert (await store.load_events()).keys() == {"a", "b"}
         await store.database.close()
+
+
+async def test_a_server_that_turns_read_only_under_a_session_is_left():
+    with Postgres() as first:
+        url = first.new_store()
+        await (await Database.open(url)).close()
+        with Postgres(first) as second, Relay(("127.0.0.1", first.port)) as relay:
+            store = Store(await Database.open(url.replace(f":{first.port}/", f":{relay.port}/")))
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("ALTER SYSTEM SET default_transaction_read_only = on")
+                connection.execute("SELECT pg_reload_conf()")
+                until(
+                    lambda: connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
+                )
+            with pytest.raises(StoreError, match="read-only"):
+                while True:
+                    await store.save_event("a", Event(1, 0))
+            sql(url.replace(f":{first.port}/", f":{second.port}/"), "SELECT pg_promote()")
+            relay.targets = [("127.0.0.1", second.port)]
+            await store.save_event("b", Event(2, 0))
+            assert "b" in await store.load_events()
+            await store.database.close()
 
 
 @pytest.mark.parametrize("tail", ["", "?nonsense=1", "%zz"])

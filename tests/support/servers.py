@@ -86,7 +86,8 @@ class Postgres(Server):
     PASSWORD = "not-for-logs"
     stop_signal = signal.SIGQUIT  # As in a crash.
 
-    def __init__(self):
+    def __init__(self, primary=None):
+        """With a primary, it is a standby of that server."""
         found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb")]
         tools = (found[0] if found else Path(program("initdb", "postgresql")).resolve()).parent
         self._home = home = Path(tempfile.mkdtemp())
@@ -99,7 +100,8 @@ class Postgres(Server):
         super().__init__(**options)
         initdb = [tools / "initdb", "-N", "-U", "ebbtide", "-E", "UTF8", "--no-locale", "data"]
         login = ["--auth", "scram-sha-256", "--pwfile", "password"]
-        subprocess.run([*initdb, *login], check=True, capture_output=True, **options)
+        copy = primary and [tools / "pg_basebackup", "-NR", "-cfast", "-Ddata", "-d", primary._url]
+        subprocess.run(copy or [*initdb, *login], check=True, capture_output=True, **options)
         self.command = [tools / "postgres", "-D", "data", "-h", "127.0.0.1", "-k", ""]
         self.command += ["-p", str(self.port)]
         self._url = f"postgresql://ebbtide:{self.PASSWORD}@127.0.0.1:{self.port}/postgres"
@@ -114,6 +116,15 @@ class Postgres(Server):
         with psycopg.connect(self._url) as connection:
             connection.execute(f"CREATE SCHEMA {name}")
         return f"{self._url}?options=-csearch_path%3D{name}"
+
+    def switch_over(self, standby):
+        """Stops cleanly, promotes the standby, and comes back read-only."""
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait()
+        with psycopg.connect(standby._url) as connection:
+            connection.execute("SELECT pg_promote()")
+        (self._home / "data" / "standby.signal").touch()
+        self.start()
 
     def use_tls(self, certificate, key, client_authority):
         """From its next start. The role `certified` must then show a certificate."""

@@ -112,8 +112,9 @@ spec:
             periodSeconds: 1
             failureThreshold: 300
           readinessProbe:
-            {{- if $shared }}
-            # Quick, so that the Service leaves out one that is paused or cut off.
+            {{- if gt (include "ebbtide.replicas" . | int) 1 }}
+            # Quick, so that the Service leaves out one that is paused or cut off. An only
+            # controller stays in it, since it serves holds and proxies without its store.
             httpGet: {path: /readyz, port: api, scheme: {{ ternary "HTTP" "HTTPS" (empty $tls) }}}
             timeoutSeconds: 2
             periodSeconds: 2

@@ -1,5 +1,7 @@
 """What a leader's API does about the end of its term."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -18,8 +20,16 @@ def in_doubt(cause: str) -> web.Response:
     return replies.closing(replies.failure(502, error))
 
 
-def guard(application: web.Application, term: Term | None) -> None:
+def guard(
+    application: web.Application, term: Term | None, store_fails: Callable[[], bool] = bool
+) -> None:
     """A controller that wakes from a pause must not answer from what it remembers."""
+
+    async def ready(request: web.Request) -> web.Response:
+        # The route is open to anyone, so it does not quote the store's error.
+        if store_fails() or (term and term.has_lapsed):
+            return replies.failure(503, "the store takes no writes; 'ebbtide status' says why")
+        return await replies.healthy(request)
 
     @web.middleware
     async def while_leading(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -31,4 +41,4 @@ def guard(application: web.Application, term: Term | None) -> None:
         return in_doubt(str(Deposed())) if term.is_over and response.status == 503 else response
 
     application.middlewares.insert(0, while_leading)
-    application.router.add_get("/readyz", replies.healthy)
+    application.router.add_get("/readyz", ready)

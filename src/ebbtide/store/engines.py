@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sqlalchemy import URL, Connection, Engine, QueuePool, StaticPool, create_engine, event
+from sqlalchemy.engine import ExceptionContext
 
 from ebbtide.model.plugins import Extra
 
@@ -16,9 +17,11 @@ _LOCK_PATIENCE = "5s"
 """For the server to notice that the last controller has died."""
 WRITER_LOCK = 0xEBB71DE
 """With the schema, the key of the lock that the one writing session has."""
-# A server that has vanished must fail a write, not keep it for a quarter of an hour.
 _DEFAULTS = {
     "application_name": "ebbtide",
+    # A standby takes connections and grants advisory locks, so it would pass for the primary.
+    "target_session_attrs": "read-write",
+    # A server that has vanished must fail a write, not keep it for a quarter of an hour.
     "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -51,14 +54,15 @@ def shown(location: Location) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
-def postgres_options(url: str) -> dict[str, Any]:
+def postgres_options(url: str, *, writes: bool = True) -> dict[str, Any]:
     POSTGRES.load("a PostgreSQL store")
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
 
+    defaults = _DEFAULTS if writes else _DEFAULTS | {"target_session_attrs": "any"}
     try:
         # The driver reads the URL, so that all of libpq's options work.
-        return _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+        return defaults | conninfo_to_dict(url) | {"client_encoding": "utf8"}
     except psycopg.ProgrammingError:  # Its message may quote the password.
         raise psycopg.OperationalError("its URL is not one that libpq accepts") from None
 
@@ -119,7 +123,7 @@ def _postgres(url: str, session: dict[str, str]) -> Engine:
             raise
         return connection
 
-    return create_engine(
+    engine = create_engine(
         "postgresql+psycopg://",
         creator=connect,
         poolclass=QueuePool,
@@ -128,3 +132,11 @@ def _postgres(url: str, session: dict[str, str]) -> Engine:
         hide_parameters=True,
         use_native_hstore=False,
     )
+
+    @event.listens_for(engine, "handle_error")
+    def leave_a_read_only_server(context: ExceptionContext) -> None:
+        # The server keeps such a session open, although the address may lead to a new primary.
+        if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
+            context.is_disconnect = True
+
+    return engine

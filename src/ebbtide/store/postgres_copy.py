@@ -21,7 +21,7 @@ _AnyConnection = sqlite3.Connection | psycopg.Connection[Any]
 def dump(url: str, target: sqlite3.Connection) -> Counts:
     """Into empty tables. It reads one snapshot, and needs none of the controller's locks."""
     try:
-        with psycopg.connect(**postgres_options(url)) as source:
+        with psycopg.connect(**postgres_options(url, writes=False)) as source:
             source.isolation_level, source.read_only = psycopg.IsolationLevel.REPEATABLE_READ, True
             source.execute("SET extra_float_digits = 3")  # A server may be set to round.
             _require_this_format(source)
