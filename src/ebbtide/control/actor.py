@@ -63,12 +63,14 @@ class Actor:
         # Nothing is awaited between the last look at the holds and the orders.
         workers = workforce.workers
         staying = [w for w in workers if not w.instance.stopping and w.name not in stops.stop]
+        holds = {worker.name: workforce.holds(worker) for worker in workers}
         orders = Orders(
             decision=decision,
             size=len(staying) + max(0, min(moves.start, most - len(workers))),
             stop=frozenset(stops.stop),
             kill=frozenset(stops.kill),
-            held=frozenset(worker.name for worker in workers if workforce.holds(worker)),
+            held=frozenset(name for name in holds if holds[name]),
+            busy=frozenset(name for name in holds if any(h.may_block for h in holds[name])),
             draining=frozenset(w.name for w in workers if w.state is WorkerState.DRAINING),
             surplus=frozenset(w.name for w in workers if w.cause is DrainCause.SCALE_IN),
         )

@@ -124,7 +124,10 @@ class Lifecycles:
             self.workers[worker.name] = worker
         else:
             self._put(worker)
-            self._log(logging.INFO, worker, f"is {worker.state}")
+            if known and worker.state is WorkerState.STARTING and instance.problem:
+                self._log(logging.WARNING, worker, f"is not ready: {instance.problem}")
+            else:
+                self._log(logging.INFO, worker, f"is {worker.state}")
 
     def _put(self, worker: Worker) -> None:
         self.workers[worker.name] = worker

@@ -84,6 +84,8 @@ class Orders:
     kill: frozenset[str] = frozenset()
     held: frozenset[str] = frozenset()
     """For fleets that can ask others, such as a node drain, to spare these."""
+    busy: frozenset[str] = frozenset()
+    """Those of the held whose work may keep them from answering a readiness probe."""
     draining: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
     """Those of the draining that have no fault, and could be given back."""

@@ -77,6 +77,8 @@ class Hold:
     """Nobody has seen work. It is only not known that there is none."""
     movable: bool = False
     """A drain hands it to another worker, so it is no reason to drain a busy one instead."""
+    may_block: bool = False
+    """The work may keep the worker from answering its readiness probe, as a request can."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,11 @@ _SLOWEST = 1.0
 USUAL_START = 10.0
 """Until then a closed port is no problem, or every start would be reported as one."""
 _CLOSED = "nothing listens on port"
+LONGEST_BUSY = 1200.0
+"""A worker that misses its probe for this long is replaced even if it is busy: it may be frozen."""
+BUSY = "it misses its readiness probe while it has requests, so it gets no new ones until it passes"
+_NEWS_DELAY = 1.0
+"""The controller hears of a request up to this long after a worker has begun it."""
 
 
 class Verdict(NamedTuple):
@@ -44,18 +49,22 @@ async def follow(
     check: Callable[[], Awaitable[str | None]],
     report: Callable[[Verdict], None],
     urgent: Callable[[], Instance | None] = lambda: None,
+    busy: Callable[[], bool] = lambda: False,
 ) -> None:
     """Runs until the worker is unhealthy. `check` returns why the probe fails, or None.
 
-    `urgent` gives the worker while something may be waiting for it.
+    `urgent` gives the worker while something may be waiting for it. `busy` says whether it has work
+    that may keep it from answering.
     """
     time = asyncio.get_running_loop().time
     began = time()
     # Forking costs far more than a refused connection.
     fastest = _FASTEST if probe.run is None else 5 * _FASTEST
+    was_busy = busy()
     while (problem := await check()) is not None:
         waited = time() - began
-        if waited >= probe.deadline:
+        # A worker that is adopted in the middle of a long request has been ready before.
+        if waited >= max(probe.deadline, LONGEST_BUSY if was_busy or busy() else 0):
             unhealthy = f"not ready within {duration(probe.deadline)}: {problem}"
             report(Verdict(unhealthy=unhealthy))
             return
@@ -67,15 +76,44 @@ async def follow(
             await _until_it_listens(worker, max(pause, _SLOWEST / 4), probe.timeout)
         else:
             await asyncio.sleep(pause)
+        was_busy = busy()
     report(Verdict(ready=True))
+    report(Verdict(unhealthy=await _until_unhealthy(probe, check, report, busy)))
 
-    failures = 0
-    while failures < probe.failures:
-        await asyncio.sleep(probe.interval)
-        problem = await check()
-        failures = 0 if problem is None else failures + 1
-    unhealthy = f"its readiness probe failed {plural(failures, 'time')} in a row: {problem}"
-    report(Verdict(unhealthy=unhealthy))
+
+async def _until_unhealthy(
+    probe: ReadinessProbe,
+    check: Callable[[], Awaitable[str | None]],
+    report: Callable[[Verdict], None],
+    busy: Callable[[], bool],
+) -> str:
+    """Follows a worker that has been ready, and returns why it must be replaced.
+
+    From outside, a server that is blocked by a request looks like one that is frozen. Both stop
+    getting new requests, and only the probes that fail once it has none tell them apart.
+    """
+    time = asyncio.get_running_loop().time
+    failures = failures_while_idle = 0
+    failing_since = 0.0
+    while True:
+        is_ready = failures < probe.failures
+        await asyncio.sleep(probe.interval if is_ready else min(probe.interval, _SLOWEST))
+        asked_at, was_busy = time(), busy()
+        if (problem := await check()) is None:
+            failures = failures_while_idle = 0
+            if not is_ready:
+                report(Verdict(ready=True))
+            continue
+        failing_since = failing_since if failures else asked_at
+        failures += 1
+        if failures == probe.failures:
+            await asyncio.sleep(failing_since + _NEWS_DELAY - time())
+        failures_while_idle = 0 if was_busy or busy() else failures_while_idle + 1
+        if failures < probe.failures:
+            continue
+        if failures_while_idle >= probe.failures or time() >= failing_since + LONGEST_BUSY:
+            return f"its readiness probe failed {plural(failures, 'time')} in a row: {problem}"
+        report(Verdict(problem=f"{BUSY} ({problem})"))
 
 
 async def _until_it_listens(worker: Instance, patience: float, timeout: float) -> None:

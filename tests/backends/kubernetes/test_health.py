@@ -13,6 +13,7 @@ from ebbtide.backends.kubernetes.probes import ProbeNote
 from ebbtide.backends.kubernetes.tracker import Tracker
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.probes import readiness
+from ebbtide.probes.readiness import BUSY, LONGEST_BUSY
 from tests.backends.kubernetes.fakes import Cluster, pod
 
 pytestmark = pytest.mark.looptime
@@ -128,6 +129,34 @@ async def test_a_post_must_pass_and_go_on_passing(rig):
     rig.answer = "status 500"
     assert await rig.after(2 * POST.interval) == "ready"
     assert "failed 3 times in a row: status 500" in await rig.after(POST.interval)
+
+
+@pytest.mark.parametrize("probe", [GET, POST])
+@pytest.mark.parametrize("then", ["passes", "fails", "stays busy"])
+async def test_a_pod_that_is_busy_with_a_request_is_unready_but_kept(rig, probe, then):
+    def answers(passes):
+        rig.answer = None if passes else "no answer"
+        rig.kubelet_says(ready=passes or probe is POST)
+
+    rig.answer = None
+    rig.start(probe, ready=True)
+    assert await rig.after(5) == "ready"
+    rig.tracker.note_busy(frozenset("a"))
+    answers(False)
+    assert (await rig.after(600), rig.seen.problem[: len(BUSY)]) == ("starting", BUSY)
+    if then != "stays busy":
+        rig.tracker.note_busy(frozenset())
+    assert await rig.after(probe.interval if probe is GET else 1) == "starting"
+    answers(then == "passes")
+    state = await rig.after(LONGEST_BUSY if then == "stays busy" else 60)
+    assert (state == "ready", bool(rig.seen.unhealthy)) == (then == "passes", then != "passes")
+
+
+@pytest.mark.parametrize("probe", [GET, POST])
+async def test_so_is_one_that_is_adopted_in_the_middle_of_a_request(rig, probe):
+    rig.start(probe, ready=probe is POST)
+    rig.tracker.note_busy(frozenset("a"))
+    assert await rig.after(10 * probe.deadline) == "starting"
 
 
 async def test_a_container_that_restarts_must_pass_again(rig):

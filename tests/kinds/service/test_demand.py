@@ -203,6 +203,14 @@ async def test_the_requests_of_a_proxy_that_died_may_still_be_running(cancels, e
     assert holds(service) == []
 
 
+@pytest.mark.parametrize(("waiting", "replicas"), [(0, 1), (1, 2)])
+async def test_a_request_does_not_wait_for_a_worker_that_is_too_busy_to_answer(waiting, replicas):
+    service = await service_with()
+    service.join("one", [].append, Report(in_flight={"w": 1}, active=1 + waiting, waiting=waiting))
+    set_state(service, "w", "starting")
+    assert service.demand("default", 0).replicas == replicas
+
+
 async def test_a_worker_that_does_not_finish_what_nobody_waits_for_is_reported():
     service = await service_with()
     service.join("one", [].append, Report(in_flight={"w": 2}, overdue={"w": 2}))

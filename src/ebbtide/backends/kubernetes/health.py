@@ -5,6 +5,7 @@ the kubelet asks only once a second and a request may be waiting.
 """
 
 import asyncio
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -14,7 +15,7 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.model.text import duration
 from ebbtide.model.worker import Instance
 from ebbtide.probes import readiness
-from ebbtide.probes.readiness import Verdict
+from ebbtide.probes.readiness import BUSY, LONGEST_BUSY, Verdict
 
 UNREADY_PATIENCE = 15.0
 """A kubelet that restarts reports all of its pods unready for a moment."""
@@ -37,12 +38,25 @@ class _Life:
 
 
 class Health:
+    """Owns the controller's probes of a group's pods, and how long each has been unready."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._lives: dict[str, _Life] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._unready_since: dict[str, float | None] = {}
         """Of the pods that have been ready."""
+        self._busy: frozenset[str] = frozenset()
+        self._freed_at: dict[str, float] = {}
+        """When each pod last stopped being busy."""
+
+    def note_busy(self, uids: frozenset[str]) -> frozenset[str]:
+        """These have work that may keep them from answering. Returns those that have changed."""
+        before, self._busy = self._busy, uids
+        self._freed_at |= dict.fromkeys(before - uids, self._site.clock.now())
+        for uid in uids - before:  # It was ready once, perhaps under an earlier controller.
+            self._unready_since.setdefault(uid, None)
+        return before ^ uids
 
     def was_ready(self, pod: Pod) -> bool:
         return pod.uid in self._unready_since or "readinessProbe" not in pod.container
@@ -66,6 +80,7 @@ class Health:
             _stop_asking(self._lives.pop(uid))
         for uid in [uid for uid in self._unready_since if uid not in uids]:
             del self._unready_since[uid]
+        self._freed_at = {uid: at for uid, at in self._freed_at.items() if uid in uids}
 
     def _follow(self, pod: Pod, note: ProbeNote, address: Instance) -> _Life:
         life, key = self._lives.get(pod.uid), (pod.running_since, address.host)
@@ -78,12 +93,12 @@ class Health:
         if pod.terminating or None in key or not (note.needs_controller or early):
             _stop_asking(life)
         elif life.asking is None:
-            life.asking = asyncio.create_task(self._ask(life, note, address))
+            life.asking = asyncio.create_task(self._ask(pod.uid, life, note, address))
             life.asking.add_done_callback(self._starting.discard)
             self._starting.add(life.asking)
         return life
 
-    async def _ask(self, life: _Life, note: ProbeNote, address: Instance) -> None:
+    async def _ask(self, uid: str, life: _Life, note: ProbeNote, address: Instance) -> None:
         def report(verdict: Verdict) -> None:
             if verdict.ready and life.asking:
                 life.passed_at = self._site.clock.now()
@@ -97,6 +112,7 @@ class Health:
             lambda: readiness.check_port(note.probe, address),
             report,
             lambda: address if len(self._starting) <= _FEW else None,
+            lambda: uid in self._busy,
         )
 
     def _by_probe(self, pod: Pod, note: ProbeNote, life: _Life) -> Verdict:
@@ -108,7 +124,7 @@ class Health:
             return answer
         late = self._late(pod, note)
         cause = ": ".join(filter(None, [late, answer.problem])) if late else None
-        return Verdict(False, answer.problem, cause)
+        return Verdict(False, answer.problem or (BUSY if pod.uid in self._busy else None), cause)
 
     def _has_head_start(self, pod: Pod, life: _Life) -> bool:
         if life.confirmed or life.passed_at is None or not pod.rest_is_ready:
@@ -122,6 +138,10 @@ class Health:
             since = self._unready_since[pod.uid] or self._site.clock.now()
             self._unready_since[pod.uid] = since
             deadline, cause = since + UNREADY_PATIENCE, "it was ready, and no longer is"
+            # Once its requests have ended, the kubelet needs time to ask it again.
+            freed_at = math.inf if pod.uid in self._busy else self._freed_at.get(pod.uid, -math.inf)
+            asked_by = freed_at + note.probe.interval + note.probe.timeout + UNREADY_PATIENCE
+            deadline = max(deadline, min(asked_by, since + LONGEST_BUSY))
         else:
             deadline = running_since + note.probe.deadline
             cause = f"not ready within {duration(note.probe.deadline)}"

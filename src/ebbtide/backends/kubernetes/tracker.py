@@ -39,6 +39,13 @@ class Tracker:
         self._health.keep(self.instances)
         return endings
 
+    def note_busy(self, names: frozenset[str]) -> None:
+        """These have work that may keep them from answering their probes."""
+        busy = frozenset(uid for uid, each in self.instances.items() if each.name in names)
+        changed = self._health.note_busy(busy) & self.instances.keys()
+        if not all(self.instances[uid].ready for uid in changed):
+            self._site.changed()
+
     def close(self) -> None:
         self._health.keep(())
 

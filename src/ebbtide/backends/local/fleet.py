@@ -52,6 +52,7 @@ class LocalFleet:
         self._ended: list[tuple[Instance, Exit]] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._shortage: str | None = None
+        self._busy: frozenset[str] = frozenset()
         self._starter = Starter(machine, group, template, self._logs, self._processes)
 
     @property
@@ -91,6 +92,7 @@ class LocalFleet:
         )
 
     async def apply(self, orders: Orders) -> None:
+        self._busy = orders.busy
         try:
             await self._apply(orders)
         except OSError as error:
@@ -238,4 +240,6 @@ class LocalFleet:
                 process.record.unready = not verdict.ready
                 self._save(process.record)
 
-        await readiness.follow(probe, check, report, urgent)
+        await readiness.follow(
+            probe, check, report, urgent, lambda: process.record.name in self._busy
+        )

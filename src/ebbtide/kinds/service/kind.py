@@ -47,6 +47,7 @@ class Service:
         self._for_proxies = ProxySettings()
         self._groups: dict[str, GroupSpec] = {}
         self._ready: dict[str, Instance] = {}
+        self._unready: set[str] = set()
         self._busy_since: dict[str, float] = {}
         self._proxies: dict[str, ProxyState] = {}
         # A proxy may still bear a version from the controller before this one.
@@ -78,6 +79,18 @@ class Service:
         return self._groups
 
     def demand(self, group: str, now: float) -> Demand:
+        demand = self._demand_of_load(group, now)
+        # A worker that misses its probe in a request is kept, but can take no other requests.
+        if not (blocked := self._unready & self._busy_since.keys()):
+            return demand
+        reports = [proxy.report for proxy in self._proxies.values()]
+        others = sum(r.active - sum(r.in_flight.get(name, 0) for name in blocked) for r in reports)
+        if others <= 0 or (demand.replicas or 0) > len(blocked):
+            return demand
+        reason = f"{demand.reason}, and {plural(len(blocked), 'worker')} can take no more"
+        return replace(demand, replicas=len(blocked) + 1, reason=reason)
+
+    def _demand_of_load(self, group: str, now: float) -> Demand:
         if not self._learning.follows(group):
             return self._settings.demand(self._load())
         reports = [proxy.report for proxy in self._proxies.values()]
@@ -99,6 +112,10 @@ class Service:
             self._ready[worker.name] = worker.instance
         else:
             self._ready.pop(worker.name, None)
+        if worker.state is WorkerState.STARTING:
+            self._unready.add(worker.name)
+        else:
+            self._unready.discard(worker.name)
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
@@ -111,7 +128,8 @@ class Service:
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         now, proxies = self._context.clock.now(), self._proxies.values()
         if count := sum(proxy.report.in_flight.get(worker, 0) for proxy in proxies):
-            return [Hold("requests", self._busy_since.get(worker, now), f"{count} in flight")]
+            since = self._busy_since.get(worker, now)
+            return [Hold("requests", since, f"{count} in flight", may_block=True)]
         # Only a proxy that has heard of the drain can say that no request will follow.
         if worker not in self._ready and (late := [p for p in proxies if p.claim(worker)]):
             detail = f"proxy {late[0].name} has yet to confirm"
