@@ -57,8 +57,11 @@ class Folder(NamedTuple):
         return bool(other and (self.inode, self.generation) == (other.inode, other.generation))
 
 
-def find(named: str | os.PathLike[str] | None = None) -> Path:
-    """The state directory that a name stands for. Without one, that of the current project."""
+def find(named: str | os.PathLike[str] | None = None, file: Path | None = None) -> Path:
+    """The state directory that a name stands for. Without one, that of the current project.
+
+    If the project's `file` is known, no folder above the file's is searched.
+    """
     if named:
         path = Path(named)
         real = Path(os.path.realpath(path))
@@ -74,7 +77,8 @@ def find(named: str | os.PathLike[str] | None = None) -> Path:
             state = find(read_text(pointer / ELSEWHERE_FILE) or pointer)
             if state != pointer or os.path.lexists(pointer):
                 return state
-        if os.path.lexists(folder / DEFAULT_FILE):
+        is_top = file and not folder.parent.is_relative_to(file.absolute().parent.resolve())
+        if is_top or os.path.lexists(folder / DEFAULT_FILE):
             break  # The folders above belong to some other project.
     return Path(POINTER)
 

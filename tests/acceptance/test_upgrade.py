@@ -51,7 +51,7 @@ for shares in assignments():
 def released(tmp_path_factory):
     """The release's `src` directory."""
     archive = subprocess.run(
-        ["git", "archive", RELEASE, "src", "tests/support", "tests/__init__.py"],
+        ["env", "git", "archive", RELEASE, "src", "tests/support", "tests/__init__.py"],
         cwd=ROOT,
         capture_output=True,
     )

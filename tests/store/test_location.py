@@ -85,6 +85,8 @@ def test_it_is_found_by_each_name_and_from_a_subfolder_but_not_from_another_proj
     assert start(folder / "src", workers=folder) == state
     assert start(folder / "src", workers=folder, named=Path("../.ebbtide")) == state
     assert _state.find() == _state.find("../.ebbtide") == state
+    assert _state.find(file=Path("../ebbtide.yaml")) == state
+    assert _state.find(file=Path("other.yaml")) == Path(".ebbtide")
     Path("ebbtide.yaml").touch()
     assert _state.find() == Path(".ebbtide")
 

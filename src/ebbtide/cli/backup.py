@@ -24,7 +24,7 @@ def backup(target: Path, file: Path, state: Path | None, as_json: bool) -> None:
 
     if str(target) == "-":
         raise click.UsageError("a backup cannot go to standard output; name a file")
-    store = store_in(file) or StateDirectory(_state.find(state)).database
+    store = store_in(file) or StateDirectory(_state.find(state, file)).database
     rows = back_up(store, target)
     if as_json:
         say_json({"store": shown(store), "backup": str(target), "rows": rows})

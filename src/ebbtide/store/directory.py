@@ -41,7 +41,8 @@ class StateDirectory:
                 lock.seek(0)
                 raise EbbtideError(
                     f"another controller (pid {lock.read(20).strip() or 'unknown'}) is using the "
-                    f"state directory {self.path}; stop it, or choose another with --state"
+                    f"state directory {self.path}; stop it, or choose another with --state, "
+                    "outside the file's directory"
                 ) from None
             with self.reporting():
                 os.ftruncate(lock.fileno(), 0)
