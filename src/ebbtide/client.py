@@ -80,6 +80,10 @@ class Client:
     def resume(self, pool: str) -> dict[str, Any]:
         return self._request("POST", route("pools", pool, "resume"), repeatable=True)
 
+    def forget(self, pool: str) -> None:
+        """Deletes what is kept of a pool that has been removed, such as its tenants."""
+        self._request("POST", route("pools", pool, "forget"))
+
     def drain(self, pool: str, worker: str, *, force: bool = False) -> dict[str, Any]:
         """Stops one worker once its holds are gone. With `force` they are disregarded."""
         path = route("pools", pool, "workers", worker, "drain")

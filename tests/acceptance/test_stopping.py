@@ -1,13 +1,16 @@
 """Stopping workers that take their tasks before Ebbtide hears of them."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
+from http.client import HTTPConnection
 from urllib.request import urlopen
 
 import pytest
 
+from tests.support.servers import free_port
 from tests.support.waiting import until
 
 HUEY_APP = """
@@ -169,6 +172,30 @@ def test_an_old_worker_keeps_its_stop_signal_through_a_restart_and_an_update(pro
 def test_a_stop_signal_that_could_not_work_is_refused(project, keys, message):
     project.write(f"pools: {{p: {{max_replicas: 1, {keys}}}}}")
     assert message in project.run("validate", code=2)
+
+
+def test_a_server_that_crashes_in_a_request_is_reported(project):
+    script = f"""{WAITS}
+import os
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        wait("crash")
+        os._exit(3)
+
+HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+    port = free_port()
+    pool = {"kind": "service", "run": project.script(script), "listen": f"127.0.0.1:{port}"}
+    project.write(json.dumps({"pools": {"p": {**pool, "max_replicas": 1}}}))
+    project.up()
+    client = HTTPConnection("127.0.0.1", port, timeout=60)
+    client.request("POST", "/")
+    project.wait_for(1, holds=["requests"])
+    project.touch("crash")
+    assert client.getresponse().status == 502
+    until(lambda: "exited while it held 'requests'" in project.log)
 
 
 def test_a_held_worker_that_is_killed_is_logged_listed_and_counted(project):

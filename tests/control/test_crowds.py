@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import event
 
 from ebbtide.control import status
-from ebbtide.control.controller import BATCH
+from ebbtide.control.pools import BATCH
 from ebbtide.control.readings import TOLD_IN_A_TURN
 
 pytestmark = pytest.mark.looptime

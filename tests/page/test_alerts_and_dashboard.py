@@ -32,7 +32,13 @@ def ask(site, postgres, tmp_path_factory):
     elected = Site(tmp_path_factory.mktemp("elected"))
     elected.write(
         json.dumps(
-            {"store": postgres.new_store(), "pools": {"p": {"kind": "jobs", "max_replicas": 1}}}
+            {
+                "store": postgres.new_store(),
+                "pools": {
+                    "p": {"kind": "jobs", "max_replicas": 1},
+                    "killed": {"run": "kill -KILL $$", "min_replicas": 1, "max_replicas": 1},
+                },
+            }
         )
     )
     try:

@@ -97,7 +97,7 @@ class Host(Process):
             return self.die()
         self.serves = True
         world.note("the controller serves")
-        self.queue.start_pruning()
+        self.queue.start_pruning(controller.pool_set.kept_periods)
         self.spawn(controller.context.watchdog.beat())
         while True:
             while file is world.file:

@@ -1,5 +1,8 @@
+from functools import partial
+
 from ebbtide.model.signal import Event
 from ebbtide.model.worker import DrainCause, GroupId, WorkerState
+from ebbtide.store import removed
 from ebbtide.store.database import Database
 from ebbtide.store.state import DECISIONS_KEPT, PastDecision, SavedHold, SavedWorker, Store
 from tests.scaling.builders import draining, worker
@@ -63,7 +66,7 @@ async def test_forgetting_a_pool_leaves_the_others(store):
     fill(store, "b")
     before = await store.load_pools()
     fill(store, "a")
-    store.forget_pool("a")
+    store.database.run(partial(removed.forget_live, names=["a"]))
     assert await store.load_pools() == before
 
 

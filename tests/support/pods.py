@@ -15,6 +15,7 @@ from ebbtide.worker import Draining, hold
 held, state = hold(), {"ready": True, "busy": False}
 if os.environ.get("STUBBORN"):
     signal.signal(signal.SIGTERM, lambda *_: print("SIGTERM"))
+    signal.signal(signal.SIGINT, lambda *_: print("SIGINT"))
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):

@@ -225,7 +225,7 @@ class World:
         self.controller.context.shared.provide(self.queue)
         await self.queue.load()
         await self.controller.start({spec.name: spec for spec in specs}, budget)
-        self.queue.start_pruning()
+        self.queue.start_pruning(self.controller.pool_set.kept_periods)
         await self.wait(0)
 
     async def reload(self, *specs, budget=NO_BUDGET):
@@ -252,14 +252,12 @@ class World:
 
     async def hold(self, worker, name="work", holder="", *, pid=None, running=False):
         caller = WorkerId(self.fleet.group, worker, worker)
-        await self.controller.workforce(caller).take_hold(
-            caller, name, holder, pid, running=running
-        )
+        await self.controller.take_hold(caller, name, holder, pid, running=running)
         await self.wait(0)
 
     async def drop(self, worker, name="work", holder=""):
         caller = WorkerId(self.fleet.group, worker, worker)
-        await self.controller.workforce(caller).drop_hold(caller, name, holder)
+        await self.controller.drop_hold(caller, name, holder)
         await self.wait(0)
 
     @property

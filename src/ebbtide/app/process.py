@@ -69,7 +69,7 @@ class Process:
 
 @contextlib.asynccontextmanager
 async def open_process(options: Options) -> AsyncIterator[Process]:
-    reloader = Reloader(options)
+    reloader = await Reloader.open(options)
     loaded = reloader.loaded
     if options.peer_host and not loaded.controller.store:
         raise BadInput(

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Self
 
 from ebbtide import config
+from ebbtide.app import last_good
 from ebbtide.app.options import Options
 from ebbtide.app.tasks import background
 from ebbtide.model.errors import BadInput, EbbtideError
@@ -19,14 +21,30 @@ Report = Callable[[str | None], None]
 
 
 class Reloader:
-    def __init__(self, options: Options) -> None:
-        content = options.content or config.read(options.file)
-        self.loaded = _parse(content, options)
-        """The last good one."""
+    """Owns the last good file, and the reason why the file on disk is not in use."""
+
+    def __init__(self, options: Options, content: bytes, loaded: config.Config) -> None:
+        self.loaded = loaded
+        self.content: bytes | None = content
+        """The text of `loaded`. None if that came from the store."""
         self._options = options
         self._path = options.file
         self._tried: bytes | str | None = content
         self._problem: str | None = None
+
+    @classmethod
+    async def open(cls, options: Options) -> Self:
+        content = options.content or config.read(options.file)
+        try:
+            return cls(options, content, _parse(content, options))
+        except config.ConfigError as error:
+            may_recall = options.file.is_file() and not (options.content or options.dry_run)
+            if not (loaded := await last_good.recall(options, content) if may_recall else None):
+                raise
+            reloader = cls(options, content, loaded)
+            reloader.content = None
+            reloader._report_broken(error)
+            return reloader
 
     def force_reload(self) -> None:
         """Loads the file again although it has not changed."""
@@ -74,11 +92,14 @@ class Reloader:
             self.force_reload()
             raise
         except Exception as error:
-            self._problem = f"The file is broken, so the last good one stays:\n{error}"
-            log.error("%s", self._problem, exc_info=not isinstance(error, EbbtideError))
+            self._report_broken(error)
         else:
-            self.loaded, self._problem = loaded, None
+            self.loaded, self.content, self._problem = loaded, content, None
             log.info("reloaded %s", self._path)
+
+    def _report_broken(self, error: Exception) -> None:
+        self._problem = f"The file is broken, so the last good one stays:\n{error}"
+        log.error("%s", self._problem, exc_info=not isinstance(error, EbbtideError))
 
 
 def _parse(content: bytes, options: Options) -> config.Config:

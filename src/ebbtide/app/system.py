@@ -11,6 +11,7 @@ from functools import partial
 from aiohttp import web
 
 from ebbtide import config
+from ebbtide.app import last_good
 from ebbtide.app.process import Process
 from ebbtide.app.tasks import background
 from ebbtide.config.controller import ControllerSettings
@@ -69,7 +70,7 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
 
         await controller.start(loaded.pools, loaded.controller.capacity)
         api.started.set()
-        queue.start_pruning()
+        queue.start_pruning(controller.pool_set.kept_periods)
         pusher = Pusher(queue)
         stack.push_async_callback(pusher.close)
 
@@ -81,8 +82,16 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
             await controller.configure(changed.pools, changed.controller.capacity)
             follow(changed.controller)
 
+        def report(problem: str | None) -> None:
+            controller.file_problem, reloader = problem, process.reloader
+            if reloader.content and not problem:
+                store = controller.context.store
+                save = partial(
+                    last_good.remember, store, options, reloader.content, reloader.loaded
+                )
+                controller.context.writes.start(last_good, save)
+
         follow(loaded.controller)
-        report = partial(setattr, controller, "file_problem")
         await stack.enter_async_context(process.reloader.watching(apply, report))
         await stack.enter_async_context(background(controller.context.watchdog.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run

@@ -18,15 +18,16 @@ _GROUP_SIGNAL_DELAY = 0.2
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--name", default="work", show_default=True, help="The hold's name in status.")
+@click.option("--running", is_flag=True, help="The work is already taken, so never refuse.")
 @click.argument("command", nargs=-1, required=True)
-def hold(name: str, command: tuple[str, ...]) -> None:
+def hold(name: str, running: bool, command: tuple[str, ...]) -> None:
     """Inside a worker: run a command under a hold, and exit as it does.
 
-    If the worker is draining, the command is not run, and the exit code is 1.
+    If the worker is draining, the command is not run without --running, and the exit code is 1.
     """
     import subprocess
 
-    with contextlib.closing(_Group()) as group, worker.hold(name):
+    with contextlib.closing(_Group()) as group, worker.hold(name, running=running):
         try:
             child = subprocess.Popen(command, close_fds=False)
         except OSError as error:

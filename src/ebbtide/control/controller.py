@@ -1,20 +1,11 @@
-"""All pools, kept in line with the file."""
+"""The controller: its pools, and what they share."""
 
 import asyncio
-import logging
-import sys
-from collections.abc import (
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebbtide.control.backends import Backends
 from ebbtide.control.budget import Budget
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
@@ -23,32 +14,25 @@ from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.events import PushedEvents
 from ebbtide.control.losses import Losses
 from ebbtide.control.pool import Pool
+from ebbtide.control.pools import BATCH, PoolSet
 from ebbtide.control.readings import Readings
-from ebbtide.control.retried_writes import RETRY_INTERVAL, RetriedWrites
-from ebbtide.control.versions import Versions
+from ebbtide.control.retried_writes import RetriedWrites
 from ebbtide.control.watchdog import Watchdog
 from ebbtide.control.workforce import Workforce
-from ebbtide.model.backend import Backend, BackendContext
+from ebbtide.model.backend import BackendContext
 from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.clock import Clock
-from ebbtide.model.errors import EbbtideError, NotFound, NotReady
+from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.leadership import Term
 from ebbtide.model.pacing import paced
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import SignalContext, SignalRule
-from ebbtide.model.text import listing, quoted, suggest
-from ebbtide.model.waker import Waker
+from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import WorkerId
-from ebbtide.store.database import StoreError
-from ebbtide.store.state import SavedPool, Store
+from ebbtide.store.state import SavedHold, Store
 from ebbtide.vault import Vault
-
-log = logging.getLogger(__name__)
-
-BATCH = 20
-"""The pools that share a commit, and that are dealt with before the event loop gets a turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,16 +51,14 @@ class Surroundings:
 
 
 class Controller:
+    """Owns the pools, the backends and all that they share. The API asks it for each of them."""
+
     def __init__(self, clock: Clock, store: Store, surroundings: Surroundings) -> None:
-        self.pools: dict[str, Pool] = {}
         self.events = PushedEvents(clock, store)
         self.file_problem: str | None = None
         """Why the file as it stands is not in use."""
         self.term: Term | None = None
         """None unless the store is one that other controllers could share."""
-        self.stranded: dict[str, str] = {}
-        """Why a pool that has left the file cannot be drained."""
-        self._unclaimed: dict[str, SavedPool] = {}
         redact = surroundings.redact
         self._shared = Shared()
         signals = SignalContext(
@@ -103,61 +85,36 @@ class Controller:
             changes=PoolChanges(),
         )
         self._surroundings = surroundings
-        self._backends: dict[str, Backend] = {}
-        self._wanted: Mapping[str, PoolSpec] = {}
+        self._backends = Backends(self._backend_context)
+        self._shrank = asyncio.Event()
+        self.pool_set = PoolSet(self.context, self._backends, self._shrank.set)
+        self.pools: Mapping[str, Pool] = self.pool_set.open
         self._by_rule: dict[str, dict[str, None]] = {}
         """For a rule's name, the pools that may have it at present."""
-        self._shutting_down = False
-        self._shrank = asyncio.Event()
-        self._changing = asyncio.Lock()
-        self._waker = Waker(clock, self._catch_up)
 
     async def start(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
         with self.context.watchdog.starting():
-            await self._start(specs, budget)
-
-    async def _start(self, specs: Mapping[str, PoolSpec], budget: Amounts) -> None:
-        self.context.budget.configure(budget)
-        await self.events.load()
-        await self.context.declared.load()
-        self._unclaimed = saved = await self.context.store.load_pools()
-        first = dict(specs)
-        for name, pool in saved.items():
-            if not pool.source or (name in specs and specs[name].source == pool.source):
-                continue
-            try:
-                earlier = self.context.recall(pool.source)
-                await self._prepare([earlier])
-            except EbbtideError as error:
-                if name not in specs:
-                    self._strand(name, pool, error)
-                continue
-            if name not in specs or specs[name].identity != earlier.identity:
-                first[name] = earlier
-        await self._prepare(specs.values())
-        self._want(specs, first.values())
-        for some in _batches(list(first.values())):
-            await self._add(some)
-        if not await self._reconcile():
-            self._waker.wake()
-        self.context.budget.open()
+            self.context.budget.configure(budget)
+            await self.events.load()
+            await self.context.declared.load()
+            await self.pool_set.start(specs)
+            self._index_rules(specs)
+            self.context.budget.open()
 
     async def configure(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
-        """Changes nothing if a backend or an extra that the pools need cannot be had."""
-        await self._prepare(specs.values())
-        self._want(specs, [*(pool.spec for pool in self.pools.values()), *self._wanted.values()])
+        self._index_rules(specs)
         self.context.budget.configure(budget)
         try:
-            if await self._catch_up() is not None:
-                log.warning("the rest of the file will be applied once the store works again")
-                self._waker.wake()
+            await self.pool_set.configure(specs)
         finally:
             self.context.budget.open()
 
     def pool(self, name: str) -> Pool:
-        if name not in self.pools:
-            raise NotFound(f"there is no pool {quoted(name)}; {suggest(name, self.pools)}")
-        return self.pools[name]
+        if name in self.pools:
+            return self.pools[name]
+        if name in self.pool_set.failures:
+            raise NotFound(self.pool_set.problem(name))
+        raise NotFound(f"there is no pool {quoted(name)}; {suggest(name, self.pools)}")
 
     def rules_named(self, name: str) -> list[SignalRule]:
         pools = filter(None, map(self.pools.get, self._by_rule.get(name, ())))
@@ -171,22 +128,43 @@ class Controller:
                 yield pool
 
     async def identify(self, token: str) -> WorkerId | None:
-        for backend in list(self._backends.values()):
-            if worker := await backend.identify(token):
-                return worker
-        return None
+        return await self._backends.identify(token)
 
     def workforce(self, worker: WorkerId) -> Workforce:
-        pool = self.pools.get(worker.group.pool)
-        if group := pool.groups.get(worker.group.name) if pool else None:
-            return group.workforce
+        if workforce := self._workforce(worker):
+            return workforce
         raise NotReady(f"the controller does not run the pool of {worker.name}")
+
+    async def take_hold(
+        self,
+        worker: WorkerId,
+        name: str,
+        holder: str,
+        pid: int | None,
+        *,
+        running: bool,
+        pid_namespace: str | None = None,
+    ) -> None:
+        """A worker that no pool runs at present can hold too, for when one does again."""
+        if workforce := self._workforce(worker):
+            await workforce.take_hold(
+                worker, name, holder, pid, running=running, pid_namespace=pid_namespace
+            )
+            return
+        hold = SavedHold(name, holder, self.context.clock.now(), None)
+        await self.context.declared.take(
+            worker, hold, lambda: None, running=running, is_draining=False
+        )
+
+    async def drop_hold(self, worker: WorkerId, name: str, holder: str) -> None:
+        if workforce := self._workforce(worker):
+            await workforce.drop_hold(worker, name, holder)
+        else:
+            await self.context.declared.drop(worker, (name, holder), lambda: None)
 
     def shut_down(self, *, force: bool = False) -> None:
         """Drains the workers that end with the controller. With `force`, kills them."""
-        self._shutting_down = True
-        for pool in self.pools.values():
-            pool.shut_down(force=force)
+        self.pool_set.shut_down(force=force)
 
     async def drained(self) -> None:
         while any(g.holds_up_shutdown for p in self.pools.values() for g in p.groups.values()):
@@ -195,33 +173,17 @@ class Controller:
 
     async def close(self) -> None:
         """Whatever still runs is left running."""
-        await self._waker.close(patience=10)
-        await asyncio.gather(*(pool.close() for pool in self.pools.values()))
+        await self.pool_set.close()
         self.context.budget.close()
         await self.context.calendar.close()
         await self.context.writes.close()
-        await asyncio.gather(*(backend.close() for backend in self._backends.values()))
+        await self._backends.close()
         await self._shared.close()
 
-    def _strand(self, name: str, saved: SavedPool, error: EbbtideError) -> None:
-        if workers := [w.name for group in saved.groups.values() for w in group.workers.values()]:
-            self.stranded[name] = (
-                f"Pool {name} has left the file, but cannot be drained, so {listing(workers)} may "
-                f"still run. Put it back, or mend this and restart: {error}"
-            )
-            log.warning("%s", self.stranded[name])
-
-    async def _prepare(self, specs: Iterable[PoolSpec]) -> None:
-        for spec in specs:
-            of_rules = (rule.needs for rule in spec.rules)
-            for extra in (spec.settings.needs, spec.backend_settings.needs, *of_rules):
-                if extra and extra.module not in sys.modules:
-                    await asyncio.to_thread(extra.load, f"pool {spec.name}")
-            if spec.backend not in self._backends:
-                backend = spec.backend_settings.open(self._backend_context(spec.backend))
-                await backend.start()
-                self._backends[spec.backend] = backend
-            await self._backends[spec.backend].prepare(spec.backend_settings)
+    def _workforce(self, worker: WorkerId) -> Workforce | None:
+        pool = self.pools.get(worker.group.pool)
+        group = pool.groups.get(worker.group.name) if pool else None
+        return group.workforce if group and not group.gone else None
 
     def _backend_context(self, name: str) -> BackendContext:
         return BackendContext(
@@ -234,83 +196,9 @@ class Controller:
             shared=self._shared,
         )
 
-    def _want(self, specs: Mapping[str, PoolSpec], earlier: Iterable[PoolSpec]) -> None:
-        by_rule: dict[str, dict[str, None]] = {}
+    def _index_rules(self, specs: Mapping[str, PoolSpec]) -> None:
+        earlier = [*(pool.spec for pool in self.pools.values()), *self.pool_set.wanted.values()]
+        self._by_rule = {}
         for spec in (*earlier, *specs.values()):
             for rule in spec.rules:
-                by_rule.setdefault(rule.name, {})[spec.name] = None
-        self._wanted, self._by_rule = specs, by_rule
-
-    def _is_wanted(self, spec: PoolSpec) -> bool:
-        wanted = self._wanted.get(spec.name)
-        return wanted is not None and wanted.identity == spec.identity
-
-    async def _add(self, specs: Sequence[PoolSpec]) -> None:
-        # Before they have workers, which a later controller may have to drain.
-        stored = self.context.store.save_pools({spec.name: spec.source for spec in specs})
-        versions = await Versions.load(self.context, [spec.name for spec in specs])
-        await stored
-        for spec, its_versions in zip(specs, versions, strict=True):
-            await self._open(spec, its_versions)
-
-    async def _open(self, spec: PoolSpec, versions: Versions) -> None:
-        saved, backend = self._unclaimed.get(spec.name, SavedPool()), self._backends[spec.backend]
-        pool = Pool(self.context, spec, backend, saved, versions, self._pool_shrank)
-        try:
-            await pool.configure(spec, removed=not self._is_wanted(spec))
-        except BaseException:
-            await pool.close()
-            raise
-        # Only now: a kind that is not configured yet cannot answer a request.
-        self.pools[spec.name] = pool
-        self._unclaimed.pop(spec.name, None)
-        self.stranded.pop(spec.name, None)
-        if self._shutting_down:
-            pool.shut_down(force=False)
-
-    def _pool_shrank(self, pool: Pool) -> None:
-        self._shrank.set()
-        if pool.removed and not pool.groups:
-            self._waker.wake()
-
-    async def _catch_up(self) -> float | None:
-        """Returns when to try again, if a pool needs the store and that has failed."""
-        return None if await self._reconcile() else self.context.clock.now() + RETRY_INTERVAL
-
-    async def _reconcile(self) -> bool:
-        """Returns whether all is done. A pool that waits for the store holds up no other."""
-        is_done = True
-        async with self._changing:
-            async for name, pool in paced(self.pools.items(), BATCH):
-                if self._is_wanted(pool.spec):
-                    is_done &= await _unless_the_store_fails(pool.configure(self._wanted[name]))
-                    continue
-                await pool.configure(pool.spec, removed=True)
-                if not pool.groups:
-                    await pool.close()
-                    del self.pools[name]
-                    # One that only moves, as to another namespace, keeps its tenants and the like.
-                    moves = name in self._wanted and self._wanted[name].kind == pool.spec.kind
-                    self.context.writes.cancel(name)
-                    self.context.store.forget_pool(
-                        name, keep=f"pool/{name}/kind" if moves else None
-                    )
-                    log.info("is removed", extra={"pool": name})
-            # A pool whose kind or backend changed starts anew once the old one is gone.
-            new = [spec for name, spec in self._wanted.items() if name not in self.pools]
-            for some in _batches(new):
-                if not self._shutting_down:
-                    is_done &= await _unless_the_store_fails(self._add(some))
-        return is_done
-
-
-def _batches(specs: Sequence[PoolSpec]) -> Iterator[Sequence[PoolSpec]]:
-    return (specs[start : start + BATCH] for start in range(0, len(specs), BATCH))
-
-
-async def _unless_the_store_fails(change: Awaitable[None]) -> bool:
-    try:
-        await change
-    except StoreError:
-        return False
-    return True
+                self._by_rule.setdefault(rule.name, {})[spec.name] = None

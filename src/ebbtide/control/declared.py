@@ -1,6 +1,6 @@
 """The holds that workers take themselves."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 
 from ebbtide.model.clock import Clock
@@ -49,10 +49,6 @@ class DeclaredHolds:
             holder = self._workers.setdefault(uid, _Holder(pool))
             holder.holds[hold.name, hold.holder] = hold
             holder.running.add((hold.name, hold.holder))  # The store does not say, so assume it.
-
-    def pools(self) -> set[str]:
-        """The pools under which any hold is stored."""
-        return {holder.pool for holder in self._workers.values() if holder.holds}
 
     def of(self, uid: str, *, graceful: bool = False, graceful_tasks: bool = False) -> list[Hold]:
         """`graceful` says that the worker finishes all its work after its stop signal, and
@@ -137,9 +133,9 @@ class DeclaredHolds:
         if rows := [(holder.pool, uid) for uid, holder in holders if holder]:
             self._store.forget_holds(rows)
 
-    async def forget_orphans(self, pool: str) -> None:
-        """Drops the holds that were taken in a removed pool, by workers that no pool has now."""
-        theirs = [uid for uid, holder in self._workers.items() if holder.pool == pool]
+    async def forget_orphans(self, pools: Container[str]) -> None:
+        """Drops the holds that were taken in removed pools, by workers that no pool has now."""
+        theirs = [uid for uid, holder in self._workers.items() if holder.pool in pools]
         if theirs:
             known = await self._store.worker_uids()
             self.forget(uid for uid in theirs if uid not in known)

@@ -42,6 +42,8 @@ class Pool:
         self.subscriptions: Sequence[Subscription] = ()
         self.override = _override(saved.override) if saved.paused else None
         self.removed = False
+        self.left_workers = False
+        """Whether a group was released while someone else's workers ran in it."""
         self.shares = Shares(lambda name: self.groups[name].wake())
         self.one_way_rules = OneWayRules(context.store.records(f"pool/{spec.name}/rules"))
         self.versions = versions
@@ -64,6 +66,7 @@ class Pool:
         self._context = context
         self._backend = backend
         self._saved = dict(saved.groups)
+        self._stored_source = saved.source
         self._unsure: dict[str, None] = {}
         """The groups that left room for workers which another has ordered, and may not get."""
         self._shrank = shrank
@@ -76,11 +79,9 @@ class Pool:
         if removed != self.removed and self._configured:
             self.kind.expect(Outlook.REMOVED if removed else Outlook.RUNNING)
         self.removed = removed
-        if spec.source != self.spec.source:
-            save = partial(self._context.store.save_pool, spec.name, spec.source)
-            self._context.writes.start(spec.name, save)
         if spec == self.spec and self._configured:
             self.spec = spec
+            self._save_source()
             self._sync()
             return
         await self.one_way_rules.configure(spec.rules)
@@ -88,6 +89,7 @@ class Pool:
         if removed and not self._configured:
             self.kind.expect(Outlook.REMOVED)
         self.spec, self._bounds, self._configured = spec, None, True
+        self._save_source()
         # The new ones first, so that a reader which both use keeps its reading.
         readings, outdated = self._context.readings, self.subscriptions
         self.subscriptions = readings.subscribe_all(
@@ -185,6 +187,12 @@ class Pool:
             await self._context.readings.unsubscribe(subscription)
         await self.kind.close()
 
+    def _save_source(self) -> None:
+        """Only settings that have worked are stored, since a restart falls back on them."""
+        if (source := self.spec.source) != self._stored_source:
+            self._stored_source, name = source, self.spec.name
+            self._context.writes.start(name, partial(self._context.store.save_pool, name, source))
+
     def _group_of(self, worker: str) -> Group:
         groups = {name: g for g in self.groups.values() for name in g.workforce.lifecycles.workers}
         if worker not in groups:
@@ -243,6 +251,7 @@ class Pool:
         # An earlier controller's group may have workers to drain, though nobody wants it now.
         for name in names or dict.fromkeys([*self.groups, *self._saved, *wanted]):
             if (group := self.groups.get(name)) and group.gone:
+                self.left_workers |= group.workforce.fleet.traits.borrowed
                 del self.groups[name]
                 group = None
             if group is None and name not in wanted and name not in self._saved:

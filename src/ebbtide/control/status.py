@@ -6,6 +6,7 @@ from ebbtide.control.group import Group
 from ebbtide.control.lifecycles import Ended
 from ebbtide.control.pool import Pool
 from ebbtide.model.described import Described
+from ebbtide.model.errors import describe
 from ebbtide.model.kind import KindReport, Subscribed
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.text import sentence
@@ -197,6 +198,8 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
 def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> list[str]:
     now, groups = controller.context.clock.now(), pool.groups.values()
     problems = [sentence(problem) for problem in report.problems]
+    if error := controller.pool_set.failures.get(pool.spec.name):
+        problems.append(sentence(f"its new settings cannot be used: {describe(error)}"))
     for group in groups:
         problems += [
             about(group, text) for text in explain.problems(group, pool.spec.settings, now)
@@ -218,7 +221,7 @@ def controller_problems(controller: Controller) -> list[str]:
         *(f"Pool {name}: {text}" for name in gone for text in losses.problems(name)),
         controller.file_problem,
         controller.context.store.database.failure,
-        *controller.stranded.values(),
+        *map(controller.pool_set.problem, controller.pool_set.failures),
         *(controller.term.problems() if controller.term else ()),
     )
     return [controller.context.redact(problem) for problem in problems if problem]

@@ -1,6 +1,7 @@
 """A group's workers with all that holds them, kept in step with its fleet."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ebbtide.control.context import Context
@@ -18,6 +19,7 @@ from ebbtide.scaling.losses import LastSeen, Loss, LossCause, loss_of
 from ebbtide.store.state import SavedGroup, SavedHold
 
 _SWEEP_INTERVAL = 2.0
+_EXIT_NOTICED_WITHIN = 2.0
 
 
 class Workforce:
@@ -51,6 +53,8 @@ class Workforce:
         self._saved: SavedGroup | None = saved
         self._adopted_at: float | None = None
         self._swept_at = 0.0
+        self._given: dict[str, tuple[Sequence[Hold], float]] = {}
+        """By uid, the last holds that the kind gave a worker, and when they ended."""
 
     @property
     def workers(self) -> list[Worker]:
@@ -87,7 +91,8 @@ class Workforce:
         # Look at the holds first. A kind forgets a worker's as soon as it hears of the end.
         live = {instance.uid for instance in view.instances}
         leaving = (worker for worker in self.workers if worker.instance.uid not in live)
-        last_seen = {worker.instance.uid: self._last_seen(worker) for worker in leaving}
+        self._note_given_holds(now)
+        last_seen = {worker.instance.uid: self._last_seen(worker, now) for worker in leaving}
         for ended in self.lifecycles.absorb(view, now):
             self._let_go(ended, last_seen.get(ended.worker.instance.uid), now)
             if ended.was_draining:
@@ -182,8 +187,19 @@ class Workforce:
         polled = self.polled.of(worker) if worker.instance.running else []
         return [*worker.instance.holds, *polled]
 
-    def _last_seen(self, worker: Worker) -> LastSeen:
+    def _note_given_holds(self, now: float) -> None:
+        for worker in self.workers:
+            if holds := self._kind.holds(self.group.name, worker.name):
+                self._given[worker.instance.uid] = holds, math.inf
+            elif given := self._given.get(worker.instance.uid):
+                self._given[worker.instance.uid] = given[0], min(given[1], now)
+
+    def _last_seen(self, worker: Worker, now: float) -> LastSeen:
         exact, sampled = self._exact_holds(worker), self._sampled_holds(worker)
+        # A crash breaks the worker's connections, which ends its requests before the exit is seen.
+        holds, ended_at = self._given.pop(worker.instance.uid, ((), now))
+        if now - ended_at < _EXIT_NOTICED_WITHIN and not worker.instance.stopping:
+            sampled += holds
         return LastSeen(worker, exact, sampled, worker.name in self.killed)
 
     def _let_go(self, ended: Ended, last: LastSeen | None, now: float) -> None:

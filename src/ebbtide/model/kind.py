@@ -133,6 +133,10 @@ class KindSettings(PoolSettings):
     def check_profiles(self, names: Collection[str]) -> None:
         """Raises `SettingError` if it names a profile that is not among the file's."""
 
+    def retention(self) -> float:
+        """How long the pool keeps results that are stored outside its own records."""
+        return 0.0
+
     def inner_rules(self) -> Mapping[str, Sequence[SignalRule]]:
         """By name, the rules of its parts, which the kind reads through `Sources`."""
         return {}

@@ -19,8 +19,8 @@ _LIVE = (WorkerState.STARTING, WorkerState.READY, WorkerState.DRAINING)
 
 
 async def gather(controller: Controller) -> list[Metric]:
-    file_ok = _gauge("file_ok", "0 while the file is broken and an earlier one is in use.")
-    file_ok.add_metric([], controller.file_problem is None)
+    file_ok = _gauge("file_ok", "0 while the file is broken, or a pool in it cannot open.")
+    file_ok.add_metric([], not (controller.file_problem or controller.pool_set.failures))
     term, store_ok = controller.term, controller.context.store.database.failure is None
     jobs = gauges.gather(controller.context.shared.find(JobQueue))
     return [

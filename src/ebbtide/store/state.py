@@ -90,20 +90,6 @@ class Store:
         rows = [{"name": name, "source": source} for name, source in sources.items()]
         return self.database.run(lambda db: put(db, schema.pools, rows))
 
-    def forget_pool(self, name: str, keep: str | None = None) -> Future[None]:
-        def forget(db: Connection) -> None:
-            remove(db, schema.pools, [{"name": name}])
-            for table in (schema.workers, schema.overrides, schema.decisions):
-                remove(db, table, [{"pool": name}])
-            for table in (schema.records, schema.history):
-                owned = table.c.owner.startswith(f"pool/{name}/", autoescape=True)
-                # LIKE ignores case in SQLite.
-                owners = db.scalars(select(table.c.owner).where(owned).distinct()).all()
-                ours = (owner for owner in owners if owner.split("/")[1] == name and owner != keep)
-                remove(db, table, [{"owner": owner} for owner in ours])
-
-        return self.database.run(forget)
-
     def forget_group(self, group: GroupId) -> Future[None]:
         key = {"pool": group.pool, "group_name": group.name}
         return self.database.run(lambda db: remove(db, schema.decisions, [key]))

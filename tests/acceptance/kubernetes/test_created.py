@@ -116,6 +116,18 @@ def test_a_pod_that_finishes_on_sigterm_gets_its_time_and_no_more(pool):
     pool.settles_at({})
 
 
+def test_a_pod_gets_its_stop_signal_and_is_not_killed_on_a_timer(pool):
+    pool.create(stop_signal="SIGINT", env={"STUBBORN": "1"})
+    pool.up()
+    [worker] = pool.grow(1)
+    pool.load(0)
+    until(lambda: "SIGINT" in pool.project.client.logs("p", worker["id"])["text"])
+    assert pool.cluster.get("pod", worker["id"])["metadata"]["deletionGracePeriodSeconds"] > 86400
+    assert "SIGTERM" not in pool.project.client.logs("p", worker["id"])["text"]
+    tell(worker, "crash")
+    pool.settles_at({})
+
+
 def test_only_a_pods_own_genuine_token_takes_its_hold(pool):
     pool.create()
     pool.up()

@@ -35,6 +35,34 @@ def test_a_deployment_loses_exactly_the_drained_pods(pool):
     assert (pool.replicas("deployment"), pool.cluster.get("poddisruptionbudgets")) == (1, [])
 
 
+def test_pods_keep_take_and_drop_holds_while_their_pool_is_out_or_renamed(pool):
+    pool.deploy("Deployment")
+    pool.up()
+    kept, dropped, late = pool.grow(3)
+    tell(kept, "hold")
+    tell(dropped, "hold")
+    file = pool.project.read("ebbtide.yaml")
+    pool.project.write(file.replace('"p"', '"renamed"'))
+    pool.project.wait_for(2, "renamed", holds=["work"])
+    pool.project.write("pools: {}")
+    until(lambda: pool.project.client.pools() == [])
+    pool.project.stop()
+    pool.up()
+    tell(dropped, "drop")
+    tell(late, "hold")
+    for worker in (dropped, late):  # A refusal would be logged, and retried in the background.
+        assert "trying again" not in pool.cluster.kubectl("logs", worker["id"])
+    pool.project.write(file)
+    pool.project.wait_for(3)
+    pool.load(0)
+    pool.settles_at({kept["id"]: "draining", late["id"]: "draining"})
+
+    pool.cluster.kubectl("delete", "pod", kept["id"], "--wait=false")
+    [event] = until(lambda: [e for e in pool.cluster.get("events") if e["reason"] == "LostHold"])
+    assert event["type"] == "Warning"
+    assert f"{kept['id']} was removed by something other than Ebbtide" in event["message"]
+
+
 def test_a_pool_that_left_while_no_controller_ran_leaves_no_marks(pool):
     pool.deploy("Deployment")
     pool.up()

@@ -14,6 +14,7 @@ from ebbtide.backends.kubernetes.fleet import (
     FleetContext,
     KubernetesFleet,
 )
+from ebbtide.backends.kubernetes.released import ReleasedPods
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import PODS
 from ebbtide.model.backend import BackendContext, Orders
@@ -30,7 +31,8 @@ class Rig:
         self.cluster, spec = Cluster(), pool(keys)
         site = self.cluster.site()
         context = BackendContext(site.clock, Records(), Path(), Path())
-        common = FleetContext(context, Cordons(self.cluster), {}, [], lambda _: None)
+        released = ReleasedPods(context.records, {}, 0)
+        common = FleetContext(context, Cordons(self.cluster), {}, [], released, lambda _: None)
         self.fleet = KubernetesFleet(common, site, spec.backend_settings, spec.template)
         self._decision, _ = decide(spec.settings, Inputs(Bounds(0, 9)), Memory(), 0)
         ours = pod(owner=("PodTemplate", site.name), labels={labels.OWNER: site.key})

@@ -8,10 +8,11 @@ from collections.abc import Callable
 
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet
+from ebbtide.backends.kubernetes.released import ReleasedPods
 from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.backends.kubernetes.tokens import Reviews, claims_of
+from ebbtide.backends.kubernetes.tokens import Claims, Reviews, claims_of
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import Cluster, Clusters
 from ebbtide.kube.resources import Json
@@ -46,6 +47,9 @@ class KubernetesBackend:
         )
         if self._installation != stored:
             await records.save({_INSTALLATION: self._installation})
+        self._released = ReleasedPods(records, self._stored, self._context.clock.wall())
+        if self._released.expired:
+            await records.delete(self._released.expired)
 
     async def prepare(self, settings: BackendSettings) -> None:
         assert isinstance(settings, KubernetesSettings)
@@ -69,7 +73,12 @@ class KubernetesBackend:
         installation = self._installation_of(settings)
         site = Site(cluster, namespace, installation, group, self._context.clock, changed)
         context = FleetContext(
-            self._context, self._cordons[cluster], self._stored, self._rivals, self._fleets.discard
+            self._context,
+            self._cordons[cluster],
+            self._stored,
+            self._rivals,
+            self._released,
+            self._fleets.discard,
         )
         self._fleets.add(fleet := self._open_fleet(context, site, settings, template))
         return fleet
@@ -78,22 +87,20 @@ class KubernetesBackend:
         # Only a token that names a pod of ours is sent anywhere, and only to that pod's cluster.
         if (claims := claims_of(token)) is None:
             return None
-        for fleet in list(self._fleets):
+        # During a rename two fleets have the pod, and the one that stays must hear of its holds.
+        for fleet in sorted(self._fleets, key=lambda fleet: fleet.is_leaving):
             site = fleet.site
             pod = fleet.pod(claims.pod) if site.namespace == claims.namespace else None
             if pod and pod.uid == claims.uid and not pod.finished:
                 try:
-                    genuine = await self._reviews.is_genuine(
-                        site.cluster, token, claims, site.clock.wall()
-                    )
+                    return await self._review(token, claims, site.cluster, site.group)
                 except KubeError as error:
                     if error.status != 403:  # That would last, and keep the pool from shrinking.
                         fleet.await_holds()
-                    self._report(
-                        f"a pod's hold is not accepted, since its token cannot be reviewed: {error}"
-                    )
                     raise
-                return WorkerId(site.group, pod.name, pod.uid) if genuine else None
+        origin = self._released.origin(claims.uid)
+        if origin and (cluster := self._clusters.get(origin.context)):
+            return await self._review(token, claims, cluster, origin.group)
         return None
 
     async def close(self) -> None:
@@ -108,6 +115,19 @@ class KubernetesBackend:
         self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
     ) -> KubernetesFleet:
         return KubernetesFleet(context, site, settings, template)
+
+    async def _review(
+        self, token: str, claims: Claims, cluster: Cluster, group: GroupId
+    ) -> WorkerId | None:
+        try:
+            now = self._context.clock.wall()
+            is_genuine = await self._reviews.is_genuine(cluster, token, claims, now)
+        except KubeError as error:
+            self._report(
+                f"a pod's hold is not accepted, since its token cannot be reviewed: {error}"
+            )
+            raise
+        return WorkerId(group, claims.pod, claims.uid) if is_genuine else None
 
     def _report(self, failure: str) -> None:
         if failure != self._review_failure:

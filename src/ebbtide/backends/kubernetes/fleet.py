@@ -10,6 +10,7 @@ from ebbtide.backends.kubernetes.events import Announcer
 from ebbtide.backends.kubernetes.manifest import PodManifest, reachable_from_pods
 from ebbtide.backends.kubernetes.marks import Marks
 from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.released import Origin, ReleasedPods
 from ebbtide.backends.kubernetes.remover import Remover, grace_for
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.rivals import Rivals
@@ -61,6 +62,7 @@ class FleetContext(NamedTuple):
     cordons: Cordons
     stored: Json
     rivals: list[Rivals]
+    released_pods: ReleasedPods
     released: Callable[["KubernetesFleet"], None]
 
 
@@ -69,6 +71,8 @@ class KubernetesFleet:
         self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
     ) -> None:
         self.site = site
+        self.is_leaving = False
+        self._origin = Origin(settings.context, site.group)
         self._context = context
         self._remover = Remover(site)
         self._rivals: Rivals | None = None
@@ -188,7 +192,10 @@ class KubernetesFleet:
         manager = self._manager
         # The pods of other kinds are known only by a selector, which may not have been read yet.
         by_name = isinstance(manager, Existing) and manager.workload.resource is not None
-        await self._marks.remove(lambda pod: by_name and manager.owns(pod))
+        self.is_leaving = True
+        left = await self._marks.remove(lambda pod: by_name and manager.owns(pod))
+        if self.traits.borrowed:
+            await self._context.released_pods.add(left, self._origin, self.site.clock.wall())
         await self._manager.release()
         await self.close()
         self._context.released(self)

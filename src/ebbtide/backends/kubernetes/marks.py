@@ -61,20 +61,22 @@ class Marks:
     async def close(self) -> None:
         await self._waker.close(patience=5)
 
-    async def remove(self, owns: Callable[[Pod], bool]) -> None:
-        """Leaves the pods as they were found.
+    async def remove(self, owns: Callable[[Pod], bool]) -> list[str]:
+        """Leaves the pods as they were found, and returns their uids.
 
         Not from the cache, which is still empty if the pool left the file while no controller ran.
         """
         self._orders, site = None, self._site
         async with self._writing:
             known = {pod.uid for pod in self._pods()}
-            await together(
-                self._mark(pod, {}, held=False)
+            pods = [
+                pod
                 for pod in map(Pod, await site.list_if_possible(PODS, Selector()))
                 if pod.uid in known or owns(pod) or label(pod.json, labels.HELD) == site.key
-            )
+            ]
+            await together(self._mark(pod, {}, held=False) for pod in pods)
             await site.delete(BUDGETS, await site.list_if_possible(BUDGETS, site.ours))
+        return [pod.uid for pod in pods]
 
     async def _step(self) -> float | None:
         async with self._writing:

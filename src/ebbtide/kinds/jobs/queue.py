@@ -20,7 +20,7 @@ from ebbtide.model.waker import Waker
 from ebbtide.store.database import Database
 from ebbtide.store.jobs import adding, definitions, managing, outputs, running
 from ebbtide.store.jobs.changes import Changes
-from ebbtide.store.jobs.managing import Which
+from ebbtide.store.jobs.managing import Period, Which
 from ebbtide.store.statements import AnyRow
 
 _RETRY_INTERVAL = 1.0
@@ -36,13 +36,18 @@ class JobQueue:
         self.dispatch = Dispatch(self.ledger, self.router, clock)
         self._delays = Waker(clock, self._end_delays)
         self._pruning: Waker | None = None
+        self._kept: Callable[[], Sequence[Period]] = list
         self._has_finished_jobs = True
 
     async def load(self) -> None:
         await self.ledger.commit(running.load)
 
-    def start_pruning(self) -> None:
-        """Not before the pools have said how long to keep jobs."""
+    def start_pruning(self, kept: Callable[[], Sequence[Period]]) -> None:
+        """Call this once the pools have said how long to keep jobs.
+
+        `kept` gives the periods whose jobs must stay, for pools that do not run at present.
+        """
+        self._kept = kept
         self._pruning = Waker(self.clock, self._prune)
         self._pruning.wake()
 
@@ -153,14 +158,15 @@ class JobQueue:
     async def _prune(self) -> float | None:
         settings = [pool.offer.settings for pool in self.router.pools.values()]
         keep = max((each.keep_finished for each in settings), default=KEEP_FINISHED)
-        self._has_finished_jobs = False
+        self._has_finished_jobs, kept = False, self._kept()
         try:
             before = self.clock.wall() - keep
-            oldest = await self.ledger.commit(partial(managing.prune, finished_before=before))
+            prune = partial(managing.prune, finished_before=before, kept=kept)
+            oldest = await self.ledger.commit(prune)
         except NotReady:
             return self.clock.now() + _LONGEST_SLEEP
         if oldest is None:
-            return None
+            return self.clock.now() + _LONGEST_SLEEP if kept else None
         self._has_finished_jobs = True
         return self._at(oldest + keep + (0 if oldest < before else _RETRY_INTERVAL))
 

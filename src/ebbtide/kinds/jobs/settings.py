@@ -86,6 +86,9 @@ class JobsSettings(WaitSettings):
         update = {"module": module, "shape": _SHAPES[self.mode]}
         return super().template(profile).model_copy(update=update)
 
+    def retention(self) -> float:
+        return self.keep_finished
+
     def slots(self, profile: Profile | None) -> int:
         return slots(profile)
 

@@ -51,6 +51,13 @@ async def resume_pool(call: Call[Input]) -> PoolStatus:
     return status.pool_status(call.controller, pool)
 
 
+@route("POST", "/v1/pools/{pool}/forget")
+async def forget_pool(call: Call[Input]) -> Reply:
+    """Deletes what is kept of a pool that has been removed."""
+    await call.controller.pool_set.forget(call.path["pool"])
+    return Reply()
+
+
 class Drain(Input):
     force: StrictBool = False
     """Disregard the worker's holds."""
@@ -99,8 +106,8 @@ class Take(Drop):
 async def take_hold(call: Call[Take]) -> Reply:
     """Takes a hold. Answers 409 once the worker is draining."""
     caller, name = _hold(call)
-    take, workforce = call.input, call.controller.workforce(caller)
-    await workforce.take_hold(
+    take = call.input
+    await call.controller.take_hold(
         caller, name, take.holder, take.pid, running=take.running, pid_namespace=take.pid_namespace
     )
     return Reply()
@@ -110,7 +117,7 @@ async def take_hold(call: Call[Take]) -> Reply:
 async def drop_hold(call: Call[Drop]) -> Reply:
     """Drops a hold. Succeeds if there is none."""
     caller, name = _hold(call)
-    await call.controller.workforce(caller).drop_hold(caller, name, call.input.holder)
+    await call.controller.drop_hold(caller, name, call.input.holder)
     return Reply()
 
 

@@ -17,6 +17,9 @@ BATCH = 2000
 _job = jobs.c
 _BRIEFLY = select(_job.id, _job.project, _job.task_definition, _job.stage)
 
+Period = tuple[float, float]
+"""From and until, on the wall clock."""
+
 
 class Which(NamedTuple):
     ids: Collection[int] | None = None
@@ -70,9 +73,17 @@ def end_delays(db: Connection, changes: Changes, now: float, longest: float) -> 
     return _earliest(db, _job.not_before)
 
 
-def prune(db: Connection, changes: Changes, finished_before: float) -> float | None:
-    """Returns when the oldest of those that are left finished."""
-    rows = db.execute(_BRIEFLY.where(_job.finished_at < finished_before).limit(BATCH)).all()
+def prune(
+    db: Connection, changes: Changes, finished_before: float, kept: Sequence[Period] = ()
+) -> float | None:
+    """Spares the jobs that finished in a `kept` period. Returns when the oldest other one did."""
+    oldest = _first_outside(db, kept)
+    if oldest is None or oldest >= finished_before:
+        return oldest
+    # One stretch between two periods at a time, so that the index skips what is kept.
+    until = min([finished_before, *(since for since, _ in kept if since > oldest)])
+    stretch = _job.finished_at >= oldest, _job.finished_at < until
+    rows = db.execute(_BRIEFLY.where(*stretch).limit(BATCH)).all()
     for row in rows:
         changes.counts[DefinitionId(row.project, row.task_definition), Stage(row.stage)] -= 1
     if rows:
@@ -80,7 +91,16 @@ def prune(db: Connection, changes: Changes, finished_before: float) -> float | N
         db.execute(delete(jobs).where(_job.id.in_(ids)))
         outputs.forget(db, ids)
         definitions.forget_unused(db, changes)
-    return _earliest(db, _job.finished_at)
+    return _first_outside(db, kept)
+
+
+def _first_outside(db: Connection, periods: Sequence[Period]) -> float | None:
+    """When the oldest job finished that is in none of these periods."""
+    time = _earliest(db, _job.finished_at)
+    for since, until in sorted(periods):
+        if time is not None and since <= time <= until:
+            time = db.scalar(select(func.min(_job.finished_at)).where(_job.finished_at > until))
+    return time
 
 
 def _earliest(db: Connection, column: ColumnElement[float]) -> float | None:
