@@ -55,6 +55,12 @@ def test_the_first_file_to_define_a_name_wins(two_files, tmp_path):
         load("twoo")
 
 
+def test_a_name_such_as_no_stays_text(tmp_path, monkeypatch):
+    text = FIRST.replace("user: far, namespace: shop", "namespace: no")
+    monkeypatch.setenv("KUBECONFIG", write(tmp_path / "config", text))
+    assert load().namespace == "no"
+
+
 def test_the_variable_beats_the_pod_which_beats_the_home(tmp_path, monkeypatch):
     write(tmp_path / ".kube/config", SECOND)
     with pytest.raises(NoCluster):

@@ -63,7 +63,7 @@ def _limited(file: BinaryIO) -> bytes:
     return data
 
 
-def _check_size(rows: int, columns: int) -> None:
+def _check_size(rows: int = 0, columns: int = 0) -> None:
     if rows > MAX_ROWS:
         raise Unreadable(f"it has more than {MAX_ROWS} rows; split it")
     if columns > MAX_COLUMNS:
@@ -73,9 +73,6 @@ def _check_size(rows: int, columns: int) -> None:
 def _from_csv(text: str, used: Collection[str], data_lines: Container[int]) -> Sweep:
     head = list(islice(tables.lines_of(text), _LINES_TO_SEARCH)) or [""]
     above, delimiter = _find_header(head, used)
-    titles = {
-        number: tables.cells_of(head[number - 1], delimiter) for number in range(1, above + 1)
-    }
 
     def table() -> Iterator[tuple[int, list[str]]]:
         return tables.rows_of(islice(tables.lines_of(text), above, None), delimiter, above + 1)
@@ -86,12 +83,18 @@ def _from_csv(text: str, used: Collection[str], data_lines: Container[int]) -> S
     header = [name.strip() for name in next(table(), (0, []))[1]]
     while header and not header[-1]:
         header.pop()
+    _check_size(columns=len(header))
     # Count the rows before the slower work of sorting them, so that a refusal comes quickly.
-    filled = (None for _, cells in body() if "".join(cells).strip())
-    _check_size(sum(1 for _ in islice(filled, MAX_ROWS + 1)), len(header))
+    if text.count("\n") + text.count("\r") > MAX_ROWS:
+        filled = (1 for _, cells in body() if "".join(cells).strip())
+        _check_size(rows=sum(islice(filled, MAX_ROWS + 1)))
     for name in {name for name in used if header.count(name) > 1}:
         raise Unreadable(f"two columns are named {quoted(name)}; rename one")
-    skipped = RowSorter(header, titles, body, data_lines).skipped_lines() if header else {}
+    if not header:
+        raise Unreadable("it has no rows")
+    titles = [tables.cells_of(line, delimiter) for line in head[:above]]
+    skipped = {number: "above the header" for number, cells in enumerate(titles, 1) if cells}
+    skipped |= RowSorter(header, titles, body).skipped_lines(data_lines)
     indexes = {name: index for index, name in enumerate(header) if name in used}
 
     def rows() -> Iterator[Row]:

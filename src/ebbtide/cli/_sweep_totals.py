@@ -1,7 +1,6 @@
 """Finds the rows of a sweep that sum up other rows."""
 
 import math
-import re
 import statistics
 from array import array
 from collections import deque
@@ -10,15 +9,19 @@ from typing import NamedTuple
 
 from ebbtide.support.summaries import Summary, is_only_summary, summary_in
 
-NUMBER = re.compile(r"[-+]?(?:[0-9]++(?:[.,][0-9]*+)*+|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
-
 _COLUMNS_TO_ADD = 4
 _COLUMNS_WITH_LABELS = 3
 _ROWS_TO_CHECK = 100
+
+
+def _deviation(values: Sequence[float]) -> float:
+    return math.dist(values, [statistics.fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
+
+
 _FORMULAS: dict[Summary, tuple[Callable[[Sequence[float]], float], ...]] = {
     Summary.TOTAL: (sum,),
-    Summary.AVERAGE: (lambda values: sum(values) / len(values),),
-    Summary.STATISTIC: (min, max, len, statistics.median),
+    Summary.AVERAGE: (statistics.fmean,),
+    Summary.STATISTIC: (min, max, len, sum, statistics.fmean, statistics.median, _deviation),
 }
 
 
@@ -45,8 +48,7 @@ class SummaryFinder:
         self._candidates = deque[_Candidate](maxlen=_ROWS_TO_CHECK)
         self._count = self._section = 0
         self._section_ends: set[int] = set()
-        self._last: tuple[int, list[str], int] = (0, [], 0)
-        self._has_nameless_rows = False
+        self._last: deque[tuple[int, list[str]]] = deque(maxlen=_ROWS_TO_CHECK)
 
     def add(self, line: int, cells: list[str]) -> None:
         for cell in cells[:_COLUMNS_WITH_LABELS]:
@@ -59,8 +61,7 @@ class SummaryFinder:
             values.append(_value(cells[index]))
         if self._candidates and self._candidates[-1].position == self._count:
             self._section = self._count
-        self._has_nameless_rows |= bool(self._count) and not self._last[1][0].strip()
-        self._last = line, cells, self._section
+        self._last.append((line, cells))
         self._count += 1
 
     def end_section(self) -> None:
@@ -79,42 +80,49 @@ class SummaryFinder:
             if all(self._stands_as_footer(row) or self._adds_up(row) for row in rows):
                 yield from ((row.line, row.cells) for row in rows)
         if self._last_row_adds_up():
-            yield self._last[:2]
+            yield self._last[-1]
 
     def _stands_as_footer(self, row: _Candidate) -> bool:
         """A footer's numbers may be stale, or formatted, so its place and label must suffice."""
         is_last = row.position > 0 and row.position in self._section_ends
         is_title_case = not row.label.islower() or row.label.endswith(("total", ":"))
-        if row.kind is Summary.STATISTIC:
-            # `Min` and `Max` also name cases, so they count only beside a total or an average.
-            beside = (each.kind for each in self._candidates if each.position == row.position)
-            is_last = is_last and any(kind is not Summary.STATISTIC for kind in beside)
-        return is_last and is_title_case and is_only_summary(row.label)
+        has_numbers = not all(math.isnan(_value(row.cells[index])) for index in self._columns)
+        if self._is_lone_statistic(row) and (has_numbers or not self._columns):
+            return False
+        is_clear = is_only_summary(row.label) or (bool(self._columns) and not has_numbers)
+        return is_last and is_title_case and is_clear
+
+    def _is_lone_statistic(self, row: _Candidate) -> bool:
+        """`Min` and `Max` also name cases, so they tell little unless a total is beside them."""
+        beside = (each.kind for each in self._candidates if each.position == row.position)
+        return all(kind is Summary.STATISTIC for kind in beside)
 
     def _adds_up(self, row: _Candidate) -> bool:
         if row.kind is Summary.STATISTIC and not is_only_summary(row.label):
             return False
+        is_weak = row.label.islower() and self._is_lone_statistic(row)
+        formulas = _FORMULAS[Summary.TOTAL if is_weak else row.kind]
         # A summary is of its section or of all rows above. In the first row it is of those below.
-        for rows in (slice(row.section, row.position), slice(row.position or None)):
-            for formula in _FORMULAS[row.kind]:
-                matches = self._matches(row.cells, formula, rows)
-                if any(matches) and (row.kind is not Summary.STATISTIC or all(matches)):
-                    return True
-        return False
+        scopes = slice(row.section, row.position), slice(row.position or None)
+        results = (self._matches(row.cells, each, rows) for rows in scopes for each in formulas)
+        return any(matches and all(matches) for matches in results)
 
     def _last_row_adds_up(self) -> bool:
         """Finds a total that has no label, or one in a language that is not listed."""
-        _, cells, section = self._last
-        above = self._count - 1
-        if above < 2 or 0 in self._columns:
+        if len(self._last) < 3:
             return False
-        is_nameless = not cells[0].strip() and not self._has_nameless_rows
-        formulas = _FORMULAS[Summary.TOTAL] + _FORMULAS[Summary.AVERAGE] * is_nameless
-        for formula in formulas:
-            matches = self._matches(cells, formula, slice(above))
+        # Its first cell may be the only one that is empty, or the only one in capitals.
+        firsts = (cells[0].strip() for _, cells in self._last)
+        *others, style = ((not cell, cell[:1].isupper()) for cell in firsts)
+        above = self._count - 1
+        gaps = (sum(map(math.isnan, column)) for column in self._columns.values())
+        filled = above - min(gaps, default=0)
+        for formula in (sum, statistics.fmean):
+            matches = self._matches(self._last[-1][1], formula, slice(above))
             # A few round numbers add up by chance, as 10, 20, 30 and 60 do.
-            is_telling = is_nameless or section == above or (above > 2 and above * len(matches) > 4)
-            if matches and all(matches) and is_telling:
+            is_unlikely = formula is sum and filled > 2 and filled * len(matches) > 4
+            stands_out = style not in others and filled * len(matches) > 2
+            if all(matches) and (is_unlikely or stands_out):
                 return True
         return False
 
@@ -129,13 +137,14 @@ class SummaryFinder:
             # The average of a constant is that constant, which tells nothing.
             if shown and not math.isnan(shown) and len(values) > 1 and set(values) != {shown}:
                 decimals = len(cell.replace(",", ".").partition(".")[2])
-                rounding = 0 if "e" in cell.lower() or shown in values else 0.5 / 10.0**decimals
+                rounding = 0 if "e" in cell.lower() or shown in values else 0.501 * 0.1**decimals
                 matches.append(math.isclose(shown, formula(values), rel_tol=1e-9, abs_tol=rounding))
         return matches
 
 
 def _value(cell: str) -> float:
     try:
-        return float(cell.replace(",", ".")) if len(cell) < 40 else math.nan
+        value = float(cell.replace(",", "."))
     except ValueError:
         return math.nan
+    return value if abs(value) < 1e100 else math.nan  # Sums of larger ones could overflow.

@@ -12,6 +12,8 @@ STRAY_IN_BRACES = (
     "this is not 'key: value'; inside { }, quote a value that has a comma, and put a space "
     "after each ':'"
 )
+MAX_DEPTH = 32
+TOO_DEEP = f"this is nested more than {MAX_DEPTH} levels deep; flatten it"
 NO_TAGS = "tags are not supported; remove it, or put the value in quotes"
 
 _STAR = 'a value that starts with * is an alias; put it in quotes, as in "*/5 * * * *"'
@@ -54,8 +56,9 @@ def for_syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     opened = error.context_mark.index if error.context_mark else index
     first, here = text[opened : opened + 1], text[index : index + 1]
     in_token = isinstance(error, yaml.scanner.ScannerError)
+    # libyaml looks ahead, and gives up on a long run of brackets before it yields the first.
     if in_token and here in ("[", "{") and _DEEP.match(text, max(index - 8, 0)):
-        return index, "this is nested far too deeply; flatten it"
+        return index, TOO_DEEP
     if in_token and first in ("'", '"') and not _QUOTED.match(text, opened, index):
         if "\\" not in text[max(opened, index - 2) : index + 1] or not here:
             return opened, "this quote is never closed; add the closing one"

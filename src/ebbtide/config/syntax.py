@@ -15,7 +15,7 @@ from ebbtide.config.problems import START, Place, Problems
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
 from ebbtide.config.yaml_events import Events
 
-MAX_DEPTH = 32
+MAX_DEPTH = advice.MAX_DEPTH
 MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 16 * 2**20
 NULLS = {"", "~", "null", "Null", "NULL"}
@@ -144,7 +144,7 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            self._problems.stop(at, f"this is nested more than {MAX_DEPTH} levels deep; flatten it")
+            self._problems.stop(at, advice.TOO_DEEP)
         if self._values > self._max_values or self._characters > self._max_characters:
             self._problems.stop(
                 at,

@@ -36,6 +36,8 @@ SKIPPED = {
     "joined by Excel": (f"Run 1,,\n{HEADER}{CLIMB},,\nRun 2,,\n{HEADER}{CRUISE}", [1, 5, 6]),
     "sections": (f"{HEADER}[Run 1]\n{CLIMB}[Run 2],,\n{CRUISE}", [2, 4]),
     "comments": (f"{HEADER}#slow\n{CLIMB}// a, b, c, d\n# fast, high, far\n{CRUISE}", [2, 4, 5]),
+    "joined by tail": (f"==> a.csv <==\n{HEADER}{CLIMB}\n==> b.csv <==\n{HEADER}{CRUISE}", [1, 5]),
+    "Markdown": ("|" + f"{HEADER}---,---,---\n{BODY}".replace(",", "|").replace("\n", "|\n|"), [2]),
     "a fence and a rule": (f"```csv\n{HEADER}-----\n{BODY}```\n", [1, 3, 6]),
 }
 
@@ -52,7 +54,7 @@ def test_what_cannot_be_a_job_is_skipped_and_the_user_is_told(data, lines):
     "units", [",-,-", ",,m", "name,[-],[ft]", ",(1),km/h", "-,%,°C", ",,meters", ",1/s,kg/m3"]
 )
 def test_a_row_of_units_is_refused(units):
-    with pytest.raises(BadInput, match=r"line 2, .* looks like units; remove it"):
+    with pytest.raises(BadInput, match=r"line 2, .* looks like units .*; remove it"):
         rows_of(f"{HEADER}{units}\n{BODY}")
 
 
@@ -63,6 +65,13 @@ def test_a_row_of_units_is_refused(units):
         *("Average,0.635,6100", "mean,0.64,6100", "Mittelwert,,6100", "Moyenne,0.6,6100"),
         *("Promedio,,6100", "Totaal,,12200", "Итого,,12200", "合計,,12200", "평균,,6100"),
         *("Max,0.82,11000", "Count,2,2", "all cases total,1.27,12200", ",1.27,12200"),
+        *(
+            "Kokku,1.27,12200",
+            "all,1.27,12200",
+            "Std. Dev.,0.26,6930",
+            "Mean ± SD,0.6 ± 0.3,",
+            "Σ,,1",
+        ),
         *("Total,9,9", "Total (2 cases),,", "Total,=SUM(B2:B3),=SUM(C2:C3)", ",Total,12200"),
     ],
 )
@@ -81,6 +90,8 @@ DOUBTFUL = {
     "a total of one column": ("case\n80\n150\nTotal\n", 4),
     "a total where files were joined": (f"{HEADER}{BODY}Total,1,1\n{HEADER}{BODY}", 4),
     "units where files were joined": (f"{HEADER}{BODY}{HEADER},-,ft\n{BODY}", 5),
+    "types": (f"{HEADER}text,float,number\n{BODY}", 2),
+    "another sort of comment": (f"{HEADER}{BODY}% dive,0.9,300\n", 4),
     "units of words": ("case,mach\n[name],[class]\nclimb,low\ndive,high\n", 2),
     "a second line of the header": (f"{HEADER}Name,Mach number,Altitude\n{BODY}", 2),
     "a header in another order": (f"{HEADER}{BODY}case,alt,mach\n{BODY}", 4),
@@ -131,10 +142,13 @@ def test_other_words_among_numbers_are_values(row):
         "a,10 b,20 c,30 d,60",
         "a,80 b,240 max_thrust,240 Total-2,7",
         "base, fast,-O3 small,-Os",
-        "a,adaptive b,0.1 c,0.2 d,constant",
+        "a,0.1 b,adaptive c,0.2 d,constant",
         "[64],1 [wide],2 [128],3",
         "//host/a,1 //host/b,2",
         "case,1 b,2",
+        "a,1 b,8 c,3 max,8",
+        "a,latest b,3.10 c,3.11",
+        "a,1 b,2 C,3",
     ],
 )
 def test_real_rows_that_resemble_others_are_jobs(rows):
