@@ -5,7 +5,7 @@ import base64
 import contextlib
 import math
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -17,7 +17,16 @@ from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.secrets import Redactor, secrets_in
 from ebbtide.model.shared import Closable, Shared
-from ebbtide.model.signal import Activity, HoldProbe, Signal, SignalContext, SignalRule
+from ebbtide.model.signal import (
+    Activity,
+    DrainingProbe,
+    HoldProbe,
+    Notes,
+    Signal,
+    SignalContext,
+    SignalRule,
+    StopMoment,
+)
 from ebbtide.model.worker import Instance
 
 T = TypeVar("T", bound=Closable)
@@ -52,7 +61,10 @@ class Vault:
 
     def probe(self, rule: SignalRule) -> HoldProbe | None:
         probe = rule.open_probe()
-        return _RotatingProbe(self, rule, probe) if probe and _can_rotate(rule) else probe
+        if probe is None or not _can_rotate(rule):
+            return probe
+        rotating = _RotatingDrainingProbe if isinstance(probe, DrainingProbe) else _RotatingProbe
+        return rotating(self, rule, probe)
 
     async def text(self, place: Whereabouts, *, suspect: bool = False) -> str:
         if place.file:
@@ -156,6 +168,17 @@ class _RotatingProbe:
         activities = await (await self._probe.current()).poll(workers, fleet)
         self._probe.suspect = False
         return activities
+
+
+class _RotatingDrainingProbe(_RotatingProbe):
+    async def drain(
+        self, workers: Sequence[Instance], leaving: Collection[str], fleet: Fleet, notes: Notes
+    ) -> Mapping[str, StopMoment]:
+        probe = await self._probe.current()
+        assert isinstance(probe, DrainingProbe)
+        moments = await probe.drain(workers, leaving, fleet, notes)
+        self._probe.suspect = False
+        return moments
 
 
 def _can_rotate(rule: SignalRule) -> bool:

@@ -88,7 +88,7 @@ class Group:
         self._waker = Waker(context.clock, self._pass)
         self.wake = self._waker.wake
         fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
-        polled = PolledHolds(context, name, pool.versions, fleet, self.wake)
+        polled = PolledHolds(context, self.id, pool.versions, fleet, self.wake)
         self.workforce = Workforce(context, self.id, pool.kind, fleet, saved, polled, self.wake)
         self.budget = GroupBudget(context.budget, self.workforce, pool.versions, saved, self.wake)
         self.actor = Actor(context, self.workforce, self.budget, self._dismiss)
@@ -146,6 +146,8 @@ class Group:
 
     async def close(self) -> None:
         await self._waker.close(_CLOSING_PATIENCE)
+        if self._shutting_down and not self._forced:
+            await self.workforce.polled.finish()
         await self.workforce.polled.close()
 
     async def _pass(self) -> float | None:
@@ -333,6 +335,7 @@ class Group:
             await self.workforce.fleet.release()
         except EbbtideError as error:
             return self.actor.fail(error)
+        await self.workforce.polled.finish()
         await self.workforce.polled.close()
         self.workforce.polled.forget()
         self._waker.stop()

@@ -1,25 +1,31 @@
 """The holds that are found by asking."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from ebbtide.control.context import Context
+from ebbtide.control.notes import ProbeNotes
+from ebbtide.control.preparation import Preparation
 from ebbtide.control.versions import Probing, Versions
 from ebbtide.model.backend import Fleet
 from ebbtide.model.budget import Amounts
 from ebbtide.model.errors import describe
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Unavailable
-from ebbtide.model.signal import Activity, HoldProbe
+from ebbtide.model.signal import Activity, DrainingProbe, HoldProbe, StopMoment, Unrecognised
 from ebbtide.model.text import duration
 from ebbtide.model.waker import Waker
-from ebbtide.model.worker import Hold, Worker, WorkerState
+from ebbtide.model.worker import GroupId, Hold, Worker, WorkerState
 
 log = logging.getLogger(__name__)
 
 _WHILE_DRAINING = 1.0
 """The longest time between two polls while a worker waits to be stopped."""
+_FINISH_TIMEOUT = 20.0
+"""The longest time that a group's end waits for a probe to clean up after its workers."""
 
 _Phase = tuple[float | None, bool, bool]
 
@@ -31,7 +37,10 @@ def _phase(worker: Worker) -> _Phase:
 
 
 class Poller:
-    """Polls one probe for as long as there are workers to ask about."""
+    """Polls one probe for as long as there are workers to ask about, or notes of them.
+
+    It owns the probe, and the probe's last answers.
+    """
 
     def __init__(
         self,
@@ -41,28 +50,55 @@ class Poller:
         changed: Callable[[], None],
         *,
         finishes_on_sigterm: bool,
+        preparation: Preparation | None,
     ) -> None:
+        self.name = probe.name
         self.graceful = finishes_on_sigterm or probe.finishes_on_sigterm
         self.primed = False
         self._context = context
         self._probe = probe
         self._fleet = fleet
         self._changed = changed
+        self._preparation = preparation
         self._workers: Sequence[Worker] = ()
+        self._unrecognised: set[str] = set()
+        self._has_followed = False
         self._answers: dict[str, tuple[_Phase, Hold | None]] = {}
         self._waker = Waker(context.clock, self._step)
 
+    @property
+    def has_notes(self) -> bool:
+        return self._preparation is not None and self._preparation.has_notes
+
     def follow(self, workers: Sequence[Worker]) -> None:
         known = {(worker.instance.uid, _phase(worker)) for worker in self._workers}
-        self._workers = workers
-        if any((worker.instance.uid, _phase(worker)) not in known for worker in workers):
+        is_news = any((worker.instance.uid, _phase(worker)) not in known for worker in workers)
+        # An earlier controller may have left notes of workers that have gone.
+        if is_news or (self.has_notes and not self._has_followed):
             self._waker.wake()
+        self._workers, self._has_followed = workers, True
+
+    def recognises(self, worker: Worker) -> bool:
+        return worker.instance.uid not in self._unrecognised
 
     def hold(self, worker: Worker) -> Hold | None:
         phase, hold = self._answers.get(worker.instance.uid, (None, None))
         if hold is None and worker.state is WorkerState.DRAINING and phase != _phase(worker):
-            return self._hold(worker.since, "waiting for the next poll", assumed=True)
+            hold = self._hold(worker.since, "waiting for the next poll", assumed=True)
+        moment = self._preparation.moment(worker) if self._preparation else StopMoment.ANY_TIME
+        if moment is StopMoment.NOT_YET:
+            hold = hold or self._hold(worker.since, "preparing its stop", assumed=True)
+        if hold and moment is not StopMoment.ANY_TIME:
+            hold = replace(hold, finishes_on_sigterm=False)
         return hold
+
+    async def finish(self) -> None:
+        """Lets the probe give back the workers that remain, and clean up after the others."""
+        if self._preparation and self._has_followed:
+            await self._waker.close()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_FINISH_TIMEOUT):
+                    await self._preparation.finish(self._workers)
 
     async def close(self) -> None:
         await self._waker.close()
@@ -72,10 +108,14 @@ class Poller:
             log.warning("cannot close probe %s: %s", self._probe.name, describe(error))
 
     async def _step(self) -> float | None:
-        if not (workers := self._workers):
+        workers, began = self._workers, self._context.clock.now()
+        # Prepare before the poll, or a worker could take a task after the poll found it idle.
+        has_moved = self._preparation is not None and await self._preparation.step(workers)
+        if not workers:
             self._answers = {}
-            return None
-        began = self._context.clock.now()
+            if has_moved:
+                self._changed()
+            return began + _WHILE_DRAINING if self.has_notes else None
         activities = await self._poll(workers)
         answers = {}
         for worker in workers:
@@ -83,13 +123,18 @@ class Poller:
             activity = activities.get(worker.name, Unavailable("it says nothing of this worker"))
             hold = self._hold_for(activity, before.since if before else began)
             answers[worker.instance.uid] = _phase(worker), hold
-        if answers != self._answers:
-            self._answers, self.primed = answers, True
+        unrecognised = {
+            w.instance.uid for w in workers if isinstance(activities.get(w.name), Unrecognised)
+        }
+        if self._preparation:
+            self._preparation.publish()
+        if has_moved or (answers, unrecognised) != (self._answers, self._unrecognised):
+            self._answers, self._unrecognised, self.primed = answers, unrecognised, True
             self._changed()
 
         interval = self._probe.interval
         if any(worker.state is WorkerState.DRAINING for worker in self._workers):
-            interval = min(interval, _WHILE_DRAINING)
+            interval = 0 if has_moved else min(interval, _WHILE_DRAINING)
         return began + interval
 
     async def _poll(self, workers: Sequence[Worker]) -> Mapping[str, Activity]:
@@ -106,7 +151,7 @@ class Poller:
         if isinstance(activity, Unavailable):
             detail = f"the poll failed, which counts as busy: {activity.cause}"
             return self._hold(since, detail, assumed=True)
-        return None if activity is None else self._hold(since, activity, assumed=False)
+        return self._hold(since, activity, assumed=False) if isinstance(activity, str) else None
 
     def _hold(self, since: float, detail: str, *, assumed: bool) -> Hold:
         return Hold(self._probe.name, since, self._context.redact(detail), self.graceful, assumed)
@@ -118,13 +163,14 @@ class PolledHolds:
     def __init__(
         self,
         context: Context,
-        group: str,
+        group: GroupId,
         versions: Versions,
         fleet: Fleet,
         changed: Callable[[], None],
     ) -> None:
         self._context = context
-        self._group = group
+        self._group = group.name
+        self._notes = ProbeNotes(context.store.records(f"pool/{group.pool}/probes/{group.name}"))
         self._versions = versions
         self._fleet = fleet
         self._changed = changed
@@ -169,16 +215,18 @@ class PolledHolds:
 
     def forget_unused(self, workers: Sequence[Worker]) -> None:
         for revision in self._earlier.keys() - {worker.instance.revision for worker in workers}:
-            self._unused += self._earlier.pop(revision)
-            del self._graceful[revision]
-            self._versions.forget(self._group, revision)
+            if not any(poller.has_notes for poller in self._earlier[revision]):
+                self._unused += self._earlier.pop(revision)
+                del self._graceful[revision]
+                self._versions.forget(self._group, revision)
+        self._notes.forget_others({poller.name for poller in self._in_use()})
 
     def of(self, worker: Worker) -> list[Hold]:
         return [hold for poller in self._pollers(worker) if (hold := poller.hold(worker))]
 
     def covers(self, worker: Worker) -> bool:
         """Whether a probe asks about this worker, so that it is known to be idle without a hold."""
-        return bool(self._pollers(worker))
+        return any(poller.recognises(worker) for poller in self._pollers(worker))
 
     def finishes_all(self, worker: Worker) -> bool:
         """Whether the worker's version said that it finishes its work after its stop signal."""
@@ -193,8 +241,11 @@ class PolledHolds:
         while self._unused:
             await self._unused.pop().close()
 
+    async def finish(self) -> None:
+        await asyncio.gather(*(poller.finish() for poller in self._in_use()))
+
     async def close(self) -> None:
-        self._unused += [p for pollers in (self._current, *self._earlier.values()) for p in pollers]
+        self._unused += self._in_use()
         self._current, self._earlier = [], {}
         await self.tidy()
 
@@ -203,11 +254,30 @@ class PolledHolds:
             self._versions.forget(self._group, self._revision)
 
     def _open(self, probing: Probing) -> list[Poller]:
-        graceful = probing.finishes_on_sigterm
-        return [
-            Poller(self._context, probe, self._fleet, self._changed, finishes_on_sigterm=graceful)
-            for probe in probing.probes
-        ]
+        pollers: list[Poller] = []
+
+        def has_revision(revision: str) -> bool:
+            return self._earlier.get(revision, self._current) is pollers
+
+        context, fleet = self._context, self._fleet
+        for probe in probing.probes:
+            preparation = None
+            if isinstance(probe, DrainingProbe):
+                preparation = Preparation(context.clock, probe, fleet, self._notes, has_revision)
+            pollers.append(
+                Poller(
+                    context,
+                    probe,
+                    fleet,
+                    self._changed,
+                    finishes_on_sigterm=probing.finishes_on_sigterm,
+                    preparation=preparation,
+                )
+            )
+        return pollers
+
+    def _in_use(self) -> list[Poller]:
+        return [p for pollers in (self._current, *self._earlier.values()) for p in pollers]
 
     def _pollers(self, worker: Worker) -> list[Poller]:
         return self._earlier.get(worker.instance.revision, self._current)

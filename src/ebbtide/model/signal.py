@@ -7,9 +7,10 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from fractions import Fraction
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from ebbtide.model.backend import BackendSettings, Fleet, PoolOutline
 from ebbtide.model.clock import Clock
@@ -31,7 +32,12 @@ class Signal(Protocol):
     async def close(self) -> None: ...
 
 
-Activity = str | Unavailable | None
+@dataclass(frozen=True, slots=True)
+class Unrecognised:
+    """The probe has never seen this worker, so it is neither held nor known to be idle."""
+
+
+Activity = str | Unavailable | Unrecognised | None
 """What a worker is doing, or why that is not known, or None if it is idle."""
 
 
@@ -49,6 +55,33 @@ class HoldProbe(Protocol):
         """A worker that is left out counts as held. After an exception, all do."""
 
     async def close(self) -> None: ...
+
+
+class StopMoment(Enum):
+    """When a draining worker may get its stop signal."""
+
+    NOT_YET = auto()
+    WHEN_IDLE = auto()
+    ANY_TIME = auto()
+
+
+Notes = dict[str, Any]
+"""By a worker's uid, what a probe must remember of it, as JSON."""
+
+
+@runtime_checkable
+class DrainingProbe(HoldProbe, Protocol):
+    """A probe that has something to do before a worker is signalled, or after it has gone."""
+
+    async def drain(
+        self, workers: Sequence[Instance], leaving: Collection[str], fleet: Fleet, notes: Notes
+    ) -> Mapping[str, StopMoment]:
+        """Prepares the workers that `leaving` names, and undoes that for all the others.
+
+        It is called before each poll, and without workers for as long as there are notes. It
+        changes `notes` in place, and they are stored before its answer counts or it is called
+        again. A leaving worker that it leaves out, or fails on, is signalled after a short wait.
+        """
 
 
 class Event(NamedTuple):

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 
 from ebbtide.model.backend import Traits
 from ebbtide.model.pool import PoolSettings
+from ebbtide.model.signal import StopMoment
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+
+PREPARE_TIMEOUT = 10.0
+"""How long a stop signal waits for a probe that cannot reach the worker or its broker."""
 
 
 @dataclass(slots=True)
@@ -72,6 +76,16 @@ def stops_due(
             w.name for w in workers if w.stop_ordered_at is None and w.cause is DrainCause.SCALE_IN
         }
     return due
+
+
+def stop_moment(said: StopMoment | None, last: StopMoment, silent_for: float) -> StopMoment:
+    """When a draining worker may be signalled, given its probe's answer or the lack of one."""
+    if said is not None:
+        return said
+    # Without this limit, a broker that is down would keep a pool from ever shutting down.
+    if last is StopMoment.NOT_YET and silent_for >= PREPARE_TIMEOUT:
+        return StopMoment.ANY_TIME
+    return last
 
 
 def _at_risk(worker: Worker, traits: Traits) -> bool:
