@@ -2,10 +2,11 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from rq import Queue
+from rq import Queue, Worker
+from rq.scheduler import RQScheduler
 
 from ebbtide.model.reading import Value
-from ebbtide.signals import rq as signal_module
+from ebbtide.signals import _rq_probe as probe_module
 from ebbtide.signals.rq import RqRule
 from tests.backends.local.harness import Host
 from tests.support.waiting import eventually
@@ -54,11 +55,29 @@ async def test_a_queue_that_never_had_a_job_is_flagged(queue, opened, rule):
     assert await signal.read() == Value(0)
 
 
-async def test_scheduled_jobs_count_once_they_are_due_and_only_on_request(queue, opened, rule):
-    for hours in (-1, 1):
-        queue.enqueue_at(datetime.now(UTC) + timedelta(hours=hours), "os.getpid")
+async def test_scheduled_jobs_count_once_they_are_due(queue, opened, rule):
+    queue.enqueue_at(datetime.now(UTC) + timedelta(hours=1), "os.getpid")
     assert (await opened(rule()).read()).value == 0
-    assert (await opened(rule(scheduled=True)).read()).value == 1
+    queue.enqueue_at(datetime.now(UTC) - timedelta(hours=1), "os.getpid")
+    assert (await opened(rule()).read()).value == 1
+    assert (await opened(rule(scheduled=False)).read()).value == 0
+
+
+async def test_due_jobs_without_a_scheduler_keep_one_worker_and_say_why(
+    client, queue, opened, rule, caplog
+):
+    for _ in range(9):
+        queue.enqueue_at(datetime.now(UTC) - timedelta(hours=1), "os.getpid")
+    signal = opened(rule())
+    assert await signal.read() == Value(1)
+    Worker([queue], connection=client).register_birth()
+    for _ in range(5):
+        reading = await signal.read()
+        assert reading.value == 1
+        assert "start the workers with --with-scheduler" in reading.note
+    assert caplog.text.count("no worker runs a scheduler") == 1
+    RQScheduler([queue], connection=client).acquire_locks()
+    assert await signal.read() == Value(9)
 
 
 async def test_jobs_that_only_a_worker_can_recover_are_demand(client, queue, opened, rule):
@@ -72,9 +91,9 @@ async def test_jobs_that_only_a_worker_can_recover_are_demand(client, queue, ope
 async def test_a_job_that_is_both_taken_and_started_is_one_job_and_not_stranded(
     client, queue, opened, rule, probe_of, monkeypatch, entry
 ):
-    monkeypatch.setattr(signal_module, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(probe_module, "STRANDED_AFTER", 0)
     client.zadd(queue.started_job_registry.key, {entry.format(strand(client, queue).id): 2**40})
-    await probe_of().poll([], None)
+    await probe_of().drain([], (), None, {})
     assert queue.job_ids == []
     assert await opened(rule()).read() == Value(1)
 
@@ -90,11 +109,11 @@ async def test_a_stranded_job_goes_back_to_the_front_once_after_a_wait(
     stranded, waiting = strand(client, queue), queue.enqueue("os.getpid")
     probes = probe_of(), probe_of()
     for probe in probes:
-        await probe.poll([], None)
+        await probe.drain([], (), None, {})
     assert queue.job_ids == [waiting.id]
-    monkeypatch.setattr(signal_module, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(probe_module, "STRANDED_AFTER", 0)
     for probe in probes:
-        await probe.poll([], None)
+        await probe.drain([], (), None, {})
     assert queue.job_ids == [stranded.id, waiting.id]
     assert client.llen(queue.intermediate_queue_key) == 0
 
@@ -102,20 +121,21 @@ async def test_a_stranded_job_goes_back_to_the_front_once_after_a_wait(
 async def test_requeueing_can_be_turned_off_and_spares_cancelled_jobs(
     client, queue, probe_of, monkeypatch
 ):
-    monkeypatch.setattr(signal_module, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(probe_module, "STRANDED_AFTER", 0)
     job = strand(client, queue)
-    await probe_of(requeue_stranded=False).poll([], None)
+    await probe_of(requeue_stranded=False).drain([], (), None, {})
     job.cancel()
-    await probe_of().poll([], None)
+    await probe_of().drain([], (), None, {})
     assert queue.job_ids == []
 
 
 async def test_a_server_without_scripts_still_answers_the_poll(
     client, queue, probe_of, monkeypatch, caplog
 ):
-    monkeypatch.setattr(signal_module, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(probe_module, "STRANDED_AFTER", 0)
     strand(client, queue)
     client.execute_command("ACL", "SETUSER", "default", "-eval")
+    assert await probe_of().drain([], (), None, {}) == {}
     assert await probe_of().poll([], None) == {}
     assert "cannot requeue" in caplog.text
 

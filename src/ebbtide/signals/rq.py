@@ -1,34 +1,19 @@
 """The `rq` rule: RQ's queued and started jobs, and which of its workers are busy."""
 
-import asyncio
 import logging
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
 
-from ebbtide.model.backend import Fleet
-from ebbtide.model.errors import describe
 from ebbtide.model.reading import Reading, Value
 from ebbtide.model.settings import Flag, Text, Texts
-from ebbtide.model.signal import HoldProbe, Signal, SignalContext
+from ebbtide.model.signal import DrainingProbe, Signal, SignalContext
 from ebbtide.model.text import listing, plural, quoted
-from ebbtide.model.worker import Instance
 from ebbtide.signals._redis import RedisSource
-
-if TYPE_CHECKING:
-    from redis.asyncio import Redis
+from ebbtide.signals._rq_jobs import Keys, started_ids
+from ebbtide.signals._rq_probe import RqProbe
 
 log = logging.getLogger(__name__)
 
-STRANDED_AFTER = 10.0
-"""A worker starts a job within milliseconds of taking it. RQ fails the job after a minute."""
-
-# KEYS: the intermediate list, the queue, the job. Atomic, so two controllers requeue it once.
-_REQUEUE = """
-if redis.call('HGET', KEYS[3], 'status') ~= 'queued' then return 0 end
-if redis.call('LREM', KEYS[1], 1, ARGV[1]) == 0 then return 0 end
-return redis.call('LPUSH', KEYS[2], ARGV[1])
-"""
+_WARN_AT_READ = 3
+"""A worker registers a moment before it starts its scheduler, so one read proves nothing."""
 
 
 class RqRule(RedisSource):
@@ -36,8 +21,8 @@ class RqRule(RedisSource):
 
     queue: Texts = ("default",)
     """A queue, or a list of them to sum."""
-    scheduled: Flag = False
-    """Also count scheduled jobs that are due. The workers must run with --with-scheduler."""
+    scheduled: Flag = True
+    """Count scheduled jobs and retries that are due. The workers need --with-scheduler."""
     requeue_stranded: Flag = True
     """Put back a job that a worker took but never started. This is the rule's only write."""
     prefix: Text = "rq"
@@ -46,23 +31,8 @@ class RqRule(RedisSource):
     def open(self, context: SignalContext) -> Signal:
         return _RqSignal(self, context)
 
-    def open_probe(self) -> HoldProbe:
-        return _RqProbe(self)
-
-
-class _Keys:
-    def __init__(self, prefix: str, queue: str) -> None:
-        self.queued = f"{prefix}:queue:{queue}"
-        self.taken = f"{self.queued}:intermediate"
-        self.started = f"{prefix}:wip:{queue}"
-        # Jobs whose dependencies are met. If their enqueuer died, only a worker recovers them.
-        self.ready = f"{prefix}:ready:{queue}"
-        self.scheduled = f"{prefix}:scheduled:{queue}"
-
-
-def _not_started(taken: Sequence[str], started: Sequence[str]) -> set[str]:
-    """Since RQ 2, an entry of the started registry is JOB:EXECUTION."""
-    return set(taken) - {*started, *(entry.rpartition(":")[0] for entry in started)}
+    def open_probe(self) -> DrainingProbe:
+        return RqProbe(self)
 
 
 class _RqSignal:
@@ -70,7 +40,8 @@ class _RqSignal:
         self._rule = rule
         self._clock = context.clock
         self._redis = rule.client()
-        self._queues = {name: _Keys(rule.prefix, name) for name in rule.queue}
+        self._queues = {name: Keys(rule.prefix, name) for name in rule.queue}
+        self._stalled_reads = 0
 
     async def read(self) -> Reading:
         now = self._clock.wall()
@@ -83,14 +54,22 @@ class _RqSignal:
             pipeline.lrange(keys.taken, 0, -1)
             pipeline.zrange(keys.started, 0, -1, withscores=True)
             pipeline.zcount(keys.scheduled, "-inf", now)
+            pipeline.exists(keys.scheduler_lock)
+            pipeline.exists(keys.workers)
         replies = iter(await pipeline.execute())
 
         total, abandoned, unknown = 0, 0, []
+        overdue, stalled = 0, []
         for name in self._queues:
             known, queued, ready, taken, started, due = (next(replies) for _ in range(6))
-            waiting = queued + ready + len(_not_started(taken, [entry for entry, _ in started]))
+            has_scheduler, has_workers = next(replies), next(replies)
+            due = due if self._rule.scheduled else 0
+            waiting = queued + ready + len(set(taken) - started_ids([job for job, _ in started]))
             # An abandoned job counts: only a running worker ever retries or fails it.
-            total += waiting + len(started) + (due if self._rule.scheduled else 0)
+            total += waiting + len(started) + (due if has_scheduler else 0)
+            if due and not has_scheduler:
+                overdue += due
+                stalled += [quoted(name)] if has_workers else []
             abandoned += sum(expires < now for _, expires in started)
             if not known and not waiting:
                 unknown.append(quoted(name))
@@ -100,72 +79,16 @@ class _RqSignal:
             notes.append(f"RQ has never had a job in {listing(unknown)}; check the name")
         if abandoned:
             notes.append(f"RQ has yet to clean up {plural(abandoned, 'job')} of dead workers")
-        return Value(total, "; ".join(notes) or None)
+        if stalled:
+            notes.append(
+                f"scheduled jobs are due in {listing(stalled)}, but no worker runs a scheduler; "
+                "start the workers with --with-scheduler, or set 'scheduled: false'"
+            )
+        self._stalled_reads = self._stalled_reads + 1 if stalled else 0
+        if self._stalled_reads == _WARN_AT_READ:
+            log.warning("%s", notes[-1])
+        # Only a scheduler can enqueue due jobs. One worker brings it, and more would not help.
+        return Value(max(total, 1) if overdue else total, "; ".join(notes) or None)
 
     async def close(self) -> None:
         await self._redis.aclose()
-
-
-class _RqProbe:
-    finishes_on_sigterm = True
-
-    def __init__(self, rule: RqRule) -> None:
-        self.name = rule.name
-        self.source = f"{rule.server()} {rule.prefix}"
-        self.interval = rule.interval
-        self.timeout = rule.timeout
-        self._rule = rule
-        self._taken_since: dict[tuple[str, str], float] = {}
-
-    @cached_property
-    def _redis(self) -> "Redis":
-        return self._rule.client()
-
-    async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, str | None]:
-        # Every worker, not just this queue's: ours may be busy with a job from another.
-        keys = await self._redis.smembers(f"{self._rule.prefix}:workers")
-        pipeline = self._redis.pipeline(transaction=False)
-        for key in map(str, keys):
-            pipeline.hmget(key, ["state", "hostname", "pid", "current_job"])
-            pipeline.srandmember(f"{key}:executions")  # Newer releases name the job only here.
-        replies = await pipeline.execute()
-        answers: dict[str, str | None] = dict.fromkeys(worker.name for worker in workers)
-        for fields, execution in zip(replies[::2], replies[1::2], strict=True):
-            state, hostname, pid, job = fields
-            job = job or (execution or "").rpartition(":")[0]
-            busy = state == "busy" and pid and pid.isdigit()
-            if busy and (owner := fleet.owner(hostname, int(pid))):
-                answers[owner] = f"running job {quoted(job)}" if job else "running a job"
-        if self._rule.requeue_stranded:
-            await self._requeue_stranded()
-        return answers
-
-    async def close(self) -> None:
-        if "_redis" in vars(self):
-            await self._redis.aclose()
-
-    async def _requeue_stranded(self) -> None:
-        """RQ drops a job if SIGTERM arrives between taking it and becoming busy."""
-        from redis import ResponseError
-
-        now = asyncio.get_running_loop().time()
-        taken_since = {}
-        for queue in self._rule.queue:
-            keys = _Keys(self._rule.prefix, queue)
-            pipeline = self._redis.pipeline(transaction=True)
-            pipeline.lrange(keys.taken, 0, -1)
-            pipeline.zrange(keys.started, 0, -1)
-            for job in _not_started(*await pipeline.execute()):
-                since = self._taken_since.get((queue, job), now)
-                if now - since < STRANDED_AFTER:
-                    taken_since[queue, job] = since
-                    continue
-                job_key = f"{self._rule.prefix}:job:{job}"
-                try:
-                    if await self._redis.eval(_REQUEUE, 3, keys.taken, keys.queued, job_key, job):
-                        log.warning(
-                            "requeued RQ job %s, which was taken but not started", quoted(job)
-                        )
-                except ResponseError as error:
-                    log.warning("cannot requeue RQ job %s: %s", quoted(job), describe(error))
-        self._taken_since = taken_since
