@@ -5,7 +5,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from tests.support.pods import tell
+from tests.support.pods import RUN, WORKER, tell
 from tests.support.waiting import until
 
 KINDS = "pods,jobs,statefulsets,deployments,replicasets,podtemplates,poddisruptionbudgets"
@@ -116,14 +116,22 @@ def test_a_pod_that_finishes_on_sigterm_gets_its_time_and_no_more(pool):
     pool.settles_at({})
 
 
-def test_a_pod_gets_its_stop_signal_and_is_not_killed_on_a_timer(pool):
-    pool.create(stop_signal="SIGINT", env={"STUBBORN": "1"})
+@pytest.mark.parametrize(
+    ("run", "signal", "other"),
+    [
+        (RUN, "SIGINT", "SIGTERM"),
+        ('while :; do python -c "$WORKER" | cat; done', "SIGTERM", "SIGINT"),
+    ],
+    ids=["program", "shell"],
+)
+def test_a_pod_gets_its_stop_signal_and_is_not_killed_on_a_timer(pool, run, signal, other):
+    pool.create(run=run, stop_signal=signal, env={"STUBBORN": "1", "WORKER": WORKER})
     pool.up()
     [worker] = pool.grow(1)
     pool.load(0)
-    until(lambda: "SIGINT" in pool.project.client.logs("p", worker["id"])["text"])
+    until(lambda: signal in pool.project.client.logs("p", worker["id"])["text"])
     assert pool.cluster.get("pod", worker["id"])["metadata"]["deletionGracePeriodSeconds"] > 86400
-    assert "SIGTERM" not in pool.project.client.logs("p", worker["id"])["text"]
+    assert other not in pool.project.client.logs("p", worker["id"])["text"]
     tell(worker, "crash")
     pool.settles_at({})
 

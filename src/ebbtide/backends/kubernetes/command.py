@@ -10,21 +10,37 @@ _EXPANSION = re.compile(r"""\$\{[^{}'"]*\}|\$\([^()'"`\\#]*\)""")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _NESTED = re.compile(r"\$[({]|`")
 _TRAP = re.compile(r"(?:^|[;&\n])\s*trap\s")
+_OWN_HANDLING = re.compile(r"(?:^|[\s;&|])(?:exec|trap)\s")
 _ASSIGNMENTS = re.compile(r"""(?:\s*\w+=(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])*\s)*\s*""")
 _NOT_PROGRAM = re.compile(
     r"[.:!]|cd|command|do|done|elif|else|esac|eval|exec|exit|export|fi|read|set|source|then|time"
     r"|trap|ulimit|umask|unset|wait|.*=.*"
 )
-# The main process is the oldest one that has this container's root and no parent in the pod.
+# The main process is the oldest one that has this container's root and no parent in the pod. If it
+# is a shell, it is frozen so that it starts nothing more, and its programs get the signal instead.
+# A program that reads a pipe is left to end with its input.
 _SIGNALLING = """
-main=
+look() { read -r stat < "/proc/$1/stat" && stat=${stat##*) } && state=${stat%% *} &&
+  stat=${stat#* } && parent=${stat%% *}; }
+main= programs=
 for each in /proc/[0-9]*; do
   pid=${each#/proc/}
-  [ "$pid" != $$ ] && [ "$each/root" -ef / ] && read -r stat < "$each/stat" || continue
-  stat=${stat##*) ? }
-  if [ "${stat%% *}" = 0 ] && [ "$pid" -le "${main:-$pid}" ]; then main=$pid; fi
+  [ "$pid" != $$ ] && [ "$each/root" -ef / ] && look "$pid" || continue
+  if [ "$parent" = 0 ] && [ "$pid" -le "${main:-$pid}" ]; then main=$pid; fi
 done
-kill -s "$1" "$main" && while kill -0 "$main"; do sleep 1; done
+if [ "$2" = shell ] && kill -s STOP "$main"; then
+  for each in /proc/[0-9]*; do
+    pid=${each#/proc/}
+    look "$pid" && [ "$parent" = "$main" ] || continue
+    programs="$programs $pid"
+    [ -p "$each/fd/0" ] || kill -s "$1" "$pid"
+  done
+fi
+if [ -z "$programs" ]; then kill -s "$1" "$main"; kill -s CONT "$main"; fi
+for pid in ${programs:-$main}; do
+  while look "$pid" && [ "$state" != Z ]; do sleep 1; done
+done
+kill -s TERM "$main"; kill -s CONT "$main"; exit 0
 """
 
 
@@ -38,12 +54,22 @@ def container_command(command: Command) -> list[str]:
     return [literal(word) for word in words]
 
 
-def signalling(signal: str) -> list[str]:
-    """A preStop hook that sends this signal to the container's main process, and awaits its exit.
+def pre_stop(command: Command | None, signal: str) -> list[str] | None:
+    """A hook that gives the worker its stop signal and waits, where the kubelet would fail to.
 
-    The kubelet itself can send only SIGTERM, and does so as soon as the hook has ended.
+    The kubelet sends only SIGTERM, and only to the main process. A shell that dies of that takes
+    its programs with it, in the middle of their tasks.
     """
-    return ["/bin/sh", "-c", _SIGNALLING, "ebbtide", signal.removeprefix("SIG")]
+    is_shell = isinstance(command, str) and _stays_a_shell(command)
+    if signal == "SIGTERM" and not is_shell:
+        return None
+    arguments = signal.removeprefix("SIG"), "shell" if is_shell else "program"
+    return ["/bin/sh", "-c", _SIGNALLING, "ebbtide", *arguments]
+
+
+def _stays_a_shell(line: str) -> bool:
+    """Whether the shell remains the main process, and does not handle signals itself."""
+    return not _OWN_HANDLING.search(_masked(in_place(line)))
 
 
 def in_place(line: str) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from ebbtide import _bundle
 from ebbtide._transport import POD_TOKEN_FILE
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.command import container_command, literal, signalling
+from ebbtide.backends.kubernetes.command import container_command, literal, pre_stop
 from ebbtide.backends.kubernetes.overlay import overlaid
 from ebbtide.backends.kubernetes.pod import CONTAINER
 from ebbtide.backends.kubernetes.probes import ProbeNote, for_kubelet
@@ -123,9 +123,8 @@ class PodManifest:
         }
         if template.run is not None:
             container["command"] = container_command(template.run)
-        if template.stop_signal != "SIGTERM":
-            hook = {"exec": {"command": signalling(template.stop_signal)}}
-            container["lifecycle"] = {"preStop": hook}
+        if hook := pre_stop(template.run, template.stop_signal):
+            container["lifecycle"] = {"preStop": {"exec": {"command": hook}}}
         if template.workdir and template.workdir.is_absolute():
             container["workingDir"] = str(template.workdir)
         if template.profile:
