@@ -63,7 +63,7 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
             await servers.enter_async_context(
                 _scaler(process, process.keda, controller, api.started)
             )
-        await servers.enter_async_context(_api(process, api, term))
+        await servers.enter_async_context(_api(process, api, term, database))
         # From when the API closes until the loop does, no hold can arrive.
         servers.callback(setattr, controller.context.watchdog, "may_miss_holds", lambda: True)
         process.state.publish(process.endpoint)
@@ -159,9 +159,9 @@ async def _database(process: Process, term: Term | None) -> AsyncIterator[Databa
 
 
 @contextlib.asynccontextmanager
-async def _api(process: Process, api: Api, term: Term | None) -> AsyncIterator[None]:
+async def _api(process: Process, api: Api, term: Term | None, database: Database) -> AsyncIterator[None]:
     application = api.application()
-    leading.guard(application, term)
+    leading.guard(application, term, lambda: database.failure is not None)
     grace = (
         _GRACE_BEFORE_A_HANDOVER
         if process.election and not process.election.lease.card.alone

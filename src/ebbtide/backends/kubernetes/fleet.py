@@ -131,6 +131,7 @@ class KubernetesFleet:
 
     async def apply(self, orders: Orders) -> None:
         site, running = self.site, self._requested
+        self._tracker.note_busy(orders.busy)
         orders = self._with_owed_stops(orders)
         try:
             if self._failure and site.clock.now() < self._failure[1]:
