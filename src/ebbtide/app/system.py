@@ -159,7 +159,9 @@ async def _database(process: Process, term: Term | None) -> AsyncIterator[Databa
 
 
 @contextlib.asynccontextmanager
-async def _api(process: Process, api: Api, term: Term | None, database: Database) -> AsyncIterator[None]:
+async def _api(
+    process: Process, api: Api, term: Term | None, database: Database
+) -> AsyncIterator[None]:
     application = api.application()
     leading.guard(application, term, lambda: database.failure is not None)
     grace = (

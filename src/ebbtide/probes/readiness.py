@@ -15,6 +15,7 @@ _SLOWEST = 1.0
 USUAL_START = 10.0
 """Until then a closed port is no problem, or every start would be reported as one."""
 _CLOSED = "nothing listens on port"
+_ANSWERED = "status"
 LONGEST_BUSY = 1200.0
 """A worker that misses its probe for this long is replaced even if it is busy: it may be frozen."""
 BUSY = "it misses its readiness probe while it has requests, so it gets no new ones until it passes"
@@ -37,7 +38,7 @@ async def check_port(probe: ReadinessProbe, worker: Instance) -> str | None:
         status, _ = await ask(probe, worker)
     except EbbtideError as error:
         return describe(error)
-    return None if status == 200 else f"status {status}"
+    return None if status == 200 else f"{_ANSWERED} {status}"
 
 
 def _closed(worker: Instance) -> str:
@@ -93,14 +94,14 @@ async def _until_unhealthy(
     getting new requests, and only the probes that fail once it has none tell them apart.
     """
     time = asyncio.get_running_loop().time
-    failures = failures_while_idle = 0
+    failures = unexcused = 0
     failing_since = 0.0
     while True:
         is_ready = failures < probe.failures
         await asyncio.sleep(probe.interval if is_ready else min(probe.interval, _SLOWEST))
         asked_at, was_busy = time(), busy()
         if (problem := await check()) is None:
-            failures = failures_while_idle = 0
+            failures = unexcused = 0
             if not is_ready:
                 report(Verdict(ready=True))
             continue
@@ -108,10 +109,12 @@ async def _until_unhealthy(
         failures += 1
         if failures == probe.failures:
             await asyncio.sleep(failing_since + _NEWS_DELAY - time())
-        failures_while_idle = 0 if was_busy or busy() else failures_while_idle + 1
+        # A server that answers with an error was not too busy to answer.
+        is_excused = (was_busy or busy()) and not problem.startswith(_ANSWERED)
+        unexcused = 0 if is_excused else unexcused + 1
         if failures < probe.failures:
             continue
-        if failures_while_idle >= probe.failures or time() >= failing_since + LONGEST_BUSY:
+        if unexcused >= probe.failures or time() >= failing_since + LONGEST_BUSY:
             return f"its readiness probe failed {plural(failures, 'time')} in a row: {problem}"
         report(Verdict(problem=f"{BUSY} ({problem})"))
 

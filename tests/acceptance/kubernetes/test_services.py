@@ -2,11 +2,15 @@
 
 import json
 import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
 
 import pytest
 
 from ebbtide import Client, EbbtideError
+from ebbtide.backends.kubernetes.health import UNREADY_PATIENCE
+from tests.acceptance import test_busy_service as blocking
 from tests.acceptance.kubernetes.release import PROXIES
 from tests.support.servers import free_port
 from tests.support.traffic import SERVER, Traffic, three_stories
@@ -131,3 +135,23 @@ def test_a_post_probe_a_fixed_port_an_unhealthy_pod_and_broken_versions(pool):
         write(run="echo broken; exit 3")
         until(lambda: 3 in [worker["exit_code"] for worker in project.client.pool("p")["ended"]])
         all_serve(good)
+
+
+def test_a_pod_that_the_kubelet_finds_unready_in_a_request_is_kept(pool):
+    project, listen = pool.project, f"127.0.0.1:{free_port()}"
+    source = blocking.SERVER.replace("127.0.0.1", "0.0.0.0").replace('("finish', '("/tmp/finish')
+    source = source.replace('("begun', '("/tmp/begun')
+    keys = {"run": ["python", "-c", source], "readiness_probe": blocking.PROBE, "min_replicas": 1}
+    keys = service(pool.cluster, listen=listen, **keys)
+    project.write(json.dumps({"backend": "kubernetes", "pools": {"p": keys}}))
+    pool.up()
+    name = project.wait_for(1, state="ready")[0]["id"]
+    pool.cluster.kubectl("wait", "--for=condition=Ready", f"pod/{name}")
+    with ThreadPoolExecutor() as threads:
+        reply = threads.submit(urlopen, f"http://{listen}/", b"", timeout=120)
+        until(lambda: f"{name}: it misses its readiness probe" in project.run("status"))
+        time.sleep(UNREADY_PATIENCE + 2)  # An idle pod would have been replaced by now.
+        pool.cluster.kubectl("exec", name, "--", "touch", "/tmp/finish")
+        assert reply.result().read().decode() == name
+    project.wait_for(1, id=name, state="ready")
+    assert "is draining" not in project.log

@@ -159,6 +159,15 @@ async def test_so_is_one_that_is_adopted_in_the_middle_of_a_request(rig, probe):
     assert await rig.after(10 * probe.deadline) == "starting"
 
 
+async def test_a_busy_pod_that_answers_with_an_error_is_replaced(rig):
+    rig.answer = None
+    rig.start(POST, ready=True)
+    assert await rig.after(5) == "ready"
+    rig.tracker.note_busy(frozenset("a"))
+    rig.answer = "status 500"
+    assert "failed 3 times in a row: status 500" in await rig.after(3 * POST.interval)
+
+
 async def test_a_container_that_restarts_must_pass_again(rig):
     rig.answer = None
     rig.start(POST, ready=True)
