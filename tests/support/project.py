@@ -19,7 +19,8 @@ from tests.support.waiting import until
 
 EBBTIDE = str(Path(sys.executable).with_name("ebbtide"))
 ROOT = Path(__file__).parents[2]
-_MARK = "STARTED_BY_TEST"
+_MARK = "XDG_SESSION_ID"
+"""Marks a project's processes. It must be one of the few variables that a job inherits."""
 
 
 class Project:

@@ -122,6 +122,7 @@ class _Reader:
         self._vault = vault
         self.subscriptions: set[Subscription] = set()
         self._timings: Counter[tuple[float, float | None]] = Counter()
+        self._enoughs: Counter[float] = Counter()
         self._rule = rule
         self._redact = redact
         self._reading: Reading = UNREAD
@@ -134,14 +135,22 @@ class _Reader:
             self._signal = None
 
     def add(self, subscription: Subscription) -> None:
+        timing = _timing(subscription.rule)
+        needs_more = timing not in self._timings or subscription.enough not in self._enoughs
         self.subscriptions.add(subscription)
-        self._timings += Counter([_timing(subscription.rule)])
+        self._timings += Counter([timing])
+        self._enoughs[subscription.enough] += 1
         subscription.reading = self._reading
-        self._waker.wake()  # It may want reads more often than the others.
+        # A read tells every subscriber, so one for each newcomer to a crowd would be quadratic.
+        if needs_more or len(self.subscriptions) <= TOLD_IN_A_TURN:
+            self._waker.wake()
 
     def remove(self, subscription: Subscription) -> None:
         self.subscriptions.remove(subscription)
         self._timings -= Counter([_timing(subscription.rule)])
+        self._enoughs[subscription.enough] -= 1
+        if not self._enoughs[subscription.enough]:
+            del self._enoughs[subscription.enough]
 
     async def close(self) -> None:
         await self._waker.close()
@@ -155,7 +164,7 @@ class _Reader:
         return self._redacted(await self._read(timeout))
 
     def _enough(self) -> float:
-        return max((each.enough for each in self.subscriptions), default=math.inf)
+        return max(self._enoughs, default=math.inf)
 
     async def _step(self) -> float | None:
         clock = self._context.clock

@@ -45,7 +45,10 @@ class Versions:
     def __init__(self, context: Context, pool: str, stored: dict[str, Any]) -> None:
         self._context = context
         self._records = context.store.records(_owner(pool))
-        self._stored = stored
+        self._notes: dict[str, dict[str, Any]] = {}
+        """By group, and then by revision. A pool may have thousands of groups."""
+        for note in stored.values():
+            self._notes.setdefault(note["group"], {})[note["revision"]] = note
 
     @classmethod
     async def load(cls, context: Context, pools: Sequence[str]) -> list[Self]:
@@ -53,19 +56,15 @@ class Versions:
         return [cls(context, pool, stored[_owner(pool)]) for pool in pools]
 
     def earlier(self, group: str, current: str | None) -> dict[str, Probing]:
-        return {
-            note["revision"]: self._reopen(note)
-            for note in self._stored.values()
-            if note["group"] == group and note["revision"] != current
-        }
+        notes = self._notes.get(group, {})
+        return {old: self._reopen(note) for old, note in notes.items() if old != current}
 
     def amounts(self, group: str, revision: str) -> Amounts | None:
-        note = self._stored.get(f"{group}/{revision}")
+        note = self._notes.get(group, {}).get(revision)
         return {name: Decimal(text) for name, text in note["amounts"].items()} if note else None
 
     def all_amounts(self, group: str) -> list[Amounts]:
-        revisions = [note["revision"] for note in self._stored.values() if note["group"] == group]
-        return [self.amounts(group, revision) or {} for revision in revisions]
+        return [self.amounts(group, revision) or {} for revision in self._notes.get(group, ())]
 
     def remember(
         self, group: str, revision: str, spec: PoolSpec, probing: Probing, amounts: Amounts
@@ -81,12 +80,16 @@ class Versions:
                 for probe in probing.probes
             ],
         }
-        if self._stored.get(key := f"{group}/{revision}") != note:
-            self._stored[key] = note
+        notes, key = self._notes.setdefault(group, {}), f"{group}/{revision}"
+        if notes.get(revision) != note:
+            notes[revision] = note
             self._context.writes.start((self, key), lambda: self._records.save({key: note}))
 
     def forget(self, group: str, revision: str) -> None:
-        if self._stored.pop(key := f"{group}/{revision}", None):
+        notes, key = self._notes.get(group, {}), f"{group}/{revision}"
+        if notes.pop(revision, None):
+            if not notes:
+                del self._notes[group]
             self._context.writes.cancel((self, key))
             self._records.delete([key])
 

@@ -10,6 +10,7 @@ from typing import Any
 from ebbtide import placement
 from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.shards import membership, rebalancing, tenants, workers
+from ebbtide.kinds.shards.bursts import Bursts
 from ebbtide.kinds.shards.members import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.kinds.shards.placement_inputs import PlacementInputs
@@ -50,8 +51,9 @@ class Shards:
         self._begins_at = self._time_to_join = 0.0
         self._ending = False
         self._must_plan = True
-        self._is_planning = False
         self._changed_tenants: dict[str, None] = {}
+        self._being_planned: dict[str, None] | None = None
+        self._bursts = Bursts()
         self._planned: dict[Member, placement.Worker] = {}
         self._configs: dict[str, dict[str, Any]] = {}
         self._failure: str | None = None
@@ -140,10 +142,22 @@ class Shards:
         if self._settings:
             self.placement_inputs.close()
 
-    async def planned(self, tenant: str) -> None:
-        """Waits, within reason, until the plan knows of the tenant's last change."""
+    async def planned_unless_in_a_burst(self, tenant: str) -> None:
+        if self._bursts.due_at is None:
+            await self.planned(tenant)
+            self._bursts.waited(self._context.clock.now())
+
+    async def planned(self, tenant: str | None = None) -> None:
+        """Waits, within reason, until the plan knows of the last change to this or any tenant."""
         deadline = self._context.clock.now() + _PLAN_PATIENCE
-        while tenant in self._changed_tenants or self._is_planning:
+        awaited = self._changed_tenants  # A plan that begins takes this, and leaves a new one.
+        if awaited and (tenant is None or tenant in awaited):
+            self._wake()
+        elif self._being_planned is not None:
+            awaited = self._being_planned
+        else:
+            return
+        while awaited is self._changed_tenants or awaited is self._being_planned:
             if not self._is_ready or self._failure or self._context.clock.now() > deadline:
                 return
             await self._stepped.wait()
@@ -169,7 +183,11 @@ class Shards:
 
     def _tenant_changed(self, name: str) -> None:
         self._changed_tenants[name] = None
-        self._wake()
+        has_timer = self._bursts.due_at is not None
+        if not self._bursts.puts_off(len(self.tenants.all), self._context.clock.now()):
+            self._wake()
+        elif not has_timer:
+            self._wake(must_plan=False)
 
     def _wake(self, must_plan: bool = True) -> None:
         self._must_plan |= must_plan
@@ -183,21 +201,23 @@ class Shards:
             if now < self._begins_at:
                 return self._begins_at
             again = self.membership.expire(self._is_lost)
-            if self._must_plan or self._join_windows():
+            is_due = self._bursts.due_at is not None and self._bursts.due_at <= now
+            if self._must_plan or is_due or self._join_windows():
                 await self._plan(now)
             while self.ownership.has_work:
                 self.ownership.settle(_CHUNK)
                 await asyncio.sleep(0)
             await self.membership.publish(self._configs.__getitem__)
             self._failure = None
-            return earliest(again, *self._replace_workers(now), *self._join_windows())
+            times = *self._replace_workers(now), *self._join_windows()
+            return earliest(again, self._bursts.due_at, *times)
         except EbbtideError as error:
             if self._failure != (failure := f"vreplicas cannot be placed: {describe(error)}"):
                 log.error("%s", failure, extra={"pool": self.membership.pool})
             self._failure = failure
             return self._context.clock.now() + _RETRY_INTERVAL
         finally:
-            self._is_planning = False
+            self._being_planned = None
             self._stepped.notify()
             self._context.changed(DEFAULT_GROUP)
 
@@ -215,9 +235,11 @@ class Shards:
         return node is not None and node.is_unreachable
 
     async def _plan(self, now: float) -> None:
-        self._must_plan, self._is_planning = False, True
+        self._must_plan = False
+        self._bursts.plan_begins()
         described, before = self._describe_workers(now), self._planned
         changed, self._changed_tenants = self._changed_tenants, {}
+        self._being_planned = changed
         # A worker that is back at work goes on with what it still had.
         kept = {
             vreplica.tenant

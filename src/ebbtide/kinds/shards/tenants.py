@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from pydantic import ValidationError
 
 from ebbtide.kinds.shards.tenant import MAX_VREPLICAS, TenantSettings
+from ebbtide.kinds.shards.timetable import Timetable
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound
@@ -70,7 +71,7 @@ class Tenants:
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
         self._had: Mapping[str, int] = {}
         self._most = 0
-        self._due: dict[Tenant, float] = {}
+        self._due = Timetable[Tenant]()
         self._waker = Waker(context.clock, self._decide_those_due)
 
     async def load(self, records: Mapping[str, Any], had: Mapping[str, int]) -> None:
@@ -172,7 +173,7 @@ class Tenants:
             return
         if old:
             self._most -= old.settings.most
-            self._due.pop(old, None)
+            self._due.set(old, None)
         if settings is None:
             del self.all[name]
         else:
@@ -189,7 +190,7 @@ class Tenants:
     def _subscribe(self, tenant: Tenant) -> None:
         def wake() -> None:
             if self.all.get(tenant.name) is tenant:
-                self._due[tenant] = 0.0
+                self._due.set(tenant, 0.0)
                 self._waker.wake()
 
         sources, where = self._context.sources, f"{self._pool}/{tenant.name}"
@@ -205,15 +206,14 @@ class Tenants:
 
     async def _decide_those_due(self) -> float | None:
         now = self._context.clock.now()
-        due = [tenant for tenant, time in self._due.items() if time <= now]
-        async for tenant in paced(due, TENANTS_AT_ONCE):
-            if tenant not in self._due:  # It has been replaced meanwhile.
+        async for tenant in paced(self._due.take(now), TENANTS_AT_ONCE):
+            if self.all.get(tenant.name) is not tenant:  # It has been replaced meanwhile.
                 continue
             before = tenant.wanted
             self._decide(tenant)
             if tenant.wanted != before:
                 self._changed(tenant.name)
-        return earliest(*self._due.values())
+        return self._due.earliest()
 
     def _decide(self, tenant: Tenant) -> None:
         clock, own, before = self._context.clock, tenant.settings, tenant.memory.desired or None
@@ -229,7 +229,4 @@ class Tenants:
         tenant.decision, tenant.wanted = decision, decision.desired
         edge = inputs.bounds.until
         again = earliest(decision.wake_at, edge and now + min(edge - wall, _CLOCK_CHECK))
-        if again is None:
-            self._due.pop(tenant, None)
-        else:
-            self._due[tenant] = again
+        self._due.set(tenant, again)

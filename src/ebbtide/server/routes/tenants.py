@@ -60,6 +60,7 @@ class TenantList(Reply):
 async def list_tenants(call: Call[Input]) -> TenantList:
     """All of a pool's tenants."""
     shards = _shards(call)
+    await shards.planned()
     tenants = paced(sorted(shards.tenants.all.items()), 200)
     return TenantList(tenants=[_status(call, shards, tenant) async for _, tenant in tenants])
 
@@ -68,6 +69,7 @@ async def list_tenants(call: Call[Input]) -> TenantList:
 async def get_tenant(call: Call[Input]) -> TenantStatus:
     """One tenant."""
     shards = _shards(call)
+    await shards.planned(call.path["name"])
     return _status(call, shards, shards.tenants.find(call.path["name"]))
 
 
@@ -90,7 +92,10 @@ class TenantChange(Change):
 
 @route("PUT", _TENANT)
 async def put_tenant(call: Call[TenantChange]) -> TenantStatus:
-    """Makes or changes a tenant. What is left out stays. Replies once it is stored and planned."""
+    """Makes or changes a tenant. What is left out stays.
+
+    Replies once it is stored and, unless it is one of a burst in a large pool, planned.
+    """
     call.refuse_in_a_dry_run()
     shards = _shards(call)
     try:
@@ -101,7 +106,7 @@ async def put_tenant(call: Call[TenantChange]) -> TenantStatus:
     async with shards.tenants.turn(name):
         await shards.tenants.put(name, _changed(shards.tenants.record(name), call.input))
         tenant = shards.tenants.all[name]
-    await shards.planned(name)
+    await shards.planned_unless_in_a_burst(name)
     return _status(call, shards, tenant)
 
 

@@ -1,0 +1,97 @@
+"""How the controller's CPU time grows with task definitions and with tenants.
+
+Each is measured at two sizes, ten times apart. The arguments, if any, are the two smaller sizes.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+
+from harness import Targets, controller, cpu_seconds, directory, until, up, write
+
+SIZES = [int(size) for size in sys.argv[1:]] or [1000, 300]
+MOST = 13
+"""Ten times the work may cost this many times as much."""
+IDLE = 5.0
+CONSUMER = "from ebbtide.worker import assignments\nfor _ in assignments(): pass"
+
+
+def at_rest(pid: int) -> float:
+    """Its CPU time, once it uses less than a tenth of a core."""
+    before = -1.0
+    while (now := cpu_seconds(pid)) - before > 0.1:
+        before = now
+        time.sleep(1)
+    return now
+
+
+def to_stop(pid: int) -> float:
+    before = last = cpu_seconds(pid)
+    os.kill(pid, signal.SIGTERM)
+    with contextlib.suppress(OSError):
+        while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            last = cpu_seconds(pid)
+            time.sleep(0.01)
+    return last - before
+
+
+def definitions(count: int) -> dict[str, float]:
+    """Each has a pending job, and two evaluators that take none stand in the way."""
+    pool = {"kind": "jobs", "max_replicas": 2, "run": "exec sleep 3600", "lease": "1h"}
+    job = {"project": "p", "command": ["true"]}
+    costs = {}
+    with directory() as home:
+        write(home, {"j": pool})
+        with up(home) as (_, pid, client):
+            before = at_rest(pid)
+            client.submit({**job, "task_definition": f"t{number}"} for number in range(count))
+            costs["submitting"] = (rested := at_rest(pid)) - before
+            time.sleep(IDLE)
+            print(f"at rest with {count:,}: {(cpu_seconds(pid) - rested) / IDLE:.1%} of a core")
+            costs["stopping"] = to_stop(pid)
+        with up(home) as (_, pid, client):
+            costs["starting"] = before = at_rest(pid)
+            client._request("POST", "/v1/projects/p/cancel")
+            until(lambda: not client.pool("j")["groups"], interval=2)
+            costs["cancelling"] = at_rest(pid) - before
+    return costs
+
+
+def tenants(count: int) -> dict[str, float]:
+    """One request each, with a password of its own, for four workers that acknowledge them."""
+    rules = [{"type": "event", "name": "lag", "target": 1}]
+    cases: dict[str, tuple[int, dict[str, object]]] = {
+        "placing": (count, {}),
+        "leaving pending": (1, {}),
+        "placing, with rules,": (count, {"rules": rules, "max_vreplicas": 2}),
+    }
+    return {name: to_set(count, capacity, keys) for name, (capacity, keys) in cases.items()}
+
+
+def to_set(count: int, capacity: int, keys: dict[str, object]) -> float:
+    pool = {"kind": "shards", "run": [sys.executable, "-c", CONSUMER], "capacity": capacity}
+    with controller({"s": {**pool, "min_replicas": 4, "max_replicas": 4}}) as (_, pid, client):
+        client.set_tenant("s", "first", 1)
+        until(lambda: client.tenant("s", "first")["running"])
+        before = at_rest(pid)
+        for number in range(count):
+            config = {"password": f"password-{number}"}
+            client.set_tenant("s", f"t{number}", 1, config=config, **keys)
+        return at_rest(pid) - before
+
+
+if __name__ == "__main__":
+    targets = Targets()
+    for measure, size in zip((definitions, tenants), SIZES, strict=True):
+        few, many = (measure(size), measure(10 * size)) if size else ({}, {})
+        for step in few:
+            ratio = many[step] / few[step]
+            figure = f"{step} {size:,} {measure.__name__}: {few[step]:.2f} s of CPU"
+            targets.check(
+                f"{figure}, and {many[step]:.2f} s for ten times as many: {ratio:.1f}x",
+                f"{MOST}x",
+                ratio <= MOST,
+            )
+    targets.exit()
