@@ -20,6 +20,8 @@ GIVE_UP_AFTER = 86400.0
 
 
 def is_worker() -> bool:
+    if "EBBTIDE_JOB" in os.environ and "EBBTIDE_WORKER_TOKEN" not in os.environ:
+        return False  # A job is a hold already, and does not get its evaluator's token.
     names = ("EBBTIDE_WORKER", "EBBTIDE_WORKER_TOKEN", "EBBTIDE_WORKER_TOKEN_FILE")
     # In a pod that lacks only its token, a hold must fail rather than do nothing.
     in_a_pod = {"KUBERNETES_SERVICE_HOST", "EBBTIDE_URL"} <= os.environ.keys()

@@ -185,3 +185,17 @@ def test_a_known_key_is_plainly_the_earlier_job(project):
     with pytest.warns(UserWarning, match="ebbtide jobs retry 1"):
         ids = project.client.submit([job("exit 3", key="k"), job(":", key="new")])
     assert (ids, ids.existing) == ([1, 2], {1: "failed"})
+
+
+def test_a_job_gets_only_ordinary_variables_and_those_that_are_named(project):
+    project.environment |= {"INNOCENT": "a", "NAMED": "b", "LANG": "C.UTF-8"}
+    project.environment |= {"HTTP_PROXY": "http://me:pw@127.0.0.1:9"}
+    write(project, env={"FROM_POOL": "${NAMED}"})
+    project.up()
+    printed = project.run(*SUBMIT, "--env=OWN=c", "--wait", "env")
+    seen = dict(line.split("=", 1) for line in printed.splitlines())
+    assert (seen["FROM_POOL"], seen["OWN"], seen["LANG"]) == ("b", "c", "C.UTF-8")
+    assert not seen.keys() & {"INNOCENT", "NAMED", "HTTP_PROXY", "EBBTIDE_WORKER_TOKEN"}
+    assert project.run(*SUBMIT, "--wait", "ebbtide", "hold", "--", "echo", "held") == "held\n"
+    assert "EBBTIDE_TOKEN" in project.run(*SUBMIT, "--wait", "ebbtide", "pause", "p", code=1)
+    assert not project.client.pool("p")["paused"]

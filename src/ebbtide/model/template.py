@@ -47,6 +47,8 @@ class Template(Settings):
     """Workers should be in different zones, and on different machines."""
     leased: bool = False
     """A worker without holds does no harm, so one on a lost machine can be replaced unseen."""
+    isolated: bool = Field(False, exclude=True)
+    """It runs other people's commands, so it must not inherit the controller's secrets."""
     stop_signal: StopSignal = Field("SIGTERM", exclude=True)
     stop_timeout: float | None = Field(300.0, exclude=True)
     """For a backend that must know the timeout in advance. None if a worker without holds may

@@ -2,6 +2,7 @@
 
 from ebbtide.backends.local.claims import Claims
 from ebbtide.backends.local.forks import ForkServers
+from ebbtide.backends.local.ordinary import ordinary
 from ebbtide.backends.local.process import Record
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.profile import Profile
@@ -46,7 +47,8 @@ class Machine:
     def variables(
         self, template: Template, record: Record, inherited: dict[str, str]
     ) -> dict[str, str]:
-        variables = {"PYTHONUNBUFFERED": "1", **inherited}
+        variables = {"PYTHONUNBUFFERED": "1"}
+        variables |= ordinary(inherited) if template.isolated else inherited
         if template.profile:
             variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
         return {**variables, **record.variables(), **self.context.variables, **template.env}

@@ -83,7 +83,7 @@ class JobsSettings(WaitSettings):
 
     def template(self, profile: Profile | None) -> Template:
         module = None if self.run else "ebbtide.evaluator"
-        update = {"module": module, "shape": _SHAPES[self.mode]}
+        update = {"module": module, "shape": _SHAPES[self.mode], "isolated": True}
         return super().template(profile).model_copy(update=update)
 
     def retention(self) -> float:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from ebbtide.control.status import Reply, RuleStatus, rule_status
 from ebbtide.kinds.shards.kind import Shards
@@ -78,7 +78,7 @@ class TenantChange(Change):
 
     vreplicas: Count | None = None
     """How many it wants. With `rules`, the fewest."""
-    config: dict[str, Any] | None = None
+    config: Annotated[Any, WithJsonSchema({"type": ["object", "null"]})] = None
     """Passed on to its workers. A secret that is still masked as it was read stays as it is."""
     node_selector: dict[str, Any] | None = None
     partitions: PositiveCount | None = None
