@@ -169,6 +169,8 @@ def test_a_jobs_password_is_never_shown_and_its_mask_never_run(project):
     [id] = project.client.submit([given])
     project.client.wait([id])
     assert project.client.output(id) == "--password hunter22\n"
+    preview = project.client._request("GET", "/v1/jobs/1/output", query={"hide_secrets": True})
+    assert preview["text"] == "--password ***\n"
     assert "hunter22" not in project.run("jobs", "--json")
     with pytest.raises(BadInput, match=r"has \*\*\* in place of a secret"):
         project.client.submit([{**given, "command": project.client.job(id)["command"]}])

@@ -27,11 +27,14 @@ STRINGS = [
     "https://a.example/x?X-Amz-Signature=§",
     '{"user": "me", "password": "§"}',
     "Authorization: §",
+    "user: me\npassword: §\n",
+    "PlainLoginModule required username=u password=§;",
 ]
 COMMANDS = [
     "solve --password § --mach 2",
     "solve --token=§ -n",
     "solve -password §",
+    "keytool -storepass § -list",
     "solve --db-password § --client-secret=§ --api_key §",
     "java -Djavax.net.ssl.keyStorePassword=§ Main",
     "env PGPASSWORD=§ psql",

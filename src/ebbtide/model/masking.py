@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ebbtide.model.errors import BadInput
-from ebbtide.model.secret_shapes import MASK, is_secret, secret_spans
+from ebbtide.model.secret_shapes import MASK, is_secret, name_of, secret_spans
 from ebbtide.model.text import quoted
 
 _MASKED_VARIABLE = re.compile(r"\([^\s=()]{1,200}=\*\*\*\)")
@@ -43,7 +43,7 @@ def masked(value: Any, name: str = "") -> Any:
     if value not in (None, {}, []) and is_secret(name, str(value)):
         return MASK
     if isinstance(value, dict):
-        return {key: masked(item, _name_of(key, value)) for key, item in value.items()}
+        return {key: masked(item, name_of(key, value)) for key, item in value.items()}
     if _is_command(value):
         return masked_command(value, {})
     if isinstance(value, list):
@@ -63,7 +63,7 @@ def unmasked(given: Any, stored: Any, path: str, name: str = "") -> Any:
     if isinstance(given, dict):
         before = stored if isinstance(stored, dict) else {}
         return {
-            key: unmasked(item, before.get(key), f"{path}.{key}", _name_of(key, given))
+            key: unmasked(item, before.get(key), f"{path}.{key}", name_of(key, given))
             for key, item in given.items()
         }
     if isinstance(given, list):
@@ -90,11 +90,6 @@ def _masked_text(text: str) -> str:
         parts += [text[position:start], MASK]
         position = end
     return "".join([*parts, text[position:]])
-
-
-def _name_of(key: str, within: Mapping[str, Any]) -> str:
-    """In {"name": "PASSWORD", "value": ...}, as Kubernetes has it, the name is beside the value."""
-    return str(within.get("name", "")) if key == "value" else key
 
 
 def _is_command(value: Any) -> bool:

@@ -4,7 +4,7 @@ This is a guess. It may decide what is shown, and never what is stored, run or g
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 MASK = "***"
@@ -14,6 +14,7 @@ Span = tuple[int, int]
 _SECRET_NAME = re.compile(
     r"token(?!i[sz])|secret|passw|passphrase|credential|authorization|cookie"
     r"|(api|access|account|private)_?key|(^|_)(pass|sig|signature)$|_(key|pwd|pw|auth|pat)$"
+    r"|(db|store|key)(pass|pwd)$|auth_user_info"
 )
 _PASSWORD_NAME = re.compile(r"passw|passphrase|(^|_)(pass|pwd)$")
 # Such names tell of a secret, count a model's tokens, or name a column: max_tokens, partition_key.
@@ -34,7 +35,7 @@ _NOT_A_SECRET = re.compile(r"(?i:true|false|none|null)|\$\{?[A-Z_]+\}?|")
 _QUOTED = r""" "(?P<double>(?:\\[^\0]|[^"\\\0])*+) | '(?P<single>(?:\\[^\0]|''|[^'\\\0])*+)
              | \\"(?P<escaped>(?:(?!\\")[^\0])*+) | \{(?P<braced>(?:\}\}|[^}\0])*+)"""
 _JSON_VALUE = re.compile(rf"(?x) {_QUOTED} | (?P<bare>[^\s,}}\0]++)")
-_SHELL_WORD = re.compile(rf"""(?x) {_QUOTED} | (?P<bare>(?:\\[^\0]|[^\s\0])++)""")
+_SHELL_WORD = re.compile(rf"""(?x) {_QUOTED} | (?P<bare>(?:\\[^\0]|[^\s;\0]|;(?=[^\s\0]))++)""")
 _TO_SEMICOLON = re.compile(rf"(?x) {_QUOTED} | (?P<bare>[^;\n\0]++)")
 _TO_AMPERSAND = re.compile(r"""(?P<bare>[^&#\s"'\0]++)""")
 _TO_QUOTE = re.compile(rf"""(?x) {_QUOTED} | (?P<bare>[^"'\n\0]++)""")
@@ -43,7 +44,7 @@ _WHOLE_WORD = re.compile(r"(?P<bare>[^\0]++)")
 _NAMED = re.compile(
     r"""(?x) (?<![\w.-]) (?P<name>[\w.-]{2,100}+)
         (?: (?P<equals>[ ]?=[ ]?(?!=)) | (?P<quoted>\\?["'][ ]?:[ ]*+) | (?P<colon>:[ ]*+)
-          | (?P<space>[ ]++|\0)(?!-) )"""
+          | (?P<space>[ ]++|\0)(?!--|-\w\b) )"""
 )
 _HEADER = re.compile(r"(?i)(proxy-)?authorization|cookie|x-[\w-]+|api-?key|[a-z]+-token")
 _SEMICOLON_STYLE = re.compile(
@@ -90,6 +91,11 @@ def is_secret_name(name: str) -> bool:
     return words == "pwd" or bool(_SECRET_NAME.search(words) and not _ORDINARY_NAME.search(words))
 
 
+def name_of(key: str, within: Mapping[str, object]) -> str:
+    """In {"name": "PASSWORD", "value": ...}, as Kubernetes has it, the name is beside the value."""
+    return str(within.get("name", "")) if key == "value" else key
+
+
 def secret_spans(text: str) -> list[Span]:
     """Where the text has secrets, in order and without overlaps."""
     found = [match.span(1) for pattern in _IN_PLACE for match in pattern.finditer(text)]
@@ -132,7 +138,8 @@ def _value_pattern(text: str, named: re.Match[str], has_semicolons: bool) -> re.
     if named["quoted"]:
         return _JSON_VALUE
     if named["colon"]:
-        return _TO_QUOTE if _HEADER.fullmatch(name) else None
+        is_yaml = named["colon"] != ":" and _PASSWORD_NAME.search(_snake_case(name))
+        return _TO_QUOTE if is_yaml or _HEADER.fullmatch(name) else None
     if before in "?&":
         return _TO_AMPERSAND
     if named["equals"] != "=" and not _PASSWORD_NAME.search(_snake_case(name)):

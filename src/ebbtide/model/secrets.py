@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
-from ebbtide.model.secret_shapes import MASK, is_secret, is_secret_name, secret_spans
+from ebbtide.model.secret_shapes import MASK, is_secret, is_secret_name, name_of, secret_spans
 
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})@")
 _QUERY_PASSWORD = re.compile(
@@ -37,10 +37,12 @@ def secrets_within(value: object, name: str = "") -> Iterator[str]:
     """The same for maps and lists. All that is under a secret's name is secret."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from secrets_within(item, name if is_secret_name(name) else key)
+            yield from secrets_within(item, name if is_secret_name(name) else name_of(key, value))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_within(item, name)
+        # A list of words may be a command, in which an option's value is the next word.
+        yield from secrets_in("", "\0".join(item for item in value if isinstance(item, str)))
     elif isinstance(value, str):
         yield from secrets_in(name, value)
 

@@ -24,6 +24,7 @@ from ebbtide.model.job import (
 )
 from ebbtide.model.masking import has_mask, masked_command
 from ebbtide.model.profile import Profile
+from ebbtide.model.secrets import Redactor, secrets_within
 from ebbtide.model.submitted import about_existing
 from ebbtide.model.text import duration, quoted
 from ebbtide.model.units import Count, Name, Period
@@ -207,6 +208,8 @@ async def get_job(call: Call[Input]) -> JobStatus:
 class OutputEnd(Input):
     last: Annotated[int, Field(ge=1, le=2**20)] = 2**20
     """The most bytes to give."""
+    hide_secrets: bool = False
+    """As in a log, and with the job's own. It is for showing, since it may alter results."""
 
 
 class JobOutput(Reply):
@@ -227,7 +230,10 @@ async def get_job_output(call: Call[OutputEnd]) -> JobOutput:
             break
         data, start = piece.data + data, piece.offset
     shown = data[-call.input.last :]
-    return JobOutput(text=shown.decode(errors="replace"), left_out=start + len(data) - len(shown))
+    text = shown.decode(errors="replace")
+    if call.input.hide_secrets:
+        text = await asyncio.to_thread(_without_secrets, text, row, call.controller.context.redact)
+    return JobOutput(text=text, left_out=start + len(data) - len(shown))
 
 
 class OutputPlace(Input):
@@ -302,6 +308,11 @@ def _id(call: Call[Any]) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise NotFound(f"there is no job {quoted(text)}; an id is a number")
     return int(text)
+
+
+def _without_secrets(text: str, row: AnyRow, redact: Redactor) -> str:
+    own = [*secrets_within(row.env), *secrets_within(row.command)]
+    return Redactor(own, wider=redact)(text)
 
 
 def _status(call: Call[Any], row: AnyRow) -> JobStatus:

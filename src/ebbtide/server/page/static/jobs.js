@@ -24,7 +24,7 @@ export async function load({ project, definition, state, after, job }) {
     get(["projects"]),
     optional(get(["jobs"], query)),
     job && optional(get(["jobs", job])),
-    job && optional(get(["jobs", job, "output"], { last: OUTPUT_BYTES })),
+    job && optional(get(["jobs", job, "output"], { last: OUTPUT_BYTES, hide_secrets: true })),
   ]);
   const lines = projects.flatMap((each) => each.task_definitions.map((line) => ({ ...line, project: each })));
   return { lines, page, job: job && { ...one, of: job, output: text }, refresh: lines.length / DEFINITIONS_PER_SECOND };
