@@ -19,9 +19,9 @@ CONSUMER = "from ebbtide.worker import assignments\nfor _ in assignments(): pass
 
 
 def at_rest(pid: int) -> float:
-    """Its CPU time, once it uses less than a tenth of a core."""
+    """Its CPU time, once it uses less than 2% of a core."""
     before = -1.0
-    while (now := cpu_seconds(pid)) - before > 0.1:
+    while (now := cpu_seconds(pid)) - before > 0.02:
         before = now
         time.sleep(1)
     return now

@@ -82,10 +82,11 @@ class StateDirectory:
 
     def write_public(self, name: str, content: bytes) -> Path:
         """Also into the pointer, where workers look that started before the state moved out."""
+        path = self.write(name, content)  # First, since whoever sees the copy goes on to read this.
         if self.pointer:
             with contextlib.suppress(EbbtideError):  # The folder may have been renamed or cleaned.
                 StateDirectory(self.pointer).write(name, content)
-        return self.write(name, content)
+        return path
 
     @contextlib.contextmanager
     def signposted(self, usual: Path) -> Iterator[None]:
