@@ -372,21 +372,18 @@ class Unloadable:
 
 
 @pytest.mark.parametrize(
-    ("make", "cause"),
-    [(lambda: threading.Lock(), "Could not serialize"), (Unloadable, "not a number")],
-    ids=["pickling", "unpickling"],
+    "make", [lambda: threading.Lock(), Unloadable], ids=["pickling", "unpickling"]
 )
-def test_a_task_whose_input_cannot_move_fails_alone(etl, tmp_path, make, cause):
+def test_only_a_task_whose_input_cannot_move_goes_to_that_input(etl, tmp_path, make):
     stuck = etl.client.submit(with_resources(make, WIDE))
     sound = etl.client.submit(with_resources(lambda _: 7, WIDE), stuck)
     # It keeps their worker from draining, so both are fetched from there, and in one batch.
     busy = etl.client.submit(with_resources(wait_at, WIDE), tmp_path)
     distributed.wait(sound)
-    for _ in range(2):  # The first failure leaves nothing behind on the worker.
+    for _ in range(2):  # The first failed fetch leaves nothing behind on the worker.
         reader = etl.client.submit(with_resources(where, GPU), stuck, sound, pure=False)
-        with pytest.raises(EbbtideError, match=f"{re.escape(stuck.key)}' cannot be sent.*{cause}"):
-            reader.result(timeout=30)
-    assert etl.client.submit(with_resources(abs, GPU), sound).result(timeout=30) == 7
+        assert reader.result(timeout=30) == "wide"
+    assert etl.client.submit(with_resources(where, GPU), sound).result(timeout=30) == "gpu"
     assert stuck.status == "finished" and not busy.done()
 
 

@@ -1,12 +1,16 @@
 """What `distributed.Client` connects to."""
 
 import html
+import math
+import numbers
 import os
 import time
 import weakref
 from collections.abc import Generator, Mapping
 from typing import Any, Self
 
+import distributed
+from dask.utils import parse_timedelta
 from distributed.core import Status
 
 from ebbtide._transport import Unreachable, route
@@ -14,8 +18,8 @@ from ebbtide.client import Client
 from ebbtide.dask._embedded import POOL, Embedded, document
 from ebbtide.kinds.dask import link
 from ebbtide.kinds.dask.certificates import Key
-from ebbtide.kinds.dask.messages import Admission
-from ebbtide.model.errors import EbbtideError, NotReady
+from ebbtide.kinds.dask.messages import CLUSTER_CLIENT, SCALE, WAIT, Admission
+from ebbtide.model.errors import BadInput, EbbtideError, NotReady
 from ebbtide.model.profile import MANAGER, Profile
 
 CONNECT_TIMEOUT = 120.0
@@ -27,6 +31,8 @@ class Cluster:
     controller: Client
     """For the pool's status, as in `cluster.controller.explain(cluster.pool)`."""
     pool: str
+    _client: distributed.Client | None = None
+    """Made on first use. What `scale` asks for lasts as long as this connection."""
 
     def __init__(
         self,
@@ -76,9 +82,27 @@ class Cluster:
             cluster.scheduler_address = f"tls://{address.removeprefix('tls://')}"
         return cluster
 
+    def scale(self, n: int) -> Self:
+        """Keeps `n` default workers until this cluster closes. Zero returns to autoscaling."""
+        return self.adapt(minimum=n, maximum=n)
+
+    def adapt(self, *, minimum: int = 0, maximum: float | None = None) -> Self:
+        """Autoscales the default workers between these counts, within the pool's own limits."""
+        most = None if maximum in (None, math.inf) else _count(maximum)
+        if most is not None and most < _count(minimum):
+            raise BadInput(f"minimum ({minimum}) is more than maximum ({maximum})")
+        return self._ask(SCALE, minimum=_count(minimum), maximum=most)
+
+    def wait_for_workers(self, n_workers: int, timeout: float | str | None = None) -> Self:
+        """Starts that many workers and waits for them. They stay until tasks are submitted."""
+        return self._ask(WAIT, count=_count(n_workers), timeout=parse_timedelta(timeout))
+
     def close(self) -> Self:
         """A pool that was only joined goes on. `Client.shutdown` awaits what this returns."""
         self.status = Status.closed
+        if client := self._client:
+            self._client = None
+            client.close()  # type: ignore[no-untyped-call]
         if self._finalizer:
             self._finalizer()
         return self
@@ -100,6 +124,22 @@ class Cluster:
     def _repr_html_(self) -> str:
         """A notebook asks for it when it shows the client."""
         return html.escape(repr(self))
+
+    def _ask(self, operation: str, **arguments: Any) -> Self:
+        if self.status is Status.closed:
+            raise EbbtideError("the cluster has been closed")
+        if self._client is None:
+            self._client = distributed.Client(  # type: ignore[no-untyped-call]
+                self.scheduler_address,
+                security=self.security,
+                name=CLUSTER_CLIENT,
+                set_as_default=False,
+            )
+            for topic in ("print", "warn"):  # The program's own client shows these.
+                self._client.unsubscribe_topic(topic)  # type: ignore[no-untyped-call]
+        call = getattr(self._client.scheduler, operation)
+        self._client.sync(call, client=self._client.id, **arguments)  # type: ignore[no-untyped-call]
+        return self
 
     def _join(self, controller: Client, pool: str, timeout: float) -> None:
         key, deadline = Key(), time.monotonic() + timeout
@@ -124,3 +164,9 @@ class Cluster:
         self.scheduler_address = str(admission.address)
         self.security = link.security(admission, key)
         MANAGER.default = admission.default
+
+
+def _count(value: Any) -> int:
+    if not (isinstance(value, numbers.Real) and float(value).is_integer() and float(value) >= 0):
+        raise BadInput(f"a number of workers must be a whole number, 0 or more, not {value!r}")
+    return int(float(value))

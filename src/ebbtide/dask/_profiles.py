@@ -5,8 +5,8 @@ from typing import TypeVar, cast, get_args
 from dask.base import is_dask_collection
 from distributed import Future, get_worker
 
-from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.marks import Mark, Marked, Scope
+from ebbtide.kinds.dask import graphs
+from ebbtide.kinds.dask.marks import Mark, Scope, marked_function
 from ebbtide.kinds.dask.messages import encode
 from ebbtide.kinds.dask.slots import Slots
 from ebbtide.model.devices import ResourceInformation
@@ -30,9 +30,9 @@ def with_resources(work: T, profile: Profile | str, *, scope: Scope = "stage") -
     if isinstance(work, Future):
         raise TypeError("a future has been submitted already; give its function the profile")
     if is_dask_collection(work):
-        return cast(T, internals.marked(work, mark))
+        return cast(T, graphs.marked(work, mark))
     if callable(work):
-        return cast(T, Marked(work, mark._replace(scope="step")))
+        return cast(T, marked_function(work, mark._replace(scope="step")))
     raise TypeError(f"work must be a Dask collection or a function, not {type(work).__name__}")
 
 

@@ -25,6 +25,7 @@ class _Queue(NamedTuple):
     may_stray: bool
     barrier: TaskState | None
     """That of the shuffle which they feed or read."""
+    pinned_to: frozenset[str] | None
 
 
 class Gate:
@@ -39,7 +40,8 @@ class Gate:
     def add(self, task: TaskState) -> None:
         entry = self._ledger.entries[task]
         allowed = internals.allowed_workers(self._ledger.scheduler, task)
-        queue = _Queue(entry.lane, allowed, entry.may_stray, internals.barrier_of(task))
+        barrier = internals.barrier_of(task)
+        queue = _Queue(entry.lane, allowed, entry.may_stray, barrier, entry.pinned_to)
         self._places[task] = number = next(self._numbers)
         heapq.heappush(self._queues.setdefault(queue, []), (task.priority or (), number, task))
 
@@ -47,11 +49,11 @@ class Gate:
         self._places.pop(task, None)
 
     def without_receivers(self) -> list[TaskState]:
-        """Other profiles' tasks that feed a shuffle, and so wait for default workers."""
+        """Tasks that feed a shuffle from elsewhere, and so wait for default workers."""
         return [
             task
             for queue in self._queues
-            if queue.lane != DEFAULT_LANE
+            if (queue.lane != DEFAULT_LANE or queue.pinned_to)
             and queue.barrier
             and not self._shuffles.has_begun(queue.barrier)
             for task in self._waiting_in(queue)
@@ -63,9 +65,8 @@ class Gate:
         for queue in self._queues:
             if queue.allowed is None or queue.may_stray or queue.barrier:
                 continue
-            if not any(
-                lane_of(workers[each]) == queue.lane for each in queue.allowed & workers.keys()
-            ):
+            named = [workers[each] for each in queue.allowed & workers.keys()]
+            if not any(self._suits(queue, worker) for worker in named):
                 found += self._waiting_in(queue)
         return found
 
@@ -94,6 +95,16 @@ class Gate:
 
     def _waiting_in(self, queue: _Queue) -> list[TaskState]:
         return [task for _, number, task in self._queues[queue] if self._places.get(task) == number]
+
+    def _suits(self, queue: _Queue, worker: WorkerState) -> bool:
+        if queue.pinned_to is not None:
+            return worker.address in queue.pinned_to
+        # A worker that stood in when a shuffle began has to see that shuffle through.
+        barrier = queue.barrier if queue.lane == DEFAULT_LANE else None
+        if barrier and self._shuffles.receives(barrier, worker):
+            return True
+        stand_ins = self._ledger.supply(queue.lane).stand_ins
+        return lane_of(worker) == queue.lane or worker.name in stand_ins
 
     def _has_room(self, worker: WorkerState) -> bool:
         if _load(worker) >= _DEPTH * worker.nthreads:
@@ -125,12 +136,20 @@ class Gate:
         self, queue: _Queue, free: list[WorkerState], participants: Counter[str], now: float
     ) -> set[WorkerState]:
         ledger = self._ledger
-        workers = {worker for worker in free if lane_of(worker) == queue.lane}
+        workers = {worker for worker in free if self._suits(queue, worker)}
+        if queue.pinned_to is not None:  # No other worker can run them, so a draining one must.
+            must_wait = queue.barrier and not self._shuffles.receivers(queue.barrier, now)
+            return set() if must_wait else workers
         if workers and queue.allowed is not None:
             named = {worker for worker in workers if worker.address in queue.allowed}
             if named or not queue.may_stray:
                 # A shuffle's output is on one worker, which must unpack it even while it drains.
-                return {w for w in named if queue.barrier or not ledger.is_draining(w)}
+                # So must a worker that is kept anyway, since no other may run the task.
+                return {
+                    w
+                    for w in named
+                    if queue.barrier or not ledger.is_draining(w) or ledger.fixed(w)
+                }
         if workers and queue.barrier:
             if not (receivers := self._shuffles.receivers(queue.barrier, now)):
                 return set()
@@ -140,8 +159,11 @@ class Gate:
         if staying or not workers or ledger.staying(queue.lane):
             return staying
         # These cannot leave, nor perhaps be replaced, until the tasks that they wait for have run.
+        stand_ins = ledger.supply(queue.lane).stand_ins
         return {
-            worker for worker in workers if worker.address in participants or worker.long_running
+            worker
+            for worker in workers
+            if worker.address in participants or worker.long_running or worker.name in stand_ins
         }
 
 

@@ -28,7 +28,12 @@ def entries_for(
         for task in tasks:
             persisted = bool(task.who_wants) and task.key not in outputs
             graph[task.key] = _node(task, marks.get(task, []), persisted, instructions)
-        profiles = profiles_by_task(graph, merge=instructions.merge_conflicts)
+        fused = _fused(tasks, graph)
+        steps = {key: node for key, node in graph.items() if key not in fused}
+        steps |= {alias: graph[key] for key, alias in fused.items()}
+        profiles = profiles_by_task(steps, merge=instructions.merge_conflicts)
+        profiles |= {key: profiles[alias] for key, alias in fused.items()}
+        _follow_markers(list(filter(internals.is_marker, marks)), graph, profiles)
 
     entries = {}
     for task in tasks:
@@ -40,6 +45,40 @@ def entries_for(
                 lane, problem, task.loose_restrictions, internals.only_moves_data(task)
             )
     return entries
+
+
+def _fused(tasks: list[TaskState], graph: dict[Hashable, Node]) -> dict[Hashable, Hashable]:
+    """By the key of a fused task, that of the alias which has the name of its last step.
+
+    Dask names a fused task after all its parts. These can differ within one step, and a regrouping
+    would then look like several one-to-one steps.
+    """
+    found: dict[Hashable, Hashable] = {}
+    for alias in filter(internals.is_alias, tasks):
+        for task in filter(internals.is_fused, alias.dependencies):
+            is_only_reader = task.key in graph and len(task.dependents) == 1
+            if is_only_reader and not (graph[task.key].apart or graph[alias.key].apart):
+                found[task.key] = alias.key
+    return found
+
+
+def _follow_markers(
+    markers: list[TaskState], graph: dict[Hashable, Node], profiles: dict[Hashable, set[str]]
+) -> None:
+    """Gives each marker's profile to the step that it stands for, even if others read that too.
+
+    The step runs once. So if its readers gave it different profiles, it runs under one of them.
+    """
+    for marker in sorted(markers, key=lambda marker: sorted(profiles[marker.key])):
+        own, task = graph[marker.key].step, marker
+        while task.dependencies and (internals.is_marker(task) or internals.is_alias(task)):
+            [task] = task.dependencies
+            if (node := graph.get(task.key)) is None or node.apart:
+                break
+            if own and node.step:  # One step has been given a profile twice.
+                profiles[marker.key] = profiles[marker.key] | node.step
+            elif own or not profiles[task.key]:
+                profiles[task.key] = profiles[marker.key]
 
 
 def _node(task: TaskState, marks: list[Mark], persisted: bool, instructions: Instructions) -> Node:

@@ -1,4 +1,7 @@
-"""Everything that relies on what Dask does not document. Go through it for each new version."""
+"""What the scheduler and the workers need of Dask that it does not document.
+
+Go through this module, `markers`, `graphs` and `frames` for each new version.
+"""
 
 # mypy: disable-error-code="no-untyped-call"
 
@@ -9,16 +12,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import dask
-from dask._task_spec import Alias, GraphNode, Task, TaskRef, convert_legacy_graph, cull
-from dask.base import get_name_from_key, replace_name_in_key
-from dask.core import flatten
-from dask.delayed import Delayed, DelayedLeaf, delayed
-from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
-from dask.tokenize import tokenize
+from dask._task_spec import Alias, Task, TaskRef
 from dask.typing import Key
-from dask.utils import funcname, key_split
-from distributed import Future, Scheduler, Worker
+from dask.utils import funcname
+from distributed import Scheduler, Worker
 from distributed.core import Status, error_message
 from distributed.scheduler import TaskState, WorkerState
 from distributed.shuffle._core import id_from_key
@@ -30,6 +27,7 @@ from distributed.worker_state_machine import (
 )
 
 from ebbtide.kinds.dask.marks import Mark, Marked, listed, same
+from ebbtide.kinds.dask.messages import CLUSTER_CLIENT
 
 _CLOSED = {"ebbtide-gate": 1.0}
 """A resource that no worker has. A ready task that needs it waits in `no-worker`."""
@@ -41,6 +39,7 @@ _MOVERS = {
     "dask.array.chunk.getitem",
     "dask.array.core.concatenate3",
     "dask.dataframe.core._concat",
+    "ebbtide.kinds.dask.marks.same",
 }
 """Functions with which Dask cuts and joins partitions."""
 
@@ -56,88 +55,19 @@ class _Unfusable(Task):
         return True
 
 
-def marked(collection: Any, mark: Mark) -> Any:
-    """A copy whose last step is nested in tasks that carry the mark.
-
-    A marker step after it would not do: it might not fuse, and leave the real work behind.
-    """
-    if isinstance(collection, DelayedLeaf) and callable(collection._obj):
-        function = Marked(collection._obj, mark)
-        return delayed(function, pure=collection._pure, nout=collection._nout)
-    if isinstance(collection, Delayed):
-        return _marked_delayed(collection, mark)
-    # By name, so that a program of bags need not import pandas.
-    modules = (each.__module__ for each in type(collection).__mro__)
-    family = next((module for module in modules if module.startswith("dask.")), "")
-    if family.startswith("dask.dataframe"):
-        from dask.dataframe import from_graph
-
-        frame = collection.optimize(fuse=mark.scope == "stage")
-        source = frame.__dask_graph__()
-        name, graph, keys = _wrap(source, frame.__dask_keys__(), mark, same)
-        graph |= _futures(source)
-        return from_graph(graph, frame._meta, frame.divisions, keys, key_split(name))
-
-    if not family.startswith(("dask.array", "dask.bag")):
-        raise TypeError(f"a {type(collection).__name__} cannot take a profile; give its arrays one")
-    source, keys = collection.__dask_graph__(), list(flatten(collection.__dask_keys__()))
-    is_bag = family.startswith("dask.bag") and hasattr(collection, "npartitions")
-    if mark.scope == "stage" and family.startswith("dask.array"):
-        # Low-level fusion would merge a step with a shuffle's output task, which cannot move.
-        with dask.config.set({"optimization.fuse.active": False}):
-            source = collection.__dask_optimize__(source, keys)
-    name, graph, _ = _wrap(source, keys, mark, listed if is_bag else same)
-    rebuild, arguments = collection.__dask_postpersist__()
-    layers = HighLevelGraph.from_collections(name, graph | _futures(collection.__dask_graph__()))
-    return rebuild(layers, *arguments, rename={get_name_from_key(keys[0]): name})
+def is_marker(task: TaskState) -> bool:
+    node = task.run_spec
+    if not (isinstance(node, Task) and isinstance(node.func, Marked)):
+        return False
+    return node.func.function is same and isinstance(node.args[0], TaskRef | Alias)
 
 
-def _marked_delayed(value: Any, mark: Mark) -> Delayed:
-    """Leaves the rest of the graph as it is, because it may be called for each of many tasks."""
-    key, graph = f"{key_split(value.key)}-{tokenize(value.key, mark)}", value.__dask_graph__()
-    node = convert_legacy_graph({value.key: graph[value.key]}, all_keys=graph).get(value.key)
-    step = node if isinstance(node, Task) and not _reads_a_shuffle(node) else TaskRef(value.key)
-    last = getattr(graph, "layers", {}).get(value._layer)
-    task = _Unfusable(key, Marked(same, mark), step)
-    layer = MaterializedLayer({key: task}, getattr(last, "annotations", None))
-    return Delayed(key, HighLevelGraph.from_collections(key, layer, [value]), value._length)
+def is_alias(task: TaskState) -> bool:
+    return isinstance(task.run_spec, Alias)
 
 
-def _wrap(
-    source: Any, keys: list[Key], mark: Mark, finish: Callable[[Any], Any]
-) -> tuple[str, dict[Key, Any], list[Key]]:
-    graph: dict[Key, Any] = cull(convert_legacy_graph(dict(source)), keys)
-    for key, node in graph.items():
-        if isinstance(node, Task) and _reads_a_shuffle(node):
-            graph[key] = _Unfusable(key, node.func, *node.args, **node.kwargs)
-    old = get_name_from_key(keys[0])
-    name = f"{key_split(old)}-{tokenize(old, mark)}"
-    outputs = [replace_name_in_key(key, {old: name}) for key in keys]
-    function, inputs = Marked(finish, mark), set[Key]()
-    for key, output in zip(keys, outputs, strict=True):
-        node = graph.get(key)
-        while isinstance(node, Alias) and node.target != node.key and node.target in graph:
-            node = graph[node.target]
-        step = node if isinstance(node, Task) and not _reads_a_shuffle(node) else TaskRef(key)
-        graph[output] = _Unfusable(output, function, step)
-        inputs |= graph[output].dependencies
-    # The step before no longer fuses with this one, so what it returns has to travel.
-    for key in inputs if finish is listed else ():
-        if type(node := graph.get(key)) is Task:
-            graph[key] = Task(key, listed, node)
-    return name, cull(graph, outputs), outputs
-
-
-def _futures(graph: Any) -> dict[Key, Future[Any]]:
-    """Converting a graph drops them, and a persisted result lasts only as long as its future."""
-    layers = graph.layers.values() if isinstance(graph, HighLevelGraph) else [graph]
-    plain = (each for each in layers if not isinstance(each, Layer) or each.is_materialized())
-    pairs = (pair for layer in plain for pair in layer.items())
-    return {key: value for key, value in pairs if isinstance(value, Future) and value.key == key}
-
-
-def _reads_a_shuffle(node: GraphNode) -> bool:
-    return any(map(id_from_key, node.dependencies))
+def is_fused(task: TaskState) -> bool:
+    return isinstance(task.run_spec, Task) and task.run_spec.has_subgraph()
 
 
 def marks_of(task: TaskState) -> Iterator[Mark]:
@@ -161,7 +91,7 @@ def marks_of(task: TaskState) -> Iterator[Mark]:
 
 def make_eager(task: TaskState) -> None:
     """For a partition of a bag. Those of other collections are never iterators."""
-    if isinstance(task.key, tuple) and type(task.run_spec) is Task:
+    if isinstance(task.key, tuple) and isinstance(task.run_spec, Task) and not is_marker(task):
         task.run_spec = Task(task.key, listed, task.run_spec)
 
 
@@ -217,7 +147,8 @@ def compute_time(task: TaskState) -> float | None:
 
 
 def only_moves_data(task: TaskState) -> bool:
-    return all(name.startswith(_P2P) or name in _MOVERS for name in _functions(task))
+    names = () if is_marker(task) else _functions(task)
+    return all(name.startswith(_P2P) or name in _MOVERS for name in names)
 
 
 # Shuffles
@@ -351,13 +282,24 @@ def result_bytes(scheduler: Scheduler) -> int:
     return sum(worker.nbytes for worker in scheduler.workers.values()) - sum(copies)
 
 
-def programs(scheduler: Scheduler) -> int:
-    """Its clients, without Dask's own and those of tasks."""
-    return sum(not name.startswith(("fire-", "Client-worker-")) for name in scheduler.clients)
+def programs(scheduler: Scheduler) -> list[str]:
+    """Its clients from oldest to newest, without Dask's own and those of tasks and clusters."""
+    others = ("fire-", "Client-worker-", f"Client-{CLUSTER_CLIENT}-")
+    return [name for name in scheduler.clients if not name.startswith(others)]
+
+
+def warn(scheduler: Scheduler, text: str) -> None:
+    """Each client raises it as a Python warning."""
+    scheduler.log_event("warn", f"ebbtide: {text}")
 
 
 def serve(scheduler: Scheduler, operation: str, handler: Callable[..., Awaitable[Any]]) -> None:
     scheduler.handlers[operation] = handler
+
+
+def on_restart(scheduler: Scheduler, handler: Callable[..., Awaitable[None]]) -> None:
+    """The handler restarts the workers, once `Client.restart` has released every task."""
+    scheduler.restart_workers = handler  # type: ignore[assignment, method-assign]
 
 
 def running_keys(worker: Worker) -> tuple[set[Key], set[Key]]:

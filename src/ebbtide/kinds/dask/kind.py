@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.dask.certificates import Authority
+from ebbtide.kinds.dask.crowding import Crowding, Wait
 from ebbtide.kinds.dask.groups import Groups
 from ebbtide.kinds.dask.messages import (
     DEFAULT_LANE,
@@ -24,7 +25,7 @@ from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker
-from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker, WorkerState
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
 
 _RECHECK = 0.5
 """How often a group that has tasks and no worker is looked at."""
@@ -38,6 +39,8 @@ class Dask:
         self._authority: Authority
         self._starts = Starts({})
         self._processes = Processes(context.clock)
+        self._crowding = Crowding(self._processes)
+        self._waits: dict[str, Wait] = {}
         self._in_use: set[str] = set()
         self._instructions: Instructions | None = None
         self._news = Broadcast()
@@ -77,7 +80,26 @@ class Dask:
             (kept, f"{_are(load.expected)} expected {soon}"),
             (self._keepers(group), "results are still needed"),
         ]
-        return Demand("tasks", *max(claims, key=lambda claim: claim[0]))
+        replicas, reason = max(claims, key=lambda claim: claim[0])
+        if group == DEFAULT_GROUP:
+            replicas, reason = self._within_request(replicas, reason, now)
+        return Demand("tasks", replicas, reason)
+
+    def _within_request(self, replicas: int, reason: str, now: float) -> tuple[int, str]:
+        """Applies the bounds of `Cluster.scale`. Idle workers give way to other profiles' tasks."""
+        report = self._processes.report
+        assert report
+        if report.maximum is not None and replicas > report.maximum:
+            return report.maximum, f"a program has asked for at most {report.maximum}"
+        if report.minimum > replicas:
+            others = (
+                self.demand(each, now) for each in self._groups.lanes if each != DEFAULT_GROUP
+            )
+            taken = sum(each.replicas or 0 for each in others if each)
+            least = min(report.minimum, self._groups.settings.max_replicas - taken)
+            if least > replicas:
+                return least, f"a program has asked for {plural(report.minimum, 'worker')}"
+        return replicas, reason
 
     def observe(self, group: str, worker: Worker) -> None:
         if self._processes.is_new(group, worker):
@@ -110,6 +132,7 @@ class Dask:
             f"Dask has paused {name}, whose memory is nearly full; drain it if that lasts"
             for name in self._paused()
         ]
+        problems += [wait.reason for wait in self._waits.values() if wait.reason]
         return KindReport(details, problems if report else ["the scheduler has not reported yet"])
 
     def expect(self, outlook: Outlook) -> None:
@@ -146,6 +169,9 @@ class Dask:
         self._processes.report = report
         if self._starts.joined(report.workers, self._context.clock.now()):
             self._context.records.save({"start_times": self._starts.samples})
+        for group in self._groups.lanes:
+            for name in set(report.restarting).intersection(self._processes.staying(group)):
+                self._context.replace(group, name, DrainCause.OPERATOR)
         self._follow_lanes()
         self._wake_groups()
         self._waker.wake()
@@ -211,12 +237,14 @@ class Dask:
         groups, now = self._groups, self._context.clock.now()
         # Without surge, an update starts nobody before an old worker has gone, however much room.
         must_make_room = self._is_full() or not groups.settings.max_surge
+        self._waits = self._crowding.review(groups, filter(self._has_work, groups.lanes), now)
         instructions = Instructions(
             version=self._instructions.version if self._instructions else "",
             default=groups.default,
             named=groups.named,
             merge_conflicts=groups.settings.merge_conflicts,
             max_replicas=groups.settings.max_replicas,
+            max_default=groups.settings.cap(DEFAULT_GROUP),
             lanes={lane: self._supply(group, now) for group, lane in groups.lanes.items()},
             draining=self._processes.to_drain(is_full=must_make_room),
             ending=self._processes.ending,
@@ -227,7 +255,8 @@ class Dask:
             instructions.version = secrets.token_hex(8)
             self._instructions = instructions
         self._news.notify()
-        return now + _RECHECK if any(map(self._is_unserved, groups.lanes)) else None
+        is_waiting = self._waits or any(map(self._is_unserved, groups.lanes))
+        return now + _RECHECK if is_waiting else None
 
     def _is_full(self) -> bool:
         """Whether no further default worker can start."""
@@ -238,18 +267,29 @@ class Dask:
             return True
         return self._processes.count() >= settings.max_replicas
 
+    def _has_work(self, group: str) -> bool:
+        load = self._load_of(group)
+        return bool(load.ready or load.running) or self._is_requested(group)
+
+    def _is_requested(self, group: str) -> bool:
+        report = self._processes.report
+        return group == DEFAULT_GROUP and bool(report and report.minimum and not report.lanes)
+
     def _is_unserved(self, group: str) -> bool:
         load = self._load_of(group)
-        return bool(load.ready or load.due) and not self._usage(group)
+        return bool(load.ready or load.due or self._is_requested(group)) and not self._usage(group)
 
     def _supply(self, group: str, now: float) -> Supply:
         joined = self._joined()
-        refusal = self._refusal(group, now)
+        wait = self._waits.get(group, Wait())
+        refusal = None if wait.stand_ins else self._refusal(group, now) or wait.refusal
         profile = self._groups.profile(group)
         return Supply(
             start_time=self._starts.time(group),
             starting=sum(name not in joined for name in self._processes.staying(group)),
             refusal=refusal and f"group {group}, for {profile}, can have no worker: {refusal}",
+            delay=wait.reason,
+            stand_ins=list(wait.stand_ins),
         )
 
     def _refusal(self, group: str, now: float) -> str | None:

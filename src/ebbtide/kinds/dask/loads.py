@@ -48,12 +48,15 @@ class Loads:
         }
 
     def keepers(self) -> int:
-        workers = self._ledger.scheduler.workers.values()
-        if not any(worker.has_what for worker in workers):
+        ledger, workers = self._ledger, self._ledger.scheduler.workers.values()
+        # What cannot move from another profile's worker needs no default worker.
+        fixed = {t for w in workers if lane_of(w) != DEFAULT_LANE for t in ledger.fixed(w)}
+        if all(task in fixed for worker in workers for task in worker.has_what):
             return 0
         limits = (w.memory_limit for w in workers if lane_of(w) == DEFAULT_LANE and w.memory_limit)
         room = _SPILLS_AT * min(limits, default=math.inf)
-        return max(1, math.ceil(internals.result_bytes(self._ledger.scheduler) / room))
+        size = internals.result_bytes(ledger.scheduler) - sum(t.get_nbytes() for t in fixed)
+        return max(1, math.ceil(size / room))
 
     def _forecast(self, lanes: set[str], now: float) -> None:
         ledger = self._ledger

@@ -4,7 +4,9 @@ Annotations would not do. Bags and arrays lose them when they are optimised, and
 them.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 Scope = Literal["stage", "step"]
@@ -23,6 +25,11 @@ class Marked:
         # Dask names a task, and so keeps its durations, by this.
         self.__name__ = getattr(function, "__name__", type(function).__name__)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Dask passes `block_info` or `partition_info` only to a function that names it."""
+        return inspect.signature(self.function)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
@@ -31,6 +38,16 @@ class Marked:
 
         # Without the mark, a call under a second profile would get the first one's result.
         return normalize_token(self.function), *self.mark
+
+
+def marked_function(function: Callable[..., Any], mark: Mark) -> Callable[..., Any]:
+    marked = Marked(function, mark)
+    # A worker awaits the result only if the task's own callable is a coroutine function.
+    return partial(_awaited, marked) if inspect.iscoroutinefunction(function) else marked
+
+
+async def _awaited(function: Marked, /, *args: Any, **kwargs: Any) -> Any:
+    return await function(*args, **kwargs)
 
 
 def same(value: Any) -> Any:

@@ -18,6 +18,11 @@ DEFAULT_LANE = DEFAULT_GROUP
 LONG_POLL = 10.0
 LEAVE = "ebbtide_leave"
 """What a worker asks of the scheduler when it gets SIGTERM."""
+SCALE = "ebbtide_scale"
+WAIT = "ebbtide_wait"
+"""What a `Cluster` asks of the scheduler for `scale` and `adapt`, and for `wait_for_workers`."""
+CLUSTER_CLIENT = "ebbtide-cluster"
+"""The name of the client through which it asks. That client is not a program."""
 
 
 @lru_cache(maxsize=1024)
@@ -62,6 +67,8 @@ class Usage(Message):
     results: _Count = 0
     shuffles: _Count = 0
     actors: _Count = 0
+    immovable: _Count = 0
+    """Results that could not be sent to another worker."""
     paused: bool = False
     """Dask starts no task on it, since its memory is nearly full."""
 
@@ -75,6 +82,11 @@ class Report(Message):
     keepers: _Count = 0
     """How many default workers it takes to keep the results in memory."""
     clients: _Count = 0
+    restarting: list[str] = []
+    """The workers that `Client.restart` wants replaced."""
+    minimum: _Count = 0
+    maximum: _Count | None = None
+    """The bounds that programs have asked for, on the number of default workers."""
 
 
 class Supply(Message):
@@ -84,6 +96,10 @@ class Supply(Message):
     starting: int = 0
     refusal: str | None = None
     """Why there will be none."""
+    delay: str | None = None
+    """Why there is none at present. Programs are told."""
+    stand_ins: list[str] = []
+    """Workers that cannot leave, and may run the lane's tasks since it has none of its own."""
 
 
 class Instructions(Message):
@@ -92,6 +108,8 @@ class Instructions(Message):
     named: dict[str, Profile] = {}
     merge_conflicts: bool = False
     max_replicas: int
+    max_default: int | None = None
+    """The default group's own maximum."""
     lanes: dict[str, Supply] = {}
     draining: dict[str, str] = {}
     """By worker, a ticket that is new for each drain."""

@@ -12,10 +12,12 @@ from distributed.scheduler import TaskState, WorkerState
 from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.dask import intake, internals
 from ebbtide.kinds.dask.gate import Gate
-from ebbtide.kinds.dask.ledger import Entry, Ledger
+from ebbtide.kinds.dask.ledger import Entry, Ledger, lane_of
 from ebbtide.kinds.dask.loads import Loads
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, LEAVE, Instructions, Load, Report, Usage
+from ebbtide.kinds.dask.requests import Requests
 from ebbtide.kinds.dask.retirement import Retirement
+from ebbtide.kinds.dask.setups import Setups
 from ebbtide.kinds.dask.shuffles import Shuffles
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, describe
@@ -43,19 +45,23 @@ class PoolPlugin(SchedulerPlugin):
         self._loads = Loads(ledger)
         self._to_fail: dict[TaskState, str] = {}
         self._occupied: set[str] = set()
-        self._scatters = 0
+        self._requests = Requests(ledger, self._clock, self._wake, self._next_review)
+        self._setups = Setups(ledger, self._requests)
+        self._warned: set[str] = set()
+        self._delays: set[str] = set()
         self._reviewed = Broadcast()
         self._dispatcher = Waker(self._clock, self._dispatch)
         self._reviewer = Waker(self._clock, self._review)
         internals.serve(scheduler, LEAVE, self._leave)
-        internals.serve(scheduler, "scatter", self._scatter)
-        internals.on_unfetchable(scheduler, self._fail_readers)
+        internals.on_unfetchable(scheduler, self._pin_readers)
 
     def instruct(self, instructions: Instructions) -> None:
         self._ledger.instructions = instructions
         self._wake()
 
     def update_graph(self, scheduler: Scheduler, **news: Any) -> None:
+        self._requests.work_arrived()
+        self._setups.work_arrived(news["client"])
         tasks = [scheduler.tasks[key] for key in news["tasks"]]
         try:
             entries = intake.entries_for(self._ledger, tasks, news["keys"])
@@ -73,18 +79,23 @@ class PoolPlugin(SchedulerPlugin):
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         task = self._scheduler.tasks[key]
-        if entry := self._ledger.entries.get(task):
-            self._ledger.move(task, self._clock.now())
-            self._gate.discard(task)
-            if task.state != "processing":
-                internals.close_gate(task)
-            if entry.problem:
-                self._to_fail[task] = entry.problem
-            elif task.state == "no-worker":
-                self._gate.add(task)
+        if task.state != "memory":
+            self._ledger.immovable.pop(task, None)
+        if task in self._ledger.entries:
+            self._file(task)
             if task.state in ("released", "erred", "forgotten") and internals.is_barrier(task):
                 self._shuffles.end(task)
         self._wake()
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self._setups.worker_joined()
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self._requests.forget(client)
+        self._setups.forget(client)
+
+    def restart(self, scheduler: Scheduler) -> None:
+        self._setups.reset()
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         self._shuffles.lose(worker)
@@ -103,6 +114,21 @@ class PoolPlugin(SchedulerPlugin):
         self._dispatcher.wake()
         self._reviewer.wake()
 
+    def _file(self, task: TaskState) -> None:
+        """Brings the ledger and the gate up to date with the task's state."""
+        entry = self._ledger.entries[task]
+        self._ledger.move(task, self._clock.now())
+        self._gate.discard(task)
+        if task.state != "processing":
+            internals.close_gate(task)
+        if entry.problem:
+            self._to_fail[task] = entry.problem
+        elif task.state == "no-worker" and entry.pinned_to == frozenset():
+            self._to_fail[task] = self._why_torn(task)
+        elif task.state == "no-worker":
+            self._gate.add(task)
+            self._warn_if_displaced(task)
+
     async def _dispatch(self) -> None:
         while self._to_fail:
             task, problem = self._to_fail.popitem()
@@ -114,13 +140,16 @@ class PoolPlugin(SchedulerPlugin):
         self._refuse()
         await self._dispatch()  # No hook tells of a task that has seceded.
         participants = self._shuffles.participants()
-        empty = set() if self._scatters else self._retirement.advance(participants, now)
+        self._warn_of_delays()
+        in_use = self._requests.are_using_workers(now)
+        empty = set() if in_use else self._retirement.advance(participants, now)
         workers = {str(worker.name): worker for worker in self._scheduler.workers.values()}
         self._occupied = {name for name, worker in workers.items() if worker not in empty}
         ledger.signalled &= workers.keys()
+        ledger.restarting &= workers.keys()
 
         lanes = self._loads.measure(now)
-        if needs_default := self._scatters + len(self._gate.without_receivers()):
+        if needs_default := self._requests.waiting + len(self._gate.without_receivers()):
             lanes.setdefault(DEFAULT_LANE, Load()).ready += needs_default
         tickets = ledger.instructions.draining
         usage = {
@@ -129,6 +158,7 @@ class PoolPlugin(SchedulerPlugin):
                 results=len(worker.has_what),
                 shuffles=participants[worker.address],
                 actors=len(worker.actors),
+                immovable=len(ledger.fixed(worker) - worker.actors),
                 paused=worker.status is Status.paused,
             )
             for name, worker in workers.items()
@@ -140,15 +170,19 @@ class PoolPlugin(SchedulerPlugin):
                 workers=usage,
                 released={name: tickets[name] for name in tickets.keys() - self._occupied},
                 keepers=self._loads.keepers(),
-                clients=internals.programs(self._scheduler),
+                clients=len(internals.programs(self._scheduler)),
+                restarting=sorted(ledger.restarting),
+                minimum=self._requests.minimum(),
+                maximum=self._requests.maximum(),
             )
         )
         self._reviewed.notify()
         await asyncio.sleep(_SHORTEST_INTERVAL)
         # No hook tells of a copy that has arrived, either.
-        if not self._occupied.isdisjoint({*tickets, *ledger.signalled}):
+        leaving = self._occupied & {*tickets, *ledger.signalled}
+        if any(not ledger.fixed(workers[name]) for name in leaving):
             return now
-        return now + _BUSY_INTERVAL if lanes else None
+        return now + _BUSY_INTERVAL if lanes or leaving else None
 
     def _refuse(self) -> None:
         for lane in self._ledger.lanes():
@@ -161,14 +195,44 @@ class PoolPlugin(SchedulerPlugin):
             problem = "feeding a shuffle takes a default worker too; raise max_replicas to 2"
             self._to_fail |= dict.fromkeys(self._gate.without_receivers(), problem)
 
-    def _fail_readers(self, result: TaskState, worker: WorkerState, cause: str) -> None:
-        problem = (
-            f"the result of {result.key!r} cannot be sent to another worker ({cause}); "
-            "return something that can be pickled"
+    def _pin_readers(self, result: TaskState, worker: WorkerState, cause: str) -> None:
+        """The worker could not fetch the result, so the tasks that need it go to where it is."""
+        self._ledger.immovable[result] = cause
+        for task in list(result.waiters or ()):
+            if task.processing_on and task.processing_on not in (result.who_has or ()):
+                internals.take_back(self._scheduler, task)
+            elif task.state == "no-worker" and task in self._ledger.entries:
+                self._file(task)
+        self._wake()
+
+    def _why_torn(self, task: TaskState) -> str:
+        inputs = self._ledger.immovable_inputs(task)
+        causes = "; ".join(f"{each.key!r}: {self._ledger.immovable[each]}" for each in inputs[:3])
+        return (
+            f"a task needs results that are on different workers and cannot be sent ({causes}); "
+            "make them in one task, or return something that can be pickled"
         )
-        for task in worker.processing.intersection(result.waiters or ()):
-            self._to_fail[task] = problem
-            internals.take_back(self._scheduler, task)
+
+    def _warn_if_displaced(self, task: TaskState) -> None:
+        entry, workers = self._ledger.entries[task], self._scheduler.workers
+        if not entry.pinned_to or entry.lane == DEFAULT_LANE or task.prefix.name in self._warned:
+            return
+        if all(lane_of(workers[address]) != entry.lane for address in entry.pinned_to):
+            self._warned.add(task.prefix.name)
+            text = (
+                f"tasks named {task.prefix.name} run without their profile, on the worker that "
+                "has an input which cannot be sent; make that input under the same profile"
+            )
+            # This is called in the middle of a transition, which must send nothing of its own.
+            asyncio.get_running_loop().call_soon(internals.warn, self._scheduler, text)
+
+    def _warn_of_delays(self) -> None:
+        delays = {
+            supply.delay for supply in self._ledger.instructions.lanes.values() if supply.delay
+        }
+        for delay in delays - self._delays:
+            internals.warn(self._scheduler, delay)
+        self._delays = delays
 
     async def _next_review(self) -> None:
         self._wake()
@@ -180,19 +244,3 @@ class PoolPlugin(SchedulerPlugin):
         await self._next_review()
         while name in self._occupied:
             await self._reviewed.wait()
-
-    async def _scatter(self, workers: list[str] | None = None, **arguments: Any) -> list[Key]:
-        """Dask would put the data on any profile, and give up in a pool that is at zero."""
-        self._scatters += 1
-        try:
-            while not (workers := workers or self._default_workers()):
-                if refusal := self._ledger.supply(DEFAULT_LANE).refusal:
-                    raise BadInput(refusal)
-                await self._next_review()
-            return await self._scheduler.scatter(workers=workers, **arguments)
-        finally:
-            self._scatters -= 1
-            self._wake()
-
-    def _default_workers(self) -> list[str]:
-        return [worker.address for worker in self._ledger.staying(DEFAULT_LANE)]

@@ -90,8 +90,10 @@ class Processes:
         reasons = self._of_scheduler() if group == SCHEDULER_GROUP else self._of_worker(worker)
         before, now = self._since.get(worker, {}), self._clock.now()
         self._since[worker] = since = {name: before.get(name, now) for name in reasons}
+        usage = self.report.workers.get(worker) if self.report else None
+        can_move = () if usage and usage.immovable else ("results",)
         return [
-            Hold(name, since[name], detail, assumed=name == "scheduler", movable=name == "results")
+            Hold(name, since[name], detail, assumed=name == "scheduler", movable=name in can_move)
             for name, detail in reasons.items()
         ]
 
@@ -116,8 +118,14 @@ class Processes:
             ("tasks", usage.running, f"{usage.running} running"),
             ("shuffle", usage.shuffles, f"it takes part in {plural(usage.shuffles, 'shuffle')}"),
             ("actors", usage.actors, f"{usage.actors} that cannot move"),
-            ("results", usage.results, f"{usage.results} that no other worker has taken over"),
+            ("results", usage.results, _describe_results(usage)),
         ]
         reasons = {name: detail for name, count, detail in counts if count}
         # Only a scheduler that has heard of the drain can say that no task will follow.
         return reasons or ({"scheduler": "it has yet to confirm"} if ticket else {})
+
+
+def _describe_results(usage: Usage) -> str:
+    if usage.immovable:
+        return f"{usage.immovable} that cannot be sent to another worker"
+    return f"{usage.results} that no other worker has taken over"

@@ -17,7 +17,8 @@ class Retirement:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._copies: dict[WorkerState, dict[TaskState, tuple[WorkerState, float]]] = {}
-        """By retiring worker, who was asked to take each of its results, and when."""
+        """By draining worker, who was asked to take each of its results, and when."""
+        self._retiring: set[WorkerState] = set()
 
     def advance(self, bound: Collection[str], now: float) -> set[WorkerState]:
         """Returns the draining workers that have nothing left. `bound` are in shuffles."""
@@ -25,23 +26,43 @@ class Retirement:
         draining = set(filter(ledger.is_draining, scheduler.workers.values()))
         if ledger.instructions.ending:
             return {worker for worker in draining if not worker.processing}
-        idle = {w for w in draining if not (w.processing or w.actors or w.address in bound)}
-        for worker in self._copies.keys() - idle:
-            del self._copies[worker]
+        idle = {w for w in draining if not (w.processing or w.address in bound)}
+        staying = set(ledger.staying())
+        if keeper := self._keeper(draining):
+            idle.discard(keeper)
+            staying = {keeper} & scheduler.running
+        # A worker with something that cannot move has to go on taking the tasks that need it.
+        retiring = {worker for worker in idle if not ledger.fixed(worker)}
+        for worker in self._retiring - retiring:
             if scheduler.workers.get(worker.address) is worker:
                 internals.set_retiring(scheduler, worker, False)
-        for worker in idle:
-            if worker not in self._copies or worker in scheduler.running:
+        for worker in retiring:
+            if worker not in self._retiring or worker in scheduler.running:
                 internals.set_retiring(scheduler, worker, True)
-            self._empty(worker, now)
-        return {worker for worker in idle if not worker.has_what}
+        self._retiring = retiring
+        self._copies = {worker: self._copies.get(worker, {}) for worker in idle}
+        for worker in idle:
+            self._empty(worker, staying, now)
+        return {worker for worker in retiring if not worker.has_what}
 
-    def _empty(self, worker: WorkerState, now: float) -> None:
-        scheduler, staying = self._ledger.scheduler, set(self._ledger.staying())
+    def _keeper(self, draining: set[WorkerState]) -> WorkerState | None:
+        """If a full pool drains all at once, one worker takes the results so that others can go."""
+        ledger = self._ledger
+        if not ledger.instructions.is_full or len(draining) < len(ledger.scheduler.workers):
+            return None
+        if any(supply.starting for supply in ledger.instructions.lanes.values()):
+            return None
+        holders = (w for w in draining if w.has_what and w.name not in ledger.signalled)
+        return max(holders, key=lambda w: (bool(ledger.fixed(w)), str(w.name)), default=None)
+
+    def _empty(self, worker: WorkerState, staying: set[WorkerState], now: float) -> None:
+        scheduler, fixed = self._ledger.scheduler, self._ledger.fixed(worker)
         asked = self._copies.get(worker, {})
         self._copies[worker] = copies = {}
         spare, sole = [], []
         for task in worker.has_what:
+            if task in fixed:
+                continue
             if not staying.isdisjoint(task.who_has or ()):
                 if not _is_being_fetched(task):
                     spare.append(task)

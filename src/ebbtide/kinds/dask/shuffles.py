@@ -31,6 +31,9 @@ class Shuffles:
     def has_begun(self, barrier: TaskState) -> bool:
         return bool(self._receivers.get(barrier))
 
+    def receives(self, barrier: TaskState, worker: WorkerState) -> bool:
+        return worker.address in self._receivers.get(barrier, ())
+
     def end(self, barrier: TaskState) -> None:
         self._asked_at.pop(barrier, None)
         if self._receivers.pop(barrier, None):
@@ -63,7 +66,7 @@ class Shuffles:
             for worker in ledger.scheduler.running
             if worker.address in participants and lane_of(worker) == DEFAULT_LANE
         ]
-        staying = sorted(ledger.staying(DEFAULT_LANE), key=lambda w: w.address not in participants)
+        staying = sorted(ledger.serving(DEFAULT_LANE), key=lambda w: w.address not in participants)
         # A shuffle that filled the pool would wait for ever for an input from another profile.
         room = ledger.instructions.max_replicas - len(ledger.lanes() - {DEFAULT_LANE})
         room -= sum(map(ledger.is_draining, bound))

@@ -1,0 +1,205 @@
+"""What works on stock Dask works on a small pool that starts at zero."""
+
+import contextlib
+import os
+import threading
+
+import dask
+import dask.dataframe as dd
+import distributed
+import pytest
+
+from ebbtide import EbbtideError
+from ebbtide.dask import with_resources
+from ebbtide.model.profile import Profile
+from tests.support.project import Project
+from tests.support.stages import GPU, WIDE, Etl, arrivals, wait_at, where
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.xdist_group("stages-idioms")
+LARGE = Profile(executor={"memory": "1g"})
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("idioms"))
+    with contextlib.closing(project):
+        etl = Etl(project)
+        etl.write(max_replicas=2, downscale_delay="100ms")
+        project.up()
+        yield etl
+        assert "Traceback" not in project.log
+        assert "Error transitioning" not in etl.scheduler_log()
+
+
+@pytest.fixture
+def etl(shared, tmp_path):
+    """A new program, and a pool of at most two workers that is at zero."""
+    shared.wait_for(0)
+    with shared.connect() as client, client.cluster:
+        shared.warnings = []
+        client.subscribe_topic("warn", lambda event: shared.warnings.append(event[1]))
+        yield shared
+        (tmp_path / "open").touch()
+
+
+def name(*_):
+    return distributed.get_worker().name
+
+
+class Model:
+    """It cannot be pickled."""
+
+    def __init__(self, gate=None):
+        self.lock, self.home = threading.Lock(), name()
+        if gate:
+            wait_at(gate)
+
+    def predict(self, *_):
+        return self.home == name()
+
+
+def fill_with_models(etl, gate, profile, **options):
+    make = with_resources(Model, profile)
+    models = [etl.client.submit(make, gate, pure=False, **options) for _ in range(2)]
+    until(lambda: len(set(arrivals(gate))) == 2)
+    (gate / "open").touch()
+    distributed.wait(models)
+    return models
+
+
+def test_tasks_go_to_the_model_that_they_need(etl, tmp_path):
+    for model in fill_with_models(etl, tmp_path, "default"):
+        assert all(etl.client.gather(etl.client.map(Model.predict, [model] * 6, range(6))))
+
+
+def test_tasks_of_any_profile_go_to_a_model_even_while_its_worker_drains(etl):
+    model = etl.client.submit(with_resources(Model, WIDE))
+    assert etl.client.submit(Model.predict, model).result()
+    assert etl.client.submit(with_resources(Model.predict, GPU), model).result()
+    until(lambda: "run without their profile" in str(etl.warnings))
+    etl.wait_for(0, state="ready")
+    assert etl.client.submit(Model.predict, model, 1).result()
+
+
+def test_a_delayed_model_can_have_a_profile(etl):
+    model = with_resources(dask.delayed(Model)(), GPU)
+    assert dask.compute(*(model.predict(n) for n in range(4))) == (True,) * 4
+
+
+def test_a_task_that_needs_models_on_two_workers_is_told_so(etl, tmp_path):
+    models = fill_with_models(etl, tmp_path, "default")
+    with pytest.raises(EbbtideError, match="on different workers and cannot be sent"):
+        etl.client.submit(len, models).result()
+
+
+@pytest.mark.parametrize("actor", [False, True], ids=["results", "actors"])
+def test_a_pool_full_of_models_runs_what_it_can_and_explains_the_rest(etl, tmp_path, actor):
+    def validate(on):  # Dask's own checks forbid an actor to wait for a worker.
+        etl.client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "validate", on))
+
+    validate(not actor)
+    models = fill_with_models(etl, tmp_path, LARGE, actor=actor)
+    assert etl.client.submit(sum, etl.client.scatter([1, 2])).result() == 3
+    frame = dd.from_dict({"n": range(8)}, npartitions=2)
+    assert sorted(frame.shuffle("n", shuffle_method="p2p").compute().n) == list(range(8))
+
+    waiting = etl.client.submit(with_resources(where, GPU))
+    reason = "group gpu are waiting for a worker: actors or results that cannot be pickled"
+    until(lambda: reason in str(etl.status()["problems"]) and reason in str(etl.warnings))
+    etl.client.cancel(models)
+    assert waiting.result() == "gpu"
+    until(lambda: reason not in str(etl.status()["problems"]))
+    validate(True)
+
+
+def count_call(variable):
+    os.environ[variable] = os.environ.get(variable, "") + "x"
+
+
+def calls(*_):
+    return os.environ.get("SET_UP"), os.environ.get("CLEAN_UP")
+
+
+def test_run_sets_up_later_workers_and_repeats_nothing_else(etl):
+    client = etl.client
+    assert len(client.run(count_call, "SET_UP")) == 1
+    with pytest.raises(ZeroDivisionError):
+        client.run(divmod, 1, 0)
+    etl.wait_for(0)
+    assert client.submit(with_resources(calls, GPU)).result() == ("x", None)
+    assert not etl.warnings
+
+    assert client.run(count_call, "CLEAN_UP")
+    etl.wait_for(0)
+    assert client.submit(calls).result() == ("x", None)
+    until(lambda: "has not run that function" in str(etl.warnings))
+
+    client.close()
+    etl.wait_for(0)
+    with etl.connect() as other:
+        assert other.submit(calls).result() == (None, None)
+
+
+def test_waiting_for_workers_starts_them_and_keeps_them_until_there_is_work(etl):
+    with pytest.raises(EbbtideError, match="cannot be 3 workers, since max_replicas is 2"):
+        etl.client.wait_for_workers(3)
+    etl.client.wait_for_workers(2)
+    assert len(etl.client.nthreads()) == 2
+    until(lambda: "program has asked for 2 workers" in str(etl.status()["reasons"]))
+    assert etl.client.submit(where).result() == "default"
+    etl.wait_for(0)
+
+
+def test_waiting_for_workers_times_out_as_in_dask(etl):
+    etl.project.client.pause("etl", 0)
+    try:
+        with pytest.raises(TimeoutError, match="Only 0/1 workers"):
+            etl.client.wait_for_workers(1, timeout="100ms")
+    finally:
+        etl.project.client.resume("etl")
+
+
+def test_a_direct_scatter_starts_a_default_worker(etl):
+    futures = etl.client.scatter([1, 2], direct=True)
+    assert etl.client.submit(sum, futures).result() == 3
+    etl.client.cancel(futures)
+    etl.wait_for(0)
+
+
+def test_scale_fixes_the_count_and_gives_way_to_other_profiles(etl, tmp_path):
+    cluster = etl.client.cluster
+    for count in (-1, 1.5, "2", 3):
+        with pytest.raises(EbbtideError, match="workers"):
+            cluster.scale(count)
+    cluster.scale(2)
+    etl.wait_for(2, state="ready")
+    assert etl.client.submit(with_resources(where, GPU)).result() == "gpu"
+
+    cluster.scale(1)
+    futures = etl.client.map(wait_at, [tmp_path] * 4, range(4))
+    until(lambda: "program has asked for at most 1" in str(etl.status()["reasons"]))
+    cluster.adapt(minimum=1, maximum=2)
+    until(lambda: len(set(arrivals(tmp_path))) == 2)
+    (tmp_path / "open").touch()
+    etl.client.gather(futures)
+    etl.client.cancel(futures)
+    etl.wait_for(1)
+    cluster.close()
+    etl.wait_for(0)
+
+
+def test_restart_gives_new_workers_and_is_no_failure(etl, tmp_path):
+    client = etl.client
+    client.restart()
+    client.cluster.scale(2)
+    client.wait_for_workers(2)
+    running = client.submit(wait_at, tmp_path)
+    until(lambda: arrivals(tmp_path))
+    for _ in range(2):
+        before = set(client.nthreads())
+        client.restart()
+        assert len(after := set(client.nthreads())) == 2 and not before & after
+    assert running.cancelled() and client.submit(where).result() == "default"
+    assert not etl.status()["problems"]
+    assert not [each for each in etl.status()["ended"] if each["state"] == "failed"]
