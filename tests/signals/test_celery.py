@@ -36,6 +36,7 @@ app.conf.task_queues = [
     Queue("celery", queue_arguments={{"x-max-priority": 9}}),
     Queue("video", Exchange("media", "topic"), "video.#"),
 ]
+{settings}
 
 def work(name):
     with (here / "began").open("a") as log:
@@ -56,10 +57,10 @@ WORKER = (
 class Project:
     """A Celery application in a directory, whose tasks wait for the file `go`."""
 
-    def __init__(self, directory, url, port, **options):
+    def __init__(self, directory, url, port, settings="", **options):
         self.url, self.port = url, port
         self._directory = directory
-        (directory / "tasks.py").write_text(APP.format(url=url, options=options))
+        (directory / "tasks.py").write_text(APP.format(url=url, options=options, settings=settings))
         self._app = runpy.run_path(str(directory / "tasks.py"))["app"]
         self._connection = self._app.connection_for_write(
             transport_options={"confirm_publish": True}

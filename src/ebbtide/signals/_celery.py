@@ -5,15 +5,23 @@ Celery's own client blocks, and waits out its whole timeout unless it knows how 
 
 import asyncio
 import json
+import re
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Protocol
 
+from ebbtide.model.backend import Fleet
+
 JSON = "application/json"
 UNREADABLE = "workers answer in another format than JSON, so the tasks that they run are not seen"
 _SMALL = 64 * 1024
+_MAX_PID = 2**22
+"""In place of a pid, a gevent or eventlet pool gives a greenlet's address, which is far larger."""
+_DELAYING_EXCHANGE = re.compile(r"celery_delayed_(\d+|delivery)")
+_DELAY = re.compile(r"^(([01]\.){28})+")
+"""On quorum queues, a task with a countdown has the delay's binary digits before its key."""
 
 
 class Task(NamedTuple):
@@ -123,8 +131,16 @@ def tasks_in(reply: Reply) -> Iterator[Task]:
                     str(route.get("routing_key") or ""),
                     timestamp(entry.get("eta")),
                     bool(request.get("acknowledged")),
-                    pid if isinstance(pid, int) and pid > 0 else None,
+                    pid if isinstance(pid, int) and 0 < pid <= _MAX_PID else None,
                 )
+
+
+def owner_of(reply: Reply, fleet: Fleet, pid: int | None = None) -> str | None:
+    """The worker that has this process of the node, or else the one in an answer to `stats`."""
+    match pid or reply.body:
+        case int(found) | {"pid": int(found)} if found > 0:
+            return fleet.owner(reply.node.rpartition("@")[2], found)
+    return None
 
 
 def in_queues(
@@ -136,8 +152,11 @@ def in_queues(
 
     def is_ours(exchange: str, key: str) -> bool:
         if (exchange, key) not in known:
+            was_delayed = _DELAYING_EXCHANGE.fullmatch(exchange)
+            sent_to = _DELAY.sub("", key) if was_delayed else key
             known[exchange, key] = any(
-                route.exchange == exchange and fnmatchcase(key, route.routing_key.replace("#", "*"))
+                (was_delayed or route.exchange == exchange)
+                and fnmatchcase(sent_to, route.routing_key.replace("#", "*"))
                 for route in ours
             )
         return known[exchange, key]

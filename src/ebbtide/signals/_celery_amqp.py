@@ -1,11 +1,13 @@
 """Celery on RabbitMQ, where only the workers can tell what they have taken."""
 
 import asyncio
+import json
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.text import plural
 from ebbtide.signals._amqp import Amqp
 from ebbtide.signals._celery import (
@@ -52,10 +54,12 @@ class AmqpBroker:
 
         def hear(reply: Reply) -> bool:
             if reply.command == "active_queues":
-                routes.update(found := set(_routes(reply)))
+                routes.update(found := set(routes_in(reply)))
                 answered.update({route.queue for route in found})
                 # Only now, or a worker that is cut off would count with its tasks and as silent.
-                tasks.update((task.id, task) for task in partial.pop(reply.node, ()))
+                theirs = partial.pop(reply.node, ())
+                # A draining worker consumes no queue, and its tasks call for no other worker.
+                tasks.update((task.id, task) for task in theirs if found)
             else:
                 partial[reply.node] += tasks_in(reply)
             return all(answered[queue] >= before[queue].consumers for queue in queues)
@@ -78,8 +82,6 @@ class AmqpBroker:
         return Backlog(ready + silent, in_queues(tasks.values(), queues, routes), notes)
 
     async def ask(self, commands: Sequence[str], hear: Hear) -> None:
-        from aiormq import spec
-
         if self._patience is None:
             return
         self._inbox = asyncio.Queue()
@@ -88,21 +90,42 @@ class AmqpBroker:
                 await self._listen(channel)
                 asked = Broadcast(self._control, self._reply_key, commands)
                 for request in asked.requests():
-                    properties = spec.Basic.Properties(
-                        content_type=JSON,
-                        content_encoding="utf-8",
-                        headers={"clock": 0},
-                        expiration=f"{self._patience * 1000:.0f}",
-                    )
-                    exchange = request_exchange(self._control)
-                    await channel.basic_publish(request, exchange=exchange, properties=properties)
+                    await self._publish(channel, request)
                 await self._collect(asked, self._inbox, hear)
                 self._unreadable = asked.unreadable
         finally:
             self._inbox = None
 
+    async def tell(self, node: str, command: str, **arguments: str) -> None:
+        """Sends a command to one worker, and waits for no answer."""
+        request = {"method": command, "arguments": arguments, "destination": [node]}
+        async with self._amqp.channel() as channel:
+            await self._publish(channel, json.dumps(request).encode())
+
+    async def is_shared(self, node: str) -> bool:
+        """Whether several workers have this node name, and so take turns at its commands."""
+        try:
+            depth = await self._amqp.depth(f"{node}.{request_exchange(self._control)}")
+        except EbbtideError as error:
+            if "RESOURCE_LOCKED" in str(error):  # An exclusive queue has only one worker.
+                return False
+            raise
+        return depth.consumers > 1
+
     async def close(self) -> None:
         await self._amqp.close()
+
+    async def _publish(self, channel: "AbstractChannel", request: bytes) -> None:
+        from aiormq import spec
+
+        properties = spec.Basic.Properties(
+            content_type=JSON,
+            content_encoding="utf-8",
+            headers={"clock": 0},
+            expiration=f"{(self._patience or 0) * 1000:.0f}",
+        )
+        exchange = request_exchange(self._control)
+        await channel.basic_publish(request, exchange=exchange, properties=properties)
 
     async def _listen(self, channel: "AbstractChannel") -> None:
         if channel is self._listening:
@@ -138,7 +161,7 @@ class AmqpBroker:
             return
 
 
-def _routes(reply: Reply) -> Iterator[Route]:
+def routes_in(reply: Reply) -> Iterator[Route]:
     for queue in reply.body if isinstance(reply.body, list) else ():
         match queue:
             case {"name": str(name)}:

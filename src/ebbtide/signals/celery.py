@@ -1,7 +1,7 @@
 """The `celery` rule: queued, reserved and active tasks, and which workers are busy."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
@@ -13,12 +13,13 @@ from ebbtide.model.credentials import Referable, Reference
 from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Flag, SettingError, Text
-from ebbtide.model.signal import Activity, HoldProbe, Signal, SignalContext
+from ebbtide.model.signal import Activity, DrainingProbe, Notes, Signal, SignalContext, StopMoment
 from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.worker import Instance
 from ebbtide.signals._amqp import SCHEMES, Amqp, Queues, has_one_host
-from ebbtide.signals._celery import Broker, Reply, tasks_in
+from ebbtide.signals._celery import Broker, Reply, owner_of, tasks_in
 from ebbtide.signals._celery_amqp import AmqpBroker
+from ebbtide.signals._celery_drain import Drainer
 from ebbtide.signals._celery_redis import SEPARATOR, RedisBroker
 from ebbtide.signals._redis import RedisSource, Sentinel
 from ebbtide.signals._server import ServerSource
@@ -78,7 +79,7 @@ class CeleryRule(ServerSource):
     def open(self, context: SignalContext) -> Signal:
         return _CelerySignal(self, context)
 
-    def open_probe(self) -> HoldProbe:
+    def open_probe(self) -> DrainingProbe:
         return _CeleryProbe(self)
 
     def broker(self) -> Broker:
@@ -119,6 +120,8 @@ class _CelerySignal:
 
 
 class _CeleryProbe:
+    """Owns the connection to the broker, and knows which workers have ever answered."""
+
     finishes_on_sigterm = True
 
     def __init__(self, rule: CeleryRule) -> None:
@@ -133,22 +136,37 @@ class _CeleryProbe:
     def _broker(self) -> Broker:
         return self._rule.broker()
 
+    @cached_property
+    def _drainer(self) -> Drainer | None:
+        """Redis needs none, since it does not take a task back when heartbeats stop."""
+        broker = self._broker
+        return Drainer(broker) if self._rule.inspect and isinstance(broker, AmqpBroker) else None
+
+    async def drain(
+        self, workers: Sequence[Instance], leaving: Collection[str], fleet: Fleet, notes: Notes
+    ) -> Mapping[str, StopMoment]:
+        if self._drainer is None:
+            return dict.fromkeys(leaving, StopMoment.ANY_TIME)
+        return await self._drainer.drain(workers, leaving, fleet, notes)
+
     async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
         if not self._rule.inspect:
             return {worker.name: Unavailable("'inspect' is off") for worker in workers}
         awaited = {worker.name for worker in workers if worker.running}
         doing: dict[str, Activity] = {worker.name: None for worker in workers}
         names: dict[str, list[str]] = {}
+        without_pid: dict[str, list[str]] = {}
 
         def hear(reply: Reply) -> bool:
             # By pid, since the workers of one machine have the same node name unless told not to.
-            host = reply.node.rpartition("@")[2]
             for task in tasks_in(reply):
-                if task.pid and (owner := fleet.owner(host, task.pid)):
+                if task.pid is None:
+                    without_pid.setdefault(reply.node, []).append(quoted(task.name))
+                elif owner := owner_of(reply, fleet, task.pid):
                     names.setdefault(owner, []).append(quoted(task.name))
-            match reply.body:
-                case {"pid": int(pid)} if pid > 0 and (owner := fleet.owner(host, pid)):
-                    awaited.discard(owner)
+            if owner := owner_of(reply, fleet):
+                names.setdefault(owner, []).extend(without_pid.get(reply.node, ()))
+                awaited.discard(owner)
             return not awaited
 
         # A worker answers in order, so with its pid it has said all that it is running.
@@ -160,6 +178,8 @@ class _CeleryProbe:
                 doing[worker.name] = f"running {plural(len(running), 'task')}: {kinds}"
             elif worker.name in awaited:
                 doing[worker.name] = self._silence(worker)
+            elif self._drainer and worker.uid in self._drainer.unfinished:
+                doing[worker.name] = "running the tasks that it had reserved"
         self._have_answered = {
             worker.uid
             for worker in workers
