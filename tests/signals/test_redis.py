@@ -119,6 +119,28 @@ async def test_entries_that_were_trimmed_away_are_no_backlog(client, watch, left
     assert await watch(key="stream", group="g").read() == Value(left)
 
 
+async def test_a_group_that_has_caught_up_with_an_overflowed_stream_has_no_backlog(client, watch):
+    client.xgroup_create("stream", "g", id="0", mkstream=True)
+    signal = watch(key="stream", group="g")
+    for added, unread in [(10, 10), (160, 100), (5, 5)]:
+        for number in range(added):
+            client.xadd("stream", {"n": number}, maxlen=100, approximate=False)
+        assert await signal.read() == Value(unread)
+        client.xreadgroup("g", "consumer", {"stream": ">"}, noack=True)
+        assert await signal.read() == Value(0)
+
+
+async def test_a_pending_entry_that_is_gone_counts_only_while_it_may_be_in_progress(client, watch):
+    ids = [client.xadd("stream", {"n": number}) for number in range(5)]
+    client.xgroup_create("stream", "g", id="0")
+    client.xreadgroup("g", "consumer", {"stream": ">"})
+    client.xclaim("stream", "g", "dead", 0, ids[1:], idle=2 * 3600 * 1000)
+    client.xtrim("stream", maxlen=3, approximate=False)
+    client.xdel("stream", ids[3])
+    # The first is gone but recent, and the third and the fifth can still be claimed.
+    assert await watch(key="stream", group="g").read() == Value(3)
+
+
 async def test_before_its_group_exists_the_whole_stream_counts(client, watch):
     add(client, 3)
     reading = await watch(key="stream", group="g").read()

@@ -1,7 +1,7 @@
 """The `redis` rule: the size of lists, sets, sorted sets and streams."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 from pydantic import model_validator
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 MAX_KEYS = 10_000
 _MAX_COUNTED_ENTRIES = 100_000
 _PAGE = 1000
+LOST_PENDING_TIMEOUT = 3600.0
+"""For this long after its delivery, a consumer may still be working on an entry that is gone."""
 _SIZE = {"list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}
 
 
@@ -60,11 +62,12 @@ class RedisRule(RedisSource):
         return self.cluster or super().has_nodes()
 
     def open(self, context: SignalContext) -> Signal:
-        return _RedisSignal(self)
+        return _RedisSignal(self, context.enough)
 
 
 class _RedisSignal:
-    def __init__(self, rule: RedisRule) -> None:
+    def __init__(self, rule: RedisRule, enough: Callable[[], float]) -> None:
+        self._enough = enough
         self._rule = rule
         # The two have the same commands, and no common type.
         self._redis = cast("Redis", rule.cluster_client()) if rule.cluster else rule.client()
@@ -155,13 +158,30 @@ class _RedisSignal:
         group = next((group for group in groups if group["name"] == name), None)
         if group is None:
             return None
+        lag, pending = group.get("lag"), int(group["pending"])
+        # The lag is right only while the stream still has every entry that it ever had.
+        if lag is not None and lag + (group.get("entries-read") or 0) == length:
+            return int(lag) + pending
         # Redis has no lag before 7.0, nor after entries were deleted from the unread part.
-        unread = group.get("lag")
-        if unread is None:
-            unread, last = 0, group["last-delivered-id"]
-            while unread < _MAX_COUNTED_ENTRIES and (
-                page := await self._redis.xrange(key, min=f"({last}", count=_PAGE)
-            ):
-                unread, last = unread + len(page), page[-1][0]
-        # Its lag goes on counting unread entries that were trimmed away.
-        return int(min(unread, length) + group["pending"])
+        limit = _MAX_COUNTED_ENTRIES if lag is None else min(_MAX_COUNTED_ENTRIES, self._enough())
+        unread, last = 0, group["last-delivered-id"]
+        while page := await self._redis.xrange(key, min=f"({last}", count=_PAGE):
+            unread, last = unread + len(page), page[-1][0]
+            if len(page) == _PAGE and unread >= limit:
+                unread = max(unread, min(lag or 0, length))
+                break
+        return unread + (pending and max(0, pending - await self._lost_pending(key, name)))
+
+    async def _lost_pending(self, key: str, group: str) -> int:
+        """Counts the old pending entries that were trimmed or deleted, and so cannot be retried."""
+        idle, start, lost = round(LOST_PENDING_TIMEOUT * 1000), "-", 0
+        for _ in range(_MAX_COUNTED_ENTRIES // _PAGE):
+            page = await self._redis.xpending_range(key, group, start, "+", _PAGE, idle=idle)
+            if not page:
+                break
+            pipeline = self._redis.pipeline(transaction=False)
+            for entry in page:
+                pipeline.xrange(key, entry["message_id"], entry["message_id"])
+            lost += sum(not found for found in await pipeline.execute())
+            start = f"({page[-1]['message_id']!s}"
+        return lost
