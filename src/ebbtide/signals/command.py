@@ -8,6 +8,7 @@ from ebbtide.model.signal import PolledRule, Signal, SignalContext
 from ebbtide.model.text import quoted
 from ebbtide.model.units import parse_decimal
 from ebbtide.probes.command import failure, inherited_environment, run_command
+from ebbtide.signals import _pipelines
 
 
 class CommandRule(PolledRule):
@@ -26,7 +27,9 @@ class _CommandSignal:
         self._directory = directory
 
     async def read(self) -> Reading:
-        result = await run_command(self._command, self._directory, inherited_environment(), None)
+        command = _pipelines.reporting(self._command)
+        result = await run_command(command, self._directory, inherited_environment(), None)
+        result = _pipelines.checked(self._command, result)
         if result.code != 0:
             return Unavailable(f"the command {failure(result)}")
         text = result.stdout.strip()
