@@ -101,7 +101,7 @@ async def test_the_cap_is_in_workers_of_each_rule(kafka, signal_of):
 
 async def test_without_a_commit_latest_counts_only_what_arrives(kafka, signal_of):
     kafka.produce("orders", [50, 50])
-    signal, patient = signal_of(), signal_of(await_commit=True)
+    signal, patient = signal_of(await_commit=False), signal_of()
     reading = await signal.read()
     assert reading.value == 0
     assert "no usable commit in 4 partitions" in reading.note
@@ -121,11 +121,11 @@ async def test_earliest_counts_what_is_still_kept_also_for_a_commit_outside_it(k
     for outside in (1, 99):
         kafka.commit("orders", [outside])
         assert (await signal.read()).value == kept
-        assert (await signal_of().read()).value == 0
+        assert (await signal_of(await_commit=False).read()).value == 0
 
 
 async def test_what_is_not_there_is_unavailable_and_is_not_created(kafka, signal_of):
-    signal = signal_of()
+    signal = signal_of(await_commit=False)
     for _ in range(2):
         assert "'orders': Unknown topic" in await failure(signal)
     kafka.produce("orders", [1])

@@ -49,7 +49,7 @@ class KafkaRule(KafkaSource):
     """Only these, such as [0, 4-7]."""
     offset_reset: Literal["latest", "earliest"] = "latest"
     """The consumers' auto.offset.reset: where they begin in a partition without a commit."""
-    await_commit: Flag = False
+    await_commit: Flag = True
     """With 'latest', read at least 1 until every partition has a commit, so nothing is skipped."""
     cap: Literal["partitions", "lagging", "none"] = "partitions"
     """Propose no more workers than there are partitions, or partitions with a lag."""

@@ -24,7 +24,7 @@ def kafka_keys(trigger: Trigger) -> dict[str, object]:
         "topic": topic,
         "partitions": trigger.text("partitionLimitation") if topic else None,
         "offset_reset": policy,
-        "await_commit": (policy == "latest" and not to_zero) or None,
+        "await_commit": False if policy == "latest" and to_zero else None,
         "cap": cap,
         "target": trigger.target("lagThreshold", 10),
         "activation": trigger.activation("activationLagThreshold"),
