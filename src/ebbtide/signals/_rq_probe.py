@@ -47,6 +47,8 @@ class RqProbe:
         self.interval = rule.interval
         self.timeout = rule.timeout
         self._rule = rule
+        self._leaving_since: dict[str, float] = {}
+        self._unlisted_since: dict[Job, float] = {}
         self._search_due_at: dict[str, float] = {}
         self._left_at: dict[str, float] = {}
         self._suspects: dict[str, set[Job]] = {}
@@ -91,7 +93,8 @@ class RqProbe:
             if self._rule.requeue_stranded:
                 unsignalled = [w for w in workers if w.name in leaving and not w.stopping]
                 # With one time for all, the workers that leave together share one search.
-                now, due_at = _now(), self._search_due_at
+                now, due_at, since = _now(), self._search_due_at, self._leaving_since
+                self._leaving_since = {w.uid: since.get(w.uid, now) for w in unsignalled}
                 self._search_due_at = {w.uid: due_at.get(w.uid, now) for w in unsignalled}
                 for worker in unsignalled:
                     if worker.uid not in left:
@@ -127,10 +130,25 @@ class RqProbe:
         queues = frozenset(ours).union(*(each.queues for each in registrations))
         since = self._search_due_at[worker.uid]
         if since <= _now() and (search := await self._jobs.search(queues, since)):
-            note["stop"] = {"queues": sorted(queues), "unlisted": sorted(map(list, search.jobs))}
+            if not self._may_be_starting(worker, registrations, search.jobs):
+                unlisted = sorted(map(list, search.jobs))
+                note["stop"] = {"queues": sorted(queues), "unlisted": unlisted}
             # The signal may be a long time coming, so the search is repeated, but not without rest.
             self._search_due_at[worker.uid] = _now() + max(1.0, 10 * search.duration)
         return StopMoment.ANY_TIME if "stop" in note else StopMoment.NOT_YET
+
+    def _may_be_starting(
+        self, worker: Instance, registrations: Sequence[Registration], unlisted: Collection[Job]
+    ) -> bool:
+        """Whether the worker may have taken one of these jobs, and is only slow to start it."""
+        now, since = _now(), self._unlisted_since
+        self._unlisted_since = {job: since.get(job, now) for job in unlisted}
+        unexplained = set(unlisted).difference(*self._suspects.values())
+        return (
+            now - self._leaving_since[worker.uid] < STRANDED_AFTER
+            and any(each.state != "busy" for each in registrations)
+            and any(now - self._unlisted_since[job] < STRANDED_AFTER for job in unexplained)
+        )
 
     async def _recover(self, left: set[str], notes: Notes) -> set[str]:
         """Requeues stranded jobs. Returns those of `left` whose jobs are all accounted for."""
