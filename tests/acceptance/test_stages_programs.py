@@ -81,6 +81,14 @@ def test_a_profile_on_a_column_keeps_values_on_their_rows(client, tables):
     assert list(result.doubled) == list(result.value * 2)
 
 
+def test_a_task_can_read_one_shuffle_and_feed_the_next(client):
+    client.gather(client.map(with_resources(where, GPU), range(2)))
+    frame = dd.from_dict({"a": range(40), "b": range(40, 0, -1)}, npartitions=8)
+    twice = frame.shuffle("a", shuffle_method="p2p").shuffle("b", shuffle_method="p2p")
+    # Dask fuses the two only when it turns the dataframe into an array.
+    assert sorted(twice.values.compute()[:, 0]) == list(range(40))
+
+
 def draw(part):
     return part + random.random()
 

@@ -25,6 +25,8 @@ class _Queue(NamedTuple):
     may_stray: bool
     barrier: TaskState | None
     """That of the shuffle which they feed or read."""
+    feeds: TaskState | None
+    """That of the shuffle which they feed, even if they also read one."""
     pinned_to: frozenset[str] | None
 
 
@@ -40,8 +42,8 @@ class Gate:
     def add(self, task: TaskState) -> None:
         entry = self._ledger.entries[task]
         allowed = internals.allowed_workers(self._ledger.scheduler, task)
-        barrier = internals.barrier_of(task)
-        queue = _Queue(entry.lane, allowed, entry.may_stray, barrier, entry.pinned_to)
+        barriers = internals.barrier_of(task), internals.fed_barrier(task)
+        queue = _Queue(entry.lane, allowed, entry.may_stray, *barriers, entry.pinned_to)
         self._places[task] = number = next(self._numbers)
         heapq.heappush(self._queues.setdefault(queue, []), (task.priority or (), number, task))
 
@@ -137,9 +139,11 @@ class Gate:
     ) -> set[WorkerState]:
         ledger = self._ledger
         workers = {worker for worker in free if self._suits(queue, worker)}
+        # Without chosen receivers, a shuffle would send its outputs to workers of any profile.
+        if workers and queue.feeds and not self._shuffles.receivers(queue.feeds, now):
+            return set()
         if queue.pinned_to is not None:  # No other worker can run them, so a draining one must.
-            must_wait = queue.barrier and not self._shuffles.receivers(queue.barrier, now)
-            return set() if must_wait else workers
+            return workers
         if workers and queue.allowed is not None:
             named = {worker for worker in workers if worker.address in queue.allowed}
             if named or not queue.may_stray:

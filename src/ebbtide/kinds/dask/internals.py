@@ -160,10 +160,15 @@ def is_barrier(task: TaskState) -> bool:
 
 def barrier_of(task: TaskState) -> TaskState | None:
     """That of the shuffle which the task reads, or else feeds."""
+    return next(filter(is_barrier, chain([task], task.dependencies)), None) or fed_barrier(task)
+
+
+def fed_barrier(task: TaskState) -> TaskState | None:
+    """That of the shuffle which the task feeds. A fused task may read one and feed the next."""
     # A transfer that has been fused leaves an alias between itself and the barrier.
     aliases = (each for each in task.dependents if isinstance(each.run_spec, Alias))
     beyond = (each for alias in aliases for each in alias.dependents)
-    return next(filter(is_barrier, chain([task], task.dependencies, task.dependents, beyond)), None)
+    return next(filter(is_barrier, chain(task.dependents, beyond)), None)
 
 
 def is_shuffle_task(task: TaskState) -> bool:
