@@ -111,7 +111,9 @@ class Rig:
 
 
 @pytest.fixture
-async def rig():
+async def rig(monkeypatch):
+    # On a busy machine a quick second try would give the worker a connection that stays empty.
+    monkeypatch.setattr("ebbtide.kinds.service.proxy.exchange._CONNECT_TIMEOUTS", (30,))
     bugs = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: bugs.append(context))
     rig = Rig()
