@@ -216,7 +216,11 @@ _BAG_STEPS = {
         x.groupby(lambda n: n % 5, shuffle="tasks").map(operator.itemgetter(1)).flatten()
     ),
 }
-_BAG_ENDS = {"all": lambda x: x, "sum": lambda x: x.sum(), "counts": lambda x: x.frequencies()}
+_BAG_ENDS = {
+    "all": lambda x: x.map(int),  # Dask cannot gather generators from several workers.
+    "sum": lambda x: x.sum(),
+    "counts": lambda x: x.frequencies(),
+}
 
 _DELAYED_SOURCES = {"load": lambda p, m, w, s: m(dask.delayed(w)(5))}
 _DELAYED_STEPS = {
