@@ -3,10 +3,15 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BENCHMARKS ?= imports burst deployment proxy jobs growth placement stages policy replay agreement pools lateness soak
 
-.PHONY: demo test lint servers benchmarks package schema interface pins simulation
+.PHONY: demo quick test lint servers benchmarks package schema interface pins simulation
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
+
+# The simulation has a process of its own, so pytest counts its tests as slow.
+quick: .venv/.tests
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+	$(BIN)/python -m tests.simulation --seeds 10 --seconds 8
 
 # Compiled first: under PYTHONDONTWRITEBYTECODE, each process that a test starts would do it again.
 test:

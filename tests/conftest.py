@@ -10,6 +10,8 @@ from tests.support.fuzzing import TIMES
 from tests.support.servers import Postgres, RedisServer
 from tests.support.virtual import World
 
+pytest_plugins = ["tests.support.tiers"]
+
 settings.register_profile(
     "seeded",
     max_examples=100 * TIMES,
@@ -96,7 +98,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def store_url(request):
     """Runs a test on both stores. None stands for SQLite."""
     return request.getfixturevalue("postgres").new_store() if request.param != "sqlite" else None

@@ -11,6 +11,8 @@ from ebbtide.probes.command import MAX_OUTPUT, inherited_environment, run_comman
 from tests.probes.processes import alive, pid_in
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 CHILD = "sleep 300 & echo $! > child.pid"
 
 

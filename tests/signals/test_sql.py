@@ -60,7 +60,7 @@ class OnSqlite:
         self._away.rename(self._path)
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def database(request, tmp_path):
     is_file = request.param == "sqlite"
     database = OnSqlite(tmp_path) if is_file else OnPostgres(request.getfixturevalue("server"))
