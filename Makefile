@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BENCHMARKS ?= imports burst deployment proxy jobs growth placement stages policy replay agreement pools lateness soak
+STUBS ?= src
 
-.PHONY: demo quick test lint servers benchmarks package schema interface pins simulation
+.PHONY: demo quick test lint servers benchmarks package schema stubs interface pins simulation
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
@@ -44,6 +45,10 @@ package: .venv/.tests servers
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > src/ebbtide/ebbtide.schema.json
 
+stubs: .venv/protoc
+	PYTHONPATH=.venv/protoc $(BIN)/python -m grpc_tools.protoc -Isrc \
+		--python_out=$(STUBS) --pyi_out=$(STUBS) src/ebbtide/externalscaler/externalscaler.proto
+
 # It only adds: what a release had stays.
 interface: .venv/.tests
 	$(BIN)/python -m tests.support.interface >> tests/data/interface.txt
@@ -59,7 +64,12 @@ pins: .venv/.runs
 	$(PIP) -c constraints.txt -e .
 	touch $@
 
-.venv/.tests: .venv/.runs
+# Generated code refuses a protobuf that is older than its compiler, so this release is the one for
+# the oldest that pyproject.toml allows. It is kept apart, or it would hold the tests' protobuf back.
+.venv/protoc: | .venv/.runs
+	$(PIP) --no-deps --target $@ grpcio-tools==1.72.1
+
+.venv/.tests: .venv/.runs | .venv/protoc
 	$(PIP) 'pip>=25.1'
 	$(PIP) -c constraints.txt -e '.[all]' --group dev
 	touch $@

@@ -1,21 +1,20 @@
 """The external scaler, as KEDA calls it."""
 
-import dataclasses
+import inspect
 import json
 import re
 import signal
 import socket
 import subprocess
-from importlib.resources import files
 
 import grpc
 import pytest
 
 from ebbtide import EbbtideError, app
-from ebbtide.externalscaler import messages, wire
+from ebbtide.externalscaler import externalscaler_pb2, wire
 from tests.keda.client import Keda
-from tests.support.project import EBBTIDE
-from tests.support.servers import free_port, program
+from tests.support.project import EBBTIDE, ROOT
+from tests.support.servers import free_port, missing, program
 from tests.support.waiting import until
 
 LOAD = [{"type": "event", "name": "load", "target": 5}]
@@ -185,25 +184,25 @@ async def test_bad_options_are_named(project, tmp_path):
     assert "needs --keda-tls-cert or --tls-cert" in project.run("up", *flags, code=2)
 
 
-def test_the_proto_file_has_the_same_messages_and_methods():
-    text = (files("ebbtide.externalscaler") / "externalscaler.proto").read_text()
-    scalars = {str: "string", bool: "bool", int: "int64", float: "double"}
+def test_the_generated_messages_are_current(tmp_path):
+    if not (ROOT / ".venv/protoc").exists():
+        missing("the protobuf compiler (make .venv/protoc)")
+    subprocess.run(["make", "stubs", f"STUBS={tmp_path}"], cwd=ROOT, check=True)
+    for name in ("externalscaler_pb2.py", "externalscaler_pb2.pyi"):
+        path = f"ebbtide/externalscaler/{name}"
+        assert (ROOT / "src" / path).read_text() == (tmp_path / path).read_text(), "run make stubs"
 
-    def spelt(kind):
-        match getattr(kind, "__args__", ()):
-            case (item, last) if last is ...:
-                return f"repeated {item.__name__}"
-            case (key, value):
-                return f"map<{spelt(key)}, {spelt(value)}>"
-        return scalars.get(kind, kind.__name__)
 
-    for name, kind in vars(messages).items():
-        if dataclasses.is_dataclass(kind):
-            lines = [
-                f"  {spelt(each.type)} {re.sub('_(.)', lambda m: m[1].upper(), each.name)} = {n};\n"
-                for n, each in enumerate(dataclasses.fields(kind), 1)
-            ]
-            assert f"message {name} {{\n{''.join(lines)}}}" in text
+def test_the_generated_messages_accept_the_oldest_protobuf_that_is_allowed():
+    # Generated code refuses a library that is older than its generator. 6.30 is the first 6.
+    assert '"protobuf>=6"' in (ROOT / "pyproject.toml").read_text()
+    assert "# Protobuf Python Version: 6.30.0\n" in inspect.getsource(externalscaler_pb2)
+
+
+def test_the_methods_are_those_of_the_proto_file():
+    service = externalscaler_pb2.DESCRIPTOR.services_by_name["ExternalScaler"]
+    assert service.full_name == wire.SERVICE
     for method in (each for each in vars(wire).values() if isinstance(each, wire.Method)):
-        reply = "stream " * method.name.startswith("Stream") + method.response.__name__
-        assert f"rpc {method.name}({method.request.__name__}) returns ({reply});" in text
+        declared = service.methods_by_name[method.name]
+        assert declared.input_type is method.request.DESCRIPTOR
+        assert declared.output_type is method.response.DESCRIPTOR

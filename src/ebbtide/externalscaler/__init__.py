@@ -1,6 +1,6 @@
 """KEDA's external scaler contract, for both its server and its client.
 
-`messages` needs nothing. `wire` needs the extra, so import it on first use.
+The modules of this package need the extra, so import them on first use.
 """
 
 from ebbtide.model.plugins import Extra

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.externalscaler import wire
-from ebbtide.externalscaler.messages import (
+from ebbtide.externalscaler.externalscaler_pb2 import (
     GetMetricSpecResponse,
     GetMetricsRequest,
     GetMetricsResponse,
@@ -121,15 +121,17 @@ class ScalerServer:
         await self._server.stop(grace=1)
 
     def _is_active(self, ref: ScaledObjectRef) -> IsActiveResponse:
-        return IsActiveResponse(self._count(ref) > 0)
+        return IsActiveResponse(result=self._count(ref) > 0)
 
     def _metric_spec(self, ref: ScaledObjectRef) -> GetMetricSpecResponse:
         self._groups(ref)  # It needs no count, so that KEDA can create its HPA meanwhile.
-        return GetMetricSpecResponse((MetricSpec(_METRIC, 1, 1.0),))
+        spec = MetricSpec(metricName=_METRIC, targetSize=1, targetSizeFloat=1)
+        return GetMetricSpecResponse(metricSpecs=[spec])
 
     def _metrics(self, request: GetMetricsRequest) -> GetMetricsResponse:
-        count = self._count(request.scaled_object_ref)
-        return GetMetricsResponse((MetricValue(_METRIC, count, float(count)),))
+        count = self._count(request.scaledObjectRef)
+        value = MetricValue(metricName=_METRIC, metricValue=count, metricValueFloat=count)
+        return GetMetricsResponse(metricValues=[value])
 
     async def _stream_is_active(
         self, request: bytes, call: _Context
@@ -138,7 +140,7 @@ class ScalerServer:
         self._streams.add(news)
         try:
             async with self._answering(call):
-                ref = wire.STREAM_IS_ACTIVE.read_request(request)
+                ref = ScaledObjectRef.FromString(request)
                 if len(self._streams) > MAX_STREAMS:
                     raise NotReady(f"{MAX_STREAMS} streams are open, which is the most allowed")
                 with self._controller.context.changes.watching(_pool_name(ref), news):
@@ -160,7 +162,7 @@ class ScalerServer:
         pool = _pool_name(ref)
         if not self._started.is_set():
             raise NotReady("the controller is starting")
-        return groups_named(self._controller, pool, ref.scaler_metadata.get("group") or None)
+        return groups_named(self._controller, pool, ref.scalerMetadata.get("group") or None)
 
     def _count(self, ref: ScaledObjectRef) -> int:
         return sum(count_of(group, self._controller) for group in self._groups(ref))
@@ -170,7 +172,7 @@ class ScalerServer:
     ) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
         async def handle(request: bytes, call: _Context) -> object:
             async with self._answering(call):
-                return answer(method.read_request(request))
+                return answer(method.request.FromString(request))
 
         return {method.name: grpc.unary_unary_rpc_method_handler(handle, None, wire.encode)}
 
@@ -186,6 +188,6 @@ class ScalerServer:
 
 
 def _pool_name(ref: ScaledObjectRef) -> str:
-    if not (name := ref.scaler_metadata.get("pool")):
+    if not (name := ref.scalerMetadata.get("pool")):
         raise BadInput("the trigger's metadata has no 'pool'; add the name of one")
     return name

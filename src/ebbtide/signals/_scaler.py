@@ -10,7 +10,7 @@ from typing import TypeVar
 import grpc
 
 from ebbtide.externalscaler import wire
-from ebbtide.externalscaler.messages import (
+from ebbtide.externalscaler.externalscaler_pb2 import (
     GetMetricsRequest,
     MetricSpec,
     MetricValue,
@@ -44,12 +44,19 @@ class ScalerSignal:
     def __init__(self, rule: ExternalRule, changed: Callable[[], None]) -> None:
         self._rule = rule
         self._changed = changed
-        metadata = {ADDRESS_KEY: rule.address, **rule.metadata}
-        self._object = ScaledObjectRef(rule.object_name, rule.namespace or "default", metadata)
         self._channel: grpc.aio.Channel | None = None
         self._listener: asyncio.Task[None] | None = None
         self._pushed = False
         self._stream_problem: str | None = None
+
+    @property
+    def _object(self) -> ScaledObjectRef:
+        """Built for each call, so that text which protobuf refuses fails only the reading."""
+        rule = self._rule
+        metadata = {ADDRESS_KEY: rule.address, **rule.metadata}
+        return ScaledObjectRef(
+            name=rule.object_name, namespace=rule.namespace or "default", scalerMetadata=metadata
+        )
 
     async def read(self) -> Reading:
         if self._rule.stream and self._listener is None:
@@ -87,7 +94,7 @@ class ScalerSignal:
     async def _measure(self, channel: grpc.aio.Channel) -> float:
         """In KEDA's order, on which a scaler may depend."""
         rule = self._rule
-        specs = _answer(await wire.GET_METRIC_SPEC.unary(channel)(self._object)).metric_specs
+        specs = _answer(await wire.GET_METRIC_SPEC.unary(channel)(self._object)).metricSpecs
         if not specs:
             raise _BadAnswer("declares no metric")
         value = await self._demand(channel, specs)
@@ -105,14 +112,14 @@ class ScalerSignal:
             values = [await self._value(channel, name, specs) for name in {*chosen}]
             return sum(values, Fraction()) / self._target(chosen[0], specs)
         largest = Fraction()
-        for name in (spec.metric_name for spec in specs):
+        for name in (spec.metricName for spec in specs):
             total = _sum(await self._values(channel, name))
             largest = max(largest, total / self._target(name, specs))
         return largest
 
     async def _values(self, channel: grpc.aio.Channel, name: str) -> Sequence[MetricValue]:
-        request = GetMetricsRequest(self._object, name)
-        if values := _answer(await wire.GET_METRICS.unary(channel)(request)).metric_values:
+        request = GetMetricsRequest(scaledObjectRef=self._object, metricName=name)
+        if values := _answer(await wire.GET_METRICS.unary(channel)(request)).metricValues:
             return values
         raise _BadAnswer(f"gave no value for {quoted(name)}")
 
@@ -120,10 +127,10 @@ class ScalerSignal:
         self, channel: grpc.aio.Channel, name: str, specs: Sequence[MetricSpec]
     ) -> Fraction:
         """A scaler may give values that it does not declare, and need not name those it does."""
-        declared = [spec.metric_name for spec in specs]
+        declared = [spec.metricName for spec in specs]
         values = await self._values(channel, name if name in declared else declared[0])
-        named = [each for each in values if each.metric_name == name]
-        given = {each.metric_name for each in values}
+        named = [each for each in values if each.metricName == name]
+        given = {each.metricName for each in values}
         if named or (name in declared and given.isdisjoint(declared)):
             return _sum(named or values)
         known = listing(map(quoted, sorted(given | {*declared} - {name})))
@@ -132,7 +139,8 @@ class ScalerSignal:
     def _target(self, name: str, specs: Sequence[MetricSpec]) -> Fraction:
         if not self._rule.reads_in_workers:
             return Fraction(1)
-        target = next((spec.target for spec in specs if spec.metric_name == name), 0)
+        spec = next((spec for spec in specs if spec.metricName == name), MetricSpec())
+        target = _preferred(spec.targetSizeFloat, spec.targetSize)
         if not 0 < target < math.inf:
             raise _BadAnswer(f"has no target above 0 for {quoted(name)}; set the rule's 'target'")
         return Fraction(repr(target))
@@ -168,14 +176,19 @@ def _answer(message: T | None) -> T:
     return message
 
 
+def _preferred(as_float: float, as_integer: int) -> float:
+    """A message has each number twice. KEDA reads the float only if it is above 0."""
+    return as_float if as_float > 0 else as_integer
+
+
 def _sum(values: Sequence[MetricValue]) -> Fraction:
     """In decimals, so that 1.1 at a target of 0.1 is 11 workers."""
-    for each in values:
-        # KEDA reads these as 0.
-        for amount in (each.metric_value_float, each.value):
-            if not 0 <= amount < math.inf:
-                raise _BadAnswer(f"gave {number(amount)}, which is no amount of work")
-    return sum((Fraction(repr(each.value)) for each in values), Fraction())
+    amounts = [_preferred(each.metricValueFloat, each.metricValue) for each in values]
+    # A float that is negative or NaN is refused too, although KEDA would read it as 0.
+    for amount in (*(each.metricValueFloat for each in values), *amounts):
+        if not 0 <= amount < math.inf:
+            raise _BadAnswer(f"gave {number(amount)}, which is no amount of work")
+    return sum((Fraction(repr(amount)) for amount in amounts), Fraction())
 
 
 def _cause(error: grpc.aio.AioRpcError) -> str:
