@@ -20,8 +20,10 @@ def proxy_for(server: str) -> str | None:
 
 
 def _covers(pattern: str, host: str, address: str) -> bool:
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
     try:
         return ipaddress.ip_address(host) in ipaddress.ip_network(pattern, strict=False)
     except ValueError:
-        suffix = "." + pattern.lstrip("*.")
-        return pattern == "*" or any(f".{each}".endswith(suffix) for each in (host, address))
+        # The standard library matches names and ports, but knows no ranges and no `*.` prefix.
+        return bool(proxy_bypass_environment(address, {"no": pattern.lstrip("*.") or pattern}))
