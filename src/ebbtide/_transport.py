@@ -213,14 +213,15 @@ def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]
         url = urlsplit(endpoint.full_url)
         if url.scheme not in ("http", "https") or not url.hostname:
             raise InvalidURL
-        if url.scheme == "https":
+        tls = trusting(endpoint.ca_file) if url.scheme == "https" else None
+        if tls:
             connection: HTTPConnection = HTTPSConnection(
-                url.hostname, url.port or 443, timeout=timeout, context=trusting(endpoint.ca_file)
+                url.hostname, url.port or 443, timeout=timeout, context=tls
             )
         else:
             connection = HTTPConnection(url.hostname, url.port or 80, timeout=timeout)
-        connection._create_connection = _dial  # type: ignore[attr-defined]
-        connection.connect()
+        line = _dial((connection.host, connection.port), timeout)
+        connection.sock = tls.wrap_socket(line, server_hostname=url.hostname) if tls else line
     except OSError as error:
         address = url.netloc.rpartition("@")[2]
         cause = error.strerror or describe(error)
@@ -230,40 +231,29 @@ def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]
     return connection, url.path.rstrip("/")
 
 
-def _dial(address: tuple[str, int], timeout: float, _: object = None) -> "Socket":
-    """Tries again without giving up on earlier tries, and takes the first that connects.
+def _dial(address: tuple[str, int], timeout: float) -> "Socket":
+    """Connects with several short attempts, where one long attempt could use up the timeout.
 
-    One address may stand for several controllers, and lead to a dead one for a while yet.
+    One address may stand for several controllers, and still lead to a dead one for a while.
+    Each attempt may take longer than the last, so that a distant controller is reached too.
     """
-    import selectors
     import socket
 
-    choices = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
-    deadline, tries, refusals = time.monotonic() + timeout, 0, 0
-    with selectors.DefaultSelector() as pending, contextlib.ExitStack() as lines:
-        while (left := deadline - time.monotonic()) > 0:
-            family, kind, _, _, target = choices[tries % len(choices)]
-            tries += 1
-            failures = []
-            try:
-                line = lines.enter_context(socket.socket(family, kind))
-                line.setblocking(False)
-                with contextlib.suppress(BlockingIOError):
-                    line.connect(target)
-                pending.register(line, selectors.EVENT_WRITE, line)
-            except OSError as error:
-                failures.append(error)
-            # Ever more slowly, or a busy controller's queue would fill with these.
-            wait = 0 if failures else min(REDIAL * (1 + tries // 12) ** 2, left)
-            for key, _ in pending.select(wait):
-                pending.unregister(line := key.data)
-                if not (code := line.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
-                    connected = socket.socket(fileno=line.detach())
-                    connected.settimeout(timeout)
-                    return connected
-                failures.append(OSError(code, os.strerror(code)))
-            if (refusals := refusals + len(failures)) >= max(REFUSALS, len(choices)):
-                raise failures[-1]
+    deadline, limit, refusals = time.monotonic() + timeout, 0.0, 0
+    while (left := deadline - time.monotonic()) > 0:
+        limit += REDIAL
+        try:
+            line = socket.create_connection(address, min(limit, left))
+        except TimeoutError:
+            continue
+        except OSError as error:
+            refusals += 1
+            if refusals == REFUSALS or isinstance(error, socket.gaierror):
+                raise
+        else:
+            line.settimeout(timeout)
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return line
     raise TimeoutError("timed out")
 
 
