@@ -11,6 +11,7 @@ from ebbtide.kube.resources import Json, Resource
 from ebbtide.kube.selection import Selections
 from ebbtide.kube.selector import has_fields
 from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.support.backoff import retry_delay
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +129,6 @@ class _Outage:
         self._failures += 1
         # Counted apart: a server that has just started answers 403 until it has read its roles.
         self._refusals = self._refusals + 1 if status in (403, 404) else 0
-        count = self._refusals or self._failures
         longest = _LONGEST_REFUSED_DELAY if self._refusals else _LONGEST_DELAY
-        delay = min(FIRST_DELAY * 2.0 ** min(count - 1, 16), longest)
+        delay = retry_delay(self._refusals or self._failures, FIRST_DELAY, longest)
         return 0.0 if routine else delay * random.uniform(0.5, 1)

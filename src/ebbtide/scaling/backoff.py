@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ebbtide.support.backoff import retry_delay
+
 _FIRST_DELAY = 1.0
 _LONGEST_DELAY = 60.0
 _FAILING_FOR = 120.0
@@ -27,7 +29,7 @@ class Backoff:
         # Twenty workers that start and crash together are one attempt, not twenty.
         if self.failures and started_at < self.failed_at:
             return self
-        delay = min(_FIRST_DELAY * 2 ** min(self.failures, 16), _LONGEST_DELAY)
+        delay = retry_delay(self.failures + 1, _FIRST_DELAY, _LONGEST_DELAY)
         return type(self)(self.failures + 1, now, now + delay)
 
     def after_clean_exit(self, started_at: float) -> Self:

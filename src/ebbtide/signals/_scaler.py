@@ -21,6 +21,7 @@ from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.text import listing, number, quoted
 from ebbtide.signals._tls import Tls
 from ebbtide.signals.external import ADDRESS_KEY, ExternalRule
+from ebbtide.support.backoff import retry_delay
 
 T = TypeVar("T")
 
@@ -147,7 +148,7 @@ class ScalerSignal:
 
     async def _listen(self) -> None:
         loop = asyncio.get_running_loop()
-        wait = FIRST_RETRY
+        failures = 0
         while True:
             began = loop.time()
             try:
@@ -157,9 +158,9 @@ class ScalerSignal:
             except Exception as error:
                 self._stream_problem = describe(error)
             if self._stream_problem is None or loop.time() - began > _LAST_RETRY:
-                wait = FIRST_RETRY
-            await asyncio.sleep(wait)
-            wait = min(2 * wait, _LAST_RETRY)
+                failures = 0
+            failures += 1
+            await asyncio.sleep(retry_delay(failures, FIRST_RETRY, _LAST_RETRY))
 
     async def _follow(self) -> None:
         async with await self._connect() as channel:

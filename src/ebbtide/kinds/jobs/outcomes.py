@@ -2,6 +2,7 @@
 
 from ebbtide.model.job import Attempt, Definition, Outcome, Stage
 from ebbtide.model.text import duration
+from ebbtide.support.backoff import retry_delay
 
 _FIRST_DELAY = 1.0
 LONGEST_DELAY = 300.0
@@ -38,5 +39,5 @@ def after_loss(attempt: Attempt, why: str, now: float) -> Outcome:
 
 
 def _again(outcome: Outcome, now: float) -> Outcome:
-    delay = _FIRST_DELAY * 2 ** min(outcome.failures + outcome.losses - 1, 20)
-    return outcome._replace(stage=Stage.DELAYED, not_before=now + min(delay, LONGEST_DELAY))
+    delay = retry_delay(outcome.failures + outcome.losses, _FIRST_DELAY, LONGEST_DELAY)
+    return outcome._replace(stage=Stage.DELAYED, not_before=now + delay)
