@@ -8,6 +8,7 @@ from tests.support.project import ROOT
 
 SUITE = """
 import contextlib, pytest
+from hypothesis import given, strategies
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 
@@ -21,6 +22,8 @@ def client(server): ...
 def test_pure(): ...
 def test_through_a_fixture(client): ...
 def test_through_a_helper(tmp_path): Project(tmp_path)
+@given(strategies.none())
+def test_a_property(value): Project(value)
 def test_hidden():
     with contextlib.suppress(BaseException):
         __import__("subprocess").run("true")
@@ -38,6 +41,6 @@ def test_slow_tests_are_left_out_and_a_hidden_process_fails(tmp_path):
         capture_output=True,
         text=True,
     ).stdout
-    assert "1 failed, 1 passed, 2 deselected" in output
+    assert "1 failed, 1 passed, 3 deselected" in output
     assert "test_pure PASSED" in output
     assert "this quick test starts a process" in output

@@ -28,7 +28,9 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     for item in items:
         fixtures = item._fixtureinfo.name2fixturedefs.values()
-        if any(map(is_slow, [item.function, *(each[-1].func for each in fixtures)])):
+        # Hypothesis hides a property test inside a function of its own.
+        test = getattr(getattr(item.function, "hypothesis", None), "inner_test", item.function)
+        if any(map(is_slow, [test, *(each[-1].func for each in fixtures)])):
             item.add_marker(pytest.mark.slow)
 
 
