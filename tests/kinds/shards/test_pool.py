@@ -215,6 +215,7 @@ async def test_shutting_down_gives_up_the_vreplicas_and_keeps_the_tenants(stage,
 
 @both
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 async def test_whatever_happens_the_promises_hold_and_it_settles(
     stage, world, monkeypatch, handoff, seed
 ):
