@@ -61,11 +61,10 @@ def counts(world):
 
 async def hold(world, pool, worker, *, drop=False):
     caller = WorkerId(world.fleets[pool, "default"].group, worker, worker)
-    workforce = world.controller.workforce(caller)
     if drop:
-        await workforce.drop_hold(caller, "work", "")
+        await world.controller.drop_hold(caller, "work", "")
     else:
-        await workforce.take_hold(caller, "work", "", None, running=False)
+        await world.controller.take_hold(caller, "work", "", None, running=False)
     await world.wait(0)
 
 

@@ -7,12 +7,13 @@ from unittest import mock
 import pytest
 from sqlalchemy.exc import OperationalError
 
-from ebbtide.control.group import Group
+from ebbtide.control import group
 from ebbtide.kinds.dask import messages as dask
 from ebbtide.kinds.dask.settings import DaskSettings
 from ebbtide.kinds.jobs.messages import Report, Result
 from ebbtide.model.job import Definition, DefinitionId, NewJob, Stage
 from ebbtide.model.worker import WorkerId
+from ebbtide.scaling.step import step
 from ebbtide.store.jobs.managing import Which
 from tests.support.virtual import Fleet
 
@@ -75,13 +76,13 @@ async def test_a_pool_that_has_lost_its_share_during_a_delay_comes_to_rest(world
           q: {{run: x, min_replicas: {minimum}, max_replicas: 1}}
         """
 
-    def decide(group, now, real=Group.decide):
+    def counted(state, snapshot, now):
         decisions.append(now)
-        assert len(decisions) < 100, "it spins"
-        return real(group, now)
+        assert len(decisions) < 300, "it spins"
+        return step(state, snapshot, now)
 
     decisions = []
-    monkeypatch.setattr(Group, "decide", decide)
+    monkeypatch.setattr(group, "step", counted)
     await world.run_file(file(0))
     await world.load(1)
     await world.hold("w1")
@@ -232,7 +233,7 @@ async def test_a_worker_that_is_ordered_during_two_reloads_counts_by_its_own_pro
     with mock.patch.object(Fleet, "apply"):  # So that it stays.
         is_seen.set()
         await world.wait(1)
-        assert world.controller.context.budget.used["cores"] == 3
+        assert world.controller.context.allocator.used["cores"] == 3
 
 
 async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_on(world):
@@ -290,11 +291,11 @@ async def test_a_jobs_retry_does_not_wait_for_a_clock_that_was_set_back(world):
 async def test_groups_do_not_pass_a_share_of_the_budget_back_and_forth(world, monkeypatch):
     passes = []
 
-    async def counted(group, run=Group._pass):
-        passes.append(group)
-        return await run(group) if len(passes) < 100 else None  # Or time would stand still.
+    async def counted(each, run=group.Group._reconcile):
+        passes.append(each)
+        return await run(each) if len(passes) < 100 else None  # Or time would stand still.
 
-    monkeypatch.setattr(Group, "_pass", counted)
+    monkeypatch.setattr(group.Group, "_reconcile", counted)
     monkeypatch.setattr(Fleet, "apply", mock.AsyncMock())  # So no worker breaks a tie.
     await world.run_file("{budget: {cores: 3}, pools: {p: {kind: jobs, max_replicas: 3}}}")
     for project, name, count in (("a", "first", 1), ("b", "second", 2), ("a", "third", 1)):

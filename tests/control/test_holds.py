@@ -3,7 +3,7 @@ import random
 import pytest
 
 from ebbtide.control import declared
-from ebbtide.model.errors import BadInput, Draining
+from ebbtide.model.errors import BadInput, Draining, EbbtideError
 
 pytestmark = pytest.mark.looptime
 
@@ -279,6 +279,36 @@ async def test_a_frameworks_worker_is_not_signalled_between_two_tasks(world):
     await world.drop("w1", holder="10")
     await world.wait(1)
     assert world.fleet.signals == [("TERM", "w1")]
+
+
+@pytest.mark.parametrize("gap", ["outage", "refused hold"])
+async def test_after_the_backend_failed_workers_have_time_to_declare_their_holds(world, gap):
+    await world.up(world.spec(AT_ONCE))
+    await world.load(2)
+    if gap == "outage":
+        world.fleet.fresh, world.fleet.view = False, {"problems": ["cannot watch pods"]}
+        world.fleet.changed()
+        await world.wait(60)
+    world.fleet.fresh = True
+    world.fleet.view = {"refused_hold_at": world.clock.now()} if gap != "outage" else {}
+    await world.load(1)
+    await world.wait(9)
+    await world.hold("w2", running=True)
+    assert world.fleet.signals == []
+    await world.wait(1)
+    assert world.states() == {"w2": "ready"}
+
+
+@pytest.mark.parametrize("graceful", [True, False])
+async def test_a_failed_stop_is_repeated_unless_a_hold_forbids_it(world, graceful):
+    await world.up(world.spec(f"{AT_ONCE}, finishes_on_sigterm: {graceful}", run="stubborn"))
+    await world.load(1)
+    world.fleet.failure = EbbtideError("not now")
+    await world.load(0)
+    await world.hold("w1", running=True)
+    world.fleet.failure = None
+    await world.wait(60)
+    assert world.fleet.signals == [("TERM", "w1")] * graceful
 
 
 async def test_old_workers_keep_their_probe_through_an_update(world):

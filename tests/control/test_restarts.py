@@ -86,7 +86,7 @@ async def test_a_count_that_was_kept_for_a_failed_signal_survives_restarts(world
 async def test_a_controller_that_stood_still_listens_too(world):
     await world.up(world.spec(AT_ONCE))
     await world.load(1)
-    beat = asyncio.create_task(world.controller.context.watchdog.beat())
+    beat = asyncio.create_task(world.controller.context.gaps.beat())
     await world.wait(0)
     beat.cancel()
     await world.wait(30)

@@ -5,13 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from ebbtide.backends.keda.backend import KedaBackend
-from ebbtide.backends.keda.steering import PATIENCE, RECALL, TRY_AGAIN
-from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.kube.cluster import Clusters
 from ebbtide.kube.resources import AUTOSCALERS, DEPLOYMENTS, PODS
 from ebbtide.model.errors import NotReady
 from ebbtide.model.worker import WorkerId
-from ebbtide.server.counts import count_of
+from ebbtide.scaling.holds import GRACE_PERIOD
+from ebbtide.scaling.recall import RECALL_DELAY, REMOVAL_TIMEOUT, TRY_AGAIN
 from tests.backends.kubernetes.fakes import Cluster, pod, pool
 
 pytestmark = pytest.mark.looptime
@@ -34,7 +33,7 @@ class Rig:
         self.scale(len(names))
         await self.world.up(pool(KEYS, "backend: keda"))
         await self.world.load(len(names))
-        await self.world.wait(QUIET_PERIOD)
+        await self.world.wait(GRACE_PERIOD)
 
     def put(self, name, **keys):
         self.generation += 1
@@ -55,7 +54,7 @@ class Rig:
 
     @property
     def value(self):
-        return count_of(self.group, self.world.controller)
+        return self.group.published_count()
 
     @property
     def draining(self):
@@ -64,10 +63,10 @@ class Rig:
     async def hold(self, names):
         for name in names:
             caller = WorkerId(self.group.id, name, name)
-            await self.group.workforce.take_hold(caller, "work", "", None, running=False)
+            await self.world.controller.take_hold(caller, "work", "", None, running=False)
 
     async def drop(self, name):
-        await self.group.workforce.drop_hold(WorkerId(self.group.id, name, name), "work", "")
+        await self.world.controller.drop_hold(WorkerId(self.group.id, name, name), "work", "")
 
     async def _read_scale(self, method, path):
         assert method == "GET"
@@ -91,11 +90,11 @@ async def test_a_drained_pod_that_stays_for_a_minute_goes_back_to_work(rig, worl
     await rig.up("abcd")
     await world.load(3)
     assert (len(rig.draining), rig.value) == (1, 4)  # Its cost has yet to settle.
-    await world.wait(PATIENCE - 1)
+    await world.wait(REMOVAL_TIMEOUT - 1)
     assert (len(rig.draining), rig.value) == (1, 3)
     await world.wait(2)
     assert (len(rig.draining), rig.value) == (1, 4)  # The HPA may have just read 3.
-    await world.wait(RECALL)
+    await world.wait(RECALL_DELAY)
     assert (rig.draining, rig.value) == (set(), 4)
     assert "KEDA has left the count at 4" in await world.explain()
 
@@ -104,7 +103,7 @@ async def test_a_drained_pod_that_stays_for_a_minute_goes_back_to_work(rig, worl
     await world.wait(10)
     assert (len(rig.draining), rig.value) == (1, 3)
     rig.scale(3, *rig.draining)
-    await world.wait(2 * PATIENCE)
+    await world.wait(2 * REMOVAL_TIMEOUT)
     assert (rig.draining, rig.value, rig.cluster.attempts("delete", PODS)) == (set(), 3, [])
 
 
@@ -112,14 +111,14 @@ async def test_it_is_offered_again_when_the_step_would_be_larger(rig, world):
     await rig.up("abcd")
     await rig.hold("abc")
     await world.load(1)
-    await world.wait(PATIENCE + RECALL + 1)
+    await world.wait(REMOVAL_TIMEOUT + RECALL_DELAY + 1)
     still = rig.draining
     assert (len(still), "d" in still, rig.value) == (2, False, 4)
     await rig.drop(min(still))
     await world.wait(2)
     assert (rig.draining, rig.value) == (still | {"d"}, 2)
 
-    await world.wait(PATIENCE + RECALL)
+    await world.wait(REMOVAL_TIMEOUT + RECALL_DELAY)
     assert (len(rig.draining), rig.value) == (1, 4)
     await world.load(0)
     await world.wait(2)
@@ -132,7 +131,7 @@ async def test_a_pod_that_was_on_its_way_back_can_still_be_removed(rig, world):
         await world.load(load)
         await world.wait(1.2)
         assert rig.value == value
-    await world.wait(RECALL)
+    await world.wait(RECALL_DELAY)
     assert (len(rig.draining), rig.value) == (1, 1)
 
 

@@ -118,7 +118,7 @@ async def until_it(ask, condition):
 
 
 def explained(pool):
-    crews = [group.workforce for group in pool.controller.pool("work").working_groups()]
+    crews = pool.controller.pool("work").working_groups()
     return [hold.detail for crew in crews for worker in crew.workers for hold in crew.holds(worker)]
 
 

@@ -44,18 +44,18 @@ async def test_a_task_that_is_acknowledged_late_ends_before_the_signal(project, 
     rule = {"type": "celery", "url": project.url, "target": 4, "interval": "200ms"}
     async with scaled(tmp_path, rule, run=f"{WORKER} -P threads -c 2") as pool:
         running = pool.controller.pool("work")
-        (workforce,) = [group.workforce for group in running.working_groups()]
+        (group,) = running.working_groups()
         await pool.until(lambda _: "running 1 task: 'late'" in explained(pool))
         await running.pause(0)
         await until_it(lambda: consumers(project), lambda count: count == 0)
         project.send("b", task="late")
-        (worker,) = workforce.workers
+        (worker,) = group.workers
         assert (worker.state, worker.stop_ordered_at) == (WorkerState.DRAINING, None)
         assert project.began() == ["a"]
 
         await running.pause(1)
         await eventually(lambda: project.began() == ["a", "b"])
-        assert [each.name for each in workforce.workers] == [worker.name]
+        assert [each.name for each in group.workers] == [worker.name]
 
         await running.pause(0)
         await until_it(lambda: consumers(project), lambda count: count == 0)

@@ -200,7 +200,7 @@ async def test_stock_workers_that_are_stopped_under_a_backlog_lose_no_job(
 
     async with scaled(tmp_path, rule, **keys) as pool:
         running = pool.controller.pool("work")
-        (workforce,) = [group.workforce for group in running.working_groups()]
+        (group,) = running.working_groups()
         for _ in range(3):
             earlier = client.smembers("rq:workers")
             await running.pause(3)
@@ -208,9 +208,7 @@ async def test_stock_workers_that_are_stopped_under_a_backlog_lose_no_job(
                 lambda old=earlier: feed_until(len(client.smembers("rq:workers") - old) == 3)
             )
             await running.pause(0)
-            await eventually(
-                lambda: feed_until(all(w.instance.stopping for w in workforce.workers))
-            )
+            await eventually(lambda: feed_until(all(w.instance.stopping for w in group.workers)))
         await running.pause(1)
         await eventually(lambda: len(ledger(tmp_path)) >= sent)
     assert ledger(tmp_path) == list(range(sent))

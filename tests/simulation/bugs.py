@@ -8,10 +8,9 @@ from unittest import mock
 
 from sqlalchemy.exc import OperationalError
 
-from ebbtide.control.actor import Actor
-from ebbtide.control.budget import Budget
+from ebbtide.control.allocator import Allocator
 from ebbtide.control.declared import DeclaredHolds
-from ebbtide.control.group_budget import GroupBudget
+from ebbtide.control.group import Group
 from ebbtide.control.polled import Poller
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.jobs import outcomes
@@ -19,6 +18,7 @@ from ebbtide.kinds.service.kind import Service
 from ebbtide.kinds.shards.members import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.model.worker import WorkerState
+from ebbtide.scaling import claims, step
 from ebbtide.store.database import Database
 
 BUGS = {}
@@ -67,15 +67,15 @@ def scheduler_need_not_confirm(real, *args):
     return [hold for hold in real(*args) if not hold.assumed]
 
 
-@_instead_of(Actor, "_move", "bounds", "declared", "drain_worker")
-def draining_take_no_room(real, self, settings, desired, ceiling, now):
-    draining = sum(worker.state is WorkerState.DRAINING for worker in self._workforce.workers)
-    return real(self, settings, desired, ceiling + draining * (ceiling > 1), now)
+@_instead_of(step._Acting, "_ceiling", "bounds", "declared", "drain_worker")
+def draining_take_no_room(real, self):
+    draining = sum(worker.state is WorkerState.DRAINING for worker in self._workers)
+    return (ceiling := real(self)) + draining * (ceiling > 1)
 
 
-@_instead_of(GroupBudget, "_costs", "budget", "declared", "budget")
-def draining_cost_nothing(real, self, workers):
-    return real(self, [worker for worker in workers if worker.state is not WorkerState.DRAINING])
+@_instead_of(claims, "_costs", "budget", "declared", "budget")
+def draining_cost_nothing(real, workers, snapshot):
+    return real([each for each in workers if each.state is not WorkerState.DRAINING], snapshot)
 
 
 @_instead_of(Database, "_transaction", "jobs", "jobs", "store_outage")
@@ -103,12 +103,12 @@ def lease_ends_early(real, self, lease, now):
     self.expires_at = now + lease / 3
 
 
-@_instead_of(Budget, "_wake_waiting", "converges", "workers", "budget")
-def freed_budget_wakes_nobody(real, self, but=None):
+@_instead_of(Allocator, "notify", "converges", "workers", "budget")
+def freed_budget_wakes_nobody(real, self, acted=None):
     pass
 
 
-@_instead_of(Actor, "fail", "converges", "workers", "failing_calls")
+@_instead_of(Group, "_fail", "converges", "workers", "failing_calls")
 def failed_order_is_not_repeated(real, self, error):
     real(self, error)
     return math.inf

@@ -98,7 +98,7 @@ class Host(Process):
         self.serves = True
         world.note("the controller serves")
         self.queue.start_pruning(controller.pool_set.kept_periods)
-        self.spawn(controller.context.watchdog.beat())
+        self.spawn(controller.context.gaps.beat())
         while True:
             while file is world.file:
                 self._edited.clear()

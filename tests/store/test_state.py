@@ -1,10 +1,10 @@
 from functools import partial
 
 from ebbtide.model.signal import Event
-from ebbtide.model.worker import DrainCause, GroupId, WorkerState
+from ebbtide.model.worker import DrainCause, GroupId, SavedWorker, WorkerState
 from ebbtide.store import removed
 from ebbtide.store.database import Database
-from ebbtide.store.state import DECISIONS_KEPT, PastDecision, SavedHold, SavedWorker, Store
+from ebbtide.store.state import DECISIONS_KEPT, PastDecision, SavedHold, Store
 from tests.scaling.builders import draining, worker
 
 HOLD = SavedHold("task", "thread-1", 5.0, 4321)

@@ -44,7 +44,7 @@ class Fleet:
         self.signals = []
         self.started = self.applied = 0
         self.fresh, self.released = True, False
-        self.failure = None
+        self.failure, self.view = None, {}
         self.changed = lambda: None
 
     def configure(self, settings, template):
@@ -52,7 +52,8 @@ class Fleet:
 
     def observe(self):
         ended, self.ended = self.ended, []
-        return FleetView(list(self.instances.values()), self.template.revision, ended, self.fresh)
+        instances, revision = list(self.instances.values()), self.template.revision
+        return FleetView(instances, revision, ended, self.fresh, **self.view)
 
     async def apply(self, orders):
         self.applied += 1

@@ -64,8 +64,7 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
                 _scaler(process, process.keda, controller, api.started)
             )
         await servers.enter_async_context(_api(process, api, term, database))
-        # From when the API closes until the loop does, no hold can arrive.
-        servers.callback(setattr, controller.context.watchdog, "may_miss_holds", lambda: True)
+        servers.callback(controller.context.gaps.stop_listening)
         process.state.publish(process.endpoint)
 
         await controller.start(loaded.pools, loaded.controller.capacity)
@@ -93,7 +92,7 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
 
         follow(loaded.controller)
         await stack.enter_async_context(process.reloader.watching(apply, report))
-        await stack.enter_async_context(background(controller.context.watchdog.beat()))
+        await stack.enter_async_context(background(controller.context.gaps.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
         invitation = await api.sign_in.invitation(
             process.endpoint.url, is_private=options.on_terminal
@@ -136,8 +135,7 @@ def _tie_to_term(controller: Controller, term: Term) -> None:
 
     controller.term, term.resumed = term, resume
     controller.context.shared.provide(Clusters(term.check))
-    # Holds that are sent to a controller which has gone are late.
-    controller.context.watchdog.may_miss_holds = lambda: bool(term.missing)
+    controller.context.gaps.term = term
 
 
 @contextlib.asynccontextmanager

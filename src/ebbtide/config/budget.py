@@ -11,7 +11,7 @@ from ebbtide.model.budget import Amounts, amounts_of, cost_of
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.profile import Profile
 from ebbtide.model.text import closest, listing, quantity
-from ebbtide.scaling.budget import total
+from ebbtide.scaling.allocation import total
 from ebbtide.scaling.schedule import bounds_at
 
 # Not from today: a file that loads must still load at the next restart.

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ebbtide.control.budget import Budget
+from ebbtide.control.allocator import Allocator
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
 from ebbtide.control.declared import DeclaredHolds
+from ebbtide.control.gaps import Gaps
 from ebbtide.control.losses import Losses
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RetriedWrites
-from ebbtide.control.watchdog import Watchdog
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.secrets import Redactor
@@ -24,7 +24,7 @@ class Context:
     clock: Clock
     store: Store
     readings: Readings
-    watchdog: Watchdog
+    gaps: Gaps
     redact: Redactor
     dry_run: bool
     serves: bool
@@ -33,7 +33,7 @@ class Context:
     recall: Callable[[str], PoolSpec]
     """Turns a stored `PoolSpec.source` back into its spec."""
     vault: Vault
-    budget: Budget
+    allocator: Allocator
     declared: DeclaredHolds
     losses: Losses
     writes: RetriedWrites

@@ -5,20 +5,20 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebbtide.control.allocator import Allocator
 from ebbtide.control.backends import Backends
-from ebbtide.control.budget import Budget
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
 from ebbtide.control.context import Context
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.events import PushedEvents
+from ebbtide.control.gaps import Gaps
+from ebbtide.control.group import Group
 from ebbtide.control.losses import Losses
 from ebbtide.control.pool import Pool
 from ebbtide.control.pools import BATCH, PoolSet
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RetriedWrites
-from ebbtide.control.watchdog import Watchdog
-from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.clock import Clock
@@ -70,14 +70,14 @@ class Controller:
             clock=clock,
             store=store,
             readings=Readings(signals, redact, vault),
-            watchdog=Watchdog(clock),
+            gaps=Gaps(clock),
             redact=redact,
             dry_run=surroundings.dry_run,
             serves=surroundings.serves and not surroundings.dry_run,
             shared=self._shared,
             recall=surroundings.recall,
             vault=vault,
-            budget=Budget(),
+            allocator=Allocator(),
             declared=DeclaredHolds(clock, store),
             losses=Losses(clock),
             writes=RetriedWrites(clock),
@@ -93,21 +93,21 @@ class Controller:
         """For a rule's name, the pools that may have it at present."""
 
     async def start(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
-        with self.context.watchdog.starting():
-            self.context.budget.configure(budget)
+        with self.context.gaps.starting():
+            self.context.allocator.configure(budget)
             await self.events.load()
             await self.context.declared.load()
             await self.pool_set.start(specs)
             self._index_rules(specs)
-            self.context.budget.open()
+            self.context.allocator.open()
 
     async def configure(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
         self._index_rules(specs)
-        self.context.budget.configure(budget)
+        self.context.allocator.configure(budget)
         try:
             await self.pool_set.configure(specs)
         finally:
-            self.context.budget.open()
+            self.context.allocator.open()
 
     def pool(self, name: str) -> Pool:
         if name in self.pools:
@@ -130,9 +130,9 @@ class Controller:
     async def identify(self, token: str) -> WorkerId | None:
         return await self._backends.identify(token)
 
-    def workforce(self, worker: WorkerId) -> Workforce:
-        if workforce := self._workforce(worker):
-            return workforce
+    def group_of(self, worker: WorkerId) -> Group:
+        if group := self._group_of(worker):
+            return group
         raise NotReady(f"the controller does not run the pool of {worker.name}")
 
     async def take_hold(
@@ -146,21 +146,19 @@ class Controller:
         pid_namespace: str | None = None,
     ) -> None:
         """A worker that no pool runs at present can hold too, for when one does again."""
-        if workforce := self._workforce(worker):
-            await workforce.take_hold(
-                worker, name, holder, pid, running=running, pid_namespace=pid_namespace
+        hold = SavedHold(name, holder, self.context.clock.now(), pid)
+        if group := self._group_of(worker):
+            await group.take_hold(worker, hold, running=running, pid_namespace=pid_namespace)
+        else:
+            await self.context.declared.take(
+                worker, hold._replace(pid=None), lambda: None, running=running, is_draining=False
             )
-            return
-        hold = SavedHold(name, holder, self.context.clock.now(), None)
-        await self.context.declared.take(
-            worker, hold, lambda: None, running=running, is_draining=False
-        )
 
     async def drop_hold(self, worker: WorkerId, name: str, holder: str) -> None:
-        if workforce := self._workforce(worker):
-            await workforce.drop_hold(worker, name, holder)
-        else:
-            await self.context.declared.drop(worker, (name, holder), lambda: None)
+        group = self._group_of(worker)
+        await self.context.declared.drop(
+            worker, (name, holder), group.wake if group else lambda: None
+        )
 
     def shut_down(self, *, force: bool = False) -> None:
         """Drains the workers that end with the controller. With `force`, kills them."""
@@ -174,16 +172,16 @@ class Controller:
     async def close(self) -> None:
         """Whatever still runs is left running."""
         await self.pool_set.close()
-        self.context.budget.close()
+        self.context.allocator.close()
         await self.context.calendar.close()
         await self.context.writes.close()
         await self._backends.close()
         await self._shared.close()
 
-    def _workforce(self, worker: WorkerId) -> Workforce | None:
+    def _group_of(self, worker: WorkerId) -> Group | None:
         pool = self.pools.get(worker.group.pool)
         group = pool.groups.get(worker.group.name) if pool else None
-        return group.workforce if group and not group.gone else None
+        return group if group and not group.gone else None
 
     def _backend_context(self, name: str) -> BackendContext:
         return BackendContext(

@@ -1,5 +1,6 @@
 """The holds that workers take themselves."""
 
+import math
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 
@@ -10,9 +11,6 @@ from ebbtide.store.state import SavedHold, Store
 
 MAX_HOLDS = 1000
 """For each worker."""
-SETTLING = 1.0
-"""A framework stores a task's result, and takes the next task, just after the task's own hold has
-ended. So a worker is left alone for this long after dropping a hold on work that it had taken."""
 _OVERTAKEN_KEPT = 10_000
 
 _Key = tuple[str, str]
@@ -27,7 +25,7 @@ class _Holder:
     running: set[_Key] = field(default_factory=set)
     """The holds that were declared on work which had already been taken."""
     last_running_at: float | None = None
-    settles_at: float | None = None
+    task_ended_at: float = -math.inf
 
 
 class DeclaredHolds:
@@ -50,23 +48,14 @@ class DeclaredHolds:
             holder.holds[hold.name, hold.holder] = hold
             holder.running.add((hold.name, hold.holder))  # The store does not say, so assume it.
 
-    def of(self, uid: str, *, graceful: bool = False, graceful_tasks: bool = False) -> list[Hold]:
-        """`graceful` says that the worker finishes all its work after its stop signal, and
-        `graceful_tasks` that it finishes the tasks that its framework has taken."""
-        if (holder := self._workers.get(uid)) is None:
-            return []
-        return [
-            Hold(
-                hold.name,
-                hold.since,
-                finishes_on_sigterm=graceful or (graceful_tasks and key in holder.running),
-            )
-            for key, hold in holder.holds.items()
-        ]
-
-    def settles_at(self, uid: str) -> float | None:
+    def of(self, uid: str) -> list[Hold]:
         holder = self._workers.get(uid)
-        return holder.settles_at if holder else None
+        holds = holder.holds.items() if holder else ()
+        return [Hold(h.name, h.since, running=key in holder.running) for key, h in holds if holder]
+
+    def task_ended_at(self, uid: str) -> float:
+        holder = self._workers.get(uid)
+        return holder.task_ended_at if holder else -math.inf
 
     def last_running_at(self, uid: str) -> float | None:
         """When the worker last declared a hold on work that it had already taken."""
@@ -102,7 +91,7 @@ class DeclaredHolds:
         holder = self._workers.get(worker.uid) or _Holder(worker.group.pool)
         if key in holder.running:
             holder.running.remove(key)
-            holder.settles_at = self._clock.now() + SETTLING
+            holder.task_ended_at = self._clock.now()
         if holder.holds.pop(key, None):
             changed()
         if key[1]:

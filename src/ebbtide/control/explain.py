@@ -3,78 +3,86 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ebbtide.control.actor import overdue
+from ebbtide.control.context import Context
 from ebbtide.control.group import Group
-from ebbtide.control.workforce import Workforce
 from ebbtide.model.backend import Traits
+from ebbtide.model.decision import Limit
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.text import duration, listing, plural, sentence
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+from ebbtide.scaling.holds import grace_until, may_be_busy
+from ebbtide.scaling.reasons import overdue
+from ebbtide.scaling.state import Snapshot
 
 _DRAINS_SHOWN = 20
 _RESTLESS_AFTER = 60.0
 
 
-def problems(group: Group, settings: PoolSettings, now: float) -> Iterator[str]:
-    workforce = group.workforce
-    yield from map(sentence, workforce.view.problems)
-    if group.actor.problem:
-        yield sentence(group.actor.problem)
-    if workforce.backoff.failures and (failure := workforce.lifecycles.last_failure):
+def problems(context: Context, group: Group, settings: PoolSettings) -> Iterator[str]:
+    state, now = group.state, context.clock.now()
+    yield from map(sentence, state.view.problems)
+    if ignored := state.recall.ignored:
+        yield (
+            f"KEDA has left the count at {ignored.replicas}, so the drained pods go back to work; "
+            "an HPA ignores a change of 10% or less."
+        )
+    if group.problem:
+        yield sentence(group.problem)
+    if state.backoff.failures and (failure := group.journal.last_failure):
         text = f"Worker {failure.worker.name} {failure.outcome}"
         if unhealthy := failure.worker.instance.unhealthy:
             text += f" after it was found unhealthy ({unhealthy})"
-        if workforce.backoff.until > now and len(workforce.workers) <= group.desired:
-            text += f"; the next start is in {duration(workforce.backoff.until - now)}"
+        if state.backoff.until > now and len(group.workers) <= group.desired:
+            text += f"; the next start is in {duration(state.backoff.until - now)}"
         output = f" Its last output:\n{failure.exit.output}" if failure.exit.output else ""
         yield f"{text}.{output}"
 
-    if names := sorted(group.actor.overdue & workforce.lifecycles.workers.keys()):
-        yield overdue(listing(names, 3), settings)
-    if names := [w.name for w in workforce.workers if _keeps_taking_work(group, w)]:
+    if names := [worker.name for worker in group.workers if worker.is_overdue]:
+        yield overdue(listing(names, 3), settings.stop_timeout)
+    if names := [worker.name for worker in group.workers if _keeps_taking_work(context, worker)]:
         yield (
             f"{listing(names, 3)} cannot be stopped, since it keeps taking tasks while it drains. "
             "Set 'finishes_on_sigterm: true', with the 'stop_signal' on which it finishes its task."
         )
 
     sharing = defaultdict(list)
-    for worker in workforce.workers:
+    for worker in group.workers:
         if problem := worker.instance.unhealthy or worker.instance.problem:
             sharing[problem].append(worker.name)
     for problem, names in sharing.items():
         yield f"{listing(names, 3)}: {problem.rstrip('.')}."
 
 
-def _keeps_taking_work(group: Group, worker: Worker) -> bool:
+def _keeps_taking_work(context: Context, worker: Worker) -> bool:
     if worker.state is not WorkerState.DRAINING or worker.instance.stopping:
         return False
-    began = group.workforce.last_task_began_at(worker)
+    began = context.declared.last_running_at(worker.instance.uid)
     return began is not None and began > worker.since + _RESTLESS_AFTER
 
 
-def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[str]:
-    workforce = group.workforce
-    if not workforce.view.fresh:
+def waiting_for(context: Context, group: Group) -> Iterator[str]:
+    state, workers, now = group.state, group.workers, context.clock.now()
+    if not state.view.synced:
         yield "The backend's view is out of date, so no worker is started or stopped."
         return
-    workers = workforce.workers
+    snapshot = group.snapshot()
     draining = [worker for worker in workers if worker.state is WorkerState.DRAINING]
     active = len(workers) - len(draining)
 
-    if workforce.quiet_until > now and (draining or active > group.desired):
-        wait = duration(workforce.quiet_until - now)
+    if (until := grace_until(state, snapshot)) > now and (draining or active > group.desired):
+        wait = duration(until - now)
         yield f"The controller was away, so for another {wait} it only listens for holds."
     if starting := [worker.name for worker in workers if worker.state is WorkerState.STARTING]:
         yield f"{plural(len(starting), 'worker')} to become ready: {listing(starting)}."
     if active < group.desired:
         yield _missing(group, group.desired - active, len(draining), now)
-    for shortage in group.budget.shortages():
-        yield f"Room in the budget: {shortage}."
-    revision = workforce.view.revision
-    if old := [w.name for w in workers if w.is_outdated(revision)]:
+    if state.claim.wants_room or snapshot.grant.share.limit is Limit.BUDGET:
+        for shortage in context.allocator.shortages(group.id, snapshot.amounts):
+            yield f"Room in the budget: {shortage}."
+    if old := [worker.name for worker in workers if worker.is_outdated(state.view.revision)]:
         yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
     for worker in draining[:_DRAINS_SHOWN]:
-        yield _drain(worker, workforce, settings, now)
+        yield _drain(worker, group.holds(worker), snapshot, now)
     if len(draining) > _DRAINS_SHOWN:
         yield f"{len(draining) - _DRAINS_SHOWN} more to drain."
     if group.decision and (time := group.decision.wake_at) is not None:
@@ -83,19 +91,20 @@ def waiting_for(group: Group, settings: PoolSettings, now: float) -> Iterator[st
 
 def _missing(group: Group, count: int, draining: int, now: float) -> str:
     text = f"{plural(count, 'more worker')} to start"
-    if (until := group.workforce.backoff.until) > now:
+    if (until := group.state.backoff.until) > now:
         return f"{text}, in {duration(until - now)}, because the last one did not stay up."
     if draining and group.decision and group.decision.bounds.maximum < group.desired + draining:
         return f"{text}: draining workers count towards max_replicas until they have gone."
     return f"{text}."
 
 
-def _drain(worker: Worker, workforce: Workforce, settings: PoolSettings, now: float) -> str:
-    holds, traits, signal = workforce.holds(worker), workforce.fleet.traits, settings.stop_signal
+def _drain(worker: Worker, holds: list[Hold], snapshot: Snapshot, now: float) -> str:
+    settings, evidence = snapshot.settings, snapshot.evidence[worker.instance.uid]
+    traits, signal = snapshot.traits, settings.stop_signal
     if worker.cause is DrainCause.EXTERNAL:
         return f"{worker.name} to end: something else is removing it."
-    spared = workforce.may_be_busy(worker) and worker.cause is not DrainCause.FORCED
-    if worker.free_since is not None and not spared:
+    spared = may_be_busy(worker, evidence, snapshot.spec.template.stop_timeout)
+    if worker.free_since is not None and (worker.cause is DrainCause.FORCED or not spared):
         kill_in = duration(worker.free_since + settings.stop_timeout - now)
         return f"{worker.name} to exit: it has had {signal}, and gets SIGKILL in {kill_in}."
     if not holds and worker.instance.stopping:

@@ -10,7 +10,8 @@ from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.signal import DerivedRule
 from ebbtide.model.text import quoted, sentence, suggest
 from ebbtide.model.units import parse_number
-from ebbtide.scaling.budget import bid_for, divide, total, who_has
+from ebbtide.scaling.allocation import divide, total, who_has
+from ebbtide.scaling.claims import bid_for
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.schedule import bounds_at
@@ -59,7 +60,7 @@ def within_budget(
         for name, pool in pools.items()
         if (cost := cost_of(amounts_of(pool.template.profile), capacity))
     }
-    shares = divide(capacity, bids)
+    shares = {name: share.workers for name, share in divide(capacity, bids).items()}
     used = total((bid.cost, shares[name]) for name, bid in bids.items())
     users = {
         resource: who_has(

@@ -10,10 +10,9 @@ from ebbtide.control.context import Context
 from ebbtide.control.group import Group
 from ebbtide.control.one_way import OneWayRules
 from ebbtide.control.readings import Subscription
-from ebbtide.control.shares import Shares
 from ebbtide.control.versions import Versions
 from ebbtide.model.backend import Backend, LogChunk
-from ebbtide.model.decision import Bounds, Limit, Override
+from ebbtide.model.decision import Bounds, Limit, Override, Proposal
 from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
 from ebbtide.model.secrets import Redactor
@@ -44,8 +43,7 @@ class Pool:
         self.removed = False
         self.left_workers = False
         """Whether a group was released while someone else's workers ran in it."""
-        self.shares = Shares(lambda name: self.groups[name].wake())
-        self.one_way_rules = OneWayRules(context.store.records(f"pool/{spec.name}/rules"))
+        self._one_way_rules = OneWayRules(context.store.records(f"pool/{spec.name}/rules"))
         self.versions = versions
         records = context.store.records(f"pool/{spec.name}/kind")
         self.kind = spec.settings.open(
@@ -67,8 +65,6 @@ class Pool:
         self._backend = backend
         self._saved = dict(saved.groups)
         self._stored_source = saved.source
-        self._unsure: dict[str, None] = {}
-        """The groups that left room for workers which another has ordered, and may not get."""
         self._shrank = shrank
         self._configured = False
         self._shutting_down = False
@@ -84,7 +80,7 @@ class Pool:
             self._save_source()
             self._sync()
             return
-        await self.one_way_rules.configure(spec.rules)
+        await self._one_way_rules.configure(spec.rules)
         await self.kind.configure(spec)
         if removed and not self._configured:
             self.kind.expect(Outlook.REMOVED)
@@ -110,29 +106,16 @@ class Pool:
         return bounds
 
     def replicas(self) -> int:
-        return sum(len(group.workforce.lifecycles.workers) for group in self.working_groups())
+        return sum(len(group.state.workers) for group in self.working_groups())
 
-    def taken_by_others(self, name: str) -> int:
-        others = [group.workforce for group in self.working_groups() if group.id.name != name]
-        if any(each.expected for each in others):
-            self._unsure[name] = None
-        return sum(each.headcount for each in others)
-
-    def counted(self, name: str) -> None:
-        # Not all that are short: two groups whose orders fail would wake each other for ever.
-        unsure, self._unsure = self._unsure, {}
-        for other in unsure:
-            if other != name and other in self.groups:
-                self.groups[other].wake()
+    def proposals(self, holds: int, count: int) -> list[Proposal]:
+        propose = self._one_way_rules.propose
+        return [propose(each.rule, each.reading, holds, count) for each in self.subscriptions]
 
     def working_groups(self) -> list[Group]:
         return [group for group in self.groups.values() if not group.spec.supporting]
 
     def shrank(self, name: str) -> None:
-        # Another group may be waiting for the room.
-        for other in self.shares.wanting if len(self.groups) > 1 else ():
-            if (group := self.groups[other]).is_short:
-                group.wake()
         if name in self.groups and self.groups[name].gone:
             self._sync([name])
         self._shrank(self)
@@ -147,23 +130,20 @@ class Pool:
         await self._context.store.forget_override(self.spec.name)
         self.override = None
         for group in list(self.groups.values()):
-            await group.workforce.fleet.resume()
+            await group.fleet.resume()
         log.info("is resumed", extra={"pool": self.spec.name})
         self._decide_now()
 
     async def drain(self, worker: str, *, force: bool) -> None:
         group = self._group_of(worker)
-        lifecycles = group.workforce.lifecycles
-        if force or lifecycles.workers[worker].cause is not DrainCause.FORCED:
-            cause = DrainCause.FORCED if force else DrainCause.OPERATOR
-            lifecycles.drain(worker, cause, self._context.clock.now())
-            group.wake()
-        await self._context.store.save_workers(group.id, [lifecycles.workers[worker]])
+        if force or group.state.workers[worker].cause is not DrainCause.FORCED:
+            group.drain(worker, DrainCause.FORCED if force else DrainCause.OPERATOR)
+        await self._context.store.save_workers(group.id, [group.state.workers[worker]])
 
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         for group in list(self.groups.values()):
             try:
-                text, cursor = await group.workforce.fleet.logs(worker, lines, cursor)
+                text, cursor = await group.fleet.logs(worker, lines, cursor)
             except NotFound:
                 continue
             return LogChunk(self._context.redact(text), cursor)
@@ -175,7 +155,7 @@ class Pool:
         for group in groups:
             group.shut_down(force=force)
         # Once, since a kind may look at all of its groups.
-        if not self.removed and any(g.workforce.fleet.traits.ends_with_controller for g in groups):
+        if not self.removed and any(g.fleet.traits.ends_with_controller for g in groups):
             self.kind.expect(Outlook.STOPPING)
 
     async def close(self) -> None:
@@ -194,26 +174,20 @@ class Pool:
             self._context.writes.start(name, partial(self._context.store.save_pool, name, source))
 
     def _group_of(self, worker: str) -> Group:
-        groups = {name: g for g in self.groups.values() for name in g.workforce.lifecycles.workers}
+        groups = {name: g for g in self.groups.values() for name in g.state.workers}
         if worker not in groups:
             advice = suggest(worker, groups)
             raise NotFound(f"pool {self.spec.name} has no worker {quoted(worker)}; {advice}")
         return groups[worker]
 
     def _replace(self, name: str, worker: str, cause: DrainCause) -> None:
-        if (group := self.groups.get(name)) is None:
-            return
-        lifecycles = group.workforce.lifecycles
-        if worker in lifecycles.workers and lifecycles.workers[worker].cause is None:
-            lifecycles.drain(worker, cause, self._context.clock.now())
-            group.wake()
+        group = self.groups.get(name)
+        if group and worker in group.state.workers and group.state.workers[worker].cause is None:
+            group.drain(worker, cause)
 
     def _decide_now(self) -> None:
-        """So that the reply to an operator shows what they did."""
-        for group in self.groups.values():
-            if group.decision:
-                group.decide(self._context.clock.now())
-            group.wake()
+        for group in list(self.groups.values()):
+            group.decide_now()
 
     def _wake(self) -> None:
         for group in self.groups.values():
@@ -221,10 +195,10 @@ class Pool:
 
     def _pool_workers(self) -> PoolWorkers:
         group = self.groups.get(DEFAULT_GROUP)
-        if group is None or not group.workforce.view.fresh:
+        if group is None or not group.state.view.synced:
             raise NotReady("the backend has not said which workers run")
-        ready = [w.instance for w in group.workforce.workers if w.state is WorkerState.READY]
-        return PoolWorkers(group.workforce.fleet, ready, group.spec.template.profile, group.desired)
+        ready = [w.instance for w in group.workers if w.state is WorkerState.READY]
+        return PoolWorkers(group.fleet, ready, group.spec.template.profile, group.desired)
 
     def _obstacle(self, name: str) -> str | None:
         group = self.groups.get(name)
@@ -234,7 +208,7 @@ class Pool:
         return self.override is None and self.replicas() < self.bounds().maximum
 
     def _is_cut_off(self, name: str) -> bool:
-        return name in self.groups and not self.groups[name].workforce.view.fresh
+        return name in self.groups and not self.groups[name].state.view.synced
 
     def _kind_changed(self, name: str) -> None:
         group = self.groups.get(name)
@@ -251,7 +225,7 @@ class Pool:
         # An earlier controller's group may have workers to drain, though nobody wants it now.
         for name in names or dict.fromkeys([*self.groups, *self._saved, *wanted]):
             if (group := self.groups.get(name)) and group.gone:
-                self.left_workers |= group.workforce.fleet.traits.borrowed
+                self.left_workers |= group.fleet.traits.borrowed
                 del self.groups[name]
                 group = None
             if group is None and name not in wanted and name not in self._saved:

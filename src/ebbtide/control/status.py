@@ -3,7 +3,6 @@
 from ebbtide.control import explain
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
-from ebbtide.control.lifecycles import Ended
 from ebbtide.control.pool import Pool
 from ebbtide.model.described import Described
 from ebbtide.model.errors import describe
@@ -12,6 +11,7 @@ from ebbtide.model.reading import Unavailable
 from ebbtide.model.text import sentence
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.reasons import reasons
+from ebbtide.scaling.state import Ended
 
 _DECISIONS_SHOWN = 10
 
@@ -128,7 +128,7 @@ class Explanation(Reply):
 
 async def overview(controller: Controller) -> Overview:
     pools = [pool_status(controller, pool) async for pool in controller.in_turns()]
-    budget = controller.context.budget
+    budget = controller.context.allocator
     return Overview(
         budget={
             name: ResourceStatus(capacity=float(limit), used=float(budget.used[name]))
@@ -144,7 +144,7 @@ async def overview(controller: Controller) -> Overview:
 def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
     now, groups = controller.context.clock.now(), pool.working_groups()
     every = pool.groups.values()
-    ended = [_ended(group, each) for group in every for each in group.workforce.lifecycles.ended]
+    ended = [_ended(group, each) for group in every for each in group.journal.ended]
     report = pool.kind.report()
     return PoolStatus(
         name=pool.spec.name,
@@ -160,13 +160,11 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         details=dict(report.details),
         rules=[rule_status(subscription) for subscription in pool.subscriptions],
         groups={
-            group.id.name: GroupStatus(desired=group.desired, replicas=len(group.workforce.workers))
+            group.id.name: GroupStatus(desired=group.desired, replicas=len(group.workers))
             for group in groups
         },
         workers=[
-            _worker(controller, group, worker)
-            for group in groups
-            for worker in group.workforce.workers
+            _worker(controller, group, worker) for group in groups for worker in group.workers
         ],
         ended=sorted(ended, key=lambda worker: -worker.since),
     )
@@ -178,11 +176,11 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
     decisions = []
     if not context.store.database.failure:
         decisions = await context.store.decisions(pool.spec.name, _DECISIONS_SHOWN)
-    status, now = pool_status(controller, pool), context.clock.now()
+    status = pool_status(controller, pool)
     waiting_for = [
         context.redact(about(group, text))
         for group in pool.groups.values()
-        for text in explain.waiting_for(group, pool.spec.settings, now)
+        for text in explain.waiting_for(context, group)
     ]
     return Explanation(
         name=status.name,
@@ -196,13 +194,14 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
 
 
 def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> list[str]:
-    now, groups = controller.context.clock.now(), pool.groups.values()
+    groups = pool.groups.values()
     problems = [sentence(problem) for problem in report.problems]
     if error := controller.pool_set.failures.get(pool.spec.name):
         problems.append(sentence(f"its new settings cannot be used: {describe(error)}"))
     for group in groups:
         problems += [
-            about(group, text) for text in explain.problems(group, pool.spec.settings, now)
+            about(group, text)
+            for text in explain.problems(controller.context, group, pool.spec.settings)
         ]
     problems += controller.context.losses.problems(pool.spec.name)
     return [controller.context.redact(problem) for problem in problems]
@@ -252,7 +251,7 @@ def _worker(controller: Controller, group: Group, worker: Worker) -> WorkerStatu
         group=group.id.name,
         state=worker.state,
         since=worker.since,
-        holds=[hold.name for hold in group.workforce.holds(worker)],
+        holds=[hold.name for hold in group.holds(worker)],
         drain_cause=worker.cause,
         ordinal=instance.ordinal,
         host=instance.host,

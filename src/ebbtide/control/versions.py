@@ -59,12 +59,10 @@ class Versions:
         notes = self._notes.get(group, {})
         return {old: self._reopen(note) for old, note in notes.items() if old != current}
 
-    def amounts(self, group: str, revision: str) -> Amounts | None:
-        note = self._notes.get(group, {}).get(revision)
-        return {name: Decimal(text) for name, text in note["amounts"].items()} if note else None
-
-    def all_amounts(self, group: str) -> list[Amounts]:
-        return [self.amounts(group, revision) or {} for revision in self._notes.get(group, ())]
+    def amounts(self, group: str) -> dict[str, Amounts]:
+        """By revision, what one worker takes."""
+        notes = self._notes.get(group, {}).items()
+        return {old: {n: Decimal(x) for n, x in note["amounts"].items()} for old, note in notes}
 
     def remember(
         self, group: str, revision: str, spec: PoolSpec, probing: Probing, amounts: Amounts

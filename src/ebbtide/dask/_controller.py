@@ -26,7 +26,7 @@ async def run(options: app.Options) -> None:
         if not await _is_empty_within(controller, GRACE):
             for pool in controller.pools.values():
                 for group in pool.groups.values():
-                    for worker in group.workforce.workers:
+                    for worker in group.workers:
                         with contextlib.suppress(EbbtideError):  # It has just ended.
                             await pool.drain(worker.name, force=True)
             controller.shut_down(force=True)

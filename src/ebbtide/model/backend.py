@@ -3,6 +3,7 @@
 A backend registers its `BackendSettings` class in the entry point group `ebbtide.backends`.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,14 +42,6 @@ class Traits:
     """Whether a new version can start before an old worker has made room."""
 
 
-class Reprieve(NamedTuple):
-    """A fleet gives back workers that it was told to stop. None of them has had a signal."""
-
-    workers: frozenset[str] = frozenset()
-    floor: int = 0
-    """It would be in vain to drain below this many."""
-
-
 @dataclass(frozen=True, slots=True)
 class FleetView:
     instances: Sequence[Instance]
@@ -56,7 +49,7 @@ class FleetView:
     """The revision that workers should have. None if updates are someone else's business."""
     ended: Sequence[tuple[Instance, Exit]] = ()
     """Those that have ended since the last view. An instance may also just vanish."""
-    fresh: bool = True
+    synced: bool = True
     """False while the view may be out of date. The loop then gives no orders."""
     problems: Sequence[str] = ()
     requested: int | None = None
@@ -65,7 +58,10 @@ class FleetView:
     """It cannot shrink at present, so nobody is drained for that. `problems` says why."""
     published: int | None = None
     """For a fleet that is counted elsewhere. None while it does not know."""
-    reprieve: Reprieve = field(default_factory=Reprieve)
+    outside_count: int | None = None
+    """The count that an outside autoscaler has set, if that is what removes the workers."""
+    refused_hold_at: float = -math.inf
+    """When the fleet last failed to identify a worker, whose hold may then have been refused."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +75,8 @@ class Orders:
     A fleet starts workers to reach it, and withdraws requests that have not been met. It never
     removes a worker because of it.
     """
+    needed: int = 0
+    """`size` without the workers that are kept only in case more work comes."""
     stop: frozenset[str] = frozenset()
     """Drained workers. Each gets SIGTERM once, and all the time that it needs."""
     kill: frozenset[str] = frozenset()
@@ -89,6 +87,8 @@ class Orders:
     draining: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
     """Those of the draining that have no fault, and could be given back."""
+    recalled: frozenset[str] = frozenset()
+    """Those of `stop` that are about to go back to work. The published count must include them."""
 
 
 class Completed(NamedTuple):

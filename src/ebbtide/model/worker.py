@@ -75,6 +75,8 @@ class Hold:
     """The worker completes this work after SIGTERM, so only SIGKILL has to wait for it."""
     assumed: bool = False
     """Nobody has seen work. It is only not known that there is none."""
+    running: bool = False
+    """The worker declared it on work that it had already taken."""
     movable: bool = False
     """A drain hands it to another worker, so it is no reason to drain a busy one instead."""
     may_block: bool = False
@@ -123,6 +125,17 @@ class Instance:
 
 
 @dataclass(frozen=True, slots=True)
+class SavedWorker:
+    """What the store keeps of a worker for the next controller."""
+
+    name: str
+    state: WorkerState
+    since: float
+    cause: DrainCause | None
+    stop_ordered_at: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Worker:
     """An instance, and what the loop has decided about it."""
 
@@ -135,6 +148,11 @@ class Worker:
     """From then on it cannot be put back to work."""
     free_since: float | None = None
     """Since when it has been both signalled and free of holds. `stop_timeout` runs from here."""
+    stop_is_saved: bool = False
+    """This controller stored the order to stop, and the fleet has yet to show the signal."""
+    is_overdue: bool = False
+    """It has outlasted `stop_timeout`, and is spared because it may have work."""
+    kill_ordered: bool = False
 
     @property
     def name(self) -> str:

@@ -51,15 +51,13 @@ class LastSeen(NamedTuple):
     """The holds that the worker or its kind would have ended, had the work finished."""
     sampled: Sequence[Hold] = ()
     """The holds from a probe or an annotation. Their work may have finished since."""
-    was_killed: bool = False
-    """Ebbtide ordered SIGKILL."""
 
 
 def loss_of(last: LastSeen, exit: Exit, drain_timeout: float | None, now: float) -> Loss | None:
     worker = last.worker
     cut_short = [*last.holds, *(h for h in last.sampled if not _finished(h, worker, exit))]
     names = list(dict.fromkeys(hold.name for hold in cut_short if not hold.assumed))
-    by_us = last.was_killed and (exit.code is None or exit.code in _SIGKILL + _SIGTERM)
+    by_us = worker.kill_ordered and (exit.code is None or exit.code in _SIGKILL + _SIGTERM)
     if not (names or by_us or exit.code in _SIGKILL):
         return None
 

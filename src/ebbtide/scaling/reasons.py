@@ -42,6 +42,14 @@ def reasons(decision: Decision, now: float) -> list[str]:
     return sentences
 
 
+def overdue(workers: str, stop_timeout: float) -> str:
+    return (
+        f"{workers} still runs {duration(stop_timeout)} after its stop signal, and is not "
+        "killed, since it may have work. End it with 'ebbtide drain --force', or give the pool a "
+        "'busy_probe' or a 'stop_timeout'."
+    )
+
+
 def _workers(count: int) -> str:
     return plural(count, "worker")
 

@@ -53,9 +53,9 @@ def stops_due(
                 due.wake(deadline)
 
         if not worker.instance.stopping:
-            # An order from before a crash may or may not have arrived, and to many workers a
-            # second SIGTERM means "quit now". So it is repeated only to an idle worker.
-            first = worker.stop_ordered_at is None
+            # An earlier controller's order may or may not have arrived, and to many workers a
+            # second SIGTERM means "quit now". So that order is repeated only to an idle worker.
+            first = worker.stop_ordered_at is None or worker.stop_is_saved
             if all(first and hold.finishes_on_sigterm for hold in honoured):
                 due.stop.add(worker.name)
         elif not honoured and not traits.borrowed:

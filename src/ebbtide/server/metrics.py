@@ -93,16 +93,15 @@ async def _groups(controller: Controller) -> list[Metric]:
     async for group in (
         group async for pool in controller.in_turns() for group in pool.groups.values()
     ):
-        workforce = group.workforce
         if group.decision:
             wanted.add_metric(group.id, group.decision.wanted)
             desired.add_metric(group.id, group.decision.desired)
-        states = Counter(worker.state for worker in workforce.workers)
+        states = Counter(worker.state for worker in group.workers)
         for state in _LIVE:
             workers.add_metric([*group.id, state], states[state])
-        held.add_metric(group.id, sum(bool(workforce.holds(w)) for w in workforce.workers))
+        held.add_metric(group.id, sum(bool(group.holds(w)) for w in group.workers))
         for state in (WorkerState.STOPPED, WorkerState.FAILED):
-            ended.add_metric([*group.id, state], workforce.lifecycles.endings[state])
+            ended.add_metric([*group.id, state], group.journal.endings[state])
     return [wanted, desired, workers, held, ended]
 
 
@@ -117,7 +116,7 @@ def _losses(controller: Controller) -> Metric:
 def _budget(controller: Controller) -> list[Metric]:
     capacity = _gauge("budget_capacity", "The budget. Memory is in mebibytes.", "resource")
     used = _gauge("budget_used", "What the workers have of it.", "resource")
-    budget = controller.context.budget
+    budget = controller.context.allocator
     for name, limit in budget.capacity.items():
         capacity.add_metric([name], float(limit))
         used.add_metric([name], float(budget.used[name]))

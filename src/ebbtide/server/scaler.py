@@ -25,7 +25,7 @@ from ebbtide.listening import limits
 from ebbtide.model.address import Address
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
 from ebbtide.server import listen
-from ebbtide.server.counts import count_of, groups_named
+from ebbtide.server.counts import groups_named
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -165,7 +165,7 @@ class ScalerServer:
         return groups_named(self._controller, pool, ref.scalerMetadata.get("group") or None)
 
     def _count(self, ref: ScaledObjectRef) -> int:
-        return sum(count_of(group, self._controller) for group in self._groups(ref))
+        return sum(group.published_count() for group in self._groups(ref))
 
     def _unary(
         self, method: wire.Method[wire.Request, wire.Response], answer: Callable[[Any], object]

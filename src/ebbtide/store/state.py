@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from ebbtide.model.history import Page, Second
 from ebbtide.model.signal import Event
-from ebbtide.model.worker import DrainCause, GroupId, Worker, WorkerState
+from ebbtide.model.worker import DrainCause, GroupId, SavedWorker, Worker, WorkerState
 from ebbtide.store import events, history, schema
 from ebbtide.store.database import Database
 from ebbtide.store.statements import put, remove
@@ -41,15 +41,6 @@ class SavedHold(NamedTuple):
     holder: str
     since: float
     pid: int | None
-
-
-@dataclass(frozen=True, slots=True)
-class SavedWorker:
-    name: str
-    state: WorkerState
-    since: float
-    cause: DrainCause | None
-    stop_ordered_at: float | None
 
 
 @dataclass(slots=True)

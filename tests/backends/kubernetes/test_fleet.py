@@ -9,7 +9,6 @@ import pytest
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.fleet import (
-    AFTER_AN_OUTAGE,
     PAUSE_AFTER_FAILURE,
     FleetContext,
     KubernetesFleet,
@@ -39,7 +38,7 @@ class Rig:
         self.cluster.put(PODS, ours.json)
 
     async def order(self, size, **sets):
-        assert self.fleet.observe().fresh
+        assert self.fleet.observe().synced
         with contextlib.suppress(KubeError):
             await self.fleet.apply(Orders(self._decision, size, **sets))
 
@@ -60,28 +59,6 @@ async def test_a_refused_request_is_not_repeated_with_every_pass(rig):
         await rig.order(2)
         await asyncio.sleep(PAUSE_AFTER_FAILURE / 100)
     assert len(rig.cluster.attempts("create", PODS)) == 3
-
-
-async def test_after_an_outage_pods_have_time_to_declare_their_holds(rig):
-    rig.cluster.set_state(PODS, False, "cannot watch pods")
-    assert not rig.fleet.observe().fresh
-    rig.cluster.set_state(PODS, True)
-    await rig.order(0, stop=A, draining=A)
-    assert rig.cluster.attempts("delete", PODS) == rig.cluster.attempts("create", PODS) == []
-    await asyncio.sleep(AFTER_AN_OUTAGE + 0.1)
-    await rig.order(0, stop=A, draining=A)
-    assert rig.cluster.attempts("delete", PODS) == ["a"]
-
-
-@pytest.mark.parametrize("status", [409, 500])
-@pytest.mark.parametrize("busy_at_first", [True, False])
-async def test_a_failed_stop_is_made_up_for_unless_a_hold_came_since(rig, status, busy_at_first):
-    rig.cluster.refusals["delete"] = KubeError("not now", status)
-    await rig.order(0, stop=A, draining=A, held=A if busy_at_first else frozenset())
-    rig.cluster.refusals.clear()
-    await asyncio.sleep(PAUSE_AFTER_FAILURE + 0.1)
-    await rig.order(1, draining=A, held=A)
-    assert list(rig.cluster.objects[PODS]) == ([] if busy_at_first else ["a"])
 
 
 HERD = "kind: Herd, api_version: x.io/v1"

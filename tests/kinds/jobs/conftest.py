@@ -32,9 +32,9 @@ class Puppet:
             wait=wait,
         )
         controller = self.world.controller
-        workforce = controller.workforce(self.caller)
+        group = controller.group_of(self.caller)
         kind = controller.pool(self.caller.group.pool).kind
-        reply = await kind.attend(self.caller, report, lambda: workforce.may_work(self.caller))
+        reply = await kind.attend(self.caller, report, lambda: group.may_work(self.caller))
         if hears:
             self.running = {i: n for i, n in self.running.items() if i not in finished}
             self.running |= {task.id: task.attempt for task in reply.start}

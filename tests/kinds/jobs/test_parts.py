@@ -3,8 +3,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ebbtide import config
 from ebbtide.control.plan import plan
@@ -12,7 +10,6 @@ from ebbtide.evaluator.devices import variables_by_slot
 from ebbtide.kinds.jobs.fair_share import Contender, FairShare
 from ebbtide.kinds.jobs.offers import Offer, route
 from ebbtide.model.job import Definition, DefinitionId
-from ebbtide.scaling.shares import Claim, divide
 
 FILE = """
 profiles:
@@ -90,23 +87,6 @@ def test_a_newcomer_takes_turns_from_the_start():
     turns.take([Contender(a, 0, 999)], {"a": 1}, 100)
     both = [Contender(a, 0, 99), Contender(b, 0, 99)]
     assert sum((turns.take(both, {"a": 1, "b": 1}, 1) for _ in range(6)), Counter()) == {a: 3, b: 3}
-
-
-claims = st.builds(
-    lambda need, more, weight: Claim(need, need + more, weight),
-    *(st.integers(0, 9), st.integers(0, 9), st.integers(1, 4)),
-)
-
-
-@given(st.integers(0, 30), st.dictionaries(st.text("abcde", max_size=1), claims))
-def test_a_division_wastes_nothing_and_meets_needs_before_wishes(total, claims):
-    shares = divide(total, claims)
-    assert sum(shares.values()) == min(total, sum(claim.wish for claim in claims.values()))
-    assert all(shares[name] <= claim.wish for name, claim in claims.items())
-    for short in (name for name, claim in claims.items() if shares[name] < claim.need):
-        for name, claim in claims.items():
-            assert shares[name] <= claim.need
-            assert (shares[name] - 1) / claim.weight <= shares[short] / claims[short].weight
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ class Stage:
                 has = None
             with contextlib.suppress(NotReady):
                 if name not in self.cut_off and self.world.controller:
-                    worker = self.world.controller.workforce(caller).find(caller)
+                    worker = self.world.controller.group_of(caller).find(caller)
                     progress = Progress(acknowledged=version, wait_after=has)
                     reply = await self.kind.membership.attend(worker, progress)
                     ends_at, is_news = reply.lease and sent_at + reply.lease, reply.version != has

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from collections import Counter
 
-from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, LONG_POLL, Known, Load, Report, Usage, encode
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
+from ebbtide.scaling.holds import GRACE_PERIOD
 from ebbtide.server.routes.dask import hear_dask, instruct_dask
 from tests.simulation.host import ask
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Worker
@@ -71,7 +71,7 @@ class _Scheduler(Worker):
         if self.connected_at is None or self.model.was_removed:
             return None
         # It is not asked whether it may go, so a program is safe once it has been reported.
-        is_unheard = self.trouble_since(self.connected_at - 2 * LONG_POLL) > QUIET_PERIOD / 100
+        is_unheard = self.trouble_since(self.connected_at - 2 * LONG_POLL) > GRACE_PERIOD / 100
         is_new = self.loop.now < self.connected_at + 2 * RETRY_INTERVAL
         return not (is_unheard or is_new or signal == "SIGKILL") and "a program"
 

@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter, deque
 from dataclasses import dataclass
 
-from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.kinds.service.kind import FORGET_AFTER
 from ebbtide.kinds.service.messages import Report
+from ebbtide.scaling.holds import GRACE_PERIOD
 from ebbtide.server.proxies import HEARTBEAT
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker
@@ -29,7 +29,7 @@ class _Server(Worker):
 
     def protected_work(self, signal):
         # "A proxy that is out of touch keeps its holds for 15 s", and a new controller waits 10 s.
-        count = sum(not each.was_out_of_touch(QUIET_PERIOD / 2) for each in self.requests)
+        count = sum(not each.was_out_of_touch(GRACE_PERIOD / 2) for each in self.requests)
         return count and f"{count} requests"
 
     def serve(self, request):

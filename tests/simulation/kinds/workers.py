@@ -5,10 +5,10 @@ import contextlib
 import itertools
 from dataclasses import dataclass
 
-from ebbtide.control.watchdog import QUIET_PERIOD
 from ebbtide.model.errors import Draining, EbbtideError, NotReady
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import PolledRule
+from ebbtide.scaling.holds import GRACE_PERIOD
 from ebbtide.server.routes import pools
 from tests.simulation.host import ask
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Worker
@@ -50,7 +50,7 @@ class _Task:
     was_asked_for: bool = False
     """The hold was granted before the work began."""
     is_over: bool = False
-    refused_at: float = -QUIET_PERIOD
+    refused_at: float = -GRACE_PERIOD
     """By a controller that had not seen the worker yet."""
 
 

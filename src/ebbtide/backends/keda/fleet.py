@@ -49,7 +49,7 @@ class _KedaFleet(KubernetesFleet, ABC):
 
     def observe(self) -> FleetView:
         view = super().observe()
-        if not view.fresh:
+        if not view.synced:
             return view
         problem = self._keeper.problem if self._keeper else None
         return self._with_keda(replace(view, problems=[*view.problems, *filter(None, [problem])]))
@@ -92,11 +92,7 @@ class ScaledObjectFleet(_KedaFleet):
         return Existing(site, workload, rivals, self._steering)
 
     def _with_keda(self, view: FleetView) -> FleetView:
-        steering = self._steering
-        problems = [*view.problems, *filter(None, [steering.problem])]
-        return replace(
-            view, problems=problems, published=steering.value, reprieve=steering.reprieve
-        )
+        return replace(view, published=self._steering.value, outside_count=self._steering.replicas)
 
     async def _carry_out(self, orders: Orders) -> None:
         site, keeper, name = self.site, self._keeper, self.site.name
@@ -151,17 +147,10 @@ class ScaledJobFleet(_KedaFleet):
         return replace(view, published=self._value, revision=revision)
 
     async def _carry_out(self, orders: Orders) -> None:
-        if (value := self._count(orders)) != self._value:
-            self._value = value
+        if orders.needed != self._value:
+            self._value = orders.needed
             self.site.changed()
         await together([super()._carry_out(orders), self._keep(orders.decision)])
-
-    def _count(self, orders: Orders) -> int:
-        """`downscale_delay` keeps workers that run, but is no reason to start one."""
-        decision = orders.decision
-        delays = (s.before for s in decision.adjustments if s.limit is Limit.DOWNSCALE_DELAY)
-        needed = min(delays, default=decision.desired) + len(orders.draining - orders.stop)
-        return min(orders.size, needed)
 
     async def _keep(self, decision: Decision) -> None:
         if (keeper := self._keeper) is None:

@@ -96,7 +96,7 @@ class KubernetesBackend:
                     return await self._review(token, claims, site.cluster, site.group)
                 except KubeError as error:
                     if error.status != 403:  # That would last, and keep the pool from shrinking.
-                        fleet.await_holds()
+                        fleet.note_refused_hold()
                     raise
         origin = self._released.origin(claims.uid)
         if origin and (cluster := self._clusters.get(origin.context)):

@@ -1,7 +1,7 @@
 """The pods of one group."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from ebbtide.backends.kubernetes import logs
@@ -44,8 +44,6 @@ from ebbtide.probes.command import argv
 
 PAUSE_AFTER_FAILURE = 1.0
 """After a failed request. Each hold or event is a pass of the loop, which would repeat it."""
-AFTER_AN_OUTAGE = 10.0
-"""A hold that could not be accepted meanwhile is sent again within this time."""
 
 _MANAGERS: dict[Shape, Callable[[Site, Remover], Manager]] = {
     Shape.INDIVIDUAL: Pods,
@@ -82,9 +80,7 @@ class KubernetesFleet:
         self._announcer = Announcer(site)
         self._requested = 0
         self._failure: tuple[KubeError, float] | None = None
-        self._cut_off = False
-        self._stops_from = 0.0
-        self._owed: set[str] = set()
+        self._refused_hold_at = -math.inf
         self.configure(settings, template)
         context.cordons.listeners.add(site.changed)
 
@@ -108,9 +104,6 @@ class KubernetesFleet:
         manager, pods = self._manager, self._pods()
         live = [pod for pod in pods if not pod.finished and not pod.terminating]
         survey = manager.survey(live)
-        if survey.fresh and self._cut_off:
-            self.await_holds()
-        self._cut_off = not survey.fresh and (self._cut_off or bool(survey.problems))
         ended = []
         if survey.fresh and manager.selection:
             deleted = (Pod(each, self._container) for each in manager.selection.take_deleted())
@@ -120,19 +113,19 @@ class KubernetesFleet:
             instances=list(self._tracker.instances.values()),
             revision=None if self.traits.borrowed else self._manifest.revision,
             ended=ended,
-            fresh=survey.fresh,
+            synced=survey.fresh,
             problems=[
                 *survey.problems,
                 *filter(None, [self._marks.problem if survey.fresh else None]),
             ],
             requested=survey.requested,
             pinned=survey.pinned,
+            refused_hold_at=self._refused_hold_at,
         )
 
     async def apply(self, orders: Orders) -> None:
         site, running = self.site, self._requested
         self._tracker.note_busy(orders.busy)
-        orders = self._with_owed_stops(orders)
         try:
             if self._failure and site.clock.now() < self._failure[1]:
                 site.wake_at(self._failure[1])
@@ -151,9 +144,8 @@ class KubernetesFleet:
         pod = {"apiVersion": "v1", "kind": "Pod", "name": worker.name, "uid": worker.uid}
         self._announcer.warn(self._manager.subject or pod, reason, message)
 
-    def await_holds(self) -> None:
-        """A pod may be working under a hold that we could not accept."""
-        self._stops_from = self.site.clock.now() + AFTER_AN_OUTAGE
+    def note_refused_hold(self) -> None:
+        self._refused_hold_at = self.site.clock.now()
 
     def pod(self, name: str) -> Pod | None:
         selection = self._manager.selection
@@ -221,27 +213,7 @@ class KubernetesFleet:
         )
         return Existing(site, workload, self._rivals, Steering(site, remover))
 
-    def _with_owed_stops(self, orders: Orders) -> Orders:
-        """A busy worker that finishes on SIGTERM is ordered to stop only once.
-
-        If that delete does not go through, the worker would take new tasks for ever.
-        """
-        if self.traits.fixed_grace or not (self._owed or orders.stop & orders.held):
-            return orders
-        owed = [
-            pod
-            for pod in self._unfinished()
-            if pod.uid in self._owed or (pod.name in orders.stop and pod.name in orders.held)
-            if pod.name in orders.draining and not pod.terminating and not pod.hold
-        ]
-        self._owed = {pod.uid for pod in owed}
-        more = {pod.name for pod in owed} - orders.stop
-        return replace(orders, size=orders.size - len(more), stop=orders.stop | more)
-
     async def _carry_out(self, orders: Orders) -> None:
-        if orders.stop and self.site.clock.now() < self._stops_from:
-            self.site.wake_at(self._stops_from)
-            orders = replace(orders, size=orders.size + len(orders.stop), stop=frozenset())
         pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
         # Not one that has been annotated with a hold since the loop looked.
         stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)

@@ -87,7 +87,7 @@ class Charts:
 
     async def _sample(self) -> None:
         await asyncio.sleep(_INTERVAL)
-        pools, budget = self._controller.pools, self._controller.context.budget
+        pools, budget = self._controller.pools, self._controller.context.allocator
         names, self._changed = self._changed, set()
         async for name in paced(names, 100):
             if pool := pools.get(name):
@@ -149,7 +149,7 @@ class Charts:
 def counts(groups: Iterable[Group]) -> Counter[str]:
     found = Counter[str]()
     for group in groups:
-        workers = group.workforce.lifecycles.workers.values()
+        workers = group.workers
         found["wanted"] += group.decision.wanted if group.decision else 0
         found["desired"] += group.desired
         found["replicas"] += len(workers)

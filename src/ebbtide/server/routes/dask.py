@@ -49,7 +49,7 @@ def _kind(pool: Pool) -> "Dask":
 
 
 def _own(call: Call[Any]) -> "Dask":
-    call.controller.workforce(call.worker).find(call.worker)
+    call.controller.group_of(call.worker).find(call.worker)
     return _kind(call.controller.pool(call.worker.group.pool))
 
 

@@ -290,12 +290,12 @@ async def attend_evaluator(call: Call[Report]) -> Instructions:
     """Internal: an evaluator reports its jobs, and is given more."""
     call.refuse_in_a_dry_run()
     caller = call.worker
-    workforce = call.controller.workforce(caller)
+    group = call.controller.group_of(caller)
     if not isinstance(kind := call.controller.pool(caller.group.pool).kind, Jobs):
         raise BadInput(f"pool {caller.group.pool} is not of kind jobs")
-    workforce.find(caller)
+    group.find(caller)
     return await kind.attend(
-        caller, call.input, lambda: call.is_connected() and workforce.may_work(caller)
+        caller, call.input, lambda: call.is_connected() and group.may_work(caller)
     )
 
 

@@ -116,7 +116,7 @@ _ORDERS: dict[str, Callable[[_Summary], Any]] = {
 async def get_overview_page(call: Call[OverviewQuery]) -> OverviewPage:
     """Internal: the page's overview."""
     controller, query = call.controller, call.input
-    charts, budget = controller.context.shared.find(Charts), controller.context.budget
+    charts, budget = controller.context.shared.find(Charts), controller.context.allocator
     axis, small = (charts.axis(query.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     words, matching = query.text.lower().split(), []
     states, totals = Counter[str](), Counter[str]()
@@ -193,7 +193,7 @@ def _row(controller: Controller, summary: _Summary, chart: dict[str, Series]) ->
     reason = "It has no work."
     if busiest:
         reason = status.about(busiest, _main_reason(busiest, controller.context.clock.now()))
-    held = [w for g in groups for w in g.workforce.workers if g.workforce.holds(w)]
+    held = [w for g in groups for w in g.workers if g.holds(w)]
     if kept := sum(worker.state is WorkerState.DRAINING for worker in held):
         reason += f" Holds keep {plural(kept, 'draining worker')}."
     return PoolRow(

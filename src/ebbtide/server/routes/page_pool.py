@@ -127,12 +127,12 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
             worker.name: WorkerView(
                 holds=[
                     HoldView(name=hold.name, since=hold.since, detail=hold.detail)
-                    for hold in group.workforce.holds(worker)[:_HOLDS_SHOWN]
+                    for hold in group.holds(worker)[:_HOLDS_SHOWN]
                 ],
                 zone=_zone(pool, worker),
             )
             for group in groups
-            for worker in group.workforce.workers
+            for worker in group.workers
         },
         groups=[group_view(each) for each in sorted(charts.groups(name))],
         windows=coming,

@@ -151,7 +151,7 @@ async def explain_tenant(call: Call[Input]) -> TenantExplanation:
 async def get_assignment(call: Call[Progress]) -> Assignment:
     """A worker acknowledges what it runs, renews its lease, and learns what it should run."""
     call.refuse_in_a_dry_run()
-    worker = call.controller.workforce(call.worker).find(call.worker)
+    worker = call.controller.group_of(call.worker).find(call.worker)
     return await _shards(call, call.worker.group.pool).membership.attend(worker, call.input)
 
 

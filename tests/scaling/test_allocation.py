@@ -5,13 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ebbtide.scaling.budget import Bid, divide, total
+from ebbtide.model.decision import Limit
+from ebbtide.scaling import allocation
+from ebbtide.scaling.allocation import Bid, total
 
 RESOURCES = ("cores", "gpu", "licence")
 
 
 def amounts(**given):
     return {name: Decimal(str(amount)) for name, amount in given.items()}
+
+
+def divide(*market):
+    return {name: share.workers for name, share in allocation.divide(*market).items()}
 
 
 def shares(capacity, had=None, **bids):
@@ -59,6 +65,34 @@ def test_neither_a_pool_nor_a_project_gains_by_having_more_groups():
     many = {f"x{n}": GPU | {"pool": "jobs", "party": "x"} for n in range(6)}
     got = shares({"gpu": 12}, **many, y=GPU | {"pool": "jobs", "party": "y"}, other=GPU)
     assert (got["other"], got["y"]) == (6, 3)
+
+
+def test_a_group_that_the_budget_cuts_leaves_the_pools_maximum_to_the_others():
+    bids = {"gpu": Bid("p", amounts(gpu=1), 9), "cpu": Bid("p", amounts(cores=1), 9)}
+    got = allocation.divide(amounts(gpu=1), bids, None, {"p": 6})
+    assert got == {"gpu": (1, Limit.BUDGET), "cpu": (5, Limit.SHARE)}
+
+
+def test_a_stuck_group_reserves_only_what_it_has_and_still_tries():
+    bids = {"stuck": Bid("p", {}, 4, stuck_at=1), "other": Bid("p", {}, 9)}
+    assert divide({}, bids, None, {"p": 4}) == {"stuck": 4, "other": 3}
+
+
+bids_of_one_pool = st.builds(
+    lambda need, more, weight: Bid("p", {}, need + more, party_weight=weight, need=need),
+    *(st.integers(0, 9), st.integers(0, 9), st.integers(1, 4)),
+)
+
+
+@given(st.integers(0, 30), st.dictionaries(st.text("abcde", max_size=1), bids_of_one_pool))
+def test_a_maximum_wastes_nothing_and_meets_needs_before_wishes(maximum, bids):
+    got = divide({}, bids, None, {"p": maximum})
+    assert sum(got.values()) == min(maximum, sum(bid.wish for bid in bids.values()))
+    assert all(got[name] <= bid.wish for name, bid in bids.items())
+    for short in (name for name, bid in bids.items() if got[name] < bid.need):
+        for name, bid in bids.items():
+            assert got[name] <= bid.need
+            assert (got[name] - 1) / bid.party_weight <= got[short] / bids[short].party_weight
 
 
 @st.composite

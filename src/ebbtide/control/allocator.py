@@ -1,0 +1,257 @@
+"""Every group's claim on its pool's maximum and on the budget, and the answers to them."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
+from ebbtide.model.text import quantity
+from ebbtide.model.worker import GroupId
+from ebbtide.scaling.allocation import (
+    Bid,
+    Claim,
+    Grant,
+    Share,
+    divide,
+    times_within,
+    total,
+    who_has,
+)
+
+_FEW = 32
+"""A division looks at every bid that has a part in it, so with more than these it is put off."""
+_DELAY = 0.2
+
+
+@dataclass(slots=True)
+class _Pool:
+    """The totals of one pool's claims."""
+
+    bids: dict[GroupId, Bid] = field(default_factory=dict)
+    short: dict[GroupId, None] = field(default_factory=dict)
+    maximum: int = 0
+    wished: int = 0
+    headcount: int = 0
+
+    @property
+    def is_contended(self) -> bool:
+        return len(self.bids) > 1 and self.wished > self.maximum
+
+
+class Allocator:
+    """Owns the claims and the shares. A group that wants nothing and has nothing costs no work.
+
+    Only the allocator wakes a group on another's account, and only if its grant has improved.
+    """
+
+    def __init__(self) -> None:
+        self.capacity = NO_BUDGET
+        self.used: dict[str, Decimal] = defaultdict(Decimal)
+        self._is_open = False
+        self._wakes: dict[GroupId, Callable[[], None]] = {}
+        self._claims: dict[GroupId, Claim] = {}
+        self._pools: dict[str, _Pool] = {}
+        self._shares: dict[GroupId, Share] = {}
+        self._wished: dict[str, Decimal] = defaultdict(Decimal)
+        self._budgeted: Counter[str] = Counter()
+        """By pool, how many of its bids the budget limits."""
+        self._waiting: dict[GroupId, None] = {}
+        self._known: dict[GroupId, Grant] = {}
+        """The grant on which each group that waits for room last acted."""
+        self._to_check: dict[GroupId, None] = {}
+        self._to_divide: dict[str, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def configure(self, capacity: Amounts) -> None:
+        """Nobody starts a worker until `open`: there may be pools whose workers are uncounted."""
+        self._is_open = False
+        if capacity != self.capacity:
+            self.capacity = capacity
+            bids = [claim.bid for claim in self._claims.values() if claim.bid]
+            self._budgeted = Counter(bid.pool for bid in bids if cost_of(bid.cost, capacity))
+            self._to_divide |= dict.fromkeys(self._pools)
+            self._divide()
+            for group in self._claims:
+                self._wakes[group]()
+
+    def open(self) -> None:
+        self._is_open = True
+        self._to_check |= self._waiting
+        self.notify()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def join(self, group: GroupId, wake: Callable[[], None]) -> None:
+        self._wakes[group] = wake
+
+    def leave(self, group: GroupId) -> None:
+        self.submit(group, Claim())
+        self.notify(group)
+        self._wakes.pop(group, None)
+
+    def submit(self, group: GroupId, claim: Claim) -> None:
+        """Call `notify` once the group's claim has stopped changing."""
+        if claim == (before := self._claims.get(group, Claim())):
+            return
+        pool = self._pools.setdefault(group.pool, _Pool())
+        was_contended = pool.is_contended, self._is_contended()
+        was_budgeted = self._budgeted[group.pool] > 0
+        self._add(group, pool, before, -1)
+        self._add(group, pool, claim, 1)
+        self._claims[group] = claim
+        _include(pool.short, group, claim.is_short)
+        _include(self._waiting, group, claim.wants_room)
+        self._to_check |= self._waiting if self.capacity else {}
+        self._to_check |= pool.short if claim.headcount != before.headcount else {}
+
+        if (claim.bid, claim.pool_maximum) != (before.bid, before.pool_maximum):
+            if was_contended[1] or self._is_contended():
+                is_budgeted = was_budgeted or self._budgeted[group.pool] > 0
+                self._to_divide |= dict.fromkeys([*+self._budgeted, group.pool] * is_budgeted)
+            self._replace_bid(group, pool, claim, was_contended=was_contended[0])
+        if claim == Claim():
+            del self._claims[group]
+            if not (pool.bids or pool.short or pool.headcount):
+                del self._pools[group.pool]
+
+    def grant(self, group: GroupId) -> Grant:
+        claim, pool = self._claims.get(group, Claim()), self._pools.get(group.pool)
+        others = pool.headcount - claim.headcount if pool else 0
+        share = self._shares.get(group, Share(0))
+        return Grant(claim, share, self._room(group, claim), others, self._is_open)
+
+    def notify(self, acted: GroupId | None = None) -> None:
+        """Wakes the groups that have more room than when they last acted."""
+        if acted:
+            claim = self._claims.get(acted, Claim())
+            self._known.pop(acted, None)
+            if claim.is_short or claim.wants_room:
+                self._known[acted] = self.grant(acted)
+        groups, self._to_check = self._to_check, {}
+        for group in groups:
+            # Compare with the grant that it acted on. Comparing with the last one would let two
+            # groups whose starts come to nothing wake each other for ever.
+            if group in self._known and _is_better(self.grant(group), self._known[group]):
+                del self._known[group]
+                self._wakes[group]()
+
+    def shortages(self, group: GroupId, amounts: Amounts) -> Iterator[str]:
+        """Clauses that say who has what the group's next worker needs."""
+        bids = ((claim.bid, self._shares.get(id)) for id, claim in self._claims.items())
+        promised = total((bid.cost, share.workers) for bid, share in bids if bid and share)
+        for name, amount in cost_of(amounts, self.capacity).items():
+            limit = self.capacity[name]
+            if amount > limit:
+                whole = quantity(name, limit)
+                yield f"one worker needs {quantity(name, amount)} {name}, and it has only {whole}"
+            elif max(self.used[name], promised.get(name, 0)) + amount > limit:
+                yield self._users(name, group)
+
+    def _is_contended(self) -> bool:
+        return any(self._wished[name] > limit for name, limit in self.capacity.items())
+
+    def _add(self, group: GroupId, pool: _Pool, claim: Claim, sign: int) -> None:
+        pool.headcount += sign * claim.headcount
+        for name, amount in claim.usage.amounts.items():
+            self.used[name] += sign * amount
+        if bid := claim.bid:
+            pool.wished += sign * bid.wish
+            self._budgeted[group.pool] += sign * bool(cost_of(bid.cost, self.capacity))
+            for name, amount in bid.cost.items():
+                self._wished[name] += sign * amount * bid.wish
+
+    def _replace_bid(
+        self, group: GroupId, pool: _Pool, claim: Claim, *, was_contended: bool
+    ) -> None:
+        if bid := claim.bid:
+            pool.bids[group], pool.maximum = bid, claim.pool_maximum
+        else:
+            pool.bids.pop(group, None)
+            self._shares.pop(group, None)
+        if was_contended or pool.is_contended:
+            self._to_divide[group.pool] = None
+        if group.pool not in self._to_divide:
+            self._shares |= {group: Share(bid.wish)} if bid else {}
+            return
+        if bid:  # Until the division, the group keeps what it has.
+            kept = self._shares.get(group, Share(claim.usage.workers))
+            self._shares[group] = kept._replace(workers=min(kept.workers, bid.wish))
+        if (
+            sum(len(self._pools[name].bids) for name in self._to_divide if name in self._pools)
+            <= _FEW
+        ):
+            self._divide(group)
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_DELAY, self._divide)
+
+    def _divide(self, asking: GroupId | None = None) -> None:
+        self.close()
+        names, self._to_divide, self._timer = self._to_divide, {}, None
+        pools = {name: self._pools[name] for name in names if name in self._pools}
+        bids = {group: bid for pool in pools.values() for group, bid in pool.bids.items()}
+        had = {group: self._claims[group].usage.workers for group in bids}
+        maximums = {name: pool.maximum for name, pool in pools.items() if len(pool.bids) > 1}
+        for group, share in divide(self.capacity, bids, had, maximums).items():
+            before, self._shares[group] = self._shares.get(group), share
+            if share != before and group != asking:
+                self._wakes[group]()
+        self._to_check |= self._waiting
+        if asking is None:
+            self.notify()
+
+    def _missing(self, group: GroupId) -> int:
+        return max(0, self._shares.get(group, Share(0)).workers - self._claims[group].usage.workers)
+
+    def _rank(self, group: GroupId) -> tuple[bool, int]:
+        bid, count = self._claims[group].bid, self._claims[group].usage.workers
+        assert bid
+        return count < min(bid.minimum, self._shares[group].workers), bid.priority
+
+    def _room(self, group: GroupId, claim: Claim) -> int:
+        cost = cost_of(claim.bid.cost, self.capacity) if claim.bid else NO_BUDGET
+        if not (cost and self._is_open):
+            return 0
+        others = [each for each in self._waiting if each != group and self._missing(each)]
+
+        def leaving_enough_for(groups: list[GroupId]) -> int:
+            bids = ((self._claims[each].bid, self._missing(each)) for each in groups)
+            kept = total((bid.cost, missing) for bid, missing in bids if bid)
+            free = {n: self.capacity[n] - self.used[n] - kept.get(n, 0) for n in cost}
+            return times_within(free, cost)
+
+        rank = self._rank(group)
+        within_share = leaving_enough_for([each for each in others if self._rank(each) > rank])
+        # Beyond its share, as for an update's surge, a group gets only what nobody is waiting for.
+        return max(min(within_share, self._missing(group)), leaving_enough_for(others))
+
+    def _users(self, name: str, asking: GroupId) -> str:
+        def by_pool(part: Callable[[GroupId, Claim], Amounts]) -> Mapping[str, Decimal]:
+            parts = ((id.pool, part(id, claim).get(name)) for id, claim in self._claims.items())
+            return total(({pool: amount}, 1) for pool, amount in parts if amount)
+
+        def due(id: GroupId, claim: Claim) -> Amounts:
+            return total(
+                [(claim.bid.cost, self._missing(id))] if claim.bid and id != asking else []
+            )
+
+        text = who_has(name, self.capacity, by_pool(lambda _, claim: claim.usage.amounts))
+        draining = by_pool(lambda _, claim: claim.usage.draining)
+        for verb, amounts in (("is draining", draining), ("is due to get", by_pool(due))):
+            for pool, amount in sorted(amounts.items(), key=lambda item: -item[1])[:5]:
+                text += f"; {pool} {verb} {quantity(name, amount)}"
+        return text
+
+
+def _is_better(grant: Grant, known: Grant) -> bool:
+    return grant.room > known.room or grant.others < known.others or grant.is_open > known.is_open
+
+
+def _include(groups: dict[GroupId, None], group: GroupId, is_in: bool) -> None:
+    if is_in:
+        groups[group] = None
+    else:
+        groups.pop(group, None)

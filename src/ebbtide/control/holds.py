@@ -1,0 +1,81 @@
+"""Gathering what each source says of a group's workers, and reporting the holds that are lost."""
+
+from collections.abc import Callable, Collection
+
+from ebbtide.control.context import Context
+from ebbtide.control.polled import PolledHolds
+from ebbtide.model.abilities import EventLog
+from ebbtide.model.backend import Fleet
+from ebbtide.model.kind import Kind
+from ebbtide.model.worker import GroupId, Instance, Worker
+from ebbtide.scaling.losses import Loss, LossCause
+from ebbtide.scaling.state import Evidence
+
+_SWEEP_INTERVAL = 2.0
+
+
+class HoldSources:
+    """Reads the holds of one group from their owners. It owns only the time of its last sweep."""
+
+    def __init__(
+        self,
+        context: Context,
+        group: GroupId,
+        kind: Kind,
+        fleet: Fleet,
+        polled: PolledHolds,
+        changed: Callable[[], None],
+    ) -> None:
+        self._polled = polled
+        self._changed = changed
+        self._context = context
+        self._declared = context.declared
+        self._group = group
+        self._kind = kind
+        self._fleet = fleet
+        self._swept_at = 0.0
+
+    def evidence(self, worker: Worker) -> Evidence:
+        uid, polled = worker.instance.uid, self._polled
+        return Evidence(
+            given=self._kind.holds(self._group.name, worker.name),
+            declared=self._declared.of(uid),
+            polled=polled.of(worker),
+            task_ended_at=self._declared.task_ended_at(uid),
+            is_polled=polled.covers(worker),
+            finishes_all=polled.finishes_all(worker),
+            finishes_tasks=polled.finishes_tasks(worker),
+        )
+
+    def visible_pid(self, worker: str, pid: int | None, namespace: str | None) -> int | None:
+        """Only a process that the controller can see may take its hold with it when it dies."""
+        if pid is None or self._fleet.owner(None, pid) == worker:
+            return pid
+        return pid if namespace and self._fleet.is_alive(pid, namespace) is not None else None
+
+    def sweep(self, workers: Collection[Worker], now: float) -> float | None:
+        """Drops the holds of processes that have died. Returns when to look again."""
+        for instance in (worker.instance for worker in workers):
+            if instance.restarted_at is not None:
+                self._void_before(instance, instance.restarted_at)
+        tied = [w.instance for w in workers if self._declared.has_processes(w.instance.uid)]
+        if tied and now >= self._swept_at + _SWEEP_INTERVAL:
+            self._swept_at = now
+            # A worker whose main process has died is reported as a whole when it has ended.
+            for instance in (each for each in tied if each.stopping or not self._is_dead(each.pid)):
+                if names := self._declared.void(instance.uid, lambda hold: self._is_dead(hold.pid)):
+                    self.report(instance, Loss(LossCause.EXITED, names), "A process of worker")
+        return self._swept_at + _SWEEP_INTERVAL if tied else None
+
+    def report(self, instance: Instance, loss: Loss, subject: str = "Worker") -> None:
+        self._changed()
+        text = self._context.losses.report(self._group, instance.name, loss, subject)
+        if isinstance(self._fleet, EventLog) and not self._context.dry_run:
+            self._fleet.warn(instance, "LostHold", self._context.redact(text))
+
+    def _void_before(self, instance: Instance, restarted_at: float) -> None:
+        if names := self._declared.void(instance.uid, lambda hold: hold.since < restarted_at):
+            self.report(instance, Loss(LossCause.EXITED, names), "The container of worker")
+
+    def _is_dead(self, pid: int | None) -> bool:
+        return pid is not None and self._fleet.is_alive(pid) is False

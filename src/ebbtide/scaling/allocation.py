@@ -1,0 +1,230 @@
+"""Dividing workers among groups, within each pool's maximum and the budget that all pools share.
+
+Workers are handed out one at a time. Minimums come first, then pools by priority, and among equals
+the pool with the lowest dominant share for its weight. Within a pool, parties take turns by weight.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import Generic, NamedTuple, TypeVar
+
+from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
+from ebbtide.model.decision import Limit
+from ebbtide.model.text import listing, quantity
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Bid(NamedTuple):
+    """How many workers one group asks for, and on what terms."""
+
+    pool: str
+    cost: Amounts
+    """What one worker takes of every resource, whether or not the budget limits it."""
+    wish: int
+    minimum: int = 0
+    priority: int = 0
+    weight: float = 1
+    """The pool's weight, which its groups have between them."""
+    party: str | None = None
+    """Within the pool, the groups of one party take their turns as one."""
+    party_weight: int = 1
+    need: int | None = None
+    """The part of the wish for which there is work. The rest is kept in case more comes."""
+    stuck_at: int | None = None
+    """The group cannot start more than this, so it reserves no more of its pool's maximum."""
+
+    @property
+    def reserved(self) -> int:
+        return self.wish if self.stuck_at is None else min(self.wish, self.stuck_at)
+
+
+class Share(NamedTuple):
+    workers: int
+    limit: Limit = Limit.SHARE
+    """What keeps the count below the wish, if anything does."""
+
+
+class Usage(NamedTuple):
+    """What a group's workers have in any state, with those that have been ordered."""
+
+    workers: int = 0
+    amounts: Amounts = NO_BUDGET
+    draining: Amounts = NO_BUDGET
+
+
+class Claim(NamedTuple):
+    """All that the allocator knows of a group."""
+
+    bid: Bid | None = None
+    pool_maximum: int = 0
+    usage: Usage = Usage()
+    headcount: int = 0
+    """The workers that count towards the pool's maximum at this moment."""
+    is_short: bool = False
+    """The group has fewer up-to-date workers than it has decided on."""
+    wants_room: bool = False
+    """The group would start more workers if the budget had the capacity free."""
+
+
+class Grant(NamedTuple):
+    """The allocator's answer to a claim."""
+
+    claim: Claim = Claim()
+    share: Share = Share(0)
+    """How many workers the group may want. It may start one only once there is room."""
+    room: int = 0
+    """How many more workers the budget's free capacity pays for."""
+    others: int = 0
+    """The headcount of the pool's other groups."""
+    is_open: bool = True
+    """False while a file is being applied, whose pools may have workers that are not counted."""
+
+
+def divide(
+    capacity: Amounts,
+    bids: Mapping[K, Bid],
+    had: Mapping[K, int] | None = None,
+    maximums: Mapping[str, int] | None = None,
+) -> dict[K, Share]:
+    """A tie goes to whoever `had` the worker, so that equals do not take it from each other."""
+    free = dict(capacity)
+    ranks: dict[int, dict[str, _Bidder[K]]] = defaultdict(dict)
+    pools: dict[str, _Bidder[K]] = {}
+    for key, bid in bids.items():
+        if bid.pool not in pools:
+            maximum = (maximums or {}).get(bid.pool)
+            pools[bid.pool] = _Bidder(capacity, free, had or {}, bid.weight, maximum)
+            ranks[bid.priority][bid.pool] = pools[bid.pool]
+        pools[bid.pool].add(key, bid)
+    for turns_of in (_Bidder[K].minimums, _Bidder[K].wishes):
+        for priority in sorted(ranks, reverse=True):
+            _take_turns([turns_of(pool) for pool in ranks[priority].values()])
+    return {key: pools[bid.pool].share(key) for key, bid in bids.items()}
+
+
+def times_within(free: Amounts, cost: Amounts) -> int:
+    return max(0, min(int(free[name] // amount) for name, amount in cost.items()))
+
+
+def total(parts: Iterable[tuple[Amounts, int]]) -> dict[str, Decimal]:
+    """Of so many workers at each cost."""
+    sums: dict[str, Decimal] = defaultdict(Decimal)
+    for cost, count in parts:
+        for name, amount in cost.items() if count else ():
+            sums[name] += amount * count
+    return dict(sums)
+
+
+def who_has(resource: str, capacity: Amounts, by_pool: Mapping[str, Decimal]) -> str:
+    """A clause."""
+    most_first = sorted(by_pool.items(), key=lambda item: -item[1])
+    users = [f"{pool} has {quantity(resource, amount)}" for pool, amount in most_first if amount]
+    whole = quantity(resource, capacity[resource])
+    return f"of the budget's {whole} {resource}, {listing(users) or 'none is in use'}"
+
+
+_Turns = Iterator[tuple[float, ...]]
+"""Yields a pool's place in the queue. When resumed, it takes one worker if that still fits."""
+
+
+class _Bidder(Generic[K]):
+    """Owns one pool's bids, and what they have been given so far."""
+
+    def __init__(
+        self,
+        capacity: Amounts,
+        free: dict[str, Decimal],
+        had: Mapping[K, int],
+        weight: float,
+        maximum: int | None,
+    ) -> None:
+        self._capacity = capacity
+        self._free = free
+        self._had = had
+        self._weight = weight
+        self._left = maximum
+        self._bids: dict[K, Bid] = {}
+        self._parties: dict[Hashable, list[K]] = defaultdict(list)
+        self._counts: dict[K, int] = {}
+        self._unaffordable: set[K] = set()
+        self._capped: set[K] = set()
+        """The groups that the pool's maximum has cut short."""
+        self._taken: dict[str, Decimal] = defaultdict(Decimal)
+        self._dominant = 0.0
+
+    def add(self, key: K, bid: Bid) -> None:
+        self._bids[key] = bid._replace(cost=cost_of(bid.cost, self._capacity))
+        self._parties[bid.party or (key,)].append(key)
+        self._counts[key] = 0
+
+    def share(self, key: K) -> Share:
+        return Share(self._counts[key], Limit.BUDGET if key in self._unaffordable else Limit.SHARE)
+
+    def minimums(self) -> _Turns:
+        return self._fill(lambda bid: min(bid.minimum, bid.reserved))
+
+    def wishes(self) -> _Turns:
+        yield from self._fill(lambda bid: min(bid.need or 0, bid.reserved))
+        yield from self._fill(lambda bid: bid.reserved)
+        # A stuck group goes on trying in whatever room its pool's other groups leave.
+        self._left = None
+        self._capped = {key for key, bid in self._bids.items() if self._counts[key] < bid.reserved}
+        yield from self._fill(lambda bid: bid.wish)
+
+    def _fill(self, limit_of: Callable[[Bid], int]) -> _Turns:
+        def is_open(key: K) -> bool:
+            is_out = key in self._unaffordable or key in self._capped
+            return not is_out and self._counts[key] < limit_of(self._bids[key])
+
+        for key in self._in_turn(is_open):
+            if self._left == 0:
+                return
+            cost = self._bids[key].cost
+            if cost:
+                yield self._dominant, -self._weight, self._counts[key] >= self._had.get(key, 0)
+            if all(self._free[name] >= amount for name, amount in cost.items()):
+                self._take(key)
+            else:
+                self._unaffordable.add(key)
+
+    def _in_turn(self, is_open: Callable[[K], bool]) -> Iterator[K]:
+        """Whoever has least for their weight is next, so each gets one before any gets two."""
+        parties = []
+        for order, keys in enumerate(self._parties.values()):
+            members = [(self._counts[key], n, key) for n, key in enumerate(keys) if is_open(key)]
+            weight = max(self._bids[key].party_weight for key in keys)
+            count = sum(self._counts[key] for key in keys)
+            heapq.heapify(members)
+            parties += [(count / weight, -weight, order, count, members)] if members else []
+        heapq.heapify(parties)
+        while parties:
+            _, rank, order, count, members = heapq.heappop(parties)
+            before, number, key = heapq.heappop(members)
+            yield key
+            count += self._counts[key] - before
+            if is_open(key):
+                heapq.heappush(members, (self._counts[key], number, key))
+            if members:
+                heapq.heappush(parties, (count / -rank, rank, order, count, members))
+
+    def _take(self, key: K) -> None:
+        self._counts[key] += 1
+        self._left = None if self._left is None else self._left - 1
+        for name, amount in self._bids[key].cost.items():
+            self._free[name] -= amount
+            self._taken[name] += amount
+            part = float(self._taken[name]) / float(self._capacity[name]) / self._weight
+            # Round the share, or 3/7 at a weight of 3 would not tie with 1/7.
+            self._dominant = max(self._dominant, float(f"{part:.12g}"))
+
+
+def _take_turns(pools: list[_Turns]) -> None:
+    queue = [(place, order) for order, each in enumerate(pools) if (place := next(each, None))]
+    heapq.heapify(queue)
+    while queue:
+        _, order = heapq.heappop(queue)
+        if place := next(pools[order], None):
+            heapq.heappush(queue, (place, order))

@@ -1,0 +1,54 @@
+"""What a group asks of the allocator."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ebbtide.model.budget import Amounts
+from ebbtide.model.decision import Decision, Limit
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.worker import Worker, WorkerState
+from ebbtide.scaling.allocation import Bid, Usage, total
+from ebbtide.scaling.state import GroupState, Snapshot
+
+_KEEPING = {Limit.DOWNSCALE_DELAY, Limit.STEP_INTERVAL, Limit.MAX_DOWNSCALE_STEP}
+_IMPOSED = {Limit.PAUSE, Limit.OVERRIDE}
+
+
+def bid_for(
+    pool: str, settings: PoolSettings, decision: Decision, cost: Amounts, had: int | None = None
+) -> Bid:
+    """Under a budget, a delay keeps the workers that the group `had`, and never gets it others."""
+    wish, minimum = decision.desired, min(decision.bounds.minimum, decision.desired)
+    steps, demand = decision.adjustments, decision.demand
+    if had is not None and not any(step.limit in _IMPOSED for step in steps):
+        kept = [s.before for s in steps if s.limit in _KEEPING and s.before < s.after]
+        wish = min(wish, max(min(kept, default=wish), minimum, had))
+    party, weight = (demand.party, demand.weight) if demand else (None, 1)
+    need = min(max(decision.wanted, minimum), wish)
+    return Bid(pool, cost, wish, minimum, settings.priority, settings.weight, party, weight, need)
+
+
+def usage_of(state: GroupState, snapshot: Snapshot, starting: int = 0) -> Usage:
+    workers = state.workers.values()
+    staying = sum(not worker.instance.stopping for worker in workers)
+    coming = max(starting, (state.view.requested or 0) - staying)
+    draining = (worker for worker in workers if worker.state is WorkerState.DRAINING)
+    return Usage(
+        workers=len(workers) + coming,
+        amounts=total([*_costs(workers, snapshot), (snapshot.amounts, coming)]),
+        draining=total(_costs(draining, snapshot)),
+    )
+
+
+def assumed_usage(state: GroupState, snapshot: Snapshot) -> Usage:
+    """An earlier controller's workers may well be running, though the backend is out of reach."""
+    versions = [snapshot.amounts, *snapshot.old_amounts.values()]
+    largest = dict(sorted(pair for each in versions for pair in each.items()))
+    return Usage(state.ordered, total([(largest, state.ordered)]))
+
+
+def _costs(workers: Iterable[Worker], snapshot: Snapshot) -> Iterator[tuple[Amounts, int]]:
+    """An old version's workers have what its profile gave them."""
+    for revision, count in Counter(worker.instance.revision for worker in workers).items():
+        is_old = snapshot.amounts and snapshot.view.revision not in (None, revision)
+        yield (snapshot.old_amounts.get(revision) if is_old else None) or snapshot.amounts, count

@@ -1,0 +1,179 @@
+"""What goes into a group's step, and what comes out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ebbtide.model.backend import FleetView, Orders, Traits
+from ebbtide.model.budget import NO_BUDGET, Amounts
+from ebbtide.model.decision import Bounds, Decision, Demand, Override, Proposal
+from ebbtide.model.kind import GroupSpec
+from ebbtide.model.pool import PoolSettings
+from ebbtide.model.worker import DEFAULT_GROUP, Exit, GroupId, Hold, SavedWorker, Worker
+from ebbtide.scaling.allocation import Claim, Grant
+from ebbtide.scaling.backoff import Backoff
+from ebbtide.scaling.decide import Memory
+from ebbtide.scaling.losses import Loss
+from ebbtide.scaling.recall import Recall
+
+
+@dataclass(frozen=True, slots=True)
+class GroupState:
+    """All that one step hands to the next."""
+
+    workers: Mapping[str, Worker] = field(default_factory=dict)
+    """By name."""
+    view: FleetView = field(default_factory=lambda: FleetView((), None, synced=False))
+    saved: Mapping[str, SavedWorker] = field(default_factory=dict)
+    """By uid, the workers of an earlier controller, until the backend has said what runs."""
+    saved_count: int | None = None
+    """The last decision of an earlier controller."""
+    memory: Memory | None = None
+    """None until the backend has said what runs."""
+    decision: Decision | None = None
+    claim: Claim = field(default_factory=Claim)
+    budget_share: int | None = None
+    """The last share that the budget gave. None if the budget does not limit the group."""
+    ordered: int = 0
+    """How many workers there may be, while the view has yet to show what orders brought about."""
+    has_reserved: bool = False
+    """Whether the claim includes capacity for workers that the last orders asked for."""
+    backoff: Backoff = field(default_factory=Backoff)
+    stuck_until: float = -math.inf
+    adopted_at: float | None = None
+    """When the group found workers that ran before it did."""
+    is_cut_off: bool = False
+    cut_off_until: float = -math.inf
+    """When the backend was last seen again after an outage."""
+    given: Mapping[str, tuple[Sequence[Hold], float]] = field(default_factory=dict)
+    """By uid, the last holds that the kind gave a worker, and when they ended."""
+    recall: Recall = field(default_factory=Recall)
+
+
+class Evidence(NamedTuple):
+    """What each source of holds says of one worker."""
+
+    given: Sequence[Hold] = ()
+    """By the kind, which gave it the work."""
+    declared: Sequence[Hold] = ()
+    polled: Sequence[Hold] = ()
+    task_ended_at: float = -math.inf
+    """When the worker last dropped a hold on work that its framework had taken."""
+    is_polled: bool = False
+    """A probe knows the worker, so that without a hold it is known to be idle."""
+    finishes_all: bool = False
+    """The worker's version said that it finishes its work after its stop signal."""
+    finishes_tasks: bool = False
+    """The worker finishes at least the tasks that its framework has taken, as RQ does."""
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    REMOVED = auto()
+    SHUTTING_DOWN = auto()
+    KILLING = auto()
+
+
+class Wants(NamedTuple):
+    """What the pool's rules and its kind ask of this group."""
+
+    proposals: Sequence[Proposal] = ()
+    demand: Demand | None = None
+
+
+@dataclass(slots=True)
+class Snapshot:
+    """The world around a group at one moment."""
+
+    id: GroupId
+    spec: GroupSpec
+    settings: PoolSettings
+    view: FleetView
+    traits: Traits
+    bounds: Bounds
+    """The pool's, as is `override`."""
+    override: Override | None = None
+    phase: Phase = Phase.RUNNING
+    wants: Wants | None = None
+    """None for a step that only takes in the view."""
+    may_act: bool = False
+    orders_pending: bool = False
+    """The fleet is still carrying out the last orders."""
+    has_failed: bool = False
+    """The last orders failed, or new workers keep failing."""
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)
+    """By uid, for the workers in the state, whether running or saved."""
+    is_primed: bool = True
+    """Every probe has answered once. Until then, busy workers cannot be told from idle ones."""
+    missed_at: float = -math.inf
+    """The last time at which the controller may have missed a hold."""
+    listening_since: float = -math.inf
+    grant: Grant = field(default_factory=Grant)
+    capacity: Amounts = field(default_factory=lambda: NO_BUDGET)
+    amounts: Amounts = field(default_factory=lambda: NO_BUDGET)
+    """What a new worker takes."""
+    old_amounts: Mapping[str, Amounts] = field(default_factory=dict)
+    """By revision, what a worker of an earlier version takes."""
+
+    @property
+    def is_default(self) -> bool:
+        """The pool's rules and its minimum apply to the default group alone."""
+        return self.id.name == DEFAULT_GROUP
+
+
+class Moved(NamedTuple):
+    """A worker has appeared, or changed its state or the cause of its drain."""
+
+    worker: Worker
+    was_revived: bool = False
+
+
+class Ended(NamedTuple):
+    worker: Worker
+    exit: Exit
+    loss: Loss | None = None
+
+    @property
+    def outcome(self) -> str:
+        if (code := self.exit.code) is None:
+            return "was ended by its machine" if self.exit.failed else "ended"
+        return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+
+    @property
+    def summary(self) -> str:
+        """The outcome, with the last line that the worker wrote."""
+        return ": ".join([self.outcome, *self.exit.output.splitlines()[-1:]])
+
+
+class Vanished(NamedTuple):
+    """A worker ended while no controller ran."""
+
+    uid: str
+    name: str
+    loss: Loss | None
+
+
+class Overdue(NamedTuple):
+    """A worker has outlasted `stop_timeout`, and is spared because it may have work."""
+
+    name: str
+
+
+class Adopted(NamedTuple):
+    """The backend has said for the first time what runs."""
+
+
+Event = Moved | Ended | Vanished | Overdue | Adopted
+
+
+class Plan(NamedTuple):
+    state: GroupState
+    events: Sequence[Event] = ()
+    is_final: bool = False
+    """False if the step must be taken again, on a snapshot that reflects this plan."""
+    unsaved_stops: Sequence[Worker] = ()
+    """Store these workers before the next step, or a restart could signal them twice."""
+    orders: Orders | None = None
+    wake_at: float | None = None
