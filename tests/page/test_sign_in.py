@@ -2,8 +2,8 @@ import json
 import re
 import signal
 
-from ebbtide.server.routes import ROUTES
 from tests.page.site import TOGETHER
+from tests.support.routes import ROUTES
 
 pytestmark = TOGETHER
 

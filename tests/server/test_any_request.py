@@ -15,9 +15,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.specs.openapi import checks
 
-from ebbtide.server.routes import ROUTES
 from tests.server.live import DASK, running
 from tests.support.fuzzing import AWKWARD, TIMES, examples, spoilt
+from tests.support.routes import ROUTES
 from tests.support.waiting import PATIENCE
 
 OPERATIONS = [

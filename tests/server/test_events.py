@@ -17,8 +17,8 @@ from ebbtide.control import events
 from ebbtide.model import webhooks
 from ebbtide.model.errors import BadInput
 from ebbtide.server import bodies
-from ebbtide.server.routes import ROUTES
 from tests.config.files import errors, rules
+from tests.support.routes import ROUTES
 from tests.support.waiting import PATIENCE, eventually
 
 TOKEN, OTHER = "token-of-the-uploads", "token-of-the-others"

@@ -3,16 +3,16 @@
 import math
 
 import pytest
-from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ebbtide.api.callers import Anonymous, PageSession
+from ebbtide.api.routes import Call
 from ebbtide.server.page import sign_in, windows
 from ebbtide.server.page.charts import EVERYTHING, Charts
 from ebbtide.server.page.curve import KEPT, Curve
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes.page_overview import OverviewQuery, get_overview_page
-from ebbtide.server.routes.table import Call
 from tests.support.virtual import MONDAY
 
 pytestmark = pytest.mark.looptime
@@ -26,24 +26,22 @@ async def charted(world):
     return found
 
 
-async def glance(world, **query):
-    return await get_overview_page(
-        Call(world.controller, {}, OverviewQuery(**query), None, lambda: True)
-    )
+async def glance(charts, **query):
+    return await get_overview_page(charts, Call(PageSession(), {}, OverviewQuery(**query)))
 
 
 async def test_a_burst_stays_in_the_chart_and_the_time_before_the_controller_is_unknown(world):
-    await charted(world)
+    charts = await charted(world)
     await world.wait(10)
     await world.load(12)
     await world.wait(2)
     await world.load(0)
     await world.wait(3)
-    first = await glance(world, text="p")
+    first = await glance(charts, text="p")
     assert first.chart["replicas"][0] is None and first.chart["replicas"][-1] == 10
 
     await world.wait(20 * 3600)
-    day = (await glance(world, span=KEPT)).pools[-1]
+    day = (await glance(charts, span=KEPT)).pools[-1]
     assert max(day.chart["wanted"], key=lambda value: value or 0) == 12
     assert day.chart["wanted"][-1] == day.chart["replicas"][-1] == 0
 
@@ -61,10 +59,10 @@ async def test_a_pool_that_leaves_is_forgotten(world):
 
 
 async def test_the_reason_is_what_settled_the_count(world):
-    await charted(world)
+    charts = await charted(world)
 
     async def reason():
-        return (await glance(world, sort="name")).pools[-1].reason
+        return (await glance(charts, sort="name")).pools[-1].reason
 
     await world.load(12)
     assert await reason() == "max_replicas lowers 12 to 10."
@@ -119,12 +117,10 @@ async def test_codes_and_sessions_run_out(world):
     door = SignIn(world.controller.context, "token")
     code, session = await door.new_code(), await door.new_session()
     await world.wait(sign_in.CODE_LIFE)
-    with pytest.raises(web.HTTPUnauthorized):
-        await door.admits(code, "POST", sign_in.SESSION_PATH)
-    assert await door.admits(session, "GET", "/v1/pools")
+    assert isinstance(await door.identify(code), Anonymous)
+    assert isinstance(await door.identify(session), PageSession)
     await world.wait(sign_in.SESSION_LIFE)
-    with pytest.raises(web.HTTPUnauthorized):
-        await door.admits(session, "GET", "/v1/pools")
+    assert isinstance(await door.identify(session), Anonymous)
 
 
 async def test_a_log_that_others_may_read_gets_no_code(world):

@@ -5,9 +5,20 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from ebbtide.api.callers import (
+    Administrator,
+    Anonymous,
+    Caller,
+    PageSession,
+    Proxy,
+    SignInLink,
+    WorkerCaller,
+)
+from ebbtide.api.routes import Routes
+from ebbtide.model.worker import GroupId, WorkerId
 from ebbtide.server import leading
-from ebbtide.server.api import Api
-from ebbtide.server.routes import ROUTES
+from ebbtide.server.api import Api, table
+from ebbtide.server.senders import EventSender
 from tests.server.live import EVENT_TOKEN, PROXY_TOKEN
 from tests.support.waiting import until
 
@@ -73,9 +84,36 @@ def tokens(shared_controller):
     }
 
 
+def test_every_route_that_is_served_declares_what_it_needs():
+    declared = [(each.method, each.path) for each in table()]
+    assert sorted(declared) == [each for each in SERVED if each[0] != "HEAD"]
+    with pytest.raises(TypeError, match="needs"):
+        Routes().add("GET", "/v1/secrets")
+    with pytest.raises(TypeError, match="needs"):
+        Routes().add_raw("GET", "/v1/secrets")
+
+
+def test_each_sort_of_caller_has_the_permission_of_its_own_routes_alone():
+    callers = {
+        "none": Anonymous(),
+        "administrator": Administrator(),
+        "session": PageSession(),
+        "code": SignInLink(),
+        "worker": WorkerCaller(WorkerId(GroupId("p", "default"), "p-0", "uid")),
+        "proxy": Proxy(),
+        "event": EventSender([], b""),
+    }
+    assert {each.__name__ for each in Caller.__subclasses__()} == {
+        type(each).__name__ for each in callers.values()
+    }
+    for route in table():
+        admitted = {name for name, caller in callers.items() if caller.may(route.needs)}
+        expected = set(callers) if route.path in OPEN else may_use(route.method, route.path)
+        assert admitted == expected, route.path
+
+
 def test_only_these_are_open(live):
     assert {path for _, path in SERVED if not path.startswith("/v1/")} == OPEN
-    assert {(each.method, each.path) for each in ROUTES} < set(SERVED)
     for path in OPEN:
         assert live.send("GET", path.format(name="index.html"))[0] == 200
 

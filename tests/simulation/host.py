@@ -3,19 +3,22 @@
 import asyncio
 from pathlib import Path
 
+from ebbtide.api.callers import Administrator, WorkerCaller
+from ebbtide.api.routes import Call
 from ebbtide.config.checking import Checker
 from ebbtide.config.document import read_document
 from ebbtide.config.problems import START, Problems
 from ebbtide.config.tree import Entry, Items, Map, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.control.controller import Controller, Surroundings
-from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError
-from ebbtide.server.routes.table import Call
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
 from tests.simulation.loop import Process
+from tests.support.routes import ROUTES
+
+_ROUTES = {route.name: route for route in ROUTES}
 
 
 class Unreachable(EbbtideError):
@@ -71,6 +74,9 @@ class Host(Process):
             reset()
         self.world.later(self.down_for, self.world.start_controller)
 
+    def plugin(self, kind):
+        return self.controller.kinds.plugins[kind]
+
     def notice_edit(self):
         self._edited.set()
 
@@ -86,18 +92,15 @@ class Host(Process):
         database = Database(world.disk.engine, world.disk.latency)
         surroundings = Surroundings(Path(), Path(), world.specs.__getitem__, serves=False)
         self.controller = controller = Controller(clock, Store(database), surroundings)
-        self.queue = JobQueue(database, clock)
-        controller.context.shared.provide(self.queue)
+        self.queue = self.plugin("jobs").queue
         loaded = self._load(file)
         try:
-            await self.queue.load()
             await controller.start(*loaded)
         except EbbtideError as error:
             world.note(f"the controller cannot start: {error}")
             return self.die()
         self.serves = True
         world.note("the controller serves")
-        self.queue.start_pruning(controller.pool_set.kept_periods)
         self.spawn(controller.context.gaps.beat())
         while True:
             while file is world.file:
@@ -115,9 +118,12 @@ class Host(Process):
 
 async def ask(peer, handler, body, *, timeout, **path):
     """Calls the handler of a real route."""
+    route = _ROUTES[handler.__name__]
+    caller = WorkerCaller(peer.id) if peer.id else Administrator()
+    assert caller.may(route.needs)
 
     async def serve(host, is_connected):
-        return await handler(Call(host.controller, path, body, peer.id, is_connected))
+        return await route.handler(host, Call(caller, path, body, is_connected))
 
     return await request(peer, serve, timeout)
 

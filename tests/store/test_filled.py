@@ -5,6 +5,7 @@ import pytest
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.clock import Clock
 from ebbtide.model.job import DefinitionId, Project, Stage
+from ebbtide.model.secrets import Redactor
 from ebbtide.model.worker import DrainCause, WorkerState
 from ebbtide.scaling.waiting import lessons
 from ebbtide.store import schema
@@ -38,7 +39,7 @@ async def test_its_content_is_understood(version, store_url, path, tmp_path):
     events = await store.load_events()
     assert {name: each.value for name, each in events.items()} == {"load": 0, "sent": 2.5}
 
-    queue = JobQueue(database, Clock())
+    queue = JobQueue(database, Clock(), Redactor())
     await queue.load()
     ledger = queue.ledger
     assert {Project("mesh", 5, False), Project("later", 1, True)} < {*ledger.projects.values()}

@@ -73,7 +73,7 @@ def _warm_up():
     for name in _IMPORTED:
         importlib.import_module(name)
     for registry in (plugins.KINDS, plugins.BACKENDS):
-        for _, model in plugins.working(registry):
+        for _, model in registry.working():
             model.model_rebuild()
     gc.freeze()
 

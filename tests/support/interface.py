@@ -7,10 +7,10 @@ import click
 
 from ebbtide.cli import main
 from ebbtide.config.schema import schema
-from ebbtide.server.routes import ROUTES
+from tests.support.routes import ROUTES
 
 MODULES = "ebbtide", "ebbtide.worker", "ebbtide.resources", "ebbtide.dask"
-PUBLIC_ROUTES = [each for each in ROUTES if not each.handler.__doc__.startswith("Internal:")]
+PUBLIC_ROUTES = [each for each in ROUTES if not each.summary.startswith("Internal:")]
 
 
 def commands(group=main):

@@ -10,7 +10,6 @@ from typing import Any
 from ebbtide import config
 from ebbtide.control import status
 from ebbtide.control.controller import Controller, Surroundings
-from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.backend import BackendSettings, FleetView, Traits
 from ebbtide.model.budget import NO_BUDGET
 from ebbtide.model.clock import Clock
@@ -222,11 +221,8 @@ class World:
         self.database = self.database or await Database.open(self.store_url, threaded=False)
         surroundings = Surroundings(Path(), Path(), self._recall, dry_run=dry_run)
         self.controller = Controller(self.clock, Store(self.database), surroundings)
-        self.queue = JobQueue(self.database, self.clock)
-        self.controller.context.shared.provide(self.queue)
-        await self.queue.load()
+        self.queue = self.controller.kinds.plugins["jobs"].queue
         await self.controller.start({spec.name: spec for spec in specs}, budget)
-        self.queue.start_pruning(self.controller.pool_set.kept_periods)
         await self.wait(0)
 
     async def reload(self, *specs, budget=NO_BUDGET):

@@ -140,9 +140,6 @@ def _import_ahead(loaded: config.Config, serves_keda: bool) -> None:
         extras = (spec.settings.needs, spec.backend_settings.needs, *(r.needs for r in spec.rules))
         for extra in filter(None, extras):
             extra.load(f"pool {spec.name}")
-        for settings, part in ((spec.settings, "kind"), (spec.backend_settings, "backend")):
-            package = type(settings).__module__.removesuffix(".settings")
-            modules += [f"{package}.{part}"] * package.startswith("ebbtide.")
+        modules += spec.backend_settings.imports
     for module in dict.fromkeys(modules):
-        with contextlib.suppress(ModuleNotFoundError):  # A small kind is all in one file.
-            importlib.import_module(module)
+        importlib.import_module(module)

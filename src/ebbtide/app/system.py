@@ -16,7 +16,6 @@ from ebbtide.app.process import Process
 from ebbtide.app.tasks import background
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.control.controller import Controller, Surroundings
-from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import PoolSpec
@@ -24,7 +23,6 @@ from ebbtide.model.leadership import Term
 from ebbtide.model.scaler import Scaler, ServedScaler
 from ebbtide.server import leading, listen
 from ebbtide.server.api import Api
-from ebbtide.server.pushgateway import Pusher
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
 
@@ -53,28 +51,24 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
         stack.push_async_callback(controller.close)
         if term:
             _tie_to_term(controller, term)
-        queue = JobQueue(database, controller.context.clock)
-        controller.context.shared.provide(queue)
-        await queue.load()
 
         api = Api(controller, process.token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip())
+        stack.push_async_callback(api.close)
         servers = await stack.enter_async_context(contextlib.AsyncExitStack())
         if process.keda:
             await servers.enter_async_context(
                 _scaler(process, process.keda, controller, api.started)
             )
-        await servers.enter_async_context(_api(process, api, term, database))
+        await servers.enter_async_context(_api(process, api, term))
         servers.callback(controller.context.gaps.stop_listening)
         process.state.publish(process.endpoint)
 
         await controller.start(loaded.pools, loaded.controller.capacity)
         api.started.set()
-        queue.start_pruning(controller.pool_set.kept_periods)
-        pusher = Pusher(queue)
-        stack.push_async_callback(pusher.close)
 
         def follow(settings: ControllerSettings) -> None:
-            pusher.follow(None if options.dry_run else settings.pushgateway)
+            for plugin in controller.kinds.all:
+                plugin.configure(settings)
 
         async def apply(changed: config.Config) -> None:
             await process.admit(changed, leads=True)
@@ -157,11 +151,9 @@ async def _database(process: Process, term: Term | None) -> AsyncIterator[Databa
 
 
 @contextlib.asynccontextmanager
-async def _api(
-    process: Process, api: Api, term: Term | None, database: Database
-) -> AsyncIterator[None]:
+async def _api(process: Process, api: Api, term: Term | None) -> AsyncIterator[None]:
     application = api.application()
-    leading.guard(application, term, lambda: database.failure is not None)
+    leading.guard(application, term)
     grace = (
         _GRACE_BEFORE_A_HANDOVER
         if process.election and not process.election.lease.card.alone

@@ -48,9 +48,9 @@ class _Generator(GenerateJsonSchema):
 
 def schema() -> Schema:
     """Covers every plugin that is installed."""
-    kinds = dict(plugins.working(plugins.KINDS))
-    backends = dict(plugins.working(plugins.BACKENDS))
-    rules = dict(plugins.working(plugins.RULES))
+    kinds = dict(plugins.KINDS.working())
+    backends = dict(plugins.BACKENDS.working())
+    rules = dict(plugins.RULES.working())
     models: list[type[Settings]] = [
         ControllerSettings,
         Profile,

@@ -12,7 +12,7 @@ from ebbtide.control.losses import Losses
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RetriedWrites
 from ebbtide.model.clock import Clock
-from ebbtide.model.kind import PoolSpec
+from ebbtide.model.kind import Kind, KindContext, PoolSpec
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.store.state import Store
@@ -32,6 +32,7 @@ class Context:
     shared: Shared
     recall: Callable[[str], PoolSpec]
     """Turns a stored `PoolSpec.source` back into its spec."""
+    open_kind: Callable[[PoolSpec, KindContext], Kind]
     vault: Vault
     allocator: Allocator
     declared: DeclaredHolds

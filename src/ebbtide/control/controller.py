@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from ebbtide.api.plugin import PluginContext
 from ebbtide.control.allocator import Allocator
 from ebbtide.control.backends import Backends
 from ebbtide.control.calendar import Calendar
@@ -14,6 +16,7 @@ from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.events import PushedEvents
 from ebbtide.control.gaps import Gaps
 from ebbtide.control.group import Group
+from ebbtide.control.kinds import Kinds
 from ebbtide.control.losses import Losses
 from ebbtide.control.pool import Pool
 from ebbtide.control.pools import BATCH, PoolSet
@@ -22,8 +25,8 @@ from ebbtide.control.retried_writes import RetriedWrites
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.clock import Clock
-from ebbtide.model.errors import NotFound, NotReady
-from ebbtide.model.kind import PoolSpec
+from ebbtide.model.errors import BadInput, NotFound, NotReady
+from ebbtide.model.kind import Kind, PoolSpec
 from ebbtide.model.leadership import Term
 from ebbtide.model.pacing import paced
 from ebbtide.model.secrets import Redactor
@@ -76,6 +79,7 @@ class Controller:
             serves=surroundings.serves and not surroundings.dry_run,
             shared=self._shared,
             recall=surroundings.recall,
+            open_kind=lambda spec, context: self.kinds.open(spec, context),
             vault=vault,
             allocator=Allocator(),
             declared=DeclaredHolds(clock, store),
@@ -89,17 +93,22 @@ class Controller:
         self._shrank = asyncio.Event()
         self.pool_set = PoolSet(self.context, self._backends, self._shrank.set)
         self.pools: Mapping[str, Pool] = self.pool_set.open
+        self.kinds: Kinds = Kinds(self._plugin_context)
         self._by_rule: dict[str, dict[str, None]] = {}
         """For a rule's name, the pools that may have it at present."""
 
     async def start(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
         with self.context.gaps.starting():
             self.context.allocator.configure(budget)
+            for plugin in self.kinds.all:
+                await plugin.load()
             await self.events.load()
             await self.context.declared.load()
             await self.pool_set.start(specs)
             self._index_rules(specs)
             self.context.allocator.open()
+        for plugin in self.kinds.all:
+            plugin.start()
 
     async def configure(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
         self._index_rules(specs)
@@ -176,6 +185,8 @@ class Controller:
         await self.context.calendar.close()
         await self.context.writes.close()
         await self._backends.close()
+        for plugin in self.kinds.all:
+            await plugin.close()
         await self._shared.close()
 
     def _group_of(self, worker: WorkerId) -> Group | None:
@@ -192,6 +203,31 @@ class Controller:
             variables=self._surroundings.variables,
             dry_run=self._surroundings.dry_run,
             shared=self._shared,
+        )
+
+    def _plugin_context(self, kind: str) -> PluginContext[Any]:
+        def is_own(pool: Pool) -> bool:
+            return self.kinds.plugins.get(pool.spec.kind) is self.kinds.plugins[kind]
+
+        def pool(name: str) -> Kind:
+            if not is_own(found := self.pool(name)):
+                raise BadInput(f"pool {name} is not of kind {kind}")
+            return found.kind
+
+        def may_work(worker: WorkerId) -> bool:
+            group = self._group_of(worker)
+            return group is not None and group.may_work(worker)
+
+        return PluginContext(
+            clock=self.context.clock,
+            database=self.context.store.database,
+            redact=self.context.redact,
+            dry_run=self.context.dry_run,
+            pool=pool,
+            pool_names=lambda: [name for name, p in self.pools.items() if is_own(p)],
+            worker=lambda worker: self.group_of(worker).find(worker),
+            may_work=may_work,
+            kept_periods=self.pool_set.kept_periods,
         )
 
     def _index_rules(self, specs: Mapping[str, PoolSpec]) -> None:

@@ -46,7 +46,8 @@ class Pool:
         self._one_way_rules = OneWayRules(context.store.records(f"pool/{spec.name}/rules"))
         self.versions = versions
         records = context.store.records(f"pool/{spec.name}/kind")
-        self.kind = spec.settings.open(
+        self.kind = context.open_kind(
+            spec,
             KindContext(
                 clock=context.clock,
                 records=records,
@@ -59,7 +60,7 @@ class Pool:
                 replace=self._replace,
                 may_grow=self._may_grow,
                 is_cut_off=self._is_cut_off,
-            )
+            ),
         )
         self._context = context
         self._backend = backend

@@ -1,23 +1,19 @@
 """The state of the pools, as the API reports it."""
 
+from ebbtide.api.routes import Reply
+from ebbtide.api.rules import RuleStatus, rule_status
 from ebbtide.control import explain
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
-from ebbtide.model.described import Described
 from ebbtide.model.errors import describe
-from ebbtide.model.kind import KindReport, Subscribed
-from ebbtide.model.reading import Unavailable
+from ebbtide.model.kind import KindReport
 from ebbtide.model.text import sentence
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.reasons import reasons
 from ebbtide.scaling.state import Ended
 
 _DECISIONS_SHOWN = 10
-
-
-class Reply(Described):
-    """Its fields are keys of the API."""
 
 
 class WorkerStatus(Reply):
@@ -44,14 +40,6 @@ class EndedWorker(Reply):
     """Negative for a signal. Null where it cannot be known."""
     output: str
     """Its last lines."""
-
-
-class RuleStatus(Reply):
-    name: str
-    type: str
-    value: float | None
-    unavailable: str | None
-    """Why there is no value."""
 
 
 class GroupStatus(Reply):
@@ -234,13 +222,6 @@ def _reasons(group: Group, now: float) -> list[str]:
     if group.decision is None:
         return ["Nothing is decided until the backend has said what runs."]
     return reasons(group.decision, now)
-
-
-def rule_status(subscription: Subscribed) -> RuleStatus:
-    rule, reading = subscription.rule, subscription.reading
-    if isinstance(reading, Unavailable):
-        return RuleStatus(name=rule.name, type=rule.type, value=None, unavailable=reading.cause)
-    return RuleStatus(name=rule.name, type=rule.type, value=reading.value, unavailable=None)
 
 
 def _worker(controller: Controller, group: Group, worker: Worker) -> WorkerStatus:

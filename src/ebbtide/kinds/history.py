@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Protocol, runtime_checkable
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.history import RETENTION, Journal, Page, Second
@@ -36,10 +35,3 @@ class History:
 
     def _oldest(self) -> int:
         return int(self._clock.wall()) - RETENTION
-
-
-@runtime_checkable
-class Recording(Protocol):
-    """A `Kind` that sees each piece of work arrive and end."""
-
-    history: History

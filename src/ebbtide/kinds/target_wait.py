@@ -64,3 +64,8 @@ class WaitSettings(KindSettings):
         if self.target_wait is None:
             return None
         return Goal(self.target_wait, self.on_time, self.slots(profile))
+
+
+def goal_for_page(goal: Goal | None) -> dict[str, float]:
+    """What `learnt` in the page's waits.js reads."""
+    return {"target_wait": goal.wait, "on_time": goal.on_time} if goal else {}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from ebbtide.model.history import Page
 from ebbtide.model.profile import Profile
 from ebbtide.model.worker import Instance
 
@@ -33,6 +34,25 @@ class Dismissing(Protocol):
 
     def dismiss(self, group: str, worker: str) -> None:
         """The worker has been ordered to stop. Repeated until it does."""
+
+
+class HistoryReader(Protocol):
+    async def read(self, since: float) -> Page: ...
+
+
+@runtime_checkable
+class Recording(Protocol):
+    """For a `Kind` that sees each piece of work arrive and end, which `ebbtide export` prints."""
+
+    @property
+    def history(self) -> HistoryReader: ...
+
+
+@runtime_checkable
+class Locating(Protocol):
+    """For a `Kind` that knows where its workers are."""
+
+    def zone_of(self, worker: Instance) -> str | None: ...
 
 
 @runtime_checkable

@@ -203,6 +203,8 @@ class BackendSettings(Settings):
     """The keys of a pool that its backend owns."""
 
     needs: ClassVar[Extra | None] = None
+    imports: ClassVar[tuple[str, ...]] = ()
+    """The modules that `open` imports. A follower loads them early, to take over sooner."""
     on_this_machine: ClassVar[bool] = False
     """No controller elsewhere could take over its workers."""
     portable: ClassVar[frozenset[str]] = frozenset()

@@ -3,18 +3,19 @@
 A kind registers its `KindSettings` class in the entry point group `ebbtide.kinds`.
 """
 
-from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol
+
+from typing_extensions import TypeVar
 
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.clock import Clock
 from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
 from ebbtide.model.history import Journal
-from ebbtide.model.plugins import Extra
+from ebbtide.model.plugins import Extra, Registry
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading
@@ -45,7 +46,7 @@ class Outlook(Enum):
 class Kind(Protocol):
     """One for each pool. Whatever the loop asks is answered from memory."""
 
-    async def configure(self, spec: "PoolSpec") -> None:
+    async def configure(self, spec: "PoolSpec[Any]") -> None:
         """Called before anything else, and again when the pool's settings change."""
 
     def groups(self) -> Mapping[str, GroupSpec]:
@@ -117,6 +118,8 @@ class KindContext:
 class KindSettings(PoolSettings):
     """A pool's keys: the common ones, and those that its kind adds."""
 
+    plugin: ClassVar[str | None] = None
+    """A subclass of `api.plugin.KindPlugin`, as MODULE:CLASS. Checking a file never imports it."""
     needs: ClassVar[Extra | None] = None
     measures: ClassVar[tuple[str, ...]] = ()
     """The names of the figures from which `planned_demand` works."""
@@ -124,8 +127,9 @@ class KindSettings(PoolSettings):
     """Whether its work may name any of the file's profiles."""
 
     @classmethod
-    @abstractmethod
-    def open(cls, context: KindContext) -> Kind: ...
+    def open(cls, context: KindContext) -> Kind:
+        """Makes the `Kind` of one pool, for a kind that has no `plugin`."""
+        raise NotImplementedError(f"{cls.__name__} must define open(), or name a plugin")
 
     def check(self, rules: Sequence[Rule]) -> None:
         """Raises `SettingError` for a rule that would have no effect."""
@@ -170,14 +174,18 @@ class KindSettings(PoolSettings):
         )
 
 
+KINDS = Registry("ebbtide.kinds", KindSettings)
+S_co = TypeVar("S_co", bound=KindSettings, default=KindSettings, covariant=True)
+
+
 @dataclass(frozen=True, slots=True)
-class PoolSpec:
+class PoolSpec(Generic[S_co]):
     """A pool as the file describes it, checked and complete."""
 
     name: str
     kind: str
     backend: str
-    settings: KindSettings
+    settings: S_co
     backend_settings: BackendSettings
     template: Template
     rules: tuple[SignalRule, ...] = ()

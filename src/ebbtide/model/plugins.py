@@ -1,6 +1,7 @@
 """Finding signals, kinds and backends. The built-in ones come through the same door."""
 
 import importlib
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Generic, NamedTuple, TypeVar
@@ -50,3 +51,11 @@ class Registry(Generic[T]):
                 raise EbbtideError(f"plugin {name!r} must be a subclass of {self._base.__name__}")
             self._loaded[name] = plugin
         return self._loaded[name]
+
+    def working(self) -> Iterator[tuple[str, type[T]]]:
+        """Imports them all. A broken one is an error only in a file that names it."""
+        for name in self.names():
+            try:
+                yield name, self.load(name)
+            except EbbtideError:
+                continue

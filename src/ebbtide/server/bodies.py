@@ -1,17 +1,15 @@
 """Reading and checking what a request sent."""
 
 import asyncio
-import contextlib
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from aiohttp import web
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from ebbtide.api.routes import checking
 from ebbtide.model.errors import BadInput
-from ebbtide.model.settings import keys_at
-from ebbtide.model.text import quoted, suggest
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -19,7 +17,6 @@ M = TypeVar("M", bound=BaseModel)
 _QUICK_BODY = 64 * 1024
 MAX_VALUES = 500_000
 """Each takes up to a hundred times as much memory as it does in the body, and holds the GIL."""
-_MOST_MISTAKES = 1000
 PATIENCE = 30.0
 """For each MiB of a body."""
 
@@ -99,21 +96,3 @@ def _has_too_many_values(body: bytes) -> bool:
     if body.count(b'"') > 4 * MAX_VALUES:  # A key's two, and a value's.
         return True
     return count(b"".join(body.split(b'"')[::2])) > MAX_VALUES
-
-
-@contextlib.contextmanager
-def checking(model: type[BaseModel]) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        if (count := error.error_count()) > _MOST_MISTAKES:  # They can only be listed all at once.
-            raise BadInput(f"the body has {count} mistakes; send a part to see the first") from None
-        first = error.errors(include_input=False)[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] == "extra_forbidden":
-            advice = suggest(str(first["loc"][-1]), keys_at(model, first["loc"][:-1]))
-            raise BadInput(f"unknown key {quoted(key)}; {advice}") from None
-        below = getattr(first.get("ctx", {}).get("error"), "path", ())
-        key = ".".join(map(str, (*first["loc"], *below)))
-        cause = first["msg"].removeprefix("Value error, ")
-        raise BadInput(f"{key or 'the body'}: {cause[:1].lower()}{cause[1:]}") from None

@@ -1,19 +1,19 @@
-"""The route of events. It is not in the table, since others than the administrator may use it."""
+"""The route of events. It reads the body itself, which comes in many formats."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
 
+from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.routes import Reply, Routes
 from ebbtide.control.controller import Controller
-from ebbtide.control.status import Reply
 from ebbtide.model.errors import NotReady
 from ebbtide.server import bodies, payloads, replies
-from ebbtide.server.senders import Sender
+from ebbtide.server.senders import as_sender
 
 PATH = "/v1/events/{name}"
 
-Answer = Callable[[Controller, web.Request, Sender], Awaitable[web.Response]]
+routes = Routes[Controller]()
 
 
 class Pushed(Reply):
@@ -23,8 +23,10 @@ class Pushed(Reply):
     """How many of the request's events had been counted before."""
 
 
-async def receive(controller: Controller, request: web.Request, sender: Sender) -> web.Response:
+@routes.add_raw("POST", PATH, needs=Permission.PUSH_EVENT)
+async def receive(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
     """Sets the reading of the event rules with this name, or adds to it."""
+    sender = await as_sender(controller, request, caller)
     name = request.match_info["name"]
     changes = await bodies.off_loop_if_large(
         len(sender.body), partial(payloads.changes, sender, request.headers)
@@ -36,8 +38,10 @@ async def receive(controller: Controller, request: web.Request, sender: Sender) 
     return replies.success(Pushed(name=name, value=value, duplicates=duplicates))
 
 
-async def consent(controller: Controller, request: web.Request, sender: Sender) -> web.Response:
+@routes.add_raw("OPTIONS", PATH, needs=Permission.PUSH_EVENT)
+async def consent(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
     """The handshake by which a sender of CloudEvents asks whether it is welcome."""
+    sender = await as_sender(controller, request, caller)
     if not sender.rules:
         await controller.events.deliver(request.match_info["name"], [])  # It may be unknown.
     welcome = {"WebHook-Allowed-Origin": "*", "WebHook-Allowed-Rate": "*"}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -11,11 +12,13 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ebbtide._transport import trusting
+from ebbtide.api.callers import Permission
+from ebbtide.api.metrics import CONTENT_TYPE, render
 from ebbtide.model.address import Address
 from ebbtide.model.errors import describe
 from ebbtide.server import bodies, connections, metrics, replies
+from ebbtide.server.api import table
 from ebbtide.server.leading import in_doubt, not_attempted
-from ebbtide.server.routes import ROUTES
 
 PATIENCE = 10.0
 """A request waits this long for a leader, which is as long as a takeover may take."""
@@ -25,7 +28,6 @@ _SMALL_BODY = 64 * 1024
 """A larger one is streamed, since only the leader can say whether the sender may send it."""
 _FORWARDED = "Ebbtide-Forwarded"
 _RETRY_INTERVAL = 0.05
-_OF_WORKERS = tuple({each.path.partition("{")[0] for each in ROUTES if each.for_workers})
 _OF_ONE_HOP = frozenset(
     ("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect")
 )
@@ -64,7 +66,7 @@ class _Link:
     async def send(
         self, method: str, path: str, headers: CIMultiDict[str], body: Any = None
     ) -> web.Response:
-        session = self._kept if path.startswith(_OF_WORKERS) else self._fresh
+        session = self._kept if path.startswith(_workers_paths()) else self._fresh
         options = {"headers": headers, "data": body, "allow_redirects": False, **self._options}
         async with session.request(method, self._url(path), **options) as reply:
             content = await reply.read()
@@ -143,8 +145,8 @@ class Forwarder:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         """Not the leader's, which would then be counted twice."""
-        body = metrics.render(metrics.standing(self.leads, store_ok=not self._trouble()))
-        response = web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
+        body = render(metrics.standing(self.leads, store_ok=not self._trouble()))
+        response = web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
         response.force_close()  # Or a scraper would stay here once this controller leads.
         return response
 
@@ -171,7 +173,9 @@ class Forwarder:
         self, request: web.Request, headers: CIMultiDict[str], body: Any
     ) -> web.StreamResponse:
         now = asyncio.get_running_loop().time
-        deadline = now() + (_WORKERS_PATIENCE if request.path.startswith(_OF_WORKERS) else PATIENCE)
+        deadline = now() + (
+            _WORKERS_PATIENCE if request.path.startswith(_workers_paths()) else PATIENCE
+        )
         cause = "one is being elected"
         while request.transport and now() < deadline:
             if link := self._link:
@@ -206,6 +210,11 @@ class Forwarder:
             link.tasks.discard(task)
             task.cancel()
         return in_doubt("it did not answer") if task.cancelled() else task.result()
+
+
+@cache
+def _workers_paths() -> tuple[str, ...]:
+    return tuple({each.path.partition("{")[0] for each in table() if each.needs is Permission.WORK})
 
 
 def _session(*, force_close: bool) -> aiohttp.ClientSession:

@@ -1,12 +1,15 @@
-"""What a leader's API does about the end of its term."""
-
-from collections.abc import Callable
+"""A leader's health checks, and what its API does about the end of its term."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.routes import Routes
+from ebbtide.control.controller import Controller
 from ebbtide.model.leadership import Deposed, Term
 from ebbtide.server import replies
+
+routes = Routes[Controller]()
 
 
 def not_attempted(cause: str) -> web.Response:
@@ -20,16 +23,22 @@ def in_doubt(cause: str) -> web.Response:
     return replies.closing(replies.failure(502, error))
 
 
-def guard(
-    application: web.Application, term: Term | None, store_fails: Callable[[], bool] = bool
-) -> None:
-    """A controller that wakes from a pause must not answer from what it remembers."""
+@routes.add_raw("GET", "/healthz", needs=Permission.PUBLIC)
+async def _alive(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
+    return await replies.healthy(request)
 
-    async def ready(request: web.Request) -> web.Response:
-        # The route is open to anyone, so it does not quote the store's error.
-        if store_fails() or (term and term.has_lapsed):
-            return replies.failure(503, "the store takes no writes; 'ebbtide status' says why")
-        return await replies.healthy(request)
+
+@routes.add_raw("GET", "/readyz", needs=Permission.PUBLIC)
+async def _ready(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
+    # The route is open to anyone, so it does not quote the store's error.
+    term = controller.term
+    if controller.context.store.database.failure is not None or (term and term.has_lapsed):
+        return replies.failure(503, "the store takes no writes; 'ebbtide status' says why")
+    return await replies.healthy(request)
+
+
+def guard(application: web.Application, term: Term | None) -> None:
+    """A controller that wakes from a pause must not answer from what it remembers."""
 
     @web.middleware
     async def while_leading(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -41,4 +50,3 @@ def guard(
         return in_doubt(str(Deposed())) if term.is_over and response.status == 503 else response
 
     application.middlewares.insert(0, while_leading)
-    application.router.add_get("/readyz", ready)

@@ -1,28 +1,23 @@
 """The Prometheus metrics. They are worked out when asked for, so they cost nothing in between."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.registry import Collector
 
+from ebbtide.api.metrics import gauge
 from ebbtide.control.controller import Controller
-from ebbtide.kinds.jobs import gauges
-from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.leadership import Term
 from ebbtide.model.reading import Value
 from ebbtide.model.worker import WorkerState
 
-CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _LIVE = (WorkerState.STARTING, WorkerState.READY, WorkerState.DRAINING)
 
 
 async def gather(controller: Controller) -> list[Metric]:
-    file_ok = _gauge("file_ok", "0 while the file is broken, or a pool in it cannot open.")
+    file_ok = gauge("file_ok", "0 while the file is broken, or a pool in it cannot open.")
     file_ok.add_metric([], not (controller.file_problem or controller.pool_set.failures))
     term, store_ok = controller.term, controller.context.store.database.failure is None
-    jobs = gauges.gather(controller.context.shared.find(JobQueue))
     return [
         file_ok,
         *standing(True, store_ok=store_ok and not (term and term.has_lapsed)),
@@ -32,44 +27,32 @@ async def gather(controller: Controller) -> list[Metric]:
         _losses(controller),
         *_budget(controller),
         *await _kinds(controller),
-        *jobs,
+        *(metric for plugin in controller.kinds.all for metric in plugin.metrics()),
     ]
 
 
 def standing(leads: bool, *, store_ok: bool) -> list[Metric]:
     """All that a follower reports."""
-    leader = _gauge("leader", "1 on the controller that leads, and 0 on a follower.")
+    leader = gauge("leader", "1 on the controller that leads, and 0 on a follower.")
     leader.add_metric([], leads)
-    store = _gauge("store_ok", "0 while the store fails.")
+    store = gauge("store_ok", "0 while the store fails.")
     store.add_metric([], store_ok)
     return [leader, store]
 
 
-def render(metrics: Sequence[Metric]) -> bytes:
-    class Gathered(Collector):
-        def collect(self) -> Iterable[Metric]:
-            return metrics
-
-    return generate_latest(Gathered())
-
-
-def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"ebbtide_{name}", meaning, labels=labels)
-
-
 def _term(term: Term) -> list[Metric]:
-    epoch = _gauge("leader_epoch", "Rises with each takeover.")
+    epoch = gauge("leader_epoch", "Rises with each takeover.")
     epoch.add_metric([], term.epoch)
-    followers = _gauge("followers", "The controllers that are ready to take over.")
+    followers = gauge("followers", "The controllers that are ready to take over.")
     followers.add_metric([], len(term.followers))
     return [epoch, followers]
 
 
 async def _pools(controller: Controller) -> list[Metric]:
-    maximum = _gauge("max_replicas", "The maximum, as cron rules set it at present.", "pool")
-    paused = _gauge("paused", "1 while an operator has fixed the count.", "pool")
-    value = _gauge("rule_value", "A rule's reading. Absent while unavailable.", "pool", "rule")
-    available = _gauge("rule_available", "0 while a rule cannot be read.", "pool", "rule")
+    maximum = gauge("max_replicas", "The maximum, as cron rules set it at present.", "pool")
+    paused = gauge("paused", "1 while an operator has fixed the count.", "pool")
+    value = gauge("rule_value", "A rule's reading. Absent while unavailable.", "pool", "rule")
+    available = gauge("rule_available", "0 while a rule cannot be read.", "pool", "rule")
     async for pool in controller.in_turns():
         name = pool.spec.name
         maximum.add_metric([name], pool.bounds().maximum)
@@ -83,10 +66,10 @@ async def _pools(controller: Controller) -> list[Metric]:
 
 async def _groups(controller: Controller) -> list[Metric]:
     labels = ("pool", "group")
-    wanted = _gauge("wanted_replicas", "The largest proposal, before any limit.", *labels)
-    desired = _gauge("desired_replicas", "The count that was decided.", *labels)
-    workers = _gauge("workers", "Workers by state.", *labels, "state")
-    held = _gauge("held_workers", "Workers that have a hold.", *labels)
+    wanted = gauge("wanted_replicas", "The largest proposal, before any limit.", *labels)
+    desired = gauge("desired_replicas", "The count that was decided.", *labels)
+    workers = gauge("workers", "Workers by state.", *labels, "state")
+    held = gauge("held_workers", "Workers that have a hold.", *labels)
     ended = CounterMetricFamily(
         "ebbtide_workers_ended", "Workers that stopped or failed.", labels=(*labels, "state")
     )
@@ -114,8 +97,8 @@ def _losses(controller: Controller) -> Metric:
 
 
 def _budget(controller: Controller) -> list[Metric]:
-    capacity = _gauge("budget_capacity", "The budget. Memory is in mebibytes.", "resource")
-    used = _gauge("budget_used", "What the workers have of it.", "resource")
+    capacity = gauge("budget_capacity", "The budget. Memory is in mebibytes.", "resource")
+    used = gauge("budget_used", "What the workers have of it.", "resource")
     budget = controller.context.allocator
     for name, limit in budget.capacity.items():
         capacity.add_metric([name], float(limit))
@@ -128,6 +111,6 @@ async def _kinds(controller: Controller) -> list[Metric]:
     async for pool in controller.in_turns():
         for key, value in pool.kind.report().details.items():
             if isinstance(value, int | float):
-                family = _gauge(f"{pool.spec.kind}_{key}", f"The pool's {key}.", "pool")
+                family = gauge(f"{pool.spec.kind}_{key}", f"The pool's {key}.", "pool")
                 families.setdefault(family.name, family).add_metric([pool.spec.name], value)
     return list(families.values())

@@ -1,17 +1,17 @@
 """The OpenAPI document."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
-from ebbtide.control.status import Reply
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import JsonRoute, Reply, Route
 from ebbtide.server import events
 from ebbtide.server.payloads import BATCH, STRUCTURED, Push
-from ebbtide.server.routes import ROUTES, Route
 
 _REFERENCE = "#/components/schemas/{model}"
 _MODE: JsonSchemaMode = "validation"
@@ -29,8 +29,9 @@ class _Generator(GenerateJsonSchema):
         return super().encode_default(dict(dft) if isinstance(dft, Mapping) else dft)
 
 
-def document() -> dict[str, Any]:
-    of_routes = [model for route in ROUTES for model in (route.input, route.reply)]
+def document(table: Iterable[Route]) -> dict[str, Any]:
+    routes = [route for route in table if isinstance(route, JsonRoute)]
+    of_routes = [model for route in routes for model in (route.input, route.reply)]
     models: dict[type[BaseModel], None] = dict.fromkeys([*of_routes, Push, events.Pushed, Failure])
     # Models of two kinds may share a name, and then get longer ones.
     refs, schemas = models_json_schema(
@@ -38,7 +39,7 @@ def document() -> dict[str, Any]:
     )
     contents = {model: {"application/json": {"schema": refs[model, _MODE]}} for model in models}
     paths: dict[str, dict[str, Any]] = {events.PATH: _event_operations(contents)}
-    for route in ROUTES:
+    for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, contents)
     return {
         "openapi": "3.1.0",
@@ -60,12 +61,13 @@ def document() -> dict[str, Any]:
     }
 
 
-def _operation(route: Route, contents: Mapping[Any, object]) -> dict[str, Any]:
+def _operation(route: JsonRoute, contents: Mapping[Any, object]) -> dict[str, Any]:
     parameters = _path_parameters(route.path)
+    scheme = "worker" if route.needs is Permission.WORK else "administrator"
     operation: dict[str, Any] = {
-        "operationId": route.handler.__name__,
-        "summary": route.handler.__doc__,
-        "security": [{"worker" if route.for_workers else "administrator": []}],
+        "operationId": route.name,
+        "summary": route.summary,
+        "security": [] if route.needs is Permission.PUBLIC else [{scheme: []}],
         "parameters": parameters,
         "responses": {
             "200": {"description": "Success.", "content": contents[route.reply]},

@@ -11,12 +11,12 @@ from urllib.parse import unquote
 from aiohttp import web
 from pydantic import Field, model_validator
 
+from ebbtide.api.routes import Input, checking
 from ebbtide.control.events import Change
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.text import quoted
 from ebbtide.server import bodies
-from ebbtide.server.routes.table import Input
-from ebbtide.server.senders import Sender
+from ebbtide.server.senders import EventSender
 from ebbtide.signals.replies import JsonPath
 
 STRUCTURED = "application/cloudevents+json"
@@ -46,7 +46,7 @@ def receipt(*identity: str) -> str:
     return hashlib.blake2b(json.dumps(identity).encode(), digest_size=16).hexdigest()
 
 
-def changes(sender: Sender, headers: Mapping[str, str]) -> list[Change]:
+def changes(sender: EventSender, headers: Mapping[str, str]) -> list[Change]:
     counter = _Counter(sender)
     media_type = headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if media_type == BATCH:
@@ -70,7 +70,7 @@ def changes(sender: Sender, headers: Mapping[str, str]) -> list[Change]:
 class _Counter:
     """Finds a payload's amount, as the first of the sender's rules that has a say wants it."""
 
-    def __init__(self, sender: Sender) -> None:
+    def __init__(self, sender: EventSender) -> None:
         rule = next((each for each in sender.rules if each.value or each.add is not None), None)
         wanted = (rule.value or rule.add) if rule else None
         self.is_configured = wanted is not None
@@ -90,7 +90,7 @@ class _Counter:
 
     def count(self, payload: Any, identity: str | None = None) -> Change:
         if self._amount is None and _is_push(payload):
-            with bodies.checking(Push):
+            with checking(Push):
                 return Push.model_validate(payload).change(identity)
         if not isinstance(self._amount, JsonPath):
             return Change(1.0 if self._amount is None else self._amount, True, identity)

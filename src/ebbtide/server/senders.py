@@ -1,53 +1,63 @@
-"""Who may push an event: the administrator, or whoever has a credential of one of its rules."""
+"""Recognising a caller who has a credential of one of an event's rules."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from aiohttp import web
 
+from ebbtide.api.callers import Anonymous, Caller, Permission
+from ebbtide.api.routes import MAX_BODY
 from ebbtide.control.controller import Controller
 from ebbtide.model import webhooks
 from ebbtide.model.credentials import Reference
 from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.server import bodies, connections
-from ebbtide.server.routes.table import MAX_BODY
 from ebbtide.signals.event import EventRule, checked_secrets
 
 
-class Sender(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class EventSender(Caller):
+    permissions = frozenset({Permission.PUSH_EVENT})
+
     rules: Sequence[EventRule]
-    """Those whose credential it has."""
+    """The rules whose credential it has."""
     body: bytes
+    """Read early, since a signature covers it."""
     signed: str | None = None
     """The identity of a signed delivery."""
 
 
-async def admit(
-    controller: Controller,
-    request: web.Request,
-    require_administrator: Callable[[], Awaitable[None]],
-) -> Sender:
+async def identify(
+    controller: Controller, request: web.Request, otherwise: Callable[[], Awaitable[Caller]]
+) -> Caller:
     """A refusal is the same whether or not the event exists."""
-    named = controller.rules_named(request.match_info["name"])
-    rules = [rule for rule in named if isinstance(rule, EventRule)]
-    check = _Check(controller, request, rules)
-    if sender := await check.sender():
+    check = _Check(controller, request, _rules(controller, request))
+    caller = await check.sender() or await otherwise()
+    if not isinstance(caller, Anonymous):
+        return caller
+    # A Secret may have changed since it was last fetched.
+    if sender := await check.sender(suspect=True):
         return sender
-    try:
-        await require_administrator()
-    except web.HTTPUnauthorized:
-        # A Secret may have changed since it was last fetched.
-        if sender := await check.sender(suspect=True):
-            return sender
-        if check.is_in_doubt:
-            raise NotReady("the event's credentials cannot be read at the moment") from None
-        if webhooks.is_signed(request.headers):
-            raise web.HTTPUnauthorized(text="the signature is not valid for this event") from None
-        if "access_token" in request.query:
-            raise web.HTTPUnauthorized(text="access_token is not this event's token") from None
-        raise
-    return Sender(rules, await check.body())
+    if check.is_in_doubt:
+        raise NotReady("the event's credentials cannot be read at the moment")
+    if webhooks.is_signed(request.headers):
+        return Anonymous("the signature is not valid for this event")
+    if "access_token" in request.query:
+        return Anonymous("access_token is not this event's token")
+    return caller
+
+
+async def as_sender(controller: Controller, request: web.Request, caller: Caller) -> EventSender:
+    """A caller who may push any event speaks for all of this one's rules."""
+    if isinstance(caller, EventSender):
+        return caller
+    return EventSender(_rules(controller, request), await bodies.read(request, MAX_BODY))
+
+
+def _rules(controller: Controller, request: web.Request) -> list[EventRule]:
+    named = controller.rules_named(request.match_info["name"])
+    return [rule for rule in named if isinstance(rule, EventRule)]
 
 
 class _Check:
@@ -63,7 +73,7 @@ class _Check:
         self._rules = rules
         self._body: bytes | None = None
 
-    async def sender(self, *, suspect: bool = False) -> Sender | None:
+    async def sender(self, *, suspect: bool = False) -> EventSender | None:
         request, self.is_in_doubt = self._request, False
         token = connections.bearer_token(request) or request.query.get("access_token", "")
         # A signature first: with it, a replay is known as one even if it also has the token.
@@ -74,11 +84,11 @@ class _Check:
                 now = self._context.clock.wall()
                 verify = partial(webhooks.verify, secrets, request.headers, body, now)
                 if secrets and (identity := await bodies.off_loop_if_large(len(body), verify)):
-                    return Sender([rule], body, identity)
+                    return EventSender([rule], body, identity)
         for rule in self._rules if token else ():
             if any(webhooks.same(token, each) for each in await self._secrets(rule.token, suspect)):
                 connections.trust(request)
-                return Sender([rule], await self.body())
+                return EventSender([rule], await self.body())
         return None
 
     async def body(self) -> bytes:

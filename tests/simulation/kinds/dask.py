@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from collections import Counter
 
+from ebbtide.kinds.dask.controller_plugin import hear_dask, instruct_dask
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, LONG_POLL, Known, Load, Report, Usage, encode
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
 from ebbtide.scaling.holds import GRACE_PERIOD
-from ebbtide.server.routes.dask import hear_dask, instruct_dask
 from tests.simulation.host import ask
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Worker
 

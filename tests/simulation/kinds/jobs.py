@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from ebbtide.kinds.jobs.messages import Report, Result, Running
 from ebbtide.kinds.jobs.outcomes import MAX_LOSSES
+from ebbtide.kinds.jobs.plugin import JobsPlugin
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.job import Definition, DefinitionId, NewJob
-from ebbtide.server.routes.jobs import attend_evaluator
 from tests.simulation.host import ask, request
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker
@@ -78,7 +78,7 @@ class _Evaluator(Worker):
 
     async def _ask(self, report):
         with contextlib.suppress(EbbtideError):
-            return await ask(self, attend_evaluator, report, timeout=TIMEOUT)
+            return await ask(self, JobsPlugin.attend_evaluator, report, timeout=TIMEOUT)
 
     def _follow(self, report, reply):
         for result in report.results:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ebbtide.kinds.service.kind import FORGET_AFTER
 from ebbtide.kinds.service.messages import Report
+from ebbtide.kinds.service.plugin import HEARTBEAT
 from ebbtide.scaling.holds import GRACE_PERIOD
-from ebbtide.server.proxies import HEARTBEAT
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker
 from tests.simulation.schedule import CONCURRENCY
@@ -53,7 +53,7 @@ class _Server(Worker):
 
 
 class _Connection:
-    """A WebSocket: in order, until it breaks. Its far end does as `server.proxies.attend` does."""
+    """A WebSocket: in order, until it breaks. Its far end does as `service.plugin.connect` does."""
 
     def __init__(self, proxy, host, service):
         self.is_open = True

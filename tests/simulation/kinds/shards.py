@@ -6,9 +6,9 @@ import math
 from collections import Counter
 
 from ebbtide.kinds.shards.messages import Progress
+from ebbtide.kinds.shards.routes import get_assignment
 from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.model.errors import EbbtideError
-from ebbtide.server.routes.tenants import get_assignment
 from tests.simulation.host import ask, request
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker

@@ -86,6 +86,7 @@ class Keda(Settings):
 
 
 class KedaSettings(KubernetesSettings):
+    imports = ("ebbtide.backends.keda.backend",)
     portable: ClassVar[frozenset[str]] = KubernetesSettings.portable | {"keda"}
 
     keda: Keda = Field(default_factory=Keda)

@@ -75,6 +75,7 @@ def _pod_template(value: Any) -> Any:
 
 
 class KubernetesSettings(BackendSettings):
+    imports = ("ebbtide.backends.kubernetes.backend",)
     portable: ClassVar[frozenset[str]] = frozenset(
         {"context", "namespace", "shape", "pod_template", "ebbtide_image"}
     )

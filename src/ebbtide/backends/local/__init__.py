@@ -6,6 +6,7 @@ from ebbtide.model.template import Template
 
 
 class LocalSettings(BackendSettings):
+    imports = ("ebbtide.backends.local.backend",)
     on_this_machine = True
 
     @classmethod

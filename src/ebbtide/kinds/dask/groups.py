@@ -15,8 +15,7 @@ _RESERVED = (DEFAULT_GROUP, SCHEDULER_GROUP)
 class Groups:
     """Those of the file, and one for each other lane that is in use."""
 
-    def __init__(self, spec: PoolSpec, in_use: Iterable[str]) -> None:
-        assert isinstance(spec.settings, DaskSettings)
+    def __init__(self, spec: PoolSpec[DaskSettings], in_use: Iterable[str]) -> None:
         self.settings = spec.settings
         self.named = dict(spec.profiles)
         self.default = spec.template.profile or self.named.get(DEFAULT_GROUP) or Profile()

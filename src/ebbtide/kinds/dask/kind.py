@@ -18,7 +18,7 @@ from ebbtide.kinds.dask.messages import (
     Usage,
 )
 from ebbtide.kinds.dask.processes import Processes
-from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
 from ebbtide.kinds.dask.starts import Starts
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import NotReady
@@ -34,7 +34,7 @@ _RECHECK = 0.5
 class Dask:
     def __init__(self, context: KindContext) -> None:
         self._context = context
-        self._spec: PoolSpec
+        self._spec: PoolSpec[DaskSettings]
         self._groups: Groups
         self._authority: Authority
         self._starts = Starts({})
@@ -46,7 +46,7 @@ class Dask:
         self._news = Broadcast()
         self._waker = Waker(context.clock, self._instruct)
 
-    async def configure(self, spec: PoolSpec) -> None:
+    async def configure(self, spec: PoolSpec[DaskSettings]) -> None:
         if not hasattr(self, "_spec"):
             await self._load()
         self._spec, self._groups = spec, Groups(spec, self._in_use)

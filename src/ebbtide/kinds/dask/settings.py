@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 from pydantic import AfterValidator
 
 from ebbtide.model.decision import Demand
-from ebbtide.model.kind import Kind, KindContext, KindSettings
+from ebbtide.model.kind import KindSettings
 from ebbtide.model.plugins import Extra
 from ebbtide.model.pool import Image
 from ebbtide.model.probe import ReadinessProbe
@@ -48,6 +48,7 @@ class GroupSettings(Settings):
 class DaskSettings(KindSettings):
     # That module imports both Dask and cryptography.
     needs: ClassVar[Extra | None] = Extra("ebbtide.kinds.dask.link", "dask")
+    plugin: ClassVar[str | None] = "ebbtide.kinds.dask.controller_plugin:DaskPlugin"
     measures: ClassVar[tuple[str, ...]] = ("tasks",)
     chooses_profiles: ClassVar[bool] = True
 
@@ -63,13 +64,6 @@ class DaskSettings(KindSettings):
     """Tasks fail if their profile has no worker, and one has been starting for this long."""
     scheduler_profile: Name | None = None
     """The profile whose cores and memory the scheduler's pod asks for."""
-
-    @classmethod
-    def open(cls, context: KindContext) -> Kind:
-        # Not at the top: checking a file needs none of it.
-        from ebbtide.kinds.dask.kind import Dask
-
-        return Dask(context)
 
     def check_profiles(self, names: Collection[str]) -> None:
         for name in self.profiles:

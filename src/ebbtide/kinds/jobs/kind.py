@@ -20,14 +20,15 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.text import listing, plural
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
-from ebbtide.scaling.waiting import Backlog
+from ebbtide.scaling.waiting import Backlog, Goal
 
 _NEWS_INTERVAL = 0.08
 """The loop is woken no more often than this, however short the jobs are."""
 
 
 class Jobs:
-    def __init__(self, context: KindContext) -> None:
+    def __init__(self, context: KindContext, queue: JobQueue) -> None:
+        self.goal: Goal | None = None
         journal = context.records
         self.history = History(journal, context.clock)
         self._learning = Learning(journal, context.clock, "jobs")
@@ -37,7 +38,7 @@ class Jobs:
         self._unheard: dict[str, Worker] = {}
         """By uid, the workers that are ready, but have yet to ask for a job."""
         self._context = context
-        self._queue = context.shared.find(JobQueue)
+        self._queue = queue
         self._router = self._queue.router
         self._offer: Offer | None = None
         self._pool = ""
@@ -46,12 +47,11 @@ class Jobs:
         self._news: dict[str, None] = {}
         self._waker = Waker(context.clock, self._tell)
 
-    async def configure(self, spec: PoolSpec) -> None:
+    async def configure(self, spec: PoolSpec[JobsSettings]) -> None:
         settings = spec.settings
-        assert isinstance(settings, JobsSettings)
         if goal := settings.goal(spec.template.profile):
             await self._learning.load(goal)
-        self._pool = spec.name
+        self._pool, self.goal = spec.name, goal
         self._offer = Offer(spec.name, settings, spec.template.profile, spec.profiles)
         lasting = {DEFAULT_GROUP: GroupSpec(spec.template, settings.max_replicas_per_group)}
         if settings.is_per_definition:

@@ -15,6 +15,7 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.job import UNFINISHED, DefinitionId, NewJob, Project, Stage
 from ebbtide.model.profile import Profile
+from ebbtide.model.secrets import Redactor
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.waker import Waker
 from ebbtide.store.database import Database
@@ -29,8 +30,11 @@ _LONGEST_SLEEP = 60.0
 
 
 class JobQueue:
-    def __init__(self, database: Database, clock: Clock) -> None:
+    """Owns the jobs' ledger, routing and dispatch, and the timers for delays and pruning."""
+
+    def __init__(self, database: Database, clock: Clock, redact: Redactor) -> None:
         self.clock = clock
+        self.redact = redact
         self.ledger = Ledger(database, clock, self._hear)
         self.router = Router(self.ledger)
         self.dispatch = Dispatch(self.ledger, self.router, clock)

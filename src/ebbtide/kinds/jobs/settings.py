@@ -14,7 +14,6 @@ from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import BadInput
 from ebbtide.model.job import Application, DefinitionId, application_name
-from ebbtide.model.kind import Kind, KindContext
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import SettingError
@@ -33,6 +32,7 @@ _NOT_PER_DEFINITION = "needs mode deployment or statefulset; set that, or remove
 
 
 class JobsSettings(WaitSettings):
+    plugin: ClassVar[str | None] = "ebbtide.kinds.jobs.plugin:JobsPlugin"
     measures: ClassVar[tuple[str, ...]] = ("jobs", "service_time")
     chooses_profiles: ClassVar[bool] = True
 
@@ -66,13 +66,6 @@ class JobsSettings(WaitSettings):
     @property
     def is_per_definition(self) -> bool:
         return self.mode == "job"
-
-    @classmethod
-    def open(cls, context: KindContext) -> Kind:
-        # Not at the top: checking a file needs none of it.
-        from ebbtide.kinds.jobs.kind import Jobs
-
-        return Jobs(context)
 
     def check(self, rules: Sequence[Rule]) -> None:
         for index, rule in enumerate(rules if self.is_per_definition else ()):

@@ -21,7 +21,7 @@ from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, Pool
 from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
-from ebbtide.scaling.waiting import Backlog
+from ebbtide.scaling.waiting import Backlog, Goal
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ class Service:
     def __init__(self, context: KindContext) -> None:
         self.closed: list[Callable[[], None]] = []
         """Called when the pool is gone."""
+        self.goal: Goal | None = None
         journal = context.records
         self.history = History(journal, context.clock)
         self._learning = Learning(journal, context.clock, "requests")
@@ -59,12 +60,11 @@ class Service:
         self._built_in: PoolProxy | None = None
         self._waker = Waker(context.clock, self._assign)
 
-    async def configure(self, spec: PoolSpec) -> None:
-        assert isinstance(spec.settings, ServiceSettings)
+    async def configure(self, spec: PoolSpec[ServiceSettings]) -> None:
         if goal := spec.settings.goal(spec.template.profile):
             await self._learning.load(goal)
         self._learning.follow(DEFAULT_GROUP, goal, spec.template.revision)
-        self._pool, self._settings = spec.name, spec.settings
+        self._pool, self._settings, self.goal = spec.name, spec.settings, goal
         keys = {key: getattr(spec.settings, key) for key in ProxySettings.model_fields}
         self._for_proxies = ProxySettings.model_construct(**keys)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}

@@ -10,7 +10,6 @@ from ebbtide.kinds.service.demand import Load, demand_for
 from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.address import Address
 from ebbtide.model.decision import Demand
-from ebbtide.model.kind import Kind, KindContext
 from ebbtide.model.probe import ReadinessProbe, path_alone
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
@@ -92,6 +91,7 @@ class ProxySettings(Settings):
 
 
 class ServiceSettings(ProxySettings, WaitSettings):
+    plugin: ClassVar[str | None] = "ebbtide.kinds.service.plugin:ServicePlugin"
     measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency", "service_time")
     # Requests can only wait where a worker's slots are limited.
     with_target_wait = WaitSettings.with_target_wait | {"concurrency": 1}
@@ -114,13 +114,6 @@ class ServiceSettings(ProxySettings, WaitSettings):
             limit = f"'queue_timeout', which refuses a request after {duration(self.queue_timeout)}"
             raise SettingError(f"is longer than {limit}; lower it, or raise that", "target_wait")
         return self
-
-    @classmethod
-    def open(cls, context: KindContext) -> Kind:
-        # Not at the top: checking a file needs none of it.
-        from ebbtide.kinds.service.kind import Service
-
-        return Service(context)
 
     def template(self, profile: Profile | None) -> Template:
         probe = self.readiness_probe or ReadinessProbe(tcp=True)

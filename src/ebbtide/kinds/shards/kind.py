@@ -24,7 +24,7 @@ from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import typed
 from ebbtide.model.text import listing, plural
 from ebbtide.model.waker import Waker, earliest
-from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Instance, Worker, WorkerState
 from ebbtide.placement import Availability
 
 log = logging.getLogger(__name__)
@@ -61,9 +61,8 @@ class Shards:
         self._stepped = Broadcast()
         self._waker = Waker(context.clock, self._step)
 
-    async def configure(self, spec: PoolSpec) -> None:
+    async def configure(self, spec: PoolSpec[ShardsSettings]) -> None:
         settings = spec.settings
-        assert isinstance(settings, ShardsSettings)
         if self._settings is None:
             await self._load()  # First, so that no watch is left open if the store fails.
         placement_inputs = PlacementInputs(settings)
@@ -81,6 +80,10 @@ class Shards:
 
     def groups(self) -> Mapping[str, GroupSpec]:
         return self._groups
+
+    def zone_of(self, worker: Instance) -> str | None:
+        node = self.placement_inputs.node_of(worker)
+        return node.zone if node else None
 
     def demand(self, group: str, now: float) -> Demand:
         if self.answer is None or self._failure:

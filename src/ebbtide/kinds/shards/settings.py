@@ -10,7 +10,7 @@ from ebbtide.kinds.shards.tenant import MAX_VREPLICAS, TenantSettings
 from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.model.decision import Demand
 from ebbtide.model.job import Label
-from ebbtide.model.kind import Kind, KindContext, KindSettings
+from ebbtide.model.kind import KindSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Settings
@@ -37,6 +37,7 @@ _ConfigMap = Annotated[
 
 
 class ShardsSettings(KindSettings):
+    plugin: ClassVar[str | None] = "ebbtide.kinds.shards.plugin:ShardsPlugin"
     measures: ClassVar[tuple[str, ...]] = ("vreplicas",)
 
     capacity: PositiveCount
@@ -70,13 +71,6 @@ class ShardsSettings(KindSettings):
 
     def inner_rules(self) -> Mapping[str, Sequence[SignalRule]]:
         return {name: tenant.signals for name, tenant in self.tenants.items()}
-
-    @classmethod
-    def open(cls, context: KindContext) -> Kind:
-        # Not at the top: checking a file needs none of it.
-        from ebbtide.kinds.shards.kind import Shards
-
-        return Shards(context)
 
     def template(self, profile: Profile | None) -> Template:
         update = {"shape": Shape.ORDINAL, "spread": True, "leased": True}

@@ -26,11 +26,6 @@ EVERYTHING = ""
 """In place of a pool's name."""
 _MOST_GROUPS = 24
 """Of one pool, with curves of their own."""
-DETAILS = (
-    *("qps", "in_flight", "waiting", "longest_wait"),
-    *("pending", "ready", "running", "vreplicas"),
-)
-"""Those of a kind's figures that are kept."""
 _NOTHING = Curve()
 
 _Key = tuple[str, ...]
@@ -43,8 +38,10 @@ class Axis(NamedTuple):
 
 
 class Charts:
+    """Owns the curves of every pool, and the timer that samples them."""
+
     def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+        self.controller = controller
         self._clock = controller.context.clock
         self._began_at = int(self._clock.now())
         self._curves: dict[str, dict[_Key, Curve]] = {}
@@ -87,7 +84,7 @@ class Charts:
 
     async def _sample(self) -> None:
         await asyncio.sleep(_INTERVAL)
-        pools, budget = self._controller.pools, self._controller.context.allocator
+        pools, budget = self.controller.pools, self.controller.context.allocator
         names, self._changed = self._changed, set()
         async for name in paced(names, 100):
             if pool := pools.get(name):
@@ -112,8 +109,9 @@ class Charts:
             figures["rule", each.rule.name] = (
                 reading.value if isinstance(reading, Value) else math.nan
             )
+        plugin = self.controller.kinds.plugins.get(pool.spec.kind)
         for key, value in pool.kind.report().details.items():
-            if key in DETAILS and isinstance(value, int | float):
+            if plugin and key in plugin.charted and isinstance(value, int | float):
                 figures["detail", key] = value
         if [group.id.name for group in groups] != [DEFAULT_GROUP]:
             for group in self._with_room(name, groups):

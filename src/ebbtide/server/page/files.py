@@ -2,11 +2,16 @@
 
 import asyncio
 import hashlib
-from functools import cache
+from collections.abc import Mapping
+from functools import cached_property
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
 from aiohttp import web
+
+from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.routes import Routes
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
@@ -30,27 +35,40 @@ class _File(NamedTuple):
     tag: str
 
 
-def add_to(router: web.UrlDispatcher) -> None:
-    router.add_get("/", _serve)
-    router.add_get("/page/{name}", _serve)
+class Files:
+    """Owns the page's files and the kinds' modules.
+
+    All are read at once on first use, so that an upgrade on disk cannot mix two versions.
+    """
+
+    def __init__(self, modules: Mapping[str, Traversable]) -> None:
+        self._modules = {module_name(kind): path for kind, path in modules.items()}
+
+    @cached_property
+    def by_name(self) -> dict[str, _File]:
+        own = {path.name: path for path in files(__package__).joinpath("static").iterdir()}
+        found = {}
+        for name, path in (self._modules | own).items():
+            if (type := _TYPES.get(name.rpartition(".")[2])) and path.is_file():
+                content = path.read_bytes()
+                found[name] = _File(content, type, f'"{hashlib.sha256(content).hexdigest()[:16]}"')
+        return found
 
 
-async def _serve(request: web.Request) -> web.Response:
-    file = (await asyncio.to_thread(_files)).get(request.match_info.get("name", "index.html"))
-    if file is None:
+routes = Routes[Files]()
+
+
+def module_name(kind: str) -> str:
+    return f"kind-{kind}.js"
+
+
+@routes.add_raw("GET", "/", needs=Permission.PUBLIC)
+@routes.add_raw("GET", "/page/{name}", needs=Permission.PUBLIC)
+async def _serve(page: Files, request: web.Request, caller: Caller) -> web.Response:
+    name = request.match_info.get("name", "index.html")
+    if (file := await asyncio.to_thread(lambda: page.by_name.get(name))) is None:
         raise web.HTTPNotFound
     headers = {**_HEADERS, "ETag": file.tag}
     if request.headers.get("If-None-Match") == file.tag:
         return web.Response(status=304, headers=headers)
     return web.Response(body=file.content, content_type=file.type, charset="utf-8", headers=headers)
-
-
-@cache
-def _files() -> dict[str, _File]:
-    """All at once, so that an upgrade on disk cannot mix two versions of the page."""
-    found = {}
-    for path in files(__package__).joinpath("static").iterdir():
-        if type := _TYPES.get(path.name.rpartition(".")[2]):
-            content = path.read_bytes()
-            found[path.name] = _File(content, type, f'"{hashlib.sha256(content).hexdigest()[:16]}"')
-    return found

@@ -9,8 +9,7 @@ import contextlib
 import hmac
 import secrets
 
-from aiohttp import web
-
+from ebbtide.api.callers import Anonymous, Caller, PageSession, SignInLink
 from ebbtide.control.context import Context
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.text import duration
@@ -19,15 +18,6 @@ CODE_LIFE = 300.0
 SESSION_LIFE = 12 * 3600.0
 _MOST_GRANTS = 1000
 CODE, _SESSION = "ebbtide_c_", "ebbtide_s_"
-
-SESSION_PATH = "/v1/page/session"
-_ACTIONS = (
-    *("/v1/pools/{pool}/pause", "/v1/pools/{pool}/resume"),
-    *("/v1/jobs/{id}/cancel", "/v1/jobs/{id}/retry"),
-    *("/v1/projects/{project}/cancel", "/v1/projects/{project}/retry"),
-    "/v1/page/sign_out",
-)
-"""All that a session may do besides reading. It cannot bring in a command of its own."""
 
 
 def link(url: str, code: str) -> str:
@@ -63,24 +53,15 @@ class SignIn:
         if (await self._load()).pop(self._digest(secret), None):
             await self._save()
 
-    async def admits(self, secret: str, method: str, path: str) -> bool:
-        """False if it is neither a code nor a session. Raises for one that does not serve."""
-        is_code = secret.startswith(CODE)
-        if not is_code and not secret.startswith(_SESSION):
-            return False
-        if (await self._load()).get(self._digest(secret), 0) <= self._context.clock.wall():
-            spent = f"the link has been used, or is older than {duration(CODE_LIFE)}"
-            raise web.HTTPUnauthorized(text=spent if is_code else "the session has ended")
-        if is_code and path != SESSION_PATH:
-            raise web.HTTPForbidden(text="a link's code is good only for signing in")
-        if is_code:
-            await self.end(secret)
-        elif method != "GET" and path not in _ACTIONS:
-            raise web.HTTPForbidden(text="a session is good only for what the page does")
-        return True
-
-    async def close(self) -> None:
-        """Nothing is open."""
+    async def identify(self, secret: str) -> Caller | None:
+        """None if the secret has the form of neither a code nor a session."""
+        if not secret.startswith((CODE, _SESSION)):
+            return None
+        is_live = (await self._load()).get(self._digest(secret), 0) > self._context.clock.wall()
+        if secret.startswith(_SESSION):
+            return PageSession() if is_live else Anonymous("the session has ended")
+        spent = f"the link has been used, or is older than {duration(CODE_LIFE)}"
+        return SignInLink() if is_live else Anonymous(spent)
 
     async def _grant(self, prefix: str, life: float) -> str:
         secret, now = prefix + secrets.token_urlsafe(18), self._context.clock.wall()

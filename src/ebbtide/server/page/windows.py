@@ -3,8 +3,8 @@
 import asyncio
 from functools import lru_cache
 
+from ebbtide.api.routes import Reply
 from ebbtide.control.pool import Pool
-from ebbtide.control.status import Reply
 from ebbtide.model.cron import CronRule
 from ebbtide.scaling.schedule import bounds_at
 

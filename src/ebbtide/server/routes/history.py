@@ -4,10 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ebbtide.control.status import Reply
-from ebbtide.kinds.history import Recording
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import Call, Input, Reply, Routes
+from ebbtide.control.controller import Controller
+from ebbtide.model.abilities import Recording
 from ebbtide.model.errors import BadInput
-from ebbtide.server.routes.table import Call, Input, route
+
+routes = Routes[Controller]()
 
 
 class Since(Input):
@@ -29,10 +32,10 @@ class PoolHistory(Reply):
     """Null on the last page."""
 
 
-@route("GET", "/v1/pools/{pool}/history")
-async def get_history(call: Call[Since]) -> PoolHistory:
+@routes.add("GET", "/v1/pools/{pool}/history", needs=Permission.READ)
+async def get_history(controller: Controller, call: Call[Since]) -> PoolHistory:
     """The requests or jobs that came to the pool, oldest first."""
-    pool = call.pool
+    pool = controller.pool(call.path["pool"])
     if not isinstance(pool.kind, Recording):
         raise BadInput(
             f"pool {pool.spec.name} is of kind {pool.spec.kind}, and only a service or jobs pool "

@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control import status
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
-from ebbtide.control.status import Leader, Reply
+from ebbtide.control.status import Leader
 from ebbtide.model.decision import Limit
 from ebbtide.model.pacing import paced
 from ebbtide.model.reading import UNREAD, Unavailable
@@ -20,7 +22,8 @@ from ebbtide.model.worker import WorkerState
 from ebbtide.scaling.reasons import reasons
 from ebbtide.server.page.charts import COUNTS, EVERYTHING, Axis, Charts, counts
 from ebbtide.server.page.curve import KEPT
-from ebbtide.server.routes.table import Call, Input, route
+
+routes = Routes[Charts]()
 
 CHART_STEPS, SPARK_STEPS = 150, 40
 _POOLS_PER_SECOND = 500
@@ -112,11 +115,11 @@ _ORDERS: dict[str, Callable[[_Summary], Any]] = {
 }
 
 
-@route("GET", "/v1/page/pools")
-async def get_overview_page(call: Call[OverviewQuery]) -> OverviewPage:
+@routes.add("GET", "/v1/page/pools", needs=Permission.READ)
+async def get_overview_page(charts: Charts, call: Call[OverviewQuery]) -> OverviewPage:
     """Internal: the page's overview."""
-    controller, query = call.controller, call.input
-    charts, budget = controller.context.shared.find(Charts), controller.context.allocator
+    controller, query = charts.controller, call.input
+    budget = controller.context.allocator
     axis, small = (charts.axis(query.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     words, matching = query.text.lower().split(), []
     states, totals = Counter[str](), Counter[str]()

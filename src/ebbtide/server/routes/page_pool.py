@@ -1,15 +1,16 @@
 """The page's view of one pool."""
 
+from typing import Any
+
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import Call, Reply, Routes
 from ebbtide.control import status
-from ebbtide.control.pool import Pool
-from ebbtide.control.status import Explanation, PoolStatus, Reply
-from ebbtide.kinds.shards.kind import Shards
-from ebbtide.kinds.shards.settings import ShardsSettings
-from ebbtide.kinds.target_wait import WaitSettings
+from ebbtide.control.status import Explanation, PoolStatus
+from ebbtide.model.abilities import Locating
 from ebbtide.model.budget import amounts_of
-from ebbtide.model.worker import DEFAULT_GROUP, Worker
-from ebbtide.server.page import windows
-from ebbtide.server.page.charts import COUNTS, DETAILS, Charts, counts
+from ebbtide.model.worker import DEFAULT_GROUP
+from ebbtide.server.page import files, windows
+from ebbtide.server.page.charts import COUNTS, Charts, counts
 from ebbtide.server.page.windows import Window
 from ebbtide.server.routes.page_overview import (
     CHART_STEPS,
@@ -19,7 +20,8 @@ from ebbtide.server.routes.page_overview import (
     Series,
     chart,
 )
-from ebbtide.server.routes.table import Call, route
+
+routes = Routes[Charts]()
 
 _WORKERS_PER_SECOND = 200
 """One open page makes the controller describe no more than these."""
@@ -58,10 +60,10 @@ class PoolPage(Charted):
     explanation: Explanation
     counts: dict[str, int]
     override: int | None
-    target_wait: float | None
-    on_time: float | None
-    capacity: int | None
-    """Of a worker, in vreplicas."""
+    module: str | None
+    """The file that shows what is special to its kind."""
+    kind: dict[str, Any]
+    """What that module needs besides."""
     details: dict[str, Series]
     rules: dict[str, RuleView]
     workers: dict[str, WorkerView]
@@ -70,16 +72,17 @@ class PoolPage(Charted):
     dry_run: bool
 
 
-@route("GET", "/v1/page/pools/{pool}")
-async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
+@routes.add("GET", "/v1/page/pools/{pool}", needs=Permission.READ)
+async def get_pool_page(charts: Charts, call: Call[ChartQuery]) -> PoolPage:
     """Internal: the page's view of one pool."""
-    controller, pool, name = call.controller, call.pool, call.pool.spec.name
+    controller, name = charts.controller, call.path["pool"]
+    pool = controller.pool(name)
+    plugin = controller.kinds.plugins.get(pool.spec.kind)
     coming = await windows.coming(pool)
     explanation = await status.explanation(controller, pool)
-    charts, settings = controller.context.shared.find(Charts), pool.spec.settings
     axis, small = (charts.axis(call.input.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     present, groups = status.pool_status(controller, pool), pool.working_groups()
-    goal = settings.goal(pool.spec.template.profile) if isinstance(settings, WaitSettings) else None
+    kind = pool.kind if isinstance(pool.kind, Locating) else None
     decision = pool.groups[DEFAULT_GROUP].decision if DEFAULT_GROUP in pool.groups else None
     whole = counts(groups)
 
@@ -104,12 +107,11 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
         explanation=explanation,
         counts={count: whole[count] for count in COUNTS},
         override=pool.override.replicas if pool.override else None,
-        target_wait=goal.wait if goal else None,
-        on_time=goal.on_time if goal else None,
-        capacity=settings.capacity if isinstance(settings, ShardsSettings) else None,
+        module=files.module_name(pool.spec.kind) if plugin and plugin.page_module else None,
+        kind=dict(plugin.page_data(pool.kind)) if plugin else {},
         details={
             key: charts.read(name, ("detail", key), axis)
-            for key in DETAILS
+            for key in (plugin.charted if plugin else ())
             if key in present.details
         },
         rules={
@@ -129,7 +131,7 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
                     HoldView(name=hold.name, since=hold.since, detail=hold.detail)
                     for hold in group.holds(worker)[:_HOLDS_SHOWN]
                 ],
-                zone=_zone(pool, worker),
+                zone=kind.zone_of(worker.instance) if kind else None,
             )
             for group in groups
             for worker in group.workers
@@ -138,9 +140,3 @@ async def get_pool_page(call: Call[ChartQuery]) -> PoolPage:
         windows=coming,
         dry_run=controller.context.dry_run,
     )
-
-
-def _zone(pool: Pool, worker: Worker) -> str | None:
-    kind = pool.kind
-    node = kind.placement_inputs.node_of(worker.instance) if isinstance(kind, Shards) else None
-    return node.zone if node else None

@@ -1,13 +1,14 @@
 """The routes by which a browser signs in to the page."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from ebbtide.control.status import Reply
-from ebbtide.server.page import sign_in
-from ebbtide.server.page.sign_in import SignIn
-from ebbtide.server.routes.table import Call, Input, route
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import Call, Input, Reply, Routes
+from ebbtide.server.page.sign_in import CODE_LIFE, SignIn
+
+routes = Routes[SignIn]()
 
 
 class Code(Reply):
@@ -16,28 +17,24 @@ class Code(Reply):
     """In seconds."""
 
 
-@route("POST", "/v1/page/code")
-async def make_page_code(call: Call[Input]) -> Code:
+@routes.add("POST", "/v1/page/code", needs=Permission.ADMINISTER)
+async def make_page_code(sign_in: SignIn, call: Call[Input]) -> Code:
     """Internal: the code for a link that signs in once."""
-    return Code(code=await _sign_in(call).new_code(), lasts=sign_in.CODE_LIFE)
+    return Code(code=await sign_in.new_code(), lasts=CODE_LIFE)
 
 
 class Session(Input):
     session: Annotated[str, Field(max_length=100)]
 
 
-@route("POST", sign_in.SESSION_PATH)
-async def start_page_session(call: Call[Input]) -> Session:
+@routes.add("POST", "/v1/page/session", needs=Permission.SIGN_IN)
+async def start_page_session(sign_in: SignIn, call: Call[Input]) -> Session:
     """Internal: a session for the page. A link's code may take the token's place."""
-    return Session(session=await _sign_in(call).new_session())
+    return Session(session=await sign_in.new_session())
 
 
-@route("POST", "/v1/page/sign_out")
-async def end_page_session(call: Call[Session]) -> Reply:
+@routes.add("POST", "/v1/page/sign_out", needs=Permission.OPERATE)
+async def end_page_session(sign_in: SignIn, call: Call[Session]) -> Reply:
     """Internal: ends a session."""
-    await _sign_in(call).end(call.input.session)
+    await sign_in.end(call.input.session)
     return Reply()
-
-
-def _sign_in(call: Call[Any]) -> SignIn:
-    return call.controller.context.shared.find(SignIn)

@@ -4,32 +4,36 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control import status
-from ebbtide.control.status import Explanation, Overview, PoolStatus, Reply
+from ebbtide.control.controller import Controller
+from ebbtide.control.status import Explanation, Overview, PoolStatus
 from ebbtide.model.errors import BadInput
 from ebbtide.model.units import MAX_COUNT
 from ebbtide.model.worker import WorkerId
-from ebbtide.server.routes.table import Call, Input, route
+
+routes = Routes[Controller]()
 
 MAX_HOLD_NAME = 200
 
 
-@route("GET", "/v1/pools")
-async def list_pools(call: Call[Input]) -> Overview:
+@routes.add("GET", "/v1/pools", needs=Permission.READ)
+async def list_pools(controller: Controller, call: Call[Input]) -> Overview:
     """All pools."""
-    return await status.overview(call.controller)
+    return await status.overview(controller)
 
 
-@route("GET", "/v1/pools/{pool}")
-async def get_pool(call: Call[Input]) -> PoolStatus:
+@routes.add("GET", "/v1/pools/{pool}", needs=Permission.READ)
+async def get_pool(controller: Controller, call: Call[Input]) -> PoolStatus:
     """One pool."""
-    return status.pool_status(call.controller, call.pool)
+    return status.pool_status(controller, controller.pool(call.path["pool"]))
 
 
-@route("GET", "/v1/pools/{pool}/explain")
-async def explain_pool(call: Call[Input]) -> Explanation:
+@routes.add("GET", "/v1/pools/{pool}/explain", needs=Permission.READ)
+async def explain_pool(controller: Controller, call: Call[Input]) -> Explanation:
     """Why the pool has this many workers, and what it is waiting for."""
-    return await status.explanation(call.controller, call.pool)
+    return await status.explanation(controller, controller.pool(call.path["pool"]))
 
 
 class Pause(Input):
@@ -37,24 +41,26 @@ class Pause(Input):
     """The count to keep. By default the present one."""
 
 
-@route("POST", "/v1/pools/{pool}/pause")
-async def pause_pool(call: Call[Pause]) -> PoolStatus:
+@routes.add("POST", "/v1/pools/{pool}/pause", needs=Permission.OPERATE)
+async def pause_pool(controller: Controller, call: Call[Pause]) -> PoolStatus:
     """Fixes the pool's count until it is resumed."""
-    await (pool := call.pool).pause(call.input.replicas)
-    return status.pool_status(call.controller, pool)
+    pool = controller.pool(call.path["pool"])
+    await pool.pause(call.input.replicas)
+    return status.pool_status(controller, pool)
 
 
-@route("POST", "/v1/pools/{pool}/resume")
-async def resume_pool(call: Call[Input]) -> PoolStatus:
+@routes.add("POST", "/v1/pools/{pool}/resume", needs=Permission.OPERATE)
+async def resume_pool(controller: Controller, call: Call[Input]) -> PoolStatus:
     """Lets the rules decide again."""
-    await (pool := call.pool).resume()
-    return status.pool_status(call.controller, pool)
+    pool = controller.pool(call.path["pool"])
+    await pool.resume()
+    return status.pool_status(controller, pool)
 
 
-@route("POST", "/v1/pools/{pool}/forget")
-async def forget_pool(call: Call[Input]) -> Reply:
+@routes.add("POST", "/v1/pools/{pool}/forget", needs=Permission.ADMINISTER)
+async def forget_pool(controller: Controller, call: Call[Input]) -> Reply:
     """Deletes what is kept of a pool that has been removed."""
-    await call.controller.pool_set.forget(call.path["pool"])
+    await controller.pool_set.forget(call.path["pool"])
     return Reply()
 
 
@@ -63,11 +69,12 @@ class Drain(Input):
     """Disregard the worker's holds."""
 
 
-@route("POST", "/v1/pools/{pool}/workers/{worker}/drain")
-async def drain_worker(call: Call[Drain]) -> PoolStatus:
+@routes.add("POST", "/v1/pools/{pool}/workers/{worker}/drain", needs=Permission.ADMINISTER)
+async def drain_worker(controller: Controller, call: Call[Drain]) -> PoolStatus:
     """Stops one worker once its holds are gone. It is replaced if it is still needed."""
-    await (pool := call.pool).drain(call.path["worker"], force=call.input.force)
-    return status.pool_status(call.controller, pool)
+    pool = controller.pool(call.path["pool"])
+    await pool.drain(call.path["worker"], force=call.input.force)
+    return status.pool_status(controller, pool)
 
 
 class Tail(Input):
@@ -81,10 +88,11 @@ class Log(Reply):
     cursor: str
 
 
-@route("GET", "/v1/pools/{pool}/workers/{worker}/logs")
-async def get_logs(call: Call[Tail]) -> Log:
+@routes.add("GET", "/v1/pools/{pool}/workers/{worker}/logs", needs=Permission.READ)
+async def get_logs(controller: Controller, call: Call[Tail]) -> Log:
     """The last lines of a worker's output."""
-    chunk = await call.pool.logs(call.path["worker"], call.input.lines, call.input.cursor)
+    pool = controller.pool(call.path["pool"])
+    chunk = await pool.logs(call.path["worker"], call.input.lines, call.input.cursor)
     return Log(text=chunk.text, cursor=chunk.cursor)
 
 
@@ -102,22 +110,22 @@ class Take(Drop):
     """The work has already been taken, as in a framework's task. Such a hold is never refused."""
 
 
-@route("PUT", "/v1/holds/{name}", for_workers=True)
-async def take_hold(call: Call[Take]) -> Reply:
+@routes.add("PUT", "/v1/holds/{name}", needs=Permission.WORK)
+async def take_hold(controller: Controller, call: Call[Take]) -> Reply:
     """Takes a hold. Answers 409 once the worker is draining."""
     caller, name = _hold(call)
     take = call.input
-    await call.controller.take_hold(
+    await controller.take_hold(
         caller, name, take.holder, take.pid, running=take.running, pid_namespace=take.pid_namespace
     )
     return Reply()
 
 
-@route("DELETE", "/v1/holds/{name}", for_workers=True)
-async def drop_hold(call: Call[Drop]) -> Reply:
+@routes.add("DELETE", "/v1/holds/{name}", needs=Permission.WORK)
+async def drop_hold(controller: Controller, call: Call[Drop]) -> Reply:
     """Drops a hold. Succeeds if there is none."""
     caller, name = _hold(call)
-    await call.controller.drop_hold(caller, name, call.input.holder)
+    await controller.drop_hold(caller, name, call.input.holder)
     return Reply()
 
 

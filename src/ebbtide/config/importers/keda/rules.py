@@ -46,7 +46,7 @@ def mappings() -> dict[str, tuple[str, type[Rule]]]:
     """The rule type for each type of trigger."""
     return {
         trigger: (name, model)
-        for name, model in plugins.working(plugins.RULES)
+        for name, model in plugins.RULES.working()
         for trigger in vars(model).get("keda_triggers", ())
     }
 

@@ -4,21 +4,28 @@ import { get, post } from "./api.js";
 import { chart, spark, workerSeries } from "./chart.js";
 import { h } from "./dom.js";
 import { age, clock, day, duration, NONE, number, plain, plural } from "./format.js";
-import * as jobs from "./jobs.js";
 import { act } from "./live.js";
 import { badge, button, card, problems, spans, table } from "./parts.js";
-import * as shards from "./shards.js";
-import * as stages from "./stages.js";
-import * as waits from "./waits.js";
 import * as workers from "./workers.js";
 
-const KINDS = new Map([["service", waits], ["jobs", jobs], ["shards", shards], ["dask", stages]]);
 const REASONS_SHOWN = 12;
+let failedImports = 0;
 
 export async function load(at) {
   const data = await get(["page", "pools", at.pool], { span: at.span });
-  const [own, log] = await Promise.all([KINDS.get(data.pool.kind)?.load?.(at), workers.load(at)]);
-  return { ...data, own, log, refresh: Math.max(data.refresh, own?.refresh ?? 0) };
+  const part = data.module && await partOfKind(data.module);
+  const [own, log] = await Promise.all([part?.load?.(at), workers.load(at)]);
+  return { ...data, part, own, log, refresh: Math.max(data.refresh, own?.refresh ?? 0) };
+}
+
+// A browser remembers that an import failed, so the next attempt needs another address.
+async function partOfKind(module) {
+  try {
+    return await import(`./${module}?${failedImports}`);
+  } catch (error) {
+    failedImports += 1;
+    return { render: () => problems([`A part of this page cannot be loaded: ${error.message}`]) };
+  }
 }
 
 export function render(data, at) {
@@ -34,7 +41,7 @@ export function render(data, at) {
       card("Demand and workers", spans(),
         chart(data, workerSeries(data.chart, data.counts), { label: "Demand and workers" })),
       card("Decision", h("b", plural(pool.desired, "worker")), decision(explanation))),
-    KINDS.get(pool.kind)?.render(data, at),
+    data.part?.render(data, at),
     h("div.columns.even",
       pool.rules.length > 0 && card("Rules", null, rules(data)),
       data.windows.length > 0 && card("Cron windows", "in this browser's time", windows(data))),

@@ -1,7 +1,5 @@
-// A service's waits and rates, and what `target_wait` has learnt, which a jobs pool has too.
+// For the kinds' modules: a charted detail, and what `target_wait` has learnt.
 
-import { chart } from "./chart.js";
-import { h } from "./dom.js";
 import { duration, number, percent, plural } from "./format.js";
 import { card, figures } from "./parts.js";
 
@@ -10,24 +8,8 @@ export function detail(data, key, label, look) {
   return { label, look, values: data.details[key], now: data.pool.details[key] };
 }
 
-export function render(data) {
-  const { url, proxies } = data.pool.details;
-  const small = (label, options, ...series) => chart(data, series, { label, size: "small", ...options });
-  return [
-    card("Requests", [url && h("span.code", url), `through ${proxies} ${proxies === 1 ? "proxy" : "proxies"}`],
-      h("div.charts",
-        small("The rate", { whole: false }, detail(data, "qps", "Each second", "area ready")),
-        small("Requests at once", {},
-          detail(data, "in_flight", "In flight", "area ready"),
-          detail(data, "waiting", "Waiting", "line demand")),
-        small("The longest wait", { whole: false, format: duration },
-          detail(data, "longest_wait", "Longest wait", "area demand")))),
-    learnt(data),
-  ];
-}
-
-export function learnt({ target_wait: wait, on_time: aim, pool: { details } }) {
-  if (wait === null) return null;
+export function learnt({ kind: { target_wait: wait, on_time: aim }, pool: { details } }) {
+  if (!wait) return null;
   const known = (label, key, format, note) =>
     [label, format(details[key]), details[key] == null ? "not learnt yet" : note];
   const spread = details.service_time * details.service_time_cv;

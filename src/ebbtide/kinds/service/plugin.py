@@ -1,29 +1,40 @@
-"""The controller's end of the connections from `ebbtide proxy`. Internal to Ebbtide."""
+"""What the service kind adds to the controller: its end of the links from `ebbtide proxy`."""
 
 import asyncio
 import contextlib
 import re
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
 
 from aiohttp import WSMsgType, web
 from pydantic import ValidationError
 
-from ebbtide.control.controller import Controller
+from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.plugin import KindPlugin, PluginContext
+from ebbtide.api.routes import Routes
 from ebbtide.kinds.service.kind import BUILT_IN, Service
 from ebbtide.kinds.service.messages import Assignment, Report
+from ebbtide.kinds.target_wait import goal_for_page
 from ebbtide.model.errors import BadInput, NotFound
+from ebbtide.model.kind import KindContext
 
 HEARTBEAT = 4.0
+_Context = PluginContext[Service]
+_routes = Routes[_Context]()
 
 
-async def list_services(controller: Controller, request: web.Request) -> web.StreamResponse:
-    names = [name for name, pool in controller.pools.items() if isinstance(pool.kind, Service)]
-    return web.json_response({"pools": names})
+@_routes.add_raw("GET", "/v1/proxies", needs=Permission.PROXY)
+async def list_services(context: _Context, request: web.Request, caller: Caller) -> web.Response:
+    return web.json_response({"pools": context.pool_names()})
 
 
-async def connect(controller: Controller, request: web.Request) -> web.StreamResponse:
-    service, name = controller.pool(request.match_info["pool"]).kind, request.match_info["name"]
-    if not isinstance(service, Service):
-        raise NotFound("that pool is not a service")
+@_routes.add_raw("GET", "/v1/proxies/{pool}/{name}", needs=Permission.PROXY)
+async def connect(context: _Context, request: web.Request, caller: Caller) -> web.StreamResponse:
+    try:
+        service, name = context.pool(request.match_info["pool"]), request.match_info["name"]
+    except BadInput as error:  # To a proxy, a pool of another kind is as good as gone.
+        raise NotFound(str(error)) from None
     if not re.fullmatch(r"[\w.-]{1,64}", name) or name == BUILT_IN:
         raise BadInput("that is no name for a proxy")
     socket = web.WebSocketResponse(heartbeat=HEARTBEAT, compress=False, timeout=1)
@@ -60,3 +71,15 @@ async def connect(controller: Controller, request: web.Request) -> web.StreamRes
             silently = isinstance(socket.exception(), TimeoutError)
             service.leave(member, for_good=for_good, silently=silently)
     return socket
+
+
+class ServicePlugin(KindPlugin[Service]):
+    routes = Routes[KindPlugin[Service]]().include(_routes, lambda plugin: plugin.context)
+    page_module = files(__package__) / "page.js"
+    charted = ("qps", "in_flight", "waiting", "longest_wait")
+
+    def open(self, context: KindContext) -> Service:
+        return Service(context)
+
+    def page_data(self, kind: Service) -> Mapping[str, Any]:
+        return goal_for_page(kind.goal)

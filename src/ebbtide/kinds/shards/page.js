@@ -78,7 +78,7 @@ function grid(tenants, data) {
           tenant.pending > 0 && [h("b.demand", number(tenant.pending)), h("small", tenant.reason)])))),
     h("tfoot", h("tr", h("th", { scope: "row", colspan: 3 }, "Used of capacity"),
       columns.map((column) => h("td.cell", { key: column.id, class: column.edge },
-        `${number(data.own.tenants.reduce((sum, tenant) => sum + on(column, tenant), 0))}/${number(data.capacity * column.workers.length)}`)),
+        `${number(data.own.tenants.reduce((sum, tenant) => sum + on(column, tenant), 0))}/${number(data.kind.capacity * column.workers.length)}`)),
       h("td.edge")))));
 }
 

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
-from ebbtide.control.status import Reply
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import Call, Change, Input, Reply, Routes
+from ebbtide.kinds.jobs.job_routes import Applications, ProfileChoice
 from ebbtide.kinds.jobs.ledger import Line
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.errors import BadInput
@@ -15,9 +17,9 @@ from ebbtide.model.pool import Image
 from ebbtide.model.profile import Profile
 from ebbtide.model.units import Count, Period
 from ebbtide.model.worker import GroupId
-from ebbtide.server.routes.jobs import Applications, ProfileChoice, queue_of
-from ebbtide.server.routes.table import Call, Change, Input, route
 from ebbtide.store.jobs.managing import Which
+
+routes = Routes[JobQueue]()
 
 _DEFINITION = "/v1/projects/{project}/task_definitions/{task_definition}"
 
@@ -47,20 +49,20 @@ class ProjectList(Reply):
     projects: list[ProjectStatus]
 
 
-@route("GET", "/v1/projects")
-async def list_projects(call: Call[Input]) -> ProjectList:
+@routes.add("GET", "/v1/projects", needs=Permission.READ)
+async def list_projects(queue: JobQueue, call: Call[Input]) -> ProjectList:
     """All projects, with their task definitions and the counts of their jobs."""
-    queue, lines = queue_of(call), defaultdict(list)
+    lines = defaultdict(list)
     for id, line in queue.ledger.lines.items():
         lines[id.project].append(line)
     projects = sorted(queue.ledger.projects.values())
     return ProjectList(projects=[_project(queue, each, lines[each.name]) for each in projects])
 
 
-@route("GET", "/v1/projects/{project}")
-async def get_project(call: Call[Input]) -> ProjectStatus:
+@routes.add("GET", "/v1/projects/{project}", needs=Permission.READ)
+async def get_project(queue: JobQueue, call: Call[Input]) -> ProjectStatus:
     """One project."""
-    return _one_project(call)
+    return _one_project(queue, call)
 
 
 class ProjectChange(Change):
@@ -74,11 +76,11 @@ class ProjectChange(Change):
     """While it is paused, its jobs do not start."""
 
 
-@route("PUT", "/v1/projects/{project}")
-async def put_project(call: Call[ProjectChange]) -> ProjectStatus:
+@routes.add("PUT", "/v1/projects/{project}", needs=Permission.ADMINISTER)
+async def put_project(queue: JobQueue, call: Call[ProjectChange]) -> ProjectStatus:
     """Makes or changes a project. What is left out stays as it is."""
-    await queue_of(call).set_project(_name(call, "project"), call.input.priority, call.input.paused)
-    return _one_project(call)
+    await queue.set_project(_name(call, "project"), call.input.priority, call.input.paused)
+    return _one_project(queue, call)
 
 
 class JobsOfProject(Input):
@@ -89,18 +91,16 @@ class JobsChanged(Reply):
     jobs: int
 
 
-@route("POST", "/v1/projects/{project}/cancel")
-async def cancel_project_jobs(call: Call[JobsOfProject]) -> JobsChanged:
+@routes.add("POST", "/v1/projects/{project}/cancel", needs=Permission.OPERATE)
+async def cancel_project_jobs(queue: JobQueue, call: Call[JobsOfProject]) -> JobsChanged:
     """Cancels all of its jobs that have not finished."""
-    return JobsChanged(jobs=await queue_of(call).cancel(_which(call)))
+    return JobsChanged(jobs=await queue.cancel(_which(queue, call)))
 
 
-@route("POST", "/v1/projects/{project}/retry")
-async def retry_project_jobs(call: Call[JobsOfProject]) -> JobsChanged:
+@routes.add("POST", "/v1/projects/{project}/retry", needs=Permission.OPERATE)
+async def retry_project_jobs(queue: JobQueue, call: Call[JobsOfProject]) -> JobsChanged:
     """Makes all of its failed jobs pending again."""
-    return JobsChanged(
-        jobs=await queue_of(call).retry(_which(call)._replace(stages=[Stage.FAILED]))
-    )
+    return JobsChanged(jobs=await queue.retry(_which(queue, call)._replace(stages=[Stage.FAILED])))
 
 
 class Declaration(Change):
@@ -114,10 +114,10 @@ class Declaration(Change):
     timeout: Period | None = None
 
 
-@route("PUT", _DEFINITION)
-async def put_task_definition(call: Call[Declaration]) -> DefinitionStatus:
+@routes.add("PUT", _DEFINITION, needs=Permission.ADMINISTER)
+async def put_task_definition(queue: JobQueue, call: Call[Declaration]) -> DefinitionStatus:
     """Declares or changes a task definition. What is left out stays, and null clears a key."""
-    queue, id = queue_of(call), _id(call)
+    id = _id(call)
     defaults = Definition(id)
     fields = {
         key: getattr(defaults, key) if value is None else value
@@ -127,10 +127,9 @@ async def put_task_definition(call: Call[Declaration]) -> DefinitionStatus:
     return _definition(queue, queue.line(id))
 
 
-@route("DELETE", _DEFINITION)
-async def delete_task_definition(call: Call[Input]) -> DefinitionStatus:
+@routes.add("DELETE", _DEFINITION, needs=Permission.ADMINISTER)
+async def delete_task_definition(queue: JobQueue, call: Call[Input]) -> DefinitionStatus:
     """Deletes a task definition that has no jobs."""
-    queue = queue_of(call)
     line = queue.line(id := _id(call))
     await queue.undefine(id)
     return _definition(queue, line)
@@ -147,16 +146,15 @@ def _id(call: Call[Any]) -> DefinitionId:
     return DefinitionId(_name(call, "project"), _name(call, "task_definition"))
 
 
-def _which(call: Call[JobsOfProject]) -> Which:
-    queue, name = queue_of(call), call.input.task_definition
+def _which(queue: JobQueue, call: Call[JobsOfProject]) -> Which:
+    name = call.input.task_definition
     project = queue.project(call.path["project"]).name
     if name is not None:
         queue.line(DefinitionId(project, name))
     return Which(None, project, name)
 
 
-def _one_project(call: Call[Any]) -> ProjectStatus:
-    queue = queue_of(call)
+def _one_project(queue: JobQueue, call: Call[Any]) -> ProjectStatus:
     project = queue.project(call.path["project"])
     lines = (line for id, line in queue.ledger.lines.items() if id.project == project.name)
     return _project(queue, project, lines)

@@ -6,7 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
-from ebbtide.control.status import Reply, RuleStatus, rule_status
+from ebbtide.api.callers import Permission
+from ebbtide.api.plugin import PluginContext
+from ebbtide.api.routes import Call, Change, Input, Reply, Routes, checking
+from ebbtide.api.rules import RuleStatus, rule_status
 from ebbtide.kinds.shards.kind import Shards
 from ebbtide.kinds.shards.messages import Assignment, Progress
 from ebbtide.kinds.shards.ownership import Vreplica
@@ -20,8 +23,8 @@ from ebbtide.model.secrets import Redactor
 from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.units import Count, Duration, PositiveCount
 from ebbtide.scaling.reasons import reasons
-from ebbtide.server import bodies
-from ebbtide.server.routes.table import Call, Change, Input, route
+
+routes = Routes[PluginContext[Shards]]()
 
 _TENANT = "/v1/pools/{pool}/tenants/{name}"
 
@@ -56,21 +59,21 @@ class TenantList(Reply):
     tenants: list[TenantStatus]
 
 
-@route("GET", "/v1/pools/{pool}/tenants")
-async def list_tenants(call: Call[Input]) -> TenantList:
+@routes.add("GET", "/v1/pools/{pool}/tenants", needs=Permission.READ)
+async def list_tenants(context: PluginContext[Shards], call: Call[Input]) -> TenantList:
     """All of a pool's tenants."""
-    shards = _shards(call)
+    shards = context.pool(call.path["pool"])
     await shards.planned()
     tenants = paced(sorted(shards.tenants.all.items()), 200)
-    return TenantList(tenants=[_status(call, shards, tenant) async for _, tenant in tenants])
+    return TenantList(tenants=[_status(context, shards, tenant) async for _, tenant in tenants])
 
 
-@route("GET", _TENANT)
-async def get_tenant(call: Call[Input]) -> TenantStatus:
+@routes.add("GET", _TENANT, needs=Permission.READ)
+async def get_tenant(context: PluginContext[Shards], call: Call[Input]) -> TenantStatus:
     """One tenant."""
-    shards = _shards(call)
+    shards = context.pool(call.path["pool"])
     await shards.planned(call.path["name"])
-    return _status(call, shards, shards.tenants.find(call.path["name"]))
+    return _status(context, shards, shards.tenants.find(call.path["name"]))
 
 
 class TenantChange(Change):
@@ -90,14 +93,13 @@ class TenantChange(Change):
     downscale_delay: Duration | None = None
 
 
-@route("PUT", _TENANT)
-async def put_tenant(call: Call[TenantChange]) -> TenantStatus:
+@routes.add("PUT", _TENANT, needs=Permission.ADMINISTER, needs_store=True)
+async def put_tenant(context: PluginContext[Shards], call: Call[TenantChange]) -> TenantStatus:
     """Makes or changes a tenant. What is left out stays.
 
     Replies once it is stored and, unless it is one of a burst in a large pool, planned.
     """
-    call.refuse_in_a_dry_run()
-    shards = _shards(call)
+    shards = context.pool(call.path["pool"])
     try:
         name = check_label(call.path["name"])
     except ValueError as error:
@@ -107,15 +109,15 @@ async def put_tenant(call: Call[TenantChange]) -> TenantStatus:
         await shards.tenants.put(name, _changed(shards.tenants.record(name), call.input))
         tenant = shards.tenants.all[name]
     await shards.planned_unless_in_a_burst(name)
-    return _status(call, shards, tenant)
+    return _status(context, shards, tenant)
 
 
-@route("DELETE", _TENANT)
-async def delete_tenant(call: Call[Input]) -> TenantStatus:
+@routes.add("DELETE", _TENANT, needs=Permission.ADMINISTER)
+async def delete_tenant(context: PluginContext[Shards], call: Call[Input]) -> TenantStatus:
     """Removes a tenant, and replies with what it had."""
-    shards, name = _shards(call), call.path["name"]
+    shards, name = context.pool(call.path["pool"]), call.path["name"]
     async with shards.tenants.turn(name):
-        status = _status(call, shards, shards.tenants.find(name))
+        status = _status(context, shards, shards.tenants.find(name))
         await shards.tenants.remove(name)
     return status
 
@@ -124,15 +126,15 @@ class TenantExplanation(Reply):
     reasons: list[str]
 
 
-@route("GET", f"{_TENANT}/explain")
-async def explain_tenant(call: Call[Input]) -> TenantExplanation:
+@routes.add("GET", f"{_TENANT}/explain", needs=Permission.READ)
+async def explain_tenant(context: PluginContext[Shards], call: Call[Input]) -> TenantExplanation:
     """Why it has this many vreplicas, why they are where they are, and what it waits for."""
-    shards = _shards(call)
+    shards = context.pool(call.path["pool"])
     tenant = shards.tenants.find(call.path["name"])
     await shards.planned(tenant.name)
     sentences = []
     if decision := tenant.decision:
-        sentences += reasons(decision, call.controller.context.clock.now())
+        sentences += reasons(decision, context.clock.now())
         sentences = [_in_vreplicas(sentence) for sentence in sentences]
     sentences += await shards.planning.explain(tenant.name)
     stopping, starting = Counter[str](), Counter[str]()
@@ -147,24 +149,16 @@ async def explain_tenant(call: Call[Input]) -> TenantExplanation:
     return TenantExplanation(reasons=sentences)
 
 
-@route("POST", "/v1/assignment", for_workers=True)
-async def get_assignment(call: Call[Progress]) -> Assignment:
+@routes.add("POST", "/v1/assignment", needs=Permission.WORK, needs_store=True)
+async def get_assignment(context: PluginContext[Shards], call: Call[Progress]) -> Assignment:
     """A worker acknowledges what it runs, renews its lease, and learns what it should run."""
-    call.refuse_in_a_dry_run()
-    worker = call.controller.group_of(call.worker).find(call.worker)
-    return await _shards(call, call.worker.group.pool).membership.attend(worker, call.input)
-
-
-def _shards(call: Call[Any], name: str | None = None) -> Shards:
-    pool = call.controller.pool(name or call.path["pool"])
-    if not isinstance(pool.kind, Shards):
-        raise BadInput(f"pool {pool.spec.name} is not of kind shards")
-    return pool.kind
+    worker = context.worker(call.worker)
+    return await context.pool(call.worker.group.pool).membership.attend(worker, call.input)
 
 
 def _changed(stored: Mapping[str, Any], change: TenantChange) -> TenantSettings:
     record = {**stored, **change.given()}
-    with bodies.checking(TenantSettings):
+    with checking(TenantSettings):
         if change.config:
             # First, so that masks are looked for only in a config of a sensible size.
             TenantSettings.model_validate({"vreplicas": 0, "config": change.config})
@@ -222,24 +216,19 @@ def _in_vreplicas(sentence: str) -> str:
     return sentence
 
 
-def _status(call: Call[Any], shards: Shards, tenant: Tenant) -> TenantStatus:
+def _status(context: PluginContext[Shards], shards: Shards, tenant: Tenant) -> TenantStatus:
     name, settings, ownership = tenant.name, tenant.settings, shards.ownership
     placed = Counter(seat.name for seat in ownership.targets.get(name, ()) if seat)
     zones = Counter[str]()
     for worker, count in placed.items():
         member = shards.membership.present.get(worker)
-        node = (
-            shards.placement_inputs.node_of(member.worker.instance)
-            if member and member.worker
-            else None
-        )
-        if node and node.zone:
-            zones[node.zone] += count
+        if member and member.worker and (zone := shards.zone_of(member.worker.instance)):
+            zones[zone] += count
     pending = shards.answer.plan.pending.get(name) if shards.answer else None
     record = shards.tenants.record(name)
     config = masked(record.get("config", {}))
     if name in shards.tenants.in_file:  # The file may have filled in a secret under any key.
-        config = _redacted(config, call.controller.context.redact)
+        config = _redacted(config, context.redact)
     return TenantStatus(
         name=name,
         vreplicas=settings.vreplicas,

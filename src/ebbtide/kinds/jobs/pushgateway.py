@@ -5,11 +5,11 @@ import logging
 
 import aiohttp
 
+from ebbtide.api import metrics
 from ebbtide.kinds.jobs import gauges
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.errors import describe
 from ebbtide.model.waker import Waker
-from ebbtide.server import metrics
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class Pusher:
+    """Owns the timer that pushes, and the address at which the counts are stored."""
+
     def __init__(self, queue: JobQueue) -> None:
         self._queue = queue
         self._wanted: str | None = None

@@ -1,4 +1,4 @@
-"""The routes for jobs, and the one for evaluators."""
+"""The routes by which users submit and manage jobs."""
 
 import asyncio
 import base64
@@ -6,12 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
-from ebbtide.control.status import Reply
+from ebbtide.api.callers import Permission
+from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.evaluator.output import BLOCK
-from ebbtide.kinds.jobs.kind import Jobs
-from ebbtide.kinds.jobs.messages import Instructions, Report
 from ebbtide.kinds.jobs.queue import JobQueue
-from ebbtide.model.errors import BadInput, NotFound
+from ebbtide.model.errors import NotFound
 from ebbtide.model.job import (
     Application,
     Definition,
@@ -28,9 +27,10 @@ from ebbtide.model.secrets import Redactor, secrets_within
 from ebbtide.model.submitted import about_existing
 from ebbtide.model.text import duration, quoted
 from ebbtide.model.units import Count, Name, Period
-from ebbtide.server.routes.table import Call, Input, route
 from ebbtide.store.jobs.managing import Which
 from ebbtide.store.statements import AnyRow
+
+routes = Routes[JobQueue]()
 
 MAX_BATCH = 10_000
 MAX_JOB = 128 * 1024
@@ -47,10 +47,6 @@ ProfileChoice = Annotated[
     Annotated[Name, Tag("name")] | Annotated[Profile, Tag("map")],
     Discriminator(lambda value: "name" if isinstance(value, str) else "map"),
 ]
-
-
-def queue_of(call: Call[Any]) -> JobQueue:
-    return call.controller.context.shared.find(JobQueue)
 
 
 class JobInput(Input):
@@ -116,12 +112,11 @@ class Submitted(Reply):
     """If there are any, that in words, with how to run them again."""
 
 
-@route("POST", "/v1/jobs", max_body=LARGE_BODY)
-async def submit_jobs(call: Call[Submission]) -> Submitted:
+@routes.add("POST", "/v1/jobs", needs=Permission.ADMINISTER, max_body=LARGE_BODY, needs_store=True)
+async def submit_jobs(queue: JobQueue, call: Call[Submission]) -> Submitted:
     """Adds all of the jobs or none. Replies once they are stored."""
-    call.refuse_in_a_dry_run()
     jobs = await asyncio.to_thread(lambda: [job.as_new() for job in call.input.jobs])
-    added = await queue_of(call).submit(jobs)
+    added = await queue.submit(jobs)
     states = {id: stage.state for id, stage in sorted(added.existing.items())}
     existing = [ExistingJob(id=id, state=state) for id, state in states.items()]
     return Submitted(ids=added.ids, existing=existing, note=about_existing(states))
@@ -166,14 +161,14 @@ class JobList(Reply):
     next: int | None
 
 
-@route("GET", "/v1/jobs")
-async def list_jobs(call: Call[JobFilter]) -> JobList:
+@routes.add("GET", "/v1/jobs", needs=Permission.READ)
+async def list_jobs(queue: JobQueue, call: Call[JobFilter]) -> JobList:
     """Jobs in the order of their ids."""
     wanted = call.input
     stages = [stage for stage in Stage if stage.state == wanted.state] or None
     which = Which(None, wanted.project, wanted.task_definition, stages)
-    rows = await queue_of(call).page(which, wanted.after, wanted.limit + 1, wanted.newest_first)
-    jobs = [_status(call, row) for row in rows[: wanted.limit]]
+    rows = await queue.page(which, wanted.after, wanted.limit + 1, wanted.newest_first)
+    jobs = [_status(queue, row) for row in rows[: wanted.limit]]
     return JobList(jobs=jobs, next=jobs[-1].id if len(rows) > len(jobs) else None)
 
 
@@ -188,10 +183,9 @@ class JobStates(Reply):
     """What keeps some of them from starting."""
 
 
-@route("POST", "/v1/jobs/states")
-async def get_job_states(call: Call[JobIds]) -> JobStates:
+@routes.add("POST", "/v1/jobs/states", needs=Permission.ADMINISTER)
+async def get_job_states(queue: JobQueue, call: Call[JobIds]) -> JobStates:
     """The states of many jobs, for waiting on them."""
-    queue = queue_of(call)
     rows = await queue.stages(call.input.ids)
     states = {id: Stage(stage).state for id, _, _, stage in rows}
     waiting = {DefinitionId(*id) for job, *id, _ in rows if states[job] == "pending"}
@@ -199,10 +193,10 @@ async def get_job_states(call: Call[JobIds]) -> JobStates:
     return JobStates(states=list(map(states.get, call.input.ids)), obstacles=obstacles)
 
 
-@route("GET", "/v1/jobs/{id}")
-async def get_job(call: Call[Input]) -> JobStatus:
+@routes.add("GET", "/v1/jobs/{id}", needs=Permission.READ)
+async def get_job(queue: JobQueue, call: Call[Input]) -> JobStatus:
     """One job."""
-    return await _current(call)
+    return await _current(queue, call)
 
 
 class OutputEnd(Input):
@@ -219,11 +213,11 @@ class JobOutput(Reply):
     """How many bytes came before it."""
 
 
-@route("GET", "/v1/jobs/{id}/output")
-async def get_job_output(call: Call[OutputEnd]) -> JobOutput:
+@routes.add("GET", "/v1/jobs/{id}/output", needs=Permission.READ)
+async def get_job_output(queue: JobQueue, call: Call[OutputEnd]) -> JobOutput:
     """The end of what its last attempt wrote, as text."""
-    row = await queue_of(call).job(_id(call))
-    pieces = await queue_of(call).output(row.id)
+    row = await queue.job(_id(call))
+    pieces = await queue.output(row.id)
     data, start = b"", pieces[-1].end if pieces else 0
     for piece in reversed(pieces):
         if piece.end != start:
@@ -232,7 +226,7 @@ async def get_job_output(call: Call[OutputEnd]) -> JobOutput:
     shown = data[-call.input.last :]
     text = shown.decode(errors="replace")
     if call.input.hide_secrets:
-        text = await asyncio.to_thread(_without_secrets, text, row, call.controller.context.redact)
+        text = await asyncio.to_thread(_without_secrets, text, row, queue.redact)
     return JobOutput(text=text, left_out=start + len(data) - len(shown))
 
 
@@ -250,10 +244,10 @@ class OutputPage(Reply):
     """If it changes between two pages, begin again."""
 
 
-@route("GET", "/v1/jobs/{id}/output/bytes")
-async def get_job_output_bytes(call: Call[OutputPlace]) -> OutputPage:
+@routes.add("GET", "/v1/jobs/{id}/output/bytes", needs=Permission.READ)
+async def get_job_output_bytes(queue: JobQueue, call: Call[OutputPlace]) -> OutputPage:
     """All that its last attempt wrote, exactly, in pages."""
-    queue, after = queue_of(call), call.input.after
+    after = call.input.after
     pieces = await queue.output(_id(call), after)
     row = await queue.job(_id(call))  # Afterwards, or a new attempt could pass for the old one.
     start = pieces[0].offset if pieces else after
@@ -271,36 +265,22 @@ async def get_job_output_bytes(call: Call[OutputPlace]) -> OutputPage:
     )
 
 
-@route("POST", "/v1/jobs/{id}/cancel")
-async def cancel_job(call: Call[Input]) -> JobStatus:
+@routes.add("POST", "/v1/jobs/{id}/cancel", needs=Permission.OPERATE)
+async def cancel_job(queue: JobQueue, call: Call[Input]) -> JobStatus:
     """Cancels a job, and stops it if it runs. One that has finished stays as it is."""
-    await queue_of(call).cancel(Which([_id(call)]))
-    return await _current(call)
+    await queue.cancel(Which([_id(call)]))
+    return await _current(queue, call)
 
 
-@route("POST", "/v1/jobs/{id}/retry")
-async def retry_job(call: Call[Input]) -> JobStatus:
+@routes.add("POST", "/v1/jobs/{id}/retry", needs=Permission.OPERATE)
+async def retry_job(queue: JobQueue, call: Call[Input]) -> JobStatus:
     """Makes a failed or cancelled job pending again. Any other stays as it is."""
-    await queue_of(call).retry(Which([_id(call)], stages=(Stage.FAILED, Stage.CANCELLED)))
-    return await _current(call)
+    await queue.retry(Which([_id(call)], stages=(Stage.FAILED, Stage.CANCELLED)))
+    return await _current(queue, call)
 
 
-@route("POST", "/v1/evaluator", for_workers=True, max_body=LARGE_BODY)
-async def attend_evaluator(call: Call[Report]) -> Instructions:
-    """Internal: an evaluator reports its jobs, and is given more."""
-    call.refuse_in_a_dry_run()
-    caller = call.worker
-    group = call.controller.group_of(caller)
-    if not isinstance(kind := call.controller.pool(caller.group.pool).kind, Jobs):
-        raise BadInput(f"pool {caller.group.pool} is not of kind jobs")
-    group.find(caller)
-    return await kind.attend(
-        caller, call.input, lambda: call.is_connected() and group.may_work(caller)
-    )
-
-
-async def _current(call: Call[Input]) -> JobStatus:
-    return _status(call, await queue_of(call).job(_id(call)))
+async def _current(queue: JobQueue, call: Call[Input]) -> JobStatus:
+    return _status(queue, await queue.job(_id(call)))
 
 
 def _id(call: Call[Any]) -> int:
@@ -315,8 +295,8 @@ def _without_secrets(text: str, row: AnyRow, redact: Redactor) -> str:
     return Redactor(own, wider=redact)(text)
 
 
-def _status(call: Call[Any], row: AnyRow) -> JobStatus:
-    queue, state = queue_of(call), Stage(row.stage).state
+def _status(queue: JobQueue, row: AnyRow) -> JobStatus:
+    state = Stage(row.stage).state
     reasons = [row.cause]
     if state == "pending":
         if obstacle := queue.obstacle(DefinitionId(row.project, row.task_definition)):

@@ -1,0 +1,1 @@
+"""What the server and the kinds share: callers, routes, metrics and a kind's plugin."""

@@ -1,0 +1,68 @@
+"""What the dask kind adds to the controller: routes for programs, workers and the scheduler."""
+
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from ebbtide.api.callers import Permission
+from ebbtide.api.plugin import KindPlugin, PluginContext
+from ebbtide.api.routes import Call, Reply, Routes
+from ebbtide.kinds.dask.messages import Admission, Applicant, Instructions, Known, Report
+from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.model.errors import BadInput
+from ebbtide.model.kind import KindContext
+
+if TYPE_CHECKING:  # It needs the extra.
+    from ebbtide.kinds.dask.kind import Dask
+
+_Context = PluginContext["Dask"]
+_routes = Routes[_Context]()
+
+
+@_routes.add("POST", "/v1/pools/{pool}/dask", needs=Permission.ADMINISTER, needs_store=True)
+async def connect_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
+    """The scheduler's address, and a certificate with which a program can run any code there."""
+    return await context.pool(call.path["pool"]).admit(call.input.public_key, "program")
+
+
+@_routes.add("POST", "/v1/dask/admission", needs=Permission.WORK)
+async def admit_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
+    """Internal: a worker or scheduler gets its certificate."""
+    is_scheduler = call.worker.group.name == SCHEDULER_GROUP
+    return await _own(context, call).admit(
+        call.input.public_key, call.worker.name, is_scheduler=is_scheduler
+    )
+
+
+@_routes.add("POST", "/v1/dask/instructions", needs=Permission.WORK)
+async def instruct_dask(context: _Context, call: Call[Known]) -> Instructions:
+    """Internal: a scheduler waits for news of its workers."""
+    return await _scheduled(context, call).instructions(call.input.version)
+
+
+@_routes.add("POST", "/v1/dask/report", needs=Permission.WORK)
+async def hear_dask(context: _Context, call: Call[Report]) -> Reply:
+    """Internal: a scheduler reports its demand and its holds."""
+    _scheduled(context, call).hear(call.input)
+    return Reply()
+
+
+def _own(context: _Context, call: Call[Any]) -> "Dask":
+    context.worker(call.worker)
+    return context.pool(call.worker.group.pool)
+
+
+def _scheduled(context: _Context, call: Call[Any]) -> "Dask":
+    if call.worker.group.name != SCHEDULER_GROUP:
+        raise BadInput("only the scheduler of a dask pool may ask this")
+    return _own(context, call)
+
+
+class DaskPlugin(KindPlugin["Dask"]):
+    routes = Routes[KindPlugin["Dask"]]().include(_routes, lambda plugin: plugin.context)
+    page_module = files(__package__) / "page.js"
+    charted = ("waiting", "ready", "running")
+
+    def open(self, context: KindContext) -> "Dask":
+        from ebbtide.kinds.dask.kind import Dask  # Only a pool of this kind needs the extra.
+
+        return Dask(context)

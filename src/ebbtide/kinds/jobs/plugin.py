@@ -1,0 +1,67 @@
+"""What the jobs kind adds to the controller."""
+
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from typing import Any
+
+from prometheus_client import Metric
+
+from ebbtide.api.callers import Permission
+from ebbtide.api.plugin import ControllerKeys, KindPlugin, PluginContext
+from ebbtide.api.routes import Call, Routes
+from ebbtide.kinds.jobs import gauges, job_routes, project_routes
+from ebbtide.kinds.jobs.job_routes import LARGE_BODY
+from ebbtide.kinds.jobs.kind import Jobs
+from ebbtide.kinds.jobs.messages import Instructions, Report
+from ebbtide.kinds.jobs.pushgateway import Pusher
+from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.kinds.target_wait import goal_for_page
+from ebbtide.model.kind import KindContext
+
+
+class JobsPlugin(KindPlugin[Jobs]):
+    """Owns the queue that all jobs pools share. It takes jobs even while there is no such pool."""
+
+    routes = Routes["JobsPlugin"]()
+    routes.include(job_routes.routes, lambda plugin: plugin.queue)
+    routes.include(project_routes.routes, lambda plugin: plugin.queue)
+    page_module = files(__package__) / "page.js"
+    charted = ("pending", "running")
+
+    def __init__(self, context: PluginContext[Jobs]) -> None:
+        super().__init__(context)
+        self.queue: JobQueue = JobQueue(context.database, context.clock, context.redact)
+        self._pusher = Pusher(self.queue)
+
+    def open(self, context: KindContext) -> Jobs:
+        return Jobs(context, self.queue)
+
+    @routes.add(
+        "POST", "/v1/evaluator", needs=Permission.WORK, max_body=LARGE_BODY, needs_store=True
+    )
+    async def attend_evaluator(self, call: Call[Report]) -> Instructions:
+        """Internal: an evaluator reports its jobs, and is given more."""
+        caller, context = call.worker, self.context
+        context.worker(caller)
+        return await context.pool(caller.group.pool).attend(
+            caller, call.input, lambda: call.is_connected() and context.may_work(caller)
+        )
+
+    def metrics(self) -> Iterable[Metric]:
+        return gauges.gather(self.queue)
+
+    def page_data(self, kind: Jobs) -> Mapping[str, Any]:
+        return goal_for_page(kind.goal)
+
+    async def load(self) -> None:
+        await self.queue.load()
+
+    def start(self) -> None:
+        self.queue.start_pruning(self.context.kept_periods)
+
+    def configure(self, keys: ControllerKeys) -> None:
+        self._pusher.follow(None if self.context.dry_run else keys.pushgateway)
+
+    async def close(self) -> None:
+        await self._pusher.close()
+        await self.queue.close()
