@@ -11,10 +11,10 @@ from ebbtide.control import group
 from ebbtide.kinds.dask import messages as dask
 from ebbtide.kinds.dask.settings import DaskSettings
 from ebbtide.kinds.jobs.messages import Report, Result
-from ebbtide.model.job import Definition, DefinitionId, NewJob, Stage
+from ebbtide.kinds.jobs.queries.managing import Which
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob, Stage
 from ebbtide.model.worker import WorkerId
 from ebbtide.scaling.step import step
-from ebbtide.store.jobs.managing import Which
 from tests.support.virtual import Fleet
 
 pytestmark = pytest.mark.looptime

@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
+from ebbtide.kinds.jobs.values import DefinitionId
 from ebbtide.model.errors import BadInput
-from ebbtide.model.job import DefinitionId
 from tests.keda.printing import invoke, printed
 
 THEIRS = {"workload": {"kind": "deployment", "name": "app", "namespace": "shop"}, "max_replicas": 5}

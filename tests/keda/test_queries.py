@@ -3,7 +3,7 @@
 import json
 import signal
 
-from ebbtide.model.job import DefinitionId
+from ebbtide.kinds.jobs.values import DefinitionId
 from tests.keda.printing import printed
 from tests.support.servers import Prometheus, Pushgateway, free_port
 from tests.support.waiting import until

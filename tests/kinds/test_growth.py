@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob
 from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.kinds.shards.timetable import Timetable
-from ebbtide.model.job import Definition, DefinitionId, NewJob
 
 pytestmark = pytest.mark.looptime
 

@@ -2,9 +2,10 @@
 
 import pytest
 
+from ebbtide.kinds.jobs.queries import managing, outputs
 from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.kinds.jobs.values import DefinitionId, Project, Stage
 from ebbtide.model.clock import Clock
-from ebbtide.model.job import DefinitionId, Project, Stage
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.worker import DrainCause, WorkerState
 from ebbtide.scaling.waiting import lessons
@@ -12,7 +13,6 @@ from ebbtide.store import schema
 from ebbtide.store.backup import restore
 from ebbtide.store.database import Database
 from ebbtide.store.directory import StateDirectory
-from ebbtide.store.jobs import managing, outputs
 from ebbtide.store.state import Store
 from tests.support.filled import STORES, TEXT, filled
 from tests.support.stores import contents

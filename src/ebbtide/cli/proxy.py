@@ -49,9 +49,9 @@ def proxy(
     from ebbtide._transport import Endpoint
     from ebbtide.app.tasks import background, second_ctrl_c
     from ebbtide.cli._console import Console
-    from ebbtide.kinds.service.proxy.listener import Binding
-    from ebbtide.kinds.service.remote import Proxies
     from ebbtide.model.secrets import Redactor
+    from ebbtide.proxy.listener import Binding
+    from ebbtide.proxy.remote import Proxies
     from ebbtide.server.listen import bind
 
     if listen and len(pools) != 1:

@@ -148,3 +148,16 @@ Amount = Annotated[
     PlainSerializer(lambda amount: f"{amount.normalize():f}", when_used="json"),
     _or_text("number"),
 ]
+
+MAX_LABEL = 200
+
+
+def check_label(text: str) -> str:
+    # A name of dots alone could not be a part of a URL's path.
+    if not (text.strip(". ") and len(text) <= MAX_LABEL and text.isprintable()):
+        raise ValueError(f"must be 1 to {MAX_LABEL} printable characters, and not only dots")
+    return text
+
+
+Label = Annotated[str, AfterValidator(check_label)]
+"""A name that users choose freely, such as a project's or a tenant's."""

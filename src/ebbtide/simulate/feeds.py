@@ -7,12 +7,12 @@ from typing import Protocol
 
 from ebbtide.kinds.jobs.settings import JobsSettings
 from ebbtide.kinds.service.demand import Load
-from ebbtide.kinds.service.proxy.meter import TICK, Meter
 from ebbtide.kinds.service.settings import ServiceSettings
 from ebbtide.model.decision import Demand, Proposal
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Value
 from ebbtide.model.signal import DerivedRule, SignalRule
+from ebbtide.proxy.meter import TICK, Meter
 from ebbtide.scaling.decide import propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.waiting import Goal, WaitPolicy

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from ebbtide.kinds.jobs.messages import Report
-from ebbtide.model.job import Definition, DefinitionId, NewJob, Stage
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob, Stage
 from ebbtide.model.worker import WorkerId
 
 

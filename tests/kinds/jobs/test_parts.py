@@ -9,7 +9,7 @@ from ebbtide.control.plan import plan
 from ebbtide.evaluator.devices import variables_by_slot
 from ebbtide.kinds.jobs.fair_share import Contender, FairShare
 from ebbtide.kinds.jobs.offers import Offer, route
-from ebbtide.model.job import Definition, DefinitionId
+from ebbtide.kinds.jobs.values import Definition, DefinitionId
 
 FILE = """
 profiles:

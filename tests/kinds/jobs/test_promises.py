@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 from ebbtide.kinds.jobs.outcomes import MAX_LOSSES
+from ebbtide.kinds.jobs.queries.managing import BATCH, Which
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob, Stage
 from ebbtide.model.errors import BadInput, NotFound, NotReady
-from ebbtide.model.job import Definition, DefinitionId, NewJob, Stage
 from ebbtide.store.database import StoreError
-from ebbtide.store.jobs.managing import BATCH, Which
 
 pytestmark = pytest.mark.looptime
 

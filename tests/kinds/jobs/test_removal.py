@@ -2,7 +2,7 @@
 
 import pytest
 
-from ebbtide.store.jobs.managing import Which
+from ebbtide.kinds.jobs.queries.managing import Which
 
 pytestmark = pytest.mark.looptime
 

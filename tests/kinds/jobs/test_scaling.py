@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from ebbtide.kinds.jobs import gauges
+from ebbtide.kinds.jobs.queries.managing import Which
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.job import Definition, DefinitionId, NewJob
-from ebbtide.store.jobs.managing import Which
 
 pytestmark = pytest.mark.looptime
 LASTING = "mode: deployment, application: fluent"

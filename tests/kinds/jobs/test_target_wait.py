@@ -2,9 +2,9 @@
 
 import pytest
 
+from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.spares import Spares
 from ebbtide.model.history import Second
-from ebbtide.store.jobs.managing import Which
 from tests.support.virtual import MONDAY
 
 pytestmark = pytest.mark.looptime

@@ -7,10 +7,10 @@ import itertools
 import pytest
 
 from ebbtide.app import background
-from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant
-from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy
-from ebbtide.kinds.service.settings import ProxySettings
 from ebbtide.model.clock import Clock
+from ebbtide.proxy.messages import UNLIMITED, Assignment, Grant
+from ebbtide.proxy.pool_proxy import PoolProxy
+from ebbtide.proxy.settings import ProxySettings
 
 
 class Peer:
@@ -113,7 +113,7 @@ class Rig:
 @pytest.fixture
 async def rig(monkeypatch):
     # On a busy machine a quick second try would give the worker a connection that stays empty.
-    monkeypatch.setattr("ebbtide.kinds.service.proxy.exchange._CONNECT_TIMEOUTS", (30,))
+    monkeypatch.setattr("ebbtide.proxy.exchange._CONNECT_TIMEOUTS", (30,))
     bugs = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: bugs.append(context))
     rig = Rig()

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from ebbtide import config
 from ebbtide.kinds.service.demand import Load, demand_for
 from ebbtide.kinds.service.kind import FORGET_AFTER, SILENT_HOLDS, Service
-from ebbtide.kinds.service.messages import Report
-from ebbtide.kinds.service.proxy.meter import TICK, Meter
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import Instance, Worker, WorkerState
+from ebbtide.proxy.messages import Report
+from ebbtide.proxy.meter import TICK, Meter
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ebbtide.kinds.service.proxy import downstream
+from ebbtide.proxy import downstream
 from tests.support.servers import program
 from tests.support.waiting import eventually
 
@@ -185,7 +185,7 @@ async def test_a_request_that_comes_a_byte_at_a_time_is_whole(rig):
 
 
 async def test_pipelined_requests_are_answered_in_order_over_one_connection(rig, monkeypatch):
-    monkeypatch.setattr("ebbtide.kinds.service.proxy.pool_proxy.KEEP_ALIVE", 600)
+    monkeypatch.setattr("ebbtide.proxy.pool_proxy.KEEP_ALIVE", 600)
     await rig.start("a")
     client = await rig.client(
         "".join(f"{m} /{m} HTTP/1.1\r\nHost: h\r\n\r\n" for m in ("HEAD", "PUT", "GET"))
@@ -331,7 +331,7 @@ async def test_a_client_that_stalls_and_a_worker_that_is_silent_are_given_up(rig
 
 
 async def test_tls_is_served_and_a_renewed_certificate_is_taken_up(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("ebbtide.kinds.service.proxy.listener.CERTIFICATE_INTERVAL", 0.05)
+    monkeypatch.setattr("ebbtide.proxy.listener.CERTIFICATE_INTERVAL", 0.05)
     pem, draft = tmp_path / "pem", tmp_path / "draft"
 
     def renew():

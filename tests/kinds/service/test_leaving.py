@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ebbtide.kinds.service.proxy import downstream, half_closed, pool_proxy, sockets
+from ebbtide.proxy import downstream, half_closed, pool_proxy, sockets
 from tests.support.waiting import eventually
 
 STREAM = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

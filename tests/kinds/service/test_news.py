@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from ebbtide.kinds.service.messages import MOST_SECONDS, Report
+from ebbtide.proxy.messages import MOST_SECONDS, Report
 from ebbtide.scaling.waiting import Tally
 
 UPGRADE = "Connection: Upgrade", "Upgrade: websocket"

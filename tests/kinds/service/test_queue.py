@@ -2,10 +2,10 @@
 
 import pytest
 
-from ebbtide.kinds.service.proxy.listener import Binding
-from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy
-from ebbtide.kinds.service.settings import ProxySettings
 from ebbtide.model.clock import Clock
+from ebbtide.proxy.listener import Binding
+from ebbtide.proxy.pool_proxy import PoolProxy
+from ebbtide.proxy.settings import ProxySettings
 from tests.support.servers import free_port
 from tests.support.waiting import eventually
 
@@ -133,7 +133,7 @@ async def test_a_request_that_kills_workers_is_tried_only_twice(rig):
 
 async def with_idle_connections(rig, monkeypatch, **settings):
     """The worker's ends of two of them, the freshest last."""
-    monkeypatch.setattr("ebbtide.kinds.service.proxy.pool_proxy.KEEP_ALIVE", 600)
+    monkeypatch.setattr("ebbtide.proxy.pool_proxy.KEEP_ALIVE", 600)
     await rig.start("a", **settings)
     pairs = [(await rig.get(), await rig.worker()) for _ in range(2)]
     for client, worker in pairs:

@@ -6,8 +6,8 @@ import pytest
 
 from ebbtide.kinds.history import WRITE_INTERVAL
 from ebbtide.kinds.learning import SAVE_INTERVAL
-from ebbtide.kinds.service.messages import News, Report
-from ebbtide.kinds.service.proxy.listener import Listener
+from ebbtide.proxy.listener import Listener
+from ebbtide.proxy.messages import News, Report
 from ebbtide.store.state import OwnedRecords
 
 pytestmark = pytest.mark.looptime

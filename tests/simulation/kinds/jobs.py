@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ebbtide.kinds.jobs.messages import Report, Result, Running
 from ebbtide.kinds.jobs.outcomes import MAX_LOSSES
 from ebbtide.kinds.jobs.plugin import JobsPlugin
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.job import Definition, DefinitionId, NewJob
 from tests.simulation.host import ask, request
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker

@@ -5,8 +5,8 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from ebbtide.kinds.service.kind import FORGET_AFTER
-from ebbtide.kinds.service.messages import Report
 from ebbtide.kinds.service.plugin import HEARTBEAT
+from ebbtide.proxy.messages import Report
 from ebbtide.scaling.holds import GRACE_PERIOD
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker

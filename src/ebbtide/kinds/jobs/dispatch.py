@@ -13,17 +13,17 @@ from ebbtide.kinds.jobs.fair_share import Contender
 from ebbtide.kinds.jobs.group import Evaluator, JobGroup
 from ebbtide.kinds.jobs.ledger import Ledger, News
 from ebbtide.kinds.jobs.messages import AttemptId, Instructions, Launch, Report, Result
+from ebbtide.kinds.jobs.queries import running
+from ebbtide.kinds.jobs.queries.changes import Changes
+from ebbtide.kinds.jobs.queries.outputs import Piece
 from ebbtide.kinds.jobs.router import Router
 from ebbtide.kinds.jobs.settings import JobsSettings
+from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee, Stage
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady
-from ebbtide.model.job import Attempt, DefinitionId, Lessee, Stage
 from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DrainCause, GroupId
-from ebbtide.store.jobs import running
-from ebbtide.store.jobs.changes import Changes
-from ebbtide.store.jobs.outputs import Piece
 
 log = logging.getLogger(__name__)
 

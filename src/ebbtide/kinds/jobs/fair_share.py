@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from ebbtide.model.job import DefinitionId
+from ebbtide.kinds.jobs.values import DefinitionId
 
 
 class Contender(NamedTuple):

@@ -6,7 +6,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from ebbtide.kinds.jobs.queue import JobQueue
-from ebbtide.model.job import Stage, application_name
+from ebbtide.kinds.jobs.values import Stage, application_name
 
 LINGER = 60.0
 """How long a finished task definition reads 0, so that a scrape sees it."""

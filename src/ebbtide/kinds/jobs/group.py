@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from ebbtide.kinds.jobs.fair_share import FairShare
 from ebbtide.kinds.jobs.ledger import Ledger, Line
 from ebbtide.kinds.jobs.messages import Running
-from ebbtide.model.job import Attempt, DefinitionId, Lessee
+from ebbtide.kinds.jobs.queries.outputs import Piece
+from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee
 from ebbtide.model.text import quoted
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
-from ebbtide.store.jobs.outputs import Piece
 
 
 @dataclass(eq=False, slots=True)

@@ -9,25 +9,24 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 from ebbtide.api.callers import Permission
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.evaluator.output import BLOCK
+from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.queue import JobQueue
-from ebbtide.model.errors import NotFound
-from ebbtide.model.job import (
+from ebbtide.kinds.jobs.values import (
     Application,
     Definition,
     DefinitionId,
     JobState,
-    Label,
     Lessee,
     NewJob,
     Stage,
 )
+from ebbtide.model.errors import NotFound
 from ebbtide.model.masking import has_mask, masked_command
 from ebbtide.model.profile import Profile
 from ebbtide.model.secrets import Redactor, secrets_within
 from ebbtide.model.submitted import about_existing
 from ebbtide.model.text import duration, quoted
-from ebbtide.model.units import Count, Name, Period
-from ebbtide.store.jobs.managing import Which
+from ebbtide.model.units import Count, Label, Name, Period
 from ebbtide.store.statements import AnyRow
 
 routes = Routes[JobQueue]()

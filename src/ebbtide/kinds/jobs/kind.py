@@ -12,9 +12,9 @@ from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.router import JobsPool
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.kinds.jobs.spares import Spares
+from ebbtide.kinds.jobs.values import Lessee, Project
 from ebbtide.kinds.learning import Learning
 from ebbtide.model.decision import Demand
-from ebbtide.model.job import Lessee, Project
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.profile import Profile
 from ebbtide.model.text import listing, plural

@@ -9,10 +9,18 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from ebbtide.kinds.jobs.flow import Flow
+from ebbtide.kinds.jobs.queries.changes import Changes
+from ebbtide.kinds.jobs.values import (
+    UNFINISHED,
+    Attempt,
+    Definition,
+    DefinitionId,
+    Lessee,
+    Project,
+    Stage,
+)
 from ebbtide.model.clock import Clock
-from ebbtide.model.job import UNFINISHED, Attempt, Definition, DefinitionId, Lessee, Project, Stage
 from ebbtide.store.database import Database, StoreError
-from ebbtide.store.jobs.changes import Changes
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from ebbtide.evaluator.output import BLOCK, BLOCKS_IN_ONE_REPORT, unpack
+from ebbtide.kinds.jobs.queries.outputs import Piece
 from ebbtide.model.units import MAX_COUNT
-from ebbtide.store.jobs.outputs import Piece
 
 
 def _is_packed(text: str) -> str:

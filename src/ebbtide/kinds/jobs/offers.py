@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
-from ebbtide.model.job import Definition, application_name
+from ebbtide.kinds.jobs.values import Definition, application_name
 from ebbtide.model.profile import Profile
 from ebbtide.model.text import listing, quoted
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId

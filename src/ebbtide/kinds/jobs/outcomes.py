@@ -1,6 +1,6 @@
 """What becomes of a job when an attempt ends. Pure."""
 
-from ebbtide.model.job import Attempt, Definition, Outcome, Stage
+from ebbtide.kinds.jobs.values import Attempt, Definition, Outcome, Stage
 from ebbtide.model.text import duration
 from ebbtide.support.backoff import retry_delay
 

@@ -10,14 +10,14 @@ from ebbtide.api.callers import Permission
 from ebbtide.api.routes import Call, Change, Input, Reply, Routes
 from ebbtide.kinds.jobs.job_routes import Applications, ProfileChoice
 from ebbtide.kinds.jobs.ledger import Line
+from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.queue import JobQueue
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, JobState, Project, Stage
 from ebbtide.model.errors import BadInput
-from ebbtide.model.job import Definition, DefinitionId, JobState, Label, Project, Stage, check_label
 from ebbtide.model.pool import Image
 from ebbtide.model.profile import Profile
-from ebbtide.model.units import Count, Period
+from ebbtide.model.units import Count, Label, Period, check_label
 from ebbtide.model.worker import GroupId
-from ebbtide.store.jobs.managing import Which
 
 routes = Routes[JobQueue]()
 

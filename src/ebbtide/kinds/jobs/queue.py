@@ -9,19 +9,19 @@ from sqlalchemy import Connection
 from ebbtide.kinds.jobs.dispatch import Dispatch
 from ebbtide.kinds.jobs.ledger import Ledger, Line, News
 from ebbtide.kinds.jobs.outcomes import LONGEST_DELAY
+from ebbtide.kinds.jobs.queries import adding, definitions, managing, outputs, running
+from ebbtide.kinds.jobs.queries.changes import Changes
+from ebbtide.kinds.jobs.queries.managing import Period, Which
 from ebbtide.kinds.jobs.router import Router
 from ebbtide.kinds.jobs.settings import KEEP_FINISHED
+from ebbtide.kinds.jobs.values import UNFINISHED, DefinitionId, NewJob, Project, Stage
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
-from ebbtide.model.job import UNFINISHED, DefinitionId, NewJob, Project, Stage
 from ebbtide.model.profile import Profile
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.waker import Waker
 from ebbtide.store.database import Database
-from ebbtide.store.jobs import adding, definitions, managing, outputs, running
-from ebbtide.store.jobs.changes import Changes
-from ebbtide.store.jobs.managing import Period, Which
 from ebbtide.store.statements import AnyRow
 
 _RETRY_INTERVAL = 1.0

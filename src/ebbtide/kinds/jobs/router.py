@@ -7,7 +7,7 @@ from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.kinds.jobs.group import JobGroup
 from ebbtide.kinds.jobs.ledger import Ledger, Line, News
 from ebbtide.kinds.jobs.offers import Offer, route
-from ebbtide.model.job import DefinitionId
+from ebbtide.kinds.jobs.values import DefinitionId
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import GroupId
 

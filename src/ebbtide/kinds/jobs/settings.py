@@ -8,12 +8,12 @@ from urllib.parse import unquote
 from pydantic import Field, model_validator
 
 from ebbtide.kinds import steady
+from ebbtide.kinds.jobs.values import Application, DefinitionId, application_name
 from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.abilities import BacklogMetrics
 from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import BadInput
-from ebbtide.model.job import Application, DefinitionId, application_name
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import SettingError

@@ -11,16 +11,17 @@ from typing import Any
 from ebbtide.kinds.history import History
 from ebbtide.kinds.learning import Learning
 from ebbtide.kinds.service.demand import Load
-from ebbtide.kinds.service.messages import UNLIMITED, Assignment, Grant, Report
-from ebbtide.kinds.service.proxy.pool_proxy import CLOSING_PATIENCE, OVERDUE_AFTER, PoolProxy
 from ebbtide.kinds.service.proxy_state import ProxyState
-from ebbtide.kinds.service.settings import ProxySettings, ServiceSettings
+from ebbtide.kinds.service.settings import ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
+from ebbtide.proxy.messages import UNLIMITED, Assignment, Grant, Report
+from ebbtide.proxy.pool_proxy import CLOSING_PATIENCE, OVERDUE_AFTER, PoolProxy
+from ebbtide.proxy.settings import ProxySettings
 from ebbtide.scaling.waiting import Backlog, Goal
 
 log = logging.getLogger(__name__)

@@ -14,10 +14,10 @@ from ebbtide.api.callers import Caller, Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Routes
 from ebbtide.kinds.service.kind import BUILT_IN, Service
-from ebbtide.kinds.service.messages import Assignment, Report
 from ebbtide.kinds.target_wait import goal_for_page
 from ebbtide.model.errors import BadInput, NotFound
 from ebbtide.model.kind import KindContext
+from ebbtide.proxy.messages import Assignment, Report
 
 HEARTBEAT = 4.0
 _Context = PluginContext[Service]

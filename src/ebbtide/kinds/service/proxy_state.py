@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ebbtide.kinds.service.messages import Assignment, Report
+from ebbtide.proxy.messages import Assignment, Report
 
 
 @dataclass(eq=False, slots=True)

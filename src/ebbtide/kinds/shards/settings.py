@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field, model_validator
 from ebbtide.kinds.shards.tenant import MAX_VREPLICAS, TenantSettings
 from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.model.decision import Demand
-from ebbtide.model.job import Label
 from ebbtide.model.kind import KindSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
@@ -17,7 +16,7 @@ from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.signal import SignalRule
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.text import plural
-from ebbtide.model.units import Name, Period, PositiveCount
+from ebbtide.model.units import Label, Name, Period, PositiveCount
 from ebbtide.placement import Descheduler, Scheduler
 
 

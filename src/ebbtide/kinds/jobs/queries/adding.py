@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
+from ebbtide.kinds.jobs.queries import definitions
+from ebbtide.kinds.jobs.queries.changes import Changes
+from ebbtide.kinds.jobs.values import NewJob, Stage
 from ebbtide.model.errors import BadInput
-from ebbtide.model.job import NewJob, Stage
 from ebbtide.model.text import listing, quoted
-from ebbtide.store.jobs import definitions
-from ebbtide.store.jobs.changes import Changes
 from ebbtide.store.schema import counters, jobs
 from ebbtide.store.statements import AnyRow, add, put
 

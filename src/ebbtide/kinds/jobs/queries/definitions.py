@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, func, select
 
+from ebbtide.kinds.jobs.queries.changes import Changes
+from ebbtide.kinds.jobs.values import Definition, DefinitionId, Project, Stage
 from ebbtide.model.errors import BadInput
-from ebbtide.model.job import Definition, DefinitionId, Project, Stage
 from ebbtide.model.profile import Profile
 from ebbtide.model.text import quoted
-from ebbtide.store.jobs.changes import Changes
 from ebbtide.store.schema import jobs, projects, task_definitions
 from ebbtide.store.statements import AnyRow, put
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ebbtide.kinds.service.settings import ProxySettings
 from ebbtide.model.history import Second
+from ebbtide.proxy.settings import ProxySettings
 from ebbtide.scaling.waiting import Tally
 
 MOST_SECONDS = 3600

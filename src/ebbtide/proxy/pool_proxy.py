@@ -8,17 +8,17 @@ from collections import Counter
 from collections.abc import Callable
 from typing import cast
 
-from ebbtide.kinds.service.messages import Assignment, Report
-from ebbtide.kinds.service.proxy.balancer import Balancer, Target
-from ebbtide.kinds.service.proxy.downstream import Downstream
-from ebbtide.kinds.service.proxy.exchange import Exchange
-from ebbtide.kinds.service.proxy.listener import Binding, Listener
-from ebbtide.kinds.service.proxy.meter import TICK, Meter
-from ebbtide.kinds.service.proxy.recorder import Recorder
-from ebbtide.kinds.service.settings import ProxySettings, Uncounted
 from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.clock import Clock
 from ebbtide.model.text import duration
+from ebbtide.proxy.balancer import Balancer, Target
+from ebbtide.proxy.downstream import Downstream
+from ebbtide.proxy.exchange import Exchange
+from ebbtide.proxy.listener import Binding, Listener
+from ebbtide.proxy.messages import Assignment, Report
+from ebbtide.proxy.meter import TICK, Meter
+from ebbtide.proxy.recorder import Recorder
+from ebbtide.proxy.settings import ProxySettings, Uncounted
 
 log = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ from httptools import (
     HttpRequestParser,
 )
 
-from ebbtide.kinds.service.proxy import sockets, wire
-from ebbtide.kinds.service.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange
-from ebbtide.kinds.service.proxy.half_closed import HalfClosed
 from ebbtide.listening.accepting import Guest, Idleness
 from ebbtide.model.text import duration
+from ebbtide.proxy import sockets, wire
+from ebbtide.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange
+from ebbtide.proxy.half_closed import HalfClosed
 
 if TYPE_CHECKING:
-    from ebbtide.kinds.service.proxy.pool_proxy import PoolProxy
+    from ebbtide.proxy.pool_proxy import PoolProxy
 
 IDLE_TIMEOUT = 75
 """For a client that neither sends nor reads what it should. Above a load balancer's usual 60 s."""

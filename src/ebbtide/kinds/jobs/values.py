@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 from pydantic import AfterValidator, BeforeValidator
 
 from ebbtide.model.profile import Profile
+from ebbtide.model.units import check_label
 from ebbtide.model.worker import GroupId
 
-MAX_LABEL = 200
 _APPLICATION = re.compile(r"[^\s,:]+( [^\s,:]+)*(:[^\s,]+( [^\s,]+)*)?")
 
 JobState = Literal["pending", "running", "succeeded", "failed", "cancelled"]
@@ -36,13 +36,6 @@ class Stage(StrEnum):
 UNFINISHED = (Stage.PENDING, Stage.DELAYED, Stage.RUNNING)
 
 
-def check_label(text: str) -> str:
-    # A name of dots alone could not be a part of a URL's path.
-    if not (text.strip(". ") and len(text) <= MAX_LABEL and text.isprintable()):
-        raise ValueError(f"must be 1 to {MAX_LABEL} printable characters, and not only dots")
-    return text
-
-
 def _name_and_version(value: Any) -> Any:
     if isinstance(value, dict) and "name" in value and value.keys() <= {"name", "version"}:
         return f"{value['name']}:{value['version']}" if value.get("version") else value["name"]
@@ -55,7 +48,6 @@ def _application(text: str) -> str:
     return text
 
 
-Label = Annotated[str, AfterValidator(check_label)]
 Application = Annotated[str, BeforeValidator(_name_and_version), AfterValidator(_application)]
 
 

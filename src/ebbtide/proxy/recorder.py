@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ebbtide.kinds.service.messages import MOST_SECONDS, News
+from ebbtide.proxy.messages import MOST_SECONDS, News
 
 if TYPE_CHECKING:
-    from ebbtide.kinds.service.proxy.exchange import Exchange
+    from ebbtide.proxy.exchange import Exchange
 
 
 class Recorder:

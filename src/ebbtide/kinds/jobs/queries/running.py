@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from ebbtide.model.job import Attempt, DefinitionId, Lessee, Outcome, Stage
-from ebbtide.store.jobs import definitions, outputs
-from ebbtide.store.jobs.changes import Changes
-from ebbtide.store.jobs.outputs import Piece
+from ebbtide.kinds.jobs.queries import definitions, outputs
+from ebbtide.kinds.jobs.queries.changes import Changes
+from ebbtide.kinds.jobs.queries.outputs import Piece
+from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee, Outcome, Stage
 from ebbtide.store.schema import jobs
 from ebbtide.store.statements import AnyRow
 

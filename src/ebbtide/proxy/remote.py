@@ -13,12 +13,12 @@ import aiohttp
 from pydantic import ValidationError
 
 from ebbtide._transport import Endpoint, route, trusting
-from ebbtide.kinds.service.messages import Assignment
-from ebbtide.kinds.service.proxy.listener import Binding
-from ebbtide.kinds.service.proxy.pool_proxy import CLOSING_PATIENCE, PoolProxy
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted, suggest
+from ebbtide.proxy.listener import Binding
+from ebbtide.proxy.messages import Assignment
+from ebbtide.proxy.pool_proxy import CLOSING_PATIENCE, PoolProxy
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ebbtide.model.job import Attempt, Definition, DefinitionId, Project, Stage
+from ebbtide.kinds.jobs.values import Attempt, Definition, DefinitionId, Project, Stage
 
 
 @dataclass(slots=True)

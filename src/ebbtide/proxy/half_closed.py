@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ebbtide.kinds.service.proxy import sockets
+from ebbtide.proxy import sockets
 
 _FIRST_BYTE = b"H"
 """Every reply begins with this, so it can be sent before the reply is known."""

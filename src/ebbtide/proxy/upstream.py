@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from ebbtide.kinds.service.proxy import sockets, wire
-from ebbtide.kinds.service.proxy.balancer import Target
+from ebbtide.proxy import sockets, wire
+from ebbtide.proxy.balancer import Target
 
 if TYPE_CHECKING:
-    from ebbtide.kinds.service.proxy.exchange import Exchange
+    from ebbtide.proxy.exchange import Exchange
 
 _CLOSE_WITHIN = 1.0
 """How long a worker that has said that it will close the connection is given to do so."""

@@ -5,10 +5,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from ebbtide.kinds.service.messages import Grant
+from ebbtide.proxy.messages import Grant
 
 if TYPE_CHECKING:
-    from ebbtide.kinds.service.proxy.upstream import Upstream
+    from ebbtide.proxy.upstream import Upstream
 
 _COOL_OFF = 0.25
 """How long a worker that refused a connection is passed over."""

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING
 
-from ebbtide.kinds.service.proxy import wire
-from ebbtide.kinds.service.proxy.balancer import Target
-from ebbtide.kinds.service.proxy.upstream import Upstream
+from ebbtide.proxy import wire
+from ebbtide.proxy.balancer import Target
+from ebbtide.proxy.upstream import Upstream
 
 if TYPE_CHECKING:
-    from ebbtide.kinds.service.proxy.downstream import Downstream
+    from ebbtide.proxy.downstream import Downstream
 
 _CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)
 """A full listen queue drops our request, and the system would wait a second to repeat it."""

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ebbtide.kinds.service.proxy.sockets import keep_alive
-from ebbtide.kinds.service.settings import ProxySettings, ProxyTls
 from ebbtide.listening.accepting import Acceptor, Guest, Room
 from ebbtide.listening.limits import SHARE_OF_SERVICES
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import describe
 from ebbtide.model.waker import Waker
+from ebbtide.proxy.settings import ProxySettings, ProxyTls
+from ebbtide.proxy.sockets import keep_alive
 
 log = logging.getLogger(__name__)
 

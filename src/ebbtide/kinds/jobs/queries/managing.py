@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
-from ebbtide.model.job import UNFINISHED, DefinitionId, Stage
-from ebbtide.store.jobs import definitions, outputs
-from ebbtide.store.jobs.changes import Changes
+from ebbtide.kinds.jobs.queries import definitions, outputs
+from ebbtide.kinds.jobs.queries.changes import Changes
+from ebbtide.kinds.jobs.values import UNFINISHED, DefinitionId, Stage
 from ebbtide.store.schema import jobs
 from ebbtide.store.statements import AnyRow
 
