@@ -2,7 +2,7 @@ import pytest
 
 from ebbtide.model.decision import Adjustment, Bounds, Decision, Demand, Limit
 from ebbtide.model.reading import Value
-from ebbtide.scaling.reasons import reasons
+from ebbtide.scaling.reasons import main_reason, reasons
 from tests.scaling.builders import DOWN, Timeline, rule
 
 
@@ -66,3 +66,11 @@ def test_every_limit_has_a_sentence(limit):
     *first, second = reasons(decision, 0)
     assert first == ([] if limit is Limit.REMOVED else ["No rule proposes a count."])
     assert second.endswith(".") and "0" in second
+
+
+def test_the_main_reason_is_the_whole_demand_without_what_was_learnt():
+    demand = Demand("jobs", 2, "project Acme Inc. has 2 jobs", learnt="a job takes 3s")
+    decision = Decision(2, 2, "jobs", (), demand, Bounds(0, 5), ())
+    sentence = "Project Acme Inc. has 2 jobs, which needs 2 workers."
+    assert main_reason(decision, 0) == sentence
+    assert reasons(decision, 0) == [f"It has learnt that a job takes 3s. {sentence}"]

@@ -120,10 +120,7 @@ class Learning:
                 self._save_later(group)
             learner.planned = learner.explained = demand
             if learnt := "; ".join(learner.policy.learnt()):
-                reason = (
-                    f"it has learnt that {learnt}. {demand.reason[:1].upper()}{demand.reason[1:]}"
-                )
-                learner.explained = replace(demand, reason=reason)
+                learner.explained = replace(demand, learnt=learnt)
         return learner.explained
 
     def details(self) -> dict[str, str | float | None]:

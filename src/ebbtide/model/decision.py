@@ -23,6 +23,8 @@ class Demand:
     """Groups of one party have one such claim between them."""
     waiting: int | None = None
     """How much of the work has yet to start, if the kind counts that."""
+    learnt: str | None = None
+    """What `target_wait` has learnt of the work, as a clause."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,20 @@ class Limit(StrEnum):
     SHUTDOWN = "shutdown"
     SHARE = "share"
     BUDGET = "budget"
+
+    @property
+    def is_by_operator(self) -> bool:
+        return self in (Limit.PAUSE, Limit.OVERRIDE)
+
+    @property
+    def outlasts_controller(self) -> bool:
+        """Whether it fixes the count whatever the readings say, even once the controller ends."""
+        return self.is_by_operator or self is Limit.REMOVED
+
+    @property
+    def is_imposed(self) -> bool:
+        """Whether it fixes the count whatever the readings say."""
+        return self.outlasts_controller or self is Limit.SHUTDOWN
 
 
 @dataclass(frozen=True, slots=True)

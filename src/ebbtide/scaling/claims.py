@@ -11,7 +11,6 @@ from ebbtide.scaling.allocation import Bid, Usage, total
 from ebbtide.scaling.state import GroupState, Snapshot
 
 _KEEPING = {Limit.DOWNSCALE_DELAY, Limit.STEP_INTERVAL, Limit.MAX_DOWNSCALE_STEP}
-_IMPOSED = {Limit.PAUSE, Limit.OVERRIDE}
 
 
 def bid_for(
@@ -20,7 +19,7 @@ def bid_for(
     """Under a budget, a delay keeps the workers that the group `had`, and never gets it others."""
     wish, minimum = decision.desired, min(decision.bounds.minimum, decision.desired)
     steps, demand = decision.adjustments, decision.demand
-    if had is not None and not any(step.limit in _IMPOSED for step in steps):
+    if had is not None and not any(step.limit.is_by_operator for step in steps):
         kept = [s.before for s in steps if s.limit in _KEEPING and s.before < s.after]
         wish = min(wish, max(min(kept, default=wish), minimum, had))
     party, weight = (demand.party, demand.weight) if demand else (None, 1)

@@ -6,8 +6,6 @@ from ebbtide.model.reading import UNREAD
 from ebbtide.scaling.holds import grace_until, holds_of
 from ebbtide.scaling.state import Evidence, GroupState, Snapshot
 
-_WHATEVER_THE_READINGS = (Limit.PAUSE, Limit.OVERRIDE, Limit.REMOVED)
-
 
 def published_count(state: GroupState, snapshot: Snapshot, now: float) -> int:
     """Raises `NotReady` in place of a guess, on which workers would be removed."""
@@ -45,7 +43,7 @@ def _doubt(decision: Decision, count: int) -> str | None:
     limits = {step.limit for step in decision.adjustments}
     if Limit.SHUTDOWN in limits:
         return "the controller is stopping"
-    if limits.intersection(_WHATEVER_THE_READINGS) or decision.bounds.maximum == 0:
+    if any(limit.outlasts_controller for limit in limits) or decision.bounds.maximum == 0:
         return None
     # Later failures keep the last count, so only a zero is then in doubt.
     for proposal in decision.proposals:

@@ -97,9 +97,9 @@ class _Counter:
         if payload is _NOT_JSON:
             raise BadInput("the payload is not JSON, and the rule takes a number from it")
         try:
-            return Change(self._amount.total(payload), self._adds, identity)
+            return Change(self._amount.total(payload, "the payload"), self._adds, identity)
         except EbbtideError as error:
-            raise BadInput(str(error).replace("the reply", "the payload")) from None
+            raise BadInput(str(error)) from None
 
 
 def _is_push(payload: Any) -> bool:

@@ -43,15 +43,16 @@ class JsonPath:
             self._steps += [(step[2], step[3])] if step[2] else []
             at, more = step.end(), bool(step[4])
 
-    def total(self, document: Any) -> float:
+    def total(self, document: Any, source: str = "the reply") -> float:
+        """`source` is what an error calls the document."""
         found = [document]
         for step in self._steps:
-            found = [child for value in found for child in self._children(value, step)]
+            found = [child for value in found for child in self._children(value, step, source)]
         if not found:
-            raise EbbtideError(f"nothing in the reply matches {self._name}")
+            raise EbbtideError(f"nothing in {source} matches {self._name}")
         return _total([amount(value, self._name) for value in found], self._name)
 
-    def _children(self, value: Any, step: str | tuple[str, str]) -> list[Any]:
+    def _children(self, value: Any, step: str | tuple[str, str], source: str) -> list[Any]:
         if not isinstance(value, dict | list):
             raise EbbtideError(f"{self._name} leads into {_kind(value)}, which has no parts")
         items = list(value.values()) if isinstance(value, dict) else value
@@ -70,7 +71,7 @@ class JsonPath:
             return [value[key]]
         else:
             hint = suggest(key, [name for name in list(value)[:100] if _is_plain(name)])
-        raise EbbtideError(f"the reply has no {quoted(key)} for {self._name}; {hint}")
+        raise EbbtideError(f"{source} has no {quoted(key)} for {self._name}; {hint}")
 
 
 class Selector:

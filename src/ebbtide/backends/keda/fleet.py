@@ -25,7 +25,6 @@ from ebbtide.model.template import Shape, Template
 
 LINGER = 2.0
 """A ScaledJob outlasts its last pending job, or each job of a trickle would cost two writes."""
-_IMPOSED = {Limit.PAUSE, Limit.OVERRIDE, Limit.REMOVED, Limit.SHARE}
 
 
 class _KedaFleet(KubernetesFleet, ABC):
@@ -176,4 +175,6 @@ class ScaledJobFleet(_KedaFleet):
 
 def _is_imposed(decision: Decision) -> bool:
     """Whether the count comes from something that a query cannot know of."""
-    return any(step.limit in _IMPOSED for step in decision.adjustments)
+    return any(
+        step.limit.outlasts_controller or step.limit is Limit.SHARE for step in decision.adjustments
+    )

@@ -21,11 +21,12 @@ from ebbtide.model.pacing import paced
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.units import Count, Duration, PositiveCount, check_label
-from ebbtide.scaling.reasons import reasons
+from ebbtide.scaling.reasons import Wording, reasons
 
 routes = Routes[PluginContext[Shards]]()
 
 _TENANT = "/v1/pools/{pool}/tenants/{name}"
+_WORDING = Wording("vreplica", minimum="vreplicas", maximum="max_vreplicas")
 
 
 class TenantStatus(Reply):
@@ -133,8 +134,7 @@ async def explain_tenant(context: PluginContext[Shards], call: Call[Input]) -> T
     await shards.planned(tenant.name)
     sentences = []
     if decision := tenant.decision:
-        sentences += reasons(decision, context.clock.now())
-        sentences = [_in_vreplicas(sentence) for sentence in sentences]
+        sentences += reasons(decision, context.clock.now(), _WORDING)
     sentences += await shards.planning.explain(tenant.name)
     stopping, starting = Counter[str](), Counter[str]()
     for number, seats in shards.ownership.holders(tenant.name).items():
@@ -202,17 +202,6 @@ def _redacted(value: Any, redact: Redactor) -> Any:
     if isinstance(value, list):
         return [_redacted(item, redact) for item in value]
     return redact(value) if isinstance(value, str) else value
-
-
-def _in_vreplicas(sentence: str) -> str:
-    """A decision's sentences are a pool's."""
-    for theirs, ours in (
-        ("min_replicas", "vreplicas"),
-        ("max_replicas", "max_vreplicas"),
-        (" worker", " vreplica"),
-    ):
-        sentence = sentence.replace(theirs, ours)
-    return sentence
 
 
 def _status(context: PluginContext[Shards], shards: Shards, tenant: Tenant) -> TenantStatus:

@@ -14,12 +14,11 @@ from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.control.status import Leader
-from ebbtide.model.decision import Limit
 from ebbtide.model.pacing import paced
 from ebbtide.model.reading import UNREAD, Unavailable
 from ebbtide.model.text import plural
 from ebbtide.model.worker import WorkerState
-from ebbtide.scaling.reasons import reasons
+from ebbtide.scaling.reasons import main_reason
 from ebbtide.server.page.charts import COUNTS, EVERYTHING, Axis, Charts, counts
 from ebbtide.server.page.curve import KEPT
 
@@ -28,8 +27,6 @@ routes = Routes[Charts]()
 CHART_STEPS, SPARK_STEPS = 150, 40
 _POOLS_PER_SECOND = 500
 """One open page makes the controller look at no more than these."""
-
-_IMPOSED = (Limit.PAUSE, Limit.OVERRIDE, Limit.REMOVED, Limit.SHUTDOWN)
 
 Series = list[float | None]
 
@@ -195,7 +192,8 @@ def _row(controller: Controller, summary: _Summary, chart: dict[str, Series]) ->
     busiest = max(groups, key=_prominence, default=None)
     reason = "It has no work."
     if busiest:
-        reason = status.about(busiest, _main_reason(busiest, controller.context.clock.now()))
+        decision, now = busiest.decision, controller.context.clock.now()
+        reason = status.about(busiest, main_reason(decision, now) if decision else "")
     held = [w for g in groups for w in g.workers if g.holds(w)]
     if kept := sum(worker.state is WorkerState.DRAINING for worker in held):
         reason += f" Holds keep {plural(kept, 'draining worker')}."
@@ -217,19 +215,3 @@ def _row(controller: Controller, summary: _Summary, chart: dict[str, Series]) ->
 def _prominence(group: Group) -> tuple[bool, int]:
     """One that is limited comes before one that is large."""
     return bool(group.decision and group.decision.wanted > group.desired), group.desired
-
-
-def _main_reason(group: Group, now: float) -> str:
-    """The one sentence that settled the count: the last limit, or else the winner's."""
-    if (decision := group.decision) is None:
-        return ""
-    sentences = reasons(decision, now)
-    # Limits may cancel out, as when a delay keeps a count that the maximum then lowers.
-    is_imposed = any(step.limit in _IMPOSED for step in decision.adjustments)
-    if decision.desired != decision.wanted or is_imposed:
-        return sentences[-1]
-    rules = [proposal.rule for proposal in decision.proposals]
-    if decision.winner in rules:
-        return sentences[rules.index(decision.winner)]
-    # What `target_wait` has learnt comes before the demand itself.
-    return sentences[len(rules)].rpartition(". ")[2] if decision.demand else sentences[0]
