@@ -15,6 +15,11 @@ from ebbtide.model.worker import Instance
 _MAX_BODY = 64 * 1024
 
 
+class PortClosed(EbbtideError):
+    def __init__(self, worker: Instance) -> None:
+        super().__init__(f"nothing listens on port {worker.port}")
+
+
 class Reply(NamedTuple):
     status: int
     text: str
@@ -56,6 +61,6 @@ async def ask(probe: Probe, worker: Instance) -> Reply:
     except TimeoutError:
         raise EbbtideError(f"no answer within {duration(probe.timeout)}") from None
     except aiohttp.ClientConnectorError:
-        raise EbbtideError(f"nothing listens on port {worker.port}") from None
+        raise PortClosed(worker) from None
     except (aiohttp.ClientError, ValueError) as error:
         raise EbbtideError(describe(error)) from None

@@ -8,14 +8,12 @@ from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.text import duration, plural
 from ebbtide.model.worker import Instance
-from ebbtide.probes.http import ask, listens
+from ebbtide.probes.http import PortClosed, ask, listens
 
 _FASTEST = 0.01
 _SLOWEST = 1.0
 USUAL_START = 10.0
 """Until then a closed port is no problem, or every start would be reported as one."""
-_CLOSED = "nothing listens on port"
-_ANSWERED = "status"
 LONGEST_BUSY = 1200.0
 """A worker that misses its probe for this long is replaced even if it is busy: it may be frozen."""
 BUSY = "it misses its readiness probe while it has requests, so it gets no new ones until it passes"
@@ -30,24 +28,30 @@ class Verdict(NamedTuple):
     """Why the worker must be replaced."""
 
 
-async def check_port(probe: ReadinessProbe, worker: Instance) -> str | None:
+class Miss(NamedTuple):
+    """Why a probe failed."""
+
+    cause: str
+    is_port_closed: bool = False
+    was_answered: bool = False
+
+
+async def check_port(probe: ReadinessProbe, worker: Instance) -> Miss | None:
     """Why an HTTP or TCP probe fails, or None."""
     try:
-        if probe.tcp:
-            return None if await listens(worker, probe.timeout) else _closed(worker)
-        status, _ = await ask(probe, worker)
+        if not probe.tcp:
+            status, _ = await ask(probe, worker)
+            return None if status == 200 else Miss(f"status {status}", was_answered=True)
+        if not await listens(worker, probe.timeout):
+            raise PortClosed(worker)
     except EbbtideError as error:
-        return describe(error)
-    return None if status == 200 else f"{_ANSWERED} {status}"
-
-
-def _closed(worker: Instance) -> str:
-    return f"{_CLOSED} {worker.port}"
+        return Miss(describe(error), is_port_closed=isinstance(error, PortClosed))
+    return None
 
 
 async def follow(
     probe: ReadinessProbe,
-    check: Callable[[], Awaitable[str | None]],
+    check: Callable[[], Awaitable[Miss | None]],
     report: Callable[[Verdict], None],
     urgent: Callable[[], Instance | None] = lambda: None,
     busy: Callable[[], bool] = lambda: False,
@@ -62,18 +66,18 @@ async def follow(
     # Forking costs far more than a refused connection.
     fastest = _FASTEST if probe.run is None else 5 * _FASTEST
     was_busy = busy()
-    while (problem := await check()) is not None:
+    while (miss := await check()) is not None:
         waited = time() - began
         # A worker that is adopted in the middle of a long request has been ready before.
         if waited >= max(probe.deadline, LONGEST_BUSY if was_busy or busy() else 0):
-            unhealthy = f"not ready within {duration(probe.deadline)}: {problem}"
+            unhealthy = f"not ready within {duration(probe.deadline)}: {miss.cause}"
             report(Verdict(unhealthy=unhealthy))
             return
-        is_usual = waited < USUAL_START and problem.startswith(_CLOSED)
-        report(Verdict(problem=None if is_usual else f"its readiness probe fails: {problem}"))
+        is_usual = waited < USUAL_START and miss.is_port_closed
+        report(Verdict(problem=None if is_usual else f"its readiness probe fails: {miss.cause}"))
         # The probe then adds about 2% to a start of any length.
         pause = min(max(waited / 50, fastest), _SLOWEST, probe.interval)
-        if (worker := urgent()) and problem == _closed(worker):
+        if (worker := urgent()) and miss.is_port_closed:
             await _until_it_listens(worker, max(pause, _SLOWEST / 4), probe.timeout)
         else:
             await asyncio.sleep(pause)
@@ -84,7 +88,7 @@ async def follow(
 
 async def _until_unhealthy(
     probe: ReadinessProbe,
-    check: Callable[[], Awaitable[str | None]],
+    check: Callable[[], Awaitable[Miss | None]],
     report: Callable[[Verdict], None],
     busy: Callable[[], bool],
 ) -> str:
@@ -100,7 +104,7 @@ async def _until_unhealthy(
         is_ready = failures < probe.failures
         await asyncio.sleep(probe.interval if is_ready else min(probe.interval, _SLOWEST))
         asked_at, was_busy = time(), busy()
-        if (problem := await check()) is None:
+        if (miss := await check()) is None:
             failures = unexcused = 0
             if not is_ready:
                 report(Verdict(ready=True))
@@ -110,13 +114,13 @@ async def _until_unhealthy(
         if failures == probe.failures:
             await asyncio.sleep(failing_since + _NEWS_DELAY - time())
         # A server that answers with an error was not too busy to answer.
-        is_excused = (was_busy or busy()) and not problem.startswith(_ANSWERED)
+        is_excused = (was_busy or busy()) and not miss.was_answered
         unexcused = 0 if is_excused else unexcused + 1
         if failures < probe.failures:
             continue
         if unexcused >= probe.failures or time() >= failing_since + LONGEST_BUSY:
-            return f"its readiness probe failed {plural(failures, 'time')} in a row: {problem}"
-        report(Verdict(problem=f"{BUSY} ({problem})"))
+            return f"its readiness probe failed {plural(failures, 'time')} in a row: {miss.cause}"
+        report(Verdict(problem=f"{BUSY} ({miss.cause})"))
 
 
 async def _until_it_listens(worker: Instance, patience: float, timeout: float) -> None:

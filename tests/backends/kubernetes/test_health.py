@@ -55,7 +55,7 @@ class Rig:
 
     async def check(self, probe, worker):
         self.asked += 1
-        return self.answer
+        return self.answer and readiness.Miss(self.answer, was_answered=self.answer != "no answer")
 
     def _look(self):
         self.tracker.look([self._pod], [])

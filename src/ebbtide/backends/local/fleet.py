@@ -220,14 +220,14 @@ class LocalFleet:
         self._changed()
 
     async def _follow_readiness(self, process: Process, probe: ReadinessProbe) -> None:
-        async def check() -> str | None:
+        async def check() -> readiness.Miss | None:
             if probe.run is None:
                 return await readiness.check_port(probe, process.instance)
             try:
                 result = await self.execute(process.record.name, probe.run, probe.timeout)
             except EbbtideError as error:
-                return describe(error)
-            return f"it {failure(result)}" if result.code else None
+                return readiness.Miss(describe(error))
+            return readiness.Miss(f"it {failure(result)}") if result.code else None
 
         def urgent() -> Instance | None:
             return process.instance if len(self._processes) <= _FEW else None
