@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ebbtide.api.callers import Anonymous, PageSession
-from ebbtide.api.routes import Call
+from ebbtide.api.callers import Administrator, Anonymous, PageSession
+from ebbtide.api.routes import Call, Input
 from ebbtide.server.page import sign_in, windows
 from ebbtide.server.page.charts import EVERYTHING, Charts
 from ebbtide.server.page.curve import KEPT, Curve
@@ -115,7 +115,9 @@ async def test_the_coming_windows_follow_one_another(world):
 async def test_codes_and_sessions_run_out(world):
     await world.up(world.spec())
     door = SignIn(world.controller.context, "token")
-    code, session = await door.new_code(), await door.new_session()
+    call = Call(Administrator(), {}, Input())
+    code = (await door.make_page_code(call)).code
+    session = (await door.start_page_session(call)).session
     await world.wait(sign_in.CODE_LIFE)
     assert isinstance(await door.identify(code), Anonymous)
     assert isinstance(await door.identify(session), PageSession)

@@ -1,6 +1,8 @@
 """Every route that the server has, with every kind of token."""
 
 import re
+import subprocess
+import sys
 from unittest.mock import MagicMock
 
 import pytest
@@ -91,6 +93,16 @@ def test_every_route_that_is_served_declares_what_it_needs():
         Routes().add("GET", "/v1/secrets")
     with pytest.raises(TypeError, match="needs"):
         Routes().add_raw("GET", "/v1/secrets")
+
+
+def test_the_whole_table_loads_without_any_extra():
+    script = (
+        "import sys; from ebbtide.server.api import table; "
+        "print(*(each.path for each in table()), *sys.modules)"
+    )
+    words = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert {path for _, path in SERVED} <= words and "/v1/dask/report" in words
+    assert not words & {"dask", "distributed", "cryptography", "grpc", "numpy"}
 
 
 def test_each_sort_of_caller_has_the_permission_of_its_own_routes_alone():

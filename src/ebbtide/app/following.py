@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from ebbtide import config
+from ebbtide.api.plugin import installed_plugins
 from ebbtide.app.process import Process
 from ebbtide.app.tasks import background
 from ebbtide.model.address import Address
@@ -135,6 +136,7 @@ def _scaler(card: "ControllerInfo") -> Address | None:
 
 def _import_ahead(loaded: config.Config, serves_keda: bool) -> None:
     """Imports what would otherwise wait for its first use, and slow the takeover."""
+    installed_plugins()
     modules = ["sqlalchemy.dialects.postgresql.psycopg", *["ebbtide.server.scaler"] * serves_keda]
     for spec in loaded.pools.values():
         extras = (spec.settings.needs, spec.backend_settings.needs, *(r.needs for r in spec.rules))

@@ -25,7 +25,7 @@ from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.page import files
 from ebbtide.server.page.charts import Charts
 from ebbtide.server.page.sign_in import SignIn
-from ebbtide.server.routes import history, page_overview, page_pool, page_sessions, pools
+from ebbtide.server.routes import history, page_overview, page_pool, pools
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def table() -> Routes["Api"]:
         routes.include(of_controller, lambda api: api.controller)
     for of_charts in (page_overview.routes, page_pool.routes):
         routes.include(of_charts, lambda api: api.charts)
-    routes.include(page_sessions.routes, lambda api: api.sign_in)
+    routes.include(SignIn.routes, lambda api: api.sign_in)
     routes.include(files.routes, lambda api: api.files)
     for plugin, kind in {plugin: kind for kind, plugin in installed_plugins().items()}.items():
         routes.include(plugin.routes, methodcaller("plugin", kind))

@@ -1,1 +1,1 @@
-"""The page: its files, its charts, and signing in. Its routes are `server/routes/page_*.py`."""
+"""The page: its files, its charts, and signing in. Its views are `server/routes/page_*.py`."""

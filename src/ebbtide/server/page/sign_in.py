@@ -8,8 +8,12 @@ another site has nothing to ride on, whatever its name resolves to.
 import contextlib
 import hmac
 import secrets
+from typing import Annotated
 
-from ebbtide.api.callers import Anonymous, Caller, PageSession, SignInLink
+from pydantic import Field
+
+from ebbtide.api.callers import Anonymous, Caller, PageSession, Permission, SignInLink
+from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control.context import Context
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.text import duration
@@ -25,8 +29,20 @@ def link(url: str, code: str) -> str:
     return f"{url.rstrip('/')}/#code={code}"
 
 
+class Code(Reply):
+    code: str
+    lasts: float
+    """In seconds."""
+
+
+class Session(Input):
+    session: Annotated[str, Field(max_length=100)]
+
+
 class SignIn:
-    """Grants are in the store, so that they outlast a restart or a takeover."""
+    """Owns the codes and sessions. They are stored, to outlast a restart or a takeover."""
+
+    routes = Routes["SignIn"]()
 
     def __init__(self, context: Context, token: str) -> None:
         self._context = context
@@ -41,13 +57,23 @@ class SignIn:
         if not is_private:
             return f"the page is at {url}/; 'ebbtide page' prints a link that signs in"
         once = f"this link signs in once, within {duration(CODE_LIFE)}"
-        return f"the page is at {link(url, await self.new_code())} ({once})"
+        return f"the page is at {link(url, await self._grant(CODE, CODE_LIFE))} ({once})"
 
-    async def new_code(self) -> str:
-        return await self._grant(CODE, CODE_LIFE)
+    @routes.add("POST", "/v1/page/code", needs=Permission.ADMINISTER)
+    async def make_page_code(self, call: Call[Input]) -> Code:
+        """Internal: the code for a link that signs in once."""
+        return Code(code=await self._grant(CODE, CODE_LIFE), lasts=CODE_LIFE)
 
-    async def new_session(self) -> str:
-        return await self._grant(_SESSION, SESSION_LIFE)
+    @routes.add("POST", "/v1/page/session", needs=Permission.SIGN_IN)
+    async def start_page_session(self, call: Call[Input]) -> Session:
+        """Internal: a session for the page. A link's code may take the token's place."""
+        return Session(session=await self._grant(_SESSION, SESSION_LIFE))
+
+    @routes.add("POST", "/v1/page/sign_out", needs=Permission.OPERATE)
+    async def end_page_session(self, call: Call[Session]) -> Reply:
+        """Internal: ends a session."""
+        await self.end(call.input.session)
+        return Reply()
 
     async def end(self, secret: str) -> None:
         if (await self._load()).pop(self._digest(secret), None):
