@@ -63,7 +63,7 @@ def test_an_unknown_route_says_so_only_to_those_with_a_token(api):
         ('{"value": 1e999}', 400, "finite"),
         ('{"value": true}', 400, "valid number"),
         ("value=1", 400, "invalid JSON"),
-        (b"\xff\xfe", 400, "invalid JSON"),
+        (b"\xff\xfe", 400, "not UTF-8"),
         pytest.param("[" * 100_000, 400, "invalid JSON", id="nested"),
         pytest.param(" " * (2**20 + 1), 413, "1 MiB", id="large"),
     ],
