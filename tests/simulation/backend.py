@@ -8,6 +8,7 @@
 
 import asyncio
 import itertools
+from typing import ClassVar
 
 from ebbtide.model.backend import BackendSettings, Completed, FleetView, Traits
 from ebbtide.model.errors import EbbtideError
@@ -19,12 +20,19 @@ from tests.simulation import invariants
 class Site:
     """The truth about one group. It outlives each controller."""
 
+    has_readiness = False
+    """A worker that hangs turns unready until it recovers."""
+
     def __init__(self, world, group, backend):
         self.world, self.group, self.backend = world, group, backend
         self.workers = {}
         self.template = self.fleet = None
         self.count = 0
-        """For `replicas`."""
+        """For a site that is counted."""
+
+    @property
+    def is_counted(self):
+        return self.backend == "replicas"
 
     @property
     def staying(self):
@@ -67,6 +75,14 @@ class Site:
             self.world.later(self.world.dice.uniform(0.05, 2), fill)
 
 
+def deliver(stop, kill):
+    for worker in stop:
+        invariants.check_arrival(worker)
+        worker.terminate()
+    for worker in kill:
+        worker.end(-9)
+
+
 class Fleet:
     def __init__(self, site, clock, template, changed):
         self.site, self.template = site, template
@@ -75,7 +91,7 @@ class Fleet:
         self.has_answered = False
         self._world, self._host = site.world, site.world.host
         self._clock, self._changed = clock, changed
-        self._is_remote, counted = site.backend != "processes", site.backend == "replicas"
+        self._is_remote, counted = site.backend != "processes", site.is_counted
         self.traits = Traits(
             removes_highest_ordinal=template.shape is Shape.ORDINAL,
             restarts_workers=counted,
@@ -111,13 +127,8 @@ class Fleet:
 
     async def apply(self, orders):
         world, site, template = self._world, self.site, self.template
-        seen = {name: worker for name, (worker, _) in self._seen.items()}
         staying = {name for name, (_, instance) in self._seen.items() if not instance.stopping}
-        stop = [seen[name] for name in sorted(orders.stop & staying)]
-        kill = [seen[name] for name in sorted(orders.kill & seen.keys())]
-        for signal, workers in (("SIGTERM", stop), ("SIGKILL", kill)):
-            for worker in workers:
-                invariants.check_signal(worker, signal)
+        stop, kill = self._check(orders)
         if self._count is None:
             unseen = sum(not instance.stopping for instance, _ in self._ended)
             starts = max(0, orders.size - len(staying - orders.stop) - unseen)
@@ -132,11 +143,7 @@ class Fleet:
         world.note(f"orders for {'/'.join(site.group)}: {starts=} {stop=} {kill=}")
 
         def signal():
-            for worker in stop:
-                invariants.check_arrival(worker)
-                worker.terminate()
-            for worker in kill:
-                worker.end(-9)
+            deliver(stop, kill)
 
         def recount():
             signal()
@@ -163,6 +170,19 @@ class Fleet:
         for worker in (*stop, *kill):
             self._see(worker)
 
+    def _check(self, orders):
+        """Returns the workers that are to get SIGTERM, and those that are to get SIGKILL."""
+        named = [self._seen[name] for name in sorted(self._seen)]
+        stop = [w for w, instance in named if w.name in orders.stop and not instance.stopping]
+        kill = [worker for worker, _ in named if worker.name in orders.kill]
+        for worker in self.shown:
+            if worker.drain_timer:
+                worker.drain_timer.follow(orders)
+        for signal, workers in (("SIGTERM", stop), ("SIGKILL", kill)):
+            for worker in workers:
+                invariants.check_signal(worker, signal)
+        return stop, kill
+
     async def execute(self, worker, command, timeout):
         asked = self._seen[worker][0] if worker in self._seen else None
         if not (asked and asked.alive) or self._is_out:
@@ -181,6 +201,9 @@ class Fleet:
 
     def is_alive(self, pid, namespace=None):
         return None
+
+    async def resume(self):
+        pass
 
     async def release(self):
         await self._call(lambda: None)
@@ -273,8 +296,9 @@ class Fleet:
 
 
 class _Backend:
-    def __init__(self, world, name, clock):
-        self._world, self._name, self._clock = world, name, clock
+    def __init__(self, world, settings, clock):
+        self._world, self._name, self._clock = world, settings.__name__.lower(), clock
+        self._site_class, self._fleet_class = settings.parts
 
     async def start(self):
         pass
@@ -283,14 +307,18 @@ class _Backend:
         pass
 
     def attach(self, group, settings, template, changed):
-        site = self._world.sites.setdefault(group, Site(self._world, group, self._name))
-        return Fleet(site, self._clock, template, changed)
+        sites = self._world.sites
+        if group not in sites:
+            sites[group] = self._site_class(self._world, group, self._name)
+        return self._fleet_class(sites[group], self._clock, template, changed)
 
 
 class Processes(BackendSettings):
+    parts: ClassVar = Site, Fleet
+
     @classmethod
     def open(cls, context):
-        return _Backend(asyncio.get_running_loop().world, cls.__name__.lower(), context.clock)
+        return _Backend(asyncio.get_running_loop().world, cls, context.clock)
 
 
 class Pods(Processes):

@@ -19,6 +19,9 @@ async def converge(world):
     while True:
         await asyncio.sleep(2)
         now, gaps = world.loop.now, list(_gaps(world))
+        for worker in (each for model in world.models.values() for each in model.workers()):
+            is_overdue = worker.drain_timer and worker.drain_timer.is_overdue
+            require(world, not is_overdue, "timeout", f"{worker} has outlasted drain_timeout")
         if gaps != before:
             before, since = gaps, now
         if not gaps and now - since >= AT_REST:
@@ -40,6 +43,8 @@ def _gaps(world):
                 yield f"pool {name} has left the file, and is still there with {workers}"
             continue
         yield from model.unfinished()
+        if (operator := world.operators[name]).is_waiting:
+            yield f"{operator} has had no answer"
         for worker in workers:
             if not worker.ready or worker.stopping:
                 yield f"{worker} is not ready"
@@ -60,7 +65,9 @@ def _proper(model):
 
 def _due(world, pool):
     minimum, maximum = pool.bounds(world.wall())
-    return min(max(world.models[pool.name].wanted(), minimum), maximum)
+    model = world.models[pool.name]
+    unpaused = min(max(model.wanted(), minimum), maximum)
+    return world.operators[pool.name].due(unpaused, running=len(_proper(model)))
 
 
 def _free(world):

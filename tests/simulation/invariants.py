@@ -19,7 +19,8 @@ def require(world, condition, invariant, text):
 
 
 def check_signal(worker, signal):
-    if worker.alive and not worker.is_forced:
+    has_run_out = worker.drain_timer and worker.drain_timer.may_have_run_out
+    if worker.alive and not (worker.is_forced or has_run_out):
         work = worker.protected_work(signal)
         require(worker.world, not work, "holds", f"{worker} is to get {signal} while it has {work}")
 
@@ -47,10 +48,9 @@ def check_start(site):
         for each in sites
         for worker in (*each.workers.values(), *each.fleet.shown)
     )
-    most = max(
-        pool.bounds(wall)[1] + pool.surge * is_updating if (pool := file.pools.get(name)) else 0
-        for file, wall in in_force
-    )
+    pools = [(file.pools[name], wall) for file, wall in in_force if name in file.pools]
+    maximum = world.operators[name].maximum
+    most = max((maximum(p.bounds(wall)[1]) + p.surge * is_updating for p, wall in pools), default=0)
     require(world, count <= most, "bounds", f"pool {name} is to have {count}, and may have {most}")
 
     used = sum((takes for _, takes in workers), Counter())
@@ -78,7 +78,7 @@ def _counted(world):
         is_known = fleet and fleet.has_answered
         for worker in site.workers.values():
             # "Something else starts pods."
-            is_unasked = site.backend == "replicas" and worker.seen_by is not world.host
+            is_unasked = site.is_counted and worker.seen_by is not world.host
             if (is_known and not is_unasked) or worker.uid in stored:
                 yield site.group.pool, takes(worker.template)
         for template in fleet.ordering if fleet else ():

@@ -14,7 +14,7 @@ from unittest import mock
 
 from ebbtide.config import plugins
 from ebbtide.kinds.dask.settings import DaskSettings
-from tests.simulation import backend, bugs
+from tests.simulation import backend, bugs, steering
 from tests.simulation.kinds.workers import Gauge
 from tests.simulation.loop import Violation
 from tests.simulation.world import World
@@ -75,7 +75,7 @@ class _Listener(logging.Handler):
 @functools.cache
 def _prepare():
     """For good, so only in a process of the simulation's own."""
-    plugins.BACKENDS._loaded |= backend.BACKENDS
+    plugins.BACKENDS._loaded |= backend.BACKENDS | steering.BACKENDS
     plugins.RULES._loaded["gauge"] = Gauge
     DaskSettings.needs = None  # Dask itself is modelled, and slow to import.
     for name in _LOADED_LATE:

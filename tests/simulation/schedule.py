@@ -1,7 +1,7 @@
 """What a seed stands for: a file, and what will go wrong when. Pure."""
 
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 HOUR = 3600
@@ -23,6 +23,15 @@ FAULTS = (
     *("crash_controller", "freeze_controller"),
     *("store_outage", "broken_commits", "slow_store", "jump_clock", "drain_worker"),
 )
+FIRST_EXTENDED = 1000
+"""The seeds before this one have none of `EXTRAS`."""
+EXTRAS = (
+    *("steered", "autoscaled", "autoscaler_outage", "pause", "drain_timeout"),
+    *("default_stop_timeout", "standby", "cut_off_leader"),
+)
+KEEP, RESUME = "pause", "resume"
+MOST_PAUSED = 6
+"""No pause, and no file that has faults, allows more workers than this."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,17 @@ class Pool:
     scheduled_maximum: int | None
     """In even hours."""
     version: int = 1
+    drain_timeout: int | None = field(default=None, repr=False)
+    stop_timeout: int | None = field(default=4, repr=False)
+
+    def __str__(self):
+        return " ".join([repr(self), *self.timeouts()])
+
+    def timeouts(self):
+        if self.drain_timeout:
+            yield "drain_timeout"
+        if self.stop_timeout is None:
+            yield "default_stop_timeout"
 
     def bounds(self, wall):
         is_scheduled = self.scheduled_maximum is not None and wall // HOUR % 2 == 0
@@ -56,10 +76,11 @@ class Pool:
             "max_surge": self.surge,
             "priority": self.priority,
             "downscale_delay": self.delay,
-            "stop_timeout": 4,
             "env": {"VERSION": str(self.version)},
             "rules": [],
         }
+        timeouts = {"stop_timeout": self.stop_timeout, "drain_timeout": self.drain_timeout}
+        keys |= {key: seconds for key, seconds in timeouts.items() if seconds}
         if self.kind not in ("jobs", "dask"):
             keys["run"] = f"work --version {self.version}"
         keys |= self._of_its_kind()
@@ -114,7 +135,7 @@ class Event(NamedTuple):
     at: float
     what: str
     argument: object
-    """The new file, the pool whose demand changes, or how many seconds a fault lasts."""
+    """The new file, the pool whose demand changes, a pool and a command, or a fault's seconds."""
 
 
 class Schedule(NamedTuple):
@@ -123,14 +144,28 @@ class Schedule(NamedTuple):
     """Also those that are added later."""
     events: list[Event]
     seconds: float
+    has_standby: bool = False
+    """Another controller takes over when the leader's lease runs out."""
+
+    def files(self):
+        return [self.file, *(event.argument for event in self.events if event.what == "reload")]
 
     def features(self):
-        of_pools = (word for pool in self.file.pools.values() for word in (pool.kind, pool.style))
+        pools = self.file.pools.values()
+        of_pools = (word for p in pools for word in (p.kind, p.style, p.backend, *p.timeouts()))
+        standby = ["standby"] * self.has_standby
         budget = ["budget"] * bool(self.file.budget and len(self.file.pools) > 1)
-        return {*of_pools, *budget, *(event.what for event in self.events)}
+        return {*of_pools, *budget, *standby, *(event.what for event in self.events)}
 
 
 def schedule_for(seed, seconds):
+    schedule = _basic(seed, seconds)
+    if seed < FIRST_EXTENDED:
+        return schedule
+    return _extended(random.Random(f"extras {seed}"), schedule)
+
+
+def _basic(seed, seconds):
     dice = random.Random(f"schedule {seed}")
     kinds = list(STYLES)
     # Seeds take the kinds in turn, so that any few of them cover all.
@@ -154,6 +189,51 @@ def schedule_for(seed, seconds):
         else:
             events.append(Event(at, dice.choice(faults), dice.choice([0.5, 2, 6, 12, 25])))
     return Schedule(start, pools, events, seconds)
+
+
+def _extended(dice, basic):
+    changes = {pool.name: _extra_keys(dice, pool) for pool in basic.pools}
+    pools = [replace(pool, **changes[pool.name]) for pool in basic.pools]
+    is_autoscaled = any(pool.backend == "autoscaled" for pool in pools)
+
+    def changed(file):
+        # An autoscaler that is late starts workers on a count that the budget has since lowered.
+        budget = {} if is_autoscaled else file.budget
+        return File({name: replace(p, **changes[name]) for name, p in file.pools.items()}, budget)
+
+    def add(what, argument):
+        events.append(Event(dice.uniform(2, basic.seconds), what, argument))
+
+    events = [
+        e._replace(argument=changed(e.argument)) if e.what == "reload" else e for e in basic.events
+    ]
+    if any(pool.drain_timeout for pool in pools):
+        # The store has the time of day at which a drain began, so a jump moves its deadline.
+        events = [event for event in events if event.what != "jump_clock"]
+    for pool in pools:
+        for _ in range(2 if changes[pool.name] else 0):  # These features show when a pool shrinks.
+            add("demand", pool.name)
+        for _ in range(dice.choice([0, 0, 0, 1, 3])):
+            add("pause", (pool.name, dice.choice([KEEP, KEEP, RESUME, 0, 1, 3, MOST_PAUSED])))
+    if is_autoscaled and dice.random() < 0.5:
+        add("autoscaler_outage", dice.choice([3, 10, 80]))
+    if has_standby := dice.random() < 0.25:
+        add(dice.choice(["freeze_controller", "cut_off_leader"]), dice.choice([6, 8, 12, 25]))
+    events.sort(key=lambda event: event.at)
+    return Schedule(changed(basic.file), pools, events, basic.seconds, has_standby)
+
+
+def _extra_keys(dice, pool):
+    keys = {}
+    if pool.style in ("declared", "polled") and dice.random() < 0.5:
+        keys["backend"] = dice.choice(["steered", "autoscaled"])
+    # Where workers leave from the top, one whose time has run out still waits for those above it.
+    is_unordered = pool.kind in ("workers", "service") or pool.style in ("job", "deployment")
+    if is_unordered and dice.random() < 0.3:
+        keys["drain_timeout"] = dice.choice([2, 8])
+    if pool.kind == "workers" and dice.random() < 0.25:
+        keys["stop_timeout"] = None
+    return keys
 
 
 def _pool(dice, name, kind):

@@ -12,7 +12,8 @@ from tests.simulation.invariants import Limits
 from tests.simulation.kinds import MODELS
 from tests.simulation.kinds.base import Peer
 from tests.simulation.loop import Loop, Process
-from tests.simulation.schedule import HOUR, schedule_for
+from tests.simulation.pauses import Operator
+from tests.simulation.schedule import HOUR, RESUME, schedule_for
 from tests.simulation.store import Disk
 from tests.support.virtual import MONDAY
 
@@ -27,6 +28,8 @@ class World(Process):
         self.history = []
         self.numbers, self.versions = itertools.count(1), itertools.count(1)
         self.sites, self.models = {}, {}
+        self.operators = {pool.name: Operator(self, pool.name) for pool in self.schedule.pools}
+        self.autoscalers_back_at = 0.0
         self.host = None
         self.is_calm = False
         self.specs = {}
@@ -86,13 +89,29 @@ class World(Process):
                 self.reload(argument)
             elif what == "demand":
                 self.models[argument].demand()
+            elif what == "pause":
+                self._command(*argument)
             else:
                 self._inflict(what, argument)
         await asyncio.sleep(self.schedule.seconds - self.loop.now)
         self.note("the faults end")
         self.is_calm, self._until, self.host.fuse = True, {}, None
+        # The work of the other kinds could not be finished while they are paused.
+        self._resume(pool for pool in self.schedule.pools if pool.kind != "workers")
         await converge(self)
+        if self._resume(self.schedule.pools):
+            await converge(self)
         self.note("it has converged")
+
+    def _command(self, pool, command):
+        self.note(f"the operator of {pool} orders: {command}")
+        self.operators[pool].order(command)
+
+    def _resume(self, pools):
+        paused = [pool.name for pool in pools if self.operators[pool.name].command != RESUME]
+        for name in paused:
+            self._command(name, RESUME)
+        return paused
 
     def _inflict(self, fault, seconds):
         dice, host = self.dice, self.host
@@ -104,7 +123,7 @@ class World(Process):
                 (victim := dice.choice(workers)).end(dice.choice([1, -9, 0]))
             case "hang_worker" if workers:
                 (victim := dice.choice(workers)).hang(seconds)
-            case "evict_worker" if named := [w for w in workers if w.site.backend != "replicas"]:
+            case "evict_worker" if named := [w for w in workers if not w.site.is_counted]:
                 (victim := dice.choice(named)).evict()
             case "drain_worker" if workers:
                 self._drain(victim := dice.choice(workers), force=dice.random() < 0.3)
@@ -115,6 +134,8 @@ class World(Process):
             case "freeze_controller":
                 self.limits.are_about_to_change()
                 host.freeze(seconds)
+            case "autoscaler_outage":
+                self.autoscalers_back_at = self.loop.now + seconds
             case "jump_clock":
                 self.limits.are_about_to_change()
                 seconds = dice.choice([-1, 1]) * dice.choice([2, 45, HOUR, 25 * HOUR])

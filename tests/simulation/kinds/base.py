@@ -7,6 +7,7 @@ from ebbtide.model.worker import Exit, WorkerId
 from tests.simulation.invariants import takes
 from tests.simulation.loop import Process
 from tests.simulation.schedule import PROFILES
+from tests.simulation.timeouts import DrainTimer
 
 RETRY_INTERVAL = 0.5
 
@@ -39,6 +40,7 @@ class Worker(Peer):
         self.born, self.started_at = self.loop.now, {}
         self.ready = self.stopping = False
         self.ordinal = self.unhealthy = self.exit = self.seen_by = None
+        self.drain_timer = model.drain_timeout and DrainTimer(self, model.drain_timeout)
         self.spawn(self._live())
 
     def __repr__(self):
@@ -68,7 +70,7 @@ class Worker(Peer):
             self.site.changed(self)
             if self.world.dice.random() < self.heeds_sigterm:
                 self.later(0, self.on_sigterm)
-            if self.site.backend == "replicas":
+            if self.site.is_counted and self.template.stop_timeout is not None:
                 self.world.later(self.template.stop_timeout, self.end, -9)
 
     def evict(self):
@@ -81,6 +83,14 @@ class Worker(Peer):
                 self.ready, self.unhealthy = False, "it fails its probe"
                 self.site.changed(self)
 
+        def set_ready(is_ready):
+            if self.alive:
+                self.ready = is_ready
+                self.site.changed(self)
+
+        if self.site.has_readiness and self.ready and self.parked is None and seconds > 2:
+            self.world.later(2, set_ready, False)
+            self.world.later(seconds, set_ready, True)
         self.freeze(seconds)
         self.world.later(10, fail_probe)
 
@@ -111,6 +121,7 @@ class Model:
 
     def __init__(self, world, pool):
         self.world, self.name, self.style = world, pool.name, pool.style
+        self.drain_timeout, self.stop_timeout = pool.drain_timeout, pool.stop_timeout
         self.peers = []
         self.forced = set()
         self.was_removed = False

@@ -14,6 +14,10 @@ from tests.simulation.host import ask
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Worker
 
 TIMEOUT = 5.0
+LONG_TASK = 150.0
+"""It outlasts any delay that a fault could give to `drain_timeout`."""
+CLEAN_UP = 380.0
+"""It outlasts the default `stop_timeout`, even if that begins again after a restart."""
 
 
 class Gauge(PolledRule):
@@ -59,6 +63,11 @@ class _Fetcher(Worker):
     _idle_polls = (None, None)
 
     @property
+    def heeds_sigterm(self):
+        """Without a `stop_timeout`, nothing would ever end one that does not."""
+        return super().heeds_sigterm if self.model.stop_timeout else 1
+
+    @property
     def is_busy(self):
         return self.task is not None
 
@@ -74,20 +83,23 @@ class _Fetcher(Worker):
         for number in itertools.count():
             await asyncio.sleep(dice.uniform(0, dice.choice([1, 8])))
             # Once it is calm, no hold may wake a group that has missed some other news.
-            if self.stopping or self.world.is_calm:
+            if self.stopping or (self.world.is_calm and not self._may_be_recalled):
                 return
             task = _Task(f"{self.uid}-{number}", self.loop.now)
             if self.model.style == "declared":
                 try:
                     await self._take(task, running=False)
                 except Draining:
+                    if self._may_be_recalled:
+                        continue
                     return
                 except EbbtideError:
                     task.began = self.loop.now
                 self.spawn(self._see_through(task, is_over := asyncio.Event()))
             self.task = task
             self.note(f"begins task {number}{', with a hold' * task.is_granted}")
-            await asyncio.sleep(2 * self.world.duration())
+            is_long = self.drain_timer and not self.world.is_calm and dice.random() < 0.5
+            await asyncio.sleep(LONG_TASK if is_long else 2 * self.world.duration())
             self.task, task.is_over = None, True
             self.note(f"ends task {number}")
             if self.model.style == "declared":
@@ -95,11 +107,26 @@ class _Fetcher(Worker):
             if self.stopping:
                 self.end(0)
 
+    @property
+    def _may_be_recalled(self):
+        until = max(self.world.schedule.seconds, self.world.autoscalers_back_at) + 5
+        return self.site.backend == "autoscaled" and self.loop.now < until
+
     def on_sigterm(self):
-        if not (self.task and self.model.style == "graceful"):
+        world = self.world
+        if self.task and self.model.style == "graceful":
+            return
+        # Only early on, or an update that waits for one after another would take too long.
+        is_early = self.loop.now < world.schedule.seconds + GRACE_PERIOD
+        if not self.model.stop_timeout and is_early and world.dice.random() < 0.3:
+            self.later(CLEAN_UP, self.end, 0)
+        else:
             super().on_sigterm()
 
     def protected_work(self, signal):
+        # "Any other, and the pool has no stop_timeout: never."
+        if signal == "SIGKILL" and self.model.style == "declared" and not self.model.stop_timeout:
+            return "no probe to say that it is idle"
         if (task := self.task) is None:
             return None
         if self.model.style == "declared":

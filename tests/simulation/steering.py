@@ -1,0 +1,248 @@
+"""Workloads that can only be given a count, so that the platform picks the workers that go.
+
+| backend      | its count is set by                                               |
+| `steered`    | the real `Steering`, as for a Deployment                          |
+| `autoscaled` | an outside autoscaler, from what the real `KedaSteering` publishes |
+"""
+
+import asyncio
+import contextlib
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from ebbtide.backends.keda.steering import KedaSteering
+from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.marks import LOWEST_COST
+from ebbtide.backends.kubernetes.steering import CountedPods, Steering
+from ebbtide.model.backend import Traits
+from ebbtide.model.errors import EbbtideError, NotReady
+from tests.simulation import backend, invariants
+from tests.simulation.host import request
+from tests.simulation.kinds.base import Peer
+
+COST_LAG = 0.8
+"""The platform sees a deletion cost this late at most. `Steering` allows it a second."""
+WRITE_LAG = 2.0
+"""The autoscaler sets a count this long after reading it at most. A recall allows it 3 s."""
+
+
+class Basis(NamedTuple):
+    """What a count was worked out from."""
+
+    host: object
+    revision: str
+    readiness: dict
+    """By worker."""
+    protected: set
+    """The workers that had work which no signal may meet."""
+
+
+class Workload(backend.Site):
+    """A ReplicaSet for the present version. Older workers are stopped by name, and not replaced."""
+
+    is_counted = has_readiness = True
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.cheap_from = {}
+        """By worker, from when the platform sees that it has the lowest deletion cost."""
+
+    @property
+    def staying(self):
+        return [w for w in super().staying if w.template.revision == self.template.revision]
+
+    def set_count(self, count, basis):
+        def rank(worker):
+            is_cheap = self.cheap_from.get(worker, math.inf) <= world.loop.now
+            return worker.ready, not is_cheap, world.dice.random()
+
+        world, staying = self.world, self.staying
+        world.note(f"the count of {'/'.join(self.group)} goes from {self.count} to {count}")
+        # "A held pod that turns unready just after the HPA has read the value is removed."
+        is_as_seen = basis.readiness == {worker: worker.ready for worker in staying}
+        self.count = count
+        for victim in sorted(staying, key=rank)[: max(0, len(staying) - count)]:
+            if is_as_seen and basis.host is world.host:
+                invariants.check_arrival(victim)
+                if victim in basis.protected and victim not in self.cheap_from:
+                    invariants.check_signal(victim, "SIGTERM")
+            victim.terminate()
+        self.replenish()
+
+
+class SteeredFleet(backend.Fleet):
+    """Owns the real steering, and stands in for the cluster that it talks to."""
+
+    steering_class = Steering
+
+    def __init__(self, site, clock, template, changed):
+        super().__init__(site, clock, template, changed)
+        self.traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)
+        cluster = SimpleNamespace(clock=clock, changed=changed, wake_at=self._wake_at)
+        self._steering = self.steering_class(cluster, SimpleNamespace(stop=self._delete))
+        self._basis = None
+        self._wake_times = set()
+
+    def observe(self):
+        view = super().observe()
+        old = sum(not i.stopping and i.revision != self._revision for i in view.instances)
+        return replace(view, requested=self.site.count + old)
+
+    @property
+    def _revision(self):
+        return self.site.template and self.site.template.revision
+
+    async def apply(self, orders):
+        site, template = self.site, self.template
+        stop, kill = self._check(orders)
+        staying = {w: each.ready for w, each in self._seen.values() if not each.stopping}
+        current = {w: r for w, r in staying.items() if w.template.revision == template.revision}
+        kept = sum(worker not in current and worker not in stop for worker in staying)
+        count = site.count if self._revision == template.revision else len(current)
+        # A worker that is being replaced leaves a gap, which is no reason to lower the count.
+        size = max(0, orders.size - kept, min(orders.decision.desired - kept, count))
+        protected = {worker for worker in current if worker.protected_work("SIGTERM")}
+        basis = Basis(self._host, template.revision, current, protected)
+        if size != count or stop or kill:
+            self._world.note(f"orders for {'/'.join(site.group)}: {size=} {stop=} {kill=}")
+
+        self.ordering = [template] * (size - max(count, len(site.staying)))
+        try:
+            if self.ordering and self._revision == template.revision:
+                invariants.check_start(site)
+            await self._prepare(template, orders, stop)
+            await self._signal([worker for worker in stop if worker not in current], kill)
+            self._basis = basis
+            workload = CountedPods(site.count, self._pods(current), self._write, self._list_pods)
+            held = {worker.uid for worker in current if worker.name in orders.held}
+            await self._steering.steer(workload, size, {worker.uid for worker in stop}, held)
+        finally:
+            self.ordering = []
+
+    async def _prepare(self, template, orders, stop):
+        """Makes the present version's workload, and sets the deletion costs."""
+        site, world = self.site, self._world
+        marked = [w for w in site.cheap_from if w.alive and w.name in orders.draining]
+
+        def write():
+            if self._revision != template.revision:
+                site.template = template
+                site.count = len(site.staying)
+            seen_at = world.loop.now + world.dice.uniform(0, COST_LAG)
+            site.cheap_from = {w: site.cheap_from.get(w, seen_at) for w in (*marked, *stop)}
+
+        if self._revision != template.revision or {*marked, *stop} != site.cheap_from.keys():
+            await self._call(write)
+
+    def _pods(self, readiness):
+        def pod(worker, is_ready):
+            cost = {labels.DELETION_COST: LOWEST_COST} if worker in self.site.cheap_from else {}
+            return SimpleNamespace(
+                worker=worker,
+                uid=worker.uid,
+                name=worker.name,
+                ready=is_ready,
+                json={"metadata": {"annotations": cost}},
+                controller={"kind": "ReplicaSet", "uid": "only"},
+                node="only",
+                phase="Running",
+                hold=None,
+                ordinal=None,
+            )
+
+        return [pod(*each) for each in readiness.items()]
+
+    async def _list_pods(self):
+        await self._call(lambda: None)
+        readiness = {worker: worker.ready for worker in self.site.staying}
+        self._basis = self._basis._replace(readiness=readiness)
+        return self._pods(readiness)
+
+    async def _write(self, count):
+        def write():
+            self.ordering = []
+            self.site.set_count(count, self._basis)
+
+        await self._call(write)
+        self._changed()
+
+    async def _delete(self, pods, _):
+        await self._signal([pod.worker for pod in pods], [])
+
+    async def _signal(self, stop, kill):
+        if stop or kill:
+            await self._call(signal := lambda: backend.deliver(stop, kill), signal)
+        for worker in (*stop, *kill):
+            self._see(worker)
+
+    def _wake_at(self, time):
+        if time not in self._wake_times:
+            self._wake_times.add(time)
+            self._host.later(time - self._clock.now() + 0.001, self._changed)
+
+
+class AutoscaledWorkload(Workload):
+    """Its autoscaler polls the published count, and sets it a little later."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self._autoscaler = Peer(self.world, f"the autoscaler of {self.group.pool}")
+        self._autoscaler.spawn(self._scale())
+
+    async def _scale(self):
+        world = self.world
+        while True:
+            await asyncio.sleep(world.dice.uniform(0.1, 4 if world.is_calm else 1))
+            await asyncio.sleep(max(0, world.autoscalers_back_at - world.loop.now))
+            with contextlib.suppress(EbbtideError):
+                count, basis = await request(self._autoscaler, self._read, timeout=3)
+                await asyncio.sleep(world.dice.uniform(0, world.dice.choice([0.1, WRITE_LAG])))
+                # Each version has an autoscaler of its own.
+                if count != self.count and basis.revision == self.template.revision:
+                    self.set_count(count, basis)
+                    if self.fleet:
+                        self.fleet.notice_count()
+
+    async def _read(self, host, is_connected):
+        group = host.controller.pool(self.group.pool).groups.get(self.group.name)
+        if group is None:
+            raise NotReady("the group has gone")
+        return group.published_count(), group.fleet.published_basis
+
+
+class AutoscaledFleet(SteeredFleet):
+    steering_class = KedaSteering
+    published_basis = None
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.traits = replace(self.traits, counted_elsewhere=True)
+
+    def observe(self):
+        view, steering = super().observe(), self._steering
+        if not view.synced:
+            return view
+        self.published_basis = self._basis
+        return replace(view, published=steering.value, outside_count=steering.replicas)
+
+    async def apply(self, orders):
+        if self._revision != self.template.revision:
+            self._steering.withdraw()
+        self._steering.follow(orders)
+        await super().apply(orders)
+
+    def notice_count(self):
+        self._host.later(0, self._changed)
+
+
+class Steered(backend.Processes):
+    parts = Workload, SteeredFleet
+
+
+class Autoscaled(backend.Processes):
+    parts = AutoscaledWorkload, AutoscaledFleet
+
+
+BACKENDS = {"steered": Steered, "autoscaled": Autoscaled}
