@@ -34,11 +34,15 @@ async def test_it_adds_up_outlasts_a_restart_and_comes_in_pages(world, store_url
     assert await everything(world, "P") == []
 
 
-async def test_it_goes_with_age_and_with_its_pool(world):
+async def test_it_goes_with_age_and_when_its_pool_is_forgotten(world):
     await world.up(*(specs := world.specs(FILE)))
     for pool in world.controller.pools.values():
         pool.kind.history.add([Second(T, 1)])
     await world.reload(specs[0])
+    await world.reload(*specs)
+    assert await everything(world, "P") == [Second(T, 1)]
+    await world.reload(specs[0])
+    await world.controller.pool_set.forget("P")
     await world.reload(*specs)
     assert (await everything(world), await everything(world, "P")) == ([Second(T, 1)], [])
 

@@ -32,9 +32,11 @@ async def test_its_content_is_understood(version, store_url, path, tmp_path):
     pools = await store.load_pools()
     assert pools.keys() == {"tasks", "paused", "api", "solvers", "consumers", "etl"}
     assert {n: p.override for n, p in pools.items() if p.paused} == {"paused": 0, "consumers": None}
-    [worker] = pools["tasks"].groups["default"].workers.values()
+    [(uid, worker)] = pools["tasks"].groups["default"].workers.items()
     assert (worker.state, worker.cause) == (WorkerState.DRAINING, DrainCause.SCALE_IN)
-    assert [hold.name for hold in worker.holds] == ["task"]
+    assert [(*whose, hold.name) for *whose, hold in await store.load_holds()] == [
+        ("tasks", uid, "task")
+    ]
     assert [each.desired for each in await store.decisions("tasks", 2)] == [0, 1]
     events = await store.load_events()
     assert {name: each.value for name, each in events.items()} == {"load": 0, "sent": 2.5}

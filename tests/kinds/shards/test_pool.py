@@ -142,7 +142,9 @@ async def test_a_worker_that_never_asks_is_replaced(stage, world):
     assert stage.numbers("a") == [*range(12)]
 
 
-async def test_a_pool_that_moves_keeps_its_tenants_and_one_that_is_removed_does_not(stage, world):
+async def test_a_pool_that_moves_or_is_removed_keeps_its_tenants_until_it_is_forgotten(
+    stage, world
+):
     await stage.up()
     await stage.put("a", 3)
     [moved] = stage.file({})
@@ -151,6 +153,12 @@ async def test_a_pool_that_moves_keeps_its_tenants_and_one_that_is_removed_does_
     assert (stage.numbers("a"), stage.starts) == ([0, 1, 2], 6)
     await world.reload()
     await world.wait(60)
+    await world.reload(moved)
+    await world.wait(60)
+    assert stage.numbers("a") == [0, 1, 2]
+    await world.reload()
+    await world.wait(60)
+    await world.controller.pool_set.forget("p")
     await world.reload(moved)
     assert (stage.kind.tenants.all, stage.numbers("a")) == ({}, [])
 
