@@ -1,4 +1,4 @@
-"""Which vreplica goes where. Pure: there is no I/O, no clock and no chance.
+"""Decides which vreplica goes on which worker, with no I/O, clock or randomness.
 
 Nothing here imports NumPy, so checking a file stays quick. `ebbtide.placement.planner` does.
 """

@@ -1,6 +1,6 @@
 """Finding room for a tenant that is on as many workers as it may be, all of them full.
 
-This is bin packing, so these are good tries and not a proof that nothing more fits.
+This is bin packing, so the steps are heuristics: they may miss a layout that fits more.
 """
 
 from collections.abc import Iterable
@@ -9,11 +9,11 @@ import numpy as np
 
 from ebbtide.placement.greedy import Filler
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Layout, Share
+from ebbtide.placement.layout import PoolLayout, TenantState
 
 
-def make_room(layout: Layout, shares: Iterable[Share]) -> None:
-    """Each step places at least one more vreplica."""
+def make_room(layout: PoolLayout, shares: Iterable[TenantState]) -> None:
+    """Places more of these tenants' vreplicas by topping up, trading up and moving neighbours."""
     most_room = layout.open_room().max(initial=0)
     for share in shares:
         while most_room and share.lacking and len(share.placed) >= layout.limit(share):
@@ -29,8 +29,8 @@ def make_room(layout: Layout, shares: Iterable[Share]) -> None:
             most_room = layout.open_room().max()
 
 
-def _trade_up(layout: Layout, share: Share) -> bool:
-    """Takes its smallest part to a worker with room for more, in the same zone if one will do."""
+def _trade_up(layout: PoolLayout, share: TenantState) -> bool:
+    """Moves the tenant's smallest part to a roomier worker, in the same zone if possible."""
     pool = layout.pool
     source = min(share.placed, key=share.placed.__getitem__)
     count = share.placed[source]
@@ -39,15 +39,15 @@ def _trade_up(layout: Layout, share: Share) -> bool:
     if room.max() <= count:
         return False
     best = workers[room == room.max()]
-    is_near = pool.survey.domains[Domain.ZONE][best] == pool.survey.zone[source]
+    is_near = pool.topology.domains[Domain.ZONE][best] == pool.topology.zone[source]
     layout.move(share, source, int(best[is_near.argmax()]), count)
     return True
 
 
-def _clear_out(layout: Layout, share: Share) -> bool:
-    """Sends a neighbour to another worker of its zone, which leaves its balance as it was."""
+def _clear_out(layout: PoolLayout, share: TenantState) -> bool:
+    """Moves another tenant off one of this tenant's workers, without upsetting zone balance."""
     pool = layout.pool
-    zones = pool.survey.domains[Domain.ZONE]
+    zones = pool.topology.domains[Domain.ZONE]
     for source in filter(pool.is_schedulable, share.placed):
         others = (layout.shares[name] for name in layout.residents[source])
         movable = [other for other in others if not layout.is_confined(other)]

@@ -6,7 +6,7 @@ best there is once no cycle of moves lowers its cost.
 
 from collections.abc import Collection, Iterable
 
-from ebbtide.placement.shapes import Counts, Shape, is_open, zone_of
+from ebbtide.placement.shapes import Counts, TenantShape, is_open, zone_of
 
 _IMBALANCE = 1 << 32
 _UPSET = 1 << 80
@@ -20,13 +20,15 @@ def _by_zone(counts: Counts) -> dict[int, int]:
 
 
 class Costs:
-    """Of one shape, and of the shapes that moves would make of it."""
+    """The cost of moving one shape's vreplicas between cells."""
 
-    def __init__(self, shape: Shape, open_zones: Collection[int], max_skew: int | None) -> None:
+    def __init__(
+        self, shape: TenantShape, open_zones: Collection[int], max_skew: int | None
+    ) -> None:
         self.counts, self.origin = dict(shape.counts), dict(shape.origin)
         self._zones = _by_zone(shape.counts)
         self._balances = max_skew is not None
-        # A running tenant that is within its skew is neither polished nor upset to help another.
+        # A running tenant within its skew is not evened out further, nor unbalanced for another.
         self._band: tuple[int, int] | None = None
         zones = _by_zone(shape.origin)
         if max_skew and zones and sum(zones.values()) == sum(self.counts.values()):
@@ -35,18 +37,20 @@ class Costs:
                 self._band = low, max(zones.values())
 
     def of_leaving(self, cell: int) -> tuple[int, int]:
-        """For one vreplica: within the cell's zone, and for another zone."""
+        """The cost of taking one vreplica from the cell: to the same zone, and to another."""
         refund = self.counts[cell] > self.origin.get(cell, 0)
         count = self._zones[zone_of(cell)]
         return -refund, self._imbalance(count - 1) - self._imbalance(count) - refund
 
     def of_arriving(self, zone: int, returns: bool) -> tuple[int, int]:
-        """From within the zone, and from another. It `returns` to a cell that it had left."""
+        """The cost of adding one vreplica to the zone: from the same zone, and from another.
+        `returns` says that the vreplica goes back to a cell that it left in this plan.
+        """
         move, count = int(not returns), self._zones.get(zone, 0)
         return move, move + self._imbalance(count + 1) - self._imbalance(count)
 
     def of_changes(self, changes: Iterable[tuple[int, int]]) -> int | None:
-        """Of adding an amount to each of some distinct cells. None if that cannot be done."""
+        """The cost of adding an amount to each of some distinct cells. None if impossible."""
         cost = 0
         zones: dict[int, int] = {}
         for cell, amount in changes:

@@ -7,7 +7,7 @@ from ebbtide.model.text import listing
 from ebbtide.placement.interface import Domain, Limits, Plugin
 from ebbtide.placement.policy import Descheduler, DeschedulerPolicy, Scheduler, SchedulerPolicy
 
-# More than any count of vreplicas, so that each level of a preset outranks all below it.
+# This exceeds any count of vreplicas, so each level of a preset outranks all below it.
 _RANK = 2**24
 _IN_ORDER = {Domain.ZONE: _RANK**2, Domain.NODE: _RANK, Domain.WORKER: 1}
 
@@ -50,7 +50,7 @@ def scheduling(scheduler: Scheduler) -> Criteria:
 
 
 def descheduling(descheduler: Descheduler | None, scheduler: Criteria) -> Criteria:
-    """Without one, removal keeps things spread if the scheduler spreads at all."""
+    """Without a descheduler, removal keeps tenants spread if the scheduler spreads at all."""
     if descheduler is None:
         descheduler = "spread" if scheduler.spread or scheduler.bounds else "pack"
     return _DESCHEDULERS[descheduler] if isinstance(descheduler, str) else _reduce(descheduler)

@@ -1,6 +1,6 @@
 """One plan: drop what cannot stay, shrink, grow greedily, and repair only if something is amiss.
 
-It looks at the tenants that a change touched and those that were already wanting, never at all.
+A plan looks only at the tenants that a change touched, and those already short or uneven.
 """
 
 from collections import Counter
@@ -15,28 +15,30 @@ from ebbtide.placement.confined import make_room
 from ebbtide.placement.criteria import Criteria
 from ebbtide.placement.greedy import Filler, shrink
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Layout, Share, Snapshot
+from ebbtide.placement.layout import PoolLayout, Snapshot, TenantState
 from ebbtide.placement.levelling import Leveller
-from ebbtide.placement.pool import Pool, View
+from ebbtide.placement.pool import View, WorkerCatalog
 from ebbtide.placement.repair import repair
 from ebbtide.placement.scoring import Selector
-from ebbtide.placement.shapes import Shapes
+from ebbtide.placement.shapes import TenantShapes
 from ebbtide.placement.values import Tenant, Worker
 
 MAX_OVERFULL = 64
-"""Each adds a cell to repair's graph. With more, repair does not reconsider whom they shed."""
+"""Each overfull worker adds a cell to repair's graph. Above this many, what they shed is final."""
 
 
 class Engine:
+    """Owns the workers and the layout between plans, and tracks which tenants need attention."""
+
     def __init__(self, adding: Criteria, removing: Criteria) -> None:
-        self.pool = Pool(adding, removing)
-        self.layout = Layout(self.pool)
+        self.pool = WorkerCatalog(adding, removing)
+        self.layout = PoolLayout(self.pool)
         self.short: dict[str, None] = {}
         """The tenants with pending vreplicas."""
         self.uneven: dict[str, None] = {}
         """The tenants beyond a bound on skew."""
         self.demand = 0
-        self._shapes = Shapes()
+        self._shapes = TenantShapes()
         self._leveller = Leveller()
         self._classes: Counter[Selector] = Counter()
         self._arrivals = 0
@@ -50,10 +52,10 @@ class Engine:
         """Vreplicas that were said to be on workers that do not exist."""
 
     def copy(self) -> Self:
-        """Between plans."""
+        """An independent copy for trial plans. Call this only between plans."""
         twin = type(self)(self.pool.adding, self.pool.removing)
         for name, value in vars(self).items():
-            is_mutable = isinstance(value, dict | Pool | Shapes | Leveller)
+            is_mutable = isinstance(value, dict | WorkerCatalog | TenantShapes | Leveller)
             setattr(twin, name, value.copy() if is_mutable else value)
         twin.layout = self.layout.copy(twin.pool)
         return twin
@@ -78,7 +80,7 @@ class Engine:
             self._count(share, -1)
         else:
             self._arrivals += 1
-            share = layout.shares[name] = Share(name, self._arrivals)
+            share = layout.shares[name] = TenantState(name, self._arrivals)
         share.wanted, share.partitions = tenant.vreplicas, tenant.partitions
         share.selector = tuple(sorted(tenant.node_selector.items()))
         self._count(share, 1)
@@ -99,16 +101,16 @@ class Engine:
         for names in (self.layout.shares, self.layout.before, self.short, self.uneven):
             names.pop(name, None)
 
-    def _count(self, share: Share, sign: int) -> None:
+    def _count(self, share: TenantState, sign: int) -> None:
         self.demand += sign * share.wanted
         self._classes[share.selector] += sign
         if not self._classes[share.selector]:
             del self._classes[share.selector]
 
-    def run(self) -> tuple[list[Share], int]:
+    def run(self) -> tuple[list[TenantState], int]:
         """Returns the tenants that changed, and the number of moves."""
         layout = self.layout
-        # First, so that a plugin that fails leaves nothing half done.
+        # Ask the plugins first, so that one that fails leaves nothing half done.
         self.pool.refresh(self._classes)
         self._find_affected()
         for share in self._shares(layout.before):
@@ -145,7 +147,7 @@ class Engine:
             self._review()
 
     def _close(self) -> Snapshot:
-        """From here on, what is placed counts as running."""
+        """Ends a round, so that what is placed counts as running. Returns the earlier layouts."""
         before, self.layout.before = self.layout.before, {}
         self._start = before | self._start
         self._shapes.stale |= dict.fromkeys(before)
@@ -154,7 +156,7 @@ class Engine:
     def _differs(self, snapshot: Snapshot) -> bool:
         return any(self.layout.shares[name].placed != had for name, had in snapshot.items())
 
-    def _changes(self) -> tuple[list[Share], int]:
+    def _changes(self) -> tuple[list[TenantState], int]:
         changed, moves = [], 0
         for name, before in self._start.items():
             share, unknown = self.layout.shares[name], self._unknown.get(name, 0)
@@ -165,7 +167,7 @@ class Engine:
         self._start, self._unknown = {}, {}
         return changed, moves
 
-    def _shares(self, names: Iterable[str]) -> list[Share]:
+    def _shares(self, names: Iterable[str]) -> list[TenantState]:
         return list(map(self.layout.shares.__getitem__, names))
 
     def _find_affected(self) -> None:
@@ -178,7 +180,7 @@ class Engine:
             for share in self._shares(layout.residents[worker]):
                 layout.touch(share)
         # A new zone, node or worker can put a tenant beyond its bound without touching it.
-        names = pool.survey.zone_names
+        names = pool.topology.zone_names
         zones = {key: {names[zone] for zone in pool.reach(key).zones} for key in pool.views}
         widened = {key for key, old in self._zones.items() if zones.get(key, old) - old}
         if self._opened and pool.adding.bounds.keys() - {Domain.ZONE}:
@@ -187,7 +189,7 @@ class Engine:
             self.uneven |= {n: None for n, s in layout.shares.items() if s.selector in widened}
         self._views, self._zones, self._doubtful, self._opened = dict(pool.views), zones, {}, False
 
-    def _drop_forbidden(self, share: Share) -> None:
+    def _drop_forbidden(self, share: TenantState) -> None:
         pool, layout, placed = self.pool, self.layout, share.placed
         allows = pool.views[share.selector].allows
         barred = {w: n for w, n in placed.items() if not (pool.may_hold(w) and allows[w])}
@@ -208,7 +210,7 @@ class Engine:
             for share, count in shortage.rations(had, room).items():
                 filler.grow(share, count)
         else:
-            # There may be room for all, if those with least choice choose first.
+            # There may be room for all, if the tenants with the least choice go first.
             wanting.sort(key=lambda share: not (share.selector or layout.is_confined(share)))
         for share in wanting:
             if share.lacking:
@@ -216,7 +218,7 @@ class Engine:
         make_room(layout, wanting)
 
     def _had(self, name: str) -> int:
-        """When the plan began."""
+        """How many vreplicas the tenant had when the plan began."""
         placed = self._start.get(name, self.layout.before.get(name, {}))
         return sum(placed.values()) + self._unknown.get(name, 0)
 
@@ -233,19 +235,21 @@ class Engine:
                     self.uneven[share.name] = None
 
     def _flow_skew(self) -> int | None:
-        """A flow cannot see single workers, so under a strict bound on them it leaves zones be."""
+        """The zone skew that repair enforces. None under a strict bound on workers, which the flow
+        cannot see.
+        """
         criteria = self.pool.adding
         return None if criteria.limits.worker_skew else criteria.max_skew.get(Domain.ZONE)
 
-    def _is_lopsided(self, share: Share) -> bool:
-        """In a way that repair could mend."""
+    def _is_lopsided(self, share: TenantState) -> bool:
+        """Whether the tenant's zones are out of balance in a way that repair could mend."""
         bound = self._flow_skew()
         if bound is None or self.layout.is_confined(share):
             return False
         return self.layout.skew(share, Domain.ZONE) > bound
 
-    def _to_level(self) -> dict[Share, bool]:
-        """Each with whether its zones are levelling's task, and not repair's."""
+    def _to_level(self) -> dict[TenantState, bool]:
+        """The tenants to level, each with whether levelling (not repair) balances its zones."""
         layout, by_flow = self.layout, self._flow_skew() is not None
         zones_only = self.pool.adding.bounds.keys() == {Domain.ZONE}
         tasks = {s: not by_flow or layout.is_confined(s) for s in self._shares(self.uneven)}

@@ -13,31 +13,32 @@ from typing import NamedTuple
 from ebbtide.placement.costs import Costs
 from ebbtide.placement.graph import negative_cycles, shortest_path
 from ebbtide.placement.scoring import Selector
-from ebbtide.placement.shapes import Shape, Shapes, zone_of
+from ebbtide.placement.shapes import TenantShape, TenantShapes, zone_of
 
 _FREE = -1
 """The vertex that every cell with room leads to, and that leads to every cell."""
 _NUMBER_BITS = 32
 _NUMBER = (1 << _NUMBER_BITS) - 1
 
-_Changes = dict[Shape, dict[int, int]]
+_Changes = dict[TenantShape, dict[int, int]]
 
 
 class _Move(NamedTuple):
-    shape: Shape
+    shape: TenantShape
     source: int
     target: int
 
 
-class Flow:
-    """Vertices from 0 up are cells. Those below `_FREE` are gates, one for each class and zone.
+class MinCostFlow:
+    """Owns the graph of possible moves, and applies the chosen moves to the shapes.
 
-    A move costs the same to any open cell of a zone, so it needs only an edge to the gate.
+    Vertices from 0 up are cells. Those below `_FREE` are gates, one for each class and zone. A move
+    costs the same to any open cell of a zone, so it needs only an edge to the gate.
     """
 
     def __init__(
         self,
-        shapes: Shapes,
+        shapes: TenantShapes,
         room: dict[int, int],
         open_cells: Mapping[Selector, Sequence[int]],
         max_skew: int | None,
@@ -56,9 +57,9 @@ class Flow:
         self._graph[_FREE] = dict.fromkeys(room, 0)
         for cell in room:
             self._fill(cell, 0)
-        self._costs: dict[Shape, Costs] = {}
-        self._numbers: dict[Shape, int] = {}
-        self._numbered: list[Shape | None] = []
+        self._costs: dict[TenantShape, Costs] = {}
+        self._numbers: dict[TenantShape, int] = {}
+        self._numbered: list[TenantShape | None] = []
         self._movers: dict[int, dict[int, list[int]]] = {cell: defaultdict(list) for cell in room}
         """For each edge a heap of the shapes that can make the move, as a cost and a number."""
         self._dead_ends: set[tuple[int, ...]] = set()
@@ -131,7 +132,7 @@ class Flow:
             if doubled is None or doubled >= cost:
                 break
             amount, cost = 2 * amount, doubled
-        # Chosen first, because applying a change adds members to other shapes.
+        # Choose the tenants first, because applying a change adds members to other shapes.
         movers = [(self._members(shape, tenants), cells) for shape, cells in changes.items()]
         for names, cells in movers:
             self._apply(names, cells, amount)
@@ -145,8 +146,8 @@ class Flow:
             total += cost
         return total
 
-    def _members(self, shape: Shape, number: int) -> list[str]:
-        # From the end: a dict that is emptied from the front gets slow to start reading.
+    def _members(self, shape: TenantShape, number: int) -> list[str]:
+        # Read from the end: a dict that is emptied from the front gets slow to start reading.
         return list(islice(reversed(self._shapes.members[shape]), number))
 
     def _apply(self, names: list[str], cells: Mapping[int, int], amount: int) -> None:
@@ -171,11 +172,11 @@ class Flow:
         else:
             self._graph[cell].pop(_FREE, None)
 
-    def _vacated(self, shape: Shape) -> list[int]:
+    def _vacated(self, shape: TenantShape) -> list[int]:
         counts = self._costs[shape].counts
         return [cell for cell, had in shape.origin if counts.get(cell, 0) < had]
 
-    def _link(self, shape: Shape) -> None:
+    def _link(self, shape: TenantShape) -> None:
         gates = self._gates[shape.selector]
         costs = self._costs[shape] = Costs(shape, gates, self._max_skew)
         targets = [(gate, zone, *costs.of_arriving(zone, False)) for zone, gate in gates.items()]
@@ -193,7 +194,7 @@ class Flow:
                     heappush(heap, cost << _NUMBER_BITS | number)
                     edges[vertex] = heap[0] >> _NUMBER_BITS
 
-    def _unlink(self, shape: Shape) -> None:
+    def _unlink(self, shape: TenantShape) -> None:
         self._numbered[self._numbers.pop(shape)] = None
         targets = [*self._gates[shape.selector].values(), *self._vacated(shape)]
         for source in self._costs.pop(shape).counts:
@@ -209,7 +210,7 @@ class Flow:
 
 
 def _closed(cycle: list[int]) -> list[int]:
-    """As a path that starts and ends at a cell, so that no move is cut in two at its gate."""
+    """The cycle as a path that starts and ends at a cell, so that no gate splits a move."""
     start = cycle.index(max(cycle))
     return cycle[start:] + cycle[: start + 1]
 

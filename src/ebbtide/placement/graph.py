@@ -8,7 +8,7 @@ V = TypeVar("V", bound=Hashable)
 
 
 def shortest_path(graph: Mapping[V, Mapping[V, int]], starts: Iterable[V], goal: V) -> list[V]:
-    """With the fewest edges. Empty if there is none."""
+    """The path to the goal with the fewest edges. Empty if there is none."""
     parent = {start: start for start in starts}
     queue = deque(parent)
     while queue and goal not in parent:
@@ -26,7 +26,7 @@ def shortest_path(graph: Mapping[V, Mapping[V, int]], starts: Iterable[V], goal:
 
 
 def negative_cycles(graph: Mapping[V, Mapping[V, int]]) -> list[list[V]]:
-    """Some that share no vertex, by Bellman and Ford. Empty only if there is none."""
+    """Some disjoint negative cycles, found by Bellman-Ford. Empty only if there is none."""
     distance: dict[V, int] = {}
     parent: dict[V, V] = {}
     frontier = dict.fromkeys(graph)

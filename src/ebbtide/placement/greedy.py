@@ -6,7 +6,7 @@ from itertools import islice
 
 from ebbtide.placement.criteria import Criteria
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Layout, Share
+from ebbtide.placement.layout import PoolLayout, TenantState
 from ebbtide.placement.offers import Shelf
 from ebbtide.placement.scoring import WEIGHT, Selector
 from ebbtide.placement.table import Ints
@@ -18,19 +18,19 @@ def _steps(criteria: Criteria) -> list[int]:
     return [criteria.spread.get(domain, 0) * WEIGHT for domain in _DOMAINS]
 
 
-def shrink(layout: Layout, share: Share, count: int, among: Iterable[int]) -> None:
+def shrink(layout: PoolLayout, share: TenantState, count: int, among: Iterable[int]) -> None:
     pool, view = layout.pool, layout.pool.views[share.selector]
     among = list(among)
     for spared in (False, True):
         prices = sorted(view.removal_price[w] for w in among if (w in view.spared) == spared)
         if not count or not prices:
             continue
-        # Counted down from the top, so that the fullest domain is the cheapest.
+        # Count down from the total, so that the fullest domain is the cheapest to remove from.
         held = [
             {key: share.total + 1 - n for key, n in layout.counts(share, domain).items()}
             for domain in _DOMAINS
         ]
-        shelf = Shelf(pool.survey, prices)
+        shelf = Shelf(pool.topology, prices)
         offers = shelf.offers(_steps(pool.removing), held, share.placed.__getitem__)
         picks = Counter(islice(offers, count))
         layout.remove(share, picks)
@@ -38,9 +38,11 @@ def shrink(layout: Layout, share: Share, count: int, among: Iterable[int]) -> No
 
 
 class Filler:
-    """Good for as long as no slot is freed, since it never looks at a full worker again."""
+    """Places vreplicas greedily, and owns the shelves of workers that still have room. Make a new
+    one after freeing a slot, since it never looks at a full worker again.
+    """
 
-    def __init__(self, layout: Layout, cells: Ints | None = None) -> None:
+    def __init__(self, layout: PoolLayout, cells: Ints | None = None) -> None:
         self._layout = layout
         self._pool = layout.pool
         self._cells = cells
@@ -49,7 +51,7 @@ class Filler:
         self._shelved: dict[int, list[tuple[int, Shelf]]] = {}
         self._most_room_asked = 1
 
-    def grow(self, share: Share, count: int, cell: int | None = None) -> None:
+    def grow(self, share: TenantState, count: int, cell: int | None = None) -> None:
         """Places as many as fit. With a cell, only on its workers."""
         limit = self._layout.limit(share)
         if len(share.placed) + count <= limit:
@@ -61,18 +63,18 @@ class Filler:
                 break
         self.top_up(share, goal - share.total)
 
-    def top_up(self, share: Share, count: int) -> None:
+    def top_up(self, share: TenantState, count: int) -> None:
         """Uses only the workers that the tenant is on."""
         if count and (own := self._own(share)):
             price = self._pool.views[share.selector].price
-            self._take(share, count, Shelf(self._pool.survey, sorted(price[w] for w in own)))
+            self._take(share, count, Shelf(self._pool.topology, sorted(price[w] for w in own)))
 
-    def _own(self, share: Share) -> list[int]:
+    def _own(self, share: TenantState) -> list[int]:
         room = self._layout.room
         return [w for w in share.placed if room[w] > 0 and self._pool.is_schedulable(w)]
 
-    def _roomy(self, share: Share, goal: int) -> Shelf:
-        """A tenant with few workers to choose must not spend them on ones that are nearly full."""
+    def _roomy(self, share: TenantState, goal: int) -> Shelf:
+        """The workers with enough room for a tenant that may use only a few more of them."""
         layout = self._layout
         lack = goal - share.total - sum(layout.room[worker] for worker in self._own(share))
         choices = layout.limit(share) - len(share.placed)
@@ -80,7 +82,8 @@ class Filler:
         if Domain.ZONE in self._pool.adding.max_skew and choices > zones > 0:
             choices -= choices % zones  # The zones with fewest workers still need their part.
         least = max(1, -(-lack // choices))
-        grain = 1 << max(0, least.bit_length() - 4)  # Or each size would get a shelf of its own.
+        # Round up, or each size would get a shelf of its own.
+        grain = 1 << max(0, least.bit_length() - 4)
         shelf = self._shelf(share.selector, least + -least % grain, None)
         if shelf.price or least == 1:
             return shelf
@@ -88,21 +91,21 @@ class Filler:
         return self._shelf(share.selector, int(most), None)
 
     def _shelf(self, selector: Selector, least: int, cell: int | None) -> Shelf:
-        """The workers with at least so much room."""
+        """The shelf of workers with at least `least` free slots."""
         key = selector, least, cell
         if key not in self._shelves:
             view = self._pool.views[selector]
             fit = self._layout.open_room()[view.workers] >= least
             if self._cells is not None:
                 fit &= self._cells[view.workers] == cell
-            shelf = self._shelves[key] = Shelf(self._pool.survey, view.prices[fit].tolist())
+            shelf = self._shelves[key] = Shelf(self._pool.topology, view.prices[fit].tolist())
             entry = least, shelf
             for worker in shelf.price:
                 self._shelved.setdefault(worker, []).append(entry)
             self._most_room_asked = max(self._most_room_asked, least)
         return self._shelves[key]
 
-    def _take(self, share: Share, count: int, shelf: Shelf) -> int:
+    def _take(self, share: TenantState, count: int, shelf: Shelf) -> int:
         layout, room, taken = self._layout, self._layout.room, 0
         while taken < count and shelf.price and (picks := self._pick(share, count - taken, shelf)):
             layout.add(share, picks)
@@ -118,8 +121,8 @@ class Filler:
             if room < least:
                 shelf.discard(worker)
 
-    def _pick(self, share: Share, count: int, shelf: Shelf) -> Mapping[int, int]:
-        """Stops early where a limit changes what is on offer."""
+    def _pick(self, share: TenantState, count: int, shelf: Shelf) -> Mapping[int, int]:
+        """Chooses up to `count` slots, and stops early where a limit changes what is on offer."""
         layout, placed = self._layout, share.placed
         held = [layout.counts(share, domain) for domain in _DOMAINS] if placed else [placed] * 3
         choices = layout.limit(share) - len(placed)

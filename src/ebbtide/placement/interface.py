@@ -1,4 +1,4 @@
-"""What a placement plugin is. Provisional.
+"""The interface of a placement plugin. It is provisional.
 
 A plugin is never asked about one vreplica. It answers for all workers at once, or declares data.
 """
@@ -25,7 +25,7 @@ class Role(StrEnum):
 
 
 class Domain(StrEnum):
-    """From the widest to the narrowest. Each lies within one of those before it."""
+    """What tenants are spread over, widest first. Each domain lies within a wider one."""
 
     ZONE = "zone"
     NODE = "node"
@@ -38,7 +38,7 @@ class Spread:
 
     over: Domain
     max_skew: int | None = None
-    """A tenant whose counts differ by more is evened out. Without it nothing moves."""
+    """A tenant whose counts differ by more is evened out. With None, nothing is moved."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,21 +58,21 @@ class TenantClass:
 
 
 class Plugin(Settings):
-    """Its fields are its `args`. Register it in the entry point group `ebbtide.placement`.
+    """A plugin's fields are its `args`. Register it in the entry point group `ebbtide.placement`.
 
     `mask` and `cost` are called again whenever a worker is added or altered. They must depend on
     their arguments alone, and judge each worker on its own.
     """
 
     roles: ClassVar[frozenset[Role]] = frozenset()
-    """The lists in which it may be named."""
+    """The lists of a policy in which the plugin may be named."""
 
     def mask(self, workers: "WorkerTable", tenants: TenantClass) -> "ArrayLike | None":
         """As a predicate: true for each worker that may hold, or give up, a vreplica."""
         return None
 
     def limits(self) -> Limits:
-        """As a scheduler's predicate."""
+        """As a scheduler's predicate: the bounds that it puts on each tenant's layout."""
         return Limits()
 
     def cost(self, workers: "WorkerTable", tenants: TenantClass) -> "ArrayLike | None":
@@ -80,7 +80,7 @@ class Plugin(Settings):
         return None
 
     def spread(self) -> Spread | None:
-        """As a priority."""
+        """As a priority: the domain over which it spreads each tenant, if any."""
         return None
 
 

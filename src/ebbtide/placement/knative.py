@@ -37,7 +37,7 @@ def _policy(model: type[P], data: Mapping[str, str]) -> P:
 
 
 def _entries(key: str, text: object) -> dict[int, dict[str, Any]]:
-    """By their numbers in the text."""
+    """Parses a JSON array of plugins, and keys each entry by its position, from 1."""
     if not isinstance(text, str):
         raise SettingError("must be a JSON array as text; write '[]' for none", key)
     try:

@@ -1,4 +1,4 @@
-"""Who is where, and what has changed since the last plan."""
+"""Which tenant is on which worker, and what has changed since the last plan."""
 
 import copy
 import sys
@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.pool import Pool
+from ebbtide.placement.pool import WorkerCatalog
 from ebbtide.placement.scoring import Selector
 from ebbtide.placement.table import Ints
 from ebbtide.placement.values import Tenant
@@ -21,8 +21,8 @@ Snapshot = dict[str, Mapping[int, int]]
 
 
 @dataclass(slots=True, eq=False)
-class Share:
-    """A tenant and what it has."""
+class TenantState:
+    """A tenant's demand, and its vreplicas on each worker."""
 
     name: str
     arrival: int
@@ -41,19 +41,21 @@ class Share:
         return mine == (tenant.vreplicas, tenant.partitions, tenant.node_selector)
 
 
-class Layout:
-    """Dicts stand in for sets throughout: their order does not depend on the hash seed."""
+class PoolLayout:
+    """Owns every tenant's placement and every worker's free slots. Dicts stand in for sets
+    throughout, because their order does not depend on the hash seed.
+    """
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: WorkerCatalog) -> None:
         self.pool = pool
-        self.shares: dict[str, Share] = {}
+        self.shares: dict[str, TenantState] = {}
         self.residents: list[dict[str, None]] = []
         self.room = array("q")
-        """Free slots, whatever the worker's state. Negative while it is overfull."""
+        """Each worker's free slots, whatever its state. Negative while it is overfull."""
         self.before: Snapshot = {}
         """What the tenants that this plan has touched had when it began."""
 
-    def copy(self, pool: Pool) -> Self:
+    def copy(self, pool: WorkerCatalog) -> Self:
         twin = type(self)(pool)
         for name, share in self.shares.items():
             twin.shares[name] = copy.copy(share)
@@ -62,11 +64,11 @@ class Layout:
         twin.room = self.room[:]
         return twin
 
-    def touch(self, share: Share) -> None:
+    def touch(self, share: TenantState) -> None:
         if share.name not in self.before:
             self.before[share.name] = share.placed.copy()
 
-    def add(self, share: Share, counts: Mapping[int, int]) -> None:
+    def add(self, share: TenantState, counts: Mapping[int, int]) -> None:
         self.touch(share)
         name, placed, room, residents = share.name, share.placed, self.room, self.residents
         for worker, count in counts.items():
@@ -75,7 +77,7 @@ class Layout:
             residents[worker][name] = None
         share.total += sum(counts.values())
 
-    def remove(self, share: Share, counts: Mapping[int, int]) -> None:
+    def remove(self, share: TenantState, counts: Mapping[int, int]) -> None:
         self.touch(share)
         for worker, count in list(counts.items()):
             share.placed[worker] -= count
@@ -84,12 +86,12 @@ class Layout:
             if not share.placed[worker]:
                 del share.placed[worker], self.residents[worker][share.name]
 
-    def move(self, share: Share, source: int, target: int, count: int) -> None:
+    def move(self, share: TenantState, source: int, target: int, count: int) -> None:
         self.remove(share, {source: count})
         self.add(share, {target: count})
 
     def measure(self, worker: int) -> None:
-        """After a worker was added, or its capacity changed."""
+        """Recounts a worker's free slots, after it was added or its capacity changed."""
         if worker == len(self.room):
             self.room.append(0)
             self.residents.append({})
@@ -100,43 +102,43 @@ class Layout:
         """The slots that may be filled."""
         return np.array(self.room, np.int64) * self.pool.schedulable
 
-    def fresh(self, share: Share) -> dict[int, int]:
+    def fresh(self, share: TenantState) -> dict[int, int]:
         """The vreplicas that this plan placed. They run nowhere yet, so moving them is free."""
         before = self.before.get(share.name, share.placed)
         return {w: n - before.get(w, 0) for w, n in share.placed.items() if n > before.get(w, 0)}
 
-    def origin(self, share: Share) -> Mapping[int, int]:
+    def origin(self, share: TenantState) -> Mapping[int, int]:
         """What the tenant had when this plan began, and could have kept."""
         if share.name not in self.before:
             return share.placed
         pool, allows = self.pool, self.pool.views[share.selector].allows
         return {w: n for w, n in self.before[share.name].items() if pool.may_hold(w) and allows[w]}
 
-    def limit(self, share: Share) -> int:
-        """The most workers that it may be on."""
+    def limit(self, share: TenantState) -> int:
+        """The most workers that the tenant may be on."""
         return share.partitions or self.pool.adding.limits.workers or _UNLIMITED
 
-    def is_confined(self, share: Share) -> bool:
-        """Whether the limit can bind, so that not every free slot is of use to it."""
+    def is_confined(self, share: TenantState) -> bool:
+        """Whether the tenant's limit on workers can bind, so that it cannot use every free slot."""
         return self.limit(share) < share.wanted
 
-    def counts(self, share: Share, domain: Domain) -> Mapping[int, int]:
+    def counts(self, share: TenantState, domain: Domain) -> Mapping[int, int]:
         if domain is Domain.WORKER:
             return share.placed
-        survey = self.pool.survey
-        domains = survey.zone if domain is Domain.ZONE else survey.node
+        topology = self.pool.topology
+        domains = topology.zone if domain is Domain.ZONE else topology.node
         counts: dict[int, int] = {}
         for worker, count in share.placed.items():
             counts[domains[worker]] = counts.get(domains[worker], 0) + count
         return counts
 
-    def skew(self, share: Share, domain: Domain) -> int:
-        """From its fullest domain to the emptiest in which it has a schedulable worker."""
+    def skew(self, share: TenantState, domain: Domain) -> int:
+        """The tenant's count in its fullest domain, less that in the emptiest that it can use."""
         counts, reach = self.counts(share, domain), self.pool.reach(share.selector)
         if not counts or not reach.zones:
             return 0
         if len(counts) >= self.limit(share):
-            fewest = min(counts.values())  # It may be in no more of them than it is.
+            fewest = min(counts.values())  # The tenant is at its limit, and cannot enter another.
         elif domain is Domain.ZONE:
             fewest = min([counts.get(zone, 0) for zone in reach.zones])
         elif len(counts) < reach.counts[domain]:
@@ -146,6 +148,6 @@ class Layout:
             fewest = min(within) if len(within) == reach.counts[domain] else 0
         return max(counts.values()) - fewest
 
-    def by_name(self, share: Share) -> dict[str, int]:
+    def by_name(self, share: TenantState) -> dict[str, int]:
         workers = self.pool.workers
         return {workers[worker].name: count for worker, count in share.placed.items()}

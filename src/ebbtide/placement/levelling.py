@@ -1,4 +1,4 @@
-"""Evening out one tenant by direct moves into free slots, for the bounds that are beyond a flow."""
+"""Evening out one tenant by direct moves into free slots, for bounds that the flow cannot model."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Layout, Share
+from ebbtide.placement.layout import PoolLayout, TenantState
 from ebbtide.placement.scoring import WEIGHT
 from ebbtide.placement.table import Ints, Mask
 
 _FAR = 8
-"""Domains that differ by more are brought together in strides."""
+"""Domains whose counts differ by more than this are evened out several vreplicas at a time."""
 
 
 class Leveller:
@@ -25,10 +25,10 @@ class Leveller:
     def copy(self) -> Self:
         return copy.copy(self)
 
-    def level(self, layout: Layout, tasks: Mapping[Share, bool]) -> bool:
-        """Says whether anything moved. A task is false where repair balances the zones."""
+    def level(self, layout: PoolLayout, tasks: Mapping[TenantState, bool]) -> bool:
+        """Returns whether anything moved. `tasks` says whether to level each tenant's zones too."""
         pool, room = layout.pool, layout.open_room()
-        state = pool.survey, pool.schedulable.tobytes()
+        state = pool.topology, pool.schedulable.tobytes()
         has_changed = state != self._state or (room > self._room).any()
         self._state, self._room = state, room
         moved = False
@@ -40,7 +40,7 @@ class Leveller:
         return moved
 
 
-def _level(layout: Layout, share: Share, zones: bool) -> bool:
+def _level(layout: PoolLayout, share: TenantState, zones: bool) -> bool:
     criteria = layout.pool.adding
     moved = False
     if strict := criteria.limits.worker_skew:
@@ -56,10 +56,10 @@ def _level(layout: Layout, share: Share, zones: bool) -> bool:
 
 
 def _even_out(
-    layout: Layout, share: Share, domain: Domain, max_skew: int, within: Domain | None
+    layout: PoolLayout, share: TenantState, domain: Domain, max_skew: int, within: Domain | None
 ) -> bool:
     moved = False
-    # Once past its bound it goes all the way, so that it is not back at the next change.
+    # Even out a tenant fully once it is past its bound, or the next change would put it past again.
     while layout.skew(share, domain) > (gap := 1 if moved else max_skew):
         move = _Search(layout, share).best_move(domain, gap, within)
         if move is None:
@@ -70,17 +70,17 @@ def _even_out(
 
 
 class _Search:
-    """Each column has a row for each worker that the tenant may use, cheapest first."""
+    """Finds one levelling move. Its columns have a row for each usable worker, cheapest first."""
 
-    def __init__(self, layout: Layout, share: Share) -> None:
+    def __init__(self, layout: PoolLayout, share: TenantState) -> None:
         pool, view = layout.pool, layout.pool.views[share.selector]
         self._criteria = pool.adding
         self._workers, self._prices = view.workers, view.prices
         self._schedulable = pool.schedulable[view.workers]
         self._room = layout.open_room()[view.workers]
         self._at_limit = len(share.placed) >= layout.limit(share)
-        self._domains = {d: keys[view.workers] for d, keys in pool.survey.domains.items()}
-        held, fresh = np.zeros((2, pool.survey.size), np.int64)
+        self._domains = {d: keys[view.workers] for d, keys in pool.topology.domains.items()}
+        held, fresh = np.zeros((2, pool.topology.size), np.int64)
         held[list(share.placed)] = list(share.placed.values())
         fresh[list(layout.fresh(share))] = 1
         self._held, self._fresh = held[view.workers], fresh[view.workers]
@@ -110,7 +110,7 @@ class _Search:
         return None
 
     def _stride(self, source: int, target: int, domain: Domain, within: Domain | None) -> int:
-        """As many as bring neither domain past the mean."""
+        """The most vreplicas that can move without taking either domain past the mean."""
         rows = (self._room > 0) | (self._held > 0)
         if within:
             rows &= self._domains[within] == self._domains[within][source]
@@ -125,7 +125,7 @@ class _Search:
         return counts
 
     def _sources(self, counts: Ints, crowded: Mask, within: Domain | None) -> Iterator[int]:
-        """The most crowded first, and of those that would have the same targets only one."""
+        """The rows to move from, most crowded first, skipping any that repeat another's targets."""
         rows = np.flatnonzero(crowded & (self._held > 0))
         rows = rows[np.lexsort((rows, self._held[rows], self._fresh[rows], counts[rows]))[::-1]]
         seen = set()

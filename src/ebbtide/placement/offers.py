@@ -13,7 +13,7 @@ from itertools import chain, count, islice
 from operator import add
 from typing import NamedTuple
 
-from ebbtide.placement.pool import Survey
+from ebbtide.placement.pool import Topology
 from ebbtide.placement.scoring import INDEX
 
 _END = 1 << 256
@@ -23,10 +23,10 @@ _WORKER = 2
 class Shelf:
     """Workers by zone and node. Each group lists the cheapest price of each member, in order."""
 
-    def __init__(self, survey: Survey, prices: Iterable[int]) -> None:
-        """The prices must be sorted."""
+    def __init__(self, topology: Topology, prices: Iterable[int]) -> None:
+        """`prices` must be sorted."""
         self.price: dict[int, int] = {}
-        self._domains = survey.zone, survey.node, range(survey.size)
+        self._domains = topology.zone, topology.node, range(topology.size)
         self._top: list[int] = []
         zones: dict[int, list[int]] = {}
         nodes: dict[int, list[int]] = {}
@@ -34,7 +34,7 @@ class Shelf:
         for price in prices:
             worker = price & INDEX
             self.price[worker] = price
-            zone, node = survey.zone[worker], survey.node[worker]
+            zone, node = topology.zone[worker], topology.node[worker]
             if node in nodes:
                 nodes[node].append(price)
                 continue
@@ -65,7 +65,7 @@ class Shelf:
         held: Sequence[Mapping[int, int]],
         slots: Callable[[int], int],
     ) -> Iterator[int]:
-        """A worker for each slot, cheapest first. Nothing may change while they are read.
+        """Yields a worker for each slot, cheapest first. Nothing may change during iteration.
 
         `steps` and `held` are by zone, node and worker. `slots` says how many a worker offers,
         which must be at least 1 where the tenant holds nothing.
@@ -112,5 +112,5 @@ class _Merge(NamedTuple):
             within = self.costs(level + 1, self.groups[level][key])
             costs = map(add, within, count(step * already, step))
         if not already:
-            next(costs)  # It was the head, which has been given.
+            next(costs)  # The first cost is the head, which has already been yielded.
         return costs

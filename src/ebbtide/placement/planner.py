@@ -7,16 +7,16 @@ from ebbtide.model.text import quoted
 from ebbtide.placement import criteria, reasons, sizing
 from ebbtide.placement.engine import Engine
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Share
+from ebbtide.placement.layout import TenantState
 from ebbtide.placement.policy import Descheduler, Scheduler
 from ebbtide.placement.values import Cluster, Pending, Plan, Size, Tenant, Worker
 
 
 class Planner:
-    """Keeps the target layout of one pool. It is for one thread at a time.
+    """Keeps the target layout of one pool. Use it from one thread at a time.
 
     The setters only take note, in any order, and repeating one costs nothing. `plan` acts on the
-    net change. The other methods speak of the last plan, and change nothing. A worker's labels are
+    net change. The other methods describe the last plan, and change nothing. A worker's labels are
     not copied, so give it new ones instead of altering them.
     """
 
@@ -42,7 +42,7 @@ class Planner:
         self._workers[worker.name] = worker
 
     def remove_worker(self, name: str) -> None:
-        """Succeeds if it is already gone."""
+        """Does nothing if the worker is already gone."""
         self._workers[name] = None
 
     def set_tenant(self, tenant: Tenant, placed: Mapping[str, int] | None = None) -> None:
@@ -54,7 +54,7 @@ class Planner:
         self._tenants[tenant.name] = tenant
 
     def remove_tenant(self, name: str) -> None:
-        """Succeeds if it is already gone."""
+        """Does nothing if the tenant is already gone."""
         self._tenants[name] = None
         self._starts.pop(name, None)
 
@@ -77,14 +77,14 @@ class Planner:
         return self._engine.pool.adding.scales_by in (Domain.ZONE, Domain.NODE)
 
     def placed(self, tenant: str) -> dict[str, int]:
-        """Vreplicas by worker."""
+        """The tenant's vreplicas on each worker."""
         return self._engine.layout.by_name(self._share(tenant))
 
     def explain(self, tenant: str) -> list[str]:
         return reasons.explain(self._settled().layout, self._share(tenant))
 
     def workers_wanted(self, cluster: Cluster) -> Size:
-        """Never less than the highest ordinal plus one, unless no tenant wants anything."""
+        """The size to ask for: above the highest ordinal, unless no tenant wants anything."""
         return sizing.workers_wanted(self._settled(), cluster)
 
     def compacted(self, cluster: Cluster, at_least: int = 0) -> int:
@@ -97,10 +97,10 @@ class Planner:
 
     def _settled(self) -> Engine:
         if self._is_midway:
-            raise NotReady("the last plan failed, so there is no layout to speak of")
+            raise NotReady("the last plan failed, so there is no layout")
         return self._engine
 
-    def _share(self, name: str) -> Share:
+    def _share(self, name: str) -> TenantState:
         if name not in (shares := self._engine.layout.shares):
             raise NotFound(f"no tenant named {quoted(name)} has been planned")
         return shares[name]

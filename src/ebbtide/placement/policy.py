@@ -45,7 +45,7 @@ def _respelt_keys(data: Mapping[str, Any], known: Iterable[str], *path: str) -> 
     return result
 
 
-class Entry(Settings):
+class PolicyEntry(Settings):
     """A plugin and its arguments."""
 
     role: ClassVar[Role]
@@ -97,7 +97,7 @@ class Entry(Settings):
         try:
             self.plugin()
         except ValidationError as error:
-            # A misspelt argument first: it explains why another is missing.
+            # Report a misspelt argument first: it explains why another is missing.
             first = min(error.errors(), key=lambda details: details["type"] == "missing")
             raise self._argument_error(first) from None
         return self
@@ -138,12 +138,12 @@ def _weight(weight: int) -> int:
     return weight
 
 
-class WeightedEntry(Entry):
+class WeightedEntry(PolicyEntry):
     weight: Annotated[Count, AfterValidator(_weight)] = 1
     """From 0, which switches it off, to 10."""
 
 
-class Predicate(Entry):
+class Predicate(PolicyEntry):
     """Rules out workers for a tenant's vreplicas."""
 
     role = Role.PREDICATE
@@ -155,7 +155,7 @@ class Priority(WeightedEntry):
     role = Role.PRIORITY
 
 
-class RemovalPredicate(Entry):
+class RemovalPredicate(PolicyEntry):
     """The workers that it rules out are the last to lose a vreplica."""
 
     role = Role.REMOVAL_PREDICATE
@@ -167,7 +167,7 @@ class RemovalPriority(WeightedEntry):
     role = Role.REMOVAL_PRIORITY
 
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E", bound=PolicyEntry)
 
 
 def _few(entries: object) -> object:

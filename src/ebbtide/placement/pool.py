@@ -1,4 +1,4 @@
-"""The workers, and what each class of tenants makes of them.
+"""The workers, and which of them each class of tenants may use, at what price.
 
 Inside the package a worker is an index into columns. It keeps its index for as long as it exists.
 """
@@ -19,14 +19,14 @@ from ebbtide.placement.table import Ints, Mask, WorkerTable
 from ebbtide.placement.values import Availability, Worker
 
 
-class Survey:
-    """All that follows from who and where the workers are. Losing one does not outdate it."""
+class Topology:
+    """The workers' table, zones and nodes. It stays valid when a worker is lost."""
 
     def __init__(self, workers: list[Worker], present: Collection[int]) -> None:
         self.size = len(workers)
         ordered = sorted(present, key=lambda index: (workers[index].ordinal, workers[index].name))
         self.indexes = np.array(ordered, np.int64)
-        """Of each row of the table."""
+        """The worker index of each row of the table."""
         self.table = WorkerTable([workers[index] for index in ordered])
         self.zone_names = sorted({workers[index].zone or "" for index in ordered})
         zones = {name: number for number, name in enumerate(self.zone_names)}
@@ -47,18 +47,18 @@ class View:
     """The workers that one class of tenants may use, cheapest first, whatever their state."""
 
     def __init__(
-        self, survey: Survey, selector: Selector, adding: Criteria, removing: Criteria
+        self, topology: Topology, selector: Selector, adding: Criteria, removing: Criteria
     ) -> None:
-        table, indexes = survey.table, survey.indexes
+        table, indexes = topology.table, topology.indexes
         rows = np.flatnonzero(scoring.eligible(adding, table, selector))
         self.prices = np.sort(scoring.prices(adding, table, selector, rows, indexes[rows]))
         self.workers = self.prices & INDEX
-        self.allows: Mask = np.zeros(survey.size, np.bool_)
+        self.allows: Mask = np.zeros(topology.size, np.bool_)
         self.allows[self.workers] = True
         rows = rows[::-1]
         self._removal_prices = scoring.prices(removing, table, selector, rows, indexes[rows])
         self.spared: set[int] = set()
-        """The descheduler's predicates put these last."""
+        """The workers that the descheduler's predicates make the last to lose a vreplica."""
         if removing.predicates:
             self.spared = set(indexes[~scoring.eligible(removing, table, selector)].tolist())
 
@@ -84,13 +84,15 @@ class Reach:
     masks: dict[Domain, Mask]
 
 
-class Pool:
+class WorkerCatalog:
+    """Owns the workers, their indexes, and the plugins' cached answers about them."""
+
     def __init__(self, adding: Criteria, removing: Criteria) -> None:
         self.adding, self.removing = adding, removing
         self.workers: list[Worker] = []
         """A lost worker stays here until its index is used again."""
         self.index: dict[str, int] = {}
-        self.survey = Survey([], ())
+        self.topology = Topology([], ())
         self.views: dict[Selector, View] = {}
         self._schedulable = bytearray()
         self._reach: dict[Selector, Reach] = {}
@@ -145,18 +147,18 @@ class Pool:
         return index
 
     def recycle(self) -> None:
-        """Only between plans: within one, an index must mean the same worker throughout."""
+        """Frees lost workers' indexes. Call this between plans: within one, none may be reused."""
         self._vacant += self._lost
         self._lost.clear()
 
     def refresh(self, selectors: Collection[Selector]) -> None:
-        """Asks the plugins whatever is new. If one fails, this can be called again."""
+        """Rebuilds the topology and views that are out of date. Safe to retry if a plugin fails."""
         if self._outdated:
-            self.survey = Survey(self.workers, self.index.values())
+            self.topology = Topology(self.workers, self.index.values())
             self.views, self._reach, self._outdated = {}, {}, False
         self.views = {
             selector: self.views.get(selector)
-            or View(self.survey, selector, self.adding, self.removing)
+            or View(self.topology, selector, self.adding, self.removing)
             for selector in selectors
         }
         self._reach = {key: reach for key, reach in self._reach.items() if key in self.views}
@@ -167,8 +169,8 @@ class Pool:
             workers = workers[self.schedulable[workers]]
             masks = {}
             for domain in {Domain.ZONE, *self.adding.bounds}:
-                masks[domain] = np.zeros(self.survey.size, np.bool_)
-                masks[domain][self.survey.domains[domain][workers]] = True
+                masks[domain] = np.zeros(self.topology.size, np.bool_)
+                masks[domain][self.topology.domains[domain][workers]] = True
             zones = frozenset(np.flatnonzero(masks[Domain.ZONE]).tolist())
             counts = {domain: int(np.count_nonzero(mask)) for domain, mask in masks.items()}
             self._reach[selector] = Reach(zones, counts, masks)

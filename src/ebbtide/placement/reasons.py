@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from ebbtide.model.text import listing, plural
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Layout, Share
+from ebbtide.placement.layout import PoolLayout, TenantState
 from ebbtide.placement.scoring import Selector
 from ebbtide.placement.values import Pending
 
 
-def pending(layout: Layout, shares: Iterable[Share]) -> dict[str, Pending]:
+def pending(layout: PoolLayout, shares: Iterable[TenantState]) -> dict[str, Pending]:
     reasons: dict[Selector, str | None] = {}
     result = {}
     for share in shares:
@@ -23,7 +23,7 @@ def pending(layout: Layout, shares: Iterable[Share]) -> dict[str, Pending]:
     return result
 
 
-def _shortage(layout: Layout, selector: Selector) -> str | None:
+def _shortage(layout: PoolLayout, selector: Selector) -> str | None:
     pool = layout.pool
     schedulable, allows = pool.schedulable, pool.views[selector].allows
     if not schedulable.any():
@@ -37,7 +37,7 @@ def _shortage(layout: Layout, selector: Selector) -> str | None:
     return f"every worker that passes {_filters(layout, selector)} is full"
 
 
-def _filters(layout: Layout, selector: Selector) -> str:
+def _filters(layout: PoolLayout, selector: Selector) -> str:
     filters = []
     if selector:
         filters.append(f"its node selector ({listing(f'{k}={v}' for k, v in selector)})")
@@ -46,7 +46,7 @@ def _filters(layout: Layout, selector: Selector) -> str:
     return " and ".join(filters)
 
 
-def explain(layout: Layout, share: Share) -> list[str]:
+def explain(layout: PoolLayout, share: TenantState) -> list[str]:
     pool = layout.pool
     sentences = [_where(layout, share), f"The scheduler is {pool.adding.summary}."]
     schedulable = pool.schedulable
@@ -72,7 +72,7 @@ def explain(layout: Layout, share: Share) -> list[str]:
     return sentences
 
 
-def _where(layout: Layout, share: Share) -> str:
+def _where(layout: PoolLayout, share: TenantState) -> str:
     has = f"It has {share.total} of {plural(share.wanted, 'vreplica')}"
     if not share.placed:
         return f"{has}."
@@ -83,11 +83,11 @@ def _where(layout: Layout, share: Share) -> str:
     return f"{has}, on {plural(nodes, 'node')} in {plural(zones, 'zone')}: {parts}."
 
 
-def _skew(layout: Layout, share: Share, domain: Domain, bound: int) -> str:
+def _skew(layout: PoolLayout, share: TenantState, domain: Domain, bound: int) -> str:
     skew = layout.skew(share, domain)
     fact = f"Its {domain} skew is {skew}"
     if domain is Domain.ZONE:
-        counts, names = layout.counts(share, domain), layout.pool.survey.zone_names
+        counts, names = layout.counts(share, domain), layout.pool.topology.zone_names
         others = (
             layout.pool.reach(share.selector).zones if len(counts) < layout.limit(share) else ()
         )

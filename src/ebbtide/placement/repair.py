@@ -4,32 +4,32 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ebbtide.placement.flow import Flow
+from ebbtide.placement.flow import MinCostFlow
 from ebbtide.placement.greedy import Filler, shrink
-from ebbtide.placement.layout import Layout, Share
-from ebbtide.placement.shapes import Shapes
+from ebbtide.placement.layout import PoolLayout, TenantState
+from ebbtide.placement.shapes import TenantShapes
 
 
 def repair(
-    layout: Layout,
-    shapes: Shapes,
-    pending: Iterable[Share],
+    layout: PoolLayout,
+    shapes: TenantShapes,
+    pending: Iterable[TenantState],
     shed: Mapping[int, Iterable[str]],
     max_skew: int | None,
 ) -> None:
-    """`shed` names the tenants that each overfull worker has turned out."""
+    """Runs the flow and applies its result. `shed` names whom each overfull worker evicted."""
     shapes.update(layout, shed)
     flow = _flow(layout, shapes, max_skew)
     for share in pending:
         if share.name in shapes.of:
             flow.place(share.name, share.lacking)
     flow.improve()
-    # One that was turned out may have a better place within the same cell: a slot that it gave up.
+    # An evicted tenant may have a better place within the same cell: a slot that it gave up.
     names = [*flow.changed, *(name for names in shed.values() for name in names)]
     _realise(layout, shapes, {name: None for name in names if name in shapes.of})
 
 
-def _flow(layout: Layout, shapes: Shapes, max_skew: int | None) -> Flow:
+def _flow(layout: PoolLayout, shapes: TenantShapes, max_skew: int | None) -> MinCostFlow:
     pool, schedulable = layout.pool, layout.pool.schedulable
     cells, first, position = np.unique(shapes.cell_of, return_index=True, return_inverse=True)
     room = np.bincount(position, np.array(layout.room), len(cells)).astype(np.int64)
@@ -37,11 +37,13 @@ def _flow(layout: Layout, shapes: Shapes, max_skew: int | None) -> Flow:
         selector: cells[view.allows[first] & schedulable[first]].tolist()
         for selector, view in pool.views.items()
     }
-    return Flow(shapes, dict(zip(cells.tolist(), room.tolist(), strict=True)), open_cells, max_skew)
+    return MinCostFlow(
+        shapes, dict(zip(cells.tolist(), room.tolist(), strict=True)), open_cells, max_skew
+    )
 
 
-def _realise(layout: Layout, shapes: Shapes, names: dict[str, None]) -> None:
-    """From counts by cell to workers. Everyone leaves before anyone arrives."""
+def _realise(layout: PoolLayout, shapes: TenantShapes, names: dict[str, None]) -> None:
+    """Turns counts by cell into counts by worker. All removals come before any addition."""
     for name in names:
         share = layout.shares[name]
         layout.remove(share, layout.fresh(share))
@@ -58,15 +60,15 @@ def _realise(layout: Layout, shapes: Shapes, names: dict[str, None]) -> None:
                 filler.grow(share, -surplus, cell)
 
 
-def _surplus(shapes: Shapes, share: Share) -> dict[int, int]:
+def _surplus(shapes: TenantShapes, share: TenantState) -> dict[int, int]:
     surplus = shapes.by_cell(share.placed)
     for cell, count in shapes.of[share.name].counts:
         surplus[cell] = surplus.get(cell, 0) - count
     return surplus
 
 
-def _go_back(layout: Layout, shapes: Shapes, share: Share) -> dict[str, None]:
-    """Returns vreplicas to where they are running. The result is who had to make way."""
+def _go_back(layout: PoolLayout, shapes: TenantShapes, share: TenantState) -> dict[str, None]:
+    """Puts vreplicas back where they are running, and returns the tenants that this displaced."""
     displaced: dict[str, None] = {}
     surplus = _surplus(shapes, share)
     for worker, had in layout.origin(share).items():

@@ -64,7 +64,7 @@ class Scenario(Settings):
     scale_step: PositiveCount | None = None
 
     def mistakes(self) -> Iterator[SettingError]:
-        """Those that no single value shows."""
+        """The mistakes that involve more than one value."""
         workers, tenants = self.to_workers(), self.tenants
         yield from _repeats("workers", "name", (each.name for each in workers))
         yield from _repeats("workers", "ordinal", (each.ordinal for each in workers))

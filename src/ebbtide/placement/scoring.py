@@ -39,12 +39,12 @@ def eligible(criteria: Criteria, workers: WorkerTable, selector: Selector) -> Ma
 def prices(
     criteria: Criteria, workers: WorkerTable, selector: Selector, rows: Ints, indexes: Ints
 ) -> Ints:
-    """Of the given rows. Ties go to the one that is given first."""
+    """The price of each of the given rows. Ties go to the row that is given first."""
     total = np.zeros(len(rows))
     for name, plugin, weight in criteria.priorities if len(rows) else ():
         if (answer := _ask(name, plugin.cost, workers, selector)) is not None:
-            # From 0 to 1, or a cost that grows with the pool would drown the others.
-            cost = answer[rows] / 2 - answer[rows].min() / 2  # halved, so it cannot overflow
+            # Scale to between 0 and 1, or a cost that grows with the pool would drown the others.
+            cost = answer[rows] / 2 - answer[rows].min() / 2  # Halving prevents overflow.
             total += weight * (cost / (cost.max() or 1))
     rank = np.argsort(np.argsort(total, kind="stable"))
     scaled = np.rint(total * _RESOLUTION).astype(np.int64)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Layout, Share
+from ebbtide.placement.layout import PoolLayout, TenantState
 from ebbtide.placement.pool import View
 from ebbtide.placement.scoring import INDEX, Selector
 from ebbtide.placement.table import Ints
@@ -19,19 +19,19 @@ Counts = tuple[tuple[int, int], ...]
 """Vreplicas by cell, sorted."""
 
 
-class Shape(NamedTuple):
+class TenantShape(NamedTuple):
     selector: Selector
     counts: Counts
     origin: Counts
-    """What it had when the plan began, and could have kept."""
+    """What the tenant had when the plan began, and could have kept."""
 
 
-class Shapes:
-    """Kept from plan to plan, and brought up to date only when a repair needs it."""
+class TenantShapes:
+    """Owns each tenant's shape and each worker's cell. Both are updated only before a repair."""
 
     def __init__(self) -> None:
-        self.of: dict[str, Shape] = {}
-        self.members: dict[Shape, dict[str, None]] = {}
+        self.of: dict[str, TenantShape] = {}
+        self.members: dict[TenantShape, dict[str, None]] = {}
         self.stale: dict[str, None] = {}
         self.cell_of: Ints = np.zeros(0, np.int64)
         self._cell_list: list[int] = []
@@ -45,7 +45,7 @@ class Shapes:
         twin.members = {shape: names.copy() for shape, names in self.members.items()}
         return twin
 
-    def put(self, name: str, shape: Shape | None) -> None:
+    def put(self, name: str, shape: TenantShape | None) -> None:
         if old := self.of.pop(name, None):
             del self.members[old][name]
             if not self.members[old]:
@@ -58,7 +58,7 @@ class Shapes:
         self.put(name, None)
         self.stale.pop(name, None)
 
-    def update(self, layout: Layout, overfull: Iterable[int]) -> None:
+    def update(self, layout: PoolLayout, overfull: Iterable[int]) -> None:
         cells = self._cells(layout, overfull)
         known = len(self.cell_of)
         for worker in np.flatnonzero(cells[:known] != self.cell_of).tolist():
@@ -78,28 +78,29 @@ class Shapes:
     def within(self, cell: int, workers: Iterable[int]) -> list[int]:
         return [worker for worker in workers if self._cell_list[worker] == cell]
 
-    def _shape(self, layout: Layout, share: Share) -> Shape | None:
-        # A limit on distinct workers is beyond a flow, so such a tenant stays as it is.
+    def _shape(self, layout: PoolLayout, share: TenantState) -> TenantShape | None:
+        # The flow cannot model a limit on distinct workers, so such a tenant stays as it is.
         if layout.is_confined(share):
             return None
         counts = tuple(sorted(self.by_cell(share.placed).items()))
         origin = layout.origin(share)
         if origin is share.placed:
-            return Shape(share.selector, counts, counts)
-        return Shape(share.selector, counts, tuple(sorted(self.by_cell(origin).items())))
+            return TenantShape(share.selector, counts, counts)
+        return TenantShape(share.selector, counts, tuple(sorted(self.by_cell(origin).items())))
 
-    def _cells(self, layout: Layout, overfull: Iterable[int]) -> Ints:
+    def _cells(self, layout: PoolLayout, overfull: Iterable[int]) -> Ints:
         pool = layout.pool
         if (views := list(pool.views.values())) != self._views:
-            self._views, self._kind = views, np.zeros(pool.survey.size, np.int64)
+            self._views, self._kind = views, np.zeros(pool.topology.size, np.int64)
             for view in views:
                 split = self._kind * 2 + view.allows
                 self._kind = (np.cumsum(np.bincount(split) > 0) - 1)[split]
         kind = self._kind.copy()
         for worker in overfull:
-            # Its vreplicas cannot all stay, however much room the workers like it have.
+            # An overfull worker is a cell of its own, or the room on similar workers would hide its
+            # excess.
             kind[worker] = INDEX + 1 + worker
-        zones = pool.survey.domains[Domain.ZONE]
+        zones = pool.topology.domains[Domain.ZONE]
         return (kind * (INDEX + 1) + zones) * 2 + pool.schedulable
 
 

@@ -1,13 +1,13 @@
-"""Who goes without, when there are too few slots."""
+"""Which tenants go without, when there are too few slots."""
 
 from collections import Counter
 from collections.abc import Mapping
 
 from ebbtide.placement.interface import Domain
-from ebbtide.placement.layout import Layout, Share
+from ebbtide.placement.layout import PoolLayout, TenantState
 
 
-def shed(layout: Layout, worker: int) -> list[str]:
+def shed(layout: PoolLayout, worker: int) -> list[str]:
     """Brings a worker down to its capacity, and returns who lost vreplicas.
 
     First go those that are due to leave the zone anyway, and then those of whoever has most on the
@@ -21,7 +21,7 @@ def shed(layout: Layout, worker: int) -> list[str]:
         share = layout.shares[name]
         held, surplus = share.placed[worker], 0
         if Domain.ZONE in pool.adding.max_skew and (zones := pool.reach(share.selector).zones):
-            in_zone = layout.counts(share, Domain.ZONE)[pool.survey.zone[worker]]
+            in_zone = layout.counts(share, Domain.ZONE)[pool.topology.zone[worker]]
             surplus = in_zone + share.wanted // -len(zones)
         for nth in range(min(held, excess)):
             ranked.append((nth < surplus, held - nth, share.total, share.arrival, name))
@@ -31,8 +31,10 @@ def shed(layout: Layout, worker: int) -> list[str]:
     return list(losses)
 
 
-def rations(had: Mapping[Share, int], room: int) -> dict[Share, int]:
-    """First one for each that has none, then what each has just lost, then the rest in order."""
+def rations(had: Mapping[TenantState, int], room: int) -> dict[TenantState, int]:
+    """Shares out the room: one slot to each tenant with none, then what each has just lost, then
+    the rest in order.
+    """
     granted = dict.fromkeys(had, 0)
     for goals in (dict.fromkeys(had, 1), had, {share: share.wanted for share in had}):
         for share, goal in goals.items():

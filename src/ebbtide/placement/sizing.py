@@ -20,7 +20,8 @@ def workers_wanted(engine: Engine, cluster: Cluster) -> Size:
     pending = sum(engine.layout.shares[name].lacking for name in engine.short)
     if not pending:
         reason = f"the tenants have their {plural(engine.demand, 'vreplica')}"
-        # It shrank while a zone was away, or lost its last worker. Nothing else brings one back.
+        # The pool may have shrunk while a zone was away, or lost its last worker. With nothing
+        # pending, only this check brings a worker back.
         step = _step(engine, cluster, cluster.nodes) if cluster.nodes else 1
         if size < step or (size % step and _rests_lopsided(engine)):
             whole = max(step, size + -size % step)
@@ -31,7 +32,7 @@ def workers_wanted(engine: Engine, cluster: Cluster) -> Size:
     if not (slots := _slots_that_would_help(engine, cluster, nodes)):
         return Size(size, f"{reason} where more workers would not help")
     slots -= sum(each.capacity for each in workers if each.availability is Availability.STARTING)
-    # By count and not by ordinal, since a gap in the ordinals is a worker that will be back.
+    # Count workers, not ordinals, since a gap in the ordinals is a worker that will be back.
     needed = len(workers) - -slots // cluster.capacity
     if slots <= 0 or needed <= size:
         return Size(size, f"{reason}, and enough workers are on their way")
@@ -46,9 +47,9 @@ def compacted(engine: Engine, cluster: Cluster, at_least: int) -> int:
     size = _size(engine)
     if not engine.demand:
         return min(size, at_least)
-    # Where only the workers tell of the nodes, the last one must stay to tell of them.
+    # If the nodes are known only from the workers, keep one worker so that they stay known.
     least = max(_least_by_capacity(engine), 0 if cluster.nodes else 1)
-    # Pinned, or the step would change with the very workers that a trial removes.
+    # Fix the nodes and the step now, or they would change with the workers that a trial removes.
     nodes = _nodes(engine, cluster)
     step = _step(engine, cluster, nodes)
     cluster = replace(cluster, nodes=nodes, scale_step=step)
@@ -56,7 +57,7 @@ def compacted(engine: Engine, cluster: Cluster, at_least: int) -> int:
         return size
     sizes = sorted({max(n, at_least) for n in range(least + -least % step, size, step)})
     sizes = [each for each in sizes if each < size]
-    low, high, middle = 0, len(sizes), 0  # The smallest first: as a rule it works.
+    low, high, middle = 0, len(sizes), 0  # Try the smallest first: it usually works.
     while low < high:
         if _works(engine, cluster, sizes[middle]):
             size, high = sizes[middle], middle
@@ -75,7 +76,7 @@ def _size(engine: Engine) -> int:
 
 
 def _rests_lopsided(engine: Engine) -> bool:
-    """A tenant is beyond its bound, and no worker that is on its way in or out explains it."""
+    """Whether a tenant is beyond its bound, with no starting or leaving worker to explain it."""
     workers, domain = _workers(engine), engine.pool.adding.scales_by
     if domain is None or (bound := engine.pool.adding.bounds.get(domain)) is None:
         return False
@@ -120,7 +121,7 @@ def _slots_that_would_help(engine: Engine, cluster: Cluster, nodes: Sequence[Nod
             for node in nodes
         ]
     )
-    schedulable = filter(pool.is_schedulable, pool.survey.indexes[::-1].tolist())
+    schedulable = filter(pool.is_schedulable, pool.topology.indexes[::-1].tolist())
     newest_idle = list(takewhile(lambda worker: not layout.residents[worker], schedulable))
     welcome: dict[Selector, bool] = {}
     slots = 0
@@ -130,8 +131,8 @@ def _slots_that_would_help(engine: Engine, cluster: Cluster, nodes: Sequence[Nod
             unfit = int((~scoring.eligible(pool.adding, newcomers, share.selector)).sum())
             missed = ~pool.views[share.selector].allows[newest_idle]
             misses = len(list(takewhile(bool, missed)))
-            # Nobody chooses a new worker's node. Once more have landed in vain in a row than there
-            # are unfit nodes, they are not being spread, and asking again would never end.
+            # Ebbtide cannot choose a new worker's node. If more new workers in a row were unusable
+            # than there are unfit nodes, they are not being spread, and adding more would not end.
             welcome[share.selector] = not nodes or (unfit < len(nodes) and misses <= unfit)
         if welcome[share.selector]:
             slots += max(0, min(share.wanted, layout.limit(share) * cluster.capacity) - share.total)
@@ -163,7 +164,7 @@ def _works(engine: Engine, cluster: Cluster, size: int) -> bool:
         if share.total < present.total:
             return False
         for domain, bound in engine.pool.adding.bounds.items():
-            # Against today's zones and nodes: giving one up is no way to be balanced.
+            # Measure against today's zones and nodes, or giving one up would count as balancing.
             skew = (then if domain is Domain.WORKER else now).skew(share, domain)
             if skew > bound and skew > now.skew(present, domain):
                 return False

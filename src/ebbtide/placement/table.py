@@ -15,7 +15,7 @@ A = TypeVar("A", bound=NDArray[Any])
 
 
 def _read_only(column: A) -> A:
-    column.flags.writeable = False  # Every plugin is handed the same one.
+    column.flags.writeable = False  # Every plugin is handed the same array.
     return column
 
 

@@ -12,9 +12,9 @@ _NO_LABELS: Mapping[str, str] = FrozenDict()
 class Availability(StrEnum):
     SCHEDULABLE = "schedulable"
     CLOSED = "closed"
-    """It takes nothing new, and may keep what it has."""
+    """The worker takes nothing new, and may keep what it has."""
     UNSCHEDULABLE = "unschedulable"
-    """It must be emptied: it is being evicted, or its node is cordoned or unreachable."""
+    """The worker must be emptied: it is being evicted, or its node is cordoned or unreachable."""
     STARTING = "starting"
     """Like `CLOSED`, but sizing counts on its slots, so they are not ordered twice."""
 
@@ -25,11 +25,11 @@ class Worker:
     ordinal: int
     capacity: int
     node: str | None = None
-    """Without one, it shares a node with no other worker."""
+    """With None, the worker shares a node with no other."""
     zone: str | None = None
-    """The workers without one form a zone together."""
+    """The workers that have no zone form one together."""
     labels: Mapping[str, str] = _NO_LABELS
-    """Those of its node."""
+    """The labels of the worker's node."""
     availability: Availability = Availability.SCHEDULABLE
 
     def __post_init__(self) -> None:
@@ -43,7 +43,7 @@ class Tenant:
     vreplicas: int
     node_selector: Mapping[str, str] = _NO_LABELS
     partitions: int | None = None
-    """The most workers that it may be on. It replaces the limit of NoMaxResourceCount."""
+    """The most workers that the tenant may be on. This replaces NoMaxResourceCount's limit."""
 
     def __post_init__(self) -> None:
         if self.vreplicas < 0 or (self.partitions is not None and self.partitions < 1):
@@ -80,7 +80,7 @@ class Cluster:
 
     capacity: int
     nodes: Sequence[Node] = ()
-    """Where they can start. By default, the nodes of the schedulable workers."""
+    """Where new workers can start. By default, the nodes of the schedulable workers."""
     scale_step: int | None = None
 
     def __post_init__(self) -> None:

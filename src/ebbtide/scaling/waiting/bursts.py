@@ -11,26 +11,26 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from ebbtide.scaling.waiting.headroom import AIM
-from ebbtide.scaling.waiting.keeping import LONGEST_PATIENCE, patience
+from ebbtide.scaling.waiting.keeping import MAX_IDLE_TIMEOUT, idle_timeout
 from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, SavedNumber
 from ebbtide.scaling.waiting.sizing import LEAD, Estimates, blind_for
 
 _REMEMBERED = 64
 _FADE_SECONDS = 3600.0
 _FADE_BURSTS = 30
-"""A burst fades only when both so much time has passed, and so many others have come."""
+"""A burst fades only when both this much time has passed, and this many others have come."""
 _CLEARLY = 1.5
 _CHANCE = 4.0
-"""A burst is so many times the rate, and so many deviations on top. Less is for the headroom."""
+"""A burst exceeds `_CLEARLY` times the rate by more than `_CHANCE` standard deviations."""
 _FEWEST = 3
 _NEW_LEVEL = 1800.0
 """A rise that has lasted this long was no burst."""
-_FIRST_PATIENCE = 10
-"""In start delays. Lulls that are shorter than a few of those could hardly be used anyway."""
-LEAST_PATIENCE = 600.0
+_MIN_RESERVE_DELAYS = 10
+"""The shortest time to keep a reserve, in start delays. Shorter lulls are too brief to use."""
+_MIN_RESERVE_TIMEOUT = 600.0
 _LARGEST_MARGIN = 2.0
 _ASSUMED_VARIANCE = 0.5
-"""Of the logarithm of bursts' sizes, until it is known: the next may well be twice as large."""
+"""The assumed variance of the log of burst sizes: the next burst may well be twice as large."""
 
 
 class _Stretch(NamedTuple):
@@ -38,7 +38,7 @@ class _Stretch(NamedTuple):
     seconds: SavedNumber
 
     def slots(self, service: float, wait: float) -> float:
-        """Those that would have had to be there. At today's pace, which may not be that day's."""
+        """The slots that these arrivals would have needed, at today's service time."""
         return self.arrived * service / (self.seconds + wait + service)
 
 
@@ -47,23 +47,23 @@ class Burst:
     began: SavedNumber
     ended: SavedNumber
     before: SavedNumber
-    """The rate until then."""
+    """The arrival rate before the burst."""
     densest: _Stretch
     requests: SavedNumber = 0.0
     has_passed: bool = False
-    """Until the load falls again, it may as well be a new level."""
+    """Whether the load has fallen again. Until then, the burst may be a new level."""
 
     def counts(self, clock: float, delay: float) -> bool:
         if self.has_passed:
             return self.requests >= _FEWEST
-        return clock < self.ended + max(_FIRST_PATIENCE * delay, _NEW_LEVEL)
+        return clock < self.ended + max(_MIN_RESERVE_DELAYS * delay, _NEW_LEVEL)
 
 
 @dataclass(slots=True)
-class Bursts:
+class BurstHistory:
     recent: list[Burst] = field(default_factory=list)
     requests: SavedNumber = 0.0
-    """All that arrived, faded like those in bursts."""
+    """All the requests that arrived, faded at the same rate as those in bursts."""
 
     @property
     def passed(self) -> list[Burst]:
@@ -82,20 +82,22 @@ class Bursts:
 
 
 class BurstMemory:
-    def __init__(self, bursts: Bursts) -> None:
+    """Detects bursts in recent arrivals, and owns the reserve that is kept for the next."""
+
+    def __init__(self, bursts: BurstHistory) -> None:
         self.reserve = 0.0
-        """The slots to keep for the next one."""
+        """The slots to keep for the next burst."""
         self.seen_at = -math.inf
         self.is_under_way = False
         self._bursts = bursts
         self._arrived = 0
         self._times: list[float] = []
         self._counts: list[int] = []
-        """How many had arrived before each of those times."""
+        """How many requests had arrived before each of `_times`."""
         self._rates: deque[tuple[float, float]] = deque()
         self._review_at = 0.0
 
-    def hear(self, arrived: int, clock: float) -> None:
+    def count_arrivals(self, arrived: int, clock: float) -> None:
         if not self._times or self._times[-1] + 1.5 * REPORT_INTERVAL <= clock:
             self._times.append(clock - REPORT_INTERVAL)
             self._counts.append(self._arrived)
@@ -118,7 +120,7 @@ class BurstMemory:
             self.reserve = self._review(estimates, clock, on_time)
 
     def _rate_before(self, estimates: Estimates, clock: float) -> float:
-        """As it was known when it was last possible to act."""
+        """The rate one start delay ago, which was the last chance to start a worker for now."""
         rates, then = self._rates, clock - estimates.delay
         rates.append((clock, estimates.rate))
         while len(rates) > 1 and rates[1][0] <= then:
@@ -141,7 +143,7 @@ class BurstMemory:
             last.densest = stretch
 
     def _densest(self, estimates: Estimates, rate: float, clock: float) -> tuple[_Stretch, bool]:
-        """Of those that end now, and whether any of them is a burst beside that rate."""
+        """The densest stretch that ends now, and whether any stretch is a burst above `rate`."""
         times, counts, arrived = self._times, self._counts, self._arrived
         spare, length = estimates.wait + estimates.service, len(times)
         most, densest, is_burst, back = 0.0, (0, 0.0), False, 1
@@ -164,12 +166,12 @@ class BurstMemory:
                 burst.has_passed = needed < then / 3
             recent[:] = [burst for burst in recent if burst.counts(clock, estimates.delay)]
         lulls = (after.began - before.ended for before, after in pairwise(recent))
-        longest = max((lull for lull in lulls if lull <= LONGEST_PATIENCE), default=0.0)
-        least = max(_FIRST_PATIENCE * estimates.delay, LEAST_PATIENCE)
+        longest = max((lull for lull in lulls if lull <= MAX_IDLE_TIMEOUT), default=0.0)
+        least = max(_MIN_RESERVE_DELAYS * estimates.delay, _MIN_RESERVE_TIMEOUT)
         passed = self._bursts.passed
-        if not passed or clock > recent[-1].ended + patience(longest, least):
+        if not passed or clock > recent[-1].ended + idle_timeout(longest, least):
             return 0.0
-        # One that has only just ended has had no time to pass.
+        # Include a burst that has only just ended, since it has had no time to pass.
         fresh = [b for b in undecided if not b.has_passed and clock < b.ended + 2 * estimates.delay]
         sizes = [_Size(burst.densest.slots(*pace), burst.requests) for burst in passed + fresh]
         slots = _covering(sizes, allowed=AIM * (1 - on_time) * self._bursts.requests)
@@ -182,7 +184,9 @@ class _Size(NamedTuple):
 
 
 def _covering(bursts: list[_Size], allowed: float) -> float:
-    """The fewest slots with which no more would be late. With half its slots, half a burst is."""
+    """The fewest slots with which at most `allowed` requests of these bursts would be late. With
+    half the slots that a burst needs, half of it is taken to be late.
+    """
     slots = requests = per_slot = 0.0
     for burst in sorted(bursts, reverse=True):
         if burst.slots <= slots:
@@ -194,14 +198,14 @@ def _covering(bursts: list[_Size], allowed: float) -> float:
 
 
 def _margin(bursts: list[_Size], headroom: float) -> float:
-    """For a larger one than any so far. The more there were, and the more alike, the less."""
+    """A factor for a burst larger than any so far. Many similar bursts make it smaller."""
     if (count := len(bursts)) < 2:
-        return 1.0  # Nothing says yet that there will be another at all.
+        return 1.0  # Nothing says yet that there will be another burst at all.
     total = sum(burst.requests for burst in bursts) or 1
     sizes = [(burst.requests / total, math.log(burst.slots)) for burst in bursts]
     mean = sum(weight * size for weight, size in sizes)
     seen = sum(weight * (size - mean) ** 2 for weight, size in sizes)
     variance = (seen * count + 2 * _ASSUMED_VARIANCE) / (count + 1)
-    # The largest of so many is already this far out.
+    # The largest of `count` bursts already lies this many deviations above the mean.
     beyond = max(headroom - NormalDist().inv_cdf(count / (count + 1)), 0)
     return min(math.exp(beyond * math.sqrt(variance)), _LARGEST_MARGIN)

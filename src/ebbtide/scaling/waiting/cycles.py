@@ -8,14 +8,14 @@ from ebbtide.scaling.waiting.observed import SavedNumber
 PERIOD = 300.0
 DAY = 288
 WEEK = 7 * DAY
-"""Both in periods."""
+"""The lengths of a day and a week, in periods."""
 _NEWEST = 1 / 3
 """The weight of the latest day or week in the usual one, and of the latest period in a level."""
 _CLEARLY = 0.9
 """A forecast must have less than this share of the error of none, or chance could pick it."""
 _LEAST_TRIALS = 12
 _CHANCE = 10
-"""So many requests more or less than usual say nothing about the day."""
+"""A difference of this many requests from the usual count says nothing about the day."""
 _CLOCK_WAS_SET = 30.0
 
 
@@ -25,11 +25,11 @@ class Cycle:
     """Arrivals in each period of the cycle that has been watched whole."""
     came: SavedNumber = 0.0
     expected: SavedNumber = 0.0
-    """Those two, of the last few periods, say how today compares with the usual day."""
+    """`came` and `expected` cover the last few periods, and compare today with the usual day."""
     error: SavedNumber = 0.0
     error_of_last: SavedNumber = 0.0
     error_of_level: SavedNumber = 0.0
-    """Of having no forecast: of expecting what the last period had, or the last few."""
+    """The errors without a forecast: of expecting what the last period had, or the last few."""
     trials: SavedNumber = 0.0
 
     @property
@@ -63,13 +63,15 @@ class Cycles:
 
 
 class Forecast:
+    """Counts arrivals in each period, trains both cycles, and chooses which to forecast with."""
+
     def __init__(self, cycles: Cycles) -> None:
         self.chosen: str | None = None
         self.error_ratio = math.inf
         self._cycles = {"daily": (cycles.daily, DAY), "weekly": (cycles.weekly, WEEK)}
         self._wall: float | None = None
         self._count: float | None = None
-        """So far in this period. None if some of it was not watched."""
+        """The arrivals so far in this period. None if part of the period was not watched."""
         self._plain: tuple[float, float] | None = None
         self._choose()
 
@@ -90,7 +92,7 @@ class Forecast:
             self._count += arrived
 
     def rate(self, wall: float, ahead: float) -> float:
-        """The highest that is expected in that time. 0 without a forecast."""
+        """The highest rate expected in the next `ahead` seconds, or 0 without a forecast."""
         if self.chosen is None:
             return 0.0
         first, last = int(wall // PERIOD), int((wall + ahead) // PERIOD)
@@ -122,5 +124,5 @@ class Forecast:
 
 
 def _error(predicted: float, count: float) -> float:
-    """Between the roots, in which chance is of one size at any rate."""
+    """The squared difference of the square roots, whose noise is the same at any rate."""
     return (math.sqrt(predicted) - math.sqrt(count)) ** 2

@@ -11,13 +11,13 @@ from pydantic import Field
 from ebbtide.scaling.waiting.observed import SavedNumber
 
 AIM = 0.5
-"""Of the late share that is allowed. Late requests come in clumps, so the rest is for bad luck."""
+"""The part of the allowed late share to aim for. The rest is for clumps of late requests."""
 _GAIN = 0.5
-"""Standard deviations for one clump: the requests that arrive while a mistake is put right."""
+"""The deviations added for one late clump: the requests that arrive while a mistake is mended."""
 _SMALLEST_CLUMP = 10
 _LOWEST, _HIGHEST = -2.0, 3.0
 _ONE_SPELL = 0.75
-"""The most that one spell of lateness adds. It is one mistake, however many it hit."""
+"""The most that one spell of lateness adds. A spell is one mistake, however many it delayed."""
 _SHARE_OF_LAST = 2000
 """The requests over which the share that is shown is taken."""
 

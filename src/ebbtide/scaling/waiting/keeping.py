@@ -1,4 +1,4 @@
-"""When to let workers go. Only one that is idle, or starting, costs anything that work does not."""
+"""When to release workers. Only an idle or starting worker costs more than its work."""
 
 import math
 from collections import deque
@@ -8,13 +8,13 @@ from ebbtide.scaling.waiting.observed import Backlog, SavedNumber
 
 _LEAST_KEEPING_TIME = 5.0
 ADOPTED_KEPT_FOR = 60.0
-"""For the workers that a new controller finds, while it sees what their load is."""
-_PATIENCE = 3
-"""Times the longest lull so far. Of random lulls, hardly any is that much longer than the rest."""
-LONGEST_PATIENCE = 4 * 3600.0
-"""A longer lull is a night or a weekend, and nobody is kept waiting for its end."""
+"""How long a new controller keeps the workers that it finds, while it learns their load."""
+_LULL_FACTOR = 3
+"""Wait this many times the longest lull so far. Few random lulls are that much longer."""
+MAX_IDLE_TIMEOUT = 4 * 3600.0
+"""A longer lull is a night or a weekend, and no worker is kept until it ends."""
 _LULL_FADES_OVER = 5
-"""In requests for each one that may be late. A lull as rare as that does not matter."""
+"""The longest lull fades over this many requests for each one that may be late."""
 
 
 def keeping_time(start_delay: float, *, is_blind: bool) -> float:
@@ -25,8 +25,8 @@ def keeping_time(start_delay: float, *, is_blind: bool) -> float:
     return max(start_delay if is_blind else start_delay / 2, _LEAST_KEEPING_TIME)
 
 
-def patience(longest_lull: float, least: float) -> float:
-    return min(max(_PATIENCE * longest_lull, least), LONGEST_PATIENCE)
+def idle_timeout(longest_lull: float, least: float) -> float:
+    return min(max(_LULL_FACTOR * longest_lull, least), MAX_IDLE_TIMEOUT)
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class Lulls:
 
     def learn(self, arrived: int, clock: float, on_time: float) -> None:
         self.longest *= math.exp(-arrived * (1 - on_time) / _LULL_FADES_OVER)
-        if (lull := self.silence(clock)) <= LONGEST_PATIENCE:
+        if (lull := self.silence(clock)) <= MAX_IDLE_TIMEOUT:
             self.longest = max(self.longest, lull)
         self.last_arrival = clock
 
@@ -45,9 +45,11 @@ class Lulls:
 
 
 class Keeping:
+    """Owns the recent needs and the mean busy slots, which delay scaling down."""
+
     def __init__(self) -> None:
         self._needs: deque[tuple[float, int]] = deque()
-        """Each with the time until which it is kept. Later ones are lower."""
+        """Recent needs, each after the time at which it expires. Later needs are lower."""
         self._busy = 0.0
 
     def work(self, seconds: float, elapsed: float, keep_for: float) -> None:
@@ -55,7 +57,7 @@ class Keeping:
             self._busy += (seconds / elapsed - self._busy) * -math.expm1(-2 * elapsed / keep_for)
 
     def in_use(self, backlog: Backlog) -> float:
-        """In slots. While work waits, that is all of them."""
+        """The slots in use. While work waits, that is all of them."""
         if backlog.waiting:
             return math.inf
         # The mean never quite gets to 0.

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from ebbtide.scaling.waiting.bursts import Bursts
+from ebbtide.scaling.waiting.bursts import BurstHistory
 from ebbtide.scaling.waiting.cycles import Cycles
 from ebbtide.scaling.waiting.headroom import Headroom
 from ebbtide.scaling.waiting.keeping import Lulls
@@ -19,13 +19,13 @@ from ebbtide.scaling.waiting.rate import Averages
 class Lessons:
     format: Literal[1]
     clock: SavedNumber = 0.0
-    """The policy's own. The loop's begins anew with each boot, and the wall clock can be set."""
+    """The policy's own clock. The loop's restarts with each boot, and the wall clock can be set."""
     wall: SavedNumber = 0.0
-    """When its own was last read."""
+    """The wall time at which `clock` was last advanced."""
     averages: Averages = field(default_factory=Averages)
     service: ServiceTime = field(default_factory=ServiceTime)
     start: StartDelay = field(default_factory=StartDelay)
-    bursts: Bursts = field(default_factory=Bursts)
+    bursts: BurstHistory = field(default_factory=BurstHistory)
     lulls: Lulls = field(default_factory=Lulls)
     headroom: Headroom = field(default_factory=Headroom)
     cycles: Cycles = field(default_factory=Cycles)

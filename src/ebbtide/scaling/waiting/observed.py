@@ -23,15 +23,15 @@ class Tally(NamedTuple):
 
     arrived: int = 0
     started: int = 0
-    """Those that stopped waiting: begun, refused, timed out or given up."""
+    """The requests that stopped waiting: begun, refused, timed out or given up."""
     late: int = 0
-    """Of those, the ones that waited longer than the goal, or were refused."""
+    """The started requests that waited longer than the goal, or were refused."""
     finished: int = 0
-    """Those that a worker had begun, and that have now ended in any way."""
+    """The requests that a worker had begun, and that have now ended in any way."""
     work: float = 0.0
-    """The sum of the seconds for which each of those had its slot."""
+    """The total seconds for which the finished requests had their slots."""
     work_squared: float = 0.0
-    """The sum of the squares of the same."""
+    """The sum of the squares of those durations."""
 
 
 class Backlog(NamedTuple):

@@ -8,14 +8,14 @@ from ebbtide.scaling.waiting.observed import SavedNumber, Tally
 _SAMPLES = 400
 """A mean of this many durations is good to 5%, if their spread is as large as the mean."""
 _SECONDS = 60.0
-"""Durations are forgotten only when both so many have followed, and so much time has passed."""
+"""A duration fades only when both `_SAMPLES` more have followed, and this much time has passed."""
 _SHORTEST = 1e-6
 _STARTS = 16
 
 
 @dataclass(slots=True)
 class ServiceTime:
-    """Quick requests end first, so the time spent on those that still run is counted too."""
+    """How long requests take. Quick ones end first, so the time of those still running counts."""
 
     finished: SavedNumber = 0.0
     work: SavedNumber = 0.0
@@ -42,7 +42,8 @@ class ServiceTime:
         """Returns the seconds of work that were done in that time."""
         samples = _SAMPLES * min(max(self.spread, 1), 9) ** 0.5
         kept = math.exp(-min(tally.finished / samples, elapsed / _SECONDS))
-        # Only those that surely ran all the time: most quick requests are never seen running.
+        # Count only the requests that surely ran throughout: most quick ones are never seen
+        # running.
         throughout = min(max(ran_before - tally.finished, 0), running) * elapsed
         spent = max(throughout, tally.work - self.unfinished)
         self.unfinished = max(self.unfinished + spent - tally.work, 0) if running else 0.0

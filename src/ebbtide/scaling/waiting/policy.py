@@ -11,35 +11,37 @@ from ebbtide.scaling.waiting import clauses, sizing
 from ebbtide.scaling.waiting.bursts import BurstMemory
 from ebbtide.scaling.waiting.clauses import Cause
 from ebbtide.scaling.waiting.cycles import Forecast
-from ebbtide.scaling.waiting.keeping import ADOPTED_KEPT_FOR, Keeping, keeping_time, patience
+from ebbtide.scaling.waiting.keeping import ADOPTED_KEPT_FOR, Keeping, idle_timeout, keeping_time
 from ebbtide.scaling.waiting.lessons import Lessons, dump, load
 from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, Backlog, Goal, Tally
 from ebbtide.scaling.waiting.rate import Rate
-from ebbtide.scaling.waiting.sizing import Estimates, Supply
-from ebbtide.scaling.waiting.workers import Workers
+from ebbtide.scaling.waiting.sizing import Estimates, SlotSupply
+from ebbtide.scaling.waiting.workers import WorkerTracker
 
 _CALM_STEP = 2.0
-"""The least time between two plans. While work waits, it looks sooner whether one is needed."""
+"""The least time between two plans. While work waits, the policy checks sooner."""
 _FEW_TIMED = 30
 _LONGEST_STEP = 10.0
 _QUIET_STEP = 60.0
-"""The longest, while nothing at all happens."""
-_LEAST_PATIENCE = 60.0
+"""The longest time between two plans, while nothing at all happens."""
+_MIN_IDLE_TIMEOUT = 60.0
 
 
 class WaitPolicy:
+    """Owns what one group has learnt about its load, and turns that into a count of workers."""
+
     def __init__(self, goal: Goal, name: str = "requests") -> None:
-        """`name` is the demand's, and the plural by which its reason calls the work."""
+        """`name` names the demand, and is the plural noun for the work in its reason."""
         self.goal = goal
-        """May be replaced at any time. What has been learnt is kept."""
+        """The goal may be replaced at any time. What has been learnt is kept."""
         self._name = name
-        self._workers = Workers()
+        self._workers = WorkerTracker()
         self._keeping = Keeping()
         self._take_up(Lessons(format=1))
         self._tallies: list[Tally] = []
-        self._unheard = 0
+        self._uncounted = 0
         self._began_at = math.inf
-        self._planned_at = self._check_at = self._due = self._news_at = -math.inf
+        self._planned_at = self._check_at = self._due = self._active_at = -math.inf
         self._planned_for: Goal | None = None
         self._running = self._count = 0
         self._moved_at = 0.0
@@ -53,7 +55,7 @@ class WaitPolicy:
     def observe(self, tally: Tally) -> None:
         if tally.arrived or tally.started or tally.finished:
             self._tallies.append(tally)
-            self._unheard += tally.arrived
+            self._uncounted += tally.arrived
             self._has_moved |= tally.started > 0
 
     def observe_worker(self, worker: Worker, now: float) -> None:
@@ -63,10 +65,12 @@ class WaitPolicy:
 
     def demand(self, backlog: Backlog, now: float, wall: float) -> Demand:
         if self._planned_for is None:
-            self._began_at = self._planned_at = self._news_at = now
-        if self._unheard:
-            self._bursts.hear(self._unheard, self._lessons.clock + now - self._planned_at)
-            self._unheard = 0
+            self._began_at = self._planned_at = self._active_at = now
+        if self._uncounted:
+            self._bursts.count_arrivals(
+                self._uncounted, self._lessons.clock + now - self._planned_at
+            )
+            self._uncounted = 0
         if self._has_moved:
             self._moved_at, self._has_moved = now, False
         if (
@@ -88,7 +92,7 @@ class WaitPolicy:
         return clauses.learnt(self._name, self.goal, self._lessons, rate, self._forecast)
 
     def figures(self) -> dict[str, float | None]:
-        """The same as numbers. None is what it has yet to learn."""
+        """What has been learnt, as numbers. A value is None until it is known."""
         lessons, service = self._lessons, self._lessons.service
         return {
             "arrival_rate": self._rate.value,
@@ -101,11 +105,11 @@ class WaitPolicy:
         }
 
     def save(self, wall: float) -> dict[str, Any]:
-        """Fit for JSON, and some tens of kilobytes at most. Once a minute is often enough."""
+        """The lessons as JSON data, some tens of kilobytes at most. Save about once a minute."""
         return dump(self._lessons) | {"wall": min(self._lessons.wall, wall)}
 
     def restore(self, saved: object, wall: float) -> bool:
-        """Before the first `demand`. Data that it cannot use changes nothing, and gives False."""
+        """Call this before the first `demand`. Unusable data changes nothing, and gives False."""
         if lessons := load(saved, wall):
             self._take_up(lessons)
         return lessons is not None
@@ -136,8 +140,8 @@ class WaitPolicy:
         self._count, cause = self._keep(slots, cause, backlog, now, keep_for)
 
         if not self._is_quiet:
-            self._news_at = now
-        self._due = now + max(step, _CALM_STEP, min((now - self._news_at) / 4, _QUIET_STEP))
+            self._active_at = now
+        self._due = now + max(step, _CALM_STEP, min((now - self._active_at) / 4, _QUIET_STEP))
         if self._is_quiet and (ahead := self._until_forecast(start_delay + step)) is not None:
             self._due = min(self._due if self._count else math.inf, now + max(ahead, step))
         elif self._is_quiet and not self._count:
@@ -167,7 +171,7 @@ class WaitPolicy:
         self._forecast.learn(tally.arrived, elapsed, wall)
         if tally.arrived:
             lessons.lulls.learn(tally.arrived, lessons.clock, self.goal.on_time)
-            if elapsed > _LONGEST_STEP + 1:  # It slept, and they woke it.
+            if elapsed > _LONGEST_STEP + 1:  # The policy was asleep until these arrivals.
                 self._rate.add(0, elapsed - REPORT_INTERVAL)
                 elapsed = REPORT_INTERVAL
         self._rate.add(tally.arrived, elapsed)
@@ -178,7 +182,7 @@ class WaitPolicy:
         self._steer(tally, backlog, delay)
 
     def _steer(self, tally: Tally, backlog: Backlog, delay: float) -> None:
-        """More headroom is no cure for a limit, a cold start or the first burst."""
+        """Adjusts the headroom, except for lateness from a limit, a cold start or a first burst."""
         workers, lessons = self._workers, self._lessons
         is_cold = not workers.ready or not lessons.service.finished
         is_first_burst = self._bursts.is_under_way and not self._bursts.reserve
@@ -194,7 +198,7 @@ class WaitPolicy:
     def _need(
         self, tally: Tally, backlog: Backlog, now: float, delay: float
     ) -> tuple[float, Cause]:
-        """In slots."""
+        """The slots that are needed now, and why."""
         goal, lessons, clock = self.goal, self._lessons, self._lessons.clock
         blind = sizing.blind_for(delay, goal.wait)
         forecast = self._forecast.rate(lessons.wall, sizing.LEAD * delay) if blind else 0.0
@@ -209,12 +213,12 @@ class WaitPolicy:
         )
         self._bursts.learn(estimates, tally.arrived, clock, goal.on_time)
         if lessons.service.mean is None:
-            # They may take a millisecond or an hour. The first to run will soon show which.
+            # Requests may take a millisecond or an hour. The first to run will soon show which.
             return backlog.running + math.sqrt(backlog.waiting), Cause.UNTIMED
 
         slots, cause = 0.0, Cause.FORECAST if forecast > self._rate.value else Cause.WORK
         is_active = backlog.waiting or backlog.running or tally.arrived or forecast
-        if is_active or lessons.lulls.silence(clock) < self._patience(delay):
+        if is_active or lessons.lulls.silence(clock) < self._idle_timeout(delay):
             slots = max(
                 sizing.standing(estimates, backlog.running),
                 self._for_backlog(estimates, backlog, now),
@@ -225,11 +229,11 @@ class WaitPolicy:
             return self._bursts.reserve, Cause.BURSTS
         return slots, cause
 
-    def _patience(self, delay: float) -> float:
+    def _idle_timeout(self, delay: float) -> float:
         """How long a silence must last before the last worker may go."""
         if delay <= self.goal.wait:
             return 0.0
-        return patience(self._lessons.lulls.longest, max(5 * delay, _LEAST_PATIENCE))
+        return idle_timeout(self._lessons.lulls.longest, max(5 * delay, _MIN_IDLE_TIMEOUT))
 
     def _for_backlog(self, estimates: Estimates, backlog: Backlog, now: float) -> float:
         present = backlog.waiting + backlog.running
@@ -238,20 +242,20 @@ class WaitPolicy:
             sizing.rescuing(estimates, backlog, now - self._moved_at, 1 - self.goal.on_time),
         )
 
-    def _supply(self, delay: float, now: float) -> Iterator[Supply]:
+    def _supply(self, delay: float, now: float) -> Iterator[SlotSupply]:
         slots, start_delay = self.goal.slots, delay - self._step
-        yield Supply(len(self._workers.ready) * slots, 0.0)
+        yield SlotSupply(len(self._workers.ready) * slots, 0.0)
         for launched in self._workers.starting.values():
-            yield Supply(slots, max(launched + start_delay - now, 0.0))
-        yield Supply(math.inf, delay)
+            yield SlotSupply(slots, max(launched + start_delay - now, 0.0))
+        yield SlotSupply(math.inf, delay)
 
     def _keep(
         self, slots: float, cause: Cause, backlog: Backlog, now: float, keep_for: float
     ) -> tuple[int, Cause]:
-        """From the slots that are needed now to the workers that it asks for."""
+        """Turns the slots needed now into the workers to ask for, keeping any recently needed."""
         workers, each = self._workers, self.goal.slots
         count = math.ceil(min(slots / each, MAX_PROPOSAL))
-        # No more than it asked for itself, or spare replicas would be added again and again.
+        # Cap this at the last count, or spare replicas would be added again and again.
         in_use = math.ceil(min(self._keeping.in_use(backlog) / each, self._count, workers.size))
         adopted = (
             min(workers.adopted, workers.size) if now < self._began_at + ADOPTED_KEPT_FOR else 0

@@ -12,15 +12,15 @@ from ebbtide.scaling.waiting.observed import SavedNumber
 _SPANS = (3.0, 9.0, 27.0, 81.0, 243.0, 729.0, 2187.0, 6561.0)
 _TRIALS_AT_ONCE = 3
 _TRIALS_KEPT = 90
-"""Thirty that do not overlap. Fewer could not tell a better predictor from a luckier one."""
+"""This is thirty trials that do not overlap. Fewer could not tell skill from luck."""
 _TRIALS_ASSUMED = 10
-"""It begins as if so many had shown Poisson arrivals."""
+"""The averages begin as if this many trials had shown Poisson arrivals."""
 _NEARLY = 1.03
-"""Of the spans whose errors are within this of the least, the shortest sees a change first."""
+"""Of the spans whose errors are within this factor of the least, the shortest is chosen."""
 _LEAST_COUNT = 25
 """A span that usually holds fewer requests is off by a tenth and more, from chance alone."""
 _SURE = 3.0
-"""In standard deviations. What lies beyond is a burst or a new level, and not chance."""
+"""Arrivals this many standard deviations too high are a burst or a new level, not chance."""
 
 _ForEachSpan = Annotated[list[SavedNumber], Field(min_length=len(_SPANS), max_length=len(_SPANS))]
 
@@ -53,6 +53,8 @@ class Averages:
 
 
 class Rate:
+    """Owns the moving averages of arrivals, and the trials that choose among them."""
+
     def __init__(self, averages: Averages) -> None:
         self.value = 0.0
         self._averages = averages
@@ -73,7 +75,8 @@ class Rate:
         counts, seconds = self._averages.counts, self._averages.seconds
         for index, span in enumerate(_SPANS):
             lost = -math.expm1(-elapsed / span)
-            # As if they had come evenly, or a longer step would read as a higher rate.
+            # Weigh arrivals as if they had come evenly, or a longer step would read as a higher
+            # rate.
             weight = lost * span / elapsed if lost else 1.0
             counts[index] += arrived * weight - counts[index] * lost
             seconds[index] += (span - seconds[index]) * lost
@@ -86,7 +89,7 @@ class Rate:
             self._best = self._choose()
         while trials and trials[0].at + horizon <= clock:
             self._judge(trials.popleft(), clock, burst_at)
-        # The first two requests may come in one instant. That is no high rate.
+        # Divide by at least this long, or two first requests at once would read as a high rate.
         least = horizon / 2
         is_due = not trials or trials[-1].at + horizon / _TRIALS_AT_ONCE <= clock
         if is_due and own.seconds[-1] >= min(horizon, _SPANS[-2]):
@@ -110,7 +113,7 @@ class Rate:
         share, outlier = 1 / (own.trials + _TRIALS_ASSUMED), _SURE**2 * self.scatter
         expected = trial.rates[self._best] * seconds
         if burst_at < trial.at:  # Bursts have a reserve of their own.
-            # Only the side that makes work wait, so at twice the weight.
+            # Only excess arrivals make work wait, so count that side alone, at twice the weight.
             excess = min(max(came - expected, 0) ** 2 / max(expected, 1), outlier)
             own.scatter += share * (2 * excess - own.scatter)
         for index, rate in enumerate(trial.rates):

@@ -11,14 +11,16 @@ from typing import NamedTuple
 from ebbtide.scaling.waiting.observed import Backlog
 
 LEAD = 1.5
-"""In start delays. A worker that comes just at a deadline can take only one request in time."""
+"""How far to plan ahead, in start delays. A worker that comes just at a deadline can take only one
+request in time.
+"""
 CATCH_UP = 2.0
-"""Likewise, for a backlog: a worker should work on it for as long as it took to start."""
+"""The start delays in which to clear a backlog: one to start a worker, and one to work."""
 _SETTLES_IN = 8.0
-"""In service times."""
+"""The service times after which a queue has reached its steady state."""
 _LARGEST_LOAD = 1e6
 _STUCK = 5.0
-"""If so many requests should have ended and none has, those that run are not like the others."""
+"""If this many requests should have ended and none has, the running ones are unusually slow."""
 
 
 class Estimates(NamedTuple):
@@ -29,15 +31,15 @@ class Estimates(NamedTuple):
     service: float
     """The mean seconds that a request takes."""
     spread: float
-    """The variance of that, over its square."""
+    """The variance of that time, over the square of its mean."""
     delay: float
-    """From this plan until the workers of the next one would be ready."""
+    """The seconds from this plan until the workers of the next one would be ready."""
     wait: float
     headroom: float
-    """In standard deviations."""
+    """The safety margin, in standard deviations."""
 
 
-class Supply(NamedTuple):
+class SlotSupply(NamedTuple):
     slots: float
     ready_in: float
 
@@ -67,7 +69,7 @@ def standing(estimates: Estimates, running: int) -> float:
 
 
 def _exactly(estimates: Estimates) -> int:
-    """By Erlang's C formula, with Allen and Cunneen's allowance for the spread."""
+    """The slots needed by Erlang's C formula, with Allen and Cunneen's allowance for spread."""
     load, allowed = (
         estimates.rate * estimates.service,
         math.erfc(estimates.headroom / math.sqrt(2)) / 2,
@@ -86,7 +88,7 @@ def _exactly(estimates: Estimates) -> int:
                 return slots
 
 
-def catching_up(estimates: Estimates, present: int, supply: Iterable[Supply]) -> float:
+def catching_up(estimates: Estimates, present: int, supply: Iterable[SlotSupply]) -> float:
     """The slots for the work that is here and what will join it, given when each could begin."""
     is_blind = blind_for(estimates.delay, estimates.wait) > 0
     deadline = CATCH_UP * estimates.delay if is_blind else estimates.wait
@@ -110,7 +112,7 @@ def rescuing(estimates: Estimates, backlog: Backlog, still_for: float, allowed: 
     if longest < safe or not running or not waiting:
         return 0.0
     ending = running / estimates.service
-    # Those that began together may end together, so a pause of one service time says nothing.
+    # Requests that began together may end together, so a pause of one service time says nothing.
     if (still := min(still_for, longest)) > 2 * estimates.service and ending * still > _STUCK:
         return running + waiting / (1 + estimates.delay / estimates.service)
     if safe > 0 and math.exp(-ending * estimates.delay) > allowed:

@@ -3,7 +3,9 @@
 from ebbtide.model.worker import Worker, WorkerState
 
 
-class Workers:
+class WorkerTracker:
+    """Tracks which of a group's workers are ready or starting, and times their starts."""
+
     def __init__(self) -> None:
         self.ready: set[str] = set()
         self.starting: dict[str, float] = {}
@@ -20,7 +22,7 @@ class Workers:
     def observe(self, worker: Worker, now: float, watching_since: float) -> float | None:
         """Returns how long the worker took to start, if it has just done so."""
         uid, state, launched = worker.instance.uid, worker.state, worker.instance.started_at
-        # One that is adopted, or that was ready before, says nothing of how long a start takes.
+        # A worker that is adopted, or was ready before, says nothing of how long a start takes.
         if uid not in self._known:
             if state is WorkerState.STARTING or launched >= watching_since:
                 self._new.add(uid)
