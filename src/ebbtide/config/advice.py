@@ -1,4 +1,4 @@
-"""Syntax errors in the user's terms. None quotes the file: the line may hold a secret."""
+"""Explains syntax errors. No message quotes the file, since the line may hold a secret."""
 
 import re
 import unicodedata
@@ -35,7 +35,7 @@ _FOREIGN_LINES = (
 _NOT_A_PAIR = "this is not 'key: value'; add ': ' after a key"
 _BLOCK = "text after | or > starts on the next line, evenly indented; or use quotes"
 _RESERVED = "a value cannot start with this character; put it in quotes"
-# By the first character of what the parser could not read.
+# These messages are keyed by the first character that the parser could not read.
 _BAD_TOKENS = {
     ":": f"unexpected ':'; quote a value that contains ': ', or if this is a key, {_INDENT}",
     "-": "a list cannot start here; begin it on a new line",
@@ -99,7 +99,7 @@ def for_syntax(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
 
 
 def _in_line(text: str, index: int) -> tuple[int, str] | None:
-    """The parser often stumbles a few characters after the real mistake."""
+    """Looks for the mistake earlier in the line, since the parser often fails just after it."""
     start = text.rfind("\n", 0, index) + 1
     line = text[start : index + 1]
     if match := _INVISIBLE.search(line):
@@ -115,7 +115,7 @@ def _in_line(text: str, index: int) -> tuple[int, str] | None:
 
 
 def _in_lines_above(text: str, index: int) -> tuple[int, str] | None:
-    """A line that fails to be 'key: value' is read as text, which runs on into the next."""
+    """Looks in the line above. YAML reads a broken 'key: value' as text, and fails later."""
     above = text[: text.rfind("\n", 0, index) + 1].rstrip().rfind("\n") + 1
     if match := _UNSPACED_KEY.search(text, above, index):
         return match.end() - 1, _invisible(match[0][-1])
@@ -134,7 +134,7 @@ def for_alias(name: str, anchors: Iterable[str]) -> str:
 
 
 def for_lookalikes(unquoted: str) -> tuple[int, str] | None:
-    """Text pasted from a page or a document parses, but not as it looks."""
+    """Finds characters in pasted text that parse, but do not mean what they look like."""
     if match := _INVISIBLE.search(unquoted):
         return match.start(), _invisible(match[0])
     if _CURLY_QUOTE.match(unquoted):

@@ -14,7 +14,7 @@ from ebbtide.model.text import closest, listing, quantity
 from ebbtide.scaling.allocation import total
 from ebbtide.scaling.schedule import bounds_at
 
-# Not from today: a file that loads must still load at the next restart.
+# Schedules are checked from a fixed date, so that a file that loads today also loads tomorrow.
 _FROM = datetime(2028, 1, 1, tzinfo=UTC).timestamp()
 _YEAR = 366 * 86400
 _MAX_EDGES = 2000
@@ -79,7 +79,7 @@ def _highest_minimum(pool: PoolSpec) -> int:
 
 
 def _minimums(pools: Sequence[PoolSpec]) -> Iterator[tuple[float, Mapping[str, int]]]:
-    """At each change within a year. Pools whose windows never meet may use the same capacity."""
+    """Yields the minimums at each change in a year, since schedules may never overlap."""
     minimums: dict[str, int] = {}
     edges = [(_FROM, index) for index in range(len(pools))]
     for _ in range(len(pools) + _MAX_EDGES):

@@ -36,7 +36,7 @@ _BY_ERROR_TYPE = {
 
 
 class Checker:
-    """A method that returns None has reported why."""
+    """Owns a file's problems and misspelt keys. A method that returns None has reported why."""
 
     def __init__(self, directory: Path, problems: Problems) -> None:
         self.problems = problems
@@ -69,7 +69,7 @@ class Checker:
         self.problems.add(node.entries[key].at, f"unknown key {shown(key)}; {fix}")
 
     def misspelt(self, part: Part) -> Collection[str]:
-        """The keys that a map's unknown ones were taken for. One slip should give one error."""
+        """Returns the keys that were probably meant, so that they are not also called missing."""
         return self._misspelt.get(part.node.at, ())
 
     def map(self, part: Part) -> Map | None:
@@ -79,7 +79,7 @@ class Checker:
         return None
 
     def items(self, part: Part) -> list[Part]:
-        """Empty if it is no list."""
+        """Returns the items of a list. Anything else is reported, and has no items."""
         if not isinstance(part.node, Items):
             self.report(part, "must be a list; start each item with '- '")
         return part.items()
@@ -123,13 +123,13 @@ class Checker:
             yield
         except ValidationError as error:
             found = error.errors(include_url=False, include_input=False)
-            # Unknown keys first: one may explain why another is missing.
+            # Report unknown keys first, since a misspelling may explain a missing key.
             for details in sorted(found, key=lambda details: details["type"] == "missing"):
                 self._explain(details, part, model)
         except SettingError as error:
             self._rejected(part, error)
         except Exception as error:
-            # Without its text, which may hold a secret.
+            # Leave out the exception's text, which may hold a secret.
             name = type(error).__name__
             self.report(part, f"cannot be checked: {model.__name__} raised {name}; report this bug")
 
@@ -137,7 +137,7 @@ class Checker:
         path = error.path if isinstance(error, SettingError) else ()
         found = part.find(path)
         if path and isinstance(found.node, Map) and found == part.find(path[:-1]):
-            found = found._replace(subject=f"{path[-1]!r} of {found.subject}")  # it is left out
+            found = found._replace(subject=f"{path[-1]!r} of {found.subject}")  # The key is absent.
         self.report(found, " ".join(str(error).split()))
 
     def _explain(self, details: ErrorDetails, top: Part, model: type[Settings]) -> None:

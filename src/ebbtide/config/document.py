@@ -18,7 +18,7 @@ from ebbtide.model.profile import Profile
 
 KEYS = ("version", "backend", *ControllerSettings.model_fields, "profiles", "pools")
 MAX_NAMES = 25_000
-"""Of pools, and of profiles."""
+"""The most pools, and the most profiles, that a file may have."""
 _MAX_SOURCE_CHARACTERS = 64 * 2**20
 
 
@@ -33,7 +33,7 @@ def top_level(root: Node, problems: Problems) -> Map:
 def read_document(
     root: Map, variables: Variables, checker: Checker
 ) -> tuple[ControllerSettings, dict[str, PoolSpec]]:
-    """The pools, in file order. They are complete only if no problem was reported."""
+    """Returns the settings and the pools, which are complete only if no problem was reported."""
     own = Part("the file", root.at, variables.fill(root.only(ControllerSettings.model_fields)))
     settings = checker.settings(ControllerSettings, own) or ControllerSettings()
     document = _Document(root, variables, checker)
@@ -41,13 +41,15 @@ def read_document(
     if settings.capacity:
         placed = [(spec, document.parts[name]) for name, spec in pools.items()]
         profiles = document.profiles.values() if document.profiles is not None else [None]
-        if all(profiles):  # What a broken one has is not known.
+        if all(profiles):  # The resources of an invalid profile are unknown.
             sound = list(filter(None, profiles))
             check_budget(settings.capacity, own.find(["budget"]), placed, sound, checker)
     return settings, pools
 
 
 class _Document:
+    """Owns the profiles of one file, and where each of its pools was written."""
+
     def __init__(self, root: Map, variables: Variables, checker: Checker) -> None:
         self.parts: dict[str, Part] = {}
         self.profiles: dict[str, Profile | None] | None = None
@@ -120,5 +122,5 @@ class _Document:
             if is_null(node):
                 self._checker.problems.add(at, f"{noun} {shown(name)} is empty; indent its keys")
                 node = Scalar(at, "", reported=True)
-            # One at a time: a pool that is named `run` is not a command.
+            # Fill each entry separately, or a pool named `run` would be taken for a command.
             yield name, Part(f"{noun} {shown(name)}", at, self._variables.fill(node))

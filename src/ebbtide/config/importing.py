@@ -50,6 +50,8 @@ def import_files(
 
 
 class _Import:
+    """Owns the pools, profiles and problems that the files of one import have given so far."""
+
     def __init__(self, environment: Mapping[str, str], backend: str | None, several: bool) -> None:
         self.errors: list[Problem] = []
         self._warnings: list[Problem] = []

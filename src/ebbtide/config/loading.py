@@ -10,7 +10,7 @@ from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.document import read_document, top_level
 from ebbtide.config.encoding import decode
 from ebbtide.config.importers import skypilot
-from ebbtide.config.importers.context import Context, Purpose, Request
+from ebbtide.config.importers.context import ImportContext, Purpose, Request
 from ebbtide.config.importers.objects import is_manifest
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
 from ebbtide.config.syntax import Document, only_root, read_documents
@@ -25,15 +25,15 @@ MAX_BYTES = 16 * 2**20
 @dataclass(frozen=True, slots=True)
 class Config:
     path: Path
-    """As it was given."""
+    """The path as the user gave it."""
     directory: Path
-    """Absolute. The file's paths are relative to it."""
+    """The absolute directory to which the file's paths are relative."""
     pools: Mapping[str, PoolSpec] = field(repr=False)
-    """In file order."""
+    """The pools, in file order."""
     secrets: frozenset[str] = field(repr=False)
-    """For a `Redactor`."""
+    """The secret values that were found in the file, for a `Redactor`."""
     warnings: tuple[Problem, ...] = ()
-    """In file order."""
+    """The warnings, in file order."""
     controller: ControllerSettings = field(default_factory=ControllerSettings, repr=False)
 
 
@@ -72,7 +72,7 @@ def parse(
     backend: str | None = None,
     to_run: bool = True,
 ) -> Config:
-    """Without an environment, variables come from that of the process.
+    """Parses a file's content. Variables come from `environment`, or else from the process.
 
     `backend` replaces the one at the top of the file. Without `to_run`, another tool's file may
     lack what only starting a worker needs.
@@ -94,7 +94,7 @@ def recall(source: str, path: Path) -> Config:
 
 
 def store_in(path: Path) -> str | None:
-    """None stands for SQLite. A backup must not need the variables of the pools."""
+    """Returns the store's URL, or None for SQLite, without needing the pools' variables."""
     problems = Problems(path)
     root = top_level(only_root(documents_in(read(path), problems), problems), problems)
     own = Variables(os.environ, problems).fill(root.only(["store"]))
@@ -116,7 +116,7 @@ def interpret(
     request: Request,
     unfilled: Collection[str] = ("run",),
 ) -> tuple[Config, Map]:
-    """Also gives the tree that the pools were read from: an Ebbtide file, whatever the input."""
+    """Returns the config and its tree, which is an Ebbtide file whatever the input was."""
     problems = Problems(path)
     directory = _directory(path, problems)
     documents = documents_in(data, problems)
@@ -126,7 +126,7 @@ def interpret(
     root = top_level(only_root(documents, problems), problems)
     checker = Checker(directory, problems)
     if skypilot.recognises(root):
-        context = Context(request, path, directory, environment, problems)
+        context = ImportContext(request, path, directory, environment, problems)
         root = skypilot.translate(root, context)
         environment, checker = context.environment, context.checker
     if request.backend is not None:
@@ -139,7 +139,7 @@ def interpret(
 
 
 def _directory(path: Path, problems: Problems) -> Path:
-    """Follows no link that it need not: a mounted ConfigMap links into a folder that changes."""
+    """Resolves only the links before `..`, since a mounted ConfigMap's link target changes."""
     try:
         directory = Path()
         for part in path.absolute().parent.parts:

@@ -96,7 +96,7 @@ def _check_keys(node: Map, known: set[str], checker: Checker, complete: bool) ->
         if complete:
             checker.unknown_key(node, key, known, _owner(key, known))
         elif closest(key, known - node.entries.keys(), cutoff=0.85):
-            # Any other may be a key of the kind or backend that was not found.
+            # Report only near misses. Other keys may belong to the unknown kind or backend.
             checker.unknown_key(node, key, known)
 
 

@@ -12,7 +12,7 @@ MAX_PROBLEMS = 1000
 
 
 class Place(NamedTuple):
-    """Both count from 1."""
+    """A position in a file. Lines and columns count from 1."""
 
     line: int
     column: int
@@ -50,13 +50,13 @@ class ConfigError(BadInput):
 
 
 class Problems:
-    """Collects problems, so that one run reports them all."""
+    """Owns a file's errors and warnings, and the secrets to redact from them."""
 
     def __init__(self, path: Path, most_warnings: float = MAX_PROBLEMS) -> None:
         self.secrets: set[str] = set()
         self._most_warnings = most_warnings
         self._path = path
-        # As keys: a mistake under an anchor is met once for each use.
+        # Dicts drop repeats, since a mistake under an anchor is found once for each use.
         self._found: dict[tuple[Place, str], None] = {}
         self._warnings: dict[tuple[Place, str], None] = {}
 
@@ -70,22 +70,19 @@ class Problems:
             self._warnings[at, message] = None
 
     def stop(self, at: Place, message: str) -> Never:
-        """For a problem after which the rest of the file cannot be understood."""
+        """Raises at once, for a problem after which the rest of the file cannot be understood."""
         self._found[at, message] = None
-        raise self._error() from None  # the cause may quote the file
+        raise ConfigError(self.errors()) from None  # The cause may quote the file.
 
     def raise_any(self) -> None:
         if self._found:
-            raise self._error()
+            raise ConfigError(self.errors())
 
     def errors(self) -> tuple[Problem, ...]:
         return self._in_order(self._found, is_warning=False)
 
     def warnings(self) -> tuple[Problem, ...]:
         return self._in_order(self._warnings, is_warning=True)
-
-    def _error(self) -> ConfigError:
-        return ConfigError(self.errors())
 
     def _in_order(
         self, found: Iterable[tuple[Place, str]], is_warning: bool

@@ -17,7 +17,7 @@ MAX_RULES = 200
 
 
 def read_rules(part: Part, checker: Checker) -> list[Rule]:
-    """The rules that are right. The others have been reported."""
+    """Returns the valid rules, and reports the others."""
     if not isinstance(part.node, Items):
         checker.report(part, "must be a list; start each rule with '- '")
         return []
@@ -33,7 +33,7 @@ def read_rules(part: Part, checker: Checker) -> list[Rule]:
 
 
 def check_rules(rules: list[Rule], part: Part, pool: PoolOutline, checker: Checker) -> None:
-    """Against each other and their pool. One with errors of its own would only be missed again."""
+    """Checks the rules against each other and their pool, if each one is valid by itself."""
     assert isinstance(part.node, Items)
     if len(rules) < len(part.node.items):
         return

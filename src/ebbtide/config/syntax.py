@@ -1,6 +1,6 @@
 """From YAML or JSON text to a tree.
 
-It is built from the parser's events: a YAML loader would lose the positions, turn 1.10 into 1.1,
+The tree is built from parser events. A YAML loader would lose the positions, turn 1.10 into 1.1,
 and expand aliases without limit.
 """
 
@@ -13,7 +13,7 @@ import yaml
 from ebbtide.config import advice
 from ebbtide.config.problems import START, Place, Problems
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
-from ebbtide.config.yaml_events import Events
+from ebbtide.config.yaml_events import YamlEvents
 
 MAX_DEPTH = advice.MAX_DEPTH
 MAX_VALUES = 1_000_000
@@ -57,7 +57,7 @@ def _place(event: Any) -> Place:
     return Place(event.start_mark.line + 1, event.start_mark.column + 1)
 
 
-def _count_values(events: Events, problems: Problems, limit: int) -> None:
+def _count_values(events: YamlEvents, problems: Problems, limit: int) -> None:
     """Counting is several times as fast as building a tree, so a huge file is refused sooner."""
     values = depth = 0
     for event in events:
@@ -87,16 +87,16 @@ class _Builder:
         self._text = text
         self._problems = problems
         self._max_values, self._max_characters = values, characters
-        events = Events(text, problems)
+        events = YamlEvents(text, problems)
         if len(text) > values:
             _count_values(events, problems, values)
         self._events = iter(events)
-        self._anchors: dict[str, _Anchored | None] = {}  # None until the node is complete
+        self._anchors: dict[str, _Anchored | None] = {}  # None while it is being read.
         self._values = 0
         self._characters = 0
         self._deepest = 0
         self._shape_is_lost = False
-        self._lone_keys: list[tuple[Place, Place]] = []  # of the map, and of the key
+        self._lone_keys: list[tuple[Place, Place]] = []  # (the map, the key)
 
     def documents(self, sets: Sets) -> list[Document]:
         documents = []
@@ -185,7 +185,7 @@ class _Builder:
                 return self._refuse(Place(at.line, at.column + offset) if exact else at, message)
             return Scalar(at, None if text in NULLS else text, unquoted=True)
         if _SURROGATE.search(text):
-            try:  # JSON escapes an emoji as two halves
+            try:  # JSON escapes an emoji as a surrogate pair.
                 text = text.encode("utf-16", "surrogatepass").decode("utf-16")
             except UnicodeDecodeError:
                 return self._refuse(at, "a \\u escape here is half of a pair; add the other half")

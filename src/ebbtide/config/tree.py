@@ -17,9 +17,9 @@ class Scalar:
     """None for null. Nothing else is typed: the setting decides what its text means."""
     unquoted: bool = False
     variables: tuple[str, ...] = ()
-    """The names of those that were filled in. The text must then not be shown."""
+    """The variables that were filled in. If there are any, the text must not be shown."""
     reported: bool = False
-    """It already has an error, and any other would only follow from that one."""
+    """True if the value already has an error, so that no further one is reported."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class Part(NamedTuple):
         return part
 
     def items(self) -> "list[Part]":
-        """Of a list. Anything else has none."""
+        """Returns the items of a list, or none for any other value."""
         count = len(self.node.items) if isinstance(self.node, Items) else 0
         return [self.find([index]) for index in range(count)]
 
@@ -92,7 +92,7 @@ def is_null(node: Node) -> bool:
 
 
 def shown(key: str) -> str:
-    """A key for a message. In `TOKEN=abc` or `token:abc` a value has slipped into it."""
+    """Quotes a key for a message, without the value in a slip such as `TOKEN=abc`."""
     return quoted(re.sub(r"(?s)([:=]).+", r"\1...", key))
 
 

@@ -22,7 +22,7 @@ _MALFORMED = "'${' does not start a variable; write ${NAME} or ${NAME:-default},
 
 
 class Variables:
-    """Works on parsed values, so that a variable can never change the file's structure."""
+    """Fills variables into parsed values, so the structure cannot change. Owns the size added."""
 
     def __init__(
         self,

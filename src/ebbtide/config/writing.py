@@ -33,7 +33,7 @@ def as_json(node: Node) -> object:
     if isinstance(node, Items):
         return [as_json(item) for item in node.items]
     value = typed(to_data(node))
-    # Only a number that is written back as it was typed: 1.10 may be a version.
+    # Keep a number as text unless it prints as it was written, since 1.10 may be a version.
     return value if json.dumps(value) == node.text else node.text
 
 

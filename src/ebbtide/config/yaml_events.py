@@ -35,7 +35,7 @@ _TABS = re.compile(
 _ANCHOR = re.compile(r"([&*])(?<![^\s\[{,:].)([\w.:/?@+$=-]*[\w.?@+$-])")
 
 
-class Events:
+class YamlEvents:
     """Owns a text and its respelling. Each iteration parses it from the start."""
 
     def __init__(self, text: str, problems: Problems) -> None:

@@ -12,7 +12,7 @@ Value = Node | Entry | str | float | None | list["Value"] | Mapping[str, "Value"
 
 
 def build(value: Value, at: Place) -> Node:
-    """Nodes and entries keep their places, and the rest is put at `at`."""
+    """Builds a node. Existing nodes and entries keep their places, and the rest is put at `at`."""
     if isinstance(value, Entry):
         return value.value
     if isinstance(value, Scalar | Items | Map):
@@ -36,7 +36,7 @@ def build_map(values: Mapping[str, Value], at: Place) -> Map:
 
 
 def literal(text: str) -> str:
-    """The text as an Ebbtide file spells it, so that nothing in it is taken for a variable."""
+    """Escapes text for an Ebbtide file, so that nothing in it is taken for a variable."""
     return text.replace("${", "$${")
 
 
@@ -49,10 +49,10 @@ def unused(stem: str, taken: Collection[str], joint: str = "-") -> str:
     return next(name for name in names if name not in taken)
 
 
-def pool_name(wish: str, taken: Collection[str]) -> str:
-    return unused(re.sub(r"[^A-Za-z0-9_.-]+", "-", wish).strip("_.-")[:58] or "pool", taken)
+def pool_name(preferred: str, taken: Collection[str]) -> str:
+    return unused(re.sub(r"[^A-Za-z0-9_.-]+", "-", preferred).strip("_.-")[:58] or "pool", taken)
 
 
 def failing_command(message: str) -> str:
-    """A shell line to stand where the user must write something."""
+    """Returns a placeholder command that fails until the user replaces it."""
     return f"echo {shlex.quote(message)} >&2; exit 1"

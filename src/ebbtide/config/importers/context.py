@@ -24,10 +24,12 @@ class Request(NamedTuple):
     purpose: Purpose = Purpose.RUN
     backend: str | None = None
     earlier_pools: Collection[str] | None = None
-    """Among several files, the pools of those before this one. None for a file on its own."""
+    """The pools of the earlier files in an import, or None if there is only one file."""
 
 
-class Context:
+class ImportContext:
+    """Owns the variables and the problems of one file while it is translated."""
+
     def __init__(
         self,
         request: Request,

@@ -11,15 +11,15 @@ from ebbtide.model.text import closest, suggest
 T = TypeVar("T")
 
 
-class Fields:
-    """Values are taken as they are: to Kubernetes, `${NAME}` is no variable."""
+class ObjectFields:
+    """Owns one map, and which keys were read. `${NAME}` stays text, as it does in Kubernetes."""
 
     def __init__(self, part: Part, checker: Checker) -> None:
         self.part = part
         self.checker = checker
         self.node = checker.map(part) or Map(part.at, {})
         self._asked: set[str] = set()
-        self._below: list[Fields] = []
+        self._below: list[ObjectFields] = []
 
     def __bool__(self) -> bool:
         return bool(self.node.entries)
@@ -34,7 +34,7 @@ class Fields:
         return entry.at if entry else self.part.at
 
     def value(self, key: str, parse: Callable[[str], T], default: T) -> T:
-        """The default if the key is left out or empty, or is wrong and has been reported."""
+        """Returns the default if the key is absent, empty or invalid (which is reported)."""
         if (part := self.get(key)) is None:
             return default
         try:
@@ -62,12 +62,12 @@ class Fields:
 
         return self.value(key, chosen, default)
 
-    def map(self, key: str) -> "Fields":
-        """An empty one if the key is left out."""
+    def map(self, key: str) -> "ObjectFields":
+        """Returns the map under the key, or an empty map if the key is absent."""
         at = self.part.at
         return self._child(self.get(key) or Part(repr(key), at, Map(at, {})))
 
-    def maps(self, key: str) -> list["Fields"]:
+    def maps(self, key: str) -> list["ObjectFields"]:
         if (part := self.get(key)) is None:
             return []
         return [self._child(item) for item in self.checker.items(part)]
@@ -89,8 +89,8 @@ class Fields:
     def accept_rest(self) -> None:
         self._asked.update(self.node.entries)
 
-    def name_rest(self) -> None:
-        """Here and below. A new field is no error, but a misspelt minimum must not read as 0."""
+    def report_unread(self) -> None:
+        """Warns of unread keys at any depth. A misspelt key is an error, or it would read as 0."""
         absent = self._asked - self.node.entries.keys()
         for key in self.node.entries:
             if key in self._asked:
@@ -100,8 +100,8 @@ class Fields:
             else:
                 self.warn(key, "is ignored: it is not known here")
         for fields in self._below:
-            fields.name_rest()
+            fields.report_unread()
 
-    def _child(self, part: Part) -> "Fields":
-        self._below.append(Fields(part, self.checker))
+    def _child(self, part: Part) -> "ObjectFields":
+        self._below.append(ObjectFields(part, self.checker))
         return self._below[-1]

@@ -7,8 +7,8 @@ from ebbtide.config import plugins
 from ebbtide.config.importers.building import Value, build_map, failing_command, literal
 from ebbtide.config.importers.objects import (
     Conversion,
+    ImportedPool,
     Object,
-    Pool,
     distinct,
     items_at,
     node_at,
@@ -47,7 +47,7 @@ def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
             for each in near
             if (each.name == wanted if wanted else _stem(each) == _stem(scheduler))
         ]
-        # Names are free, so a lone pair belongs together whatever they are.
+        # A lone scheduler and descheduler belong together, whatever their names.
         lone = near if len(placing) == len(removing) == 1 and not wanted else []
         descheduler = next(iter(matching or lone), None)
         paired.append(descheduler)
@@ -57,7 +57,7 @@ def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
 
 
 def _is_policy(source: Object) -> bool:
-    """The cluster autoscaler has a ConfigMap with `priorities` too."""
+    """Recognises a scheduler's ConfigMap, but not the cluster autoscaler's `priorities`."""
     found = [node_at(source.node, "data", key) is not None for key in _LISTS]
     plausible = all(found) or (any(found) and "scheduler" in source.name)
     return source.kind == "ConfigMap" and plausible
@@ -96,7 +96,7 @@ def _capacity(controller: Object, variables: dict[str, Node]) -> int | None:
 
 def _pool(
     scheduler: Object | None, descheduler: Object | None, capacity: int | None, backend: str | None
-) -> Pool:
+) -> ImportedPool:
     origin = scheduler or descheduler
     assert origin
     is_local = backend in (None, plugins.DEFAULT_BACKEND)
@@ -116,16 +116,16 @@ def _pool(
     if not (scheduler and descheduler):
         other = "descheduler" if scheduler else "scheduler"
         origin.warn(f"came without its {other}'s ConfigMap, so the pool has the default {other}")
-    return Pool(origin, _stem(origin), build_map(keys, origin.node.at))
+    return ImportedPool(origin, _stem(origin), build_map(keys, origin.node.at))
 
 
 def _policy(source: Object, removes: bool) -> Value:
-    from ebbtide import placement  # Not at the top: every command loads the importers.
+    from ebbtide import placement  # Imported late, since every command loads this module.
 
     data = source.fields().map("data")
     texts = {key: text for key in _LISTS if (text := data.text(key))}
     data.get("_example")  # Knative's ConfigMaps keep their documentation there.
-    data.name_rest()
+    data.report_unread()
     read = placement.descheduler_from_config_map if removes else placement.scheduler_from_config_map
     try:
         policy = read(texts).model_dump(mode="json")

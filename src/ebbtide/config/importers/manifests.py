@@ -21,30 +21,30 @@ _CONVERTERS = (keda.convert, knative.convert)
 def pools_of(
     objects: Sequence[Object], backend: str | None, taken: Collection[str]
 ) -> dict[str, Entry] | None:
-    """None if no object is of a kind that is read. Problems go to each object's own file."""
+    """Returns None if no object can be imported. Problems go to each object's own file."""
     conversions = [convert(objects, backend) for convert in _CONVERTERS]
     read = {each for conversion in conversions for each in conversion.read}
-    _name_others([each for each in objects if each not in read])
+    _warn_not_imported([each for each in objects if each not in read])
     pools = [pool for conversion in conversions for pool in conversion.pools]
-    wishes = Counter(pool.name for pool in pools)
+    name_counts = Counter(pool.name for pool in pools)
     names = set(taken)
     by_file: dict[Checker, dict[str, Entry]] = defaultdict(dict)
-    for origin, wish, keys in pools:
-        if wishes[wish] > 1 and origin.namespace:
-            wish = f"{origin.namespace}-{wish}"
-        names.add(name := pool_name(wish, names))
+    for origin, preferred, keys in pools:
+        if name_counts[preferred] > 1 and origin.namespace:
+            preferred = f"{origin.namespace}-{preferred}"
+        names.add(name := pool_name(preferred, names))
         by_file[origin.checker][name] = Entry(keys.at, keys)
     for checker, entries in by_file.items():
         # After an error a pool is incomplete, and more errors would only follow from that one.
         if not checker.problems.errors():
             root = build_map({"backend": backend, "pools": entries}, START)
-            # Without variables, so that it is known to be valid before any is set.
+            # Check with no variables set, so that the new file is valid before the user sets any.
             read_document(root, Variables({}, checker.problems), checker)
     named = {name: entry for entries in by_file.values() for name, entry in entries.items()}
     return named if read else None
 
 
-def _name_others(objects: Sequence[Object]) -> None:
+def _warn_not_imported(objects: Sequence[Object]) -> None:
     groups: dict[tuple[Checker, str], list[Object]] = defaultdict(list)
     for each in objects:
         groups[each.checker, each.kind].append(each)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ebbtide.config.checking import Checker
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.tree import Items, Map, Node, Part, Scalar
 from ebbtide.model.text import quoted
 
@@ -17,7 +17,7 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 class Object:
     node: Map
     checker: Checker
-    """Of the file that it is in."""
+    """The checker of the file that the object is in."""
     group: str
     kind: str
     name: str
@@ -26,8 +26,8 @@ class Object:
     def __str__(self) -> str:
         return f"{self.kind} {quoted(self.name)}"
 
-    def fields(self) -> Fields:
-        return Fields(Part(str(self), self.node.at, self.node), self.checker)
+    def fields(self) -> ObjectFields:
+        return ObjectFields(Part(str(self), self.node.at, self.node), self.checker)
 
     def warn(self, message: str) -> None:
         self.checker.problems.warn(self.node.at, f"{self} {message}")
@@ -36,25 +36,25 @@ class Object:
         self.checker.problems.add(self.node.at, f"{self} {message}")
 
     def may_share_namespace(self, other: "Object") -> bool:
-        """One without a namespace is applied to whichever `kubectl` is given."""
+        """An object without a namespace may be applied to any, so it matches them all."""
         return self.namespace == other.namespace or None in (self.namespace, other.namespace)
 
 
-class Pool(NamedTuple):
+class ImportedPool(NamedTuple):
     origin: Object
     name: str
-    """A wish: another pool may have it."""
+    """The preferred name, which is changed if another pool has it."""
     keys: Map
 
 
 class Conversion(NamedTuple):
-    pools: list[Pool]
+    pools: list[ImportedPool]
     read: list[Object]
-    """Those that became a part of a pool, or of which a warning has been given."""
+    """The objects that became part of a pool, or that the user was warned about."""
 
 
 def node_at(node: Node | None, *path: str) -> Node | None:
-    """None if it is not there, whatever the reason."""
+    """Returns the node at the path, or None if any step is missing or is not a map."""
     for key in path:
         entry = node.get(key) if isinstance(node, Map) else None
         node = entry.value if entry else None
@@ -72,7 +72,7 @@ def items_at(node: Node | None, *path: str) -> list[Node]:
 
 
 def is_manifest(root: Node) -> bool:
-    if isinstance(root, Items):  # as `jq .items` prints
+    if isinstance(root, Items):  # `jq .items` prints a bare list.
         return any(map(is_manifest, root.items))
     keys = root.entries.keys() if isinstance(root, Map) else ()
     return "pools" not in keys and "kind" in keys and ("apiVersion" in keys or "metadata" in keys)
@@ -94,7 +94,7 @@ def objects_in(nodes: Iterable[Node], checker: Checker) -> Iterator[Object]:
 
 
 def distinct(objects: Iterable[Object]) -> list[Object]:
-    """Reports each repeat: which of the two the cluster has is not known."""
+    """Returns the valid objects. A repeat is an error, since the cluster could have either."""
     found: dict[tuple[str, str | None, str], Object] = {}
     for each in objects:
         if not each.name:

@@ -7,7 +7,8 @@ from ebbtide.model.secrets import secrets_in
 _SECRET_NAME = re.compile(r"(?i)connection.?string|(?:^|[_-])(?:dsn|pass|pwd|sas|pat)$")
 _PASSWORD_NAME = re.compile(r"(?i)pass|pwd")
 _SETTING = re.compile(r"(?i)[0-9.]{1,7}|true|false")
-# In a connection string, a URL, a header or a command line. What follows a $ is only a reference.
+# This finds a secret in a connection string, a URL, a header or a command line.
+# What follows a $ is only a reference.
 _SECRET_INSIDE = re.compile(
     r"""(?ix) (?: passw(?:or)?d | pwd | secret | token | (?:api|access|account).?key | \bsig )
               ["']? (?: = | :\ ? ) ["']? [^\s$"']
@@ -19,7 +20,7 @@ _SECRET_INSIDE = re.compile(
 
 
 def holds_secret(name: str, text: str) -> bool:
-    """Errs towards yes, but not for `maxTokens: 100`."""
+    """Guesses whether a value is secret. Doubtful ones are, but `maxTokens: 100` is not."""
     if not text or re.fullmatch(r"\$\(\w+\)", text):
         return False
     if _SETTING.fullmatch(text) and not _PASSWORD_NAME.search(name):

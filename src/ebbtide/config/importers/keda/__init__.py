@@ -7,7 +7,7 @@ from ebbtide.config.importers.keda import authentication
 from ebbtide.config.importers.keda.references import References
 from ebbtide.config.importers.keda.scaled_job import read_scaled_job
 from ebbtide.config.importers.keda.scaled_object import read_scaled_object
-from ebbtide.config.importers.objects import Conversion, Object, Pool, distinct
+from ebbtide.config.importers.objects import Conversion, ImportedPool, Object, distinct
 from ebbtide.model.text import closest
 
 _GROUP = "keda.sh"
@@ -39,6 +39,6 @@ def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
         elif keys := _READERS[each.kind](each, authentications, references):
             namespace = each.namespace and literal(each.namespace)
             keys = {"backend": backend or _BACKEND, "namespace": namespace, **keys}
-            pools.append(Pool(each, each.name, build_map(keys, each.node.at)))
-    authentications.name_unused()
+            pools.append(ImportedPool(each, each.name, build_map(keys, each.node.at)))
+    authentications.warn_unused()
     return Conversion(pools, read)

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ebbtide.config.importers.fields import Fields
-from ebbtide.config.importers.keda.references import Reference
+from ebbtide.config.importers.fields import ObjectFields
+from ebbtide.config.importers.keda.references import SecretSource
 from ebbtide.config.importers.objects import Object
 from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Unsupported
 
 NAMESPACED, _CLUSTER = KINDS = ("TriggerAuthentication", "ClusterTriggerAuthentication")
 
-# In KEDA's order: of two with one parameter, the later wins.
+# This order is KEDA's. If both kinds set a parameter, the later one wins.
 _OBJECTS = {"configMapTargetRef": "ConfigMap", "secretTargetRef": "Secret"}
 _VAULTS = {
     "hashiCorpVault": ("Vault", "path"),
@@ -23,14 +23,14 @@ _VAULTS = {
 _OPAQUE = ("filePath", "oauth2")
 
 
-def container_variable(owner: Object, name: str) -> Reference:
+def container_variable(owner: Object, name: str) -> SecretSource:
     description = f"the variable {quoted(name)} of the container that {owner} scales"
-    return Reference((owner.name, name), owner.namespace, description)
+    return SecretSource((owner.name, name), owner.namespace, description)
 
 
 class Authentication(NamedTuple):
     title: str
-    parameters: dict[str, Reference]
+    parameters: dict[str, SecretSource]
     pod_identity: str | None
 
 
@@ -38,6 +38,8 @@ NONE = Authentication("", {}, None)
 
 
 class Authentications:
+    """Owns the TriggerAuthentications that were given, and knows which of them are used."""
+
     def __init__(self, objects: Iterable[Object]) -> None:
         self._named: dict[tuple[str, str], list[Object]] = defaultdict(list)
         self._used: set[Object] = set()
@@ -55,7 +57,7 @@ class Authentications:
         self._used.add(found[0])
         return _read(found[0], owner)
 
-    def name_unused(self) -> None:
+    def warn_unused(self) -> None:
         for each in (each for named in self._named.values() for each in named):
             if each not in self._used:
                 each.warn("is not imported: no imported trigger refers to it")
@@ -77,25 +79,27 @@ def _read(source: Object, owner: Object) -> Authentication:
         for each in _entries(spec, key):
             name, item = each.required("name"), each.required("key")
             description = f"the key {quoted(item)} of {kind} {quoted(name)}{where}"
-            parameters[each.required("parameter")] = Reference((name, item), namespace, description)
+            parameters[each.required("parameter")] = SecretSource(
+                (name, item), namespace, description
+            )
     for key, (title, locator) in _VAULTS.items():
         (vault := spec.map(key)).accept_rest()
         for each in _entries(vault, "secrets"):
             parameter = each.required("parameter")
             description = f"the secret {quoted(each.text(locator))} in {title}, as in {source}"
-            parameters[parameter] = Reference((source.name, parameter), namespace, description)
+            parameters[parameter] = SecretSource((source.name, parameter), namespace, description)
     for each in _entries(spec, "boundServiceAccountToken"):
         parameter, account = each.required("parameter"), each.required("serviceAccountName")
         description = f"a token of ServiceAccount {quoted(account)}{where}"
-        parameters[parameter] = Reference((account, "token"), namespace, description)
+        parameters[parameter] = SecretSource((account, "token"), namespace, description)
     (identity := spec.map("podIdentity")).accept_rest()
     provider = identity.text("provider", "none")
-    spec.name_rest()
+    spec.report_unread()
     return Authentication(str(source), parameters, None if provider == "none" else provider)
 
 
-def _entries(fields: Fields, key: str) -> list[Fields]:
-    """Their other keys say how to fetch the value, which is left to the user."""
+def _entries(fields: ObjectFields, key: str) -> list[ObjectFields]:
+    """Returns the entries, and accepts their other keys, which only say how to fetch a value."""
     entries = fields.maps(key)
     for entry in entries:
         entry.accept_rest()

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ebbtide.config.importers.building import Value, seconds
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.model.units import MAX_SECONDS, parse_count, parse_number
 
 _COOLDOWN = 300.0
@@ -28,7 +28,7 @@ class Pace(NamedTuple):
     may_shrink: bool
 
 
-def read_pace(spec: Fields, behavior: Fields, minimum: int, maximum: int) -> Pace:
+def read_pace(spec: ObjectFields, behavior: ObjectFields, minimum: int, maximum: int) -> Pace:
     """`maximum` is the most that readings can ask for: no delay applies to a schedule."""
     up, down = behavior.map("scaleUp"), behavior.map("scaleDown")
     choices = [
@@ -54,7 +54,7 @@ def read_pace(spec: Fields, behavior: Fields, minimum: int, maximum: int) -> Pac
     return Pace(keys, may_shrink=choices[1] != "Disabled")
 
 
-def _downscale_delay(spec: Fields, down: Fields, minimum: int, maximum: int) -> float:
+def _downscale_delay(spec: ObjectFields, down: ObjectFields, minimum: int, maximum: int) -> float:
     """KEDA's cooldown governs the step to zero, and the HPA's window all the others."""
     cooldown = spec.value("cooldownPeriod", parse_seconds, _COOLDOWN)
     window = down.value(_WINDOW, parse_seconds, _DOWNSCALE_WINDOW)
@@ -70,7 +70,7 @@ def _downscale_delay(spec: Fields, down: Fields, minimum: int, maximum: int) -> 
     return delay
 
 
-def _step(direction: Fields, choice: str) -> _Step | None:
+def _step(direction: ObjectFields, choice: str) -> _Step | None:
     direction.ignore({"tolerance": "there is no tolerance band"})
     policies = direction.maps("policies")
     steps = []

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from ebbtide.config.importers.building import Value, build_map, literal, unused
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda.references import References, spelt_out
 from ebbtide.config.importers.objects import Object, text_at
 from ebbtide.config.importers.secrets import holds_secret
@@ -20,12 +20,12 @@ _JOB_IGNORED = {
 # Kubernetes reads YAML 1.1, in which these are not text.
 _OCTAL = re.compile("0o?[0-7]{1,10}")
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
-# Their values name or locate a secret, and are none.
+# A key with one of these endings names or locates a secret, and does not hold it.
 _POINTER = re.compile(r"(?i)(name|file|path|dir|class|ref)$")
 _FREE_TEXT = ("annotations", "args", "command", "value")
 
 
-def read_job(job: Fields, source: Object, references: References) -> dict[str, Value]:
+def read_job(job: ObjectFields, source: Object, references: References) -> dict[str, Value]:
     job.ignore(_JOB_IGNORED)
     for key in ("parallelism", "completions"):
         if job.text(key, "1") != "1":
@@ -59,8 +59,8 @@ def read_job(job: Fields, source: Object, references: References) -> dict[str, V
     }
 
 
-def _containers(containers: list[Fields]) -> list[Value]:
-    """The first is the worker, whose name is Ebbtide's to give."""
+def _containers(containers: list[ObjectFields]) -> list[Value]:
+    """Renames the first container to `worker`, and keeps the others as sidecars."""
     for container in containers:
         container.accept_rest()
     first, *others = containers

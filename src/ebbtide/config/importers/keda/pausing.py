@@ -1,6 +1,6 @@
 """The annotations by which an operator overrides KEDA."""
 
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda.trigger import parse_flag
 from ebbtide.config.importers.objects import Object
 
@@ -12,17 +12,17 @@ PAUSED_SCALE_OUT = f"{_PREFIX}paused-scale-out"
 FORCE_ACTIVATION = f"{_PREFIX}force-activation"
 
 
-def annotations_of(source: Object) -> Fields:
+def annotations_of(source: Object) -> ObjectFields:
     return source.fields().map("metadata").map("annotations")
 
 
-def is_on(annotations: Fields, key: str) -> bool:
-    """To KEDA, whatever is not a boolean is true."""
+def is_on(annotations: ObjectFields, key: str) -> bool:
+    """Reads a flag as KEDA does: any value that is not a boolean counts as true."""
     return key in annotations.node.entries and parse_flag(annotations.text(key)) is not False
 
 
-def leaves_out(source: Object, annotations: Fields, *keys: str) -> bool:
-    """A file cannot pause a pool, and must not start what an operator has stopped."""
+def leaves_out(source: Object, annotations: ObjectFields, *keys: str) -> bool:
+    """Returns True, and warns, if the object is paused, since its pool would start running."""
     for key in keys:
         if is_on(annotations, key):
             annotations.warn(key, f"is set, so {source} is left out; import it once it is resumed")

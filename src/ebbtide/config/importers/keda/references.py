@@ -11,9 +11,9 @@ from ebbtide.model.trigger import UNSET
 _MOUNTS = "/etc/secrets"
 
 
-class Reference(NamedTuple):
+class SecretSource(NamedTuple):
     words: tuple[str, ...]
-    """What its variable or file is named for."""
+    """The words from which the name of the variable or file is made."""
     namespace: str | None
     description: str
 
@@ -22,20 +22,20 @@ class Reference(NamedTuple):
         return "/".join([_MOUNTS, *(re.sub(r"[^\w.-]+|^\.\.", "-", step) for step in steps)])
 
 
-def spelt_out(owner: Object, key: str, at: Place) -> Reference:
-    """For a secret that is written in the object itself."""
+def spelt_out(owner: Object, key: str, at: Place) -> SecretSource:
+    """Makes a reference for a secret that is written in the object itself."""
     description = f"the secret that {owner} has at {at.line}:{at.column}"
-    return Reference((owner.name, key), owner.namespace, description)
+    return SecretSource((owner.name, key), owner.namespace, description)
 
 
 class References:
-    """One variable for each value, over all the files."""
+    """Owns the variable names, so that each secret has one name across all the files."""
 
     def __init__(self) -> None:
-        self._names: dict[Reference, str] = {}
+        self._names: dict[SecretSource, str] = {}
         self._taken: set[str] = set()
 
-    def name(self, reference: Reference) -> str:
+    def name(self, reference: SecretSource) -> str:
         if reference not in self._names:
             stem = re.sub(r"[^A-Z0-9]+", "_", "_".join(reference.words).upper()).strip("_")[:100]
             # EBBTIDE_TOKEN is the administrator's, and must not be sent to a source.
@@ -45,7 +45,7 @@ class References:
             self._taken.add(self._names[reference])
         return self._names[reference]
 
-    def variable(self, reference: Reference, unset: str = UNSET) -> tuple[str, str]:
-        """Its text in the file, and what to tell the user."""
+    def variable(self, reference: SecretSource, unset: str = UNSET) -> tuple[str, str]:
+        """Returns the variable's text for the file, and what to tell the user."""
         name = self.name(reference)
         return f"${{{name}:-{unset}}}", f"set {name} for the controller, to {reference.description}"

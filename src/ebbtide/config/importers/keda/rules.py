@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ebbtide.config import plugins
 from ebbtide.config.importers.building import build, build_map, failing_command, pool_name
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda import authentication
 from ebbtide.config.importers.keda.authentication import Authentications
 from ebbtide.config.importers.keda.trigger import AVERAGE, Owner, TriggerKeys
@@ -18,7 +18,7 @@ from ebbtide.model.trigger import FORMULA, Unsupported
 
 _METRIC_TYPES = (AVERAGE, "Value", "Utilization")
 _OF_THE_PODS = ("cpu", "memory")
-"""The HPA reads these itself. So they are outside a formula, and a ScaledJob has none."""
+"""The HPA reads these triggers itself, so neither a formula nor a ScaledJob can use them."""
 _OF_A_PROPOSAL = ("target", "activation", "fallback", "add_holds")
 
 
@@ -52,7 +52,7 @@ def mappings() -> dict[str, tuple[str, type[Rule]]]:
 
 
 class Rules:
-    """The rules of one pool."""
+    """Owns the rules that one pool's triggers have become, and their names."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Rules:
         """`common` has keys for each rule that takes them."""
         self.nodes: list[Node] = []
         self.schedules = 0
-        """How many of them set bounds, and take no reading."""
+        """How many of the rules only set bounds, and take no reading."""
         self._owner = owner
         self._authentications = authentications
         self._common = common
@@ -72,7 +72,7 @@ class Rules:
         self._mappings = mappings()
         self._names: set[str] = set()
 
-    def add_triggers(self, spec: Fields, formula: Fields | None = None) -> None:
+    def add_triggers(self, spec: ObjectFields, formula: ObjectFields | None = None) -> None:
         triggers = spec.maps("triggers")
         part = spec.get("triggers")
         if part is None or (isinstance(part.node, Items) and not triggers):
@@ -99,13 +99,13 @@ class Rules:
         }
         self.nodes.append(_node(keys, at, {}))
 
-    def _stand_in_for(self, trigger: Fields) -> None:
+    def _stand_in_for(self, trigger: ObjectFields) -> None:
         kind = pool_name(trigger.text("type"), ())
         why = f"the KEDA trigger {kind} was not imported; replace this rule"
         self.add_stand_in(trigger.text("name", kind), why, trigger.part.at)
 
-    def _add_formula(self, formula: Fields, triggers: list[Fields]) -> None:
-        """All or nothing: without the formula, the triggers' own targets mean nothing."""
+    def _add_formula(self, formula: ObjectFields, triggers: list[ObjectFields]) -> None:
+        """Imports the formula with its triggers, or neither, since they mean nothing alone."""
         formula.accept_rest()
         owner, warn = self._owner._replace(under_formula=True), formula.checker.problems.warn
         inputs = [(trigger, self._convert(trigger, owner)) for trigger in triggers]
@@ -127,7 +127,7 @@ class Rules:
                 warn(trigger.part.at, "this trigger is left out: the formula does not read it")
         self._add(result, formula.part.at)
 
-    def _formula(self, formula: Fields) -> _Converted | None:
+    def _formula(self, formula: ObjectFields) -> _Converted | None:
         if FORMULA not in self._mappings:
             raise Unsupported("no rule computes a formula")
         metric_type = formula.choice("metricType", _METRIC_TYPES, AVERAGE)
@@ -138,7 +138,7 @@ class Rules:
     def _inputs(
         self, formula: _Converted, triggers: Mapping[str, _Converted | None]
     ) -> Collection[str]:
-        """The names that it reads, each of which must stay a rule's."""
+        """Returns the triggers that the formula reads. Each must become a rule of that name."""
         rule = formula.model.model_construct(**formula.keys)
         names = rule.inputs() if isinstance(rule, DerivedRule) else triggers.keys()
         for name in sorted(names):
@@ -153,10 +153,10 @@ class Rules:
                 raise Unsupported(f"no rule can be named {quoted(name)}; rename the trigger")
         return names
 
-    def _convert(self, trigger: Fields, owner: Owner) -> _Converted | None:
-        """None after an error, or a warning that it does not carry over."""
+    def _convert(self, trigger: ObjectFields, owner: Owner) -> _Converted | None:
+        """Returns None after reporting an error, or warning that the trigger is unsupported."""
         kind, name = trigger.required("type"), trigger.text("name")
-        trigger.get("useCachedMetrics")  # Only a poll ever reads a source here.
+        trigger.get("useCachedMetrics")  # Ebbtide always caches between polls.
         usual = "Utilization" if kind in _OF_THE_PODS else AVERAGE
         metric_type = trigger.choice("metricType", _METRIC_TYPES, usual)
         (metadata := trigger.map("metadata")).accept_rest()
@@ -184,7 +184,7 @@ class Rules:
             converted.keys["name"] = name
         return converted
 
-    def _mapped(self, trigger: TriggerKeys, metadata: Fields) -> _Converted | None:
+    def _mapped(self, trigger: TriggerKeys, metadata: ObjectFields) -> _Converted | None:
         name, model = self._mappings[trigger.type]
         checker = metadata.checker
         try:
@@ -195,7 +195,7 @@ class Rules:
         except Unsupported:
             raise
         except Exception as error:
-            # Without its text, which may hold a secret.
+            # Leave out the exception's text, which may hold a secret.
             raised = f"{model.__name__} raised {type(error).__name__}"
             checker.report(metadata.part, f"cannot be imported: {raised}; report this bug")
             return None
@@ -213,8 +213,8 @@ class Rules:
             converted.keys["name"] = self._name(str(name))
         self.nodes.append(_node(converted.keys, at, converted.trigger.places))
 
-    def _name(self, wish: str) -> str:
-        self._names.add(name := pool_name(wish, self._names))
+    def _name(self, preferred: str) -> str:
+        self._names.add(name := pool_name(preferred, self._names))
         return name
 
 

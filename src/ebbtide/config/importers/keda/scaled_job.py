@@ -1,7 +1,7 @@
 """A ScaledJob, as a pool whose workers are Jobs that run to their end."""
 
 from ebbtide.config.importers.building import Value
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda import pausing
 from ebbtide.config.importers.keda.authentication import Authentications
 from ebbtide.config.importers.keda.job_template import read_job
@@ -31,22 +31,22 @@ _STRATEGY_IGNORED = {
 def read_scaled_job(
     source: Object, authentications: Authentications, references: References
 ) -> dict[str, Value] | None:
-    """None if it is left out."""
+    """Returns the pool's keys, or None if the ScaledJob is paused."""
     if pausing.leaves_out(source, pausing.annotations_of(source), pausing.PAUSED):
         return None
     spec = source.fields().map("spec")
     spec.ignore(_IGNORED)
-    spec.get("envSourceContainerName")  # It only says where the variables are to be found.
+    spec.get("envSourceContainerName")  # This key only locates the variables.
     maximum = spec.value("maxReplicaCount", parse_count, MAX_REPLICAS)
     minimum = min(spec.value("minReplicaCount", parse_count, 0), maximum)
-    _name_strategy(spec.map("scalingStrategy"))
+    _warn_strategy(spec.map("scalingStrategy"))
     # A count that outlived its reading would have each job that ends replaced. So there is no
     # delay, and an unavailable reading asks for nothing.
     keys = {"fallback": 0, "interval": "1s"}
     rules = Rules(Owner(source, references, 0), authentications, keys, ASKS_FOR_NOTHING)
     rules.add_triggers(spec)
     job = read_job(spec.map("jobTargetRef"), source, references)
-    spec.name_rest()
+    spec.report_unread()
     return {
         "shape": "job",
         "image": job.get("image"),
@@ -58,7 +58,7 @@ def read_scaled_job(
     }
 
 
-def _name_strategy(strategy: Fields) -> None:
+def _warn_strategy(strategy: ObjectFields) -> None:
     strategy.ignore(_STRATEGY_IGNORED)
     if strategy.text("strategy", "default") != "default":
         strategy.warn(

@@ -1,7 +1,7 @@
 """A ScaledObject, as a pool that scales the same workload."""
 
 from ebbtide.config.importers.building import Value, literal, seconds
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda import pausing
 from ebbtide.config.importers.keda.authentication import Authentications
 from ebbtide.config.importers.keda.behavior import parse_seconds, read_pace
@@ -27,7 +27,7 @@ _FALLBACKS = (
 def read_scaled_object(
     source: Object, authentications: Authentications, references: References
 ) -> dict[str, Value] | None:
-    """None if it is left out."""
+    """Returns the pool's keys, or None if the ScaledObject is paused."""
     annotations = pausing.annotations_of(source)
     pinned: int | None = annotations.value(pausing.PAUSED_REPLICAS, parse_count, None)
     if pinned is None and pausing.leaves_out(
@@ -69,7 +69,7 @@ def read_scaled_object(
         minimum = maximum = pinned
 
     workload = _workload(spec.map("scaleTargetRef"))
-    spec.name_rest()
+    spec.report_unread()
     return {
         "workload": workload,
         "min_replicas": minimum,
@@ -79,11 +79,11 @@ def read_scaled_object(
     }
 
 
-def _workload(target: Fields) -> dict[str, Value]:
+def _workload(target: ObjectFields) -> dict[str, Value]:
     def placed(key: str, text: str) -> Scalar:
         return Scalar(target.part.find([key]).at, literal(text), unquoted=True)
 
-    target.get("envSourceContainerName")  # It only says where the variables are to be found.
+    target.get("envSourceContainerName")  # This key only locates the variables.
     version = target.text("apiVersion", "apps/v1")
     return {
         "kind": placed("kind", target.text("kind", "Deployment")),
@@ -92,7 +92,7 @@ def _workload(target: Fields) -> dict[str, Value]:
     }
 
 
-def _bounds(spec: Fields, annotations: Fields) -> tuple[int, int]:
+def _bounds(spec: ObjectFields, annotations: ObjectFields) -> tuple[int, int]:
     minimum = spec.value("minReplicaCount", parse_count, 0)
     maximum = spec.value("maxReplicaCount", parse_count, MAX_REPLICAS)
     if minimum > maximum:
@@ -106,7 +106,7 @@ def _bounds(spec: Fields, annotations: Fields) -> tuple[int, int]:
     return minimum, maximum
 
 
-def _fallback(fallback: Fields) -> int | None:
+def _fallback(fallback: ObjectFields) -> int | None:
     if not fallback:
         return None
     fallback.required("replicas")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ebbtide.config.importers.building import literal
-from ebbtide.config.importers.fields import Fields
+from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda.authentication import Authentication, container_variable
-from ebbtide.config.importers.keda.references import Reference, References, spelt_out
+from ebbtide.config.importers.keda.references import References, SecretSource, spelt_out
 from ebbtide.config.importers.objects import Object
 from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.problems import Place
@@ -35,13 +35,13 @@ class Owner(NamedTuple):
 
 
 class TriggerKeys:
-    """Implements `Trigger`. Its warnings wait, since the trigger may yet prove unsupported."""
+    """Implements `Trigger`. Owns the keys read, and warnings to give if it proves supported."""
 
     def __init__(
         self,
         kind: str,
         metric_type: str,
-        metadata: Fields,
+        metadata: ObjectFields,
         authentication: Authentication,
         owner: Owner,
     ) -> None:
@@ -49,7 +49,7 @@ class TriggerKeys:
         self.object_name = literal(owner.object.name)
         self.min_replicas = owner.min_replicas
         self.places: dict[str, Place] = {}
-        """Of the texts that were handed out, so that an error in one points at its origin."""
+        """Where each returned text was written, so that an error in it can point there."""
         self.heeds_metric_type = metric_type == AVERAGE or owner.under_formula
         self._metric_type = metric_type
         self._metadata = metadata
@@ -75,7 +75,7 @@ class TriggerKeys:
 
     def file(self, *keys: str) -> str | None:
         key, found = self._find(keys, ["auth"])
-        if not isinstance(found, Reference):
+        if not isinstance(found, SecretSource):
             return None
         path = found.path()
         self.warn(key, f"stays a reference; mount {found.description} at {path} in the controller")
@@ -130,7 +130,7 @@ class TriggerKeys:
         self._warnings.append((key, message))
 
     def give_warnings(self) -> None:
-        """Those of the mapping, and one for whatever it did not read."""
+        """Gives the mapping's warnings, and one for each key that it did not read."""
         metadata, title = self._metadata, self._authentication.title
         for key, message in self._warnings:
             metadata.warn(key, message)
@@ -149,7 +149,7 @@ class TriggerKeys:
         self._asked.add(key)
         return self._metadata.text(key).strip()
 
-    def _find(self, keys: Sequence[str], order: Sequence[Origin]) -> tuple[str, str | Reference]:
+    def _find(self, keys: Sequence[str], order: Sequence[Origin]) -> tuple[str, str | SecretSource]:
         for origin in order:
             for key in keys:
                 if origin == "metadata" and (text := self._written(key)):

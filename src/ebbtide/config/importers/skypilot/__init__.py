@@ -1,7 +1,7 @@
 """A SkyPilot service file, as one pool of the `service` kind."""
 
 from ebbtide.config.importers.building import Value, build_map, pool_name, seconds
-from ebbtide.config.importers.context import Context
+from ebbtide.config.importers.context import ImportContext
 from ebbtide.config.importers.skypilot import keys, paths, values, worker
 from ebbtide.config.importers.skypilot.envs import Envs
 from ebbtide.config.importers.skypilot.policy import read_policy
@@ -30,7 +30,7 @@ def recognises(root: Node) -> bool:
 
 
 def sets_in(root: Node) -> list[Place]:
-    """The maps that may be written as {a, b}. Anywhere else that is a slip."""
+    """Finds the maps that may be written as {a, b}. Anywhere else that form is a mistake."""
     if not recognises(root):
         return []
 
@@ -45,7 +45,7 @@ def sets_in(root: Node) -> list[Place]:
     return [node.at for node in found]
 
 
-def translate(root: Map, context: Context) -> Map:
+def translate(root: Map, context: ImportContext) -> Map:
     """Gives an Ebbtide file, with its variables not filled in and its places in the original.
 
     That file is then checked like any other. So a value whose key is renamed must be checked

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from ebbtide.config.importers.building import literal
-from ebbtide.config.importers.context import Context, Purpose
+from ebbtide.config.importers.context import ImportContext, Purpose
 from ebbtide.config.importers.skypilot.withholding import looks_secret, withhold
 from ebbtide.config.syntax import MAX_CHARACTERS
 from ebbtide.config.tree import Entry, Items, Map, Node, Part, Scalar, shown
@@ -15,12 +15,14 @@ _MANAGED = re.compile(r"\A(?:secrets:)?(?:(?:personal|workspace|global)\.)?")
 
 
 class Envs:
-    def __init__(self, root: Map, context: Context) -> None:
+    """Owns the variables that a SkyPilot file declares, and fills them into the file."""
+
+    def __init__(self, root: Map, context: ImportContext) -> None:
         self._context = context
         self._characters = 0
-        self._written: dict[str, str | None] = {}  # None if it comes from the environment
+        self._written: dict[str, str | None] = {}  # None means: from the environment.
         self.entries: dict[str, Entry] = {}
-        """For the pool's `env`."""
+        """The entries of the pool's `env`."""
         for key in ("envs", "secrets"):
             entry = root.get(key)
             for name, each in self._listed(key, entry).items() if entry else ():

@@ -21,7 +21,7 @@ def workdir(task: Section) -> Scalar | None:
 
 
 def locate(section: Section, key: str) -> Scalar | None:
-    """In full, so that it means the same wherever an imported file is saved."""
+    """Returns an absolute path, so that it means the same wherever the new file is saved."""
     if (path := section.value(key, _path, None)) is None:
         return None
     choices = [section.context.directory / path, path]

@@ -17,7 +17,7 @@ _TIMEOUT = 15.0
 _INTERVAL = 10.0
 _FAILURE_THRESHOLD = 180.0
 
-_MAX_DEPTH = 24  # Within the pool, it must still be shallow enough to be read back.
+_MAX_DEPTH = 24  # `post_data` must stay within the file's depth limit once it is in a pool.
 
 
 def read_probe(service: Section, has_setup: bool) -> dict[str, Value]:
@@ -32,7 +32,7 @@ def read_probe(service: Section, has_setup: bool) -> dict[str, Value]:
         path = _path(service, "readiness_probe")
 
     interval = probe.value("endpoint_probe_interval_seconds", values.period, _INTERVAL)
-    patience = probe.value(
+    threshold = probe.value(
         "consecutive_failure_threshold_timeout", parse_duration, _FAILURE_THRESHOLD
     )
     return {
@@ -42,7 +42,7 @@ def read_probe(service: Section, has_setup: bool) -> dict[str, Value]:
         "timeout": seconds(probe.value("timeout_seconds", values.period, _TIMEOUT)),
         "interval": seconds(interval),
         "deadline": seconds(_deadline(probe, has_setup)),
-        "failures": min(max(math.ceil(round(patience / interval, 6)), 1), MAX_COUNT),
+        "failures": min(max(math.ceil(round(threshold / interval, 6)), 1), MAX_COUNT),
     }
 
 

@@ -95,7 +95,7 @@ def _gpus(section: Section, key: str) -> tuple[Accelerator | None, int]:
 
 
 def _candidates(part: Part) -> list[Part]:
-    """From a name, a list, a map of counts, or a set such as {A100:4, L4}."""
+    """Lists the accelerators in a name, a list, a map of counts or a set such as {A100:4, L4}."""
     node = part.node
     if isinstance(node, Items):
         return part.items()
@@ -111,7 +111,7 @@ def _candidates(part: Part) -> list[Part]:
 
 def _image(section: Section, key: str, starts: bool) -> Value:
     context, part = section.context, section.get(key)
-    if part and isinstance(part.node, Map):  # by region
+    if part and isinstance(part.node, Map):  # The images are listed by region.
         parts = [part.find([region]) for region in part.node.entries if part.node.get(region)]
     else:
         parts = [part] if part else []

@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from ebbtide.config.importers.building import build
-from ebbtide.config.importers.context import Context
+from ebbtide.config.importers.context import ImportContext
 from ebbtide.config.importers.skypilot.section import Section
 from ebbtide.config.tree import Entry, Items, Map, Part, Scalar, shown, to_data
 from ebbtide.model.text import closest
@@ -14,7 +14,7 @@ _KEYS = ("type", "name", "metadata")
 
 
 class WrittenRule(NamedTuple):
-    """Only its shape has been checked. The rest is left to the pool's own checks."""
+    """A rule whose shape has been checked. Its values are left to the pool's own checks."""
 
     node: Map
     type: str | None
@@ -22,7 +22,7 @@ class WrittenRule(NamedTuple):
     maximum: int | None
 
     def raised(self, extra: int) -> Map:
-        """With room for the overprovisioned replicas, unless it turns the service off."""
+        """Adds the overprovisioned replicas to the bounds, unless the rule's maximum is 0."""
         entries = dict(self.node.entries)
         if extra and self.maximum != 0:
             for key, count in (("min_replicas", self.minimum), ("max_replicas", self.maximum)):
@@ -43,7 +43,7 @@ def read_rules(policy: Section) -> list[WrittenRule]:
     return [_rule(_flattened(node, context), context) for node in maps if node]
 
 
-def _flattened(rule: Map, context: Context) -> Map:
+def _flattened(rule: Map, context: ImportContext) -> Map:
     entries = rule.only(("type", "name")).entries
     inner = rule.get("metadata")
     for key, entry in rule.entries.items():
@@ -64,7 +64,7 @@ def _flattened(rule: Map, context: Context) -> Map:
     return Map(rule.at, entries)
 
 
-def _rule(node: Map, context: Context) -> WrittenRule:
+def _rule(node: Map, context: ImportContext) -> WrittenRule:
     def text(key: str) -> str | None:
         entry = node.get(key)
         value = context.variables.fill(entry.value) if entry else None

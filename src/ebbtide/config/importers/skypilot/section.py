@@ -3,17 +3,19 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
-from ebbtide.config.importers.context import Context
+from ebbtide.config.importers.context import ImportContext
 from ebbtide.config.tree import Map, Part, Scalar
 
 T = TypeVar("T")
 
 
 class Section:
+    """One map of a SkyPilot file. Making it reports the unknown and the ignored keys."""
+
     def __init__(
         self,
         part: Part,
-        context: Context,
+        context: ImportContext,
         keys: Collection[str],
         ignored: Mapping[str, str] | None = None,
     ) -> None:
@@ -39,12 +41,12 @@ class Section:
     def section(
         self, key: str, keys: Collection[str], ignored: Mapping[str, str] | None = None
     ) -> "Section":
-        """An empty one if the key is left out."""
+        """Returns the section under the key, or an empty section if the key is absent."""
         part = self.get(key) or Part(repr(key), self.part.at, Map(self.part.at, {}))
         return Section(part, self.context, keys, ignored)
 
     def value(self, key: str, parse: Callable[[str], T], default: T) -> T:
-        """The default if the key is left out, or is wrong and has been reported."""
+        """Returns the default if the key is absent or invalid (which is reported)."""
         part = self.get(key)
         value = None if part is None else read_value(part, parse, self.context)
         return default if value is None else value
@@ -64,8 +66,8 @@ class Section:
         self.context.problems.warn(self.node.entries[key].at, f"{key!r} {message}")
 
 
-def read_value(part: Part, parse: Callable[[str], T], context: Context) -> T | None:
-    """None after an error. `parse` gets the text with its variables filled in."""
+def read_value(part: Part, parse: Callable[[str], T], context: ImportContext) -> T | None:
+    """Parses the text with its variables filled in. Returns None after reporting an error."""
     node = context.variables.fill(part.node)
     try:
         if not isinstance(node, Scalar) or node.text is None:

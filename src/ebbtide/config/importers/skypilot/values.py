@@ -22,7 +22,7 @@ class Accelerator(NamedTuple):
         return f"{self.name}:{self.amount}"
 
 
-class Memory(NamedTuple):
+class MemorySize(NamedTuple):
     mebibytes: int
     per_cpu: bool
 
@@ -46,11 +46,11 @@ def cpus(text: str) -> Decimal:
     return Decimal(match[1])
 
 
-def memory(text: str) -> Memory:
+def memory(text: str) -> MemorySize:
     match = _MEMORY.fullmatch(text.strip().lower())
     if not match or not (mebibytes := parse_mebibytes(match[1] + (match[3] or "g"))):
         raise ValueError("must be an amount of memory, such as 16, 32+ or 512MB")
-    return Memory(mebibytes, per_cpu=bool(match[2]))
+    return MemorySize(mebibytes, per_cpu=bool(match[2]))
 
 
 def port(text: str) -> int:
@@ -60,7 +60,7 @@ def port(text: str) -> int:
 
 
 def ports(text: str) -> set[int]:
-    """Of a range only its ends, which is enough to tell one port from several."""
+    """Returns the ports. A range gives only its ends, which is enough to tell one from several."""
     found = set()
     for piece in text.split(","):
         match = _PORTS.fullmatch(piece)

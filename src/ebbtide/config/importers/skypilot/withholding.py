@@ -4,26 +4,26 @@ import re
 from dataclasses import replace
 
 from ebbtide.config.importers.building import unused
-from ebbtide.config.importers.context import Context, Purpose
+from ebbtide.config.importers.context import ImportContext, Purpose
 from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, shown
 
 
 def looks_secret(name: str, text: str) -> bool:
-    """A name says nothing about a value that refers to a variable."""
+    """Judges a value that refers to a variable by its text alone, and others by name too."""
     return holds_secret("" if "${" in text else name, text)
 
 
-def withhold(key: str, at: Place, variable: str, value: str, context: Context) -> None:
-    """The new file is still checked with the value."""
+def withhold(key: str, at: Place, variable: str, value: str, context: ImportContext) -> None:
+    """Tells the user to set the variable, and keeps its value for checking the new file."""
     context.assumed[variable] = value
     fix = f"set {variable} in the environment"
     context.problems.warn(at, f"{shown(key)} is a secret, so the new file only names it; {fix}")
 
 
-def withheld(node: Map, context: Context) -> Map:
-    """On import, with a variable in place of each value that holds a secret."""
+def withheld(node: Map, context: ImportContext) -> Map:
+    """On import, puts a variable in place of each value that holds a secret."""
     if context.purpose is not Purpose.IMPORT:
         return node
     entries = {
@@ -34,7 +34,7 @@ def withheld(node: Map, context: Context) -> Map:
     return Map(node.at, entries)
 
 
-def _value(key: str, node: Node, context: Context) -> Node:
+def _value(key: str, node: Node, context: ImportContext) -> Node:
     if isinstance(node, Map):
         return withheld(node, context)
     if isinstance(node, Items):

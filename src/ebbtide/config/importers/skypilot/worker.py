@@ -43,7 +43,7 @@ _SETS_PORT = re.compile(r"""(?<![\w-])PORT=["']?[0-9]""")
 def read_worker(task: Section, envs: Envs, resources: Resources, most: int) -> dict[str, Value]:
     setup, run = _script(task, "setup"), _script(task, "run")
     env, port = dict(envs.entries), resources.port or _port_in(envs)
-    # The worker is given this value anyway, and further ones on one machine need another.
+    # Ebbtide sets PORT itself, and each further worker on a machine needs another port.
     if port and envs.value("PORT") == str(port):
         del env["PORT"]
     keys: dict[str, Value] = {"port": port, "max_surge": None, "env": env or None}
@@ -66,7 +66,7 @@ def read_worker(task: Section, envs: Envs, resources: Resources, most: int) -> d
 
 
 def _port_in(envs: Envs) -> int | None:
-    """Left in `env`, it would make the server listen where nobody asks."""
+    """Returns the port in the file's PORT variable, on which the server will listen."""
     try:
         return values.port(envs.value("PORT") or "")
     except ValueError:
