@@ -17,6 +17,8 @@ _REMEMBER_REMOVED = 600.0
 
 
 class Cache:
+    """Owns the objects of one watch, and the versions of our writes that it has yet to deliver."""
+
     def __init__(self, qualified: bool, listener: Listener) -> None:
         self._qualified = qualified
         self._listener = listener
@@ -26,7 +28,7 @@ class Cache:
         self._ahead: dict[str, int] = {}
         """The versions of writes that the stream has yet to reach."""
         self._removed: OrderedDict[str, float] = OrderedDict()
-        """When we removed which uid. The reply to a deletion need not have a version."""
+        """When we deleted each uid. Deletions go by uid, since their reply may have no version."""
 
     def key(self, namespace: str | None, name: str) -> str:
         return f"{namespace}/{name}" if self._qualified else name
@@ -59,9 +61,9 @@ class Cache:
             self._put(key, item)
 
     def written(self, item: Json, *, belongs: bool) -> None:
-        """A write may also have moved an object out of the watched fields."""
+        """Applies the reply to a write. Unless it `belongs`, the object left the watched fields."""
         key, version = self._key(item), _version(item)
-        # What the stream has passed is shown already, or has since been changed or deleted.
+        # Skip a version that the stream has passed: the cache has it, or something newer.
         if version <= max(self._seen, self._ahead.get(key, 0)) or _uid(item) in self._removed:
             return
         self._ahead[key] = version
@@ -99,7 +101,7 @@ class Cache:
 
 
 def slim(item: Json) -> Json:
-    """Without managedFields, which are about half of a pod."""
+    """The object without its managedFields, which are about half of a pod."""
     if "managedFields" not in item["metadata"]:
         return item
     metadata = {key: value for key, value in item["metadata"].items() if key != "managedFields"}
@@ -115,5 +117,5 @@ def _version(item: Json) -> int:
 
 
 def _number(version: str) -> int:
-    """An extension server's versions need not be numbers. Then only the stream counts."""
+    """A version as a number, or 0 for an extension server's text. Then only the stream counts."""
     return int(version) if version.isdecimal() else 0

@@ -18,7 +18,7 @@ _Scope = tuple[Resource, str | None]
 
 
 class Cluster:
-    """Once a write returns, every selection shows the result."""
+    """Owns one cluster's client and watches. Once a write returns, every selection shows it."""
 
     def __init__(self, context: kubeconfig.Context, fence: Fence | None = None) -> None:
         self.api = Api(context, fence)
@@ -28,7 +28,7 @@ class Cluster:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def discover(self, api_version: str, kind: str) -> Resource:
-        """A miss is not remembered, since the definition may yet be installed."""
+        """Looks up a kind. A miss is not cached, since its definition may be installed later."""
         if known := self._resources.get((api_version, kind)):
             return known
         try:
@@ -58,7 +58,7 @@ class Cluster:
         fields: str | None = None,
         keep_deleted: bool = False,
     ) -> Selection:
-        """`changed` is called after each change to the selection, and never from this call."""
+        """Starts a live view. `changed` is called after each change, and never from this call."""
         scope = (resource, namespace if resource.namespaced else None)
         watches = self._watches.setdefault(scope, {})
         if fields not in watches:
@@ -81,7 +81,7 @@ class Cluster:
     async def list(
         self, resource: Resource, namespace: str | None, selector: Selector
     ) -> builtins.list[Json]:
-        """What the cluster holds now, whatever the cache says."""
+        """Lists objects from the API server, bypassing the cache."""
         query = {"labelSelector": str(selector)} if selector.requirements else {}
         listing = pages(self.api, resource, namespace, query)
         return [item async for items, _ in listing for item in items]
@@ -110,7 +110,7 @@ class Cluster:
         head = thing["metadata"]
         known: Any = thing
         for key in path.split("/")[1:]:
-            known = known.get(key.replace("~1", "/"))  # A test for null passes if it is absent.
+            known = known.get(key.replace("~1", "/"))  # A test for null matches a missing key.
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": head["uid"]},
             {"op": "test", "path": path, "value": known},
@@ -126,7 +126,7 @@ class Cluster:
         return item
 
     async def apply(self, resource: Resource, namespace: str | None, body: Json) -> Json:
-        """Server-side. What an earlier body had and this one lacks is removed."""
+        """Applies the body server-side, which removes the fields that only an earlier body had."""
         item = await self.api.request(
             "PATCH",
             resource.path(namespace, body["metadata"]["name"]),
@@ -200,6 +200,8 @@ def _is_gone(metadata: Json) -> bool:
 
 
 class Clusters:
+    """Owns one `Cluster` for each kubeconfig context that is in use."""
+
     def __init__(self, fence: Fence | None = None) -> None:
         self._fence = fence
         self._by_request: dict[str | None, Cluster] = {}

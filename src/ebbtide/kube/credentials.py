@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ebbtide.kube.exec_plugin import Grant, run_plugin
+from ebbtide.kube.exec_plugin import ExecCredential, run_plugin
 from ebbtide.kube.kubeconfig import Context, Source
 from ebbtide.kube.tls import tls_context
 from ebbtide.model.errors import EbbtideError
@@ -23,6 +23,8 @@ class Identity:
 
 
 class Credentials:
+    """Owns the current token and TLS context for one cluster, and their renewal."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._identity: Identity | None = None
@@ -33,7 +35,7 @@ class Credentials:
 
     @property
     def awaited(self) -> str | None:
-        """The plugin that requests are waiting for, if they are."""
+        """Names the credential plugin that requests are waiting for, if one is running."""
         plugin = self._context.login.plugin
         running = self._renewal and not self._renewal.done()
         return f"the credential plugin {plugin.command}" if plugin and running else None
@@ -44,11 +46,11 @@ class Credentials:
         if not self._renewal or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
             self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
-        # Shielded, or a plugin that is slower than a request's timeout would never finish.
+        # Shield the renewal, or a plugin slower than a request's timeout would never finish.
         return await asyncio.shield(self._renewal)
 
     async def replace(self, refused: Identity) -> Identity:
-        """After a 401. Of the requests that were refused together, only the first renews."""
+        """Renews the credentials after a 401, once for all the requests refused together."""
         if refused is self._identity:
             self._expires = 0.0
         return await self.current()
@@ -65,21 +67,21 @@ class Credentials:
             lambda: [self._read(source) for source in sources]
         )
         if login.plugin:
-            grant = await run_plugin(login.plugin, context, authority)
+            issued = await run_plugin(login.plugin, context, authority)
         else:
-            grant = Grant(token, certificate, key, time.time() + REREAD_AFTER)
-        if not _TOKEN.fullmatch(grant.token.strip()):
+            issued = ExecCredential(token, certificate, key, time.time() + REREAD_AFTER)
+        if not _TOKEN.fullmatch(issued.token.strip()):
             raise EbbtideError("the token is not one line of ASCII")
 
-        material = (authority, grant.certificate, grant.key)
+        material = (authority, issued.certificate, issued.key)
         if self._identity and material == self._material:
             tls = self._identity.tls  # Connections are kept alive per TLS context.
         else:
             tls = await asyncio.to_thread(
-                tls_context, authority, context.insecure, grant.certificate, grant.key
+                tls_context, authority, context.insecure, issued.certificate, issued.key
             )
-        self._identity = Identity(grant.token.strip().decode(), tls)
-        self._material, self._expires = material, grant.expires
+        self._identity = Identity(issued.token.strip().decode(), tls)
+        self._material, self._expires = material, issued.expires
         return self._identity
 
     def _read(self, source: Source) -> bytes:

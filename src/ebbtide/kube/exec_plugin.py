@@ -11,7 +11,7 @@ from asyncio.subprocess import DEVNULL, PIPE
 from dataclasses import dataclass
 from datetime import datetime
 
-from ebbtide.kube.kubeconfig import Context, Plugin
+from ebbtide.kube.kubeconfig import Context, ExecPlugin
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.secrets import Redactor, secrets_within, without_own_tokens
@@ -22,24 +22,24 @@ _MAX_OUTPUT = 1024 * 1024
 
 
 @dataclass(frozen=True, repr=False)
-class Grant:
+class ExecCredential:
     token: bytes
     certificate: bytes
     key: bytes
     expires: float
-    """On the wall clock."""
+    """When the credential expires, on the wall clock."""
 
 
-async def run_plugin(plugin: Plugin, context: Context, authority: bytes) -> Grant:
+async def run_plugin(plugin: ExecPlugin, context: Context, authority: bytes) -> ExecCredential:
     environment = without_own_tokens(os.environ) | plugin.env
     environment["KUBERNETES_EXEC_INFO"] = _information(plugin, context, authority)
     try:
-        return _grant(plugin, await _run(plugin, environment))
+        return _parse_credential(plugin, await _run(plugin, environment))
     except EbbtideError as error:
         raise EbbtideError(f"the credential plugin {plugin.command} {error}") from None
 
 
-def _information(plugin: Plugin, context: Context, authority: bytes) -> str:
+def _information(plugin: ExecPlugin, context: Context, authority: bytes) -> str:
     spec: Json = {"interactive": False}
     if plugin.wants_cluster:
         cluster = {
@@ -55,7 +55,7 @@ def _information(plugin: Plugin, context: Context, authority: bytes) -> str:
     return json.dumps(request, default=str)
 
 
-async def _run(plugin: Plugin, environment: dict[str, str]) -> bytes:
+async def _run(plugin: ExecPlugin, environment: dict[str, str]) -> bytes:
     try:
         process = await asyncio.create_subprocess_exec(
             plugin.command,
@@ -88,7 +88,7 @@ async def _run(plugin: Plugin, environment: dict[str, str]) -> bytes:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), 1)
     if code:
-        # Its standard output is never shown: it may hold a credential.
+        # The plugin's standard output is never shown, since it may hold a credential.
         redact = Redactor(secrets_within(environment))
         lines = redact(errors.decode(errors="replace")).strip().splitlines()
         raise EbbtideError(f"exited with code {code}" + (f": {lines[-1][:300]}" if lines else ""))
@@ -102,7 +102,7 @@ async def _end_of(stream: asyncio.StreamReader | None) -> bytes:
     return data
 
 
-def _grant(plugin: Plugin, output: bytes) -> Grant:
+def _parse_credential(plugin: ExecPlugin, output: bytes) -> ExecCredential:
     try:
         answer = json.loads(output)
         version, status = answer["apiVersion"], answer["status"]
@@ -118,4 +118,4 @@ def _grant(plugin: Plugin, output: bytes) -> Grant:
         raise EbbtideError(f"did not answer in {plugin.api_version}, as the kubeconfig says")
     if bool(certificate) != bool(key) or not (token or key):
         raise EbbtideError("gave neither a token nor a certificate with its key")
-    return Grant(token, certificate, key, expires)
+    return ExecCredential(token, certificate, key, expires)

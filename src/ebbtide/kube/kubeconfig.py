@@ -20,7 +20,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 
 Source = Path | bytes | None
-"""A file is read again from time to time, because it may be rotated."""
+"""A credential, or its file. A file is read again from time to time, since it may be rotated."""
 
 
 class NoCluster(EbbtideError):
@@ -28,7 +28,7 @@ class NoCluster(EbbtideError):
 
 
 @dataclass(frozen=True)
-class Plugin:
+class ExecPlugin:
     api_version: str
     command: str
     args: tuple[str, ...] = field(repr=False)
@@ -43,13 +43,13 @@ class Login:
     token: Source = field(default=None, repr=False)
     certificate: Source = field(default=None, repr=False)
     key: Source = field(default=None, repr=False)
-    plugin: Plugin | None = None
+    plugin: ExecPlugin | None = None
 
 
 @dataclass(frozen=True)
 class Context:
     name: str | None
-    """None for the service account of the pod that this runs in."""
+    """The context's name, or None for the service account of the pod that this runs in."""
     server: str
     namespace: str = "default"
     authority: Source = field(default=None, repr=False)
@@ -58,7 +58,7 @@ class Context:
     proxy: str | None = field(default=None, repr=False)
     login: Login = Login()
     impersonation: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    """As headers."""
+    """The Impersonate-* headers to send with each request."""
 
 
 def load(context: str | None = None) -> Context:
@@ -159,7 +159,7 @@ def _text(value: Any) -> str:
 
 
 class _Merged:
-    """The first file to define a name wins, with its whole entry. Missing files are skipped."""
+    """The entries of several kubeconfigs. The first file to define a name wins."""
 
     def __init__(self, paths: list[Path]) -> None:
         self.current = ""
@@ -272,7 +272,7 @@ def _login(user: _Entry, cluster: _Entry) -> Login:
     return Login()
 
 
-def _plugin(entry: _Entry, cluster: _Entry) -> Plugin:
+def _plugin(entry: _Entry, cluster: _Entry) -> ExecPlugin:
     if entry.text("apiVersion") not in _PLUGIN_VERSIONS:
         raise entry.error(f"needs {' or '.join(_PLUGIN_VERSIONS)} as the apiVersion of its exec")
     if not (command := entry.text("command")):
@@ -280,7 +280,7 @@ def _plugin(entry: _Entry, cluster: _Entry) -> Plugin:
     if entry.text("interactiveMode") == "Always":
         raise entry.error("needs a terminal to log in; write interactiveMode: IfAvailable")
     extensions = {each.text("name"): each.values for each in cluster.mappings("extensions")}
-    return Plugin(
+    return ExecPlugin(
         entry.text("apiVersion"),
         str(entry.path("command")) if os.sep in command else command,
         tuple(map(_text, entry.sequence("args"))),

@@ -19,7 +19,7 @@ def _subdomain(name: str) -> str:
 
 
 def slug(text: str, length: int) -> str:
-    """Something like the text that can begin a name, or be a label's value."""
+    """Reduces the text to a form that can begin a name, or be a label's value."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
 
 

@@ -1,4 +1,4 @@
-"""Reading what objects of every kind have."""
+"""Reading the fields that Kubernetes objects of every kind have."""
 
 from ebbtide.kube.resources import Json
 
@@ -8,11 +8,11 @@ def is_terminating(thing: Json) -> bool:
 
 
 def edition(thing: Json) -> tuple[str, object]:
-    """Changes with its spec, and when another object takes its name. Not with its status."""
+    """A value that changes when the object's spec changes or it is replaced, but not its status."""
     return thing["metadata"]["uid"], thing["metadata"].get("generation")
 
 
 def condition(thing: Json, kind: str) -> Json:
-    """Empty if it has none of that type."""
+    """The object's condition of that type, or an empty dict."""
     conditions = (thing.get("status") or {}).get("conditions", ())
     return next((each for each in conditions if each.get("type") == kind), {})

@@ -18,7 +18,7 @@ class Resource(NamedTuple):
     def path(
         self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
     ) -> str:
-        """Without a namespace, the collection spans all of them."""
+        """The URL path of an object or a collection. With no namespace, it spans all of them."""
         parts = [self.plural, name, subresource]
         if self.namespaced and namespace is not None:
             parts = ["namespaces", namespace, *parts]

@@ -11,12 +11,12 @@ from ebbtide.kube.selector import Selector
 log = logging.getLogger(__name__)
 
 _Label = tuple[str, str] | None
-"""Every object carries None."""
+"""A label's key and value. None is a pseudo-label that every object has."""
 _T = TypeVar("_T")
 
 
 class Selection:
-    """The objects that match a selector. They are shared: copy one before changing it."""
+    """A live view of the objects that match a selector. They are shared, so copy before editing."""
 
     def __init__(
         self,
@@ -27,9 +27,9 @@ class Selection:
     ) -> None:
         self.selector = selector
         self.fresh = False
-        """Whether `items` is following the cluster."""
+        """Whether `items` is in sync with the cluster."""
         self.problem: str | None = None
-        """Why it is not. None while it is merely starting."""
+        """Why `items` is out of sync. None while the watch is only starting."""
         self._items: dict[str, Json] = {}
         self._deleted: list[Json] = []
         self._keep_deleted = keep_deleted
@@ -40,7 +40,7 @@ class Selection:
 
     @property
     def items(self) -> Mapping[str, Json]:
-        """By name, or by namespace/name across namespaces. It may change at any `await`."""
+        """The objects by name, or namespace/name across namespaces. Any `await` may change them."""
         return self._items
 
     def take_deleted(self) -> list[Json]:
@@ -49,7 +49,7 @@ class Selection:
         return deleted
 
     async def synced(self) -> None:
-        """Waits until it is fresh or has a problem."""
+        """Waits until the selection is in sync or has a problem."""
         await self._settled.wait()
 
     def close(self) -> None:
@@ -78,16 +78,16 @@ class Selection:
             if not self._closed:
                 self._changed()
         except Exception:
-            # One listener's bug must not blind the others.
+            # A bug in one listener must not keep the others from being notified.
             log.exception("a listener to a Kubernetes watch failed")
 
 
 class Selections:
-    """All the selections of one watch. Objects and selections are both indexed by label."""
+    """Owns the selections of one watch, and indexes both them and its objects by label."""
 
     def __init__(self) -> None:
         self._anchors: dict[Selection, list[_Label]] = {}
-        """For each selection, labels of which every object that it matches has one."""
+        """For each selection, some labels such that every matching object has one of them."""
         self._selections: dict[_Label, set[Selection]] = {}
         self._objects: dict[str, Json] = {}
         self._keys: dict[_Label, set[str]] = {}
@@ -106,9 +106,9 @@ class Selections:
             for each in selection.selector.requirements
             if each.operator == "In"
         ]
-        # The rarest label, not the first: that may be one which every pool shares.
+        # Index the selection by its rarest label, since the first may be shared by every pool.
         everything: list[_Label] = [None]
-        self._anchors[selection] = anchors = min(choices or [everything], key=self._crowd)
+        self._anchors[selection] = anchors = min(choices or [everything], key=self._popularity)
         for label in anchors:
             self._selections.setdefault(label, set()).add(selection)
             for key in sorted(self._keys.get(label, ())):
@@ -140,12 +140,12 @@ class Selections:
             self._touched.update(self._anchors)
 
     def notify(self) -> None:
-        """Separate from the changes, so that no listener sees half of a list."""
+        """Calls the listeners. This is a separate step, so that none sees half of a list."""
         touched, self._touched = self._touched, set()
         for selection in touched:
             selection._notify()
 
-    def _crowd(self, labels: list[_Label]) -> tuple[int, int]:
+    def _popularity(self, labels: list[_Label]) -> tuple[int, int]:
         selections = sum(len(self._selections.get(label, ())) for label in labels)
         objects = sum(len(self._keys.get(label, ())) for label in labels)
         return selections, objects

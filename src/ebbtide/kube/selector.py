@@ -72,7 +72,7 @@ class Selector:
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> Self:
-        """From the `matchLabels` and `matchExpressions` of a workload."""
+        """Builds a selector from the `matchLabels` and `matchExpressions` of a workload."""
         labels = spec.get("matchLabels") or {}
         found = [Requirement(key, "In", (value,)) for key, value in labels.items()]
         for each in spec.get("matchExpressions") or ():

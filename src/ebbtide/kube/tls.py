@@ -11,7 +11,7 @@ from ebbtide.model.errors import EbbtideError
 
 
 def tls_context(authority: bytes, insecure: bool, certificate: bytes, key: bytes) -> ssl.SSLContext:
-    # Not create_default_context: from Python 3.13 it refuses the authorities of many clusters.
+    # From Python 3.13, create_default_context refuses the authorities of many clusters.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if insecure:
         context.check_hostname = False
@@ -40,7 +40,7 @@ def tls_context(authority: bytes, insecure: bool, certificate: bytes, key: bytes
 
 @contextlib.contextmanager
 def _as_file(data: bytes) -> Iterator[str]:
-    """OpenSSL takes a key only from a file. Where it can be, that file is kept off the disk."""
+    """Yields a path to the data, in memory if possible: OpenSSL reads keys only from files."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as memory:
             memory.write(data)

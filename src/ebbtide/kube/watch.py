@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _SERVER_TIMEOUT = 45
 CLIENT_TIMEOUT = 60.0
-"""The server ends each watch well before this. One that goes on has a dead connection."""
+"""The server ends each watch well before this, so a longer one has a dead connection."""
 SHORTEST = 1.0
 FIRST_DELAY = 0.2
 _LONGEST_DELAY = 5.0
@@ -27,6 +27,8 @@ STABLE_AFTER = 10.0
 
 
 class Watch:
+    """Owns the task that follows one collection, with its cache and its selections."""
+
     def __init__(
         self, api: Api, resource: Resource, namespace: str | None, fields: str | None
     ) -> None:
@@ -75,7 +77,7 @@ class Watch:
         return version
 
     async def _follow(self, version: str) -> str:
-        """Until the server ends the watch. Returns the version to go on from."""
+        """Applies events until the server ends the watch. Returns the version to resume from."""
         query = {
             **self._query,
             "watch": "true",
@@ -85,7 +87,7 @@ class Watch:
         }
         path, started = self._resource.path(self._namespace), self._now()
         async with self._api.stream(path, query, CLIENT_TIMEOUT) as events:
-            # Only now, or a role that may list but not watch would be fresh after every retry.
+            # Report being in sync only now, since a role may be allowed to list but not to watch.
             if self._fresh_since is None:
                 self._fresh_since = self._now()
                 self.selections.set_state(True, None)
@@ -120,14 +122,15 @@ class _Outage:
         self._logged = False
 
     def record(self, error: Exception, problem: str) -> float:
-        """Returns how long to wait."""
+        """Records a failure, and returns the delay before the next try."""
         status = error.status if isinstance(error, KubeError) else 0
         routine = status == 410 and not self._failures
         if not routine and not self._logged:
             self._logged = True
             log.warning("%s", problem, exc_info=None if isinstance(error, EbbtideError) else error)
         self._failures += 1
-        # Counted apart: a server that has just started answers 403 until it has read its roles.
+        # Refusals have their own count, since a starting server answers 403 until it has read its
+        # roles.
         self._refusals = self._refusals + 1 if status in (403, 404) else 0
         longest = _LONGEST_REFUSED_DELAY if self._refusals else _LONGEST_DELAY
         delay = retry_delay(self._refusals or self._failures, FIRST_DELAY, longest)

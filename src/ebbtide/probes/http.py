@@ -20,7 +20,7 @@ class PortClosed(EbbtideError):
         super().__init__(f"nothing listens on port {worker.port}")
 
 
-class Reply(NamedTuple):
+class ProbeReply(NamedTuple):
     status: int
     text: str
 
@@ -39,13 +39,13 @@ async def listens(worker: Instance, timeout: float) -> bool:
     return True
 
 
-async def ask(probe: Probe, worker: Instance) -> Reply:
-    """Raises `EbbtideError` if there is no reply. Redirects are not followed."""
+async def ask(probe: Probe, worker: Instance) -> ProbeReply:
+    """Sends the probe's request, following no redirects. Raises `EbbtideError` without a reply."""
     if worker.host is None or worker.port is None:
         raise EbbtideError("the worker has no address yet")
     origin = URL.build(scheme="http", host=worker.host, port=worker.port)
     try:
-        # A connection of its own each time: an open one would block a single-threaded server.
+        # Use a new connection each time, since an open one would block a single-threaded server.
         async with aiohttp.request(
             "GET" if probe.post_data is None else "POST",
             f"{origin}{probe.path}",
@@ -57,7 +57,7 @@ async def ask(probe: Probe, worker: Instance) -> Reply:
             body = b""
             while len(body) < _MAX_BODY and (chunk := await response.content.read(_MAX_BODY)):
                 body += chunk
-            return Reply(response.status, body.decode(errors="replace"))
+            return ProbeReply(response.status, body.decode(errors="replace"))
     except TimeoutError:
         raise EbbtideError(f"no answer within {duration(probe.timeout)}") from None
     except aiohttp.ClientConnectorError:

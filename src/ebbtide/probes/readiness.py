@@ -13,12 +13,12 @@ from ebbtide.probes.http import PortClosed, ask, listens
 _FASTEST = 0.01
 _SLOWEST = 1.0
 USUAL_START = 10.0
-"""Until then a closed port is no problem, or every start would be reported as one."""
+"""A closed port is not reported for this long after a start, since every worker begins so."""
 LONGEST_BUSY = 1200.0
 """A worker that misses its probe for this long is replaced even if it is busy: it may be frozen."""
 BUSY = "it misses its readiness probe while it has requests, so it gets no new ones until it passes"
-_NEWS_DELAY = 1.0
-"""The controller hears of a request up to this long after a worker has begun it."""
+_REPORT_DELAY = 1.0
+"""The controller learns of a request up to this long after a worker has begun it."""
 
 
 class Verdict(NamedTuple):
@@ -75,7 +75,7 @@ async def follow(
             return
         is_usual = waited < USUAL_START and miss.is_port_closed
         report(Verdict(problem=None if is_usual else f"its readiness probe fails: {miss.cause}"))
-        # The probe then adds about 2% to a start of any length.
+        # Pausing for a fiftieth of the time so far adds about 2% to a start of any length.
         pause = min(max(waited / 50, fastest), _SLOWEST, probe.interval)
         if (worker := urgent()) and miss.is_port_closed:
             await _until_it_listens(worker, max(pause, _SLOWEST / 4), probe.timeout)
@@ -112,7 +112,7 @@ async def _until_unhealthy(
         failing_since = failing_since if failures else asked_at
         failures += 1
         if failures == probe.failures:
-            await asyncio.sleep(failing_since + _NEWS_DELAY - time())
+            await asyncio.sleep(failing_since + _REPORT_DELAY - time())
         # A server that answers with an error was not too busy to answer.
         is_excused = (was_busy or busy()) and not miss.was_answered
         unexcused = 0 if is_excused else unexcused + 1
@@ -123,9 +123,9 @@ async def _until_unhealthy(
         report(Verdict(problem=f"{BUSY} ({miss.cause})"))
 
 
-async def _until_it_listens(worker: Instance, patience: float, timeout: float) -> None:
-    """A refused connection costs next to nothing, and leaves no line in the worker's log."""
-    for _ in range(round(patience / _FASTEST)):
+async def _until_it_listens(worker: Instance, max_wait: float, timeout: float) -> None:
+    """Polls the port for up to `max_wait`. That is cheap, and leaves the worker's log alone."""
+    for _ in range(round(max_wait / _FASTEST)):
         await asyncio.sleep(_FASTEST)
         if await listens(worker, timeout):
             return

@@ -19,7 +19,7 @@ from ebbtide.store.statements import Counts, count
 
 
 def back_up(store: Path | str, target: Path) -> Counts:
-    """A controller may be at work. The target appears whole or not at all."""
+    """Copies the store, even one in use. The target appears whole or not at all."""
     if os.path.lexists(target):
         raise BadInput(f"{target} exists, and is not overwritten; name a new file")
     if not target.parent.is_dir():
@@ -41,7 +41,7 @@ def back_up(store: Path | str, target: Path) -> Counts:
 
 
 def restore(source: Path, state: StateDirectory, url: str | None) -> Counts:
-    """Into an empty store that is not in use. The source may be a store that is at rest."""
+    """Fills an empty, unused store from a backup, or from a store that is not in use."""
     if not source.is_file():
         raise BadInput(f"there is no file {source}")
     store = StoreFile(state.database)
@@ -73,7 +73,7 @@ def restore(source: Path, state: StateDirectory, url: str | None) -> Counts:
 
 
 def _snapshot(source: Path, draft: Path, *, is_shared: bool) -> bool:
-    """False if there is no store."""
+    """Copies the store into the draft. Returns False if there is no store."""
     try:
         with StoreFile(source).inspected(is_shared=is_shared) as db:
             if db is None or version_in(db) is None:
@@ -81,7 +81,7 @@ def _snapshot(source: Path, draft: Path, *, is_shared: bool) -> bool:
             db.execute("VACUUM INTO ?", [str(draft.absolute())])
     except (FileFault, sqlite3.Error) as error:
         if isinstance(error, FileFault) or is_damage(error):
-            # Without the advice, which is for whoever wants to run a controller on it.
+            # Leave out the fault's advice, which is about running a controller on the file.
             cause = error.cause if isinstance(error, FileFault) else cause_of(error)
             raise EbbtideError(f"{source.name} cannot be trusted: {cause}") from None
         raise
@@ -112,14 +112,14 @@ def _bring_up_to_date(draft: Path) -> None:
 @contextlib.contextmanager
 def _opened(draft: Path) -> Iterator[sqlite3.Connection]:
     with contextlib.closing(sqlite3.connect(draft)) as db:
-        db.execute("PRAGMA journal_mode = DELETE")  # One file, even while it is being read.
+        db.execute("PRAGMA journal_mode = DELETE")  # A WAL would add files beside the draft.
         with db:
             yield db
 
 
 @contextlib.contextmanager
 def _draft(directory: Path) -> Iterator[Path]:
-    """On the target's own disk."""
+    """Yields an empty file on the target's disk, so that it can be linked into place."""
     with tempfile.TemporaryDirectory(prefix=".ebbtide-draft-", dir=directory) as folder:
         (draft := Path(folder) / "draft").touch(mode=0o600)
         yield draft
@@ -128,7 +128,7 @@ def _draft(directory: Path) -> Iterator[Path]:
 def _publish(draft: Path, target: Path) -> None:
     flush(draft)
     try:
-        os.link(draft, target)  # Unlike a rename, it fails if the name has been taken meanwhile.
+        os.link(draft, target)  # Unlike a rename, a link fails if the name is already taken.
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS):
             raise

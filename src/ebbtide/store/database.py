@@ -1,4 +1,4 @@
-"""One connection, one thread, and one commit for whatever is waiting."""
+"""Running the store's operations on one connection and one thread, with batched commits."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,7 @@ _Operation = Callable[[Connection], T]
 
 
 class StoreError(NotReady):
-    """The database failed. Only if that was during the commit can the operation have counted."""
+    """The database failed. The operation can have taken effect only if the commit itself failed."""
 
 
 class _Queued(NamedTuple):
@@ -45,12 +45,12 @@ class _Queued(NamedTuple):
 
 
 class Database:
-    """Operations run in the order in which they were given."""
+    """Owns the connection, its thread, and the queue of operations, which run in order."""
 
     def __init__(
         self, engine: Engine, executor: Executor | None, fence: _Operation[None] | None = None
     ) -> None:
-        """Without an executor they run on the event loop, as virtual time requires.
+        """Without an executor, operations run on the event loop, as virtual time requires.
 
         The fence begins each transaction, and raises `Deposed` if another controller leads.
         """
@@ -89,11 +89,11 @@ class Database:
         return self._queue(operation, is_read=False)
 
     def read(self, operation: _Operation[T]) -> asyncio.Future[T]:
-        """Queues one that changes nothing, and so need not fail with the writes around it."""
+        """Queues a read-only operation, which is retried if the writes in its batch fail."""
         return self._queue(operation, is_read=True)
 
     def abandon(self) -> None:
-        """Fails what is under way and all that follows, without waiting for PostgreSQL."""
+        """Fails the running operation and all later ones, without waiting for PostgreSQL."""
         self._abandoned = True
         sever(self._connection)
 
@@ -120,7 +120,7 @@ class Database:
 
     def _queue(self, operation: _Operation[T], *, is_read: bool) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        # Failures are logged below, so nobody has to look at this one.
+        # `_fail` logs failures, so asyncio need not warn of an exception that nobody retrieved.
         future.add_done_callback(lambda done: done.cancelled() or done.exception())
         self._waiting.append(_Queued(operation, future, is_read))
         if self._writer is None:
@@ -135,7 +135,7 @@ class Database:
         if self._probe:
             self._probe.cancel()
         if self.failure and not (self._abandoned or self._is_closed):
-            # An idle controller would go on reporting it.
+            # Probe the store, or an idle controller would report the failure after it has ended.
             loop = asyncio.get_running_loop()
             self._probe = loop.call_later(PROBE_INTERVAL, self.run, lambda _: None)
 
@@ -145,11 +145,11 @@ class Database:
             results = await self._call(lambda: self._transaction(operations))
         except Exception as error:
             if len(batch) > 1 and not _is_outage(error):
-                # One bad operation must not take its neighbours with it.
+                # Retry the operations singly, so that a bad one does not fail the whole batch.
                 for entry in batch:
                     await self._commit([entry])
                 return
-            # A full disk can still be read. No write is repeated, since it may have counted.
+            # Retry only the reads, which work on a full disk. A write may have taken effect.
             writes = [entry.future for entry in batch if not entry.is_read]
             reads = [entry for entry in batch if entry.is_read]
             self._fail(writes or [entry.future for entry in reads], error)
@@ -164,7 +164,7 @@ class Database:
                 entry.future.set_result(result)
 
     async def _takes_writes(self) -> bool:
-        """A store on a full disk can still be read."""
+        """Tries a write, since reads succeed even on a full disk."""
         try:
             await self._call(lambda: self._transaction([rewrite_version]))
         except FAILURES:
@@ -196,7 +196,7 @@ class Database:
                     self._fence(connection)
                 results = [operation(connection) for operation in operations]
         except DBAPIError as error:
-            # The server restarted since the last use. A commit that broke off may have counted.
+            # Retry once after a server restart, unless the commit had begun and may have succeeded.
             if not (again and error.connection_invalidated and results is None):
                 raise
             return self._transaction(operations, again=False)
@@ -212,7 +212,7 @@ class Database:
 
 
 def _is_outage(error: Exception) -> bool:
-    """The database is at fault, and not what one operation asked of it."""
+    """Whether the database itself failed, as opposed to refusing one operation."""
     refusals = DataError, IntegrityError, ProgrammingError
     faults = DBAPIError, sqlite3.DatabaseError, FileFault
     return isinstance(error, faults) and not isinstance(error, refusals)

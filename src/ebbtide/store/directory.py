@@ -30,7 +30,7 @@ class StateDirectory:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process dies, however it dies."""
+        """Holds the directory's lock, which the system releases however the process ends."""
         with self.reporting():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = (self.path / LOCK_FILE).open("a+")
@@ -57,9 +57,9 @@ class StateDirectory:
                 os.close(directory)
 
     def identity(self) -> str:
-        """Names the lock itself, so whoever has it knows that any namesake has died.
+        """An id derived from the lock file, so any earlier controller with this id has exited.
 
-        A name that was kept in a file would be copied with the directory.
+        An id stored in a file would be copied with the directory.
         """
         with self.reporting():
             lock = ((self.pointer or self.path) / LOCK_FILE).stat()
@@ -68,7 +68,7 @@ class StateDirectory:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
     def token(self, shared: str | None = None) -> str:
-        """The stored token, which is made on first use. Another controller's replaces it."""
+        """Returns the token, creating it on first use. A `shared` token replaces the stored one."""
         stored = _transport.read_text(self.path / _transport.TOKEN_FILE)
         token = shared or stored or secrets.token_urlsafe(32)
         self.write(_transport.TOKEN_FILE, token.encode())
@@ -81,8 +81,9 @@ class StateDirectory:
         self.write_public(self.endpoint_file.name, json.dumps(endpoint._asdict()).encode())
 
     def write_public(self, name: str, content: bytes) -> Path:
-        """Also into the pointer, where workers look that started before the state moved out."""
-        path = self.write(name, content)  # First, since whoever sees the copy goes on to read this.
+        """Writes a file, and a copy in the pointer for workers started before the state moved."""
+        # Write the original first, since a reader of the copy goes on to read it.
+        path = self.write(name, content)
         if self.pointer:
             with contextlib.suppress(EbbtideError):  # The folder may have been renamed or cleaned.
                 StateDirectory(self.pointer).write(name, content)
@@ -107,7 +108,7 @@ class StateDirectory:
                     usual.rmdir()
 
     def write(self, name: str, content: bytes) -> Path:
-        """For this user alone, and whole or not at all."""
+        """Writes a file atomically, readable only by this user."""
         draft = self.path / f"{name}.new"
         with self.reporting():
             draft.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Following whoever has the lease, taking it when it is free, and keeping it."""
+"""Leader election: following the lease's holder, taking a free lease, and renewing it."""
 
 import asyncio
 import contextlib
@@ -17,27 +17,29 @@ log = logging.getLogger(__name__)
 
 LEASE = 7.0
 _RENEWALS = 7
-"""In each lease. The leader gives up the last of these parts, for orders that are on their way."""
-_LOOK_INTERVAL = 0.1
+"""Renewals per lease. The leader stops acting one interval early, so that its orders can land."""
+_POLL_INTERVAL = 0.1
 _ONLY_ONE = "the local backend allows only one, since no other could take over its processes"
 
 
 class Election:
+    """Owns this controller's part in the election, and what it knows of the current leader."""
+
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self.leader: ControllerInfo | None = None
-        """Another controller. While the store is away, the last one that was known."""
+        """The other controller that leads, or the last known one while the store is unreachable."""
         self.shared_token: str | None = None
         self.failure: str | None = None
-        """Why the store cannot be asked."""
+        """Why the store is unreachable, if it is."""
         self._interval = lease.seconds / _RENEWALS
         self._heartbeat_at = -math.inf
-        self._crowded_since = math.inf
+        self._others_seen_since = math.inf
 
     async def win(
         self, following: Callable[[], Awaitable[None]] | None = None, *, stands: bool = True
     ) -> Term:
-        """Calls `following` after each try that does not win. Without `stands`, it only follows."""
+        """Waits for the lease, calling `following` between tries. Only follows unless `stands`."""
         while True:
             try:
                 term = await self._try(stands)
@@ -49,10 +51,10 @@ class Election:
                 self._report(error)
             if following:
                 await following()
-            await asyncio.sleep(self._interval / 2 if self.failure else _LOOK_INTERVAL)
+            await asyncio.sleep(self._interval / 2 if self.failure else _POLL_INTERVAL)
 
     async def keep(self, term: Term) -> None:
-        """Returns when the term is over."""
+        """Renews the lease until the term is over."""
         renewing = asyncio.create_task(self._renew(term))
         try:
             while not term.is_over:
@@ -65,24 +67,27 @@ class Election:
             await asyncio.wait([renewing])
 
     async def resign(self, *, for_good: bool) -> None:
-        """If the store is away, the lease runs out by itself."""
+        """Releases the lease. If the store is unreachable, the lease expires by itself."""
         with contextlib.suppress(StoreError, TimeoutError):
             async with asyncio.timeout(1):
                 await self.lease.release(for_good=for_good)
 
     async def go_alone(self, *, leads: bool) -> None:
-        """For a file that gains its first local pool."""
+        """Claims the store for this controller alone, when the file gains its first local pool."""
         if not self.lease.card.alone:
             if not leads or (await self.lease.others()).present:
                 raise BadInput(f"another controller is using the store; {_ONLY_ONE}")
-            # For good, because such a pool's workers outlast its place in the file.
+            # This is never undone, because local workers can outlive their pool's place in the
+            # file.
             self.lease.card = replace(self.lease.card, alone=True, token=None)
 
     async def _try(self, stands: bool) -> Term | None:
         lease, me = self.lease, self.lease.card
         state = await lease.look()
         other = state.card if state.card and state.card.id != me.id else None
-        if (me.alone or (other and other.alone)) and not await self._has_room(state, other):
+        if (me.alone or (other and other.alone)) and not await self._is_only_controller(
+            state, other
+        ):
             return None
         if other and other.token:
             self.shared_token = other.token
@@ -101,14 +106,15 @@ class Election:
         await self._note_others(term)
         return term
 
-    async def _has_room(self, state: LeaseState, other: ControllerInfo | None) -> bool:
-        """One that has just died looks alive for a moment. A paused one still has its lock."""
+    async def _is_only_controller(self, state: LeaseState, other: ControllerInfo | None) -> bool:
+        """Whether no other controller is present. Raises once one has proved to be alive."""
+        # A paused controller keeps its lock, and one that has just died looks alive for a moment.
         if other and state.holder and await self.lease.has_writer():
             others, is_certain = [other.name], True
         else:
             others = (await self.lease.others()).present if self.lease.card.alone else []
-            self._crowded_since = min(self._crowded_since, uptime()) if others else math.inf
-            is_certain = uptime() > self._crowded_since + self.lease.seconds / 2
+            self._others_seen_since = min(self._others_seen_since, uptime()) if others else math.inf
+            is_certain = uptime() > self._others_seen_since + self.lease.seconds / 2
         if is_certain:
             raise EbbtideError(
                 f"another controller ({listing(others)}) is using the store; {_ONLY_ONE}"

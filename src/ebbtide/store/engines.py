@@ -13,10 +13,10 @@ from sqlalchemy.engine import ExceptionContext
 from ebbtide.model.plugins import Extra
 
 POSTGRES = Extra("psycopg", "postgres")
-_LOCK_PATIENCE = "5s"
-"""For the server to notice that the last controller has died."""
+_LOCK_TIMEOUT = "5s"
+"""How long to wait for the server to notice that the previous controller has died."""
 WRITER_LOCK = 0xEBB71DE
-"""With the schema, the key of the lock that the one writing session has."""
+"""With the schema's hash, the key of the advisory lock that the only writing session holds."""
 _DEFAULTS = {
     "application_name": "ebbtide",
     # A standby takes connections and grants advisory locks, so it would pass for the primary.
@@ -29,25 +29,24 @@ _DEFAULTS = {
     "tcp_user_timeout": 25_000,
 }
 _SESSION = {
-    "lock_timeout": _LOCK_PATIENCE,
-    # Likewise a controller that has vanished must not keep the lock.
+    # Server-side keepalives release the lock of a controller that has vanished.
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
 }
 
 Location = Path | str | None
-"""A SQLite file, a PostgreSQL URL, or nowhere."""
+"""A SQLite file, a PostgreSQL URL, or None for a database in memory."""
 
 
-def engine_for(location: Location, patience: str | None = None) -> Engine:
-    """`patience` replaces the usual wait for PostgreSQL's last writer to go."""
-    session = _SESSION | ({"lock_timeout": patience} if patience else {})
+def engine_for(location: Location, lock_timeout: str = _LOCK_TIMEOUT) -> Engine:
+    """`lock_timeout` is how long to wait for PostgreSQL's previous writer to disconnect."""
+    session = _SESSION | {"lock_timeout": lock_timeout}
     return _postgres(location, session) if isinstance(location, str) else _sqlite(location)
 
 
 def shown(location: Location) -> str:
-    """Without a password."""
+    """The location as text for messages, without any password."""
     if not isinstance(location, str):
         return str(location)
     url = urlsplit(location)
@@ -63,7 +62,7 @@ def postgres_options(url: str, *, writes: bool = True) -> dict[str, Any]:
     try:
         # The driver reads the URL, so that all of libpq's options work.
         return defaults | conninfo_to_dict(url) | {"client_encoding": "utf8"}
-    except psycopg.ProgrammingError:  # Its message may quote the password.
+    except psycopg.ProgrammingError:  # The driver's message may quote the password.
         raise psycopg.OperationalError("its URL is not one that libpq accepts") from None
 
 
@@ -73,9 +72,9 @@ def sever(connection: Any) -> None:
 
     with (
         contextlib.suppress(psycopg.Error, OSError),
-        socket.socket(fileno=os.dup(connection.fileno())) as line,
+        socket.socket(fileno=os.dup(connection.fileno())) as duplicate,
     ):
-        line.shutdown(socket.SHUT_RDWR)
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 def _sqlite(path: Path | None) -> Engine:

@@ -1,6 +1,6 @@
 """Guarding a SQLite file against the losses that SQLite itself passes over in silence.
 
-It takes an empty file for a new database, and a damaged or missing log for one that ends early.
+SQLite takes an empty file for a new database, and a damaged or missing log for a shorter one.
 So commits are counted twice: in the database's header, and afterwards in a file beside it.
 """
 
@@ -18,7 +18,7 @@ from ebbtide.model.errors import describe
 from ebbtide.store import migrate
 
 _WRAP = 2**31
-"""The header has room for no more."""
+"""The commit count wraps here, because the header's field is a signed 32-bit integer."""
 _NEARLY_FULL = 2**16
 
 
@@ -31,6 +31,8 @@ class FileFault(Exception):
 
 
 class StoreFile:
+    """Owns the commit count of a SQLite store, and remembers any damage found in its files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.log = path.with_name(f"{path.name}-wal")
@@ -50,10 +52,11 @@ class StoreFile:
 
     @contextlib.contextmanager
     def inspected(self, *, is_shared: bool) -> Iterator[sqlite3.Connection | None]:
-        """A connection that cannot write, once the store has passed. None if there is no store."""
-        acknowledged = self._acknowledged()  # First, or a controller at work would be ahead.
+        """Checks the store, and yields a read-only connection. Yields None if there is no store."""
+        # Read the count first, or a running controller's later commits would look lost.
+        acknowledged = self._acknowledged()
         if not _size(self.path):
-            # Not even a reader may see it: SQLite would delete the log.
+            # Do not open the empty file even to read it, or SQLite would delete the log.
             if acknowledged is not None or _size(self.log):
                 fate = "empty" if self.path.exists() else "missing"
                 raise FileFault(f"it is {fate}, though it has been in use", self._advice)
@@ -68,13 +71,13 @@ class StoreFile:
             yield db
 
     def prepare(self) -> None:
-        """Before the writer connects, since that alone would change the file."""
+        """Checks or creates the file. Call this before the writer connects, which changes it."""
         with self.inspected(is_shared=False), contextlib.suppress(OSError):
-            # The directory may be one that others can read. SQLite copies this file's mode.
+            # Others may be able to read the directory. SQLite gives its log this file's mode too.
             self.path.touch(mode=0o600, exist_ok=False)
 
     def watch(self) -> None:
-        """Once the writer has connected."""
+        """Starts guarding the files. Call this once the writer has connected."""
         self._inodes = {path: path.stat().st_ino for path in (self.path, self.log)}
         self._reader = self._read("mode=ro")
         self._note(_commits(self._reader))
@@ -98,7 +101,7 @@ class StoreFile:
 
     @contextlib.contextmanager
     def closing(self) -> Iterator[None]:
-        """Around the writer's closing. It copies the log into the file, if it is the last to go."""
+        """Wraps the writer's close. After damage, the reader closes last, to preserve the log."""
         with contextlib.ExitStack() as stack:
             if self._counter is not None:
                 stack.callback(os.close, self._counter)
@@ -114,7 +117,7 @@ class StoreFile:
         if is_damage(error):
             return f"{cause}; {self._advice}"
         with contextlib.suppress(OSError):
-            # Some of SQLite's own words for it are "disk I/O error" and "unable to open".
+            # SQLite may report a full disk as "disk I/O error" or "unable to open".
             if _code(error) and shutil.disk_usage(self.path.parent).free < _NEARLY_FULL:
                 return f"{cause}; free some space on the disk that has {self.path.parent}"
         return cause
@@ -125,7 +128,7 @@ class StoreFile:
         if verdict != "ok":
             raise FileFault(f"it is damaged ({verdict.splitlines()[-1]})", self._advice)
         [page] = db.execute("PRAGMA page_size").fetchone()
-        # SQLite makes up the rest of a page with zeros. A log may have the whole page.
+        # SQLite pads a truncated page with zeros. That is harmless only if a log has the page.
         if _size(self.path) % page and not _size(self.log):
             raise FileFault("it is cut short", self._advice)
         if acknowledged is not None and 0 < (acknowledged - _commits(db)) % _WRAP < _WRAP // 2:
@@ -154,7 +157,7 @@ class StoreFile:
         return commits
 
     def _note(self, commits: int) -> None:
-        """It needs no flush, and may fail: a count that lags only notices less."""
+        """Records the commit count without a flush: a count that lags only detects fewer losses."""
         with contextlib.suppress(OSError):
             if self._counter is None:
                 self._counter = os.open(self.count, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -162,7 +165,7 @@ class StoreFile:
 
 
 def version_in(db: sqlite3.Connection) -> str | None:
-    """None if it is not a store."""
+    """The store's format version, or None if the database is not a store."""
     named = "SELECT 1 FROM sqlite_master WHERE name = ?"
     if not db.execute(named, [migrate.VERSION_TABLE]).fetchone():
         return None

@@ -10,7 +10,7 @@ from ebbtide.store.schema import history
 from ebbtide.store.statements import put
 
 MINUTES_IN_A_PAGE = 30
-_AT_ONCE = 500
+_BATCH = 500
 
 _row = history.c
 _own = _row.owner == bindparam("owner")
@@ -25,8 +25,8 @@ def add(db: Connection, owner: str, seconds: Sequence[Second], keep_since: int) 
     for second in seconds:
         by_minute[second.at // 60].append(second)
     minutes = list(by_minute)
-    for start in range(0, len(minutes), _AT_ONCE):
-        some = minutes[start : start + _AT_ONCE]
+    for start in range(0, len(minutes), _BATCH):
+        some = minutes[start : start + _BATCH]
         known = {
             row.minute: row.seconds for row in db.execute(_THESE, {"owner": owner, "minutes": some})
         }
@@ -46,7 +46,7 @@ def page(db: Connection, owner: str, since: int) -> Page:
 
 
 def _sum(known: Sequence[Sequence[float]], more: Sequence[Second]) -> list[list[float]]:
-    """Each is a `Second` whose time counts from the start of the minute."""
+    """Adds `more` to a minute's entries, which are `Second`s timed from the minute's start."""
     cells = {at: rest for at, *rest in known}
     for at, arrived, finished, work in more:
         before = cells.get(at % 60, (0, 0, 0))

@@ -20,9 +20,9 @@ from ebbtide.store.database import Database, StoreError
 from ebbtide.store.engines import WRITER_LOCK, postgres_options, sever, shown
 
 _SILENT_AFTER = 0.4
-"""In leases."""
+"""A controller without a heartbeat for this fraction of a lease counts as silent."""
 _FORGOTTEN_AFTER = 8
-"""In leases. Kubernetes takes up to 50 s to stop sending connections to a node that is lost."""
+"""A silent controller is listed for this many leases: Kubernetes may route to it for 50 s."""
 
 _TABLES = """
     CREATE TABLE ebbtide_leader (
@@ -63,21 +63,21 @@ _LEAVE = f"WITH released AS ({_RELEASE}) DELETE FROM ebbtide_controllers WHERE i
 
 @dataclass(frozen=True, slots=True)
 class ControllerInfo:
-    """What the others need to know of a leader."""
+    """What the other controllers need to know about a leader."""
 
     id: str
     name: str
     url: str
-    """The one that it gives to workers."""
+    """The URL that the controller gives to workers."""
     host: str
     port: int
     keda_host: str | None = None
     keda_port: int | None = None
     certificate: str | None = None
     token: str | None = None
-    """Only one that Ebbtide generated."""
+    """The administrator's token, but only if Ebbtide generated it."""
     alone: bool = False
-    """Its workers are on its own machine, where no other controller could take them over."""
+    """Whether the controller has local workers, which no other controller could take over."""
 
 
 class LeaseState(NamedTuple):
@@ -85,7 +85,7 @@ class LeaseState(NamedTuple):
     holder: str | None
     is_leased: bool
     card: ControllerInfo | None
-    """The last leader's, even if it has left."""
+    """The details of the latest leader, even if it has left."""
 
 
 class Others(NamedTuple):
@@ -94,17 +94,17 @@ class Others(NamedTuple):
 
 
 class Lease:
-    """One controller's own connection, so that no slow transaction delays a renewal."""
+    """Owns a separate connection for the lease, so that no slow transaction delays a renewal."""
 
     def __init__(self, url: str, card: ControllerInfo, seconds: float) -> None:
         self.card = card
         self.seconds = seconds
         self._url = url
         self._connection: psycopg.AsyncConnection[Any] | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def open(self) -> None:
-        """Writes nothing to a store that this release would refuse."""
+        """Connects, and creates the tables. Writes nothing to a store of a newer format."""
         try:
             connection = await self._connect()
             # Two controllers may start on an empty database together.
@@ -124,7 +124,7 @@ class Lease:
 
     async def look(self) -> LeaseState:
         [[epoch, holder, is_leased, card]] = await self._run(_LOOK)
-        # A later release may say more.
+        # Ignore the fields that a later release may have added.
         known = card and {
             each.name: card[each.name] for each in fields(ControllerInfo) if each.name in card
         }
@@ -145,18 +145,18 @@ class Lease:
         return bool(await self._run(_TAKE, epoch))
 
     async def evict_writer(self) -> None:
-        """It may have passed its fence and then been paused. This undoes its transaction."""
+        """Ends the old leader's session, which may be paused in a transaction past its fence."""
         await self._run(f"SELECT pg_terminate_backend(pid) {_WRITER}")
 
     async def renew(self, epoch: int) -> bool:
-        """Even after it has run out, if nobody has taken it."""
+        """Renews the lease, even an expired one, unless another controller has taken it."""
         return bool(await self._run(_RENEW, epoch))
 
     async def release(self, *, for_good: bool) -> None:
         await self._run(_LEAVE if for_good else _RELEASE)
 
     def fence(self, epoch: int, db: Connection) -> None:
-        """Needs no row lock: a successor reads nothing until it has this session's own lock."""
+        """Raises unless we lead. No row lock is needed: a successor waits for the writer's lock."""
         found = db.exec_driver_sql("SELECT epoch, holder FROM ebbtide_leader").one()
         if tuple(found) != (epoch, self.card.id):
             raise Deposed
@@ -192,7 +192,7 @@ class Lease:
         values = {"id": card.id, "name": card.name, "epoch": epoch, "lease": self.seconds}
         if "%(card)s" in statement:
             values["card"] = json.dumps(asdict(card))
-        async with self._turn:
+        async with self._lock:
             try:
                 connection = self._connection or await self._connect()
                 return await self._execute(connection, statement, values)
@@ -205,7 +205,7 @@ class Lease:
     async def _execute(
         self, connection: psycopg.AsyncConnection[Any], statement: str, values: Any = None
     ) -> list[Any]:
-        # In a task of its own: if the driver were cancelled, it would wait for the server.
+        # Run the statement in its own task: a cancelled driver would wait for the server.
         answer = asyncio.ensure_future(connection.execute(statement, values))
         try:
             await asyncio.wait([answer], timeout=self.seconds / 2)

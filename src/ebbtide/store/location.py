@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _IGNORE_FILE = ".gitignore"
 _OWN_FILES = "/.gitignore\n/certificate.pem\n/endpoint.json\n/lock\n/logs/\n/state.db*\n/token*\n"
-"""A directory that the user chose may have other files too, which git should still see."""
+"""The files for git to ignore. A directory that the user chose may also have files to track."""
 
 
 @contextlib.contextmanager
@@ -70,7 +70,7 @@ def _settle(
     folder, pointer = given.path.parent.resolve(), None
     # A read-only folder gets no pointer, and its state is found without one.
     if given.path.exists() or not folder.exists() or os.access(folder, os.W_OK):
-        # A controller that keeps its state here has this lock, whichever release it is.
+        # Any release's controller holds this lock while it keeps its state here.
         locks.enter_context(given.locked())
         pointer = given.path
 
@@ -109,7 +109,7 @@ def _settle(
 
 
 def _usual_pointer(workers: Path) -> Path:
-    """In the current directory, unless that is a subfolder of a project that has state."""
+    """The pointer in the current directory, or the project's if only the project has state."""
 
     def has_state(folder: Path) -> bool:
         return bool(_state.state_of(folder) or moving.contents(folder / POINTER))
@@ -126,7 +126,7 @@ def _is_for_a_pointer(path: Path, named: Path | None, workers: Path) -> bool:
 
 
 def _refuse_if_lost(pointer: Path) -> None:
-    """Starting with nothing would orphan the workers, and hide that the data is gone."""
+    """Raises if the state is missing. Starting empty would orphan workers and hide the loss."""
     state, recorded = _state.pointed_to(pointer.parent), Folder.recorded_in(pointer)
     is_original = recorded and recorded.is_same(Folder.at(pointer.parent))
     if state and is_original and not Folder.recorded_in(state) and not moving.contents(pointer):
@@ -137,9 +137,9 @@ def _refuse_if_lost(pointer: Path) -> None:
 
 
 def _choose_home(workers: Path, present: Path | None, *, may_stay: bool) -> Path | None:
-    """None if the state should stay where it is at `present`."""
+    """The directory to move the state under, or None if it should stay at `present`."""
     *own, shared = _state.homes()
-    # The system may tidy the shared place, so a safe one beside the project is better.
+    # The system may clean the shared directory, so prefer a safe one beside the project.
     is_safe = present is not None and not _lies_in(present, workers)
     for home in own if is_safe else (*own, shared):
         if not _lies_in(home, workers) and _is_usable(home):
@@ -159,7 +159,7 @@ def _is_usable(home: Path) -> bool:
 
 
 def _unused_name(home: Path, folder: Path) -> Path:
-    """The same at each try, so that the draft of a move that crashed is replaced."""
+    """Picks the same name at each try, so that the draft of a move that crashed is replaced."""
     digests = (hashlib.sha256(b"%d" % n + bytes(folder)).hexdigest() for n in itertools.count())
     names = (home / f"{folder.name.lstrip('.')[:40]}-{digest[:8]}" for digest in digests)
     return next(name for name in names if not os.path.lexists(name))

@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, insert, insp
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.store.schema import VERSION, metadata
 
-# Not Alembic's usual name, which another program in the same database may have.
+# Another program in the same database may have a table with Alembic's default name.
 VERSION_TABLE = "ebbtide_version"
 _versions = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
 
@@ -31,7 +31,7 @@ def migrate(connection: Connection) -> None:
 
 
 def rewrite_version(connection: Connection) -> None:
-    """A write that changes nothing."""
+    """Makes a write that changes nothing, to test whether the store accepts writes."""
     connection.execute(update(_versions).values(version_num=_versions.c.version_num))
 
 

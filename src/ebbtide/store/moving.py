@@ -34,12 +34,12 @@ def contents(directory: Path) -> list[Path]:
 
 
 def copy(old: Path, new: Path, record: bytes) -> None:
-    """Leaves the logs to `clear`, since workers are still writing to them."""
+    """Copies all but the logs, which workers are still writing to. `clear` moves those."""
     draft = new.with_name(f".{new.name}.draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(mode=0o700)
     sources = [each for each in contents(old) if each.name != LOGS]
-    # Workers that still run know the port that this file names. A copied pointer names another's.
+    # Running workers use the port in this file. A copied pointer has another controller's port.
     if (endpoint := old / _transport.ENDPOINT_FILE).exists() and not _state.is_pointer(old):
         sources.append(endpoint)
     try:
@@ -86,7 +86,7 @@ def _is_copied(file: Path, directory: Path) -> bool:
 
 
 def _move_logs(old: Path, new: Path) -> None:
-    """Within one file system a worker's open log follows. Across two, its fleet copies the rest."""
+    """Moves the logs. Across file systems, the fleet copies what a worker writes afterwards."""
     if old.is_symlink():
         if not os.path.lexists(new):
             new.symlink_to(old.resolve())

@@ -11,15 +11,15 @@ from ebbtide.store import migrate, schema
 from ebbtide.store.engines import engine_for, postgres_options
 from ebbtide.store.statements import Counts, count
 
-_AT_ONCE = 200
-"""A row may have 256 KiB."""
-_PATIENCE = "500ms"
+_BATCH = 200
+"""Rows are fetched in small batches, since one may have 256 KiB."""
+_LOCK_TIMEOUT = "500ms"
 
 _AnyConnection = sqlite3.Connection | psycopg.Connection[Any]
 
 
 def dump(url: str, target: sqlite3.Connection) -> Counts:
-    """Into empty tables. It reads one snapshot, and needs none of the controller's locks."""
+    """Copies one snapshot into the target's empty tables, without the controller's locks."""
     try:
         with psycopg.connect(**postgres_options(url, writes=False)) as source:
             source.isolation_level, source.read_only = psycopg.IsolationLevel.REPEATABLE_READ, True
@@ -28,7 +28,7 @@ def dump(url: str, target: sqlite3.Connection) -> Counts:
             for table in schema.metadata.sorted_tables:
                 columns = (f'"{c.name}"' + "::text" * isinstance(c.type, JSON) for c in table.c)
                 with source.cursor(table.name) as rows:
-                    rows.itersize = _AT_ONCE
+                    rows.itersize = _BATCH
                     rows.execute(f"SELECT {', '.join(columns)} FROM {table.name}")
                     marks = ", ".join("?" * len(table.c))
                     insert = f"INSERT INTO {table.name} ({_names(table)}) VALUES ({marks})"
@@ -39,8 +39,8 @@ def dump(url: str, target: sqlite3.Connection) -> Counts:
 
 
 def load(source: sqlite3.Connection, url: str) -> Counts:
-    """In one transaction, and with the writer's lock, so that no controller starts on half."""
-    engine = engine_for(url, _PATIENCE)
+    """Loads all rows in one transaction under the writer's lock, so no controller sees half."""
+    engine = engine_for(url, _LOCK_TIMEOUT)
     try:
         with engine.begin() as connection:
             migrate.migrate(connection)
@@ -66,7 +66,7 @@ def _load_table(source: sqlite3.Connection, target: psycopg.Connection[Any], tab
             target.execute(f"SELECT setval({sequence}, max({serial.name})) FROM {table.name}")
         target.execute(f"ANALYZE {table.name}")
     except psycopg.Error as error:
-        # The rest of its message quotes the row, which may have a secret.
+        # The rest of the driver's message quotes the row, which may have a secret.
         cause = error.diag.message_primary or describe(error)
         raise EbbtideError(f"it did not take the table {table.name!r}: {cause}") from None
 

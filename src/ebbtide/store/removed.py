@@ -25,7 +25,7 @@ class RemovedPool(NamedTuple):
     paused: bool
     override: int | None
     left_workers: bool
-    """Its workers are someone else's, and may still run."""
+    """Whether the pool's workers are externally owned, and may still run."""
 
     @property
     def key(self) -> str:
@@ -38,7 +38,7 @@ def load(db: Connection) -> list[RemovedPool]:
 
 
 def set_aside(db: Connection, pools: Sequence[RemovedPool]) -> None:
-    """Repeating this changes nothing."""
+    """Moves the pools' records out of use, and deletes their other rows. Safe to repeat."""
     forget_live(db, [pool.name for pool in pools], keep_records=True)
     _move(db, {f"pool/{pool.name}": f"{_NOTES}/{pool.key}" for pool in pools})
     notes = [{"owner": _NOTES, "key": pool.key, "value": pool._asdict()} for pool in pools]

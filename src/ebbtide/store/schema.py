@@ -67,7 +67,7 @@ overrides = Table(
     "overrides",
     metadata,
     Column("pool", Text, primary_key=True),
-    Column("replicas", Integer),  # null for a plain pause
+    Column("replicas", Integer),  # Null means paused, with no fixed count.
 )
 
 decisions = Table(
@@ -136,7 +136,7 @@ jobs = Table(
     Column("retries", Integer),
     Column("timeout", Double),
     Column("submitted_at", Double, nullable=False),
-    Column("due_at", Double, nullable=False),  # when it last became pending
+    Column("due_at", Double, nullable=False),  # When the job last became pending.
     Column("attempts", Integer, nullable=False, server_default="0"),
     Column("failures", Integer, nullable=False, server_default="0"),
     Column("losses", Integer, nullable=False, server_default="0"),

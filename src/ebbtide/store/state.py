@@ -4,6 +4,7 @@ from asyncio import Future
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
@@ -11,12 +12,15 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from ebbtide.model.history import Page, Second
 from ebbtide.model.signal import Event
 from ebbtide.model.worker import DrainCause, GroupId, SavedWorker, Worker, WorkerState
-from ebbtide.store import events, history, schema
+from ebbtide.store import history, schema
 from ebbtide.store.database import Database
 from ebbtide.store.statements import put, remove
 
 DECISIONS_KEPT = 100
-"""For each group."""
+"""How many decisions are kept for each group."""
+
+_RECEIPTS = "receipts"
+"""The owner of the records that say which deliveries of an event have been counted."""
 
 _decisions = schema.decisions.c
 _of_group = _decisions.pool == bindparam("pool"), _decisions.group_name == bindparam("group_name")
@@ -46,7 +50,7 @@ class SavedHold(NamedTuple):
 @dataclass(slots=True)
 class SavedGroup:
     workers: dict[str, SavedWorker] = field(default_factory=dict)
-    """By uid."""
+    """The group's workers, by uid."""
     desired: int | None = None
 
 
@@ -66,7 +70,7 @@ class PastDecision(NamedTuple):
 
 
 class Store:
-    """Each call is queued at once. Await its result where the commit matters."""
+    """The loop's queries. Each is queued when called; await the result if its commit matters."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -109,7 +113,7 @@ class Store:
         return self.database.read(lambda db: set(db.scalars(select(schema.workers.c.uid))))
 
     def load_holds(self) -> Future[list[tuple[str, str, SavedHold]]]:
-        """Each with the pool under which it is stored, and its worker's uid."""
+        """Loads every hold, with the pool under which it is stored and its worker's uid."""
         return self.database.read(
             lambda db: [
                 (row.pool, row.worker_uid, SavedHold(row.name, row.holder, row.since, row.pid))
@@ -118,7 +122,7 @@ class Store:
         )
 
     def forget_holds(self, workers: Sequence[tuple[str, str]]) -> Future[None]:
-        """All the holds of these workers, each given by its pool and its uid."""
+        """Deletes all the holds of these workers, each given by its pool and its uid."""
         keys = [{"pool": pool, "worker_uid": uid} for pool, uid in workers]
         return self.database.run(lambda db: remove(db, schema.holds, keys))
 
@@ -131,19 +135,26 @@ class Store:
         return self.database.run(lambda db: remove(db, schema.holds, [key]))
 
     def load_events(self) -> Future[dict[str, Event]]:
-        return self.database.read(events.load)
+        query = select(schema.events)
+        return self.database.read(
+            lambda db: {r.name: Event(r.value, r.at) for r in db.execute(query)}
+        )
 
     def load_receipts(self) -> Future[dict[str, OrderedDict[str, None]]]:
-        return self.database.read(events.load_receipts)
+        return self.database.read(_load_receipts)
 
     def save_event(
         self, name: str, event: Event, new: Sequence[str] = (), old: Sequence[str] = ()
     ) -> Future[None]:
-        """The value with its `new` receipts, in one transaction. The `old` ones are dropped."""
+        """Saves the value and its `new` receipts, and drops the `old` ones, in one transaction."""
+
+        def key(receipt: str) -> dict[str, object]:
+            return {"owner": _RECEIPTS, "key": f"{name}/{receipt}"}
 
         def save(db: Connection) -> None:
-            events.save(db, name, event)
-            events.save_receipts(db, name, event.at, new, old)
+            put(db, schema.events, [{"name": name, **event._asdict()}])
+            put(db, schema.records, [key(receipt) | {"value": event.at} for receipt in new])
+            remove(db, schema.records, [key(receipt) for receipt in old])
 
         return self.database.run(save)
 
@@ -165,7 +176,7 @@ class Store:
         return self.database.run(add)
 
     def decisions(self, pool: str, limit: int) -> Future[list[PastDecision]]:
-        """The newest first."""
+        """Loads a pool's latest decisions, the newest first."""
         query = (
             select(_decisions.group_name, _decisions.at, _decisions.desired, _decisions.reasons)
             .where(_decisions.pool == pool)
@@ -212,6 +223,15 @@ def _load_records(db: Connection, owners: Sequence[str]) -> dict[str, dict[str, 
     found: dict[str, dict[str, Any]] = {owner: {} for owner in owners}
     for row in db.execute(_RECORDS, {"owners": owners}):
         found[row.owner][row.key] = row.value
+    return found
+
+
+def _load_receipts(db: Connection) -> dict[str, OrderedDict[str, None]]:
+    """Each event's receipts, the oldest first."""
+    found: dict[str, OrderedDict[str, None]] = defaultdict(OrderedDict)
+    for key, _ in sorted(_load_records(db, [_RECEIPTS])[_RECEIPTS].items(), key=itemgetter(1)):
+        name, _, receipt = key.partition("/")
+        found[name][receipt] = None
     return found
 
 

@@ -13,10 +13,10 @@ from ebbtide.store.schema import metadata
 _Values = Mapping[str, Any]
 AnyRow = Row[*tuple[Any, ...]]
 Counts = dict[str, int]
-"""The rows of each table."""
+"""The number of rows in each table."""
 
 _MOST_PARAMETERS = 999
-"""In a statement, for SQLite before 3.32."""
+"""The most parameters that SQLite before 3.32 allows in one statement."""
 
 
 @cache
@@ -39,7 +39,7 @@ def add(connection: Connection, table: Table, rows: Sequence[_Values]) -> None:
     if connection.dialect.name != "postgresql":
         _add_to_sqlite(connection, table, names, rows)
         return
-    # As one value. The driver would send a statement for each row.
+    # Send all rows as one JSON value, or the driver would send a statement for each row.
     source = f"json_populate_recordset(NULL::{table.name}, CAST(:rows AS json))"
     statement = text(f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {source}")
     connection.execute(statement, {"rows": json.dumps(rows, ensure_ascii=False)})
@@ -48,7 +48,7 @@ def add(connection: Connection, table: Table, rows: Sequence[_Values]) -> None:
 def _add_to_sqlite(
     connection: Connection, table: Table, names: str, rows: Sequence[_Values]
 ) -> None:
-    """Many in a statement, since after each one the thread must wait for its turn again."""
+    """Inserts many rows per statement, since the thread waits for the GIL after each one."""
     is_json = {name: isinstance(table.c[name].type, JSON) for name in rows[0]}
     marks, at_once = f"({', '.join('?' * len(is_json))})", _MOST_PARAMETERS // len(is_json)
     for start in range(0, len(rows), at_once):
@@ -73,5 +73,5 @@ def remove(connection: Connection, table: Table, keys: Sequence[_Values]) -> Non
 
 
 def count(driver: Any, tables: Iterable[str] = metadata.tables) -> Counts:
-    """On a connection of either driver."""
+    """Counts the rows of each table, on a sqlite3 or a psycopg connection."""
     return {name: driver.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables}
