@@ -81,10 +81,12 @@ CODE = {
     "For strangers at the API": "listening.limits:SHARE_OF_STRANGERS",
     "For services, at two a client": "listening.limits:SHARE_OF_SERVICES",
     "For KEDA's port": "listening.limits:SHARE_OF_KEDA",
-    "Strangers": "server.connections:MAX_STRANGERS",
-    "Their unanswered requests and latest replies, together": "server.connections:MAX_OF_STRANGERS",
-    "A stranger's wait before a request; anyone's over a reply": "server.connections:PATIENCE",
-    "Each MiB of a body (408)": "server.bodies:PATIENCE",
+    "Strangers": "server.connections:MAX_UNAUTHENTICATED",
+    "Their unanswered requests and latest replies, together": (
+        "server.connections:MAX_UNAUTHENTICATED_BYTES"
+    ),
+    "A stranger's wait before a request; anyone's over a reply": "server.connections:IDLE_TIMEOUT",
+    "Each MiB of a body (408)": "server.bodies:TIMEOUT_PER_MIB",
     "A TLS handshake, at a service too": "listening.accepting:HANDSHAKE_TIMEOUT",
     "A client that neither sends what it owes nor reads": ("proxy.downstream:IDLE_TIMEOUT"),
     "A handshake": "server.scaler:HANDSHAKE_TIMEOUT",

@@ -257,7 +257,7 @@ async def test_a_standard_webhook_counts_once_and_only_while_it_is_fresh(server)
 
 async def test_a_strangers_body_is_limited_in_size_and_time(server, monkeypatch):
     assert (await server.post("pushes", b" " * (2**20 + 1), github(b""))).startswith("413")
-    monkeypatch.setattr(bodies, "PATIENCE", 0.05)
+    monkeypatch.setattr(bodies, "TIMEOUT_PER_MIB", 0.05)
     assert (await server.post("pushes", b"{", github(b"", **{"Content-Length": "9"})))[:3] == "408"
 
 

@@ -93,7 +93,7 @@ async def rest(reader):
 
 
 async def test_only_those_with_a_token_may_stay_idle_or_wait_for_long(port, monkeypatch):
-    monkeypatch.setattr(connections, "PATIENCE", 1.0)
+    monkeypatch.setattr(connections, "IDLE_TIMEOUT", 1.0)
     (known, again), (polling, poll) = [await port.client(head("GET /v1/pools")) for _ in "12"]
     await reply(known), await reply(polling)
     poll.write(head("GET /v1/poll"))
@@ -110,7 +110,7 @@ async def test_only_those_with_a_token_may_stay_idle_or_wait_for_long(port, monk
 
 
 async def test_silent_strangers_make_way_even_before_a_handshake(port, monkeypatch):
-    monkeypatch.setattr(connections, "MAX_STRANGERS", 4)
+    monkeypatch.setattr(connections, "MAX_UNAUTHENTICATED", 4)
     monkeypatch.setattr(accepting, "HANDSHAKE_TIMEOUT", 2 * PATIENCE)
     silent = [await port.client(plain=True) for _ in range(6)]
     await reply((await port.client(head("GET /v1/pools")))[0])
@@ -125,7 +125,7 @@ async def test_a_handshake_that_stalls_is_ended(port, monkeypatch):
 
 @pytest.mark.parametrize("port", ["follower"], indirect=True)
 async def test_a_follower_gives_up_on_a_slow_body(port, monkeypatch):
-    monkeypatch.setattr(bodies, "PATIENCE", 0.05)
+    monkeypatch.setattr(bodies, "TIMEOUT_PER_MIB", 0.05)
     reader, _ = await port.client(head("POST /v1/jobs", "Content-Length: 9") + b"{")
     assert b" 408 " in await asyncio.wait_for(reader.readline(), PATIENCE)
 

@@ -19,7 +19,7 @@ from ebbtide.api.callers import (
 from ebbtide.api.routes import Routes
 from ebbtide.model.worker import GroupId, WorkerId
 from ebbtide.server import leading
-from ebbtide.server.api import Api, table
+from ebbtide.server.api import ApiServer, table
 from ebbtide.server.senders import EventSender
 from tests.server.live import EVENT_TOKEN, PROXY_TOKEN
 from tests.support.waiting import until
@@ -39,7 +39,7 @@ OF_THE_PAGE = {
 
 def served():
     """From the router, so that a route outside the table is not forgotten either."""
-    application = Api(MagicMock(), "token").application()
+    application = ApiServer(MagicMock(), "token").application()
     leading.guard(application, None)
     return sorted((each.method, each.resource.canonical) for each in application.router.routes())
 

@@ -14,7 +14,7 @@ class Permission(Enum):
     """Anyone may call the route, and no token is looked at."""
     READ = auto()
     OPERATE = auto()
-    """Pause, resume, cancel and retry. None of these can bring in a command to run."""
+    """Pause, resume, cancel and retry. These actions cannot bring in a command to run."""
     ADMINISTER = auto()
     """Any other change, such as submitting a job."""
     SIGN_IN = auto()
@@ -25,7 +25,7 @@ class Permission(Enum):
 
 
 class Caller:
-    """A sort of caller has no permission unless it lists it."""
+    """The base of every sort of caller, which has only the permissions that it lists."""
 
     permissions: ClassVar[frozenset[Permission]] = frozenset()
     refusal: ClassVar[str] = "this token is not good for this route"

@@ -72,7 +72,7 @@ class KindPlugin(Generic[K]):
         raise NotImplementedError(f"{type(self).__name__} must define open()")
 
     def metrics(self) -> Iterable[Metric]:
-        """Any besides the numbers in `Kind.report`, which are metrics already."""
+        """Extra metrics. The numbers in `Kind.report` are exported anyway."""
         return ()
 
     def page_data(self, kind: K) -> Mapping[str, Any]:
@@ -104,7 +104,7 @@ def load_plugin(reference: str) -> type[KindPlugin[Any]]:
 
 @cache
 def installed_plugins() -> Mapping[str, type[KindPlugin[Any]]]:
-    """By the name of the kind. A broken plugin is an error only for a pool of its kind."""
+    """The plugins by kind. A broken one is an error only for the pools of its kind."""
     found = {}
     for name, settings in KINDS.working():
         try:

@@ -46,7 +46,7 @@ class Change(Input):
 
 
 class Reply(Described):
-    """Its fields are keys of the API."""
+    """The base of every JSON reply. Its fields are keys of the API."""
 
 
 _InputT = TypeVar("_InputT", bound=BaseModel)
@@ -76,7 +76,7 @@ class Route:
     path: str
     needs: Permission
     handler: Callable[..., Awaitable[Any]]
-    """Its first argument is the owner of the table that the route is in."""
+    """The handler's first argument is the owner of the table that the route is in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +160,7 @@ def checking(model: type[BaseModel]) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        if (count := error.error_count()) > _MOST_MISTAKES:  # They can only be listed all at once.
+        if (count := error.error_count()) > _MOST_MISTAKES:  # Listing them all is slow.
             raise BadInput(f"the body has {count} mistakes; send a part to see the first") from None
         first = error.errors(include_input=False)[0]
         key = ".".join(map(str, first["loc"]))

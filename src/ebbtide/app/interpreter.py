@@ -1,4 +1,4 @@
-"""Keeping the interpreter's own pauses short. For a process that is nothing but a controller."""
+"""Keeps the interpreter's own pauses short, in a process that runs only a controller."""
 
 import asyncio
 import gc
@@ -19,9 +19,9 @@ _OLDEST = 2
 
 
 class Collector:
-    """A full garbage collection stops every thread for as long as it takes to visit all objects.
+    """Freezes the objects that survive a slow garbage collection, so later ones skip them.
 
-    So what survives a slow one is frozen, and later ones pass it by. Cycles that die while frozen
+    A full collection stops every thread while it visits all objects. Cycles that die while frozen
     wait for a sweep of everything.
     """
 
@@ -48,7 +48,8 @@ class Collector:
         if is_due and (is_idle or size > 2 * self._size):
             gc.unfreeze()
             gc.collect()
-            gc.collect()  # Of nothing. The size of the last one sets that of the next.
+            # Collect again, with nothing to free, to reset the full collection's threshold.
+            gc.collect()
             self._has_frozen, self._swept_at, self._size = False, now, sys.getallocatedblocks()
 
     async def watch(self) -> None:
@@ -60,11 +61,12 @@ class Collector:
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    """In place of `asyncio.run`."""
+    """Runs `main` as `asyncio.run` would, with the interpreter tuned for short pauses."""
     collector = Collector()
     sys.setswitchinterval(_SWITCH_INTERVAL)
     young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 1)  # Full ones come sooner, so that each has less to visit.
+    # Run full collections sooner, so that each has less to visit.
+    gc.set_threshold(young, middle, 1)
     gc.callbacks.append(collector.follow)
 
     async def watched() -> None:

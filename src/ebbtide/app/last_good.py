@@ -27,7 +27,7 @@ def remember(
 
 
 async def recall(options: Options, broken: bytes) -> config.Config | None:
-    """None unless this store has run a file of the same name, and that still loads."""
+    """The last good file, if this store has run one of the same name and it still loads."""
     with contextlib.suppress(EbbtideError), contextlib.ExitStack() as stack:
         # A file whose syntax is broken cannot say which store it has, unless it names none.
         url = config.store_in(options.file) if b"store:" in broken or b'"store"' in broken else None

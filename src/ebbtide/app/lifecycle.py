@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 _HANDOVER_TIMEOUT = 0.5
 """The longest that a follower is kept waiting while a leader that has stopped serving tidies up."""
 _RETRY_DELAY = 1.0
-"""After winning the lease, and then failing to take over."""
+"""The pause after winning the lease and then failing to take over."""
 
 Show = Callable[[Controller], Coroutine[Any, Any, None]]
 
 
 @contextlib.asynccontextmanager
 async def running(options: Options) -> AsyncIterator[System]:
-    """For one term, inside another program. Leaving it does not stop the workers."""
+    """Runs one term inside another program. Leaving the context does not stop the workers."""
     async with open_process(options) as process, contextlib.AsyncExitStack() as stack:
         term = None
         if process.election:
@@ -43,7 +43,7 @@ async def running(options: Options) -> AsyncIterator[System]:
 
 
 async def serve(options: Options, show: Show, *, keep_workers: bool) -> None:
-    """Until SIGINT or SIGTERM. `show` runs for as long as this controller leads."""
+    """Runs until SIGINT or SIGTERM. `show` runs for as long as this controller leads."""
     async with open_process(options) as process:
         with process.state.signposted(Path(POINTER)):
             lifecycle = _Lifecycle(process, show, keep_workers)
@@ -55,6 +55,8 @@ async def serve(options: Options, show: Show, *, keep_workers: bool) -> None:
 
 
 class _Lifecycle:
+    """Owns the request to stop, and switches the process between following and leading."""
+
     def __init__(self, process: Process, show: Show, keep_workers: bool) -> None:
         self._process = process
         self._show = show
@@ -78,7 +80,7 @@ class _Lifecycle:
                     return
 
     async def lead(self, system: System) -> bool:
-        """Returns once it has been asked to stop, and may."""
+        """Leads until a signal asks it to stop, and any workers that must stop have drained."""
         self._handle_signals()
         async with background(self._show(controller := system.controller)):
             await self._stopping.wait()
@@ -109,7 +111,7 @@ class _Lifecycle:
 
         async with contextlib.AsyncExitStack() as later, open_system(self._process, term) as system:
             if await unless(term.ended, self.lead(system)):
-                # Refused, a client knows that it may ask another. Left in the queue, it would not.
+                # Close the socket: a refused client tries another controller; a queued one waits.
                 self._process.listener.close()
                 await later.enter_async_context(background(hand_over()))
                 await system.stop_serving()
@@ -121,7 +123,7 @@ class _Lifecycle:
                 await later.enter_async_context(background(watching))
 
     def _handle_signals(self) -> None:
-        """Until now a signal ends the process at once, which a start that hangs may need."""
+        """Installs the handlers. Until then a signal ends the process, even if its start hangs."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self._stopping.set)

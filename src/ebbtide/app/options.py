@@ -26,4 +26,4 @@ class Options:
     """Whether the log goes to a terminal and nowhere else, so that it may have a sign-in code."""
     redact: Redactor = field(default_factory=Redactor)
     content: bytes | None = None
-    """For a file that is not on disk. `file` then only says what paths are relative to."""
+    """The text of a file that is not on disk. `file` then only says what paths are relative to."""

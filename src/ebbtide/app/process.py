@@ -39,7 +39,7 @@ class Process:
     state: StateDirectory
     token: str
     listener: socket.socket
-    """Open throughout, so that connections wait in its queue while the role changes."""
+    """The socket stays open throughout, so connections wait in its queue while the role changes."""
     tls: ssl.SSLContext | None
     endpoint: Endpoint
     keda: Address | None
@@ -52,7 +52,7 @@ class Process:
         return f"{pools} from {self.options.file} at {self.endpoint.url}"
 
     def share_token(self) -> None:
-        """Takes on the one that an earlier leader generated."""
+        """Adopts the administrator's token that an earlier leader generated."""
         if self.election and self.election.shared_token not in (None, self.token):
             if _given_token():
                 return
@@ -157,7 +157,7 @@ async def _keda(options: Options) -> Address | None:
     await asyncio.to_thread(GRPC.load, "--keda-listen")
     if address.port:
         return address
-    # It is bound anew with each change of role, and must not move.
+    # Pick the port now. It is bound anew with each change of role, and must not move.
     trial, reachable = listen.bind([address])
     trial.close()
     return Address(address.host, reachable.port)
@@ -167,11 +167,11 @@ def _listen(options: Options, state: StateDirectory) -> tuple[socket.socket, End
     if options.listen:
         choices = [listen.address_in(options.listen)]
     else:
-        # The last port first, because workers that still run were told of it.
+        # Try the last port first, because workers that still run were told of it.
         last = state.last_endpoint()
         ports = [(last and urlsplit(last.url).port) or listen.USUAL_PORT, 0]
         choices = [Address(LOOPBACK, port) for port in ports]
-    # A copy, because the original may be renewed while we still serve this one.
+    # Copy the certificate, because the original may be renewed while we still serve this one.
     trusted = options.tls_cert and state.write_public(
         CERTIFICATE_FILE, f"{listen.certificates_in(options.tls_cert)}\n".encode()
     )

@@ -26,7 +26,7 @@ class Reloader:
     def __init__(self, options: Options, content: bytes, loaded: config.Config) -> None:
         self.loaded = loaded
         self.content: bytes | None = content
-        """The text of `loaded`. None if that came from the store."""
+        """The text of `loaded`. None if it came from the store."""
         self._options = options
         self._path = options.file
         self._tried: bytes | str | None = content
@@ -59,12 +59,12 @@ class Reloader:
             yield
 
     async def _watch(self, apply: Apply, report: Report) -> None:
-        # By content: times and inodes miss quick edits, and a mounted file's swapped link.
+        # Compare content: times and inodes miss quick edits, and a mounted file's swapped link.
         last = self._tried
         while True:
             await asyncio.sleep(_FILE_CHECK_INTERVAL)
             before, last = last, await asyncio.to_thread(self._read)
-            # Only once it has stood still. Half a file can be valid, and lack half the pools.
+            # Wait until the file stops changing. Half a file can be valid, and lack half the pools.
             if last == before and last != self._tried:
                 self._tried = last
                 await self._load(last, apply)
@@ -88,7 +88,7 @@ class Reloader:
             if loaded.controller.store != self.loaded.controller.store:
                 raise BadInput("'store' cannot change while the controller runs; restart it")
             await apply(loaded)
-        except asyncio.CancelledError:  # The lead is changing hands.
+        except asyncio.CancelledError:  # The leader is changing, so load the file again later.
             self.force_reload()
             raise
         except Exception as error:

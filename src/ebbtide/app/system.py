@@ -22,7 +22,7 @@ from ebbtide.model.kind import PoolSpec
 from ebbtide.model.leadership import Term
 from ebbtide.model.scaler import Scaler, ServedScaler
 from ebbtide.server import leading, listen
-from ebbtide.server.api import Api
+from ebbtide.server.api import ApiServer
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _GRACE = 1.0
 _GRACE_BEFORE_A_HANDOVER = 0.1
-"""For requests under way. Workers' polls would take all of it, and aiohttp grants it twice."""
+"""The time for requests under way. Workers' polls use all of it, and aiohttp grants it twice."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,12 +38,12 @@ class System:
     controller: Controller
     url: str
     stop_serving: Callable[[], Awaitable[None]]
-    """Frees its ports, ahead of the rest."""
+    """Closes the servers and frees their ports, before the rest shuts down."""
 
 
 @contextlib.asynccontextmanager
 async def open_system(process: Process, term: Term | None) -> AsyncIterator[System]:
-    """Leaving it does not stop the workers."""
+    """Opens the store, the controller and its servers. Leaving does not stop the workers."""
     options, loaded = process.options, process.reloader.loaded
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(_database(process, term))
@@ -52,7 +52,9 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
         if term:
             _tie_to_term(controller, term)
 
-        api = Api(controller, process.token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip())
+        api = ApiServer(
+            controller, process.token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip()
+        )
         stack.push_async_callback(api.close)
         servers = await stack.enter_async_context(contextlib.AsyncExitStack())
         if process.keda:
@@ -119,7 +121,7 @@ def _surroundings(process: Process) -> Surroundings:
 
 
 def _tie_to_term(controller: Controller, term: Term) -> None:
-    """So that it acts only while it leads."""
+    """Makes the controller act only while its term lasts."""
     from ebbtide.kube.cluster import Clusters
 
     def resume() -> None:
@@ -151,7 +153,7 @@ async def _database(process: Process, term: Term | None) -> AsyncIterator[Databa
 
 
 @contextlib.asynccontextmanager
-async def _api(process: Process, api: Api, term: Term | None) -> AsyncIterator[None]:
+async def _api(process: Process, api: ApiServer, term: Term | None) -> AsyncIterator[None]:
     application = api.application()
     leading.guard(application, term)
     grace = (
@@ -174,13 +176,13 @@ async def _api(process: Process, api: Api, term: Term | None) -> AsyncIterator[N
 async def _scaler(
     process: Process, address: Address, controller: Controller, started: asyncio.Event
 ) -> AsyncIterator[None]:
-    from ebbtide.server.scaler import ScalerServer, Tls
+    from ebbtide.server.scaler import ScalerServer, ScalerTls
 
     options, tls = process.options, None
     if options.keda_tls_cert:
-        tls = Tls(options.keda_tls_cert, options.keda_tls_key, options.keda_client_ca)
+        tls = ScalerTls(options.keda_tls_cert, options.keda_tls_key, options.keda_client_ca)
     elif options.tls_cert:
-        tls = Tls(options.tls_cert, options.tls_key, options.keda_client_ca)
+        tls = ScalerTls(options.tls_cert, options.tls_key, options.keda_client_ca)
     async with contextlib.AsyncExitStack() as stack:
         server = ScalerServer(controller, started)
         stack.push_async_callback(server.close)

@@ -25,7 +25,7 @@ async def background(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task
         try:
             await task
         except asyncio.CancelledError:
-            if owner.cancelling() > cancellations:  # It is ours, and not only the task's.
+            if owner.cancelling() > cancellations:  # The caller itself was cancelled too.
                 raise
 
 
@@ -42,7 +42,7 @@ async def second_ctrl_c(hint: str) -> None:
 
 
 async def unless(event: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
-    """None if the event comes first, which cancels the work."""
+    """The work's result, or None if the event is set first, which cancels the work."""
     async with background(work) as task, background(event.wait()) as waiting:
         await asyncio.wait([task, waiting], return_when=asyncio.FIRST_COMPLETED)
         return task.result() if task.done() else None

@@ -3,32 +3,15 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from ebbtide.proxy.messages import Grant
-
-if TYPE_CHECKING:
-    from ebbtide.proxy.upstream import Upstream
+from ebbtide.proxy.upstream import Target
 
 _COOL_OFF = 0.25
 """How long a worker that refused a connection is passed over."""
 _MAX_CONNECTING = 4
-"""To one worker. A burst would overflow its listen queue, where requests can be stuck for long."""
-
-
-class Target:
-    __slots__ = ("connecting", "cooling", "host", "idle", "load", "name", "port", "slots")
-
-    def __init__(self, name: str, host: str, port: int) -> None:
-        self.name = name
-        self.host = host
-        self.port = port
-        self.slots = 0
-        self.load = 0
-        self.connecting = 0
-        self.cooling = False
-        self.idle: dict[Upstream, None] = {}
-        """Open connections, the freshest last."""
+"""The most connection attempts to one worker at once. More would overflow its listen queue."""
 
 
 class _Waiter(Protocol):
@@ -40,11 +23,13 @@ class _Waiter(Protocol):
 
 
 class Balancer:
+    """Owns the workers' slots, and the queue of requests that wait for one."""
+
     def __init__(self, slot_returned: Callable[[], None]) -> None:
-        """The callback hears when a slot that was taken away is free at last."""
+        """`slot_returned` is called when a slot that was taken away is free at last."""
         self.targets: list[Target] = []
         self.leaving: set[Target] = set()
-        """No longer assigned, but with requests still in flight."""
+        """The workers that are no longer assigned, but still have requests in flight."""
         self.waiting: OrderedDict[_Waiter, None] = OrderedDict()
         self.round_robin = False
         self._slot_returned = slot_returned
@@ -66,7 +51,7 @@ class Balancer:
         self.dispatch()
 
     def take(self, waiter: _Waiter, *, limit_connecting: bool = True) -> Target | None:
-        """A slot, if one is free. Ties take turns."""
+        """Takes a free slot, if there is one. Workers with equal load take turns."""
         avoid = waiter.failed_at
         targets, best, chosen = self.targets, None, 0
         count = len(targets)

@@ -5,7 +5,7 @@ import contextlib
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 from httptools import (
     HttpParserError,
@@ -17,14 +17,12 @@ from httptools import (
 from ebbtide.listening.accepting import Guest, Idleness
 from ebbtide.model.text import duration
 from ebbtide.proxy import sockets, wire
-from ebbtide.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange
+from ebbtide.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange, ExchangeOwner
 from ebbtide.proxy.half_closed import HalfClosed
-
-if TYPE_CHECKING:
-    from ebbtide.proxy.pool_proxy import PoolProxy
+from ebbtide.proxy.settings import ProxySettings
 
 IDLE_TIMEOUT = 75
-"""For a client that neither sends nor reads what it should. Above a load balancer's usual 60 s."""
+"""The limit for a client that stops sending or reading. Above a load balancer's usual 60 s."""
 _LINGER = 2
 """Closing on unread input resets the connection, which can destroy a reply still on its way."""
 _STALLED = 3
@@ -35,24 +33,38 @@ _AT_ONCE = 0.1
 _method_in = re.compile(rb"[\w!#$%&'*+.^`|~-]{1,64}(?= )").match
 
 
-class Downstream(Guest):
-    """The `on_` methods are the parser's. They only gather, and `data_received` then acts."""
+class _Proxy(ExchangeOwner, Protocol):
+    """What a connection needs of the `PoolProxy` that accepted it."""
 
-    def __init__(self, proxy: "PoolProxy") -> None:
+    settings: ProxySettings
+    now: Callable[[], float]
+    clients: set["Downstream"]
+
+    def admit(self, exchange: Exchange) -> None: ...
+    def keep_sweeping(self) -> None: ...
+    def client_left(self, client: "Downstream") -> None: ...
+
+
+class Downstream(Guest):
+    """Owns a client's connection and its requests. The parser calls the `on_` methods, which only
+    gather, and `data_received` then acts.
+    """
+
+    def __init__(self, proxy: _Proxy) -> None:
         self.proxy = proxy
         self.now = proxy.now
         self.transport: asyncio.Transport
         self.write: Callable[[bytes], None]
         self.half_closed: HalfClosed | None = None
         self.exchanges: deque[Exchange] = deque()
-        """Only the first is under way. Any others were pipelined."""
+        """The unanswered requests. Only the first is under way; any others were pipelined."""
         self.is_full = False
         self.is_paused = False
         self.quiet_for = 0
-        """Seconds, counted by `sweep`."""
+        """The seconds without progress, counted by `sweep`."""
         self._idle_since = self.now()
         self._parser = HttpRequestParser(self)
-        self._origin: wire.Origin
+        self._origin: wire.RequestOrigin
         self._rare_method: bytes | None = None
         self._target = b""
         self._fields: list[wire.Field] = []
@@ -71,7 +83,7 @@ class Downstream(Guest):
         self.write = self.transport.write
         peer, ours = (transport.get_extra_info(key) or ("", 0) for key in ("peername", "sockname"))
         scheme = b"https" if transport.get_extra_info("sslcontext") else b"http"
-        self._origin = wire.Origin(peer[0].encode(), scheme, b"%d" % ours[1])
+        self._origin = wire.RequestOrigin(peer[0].encode(), scheme, b"%d" % ours[1])
         self.proxy.clients.add(self)
         self.proxy.keep_sweeping()
 
@@ -175,17 +187,17 @@ class Downstream(Guest):
                 self.transport.write_eof()
 
     def cut_off(self) -> None:
-        """So that the client cannot take half a reply for a whole one."""
+        """Ends the connection so that the client cannot take half a reply for a whole one."""
         first = self.exchanges[0]
         first.abandon()
         if first.is_http_11:
             first.keep_alive = False
-            self.finished(first)  # It sees that the body falls short.
+            self.finished(first)  # The client sees that the body falls short.
         else:
             sockets.reset(self.transport)
 
     def sweep(self, stream_timeout: float | None) -> None:
-        """Called once a second."""
+        """Applies the timeouts. Called once a second."""
         unwritten = self._buffer_size()
         self.quiet_for = 0 if unwritten < self._unwritten else self.quiet_for + 1
         self._unwritten = unwritten
@@ -273,8 +285,8 @@ class Downstream(Guest):
         if (incoming := self._incoming) is None:
             self._early = rest
             return
-        # The parser has skipped the body of a request whose upgrade we pass over. A new one, given
-        # a head without it, carries on from here.
+        # The parser skips the body of a request whose upgrade is ignored. A new parser, given a
+        # head without the upgrade, reads that body.
         self._parser = HttpRequestParser(self)
         body = (
             b"Transfer-Encoding: chunked"
@@ -305,7 +317,7 @@ class Downstream(Guest):
         self._target, self._fields, self._unparsed, self.quiet_for = b"", [], 0, 0
         if self._incoming is None:
             try:
-                self._incoming = self._exchange(target, wire.Fields(fields, of_request=True))
+                self._incoming = self._exchange(target, wire.HeaderFields(fields, of_request=True))
             except wire.Refused as refusal:
                 self._refusal = refusal  # The parser turns it into an error of its own.
                 raise
@@ -326,7 +338,7 @@ class Downstream(Guest):
         incoming.is_received, incoming.expects_continue = True, False
         self._incoming, self._unparsed = None, 0
 
-    def _exchange(self, target: bytes, fields: wire.Fields) -> Exchange:
+    def _exchange(self, target: bytes, fields: wire.HeaderFields) -> Exchange:
         parser, read = self._parser, fields.read
         method, version = parser.get_method(), parser.get_http_version()
         if self._rare_method:

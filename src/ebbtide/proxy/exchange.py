@@ -2,29 +2,56 @@
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ebbtide.proxy import wire
-from ebbtide.proxy.balancer import Target
-from ebbtide.proxy.upstream import Upstream
-
-if TYPE_CHECKING:
-    from ebbtide.proxy.downstream import Downstream
+from ebbtide.proxy.half_closed import HalfClosed
+from ebbtide.proxy.recorder import Recorder, TimedRequest
+from ebbtide.proxy.roles import ProxiedClient
+from ebbtide.proxy.upstream import Target, Upstream
 
 _CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)
 """A full listen queue drops our request, and the system would wait a second to repeat it."""
 MAX_BUFFERED = 64 * 1024
-"""Of a body: both how much is read ahead, and how much is kept for another try."""
+"""How much of a body is read ahead, and how much is kept for another try."""
 _CONTINUE_AFTER = 1.0
 """A worker that speaks HTTP/1.0 never says `100 Continue`, so the proxy then says it."""
 IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"})
 _TEXT = "text/plain; charset=utf-8"
 
 
-class Exchange:
+class ExchangeOwner(Protocol):
+    """What a request needs of the `PoolProxy` that admitted it."""
+
+    is_closing: bool
+    recorder: Recorder
+
+    @property
+    def awaits_workers(self) -> bool: ...
+    def connected(self, target: Target) -> None: ...
+    def try_again(self, exchange: "Exchange", *, refused: bool) -> None: ...
+    def orphaned(self, exchange: "Exchange") -> None: ...
+    def ended(self, exchange: "Exchange") -> None: ...
+    def note_failure(self, exchange: "Exchange", cause: str) -> None: ...
+
+
+class _Client(ProxiedClient, Protocol):
+    """What a request needs of the `Downstream` on which it came."""
+
+    half_closed: HalfClosed | None
+    is_paused: bool
+
+    @property
+    def proxy(self) -> ExchangeOwner: ...
+    def has_left(self) -> bool: ...
+    def cut_off(self) -> None: ...
+    def finished(self, exchange: "Exchange") -> None: ...
+
+
+class Exchange(TimedRequest):
     """Owns a request's place in the queue, or its slot and its connection to a worker.
 
-    It is over for the client after `abandon`. Its slot is freed only after `end`, which comes later
+    The client's part ends with `abandon`. The slot is freed only by `end`, which comes later
     if the worker is still on the request.
     """
 
@@ -37,21 +64,15 @@ class Exchange:
     is_started = False
     is_counted = False
     is_tunnel = False
-    is_counted_as_tunnel = False
     is_over = False
-    is_deserted = False
-    """The client no longer waits for it, and the worker has yet to finish."""
+    is_orphaned = False
+    """The client no longer waits for the reply, and the worker has yet to finish."""
     may_reuse = True
-    """It may go over an idle connection, which the worker could be closing at that moment."""
+    """The request may use an idle connection, which the worker could be closing at that moment."""
     is_last_on_connection = False
-    was_heard = False
+    worker_has_replied = False
     """The worker has sent something, so it has certainly seen the request."""
-    was_answered = False
     chunks_reply = False
-    arrived_at = 0.0
-    second = 0
-    """In which it arrived, on the wall clock."""
-    begun_at: float | None = None
     buffered = 0
     target: Target | None = None
     failed_at: Target | None = None
@@ -62,13 +83,7 @@ class Exchange:
     _size = 0
 
     def __init__(
-        self,
-        client: "Downstream",
-        method: bytes,
-        path: bytes,
-        *,
-        is_http_11: bool,
-        keep_alive: bool,
+        self, client: _Client, method: bytes, path: bytes, *, is_http_11: bool, keep_alive: bool
     ) -> None:
         self.client = client
         self.method = method
@@ -77,7 +92,7 @@ class Exchange:
         self.keep_alive = keep_alive
         self.unsent: list[bytes] = []
         self._sent: list[bytes] | None = [] if method in IDEMPOTENT else None
-        """What a second try would have to repeat. None if there must be none."""
+        """What a second try would have to repeat. None if the request must not be retried."""
 
     @property
     def is_sent(self) -> bool:
@@ -90,7 +105,7 @@ class Exchange:
             self._size += len(data)
 
     def begin(self, target: Target) -> None:
-        """It has a slot at this worker."""
+        """Sends the request to a worker at which it has just been given a slot."""
         self.target = target
         self._stop_timer()
         if self.client.half_closed and self.client.has_left():
@@ -144,7 +159,7 @@ class Exchange:
         self.client.finished(self)
 
     def abandon(self) -> None:
-        """Nothing more goes to the client, or comes from it."""
+        """Ends the client's part: nothing more is sent to it, or read from it."""
         if self.is_over:
             return
         self.is_over, self.unsent, self.buffered = True, [], 0
@@ -153,14 +168,14 @@ class Exchange:
         self._stop_timer()
         upstream, proxy = self.upstream, self.client.proxy
         if upstream and upstream.exchange is self and not self.is_tunnel and proxy.awaits_workers:
-            self.is_deserted = True
-            proxy.deserted(self)
+            self.is_orphaned = True
+            proxy.orphaned(self)
             upstream.wait_for_the_end()
         else:
             self.end()
 
     def end(self) -> None:
-        """Gives back its slot, or its place in the queue."""
+        """Gives back the request's slot, or its place in the queue."""
         if self.upstream and self.upstream.exchange is self:
             self.upstream.close()
         self.upstream = None
@@ -171,7 +186,7 @@ class Exchange:
         """The connection failed after the request may have been sent."""
         self.upstream = None
         self._stop_timer()
-        if self.was_heard or self._sent is None:
+        if self.worker_has_replied or self._sent is None:
             self.client.proxy.note_failure(self, cause)
             self.reply(502, f"{cause}\n")
             return
@@ -208,7 +223,7 @@ class Exchange:
             client.regulate()
 
     def _ask_for_body(self) -> None:
-        if self.expects_continue and not self.was_heard:
+        if self.expects_continue and not self.worker_has_replied:
             self.expects_continue = False
             self.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 

@@ -27,14 +27,14 @@ class HalfClosed:
         self._sent_ahead, self._has_written = 0, True
 
     def probe(self) -> None:
-        """Finds out while no reply has begun, by sending the reply's first byte ahead of it."""
+        """Tests the client before any reply has begun, by sending the reply's first byte early."""
         if not self._sent_ahead:
             self._transport.write(_FIRST_BYTE)
             self._sent_ahead = len(_FIRST_BYTE)
         self.check()
 
     def expect_more(self) -> None:
-        """Finds out in the middle of a reply, where only the worker has anything to send."""
+        """Tests the client in the middle of a reply, where only the worker has bytes to send."""
 
         def give_up() -> None:
             if not (self._has_written or self._transport.get_write_buffer_size()):

@@ -26,7 +26,7 @@ CERTIFICATE_INTERVAL = 30.0
 
 
 class Binding(NamedTuple):
-    """What a proxy of its own does differently from the pool's `listen`."""
+    """How a standalone proxy's address differs from the pool's `listen`."""
 
     host: str | None = None
     port: int | None = None
@@ -34,10 +34,12 @@ class Binding(NamedTuple):
 
 
 class Listener:
+    """Owns a proxy's listening sockets and certificate, and retries until both work."""
+
     _bound: ClassVar[WeakValueDictionary[Address, "Listener"]] = WeakValueDictionary()
-    """The system would let two pools share a port, and mix up their requests."""
+    """The addresses in use. The system would let two pools share a port, and mix their requests."""
     _rooms: ClassVar[WeakKeyDictionary[asyncio.AbstractEventLoop, Room]] = WeakKeyDictionary()
-    """All of a process's services share one."""
+    """The limit on connections, which all the services on one event loop share."""
 
     def __init__(
         self,
@@ -97,7 +99,7 @@ class Listener:
         return None
 
     async def _load(self, tls: ProxyTls) -> str | None:
-        """Again and again, since certificates are renewed. A bad one leaves the last in use."""
+        """Loads the certificate again, as it may have been renewed. A bad one changes nothing."""
 
         def load() -> ssl.SSLContext:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -122,7 +124,7 @@ class Listener:
         if self._open == (address, secure):
             return None
         if self._open and self._open[0].port == address.port:
-            self._stop()  # It would be in its own way.
+            self._stop()  # The old socket would block the new one.
         if address.port and (other := self._bound.setdefault(address, self)) is not self:
             return f"the proxy cannot listen on {address}: pool {other._about['pool']} does"
         try:
@@ -131,7 +133,7 @@ class Listener:
             self._bound.pop(address, None)
             cause = describe(error).rpartition(": ")[2]
             return f"the proxy cannot listen on {address}: {cause}"
-        for listening in sockets:  # Connections inherit it.
+        for listening in sockets:  # Connections inherit the option.
             keep_alive(listening)
         self._stop()
         tls = self._certificate if secure else None
@@ -143,7 +145,7 @@ class Listener:
         return None
 
     def _stop(self) -> None:
-        """Connections that are open carry on."""
+        """Stops listening. Connections that are open carry on."""
         if self._server:
             self._server.close()
         if self._open:
@@ -152,7 +154,7 @@ class Listener:
 
 
 async def _listening(address: Address, *, share_port: bool) -> list[socket.socket]:
-    """One for each address that the host has."""
+    """Opens a listening socket for each address that the host has."""
     server = await asyncio.get_running_loop().create_server(
         asyncio.Protocol, *address, reuse_port=share_port, start_serving=False
     )

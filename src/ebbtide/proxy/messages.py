@@ -9,7 +9,7 @@ from ebbtide.proxy.settings import ProxySettings
 from ebbtide.scaling.waiting import Tally
 
 MOST_SECONDS = 3600
-"""Of history, that a proxy keeps for a controller that is away."""
+"""The most seconds of history that a proxy keeps for a controller that is away."""
 UNLIMITED = 10**9
 _Amount = Annotated[int, Field(ge=0, le=UNLIMITED)]
 _Figure = Annotated[float, Field(ge=0, le=UNLIMITED)]
@@ -17,30 +17,30 @@ _Count = Annotated[int, Field(ge=0, le=2**40)]
 _Sum = Annotated[float, Field(ge=0, le=1e24)]
 
 
-class Message(BaseModel):
-    """Unknown fields are ignored, since the two may be of different releases for a while."""
+class ProxyMessage(BaseModel):
+    """Unknown fields are ignored, since a controller and a proxy may be of different releases."""
 
     model_config = ConfigDict(frozen=True)
 
 
-class Grant(Message):
+class Grant(ProxyMessage):
     host: str
     port: int
     slots: _Amount
     """How many requests this proxy may have there at once."""
 
 
-class Assignment(Message):
+class Assignment(ProxyMessage):
     version: int
     settings: ProxySettings
     workers: dict[str, Grant]
-    """Those that are ready."""
+    """The workers that are ready."""
     expect_workers: bool = True
     target_wait: float | None = None
 
 
-class News(Message):
-    """What has become of counted requests since the last news. It is sent only once."""
+class News(ProxyMessage):
+    """What has become of counted requests since the last report. Each is sent only once."""
 
     seconds: Annotated[
         list[tuple[_Count, _Count, _Count, _Sum]], Field(max_length=MOST_SECONDS)
@@ -64,18 +64,18 @@ class News(Message):
         )
 
 
-class Report(Message):
+class Report(ProxyMessage):
     version: int = 0
-    """Of the assignment in force."""
+    """The version of the assignment in force."""
     slots: dict[str, _Amount] = {}
     in_flight: dict[str, _Amount] = {}
     overdue: dict[str, _Amount] = {}
-    """Of those in flight, the ones whose clients left long ago."""
+    """The requests in flight whose clients left long ago."""
     qps: _Figure = 0
     concurrency: _Figure = 0
     active: _Amount = 0
     running: _Amount = 0
-    """Of the active ones, those that a worker has begun, without the tunnels."""
+    """The active requests that a worker has begun, not counting tunnels."""
     tunnels: _Amount = 0
     waiting: _Amount = 0
     longest_wait: _Figure = 0

@@ -14,6 +14,8 @@ class _Sample(NamedTuple):
 
 
 class Meter:
+    """Owns the counts of arrived and active requests, and their recent samples."""
+
     def __init__(self, now: float) -> None:
         self.arrivals = 0
         self.active = 0
@@ -42,7 +44,7 @@ class Meter:
         samples = self._samples
         while len(samples) > _TICKS_IN_MEAN and samples[1].at <= now - window:
             samples.popleft()
-        # By the whole window even when it has just begun: two requests are not a high rate.
+        # Divide by the whole window even when it has just begun: two requests are not a high rate.
         self.qps = round(
             (self.arrivals - samples[0].arrivals) / max(window, now - samples[0].at), 3
         )

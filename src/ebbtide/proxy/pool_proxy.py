@@ -11,7 +11,7 @@ from typing import cast
 from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.clock import Clock
 from ebbtide.model.text import duration
-from ebbtide.proxy.balancer import Balancer, Target
+from ebbtide.proxy.balancer import Balancer
 from ebbtide.proxy.downstream import Downstream
 from ebbtide.proxy.exchange import Exchange
 from ebbtide.proxy.listener import Binding, Listener
@@ -19,15 +19,16 @@ from ebbtide.proxy.messages import Assignment, Report
 from ebbtide.proxy.meter import TICK, Meter
 from ebbtide.proxy.recorder import Recorder
 from ebbtide.proxy.settings import ProxySettings, Uncounted
+from ebbtide.proxy.upstream import Target
 
 log = logging.getLogger(__name__)
 
 KEEP_ALIVE = 0.5
-"""For an idle connection to a worker. It is shorter than servers' own, so that we close first."""
+"""How long an idle connection to a worker is kept: less than servers do, so that we close first."""
 OVERDUE_AFTER = 60.0
 """A worker that is still on a request this long after its client left is reported."""
 CLOSING_PATIENCE = 30.0
-"""For the requests of a pool that is gone."""
+"""How long the requests of a removed pool are given to finish."""
 _URGENT_INTERVAL = 0.02
 _FAILURE_LOG_INTERVAL = 10.0
 _STOPPING = "the service is stopping\n"
@@ -43,7 +44,7 @@ class PoolProxy:
         reported: Callable[[], None],
         binding: Binding | None = None,
     ) -> None:
-        """`reported` hears that there is something for `take_report`."""
+        """`reported` is called when there is something new for `take_report`."""
         allow_more_descriptors()
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
@@ -58,8 +59,8 @@ class PoolProxy:
         self._listener = Listener(
             pool, clock, binding or Binding(), lambda: Downstream(self), self._report_soon
         )
-        self._deserted: dict[Exchange, float] = {}
-        """When the client of each left."""
+        self._orphaned: dict[Exchange, float] = {}
+        """The requests whose clients have left, with the time at which each did."""
         self._is_closed = False
         self._version = 0
         self._expect_workers = True
@@ -97,7 +98,7 @@ class PoolProxy:
             in_flight[target.name] += target.load
         oldest = next(iter(balancer.waiting), None)
         long_ago = self.now() - OVERDUE_AFTER
-        overdue = (each.target for each, since in self._deserted.items() if since < long_ago)
+        overdue = (each.target for each, since in self._orphaned.items() if since < long_ago)
         return Report.model_construct(
             version=self._version,
             slots={target.name: target.slots for target in balancer.targets},
@@ -115,13 +116,13 @@ class PoolProxy:
         )
 
     def take_report(self) -> Report:
-        """With the news, which it then forgets."""
+        """The report, with the recorder's statistics, which are then reset."""
         report = self.report()
-        if self.recorder.has_news:
+        if self.recorder.has_stats:
             return report.model_copy(update={"news": self.recorder.take()})
         return report
 
-    async def close(self, patience: float | None, *, expect_workers: bool) -> None:
+    async def close(self, timeout: float | None, *, expect_workers: bool) -> None:
         """Takes no more connections, and waits for the requests that it has."""
         self.is_closing = True
         try:
@@ -132,8 +133,8 @@ class PoolProxy:
                 if not client.exchanges:
                     client.transport.close()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience):
-                    while self.clients or self._deserted:
+                async with asyncio.timeout(timeout):
+                    while self.clients or self._orphaned:
                         self._nobody_left.clear()
                         await self._nobody_left.wait()
         finally:
@@ -141,7 +142,7 @@ class PoolProxy:
             for client in list(self.clients):
                 client.transport.abort()
             self._balancer.assign({})
-            for exchange in list(self._deserted):
+            for exchange in list(self._orphaned):
                 exchange.end()
             self._reported = lambda: None
 
@@ -167,7 +168,7 @@ class PoolProxy:
             exchange.reply(503, "too many requests are waiting\n")
 
     def connected(self, target: Target) -> None:
-        """A try to connect to it has ended, whether or not it succeeded."""
+        """Notes that an attempt to connect to the worker has ended, in success or failure."""
         target.connecting -= 1
         self._balancer.dispatch()
 
@@ -176,7 +177,7 @@ class PoolProxy:
         assert target
         exchange.target, exchange.failed_at = None, target
         if refused:
-            self.note_failure(exchange, f"{target.name} takes no connection")
+            self.note_failure(exchange, f"{target.name} does not accept connections")
             balancer.cool(target)
         uncounted = None if exchange.is_counted else self._uncounted(exchange.path)
         is_late = refused and self.now() > exchange.arrived_at + self.settings.queue_timeout
@@ -188,13 +189,13 @@ class PoolProxy:
             self._queue(exchange, first=True)
         balancer.release(target)
 
-    def deserted(self, exchange: Exchange) -> None:
-        self._deserted[exchange] = self.now()
+    def orphaned(self, exchange: Exchange) -> None:
+        self._orphaned[exchange] = self.now()
         self._listener.room.left_behind += 1
 
     def ended(self, exchange: Exchange) -> None:
-        if exchange.is_deserted:
-            del self._deserted[exchange]
+        if exchange.is_orphaned:
+            del self._orphaned[exchange]
             self._listener.room.left_behind -= 1
             self._nobody_left.set()
         if exchange.is_counted:
@@ -206,11 +207,11 @@ class PoolProxy:
             self._balancer.waiting.pop(exchange, None)
 
     def note_failure(self, exchange: Exchange, cause: str) -> None:
-        # Never the request's path, which may hold a secret.
+        # Never log the request's path, which may hold a secret.
         if (now := self.now()) > self._failure_logged_at + _FAILURE_LOG_INTERVAL:
             self._failure_logged_at = now
             where = f" at {exchange.target.name}" if exchange.target else ""
-            log.warning("a try failed%s: %s", where, cause, extra={"pool": self._pool})
+            log.warning("a request attempt failed%s: %s", where, cause, extra={"pool": self._pool})
 
     def client_left(self, client: Downstream) -> None:
         self.clients.discard(client)
@@ -248,7 +249,7 @@ class PoolProxy:
         return None
 
     def _report_soon(self) -> None:
-        """At once the first time, since a sleeping service is woken by this."""
+        """Reports soon, and at once after a quiet spell, since this wakes a sleeping service."""
         if self._urgent is None:
             self._urgent = self._loop.call_at(self._reported_at + _URGENT_INTERVAL, self._report)
 
@@ -256,14 +257,14 @@ class PoolProxy:
         if self._urgent:
             self._urgent.cancel()
             self._urgent = None
-        if (report := self.report()) != self._last or self.recorder.has_news:
+        if (report := self.report()) != self._last or self.recorder.has_stats:
             self._last, self._reported_at = report, self.now()
             self._reported()
 
     def _tick(self) -> None:
         self._ticker, now = None, self.now()
         idle = [upstream for target in self._balancer.targets for upstream in target.idle]
-        if self.clients or self._deserted or idle or not self._meter.is_at_rest:
+        if self.clients or self._orphaned or idle or not self._meter.is_at_rest:
             self.keep_sweeping()
         if not self._meter.is_at_rest:
             self._meter.tick(now, self.settings.qps_window)

@@ -1,27 +1,43 @@
-"""A connection to a worker."""
+"""A worker, and a connection to it."""
 
 import asyncio
 import contextlib
 import os
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from ebbtide.proxy import sockets, wire
-from ebbtide.proxy.balancer import Target
-
-if TYPE_CHECKING:
-    from ebbtide.proxy.exchange import Exchange
+from ebbtide.proxy.roles import ProxiedRequest
 
 _CLOSE_WITHIN = 1.0
 """How long a worker that has said that it will close the connection is given to do so."""
 
 
+class Target:
+    """A worker as the proxy sees it. Owns its slots, its load and its idle connections."""
+
+    __slots__ = ("connecting", "cooling", "host", "idle", "load", "name", "port", "slots")
+
+    def __init__(self, name: str, host: str, port: int) -> None:
+        self.name = name
+        self.host = host
+        self.port = port
+        self.slots = 0
+        self.load = 0
+        self.connecting = 0
+        self.cooling = False
+        self.idle: dict[Upstream, None] = {}
+        """Open connections, the freshest last."""
+
+
 class Upstream(asyncio.Protocol):
-    """The `on_` methods are the parser's. They only gather, and `data_received` then acts."""
+    """Owns one connection to a worker. The parser calls the `on_` methods, which only gather, and
+    `data_received` then acts.
+    """
 
     def __init__(self, target: Target) -> None:
-        self.exchange: Exchange | None = None
+        self.exchange: ProxiedRequest | None = None
         self.transport: asyncio.Transport
         self.is_full = False
         self.idle_since = 0.0
@@ -65,7 +81,7 @@ class Upstream(asyncio.Protocol):
         self._target.idle.pop(self, None)
         if exchange := self.exchange:
             self.exchange = None
-            if exchange.is_deserted:
+            if exchange.is_orphaned:
                 exchange.end()
             elif exchange.is_tunnel or (self._in_body and self._ends_with_connection and not error):
                 if exchange.chunks_reply:
@@ -86,9 +102,9 @@ class Upstream(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if (exchange := self.exchange) is None:
-            self.close()  # Nobody asked.
+            self.close()  # No request is waiting for these bytes.
             return
-        if exchange.is_deserted:
+        if exchange.is_orphaned:
             self._discard(data, exchange)
             return
         client = exchange.client
@@ -96,7 +112,7 @@ class Upstream(asyncio.Protocol):
         if exchange.is_tunnel:
             client.transport.write(data)
             return
-        exchange.was_heard = True
+        exchange.worker_has_replied = True
         failure = self._parse(data, exchange)
         if output := self._output:
             client.write(output[0] if len(output) == 1 else b"".join(output))
@@ -122,7 +138,7 @@ class Upstream(asyncio.Protocol):
         elif exchange.is_tunnel:
             client.become_tunnel()
 
-    def _discard(self, data: bytes, exchange: "Exchange") -> None:
+    def _discard(self, data: bytes, exchange: ProxiedRequest) -> None:
         failure = self._parse(data, exchange)
         self._output.clear()
         if failure or self._complete or self._got_body or exchange.is_tunnel:
@@ -132,7 +148,7 @@ class Upstream(asyncio.Protocol):
 
     def _cancel_if_streaming(self) -> None:
         """Tells the worker that the client has left, if it may otherwise never finish."""
-        if self._in_body or not cast("Exchange", self.exchange).is_received:
+        if self._in_body or not cast(ProxiedRequest, self.exchange).is_received:
             with contextlib.suppress(OSError):
                 self.transport.write_eof()
 
@@ -143,7 +159,7 @@ class Upstream(asyncio.Protocol):
             while self.exchange and (data := os.read(descriptor, 65536)):
                 self.data_received(data)
 
-    def _parse(self, data: bytes, exchange: "Exchange") -> str | None:
+    def _parse(self, data: bytes, exchange: ProxiedRequest) -> str | None:
         self._unparsed += len(data)
         try:
             self._parser.feed_data(data)
@@ -156,7 +172,7 @@ class Upstream(asyncio.Protocol):
         return "the worker's headers are too large" if self._unparsed > wire.MAX_HEAD else None
 
     def on_message_begin(self) -> None:
-        self._reusable = False  # After a whole reply, this is one too many.
+        self._reusable = False  # Bytes after a whole reply make the connection unsafe to reuse.
         self._reason, self._fields = b"", []
 
     def on_status(self, reason: bytes) -> None:
@@ -168,8 +184,8 @@ class Upstream(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         if self._complete:
             return
-        exchange, parser = cast("Exchange", self.exchange), self._parser
-        status, fields = parser.get_status_code(), wire.Fields(self._fields, of_request=False)
+        exchange, parser = cast(ProxiedRequest, self.exchange), self._parser
+        status, fields = parser.get_status_code(), wire.HeaderFields(self._fields, of_request=False)
         self._fields, self._unparsed = [], 0
         head = [b"HTTP/1.1 %d %b\r\n" % (status, self._reason), *fields.lines]
         if status == 101:
@@ -201,12 +217,12 @@ class Upstream(asyncio.Protocol):
             self._reusable = False
         else:
             self._output.append(
-                wire.chunk(data) if cast("Exchange", self.exchange).chunks_reply else data
+                wire.chunk(data) if cast(ProxiedRequest, self.exchange).chunks_reply else data
             )
 
     def on_message_complete(self) -> None:
         if self._in_body and not self._complete:
             self._complete, self._reusable = True, self._parser.should_keep_alive()
             self._unparsed = 0
-            if cast("Exchange", self.exchange).chunks_reply:
+            if cast(ProxiedRequest, self.exchange).chunks_reply:
                 self._output.append(wire.last_chunk(self._fields))

@@ -37,7 +37,7 @@ class Refused(Exception):
         self.status = status
 
 
-class Origin(NamedTuple):
+class RequestOrigin(NamedTuple):
     """Where a request came in."""
 
     address: bytes
@@ -45,7 +45,7 @@ class Origin(NamedTuple):
     port: bytes
 
 
-class Fields:
+class HeaderFields:
     """A head's fields, sorted into those that pass untouched and those that the proxy reads."""
 
     __slots__ = ("lines", "read")
@@ -77,9 +77,9 @@ class Fields:
 
 
 def request_head(
-    method: bytes, target: bytes, fields: Fields, origin: Origin, *, trusted: bool
+    method: bytes, target: bytes, fields: HeaderFields, origin: RequestOrigin, *, trusted: bool
 ) -> list[bytes]:
-    """Without the empty line that ends it."""
+    """The lines of the request's head for the worker, without the empty line that ends it."""
     read = fields.read
     host = read.get(b"host", b"").rstrip()
     if not _is_host(host):
@@ -107,7 +107,7 @@ def request_head(
     return lines
 
 
-def _passed_on(read: dict[bytes, bytes], origin: Origin, host: bytes) -> list[bytes]:
+def _passed_on(read: dict[bytes, bytes], origin: RequestOrigin, host: bytes) -> list[bytes]:
     """What a trusted proxy says of the client, with this hop added."""
     # That proxy sets only the usual spellings, and may have let a client's other ones through.
     given = {k: v for k, v in read.items() if _is_about_the_client(k) and _is_plainly_spelt(k)}

@@ -30,12 +30,12 @@ from ebbtide.server.routes import history, page_overview, page_pool, pools
 log = logging.getLogger(__name__)
 
 _STATUS = {NotFound: 404, BadInput: 400, Draining: 409, NotReady: 503, EbbtideError: 500}
-_routes = Routes["Api"]()
+_routes = Routes["ApiServer"]()
 
 
-def table() -> Routes["Api"]:
+def table() -> Routes["ApiServer"]:
     """Every route: the server's own, and then those of the installed kinds."""
-    routes = Routes["Api"]().include(_routes, lambda api: api)
+    routes = Routes["ApiServer"]().include(_routes, lambda api: api)
     for of_controller in (leading.routes, events.routes, pools.routes, history.routes):
         routes.include(of_controller, lambda api: api.controller)
     for of_charts in (page_overview.routes, page_pool.routes):
@@ -47,7 +47,7 @@ def table() -> Routes["Api"]:
     return routes
 
 
-class Api:
+class ApiServer:
     """Serves the table of routes. Owns the page's sessions, charts and files."""
 
     def __init__(self, controller: Controller, token: str, proxy_token: str | None = None) -> None:
@@ -105,7 +105,7 @@ class Api:
             return replies.failure(status, redact(str(error)))
         except Exception:
             log.exception("cannot answer a %s request", request.method)
-            return replies.failure(500, "the controller met a bug; its log has the details")
+            return replies.failure(500, "internal error; see the controller's log")
 
     async def _serve(self, route: Route, request: web.Request) -> web.StreamResponse:
         caller = await self._access.admit(request, route.needs)
@@ -127,7 +127,8 @@ class Api:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def _measure(self) -> bytes:
-        # Gathered here, where no pool changes while it is looked at. Formatting is the slow part.
+        # Gather on the loop, so that no pool changes meanwhile. Only the slow formatting is in a
+        # thread.
         return await asyncio.to_thread(render, await metrics.gather(self.controller))
 
     @_routes.add_raw("GET", "/openapi.json", needs=Permission.PUBLIC)

@@ -16,13 +16,13 @@ M = TypeVar("M", bound=BaseModel)
 
 _QUICK_BODY = 64 * 1024
 MAX_VALUES = 500_000
-"""Each takes up to a hundred times as much memory as it does in the body, and holds the GIL."""
-PATIENCE = 30.0
-"""For each MiB of a body."""
+"""A parsed value takes up to a hundred times its size in the body, and parsing holds the GIL."""
+TIMEOUT_PER_MIB = 30.0
+"""The seconds allowed for each MiB of a body to arrive."""
 
 
 async def read(request: web.Request, limit: int) -> bytes:
-    """The limit is for the body both as it is sent and as it is unpacked."""
+    """Reads and decompresses the body. The limit applies both before and after decompression."""
     coding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
     if coding not in ("identity", "gzip", "deflate"):
         raise web.HTTPUnsupportedMediaType(text="send the body as it is, or with gzip or deflate")
@@ -36,19 +36,21 @@ async def read(request: web.Request, limit: int) -> bytes:
 async def read_raw(request: web.Request, limit: int) -> bytes:
     body, began = bytearray(), asyncio.get_running_loop().time()
     try:
-        async with asyncio.timeout(None if request.content.is_eof() else PATIENCE) as patience:
+        async with asyncio.timeout(
+            None if request.content.is_eof() else TIMEOUT_PER_MIB
+        ) as timeout:
             async for chunk in request.content.iter_any():
                 body += chunk
                 _check_size(len(body), limit)
                 if mebibytes := len(body) >> 20:
-                    patience.reschedule(began + PATIENCE * (1 + mebibytes))
+                    timeout.reschedule(began + TIMEOUT_PER_MIB * (1 + mebibytes))
     except TimeoutError:
         raise web.HTTPRequestTimeout(text="the body took too long to arrive") from None
     return bytes(body)
 
 
 def _inflated(packed: bytes, limit: int) -> bytes:
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # With either header.
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Accept a gzip or a zlib header.
     try:
         body = inflater.decompress(packed, limit + 1)
     except zlib.error as error:
@@ -70,7 +72,7 @@ async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
 
 
 def parse(model: type[M], body: bytes) -> M:
-    """Whatever its content type, since `curl -d` sends the wrong one."""
+    """Parses the body as JSON whatever its content type, since `curl -d` sends the wrong one."""
     if len(body) > MAX_VALUES and _has_too_many_values(body):
         raise BadInput(f"the body has more than {MAX_VALUES} values; split it")
     with checking(model):
@@ -81,11 +83,11 @@ def _text(body: bytes) -> str:
     try:
         return body.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise BadInput("the body is not UTF-8 text; send JSON in that") from None
+        raise BadInput("the body is not UTF-8 text; send the JSON as UTF-8") from None
 
 
 def _has_too_many_values(body: bytes) -> bool:
-    """Without parsing it. Each but the outermost follows a comma or an opening bracket."""
+    """Counts without parsing: every value but the outermost follows a comma or a bracket."""
 
     def count(text: bytes) -> int:
         return sum(map(text.count, (b",", b"[", b"{")))
@@ -93,6 +95,6 @@ def _has_too_many_values(body: bytes) -> bool:
     if count(body) <= MAX_VALUES:
         return False
     body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if body.count(b'"') > 4 * MAX_VALUES:  # A key's two, and a value's.
+    if body.count(b'"') > 4 * MAX_VALUES:  # A key and its value have at most four quotes.
         return True
     return count(b"".join(body.split(b'"')[::2])) > MAX_VALUES

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 _REST = 3
-"""After making one, it rests for this many times as long as that took."""
+"""After building a reply, pause for this many times as long as the building took."""
 _LONGEST_REST = 2.0
 
 
 class Coalesced:
-    """Those who ask at once get the same one, which is begun after the last of them asked."""
+    """Owns the task that builds a reply. Callers share one, which begins after the last asked."""
 
     def __init__(self, make: Callable[[], Awaitable[bytes]]) -> None:
         self._make = make

@@ -1,4 +1,4 @@
-"""The API's connections. Anyone can open one, so until it shows a token it is given little."""
+"""The API's connections. Anyone can open one, so it gets few resources until it authenticates."""
 
 import asyncio
 import select
@@ -13,47 +13,51 @@ from ebbtide.listening import limits
 from ebbtide.listening.accepting import Acceptor, Guest, Idleness, Room, abort
 from ebbtide.server import replies
 
-MAX_STRANGERS = 1024
-MAX_OF_STRANGERS = 64 * 2**20
-"""The bytes of their unanswered requests and latest replies, all together."""
+MAX_UNAUTHENTICATED = 1024
+MAX_UNAUTHENTICATED_BYTES = 64 * 2**20
+"""The bytes of unauthenticated clients' unanswered requests and latest replies, in total."""
 MAX_HEADERS = 128
 MAX_LINE = 8190
-PATIENCE = 75.0
-"""For a stranger's request, and for anyone to read a reply. Above a load balancer's usual 60 s."""
+IDLE_TIMEOUT = 75.0
+"""The time for an unauthenticated client to send a request, and for any client to read a reply.
+This is above a load balancer's usual 60 s.
+"""
 
 
 class _ApiRoom(Room):
+    """Owns the set of authenticated connections, and the bytes that the others are charged."""
+
     def __init__(self) -> None:
         super().__init__("the API", limits.SHARE_OF_THE_API)
-        self.known: set[_Caller] = set()
-        self._charges: dict[_Caller, int] = {}
+        self.authenticated: set[_Connection] = set()
+        self._charges: dict[_Connection, int] = {}
         self._charged = 0
 
     def vacancies(self) -> int:
-        return min(super().vacancies(), self._vacancies_for_strangers())
+        return min(super().vacancies(), self._unauthenticated_vacancies())
 
     def make_way(self, now: float, *, spare_those_with_standing: bool = False) -> None:
         super().make_way(now, spare_those_with_standing=super().vacancies() > 0)
 
-    def charge(self, caller: "_Caller", size: int) -> None:
-        if caller in self.known:
+    def charge(self, connection: "_Connection", size: int) -> None:
+        if connection in self.authenticated:
             return
-        self._charges[caller] = self._charges.get(caller, 0) + size
+        self._charges[connection] = self._charges.get(connection, 0) + size
         self._charged += size
-        while self._charged > MAX_OF_STRANGERS:
+        while self._charged > MAX_UNAUTHENTICATED_BYTES:
             largest = max(self._charges, key=self._charges.__getitem__)
             self.release(largest)
             abort(largest.transport)
 
-    def release(self, caller: "_Caller") -> None:
-        self._charged -= self._charges.pop(caller, 0)
+    def release(self, connection: "_Connection") -> None:
+        self._charged -= self._charges.pop(connection, 0)
 
-    def _vacancies_for_strangers(self) -> int:
-        most = min(MAX_STRANGERS, int(limits.descriptors() * limits.SHARE_OF_STRANGERS))
-        return most - (len(self.lines) - len(self.known))
+    def _unauthenticated_vacancies(self) -> int:
+        most = min(MAX_UNAUTHENTICATED, int(limits.descriptors() * limits.SHARE_OF_STRANGERS))
+        return most - (len(self.lines) - len(self.authenticated))
 
 
-class _Caller(Guest):
+class _Connection(Guest):
     """Stands between a transport and aiohttp, which would wait an hour for a request."""
 
     def __init__(self, room: _ApiRoom, handler: asyncio.Protocol) -> None:
@@ -68,21 +72,22 @@ class _Caller(Guest):
     def idleness(self) -> Idleness | None:
         if self._request is not None and self._request.content.is_eof():
             return None
-        return Idleness(self in self._room.known, self._since)
+        return Idleness(self in self._room.authenticated, self._since)
 
     def begin(self, request: web.Request) -> None:
         self._request, self._since = request, self._loop.time()
-        self._room.known.discard(self)  # Behind a reverse proxy, it may now be someone else.
+        # Behind a reverse proxy, each request may come from another client.
+        self._room.authenticated.discard(self)
 
     def trust(self, trusted: bool) -> None:
         if trusted and not self.transport.is_closing():
-            self._room.known.add(self)
+            self._room.authenticated.add(self)
             self._room.release(self)
         else:
-            self._room.known.discard(self)
+            self._room.authenticated.discard(self)
 
     def end(self, reply: web.StreamResponse | None) -> None:
-        """Through TLS we cannot see how much is unsent, so the reply counts until the next one."""
+        """TLS hides how much is unsent, so the reply stays charged until the next one."""
         self._request, self._since = None, self._loop.time()
         self._room.release(self)
         if reply is not None and not self.transport.is_closing():
@@ -90,13 +95,13 @@ class _Caller(Guest):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._timer = self._loop.call_later(PATIENCE, self._check)
+        self._timer = self._loop.call_later(IDLE_TIMEOUT, self._check)
         self._handler.connection_made(transport)
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._timer:
             self._timer.cancel()
-        self._room.known.discard(self)
+        self._room.authenticated.discard(self)
         self._room.release(self)
         self._handler.connection_lost(error)
 
@@ -115,12 +120,12 @@ class _Caller(Guest):
 
     def _check(self) -> None:
         now = self._loop.time()
-        if self._request is None and (due := self._since + PATIENCE) > now:
+        if self._request is None and (due := self._since + IDLE_TIMEOUT) > now:
             self._timer = self._loop.call_at(due, self._check)
-        elif self._request is None and (self not in self._room.known or self._is_clogged()):
+        elif self._request is None and (self not in self._room.authenticated or self._is_clogged()):
             abort(self.transport)
         else:
-            self._timer = self._loop.call_later(PATIENCE, self._check)
+            self._timer = self._loop.call_later(IDLE_TIMEOUT, self._check)
 
     def _is_clogged(self) -> bool:
         if self.transport.is_closing():
@@ -158,8 +163,8 @@ class _Http(web.RequestHandler):
         return replies.closing(replies.failure(status, error))
 
 
-class Site(web.BaseSite):
-    """Stopping it leaves the listener open."""
+class ApiSite(web.BaseSite):
+    """Serves an application on an existing socket. Stopping the site leaves the socket open."""
 
     def __init__(
         self, runner: web.AppRunner, listener: socket.socket, tls: ssl.SSLContext | None
@@ -178,7 +183,10 @@ class Site(web.BaseSite):
         room, server = _ApiRoom(), self._runner.server
         assert server
         self._acceptor = Acceptor(
-            [self._listener.dup()], room, lambda: _Caller(room, _Http(server)), self._ssl_context
+            [self._listener.dup()],
+            room,
+            lambda: _Connection(room, _Http(server)),
+            self._ssl_context,
         )
 
     async def stop(self) -> None:
@@ -192,30 +200,30 @@ def application() -> web.Application:
 
 
 def bearer_token(request: web.BaseRequest) -> str:
-    """Empty if it has none."""
+    """The request's bearer token, or an empty string."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def trust(request: web.BaseRequest, trusted: bool = True) -> None:
-    """Its sender has shown a token. That holds until the connection's next request."""
-    if caller := _caller_of(request):
-        caller.trust(trusted)
+    """Marks the request's connection as authenticated or not, until its next request."""
+    if connection := _connection_of(request):
+        connection.trust(trusted)
 
 
 @web.middleware
 async def _track(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if not (caller := _caller_of(request)):
+    if not (connection := _connection_of(request)):
         return await handler(request)
-    caller.begin(request)
+    connection.begin(request)
     reply = None
     try:
         return (reply := await handler(request))
     finally:
-        caller.end(reply)
+        connection.end(reply)
 
 
-def _caller_of(request: web.BaseRequest) -> _Caller | None:
+def _connection_of(request: web.BaseRequest) -> _Connection | None:
     transport = request.transport
     protocol = transport.get_protocol() if transport and not transport.is_closing() else None
-    return protocol if isinstance(protocol, _Caller) else None
+    return protocol if isinstance(protocol, _Connection) else None

@@ -1,4 +1,4 @@
-"""The route of events. It reads the body itself, which comes in many formats."""
+"""The routes that receive events. They read the body themselves, as it has many formats."""
 
 from functools import partial
 
@@ -43,6 +43,6 @@ async def consent(controller: Controller, request: web.Request, caller: Caller) 
     """The handshake by which a sender of CloudEvents asks whether it is welcome."""
     sender = await as_sender(controller, request, caller)
     if not sender.rules:
-        await controller.events.deliver(request.match_info["name"], [])  # It may be unknown.
+        await controller.events.deliver(request.match_info["name"], [])  # Check that it exists.
     welcome = {"WebHook-Allowed-Origin": "*", "WebHook-Allowed-Rate": "*"}
     return web.Response(headers={"Allow": "OPTIONS, POST", **welcome})

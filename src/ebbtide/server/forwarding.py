@@ -20,15 +20,15 @@ from ebbtide.server import bodies, connections, metrics, replies
 from ebbtide.server.api import table
 from ebbtide.server.leading import in_doubt, not_attempted
 
-PATIENCE = 10.0
+LEADER_TIMEOUT = 10.0
 """A request waits this long for a leader, which is as long as a takeover may take."""
-_WORKERS_PATIENCE = 1.0
-"""Workers go on without one, and try again by themselves."""
+_LEADER_TIMEOUT_FOR_WORKERS = 1.0
+"""Workers wait less, since they go on without a leader and try again by themselves."""
 _SMALL_BODY = 64 * 1024
-"""A larger one is streamed, since only the leader can say whether the sender may send it."""
+"""A larger body is streamed, since only the leader can say whether its sender may send it."""
 _FORWARDED = "Ebbtide-Forwarded"
 _RETRY_INTERVAL = 0.05
-_OF_ONE_HOP = frozenset(
+_HOP_BY_HOP = frozenset(
     ("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect")
 )
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
@@ -44,17 +44,18 @@ class Peer(NamedTuple):
 
 
 class _Link:
-    """The connections to one leader."""
+    """Owns the connections to one leader, and the requests under way on them."""
 
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.tasks: set[asyncio.Task[Any]] = set()
         self._options: dict[str, Any] = {}
         if peer.certificate:
-            # Its own, as the store gives it: ours may be older or newer.
+            # Trust the leader's own certificate, from the store: ours may be older or newer.
             trust = trusting(pem=peer.certificate)
             self._options = {"ssl": trust, "server_hostname": peer.certified_name}
-        # A kept connection may have gone stale, so those are for requests that can be repeated.
+        # A kept connection may have gone stale, so use those only for requests that can be
+        # repeated.
         self._kept, self._fresh = _session(force_close=False), _session(force_close=True)
 
     async def close(self) -> None:
@@ -73,14 +74,14 @@ class _Link:
         return web.Response(status=reply.status, body=content, headers=_passed_on(reply.headers))
 
     async def join(self, request: web.Request, headers: CIMultiDict[str]) -> web.StreamResponse:
-        """Pings pass through, so that each end still notices when the other falls silent."""
+        """Relays a WebSocket. Pings pass through, so each end notices if the other is silent."""
         url = self._url(request.raw_path)
         try:
             far = await self._fresh.ws_connect(
                 url, headers=headers, autoping=False, **self._options
             )
         except aiohttp.WSServerHandshakeError as error:
-            return replies.failure(error.status, "the leader refuses it")
+            return replies.failure(error.status, "the leader refused the WebSocket")
         near = web.WebSocketResponse(autoping=False, compress=False, timeout=1)
         pumps = []
         try:
@@ -102,10 +103,12 @@ class _Link:
 
 
 class Forwarder:
+    """Serves a follower's API, and owns the link to the present leader."""
+
     def __init__(self, trouble: Callable[[], str | None]) -> None:
         """`trouble` says why this controller cannot learn who leads."""
         self.leads = False
-        """Connections from before it won still come here, and are forwarded to itself."""
+        """Whether this controller leads. Connections from before it won are forwarded to itself."""
         self._trouble = trouble
         self._link: _Link | None = None
 
@@ -118,7 +121,7 @@ class Forwarder:
         return application
 
     async def follow(self, peer: Peer | None) -> None:
-        """Gives up on whatever an earlier leader has not answered."""
+        """Switches to this leader, and gives up on whatever an earlier one has not answered."""
         before = self._link
         if peer != (before and before.peer):
             self._link = _Link(peer) if peer else None
@@ -144,15 +147,14 @@ class Forwarder:
         return await replies.healthy(request)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        """Not the leader's, which would then be counted twice."""
+        """Reports only this follower. The leader's metrics would otherwise be counted twice."""
         body = render(metrics.standing(self.leads, store_ok=not self._trouble()))
-        response = web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
-        response.force_close()  # Or a scraper would stay here once this controller leads.
-        return response
+        # Close the connection, or a scraper would stay here once this controller leads.
+        return replies.closing(web.Response(body=body, headers={"Content-Type": CONTENT_TYPE}))
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         if _FORWARDED in request.headers:
-            return not_attempted("it is changing hands")
+            return not_attempted("the leader is changing")
         headers = _passed_on(request.headers)
         headers[_FORWARDED] = "1"
         body: Any = request.content if request.body_exists else None
@@ -163,7 +165,7 @@ class Forwarder:
                 return replies.failure(error.status, error.text or error.reason)
             except (web.RequestPayloadError, ConnectionError):
                 return replies.broken_body()
-        # Only the leader knows its tokens, and it gives a stranger little time.
+        # Only the leader can check tokens, and it gives an unauthenticated client little time.
         connections.trust(request)
         response = await self._deliver(request, headers, body)
         connections.trust(request, request.path.startswith("/v1") and response.status < 400)
@@ -174,7 +176,9 @@ class Forwarder:
     ) -> web.StreamResponse:
         now = asyncio.get_running_loop().time
         deadline = now() + (
-            _WORKERS_PATIENCE if request.path.startswith(_workers_paths()) else PATIENCE
+            _LEADER_TIMEOUT_FOR_WORKERS
+            if request.path.startswith(_workers_paths())
+            else LEADER_TIMEOUT
         )
         cause = "one is being elected"
         while request.transport and now() < deadline:
@@ -231,7 +235,7 @@ def _passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
     return CIMultiDict(
         (name, value)
         for name, value in headers.items()
-        if name.lower() not in _OF_ONE_HOP and not name.lower().startswith("sec-websocket-")
+        if name.lower() not in _HOP_BY_HOP and not name.lower().startswith("sec-websocket-")
     )
 
 

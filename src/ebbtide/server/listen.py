@@ -29,7 +29,7 @@ def address_in(text: str) -> Address:
 
 
 def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:
-    """Takes the first address that is free. Returns it as this machine would reach it."""
+    """Binds the first free address, and returns it as this machine would reach it."""
     failure = ""
     for address in choices:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
@@ -49,16 +49,16 @@ def site(
     runner: web.AppRunner, listener: socket.socket, tls: ssl.SSLContext | None
 ) -> web.BaseSite:
     """Stopping it leaves the listener open."""
-    return connections.Site(runner, listener, tls)
+    return connections.ApiSite(runner, listener, tls)
 
 
 def for_peers(host: str, given: str | None) -> str:
-    """How other controllers reach what listens there."""
+    """The host at which other controllers reach a server that listens on `host`."""
     return given or (socket.gethostname() if host in ("0.0.0.0", "::") else host)
 
 
 def certificates_in(path: Path) -> str:
-    """Without the key, which the same file may have."""
+    """The file's certificates, without the private key that it may also hold."""
     pattern = r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----"
     return "\n".join(re.findall(pattern, path.read_text("latin-1"), re.DOTALL))
 

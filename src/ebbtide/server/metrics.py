@@ -32,7 +32,7 @@ async def gather(controller: Controller) -> list[Metric]:
 
 
 def standing(leads: bool, *, store_ok: bool) -> list[Metric]:
-    """All that a follower reports."""
+    """The metrics about leadership and the store, which are all that a follower reports."""
     leader = gauge("leader", "1 on the controller that leads, and 0 on a follower.")
     leader.add_metric([], leads)
     store = gauge("store_ok", "0 while the store fails.")

@@ -42,7 +42,7 @@ class Push(Input):
 
 
 def receipt(*identity: str) -> str:
-    """Of one size, however long the identity is."""
+    """A digest of an event's identity, with a fixed size however long the identity is."""
     return hashlib.blake2b(json.dumps(identity).encode(), digest_size=16).hexdigest()
 
 
@@ -68,7 +68,7 @@ def changes(sender: EventSender, headers: Mapping[str, str]) -> list[Change]:
 
 
 class _Counter:
-    """Finds a payload's amount, as the first of the sender's rules that has a say wants it."""
+    """Finds a payload's amount, by the first of the sender's rules that sets `value` or `add`."""
 
     def __init__(self, sender: EventSender) -> None:
         rule = next((each for each in sender.rules if each.value or each.add is not None), None)
@@ -131,7 +131,7 @@ def _identity(attributes: Mapping[str, Any]) -> str:
 
 
 def _decoded(name: str, header: str) -> str:
-    """So that an event is the same one in either mode."""
+    """Decodes a `ce-` header, so that an event has one identity in binary and structured mode."""
     if within := re.fullmatch(r'"(.*)"', header):
         header = re.sub(r"\\(.)", r"\1", within[1])
     try:

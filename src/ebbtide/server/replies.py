@@ -25,7 +25,7 @@ def broken_body() -> web.Response:
 
 
 def closing(response: web.Response) -> web.Response:
-    """The connection ends after it."""
+    """Makes the connection close after this response."""
     response.force_close()
     return response
 

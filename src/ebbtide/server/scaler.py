@@ -24,24 +24,25 @@ from ebbtide.externalscaler.externalscaler_pb2 import (
 from ebbtide.listening import limits
 from ebbtide.model.address import Address
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
+from ebbtide.model.template import Shape
+from ebbtide.model.text import quoted, suggest
 from ebbtide.server import listen
-from ebbtide.server.counts import groups_named
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 _METRIC = "replicas"
-_LOOK_AGAIN = 30.0
-"""A stream hears of each pass of the loop, but not of its pool's removal."""
+_RECHECK_INTERVAL = 30.0
+"""A stream is woken by each pass of the loop, but not by its pool's removal, so it also polls."""
 MAX_MESSAGE = 256 * 1024
 MAX_STREAMS = 30_000
 _MAX_CALLS = MAX_STREAMS + 2000
 HANDSHAKE_TIMEOUT = 5.0
 IDLE_TIMEOUT = 60.0
 _OPTIONS = (
-    # Or a second controller would share the port, and answer half of the calls.
+    # With port reuse, a second controller would share the port, and answer half of the calls.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE),
-    # A connection without calls must not keep one of the few places.
+    # A connection without calls must not keep one of the few that are allowed.
     ("grpc.server_handshake_timeout_ms", int(HANDSHAKE_TIMEOUT * 1000)),
     ("grpc.max_connection_idle_ms", int(IDLE_TIMEOUT * 1000)),
     # Ends the streams of a KEDA that has vanished.
@@ -54,14 +55,14 @@ _CODES = (
 )
 
 
-class Tls(NamedTuple):
+class ScalerTls(NamedTuple):
     certificate: Path
     key: Path | None = None
     client_ca: Path | None = None
-    """With it, only a client whose certificate it signed is served."""
+    """If set, only clients whose certificates this authority signed are served."""
 
     def credentials(self) -> grpc.ServerCredentials:
-        # gRPC would say only that it cannot bind.
+        # Check the files first. gRPC would say only that it cannot bind.
         checked = listen.tls_context(self.certificate, self.key)
         if self.client_ca:
             try:
@@ -76,6 +77,8 @@ class Tls(NamedTuple):
 
 
 class ScalerServer:
+    """Owns the gRPC server for KEDA, and its open streams."""
+
     def __init__(self, controller: Controller, started: asyncio.Event) -> None:
         self._controller = controller
         self._started = started
@@ -98,9 +101,9 @@ class ScalerServer:
             maximum_concurrent_rpcs=_MAX_CALLS,
         )
 
-    async def start(self, address: Address, tls: Tls | None) -> Address:
+    async def start(self, address: Address, tls: ScalerTls | None) -> Address:
         """Returns the address as this machine would reach it."""
-        # Tried first, for an error that names the cause.
+        # Try the address with a plain socket first, for an error that names the cause.
         trial, reachable = listen.bind([address])
         trial.close()
         try:
@@ -116,15 +119,16 @@ class ScalerServer:
     async def close(self) -> None:
         # KEDA reconnects in 2 s after a stream's clean end, but ever more slowly after errors.
         self._closing = True
-        for news in self._streams:
-            news.set()
+        for changed in self._streams:
+            changed.set()
         await self._server.stop(grace=1)
 
     def _is_active(self, ref: ScaledObjectRef) -> IsActiveResponse:
         return IsActiveResponse(result=self._count(ref) > 0)
 
     def _metric_spec(self, ref: ScaledObjectRef) -> GetMetricSpecResponse:
-        self._groups(ref)  # It needs no count, so that KEDA can create its HPA meanwhile.
+        # The spec needs no count, so KEDA can create its HPA before there is one.
+        self._groups(ref)
         spec = MetricSpec(metricName=_METRIC, targetSize=1, targetSizeFloat=1)
         return GetMetricSpecResponse(metricSpecs=[spec])
 
@@ -136,33 +140,33 @@ class ScalerServer:
     async def _stream_is_active(
         self, request: bytes, call: _Context
     ) -> AsyncIterator[IsActiveResponse]:
-        news, said = asyncio.Event(), None
-        self._streams.add(news)
+        changed, said = asyncio.Event(), None
+        self._streams.add(changed)
         try:
             async with self._answering(call):
                 ref = ScaledObjectRef.FromString(request)
                 if len(self._streams) > MAX_STREAMS:
                     raise NotReady(f"{MAX_STREAMS} streams are open, which is the most allowed")
-                with self._controller.context.changes.watching(_pool_name(ref), news):
+                with self._controller.context.changes.watching(_pool_name(ref), changed):
                     while not self._closing:
-                        news.clear()
+                        changed.clear()
                         with contextlib.suppress(NotReady):  # A guess could remove workers.
                             if (answer := self._is_active(ref)) != said:
                                 yield (said := answer)
-                        await self._wait(news)
+                        await self._wait(changed)
         finally:
-            self._streams.remove(news)
+            self._streams.remove(changed)
 
-    async def _wait(self, news: asyncio.Event) -> None:
+    async def _wait(self, changed: asyncio.Event) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_AGAIN if self._started.is_set() else 0.1):
-                await news.wait()
+            async with asyncio.timeout(_RECHECK_INTERVAL if self._started.is_set() else 0.1):
+                await changed.wait()
 
     def _groups(self, ref: ScaledObjectRef) -> list[Group]:
         pool = _pool_name(ref)
         if not self._started.is_set():
             raise NotReady("the controller is starting")
-        return groups_named(self._controller, pool, ref.scalerMetadata.get("group") or None)
+        return _groups_named(self._controller, pool, ref.scalerMetadata.get("group") or None)
 
     def _count(self, ref: ScaledObjectRef) -> int:
         return sum(group.published_count() for group in self._groups(ref))
@@ -181,10 +185,22 @@ class ScalerServer:
         try:
             yield
         except DecodeError:
-            await call.abort(grpc.StatusCode.INVALID_ARGUMENT, "that is not KEDA's message")
+            await call.abort(grpc.StatusCode.INVALID_ARGUMENT, "invalid external scaler message")
         except EbbtideError as error:
             code = next(code for kind, code in _CODES if isinstance(error, kind))
             await call.abort(code, self._controller.context.redact(describe(error)))
+
+
+def _groups_named(controller: Controller, pool_name: str, name: str | None) -> list[Group]:
+    """The pool's group with this name, or all of its groups if the name is None."""
+    pool = controller.pool(pool_name)
+    if name is None:
+        return pool.working_groups()
+    if name in pool.groups:
+        return [pool.groups[name]]
+    if pool.spec.template.shape is Shape.RUN_TO_COMPLETION:
+        return []  # Such a group exists only while it has work.
+    raise NotFound(f"pool {pool_name} has no group {quoted(name)}; {suggest(name, pool.groups)}")
 
 
 def _pool_name(ref: ScaledObjectRef) -> str:

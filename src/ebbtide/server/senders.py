@@ -21,9 +21,9 @@ class EventSender(Caller):
     permissions = frozenset({Permission.PUSH_EVENT})
 
     rules: Sequence[EventRule]
-    """The rules whose credential it has."""
+    """The rules whose credential the sender has."""
     body: bytes
-    """Read early, since a signature covers it."""
+    """The body is read early, since a signature covers it."""
     signed: str | None = None
     """The identity of a signed delivery."""
 
@@ -61,13 +61,13 @@ def _rules(controller: Controller, request: web.Request) -> list[EventRule]:
 
 
 class _Check:
-    """Of one request, against the credentials of the event's rules."""
+    """Checks one request against the credentials of the event's rules, and keeps its body."""
 
     def __init__(
         self, controller: Controller, request: web.Request, rules: Sequence[EventRule]
     ) -> None:
         self.is_in_doubt = False
-        """A credential could not be read. The rule's reading says why, to those who may know."""
+        """Whether a credential could not be read. The cause is shown in the rule's status."""
         self._context = controller.context
         self._request = request
         self._rules = rules
@@ -76,7 +76,7 @@ class _Check:
     async def sender(self, *, suspect: bool = False) -> EventSender | None:
         request, self.is_in_doubt = self._request, False
         token = connections.bearer_token(request) or request.query.get("access_token", "")
-        # A signature first: with it, a replay is known as one even if it also has the token.
+        # Check the signature first, so that a replay is recognised even if it also has the token.
         if webhooks.is_signed(request.headers):
             body = await self.body()
             for rule in self._rules:

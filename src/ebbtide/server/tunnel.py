@@ -10,7 +10,7 @@ from ebbtide.model.address import Address
 
 
 class _End(asyncio.StreamReaderProtocol, Guest):
-    """The leader closes those that it has no use for, so only a silent one is idle here."""
+    """A client's connection. The leader closes unused ones, so only a silent one is idle here."""
 
     _silent_since: float | None = None
 
@@ -27,6 +27,8 @@ class _End(asyncio.StreamReaderProtocol, Guest):
 
 
 class Tunnel:
+    """Owns the follower's port for KEDA, and the connections that it relays to the leader."""
+
     def __init__(self) -> None:
         self._target: Address | None = None
         self._server: Acceptor | None = None

@@ -23,9 +23,9 @@ _INTERVAL = 0.5
 _SHORTEST = 60
 COUNTS = ("wanted", "desired", "replicas", "ready")
 EVERYTHING = ""
-"""In place of a pool's name."""
+"""The key for the totals of all pools, used in place of a pool's name."""
 _MOST_GROUPS = 24
-"""Of one pool, with curves of their own."""
+"""The most groups of one pool that have curves of their own."""
 _NOTHING = Curve()
 
 _Key = tuple[str, ...]
@@ -52,26 +52,26 @@ class Charts:
         controller.context.changes.listeners.append(self._note_change)
 
     def axis(self, span: int, most: int) -> Axis:
-        """It ends now. Its steps lie on whole multiples, so that a chart does not flicker."""
+        """An axis that ends now. Steps lie on whole multiples, so that a chart does not flicker."""
         now = int(self._clock.now())
         span = min(span, KEPT, max(now - self._began_at, _SHORTEST))
         step = math.ceil(span / most)
-        steps = math.ceil(span / step) + 1  # The last has only begun.
+        steps = math.ceil(span / step) + 1  # The last step has only begun.
         return Axis((now // step + 1 - steps) * step, step, steps)
 
     def read(self, pool: str, key: _Key, axis: Axis) -> list[float | None]:
-        """None for the time before this controller."""
+        """A curve's peak in each step, with None for the time before this controller started."""
         peaks = self._curves.get(pool, {}).get(key, _NOTHING).peaks(*axis)
         unknown = max((self._began_at - axis.start) // axis.step, 0)
         return [*[None] * unknown, *peaks[unknown:]]
 
     def was_idle(self, pool: str, since: int) -> bool:
-        """Whether it has had neither demand nor workers."""
+        """Whether the pool has had neither demand nor workers since that time."""
         curves = self._curves.get(pool, {})
         return all(curves.get((name,), _NOTHING).is_zero_since(since) for name in COUNTS)
 
     def groups(self, pool: str) -> list[str]:
-        """Those that have curves, though they may be gone."""
+        """The pool's groups that have curves, including any that are gone."""
         keys = self._curves.get(pool, ())
         return list(dict.fromkeys(key[1] for key in keys if key[0] == "group"))
 
@@ -133,7 +133,7 @@ class Charts:
 
     def _note(self, pool: str, figures: Mapping[_Key, float]) -> None:
         now, curves = int(self._clock.now()), self._curves.get(pool, {})
-        # Many pools share about the memory that a thousand would have.
+        # With many pools, make each curve coarser, so that all use about the memory of a thousand.
         fineness = 48 if pool == EVERYTHING else min(max(40_000 // (len(self._curves) + 1), 4), 48)
         for key, value in figures.items():
             if value and key not in curves:

@@ -1,4 +1,4 @@
-"""One figure over time, in bounded memory. Pure."""
+"""One figure over time, in bounded memory."""
 
 import math
 from array import array
@@ -6,13 +6,13 @@ from bisect import bisect_right
 from itertools import groupby
 
 KEPT = 86400
-"""Seconds."""
+"""The seconds of history that a curve keeps."""
 _POINTS_PER_FINENESS = 40
 """Thinning leaves at most two points for each of about 16 times `fineness` stretches."""
 
 
 class Curve:
-    """A value lasts until the next. It is 0 before the first, and NaN while it is unknown."""
+    """Owns a series of values. Each lasts until the next; 0 before the first, NaN if unknown."""
 
     __slots__ = ("_times", "_values")
 
@@ -54,7 +54,7 @@ class Curve:
         return found
 
     def _thin(self, now: int, fineness: int) -> None:
-        """The older a stretch, the longer it is. It keeps its peak, and the value that it left."""
+        """Keeps only the peak and last value of each stretch. Older stretches are longer."""
 
         def stretch(point: tuple[int, float]) -> tuple[int, int]:
             bits = max(((now - point[0]) // fineness).bit_length() - 1, 0)

@@ -1,4 +1,4 @@
-"""Serving the page's files, which are open since they hold nothing of the controller's."""
+"""Serving the page's files. They need no token, since they hold none of the controller's data."""
 
 import asyncio
 import hashlib
@@ -17,7 +17,7 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    # With these, a browser refuses to turn any string into markup or code.
+    # These directives make a browser refuse to turn any string into markup or code.
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _HEADERS = {

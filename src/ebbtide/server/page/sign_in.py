@@ -49,7 +49,7 @@ class SignIn:
         self._key = token.encode()
         self._records = context.store.records("page")
         self._grants: dict[str, float] | None = None
-        """By digest, when each ends."""
+        """When each code or session expires, by its digest."""
 
     async def invitation(self, url: str, *, is_private: bool) -> str:
         """Only a terminal is private. A log gets no code, since whoever read it could sign in."""
@@ -100,7 +100,7 @@ class SignIn:
         return secret
 
     def _digest(self, secret: str) -> str:
-        """Keyed, so that a new administrator's token ends every session."""
+        """The digest is keyed, so that a new administrator's token ends every session."""
         return hmac.new(self._key, secret.encode(errors="replace"), "sha256").hexdigest()
 
     async def _load(self) -> dict[str, float]:

@@ -14,7 +14,7 @@ _MOST_FIRINGS = 50
 
 class Window(Reply):
     start: float | None
-    """Null for the present one."""
+    """Null for the present window."""
     end: float | None
     rules: list[str]
     min_replicas: int

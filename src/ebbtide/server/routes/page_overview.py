@@ -26,7 +26,7 @@ routes = Routes[Charts]()
 
 CHART_STEPS, SPARK_STEPS = 150, 40
 _POOLS_PER_SECOND = 500
-"""One open page makes the controller look at no more than these."""
+"""An open page refreshes slowly enough to read at most this many pools a second."""
 
 Series = list[float | None]
 
@@ -81,7 +81,7 @@ class OverviewPage(Charted):
     offset: int
     matching: int
     states: dict[str, int]
-    """How many of all pools are in each."""
+    """How many of all the pools are in each state."""
     counts: dict[str, int]
     budget: list[BudgetUse]
     problems: list[str]
@@ -95,11 +95,11 @@ class _Summary(NamedTuple):
     problem: str | None
     states: list[str]
     was_idle: bool
-    """Throughout the time shown."""
+    """Whether the pool was idle throughout the time shown."""
 
 
 _ORDERS: dict[str, Callable[[_Summary], Any]] = {
-    # Not by any count, or the rows would never stand still.
+    # Do not sort by a count here, or the rows would never stand still.
     "attention": lambda summary: (
         summary.problem is None,
         "paused" not in summary.states,
@@ -213,5 +213,5 @@ def _row(controller: Controller, summary: _Summary, chart: dict[str, Series]) ->
 
 
 def _prominence(group: Group) -> tuple[bool, int]:
-    """One that is limited comes before one that is large."""
+    """A group that is limited comes before one that is large."""
     return bool(group.decision and group.decision.wanted > group.desired), group.desired

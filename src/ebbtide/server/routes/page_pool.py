@@ -24,7 +24,7 @@ from ebbtide.server.routes.page_overview import (
 routes = Routes[Charts]()
 
 _WORKERS_PER_SECOND = 200
-"""One open page makes the controller describe no more than these."""
+"""An open page refreshes slowly enough to describe at most this many workers a second."""
 _HOLDS_SHOWN = 5
 
 
@@ -36,7 +36,7 @@ class HoldView(Reply):
 
 class WorkerView(Reply):
     holds: list[HoldView]
-    """The first few."""
+    """The worker's first few holds."""
     zone: str | None
 
 
@@ -61,9 +61,9 @@ class PoolPage(Charted):
     counts: dict[str, int]
     override: int | None
     module: str | None
-    """The file that shows what is special to its kind."""
+    """The JavaScript file that shows what is special to the pool's kind."""
     kind: dict[str, Any]
-    """What that module needs besides."""
+    """The extra data that the kind's module needs."""
     details: dict[str, Series]
     rules: dict[str, RuleView]
     workers: dict[str, WorkerView]

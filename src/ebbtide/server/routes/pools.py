@@ -80,7 +80,7 @@ async def drain_worker(controller: Controller, call: Call[Drain]) -> PoolStatus:
 class Tail(Input):
     lines: Annotated[int, Field(ge=0, le=MAX_COUNT)] = 100
     cursor: Annotated[str, Field(max_length=100)] | None = None
-    """From an earlier reply, to get what was written since."""
+    """The `cursor` of an earlier reply, to get what was written since."""
 
 
 class Log(Reply):

@@ -1,7 +1,7 @@
-// Talking to the controller, as a session.
+// Requests to the controller, authenticated by the page's session.
 
 const KEY = `ebbtide session ${location.pathname}`;
-const PATIENCE = 15000;
+const TIMEOUT = 15000;
 let unstored = null;
 
 export class Failure extends Error {
@@ -12,7 +12,8 @@ export class Failure extends Error {
   }
 }
 
-// Unlike a cookie, it is not sent to other ports of this host, nor with another site's requests.
+// The session is in localStorage. A cookie would go to other ports of this host, and with other
+// sites' requests.
 export function session() {
   try {
     return localStorage.getItem(KEY);
@@ -30,7 +31,7 @@ export function keepSession(value) {
   }
 }
 
-// With a link's code or the administrator's token, neither of which is kept.
+// Exchanges a link's code or the administrator's token for a session. The secret is not kept.
 export async function signIn(secret) {
   if (!/^[ -~]+$/.test(secret)) throw new Failure(401, "that is not a token");
   keepSession((await send("POST", path("page", "session"), {}, secret)).session);
@@ -47,9 +48,9 @@ export async function get(parts, query = {}) {
 
 export const post = async (parts, body = {}) => send("POST", path(...parts), body, session());
 
-// Relative, so that the page also works under a proxy's prefix.
+// The path is relative, so that the page also works under a proxy's prefix.
 function path(...parts) {
-  // The browser would resolve it, and ask for another route.
+  // The browser would resolve a part such as "..", and ask for another route.
   if (parts.some((part) => /^\.+$/.test(part))) throw new Failure(404, "nothing has that name");
   return `v1/${parts.map(encodeURIComponent).join("/")}`;
 }
@@ -63,7 +64,7 @@ async function send(method, url, body, secret) {
       body: body && JSON.stringify(body),
       cache: "no-store",
       redirect: "error",
-      signal: AbortSignal.timeout(PATIENCE),
+      signal: AbortSignal.timeout(TIMEOUT),
     });
     reply = await response.json();
   } catch {

@@ -6,7 +6,8 @@ import { live } from "./live.js";
 
 const HEIGHT = 100;
 const TICKS = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400];
-const DEMAND_SHOWN = 5; // Times the workers. A backlog can ask for thousands, and flatten the rest.
+// Demand is clipped at this many times the workers, or a backlog would flatten the rest.
+const DEMAND_SHOWN = 5;
 
 let cursor = null; // The time that is pointed at, in all charts at once.
 addEventListener("hashchange", () => (cursor = null));

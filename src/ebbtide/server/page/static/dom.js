@@ -53,7 +53,8 @@ function patchChildren(parent, children) {
   }
 }
 
-// By its place in the description, so that one which comes or goes does not shift the others.
+// Identifies children by key or position, so that one which comes or goes does not shift the
+// others.
 function* identified(children, path) {
   for (const [index, child] of children.entries()) {
     if (Array.isArray(child)) yield* identified(child, `${path}${index}.`);

@@ -9,9 +9,9 @@ const NOTICE_LIFE = 6000;
 export const live = {
   view: null, // {id, load}
   data: null,
-  heardAt: null,
+  loadedAt: null,
   lost: null, // Why the data is not current.
-  refusal: null, // Why there is none.
+  refusal: null, // Why there is no data.
   signedOut: null, // Why the user must sign in.
   notice: null, // What came of the last action.
   redraw() {},
@@ -42,7 +42,7 @@ export async function refresh() {
   clearTimeout(timer);
   failures = error ? failures + 1 : 0;
   if (error) fail(error);
-  else Object.assign(live, { data, heardAt: Date.now() / 1000, lost: null, refusal: null });
+  else Object.assign(live, { data, loadedAt: Date.now() / 1000, lost: null, refusal: null });
   const seconds = error ? Math.min(2 ** (failures - 2), LONGEST_RETRY) : data.refresh;
   timer = setTimeout(refresh, seconds * 1000);
   live.redraw();
@@ -75,7 +75,7 @@ export async function act(request, describe) {
   }, NOTICE_LIFE);
 }
 
-// For a part of a view, whose failure should not hide the rest.
+// Wraps the request for a part of a view, whose failure should not hide the rest.
 export function optional(request) {
   return request.catch((error) => {
     if (!error.status || error.status === 401) throw error;

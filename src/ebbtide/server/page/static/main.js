@@ -50,7 +50,7 @@ function bar(at, isIn) {
 }
 
 function lost() {
-  const since = live.data ? ` What you see is from ${clock(live.heardAt)}.` : "";
+  const since = live.data ? ` What you see is from ${clock(live.loadedAt)}.` : "";
   return h("p.lost", h("span", h("b", "The controller is out of reach: "), `${live.lost}.${since} The page keeps trying.`),
     button("Try now", refresh));
 }
@@ -94,7 +94,7 @@ function setTheme(name) {
   try {
     localStorage.setItem("ebbtide theme", name);
   } catch {
-    // It then lasts until the page is closed.
+    // Without storage, the theme lasts until the page is closed.
   }
   live.redraw();
 }

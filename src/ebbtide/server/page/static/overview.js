@@ -92,7 +92,7 @@ function lately(values) {
 }
 
 function pages({ offset, matching, pools: shown }) {
-  // Not `disabled`, which would drop the focus on the last page.
+  // Use `aria-disabled`, because `disabled` would drop the focus on the last page.
   const turn = (label, to) => {
     const exists = to >= 0 && to < matching;
     return button(label, () => exists && adjust({ offset: to }), { "aria-disabled": String(!exists) });

@@ -10,7 +10,7 @@ const SPANS = [["", "5m"], ["3600", "1h"], ["21600", "6h"], ["86400", "24h"]];
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const sentence = (clause) => `${capital(clause)}.`;
 
-// Users' text. It cannot turn the direction of what stands beside it.
+// Shows users' text, isolated so that it cannot change the direction of the text beside it.
 export const name = (text) => h("bdi.name", { title: text }, text);
 
 export const badge = (state, text = state) => h("span.badge", { class: state }, text);
@@ -50,7 +50,7 @@ export function table(headings, rows) {
 export const count = (value, kind, column) =>
   h("td.number", { class: [column, value ? kind : "zero"].filter(Boolean).join(" ") }, number(value));
 
-// One of several values for a key of the address. The first is "".
+// Buttons that choose a value for a key of the address. The first option's value is "".
 export function choice(label, key, options, others = {}) {
   const chosen = place()[key] ?? "";
   return h("div.choice", { role: "group", "aria-label": label }, options.map(([value, text]) =>
@@ -90,7 +90,7 @@ export function drawer(key, title, aside, ...body) {
     key,
     "aria-labelledby": "drawer-title",
     updated: (node) => node.open || node.showModal(),
-    // While it is still in the document, so that the browser gives the focus back.
+    // Close the dialog while it is still in the document, so that the browser gives the focus back.
     oncancel: (event) => (event.preventDefault(), close(event.target)),
     onclick: (event) => event.target.tagName === "DIALOG" && close(event.target),
   }, h("div",
@@ -106,7 +106,7 @@ export function drawer(key, title, aside, ...body) {
   }
 }
 
-// It follows the end, unless the reader has scrolled away from there.
+// Shows a log, and follows its end unless the reader has scrolled away from there.
 export function output(reply, label) {
   if (!reply?.text) return empty(reply?.error ? sentence(reply.error) : reply ? "It has written nothing." : "Loading…");
   return h("pre.output", {

@@ -12,13 +12,13 @@ export function href({ pool, ...rest }) {
 
 export const near = (changes) => href({ ...place(), ...changes });
 
-// For filters and the like, which Back should not step through.
+// Changes the address without a history entry, for filters that Back should not step through.
 export function adjust(changes) {
   history.replaceState(null, "", near(changes));
   dispatchEvent(new Event("hashchange"));
 }
 
-// A link's code, which leaves the address bar and the tab's history at once.
+// Returns a link's code, and removes it from the address bar and the tab's history.
 export function takeCode() {
   const code = location.hash.match(/^#code=(.*)$/)?.[1];
   if (code != null) history.replaceState(null, "", "#/");

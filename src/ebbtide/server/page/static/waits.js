@@ -3,7 +3,7 @@
 import { duration, number, percent, plural } from "./format.js";
 import { card, figures } from "./parts.js";
 
-// One of the kind's figures, as a chart's series.
+// Returns one of the kind's figures as a chart's series.
 export function detail(data, key, label, look) {
   return { label, look, values: data.details[key], now: data.pool.details[key] };
 }
