@@ -57,7 +57,7 @@ def test_plan_gives_the_steady_state_offline(project, flags, desired):
         (["plan", "--set", "queu=1"], 2, "did you mean 'queue'?"),
         (["plan", "--set", "queue=nan"], 2, "must be a finite number"),
         (["plan", "--set", "queue"], 2, "has no value"),
-        (["plan", "--at", "noon"], 2, "is no time"),
+        (["plan", "--at", "noon"], 2, "is not a time;"),
         (["validate", "absent.yaml"], 2, "absent.yaml:1:1:"),
         (["up", "--listen", "nowhere"], 2, "write HOST:PORT"),
         (["up", "--state", "ebbtide.yaml"], 1, "cannot use the state directory"),

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from ebbtide.cli import main
 from ebbtide.simulate.report import plot
-from ebbtide.simulate.report.plot import Line, Timescale
+from ebbtide.simulate.report.plot import PlotLine, Timescale
 from ebbtide.simulate.summary import percent
 
 POOL = "pools: {api: {kind: service, run: x, concurrency: 1, min_replicas: 2, max_replicas: 2}}"
@@ -63,7 +63,7 @@ def test_its_size_does_not_follow_the_requests(report):
 
 
 def test_values_are_drawn_where_the_axes_say():
-    line = Line("a", "line", 25, [0, 40, 40, 20])
+    line = PlotLine("a", "line", 25, [0, 40, 40, 20])
     page = Page(plot.figure("t", [line], Timescale(100, 0, None), plot.linear(38)))
     assert ("path", {"class": "line", "d": "M0 400V400H600V0H1800V200H2400"}) in page.tags
     assert 'style="bottom:50.00%">20<' in page.source

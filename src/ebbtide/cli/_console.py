@@ -33,7 +33,7 @@ def _live_view() -> "Live":
 
 
 class Console(logging.Handler):
-    """Writes from a thread, so that a full pipe or a paused terminal never stops the loop."""
+    """Owns the log queue and its writer thread, so that blocked output never stalls the loop."""
 
     def __init__(self, redact: Redactor, *, as_json: bool, live: bool) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class Console(logging.Handler):
         writer.start()
         logging.getLogger().addHandler(self)
         logging.getLogger("ebbtide").setLevel(level)
-        # It reports a malformed request by quoting it, token and all.
+        # aiohttp logs a malformed request by quoting it, token included.
         logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
         try:
             with self._live or contextlib.nullcontext():
@@ -91,7 +91,7 @@ class Console(logging.Handler):
         if self._live:
             self._live.console.print(line, markup=False, highlight=False, emoji=False)
         else:
-            # Past Python's buffer, whose lock a blocked daemon thread would hold at exit.
+            # Bypass sys.stdout, whose lock a blocked daemon thread would still hold at exit.
             with open(sys.stdout.fileno(), "wb", closefd=False) as output:
                 output.write(f"{line}\n".encode())
 
@@ -103,7 +103,7 @@ class Console(logging.Handler):
 
     def _write(self) -> None:
         while action := self._waiting.get():
-            with contextlib.suppress(OSError, SystemExit):  # The reader has gone; we have not.
+            with contextlib.suppress(OSError, SystemExit):  # Keep running if the pipe closes.
                 action()
             if self._skipped and self._waiting.empty():
                 skipped, self._skipped = self._skipped, 0

@@ -9,7 +9,7 @@ from ebbtide.client import Client
 
 
 def say_output(client: Client, id: int, *, as_json: bool = False) -> None:
-    """Exactly as the job wrote it, unless that could steer a terminal."""
+    """Prints the job's exact bytes, or on a terminal its text with control codes escaped."""
     data, cut = client._output(id)
     if as_json:
         say_json({"text": data.decode(errors="replace")})

@@ -25,7 +25,7 @@ state = click.option(
 
 
 def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:
-    """A flag's callback, from a function that raises `ValueError`."""
+    """Makes an option's callback from a function that raises `ValueError`."""
 
     def callback(context: click.Context, option: click.Parameter, value: object) -> object:
         try:
@@ -50,7 +50,7 @@ def parse_time(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text.strip().upper())
     except ValueError:
-        raise ValueError(f"{quoted(text)} is no time; write 2030-01-31T09:00+01:00") from None
+        raise ValueError(f"{quoted(text)} is not a time; write 2030-01-31T09:00+01:00") from None
 
 
 def _known_backend(name: str) -> str:
@@ -82,7 +82,7 @@ def client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class ListingByDefault(click.Group):
-    """Without one of its commands, it runs `list`."""
+    """A group that runs `list` when none of its commands is named."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or args[0] not in (*self.commands, "-h", "--help"):

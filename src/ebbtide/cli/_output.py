@@ -7,14 +7,19 @@ from typing import TYPE_CHECKING
 
 import click
 
+# rich is slow to import, so the functions that need it import it themselves.
 if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
     from ebbtide.config import Problem
 
+_COLOURS = {"starting": "cyan", "ready": "green", "draining": "yellow", "failed": "red"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Someone else's text must not steer the terminal."""
+    """Escapes control characters, so that other people's text cannot control the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -26,6 +31,14 @@ def say_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2))
 
 
+def say_result(data: object, text: str, as_json: bool) -> None:
+    """Prints the data as JSON with --json, and otherwise the text."""
+    if as_json:
+        say_json(data)
+    else:
+        say(text)
+
+
 def say_list(heading: str, items: Iterable[str]) -> None:
     if items := list(items):
         say(heading)
@@ -33,12 +46,32 @@ def say_list(heading: str, items: Iterable[str]) -> None:
             say("  " + item.replace("\n", "\n    "))
 
 
-def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from ebbtide.cli import _tables  # rich is slow to import.
+def new_console() -> "Console":
+    from rich.console import Console
 
-    console = _tables.console()
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # Do not wrap lines in a pipe.
+    return console
+
+
+def new_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])
+    for row in rows:
+        # Wrap cells in Text, or rich would read brackets in a name as markup.
+        table.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
+    return table
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    console = new_console()
     with console.capture() as table:
-        console.print(_tables.table(headings, rows))
+        console.print(new_table(headings, rows))
     # One long cell would pad every row, and each would then wrap in a pager or a log.
     click.echo(re.sub(r"(?m) +$", "", table.get()), nl=False, color=console.is_terminal)
 

@@ -8,8 +8,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from ebbtide.cli._output import printable
-from ebbtide.cli._tables import table
+from ebbtide.cli._output import new_table, printable
 from ebbtide.model.text import duration, listing, number, quantity
 
 _Json = Mapping[str, Any]
@@ -18,7 +17,7 @@ _Json = Mapping[str, Any]
 def overview(reply: _Json) -> RenderableType:
     pools = reply["pools"]
     headings = ("POOL", "DESIRED", "STARTING", "READY", "DRAINING", "HELD", "BOUNDS", "READINGS")
-    parts: list[RenderableType] = [table(headings, map(_pool_row, pools))]
+    parts: list[RenderableType] = [new_table(headings, map(_pool_row, pools))]
     if budget := [_use(name, **each) for name, each in reply["budget"].items()]:
         parts.append(Text(f"Budget in use: {', '.join(budget)}"))
     if leader := reply["leader"]:
@@ -36,7 +35,7 @@ def workers(pools: Sequence[_Json], *, ended: bool) -> RenderableType | None:
     rows = [_worker_row(worker) for pool in pools for worker in pool["workers"]]
     if ended:
         rows += [_ended_row(worker) for pool in pools for worker in pool["ended"]]
-    return table(("WORKER", "STATE", "FOR", "HOLDS"), rows) if rows else None
+    return new_table(("WORKER", "STATE", "FOR", "HOLDS"), rows) if rows else None
 
 
 def _problem(text: str) -> Text:

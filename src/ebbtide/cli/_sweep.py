@@ -47,7 +47,9 @@ def parse_data_lines(given: Sequence[str]) -> Container[int]:
         return range(sys.maxsize)
     for number in numbers:
         if not (number.isdecimal() and len(number) < 10):
-            raise BadInput(f"--data-line {quoted(number)} is no line's number; write one, or 'all'")
+            raise BadInput(
+                f"--data-line {quoted(number)} is not a line number; write one, or 'all'"
+            )
     return set(map(int, numbers))
 
 

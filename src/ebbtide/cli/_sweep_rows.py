@@ -58,7 +58,7 @@ class RowSorter:
         self._lone_cells_are_usual = 2 * sum(map(_is_lone, sample)) > len(sample)
 
     def skipped_lines(self, data_lines: Container[int]) -> dict[int, str]:
-        """Says what each of them is. Raises `Unreadable` if any row is in doubt."""
+        """Returns what each skipped line is. Raises `Unreadable` if any row is in doubt."""
         skipped: dict[int, str] = {}
         doubts: dict[int, tuple[list[str], str]] = {}
         summaries = SummaryFinder(self._numeric)

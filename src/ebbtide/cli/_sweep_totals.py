@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ebbtide.support.summaries import Summary, is_only_summary, summary_in
+from ebbtide.support.summaries import SummaryKind, is_only_summary, summary_in
 
 _COLUMNS_TO_ADD = 4
 _COLUMNS_WITH_LABELS = 3
@@ -18,10 +18,10 @@ def _deviation(values: Sequence[float]) -> float:
     return math.dist(values, [statistics.fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
-_FORMULAS: dict[Summary, tuple[Callable[[Sequence[float]], float], ...]] = {
-    Summary.TOTAL: (sum,),
-    Summary.AVERAGE: (statistics.fmean,),
-    Summary.STATISTIC: (min, max, len, sum, statistics.fmean, statistics.median, _deviation),
+_FORMULAS: dict[SummaryKind, tuple[Callable[[Sequence[float]], float], ...]] = {
+    SummaryKind.TOTAL: (sum,),
+    SummaryKind.AVERAGE: (statistics.fmean,),
+    SummaryKind.STATISTIC: (min, max, len, sum, statistics.fmean, statistics.median, _deviation),
 }
 
 
@@ -29,7 +29,7 @@ class _Candidate(NamedTuple):
     line: int
     cells: list[str]
     label: str
-    kind: Summary
+    kind: SummaryKind
     section: int
     """How many ordinary rows came before its section of the table."""
     position: int
@@ -95,13 +95,13 @@ class SummaryFinder:
     def _is_lone_statistic(self, row: _Candidate) -> bool:
         """`Min` and `Max` also name cases, so they tell little unless a total is beside them."""
         beside = (each.kind for each in self._candidates if each.position == row.position)
-        return all(kind is Summary.STATISTIC for kind in beside)
+        return all(kind is SummaryKind.STATISTIC for kind in beside)
 
     def _adds_up(self, row: _Candidate) -> bool:
-        if row.kind is Summary.STATISTIC and not is_only_summary(row.label):
+        if row.kind is SummaryKind.STATISTIC and not is_only_summary(row.label):
             return False
         is_weak = row.label.islower() and self._is_lone_statistic(row)
-        formulas = _FORMULAS[Summary.TOTAL if is_weak else row.kind]
+        formulas = _FORMULAS[SummaryKind.TOTAL if is_weak else row.kind]
         # A summary is of its section or of all rows above. In the first row it is of those below.
         scopes = slice(row.section, row.position), slice(row.position or None)
         results = (self._matches(row.cells, each, rows) for rows in scopes for each in formulas)
@@ -111,7 +111,7 @@ class SummaryFinder:
         """Finds a total that has no label, or one in a language that is not listed."""
         if len(self._last) < 3:
             return False
-        # Its first cell may be the only one that is empty, or the only one in capitals.
+        # A total's first cell may be the only empty one, or the only capitalised one.
         firsts = (cells[0].strip() for _, cells in self._last)
         *others, style = ((not cell, cell[:1].isupper()) for cell in firsts)
         above = self._count - 1

@@ -45,7 +45,9 @@ def _zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
-        raise ValueError(f"{quoted(name)} is no zone; write one such as Europe/Berlin") from None
+        raise ValueError(
+            f"{quoted(name)} is not a time zone; write one such as Europe/Berlin"
+        ) from None
 
 
 _OPTIONS = (
@@ -81,12 +83,12 @@ _OPTIONS = (
         "--timezone",
         metavar="ZONE",
         callback=parsed(_zone),
-        help="Of times without an offset. By default UTC.",
+        help="The zone of times without an offset. By default UTC.",
     ),
     click.option(
         "--duration-unit",
         type=click.Choice(["h", "m", "s", "ms", "us", "ns"]),
-        help="Of the durations in the trace.",
+        help="The unit of the durations in the trace.",
     ),
     click.option(
         "--decimal",

@@ -4,7 +4,7 @@ import click
 
 from ebbtide import _state
 from ebbtide.cli import _options, _store
-from ebbtide.cli._output import say, say_json
+from ebbtide.cli._output import say_result
 
 
 @click.command()
@@ -26,7 +26,8 @@ def backup(target: Path, file: Path, state: Path | None, as_json: bool) -> None:
         raise click.UsageError("a backup cannot go to standard output; name a file")
     store = store_in(file) or StateDirectory(_state.find(state, file)).database
     rows = back_up(store, target)
-    if as_json:
-        say_json({"store": shown(store), "backup": str(target), "rows": rows})
-    else:
-        say(f"Backed up {shown(store)} to {target}: {_store.summary(rows)}.")
+    say_result(
+        {"store": shown(store), "backup": str(target), "rows": rows},
+        f"Backed up {shown(store)} to {target}: {_store.summary(rows)}.",
+        as_json,
+    )

@@ -37,11 +37,11 @@ def demo(seconds: float | None, no_dask: bool, as_json: bool) -> None:
         if seconds is None:
             log.info("this is one quick round; 'ebbtide demo --for 5m' leaves time to look around")
         elif seconds < math.inf:
-            log.info("it runs for %s", duration(seconds))
+            log.info("the demo runs for %s", duration(seconds))
         else:
-            log.info("it runs until Ctrl-C")
+            log.info("the demo runs until Ctrl-C")
         if not dask and not no_dask:
-            log.info("with the extra 'dask' installed, it would show stages too")
+            log.info("with the extra 'dask' installed, the demo would show stages too")
         await console.show(controller)
 
     # The pools' own lines would push the link off the screen.

@@ -1,12 +1,12 @@
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import say, say_json
+from ebbtide.cli._output import say_result
 from ebbtide.client import Client
 from ebbtide.model.text import number
 
 
-# So that a negative number is not taken for an option.
+# Unknown options are ignored so that a negative number is not taken for an option.
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("name")
 @click.argument("value", type=float)
@@ -16,7 +16,4 @@ from ebbtide.model.text import number
 def event(client: Client, name: str, value: float, add: bool, as_json: bool) -> None:
     """Set the reading of the event rules that have this name."""
     reading = client.event(name, add=value) if add else client.event(name, value)
-    if as_json:
-        say_json({"name": name, "value": reading})
-    else:
-        say(f"{name} reads {number(reading)}")
+    say_result({"name": name, "value": reading}, f"{name} reads {number(reading)}", as_json)

@@ -39,7 +39,7 @@ def _age_or_time(text: str) -> float:
 def export(client: Client, pool: str, since: float | None, as_json: bool) -> None:
     """Print the requests or jobs that came to a pool, as a trace for `simulate`."""
     rows = map(_row, _with_durations(client.history(pool, since=since or 0)))
-    # Before anything is printed, so that a refusal leaves no file that looks like an empty trace.
+    # Read a row before printing, so that an error does not leave what looks like an empty trace.
     first = next(rows, None)
     write = sys.stdout.write
     if as_json:

@@ -35,7 +35,7 @@ def hold(name: str, running: bool, command: tuple[str, ...]) -> None:
         is_stopping = False
 
         def relay(number: int, _: object) -> None:
-            """Many programs take a second stop signal to mean that they should drop their work."""
+            """Relays only one stop signal, since many programs drop their work on a second."""
             nonlocal is_stopping
             if number == signal.SIGHUP:
                 child.send_signal(number)
@@ -44,7 +44,7 @@ def hold(name: str, running: bool, command: tuple[str, ...]) -> None:
                 if not group.was_signalled():
                     child.send_signal(number)
 
-        # We must outlive the command, or its hold would end before it does.
+        # This process must outlive the command, or the hold would end too soon.
         for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, relay)

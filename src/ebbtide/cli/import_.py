@@ -26,5 +26,5 @@ def import_(files: tuple[Path, ...], backend: str | None, as_json: bool) -> None
     paths = [Path("/dev/stdin") if str(file) == "-" else file for file in files]
     imported = config.import_files(paths, backend=backend)
     note_warnings(imported.warnings)
-    # As bytes: the file is UTF-8 whatever the terminal's encoding.
+    # Write bytes, since the file must be UTF-8 whatever the terminal's encoding.
     click.echo((imported.json() if as_json else imported.yaml()).encode(), nl=False)

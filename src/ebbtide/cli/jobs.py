@@ -9,7 +9,7 @@ import click
 from ebbtide._transport import route
 from ebbtide.cli import _changes, _job_options, _options
 from ebbtide.cli._job_output import say_output
-from ebbtide.cli._output import say, say_json, say_table
+from ebbtide.cli._output import say, say_json, say_result, say_table
 from ebbtide.client import Client
 from ebbtide.model.errors import BadInput
 from ebbtide.model.text import plural
@@ -17,7 +17,7 @@ from ebbtide.model.text import plural
 _STATES = ("pending", "running", "succeeded", "failed", "cancelled")
 _project = click.option("--project", metavar="NAME", help="The jobs of this project.")
 _definition = click.option(
-    "--task-definition", metavar="NAME", help="Those of this task definition."
+    "--task-definition", metavar="NAME", help="The jobs of this task definition."
 )
 
 
@@ -107,10 +107,7 @@ def _add_command(action: str, done: str, summary: str) -> None:
         else:
             reply = {"jobs": [getattr(client, action)(id) for id in ids]}
             lines = [f"{job['id']}: {job['state']}" for job in reply["jobs"]]
-        if as_json:
-            say_json(reply)
-        else:
-            say("\n".join(lines))
+        say_result(reply, "\n".join(lines), as_json)
 
 
 _add_command("cancel", "Cancelled", "Cancel jobs, or all of a project's that have not finished.")

@@ -50,7 +50,7 @@ def manifests(
     pools = [pool for pool in loaded.pools.values() if not names or pool.name in names]
     objects, notes = keda.manifests(pools, groups, home)
 
-    # They are meant for a repository, where a filled-in variable would stay for ever.
+    # Manifests are usually committed, so a secret in them would stay in the history for ever.
     redact = Redactor(each for each in loaded.secrets if each.encode() not in content)
     filled = (text for text in _texts(objects) if text.encode() not in content)
     if any(redact(text) != text for text in filled):

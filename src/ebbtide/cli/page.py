@@ -2,7 +2,7 @@ import click
 
 from ebbtide._transport import route
 from ebbtide.cli import _options
-from ebbtide.cli._output import say, say_json
+from ebbtide.cli._output import say_result
 from ebbtide.client import Client
 
 
@@ -16,7 +16,4 @@ def page(client: Client, as_json: bool) -> None:
     reply = client._request("POST", route("page", "code"), repeatable=True)
     url = client._find()[0].url
     address = link(url if "://" in url else f"http://{url}", reply["code"])
-    if as_json:
-        say_json({"link": address, "lasts": reply["lasts"]})
-    else:
-        say(address)
+    say_result({"link": address, "lasts": reply["lasts"]}, address, as_json)

@@ -1,7 +1,7 @@
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import say, say_json
+from ebbtide.cli._output import say_result
 from ebbtide.client import Client
 from ebbtide.model.text import plural
 
@@ -14,7 +14,4 @@ from ebbtide.model.text import plural
 def pause(client: Client, pool: str, replicas: int | None, as_json: bool) -> None:
     """Fix a pool's count until it is resumed. Holds are still honoured."""
     reply = client.pause(pool, replicas)
-    if as_json:
-        say_json(reply)
-    else:
-        say(f"{pool} is paused at {plural(reply['desired'], 'worker')}")
+    say_result(reply, f"{pool} is paused at {plural(reply['desired'], 'worker')}", as_json)

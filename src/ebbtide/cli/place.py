@@ -34,7 +34,7 @@ def place(file: Path, explain: tuple[str, ...]) -> None:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """A large file makes millions of objects and no cycles. Looking for some doubles the time."""
+    """A large file makes millions of objects but no cycles, and collecting doubles the time."""
     gc.disable()
     try:
         yield
@@ -89,7 +89,7 @@ def _load(file: Path) -> "Scenario":
     text = decode(_read(file), problems)
     if text.count(",") > MAX_VALUES:
         problems.stop(START, f"the file has more than {MAX_VALUES} values; place less at once")
-    # A tree with positions doubles the command's time and memory, and sound JSON needs none.
+    # Try plain JSON first. Positions double the time and memory, and only errors need them.
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):

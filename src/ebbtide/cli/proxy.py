@@ -72,7 +72,7 @@ def proxy(
     async def run() -> None:
         loop, proxies = asyncio.get_running_loop(), Proxies(find, pools, binding)
         serving = asyncio.gather(proxies.follow(), announce(proxies))
-        # It is cancelled once only, however many signals come.
+        # The cache cancels the task only once, however many signals come.
         stop = functools.cache(serving.cancel)
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop)
@@ -85,6 +85,6 @@ def proxy(
         if isinstance(error := serving.exception(), Exception):
             raise error
 
-    find()  # Says at once if there is no controller to be found.
+    find()  # Fail early if no controller can be found.
     with Console(Redactor(), as_json=as_json, live=False).attached():
         asyncio.run(run())

@@ -4,7 +4,7 @@ import click
 
 from ebbtide import _state
 from ebbtide.cli import _options, _store
-from ebbtide.cli._output import say, say_json
+from ebbtide.cli._output import say_result
 
 
 @click.command()
@@ -33,7 +33,8 @@ def restore(source: Path, file: Path, state: Path | None, as_json: bool) -> None
             directory = made
     rows = backup.restore(source, directory, url)
     store = shown(url or directory.database)
-    if as_json:
-        say_json({"store": store, "backup": str(source), "rows": rows})
-    else:
-        say(f"Restored {source} to {store}: {_store.summary(rows)}.")
+    say_result(
+        {"store": store, "backup": str(source), "rows": rows},
+        f"Restored {source} to {store}: {_store.summary(rows)}.",
+        as_json,
+    )

@@ -1,7 +1,7 @@
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import say, say_json
+from ebbtide.cli._output import say_result
 from ebbtide.client import Client
 
 
@@ -12,7 +12,4 @@ from ebbtide.client import Client
 def resume(client: Client, pool: str, as_json: bool) -> None:
     """Let the rules decide a paused pool's count again."""
     reply = client.resume(pool)
-    if as_json:
-        say_json(reply)
-    else:
-        say(f"{pool} follows its rules again")
+    say_result(reply, f"{pool} follows its rules again", as_json)

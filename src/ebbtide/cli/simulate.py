@@ -54,7 +54,7 @@ def _models(text: str) -> list[str]:
     "--price",
     metavar="AMOUNT",
     callback=parsed(_trace_options.parse_amount),
-    help="Of a worker-hour.",
+    help="The price of a worker-hour.",
 )
 @click.option(
     "--html",
@@ -146,7 +146,7 @@ def _choose(pools: "Mapping[str, PoolSpec]", name: str | None) -> "PoolSpec":
 
 
 def _check_output(html: Path, *inputs: Path) -> None:
-    """Before the replay, which may take minutes."""
+    """Checks the report's path before the replay, which may take minutes."""
     if not html.parent.is_dir():
         raise BadInput(f"--html: there is no directory {quoted(str(html.parent))}")
     if html.exists() and any(path.exists() and html.samefile(path) for path in inputs):
@@ -165,7 +165,7 @@ def _read(source: str, hints: "Hints") -> "Trace":
 
 @contextlib.contextmanager
 def _progress() -> Iterator[Callable[[str, float], None]]:
-    """Nothing for a short run. A terminal has one line rewritten, and a log gets a few."""
+    """Shows the progress of a long run: on one line on a terminal, or as a few log lines."""
     terminal = sys.stderr.isatty()
     due, wipe = time.monotonic() + _QUIET_SECONDS, "\r\x1b[K" * terminal
 

@@ -1,7 +1,7 @@
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import say_json
+from ebbtide.cli._output import new_console, say_json
 from ebbtide.client import Client
 
 
@@ -22,11 +22,11 @@ def status(client: Client, pool: str | None, as_json: bool) -> None:
         say_json(reply)
         return
 
-    from ebbtide.cli import _overview, _tables
+    from ebbtide.cli import _overview
 
     if pool:
         reply["pools"] = [client.pool(pool)]
-    console = _tables.console()
+    console = new_console()
     console.print(_overview.overview(reply))
     if workers := _overview.workers(reply["pools"], ended=bool(pool)):
         console.print()

@@ -6,7 +6,7 @@ import click
 
 from ebbtide.cli import _changes, _options
 from ebbtide.cli._options import parsed
-from ebbtide.cli._output import say, say_json, say_table
+from ebbtide.cli._output import say_json, say_result, say_table
 from ebbtide.client import Client
 from ebbtide.model.text import listing
 
@@ -90,10 +90,7 @@ def set_(client: Client, pool: str, name: str, as_json: bool, **keys: Any) -> No
 def remove(client: Client, pool: str, name: str, as_json: bool) -> None:
     """Remove a tenant, and stop its vreplicas."""
     tenant = client.remove_tenant(pool, name)
-    if as_json:
-        say_json(tenant)
-    else:
-        say(f"Removed {name}.")
+    say_result(tenant, f"Removed {name}.", as_json)
 
 
 def _say(found: Sequence[Mapping[str, Any]]) -> None:

@@ -5,7 +5,7 @@ import click
 
 from ebbtide import _state, _transport
 from ebbtide.cli import _options
-from ebbtide.cli._output import say, say_json
+from ebbtide.cli._output import say_result
 from ebbtide.model.errors import EbbtideError
 
 
@@ -26,7 +26,4 @@ def token(state: Path | None, as_json: bool) -> None:
                 f"the state directory {directory} has no token; "
                 "'ebbtide up' makes one, unless it is given EBBTIDE_TOKEN"
             )
-    if as_json:
-        say_json({"token": secret})
-    else:
-        say(secret)
+    say_result({"token": secret}, secret, as_json)

@@ -53,7 +53,7 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
     FILE (by default ebbtide.yaml) is reloaded when it changes. SIGINT or SIGTERM drains and stops
     local workers. Pressing Ctrl-C again kills them.
     """
-    gc.disable()  # Imports leave next to no garbage, and looking for it slows the start.
+    gc.disable()  # Imports leave almost no garbage, and collecting slows the start.
     import asyncio
 
     from ebbtide import app

@@ -23,7 +23,7 @@ _STAGE_TASK_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class Summary:
+class DemoSummary:
     done: int = 0
     lost: int = 0
     peak_workers: int = 0
@@ -33,15 +33,17 @@ class Summary:
     requests_failed: int = 0
     jobs_succeeded: int = 0
     jobs_failed: int = 0
-    """One in each round is meant to, so that there is something to retry."""
+    """One job in each round fails on purpose, so that there is something to retry."""
     peak_vreplicas: int = 0
     pipelines: int = 0
 
 
-class Loads:
+class DemoLoads:
+    """Owns the demo's running totals and its Dask process."""
+
     def __init__(self, controller: Controller, client: Client, home: Path, pace: float) -> None:
-        """`pace` stretches the rounds, for someone who watches."""
-        self.summary = Summary()
+        """`pace` makes the rounds longer, so that a viewer can follow them."""
+        self.summary = DemoSummary()
         self._controller = controller
         self._client = client
         self._home = home
@@ -49,8 +51,8 @@ class Loads:
         self._pipeline: asyncio.subprocess.Process | None = None
 
     async def tasks(self) -> None:
-        """The queue is a directory. Like most, it does not count the tasks that were taken."""
-        # The long ones come last, so that they still run when the queue reads 0.
+        """Fills a queue, which is a directory, and reports its length until the pool is empty."""
+        # The long tasks come last, so that they are still running when the queue reads 0.
         lengths = [_SHORT_SECONDS] * _SHORT_TASKS + [_LONG_SECONDS] * _LONG_TASKS
         names = [f"task-{index:02}" for index in range(len(lengths))]
         await asyncio.to_thread(self._enqueue, dict(zip(names, lengths, strict=True)))
@@ -72,7 +74,7 @@ class Loads:
         summary.lost += len(names) - len(done)
 
     async def requests(self) -> None:
-        """A wave that rises and falls."""
+        """Sends the service a wave of requests that rises and falls."""
         while not (url := self._pool("api").details["url"]):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
 
@@ -99,7 +101,7 @@ class Loads:
             for project, task, count in (("wing", "flow", 10), ("bridge", "stress", 6))
             for mesh in (f"{project}-{case}.mesh" for case in range(count))
         ]
-        # Not `Client.wait`, whose thread could not be stopped.
+        # Poll, because a thread in `Client.wait` could not be cancelled.
         for id in await asyncio.to_thread(self._client.submit, jobs):
             while (state := await self._state(id)) in ("pending", "running"):  # noqa: ASYNC110
                 await asyncio.sleep(0.3)
@@ -107,7 +109,7 @@ class Loads:
             self.summary.jobs_failed += state == "failed"
 
     async def tenants(self) -> None:
-        """Two of them fall behind, and catch up."""
+        """Makes two tenants fall behind, and then catch up."""
         for orders, clicks, vreplicas in ((500, 300, 14), (1100, 700, 24), (0, 0, 9)):
             await self._controller.events.push("orders-lag", orders)
             await self._controller.events.push("clicks-lag", clicks)
@@ -119,7 +121,7 @@ class Loads:
             await asyncio.sleep(self._pace**2)
 
     async def stages(self) -> None:
-        """In a process of its own, since Dask would keep the controller's loop waiting."""
+        """Runs the Dask program in a child process, since Dask would block the event loop."""
         with (log := self._home / "pipeline.log").open("a") as errors:
             self._pipeline = pipeline = self._pipeline or await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", "ebbtide.demo.pipeline"),
@@ -128,7 +130,7 @@ class Loads:
                 stderr=errors,
                 cwd=self._home,
                 env={**os.environ, "EBBTIDE_STATE": str(self._client._state)},
-                start_new_session=True,  # Ctrl-C is ours to handle.
+                start_new_session=True,  # Ctrl-C must reach only the demo.
             )
         assert pipeline.stdin and pipeline.stdout
         pipeline.stdin.write(b"%f\n" % (_STAGE_TASK_SECONDS * self._pace / 2))

@@ -23,7 +23,7 @@ def run(seconds: float) -> int:
         return part * part
 
     parts = dask.bag.from_sequence(range(_PARTS), npartitions=_PARTS).map(read)  # type: ignore[no-untyped-call]
-    # As a stage of its own, which has all of the first one's results at hand.
+    # Repartition so that scoring is a separate stage, which starts when all reads are done.
     scored = parts.repartition(npartitions=1).repartition(npartitions=_PARTS).map(score)
     return int(with_resources(scored, "gpu").sum().compute())
 

@@ -20,14 +20,14 @@ from ebbtide import app
 from ebbtide.app.tasks import unless
 from ebbtide.client import Client
 from ebbtide.control.controller import Controller
-from ebbtide.demo.loads import Loads, Summary
+from ebbtide.demo.loads import DemoLoads, DemoSummary
 from ebbtide.model.errors import EbbtideError
 
-_PATIENCE = 180.0
-"""For a single round."""
+_ROUND_TIMEOUT = 180.0
+"""The longest that a single round may take."""
 _WATCHED_PACE = 2.5
 _REST = 8.0
-"""Between two rounds, so that the pools are seen to go back."""
+"""The pause between rounds, in which the viewer sees the pools shrink."""
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ def has_dask() -> bool:
 
 async def run(
     watch: Callable[[Controller], Coroutine[Any, Any, None]], seconds: float | None, *, dask: bool
-) -> Summary:
-    """Round after round for `seconds`, which may be infinite. With None, one quick round."""
-    # A user's own controller, and its token, have no part in this.
+) -> DemoSummary:
+    """Repeats the rounds for `seconds`, which may be infinite. None runs one quick round."""
+    # The demo must not reach the user's own controller, or use its token.
     for name in ("EBBTIDE_URL", "EBBTIDE_TOKEN", "EBBTIDE_STATE"):
         os.environ.pop(name, None)
     os.environ["EBBTIDE_DEMO_PYTHON"] = sys.executable
@@ -63,7 +63,7 @@ async def run(
             if seconds is not None:
                 log.info("for another link, run: ebbtide page --state %s", options.state)
             pace = 1.0 if seconds is None else _WATCHED_PACE
-            loads = Loads(system.controller, Client(state=options.state), home, pace)
+            loads = DemoLoads(system.controller, Client(state=options.state), home, pace)
             rounds: list[_Round] = [loads.tasks, loads.requests, loads.jobs, loads.tenants]
             rounds += [loads.stages] * dask
             try:
@@ -71,7 +71,7 @@ async def run(
                     ended = await unless(stopped, _play(rounds, seconds))
             finally:
                 await loads.aclose()
-                # Nobody wants to wait for made-up work, nor to hear that it was cut short.
+                # The work is made up, so stop it at once and hide the warnings about that.
                 logging.getLogger("ebbtide").setLevel(logging.ERROR)
                 system.controller.shut_down(force=True)
                 await system.controller.drained()
@@ -89,7 +89,7 @@ async def _play(rounds: list[_Round], seconds: float | None) -> bool:
 
     async with contextlib.AsyncExitStack() as stack:
         tasks = [await stack.enter_async_context(app.background(repeat(each))) for each in rounds]
-        limit = _PATIENCE if seconds is None else min(seconds, 1e9)
+        limit = _ROUND_TIMEOUT if seconds is None else min(seconds, 1e9)
         done, left = await asyncio.wait(tasks, timeout=limit, return_when=asyncio.FIRST_EXCEPTION)
         for task in done:
             task.result()

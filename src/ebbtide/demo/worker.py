@@ -12,7 +12,7 @@ _REQUEST_SECONDS = 0.25
 
 
 def queue() -> None:
-    """It does not handle SIGTERM, so only its holds keep it from losing a task."""
+    """Takes tasks without handling SIGTERM, so only its holds keep it from losing one."""
     while True:
         if not (waiting := sorted(Path("waiting").iterdir())):
             time.sleep(0.05)
@@ -35,7 +35,7 @@ def service() -> None:
             self.send_response(204)
             self.end_headers()
 
-    # Not an HTTPServer, which looks up the machine's name, and may take seconds over that.
+    # HTTPServer is avoided because it looks up the machine's name, which may take seconds.
     ThreadingTCPServer.allow_reuse_address = True
     ThreadingTCPServer((os.environ["HOST"], int(os.environ["PORT"])), Handler).serve_forever()
 

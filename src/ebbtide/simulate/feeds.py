@@ -1,4 +1,4 @@
-"""What each kind of pool would hear of the simulated work, and the demand that it makes of it."""
+"""Turns the simulated work into the demand that each kind of pool would report."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from ebbtide.proxy.meter import TICK, Meter
 from ebbtide.scaling.decide import propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.waiting import Goal, WaitPolicy
-from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.queue import Queue
 
 _CACHED = 2**16
@@ -24,7 +24,7 @@ _CACHED = 2**16
 
 class Feed(Protocol):
     def read(self, now: float) -> tuple[int, float]:
-        """The workers that the kind wants, and when to ask again."""
+        """Returns how many workers the kind wants, and when to ask again."""
 
 
 def tick_after(time: float, now: float, interval: float) -> float:
@@ -41,6 +41,8 @@ class NoFeed:
 
 
 class ServiceFeed:
+    """Owns the proxy's meter, from which a service's demand is computed."""
+
     def __init__(self, settings: ServiceSettings, queue: Queue) -> None:
         self._window = settings.qps_window
         self._queue = queue
@@ -56,8 +58,8 @@ class ServiceFeed:
             self._tick_at = math.inf
         if self._tick_at == math.inf and not meter.is_at_rest:
             self._tick_at = now + TICK
-        # The demand is the largest that any one figure calls for. Asked for each alone, it is
-        # nearly always in the cache.
+        # The demand is the largest that any one figure calls for. Looking up each figure
+        # separately nearly always hits the cache.
         wanted, waiting = self._wanted, min(queue.waiting, 1)
         replicas = max(
             wanted(meter.qps, 0.0, 0, waiting),
@@ -80,7 +82,9 @@ class JobsFeed:
 
 
 class WaitFeed:
-    def __init__(self, goal: Goal, queue: Queue, fleet: Fleet, start: float) -> None:
+    """Owns the wait policy of a pool that has a `target_wait`."""
+
+    def __init__(self, goal: Goal, queue: Queue, fleet: SimulatedFleet, start: float) -> None:
         self._policy = WaitPolicy(goal)
         self._queue = queue
         self._start = start
@@ -96,7 +100,7 @@ class WaitFeed:
 
 
 class RuleFeed:
-    """The trace is the work in one rule's queue. The other rules read 0."""
+    """Owns the last reading of the one rule that sees the trace's queue. Other rules read 0."""
 
     def __init__(
         self, rules: Sequence[SignalRule], queue_rule: SignalRule | None, queue: Queue
@@ -142,7 +146,7 @@ class RuleFeed:
 
 
 def depth_for(rule: SignalRule | None, queue: Queue) -> Callable[[], int]:
-    """Most sources count work in progress too. A Redis list has already let go of it."""
+    """Returns the rule's view of the queue. Most count running work, but a Redis list cannot."""
     if rule and (rule.add_holds or (rule.type == "redis" and not getattr(rule, "group", None))):
         return lambda: queue.waiting
     return lambda: queue.waiting + queue.running

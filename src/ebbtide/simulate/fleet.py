@@ -12,10 +12,12 @@ from ebbtide.scaling.resize import Situation, resize
 from ebbtide.simulate.queue import Queue, Server
 
 
-class Fleet:
+class SimulatedFleet:
+    """Owns the simulated workers, and the timeline of how many there were."""
+
     def __init__(self, settings: PoolSettings, queue: Queue, start_delay: float) -> None:
         self.size = 0
-        """Those that are starting or ready."""
+        """How many workers are starting or ready."""
         self.timeline: list[tuple[float, int]] = [(0.0, 0)]
         self.observe: Callable[[Worker, float], None] = lambda worker, now: None
         self._settings = settings
@@ -36,14 +38,14 @@ class Fleet:
         return self._starting[0][0] if self._starting else math.inf
 
     def begin_with(self, size: int) -> None:
-        """As if they had been launched just in time."""
+        """Starts the replay with this many workers already ready."""
         for _ in range(size):
             self._launch(-self._start_delay)
         self.timeline = [(0.0, size)]
         self.admit(0.0)
 
     def admit(self, now: float) -> None:
-        """Puts to work those whose start is over."""
+        """Makes ready the workers whose start delay has passed."""
         while self._starting and self._starting[0][0] <= now:
             if worker := self._workers.get(self._starting.popleft()[1]):
                 ready = replace(worker.instance, ready=True)
@@ -53,7 +55,7 @@ class Fleet:
         if desired == self.size:
             return
         held = {name for name, server in self._servers.items() if server.load}
-        # No ceiling but the count: draining workers are revived before any is started.
+        # With the ceiling at the count, draining workers are revived before any is started.
         situation = Situation(list(self._workers.values()), held, desired, ceiling=desired)
         moves = resize(self._settings, situation, now)
         self.size += len(moves.revive) - len(moves.drain)

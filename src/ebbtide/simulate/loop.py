@@ -10,18 +10,22 @@ from ebbtide.model.text import duration, listing, plural, quoted
 from ebbtide.scaling.decide import Inputs, Memory, decide
 from ebbtide.scaling.schedule import bounds_at
 from ebbtide.simulate.feeds import RuleFeed, WaitFeed
-from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
 
-# As the live loop's timers do. One that fired a hair early would find its deadline still ahead.
+# Timers fire this much late, as in the live loop, so that their deadline has surely passed.
 _MARGIN = 0.001
 
 
 class Loop:
+    """Runs the real `decide`. Owns its memory, the current bounds and the next wake-up time."""
+
     is_woken = True
 
-    def __init__(self, pool: SimulatedPool, queue: Queue, fleet: Fleet, start: float) -> None:
+    def __init__(
+        self, pool: SimulatedPool, queue: Queue, fleet: SimulatedFleet, start: float
+    ) -> None:
         self._pool = pool
         self._settings = pool.spec.settings
         self._fleet = fleet

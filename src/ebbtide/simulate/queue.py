@@ -12,7 +12,7 @@ from ebbtide.simulate.result import Floats
 
 class Capacity(NamedTuple):
     slots: int | None = 1
-    """For each worker. None if it takes whatever comes."""
+    """The slots of each worker, or None for no limit."""
     max_queue: float = math.inf
     queue_timeout: float = math.inf
 
@@ -29,7 +29,7 @@ class Server:
 
 
 class Queue:
-    """Scalers see `take_tally`, `backlog` and `watch`, which tell only of the past."""
+    """Owns every request's state. `take_tally`, `backlog` and `watch` reveal only the past."""
 
     def __init__(self, arrivals: Floats, durations: Floats, capacity: Capacity, bound: float):
         self.now = 0.0
@@ -39,9 +39,9 @@ class Queue:
         self.waits = [0.0] * len(arrivals)
         self.unserved: list[int] = []
         self.watch: Callable[[int, float], None] | None = None
-        """Told of each change in the number of requests that wait or run."""
+        """Called at each change in the number of requests that wait or run."""
         self.emptied: Callable[[Server, float], None] = lambda server, now: None
-        """Told when a closed server has ended its last request."""
+        """Called when a closed server has ended its last request."""
         self._arrivals: list[float] = [*arrivals.tolist(), math.inf]
         self._durations: list[float] = durations.tolist()
         self._slots = capacity.slots or math.inf
@@ -51,7 +51,7 @@ class Queue:
         self._waiting: deque[int] = deque()
         self._free: deque[Server] = deque()
         self._ends: list[tuple[float, int, Server]] = [(math.inf, -1, Server(""))]
-        self._told = self._started = self._late = self._finished = 0
+        self._tallied = self._started = self._late = self._finished = 0
         self._work = self._work_squared = 0.0
 
     @property
@@ -64,12 +64,12 @@ class Queue:
 
     @property
     def next_arrival(self) -> float:
-        """Only for sleeping until then, as a live system does until it is woken."""
+        """When the next request comes. Scalers may sleep until then, but not decide by it."""
         return self._arrivals[self._next]
 
     @property
     def next_change(self) -> float:
-        """Likewise."""
+        """When a request next arrives, ends or times out. This too is only for sleeping."""
         time = min(self._arrivals[self._next], self._ends[0][0])
         if self._waiting:
             return min(time, self._arrivals[self._waiting[0]] + self._capacity.queue_timeout)
@@ -82,14 +82,14 @@ class Queue:
 
     def take_tally(self) -> Tally:
         tally = Tally(
-            self._next - self._told,
+            self._next - self._tallied,
             self._started,
             self._late,
             self._finished,
             self._work,
             self._work_squared,
         )
-        self._told = self._next
+        self._tallied = self._next
         self._started = self._late = self._finished = 0
         self._work = self._work_squared = 0.0
         return tally
@@ -136,11 +136,11 @@ class Queue:
                 else:
                     waiting.append(index)
                     if stop_for_queue and len(waiting) == 1:
-                        self.advance(now)  # Those that arrive in the same instant.
+                        self.advance(now)  # Also take the requests of the same instant.
                         return True
 
     def give_up(self) -> None:
-        """On those that are still waiting."""
+        """Turns away the requests that are still waiting."""
         while self._waiting:
             self._turn_away(self._waiting.popleft(), self.now)
 

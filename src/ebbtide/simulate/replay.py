@@ -12,12 +12,12 @@ from ebbtide.simulate.baselines.fixed import Fixed
 from ebbtide.simulate.baselines.hpa import Hpa
 from ebbtide.simulate.baselines.knative import Knative
 from ebbtide.simulate.baselines.skypilot import SkyPilot
-from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.loop import Loop
 from ebbtide.simulate.pool import simulated
 from ebbtide.simulate.queue import Queue
-from ebbtide.simulate.result import Floats, Result
-from ebbtide.simulate.run import Scaler, run
+from ebbtide.simulate.result import Floats, ReplayResult
+from ebbtide.simulate.run import SimulatedScaler, run
 
 MODELS = ("hpa", "knative", "skypilot", "fixed")
 _DEFAULT_WAIT_BOUND = 5.0
@@ -38,7 +38,7 @@ def replay(
     progress: Callable[[float], None] | None = None,
     start: float | None = None,
     end: float | None = None,
-) -> Result:
+) -> ReplayResult:
     """Raises `BadInput` for a pool or a trace that cannot be replayed.
 
     `arrivals` are sorted epoch seconds. The replay runs from `start`, by default the first of
@@ -59,8 +59,8 @@ def replay(
         wait_bound = goal.wait if goal else _DEFAULT_WAIT_BOUND
 
     queue = Queue(times, durations, pool.capacity, goal.wait if goal else wait_bound)
-    fleet = Fleet(spec.settings, queue, start_delay)
-    scalers: dict[str | None, Callable[[], Scaler]] = {
+    fleet = SimulatedFleet(spec.settings, queue, start_delay)
+    scalers: dict[str | None, Callable[[], SimulatedScaler]] = {
         None: lambda: Loop(pool, queue, fleet, start),
         "hpa": lambda: Hpa(pool, queue, fleet),
         "knative": lambda: Knative(pool, queue, fleet),
@@ -77,7 +77,7 @@ def replay(
     scored = times >= warmup
     sizes = [size for time, size in timeline if time > warmup]
     work = durations / (pool.capacity.slots or 1)
-    return Result(
+    return ReplayResult(
         model=model,
         label=f"{model} (model)" if model else "ebbtide",
         setup=scaler.setup,

@@ -19,38 +19,38 @@ class Series:
     load: list[float]
     """The workers that the arriving work would keep busy."""
     replicas: list[float]
-    """The mean."""
+    """The mean number of workers."""
     wait_p50: list[float | None]
-    """Of the requests that arrived in it. None if there were none, or if they were never begun."""
+    """The median wait of each period's requests, or None if none of them was served."""
     wait_p99: list[float | None]
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class ReplayResult:
     """The figures leave out the warm-up. `timeline` and `series` include it."""
 
     model: str | None
-    """None for Ebbtide's own code."""
+    """The name of the modelled autoscaler, or None for Ebbtide's own code."""
     label: str
-    """Such as "ebbtide" or "knative (model)"."""
+    """The name to show, such as "ebbtide" or "knative (model)"."""
     setup: str
-    """A clause on how it was set, such as "70% of 1 request for each worker"."""
+    """The scaler's settings in words, such as "70% of 1 request for each worker"."""
     start: float
-    """In epoch seconds. Other times count from here."""
+    """The start in epoch seconds. Other times count from here."""
     seconds: float
     warmup: float
     wait_bound: float
     requests: int
     unserved: int
-    """Those that the pool would never begin, or that timed out in its queue. They are late."""
+    """How many requests were never begun, or timed out in the queue. They count as late."""
     work_seconds: float
     """The sum of the durations."""
     worker_seconds: float
-    """From each launch until the worker has stopped, or the replay ends."""
+    """The sum of each worker's time, from its launch until it stops or the replay ends."""
     on_time_share: float
     wait_p50: float
     wait_p99: float
-    """Always finite: an unserved request counts with the time that it had waited."""
+    """The waits are finite, since an unserved request counts with the time that it waited."""
     peak_replicas: int
     timeline: list[tuple[float, int]]
     """The workers that are starting, ready or draining: at 0, and at each change."""

@@ -4,28 +4,32 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.queue import Queue
 
-_PATIENCE = 8 * 86400.0
-"""For work that nobody serves, after the last arrival. A weekly cron rule has fired by then."""
+_GIVE_UP_AFTER = 8 * 86400.0
+"""How long unserved work may wait after the last activity. Any weekly cron rule fires in time."""
 _REPORTS = 200
 
 
-class Scaler(Protocol):
+class SimulatedScaler(Protocol):
     setup: str
-    """A clause on how it is set."""
+    """The scaler's settings in words."""
     initial: int
     """The workers that are ready when the replay begins."""
     is_woken: bool
-    """Whether it is woken at once when work begins to wait, and when a worker is ready."""
+    """Whether the scaler steps at once when work begins to wait, or a worker becomes ready."""
 
     def step(self, now: float) -> float:
         """Scales the fleet, and returns when to come again, which may be never."""
 
 
 def run(
-    queue: Queue, fleet: Fleet, scaler: Scaler, least: float, progress: Callable[[float], None]
+    queue: Queue,
+    fleet: SimulatedFleet,
+    scaler: SimulatedScaler,
+    least: float,
+    progress: Callable[[float], None],
 ) -> float:
     """Returns when the replay ended: with the last request, but not before `least`.
 
@@ -47,7 +51,7 @@ def run(
         elif not queue.waiting:
             if until >= least:
                 return max(least, queue.ended_at)
-        elif min(until, queue.next_change) > max(least, queue.ended_at) + _PATIENCE:
+        elif min(until, queue.next_change) > max(least, queue.ended_at) + _GIVE_UP_AFTER:
             queue.give_up()
             return queue.now
         else:

@@ -7,7 +7,7 @@ from ebbtide.simulate.result import PERIODS, Floats, Series
 
 
 def worker_seconds(timeline: list[tuple[float, int]], edges: Floats) -> Floats:
-    """Between each two edges."""
+    """Returns the worker-seconds spent between each pair of neighbouring edges."""
     times, counts = np.array(timeline, dtype=np.float64).T
     times = np.append(times, max(times[-1], edges[-1]) + 1)
     totals = np.concatenate([[0], np.cumsum(counts * np.diff(times))])

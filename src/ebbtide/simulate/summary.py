@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.text import duration, plural
 from ebbtide.simulate.pool import simulated
-from ebbtide.simulate.result import Result
+from ebbtide.simulate.result import ReplayResult
 from ebbtide.simulate.traces import Trace
 
 _FIGURES = (
@@ -25,9 +25,9 @@ class Summary:
     trace: Trace
     start_delay: float
     price: float | None
-    """Of a worker-hour."""
-    results: Sequence[Result]
-    """Ebbtide's own, and then the models'."""
+    """The price of a worker-hour."""
+    results: Sequence[ReplayResult]
+    """Ebbtide's result, followed by those of the models."""
 
     def data(self) -> dict[str, object]:
         own, *models = self.results
@@ -87,17 +87,17 @@ class Summary:
         """The share that should be on time."""
         return simulated(self.pool).on_time
 
-    def cost(self, result: Result) -> float | None:
+    def cost(self, result: ReplayResult) -> float | None:
         return None if self.price is None else self.price * result.worker_seconds / 3600
 
-    def _figures(self, result: Result) -> dict[str, object]:
+    def _figures(self, result: ReplayResult) -> dict[str, object]:
         figures = {name: getattr(result, name) for name in _FIGURES}
         timeline = [[round(seconds, 6), replicas] for seconds, replicas in result.timeline]
         return {**figures, "cost": self.cost(result), "timeline": timeline}
 
 
 def percent(share: float) -> str:
-    """Rounded down, so that a miss never reads as 99%."""
+    """Rounds down, so that a miss never reads as 99%."""
     return f"{math.floor(share * 10_000 + 1e-6) / 100:.2f}%"
 
 

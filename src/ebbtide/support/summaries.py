@@ -4,7 +4,7 @@ import re
 from enum import Enum
 
 
-class Summary(Enum):
+class SummaryKind(Enum):
     TOTAL = """
         total totals subtotal subtotals sum summe gesamt gesamtsumme zwischensumme insgesamt
         ergebnis gesamtergebnis teilergebnis somme totaux suma totales totale somma subtotale soma
@@ -27,15 +27,15 @@ class Summary(Enum):
     """
 
 
-_KIND_OF = {word.casefold(): kind for kind in Summary for word in kind.value.split()}
+_KIND_OF = {word.casefold(): kind for kind in SummaryKind for word in kind.value.split()}
 _QUALIFIER = re.compile(r"grand|sub|sous|standard|g[eé]n[eé]rale?|geral|complessivo|genel|общий")
 _WORD = re.compile(r"[^\s\d:.,;*=#()\[\]-]+")
 
 
-def summary_in(cell: str) -> Summary | None:
+def summary_in(cell: str) -> SummaryKind | None:
     """Finds such a word in a label like `Total`, `Summe:` or `north total`."""
     kinds = [_KIND_OF[word] for word in _WORD.findall(cell[:80].casefold()) if word in _KIND_OF]
-    return min(kinds, key=list(Summary).index) if kinds else None
+    return min(kinds, key=list(SummaryKind).index) if kinds else None
 
 
 def is_only_summary(cell: str) -> bool:

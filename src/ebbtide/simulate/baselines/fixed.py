@@ -10,6 +10,8 @@ from ebbtide.simulate.result import Floats
 
 
 class Fixed:
+    """Finds the size once, by bisection over the whole trace, and never changes it."""
+
     is_woken = False
 
     def __init__(

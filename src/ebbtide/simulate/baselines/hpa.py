@@ -5,7 +5,7 @@ from collections import deque
 
 from ebbtide.model.text import number
 from ebbtide.simulate.feeds import depth_for, tick_after
-from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
 
@@ -20,9 +20,11 @@ _CONCURRENCY = 100
 
 
 class Hpa:
+    """Owns the HPA's recent recommendations, and the time when KEDA last saw work."""
+
     is_woken = False
 
-    def __init__(self, pool: SimulatedPool, queue: Queue, fleet: Fleet) -> None:
+    def __init__(self, pool: SimulatedPool, queue: Queue, fleet: SimulatedFleet) -> None:
         self._pool = pool
         self._queue = queue
         self._fleet = fleet

@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from ebbtide.model.text import number
-from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
 
@@ -20,10 +20,12 @@ _CONCURRENCY = 100
 
 
 class Knative:
+    """Owns the window of mean concurrency, and the state of panic mode."""
+
     # The activator reports a request at once when there is no pod.
     is_woken = True
 
-    def __init__(self, pool: SimulatedPool, queue: Queue, fleet: Fleet) -> None:
+    def __init__(self, pool: SimulatedPool, queue: Queue, fleet: SimulatedFleet) -> None:
         self._pool = pool
         self._queue = queue
         self._fleet = fleet

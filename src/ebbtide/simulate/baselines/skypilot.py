@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from ebbtide.simulate.feeds import tick_after
-from ebbtide.simulate.fleet import Fleet
+from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
 
@@ -17,10 +17,12 @@ _UTILIZATION = 0.7
 
 
 class SkyPilot:
+    """Owns the recent arrival counts, and how long demand has been above or below the size."""
+
     is_woken = False
 
     def __init__(
-        self, pool: SimulatedPool, queue: Queue, fleet: Fleet, mean_duration: float
+        self, pool: SimulatedPool, queue: Queue, fleet: SimulatedFleet, mean_duration: float
     ) -> None:
         self._pool = pool
         self._queue = queue

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from ebbtide.model.text import duration, number
 from ebbtide.simulate.report import plot
-from ebbtide.simulate.report.plot import Line, Timescale
-from ebbtide.simulate.result import Result, Series
+from ebbtide.simulate.report.plot import PlotLine, Timescale
+from ebbtide.simulate.result import ReplayResult, Series
 from ebbtide.simulate.summary import Summary, amount, percent, wait
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -90,16 +90,18 @@ def _table(summary: Summary) -> str:
 
 
 def _scalers(summary: Summary, time: Timescale) -> Iterator[str]:
-    """A section for each. They share their scales, so that the eye can compare them."""
+    """Yields a section for each scaler, all on the same scales so that they can be compared."""
     bound = summary.results[0].wait_bound
-    limit = Line(f"bound of {duration(bound)}", "bound", time.seconds, [bound])
+    limit = PlotLine(f"bound of {duration(bound)}", "bound", time.seconds, [bound])
     workers, waits = [], []
     for result in summary.results:
         series, period = result.series, result.series.period
         load = _demand("needed by arriving work", series, series.load)
-        workers.append([load, Line("replicas", "line", period, series.replicas)])
-        median = Line("median", "area", period, series.wait_p50)
-        waits.append([Line("99th percentile", "area pale", period, series.wait_p99), median, limit])
+        workers.append([load, PlotLine("replicas", "line", period, series.replicas)])
+        median = PlotLine("median", "area", period, series.wait_p50)
+        waits.append(
+            [PlotLine("99th percentile", "area pale", period, series.wait_p99), median, limit]
+        )
     worker_scale = plot.linear(max(map(_most, workers)))
     wait_scale = plot.waits(bound, max(map(_most, waits)))
     for result, replicas, waited in zip(summary.results, workers, waits, strict=True):
@@ -111,17 +113,17 @@ def _scalers(summary: Summary, time: Timescale) -> Iterator[str]:
         )
 
 
-def _demand(label: str, series: Series, values: list[float]) -> Line:
-    """With only a few requests in each period, chance would hide the shape."""
+def _demand(label: str, series: Series, values: list[float]) -> PlotLine:
+    """Averages periods that have few requests, since noise would hide the load's shape."""
     each = max(fmean(series.rate) * series.period, 1e-9)
     size = max(1, min(round(_REQUESTS_IN_A_STEP / each), _MOST_PERIODS_IN_A_STEP))
     means = [fmean(values[at : at + size]) for at in range(0, len(values), size)]
-    return Line(label, "area demand", series.period * size, means)
+    return PlotLine(label, "area demand", series.period * size, means)
 
 
-def _style(result: Result) -> str:
+def _style(result: ReplayResult) -> str:
     return result.model or "own"
 
 
-def _most(lines: Iterable[Line]) -> float:
+def _most(lines: Iterable[PlotLine]) -> float:
     return max((value for line in lines for value in line.values if value), default=1.0)

@@ -19,13 +19,13 @@ _MOST_TICKS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class PlotLine:
     label: str
     style: str
     """Classes of the style sheet. With `area` it is filled."""
     period: float
     values: Sequence[float | None]
-    """One for each period from the start. None is drawn as 0."""
+    """A value for each period from the start. None is drawn as 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Timescale:
     seconds: float
     warmup: float
     start: float | None
-    """In seconds since 1970, if the trace has dates."""
+    """The start in seconds since 1970, or None if the trace has no dates."""
 
     def ticks(self) -> Iterator[tuple[float, str]]:
         steps = (step for step in _TIME_STEPS if self.seconds / step <= _MOST_TICKS)
@@ -51,23 +51,23 @@ class Timescale:
 
 
 @dataclass(frozen=True, slots=True)
-class Scale:
+class ValueAxis:
     ticks: Sequence[tuple[float, str]]
     height: Callable[[float], float]
-    """From 0 at the bottom to 1 at the top."""
+    """Maps a value to its height, from 0 at the bottom to 1 at the top."""
 
 
-def linear(most: float) -> Scale:
+def linear(most: float) -> ValueAxis:
     most = max(most, 1e-6)
     size = 10 ** math.floor(math.log10(most / 4))
     step = next(size * each for each in (1, 2, 5, 10) if most / (size * each) <= 4)
     count = math.ceil(most / step)
     ticks = [(n * step, f"{n * step:,.10g}") for n in range(count + 1)]
-    return Scale(ticks, lambda value: value / (count * step))
+    return ValueAxis(ticks, lambda value: value / (count * step))
 
 
-def waits(bound: float, most: float) -> Scale:
-    """Logarithmic above a tenth of the bound, since waits range from nothing to minutes."""
+def waits(bound: float, most: float) -> ValueAxis:
+    """Makes an axis that is logarithmic above a tenth of the bound, since waits vary widely."""
     unit = max(bound, 0.01) / 10
     top = math.log1p(max(most, 20 * unit) / unit)
 
@@ -78,10 +78,10 @@ def waits(bound: float, most: float) -> Scale:
     for value in (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400):
         if height(ticks[-1][0]) + 0.11 <= height(value) <= 1:
             ticks.append((value, duration(value)))
-    return Scale(ticks, height)
+    return ValueAxis(ticks, height)
 
 
-def figure(title: str, lines: Sequence[Line], time: Timescale, scale: Scale) -> str:
+def figure(title: str, lines: Sequence[PlotLine], time: Timescale, scale: ValueAxis) -> str:
     def across(seconds: float) -> float:
         return min(seconds / time.seconds, 1.0)
 
@@ -106,12 +106,12 @@ def figure(title: str, lines: Sequence[Line], time: Timescale, scale: Scale) -> 
     )
 
 
-def _y(scale: Scale, value: float) -> int:
+def _y(scale: ValueAxis, value: float) -> int:
     return round(_HEIGHT * (1 - scale.height(value)))
 
 
-def _path(line: Line, across: Callable[[float], float], scale: Scale) -> str:
-    """Steps, since each value holds for a whole period."""
+def _path(line: PlotLine, across: Callable[[float], float], scale: ValueAxis) -> str:
+    """Draws the line as steps, since each value holds for a whole period."""
     filled = "area" in line.style.split()
     heights = [_y(scale, value or 0.0) for value in line.values]
     parts, done = [f"M0 {_HEIGHT if filled else heights[0]}"], 0

@@ -53,7 +53,7 @@ def read(lines: Sequence[str]) -> Table:
                 numbers.append(number)
             elif line.strip():
                 strays.append(number)
-        notes.extend(_excuse(strays, lines, len(found)))
+        notes.extend(_note_strays(strays, lines, len(found)))
         cells = {1: [row[0] for row in found]}
         for group, field in enumerate(later, 1):
             values = {cell: _value(cell) for cell in {row[group] for row in found}}
@@ -81,8 +81,8 @@ def _value(field: str) -> str:
 
 
 def _duration(fields: dict[str, list[str]]) -> tuple[str, str | None, str | None]:
-    """The column, its unit if that is clear, and whose it is."""
-    # The first three are the time, the status and the size.
+    """Returns the duration's column, its unit if that is clear, and which server wrote it."""
+    # The first three fields are the time, the status and the size.
     added = {
         name: given
         for name, cells in list(fields.items())[3:]
@@ -108,8 +108,8 @@ def _duration(fields: dict[str, list[str]]) -> tuple[str, str | None, str | None
     return "none", None, None
 
 
-def _excuse(strays: Sequence[int], lines: Sequence[str], entries: int) -> list[str]:
-    """A real log has a few lines that are no requests: a start-up message, or one cut short."""
+def _note_strays(strays: Sequence[int], lines: Sequence[str], entries: int) -> list[str]:
+    """Allows a few lines that are not requests, such as a start-up message, and notes them."""
     if len(strays) > max(3, entries // 20):
         raise Unreadable(
             f"{len(strays):,} lines are not access log entries, such as line {strays[0]}, "

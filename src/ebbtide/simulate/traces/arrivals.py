@@ -6,17 +6,11 @@ import numpy as np
 
 from ebbtide.model.text import duration, listing, quoted
 from ebbtide.model.units import MAX_SECONDS
+from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.numbers import all_whole
 from ebbtide.simulate.traces.roles import flag, label
 from ebbtide.simulate.traces.rows import Rows
-from ebbtide.simulate.traces.values import (
-    MAX_REQUESTS,
-    Floats,
-    Hints,
-    Table,
-    Trace,
-    Whole,
-)
+from ebbtide.simulate.traces.values import MAX_REQUESTS, Hints, Table, Trace, Whole
 from ebbtide.support.tables import Unreadable
 
 _SEED = 0
@@ -25,7 +19,7 @@ _SEED = 0
 def trace_of(table: Table, rows: Rows, hints: Hints) -> Trace:
     seconds, random = rows.times.seconds, np.random.default_rng(_SEED)
     notes = list(table.notes)
-    # In order of time first, so that the order of the file's rows changes nothing.
+    # Sort by time first, so that the order of the file's rows changes nothing.
     kept = _window(seconds, hints)
     kept = kept[np.argsort(seconds[kept], kind="stable")]
     if len(kept) < len(seconds):

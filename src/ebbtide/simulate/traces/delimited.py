@@ -11,7 +11,7 @@ from ebbtide.simulate.traces.layout import Row
 from ebbtide.simulate.traces.times import is_date
 from ebbtide.simulate.traces.values import Hints, Table
 from ebbtide.support import tables
-from ebbtide.support.summaries import Summary, summary_in
+from ebbtide.support.summaries import SummaryKind, summary_in
 
 _FORMATS = {
     "\t": "tab-separated text",
@@ -89,5 +89,5 @@ def _is_no_data(line: str, row: Row, header: Row) -> bool:
 def _is_footer(line: str, delimiter: str) -> bool:
     cells = tables.cells_of(line, delimiter)
     label = re.sub(r"(?i)^\W*(?:grand )?(\w*).*", r"\1", line)
-    is_total = summary_in(label) is Summary.TOTAL
+    is_total = summary_in(label) is SummaryKind.TOTAL
     return bool(is_total or _ROW_COUNT.match(line)) and not any(map(is_date, cells))

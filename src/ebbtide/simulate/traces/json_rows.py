@@ -8,12 +8,7 @@ from typing import Any
 
 from ebbtide.simulate.traces import prometheus
 from ebbtide.simulate.traces.decoding import check_rows
-from ebbtide.simulate.traces.values import (
-    MAX_COLUMNS,
-    MAX_DOCUMENT,
-    Hints,
-    Table,
-)
+from ebbtide.simulate.traces.values import MAX_COLUMNS, MAX_DOCUMENT, Hints, Table
 from ebbtide.support.tables import MAX_LINE, Unreadable, json_values, line_at
 
 # Numbers stay text, as in every other format.
@@ -28,7 +23,7 @@ _SERVERS = {
     ("response_flags", "start_time", "duration"): ("Envoy", "ms", False),
 }
 _NGINX_TIMES = ("msec", "time_iso8601", "time_local")
-"""All tell the same time, and the first most exactly."""
+"""These keys all hold the same time. The first is the most precise."""
 
 _Path = tuple[str | int, ...]
 
@@ -93,7 +88,7 @@ def _values(text: str, starts: "array[int]") -> Iterator[Any]:
 
 
 def _scattered(text: str) -> Iterator[Any]:
-    """Rows from all over the file, since a key may be absent from the first ones."""
+    """Samples rows from all over the file, since a key may be absent from the first ones."""
     starts = {text.find("\n{", at, at + 2**16) for at in range(0, len(text), len(text) // 300 + 1)}
     for start in sorted(starts - {-1}):
         try:

@@ -20,21 +20,21 @@ _KEPT = MAX_COLUMNS + 1
 _COMMENT = re.compile(r"\s*#(?![,;|\t])\s*(?:Fields:\s*)?")
 
 Row = list[str]
-# By the index of the line.
+# The key is the index of the line.
 _Rows = Mapping[int, Row]
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TableLayout:
     delimiter: str
     header: Row
-    """Its names are empty if the file has none."""
+    """The column names, which are empty if the file has no header."""
     first: int
     """The index of the line at which the rows begin."""
     titles: int
 
 
-def find(head: Mapping[int, str], hints: Hints) -> Layout:
+def find(head: Mapping[int, str], hints: Hints) -> TableLayout:
     """`head` has the first lines that are not blank."""
     body = {index: line for index, line in head.items() if not _COMMENT.match(line)}
     delimiter = _delimiter(list(body.values()), hints)
@@ -59,13 +59,13 @@ def find(head: Mapping[int, str], hints: Hints) -> Layout:
         for index in above[-1:]:
             if any(map(is_number, rows[index])) and len(rows[index]) == width > 1:
                 raise Unreadable(f"line {index + 1} is neither a header nor like the rows; mend it")
-        return Layout(delimiter, [""] * max(map(len, data.values())), first, len(above))
+        return TableLayout(delimiter, [""] * max(map(len, data.values())), first, len(above))
     at = max(headers, key=lambda index: (known(index), len(rows[index]) == width, index))
     header, below = rows[at], rows[above[-1]]
     if above[-2:-1] == [at] and _are_units(below):
         header = [" ".join(pair).strip() for pair in zip_longest(header, below, fillvalue="")]
-        return Layout(delimiter, header, first, above.index(at))
-    return Layout(delimiter, header, at + 1, above.index(at))
+        return TableLayout(delimiter, header, first, above.index(at))
+    return TableLayout(delimiter, header, at + 1, above.index(at))
 
 
 def _is_value(cell: str) -> bool:

@@ -47,7 +47,7 @@ _LAST_WORDS = {
     "count": {"requests"},
 }
 _WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+")
-# The last is what remains of a micro sign in a Windows code page.
+# U+FFFD is what remains of a micro sign from a Windows code page.
 _MICRO = re.compile("[\u00b5\u03bc\ufffd](?=s)")
 _RATE_QUERY = re.compile(r"(?:sum\b[^{\[]*?\(\s*)?i?rate\(")
 """Grafana names a column by its query."""

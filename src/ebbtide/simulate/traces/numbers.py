@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ebbtide.model.text import quoted
+from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.names import UNIT_OF
-from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats
+from ebbtide.simulate.traces.values import SECONDS, BadCell
 
 _MISSING = frozenset(("", "-", "nan", "null", "none", "na", "n/a", "#n/a", "\\n"))
 

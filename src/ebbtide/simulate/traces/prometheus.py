@@ -16,7 +16,7 @@ _Samples = list[tuple[float, float]]
 
 def is_reply(document: Any) -> bool:
     match document:
-        case [{"metric": dict(), "values": list()}, *_]:  # As `promtool query range` prints it.
+        case [{"metric": dict(), "values": list()}, *_]:  # promtool prints this form.
             return True
     return isinstance(document, dict) and (
         "errorType" in document or "resultType" in _data(document)
@@ -84,7 +84,7 @@ def _table(result: list[dict[str, Any]], hints: Hints) -> Table:
 
 
 def _only_rises(samples: _Samples) -> bool:
-    """As the sum of some counters does, which has no name to tell it by."""
+    """Whether the samples look like a sum of counters, which has no metric name to show it."""
     steps = [b - a for (_, a), (_, b) in pairwise(samples)]
     whole = len(steps) >= _FEWEST_TO_SUSPECT and all(step.is_integer() for step in steps)
     return whole and min(steps) >= 0 and 2 * sum(map(bool, steps)) > len(steps)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ebbtide.model.text import duration, listing, number, plural, quoted
+from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.names import names_end, role_of, unit_in, words_of
 from ebbtide.simulate.traces.numbers import all_whole, is_missing, numbers, spelt_durations
 from ebbtide.simulate.traces.roles import (
@@ -19,8 +20,8 @@ from ebbtide.simulate.traces.roles import (
     start_and_end,
     time_columns,
 )
-from ebbtide.simulate.traces.times import Times, times
-from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats, Hints, Table
+from ebbtide.simulate.traces.times import TimeColumn, times
+from ebbtide.simulate.traces.values import SECONDS, BadCell, Hints, Table
 from ebbtide.support.tables import Unreadable
 
 _MAX_DURATION = 30 * 86400
@@ -28,12 +29,12 @@ _MAX_DURATION = 30 * 86400
 
 @dataclass(slots=True)
 class Rows:
-    times: Times
+    times: TimeColumn
     durations: Floats
-    """NaN where the file has none."""
+    """Each row's duration, or NaN where the file has none."""
     stamped_at_end: bool
     counts: Floats | None = None
-    """None if each row is one request."""
+    """Each row's count of requests, or None if each row is one request."""
     periods: Floats | None = None
     said: list[str] = field(default_factory=list)
     """How each column was read."""
@@ -58,6 +59,8 @@ def _step_of(seconds: Floats) -> float | None:
 
 
 class _Reader:
+    """Owns the role that each of a table's columns was given, and those columns' cells."""
+
     def __init__(self, table: Table, hints: Hints) -> None:
         self.table, self.hints = table, hints
         # JSON and logs know only the point.
@@ -99,7 +102,7 @@ class _Reader:
         rows.unused = [name for name in self.spare if name not in self.roles.values()]
         return rows
 
-    def _times(self) -> Times:
+    def _times(self) -> TimeColumn:
         parts = [self.cells[name] for name in self.clock]
         cells = parts[0]
         if len(parts) > 1:
@@ -118,7 +121,7 @@ class _Reader:
         return np.round(durations, 6)
 
     def _moments(self, name: str) -> Floats:
-        """NaN for work that had not begun or ended when the file was written."""
+        """Returns a column's times, with NaN for work that had not yet begun or ended."""
         cells = self.cells[name]
         missing = [is_missing(cell) or cell == "Unknown" for cell in cells]
         given = cells[missing.index(False)]
@@ -205,7 +208,7 @@ class _Reader:
             self.table.notes.append("added up rows of the same time")
         return np.full(len(seconds), period), f"every {duration(period)}" if period else "at once"
 
-    def _seconds(self, name: str, unit: str | None, found: Times | None) -> tuple[Floats, str]:
+    def _seconds(self, name: str, unit: str | None, found: TimeColumn | None) -> tuple[Floats, str]:
         with self._column(name):
             values = spelt_durations(self.cells[name])
         if values is None:
@@ -218,8 +221,8 @@ class _Reader:
                 raise BadCell(row, f"{cell} is more than {most}; mend it, or give --duration-unit")
         return values, unit or "as written"
 
-    def _unit(self, name: str, values: Floats, found: Times | None) -> str:
-        """Seconds, unless the numbers look more like milliseconds."""
+    def _unit(self, name: str, values: Floats, found: TimeColumn | None) -> str:
+        """Returns the format's unit, or seconds. Raises if the numbers suggest a finer unit."""
         table, given = self.table, values[~np.isnan(values)]
         if table.duration_unit and table.roles.get("duration", name) == name:
             return table.duration_unit
@@ -260,7 +263,7 @@ class _Reader:
 
 
 def _increases(seconds: Floats, totals: Floats) -> Floats:
-    """What each total has grown by at the next row. One that falls was reset."""
+    """Returns how much each total has grown by the next row. A fall is taken as a reset."""
     order = np.argsort(seconds, kind="stable")
     order = order[~np.isnan(totals[order])]
     growth = np.diff(totals[order])

@@ -11,8 +11,9 @@ from datetime import UTC, datetime, timedelta, tzinfo
 import numpy as np
 
 from ebbtide.model.text import quoted
+from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.numbers import is_number, numbers
-from ebbtide.simulate.traces.values import SECONDS, BadCell, Floats, Hints
+from ebbtide.simulate.traces.values import SECONDS, BadCell, Hints
 
 FORMATS = (*SECONDS, "day-first", "month-first", "excel")
 _UNDATED = datetime(2024, 1, 1)  # noqa: DTZ001
@@ -21,7 +22,7 @@ _UNDATED = datetime(2024, 1, 1)  # noqa: DTZ001
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _FIRST, _LAST = 1e8, 7.3e9  # 1973 and 2201
 _EXCEL_1970 = 25569
-# These two tell what looks like a time, since dateutil would also find one in `5` or `2s`.
+# These two patterns decide what looks like a time, since dateutil would accept `5` or `2s`.
 _TIME_OF_DAY = re.compile(
     r"(?:^|(?<=[\sT_@])|(?<=/[0-9]{4}:))([0-9]{1,2}):([0-5][0-9])"
     r"(?::((?:[0-5][0-9]|60)(?:[.,][0-9]{1,12})?))?\s?([AP]\.?M\.?)?"
@@ -41,15 +42,15 @@ _Moment = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
-class Times:
+class TimeColumn:
     seconds: Floats
-    """Since 1970."""
+    """The times, in seconds since 1970."""
     form: str
     dated: bool = True
 
 
 def is_date(cell: str) -> bool:
-    """Whether it looks like a date, a time of day or both."""
+    """Whether the cell looks like a date, a time of day or both."""
     if len(text := cell.strip()) > 64 or (is_number(text) and text.count(".") != 2):
         return False
     with contextlib.suppress(ValueError):
@@ -62,7 +63,7 @@ def is_time_of_day(cell: str) -> bool:
     return bool(_TIME_OF_DAY.match(cell.strip()))
 
 
-def times(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: str) -> Times:
+def times(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: str) -> TimeColumn:
     """`unit` is the one in the column's name."""
     form, first = hints.time_format, cells[0].strip()
     if form is None and re.fullmatch("20[0-9]{6,12}", first) and len(first) in _COMPACT:
@@ -77,7 +78,7 @@ def times(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: str) 
     return _written(cells, hints)
 
 
-def _numeric(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: str) -> Times:
+def _numeric(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: str) -> TimeColumn:
     values = numbers(cells, hints.decimal, delimiter)
     for row in np.flatnonzero(~(np.abs(values) < 1e20))[:1]:
         raise BadCell(row, f"{quoted(cells[row])} is not a time")
@@ -103,9 +104,11 @@ def _numeric(cells: Sequence[str], unit: str | None, hints: Hints, delimiter: st
         raise BadCell(0, f"{quoted(cells[0])} has lost its last digits; save the times in full")
     unit = unit or "s"
     if middle * SECONDS[unit] >= _FIRST:
-        return _checked(Times(values * SECONDS[unit], f"{unit} since 1970"))
+        return _checked(TimeColumn(values * SECONDS[unit], f"{unit} since 1970"))
     origin = _UNDATED.replace(tzinfo=hints.timezone or UTC).timestamp()
-    return _checked(Times(origin + values * SECONDS[unit], f"{unit} from the start", dated=False))
+    return _checked(
+        TimeColumn(origin + values * SECONDS[unit], f"{unit} from the start", dated=False)
+    )
 
 
 def _iso(cells: Sequence[str]) -> Floats:
@@ -118,7 +121,7 @@ def _iso(cells: Sequence[str]) -> Floats:
     return np.array(list(map(_moment, moments)))
 
 
-def _patterned(cells: Sequence[str], pattern: str, zone: tzinfo | None) -> Times:
+def _patterned(cells: Sequence[str], pattern: str, zone: tzinfo | None) -> TimeColumn:
     def parse(text: str) -> _Moment:
         return _moment(datetime.strptime(year + text, whole))  # noqa: DTZ007
 
@@ -126,10 +129,10 @@ def _patterned(cells: Sequence[str], pattern: str, zone: tzinfo | None) -> Times
     # The year that `strptime` assumes has no 29 February.
     year, whole = ("", pattern) if dated else (f"{_UNDATED.year} ", f"%Y {pattern}")
     found = _zoned(_each(cells, parse, f"it does not fit {quoted(pattern)}"), pattern, zone)
-    return Times(found.seconds, found.form, dated)
+    return TimeColumn(found.seconds, found.form, dated)
 
 
-def _written(cells: Sequence[str], hints: Hints) -> Times:
+def _written(cells: Sequence[str], hints: Hints) -> TimeColumn:
     """Dates as people and programs write them. Only the whole column shows their order."""
     dated = not is_time_of_day(cells[0])
     order = hints.time_format if hints.time_format in ("day-first", "month-first") else None
@@ -150,7 +153,7 @@ def _written(cells: Sequence[str], hints: Hints) -> Times:
     for row in () if dated else np.flatnonzero(np.diff(found.seconds) < -12 * 3600)[:1]:
         message = f"it is unclear whether {quoted(cells[row + 1])} is on the next day; add dates"
         raise BadCell(row + 1, message)
-    return Times(found.seconds, found.form, dated)
+    return TimeColumn(found.seconds, found.form, dated)
 
 
 def _hour(order: str | None, day: str, hour: str, half: str, zone: str) -> _Moment:
@@ -161,7 +164,7 @@ def _hour(order: str | None, day: str, hour: str, half: str, zone: str) -> _Mome
     first, second, _ = date.groups()
     day_first = len(first) <= 2 and not (order == "month-first" and second.isdigit())
     midnight = hour == "24" and not half
-    # Its first three letters also name a month in several other languages.
+    # Cut a month's name to three letters, which also fits several other languages.
     parts = (part if part.isdigit() else part[:3] for part in date.groups())
     text = f"{'/'.join(parts)} {0 if midnight else hour}:00 {half} {zone.upper()}"
     moment = parse(text, dayfirst=day_first)
@@ -217,9 +220,9 @@ def _without_zone(wall: Floats) -> Floats:
     return np.column_stack((wall, np.full(len(wall), np.nan)))
 
 
-def _zoned(moments: Floats, form: str, zone: tzinfo | None) -> Times:
+def _zoned(moments: Floats, form: str, zone: tzinfo | None) -> TimeColumn:
     wall, offsets = moments.T
-    _checked(Times(wall, form))
+    _checked(TimeColumn(wall, form))
     local = np.isnan(offsets)
     if zone is None and local.any() and not local.all():
         raise BadCell(
@@ -229,7 +232,7 @@ def _zoned(moments: Floats, form: str, zone: tzinfo | None) -> Times:
     if local.any():
         form += f" in {zone or 'UTC'}"
         offsets[local] = _offsets(wall[local], zone) if zone else 0.0
-    return Times(wall - offsets, form)
+    return TimeColumn(wall - offsets, form)
 
 
 def _offsets(wall: Floats, zone: tzinfo) -> Floats:
@@ -239,7 +242,7 @@ def _offsets(wall: Floats, zone: tzinfo) -> Floats:
     return np.array([_moment(moment.replace(tzinfo=zone))[1] for moment in moments])[which]
 
 
-def _checked(found: Times) -> Times:
+def _checked(found: TimeColumn) -> TimeColumn:
     for row in np.flatnonzero((found.seconds < -86400) | (found.seconds > _LAST))[:1]:
         raise BadCell(row, "the time is not between 1970 and 2200; mend it, or give --time-format")
     return found

@@ -7,6 +7,7 @@ from datetime import datetime, tzinfo
 import numpy as np
 from numpy.typing import NDArray
 
+from ebbtide.simulate.result import Floats
 from ebbtide.support.tables import Unreadable
 
 MAX_BYTES = 2**30
@@ -18,7 +19,6 @@ MAX_COLUMNS = 1000
 ROLES = ("time", "duration", "count", "rate", "total", "period")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 
-Floats = NDArray[np.float64]
 Whole = NDArray[np.int64]
 
 
@@ -38,7 +38,7 @@ class Hints:
     timezone: tzinfo | None = None
     duration_unit: str | None = None
     decimal: str | None = None
-    """A point or a comma."""
+    """The decimal mark: a point or a comma."""
     period: float | None = None
     service_time: float | None = None
     scale: float = 1.0
@@ -61,14 +61,14 @@ class Table:
     named: bool = True
     """Without a header, the columns' names are their numbers."""
     roles: Mapping[str, str] = field(default_factory=dict)
-    """As in `Hints`, where the format itself tells."""
+    """The columns' roles that the format itself fixes, written as in `Hints.columns`."""
     duration_unit: str | None = None
     is_log: bool = False
-    """A log cuts its times to the second."""
+    """True for a server's log, whose times may be cut to the second."""
     stamped_at_end: bool = False
-    """A time is that of the end of a request or period."""
+    """True if each time marks the end of its request or period."""
     has_increases: bool = False
-    """Running totals have been turned into counts already, series by series."""
+    """True if running totals have already been turned into counts, series by series."""
     notes: list[str] = field(default_factory=list)
     """Whatever was left out or assumed."""
 
@@ -76,13 +76,13 @@ class Table:
 @dataclass(frozen=True, slots=True)
 class Trace:
     start: float
-    """In seconds since 1970."""
+    """The start, in seconds since 1970."""
     arrivals: Floats
-    """In seconds from the start, in order."""
+    """The arrival times in order, in seconds from the start."""
     durations: Floats
     span: float
-    """Until the last arrival, or the end of the last period."""
+    """The seconds until the last arrival, or the end of the last period."""
     dated: bool
-    """Otherwise the start is made up."""
+    """False if the file has no dates, so that `start` is made up."""
     description: str
     """How the file was read, in one line."""
