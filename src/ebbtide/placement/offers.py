@@ -13,7 +13,7 @@ from itertools import chain, count, islice
 from operator import add
 from typing import NamedTuple
 
-from ebbtide.placement.pool import Topology
+from ebbtide.placement.pool import WorkerTopology
 from ebbtide.placement.scoring import INDEX
 
 _END = 1 << 256
@@ -23,7 +23,7 @@ _WORKER = 2
 class Shelf:
     """Workers by zone and node. Each group lists the cheapest price of each member, in order."""
 
-    def __init__(self, topology: Topology, prices: Iterable[int]) -> None:
+    def __init__(self, topology: WorkerTopology, prices: Iterable[int]) -> None:
         """`prices` must be sorted."""
         self.price: dict[int, int] = {}
         self._domains = topology.zone, topology.node, range(topology.size)

@@ -19,7 +19,7 @@ from ebbtide.placement.table import Ints, Mask, WorkerTable
 from ebbtide.placement.values import Availability, Worker
 
 
-class Topology:
+class WorkerTopology:
     """The workers' table, zones and nodes. It stays valid when a worker is lost."""
 
     def __init__(self, workers: list[Worker], present: Collection[int]) -> None:
@@ -47,7 +47,7 @@ class View:
     """The workers that one class of tenants may use, cheapest first, whatever their state."""
 
     def __init__(
-        self, topology: Topology, selector: Selector, adding: Criteria, removing: Criteria
+        self, topology: WorkerTopology, selector: Selector, adding: Criteria, removing: Criteria
     ) -> None:
         table, indexes = topology.table, topology.indexes
         rows = np.flatnonzero(scoring.eligible(adding, table, selector))
@@ -92,7 +92,7 @@ class WorkerCatalog:
         self.workers: list[Worker] = []
         """A lost worker stays here until its index is used again."""
         self.index: dict[str, int] = {}
-        self.topology = Topology([], ())
+        self.topology = WorkerTopology([], ())
         self.views: dict[Selector, View] = {}
         self._schedulable = bytearray()
         self._reach: dict[Selector, Reach] = {}
@@ -154,7 +154,7 @@ class WorkerCatalog:
     def refresh(self, selectors: Collection[Selector]) -> None:
         """Rebuilds the topology and views that are out of date. Safe to retry if a plugin fails."""
         if self._outdated:
-            self.topology = Topology(self.workers, self.index.values())
+            self.topology = WorkerTopology(self.workers, self.index.values())
             self.views, self._reach, self._outdated = {}, {}, False
         self.views = {
             selector: self.views.get(selector)
