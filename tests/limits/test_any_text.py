@@ -136,7 +136,7 @@ METRICS = '# TYPE a gauge\na{b="c",d="e\\n"} 1 1700000000\na{b="f"} 2e3\na 3\n'
 )
 def test_prometheus_selectors_and_pages(text, page):
     try:
-        selector = replies.Selector(text)
+        selector = replies.MetricSelector(text)
     except ValueError:
         return
     with contextlib.suppress(EbbtideError):

@@ -90,7 +90,7 @@ class Project:
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(signal_module, "PATIENCE", 0.3)
+    monkeypatch.setattr(signal_module, "REPLY_TIMEOUT", 0.3)
 
 
 @pytest.fixture(params=["redis", "rabbitmq"])

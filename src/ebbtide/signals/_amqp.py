@@ -50,7 +50,7 @@ class Depth(NamedTuple):
 
 
 class Amqp:
-    """It connects on first use, and again after a failure."""
+    """Owns one connection and one channel, which it opens on first use and after a failure."""
 
     def __init__(
         self, source: ServerSource, *, vhost: str | None = None, token: str | None = None
@@ -63,12 +63,12 @@ class Amqp:
         self._vhost = vhost or unquote(parts.path[1:]) or "/"
         self._connection: Connection | None = None
         self._channel: AbstractChannel | None = None
-        # It logs every failure, which the reading names already.
+        # aiormq logs every failure, and the reading already reports them.
         logging.getLogger("aiormq").setLevel(logging.CRITICAL)
 
     @contextlib.asynccontextmanager
     async def channel(self) -> AsyncIterator["AbstractChannel"]:
-        """The same one for as long as it works."""
+        """Yields the channel, reopening it if needed. Failures become `EbbtideError`."""
         try:
             if not self._connection or self._connection.is_closed:
                 await self._connect()
@@ -79,7 +79,7 @@ class Amqp:
         except EbbtideError:
             raise
         except asyncio.CancelledError:
-            await self.close()  # After a timeout: the peer may be gone without a word.
+            await self.close()  # After a timeout, the peer may have vanished.
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise
@@ -99,7 +99,7 @@ class Amqp:
                 rule = "letters, digits, spaces and -_.:@#,/+"
                 raise EbbtideError(f"over AMQP, {quoted(queue)} may have only {rule}") from None
             except ChannelNotFoundEntity as error:
-                # It says the same of a queue whose node is down, and then why.
+                # RabbitMQ also answers NOT_FOUND if the queue's node is down, so keep its reason.
                 cause = describe(error).removeprefix("NOT_FOUND - ")
                 raise EbbtideError(f"cannot read the queue {quoted(queue)}: {cause}") from None
         return Depth(found.message_count or 0, found.consumer_count or 0)
@@ -127,7 +127,7 @@ class Amqp:
         )
         context = await asyncio.to_thread(self._tls.context) if self._tls else None
         self._connection = connection = aiormq.Connection(url, context=context)
-        connection.vhost = self._vhost  # It decodes a path only in part.
+        connection.vhost = self._vhost  # aiormq decodes the URL's path only in part.
         await connection.connect()
 
     def _cause(self, error: Exception) -> str:

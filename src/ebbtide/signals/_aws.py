@@ -18,7 +18,7 @@ from ebbtide.signals._http import http_url
 from ebbtide.signals._tls import Tls
 
 ROLE_RENEWAL = 1800.0
-"""Half of the hour that a role's keys last."""
+"""An assumed role's keys last an hour, and are renewed after half of it."""
 
 _AWS_HOST = re.compile(r".*\.(?:amazonaws\.(?:com|com\.cn|eu)|api\.aws)")
 
@@ -33,15 +33,15 @@ class AwsSource(BlockingSource):
     endpoint: Annotated[Text, AfterValidator(http_url)] | None = None
     """The URL of a server to ask in place of the cloud's own."""
     access_key_id: Credential | None = Field(None, repr=False)
-    """Without it, AWS's usual chain applies: variables, a profile, a pod's or a machine's role."""
+    """By default AWS's usual chain applies: variables, a profile, a pod's or a machine's role."""
     secret_access_key: Credential | None = Field(None, repr=False)
-    """Goes with access_key_id."""
+    """The secret key that goes with access_key_id."""
     session_token: Credential | None = Field(None, repr=False)
-    """For temporary keys."""
+    """The session token, if the keys are temporary."""
     role_arn: Credential | None = None
     """A role to assume with those credentials."""
     external_id: Credential | None = Field(None, repr=False)
-    """For a role that demands one."""
+    """The external ID, if the role requires one."""
     tls: Tls | None = None
     """Certificates, for an https:// endpoint."""
 
@@ -61,7 +61,7 @@ class AwsSource(BlockingSource):
 
 
 class AwsClient:
-    """Its calls block. After a failure it starts anew, and so finds credentials that changed."""
+    """Owns a blocking botocore client. A failure recreates it, which picks up new credentials."""
 
     def __init__(
         self, rule: AwsSource, service: str, region: str | None, endpoint: str | None
@@ -94,7 +94,7 @@ class AwsClient:
         rule = self._rule
         keys = rule.access_key_id, rule.secret_access_key, rule.session_token
         if rule.role_arn:
-            # Other servers issue keys themselves. AWS has a separate host for it.
+            # AWS has a separate host for STS. Compatible servers issue keys at their own endpoint.
             own = self._endpoint if self._endpoint and not is_aws(self._endpoint) else None
             sts = self._create("sts", own, keys)
             try:
@@ -122,7 +122,7 @@ class AwsClient:
         )
         certificate = tls.cert_file and (str(tls.cert_file), str(tls.key_file or tls.cert_file))
         config = Config(
-            # One more try for a passing fault. More would hide the cause behind a timeout.
+            # Retry once for a transient fault. More tries would hide the cause behind a timeout.
             retries={"mode": "standard", "total_max_attempts": 2},
             connect_timeout=timeout / 3,
             read_timeout=timeout,
@@ -142,7 +142,7 @@ class AwsClient:
 
 @cache
 def _loader() -> object:
-    """One for all rules: it holds megabytes of service descriptions."""
+    """The loader that all rules share, since it holds megabytes of service descriptions."""
     from botocore.loaders import create_loader  # type: ignore[import-untyped]
 
     return create_loader()

@@ -18,7 +18,7 @@ class BlockingSource(PolledRule):
 
 
 class OneThread:
-    """Runs one call at a time, outside the shared executor.
+    """Owns a thread that runs one call at a time, outside the shared executor.
 
     A call that outlives its caller's timeout keeps the thread, and later ones wait on the event
     loop. So they do not pile up, and none keeps the process from exiting.
@@ -32,12 +32,12 @@ class OneThread:
         return self._last is not None and not self._last.done()
 
     async def run(self, call: Callable[[], T], abandon: Callable[[], None] | None = None) -> T:
-        """`abandon` is called if the caller gives up while the call runs. It must not block."""
+        """Runs the call. `abandon`, which must not block, is called if the caller is cancelled."""
         while self._last and self.busy:
             await asyncio.wait([self._last])
         result: Future[T] = Future()
         self._last = future = asyncio.wrap_future(result)
-        # Its caller may have gone by then, and asyncio would log a failure that nobody took.
+        # Retrieve the exception, or asyncio would log it if the caller has been cancelled.
         future.add_done_callback(lambda done: done.exception())
 
         def work() -> None:
@@ -48,7 +48,7 @@ class OneThread:
 
         try:
             threading.Thread(target=work, name="ebbtide-rule", daemon=True).start()
-        except RuntimeError as error:  # The process may have no more threads.
+        except RuntimeError as error:  # The process may have reached its limit on threads.
             result.set_exception(error)
         try:
             return await asyncio.shield(future)
@@ -58,7 +58,7 @@ class OneThread:
             raise
 
     async def finish(self, close: Callable[[], None]) -> None:
-        """Does not wait for a call that hangs: `close` then follows it in the background."""
+        """Runs `close`. If a call is still running, `close` follows it in the background."""
         if self._last and self.busy:
             self._last.add_done_callback(
                 lambda _: threading.Thread(target=close, daemon=True).start()

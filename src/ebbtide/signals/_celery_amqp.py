@@ -28,15 +28,17 @@ from ebbtide.signals._celery import (
 if TYPE_CHECKING:
     from aiormq.abc import AbstractChannel, DeliveredMessage
 
-# In the order in which a task moves, so that none slips between two answers.
+# The commands follow a task's path through a worker, so that no task slips between two replies.
 _COMMANDS = ("scheduled", "reserved", "active", "active_queues")
 
 
 class AmqpBroker:
-    def __init__(self, amqp: Amqp, control: str, patience: float | None) -> None:
+    """Owns the connection to RabbitMQ, and the queue on which workers' replies arrive."""
+
+    def __init__(self, amqp: Amqp, control: str, reply_timeout: float | None) -> None:
         self._amqp = amqp
         self._control = control
-        self._patience = patience
+        self._reply_timeout = reply_timeout
         self._listening: AbstractChannel | None = None
         self._reply_key = ""
         self._inbox: asyncio.Queue[DeliveredMessage] | None = None
@@ -56,7 +58,7 @@ class AmqpBroker:
             if reply.command == "active_queues":
                 routes.update(found := set(routes_in(reply)))
                 answered.update({route.queue for route in found})
-                # Only now, or a worker that is cut off would count with its tasks and as silent.
+                # Count a node's tasks only after its last reply, or it could also count as silent.
                 theirs = partial.pop(reply.node, ())
                 # A draining worker consumes no queue, and its tasks call for no other worker.
                 tasks.update((task.id, task) for task in theirs if found)
@@ -65,13 +67,13 @@ class AmqpBroker:
             return all(answered[queue] >= before[queue].consumers for queue in queues)
 
         await self.ask(_COMMANDS, hear)
-        # Again, or a task that was taken meanwhile would count as ready too.
+        # Read the queues again, or a task that was taken meanwhile would also count as ready.
         after = {queue: await self._amqp.depth(queue) for queue in queues}
         silent = max(
             0, *(min(before[q].consumers, after[q].consumers) - answered[q] for q in queues)
         )
         notes = [UNREADABLE] if self._unreadable else []
-        if self._patience is None:
+        if self._reply_timeout is None:
             silent, notes = 0, ["'inspect' is off, so the tasks that workers hold are left out"]
         elif silent:
             notes.append(
@@ -82,7 +84,7 @@ class AmqpBroker:
         return Backlog(ready + silent, in_queues(tasks.values(), queues, routes), notes)
 
     async def ask(self, commands: Sequence[str], hear: Hear) -> None:
-        if self._patience is None:
+        if self._reply_timeout is None:
             return
         self._inbox = asyncio.Queue()
         try:
@@ -96,7 +98,7 @@ class AmqpBroker:
         finally:
             self._inbox = None
 
-    async def tell(self, node: str, command: str, **arguments: str) -> None:
+    async def send(self, node: str, command: str, **arguments: str) -> None:
         """Sends a command to one worker, and waits for no answer."""
         request = {"method": command, "arguments": arguments, "destination": [node]}
         async with self._amqp.channel() as channel:
@@ -122,7 +124,7 @@ class AmqpBroker:
             content_type=JSON,
             content_encoding="utf-8",
             headers={"clock": 0},
-            expiration=f"{(self._patience or 0) * 1000:.0f}",
+            expiration=f"{(self._reply_timeout or 0) * 1000:.0f}",
         )
         exchange = request_exchange(self._control)
         await channel.basic_publish(request, exchange=exchange, properties=properties)
@@ -130,7 +132,7 @@ class AmqpBroker:
     async def _listen(self, channel: "AbstractChannel") -> None:
         if channel is self._listening:
             return
-        # As Celery declares them. Publishing to an exchange that is not there ends the channel.
+        # Declare the exchanges as Celery does: publishing to a missing one closes the channel.
         replies = reply_exchange(self._control)
         await channel.exchange_declare(request_exchange(self._control), exchange_type="fanout")
         await channel.exchange_declare(replies, exchange_type="direct")
@@ -149,7 +151,7 @@ class AmqpBroker:
         self, asked: Broadcast, inbox: "asyncio.Queue[DeliveredMessage]", hear: Hear
     ) -> None:
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._reply_timeout):
                 while True:
                     message = await inbox.get()
                     about = message.header.properties

@@ -30,7 +30,7 @@ class _Node:
 
     @property
     def may_run_a_task_twice(self) -> bool:
-        """Whether `acks_late` applies to a task depends on its name alone."""
+        """A task may use `acks_late`, unless one of the same name was acknowledged at its start."""
         acknowledged_early = {task.name for task in self.tasks if task.acknowledged}
         return any(task.name not in acknowledged_early for task in self.tasks)
 
@@ -40,7 +40,7 @@ class Drainer:
 
     def __init__(self, broker: AmqpBroker) -> None:
         self.unfinished: set[str] = set()
-        """The uids of those workers."""
+        """The uids of the draining workers that still have tasks."""
         self._broker = broker
 
     async def drain(
@@ -61,7 +61,7 @@ class Drainer:
                 continue
             # The note stays, because Celery forgets such a queue again whenever it reconnects.
             for queue in sorted(set(notes[worker.uid]) - node.queues):
-                await self._broker.tell(node.name, "add_consumer", queue=queue)
+                await self._broker.send(node.name, "add_consumer", queue=queue)
         return moments
 
     async def _cancel(self, worker: Instance, node: _Node, notes: Notes) -> StopMoment:
@@ -76,7 +76,7 @@ class Drainer:
         noted = set(notes.get(worker.uid, ()))
         if node.queues <= noted:
             for queue in sorted(node.queues):
-                await self._broker.tell(node.name, "cancel_consumer", queue=queue)
+                await self._broker.send(node.name, "cancel_consumer", queue=queue)
         else:
             # Store the queues before cancelling them, or a restart could not give them back.
             notes[worker.uid] = sorted(noted | node.queues)

@@ -31,19 +31,26 @@ from ebbtide.signals._redis import RedisSource
 SEPARATOR = "\x06\x16"
 MAX_UNACKNOWLEDGED = 100_000
 _PRIORITIES = range(1, 10)
-"""Whatever `priority_steps` is. Priority 0 has the queue's own name."""
+"""The priorities that any `priority_steps` may use. Priority 0 uses the queue's own name."""
 _PAGE = 200
 
 
 class RedisBroker:
+    """Owns the Redis client, the list for workers' replies, and a cache of unacknowledged tasks."""
+
     def __init__(
-        self, source: RedisSource, prefix: str, separator: str, control: str, patience: float | None
+        self,
+        source: RedisSource,
+        prefix: str,
+        separator: str,
+        control: str,
+        reply_timeout: float | None,
     ) -> None:
         self._redis: Any = source.client()
         self._prefix = prefix
         self._separator = separator
         self._control = control
-        self._patience = patience
+        self._reply_timeout = reply_timeout
         self._topic = f"{prefix}/{source.database()}.{request_exchange(control)}"
         self._reply_key = f"ebbtide-{uuid.uuid4()}"
         self._inbox = f"{self._reply_key}.{reply_exchange(control)}"
@@ -53,7 +60,7 @@ class RedisBroker:
         self._unacknowledged: dict[str, Task | None] = {}
 
     async def backlog(self, queues: Sequence[str]) -> Backlog:
-        # The workers first. A task that is acknowledged by now cannot be in the broker later.
+        # Ask the workers first: a task acknowledged by now cannot also be in the broker later.
         tasks: dict[str, Task] = {}
 
         def hear(reply: Reply) -> bool:
@@ -73,7 +80,7 @@ class RedisBroker:
         return Backlog(queued, taken, notes)
 
     async def ask(self, commands: Sequence[str], hear: Hear) -> None:
-        if self._patience is None:
+        if self._reply_timeout is None:
             return
         asked = Broadcast(self._control, self._reply_key, commands)
         self._is_bound = True
@@ -81,11 +88,11 @@ class RedisBroker:
         pipeline.sadd(*self._binding())
         for request in asked.requests():
             pipeline.publish(self._topic, self._envelope(request))
-        # Redis says how many heard each command.
+        # PUBLISH returns how many workers received each command.
         awaited = sum((await pipeline.execute())[1:])
 
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + self._patience
+        deadline = loop.time() + self._reply_timeout
         while awaited > 0 and (left := deadline - loop.time()) > 0.01:
             if not (popped := await self._redis.brpop(self._prefix + self._inbox, round(left, 3))):
                 break
@@ -106,7 +113,7 @@ class RedisBroker:
             await self._redis.aclose()
 
     async def _snapshot(self, queues: Sequence[str]) -> tuple[int, list[str]]:
-        """The queued tasks' number, and the tags of those that are taken, at one instant."""
+        """Atomically reads the number of queued tasks, and the tags of unacknowledged ones."""
         unacknowledged = f"{self._prefix}unacked"
         if await self._redis.hlen(unacknowledged) > MAX_UNACKNOWLEDGED:
             raise EbbtideError(f"workers hold more than {MAX_UNACKNOWLEDGED} unacknowledged tasks")
@@ -125,7 +132,7 @@ class RedisBroker:
         return queued, next(replies)
 
     async def _describe(self, tags: list[str]) -> list[Task]:
-        """Each message is fetched once: it comes with its arguments, which may be large."""
+        """The tasks with these tags. Each is fetched only once, as its arguments may be large."""
         known = self._unacknowledged
         new = [tag for tag in tags if tag not in known]
         for start in range(0, len(new), _PAGE):
@@ -146,7 +153,7 @@ class RedisBroker:
         return routes
 
     async def _unbind(self) -> None:
-        """After each broadcast, so that late replies are dropped and do not pile up."""
+        """Removes the reply list after a broadcast, so that late replies do not pile up."""
         pipeline = self._redis.pipeline(transaction=False)
         await pipeline.srem(*self._binding()).delete(self._prefix + self._inbox).execute()
         self._is_bound = False
@@ -178,7 +185,7 @@ class RedisBroker:
 def _task(tag: str, entry: object) -> Task | None:
     match entry:
         case [{"headers": headers}, exchange, key]:
-            # The first version of the protocol has these in the body.
+            # Celery's first protocol has the id, name and ETA in the body, not in the headers.
             said = headers if isinstance(headers, dict) else {}
             id, name, eta = said.get("id") or tag, said.get("task"), timestamp(said.get("eta"))
             return Task(str(id), str(name), str(exchange or ""), str(key or ""), eta)

@@ -1,4 +1,4 @@
-"""Queries that cannot write, and that the database itself cuts short. All of it blocks."""
+"""Blocking, read-only SQL queries, with a timeout that the database itself enforces."""
 
 import contextlib
 import math
@@ -24,12 +24,12 @@ _PSYCOPG = Extra("psycopg", "postgres")
 _STEPS_BETWEEN_CHECKS = 10_000
 
 
-class Database(Protocol):
+class SqlDatabase(Protocol):
     def first_rows(self, query: str) -> Rows:
-        """At most two."""
+        """Runs the query, and returns at most two rows."""
 
     def interrupt(self) -> None:
-        """Called from another thread, and does not block."""
+        """Aborts the running query from another thread, without blocking."""
 
     def close(self) -> None: ...
 
@@ -72,20 +72,22 @@ class Sqlite:
 
 
 def _permit(action: int, first: str | None, second: str | None, *_: object) -> int:
-    """Read-only mode would still let it create other files, and set the whole process's limits."""
+    """Denies ATTACH and setting pragmas, which can create files or set process-wide limits."""
     sets_pragma = action == sqlite3.SQLITE_PRAGMA and second is not None
     refused = sets_pragma or action == sqlite3.SQLITE_ATTACH
     return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
 
 
 class Postgres:
+    """Owns one read-only connection, which it reopens after a failure."""
+
     def __init__(self, source: ServerSource, timeout: float) -> None:
         self._url = source.url
         self._login = {"user": source.username, "password": source.password}
         self._tls = source.tls
         self._timeout = timeout
         self._connection: Connection[Any] | None = None
-        # A descriptor of our own: libpq may close its one, whose number is then reused.
+        # Keep a duplicate descriptor: libpq may close its own, and the number is then reused.
         self._socket: socket.socket | None = None
         self._interrupted = False
 
@@ -104,16 +106,16 @@ class Postgres:
                     cause = error.diag.message_primary or describe(error)
                     raise EbbtideError(f"the query failed: {cause}") from None
                 self.close()
-                # One that was kept may just have gone stale.
+                # A reused connection may only have gone stale, so try once with a new one.
                 if is_fresh or self._interrupted:
                     raise EbbtideError(f"the connection was lost: {describe(error)}") from None
 
     def interrupt(self) -> None:
-        """A server or a pooler that hangs would otherwise keep the connection for ever."""
+        """Shuts the socket down, or a hung server or pooler would block the query for ever."""
         self._interrupted = True
-        if line := self._socket:
+        if duplicate := self._socket:
             with contextlib.suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
+                duplicate.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         for each in (self._connection, self._socket):
@@ -138,9 +140,9 @@ class Postgres:
 
         try:
             given = conninfo_to_dict(self._url)
-        except psycopg.ProgrammingError:  # Its message may quote the password.
+        except psycopg.ProgrammingError:  # The driver's message may quote the password.
             raise EbbtideError("'url' is not one that libpq accepts") from None
-        # Of several hosts, one that hangs must leave time for the next.
+        # Divide the timeout among the hosts, so that one that hangs leaves time for the next.
         hosts = str(given.get("host")).count(",") + 1
         ours = {**self._login, **self._tls_options(given.get("sslmode"))}
         options: dict[str, Any] = {
@@ -172,6 +174,6 @@ class Postgres:
             "sslrootcert": authorities if tls.verify else None,
             "sslcert": tls.cert_file,
             "sslkey": tls.key_file or tls.cert_file,
-            # Without one, OpenSSL would wait for it to be typed.
+            # Without a password, OpenSSL would prompt for one.
             "sslpassword": tls.key_password or "none",
         }

@@ -1,4 +1,4 @@
-"""KEDA's formulas are in expr-lang. Its arithmetic and logic are spelt as ours are."""
+"""Translating KEDA's formulas from expr-lang, whose arithmetic and logic are spelt as ours are."""
 
 import re
 
@@ -18,7 +18,7 @@ def translated(formula: str) -> str:
     text = " ".join(formula.split())
     if len(text) > MAX_LENGTH:
         raise Unsupported(f"its 'formula' is longer than {MAX_LENGTH} characters")
-    # Among them is text in quotes, which would be taken for a rule's name.
+    # Quoted text is refused too, since our language would read it as a rule's name.
     if foreign := _FOREIGN.search(_BY_KEY.sub("name", text)):
         raise Unsupported(f"its 'formula' uses {quoted(foreign[0])}")
     text = _BY_KEY.sub(lambda found: f"'{found[1] or found[2]}'", text)
@@ -45,6 +45,6 @@ def _spread(call: re.Match[str]) -> str:
 
 
 def _counted(call: re.Match[str]) -> str:
-    """A comparison is 1 or 0 here."""
+    """Rewrites count() as a sum of comparisons, each of which is 1 or 0."""
     condition = (call["braced"] or call["bare"] or "").strip()
     return f"({' + '.join(f'({condition})'.replace('#', item) for item in _items(call))})"

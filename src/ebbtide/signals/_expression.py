@@ -51,7 +51,7 @@ class _Token(NamedTuple):
 
 
 def parse(text: str) -> Expression:
-    """Raises `ValueError` with a clause that follows the key's name."""
+    """Parses a formula. A `ValueError`'s message is worded to follow the key's name."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"is longer than {MAX_LENGTH} characters; split it into two formulas")
     parser = _Parser(text)
@@ -62,12 +62,12 @@ def parse(text: str) -> Expression:
 def _finite(value: float) -> float:
     if not math.isfinite(value):
         raise OverflowError
-    # 0.1 + 0.2 must not be a hair above 0.3, which could cost a worker.
+    # Round off float error: 0.1 + 0.2 is slightly above 0.3, which could cost a worker.
     return float(f"{value:.15g}") if abs(value) < 1e15 else float(value)
 
 
 class _Parser:
-    """From the loosest binding to the tightest. Only nesting recurses, and it is counted."""
+    """A recursive-descent parser, which owns the remaining tokens and limits the nesting depth."""
 
     def __init__(self, text: str) -> None:
         self.names: set[str] = set()

@@ -9,7 +9,7 @@ _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _LITERAL = re.compile(r"[^*?\[]*")
 
 _Steps = list[re.Pattern[str] | None]
-"""None stands for **."""
+"""A pattern for each step of a path. None stands for **."""
 
 
 class Glob:
@@ -17,7 +17,7 @@ class Glob:
         patterns = _alternatives(text)
         self._alternatives = [_steps(pattern) for pattern in patterns]
         self.start = _LITERAL.findall(text.partition("{")[0])[0]
-        """What every match starts with."""
+        """The literal prefix of every match."""
         self.is_flat = not any("/" in pattern or pattern == "**" for pattern in patterns)
 
     def matches(self, name: str) -> bool:
@@ -52,7 +52,7 @@ def _steps(pattern: str) -> _Steps:
 
 
 def _reached(steps: _Steps, name: str) -> set[int]:
-    """How many of the steps the name may have used up. A regex could take for ever over this."""
+    """The numbers of steps that the name can consume. A regex could take exponential time."""
     reached = _skipping(steps, {0})
     for part in name.split("/"):
         following = set()

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from yarl import URL
 
 MAX_REPLY = 16 * 2**20
-"""After decompression."""
+"""The largest reply, in bytes after decompression."""
 MAX_REDIRECTS = 5
 SMALL_REPLY = 64 * 1024
-"""A larger one is parsed off the event loop."""
+"""A reply larger than this is parsed off the event loop."""
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -48,7 +48,7 @@ class HttpSource(ServerSource):
     token: Annotated[HeaderText, Referable] | None = Field(None, repr=False)
     """A bearer token."""
     headers: CredentialHeaders = Field(FrozenDict(), repr=False)
-    """Sent with each request."""
+    """Headers to send with each request."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -77,9 +77,9 @@ class HttpSource(ServerSource):
         )
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     server: str
-    """HOST:PORT of the one that answered, after any redirects."""
+    """HOST:PORT of the server that answered, after any redirects."""
     status: int
     content_type: str
     body: bytes
@@ -90,7 +90,7 @@ class Reply(NamedTuple):
         hint = "; check the credentials" if self.status in (401, 403) else ""
         is_page = self.content_type == "text/html"
         text = "" if is_page else " ".join(self.body[:4096].decode(errors="replace").split())
-        # Whole or not at all: a secret that it echoes would no longer be recognised if cut.
+        # Quote the body whole or not at all: a truncated secret would escape redaction.
         said = f": {text}" if text and len(text) <= 300 and text.isprintable() else ""
         raise EbbtideError(f"{self.server} answered HTTP {self.status}{said}{hint}")
 
@@ -105,7 +105,7 @@ class Reply(NamedTuple):
 
 
 class HttpClient:
-    """It connects on first use, and again after a failure. The caller sets the timeout."""
+    """Owns an HTTP session, which it opens on first use. The caller sets the timeout."""
 
     def __init__(
         self,
@@ -122,8 +122,8 @@ class HttpClient:
         self._tls = tls
         self._session: ClientSession | None = None
 
-    async def get(self, path: str = "", query: Mapping[str, str] | None = None) -> Reply:
-        """`path` is added to the URL's as it is, so percent-encode it. Any status is a reply."""
+    async def get(self, path: str = "", query: Mapping[str, str] | None = None) -> HttpReply:
+        """Returns the reply, whatever its status. `path` must already be percent-encoded."""
         from aiohttp import ClientError
         from yarl import URL
 
@@ -142,7 +142,7 @@ class HttpClient:
                     location = response.headers.get("Location")
                     if response.status not in _REDIRECTS or not location:
                         body = await _body(response)
-                        return Reply(server, response.status, response.content_type, body)
+                        return HttpReply(server, response.status, response.content_type, body)
                 url = url.join(URL(location))
             except ClientError as error:
                 raise EbbtideError(_cause(error, server)) from None
@@ -178,7 +178,7 @@ class HttpClient:
 
 
 def _proxy(url: "URL") -> str | None:
-    """Not aiohttp's own look-up, which also sends the logins that it finds in ~/.netrc."""
+    """The proxy for a URL. aiohttp's own look-up would also send the logins in ~/.netrc."""
     return proxy_for(f"{url.scheme}://{url.host_subcomponent}:{url.port}")
 
 
@@ -192,7 +192,7 @@ async def _body(response: "ClientResponse") -> bytes:
 
 
 def _cause(error: "ClientError", server: str) -> str:
-    """Without the URL, which may hold a secret."""
+    """Describes a failure without the URL, which may hold a secret."""
     import aiohttp
 
     match error:

@@ -22,11 +22,11 @@ _KEDA_MECHANISMS = {
     "scram_sha512": "scram-sha-512",
 }
 _TOKEN_LIFETIME = 3600
-"""What the client is told of a given token. Only the broker knows."""
+"""The lifetime that the client assumes for a fixed token. Only the broker knows the real one."""
 
 
 def split(texts: Iterable[str]) -> tuple[str, ...]:
-    """Kafka's own settings are lists with commas, and so may a variable be."""
+    """Splits each text at commas, since a variable may hold a list in Kafka's own form."""
     return tuple(dict.fromkeys(part.strip() for text in texts for part in text.split(",")))
 
 
@@ -111,7 +111,7 @@ class KafkaSource(PolledRule):
             "client.id": "ebbtide",
             "allow.auto.create.topics": False,  # Asking about a misspelt topic would create it.
             "enable.metrics.push": False,
-            "log_level": 0,  # It would write to standard error at each failed read.
+            "log_level": 0,  # librdkafka would write to standard error at each failed read.
             **(self.sasl.options() if self.sasl else {}),
         }
         if tls := self.tls:

@@ -24,16 +24,18 @@ _NOISE = re.compile(r" \(after \d+ms in state [^)]*\)")
 class Offsets(NamedTuple):
     start: int
     committed: int
-    """Negative if there is no commit."""
+    """The committed offset, which is negative if there is no commit."""
     end: int
 
     @property
     def resumes(self) -> bool:
-        """A commit outside the log, as after its retention, is reset like a missing one."""
+        """Whether consumers resume at the commit. Kafka resets one that is outside the log."""
         return self.start <= self.committed <= self.end
 
 
 class OffsetReader:
+    """Owns the Kafka client and its thread, and replaces the client after a failure."""
+
     def __init__(self, source: KafkaSource) -> None:
         self._source = source
         self._thread = OneThread()
@@ -42,7 +44,7 @@ class OffsetReader:
     async def offsets(
         self, group: str, topics: Sequence[str], ranges: Sequence[range]
     ) -> dict[Partition, Offsets]:
-        # Early enough to give the cause, before the read as a whole times out.
+        # Give up before the read as a whole times out, so that the cause can be reported.
         deadline = time.monotonic() + self._source.timeout * 0.8
         return await self._thread.run(lambda: self._offsets(group, topics, ranges, deadline))
 
@@ -61,25 +63,26 @@ class OffsetReader:
                 return self._client.offsets(group, topics, ranges, deadline)
             except KafkaException as error:
                 cause = _text(error.args[0])
-            # A client says each error once in 30s, and backs off. A new one does neither.
+            # Replace the client, since it backs off and reports each error only once in 30s.
             self._disconnect()
-            # The old one may have met no more than a broker that closed an idle connection.
+            # Try a new client once: the broker may only have closed an idle connection.
             if is_new or time.monotonic() >= deadline:
                 raise EbbtideError(cause)
 
     def _disconnect(self) -> None:
         if client := self._client:
             self._client = None
-            del client.admin  # This waits for its threads, so the event loop must not be the one.
+            # Deleting the client joins its threads, so this must not run on the event loop.
+            del client.admin
 
 
 class _Client:
-    """It blocks. A failure of the connection, not just a wrong name, is a `KafkaException`."""
+    """Owns a blocking admin client and its errors. A failed connection raises `KafkaException`."""
 
     def __init__(self, source: KafkaSource) -> None:
         from confluent_kafka.admin import AdminClient
 
-        # A request only ever times out. Why it does is told to this callback.
+        # A failed request only reports a timeout. The cause goes to the error callback.
         self._errors: list[KafkaError] = []
         self._deadline = 0.0
         options: dict[str, Any] = {**source.options(), "error_cb": self._errors.append}
@@ -95,7 +98,7 @@ class _Client:
                 f"the group {quoted(group)} has no commits; check it, or add 'topic'"
             )
         partitions = [each for topic in topics for each in self._partitions(topic, ranges)]
-        # In this order, or a busy group's commit could seem to lie outside the log.
+        # Read in this order, or a busy group's commit could seem to lie outside the log.
         starts = self._bounds(partitions, "earliest")
         commits = self._commits(group, partitions)
         ends = self._bounds(partitions, "latest")
@@ -106,16 +109,16 @@ class _Client:
     def _partitions(self, topic: str, ranges: Sequence[range]) -> list[Partition]:
         from confluent_kafka import KafkaError, KafkaException
 
-        patience = 0.25
+        attempt_timeout = 0.25
         while True:
-            timeout = min(patience, self._left())
+            timeout = min(attempt_timeout, self._left())
             try:
                 found = self.admin.list_topics(topic, timeout).topics[topic]
                 break
             except KafkaException as error:
                 if error.args[0].code() not in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT):
                     raise
-                patience *= 2
+                attempt_timeout *= 2
         if found.error:
             raise EbbtideError(f"cannot read the topic {quoted(topic)}: {_text(found.error)}")
         numbers = [n for n in found.partitions if not ranges or any(n in each for each in ranges)]
@@ -157,7 +160,7 @@ class _Client:
         return future.result()
 
     def _left(self) -> float:
-        """The time that is left. Raises once waiting is of no use."""
+        """The time until the deadline. Raises if it has passed, or if no broker can be used."""
         from confluent_kafka import KafkaError, KafkaException
 
         self.admin.poll(0)
@@ -168,7 +171,7 @@ class _Client:
         if left > 0 and not all_down and not refused:
             return left
         causes = [error for error in self._errors if error.code() != down]
-        # One broker's refusal says more than another's absence.
+        # Prefer a broker's refusal to a connection error, since it explains more.
         causes.sort(key=lambda error: error.code() in (KafkaError._TRANSPORT, KafkaError._RESOLVE))
         guess = (
             "close the connection; check 'tls' and 'sasl'" if all_down else "do not answer in time"

@@ -1,4 +1,4 @@
-"""Listing objects a page at a time, so that a caller can stop early. All of it blocks."""
+"""Blocking listings of objects, a page at a time, so that a caller can stop early."""
 
 import os
 import re
@@ -7,20 +7,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.plugins import Extra
-from ebbtide.signals._aws import AwsClient
+from ebbtide.signals._aws import AwsClient, AwsSource
 from ebbtide.signals._glob import Glob
-
-if TYPE_CHECKING:
-    from ebbtide.signals.object_storage import ObjectStorageRule
 
 _PAGE = 1000
 
 Entries = Iterator[tuple[str, int] | None]
-"""Names and sizes. None stands for work that found nothing, after which a caller may give up."""
+"""Names and sizes. None marks a step that found nothing, and lets the caller give up there."""
 
 _EXTRA = "object-storage"
 _URL_QUERY = re.compile(r"(https?://[^\s?]*)\?\S*")
@@ -50,7 +47,7 @@ class Directory:
                 with os.scandir(self._path / folder) as found:
                     yield from (self._entry(folder + each.name, each, folders) for each in found)
             except OSError as error:
-                # A worker may have removed a folder meanwhile. If all is gone, the count is short.
+                # A worker may have removed a subfolder. Any other failure would undercount.
                 is_gone = isinstance(error, FileNotFoundError | NotADirectoryError)
                 if not (folder and is_gone and self._path.is_dir()):
                     where = error.filename or self._path / folder
@@ -62,7 +59,7 @@ class Directory:
     def _entry(
         self, name: str, entry: os.DirEntry[str], folders: list[str]
     ) -> tuple[str, int] | None:
-        # Not through links, which may go in circles.
+        # Do not follow links to directories, which may form a cycle.
         if entry.is_dir(follow_symlinks=False):
             if not self._glob or self._glob.reaches_into(name):
                 folders.append(f"{name}/")
@@ -74,10 +71,13 @@ class Directory:
 
 
 class S3:
-    """Not through obstore, which cannot tell a folder's marker from an empty object, fails on a
-    key with two slashes in a row, and knows only part of AWS's chain of credentials."""
+    """Owns the botocore client that lists a bucket.
 
-    def __init__(self, rule: "ObjectStorageRule", bucket: str, prefix: str, *, flat: bool) -> None:
+    obstore cannot tell a folder's marker from an empty object, fails on a key with two slashes
+    in a row, and knows only part of AWS's chain of credentials.
+    """
+
+    def __init__(self, rule: AwsSource, bucket: str, prefix: str, *, flat: bool) -> None:
         self._client = AwsClient(rule, "s3", rule.region, rule.endpoint)
         self._request = {"Bucket": bucket, "Prefix": prefix, **({"Delimiter": "/"} if flat else {})}
 
@@ -104,9 +104,9 @@ class S3:
 
 
 class _Obstore(ABC):
-    """It lists only whole folders, so a prefix that ends within a name is applied here."""
+    """Owns an obstore client. obstore lists whole folders, so a partial name is filtered here."""
 
-    def __init__(self, rule: "ObjectStorageRule", bucket: str, prefix: str) -> None:
+    def __init__(self, rule: AwsSource, bucket: str, prefix: str) -> None:
         self._rule = rule
         self._bucket = bucket
         self._prefix = prefix
@@ -154,8 +154,12 @@ class _Obstore(ABC):
 
 
 class Gcs(_Obstore):
+    def __init__(self, rule: AwsSource, bucket: str, prefix: str, key: str | None) -> None:
+        super().__init__(rule, bucket, prefix)
+        self._key = key
+
     def entries(self) -> Entries:
-        # The offset itself is left out, and must be a path that obstore accepts.
+        # obstore lists what follows the offset, which must be a path that it accepts.
         offset = self._prefix[:-1].rstrip("./")
         is_empty = True
         for entry in self._entries(offset if len(offset) > len(self._folder) else None):
@@ -166,7 +170,7 @@ class Gcs(_Obstore):
             raise EbbtideError("the reply is not a listing; check 'endpoint'")
 
     def _can_refuse(self) -> bool:
-        """obstore takes any page for an empty listing. A store, unlike a page, lacks some names."""
+        """Whether a missing name is refused. obstore reads any web page as an empty listing."""
         from obstore.exceptions import BaseError, PermissionDeniedError
 
         try:
@@ -178,44 +182,42 @@ class Gcs(_Obstore):
     def _open(self, **options: Any) -> Any:
         from obstore.store import GCSStore
 
-        given = {
-            "service_account_key": self._rule.service_account_key,
-            "base_url": self._endpoint(),
-        }
+        given = {"service_account_key": self._key, "base_url": self._endpoint()}
         return GCSStore(self._bucket, **options, **_given(given))
 
 
 class Azure(_Obstore):
+    def __init__(
+        self, rule: AwsSource, bucket: str, prefix: str, account: str | None, connection: str | None
+    ) -> None:
+        super().__init__(rule, bucket, prefix)
+        pairs = [part.partition("=") for part in connection.split(";")] if connection else []
+        self._connection = {name.strip().lower(): value.strip() for name, _, value in pairs}
+        self._account = account or self._connection.get("accountname")
+
     def _open(self, **options: Any) -> Any:
         from obstore.store import AzureStore
 
-        parts = self._connection()
+        parts = self._connection
         key, sas = parts.get("accountkey"), parts.get("sharedaccesssignature")
-        if self._rule.connection_string and not (key or sas):
+        if parts and not (key or sas):
             raise EbbtideError("'connection_string' has no AccountKey or SharedAccessSignature")
-        # The name is only for signing, which a shared access signature has done already.
-        account = self._account() or (sas and self._endpoint() and "unnamed")
+        # The account's name is only used for signing, which a shared access signature replaces.
+        account = self._account or (sas and self._endpoint() and "unnamed")
         given = {
             "account_name": account,
             "endpoint": self._endpoint(),
             "account_key": key,
             "sas_key": sas,
-            # Or a pod's own identity might win over what the rule names.
+            # Name the type, or a pod's own identity might override the rule's credentials.
             "credential_type": "access_key" if key else "sas_token" if sas else None,
         }
         return AzureStore(self._bucket, **options, **_given(given))
 
-    def _connection(self) -> dict[str, str]:
-        parts = (part.partition("=") for part in (self._rule.connection_string or "").split(";"))
-        return {name.strip().lower(): value.strip() for name, _, value in parts}
-
-    def _account(self) -> str | None:
-        return self._rule.account or self._connection().get("accountname")
-
     def _endpoint(self) -> str | None:
-        parts = self._connection()
+        parts = self._connection
         suffix, scheme = parts.get("endpointsuffix"), parts.get("defaultendpointsprotocol", "https")
-        derived = suffix and f"{scheme}://{self._account()}.blob.{suffix}"
+        derived = suffix and f"{scheme}://{self._account}.blob.{suffix}"
         return self._rule.endpoint or parts.get("blobendpoint") or derived
 
 
@@ -224,12 +226,12 @@ def _given(keys: dict[str, str | None]) -> dict[str, Any]:
 
 
 def _comes_after(name: str, prefix: str) -> bool:
-    """In both orders: Azure's hierarchical accounts sort a slash before everything else."""
+    """Whether the name sorts after the prefix, even where a slash sorts first, as in Azure."""
     return name > prefix and name.replace("/", "\0") > prefix.replace("/", "\0")
 
 
 def _cause(error: Exception) -> str:
-    """obstore's errors are long, and quote the request's signature."""
+    """Shortens an error of obstore's, and removes the request's signature from it."""
     text = str(error)
     if said := _XML_ERROR.search(text):
         return f"the listing failed with {said[1]}: {said[2] or ''}".rstrip(": ")

@@ -21,13 +21,13 @@ _HOSTS = re.compile(r"(?s)(rediss?://(?:[^/?#]*@)?)([^/?#]*)(.*)")
 
 
 def _each_host(url: str) -> list[str]:
-    """A URL for each of the hosts that it lists."""
+    """Splits a URL that lists several hosts into one URL for each."""
     match = _HOSTS.fullmatch(url)
     return [match[1] + host.strip() + match[3] for host in match[2].split(",")] if match else [url]
 
 
 def _database(url: SplitResult) -> str:
-    """As redis-py picks it. The path of a unix:// URL is the socket's."""
+    """The database, as redis-py picks it. The path of a unix:// URL names the socket instead."""
     in_path = "" if url.scheme == "unix" else url.path.strip("/")
     return parse_qs(url.query).get("db", [in_path or "0"])[0]
 
@@ -56,11 +56,11 @@ def _redis_url(url: str) -> str:
 
 class Sentinel(Settings):
     master: Text
-    """The name under which the sentinels know it."""
+    """The name under which the sentinels know the master."""
     username: Credential | None = None
-    """For the sentinels themselves."""
+    """The username for the sentinels themselves."""
     password: Credential | None = Field(None, repr=False)
-    """For the sentinels themselves."""
+    """The password for the sentinels themselves."""
 
 
 class RedisSource(ServerSource):
@@ -93,11 +93,11 @@ class RedisSource(ServerSource):
         return int(_database(urlsplit(_each_host(self.url)[0])))
 
     def server(self) -> str:
-        """Differs if the client would. It holds secrets."""
+        """A key that is equal for rules with the same connection. It contains secrets."""
         return self.model_dump_json(include={"url", "username", "password", "tls", "sentinel"})
 
     def client(self) -> "Redis":
-        """It connects on first use, and again after a failure."""
+        """A client that connects on first use, and again after a failure."""
         from redis.asyncio import ConnectionPool, Redis
 
         self.require_variables()
@@ -120,7 +120,7 @@ class RedisSource(ServerSource):
             **self._node_options("db"),
             "username": sentinel.username,
             "password": sentinel.password,
-            # One that hangs must leave time to ask the next.
+            # A sentinel that hangs must leave time to ask the next.
             "socket_timeout": self.timeout / (len(nodes) + 1),
             "socket_connect_timeout": self.timeout / (len(nodes) + 1),
             "retry": _retry(0),
@@ -132,7 +132,7 @@ class RedisSource(ServerSource):
         return [(url.hostname or "", url.port or default_port) for url in urls]
 
     def _node_options(self, *without: str) -> dict[str, Any]:
-        """For a client that finds its servers by itself."""
+        """The options without an address, for a client that discovers its servers."""
         options = self._options()
         options["ssl"] = options.pop("connection_class", None) is not None
         return {key: options[key] for key in options.keys() - {"host", "port", *without}}
@@ -146,15 +146,15 @@ class RedisSource(ServerSource):
                 "ssl_ca_certs": tls.ca_file and str(tls.ca_file),
                 "ssl_certfile": tls.cert_file and str(tls.cert_file),
                 "ssl_keyfile": tls.key_file and str(tls.key_file),
-                # Without one, OpenSSL would wait for it to be typed.
+                # Without a password, OpenSSL would prompt for one.
                 "ssl_password": tls.key_password or "",
                 "ssl_cert_reqs": None if tls.verify else "none",
             }
         return {
-            "protocol": 2,  # what every server and proxy speaks
-            "socket_timeout": None,  # the poll has its own
+            "protocol": 2,  # Every server and proxy speaks RESP2.
+            "socket_timeout": None,  # The poll has its own timeout.
             "socket_connect_timeout": None,
-            # Once, for a connection that went stale. More would hide the cause behind a timeout.
+            # Retry once for a stale connection. More tries would hide the cause behind a timeout.
             "retry": _retry(1),
             "decode_responses": True,
             "encoding_errors": "surrogateescape",

@@ -49,7 +49,7 @@ class Keys:
         self.queued = f"{prefix}:queue:{queue}"
         self.taken = f"{self.queued}:intermediate"
         self.started = f"{prefix}:wip:{queue}"
-        # Jobs whose dependencies are met. If their enqueuer died, only a worker recovers them.
+        # Ready jobs have their dependencies met. If their enqueuer died, a worker recovers them.
         self.ready = f"{prefix}:ready:{queue}"
         self.scheduled = f"{prefix}:scheduled:{queue}"
         self.scheduler_lock = f"{prefix}:scheduler-lock:{queue}"

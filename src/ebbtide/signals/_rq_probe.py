@@ -1,4 +1,4 @@
-"""Which RQ workers are busy, and seeing to it that stopping one loses no job.
+"""Finding which RQ workers are busy, and making sure that stopping one loses no job.
 
 RQ drops a job if its stop signal arrives between taking the job and marking itself busy. No
 moment is safe from that, since an idle worker can be handed a job at any time. So the jobs that
@@ -16,20 +16,19 @@ from ebbtide.model.errors import describe
 from ebbtide.model.signal import Activity, Notes, StopMoment
 from ebbtide.model.text import quoted
 from ebbtide.model.worker import Instance
+from ebbtide.signals._redis import RedisSource
 from ebbtide.signals._rq_jobs import Job, UnlistedJobs
 from ebbtide.signals._rq_workers import Register, Registration, activity_of
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
 
-    from ebbtide.signals.rq import RqRule
-
 log = logging.getLogger(__name__)
 
 STRANDED_AFTER = 10.0
 """A worker starts a job within milliseconds of taking it. RQ fails the job after a minute."""
 _TOO_MANY = 20
-"""This many more unlisted jobs than stopped workers mean that somebody has deleted a queue."""
+"""If unlisted jobs outnumber stopped workers by this many, somebody has deleted a queue."""
 
 
 class RqProbe:
@@ -41,12 +40,17 @@ class RqProbe:
 
     finishes_on_sigterm = True
 
-    def __init__(self, rule: "RqRule") -> None:
+    def __init__(
+        self, rule: RedisSource, prefix: str, queues: Sequence[str], *, requeue_stranded: bool
+    ) -> None:
         self.name = rule.name
-        self.source = f"{rule.server()} {rule.prefix}"
+        self.source = f"{rule.server()} {prefix}"
         self.interval = rule.interval
         self.timeout = rule.timeout
         self._rule = rule
+        self._prefix = prefix
+        self._queues = queues
+        self._requeue_stranded = requeue_stranded
         self._leaving_since: dict[str, float] = {}
         self._unlisted_since: dict[Job, float] = {}
         self._search_due_at: dict[str, float] = {}
@@ -62,11 +66,11 @@ class RqProbe:
 
     @cached_property
     def _register(self) -> Register:
-        return Register(self._redis, self._rule.prefix)
+        return Register(self._redis, self._prefix)
 
     @cached_property
     def _jobs(self) -> UnlistedJobs:
-        return UnlistedJobs(self._redis, self._rule.prefix)
+        return UnlistedJobs(self._redis, self._prefix)
 
     async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
         found = await self._register.read(workers, fleet)
@@ -90,7 +94,7 @@ class RqProbe:
         present = {worker.uid for worker in workers}
         left = {uid for uid in notes if uid not in present or _all_left(found.get(uid, ()))}
         try:
-            if self._rule.requeue_stranded:
+            if self._requeue_stranded:
                 unsignalled = [w for w in workers if w.name in leaving and not w.stopping]
                 # With one time for all, the workers that leave together share one search.
                 now, due_at, since = _now(), self._search_due_at, self._leaving_since
@@ -101,7 +105,7 @@ class RqProbe:
                         moments[worker.name] = await self._prepare(worker, found[worker.uid], notes)
                 left = await self._recover(left, notes)
         except (MasterDownError, OutOfMemoryError, ReadOnlyError):
-            raise  # These pass, so the notes are kept for another try.
+            raise  # These errors are temporary, so the notes are kept for another try.
         except ResponseError as error:
             if self._refusal != (refusal := describe(error)):
                 log.warning("cannot requeue the jobs that stopped RQ workers drop: %s", refusal)
@@ -122,7 +126,7 @@ class RqProbe:
     ) -> StopMoment:
         """Notes the jobs that are unlisted already, such as those that a user has removed."""
         note = notes.setdefault(worker.uid, {"keys": {}})
-        ours = self._rule.queue
+        ours = self._queues
         if registrations and all(len(r.queues) == 1 and r.queues[0] in ours for r in registrations):
             # A worker of one queue leaves its job in the intermediate list, so no search is needed.
             note["stop"] = {"queues": [], "unlisted": []}
@@ -133,7 +137,7 @@ class RqProbe:
             if not self._may_be_starting(worker, registrations, search.jobs):
                 unlisted = sorted(map(list, search.jobs))
                 note["stop"] = {"queues": sorted(queues), "unlisted": unlisted}
-            # The signal may be a long time coming, so the search is repeated, but not without rest.
+            # The stop signal may come much later, so repeat the search after a pause.
             self._search_due_at[worker.uid] = _now() + max(1.0, 10 * search.duration)
         return StopMoment.ANY_TIME if "stop" in note else StopMoment.NOT_YET
 
@@ -156,7 +160,7 @@ class RqProbe:
         now = _now()
         self._left_at = {uid: self._left_at.get(uid, now) for uid in stopped}
         self._suspects = {uid: jobs for uid, jobs in self._suspects.items() if uid in stopped}
-        taken = await self._jobs.taken(self._rule.queue)
+        taken = await self._jobs.taken(self._queues)
         for uid in stopped - self._suspects.keys():
             dropped = await self._dropped_by(notes[uid], self._left_at[uid], len(stopped))
             if dropped is not None:
@@ -177,7 +181,7 @@ class RqProbe:
         return (left - stopped) | settled
 
     async def _dropped_by(self, note: Any, left_at: float, stopped: int) -> set[Job] | None:
-        """None while the search goes on."""
+        """The jobs that a worker may have dropped, or None while the search is running."""
         queues = frozenset(note["stop"]["queues"])
         registrations = await self._register.fetch(note["keys"])
         if not queues or (registrations and all(r.was_signalled_in_a_job for r in registrations)):

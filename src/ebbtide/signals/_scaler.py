@@ -2,10 +2,10 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import grpc
 
@@ -20,7 +20,6 @@ from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.text import listing, number, quoted
 from ebbtide.signals._tls import Tls
-from ebbtide.signals.external import ADDRESS_KEY, ExternalRule
 from ebbtide.support.backoff import retry_delay
 
 T = TypeVar("T")
@@ -32,7 +31,7 @@ _OPTIONS = (
     # A shared connection would keep its back-off, of up to two minutes, and its old certificates.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
-    # Finds a stream whose peer has vanished. Servers hang up on a client that pings more often.
+    # Pings detect a stream whose peer has vanished. Servers hang up on more frequent ones.
     ("grpc.keepalive_time_ms", 360_000),
 )
 
@@ -41,9 +40,25 @@ class _BadAnswer(EbbtideError):
     pass
 
 
+class ScalerOptions(NamedTuple):
+    """What the client needs of an `external` rule, whose keys document these fields."""
+
+    address: str
+    tls: Tls | None
+    object_name: str
+    namespace: str
+    metadata: Mapping[str, str]
+    metric: Sequence[str]
+    reads_in_workers: bool
+    use_activity: bool
+    stream: bool
+
+
 class ScalerSignal:
-    def __init__(self, rule: ExternalRule, changed: Callable[[], None]) -> None:
-        self._rule = rule
+    """Owns the gRPC channel for polls, and the task that listens to the scaler's stream."""
+
+    def __init__(self, options: ScalerOptions, changed: Callable[[], None]) -> None:
+        self._options = options
         self._changed = changed
         self._channel: grpc.aio.Channel | None = None
         self._listener: asyncio.Task[None] | None = None
@@ -52,15 +67,14 @@ class ScalerSignal:
 
     @property
     def _object(self) -> ScaledObjectRef:
-        """Built for each call, so that text which protobuf refuses fails only the reading."""
-        rule = self._rule
-        metadata = {ADDRESS_KEY: rule.address, **rule.metadata}
+        """The ScaledObject, built per call so that text which protobuf refuses fails one read."""
+        options = self._options
         return ScaledObjectRef(
-            name=rule.object_name, namespace=rule.namespace or "default", scalerMetadata=metadata
+            name=options.object_name, namespace=options.namespace, scalerMetadata=options.metadata
         )
 
     async def read(self) -> Reading:
-        if self._rule.stream and self._listener is None:
+        if self._options.stream and self._listener is None:
             self._listener = asyncio.create_task(self._listen())
         channel, self._channel = self._channel or await self._connect(), None
         try:
@@ -72,7 +86,7 @@ class ScalerSignal:
         except grpc.aio.AioRpcError as error:
             return Unavailable(_cause(error))
         finally:
-            # After a timeout too: the connection may lead nowhere, and TCP is slow to say so.
+            # Close the channel after a timeout too, since TCP is slow to notice a dead peer.
             if self._channel is None:
                 await channel.close()
         problem = self._stream_problem
@@ -86,30 +100,30 @@ class ScalerSignal:
             await self._channel.close()
 
     async def _connect(self) -> grpc.aio.Channel:
-        rule = self._rule
-        if rule.tls is None:
-            return grpc.aio.insecure_channel(rule.address, _OPTIONS)
-        credentials = await asyncio.to_thread(_credentials, rule.tls)
-        return grpc.aio.secure_channel(rule.address, credentials, _OPTIONS)
+        options = self._options
+        if options.tls is None:
+            return grpc.aio.insecure_channel(options.address, _OPTIONS)
+        credentials = await asyncio.to_thread(_credentials, options.tls)
+        return grpc.aio.secure_channel(options.address, credentials, _OPTIONS)
 
     async def _measure(self, channel: grpc.aio.Channel) -> float:
-        """In KEDA's order, on which a scaler may depend."""
-        rule = self._rule
+        """Makes the calls in KEDA's order, on which a scaler may depend."""
+        options = self._options
         specs = _answer(await wire.GET_METRIC_SPEC.unary(channel)(self._object)).metricSpecs
         if not specs:
             raise _BadAnswer("declares no metric")
         value = await self._demand(channel, specs)
-        if not rule.use_activity:
+        if not options.use_activity:
             return float(value)
         active = _answer(await wire.IS_ACTIVE.unary(channel)(self._object)).result
         # A push counts once, even if a poll does not confirm it: some scalers only push.
         pushed, self._pushed = self._pushed, False
         if not (active or pushed):
             return 0.0
-        return float(max(value, Fraction(1)) if rule.reads_in_workers else value)
+        return float(max(value, Fraction(1)) if options.reads_in_workers else value)
 
     async def _demand(self, channel: grpc.aio.Channel, specs: Sequence[MetricSpec]) -> Fraction:
-        if chosen := self._rule.metric:
+        if chosen := self._options.metric:
             values = [await self._value(channel, name, specs) for name in {*chosen}]
             return sum(values, Fraction()) / self._target(chosen[0], specs)
         largest = Fraction()
@@ -127,7 +141,7 @@ class ScalerSignal:
     async def _value(
         self, channel: grpc.aio.Channel, name: str, specs: Sequence[MetricSpec]
     ) -> Fraction:
-        """A scaler may give values that it does not declare, and need not name those it does."""
+        """Reads one metric. A scaler may give undeclared values, or leave declared ones unnamed."""
         declared = [spec.metricName for spec in specs]
         values = await self._values(channel, name if name in declared else declared[0])
         named = [each for each in values if each.metricName == name]
@@ -138,7 +152,7 @@ class ScalerSignal:
         raise _BadAnswer(f"gave no value named {quoted(name)}; it has {known}")
 
     def _target(self, name: str, specs: Sequence[MetricSpec]) -> Fraction:
-        if not self._rule.reads_in_workers:
+        if not self._options.reads_in_workers:
             return Fraction(1)
         spec = next((spec for spec in specs if spec.metricName == name), MetricSpec())
         target = _preferred(spec.targetSizeFloat, spec.targetSize)
@@ -164,7 +178,7 @@ class ScalerSignal:
 
     async def _follow(self) -> None:
         async with await self._connect() as channel:
-            # A quiet stream sends nothing to show that it is open, so it is until it fails.
+            # An idle stream sends nothing, so assume that it is open until it fails.
             self._stream_problem = None
             async for message in wire.STREAM_IS_ACTIVE.stream(channel)(self._object):
                 self._pushed |= _answer(message).result
@@ -172,7 +186,7 @@ class ScalerSignal:
 
 
 def _answer(message: T | None) -> T:
-    if message is None:  # which is how gRPC reports bytes that do not parse
+    if message is None:  # gRPC gives None for bytes that do not parse.
         raise _BadAnswer("gave an answer that is not of KEDA's contract")
     return message
 
@@ -183,12 +197,12 @@ def _preferred(as_float: float, as_integer: int) -> float:
 
 
 def _sum(values: Sequence[MetricValue]) -> Fraction:
-    """In decimals, so that 1.1 at a target of 0.1 is 11 workers."""
+    """Sums the values exactly, so that 1.1 at a target of 0.1 is 11 workers."""
     amounts = [_preferred(each.metricValueFloat, each.metricValue) for each in values]
     # A float that is negative or NaN is refused too, although KEDA would read it as 0.
     for amount in (*(each.metricValueFloat for each in values), *amounts):
         if not 0 <= amount < math.inf:
-            raise _BadAnswer(f"gave {number(amount)}, which is no amount of work")
+            raise _BadAnswer(f"gave {number(amount)}, but a value must be finite and not negative")
     return sum((Fraction(repr(amount)) for amount in amounts), Fraction())
 
 
@@ -205,7 +219,7 @@ def _credentials(tls: Tls) -> grpc.ChannelCredentials:
             data = path.read_bytes()
         except OSError as error:
             raise EbbtideError(f"cannot read {path}: {error.strerror}") from None
-        # Given nothing, gRPC would trust its own list of authorities.
+        # Given an empty file, gRPC would trust its own list of authorities.
         if b"-----BEGIN " not in data:
             raise EbbtideError(f"{path} is not a PEM file")
         return data

@@ -15,7 +15,7 @@ class _Pool(SentinelConnectionPool):
 
 class _Master(Redis):
     async def aclose(self, close_connection_pool: bool | None = None) -> None:
-        """redis-py leaves the connections to the sentinels open."""
+        """Also closes the connections to the sentinels, which redis-py leaves open."""
         pool: Any = self.connection_pool
         await super().aclose(close_connection_pool)
         for sentinel in pool.sentinel_manager.sentinels:

@@ -15,13 +15,13 @@ class ServerSource(PolledRule):
 
     url: Credential = Field(repr=False)
     username: Credential | None = None
-    """In place of the URL's."""
+    """Overrides the username in the URL."""
     password: Credential | None = Field(None, repr=False)
-    """In place of the URL's. It needs no percent-encoding."""
+    """Overrides the password in the URL, and needs no percent-encoding."""
     tls: ClientTls | None = None
     """Certificates, for a URL whose scheme has TLS."""
 
     def _check_tls(self, secure_scheme: str) -> None:
-        """For a validator, once the URL is known."""
+        """Refuses `tls` with a plain scheme. A validator calls this once the URL is known."""
         if self.tls and urlsplit(self.url).scheme != secure_scheme:
             raise SettingError(f"would not be used; start 'url' with {secure_scheme}://", "tls")

@@ -18,7 +18,7 @@ class Tls(KeyFiles):
     cert_file: FilePath | None = None
     """A client certificate, as PEM."""
     key_file: FilePath | None = None
-    """Its key, unless that is in `cert_file`."""
+    """The client certificate's key, unless that is in `cert_file`."""
 
     @model_validator(mode="after")
     def _key_has_certificate(self) -> Self:
@@ -29,12 +29,12 @@ class Tls(KeyFiles):
 
 class ClientTls(Tls):
     key_password: Credential | None = Field(None, repr=False)
-    """For an encrypted key."""
+    """The password of an encrypted key."""
     verify: Flag = True
     """With false, any certificate is accepted."""
 
     def context(self) -> "SSLContext":
-        """It blocks."""
+        """Builds the TLS context. This reads files, and so blocks."""
         import ssl
 
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -25,14 +25,14 @@ from ebbtide.signals._redis import RedisSource, Sentinel
 from ebbtide.signals._server import ServerSource
 from ebbtide.signals.redis import RedisRule
 
-PATIENCE = 1.0
+REPLY_TIMEOUT = 1.0
 """The longest wait for workers to answer, as for `celery inspect`."""
 
 _REDIS_KEYS = ("sentinel", "prefix", "separator")
 
 
 def _broker_url(url: str) -> str:
-    """It takes Celery's own spellings, so that one variable serves both."""
+    """Checks the URL. Celery's own spellings are accepted, so that one variable serves both."""
     url = re.sub(r"^pyamqp(?=s?://)", "amqp", url)
     url = re.sub(r"(?<=[?&]ssl_cert_reqs=)CERT_(\w+)", lambda match: match[1].lower(), url)
     if has_one_host(url, SCHEMES) or url.startswith(("redis://", "rediss://", "unix://")):
@@ -55,7 +55,7 @@ class CeleryRule(ServerSource):
     inspect: Flag = True
     """Ask the workers what they hold. With false, only the broker is read."""
     control_exchange: Text = "celery"
-    """Celery's setting of that name."""
+    """Celery's control_exchange setting."""
     sentinel: Sentinel | None = None
     """For Redis: makes the URL's hosts, with commas between them, the sentinels to ask."""
     prefix: Text = ""
@@ -84,16 +84,16 @@ class CeleryRule(ServerSource):
 
     def broker(self) -> Broker:
         self.require_variables()
-        # The broker must still be read when the workers keep silent.
-        patience = min(PATIENCE, self.timeout / 3) if self.inspect else None
+        # Leave time to read the broker even if no worker answers.
+        reply_timeout = min(REPLY_TIMEOUT, self.timeout / 3) if self.inspect else None
         if urlsplit(self.url).scheme in SCHEMES:
-            return AmqpBroker(Amqp(self), self.control_exchange, patience)
+            return AmqpBroker(Amqp(self), self.control_exchange, reply_timeout)
         return RedisBroker(
-            self._redis(), self.prefix, self.separator, self.control_exchange, patience
+            self._redis(), self.prefix, self.separator, self.control_exchange, reply_timeout
         )
 
     def _redis(self) -> RedisSource:
-        """The same server as a `redis` rule would have it, which also checks these keys."""
+        """The broker as a `redis` rule, whose validation also checks these keys."""
         keys = {"type", "url", "username", "password", "tls", "sentinel", "timeout"}
         return RedisRule.model_validate({**self.model_dump(include=keys), "key": self.queue})
 
@@ -110,7 +110,7 @@ class _CelerySignal:
         later = sum(task.eta > now for task in taken)
         count += len(taken) - later
         if later:
-            # A worker gives them back when it stops, and they would look like a new backlog.
+            # A stopping worker returns its ETA tasks, which would then look like a new backlog.
             count = max(count, 1)
             notes.append(f"one worker stays for {plural(later, 'task')} with an ETA still to come")
         return Value(count, "; ".join(notes) or None)
@@ -138,7 +138,7 @@ class _CeleryProbe:
 
     @cached_property
     def _drainer(self) -> Drainer | None:
-        """Redis needs none, since it does not take a task back when heartbeats stop."""
+        """The drainer, for RabbitMQ only: Redis does not take a task back when heartbeats stop."""
         broker = self._broker
         return Drainer(broker) if self._rule.inspect and isinstance(broker, AmqpBroker) else None
 
@@ -158,7 +158,7 @@ class _CeleryProbe:
         without_pid: dict[str, list[str]] = {}
 
         def hear(reply: Reply) -> bool:
-            # By pid, since the workers of one machine have the same node name unless told not to.
+            # Match by pid, since by default the workers of one machine share a node name.
             for task in tasks_in(reply):
                 if task.pid is None:
                     without_pid.setdefault(reply.node, []).append(quoted(task.name))
@@ -169,7 +169,7 @@ class _CeleryProbe:
                 awaited.discard(owner)
             return not awaited
 
-        # A worker answers in order, so with its pid it has said all that it is running.
+        # A worker answers in order, so its `stats` reply shows that its tasks are all listed.
         if awaited:
             await self._broker.ask(("active", "stats"), hear)
         for worker in workers:
@@ -192,7 +192,7 @@ class _CeleryProbe:
             await self._broker.close()
 
     def _silence(self, worker: Instance) -> Activity:
-        """Never idle: Celery does not answer during a warm shutdown, nor in a solo pool's task."""
+        """A silent worker is never idle: a warm shutdown or a solo pool's task silences Celery."""
         if worker.stopping:
             return "finishing its tasks"
         if worker.uid in self._have_answered:

@@ -15,11 +15,11 @@ from ebbtide.signals.replies import JsonPath
 
 _SHORTEST_SECRET = 16
 _REFRESH = 5.0
-"""A read fetches the credentials, so a revoked one does not wait for a request to be noticed."""
+"""Each read fetches the credentials, so that a revoked one is noticed without a request."""
 
 
 def checked_secrets(text: str) -> list[str]:
-    """One to a line, so that an old and a new one can overlap."""
+    """Parses secrets, one per line, so that an old and a new one can overlap."""
     secrets = [line.strip() for line in text.splitlines() if line.strip()]
     if min(map(len, secrets), default=0) < _SHORTEST_SECRET:
         raise ValueError(
@@ -71,7 +71,7 @@ class EventRule(TargetRule):
     add: _Addend | None = None
     """What a payload of any other form adds: a number, or the path to one in its JSON."""
     value: Annotated[Text, AfterValidator(_path)] | None = None
-    """Or the path to the number in it that becomes the reading."""
+    """Instead of `add`: the path to the number in such a payload that becomes the reading."""
 
     @model_validator(mode="after")
     def _adds_or_sets(self) -> Self:

@@ -42,11 +42,11 @@ class ExternalRule(PolledRule):
     address: Annotated[Text, AfterValidator(_address)]
     """The scaler's HOST:PORT."""
     metadata: Frozen[Text, Credential] = Field(FrozenDict(), repr=False)
-    """Sent with each call, as a trigger's metadata would be."""
+    """Keys and values to send with each call, as a trigger's metadata would be."""
     object_name: Text = "ebbtide"
-    """Sent as the name of the ScaledObject."""
+    """The name of the ScaledObject, as sent to the scaler."""
     namespace: Text | None = None
-    """Sent as its namespace. By default the pool's, or else default."""
+    """The namespace that is sent to the scaler. By default the pool's, or else default."""
     metric: Texts = ()
     """The value to read, or a list of them to sum. By default all that the scaler declares."""
     target: PositiveNumber | None = None
@@ -97,14 +97,25 @@ class ExternalRule(PolledRule):
         return self.model_copy(update={"namespace": self.namespace or namespace_of(backend)})
 
     def open(self, context: SignalContext) -> Signal:
-        from ebbtide.signals._scaler import ScalerSignal
+        from ebbtide.signals._scaler import ScalerOptions, ScalerSignal
 
         self.require_variables()
-        return ScalerSignal(self, context.changed)
+        options = ScalerOptions(
+            address=self.address,
+            tls=self.tls,
+            object_name=self.object_name,
+            namespace=self.namespace or "default",
+            metadata={ADDRESS_KEY: self.address, **self.metadata},
+            metric=self.metric,
+            reads_in_workers=self.reads_in_workers,
+            use_activity=self.use_activity,
+            stream=self.stream,
+        )
+        return ScalerSignal(options, context.changed)
 
     @property
     def reads_in_workers(self) -> bool:
-        """The value is divided by the scaler's own target."""
+        """Whether the value is divided by the scaler's own target."""
         return self.target is None
 
     def per_worker(self) -> Fraction | None:

@@ -33,7 +33,7 @@ class FormulaRule(DerivedRule):
     keda_triggers = (FORMULA,)
 
     expression: Annotated[Text, AfterValidator(_expression)]
-    """Such as "max(a, b) / 2", where a and b are the names of rules."""
+    """A formula such as "max(a, b) / 2", where a and b are the names of rules."""
 
     @classmethod
     def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:

@@ -15,7 +15,7 @@ from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Trigger, Unsupported, is_variable
 from ebbtide.signals._http import SMALL_REPLY, HttpSource
 from ebbtide.signals._triggers.http import http_keys
-from ebbtide.signals.replies import JsonPath, Selector, amount
+from ebbtide.signals.replies import JsonPath, MetricSelector, amount
 
 _GJSON_SEARCH = re.compile(r'(?:^|\.)#\(\s*([\w-]+)\s*==?\s*(?:"([^"\]\\]*)"|([\w.-]+))\s*\)(?!#)')
 _GJSON_PLAIN = re.compile(r"(?:\\.|\[[\w-]+=[^\]]*\]|[^\\*?|@#!()\[\]{}])*(?:(?<![^.])#)?")
@@ -35,7 +35,7 @@ class HttpRule(HttpSource):
     def _can_be_found(self) -> Self:
         if self.field and self.metric:
             raise SettingError("cannot go with 'field'; keep one of them", "metric")
-        for key, parse in (("field", JsonPath), ("metric", Selector)):
+        for key, parse in (("field", JsonPath), ("metric", MetricSelector)):
             for text in getattr(self, key):
                 try:
                     parse(text)
@@ -76,7 +76,7 @@ class _HttpSignal:
     def __init__(self, rule: HttpRule) -> None:
         self._client = rule.client()
         self._paths = [JsonPath(text) for text in rule.field]
-        self._selectors = [Selector(text) for text in rule.metric]
+        self._selectors = [MetricSelector(text) for text in rule.metric]
 
     async def read(self) -> Reading:
         reply = (await self._client.get()).checked()

@@ -46,7 +46,7 @@ class KafkaRule(KafkaSource):
     topic: Annotated[Texts, AfterValidator(_topics)] = ()
     """A topic, or a list of them to sum. By default, those in which the group has a commit."""
     partitions: Annotated[Texts, AfterValidator(_ranges)] = ()
-    """Only these, such as [0, 4-7]."""
+    """The partitions to count, such as [0, 4-7]. By default all."""
     offset_reset: Literal["latest", "earliest"] = "latest"
     """The consumers' auto.offset.reset: where they begin in a partition without a commit."""
     await_commit: Flag = True
@@ -67,7 +67,7 @@ class KafkaRule(KafkaSource):
         return kafka_keys(trigger)
 
     def source(self) -> str:
-        # The cap depends on the first two, and the client's own deadline on the third.
+        # The cap depends on the target and activation, and the client's deadline on the timeout.
         return f"{super().source()} {self.target} {self.activation} {self.timeout}"
 
     def open(self, context: SignalContext) -> Signal:
@@ -76,6 +76,8 @@ class KafkaRule(KafkaSource):
 
 
 class _KafkaSignal:
+    """Owns the offset reader, and the first end offset seen in each partition without a commit."""
+
     def __init__(self, rule: KafkaRule) -> None:
         self._rule = rule
         self._reader = OffsetReader(rule)
@@ -105,7 +107,7 @@ class _KafkaSignal:
         most = max(sum(map(bool, lags)), 1) if rule.cap == "lagging" else len(lags)
         if rule.cap != "none" and (share := rule.per_worker()):
             limit = float(most * share)
-            if limit <= rule.activation:  # That would keep the pool at zero whatever the lag.
+            if limit <= rule.activation:  # Such a cap would keep the pool at zero whatever the lag.
                 limit = rule.activation + 1
             if lag > limit:
                 notes.append(f"the lag is {lag}, but is capped for {plural(most, 'partition')}")
@@ -116,7 +118,7 @@ class _KafkaSignal:
         await self._reader.close()
 
     def _position(self, partition: Partition, offsets: Offsets) -> int:
-        """From where on the partition counts."""
+        """The offset from which a partition's lag is counted."""
         if offsets.resumes:
             return offsets.committed
         if self._rule.offset_reset == "earliest":

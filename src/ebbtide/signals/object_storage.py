@@ -41,7 +41,7 @@ class ObjectStorageRule(AwsSource):
     url: Text
     """s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX, or a directory's path."""
     glob: Text | None = Field(None, max_length=1024)
-    """Such as *.csv or **/*.csv. It is for what follows the directory, or the URL's last slash."""
+    """A pattern such as **/*.csv, for what follows the directory or the URL's last slash."""
     measure: Literal["count", "bytes"] = "count"
     """With bytes, the target may be a size such as 500Mi."""
     service_account_key: Credential | None = Field(None, repr=False)
@@ -49,7 +49,7 @@ class ObjectStorageRule(AwsSource):
     account: Text | None = None
     """For az://: the storage account, which is reached with the controller's identity."""
     connection_string: Credential | None = Field(None, repr=False)
-    """For az://: one with an AccountKey or a SharedAccessSignature."""
+    """For az://: a connection string with an AccountKey or a SharedAccessSignature."""
     interval: Period = 10.0
     """The time between two reads. Clouds charge for each; for a directory the default is 1s."""
     timeout: Period = 30.0
@@ -75,7 +75,7 @@ class ObjectStorageRule(AwsSource):
                 "must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or a path",
                 "url",
             )
-        if "*" in self.url:  # It would match nothing, which looks like no work.
+        if "*" in self.url:  # A wildcard would match nothing, which looks like no work.
             raise SettingError("takes no wildcard; move that part to 'glob'", "url")
         scheme = bucket[1] if bucket else ""
         for key in sorted(set().union(*_KEYS.values()) - _KEYS.get(scheme, set())):
@@ -107,8 +107,10 @@ class ObjectStorageRule(AwsSource):
                 prefix = folder + glob.start
             if scheme == "s3":
                 listing = S3(self, name, prefix, flat=bool(glob and glob.is_flat))
+            elif scheme == "gs":
+                listing = Gcs(self, name, prefix, self.service_account_key)
             else:
-                listing = (Gcs if scheme == "gs" else Azure)(self, name, prefix)
+                listing = Azure(self, name, prefix, self.account, self.connection_string)
         else:
             folder, listing = "", Directory(self._directory(context.directory), glob, sized=sized)
         return _StorageSignal(listing, folder, glob, sized, context.enough)
@@ -120,6 +122,8 @@ class ObjectStorageRule(AwsSource):
 
 
 class _StorageSignal:
+    """Owns a listing and its thread, and remembers whether any read has found an object."""
+
     def __init__(
         self,
         listing: Listing,

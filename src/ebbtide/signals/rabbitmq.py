@@ -22,7 +22,7 @@ from ebbtide.signals._triggers.rabbitmq import rabbitmq_keys
 
 MAX_QUEUES = 10_000
 LIVE_QUEUES = 100
-"""For current counts the server asks every queue of the vhost. With more, its statistics do."""
+"""Live counts query every queue of the vhost, so a vhost with more is read from statistics."""
 _PAGE = 500
 _LONGEST_FILTER = 2000
 _COUNTS = ("messages_ready", "messages_unacknowledged")
@@ -53,10 +53,10 @@ class RabbitmqRule(ServerSource):
     needs: ClassVar[Extra | None] = AMQP
 
     url: Annotated[Text, AfterValidator(_url), Referable] = Field(repr=False)
-    """The management API's, http(s)://USER:PASSWORD@HOST:15672/VHOST. With amqp(s)://, only the
-    ready messages can be seen."""
+    """The management API's URL, http(s)://USER:PASSWORD@HOST:15672/VHOST. With amqp(s)://, only
+    the ready messages can be seen."""
     vhost: Text | None = None
-    """In place of the URL's."""
+    """Overrides the vhost in the URL."""
     token: Annotated[HeaderText, Referable] | None = Field(None, repr=False)
     """An OAuth 2 token, in place of a username and password."""
     queue: Queues = ()
@@ -105,6 +105,8 @@ class _OverAmqp:
 
 
 class _OverHttp:
+    """Owns the management API's client, and knows if the vhost is small enough for live counts."""
+
     def __init__(self, rule: RabbitmqRule) -> None:
         self._rule = rule
         parts = urlsplit(rule.url)
@@ -145,7 +147,7 @@ class _OverHttp:
         raise EbbtideError(f"more than {MAX_QUEUES} queues match; narrow the pattern")
 
     async def _page(self, pattern: str, number: int) -> Any:
-        # Not the route of a single queue, which has only statistics, and at first not even those.
+        # Use the list route: a single queue's route has only statistics, which start out empty.
         query = {
             "name": pattern,
             "use_regex": "true",

@@ -66,10 +66,12 @@ class RedisRule(RedisSource):
 
 
 class _RedisSignal:
+    """Owns a Redis client, each key's last known type, and the names that no read has found."""
+
     def __init__(self, rule: RedisRule, enough: Callable[[], float]) -> None:
         self._enough = enough
         self._rule = rule
-        # The two have the same commands, and no common type.
+        # The cluster client and the plain one have the same commands, but no common type.
         self._redis = cast("Redis", rule.cluster_client()) if rule.cluster else rule.client()
         # Redis deletes an empty key, so a misspelt one looks just like an idle queue.
         self._never_seen = {*rule.key, *([rule.pattern] if rule.pattern else [])}
@@ -142,7 +144,7 @@ class _RedisSignal:
             types = dict(zip(keys, replies[len(guessed) :], strict=True))
             sized = {key: kind for key, kind in types.items() if kind in _SIZE}
             self._last_types |= sized
-            # A size may fail because the guess was wrong. Nothing else may.
+            # A size command may fail because its type was guessed wrongly. Other errors count.
             right = {key: sizes[key] for key in sized if guessed.get(key) == sized[key]}
             for reply in (*types.values(), *right.values()):
                 if isinstance(reply, Exception):

@@ -17,19 +17,19 @@ _MATCHER = re.compile(r"""\s*(\w+)\s*(=~|!~|!=|=)\s*("(?:\\.|[^"\\])*"|'[^']*')\
 
 
 def amount(value: object, where: str) -> float:
-    """Checked before any sum, in which a sentinel such as -1 would pass for less work."""
+    """Parses one amount. Each is checked before summing, or a -1 would pass for less work."""
     try:
         has_unit = isinstance(value, str) and value[-1:].isalpha()
         found = parse_quantity(value) if has_unit else float(parse_decimal(value))
     except ValueError:
         raise EbbtideError(f"{where} is {_kind(value)}, not a number") from None
     if not 0 <= found < math.inf:
-        raise EbbtideError(f"{where} is {number(found)}, which is no amount of work")
+        raise EbbtideError(f"{where} is {number(found)}, but must be finite and not negative")
     return found
 
 
 class JsonPath:
-    """Such as queues.mail.depth, queues.0.depth, queues.*.depth, queues[name=mail].depth, jobs.#"""
+    """A path such as queues.mail.depth, queues.0.depth, queues.*.depth, jobs[id=7].size, jobs.#"""
 
     def __init__(self, text: str) -> None:
         self._name = quoted(text)
@@ -44,7 +44,7 @@ class JsonPath:
             at, more = step.end(), bool(step[4])
 
     def total(self, document: Any, source: str = "the reply") -> float:
-        """`source` is what an error calls the document."""
+        """Sums the numbers at the path. `source` is the document's name in errors."""
         found = [document]
         for step in self._steps:
             found = [child for value in found for child in self._children(value, step, source)]
@@ -74,8 +74,8 @@ class JsonPath:
         raise EbbtideError(f"{source} has no {quoted(key)} for {self._name}; {hint}")
 
 
-class Selector:
-    """Such as jobs_waiting{queue="mail",state!="done"}"""
+class MetricSelector:
+    """A selector of Prometheus series, such as jobs_waiting{queue="mail",state!="done"}."""
 
     def __init__(self, text: str) -> None:
         self._name = quoted(text)
@@ -107,7 +107,7 @@ class Selector:
     def _values(self, text: str) -> Iterator[float]:
         from prometheus_client.parser import text_string_to_metric_families
 
-        # Only this metric's lines: the parser is slow, and a page may have 100,000 others.
+        # Parse only this metric's lines: the parser is slow, and a page may have 100,000 others.
         for line in self._lines.finditer(text):
             try:
                 (family,) = text_string_to_metric_families(line[0])
@@ -140,6 +140,7 @@ def _is_plain(name: str) -> bool:
 def _kind(value: object) -> str:
     if isinstance(value, dict | list):
         return "a map" if isinstance(value, dict) else "a list"
-    if isinstance(value, str):  # Never a part of it, which might be a part of a secret.
+    # Never truncate the text, since part of a secret would escape redaction.
+    if isinstance(value, str):
         return quoted(value) if len(value) <= 60 else "a long text"
     return json.dumps(value)[:60]

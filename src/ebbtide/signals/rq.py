@@ -32,10 +32,12 @@ class RqRule(RedisSource):
         return _RqSignal(self, context)
 
     def open_probe(self) -> DrainingProbe:
-        return RqProbe(self)
+        return RqProbe(self, self.prefix, self.queue, requeue_stranded=self.requeue_stranded)
 
 
 class _RqSignal:
+    """Owns a Redis client, and counts the reads in a row that found due jobs with no scheduler."""
+
     def __init__(self, rule: RqRule, context: SignalContext) -> None:
         self._rule = rule
         self._clock = context.clock
@@ -45,7 +47,7 @@ class _RqSignal:
 
     async def read(self) -> Reading:
         now = self._clock.wall()
-        # In one transaction, or a job on its way from queued to started could be missed.
+        # Read in one transaction, or a job on its way from queued to started could be missed.
         pipeline = self._redis.pipeline(transaction=True)
         for keys in self._queues.values():
             pipeline.sismember(f"{self._rule.prefix}:queues", keys.queued)

@@ -16,7 +16,7 @@ from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.trigger import UNSET, Origin, Trigger, Unsupported, is_variable
 from ebbtide.model.units import Period, parse_decimal
 from ebbtide.signals._blocking import BlockingSource, OneThread
-from ebbtide.signals._databases import Database, Postgres, Sqlite
+from ebbtide.signals._databases import Postgres, SqlDatabase, Sqlite
 from ebbtide.signals._server import ServerSource
 from ebbtide.signals._tls import ClientTls
 
@@ -75,12 +75,12 @@ class SqlRule(BlockingSource, ServerSource):
 
     def open(self, context: SignalContext) -> Signal:
         self.require_variables()
-        # A little early, so that the cause is the database's own.
-        patience = self.timeout * 0.9
+        # Time out a little before the read does, so that the database's own error is reported.
+        timeout = self.timeout * 0.9
         if self.url.startswith(_SQLITE):
             path = context.directory / self.url.removeprefix(_SQLITE)
-            return _SqlSignal(Sqlite(path, patience), self.query)
-        return _SqlSignal(Postgres(self, patience), self.query)
+            return _SqlSignal(Sqlite(path, timeout), self.query)
+        return _SqlSignal(Postgres(self, timeout), self.query)
 
 
 def _connection(trigger: Trigger) -> dict[str, object]:
@@ -95,7 +95,7 @@ def _connection(trigger: Trigger) -> dict[str, object]:
 
 
 class _SqlSignal:
-    def __init__(self, database: Database, query: str) -> None:
+    def __init__(self, database: SqlDatabase, query: str) -> None:
         self._database = database
         self._query = query
         self._thread = OneThread()
@@ -125,7 +125,7 @@ def _reading(value: object) -> Reading:
     try:
         return Value(float(parse_decimal(float(value) if isinstance(value, Decimal) else value)))
     except ValueError:
-        # Only its type: text from a table may be confidential.
+        # Report only the value's type, since text from a table may be confidential.
         kind = "text" if isinstance(value, str) else f"a value of type {type(value).__name__}"
         what = value if isinstance(value, float | Decimal) else kind
         return Unavailable(f"the query gives {what}, not a number")

@@ -22,7 +22,7 @@ from ebbtide.signals._triggers.aws import aws_keys
 _VISIBLE = "ApproximateNumberOfMessages"
 _QUEUE = re.compile(r"(?P<server>https?://[\w.:-]+)(?:/[\w.-]+){2,}|[\w.-]{1,80}", re.ASCII)
 _REGION = re.compile(r"[./]([a-z]{2,4}(?:-[a-z]+)+-[0-9]+)\.")
-# As in a published example. The file can be checked and planned, but the rule cannot be read.
+# Published examples have placeholders. Such a file can be checked and planned, but not read.
 _PLACEHOLDER = re.compile(r"<.*>")
 
 
@@ -85,6 +85,8 @@ class SqsRule(AwsSource):
 
 
 class _SqsSignal:
+    """Owns the SQS client and its thread, and caches the URL of each queue."""
+
     def __init__(self, rule: SqsRule, client: AwsClient) -> None:
         self._client = client
         self._thread = OneThread()

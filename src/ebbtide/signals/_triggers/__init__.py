@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ebbtide.model.trigger import Origin, Trigger
 
-# Where KEDA looks for a value, in order. That differs from key to key.
+# These are the orders in which KEDA looks for a value. Each key has its own.
 AUTH: Sequence[Origin] = ("auth",)
 OR_AUTH: Sequence[Origin] = ("metadata", "auth")
 OR_ENV: Sequence[Origin] = ("metadata", "env")

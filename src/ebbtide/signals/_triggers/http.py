@@ -46,7 +46,7 @@ def http_keys(trigger: Trigger, url_key: str) -> dict[str, object]:
 
 
 def pairs(trigger: Trigger, key: str) -> dict[str, str]:
-    """Of text such as a=1,b=2."""
+    """Parses a key whose value has the form a=1,b=2."""
     text = trigger.text(key) or ""
     if is_variable(text):
         raise Unsupported(f"its {key!r} hold a secret, which must not be copied")

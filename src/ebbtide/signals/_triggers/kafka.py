@@ -15,7 +15,7 @@ def kafka_keys(trigger: Trigger) -> dict[str, object]:
         trigger.warn("scaleToZeroOnInvalidOffset", "is ignored: messages without a commit count")
     if trigger.flag("excludePersistentLag"):
         trigger.warn("excludePersistentLag", "is ignored: a partition that is stuck counts too")
-    trigger.text("version")  # The client asks the brokers.
+    trigger.text("version")  # The key is accepted and ignored: the client asks the brokers.
     return {
         "servers": trigger.required("bootstrapServers", order=OR_ENV),
         "tls": (certificates(trigger) or True) if _uses_tls(trigger) else None,
@@ -37,13 +37,13 @@ def _uses_tls(trigger: Trigger) -> bool:
             raise SettingError("must be enable or disable", "tls")
         return switch == "enable"
     if is_elsewhere := trigger.has_parameter("tls"):
-        # The other guess would send the password in the clear.
+        # Assume TLS, since a wrong guess the other way would send the password in the clear.
         trigger.warn("tls", "is kept elsewhere and is taken as 'enable'; if it is not, remove it")
     return is_elsewhere
 
 
 def _sasl(trigger: Trigger) -> dict[str, object] | None:
-    # Never plain as the default, which would give the password away.
+    # Do not default to plain, which would reveal the password to the server.
     mechanism = trigger.text("sasl", order=OR_AUTH, unset="scram-sha-512")
     if mechanism in (None, "none"):
         return None

@@ -34,7 +34,7 @@ def rabbitmq_keys(trigger: Trigger) -> dict[str, object]:
         "vhost": trigger.text("vhostName", order=OR_AUTH),
         "username": trigger.text("username", order=ANYWHERE),
         "password": trigger.secret("password"),
-        # An unverified connection may well be a plain one.
+        # A trigger may set unsafeSsl with a plain URL, for which the rule would refuse `tls`.
         "tls": None if url.startswith(("amqp:", "http:")) else tls,
         "pattern" if is_pattern else "queue": trigger.required("queueName"),
         "target": trigger.target("value" if mode else "queueLength", None if mode else 20),

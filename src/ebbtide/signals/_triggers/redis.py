@@ -58,7 +58,7 @@ def _addresses(trigger: Trigger) -> list[str]:
 def _uses_tls(trigger: Trigger) -> bool:
     if not trigger.has_parameter("tls"):
         return trigger.flag("enableTLS")
-    # The other guess would send the password in the clear.
+    # Assume TLS, since a wrong guess the other way would send the password in the clear.
     trigger.warn("tls", "is kept elsewhere and is taken as 'enable'; if it is not, write redis://")
     return True
 

@@ -52,7 +52,7 @@ def _delimiter(trigger: Trigger) -> str | None:
 
 
 def _glob(trigger: Trigger, pattern: str, folder: str) -> str:
-    """KEDA's is for the whole name, and its * crosses slashes."""
+    """Translates KEDA's glob, which matches the whole name and whose * crosses slashes."""
     if not pattern.startswith(folder) or "\\" in pattern:
         raise Unsupported("its 'globPattern' has an escape, or does not start with 'blobPrefix'")
     pattern = re.sub(r"\*+", "*", pattern.removeprefix(folder))
