@@ -134,7 +134,7 @@ async def test_a_removed_pool_cleans_up_before_it_goes(world, broker):
 async def test_workers_that_are_left_running_go_back_to_work(world, broker):
     broker.moment = StopMoment.WHEN_IDLE
     await drain_one(world, spec_of(world))
-    world.fleet.traits = replace(world.fleet.traits, borrowed=True)
+    world.fleet.traits = replace(world.fleet.traits, externally_owned=True)
     assert broker.told == {"w1"}
     await world.reload()
     await world.wait(1)

@@ -132,11 +132,11 @@ async def test_what_a_removed_pool_stored_is_deleted_in_time_or_on_request(world
     assert await records(world).load() == {}
 
 
-async def borrowed(world):
+async def externally_owned(world):
     """Two workers that are someone else's, and that the pool `renamed` would find as well."""
     await world.up(world.spec(AT_ONCE))
     await world.load(2)
-    world.fleet.traits = replace(world.fleet.traits, borrowed=True)
+    world.fleet.traits = replace(world.fleet.traits, externally_owned=True)
     world.fleets["renamed", "default"] = world.fleet
     await world.hold("w1")
     await world.hold("w2")
@@ -145,7 +145,7 @@ async def borrowed(world):
 
 @pytest.mark.parametrize("change", ["reload", "up"])
 async def test_someone_elses_workers_keep_their_holds_when_their_pool_is_renamed(world, change):
-    await borrowed(world)
+    await externally_owned(world)
     await getattr(world, change)()
     await getattr(world, change)(world.spec(AT_ONCE, name="renamed"))
     await world.wait(31 * DAY)
@@ -161,7 +161,7 @@ async def test_someone_elses_workers_keep_their_holds_when_their_pool_is_renamed
 
 
 async def test_someone_elses_workers_can_take_and_drop_holds_while_they_have_no_pool(world):
-    await borrowed(world)
+    await externally_owned(world)
     await world.reload()
     await world.drop("w1")
     await world.drop("w2")

@@ -164,7 +164,7 @@ async def test_there_is_no_value_while_the_pods_cannot_be_seen(rig, world):
 @pytest.mark.parametrize(
     ("owners", "value"), [([{"kind": "ScaledObject", "name": "x"}], 5), ([], 1)]
 )
-async def test_only_an_autoscaler_that_is_not_kedas_is_a_rival(rig, world, owners, value):
+async def test_only_an_autoscaler_that_is_not_kedas_is_another_scaler(rig, world, owners, value):
     await rig.up("a")
     spec = {"scaleTargetRef": {"kind": "Deployment", "name": "app"}}
     rig.cluster.put(

@@ -61,7 +61,7 @@ async def test_a_lease_that_lapses_stops_even_a_retry_but_no_read_or_review(fake
     task = start(client, "DELETE", {})
     call, term.valid_until = await fake.next(), 0
     call.reply({"message": "slow down"}, 429, {"Retry-After": "0"})
-    with pytest.raises(KubeError, match="no orders go to Kubernetes"):
+    with pytest.raises(KubeError, match="no worker is started or stopped"):
         await task
     for method, path in (("GET", "/x"), ("POST", TOKEN_REVIEWS.path())):
         task = asyncio.create_task(client.request(method, path))

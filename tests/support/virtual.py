@@ -75,9 +75,6 @@ class Fleet:
     def is_alive(self, pid, namespace=None):
         return pid in self.world.processes
 
-    async def resume(self):
-        pass
-
     async def release(self):
         self.released = True
 
@@ -114,6 +111,7 @@ class Steered(BackendSettings):
     world: Any
 
     def open(self, context):
+        self.world.context = context
         return self.world
 
 

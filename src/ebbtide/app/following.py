@@ -142,6 +142,6 @@ def _import_ahead(loaded: config.Config, serves_keda: bool) -> None:
         extras = (spec.settings.needs, spec.backend_settings.needs, *(r.needs for r in spec.rules))
         for extra in filter(None, extras):
             extra.load(f"pool {spec.name}")
-        modules += spec.backend_settings.imports
-    for module in dict.fromkeys(modules):
+        modules.append(spec.backend_settings.implementation.partition(":")[0])
+    for module in filter(None, dict.fromkeys(modules)):
         importlib.import_module(module)

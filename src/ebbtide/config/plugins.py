@@ -13,7 +13,7 @@ DEFAULT_KIND = "workers"
 DEFAULT_BACKEND = "local"
 
 KINDS = kind.KINDS
-BACKENDS = Registry("ebbtide.backends", BackendSettings)  # type: ignore[type-abstract]
+BACKENDS = Registry("ebbtide.backends", BackendSettings)
 RULES = rule_types.RULES
 
 

@@ -33,6 +33,8 @@ class Context:
     recall: Callable[[str], PoolSpec]
     """Turns a stored `PoolSpec.source` back into its spec."""
     open_kind: Callable[[PoolSpec, KindContext], Kind]
+    fence: Callable[[], None]
+    """Raises `Deposed` unless this controller leads."""
     vault: Vault
     allocator: Allocator
     declared: DeclaredHolds

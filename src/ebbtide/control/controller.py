@@ -80,6 +80,7 @@ class Controller:
             shared=self._shared,
             recall=surroundings.recall,
             open_kind=lambda spec, context: self.kinds.open(spec, context),
+            fence=lambda: self.term.check() if self.term else None,
             vault=vault,
             allocator=Allocator(),
             declared=DeclaredHolds(clock, store),
@@ -203,6 +204,7 @@ class Controller:
             variables=self._surroundings.variables,
             dry_run=self._surroundings.dry_run,
             shared=self._shared,
+            fence=self.context.fence,
         )
 
     def _plugin_context(self, kind: str) -> PluginContext[Any]:

@@ -16,6 +16,7 @@ from ebbtide.model.budget import NO_BUDGET, amounts_of
 from ebbtide.model.decision import Bounds, Decision, Override, Proposal
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
+from ebbtide.model.leadership import Deposed
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import (
     DEFAULT_GROUP,
@@ -120,6 +121,8 @@ class Group:
 
     @property
     def holds_up_shutdown(self) -> bool:
+        if self._shutdown is Phase.KILLING and self._is_fenced():
+            return False  # Nothing can be killed, so the workers are left for the next controller.
         return self._shutdown is not None and bool(self.workers or self.desired)
 
     @property
@@ -136,7 +139,8 @@ class Group:
     def published_count(self) -> int:
         """Raises `NotReady` while the count is not known."""
         snapshot = self.snapshot(may_act=not self._context.dry_run)
-        return published_count(self.state, snapshot, self._context.clock.now())
+        now = self._context.clock.now()
+        return published_count(self.state, snapshot, now, is_fenced=self._is_fenced())
 
     def snapshot(self, *, may_act: bool = False) -> Snapshot:
         """The world as it is now, with the fleet's last view. This changes nothing."""
@@ -229,7 +233,7 @@ class Group:
         """One pass of the loop. Returns when the next is due, if nothing changes before."""
         context = self._context
         await self._polled.tidy()
-        if self.removed and (context.dry_run or self.fleet.traits.borrowed):
+        if self.removed and (context.dry_run or self.fleet.traits.externally_owned):
             self._settle()
             return await self._release()
         if not self.journal.is_stored:
@@ -327,11 +331,12 @@ class Group:
 
     async def _give(self, orders: Orders) -> float | None:
         """Returns when to try again, if the fleet fails."""
-        if orders.stop and isinstance(kind := self._pool.kind, Dismissing):
-            for name in orders.stop:
-                kind.dismiss(self.id.name, name)
         self._orders_pending = True
         try:
+            self._context.fence()
+            if orders.stop and isinstance(kind := self._pool.kind, Dismissing):
+                for name in orders.stop:
+                    kind.dismiss(self.id.name, name)
             await self.fleet.apply(orders)
         except EbbtideError as error:
             return self._fail(error)
@@ -350,6 +355,13 @@ class Group:
             self._retry = self._retry.after_failure(now, now)
         return self._retry.until
 
+    def _is_fenced(self) -> bool:
+        try:
+            self._context.fence()
+        except Deposed:
+            return True
+        return False
+
     def _known(self, caller: WorkerId) -> Worker | None:
         worker = self.state.workers.get(caller.name)
         return worker if worker and worker.instance.uid == caller.uid else None
@@ -360,6 +372,7 @@ class Group:
 
     async def _release(self) -> float | None:
         try:
+            self._context.fence()
             await self.fleet.release()
         except EbbtideError as error:
             return self._fail(error)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from ebbtide.control.context import Context
 from ebbtide.control.polled import PolledHolds
-from ebbtide.model.abilities import EventLog
+from ebbtide.model.abilities import EventLog, WatchesProcesses
 from ebbtide.model.backend import Fleet
 from ebbtide.model.kind import Kind
 from ebbtide.model.worker import GroupId, Instance, Worker
@@ -33,6 +33,7 @@ class HoldSources:
         self._group = group
         self._kind = kind
         self._fleet = fleet
+        self._processes = fleet if isinstance(fleet, WatchesProcesses) else None
         self._swept_at = 0.0
 
     def evidence(self, worker: Worker) -> Evidence:
@@ -49,9 +50,11 @@ class HoldSources:
 
     def visible_pid(self, worker: str, pid: int | None, namespace: str | None) -> int | None:
         """Only a process that the controller can see may take its hold with it when it dies."""
-        if pid is None or self._fleet.owner(None, pid) == worker:
+        if pid is None or self._processes is None:
+            return None
+        if self._processes.owner(None, pid) == worker:
             return pid
-        return pid if namespace and self._fleet.is_alive(pid, namespace) is not None else None
+        return pid if namespace and self._processes.is_alive(pid, namespace) is not None else None
 
     def sweep(self, workers: Collection[Worker], now: float) -> float | None:
         """Drops the holds of processes that have died. Returns when to look again."""
@@ -78,4 +81,4 @@ class HoldSources:
             self.report(instance, Loss(LossCause.EXITED, names), "The container of worker")
 
     def _is_dead(self, pid: int | None) -> bool:
-        return pid is not None and self._fleet.is_alive(pid) is False
+        return bool(pid and self._processes and self._processes.is_alive(pid) is False)

@@ -11,6 +11,7 @@ from ebbtide.control.group import Group
 from ebbtide.control.one_way import OneWayRules
 from ebbtide.control.readings import Subscription
 from ebbtide.control.versions import Versions
+from ebbtide.model.abilities import KeepsLogs, Resumable
 from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override, Proposal
 from ebbtide.model.errors import NotFound, NotReady
@@ -131,7 +132,8 @@ class Pool:
         await self._context.store.forget_override(self.spec.name)
         self.override = None
         for group in list(self.groups.values()):
-            await group.fleet.resume()
+            if isinstance(group.fleet, Resumable):
+                await group.fleet.resume()
         log.info("is resumed", extra={"pool": self.spec.name})
         self._decide_now()
 
@@ -143,6 +145,8 @@ class Pool:
 
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         for group in list(self.groups.values()):
+            if not isinstance(group.fleet, KeepsLogs):
+                raise NotFound(f"the backend of pool {self.spec.name} keeps no logs of workers")
             try:
                 text, cursor = await group.fleet.logs(worker, lines, cursor)
             except NotFound:
@@ -226,7 +230,7 @@ class Pool:
         # An earlier controller's group may have workers to drain, though nobody wants it now.
         for name in names or dict.fromkeys([*self.groups, *self._saved, *wanted]):
             if (group := self.groups.get(name)) and group.gone:
-                self.left_workers |= group.fleet.traits.borrowed
+                self.left_workers |= group.fleet.traits.externally_owned
                 del self.groups[name]
                 group = None
             if group is None and name not in wanted and name not in self._saved:

@@ -1,10 +1,14 @@
-"""What a kind or a fleet may offer beyond its protocol."""
+"""What a kind or a backend may offer beyond its protocol."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from ebbtide.model.backend import Completed, LogChunk
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.history import Page
 from ebbtide.model.profile import Profile
+from ebbtide.model.settings import Command
+from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Instance
 
 
@@ -61,3 +65,64 @@ class EventLog(Protocol):
 
     def warn(self, worker: Instance, reason: str, message: str) -> None:
         """`reason` is one word in CamelCase. This neither blocks nor raises."""
+
+
+@runtime_checkable
+class RunsCommands(Protocol):
+    async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
+        """Runs a command where the worker runs, with its variables."""
+
+
+@runtime_checkable
+class KeepsLogs(Protocol):
+    async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
+        """The last lines of a worker's output. Raises `NotFound` once they are gone."""
+
+
+@runtime_checkable
+class FindsProcesses(Protocol):
+    def owner(self, hostname: str | None, pid: int) -> str | None:
+        """The worker that has this live process. No host name means the controller's machine."""
+
+
+@runtime_checkable
+class WatchesProcesses(FindsProcesses, Protocol):
+    def is_alive(self, pid: int, namespace: str | None = None) -> bool | None:
+        """Whether a worker's process runs. None if the fleet cannot see into that pid namespace."""
+
+
+@runtime_checkable
+class Metered(Protocol):
+    def meter(self, resource: Consumable, container: str | None) -> Meter:
+        """A fleet without containers measures the whole worker."""
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    async def resume(self) -> None:
+        """An operator wants the count managed again, whatever made the fleet stand back."""
+
+
+@runtime_checkable
+class InCluster(Protocol):
+    """For a `BackendSettings` whose Kubernetes cluster is the default for the rest of its pool."""
+
+    context: str | None
+    namespace: str | None
+
+    @property
+    def pod_namespace(self) -> str | None: ...
+
+
+class Unable(EbbtideError):
+    """A pool needs an ability that its backend lacks."""
+
+    def __init__(self, action: str) -> None:
+        super().__init__(f"the pool's backend cannot {action}")
+
+
+def owner_of_process(fleet: object, hostname: str | None, pid: int) -> str | None:
+    """Raises `Unable` in place of None, which would let a busy worker pass for idle."""
+    if not isinstance(fleet, FindsProcesses):
+        raise Unable("tell which worker a process belongs to")
+    return fleet.owner(hostname, pid)

@@ -4,17 +4,19 @@ A backend registers its `BackendSettings` class in the entry point group `ebbtid
 """
 
 import math
-from abc import abstractmethod
+import pkgutil
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
+from typing_extensions import TypeVar
+
 from ebbtide.model.clock import Clock
 from ebbtide.model.decision import Decision
 from ebbtide.model.plugins import Extra
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.settings import Command, Settings
+from ebbtide.model.settings import Settings
 from ebbtide.model.shared import Shared
 from ebbtide.model.template import Template
 from ebbtide.model.worker import Exit, GroupId, Instance, WorkerId
@@ -30,7 +32,7 @@ class Traits:
     """Who might go in place of a worker that it is told to stop."""
     fixed_grace: bool = False
     """SIGKILL follows SIGTERM after a time that the loop cannot change."""
-    borrowed: bool = False
+    externally_owned: bool = False
     """The workers are someone else's. When the pool is removed, they are left running."""
     restarts_workers: bool = False
     """It replaces failed workers by itself, so the loop must not back off."""
@@ -47,8 +49,8 @@ class FleetView:
     instances: Sequence[Instance]
     revision: str | None
     """The revision that workers should have. None if updates are someone else's business."""
-    ended: Sequence[tuple[Instance, Exit]] = ()
-    """Those that have ended since the last view. An instance may also just vanish."""
+    new_exits: Sequence[tuple[Instance, Exit]] = ()
+    """The exits since the last view. No later view repeats them. A worker may also just vanish."""
     synced: bool = True
     """False while the view may be out of date. The loop then gives no orders."""
     problems: Sequence[str] = ()
@@ -103,59 +105,48 @@ class LogChunk(NamedTuple):
     """Pass it back to get what was written since."""
 
 
-class Fleet(Protocol):
-    """The workers of one group on one backend."""
+S_contra = TypeVar("S_contra", bound="BackendSettings", contravariant=True, default=Any)
+"""A backend's own class of settings. It is never given another backend's."""
+
+
+class Fleet(Protocol[S_contra]):
+    """The workers of one group on one backend. `model/abilities.py` has what else it may offer."""
 
     @property
     def traits(self) -> Traits: ...
 
-    def configure(self, settings: "BackendSettings", template: Template) -> None:
+    def configure(self, settings: S_contra, template: Template) -> None:
         """Sets what is started from now on. Running workers are left alone."""
 
     def observe(self) -> FleetView:
-        """Answers from memory. Whenever the answer would differ, the fleet calls `changed`."""
+        """Answers from memory. Whenever the answer would differ, the fleet calls `changed`.
+
+        Only the group's loop may call it, because it hands over `new_exits` once.
+        """
 
     async def apply(self, orders: Orders) -> None:
         """May fail half-way. The loop observes again and gives new orders."""
 
-    def owner(self, hostname: str | None, pid: int) -> str | None:
-        """The worker that this live process belongs to, if the fleet can tell.
-
-        Without a host name, the process is on the controller's machine.
-        """
-
-    def is_alive(self, pid: int, namespace: str | None = None) -> bool | None:
-        """Whether a worker's process runs. None if the fleet cannot see into that pid namespace."""
-
-    async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
-        """Runs a command where the worker runs, with its variables."""
-
-    async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
-        """The last lines of a worker's output. Raises `NotFound` once they are gone."""
-
-    async def resume(self) -> None:
-        """An operator wants the count managed again, whatever made the fleet stand back."""
-
     async def release(self) -> None:
-        """The group is gone for good, and empty unless borrowed: delete what was made for it."""
+        """The group is gone, and empty unless externally owned. Deletes what was made for it."""
 
 
-class Backend(Protocol):
+class Backend(Protocol[S_contra]):
     """One for all the pools that use it."""
 
     async def start(self) -> None:
         """Finds the workers that an earlier controller left. It must not disturb them."""
 
-    async def prepare(self, settings: "BackendSettings") -> None:
+    async def prepare(self, settings: S_contra) -> None:
         """Called before `attach`. Raises `EbbtideError` if these settings cannot work here."""
 
     def attach(
         self,
         group: GroupId,
-        settings: "BackendSettings",
+        settings: S_contra,
         template: Template,
         changed: Callable[[], None],
-    ) -> Fleet: ...
+    ) -> Fleet[S_contra]: ...
 
     async def identify(self, token: str) -> WorkerId | None:
         """The live worker that owns this credential."""
@@ -186,6 +177,9 @@ class BackendContext:
     dry_run: bool = False
     """No orders will come, and nothing may be changed."""
     shared: Shared = field(default_factory=Shared)
+    fence: Callable[[], None] = lambda: None
+    """Raises `Deposed` unless this controller leads. The loop calls it before `apply` and
+    `release`. A fleet calls it again before each change that it makes after a wait."""
 
 
 class PoolOutline(NamedTuple):
@@ -203,16 +197,17 @@ class BackendSettings(Settings):
     """The keys of a pool that its backend owns."""
 
     needs: ClassVar[Extra | None] = None
-    imports: ClassVar[tuple[str, ...]] = ()
-    """The modules that `open` imports. A follower loads them early, to take over sooner."""
+    implementation: ClassVar[str] = ""
+    """The `Backend` class, as "module:name". Checking a file does not import it."""
     on_this_machine: ClassVar[bool] = False
     """No controller elsewhere could take over its workers."""
     portable: ClassVar[frozenset[str]] = frozenset()
     """Keys that may stay in a pool on another backend, so that one file can run on both."""
 
     @classmethod
-    @abstractmethod
-    def open(cls, context: BackendContext) -> Backend: ...
+    def open(cls, context: BackendContext) -> Backend:
+        backend: Backend = pkgutil.resolve_name(cls.implementation)(context)
+        return backend
 
     def check(self, template: Template) -> None:
         """Raises `SettingError` if this backend could not start such a worker."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ebbtide.model.errors import NotReady
 from ebbtide.model.text import listing
 
-_LAPSED = "no orders go to Kubernetes until the lease in the store is renewed"
+_LAPSED = "no worker is started or stopped until the lease in the store is renewed"
 
 
 class Deposed(NotReady):

@@ -1,7 +1,7 @@
-"""What a fleet may offer beyond the `Fleet` protocol: measuring what its workers use."""
+"""What workers use, as a `Metered` fleet measures it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol
 
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.worker import Instance
@@ -28,9 +28,3 @@ class Usage(NamedTuple):
 class Meter(Protocol):
     async def read(self, workers: Sequence[Instance]) -> Usage:
         """Never called twice at once. Raises `EbbtideError` if none can be measured."""
-
-
-@runtime_checkable
-class Metered(Protocol):
-    def meter(self, resource: Consumable, container: str | None) -> Meter:
-        """A fleet without containers measures the whole worker."""

@@ -103,11 +103,11 @@ class _Sync:
         view = self._snapshot.view
         live = {instance.uid for instance in view.instances}
         gone = {w.instance.uid: w for w in self._workers.values() if w.instance.uid not in live}
-        for instance, _ in view.ended:
+        for instance, _ in view.new_exits:
             # A worker may have come and gone between two views.
             before = gone.get(instance.uid) or self._arrival(instance)
             gone[instance.uid] = replace(before, instance=instance)
-        exits = {instance.uid: exit for instance, exit in view.ended}
+        exits = {instance.uid: exit for instance, exit in view.new_exits}
         for uid, worker in gone.items():
             self._end(worker, exits.get(uid, Exit(None)))
 

@@ -7,17 +7,22 @@ from ebbtide.scaling.holds import grace_until, holds_of
 from ebbtide.scaling.state import Evidence, GroupState, Snapshot
 
 
-def published_count(state: GroupState, snapshot: Snapshot, now: float) -> int:
+def published_count(
+    state: GroupState, snapshot: Snapshot, now: float, *, is_fenced: bool = False
+) -> int:
     """Raises `NotReady` in place of a guess, on which workers would be removed."""
     decision, view, pool = state.decision, state.view, snapshot.id.pool
     count = None
-    if snapshot.traits.counted_elsewhere and snapshot.may_act:
+    if snapshot.traits.counted_elsewhere and snapshot.may_act and not is_fenced:
         count = view.published
     elif decision and view.synced:
         # The budget may have promised the group capacity that another pool has yet to give up.
         paid_for = view.requested if state.claim.wants_room else None
         count = decision.desired if paid_for is None else min(decision.desired, paid_for)
         count = max(count, _held_count(state, snapshot, now))
+        if snapshot.traits.counted_elsewhere and is_fenced:
+            # The fleet gets no orders, so it cannot steer a scale-in away from held workers.
+            count = max(count, view.requested or 0)
     if decision is None or count is None:
         raise NotReady(f"the workers of pool {pool} are not known yet")
     if doubt := _doubt(decision, count):

@@ -58,7 +58,7 @@ def stops_due(
             first = worker.stop_ordered_at is None or worker.stop_is_saved
             if all(first and hold.finishes_on_sigterm for hold in honoured):
                 due.stop.add(worker.name)
-        elif not honoured and not traits.borrowed:
+        elif not honoured and not traits.externally_owned:
             due.free.add(worker.name)
             deadline = (
                 now if worker.free_since is None else worker.free_since

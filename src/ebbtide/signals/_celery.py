@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Protocol
 
+from ebbtide.model.abilities import owner_of_process
 from ebbtide.model.backend import Fleet
 
 JSON = "application/json"
@@ -139,7 +140,7 @@ def owner_of(reply: Reply, fleet: Fleet, pid: int | None = None) -> str | None:
     """The worker that has this process of the node, or else the one in an answer to `stats`."""
     match pid or reply.body:
         case int(found) | {"pid": int(found)} if found > 0:
-            return fleet.owner(reply.node.rpartition("@")[2], found)
+            return owner_of_process(fleet, reply.node.rpartition("@")[2], found)
     return None
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator
 
 from ebbtide.kube.resources import Json, Resource
 from ebbtide.kube.selector import Selector
+from ebbtide.model.abilities import InCluster
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Text
@@ -20,7 +21,7 @@ LabelSelector = Annotated[Text, AfterValidator(lambda text: str(Selector.parse(t
 
 def namespace_of(backend: BackendSettings) -> str | None:
     """That of the pool's pods, if the pool names one."""
-    return getattr(backend, "pod_namespace", None)
+    return backend.pod_namespace if isinstance(backend, InCluster) else None
 
 
 class ClusterRule(SignalRule):
@@ -28,9 +29,8 @@ class ClusterRule(SignalRule):
     """The kubeconfig's context. By default the pool's."""
 
     def on(self, backend: BackendSettings) -> Self:
-        return self.model_copy(
-            update={"context": self.context or getattr(backend, "context", None)}
-        )
+        default = backend.context if isinstance(backend, InCluster) else None
+        return self.model_copy(update={"context": self.context or default})
 
     def read_timeout(self) -> float:
         return 60.0  # Only the first list takes any time.

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from ebbtide.model.abilities import owner_of_process
 from ebbtide.model.backend import Fleet
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.signal import Activity, Unrecognised
@@ -70,7 +71,7 @@ class Register:
         found: dict[str, list[Registration]] = {worker.uid: [] for worker in workers}
         for each in await self.fetch(sorted(listed | known.keys())):
             if each.pid and each.pid.isdigit() and not each.has_left:
-                uid = uids.get(fleet.owner(each.hostname, int(each.pid)) or "")
+                uid = uids.get(owner_of_process(fleet, each.hostname, int(each.pid)) or "")
             elif uid := known.get(each.key):
                 each = each._replace(has_left=each.has_left or self.keys[uid][each.key])
             if uid:

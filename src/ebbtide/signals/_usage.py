@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, WithJsonSchema
 
 from ebbtide.kube.names import ObjectName
 from ebbtide.kube.quantity import parse_quantity
+from ebbtide.model.abilities import Metered
 from ebbtide.model.backend import BackendSettings, Fleet, PoolOutline
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
@@ -18,7 +19,7 @@ from ebbtide.model.signal import PolledRule, PoolWorkers, Signal, SignalContext
 from ebbtide.model.text import plural
 from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.model.units import Duration, Period, parse_decimal
-from ebbtide.model.usage import Consumable, Meter, Metered, Usage, Use
+from ebbtide.model.usage import Consumable, Meter, Usage, Use
 from ebbtide.model.worker import Instance
 
 _FIRST_MEASUREMENT = 180.0

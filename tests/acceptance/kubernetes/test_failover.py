@@ -76,7 +76,7 @@ def test_work_goes_on_and_a_deposed_leaders_late_pod_is_removed(cluster, tmp_pat
 
         # Alone and without its store, it gives no orders, and goes on serving.
         first.line.stall()
-        until(lambda: "no orders go to Kubernetes" in " ".join(client.status()["problems"]))
+        until(lambda: "no worker is started or stopped" in " ".join(client.status()["problems"]))
         first.line.flow()
         until(lambda: not client.status()["problems"])
         second.start("--no-proxy")

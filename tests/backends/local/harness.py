@@ -34,7 +34,7 @@ class Pool:
 
     def view(self):
         view = self.fleet.observe()
-        self._ended += view.ended
+        self._ended += view.new_exits
         return view
 
     @property
@@ -91,8 +91,9 @@ class Host:
 
     async def _close(self):
         await self.backend.close()
-        for record in self.backend._machine.by_token.values():
-            self._births[record.pid] = record.birth
+        fleets, unclaimed = self.backend._fleets, self.backend._unclaimed.values()
+        for processes in (*unclaimed, *(fleet._processes.values() for fleet in fleets)):
+            self._births |= {each.record.pid: each.record.birth for each in processes}
 
     async def restart(self, meanwhile=None, *, dry_run=False):
         await self._close()

@@ -101,7 +101,7 @@ async def test_an_exit_is_reported_with_its_code_and_last_output(host, run, exit
     pool = host.pool(run)
     await pool.scale(1)
     assert await pool.exits(1) == [exit]
-    assert not pool.fleet.observe().ended
+    assert not pool.fleet.observe().new_exits
 
 
 async def test_a_missing_program_is_an_exit_that_names_it(host):

@@ -11,9 +11,8 @@ from ebbtide.backends.keda.sweeper import Sweeper
 from ebbtide.backends.kubernetes.backend import KubernetesBackend
 from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet
 from ebbtide.backends.kubernetes.manifest import reachable_from_pods
-from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.model.backend import BackendSettings, Fleet
+from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import BadInput
 from ebbtide.model.scaler import USUAL_PORT, ServedScaler
 from ebbtide.model.template import Shape, Template
@@ -22,15 +21,14 @@ from ebbtide.model.worker import GroupId
 log = logging.getLogger(__name__)
 
 
-class KedaBackend(KubernetesBackend):
+class KedaBackend(KubernetesBackend[KedaSettings]):
     async def start(self) -> None:
         await super().start()
         self._sweeper = Sweeper(
             self._context.clock, self._installation, lambda: {f.site.key for f in self._fleets}
         )
 
-    async def prepare(self, settings: BackendSettings) -> None:
-        assert isinstance(settings, KedaSettings)
+    async def prepare(self, settings: KedaSettings) -> None:
         acts = not self._context.dry_run
         if acts and not settings.keda.asks_prometheus:
             self._check_scaler(settings)
@@ -44,11 +42,10 @@ class KedaBackend(KubernetesBackend):
     def attach(
         self,
         group: GroupId,
-        settings: BackendSettings,
+        settings: KedaSettings,
         template: Template,
         changed: Callable[[], None],
-    ) -> Fleet:
-        assert isinstance(settings, KedaSettings)
+    ) -> Fleet[KedaSettings]:
         if not settings.is_detached:
             return super().attach(group, settings, template, changed)
         key = f"count/{group.pool}/{group.name}"
@@ -69,13 +66,11 @@ class KedaBackend(KubernetesBackend):
             advice = "KEDA is told to use %s, which no pod can reach; give --advertise"
             log.warning(advice, scaler.address, extra={"pool": pool})
 
-    def _installation_of(self, settings: KubernetesSettings) -> str:
-        assert isinstance(settings, KedaSettings)
+    def _installation_of(self, settings: KedaSettings) -> str:
         return self._installation if settings.keda.apply else UNMANAGED
 
     def _open_fleet(
-        self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
-    ) -> KubernetesFleet:
-        assert isinstance(settings, KedaSettings)
+        self, context: FleetContext, site: Site, settings: KedaSettings, template: Template
+    ) -> KubernetesFleet[KedaSettings]:
         finite = settings.shape_for(template) is Shape.RUN_TO_COMPLETION
         return (ScaledJobFleet if finite else ScaledObjectFleet)(context, site, settings, template)

@@ -1,23 +1,13 @@
 """A pool that has a count to serve, and no pods that Ebbtide knows of."""
 
-from ebbtide.model.backend import (
-    BackendSettings,
-    Completed,
-    FleetView,
-    LogChunk,
-    Orders,
-    Records,
-    Traits,
-)
-from ebbtide.model.errors import NotFound
-from ebbtide.model.settings import Command
+from ebbtide.model.backend import BackendSettings, FleetView, Orders, Records, Traits
 from ebbtide.model.template import Template
 
 
 class DetachedFleet:
     """Remembers the count, so that a restart does not cut `downscale_delay` short."""
 
-    traits = Traits(borrowed=True)
+    traits = Traits(externally_owned=True)
 
     def __init__(self, records: Records, key: str, last: int) -> None:
         self._records = records
@@ -34,21 +24,6 @@ class DetachedFleet:
         if orders.size != self._count:
             await self._records.save({self._key: orders.size})
             self._count = orders.size
-
-    def owner(self, hostname: str | None, pid: int) -> None:
-        return None
-
-    def is_alive(self, pid: int, namespace: str | None = None) -> None:
-        return None
-
-    async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
-        raise NotFound(f"there is no pod {worker!r}")
-
-    async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
-        raise NotFound(f"there is no pod {worker!r}")
-
-    async def resume(self) -> None:
-        """It sees no other writer of the count, so there is nothing to resume."""
 
     async def release(self) -> None:
         await self._records.delete([self._key])

@@ -12,13 +12,12 @@ from ebbtide.backends.keda.steering import KedaSteering
 from ebbtide.backends.keda.sweeper import sweepable
 from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet
 from ebbtide.backends.kubernetes.requests import together
-from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.shapes import Manager
 from ebbtide.backends.kubernetes.shapes.counted import deployment_name
 from ebbtide.backends.kubernetes.shapes.existing import Existing
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import SCALED_JOBS, SCALED_OBJECTS, Resource
-from ebbtide.model.backend import BackendSettings, FleetView, Orders, Traits
+from ebbtide.model.backend import FleetView, Orders, Traits
 from ebbtide.model.decision import Decision, Limit
 from ebbtide.model.scaler import ServedScaler
 from ebbtide.model.template import Shape, Template
@@ -27,7 +26,7 @@ LINGER = 2.0
 """A ScaledJob outlasts its last pending job, or each job of a trickle would cost two writes."""
 
 
-class _KedaFleet(KubernetesFleet, ABC):
+class _KedaFleet(KubernetesFleet[KedaSettings], ABC):
     resource: ClassVar[Resource]
 
     def __init__(
@@ -40,8 +39,7 @@ class _KedaFleet(KubernetesFleet, ABC):
     def traits(self) -> Traits:
         return replace(super().traits, counted_elsewhere=True)
 
-    def configure(self, settings: BackendSettings, template: Template) -> None:
-        assert isinstance(settings, KedaSettings)
+    def configure(self, settings: KedaSettings, template: Template) -> None:
         super().configure(settings, template)
         scaler = self._context.backend.shared.get(ServedScaler).scaler
         self._blueprint = Blueprint(self.site.group, settings, template, scaler)
@@ -65,8 +63,7 @@ class _KedaFleet(KubernetesFleet, ABC):
 class ScaledObjectFleet(_KedaFleet):
     resource = SCALED_OBJECTS
 
-    def configure(self, settings: BackendSettings, template: Template) -> None:
-        assert isinstance(settings, KedaSettings)
+    def configure(self, settings: KedaSettings, template: Template) -> None:
         super().configure(self._with_workload(settings, template), template)
 
     def _with_workload(self, settings: KedaSettings, template: Template) -> KedaSettings:
@@ -76,19 +73,18 @@ class ScaledObjectFleet(_KedaFleet):
         workload = own_workload(self.site.name, settings.shape_for(template))
         return settings.model_copy(update={"workload": workload})
 
-    def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
-        assert isinstance(settings, KedaSettings)
+    def _open_manager(self, settings: KedaSettings, template: Template) -> Manager:
         site, context = self.site, self._context
         self._steering = KedaSteering(site, self._remover)
         if (workload := self._with_workload(settings, template).workload) is None:
             ordinal = settings.shape_for(template) is Shape.ORDINAL
             shape = shapes.StatefulSet if ordinal else shapes.Deployments
             return shape(site, self._remover, self._steering)
-        self._rivals = rivals = shapes.RivalsOfKeda(
-            site, workload.kind, workload.name, context.backend.records, {}, context.rivals
+        self._other_scalers = other_scalers = shapes.ScalersBesideKeda(
+            site, workload.kind, workload.name, context.backend.records, {}, context.other_scalers
         )
-        rivals.ally = site.name if settings.keda.apply else None
-        return Existing(site, workload, rivals, self._steering)
+        other_scalers.ally = site.name if settings.keda.apply else None
+        return Existing(site, workload, other_scalers, self._steering)
 
     def _with_keda(self, view: FleetView) -> FleetView:
         return replace(view, published=self._steering.value, outside_count=self._steering.replicas)
@@ -104,7 +100,10 @@ class ScaledObjectFleet(_KedaFleet):
         self._steering.follow(orders)
         await super()._carry_out(orders)
 
-        value, objection = self._steering.value, self._rivals and self._rivals.objection()
+        value, objection = (
+            self._steering.value,
+            self._other_scalers and self._other_scalers.objection(),
+        )
         if keeper and value is not None and not objection:
             settings, template = self._blueprint.settings, self._blueprint.template
             target = settings.workload or own_workload(name, settings.shape_for(template))
@@ -137,7 +136,7 @@ class ScaledJobFleet(_KedaFleet):
         self._was_wanted = False
         super().__init__(context, site, settings, template)
 
-    def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
+    def _open_manager(self, settings: KedaSettings, template: Template) -> Manager:
         return shapes.Jobs(self.site, self._remover)
 
     def _with_keda(self, view: FleetView) -> FleetView:

@@ -8,7 +8,7 @@ from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.kube.names import ObjectName
 from ebbtide.model.abilities import Measured
 from ebbtide.model.address import Address, http_parts
-from ebbtide.model.backend import Backend, BackendContext, PoolOutline
+from ebbtide.model.backend import PoolOutline
 from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Settings, Text
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.units import Period
@@ -86,20 +86,13 @@ class Keda(Settings):
 
 
 class KedaSettings(KubernetesSettings):
-    imports = ("ebbtide.backends.keda.backend",)
+    implementation = "ebbtide.backends.keda.backend:KedaBackend"
     portable: ClassVar[frozenset[str]] = KubernetesSettings.portable | {"keda"}
 
     keda: Keda = Field(default_factory=Keda)
     """How KEDA is told the count."""
 
     _pool: PoolOutline = PrivateAttr()
-
-    @classmethod
-    def open(cls, context: BackendContext) -> Backend:
-        # Not at the top: checking a file needs none of it.
-        from ebbtide.backends.keda.backend import KedaBackend
-
-        return KedaBackend(context)
 
     @property
     def pool(self) -> PoolOutline:

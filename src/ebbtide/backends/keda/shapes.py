@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from ebbtide.backends.keda.steering import KedaSteering
+from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.requests import together
-from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.shapes import PodOrders, counted, jobs
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import JOBS, Json
@@ -15,7 +15,7 @@ _TIME_TO_LEAVE = 10.0
 """A dismissed worker that has not exited by then gets SIGTERM."""
 
 
-class RivalsOfKeda(Rivals):
+class ScalersBesideKeda(OtherScalers):
     """KEDA is meant to write the count, and to undo whatever else does."""
 
     ally: str | None = None

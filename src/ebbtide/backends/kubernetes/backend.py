@@ -5,18 +5,18 @@ import logging
 import os
 import secrets
 from collections.abc import Callable
+from typing import Generic
 
 from ebbtide.backends.kubernetes.cordons import Cordons
-from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet
+from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet, S
+from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.released import ReleasedPods
-from ebbtide.backends.kubernetes.rivals import Rivals
-from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.tokens import Claims, Reviews, claims_of
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import Cluster, Clusters
 from ebbtide.kube.resources import Json
-from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
+from ebbtide.model.backend import BackendContext, Fleet
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, WorkerId
 
@@ -25,15 +25,15 @@ log = logging.getLogger(__name__)
 _INSTALLATION = "installation"
 
 
-class KubernetesBackend:
+class KubernetesBackend(Generic[S]):
     def __init__(self, context: BackendContext) -> None:
         self._context = context
         self._installation = ""
         self._stored: Json = {}
         self._clusters: dict[str | None, Cluster] = {}
         self._cordons: dict[Cluster, Cordons] = {}
-        self._fleets: set[KubernetesFleet] = set()
-        self._rivals: list[Rivals] = []
+        self._fleets: set[KubernetesFleet[S]] = set()
+        self._other_scalers: list[OtherScalers] = []
         self._reviews = Reviews()
         self._review_failure: str | None = None
 
@@ -51,8 +51,7 @@ class KubernetesBackend:
         if self._released.expired:
             await records.delete(self._released.expired)
 
-    async def prepare(self, settings: BackendSettings) -> None:
-        assert isinstance(settings, KubernetesSettings)
+    async def prepare(self, settings: S) -> None:
         # For `attach`, which cannot wait.
         if settings.context not in self._clusters:
             clusters = self._context.shared.get(Clusters)
@@ -61,11 +60,10 @@ class KubernetesBackend:
     def attach(
         self,
         group: GroupId,
-        settings: BackendSettings,
+        settings: S,
         template: Template,
         changed: Callable[[], None],
-    ) -> Fleet:
-        assert isinstance(settings, KubernetesSettings)
+    ) -> Fleet[S]:
         cluster = self._clusters[settings.context]
         if cluster not in self._cordons:
             self._cordons[cluster] = Cordons(cluster)
@@ -76,7 +74,7 @@ class KubernetesBackend:
             self._context,
             self._cordons[cluster],
             self._stored,
-            self._rivals,
+            self._other_scalers,
             self._released,
             self._fleets.discard,
         )
@@ -108,12 +106,12 @@ class KubernetesBackend:
         for cordons in self._cordons.values():
             cordons.close()
 
-    def _installation_of(self, settings: KubernetesSettings) -> str:
+    def _installation_of(self, settings: S) -> str:
         return self._installation
 
     def _open_fleet(
-        self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
-    ) -> KubernetesFleet:
+        self, context: FleetContext, site: Site, settings: S, template: Template
+    ) -> KubernetesFleet[S]:
         return KubernetesFleet(context, site, settings, template)
 
     async def _review(

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ebbtide.backends.kubernetes import logs
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.events import Announcer
 from ebbtide.backends.kubernetes.manifest import PodManifest, reachable_from_pods
 from ebbtide.backends.kubernetes.marks import Marks
+from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.released import Origin, ReleasedPods
 from ebbtide.backends.kubernetes.remover import Remover, grace_for
 from ebbtide.backends.kubernetes.requests import together
-from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.shapes import Manager, PodOrders
 from ebbtide.backends.kubernetes.shapes.counted import Deployments, StatefulSet
@@ -26,21 +26,15 @@ from ebbtide.backends.kubernetes.tracker import Tracker
 from ebbtide.backends.kubernetes.usage import MeteredPods, PodMeter
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import Json
-from ebbtide.model.backend import (
-    BackendContext,
-    BackendSettings,
-    Completed,
-    FleetView,
-    LogChunk,
-    Orders,
-    Traits,
-)
+from ebbtide.model.backend import BackendContext, Completed, FleetView, LogChunk, Orders, Traits
 from ebbtide.model.errors import NotFound
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Instance
 from ebbtide.probes.command import argv
+
+S = TypeVar("S", bound=KubernetesSettings)
 
 PAUSE_AFTER_FAILURE = 1.0
 """After a failed request. Each hold or event is a pass of the loop, which would repeat it."""
@@ -59,21 +53,19 @@ class FleetContext(NamedTuple):
     backend: BackendContext
     cordons: Cordons
     stored: Json
-    rivals: list[Rivals]
+    other_scalers: list[OtherScalers]
     released_pods: ReleasedPods
-    released: Callable[["KubernetesFleet"], None]
+    released: Callable[["KubernetesFleet[Any]"], None]
 
 
-class KubernetesFleet:
-    def __init__(
-        self, context: FleetContext, site: Site, settings: KubernetesSettings, template: Template
-    ) -> None:
+class KubernetesFleet(Generic[S]):
+    def __init__(self, context: FleetContext, site: Site, settings: S, template: Template) -> None:
         self.site = site
         self.is_leaving = False
         self._origin = Origin(settings.context, site.group)
         self._context = context
         self._remover = Remover(site)
-        self._rivals: Rivals | None = None
+        self._other_scalers: OtherScalers | None = None
         self._manager = self._open_manager(settings, template)
         self._tracker = Tracker(site, context.cordons)
         self._marks = Marks(site, self._unfinished, lambda: self._manager.subject)
@@ -88,8 +80,7 @@ class KubernetesFleet:
     def traits(self) -> Traits:
         return self._manager.traits
 
-    def configure(self, settings: BackendSettings, template: Template) -> None:
-        assert isinstance(settings, KubernetesSettings)
+    def configure(self, settings: S, template: Template) -> None:
         site, variables = self.site, self._context.backend.variables
         url = reachable_from_pods(variables.get("EBBTIDE_URL"))
         self._manifest = PodManifest(site.group.pool, settings, template, site.labels, url)
@@ -111,8 +102,8 @@ class KubernetesFleet:
             self._requested = len(live) if survey.requested is None else survey.requested
         return FleetView(
             instances=list(self._tracker.instances.values()),
-            revision=None if self.traits.borrowed else self._manifest.revision,
-            ended=ended,
+            revision=None if self.traits.externally_owned else self._manifest.revision,
+            new_exits=ended,
             synced=survey.fresh,
             problems=[
                 *survey.problems,
@@ -162,9 +153,6 @@ class KubernetesFleet:
         )
         return next((pod.name for name, pod in names if name == hostname.partition(".")[0]), None)
 
-    def is_alive(self, pid: int, namespace: str | None = None) -> None:
-        return None
-
     async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
         container, site = self._find(worker).container["name"], self.site
         return await site.cluster.api.execute(
@@ -178,8 +166,8 @@ class KubernetesFleet:
         return PodMeter(self.site, self._metered_pods, resource, container)
 
     async def resume(self) -> None:
-        if self._rivals:
-            await self._rivals.forgive()
+        if self._other_scalers:
+            await self._other_scalers.forgive()
 
     async def release(self) -> None:
         manager = self._manager
@@ -187,7 +175,7 @@ class KubernetesFleet:
         by_name = isinstance(manager, Existing) and manager.workload.resource is not None
         self.is_leaving = True
         left = await self._marks.remove(lambda pod: by_name and manager.owns(pod))
-        if self.traits.borrowed:
+        if self.traits.externally_owned:
             await self._context.released_pods.add(left, self._origin, self.site.clock.wall())
         await self._manager.release()
         await self.close()
@@ -199,19 +187,19 @@ class KubernetesFleet:
         await together([self._marks.close(), self._announcer.close(), self._manager.close()])
         self.site.close()
 
-    def _open_manager(self, settings: KubernetesSettings, template: Template) -> Manager:
+    def _open_manager(self, settings: S, template: Template) -> Manager:
         site, remover, context = self.site, self._remover, self._context
         if (workload := settings.workload) is None:
             return _MANAGERS[settings.shape_for(template)](site, remover)
-        self._rivals = Rivals(
+        self._other_scalers = OtherScalers(
             site,
             workload.kind,
             workload.name,
             context.backend.records,
             context.stored,
-            context.rivals,
+            context.other_scalers,
         )
-        return Existing(site, workload, self._rivals, Steering(site, remover))
+        return Existing(site, workload, self._other_scalers, Steering(site, remover))
 
     async def _carry_out(self, orders: Orders) -> None:
         pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
@@ -239,7 +227,7 @@ class KubernetesFleet:
         return MeteredPods(
             selection.selector if selection else self.site.ours,
             {pod.name: pod for pod in self._pods()},
-            self._requested if self.traits.borrowed else None,
+            self._requested if self.traits.externally_owned else None,
         )
 
     def _unfinished(self) -> list[Pod]:

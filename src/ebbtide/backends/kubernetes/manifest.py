@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from ebbtide import _bundle
 from ebbtide._transport import POD_TOKEN_FILE
+from ebbtide.backends.identity import standard_variables
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.command import container_command, literal, pre_stop
 from ebbtide.backends.kubernetes.overlay import overlaid
@@ -168,15 +169,10 @@ class PodManifest:
         return {"initContainers": [supplier], "containers": [worker], "volumes": [volume]}
 
     def _variables(self, port: int) -> list[Json]:
-        values = {
-            "EBBTIDE_POOL": self.pool,
-            **({"EBBTIDE_URL": self.controller_url} if self.controller_url else {}),
-            "EBBTIDE_WORKER_TOKEN_FILE": str(POD_TOKEN_FILE),
-            "HOST": "0.0.0.0",
-            "PORT": str(port),
-            "PYTHONUNBUFFERED": "1",
-            **self.template.env,
-        }
+        controller = {"EBBTIDE_URL": self.controller_url} if self.controller_url else {}
+        controller["EBBTIDE_WORKER_TOKEN_FILE"] = str(POD_TOKEN_FILE)
+        values = standard_variables(self.pool, controller, "0.0.0.0", port)
+        values |= {"PYTHONUNBUFFERED": "1", **self.template.env}
         fields = {"EBBTIDE_WORKER": "metadata.name"}
         if ordinal := _ORDINAL_LABELS.get(self.settings.shape_for(self.template)):
             fields["EBBTIDE_ORDINAL"] = f"metadata.labels['{ordinal}']"

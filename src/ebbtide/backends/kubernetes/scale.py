@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from ebbtide.backends.kubernetes.rivals import Rivals, writer_of_count
+from ebbtide.backends.kubernetes.other_scalers import OtherScalers, writer_of_count
 from ebbtide.backends.kubernetes.settings import Workload
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube import objects
@@ -22,14 +22,18 @@ class Scale:
     """The object is watched. Where its count is kept, only the scale subresource knows."""
 
     def __init__(
-        self, site: Site, workload: Workload, rivals: Rivals, changed: Callable[[], None]
+        self,
+        site: Site,
+        workload: Workload,
+        other_scalers: OtherScalers,
+        changed: Callable[[], None],
     ) -> None:
         self.resource: Resource | None = workload.resource
         self.replicas = 0
         self.selector = ""
         self._site = site
         self._workload = workload
-        self._rivals = rivals
+        self._other_scalers = other_scalers
         self._changed = changed
         self._objects: Selection | None = None
         self._failure: str | None = None
@@ -130,7 +134,7 @@ class Scale:
             count = scale["spec"].get("replicas", 0)
             same_object = self._read_at is not None and self._read_at[0] == edition[0]
             if same_object and count not in (self.replicas, self._attempted):
-                self._rivals.overwritten(await self._writer(), self.replicas, count)
+                self._other_scalers.overwritten(await self._writer(), self.replicas, count)
             self.replicas, self._read_at = count, edition
             self.selector = scale.get("status", {}).get("selector", "")
 

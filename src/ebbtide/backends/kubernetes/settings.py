@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, Resource
 from ebbtide.kube.selector import Selector
-from ebbtide.model.backend import Backend, BackendContext, BackendSettings
+from ebbtide.model.backend import BackendSettings
 from ebbtide.model.nodes import Topology
 from ebbtide.model.pool import Image
 from ebbtide.model.probe import ReadinessProbe
@@ -75,7 +75,7 @@ def _pod_template(value: Any) -> Any:
 
 
 class KubernetesSettings(BackendSettings):
-    imports = ("ebbtide.backends.kubernetes.backend",)
+    implementation = "ebbtide.backends.kubernetes.backend:KubernetesBackend"
     portable: ClassVar[frozenset[str]] = frozenset(
         {"context", "namespace", "shape", "pod_template", "ebbtide_image"}
     )
@@ -92,13 +92,6 @@ class KubernetesSettings(BackendSettings):
     """Laid over the pod that Ebbtide would create."""
     ebbtide_image: Image | None = None
     """The image from which a pod gets Ebbtide's evaluator. By default EBBTIDE_IMAGE."""
-
-    @classmethod
-    def open(cls, context: BackendContext) -> Backend:
-        # Not at the top: checking a file needs none of it.
-        from ebbtide.backends.kubernetes.backend import KubernetesBackend
-
-        return KubernetesBackend(context)
 
     def check(self, template: Template) -> None:
         if self.workload:

@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 from ebbtide.backends.local.fleet import LocalFleet
 from ebbtide.backends.local.machine import Machine
-from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.backends.local.process import Process, Record
 from ebbtide.backends.local.spawn import let_children_hear_signals
 from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
@@ -28,8 +28,10 @@ class LocalBackend:
         found = [Process(Record(**data)) for data in (await records.load()).values()]
         alive = await asyncio.to_thread(lambda: [process for process in found if process.members()])
         for process in alive:
-            self._machine.register(process.record)
-            self._unclaimed[process.record.group_id].append(process)
+            record = process.record
+            self._machine.claims.claim(record.port, record.devices)
+            self._machine.tokens.restore(record.token_digest, record.id)
+            self._unclaimed[record.id.group].append(process)
         if not self._machine.context.dry_run:
             await records.delete(process.record.name for process in set(found) - set(alive))
 
@@ -50,8 +52,7 @@ class LocalBackend:
         return fleet
 
     async def identify(self, token: str) -> WorkerId | None:
-        record = self._machine.by_token.get(digest(token))
-        return WorkerId(record.group_id, record.name, record.name) if record else None
+        return self._machine.tokens.identify(token)
 
     async def close(self) -> None:
         await asyncio.gather(*(fleet.close() for fleet in self._fleets))

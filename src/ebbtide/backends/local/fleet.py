@@ -9,20 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ebbtide._transport import pid_namespace
+from ebbtide.backends.identity import TOKEN_VARIABLE
 from ebbtide.backends.local import logs, system
 from ebbtide.backends.local.machine import Machine
 from ebbtide.backends.local.moved_log import MovedLog
 from ebbtide.backends.local.process import Process, Record
 from ebbtide.backends.local.starter import Starter
 from ebbtide.backends.local.usage import CpuMeter, MemoryMeter
-from ebbtide.model.backend import (
-    BackendSettings,
-    Completed,
-    FleetView,
-    LogChunk,
-    Orders,
-    Traits,
-)
+from ebbtide.model.backend import BackendSettings, Completed, FleetView, LogChunk, Orders, Traits
 from ebbtide.model.errors import EbbtideError, NotFound, describe
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import Command
@@ -87,7 +81,7 @@ class LocalFleet:
         return FleetView(
             instances=instances,
             revision=self._template.revision,
-            ended=ended,
+            new_exits=ended,
             problems=[problem for problem in (self._shortage, advice) if problem],
         )
 
@@ -122,7 +116,7 @@ class LocalFleet:
         )
         if process.template is None:
             variables |= await asyncio.to_thread(system.variables_of, record.pid)
-            variables.pop("EBBTIDE_WORKER_TOKEN", None)
+            variables.pop(TOKEN_VARIABLE, None)
         variables["EBBTIDE_PID"] = str(record.pid)
         return await run_command(command, process.directory(), variables, timeout)
 
@@ -135,9 +129,6 @@ class LocalFleet:
 
     def meter(self, resource: Consumable, container: str | None) -> Meter:
         return (CpuMeter if resource == "cpu" else MemoryMeter)(self._context.clock)
-
-    async def resume(self) -> None:
-        """Nothing else sets the count, so there is nothing to resume."""
 
     async def release(self) -> None:
         """Ends the fork server, unless another group uses it. The logs stay."""
@@ -210,7 +201,7 @@ class LocalFleet:
         if moved:
             await asyncio.to_thread(moved.close)
 
-        live = {record.name for record in self._machine.by_token.values()}
+        live = {worker.name for worker in self._machine.tokens.workers.values()}
         output = "" if dry_run else await asyncio.to_thread(logs.finish, log, live)
         del self._processes[record.name]
         self._machine.unregister(record)

@@ -1,6 +1,7 @@
 """What all local fleets share."""
 
-from ebbtide.backends.local.claims import Claims
+from ebbtide.backends.identity import WorkerTokens, standard_variables
+from ebbtide.backends.local.claims import HOST, Claims
 from ebbtide.backends.local.forks import ForkServers
 from ebbtide.backends.local.ordinary import ordinary
 from ebbtide.backends.local.process import Record
@@ -19,14 +20,10 @@ class Machine:
         self.context = context
         self.claims = Claims()
         self.forks = ForkServers(context.directory)
-        self.by_token: dict[str, Record] = {}
-
-    def register(self, record: Record) -> None:
-        self.claims.claim(record.port, record.devices)
-        self.by_token[record.token_digest] = record
+        self.tokens = WorkerTokens()
 
     def unregister(self, record: Record) -> None:
-        del self.by_token[record.token_digest]
+        self.tokens.revoke(record.token_digest)
         self.claims.release(record.port, record.devices)
 
     def share(self, profile: Profile | None, devices: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -51,4 +48,8 @@ class Machine:
         variables |= ordinary(inherited) if template.isolated else inherited
         if template.profile:
             variables["CUDA_VISIBLE_DEVICES"] = ""  # A profile without GPUs gets none.
-        return {**variables, **record.variables(), **self.context.variables, **template.env}
+        controller, name, ordinal = self.context.variables, record.name, record.ordinal
+        variables |= standard_variables(
+            record.pool, controller, HOST, record.port, name, ordinal, record.devices
+        )
+        return {**variables, **template.env}

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
-import json
 import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -13,7 +11,7 @@ from ebbtide.backends.local import spawn, system
 from ebbtide.backends.local.claims import HOST
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.template import StopSignal, Template
-from ebbtide.model.worker import GroupId, Instance
+from ebbtide.model.worker import GroupId, Instance, WorkerId
 
 LEFTOVER_GRACE = 5.0
 """How long the children of a worker that died have between SIGTERM and SIGKILL."""
@@ -44,26 +42,8 @@ class Record:
     again: to RQ, a second signal means "quit now"."""
 
     @property
-    def group_id(self) -> GroupId:
-        return GroupId(self.pool, self.group)
-
-    def variables(self) -> dict[str, str]:
-        variables = {
-            "EBBTIDE_POOL": self.pool,
-            "EBBTIDE_WORKER": self.name,
-            "EBBTIDE_ORDINAL": str(self.ordinal),
-            "HOST": HOST,
-            "PORT": str(self.port),
-        }
-        if self.devices:
-            variables["EBBTIDE_RESOURCES"] = json.dumps(self.devices)
-        if "gpu" in self.devices:
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(self.devices["gpu"])
-        return variables
-
-
-def digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+    def id(self) -> WorkerId:
+        return WorkerId(GroupId(self.pool, self.group), self.name, self.name)
 
 
 class Process:

@@ -10,15 +10,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+from ebbtide.backends.identity import TOKEN_VARIABLE
 from ebbtide.backends.local import logs, spawn, system
 from ebbtide.backends.local.devices import discover
 from ebbtide.backends.local.machine import Machine, Shortage
 from ebbtide.backends.local.ports import Ports
-from ebbtide.backends.local.process import Process, Record, digest
+from ebbtide.backends.local.process import Process, Record
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.secrets import WORKER_TOKEN_PREFIX
 from ebbtide.model.template import Template
-from ebbtide.model.worker import GroupId
+from ebbtide.model.worker import GroupId, WorkerId
 from ebbtide.probes.command import inherited_environment
 
 
@@ -105,22 +105,24 @@ class Starter:
         self, template: Template, devices: dict[str, list[str]], others: Sequence[Record]
     ) -> tuple[Record, str]:
         taken = {r.ordinal for r in (*others, *(p.record for p in self._processes.values()))}
-        token = WORKER_TOKEN_PREFIX + secrets.token_urlsafe(32)
+        name = f"{self._group.pool}-{secrets.token_hex(4)}"
+        port = self.ports.choose(template)
+        self._machine.claims.claim(port, devices)
+        token, digest = self._machine.tokens.issue(WorkerId(self._group, name, name))
         record = Record(
-            name=f"{self._group.pool}-{secrets.token_hex(4)}",
+            name=name,
             pool=self._group.pool,
             group=self._group.name,
             revision=template.revision,
             ordinal=next(ordinal for ordinal in itertools.count() if ordinal not in taken),
-            port=self.ports.choose(template),
-            token_digest=digest(token),
+            port=port,
+            token_digest=digest,
             workdir=str(self._context.directory / (template.workdir or "")),
             devices=devices,
             unready=template.readiness_probe is not None,
             stop_signal=template.stop_signal,
             started_at=self._context.clock.now(),
         )
-        self._machine.register(record)
         return record, token
 
     def _spawn(
@@ -136,7 +138,7 @@ class Starter:
             inherited = inherited_environment()
             for record, token in planned:
                 variables = self._machine.variables(template, record, inherited)
-                variables["EBBTIDE_WORKER_TOKEN"] = token
+                variables[TOKEN_VARIABLE] = token
                 log = logs.path_of(self._logs, record.name)
                 if template.forks:
                     children.append(

@@ -6,6 +6,7 @@ from typing import Any
 from ebbtide.kinds.shards.policy import LivePolicy
 from ebbtide.kinds.shards.settings import ShardsSettings
 from ebbtide.kube.cluster import Clusters
+from ebbtide.model.abilities import InCluster
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.nodes import ZONE_LABEL, HasNodes, Node, Topology
@@ -37,13 +38,15 @@ class PlacementInputs:
     ) -> None:
         if isinstance(backend, HasNodes):
             self._topology = await backend.topology(shared, changed)
+        context = namespace = None
+        if isinstance(backend, InCluster):
+            context, namespace = backend.context, backend.namespace
         for key, parse in _PARSERS.items():
             if (where := getattr(self._settings, f"{key}_config_map")) is None:
                 continue
-            namespace = where.namespace or getattr(backend, "namespace", None)
-            where = where.model_copy(update={"namespace": namespace})
+            where = where.model_copy(update={"namespace": where.namespace or namespace})
             try:
-                cluster = await shared.get(Clusters).get(getattr(backend, "context", None))
+                cluster = await shared.get(Clusters).get(context)
             except EbbtideError as error:
                 self._failures.append(f"ConfigMap {where.name} cannot be read: {error}")
             else:

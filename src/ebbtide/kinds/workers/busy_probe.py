@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping, Sequence
 
+from ebbtide.model.abilities import RunsCommands, Unable
 from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import Probe
@@ -56,6 +57,8 @@ class BusyProbe:
                 raise EbbtideError(f"{quoted(text.strip())} is not busy, idle or a number")
             return busy
 
+        if not isinstance(fleet, RunsCommands):
+            raise Unable("run a command in a worker; give 'busy_probe' a 'path' instead")
         result = await fleet.execute(worker.name, self._settings.run, self._settings.timeout)
         busy = _says_busy(result.stdout)
         # `test` and `pgrep` say no with 1. So does a script that fails, but not silently.

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ebbtide.backends.kubernetes import labels
+from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.ranking import RemovalOrder, is_rolling, order_of
 from ebbtide.backends.kubernetes.refusals import Refusals
-from ebbtide.backends.kubernetes.rivals import Rivals
 from ebbtide.backends.kubernetes.scale import Scale
 from ebbtide.backends.kubernetes.settings import Workload
 from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
@@ -19,7 +19,7 @@ from ebbtide.model.backend import Traits
 
 _NEVER_SCALED = ("Job", "DaemonSet")
 _TRAITS = {
-    order: Traits(restarts_workers=True, fixed_grace=True, borrowed=True, **how)  # type: ignore[arg-type]
+    order: Traits(restarts_workers=True, fixed_grace=True, externally_owned=True, **how)  # type: ignore[arg-type]
     for order, how in {
         RemovalOrder.BY_COST: {"may_remove_instead": "unready"},
         RemovalOrder.BY_ORDINAL: {"removes_highest_ordinal": True},
@@ -29,17 +29,19 @@ _TRAITS = {
 
 
 class Existing:
-    def __init__(self, site: Site, workload: Workload, rivals: Rivals, steering: Steering) -> None:
+    def __init__(
+        self, site: Site, workload: Workload, other_scalers: OtherScalers, steering: Steering
+    ) -> None:
         self.selection: Selection | None = None
         self.workload = workload
         self._site = site
-        self._rivals = rivals
+        self._other_scalers = other_scalers
         self._title = f"{workload.kind} {workload.name}"
         self._selector = Selector()
         self._order = (
             RemovalOrder.BY_ORDINAL if workload.resource == STATEFUL_SETS else RemovalOrder.BY_COST
         )
-        self._scale = Scale(site, workload, rivals, site.changed)
+        self._scale = Scale(site, workload, other_scalers, site.changed)
         self._steering = steering
         self._refusals = Refusals(site)
 
@@ -64,7 +66,7 @@ class Existing:
 
     def survey(self, live: Sequence[Pod]) -> Survey:
         scale = self._scale
-        if not scale.fresh or not self._rivals.known:
+        if not scale.fresh or not self._other_scalers.known:
             return Survey(False, [scale.problem] if scale.problem else [])
         if not (selector := self.workload.selector or scale.selector):
             problem = f"{self._title} does not say which pods are its own; add workload.selector"
@@ -76,7 +78,7 @@ class Existing:
             self._order = order_of(live)
 
         pods = survey_of(self.selection)
-        pins = [self._rivals.objection()]
+        pins = [self._other_scalers.objection()]
         if is_rolling(live):
             pins.append(f"{self._title} is rolling out, so it is not scaled in until that is over")
         refusal = self._refusals.latest(self.workload.name) if len(live) < scale.replicas else None
@@ -93,17 +95,17 @@ class Existing:
         size = max(size, min(desired, replicas))
         if is_rolling(pods):
             size = max(size, replicas)
-        if self._rivals.objection():
+        if self._other_scalers.objection():
             size = replicas
         first = (self._scale.thing or {}).get("spec", {}).get("ordinals", {}).get("start", 0)
         workload = CountedPods(replicas, pods, self._scale.write, self._list, first)
         await self._steering.steer(workload, size, work.drained, work.held)
 
     async def release(self) -> None:
-        await self._rivals.forgive()
+        await self._other_scalers.forgive()
 
     async def close(self) -> None:
-        self._rivals.close()
+        self._other_scalers.close()
         await self._scale.close()
 
     def _follow(self, selector: Selector) -> None:

@@ -12,7 +12,7 @@ STAND_BACK = 300.0
 FORGIVEN_AFTER = 86400.0
 
 
-class Rivals:
+class OtherScalers:
     def __init__(
         self,
         site: Site,
@@ -20,7 +20,7 @@ class Rivals:
         name: str,
         records: Records,
         stored: Json,
-        of_all_pools: list["Rivals"],
+        of_all_pools: list["OtherScalers"],
     ) -> None:
         self._site = site
         self._of_all_pools = of_all_pools
@@ -42,7 +42,7 @@ class Rivals:
         if self._autoscaler():
             return  # It is reported as such, and deleting it must be enough.
         now, last = self._site.clock.wall(), self._last
-        # Several changes by hand in a row are one. A rival is one that undoes what we then do.
+        # Several changes by hand in a row are one. Another scaler also undoes our answer.
         again = last is not None and STAND_BACK <= now - last["at"] < FORGIVEN_AFTER
         repeated = again or (last is not None and last["repeated"])
         self._last = {

@@ -2,7 +2,12 @@ import asyncio
 
 import pytest
 
-from ebbtide.backends.kubernetes.rivals import FORGIVEN_AFTER, STAND_BACK, Rivals, writer_of_count
+from ebbtide.backends.kubernetes.other_scalers import (
+    FORGIVEN_AFTER,
+    STAND_BACK,
+    OtherScalers,
+    writer_of_count,
+)
 from ebbtide.kube.resources import AUTOSCALERS
 from tests.backends.kubernetes.fakes import Cluster, Records
 
@@ -10,9 +15,9 @@ pytestmark = pytest.mark.looptime
 DAY = FORGIVEN_AFTER + 1
 
 
-def rivals_in(cluster, records, pool="p", name="app", peers=None):
+def other_scalers_in(cluster, records, pool="p", name="app", peers=None):
     peers = [] if peers is None else peers
-    return Rivals(cluster.site(pool), "Deployment", name, records, dict(records), peers)
+    return OtherScalers(cluster.site(pool), "Deployment", name, records, dict(records), peers)
 
 
 @pytest.mark.parametrize(
@@ -21,16 +26,16 @@ def rivals_in(cluster, records, pool="p", name="app", peers=None):
 )
 async def test_a_second_strike_lasts_until_resume_and_across_restarts(gaps, lasting):
     cluster, records = Cluster(), Records()
-    rivals = rivals_in(cluster, records)
+    other_scalers = other_scalers_in(cluster, records)
     for gap in [0, *gaps]:
-        rivals._site.clock.jump += gap
-        rivals.overwritten("argocd", 3, 1)
-    assert "(argocd) changed the count of Deployment app from 3 to 1" in rivals.objection()
+        other_scalers._site.clock.jump += gap
+        other_scalers.overwritten("argocd", 3, 1)
+    assert "(argocd) changed the count of Deployment app from 3 to 1" in other_scalers.objection()
     await asyncio.sleep(STAND_BACK + 1)
-    assert bool(rivals.objection()) == lasting
+    assert bool(other_scalers.objection()) == lasting
 
-    restarted = rivals_in(cluster, records)
-    restarted._site.clock.jump = rivals._site.clock.jump
+    restarted = other_scalers_in(cluster, records)
+    restarted._site.clock.jump = other_scalers._site.clock.jump
     assert bool(restarted.objection()) == lasting
     await restarted.forgive()
     assert (restarted.objection(), records) == (None, {})
@@ -38,22 +43,22 @@ async def test_a_second_strike_lasts_until_resume_and_across_restarts(gaps, last
 
 async def test_deleting_an_autoscaler_is_enough_however_often_it_wrote():
     cluster = Cluster()
-    rivals = rivals_in(cluster, Records())
+    other_scalers = other_scalers_in(cluster, Records())
     head = {"name": "h", "ownerReferences": [{"kind": "ScaledObject", "name": "so"}]}
     spec = {"scaleTargetRef": {"kind": "Deployment", "name": "app"}}
     cluster.put(AUTOSCALERS, {"metadata": head, "spec": spec})
     for _ in range(2):
         await asyncio.sleep(STAND_BACK + 1)
-        rivals.overwritten("kube-controller-manager", 1, 2)
-    assert "KEDA's ScaledObject so also scales" in rivals.objection()
+        other_scalers.overwritten("kube-controller-manager", 1, 2)
+    assert "KEDA's ScaledObject so also scales" in other_scalers.objection()
     cluster.remove(AUTOSCALERS, "h")
-    assert rivals.objection() is None
+    assert other_scalers.objection() is None
 
 
 async def test_two_pools_with_one_workload_both_stand_back():
     cluster, peers = Cluster(), []
     a, b, other = (
-        rivals_in(cluster, Records(), pool, name, peers)
+        other_scalers_in(cluster, Records(), pool, name, peers)
         for pool, name in [("a", "app"), ("b", "app"), ("c", "other")]
     )
     assert a.objection().startswith("pool b also scales Deployment app")
