@@ -78,7 +78,7 @@ CODE = {
     "Pipelined requests (429)": "proxy.downstream:MAX_PIPELINED",
     "For the API and the services together": "listening.limits:SHARE_OF_ALL_PORTS",
     "For the API": "listening.limits:SHARE_OF_THE_API",
-    "For strangers at the API": "listening.limits:SHARE_OF_STRANGERS",
+    "For strangers at the API": "listening.limits:SHARE_OF_UNAUTHENTICATED",
     "For services, at two a client": "listening.limits:SHARE_OF_SERVICES",
     "For KEDA's port": "listening.limits:SHARE_OF_KEDA",
     "Strangers": "server.connections:MAX_UNAUTHENTICATED",

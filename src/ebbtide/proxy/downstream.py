@@ -14,7 +14,7 @@ from httptools import (
     HttpRequestParser,
 )
 
-from ebbtide.listening.accepting import Guest, Idleness
+from ebbtide.listening.accepting import Connection, Idleness
 from ebbtide.model.text import duration
 from ebbtide.proxy import sockets, wire
 from ebbtide.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange, ExchangeOwner
@@ -45,7 +45,7 @@ class _Proxy(ExchangeOwner, Protocol):
     def client_left(self, client: "Downstream") -> None: ...
 
 
-class Downstream(Guest):
+class Downstream(Connection):
     """Owns a client's connection and its requests. The parser calls the `on_` methods, which only
     gather, and `data_received` then acts.
     """

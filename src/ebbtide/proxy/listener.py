@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ebbtide.listening.accepting import Acceptor, Guest, Room
+from ebbtide.listening.accepting import Acceptor, Connection, ConnectionLimit
 from ebbtide.listening.limits import SHARE_OF_SERVICES
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
@@ -38,7 +38,9 @@ class Listener:
 
     _bound: ClassVar[WeakValueDictionary[Address, "Listener"]] = WeakValueDictionary()
     """The addresses in use. The system would let two pools share a port, and mix their requests."""
-    _rooms: ClassVar[WeakKeyDictionary[asyncio.AbstractEventLoop, Room]] = WeakKeyDictionary()
+    _limits: ClassVar[WeakKeyDictionary[asyncio.AbstractEventLoop, ConnectionLimit]] = (
+        WeakKeyDictionary()
+    )
     """The limit on connections, which all the services on one event loop share."""
 
     def __init__(
@@ -46,15 +48,15 @@ class Listener:
         pool: str,
         clock: Clock,
         binding: Binding,
-        accept: Callable[[], Guest],
+        accept: Callable[[], Connection],
         changed: Callable[[], None],
     ) -> None:
         self.url: str | None = None
         self.problem: str | None = None
-        if (loop := asyncio.get_running_loop()) not in self._rooms:
+        if (loop := asyncio.get_running_loop()) not in self._limits:
             # Each client may need a connection to a worker as well.
-            self._rooms[loop] = Room("the proxy", SHARE_OF_SERVICES, cost=2)
-        self.room = self._rooms[loop]
+            self._limits[loop] = ConnectionLimit("the proxy", SHARE_OF_SERVICES, cost=2)
+        self.limit = self._limits[loop]
         self._about = {"pool": pool}
         self._clock = clock
         self._binding = binding
@@ -137,7 +139,7 @@ class Listener:
             keep_alive(listening)
         self._stop()
         tls = self._certificate if secure else None
-        self._server = Acceptor(sockets, self.room, self._accept, tls)
+        self._server = Acceptor(sockets, self.limit, self._accept, tls)
         self._open = address, secure
         bound = Address(address.host, sockets[0].getsockname()[1])
         self.url = f"{'https' if secure else 'http'}://{bound}"

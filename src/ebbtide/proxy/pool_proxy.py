@@ -191,12 +191,12 @@ class PoolProxy:
 
     def orphaned(self, exchange: Exchange) -> None:
         self._orphaned[exchange] = self.now()
-        self._listener.room.left_behind += 1
+        self._listener.limit.left_behind += 1
 
     def ended(self, exchange: Exchange) -> None:
         if exchange.is_orphaned:
             del self._orphaned[exchange]
-            self._listener.room.left_behind -= 1
+            self._listener.limit.left_behind -= 1
             self._nobody_left.set()
         if exchange.is_counted:
             self._meter.change(-1, now := self.now())

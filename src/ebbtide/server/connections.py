@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ebbtide.listening import limits
-from ebbtide.listening.accepting import Acceptor, Guest, Idleness, Room, abort
+from ebbtide.listening.accepting import Acceptor, Connection, ConnectionLimit, Idleness, abort
 from ebbtide.server import replies
 
 MAX_UNAUTHENTICATED = 1024
@@ -24,22 +24,22 @@ This is above a load balancer's usual 60 s.
 """
 
 
-class _ApiRoom(Room):
+class _ApiLimit(ConnectionLimit):
     """Owns the set of authenticated connections, and the bytes that the others are charged."""
 
     def __init__(self) -> None:
         super().__init__("the API", limits.SHARE_OF_THE_API)
-        self.authenticated: set[_Connection] = set()
-        self._charges: dict[_Connection, int] = {}
+        self.authenticated: set[_ApiConnection] = set()
+        self._charges: dict[_ApiConnection, int] = {}
         self._charged = 0
 
-    def vacancies(self) -> int:
-        return min(super().vacancies(), self._unauthenticated_vacancies())
+    def free_slots(self) -> int:
+        return min(super().free_slots(), self._unauthenticated_free_slots())
 
-    def make_way(self, now: float, *, spare_those_with_standing: bool = False) -> None:
-        super().make_way(now, spare_those_with_standing=super().vacancies() > 0)
+    def close_idle(self, now: float, *, spare_active: bool = False) -> None:
+        super().close_idle(now, spare_active=super().free_slots() > 0)
 
-    def charge(self, connection: "_Connection", size: int) -> None:
+    def charge(self, connection: "_ApiConnection", size: int) -> None:
         if connection in self.authenticated:
             return
         self._charges[connection] = self._charges.get(connection, 0) + size
@@ -49,20 +49,20 @@ class _ApiRoom(Room):
             self.release(largest)
             abort(largest.transport)
 
-    def release(self, connection: "_Connection") -> None:
+    def release(self, connection: "_ApiConnection") -> None:
         self._charged -= self._charges.pop(connection, 0)
 
-    def _unauthenticated_vacancies(self) -> int:
-        most = min(MAX_UNAUTHENTICATED, int(limits.descriptors() * limits.SHARE_OF_STRANGERS))
-        return most - (len(self.lines) - len(self.authenticated))
+    def _unauthenticated_free_slots(self) -> int:
+        most = min(MAX_UNAUTHENTICATED, int(limits.descriptors() * limits.SHARE_OF_UNAUTHENTICATED))
+        return most - (len(self.sockets) - len(self.authenticated))
 
 
-class _Connection(Guest):
+class _ApiConnection(Connection):
     """Stands between a transport and aiohttp, which would wait an hour for a request."""
 
-    def __init__(self, room: _ApiRoom, handler: asyncio.Protocol) -> None:
+    def __init__(self, limit: _ApiLimit, handler: asyncio.Protocol) -> None:
         self.transport: asyncio.Transport
-        self._room = room
+        self._limit = limit
         self._handler = handler
         self._loop = asyncio.get_running_loop()
         self._since = self._loop.time()
@@ -72,26 +72,26 @@ class _Connection(Guest):
     def idleness(self) -> Idleness | None:
         if self._request is not None and self._request.content.is_eof():
             return None
-        return Idleness(self in self._room.authenticated, self._since)
+        return Idleness(self in self._limit.authenticated, self._since)
 
     def begin(self, request: web.Request) -> None:
         self._request, self._since = request, self._loop.time()
         # Behind a reverse proxy, each request may come from another client.
-        self._room.authenticated.discard(self)
+        self._limit.authenticated.discard(self)
 
     def trust(self, trusted: bool) -> None:
         if trusted and not self.transport.is_closing():
-            self._room.authenticated.add(self)
-            self._room.release(self)
+            self._limit.authenticated.add(self)
+            self._limit.release(self)
         else:
-            self._room.authenticated.discard(self)
+            self._limit.authenticated.discard(self)
 
     def end(self, reply: web.StreamResponse | None) -> None:
         """TLS hides how much is unsent, so the reply stays charged until the next one."""
         self._request, self._since = None, self._loop.time()
-        self._room.release(self)
+        self._limit.release(self)
         if reply is not None and not self.transport.is_closing():
-            self._room.charge(self, reply.content_length or 0)
+            self._limit.charge(self, reply.content_length or 0)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -101,12 +101,12 @@ class _Connection(Guest):
     def connection_lost(self, error: Exception | None) -> None:
         if self._timer:
             self._timer.cancel()
-        self._room.authenticated.discard(self)
-        self._room.release(self)
+        self._limit.authenticated.discard(self)
+        self._limit.release(self)
         self._handler.connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
-        self._room.charge(self, len(data))
+        self._limit.charge(self, len(data))
         self._handler.data_received(data)
 
     def eof_received(self) -> bool | None:
@@ -122,7 +122,9 @@ class _Connection(Guest):
         now = self._loop.time()
         if self._request is None and (due := self._since + IDLE_TIMEOUT) > now:
             self._timer = self._loop.call_at(due, self._check)
-        elif self._request is None and (self not in self._room.authenticated or self._is_clogged()):
+        elif self._request is None and (
+            self not in self._limit.authenticated or self._is_clogged()
+        ):
             abort(self.transport)
         else:
             self._timer = self._loop.call_later(IDLE_TIMEOUT, self._check)
@@ -180,12 +182,12 @@ class ApiSite(web.BaseSite):
     async def start(self) -> None:
         await super().start()
         limits.allow_more_descriptors()
-        room, server = _ApiRoom(), self._runner.server
+        limit, server = _ApiLimit(), self._runner.server
         assert server
         self._acceptor = Acceptor(
             [self._listener.dup()],
-            room,
-            lambda: _Connection(room, _Http(server)),
+            limit,
+            lambda: _ApiConnection(limit, _Http(server)),
             self._ssl_context,
         )
 
@@ -223,7 +225,7 @@ async def _track(request: web.Request, handler: Handler) -> web.StreamResponse:
         connection.end(reply)
 
 
-def _connection_of(request: web.BaseRequest) -> _Connection | None:
+def _connection_of(request: web.BaseRequest) -> _ApiConnection | None:
     transport = request.transport
     protocol = transport.get_protocol() if transport and not transport.is_closing() else None
-    return protocol if isinstance(protocol, _Connection) else None
+    return protocol if isinstance(protocol, _ApiConnection) else None

@@ -5,11 +5,11 @@ import contextlib
 import socket
 
 from ebbtide.listening import limits
-from ebbtide.listening.accepting import Acceptor, Guest, Idleness, Room
+from ebbtide.listening.accepting import Acceptor, Connection, ConnectionLimit, Idleness
 from ebbtide.model.address import Address
 
 
-class _End(asyncio.StreamReaderProtocol, Guest):
+class _End(asyncio.StreamReaderProtocol, Connection):
     """A client's connection. The leader closes unused ones, so only a silent one is idle here."""
 
     _silent_since: float | None = None
@@ -35,8 +35,8 @@ class Tunnel:
         self._ends: set[asyncio.StreamWriter] = set()
 
     async def open(self, listener: socket.socket) -> None:
-        room = Room("the port for KEDA", 2 * limits.SHARE_OF_KEDA, cost=2)
-        self._server = Acceptor([listener], room, lambda: _End(asyncio.StreamReader(), self._join))
+        limit = ConnectionLimit("the port for KEDA", 2 * limits.SHARE_OF_KEDA, cost=2)
+        self._server = Acceptor([listener], limit, lambda: _End(asyncio.StreamReader(), self._join))
 
     def follow(self, target: Address | None) -> None:
         if target != self._target:
