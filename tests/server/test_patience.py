@@ -40,7 +40,7 @@ class Port:
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)
         listener, self.address = listen.bind([Address("127.0.0.1", 0)])
-        await listen.site(runner, self.stack.enter_context(listener), tls).start()
+        await connections.ApiSite(runner, self.stack.enter_context(listener), tls).start()
         self.server = runner.server
 
     async def answer(self, request):

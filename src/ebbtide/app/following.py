@@ -12,11 +12,12 @@ from aiohttp import web
 
 from ebbtide import config
 from ebbtide.api.plugin import installed_plugins
-from ebbtide.app.process import Process
+from ebbtide.app.process import ControllerProcess
 from ebbtide.app.tasks import background
 from ebbtide.model.address import Address
 from ebbtide.model.leadership import Term
 from ebbtide.server import listen
+from ebbtide.server.connections import ApiSite
 from ebbtide.server.forwarding import Forwarder, Peer
 from ebbtide.server.tunnel import Tunnel
 
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Follower:
+class Standby:
+    """Owns a follower's forwarding API and KEDA tunnel, and keeps both aimed at the leader."""
+
     def __init__(
-        self, process: Process, election: "Election", on_standby: Callable[[], None]
+        self, process: ControllerProcess, election: "Election", on_standby: Callable[[], None]
     ) -> None:
         self._process = process
         self._election = election
@@ -43,7 +46,7 @@ class Follower:
         self._leader: ControllerInfo | None = None
 
     async def campaign(self) -> Term:
-        """Follows until it has won."""
+        """Follows the leader until this controller wins the lease."""
         term = await self._election.win(self.follow)
         await self._stop()
         self._process.share_token()
@@ -96,7 +99,7 @@ class Follower:
     @contextlib.asynccontextmanager
     async def _listening(self) -> AsyncIterator[None]:
         process = self._process
-        await (site := listen.site(self._runner, process.listener, process.tls)).start()
+        await (site := ApiSite(self._runner, process.listener, process.tls)).start()
         try:
             if process.tls:
                 await listen.check_certificate(process.listener, process.endpoint)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ebbtide._state import POINTER
-from ebbtide.app.following import Follower
+from ebbtide.app.following import Standby
 from ebbtide.app.options import Options
-from ebbtide.app.process import Process, open_process
+from ebbtide.app.process import ControllerProcess, open_process
 from ebbtide.app.system import System, open_system
 from ebbtide.app.tasks import background, second_ctrl_c, unless
 from ebbtide.control.controller import Controller
@@ -57,7 +57,7 @@ async def serve(options: Options, show: Show, *, keep_workers: bool) -> None:
 class _Lifecycle:
     """Owns the request to stop, and switches the process between following and leading."""
 
-    def __init__(self, process: Process, show: Show, keep_workers: bool) -> None:
+    def __init__(self, process: ControllerProcess, show: Show, keep_workers: bool) -> None:
         self._process = process
         self._show = show
         self._keep_workers = keep_workers
@@ -65,7 +65,7 @@ class _Lifecycle:
 
     async def take_turns(self, election: "Election") -> None:
         async with contextlib.aclosing(
-            Follower(self._process, election, self._handle_signals)
+            Standby(self._process, election, self._handle_signals)
         ) as follower:
             while term := await unless(self._stopping, follower.campaign()):
                 log.info("leading as %s, in epoch %d", term.name, term.epoch)
@@ -102,7 +102,7 @@ class _Lifecycle:
                 await controller.drained()
         return True
 
-    async def _serve_term(self, election: "Election", term: Term, follower: Follower) -> None:
+    async def _serve_term(self, election: "Election", term: Term, follower: Standby) -> None:
         async def hand_over() -> None:
             await asyncio.sleep(_HANDOVER_TIMEOUT)
             if term.followers:

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Process:
+class ControllerProcess:
     options: Options
     reloader: Reloader
     state: StateDirectory
@@ -68,7 +68,7 @@ class Process:
 
 
 @contextlib.asynccontextmanager
-async def open_process(options: Options) -> AsyncIterator[Process]:
+async def open_process(options: Options) -> AsyncIterator[ControllerProcess]:
     reloader = await Reloader.open(options)
     loaded = reloader.loaded
     if options.peer_host and not loaded.controller.store:
@@ -93,7 +93,7 @@ async def open_process(options: Options) -> AsyncIterator[Process]:
         options.redact.add([token, *loaded.secrets, *inherited])
         listener, endpoint = _listen(options, state)
         stack.enter_context(listener)
-        process = Process(
+        process = ControllerProcess(
             options, reloader, state, token, listener, tls, endpoint, await _keda(options)
         )
         if loaded.controller.store and not options.dry_run:
@@ -110,7 +110,7 @@ async def open_process(options: Options) -> AsyncIterator[Process]:
 
 
 @contextlib.asynccontextmanager
-async def _election(process: Process, url: str) -> AsyncIterator["Election"]:
+async def _election(process: ControllerProcess, url: str) -> AsyncIterator["Election"]:
     POSTGRES.load("a PostgreSQL store")
     from ebbtide.store.election import LEASE, Election
     from ebbtide.store.lease import ControllerInfo, Lease

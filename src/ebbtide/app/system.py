@@ -12,7 +12,7 @@ from aiohttp import web
 
 from ebbtide import config
 from ebbtide.app import last_good
-from ebbtide.app.process import Process
+from ebbtide.app.process import ControllerProcess
 from ebbtide.app.tasks import background
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.control.controller import Controller, Surroundings
@@ -23,6 +23,7 @@ from ebbtide.model.leadership import Term
 from ebbtide.model.scaler import Scaler, ServedScaler
 from ebbtide.server import leading, listen
 from ebbtide.server.api import ApiServer
+from ebbtide.server.connections import ApiSite
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
 
@@ -42,7 +43,7 @@ class System:
 
 
 @contextlib.asynccontextmanager
-async def open_system(process: Process, term: Term | None) -> AsyncIterator[System]:
+async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIterator[System]:
     """Opens the store, the controller and its servers. Leaving does not stop the workers."""
     options, loaded = process.options, process.reloader.loaded
     async with contextlib.AsyncExitStack() as stack:
@@ -98,7 +99,7 @@ async def open_system(process: Process, term: Term | None) -> AsyncIterator[Syst
         yield System(controller, process.endpoint.url, servers.aclose)
 
 
-def _surroundings(process: Process) -> Surroundings:
+def _surroundings(process: ControllerProcess) -> Surroundings:
     options, state, endpoint = process.options, process.state, process.endpoint
     variables = {"EBBTIDE_URL": endpoint.url, "EBBTIDE_ENDPOINT_FILE": str(state.endpoint_file)}
     if endpoint.ca_file:
@@ -135,7 +136,7 @@ def _tie_to_term(controller: Controller, term: Term) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _database(process: Process, term: Term | None) -> AsyncIterator[Database]:
+async def _database(process: ControllerProcess, term: Term | None) -> AsyncIterator[Database]:
     location = process.reloader.loaded.controller.store or process.state.database
     fence = partial(process.election.lease.fence, term.epoch) if process.election and term else None
     database = await Database.open(None if process.options.dry_run else location, fence=fence)
@@ -153,7 +154,9 @@ async def _database(process: Process, term: Term | None) -> AsyncIterator[Databa
 
 
 @contextlib.asynccontextmanager
-async def _api(process: Process, api: ApiServer, term: Term | None) -> AsyncIterator[None]:
+async def _api(
+    process: ControllerProcess, api: ApiServer, term: Term | None
+) -> AsyncIterator[None]:
     application = api.application()
     leading.guard(application, term)
     grace = (
@@ -164,7 +167,7 @@ async def _api(process: Process, api: ApiServer, term: Term | None) -> AsyncIter
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=grace)
     await runner.setup()
     try:
-        await listen.site(runner, process.listener, process.tls).start()
+        await ApiSite(runner, process.listener, process.tls).start()
         if process.tls:
             await listen.check_certificate(process.listener, process.endpoint)
         yield
@@ -174,7 +177,7 @@ async def _api(process: Process, api: ApiServer, term: Term | None) -> AsyncIter
 
 @contextlib.asynccontextmanager
 async def _scaler(
-    process: Process, address: Address, controller: Controller, started: asyncio.Event
+    process: ControllerProcess, address: Address, controller: Controller, started: asyncio.Event
 ) -> AsyncIterator[None]:
     from ebbtide.server.scaler import ScalerServer, ScalerTls
 

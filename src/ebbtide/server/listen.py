@@ -9,13 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from aiohttp import web
-
 from ebbtide._transport import Endpoint, trusting
 from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted
-from ebbtide.server import connections
 
 USUAL_PORT = 7311
 _BACKLOG = 1024
@@ -43,13 +40,6 @@ def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:
         is_name = ":" not in address.host and not address.host.replace(".", "").isdigit()
         return listener, Address(address.host, here.port) if is_name else here
     raise EbbtideError(failure)
-
-
-def site(
-    runner: web.AppRunner, listener: socket.socket, tls: ssl.SSLContext | None
-) -> web.BaseSite:
-    """Stopping it leaves the listener open."""
-    return connections.ApiSite(runner, listener, tls)
 
 
 def for_peers(host: str, given: str | None) -> str:
