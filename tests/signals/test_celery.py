@@ -13,7 +13,7 @@ from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.worker import Instance, WorkerState
 from ebbtide.signals import _celery_redis
 from ebbtide.signals import celery as signal_module
-from ebbtide.signals._celery import Broadcast
+from ebbtide.signals._celery import ControlBroadcast
 from ebbtide.signals.celery import CeleryRule
 from tests.backends.local.harness import Host
 from tests.config.files import errors, rules
@@ -225,10 +225,10 @@ async def test_a_pod_is_known_by_its_host_name(monkeypatch):
     fleet.owner = lambda host, pid: KubernetesFleet.owner(fleet, host, pid)
     task = {"id": "1", "name": "resize", "delivery_info": {}, "worker_pid": 8}
 
-    async def ask(commands, hear):
+    async def ask(commands, on_reply):
         for host, active in (("idle", []), ("b" * 63, [task]), ("another-pools", [task])):
-            hear(signal_module.Reply("active", f"celery@{host}", active))
-            hear(signal_module.Reply("stats", f"celery@{host}", {"pid": 1}))
+            on_reply(signal_module.CeleryReply("active", f"celery@{host}", active))
+            on_reply(signal_module.CeleryReply("stats", f"celery@{host}", {"pid": 1}))
 
     monkeypatch.setattr(CeleryRule, "broker", lambda rule: SimpleNamespace(ask=ask))
     probe = CeleryRule(type="celery", url="redis://broker").open_probe()
@@ -291,7 +291,7 @@ async def test_workers_are_asked_in_the_database_of_the_url(tmp_path, opened, ur
 
 
 async def test_a_pickled_reply_is_not_loaded():
-    asked = Broadcast("celery", "key", ["active"])
+    asked = ControlBroadcast("celery", "key", ["active"])
     (ticket,) = (json.loads(request)["ticket"] for request in asked.requests())
     assert await asked.replies("an earlier one", "application/json", b'{"node": []}') == []
     assert not asked.unreadable

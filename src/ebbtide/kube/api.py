@@ -42,11 +42,13 @@ class KubeError(NotReady):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
-        """0 if there was no answer."""
+        """The HTTP status, or 0 if there was no answer."""
         self.retry_after: float | None = None
 
 
 class Api:
+    """Owns the HTTP session with one API server, its credentials, and the limits on requests."""
+
     def __init__(self, context: Context, fence: Fence | None = None) -> None:
         self.server = context.server
         self._context = context
@@ -56,7 +58,7 @@ class Api:
         self._requests = asyncio.Semaphore(MAX_REQUESTS)
         self._commands = asyncio.Semaphore(_MAX_COMMANDS)
         self._session = aiohttp.ClientSession(
-            # Shorter than the minute after which load balancers drop an idle connection.
+            # Close idle connections before load balancers drop them, which is after a minute.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=45),
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -88,7 +90,7 @@ class Api:
         return await self._parse(data)
 
     async def text(self, path: str, query: Query | None = None) -> str:
-        """A reply that is not JSON, such as a pod's log. Only its last MiB is kept."""
+        """Fetches a reply that is not JSON, such as a pod's log. Keeps only its last MiB."""
         data = bytearray()
         async with (
             self._within(TIMEOUT) as deadline,
@@ -103,7 +105,7 @@ class Api:
     async def execute(
         self, namespace: str, pod: str, container: str, argv: Sequence[str], timeout: float
     ) -> Completed:
-        """Kubernetes has no way to end the command: after a timeout it runs on."""
+        """Runs a command in a pod. Kubernetes cannot end it, so it runs on after a timeout."""
         query = {"command": list(argv), "stdout": "true", "stderr": "true", "container": container}
         url = self._url(PODS.path(namespace, pod, "exec"), query)
         options = {"protocols": [PROTOCOL], "timeout": aiohttp.ClientWSTimeout(ws_close=1)}
@@ -118,7 +120,7 @@ class Api:
     async def stream(
         self, path: str, query: Query, timeout: float
     ) -> AsyncIterator[AsyncIterator[Json]]:
-        """The lines of a watch, which must have ended within the timeout."""
+        """Yields the events of a watch, which must end within the timeout."""
         async with self._within(TIMEOUT) as deadline:
             response = await self._send(self._session.get, deadline, self._url(path, query))
         async with self._within(timeout), response:
@@ -131,7 +133,7 @@ class Api:
     async def _fenced(
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """A middleware, so that it comes after each wait for a slot, a login or a retry."""
+        """Refuses writes once deposed. A middleware runs after any wait for a slot or a login."""
         changes = request.method != "GET" and not request.url.path.endswith(TOKEN_REVIEWS.path())
         if changes and self._fence:
             try:
@@ -147,7 +149,7 @@ class Api:
     async def _send(
         self, call: Callable[..., Awaitable[_T]], deadline: float, *args: Any, **options: Any
     ) -> _T:
-        """Repeats only what the server has certainly not carried out: a 401 or a 429."""
+        """Sends a request. Retries only after a 401 or a 429, which the server did not act on."""
         context, renewed, retries = self._context, False, 0
         identity = await _logging_in(self._credentials.current())
         while True:
@@ -195,7 +197,7 @@ class Api:
             raise KubeError(message) from None
 
     async def _lines(self, content: aiohttp.StreamReader) -> AsyncIterator[Json]:
-        # Not readline, whose limit is far below the size of a large object.
+        # Split the lines here, since readline's limit is far below the size of a large object.
         rest = bytearray()
         async for chunk in content.iter_any():
             *ends, start = chunk.split(b"\n")
@@ -231,7 +233,7 @@ async def _logging_in(step: Awaitable[_T]) -> _T:
 async def _raise_refusals(
     request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """A middleware, because a WebSocket handshake would follow redirects and drop the body."""
+    """Raises on an error status, before a WebSocket handshake can redirect or drop the body."""
     response = await handler(request)
     if response.status < 300:
         return response
@@ -255,7 +257,7 @@ async def _raise_refusals(
 
 
 def _cause(error: Exception) -> str:
-    """Never aiohttp's own text, which may quote headers or the password of a proxy."""
+    """Describes a failure without aiohttp's text, which may quote headers or a proxy's password."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
             why = getattr(error.certificate_error, "verify_message", "it cannot be verified")

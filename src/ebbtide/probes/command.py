@@ -25,14 +25,14 @@ def argv(command: Command) -> list[str]:
 def inherited_environment() -> dict[str, str]:
     """The controller's variables, without its own credentials."""
     variables = without_own_tokens(os.environ)
-    # So that `ebbtide hold` is found even if the virtual environment was never activated.
+    # Extend PATH, so that `ebbtide hold` is found even in an inactive virtual environment.
     programs = str(Path(sys.executable).parent)
     variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), programs])
     return variables
 
 
 def failure(completed: Completed) -> str:
-    """A clause about a command that did not succeed."""
+    """Describes how a command failed, as in "exited with code 1: ..."."""
     lines = (completed.stderr.strip() or completed.stdout.strip()).splitlines()
     code = completed.code
     end = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
@@ -42,8 +42,8 @@ def failure(completed: Completed) -> str:
 async def run_command(
     command: Command, directory: Path | None, variables: Mapping[str, str], timeout: float | None
 ) -> Completed:
-    """Whether it ends, times out or is cancelled, nothing of its process group is left behind."""
-    # Shielded: cancelled half-way, asyncio would kill the shell and leave its children.
+    """Runs a command. However that ends, nothing of its process group is left behind."""
+    # Shield the start: if it were cancelled, asyncio would kill the shell and leave its children.
     starting = asyncio.ensure_future(_start(command, directory, variables))
     try:
         transport, output = await asyncio.shield(starting)
@@ -97,10 +97,12 @@ def _kill_group(pid: int) -> None:
 
 
 class _Output(asyncio.SubprocessProtocol):
+    """Collects the end of a process's output, and signals when the process is over."""
+
     def __init__(self) -> None:
         self.exited = asyncio.Event()
         self.ended = asyncio.Event()
-        """It has exited, or printed too much."""
+        """Set once the process has exited or has printed too much."""
         self.closed = asyncio.Event()
         self.overflowed = False
         self._data = {1: b"", 2: b""}

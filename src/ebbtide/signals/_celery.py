@@ -25,7 +25,7 @@ _DELAY = re.compile(r"^(([01]\.){28})+")
 """On quorum queues, a task with a countdown has the delay's binary digits before its key."""
 
 
-class Task(NamedTuple):
+class CeleryTask(NamedTuple):
     id: str
     name: str
     exchange: str
@@ -35,41 +35,41 @@ class Task(NamedTuple):
     pid: int | None = None
 
 
-class Route(NamedTuple):
+class QueueBinding(NamedTuple):
     exchange: str
     routing_key: str
     queue: str
 
 
-class Reply(NamedTuple):
+class CeleryReply(NamedTuple):
     command: str
     node: str
     body: Any
 
 
-class Backlog(NamedTuple):
+class CeleryBacklog(NamedTuple):
     unlisted: int
     """How many tasks there are besides `taken`."""
-    taken: Collection[Task]
-    """Those that workers hold."""
+    taken: Collection[CeleryTask]
+    """The tasks that workers hold."""
     notes: list[str]
 
 
-Hear = Callable[[Reply], bool]
-"""Takes a reply, and says whether that was the last one needed."""
+OnReply = Callable[[CeleryReply], bool]
+"""Handles a reply, and returns whether it was the last one needed."""
 
 
 class Broker(Protocol):
-    async def backlog(self, queues: Sequence[str]) -> Backlog: ...
+    async def backlog(self, queues: Sequence[str]) -> CeleryBacklog: ...
 
-    async def ask(self, commands: Sequence[str], hear: Hear) -> None:
+    async def ask(self, commands: Sequence[str], on_reply: OnReply) -> None:
         """Sends the commands to every worker, and listens for a short while."""
 
     async def close(self) -> None: ...
 
 
-class Broadcast:
-    """Some commands to every worker, and the tickets that their replies will carry."""
+class ControlBroadcast:
+    """Owns the tickets that match workers' replies to one round of commands."""
 
     def __init__(self, control_exchange: str, reply_key: str, commands: Sequence[str]) -> None:
         self._reply_to = {"exchange": reply_exchange(control_exchange), "routing_key": reply_key}
@@ -78,19 +78,19 @@ class Broadcast:
 
     def requests(self) -> Iterator[bytes]:
         for ticket, command in self._commands.items():
-            # Safe: without the tasks' arguments, where the command can leave them out.
+            # `safe` leaves out the tasks' arguments, and only `active` accepts it.
             asked = {"method": command, "arguments": {"safe": True} if command == "active" else {}}
             yield json.dumps({**asked, "ticket": ticket, "reply_to": self._reply_to}).encode()
 
-    async def replies(self, ticket: object, content_type: object, body: bytes) -> list[Reply]:
-        """Nothing for an earlier broadcast's. A pickle is never loaded: that would run its code."""
+    async def replies(self, ticket: object, content_type: object, body: bytes) -> list[CeleryReply]:
+        """Parses a reply to this broadcast. A pickle is never loaded, since it could run code."""
         if (command := self._commands.get(str(ticket))) is None:
             return []
         nodes = await parsed(body) if content_type == JSON else None
         if not isinstance(nodes, dict):
             self.unreadable = True
             return []
-        return [Reply(command, node, answer) for node, answer in nodes.items()]
+        return [CeleryReply(command, node, answer) for node, answer in nodes.items()]
 
 
 def request_exchange(control_exchange: str) -> str:
@@ -102,7 +102,7 @@ def reply_exchange(control_exchange: str) -> str:
 
 
 async def parsed(data: bytes | str) -> Any:
-    """None for what is not JSON."""
+    """Parses JSON, or returns None if the data is not JSON."""
     try:
         return json.loads(data) if len(data) < _SMALL else await asyncio.to_thread(json.loads, data)
     except (ValueError, RecursionError):
@@ -110,7 +110,7 @@ async def parsed(data: bytes | str) -> Any:
 
 
 def timestamp(eta: object) -> float:
-    """0, which is due, for anything but a time."""
+    """An ETA as a Unix time. Anything else gives 0, so that the task counts as due."""
     try:
         time = datetime.fromisoformat(str(eta))
         return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
@@ -118,14 +118,14 @@ def timestamp(eta: object) -> float:
         return 0
 
 
-def tasks_in(reply: Reply) -> Iterator[Task]:
-    """Of an answer to `active`, `reserved` or `scheduled`."""
+def tasks_in(reply: CeleryReply) -> Iterator[CeleryTask]:
+    """The tasks in a reply to `active`, `reserved` or `scheduled`."""
     for entry in reply.body if isinstance(reply.body, list) else ():
         request: Any = entry.get("request", entry) if isinstance(entry, dict) else None
         match request:
             case {"id": str(id), "name": str(name), "delivery_info": dict(route)}:
                 pid = request.get("worker_pid")
-                yield Task(
+                yield CeleryTask(
                     id,
                     name,
                     str(route.get("exchange") or ""),
@@ -136,8 +136,8 @@ def tasks_in(reply: Reply) -> Iterator[Task]:
                 )
 
 
-def owner_of(reply: Reply, fleet: Fleet, pid: int | None = None) -> str | None:
-    """The worker that has this process of the node, or else the one in an answer to `stats`."""
+def owner_of(reply: CeleryReply, fleet: Fleet, pid: int | None = None) -> str | None:
+    """The worker that owns this pid on the reply's node, or else the pid in a `stats` reply."""
     match pid or reply.body:
         case int(found) | {"pid": int(found)} if found > 0:
             return owner_of_process(fleet, reply.node.rpartition("@")[2], found)
@@ -145,9 +145,9 @@ def owner_of(reply: Reply, fleet: Fleet, pid: int | None = None) -> str | None:
 
 
 def in_queues(
-    tasks: Iterable[Task], queues: Collection[str], routes: Iterable[Route]
-) -> list[Task]:
-    """A task does not know its queue, only where it was sent."""
+    tasks: Iterable[CeleryTask], queues: Collection[str], routes: Iterable[QueueBinding]
+) -> list[CeleryTask]:
+    """The tasks that belong to these queues. A task names only its exchange and routing key."""
     ours = {route for route in routes if route.queue in queues}
     known: dict[tuple[str, str], bool] = {("", queue): True for queue in queues}
 

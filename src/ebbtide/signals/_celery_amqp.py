@@ -13,12 +13,12 @@ from ebbtide.signals._amqp import Amqp
 from ebbtide.signals._celery import (
     JSON,
     UNREADABLE,
-    Backlog,
-    Broadcast,
-    Hear,
-    Reply,
-    Route,
-    Task,
+    CeleryBacklog,
+    CeleryReply,
+    CeleryTask,
+    ControlBroadcast,
+    OnReply,
+    QueueBinding,
     in_queues,
     reply_exchange,
     request_exchange,
@@ -44,17 +44,17 @@ class AmqpBroker:
         self._inbox: asyncio.Queue[DeliveredMessage] | None = None
         self._unreadable = False
 
-    async def backlog(self, queues: Sequence[str]) -> Backlog:
+    async def backlog(self, queues: Sequence[str]) -> CeleryBacklog:
         before = {queue: await self._amqp.depth(queue) for queue in queues}
         if not any(depth.consumers for depth in before.values()):
-            return Backlog(sum(depth.ready for depth in before.values()), (), [])
+            return CeleryBacklog(sum(depth.ready for depth in before.values()), (), [])
 
-        tasks: dict[str, Task] = {}
-        partial: defaultdict[str, list[Task]] = defaultdict(list)
-        routes: set[Route] = set()
+        tasks: dict[str, CeleryTask] = {}
+        partial: defaultdict[str, list[CeleryTask]] = defaultdict(list)
+        routes: set[QueueBinding] = set()
         answered: Counter[str] = Counter()
 
-        def hear(reply: Reply) -> bool:
+        def on_reply(reply: CeleryReply) -> bool:
             if reply.command == "active_queues":
                 routes.update(found := set(routes_in(reply)))
                 answered.update({route.queue for route in found})
@@ -66,7 +66,7 @@ class AmqpBroker:
                 partial[reply.node] += tasks_in(reply)
             return all(answered[queue] >= before[queue].consumers for queue in queues)
 
-        await self.ask(_COMMANDS, hear)
+        await self.ask(_COMMANDS, on_reply)
         # Read the queues again, or a task that was taken meanwhile would also count as ready.
         after = {queue: await self._amqp.depth(queue) for queue in queues}
         silent = max(
@@ -81,19 +81,19 @@ class AmqpBroker:
                 "workers share a node name; each counts as one task"
             )
         ready = sum(depth.ready for depth in after.values())
-        return Backlog(ready + silent, in_queues(tasks.values(), queues, routes), notes)
+        return CeleryBacklog(ready + silent, in_queues(tasks.values(), queues, routes), notes)
 
-    async def ask(self, commands: Sequence[str], hear: Hear) -> None:
+    async def ask(self, commands: Sequence[str], on_reply: OnReply) -> None:
         if self._reply_timeout is None:
             return
         self._inbox = asyncio.Queue()
         try:
             async with self._amqp.channel() as channel:
                 await self._listen(channel)
-                asked = Broadcast(self._control, self._reply_key, commands)
+                asked = ControlBroadcast(self._control, self._reply_key, commands)
                 for request in asked.requests():
                     await self._publish(channel, request)
-                await self._collect(asked, self._inbox, hear)
+                await self._collect(asked, self._inbox, on_reply)
                 self._unreadable = asked.unreadable
         finally:
             self._inbox = None
@@ -148,7 +148,7 @@ class AmqpBroker:
             self._inbox.put_nowait(message)
 
     async def _collect(
-        self, asked: Broadcast, inbox: "asyncio.Queue[DeliveredMessage]", hear: Hear
+        self, asked: ControlBroadcast, inbox: "asyncio.Queue[DeliveredMessage]", on_reply: OnReply
     ) -> None:
         try:
             async with asyncio.timeout(self._reply_timeout):
@@ -157,18 +157,18 @@ class AmqpBroker:
                     about = message.header.properties
                     ticket = (about.headers or {}).get("ticket")
                     replies = await asked.replies(ticket, about.content_type, message.body)
-                    if any(map(hear, replies)):
+                    if any(map(on_reply, replies)):
                         return
         except TimeoutError:
             return
 
 
-def routes_in(reply: Reply) -> Iterator[Route]:
+def routes_in(reply: CeleryReply) -> Iterator[QueueBinding]:
     for queue in reply.body if isinstance(reply.body, list) else ():
         match queue:
             case {"name": str(name)}:
-                yield Route("", name, name)
+                yield QueueBinding("", name, name)
                 for binding in (queue, *(queue.get("bindings") or ())):
                     match binding:
                         case {"exchange": {"name": str(exchange)}, "routing_key": str(key)}:
-                            yield Route(exchange, key, name)
+                            yield QueueBinding(exchange, key, name)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from ebbtide.model.backend import Fleet
 from ebbtide.model.signal import Notes, StopMoment
 from ebbtide.model.worker import Instance
-from ebbtide.signals._celery import Reply, Task, owner_of, tasks_in
+from ebbtide.signals._celery import CeleryReply, CeleryTask, owner_of, tasks_in
 from ebbtide.signals._celery_amqp import AmqpBroker, routes_in
 
 # Once a node has no queues, the tasks that it lists afterwards are all that it will ever have.
@@ -25,7 +25,7 @@ _SOON = 30.0
 class _Node:
     name: str = ""
     queues: set[str] = field(default_factory=set)
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[CeleryTask] = field(default_factory=list)
     answered: set[str] = field(default_factory=set)
 
     @property
@@ -87,7 +87,7 @@ class Drainer:
         nodes: defaultdict[str, _Node] = defaultdict(_Node)
         found: dict[str, _Node] = {}
 
-        def hear(reply: Reply) -> bool:
+        def on_reply(reply: CeleryReply) -> bool:
             node = nodes[reply.node]
             node.name = reply.node
             node.answered.add(reply.command)
@@ -98,5 +98,5 @@ class Drainer:
                 found[owner] = node
             return workers <= found.keys()
 
-        await self._broker.ask(_COMMANDS, hear)
+        await self._broker.ask(_COMMANDS, on_reply)
         return found

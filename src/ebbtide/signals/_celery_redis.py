@@ -13,12 +13,12 @@ from ebbtide.model.text import listing, quoted
 from ebbtide.signals._celery import (
     JSON,
     UNREADABLE,
-    Backlog,
-    Broadcast,
-    Hear,
-    Reply,
-    Route,
-    Task,
+    CeleryBacklog,
+    CeleryReply,
+    CeleryTask,
+    ControlBroadcast,
+    OnReply,
+    QueueBinding,
     in_queues,
     parsed,
     reply_exchange,
@@ -57,17 +57,17 @@ class RedisBroker:
         self._is_bound = False
         self._unreadable = False
         self._seen: set[str] = set()
-        self._unacknowledged: dict[str, Task | None] = {}
+        self._unacknowledged: dict[str, CeleryTask | None] = {}
 
-    async def backlog(self, queues: Sequence[str]) -> Backlog:
+    async def backlog(self, queues: Sequence[str]) -> CeleryBacklog:
         # Ask the workers first: a task acknowledged by now cannot also be in the broker later.
-        tasks: dict[str, Task] = {}
+        tasks: dict[str, CeleryTask] = {}
 
-        def hear(reply: Reply) -> bool:
+        def on_reply(reply: CeleryReply) -> bool:
             tasks.update((task.id, task) for task in tasks_in(reply) if task.acknowledged)
             return False
 
-        await self.ask(["active"], hear)
+        await self.ask(["active"], on_reply)
         queued, tags = await self._snapshot(queues)
         tasks |= {task.id: task for task in await self._describe(tags)}
         routes = await self._routes({task.exchange for task in tasks.values()} - {""})
@@ -77,12 +77,12 @@ class RedisBroker:
         self._seen.update(task.routing_key for task in taken if not task.exchange)
         if unknown := [quoted(queue) for queue in queues if queue not in self._seen]:
             notes.append(f"no read has ever found {listing(unknown)}; check the name")
-        return Backlog(queued, taken, notes)
+        return CeleryBacklog(queued, taken, notes)
 
-    async def ask(self, commands: Sequence[str], hear: Hear) -> None:
+    async def ask(self, commands: Sequence[str], on_reply: OnReply) -> None:
         if self._reply_timeout is None:
             return
-        asked = Broadcast(self._control, self._reply_key, commands)
+        asked = ControlBroadcast(self._control, self._reply_key, commands)
         self._is_bound = True
         pipeline = self._redis.pipeline(transaction=False)
         pipeline.sadd(*self._binding())
@@ -100,7 +100,7 @@ class RedisBroker:
                 case {"headers": {"ticket": ticket}, "body": str(body)}:
                     kind = message.get("content-type")
                     replies = await asked.replies(ticket, kind, base64.b64decode(body))
-                    awaited = 0 if any(map(hear, replies)) else awaited - len(replies)
+                    awaited = 0 if any(map(on_reply, replies)) else awaited - len(replies)
         self._unreadable = asked.unreadable
         await self._unbind()
 
@@ -131,7 +131,7 @@ class RedisBroker:
                 self._seen.add(queue)
         return queued, next(replies)
 
-    async def _describe(self, tags: list[str]) -> list[Task]:
+    async def _describe(self, tags: list[str]) -> list[CeleryTask]:
         """The tasks with these tags. Each is fetched only once, as its arguments may be large."""
         known = self._unacknowledged
         new = [tag for tag in tags if tag not in known]
@@ -144,12 +144,12 @@ class RedisBroker:
         self._unacknowledged = {tag: known[tag] for tag in tags if tag in known}
         return [task for task in self._unacknowledged.values() if task]
 
-    async def _routes(self, exchanges: set[str]) -> list[Route]:
+    async def _routes(self, exchanges: set[str]) -> list[QueueBinding]:
         routes = []
         for exchange in exchanges:
             for member in await self._redis.smembers(self._table(exchange)):
                 parts = member.split(self._separator)
-                routes.append(Route(exchange, parts[0], parts[-1]))
+                routes.append(QueueBinding(exchange, parts[0], parts[-1]))
         return routes
 
     async def _unbind(self) -> None:
@@ -182,11 +182,11 @@ class RedisBroker:
         )
 
 
-def _task(tag: str, entry: object) -> Task | None:
+def _task(tag: str, entry: object) -> CeleryTask | None:
     match entry:
         case [{"headers": headers}, exchange, key]:
             # Celery's first protocol has the id, name and ETA in the body, not in the headers.
             said = headers if isinstance(headers, dict) else {}
             id, name, eta = said.get("id") or tag, said.get("task"), timestamp(said.get("eta"))
-            return Task(str(id), str(name), str(exchange or ""), str(key or ""), eta)
+            return CeleryTask(str(id), str(name), str(exchange or ""), str(key or ""), eta)
     return None

@@ -20,7 +20,7 @@ LabelSelector = Annotated[Text, AfterValidator(lambda text: str(Selector.parse(t
 
 
 def namespace_of(backend: BackendSettings) -> str | None:
-    """That of the pool's pods, if the pool names one."""
+    """The namespace of the pool's pods, if the pool names one."""
     return backend.pod_namespace if isinstance(backend, InCluster) else None
 
 
@@ -37,7 +37,7 @@ class ClusterRule(SignalRule):
 
 
 class CountingSignal:
-    """Counts from the shared watch, and is told of each change."""
+    """Owns a selection on the cluster's shared watch, and counts the objects in it."""
 
     def __init__(
         self,

@@ -70,12 +70,12 @@ class UsageRule(PolledRule):
 
     @abstractmethod
     def allotted(self, profile: Profile | None) -> float | None:
-        """Those of a worker whose backend cannot say."""
+        """The cores or mebibytes that count as 100% when the backend does not say."""
 
     @classmethod
     @abstractmethod
     def spelt(cls, quantity: float) -> object:
-        """Cores or bytes, as the value of `of`."""
+        """Formats cores or bytes as a value for `of`."""
 
     @classmethod
     def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
@@ -96,7 +96,7 @@ class UsageRule(PolledRule):
             raise Unsupported("its 'metricType' is neither Utilization nor AverageValue")
         if not trigger.min_replicas:
             trigger.warn("value", "can keep several workers from zero while no trigger is active")
-        # The HPA reads these, at its own pace and with no fallback.
+        # In KEDA, the HPA reads these triggers, at its own pace and with no fallback.
         return {
             **keys,
             "container": trigger.text("containerName"),
@@ -125,6 +125,8 @@ class UsageRule(PolledRule):
 
 
 class _UsageSignal:
+    """Owns the meter of the pool's fleet, and remembers whether a worker has been ready."""
+
     def __init__(self, rule: UsageRule, context: SignalContext) -> None:
         self._rule = rule
         self._context = context
@@ -165,11 +167,12 @@ class _UsageSignal:
         if not shares or (missing and target is None):
             return failure or UNREAD
 
-        # Surge would raise the sum, and the count with it, which makes room for more surge.
+        # Leave out a rollout's extra workers, which would raise the count and so the surge.
         size = min(len(every), _without_surge(pool_workers, usage) or len(every))
         total = round(sum(shares) * min(1, size / len(shares)), 3)
         if missing and target:
-            # Each keeps its place, but is no reason to grow: its load may still show in the others.
+            # An unmeasured worker keeps its place but adds no more: others may still carry its
+            # load.
             total = max(total, round(min(total + missing * target, size * target), 4))
         why = f", as {failure.cause}" if failure else " yet"
         note = f"it keeps a place for {plural(missing, 'worker')} not measured{why}"

@@ -17,7 +17,7 @@ from ebbtide.model.signal import Activity, DrainingProbe, Notes, Signal, SignalC
 from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.worker import Instance
 from ebbtide.signals._amqp import SCHEMES, Amqp, Queues, has_one_host
-from ebbtide.signals._celery import Broker, Reply, owner_of, tasks_in
+from ebbtide.signals._celery import Broker, CeleryReply, owner_of, tasks_in
 from ebbtide.signals._celery_amqp import AmqpBroker
 from ebbtide.signals._celery_drain import Drainer
 from ebbtide.signals._celery_redis import SEPARATOR, RedisBroker
@@ -157,7 +157,7 @@ class _CeleryProbe:
         names: dict[str, list[str]] = {}
         without_pid: dict[str, list[str]] = {}
 
-        def hear(reply: Reply) -> bool:
+        def on_reply(reply: CeleryReply) -> bool:
             # Match by pid, since by default the workers of one machine share a node name.
             for task in tasks_in(reply):
                 if task.pid is None:
@@ -171,7 +171,7 @@ class _CeleryProbe:
 
         # A worker answers in order, so its `stats` reply shows that its tasks are all listed.
         if awaited:
-            await self._broker.ask(("active", "stats"), hear)
+            await self._broker.ask(("active", "stats"), on_reply)
         for worker in workers:
             if running := names.get(worker.name):
                 kinds = listing(sorted(set(running)), 3)

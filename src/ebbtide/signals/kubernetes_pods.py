@@ -17,9 +17,9 @@ class PodsRule(ClusterRule, TargetRule):
     keda_triggers: ClassVar[tuple[str, ...]] = ("kubernetes-workload",)
 
     selector: LabelSelector
-    """Their labels, such as app=web,tier in (a,b)."""
+    """The pods' labels, such as app=web,tier in (a,b)."""
     namespace: Namespace | None = None
-    """By default the pool's."""
+    """The pods' namespace. By default the pool's."""
 
     @classmethod
     def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
