@@ -100,7 +100,7 @@ def handoff_does_not_wait(real, self, seat, vreplica):
 @_instead_of(Member, "renew", "exclusive", "exclusive", "cut_off_peer")
 def lease_ends_early(real, self, lease, now):
     real(self, lease, now)
-    self.expires_at = now + lease / 3
+    self.timeout = lease / 3
 
 
 @_instead_of(Allocator, "notify", "converges", "workers", "budget")

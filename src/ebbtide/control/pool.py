@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +19,7 @@ from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.signal import PoolWorkers
 from ebbtide.model.text import quoted, suggest
-from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, WorkerState
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.schedule import bounds_at
 from ebbtide.store.state import SavedGroup, SavedPool
 
@@ -53,6 +53,8 @@ class Pool:
                 clock=context.clock,
                 records=records,
                 changed=self._kind_changed,
+                workers=self._workers,
+                group_names=self.groups.keys,
                 serves=context.serves,
                 shared=context.shared,
                 obstacle=self._obstacle,
@@ -204,6 +206,9 @@ class Pool:
             raise NotReady("the backend has not said which workers run")
         ready = [w.instance for w in group.workers if w.state is WorkerState.READY]
         return PoolWorkers(group.fleet, ready, group.spec.template.profile, group.desired)
+
+    def _workers(self, name: str) -> Mapping[str, Worker]:
+        return self.groups[name].state.workers if name in self.groups else {}
 
     def _obstacle(self, name: str) -> str | None:
         group = self.groups.get(name)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, replace
 
 from ebbtide.model.clock import Clock
@@ -36,10 +36,12 @@ class _Learner:
 
 
 class Learning:
-    """It ignores what it is told about a group that it does not `follow`."""
+    """Owns the policies, and the timers that save them. Only groups that it follows learn."""
 
-    def __init__(self, journal: Journal, clock: Clock, name: str) -> None:
-        """`name` is what the work is called."""
+    def __init__(
+        self, journal: Journal, clock: Clock, name: str, workers: Callable[[str], Iterable[Worker]]
+    ) -> None:
+        """`name` is what the work is called, and `workers` lists a group's present workers."""
         self._journal = journal
         self._clock = clock
         self._name = name
@@ -47,7 +49,7 @@ class Learning:
         self._learners: dict[str, _Learner] = {}
         """The one that was followed last comes last."""
         self._followed: set[str] = set()
-        self._workers: dict[str, dict[str, Worker]] = defaultdict(dict)
+        self._workers = workers
         self._loaded = False
 
     async def load(self, goal: Goal) -> None:
@@ -79,8 +81,8 @@ class Learning:
             self._save_later(group)
         if group not in self._followed:
             self._followed.add(group)
-            for worker in self._workers.get(group, {}).values():
-                learner.policy.observe_worker(worker, self._clock.now())
+            for worker in self._workers(group):
+                self.observe_worker(group, worker)
 
     def leave(self, group: str) -> None:
         self._followed.discard(group)
@@ -99,16 +101,10 @@ class Learning:
             self._learners[group].policy.observe(tally)
 
     def observe_worker(self, group: str, worker: Worker) -> None:
-        # One that we adopt may be starting until its first probe, which says nothing of its start.
+        # An adopted worker is starting until its first probe. That wait is not a start time.
         if worker.state is WorkerState.STARTING and worker.instance.started_at < self._began_at:
             worker = replace(worker, state=WorkerState.READY)
-        workers = self._workers[group]
-        workers[worker.instance.uid] = worker
-        if worker.state.has_ended:
-            del workers[worker.instance.uid]
-            if not workers:
-                del self._workers[group]
-        # Also one that was left, or it would still count on this worker when it returns.
+        # Tell a group that is not followed too, or it would return with workers that have gone.
         if learner := self._learners.get(group):
             learner.policy.observe_worker(worker, self._clock.now())
 

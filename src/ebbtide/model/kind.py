@@ -56,7 +56,10 @@ class Kind(Protocol):
         """None if the rules alone decide."""
 
     def observe(self, group: str, worker: Worker) -> None:
-        """A worker has changed state. From this call on, only a ready one may get new work."""
+        """A worker has changed state. From this call on, only a ready one may get new work.
+
+        `KindContext.workers` already shows the change, and `holds` is not called before this.
+        """
 
     def adopted(self, group: str) -> None:
         """Every worker that the group has at present has been observed."""
@@ -100,6 +103,10 @@ class KindContext:
     records: Journal
     changed: Callable[[str], None]
     """Wakes the loop for a group that is new or gone, or whose demand or holds have changed."""
+    workers: Callable[[str], Mapping[str, Worker]] = lambda group: {}
+    """A group's workers by name, as they are now. Those that have ended are left out."""
+    group_names: Callable[[], Collection[str]] = tuple
+    """The groups that exist, including those that are no longer listed and still drain."""
     serves: bool = True
     """Whether it may take its users' traffic in the controller's process."""
     shared: Shared = field(default_factory=Shared)

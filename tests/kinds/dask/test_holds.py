@@ -7,9 +7,10 @@ import pytest
 from ebbtide.kinds.dask.certificates import Authority
 from ebbtide.kinds.dask.messages import Report, Usage
 from ebbtide.kinds.dask.processes import Processes
-from ebbtide.kinds.dask.starts import PATIENCE, Starts
+from ebbtide.kinds.dask.starts import OBSTACLE_TIMEOUT, Starts
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
+from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
 
 READY = Worker(Instance("a", "a", 0, "v1"), WorkerState.READY, 0)
@@ -17,12 +18,24 @@ DRAINING = READY.moved(WorkerState.DRAINING, 0, DrainCause.OPERATOR)
 SCHEDULER = replace(READY, instance=Instance("s", "s", 0, "v1"))
 
 
+class Observed(Processes):
+    """Changes the view of workers and then reports the change, as a group does."""
+
+    def __init__(self):
+        self.view = view = {"default": {}, "scheduler": {}}
+        super().__init__(KindContext(Clock(), None, None, view.get, view.keys))
+
+    def note(self, group, worker):
+        self.view[group] = {} if worker.state.has_ended else {worker.name: worker}
+        self.observe(group, worker)
+
+
 def holds(processes):
     return [hold.name for hold in processes.holds("default", "a")]
 
 
 async def test_only_an_answer_to_this_drain_releases_a_worker():
-    processes = Processes(Clock())
+    processes = Observed()
     processes.note("default", DRAINING)
     processes.report = Report(address="")
     assert holds(processes) == ["scheduler"]
@@ -34,7 +47,7 @@ async def test_only_an_answer_to_this_drain_releases_a_worker():
 
 
 async def test_a_silent_scheduler_holds_its_workers_and_a_dead_one_does_not():
-    processes = Processes(Clock())
+    processes = Observed()
     processes.note("default", DRAINING)
     assert holds(processes) == ["scheduler"]
     processes.note("scheduler", SCHEDULER)
@@ -46,7 +59,7 @@ async def test_a_silent_scheduler_holds_its_workers_and_a_dead_one_does_not():
 
 
 async def test_the_last_worker_of_a_full_pool_works_on_unless_it_is_being_scaled_in():
-    processes = Processes(Clock())
+    processes = Observed()
     processes.report = Report(address="", workers={"a": Usage(results=1)})
     processes.note("default", DRAINING)
     assert list(processes.to_drain(is_full=False)) == ["a"]
@@ -58,7 +71,7 @@ async def test_the_last_worker_of_a_full_pool_works_on_unless_it_is_being_scaled
 def test_a_group_borrows_the_quickest_start_until_it_has_its_own():
     starts = Starts({"default": [4.0, 5.0, 9.0]})
     assert (starts.time("default"), starts.time("gpu")) == (5, 4)
-    starts.begin("gpu", "a", now=100)
+    starts.see("gpu", "a", now=100)
     assert starts.overdue("gpu", timeout=60, now=160) is None
     assert starts.overdue("gpu", timeout=60, now=161) == "a has not started within 1m"
     starts.joined(["a"], now=170)
@@ -69,8 +82,8 @@ def test_a_passing_obstacle_fails_nothing():
     starts = Starts({})
     assert starts.lasting("gpu", "refused", now=0) is None
     assert starts.lasting("gpu", None, now=1) is None
-    assert starts.lasting("gpu", "refused", now=PATIENCE) is None
-    assert starts.lasting("gpu", "refused", now=2 * PATIENCE) == "refused"
+    assert starts.lasting("gpu", "refused", now=OBSTACLE_TIMEOUT) is None
+    assert starts.lasting("gpu", "refused", now=2 * OBSTACLE_TIMEOUT) == "refused"
 
 
 def test_only_a_public_key_is_certified():

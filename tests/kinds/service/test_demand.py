@@ -72,14 +72,18 @@ def test_slots_are_shared_out_exactly_and_the_oldest_request_gets_one(count, slo
 
 async def service_with(keys=""):
     text = f"pools: {{p: {{kind: service, run: x, max_replicas: 9, {keys}}}}}"
-    service = Service(KindContext(Clock(), None, lambda group: None, serves=False))
+    workers = {}
+    context = KindContext(Clock(), None, lambda group: None, lambda group: workers, serves=False)
+    service = Service(context)
+    service.workers = workers
     await service.configure(config.parse(text, Path("f")).pools["p"])
     return service
 
 
 def set_state(service, name, state):
     instance = Instance(name, name, 0, "", host="127.0.0.1", port=1)
-    service.observe("default", Worker(instance, WorkerState(state), 0))
+    service.workers[name] = worker = Worker(instance, WorkerState(state), 0)
+    service.observe("default", worker)
 
 
 def obeying(assignment, **report):

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Mapping, Sequence
 
-from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.dask.certificates import Authority
 from ebbtide.kinds.dask.crowding import Crowding, Wait
 from ebbtide.kinds.dask.groups import Groups
@@ -20,6 +19,7 @@ from ebbtide.kinds.dask.messages import (
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
 from ebbtide.kinds.dask.starts import Starts
+from ebbtide.kinds.session import LongPoll
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
@@ -32,18 +32,20 @@ _RECHECK = 0.5
 
 
 class Dask:
+    """Owns the pool's groups, its certificate authority and the scheduler's instructions."""
+
     def __init__(self, context: KindContext) -> None:
         self._context = context
         self._spec: PoolSpec[DaskSettings]
         self._groups: Groups
         self._authority: Authority
         self._starts = Starts({})
-        self._processes = Processes(context.clock)
+        self._processes = Processes(context)
         self._crowding = Crowding(self._processes)
         self._waits: dict[str, Wait] = {}
         self._in_use: set[str] = set()
         self._instructions: Instructions | None = None
-        self._news = Broadcast()
+        self._changes = LongPoll()
         self._waker = Waker(context.clock, self._instruct)
 
     async def configure(self, spec: PoolSpec[DaskSettings]) -> None:
@@ -102,9 +104,11 @@ class Dask:
         return replicas, reason
 
     def observe(self, group: str, worker: Worker) -> None:
-        if self._processes.is_new(group, worker):
-            self._starts.begin(group, worker.name, self._context.clock.now())
-        if not self._processes.note(group, worker):
+        self._processes.observe(group, worker)
+        if group != SCHEDULER_GROUP:
+            is_adopted = group not in self._processes.adopted
+            self._starts.see(group, worker.name, self._context.clock.now(), is_adopted=is_adopted)
+        if worker.state.has_ended:
             self._starts.end(group, worker.name, failed=worker.state is WorkerState.FAILED)
             self._wake_groups()  # A scheduler and its workers hold each other.
         self._waker.wake()
@@ -121,7 +125,7 @@ class Dask:
         report = self._processes.report
         loads = report.lanes.values() if report else ()
         details = {
-            "scheduler": next(iter(self._processes.members(SCHEDULER_GROUP)), None),
+            "scheduler": next(iter(self._context.workers(SCHEDULER_GROUP)), None),
             "address": report.address if report else None,
             "clients": report.clients if report else None,
             "waiting": sum(load.waiting for load in loads),
@@ -144,7 +148,7 @@ class Dask:
 
     async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
         certificate = self._authority.key.certify(public_key, name)
-        if not is_scheduler and not await self._news.until(
+        if not is_scheduler and not await self._changes.until(
             lambda: self._processes.report, LONG_POLL
         ):
             raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
@@ -159,7 +163,7 @@ class Dask:
 
     async def instructions(self, known: str) -> Instructions:
         """Waits a while for some that the scheduler does not have."""
-        await self._news.until(
+        await self._changes.until(
             lambda: self._instructions and self._instructions.version != known, LONG_POLL
         )
         assert self._instructions
@@ -188,7 +192,7 @@ class Dask:
             await self._context.records.save({"authority": pair})
 
     def _wake_groups(self) -> None:
-        for group in {**self._groups.specs, **self._processes.groups}:
+        for group in dict.fromkeys([*self._groups.specs, *self._context.group_names()]):
             self._context.changed(group)
 
     def _follow_lanes(self) -> None:
@@ -198,7 +202,7 @@ class Dask:
         staffed = {
             lane
             for group, lane in self._groups.lanes.items()
-            if self._processes.members(group) or group not in self._processes.adopted
+            if self._context.workers(group) or group not in self._processes.adopted
         }
         if (in_use := {*report.lanes, *staffed} - {DEFAULT_LANE}) != self._in_use:
             before = self._groups.specs
@@ -216,7 +220,7 @@ class Dask:
 
     def _usage(self, group: str) -> list[Usage]:
         usage = self._joined()
-        return [usage[name] for name in self._processes.members(group) if name in usage]
+        return [usage[name] for name in self._context.workers(group) if name in usage]
 
     def _paused(self) -> list[str]:
         return [name for name, each in self._joined().items() if each.paused]
@@ -254,7 +258,7 @@ class Dask:
         if instructions != self._instructions:
             instructions.version = secrets.token_hex(8)
             self._instructions = instructions
-        self._news.notify()
+        self._changes.notify()
         is_waiting = self._waits or any(map(self._is_unserved, groups.lanes))
         return now + _RECHECK if is_waiting else None
 
@@ -262,10 +266,10 @@ class Dask:
         """Whether no further default worker can start."""
         settings = self._groups.settings
         if (cap := settings.cap(DEFAULT_GROUP)) and len(
-            self._processes.members(DEFAULT_GROUP)
+            self._context.workers(DEFAULT_GROUP)
         ) >= cap:
             return True
-        return self._processes.count() >= settings.max_replicas
+        return len(self._processes.workers()) >= settings.max_replicas
 
     def _has_work(self, group: str) -> bool:
         load = self._load_of(group)
@@ -298,7 +302,7 @@ class Dask:
             return "its max_replicas is 0"
         unserved = self._is_unserved(group)
         obstacle = self._starts.lasting(group, self._obstacle(group) if unserved else None, now)
-        if unserved and self._processes.members(group):  # That start may yet succeed.
+        if unserved and self._context.workers(group):  # That start may yet succeed.
             return self._starts.overdue(group, settings.start_timeout, now)
         return obstacle
 

@@ -9,7 +9,6 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
-from ebbtide.kinds.broadcast import Broadcast
 from ebbtide.kinds.dask import intake, internals
 from ebbtide.kinds.dask.gate import Gate
 from ebbtide.kinds.dask.ledger import Entry, Ledger, lane_of
@@ -19,6 +18,7 @@ from ebbtide.kinds.dask.requests import Requests
 from ebbtide.kinds.dask.retirement import Retirement
 from ebbtide.kinds.dask.setups import Setups
 from ebbtide.kinds.dask.shuffles import Shuffles
+from ebbtide.kinds.session import LongPoll
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, describe
 from ebbtide.model.waker import Waker
@@ -49,7 +49,7 @@ class PoolPlugin(SchedulerPlugin):
         self._setups = Setups(ledger, self._requests)
         self._warned: set[str] = set()
         self._delays: set[str] = set()
-        self._reviewed = Broadcast()
+        self._reviewed = LongPoll()
         self._dispatcher = Waker(self._clock, self._dispatch)
         self._reviewer = Waker(self._clock, self._review)
         internals.serve(scheduler, LEAVE, self._leave)

@@ -4,7 +4,7 @@ import secrets
 
 from ebbtide.kinds.dask.messages import Report, Usage
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
-from ebbtide.model.clock import Clock
+from ebbtide.model.kind import KindContext
 from ebbtide.model.text import plural
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
 
@@ -12,8 +12,10 @@ _REPLACED = (DrainCause.OPERATOR, DrainCause.UPDATE, DrainCause.DISPLACED, Drain
 
 
 class Processes:
-    def __init__(self, clock: Clock) -> None:
-        self.groups: dict[str, dict[str, Worker]] = {}
+    """Owns the scheduler's last report, and a ticket for each drain that it must confirm."""
+
+    def __init__(self, context: KindContext) -> None:
+        self.members = context.workers
         self.adopted: set[str] = set()
         self.report: Report | None = None
         """The last one from the scheduler that runs now."""
@@ -21,41 +23,25 @@ class Processes:
         """By draining worker. A report about an earlier drain must not release it."""
         self.ending = False
         self._works_on: str | None = None
-        self._clock = clock
+        self._context = context
         self._since: dict[str, dict[str, float]] = {}
 
     @property
     def scheduler_may_run(self) -> bool:
-        return SCHEDULER_GROUP not in self.adopted or SCHEDULER_GROUP in self.groups
-
-    def members(self, group: str) -> dict[str, Worker]:
-        return self.groups.get(group, {})
+        return SCHEDULER_GROUP not in self.adopted or bool(self.members(SCHEDULER_GROUP))
 
     def staying(self, group: str) -> list[str]:
         return [name for name in self.members(group) if name not in self.tickets]
 
-    def is_new(self, group: str, worker: Worker) -> bool:
-        """A worker whose start this controller sees."""
-        if group == SCHEDULER_GROUP or group not in self.adopted:
-            return False
-        return worker.name not in self.members(group)
-
-    def note(self, group: str, worker: Worker) -> bool:
-        """Returns whether it still exists."""
-        name = worker.name
+    def observe(self, group: str, worker: Worker) -> None:
         if worker.state is WorkerState.DRAINING:
-            self.tickets.setdefault(name, secrets.token_hex(4))
+            self.tickets.setdefault(worker.name, secrets.token_hex(4))
         else:
-            self.tickets.pop(name, None)
-        if not worker.state.has_ended:
-            self.groups.setdefault(group, {})[name] = worker
-            return True
-        self._since.pop(name, None)
-        if self.members(group).pop(name, None) and not self.groups[group]:
-            del self.groups[group]
-        if group == SCHEDULER_GROUP:
-            self.report = None
-        return False
+            self.tickets.pop(worker.name, None)
+        if worker.state.has_ended:
+            self._since.pop(worker.name, None)
+            if group == SCHEDULER_GROUP:
+                self.report = None
 
     def to_drain(self, *, is_full: bool) -> dict[str, str]:
         """The tickets to hand to the scheduler.
@@ -63,12 +49,7 @@ class Processes:
         If all workers of a full pool are to be replaced, none can leave, since its results have
         nowhere to go. Then one works on, until the others have made room.
         """
-        workers = [
-            worker
-            for group in sorted(self.groups, key=lambda group: group != DEFAULT_GROUP)
-            for worker in self.groups[group].values()
-            if group != SCHEDULER_GROUP
-        ]
+        workers = self.workers()
         usage = self.report.workers if self.report else {}
         holders = [
             worker.name
@@ -83,12 +64,15 @@ class Processes:
             self.tickets[holders[0]] = secrets.token_hex(4)
         return {name: ticket for name, ticket in self.tickets.items() if name != self._works_on}
 
-    def count(self) -> int:
-        return sum(len(self.groups[group]) for group in self.groups if group != SCHEDULER_GROUP)
+    def workers(self) -> list[Worker]:
+        """Without the scheduler, and with those of the default group first."""
+        groups = [name for name in self._context.group_names() if name != SCHEDULER_GROUP]
+        groups.sort(key=lambda group: group != DEFAULT_GROUP)
+        return [worker for group in groups for worker in self.members(group).values()]
 
     def holds(self, group: str, worker: str) -> list[Hold]:
         reasons = self._of_scheduler() if group == SCHEDULER_GROUP else self._of_worker(worker)
-        before, now = self._since.get(worker, {}), self._clock.now()
+        before, now = self._since.get(worker, {}), self._context.clock.now()
         self._since[worker] = since = {name: before.get(name, now) for name in reasons}
         usage = self.report.workers.get(worker) if self.report else None
         can_move = () if usage and usage.immovable else ("results",)
@@ -101,7 +85,7 @@ class Processes:
         if self.report is None:
             return {}
         if self.ending:
-            return {"workers": f"{self.count()} left"} if self.count() else {}
+            return {"workers": f"{count} left"} if (count := len(self.workers())) else {}
         if self.report.clients:
             return {"clients": f"{self.report.clients} connected"}
         has_results = any(usage.results for usage in self.report.workers.values())

@@ -6,20 +6,26 @@ from collections.abc import Collection, Mapping
 from ebbtide.model.text import duration
 
 _SAMPLES = 9
-PATIENCE = 5.0
+OBSTACLE_TIMEOUT = 5.0
 """How long an obstacle must last before tasks fail for it."""
 
 
 class Starts:
+    """Owns the starts that are under way, and the times that earlier ones took."""
+
     def __init__(self, samples: Mapping[str, list[float]]) -> None:
         self.samples = dict(samples)
         """By group, the last times from a worker's creation until it could take a task."""
         self._began: dict[str, tuple[str, float]] = {}
+        self._seen: set[str] = set()
         self._crashed: set[str] = set()
         self._blocked_since: dict[str, float] = {}
 
-    def begin(self, group: str, worker: str, now: float) -> None:
-        self._began[worker] = group, now
+    def see(self, group: str, worker: str, now: float, *, is_adopted: bool = False) -> None:
+        """A start is timed from the first call, unless an earlier controller began it."""
+        if not (is_adopted or worker in self._seen):
+            self._began[worker] = group, now
+        self._seen.add(worker)
 
     def joined(self, workers: Collection[str], now: float) -> bool:
         """Returns whether any is new."""
@@ -30,6 +36,7 @@ class Starts:
         return bool(new)
 
     def end(self, group: str, worker: str, *, failed: bool) -> None:
+        self._seen.discard(worker)
         if self._began.pop(worker, None) is None and failed:
             self._crashed.add(group)
         else:
@@ -55,4 +62,5 @@ class Starts:
         if obstacle is None:
             self._blocked_since.pop(group, None)
             return None
-        return obstacle if now - self._blocked_since.setdefault(group, now) >= PATIENCE else None
+        since = self._blocked_since.setdefault(group, now)
+        return obstacle if now - since >= OBSTACLE_TIMEOUT else None

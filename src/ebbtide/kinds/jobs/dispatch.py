@@ -1,7 +1,6 @@
 """Handing jobs to evaluators, taking their results, and noticing when one is lost."""
 
 import asyncio
-import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from ebbtide.kinds.jobs.queries.outputs import Piece
 from ebbtide.kinds.jobs.router import Router
 from ebbtide.kinds.jobs.settings import JobsSettings
 from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee, Stage
+from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady
 from ebbtide.model.text import duration, plural
@@ -34,6 +34,8 @@ _USUAL_LEASE = JobsSettings.model_fields["lease"].default
 
 
 class Dispatch:
+    """Answers the evaluators' polls, and owns the timer that looks for silent evaluators."""
+
     def __init__(self, ledger: Ledger, router: Router, clock: Clock) -> None:
         self._ledger = ledger
         self._router = router
@@ -44,7 +46,7 @@ class Dispatch:
     def hear(self, news: News) -> None:
         for lessee in news.lessees:
             if lessee in self._ledger.leases or lessee.group in self._router.groups:
-                self._evaluator(lessee).news.set()
+                self._evaluator(lessee).changes.notify()
 
     def live_tail(self, job: int) -> Piece | None:
         """Of the attempt that is running, if any."""
@@ -56,10 +58,10 @@ class Dispatch:
         """Frees the jobs of this worker, or of all, if they are no longer in the group."""
         group = self._router.group(id)
         for evaluator in group.evaluators(uid):
-            worker = group.workers.get(evaluator.lessee.worker)
+            worker = group.workers().get(evaluator.lessee.worker)
             if worker is None or worker.instance.uid != evaluator.lessee.uid:
                 evaluator.is_gone = True
-                evaluator.news.set()
+                evaluator.changes.notify()
                 self._waker.wake()
 
     async def close(self) -> None:
@@ -71,9 +73,9 @@ class Dispatch:
         evaluator, group = self._evaluator(lessee), self._router.group(lessee.group)
         if report.sequence <= evaluator.sequence:
             raise NotReady("a later report has overtaken this one")
-        evaluator.sequence, evaluator.silence = report.sequence, 0.0
         evaluator.heard_at = now = self._clock.now()
-        evaluator.news.set()  # Ends the poll that this one replaces.
+        evaluator.sequence, evaluator.silence = report.sequence, SilenceTimer(now)
+        evaluator.changes.notify()  # Ends the poll that this one replaces.
         deadline = now + min(_LONGEST_POLL, self._lease(lessee) / 3) * report.wait
 
         async with evaluator.lock:
@@ -84,8 +86,8 @@ class Dispatch:
                 while evaluator.sequence == report.sequence:
                     await self._exchange(group, evaluator, results)
                     reply, left = self._instructions(group, evaluator), deadline - self._clock.now()
-                    has_news = reply.start or reply.stop or reply.leave or results
-                    if has_news or left <= 0 or evaluator.is_gone:
+                    has_changes = reply.start or reply.stop or reply.leave or results
+                    if has_changes or left <= 0 or evaluator.is_gone:
                         return reply
                     await self._wait(group, evaluator, left)
             finally:
@@ -124,13 +126,11 @@ class Dispatch:
             await self._ledger.commit(keep)
 
     async def _wait(self, group: JobGroup, evaluator: Evaluator, seconds: float) -> None:
-        evaluator.news.clear()
+        seen = evaluator.changes.version
         group.waiting[evaluator] = None
         group.offer_work()  # Some may have come during the exchange.
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await evaluator.news.wait()
+            await evaluator.changes.until(lambda: evaluator.changes.version != seen, seconds)
         finally:
             del group.waiting[evaluator]
 
@@ -221,23 +221,25 @@ class Dispatch:
 
     async def _tick(self) -> float | None:
         now = self._clock.now()
-        # No more than a tick, so that a controller which stood still blames nobody for it.
-        passed = min(now - (self._ticked_at or now), _TICK)
-        self._ticked_at = now
-        groups = self._router.groups.values()
-        everyone = [(group, evaluator) for group in groups for evaluator in group.evaluators()]
+        passed, self._ticked_at = now - (self._ticked_at or now), now
         losses = []
-        for group, evaluator in everyone:
-            pool = self._router.pools.get(evaluator.lessee.pool)
-            if not (pool and pool.context.is_cut_off(evaluator.lessee.group_name)):
-                evaluator.silence += passed
-            if evaluator.is_gone or evaluator.silence > self._lease(evaluator.lessee):
-                losses.append(self._lose(group, evaluator))
+        for id, group in self._router.groups.items():
+            pool = self._router.pools.get(id.pool)
+            # Blame no evaluator for the time that the controller was stalled or cut off.
+            excused = passed if pool and pool.context.is_cut_off(id.name) else passed - _TICK
+            for evaluator in group.evaluators():
+                evaluator.silence.excuse(max(excused, 0.0), now)
+                if self._is_lost(evaluator):
+                    losses.append(self._lose(group, evaluator))
         await asyncio.gather(*losses)
         if any(True for group in self._router.groups.values() for _ in group.evaluators()):
             return now + _TICK
         self._ticked_at = None
         return None
+
+    def _is_lost(self, evaluator: Evaluator) -> bool:
+        now, lease = self._clock.now(), self._lease(evaluator.lessee)
+        return evaluator.is_gone or evaluator.silence.due_at(lease, now) <= now
 
     async def _lose(self, group: JobGroup, evaluator: Evaluator) -> None:
         lessee, now = evaluator.lessee, self._clock.wall()
@@ -257,7 +259,7 @@ class Dispatch:
             jobs, about = plural(len(attempts), "job"), {"pool": lessee.pool}
             log.warning("%s %s while it had %s", lessee.worker, why, jobs, extra=about)
         in_use = evaluator.lock.locked() or evaluator.claiming or group.leases(evaluator)
-        if (evaluator.is_gone or evaluator.silence) and not (in_use or self._ledger.in_doubt):
+        if self._is_lost(evaluator) and not (in_use or self._ledger.in_doubt):
             group.forget(evaluator)
             # Unless another has started in it, the worker would count as supply for ever.
             pool = self._router.pools.get(lessee.pool)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ebbtide.kinds.jobs.fair_share import FairShare
@@ -10,16 +10,18 @@ from ebbtide.kinds.jobs.ledger import Ledger, Line
 from ebbtide.kinds.jobs.messages import Running
 from ebbtide.kinds.jobs.queries.outputs import Piece
 from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee
+from ebbtide.kinds.session import LongPoll, SilenceTimer
 from ebbtide.model.text import quoted
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 
 
 @dataclass(eq=False, slots=True)
 class Evaluator:
-    """What the controller knows of one."""
+    """Owns what the controller knows of one evaluator, from its reports."""
 
     lessee: Lessee
     heard_at: float
+    silence: SilenceTimer
     sequence: int = -1
     slots: int = 0
     reported: dict[tuple[int, int], Running] = field(default_factory=dict)
@@ -28,20 +30,20 @@ class Evaluator:
     """The end of each one's output, which is stored only once the attempt ends."""
     claiming: int = 0
     """Claims that are not committed yet."""
-    silence: float = 0.0
-    """Seconds since its last report, without those in which we could not have heard it."""
     is_gone: bool = False
     may_leave: bool = False
     may_work: Callable[[], bool] = lambda: False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    changes: LongPoll = field(default_factory=LongPoll)
 
 
 class JobGroup:
-    def __init__(self, ledger: Ledger) -> None:
+    """Owns one group's evaluators, and its share of the jobs."""
+
+    def __init__(self, ledger: Ledger, workers: Callable[[], Mapping[str, Worker]]) -> None:
         self.lines: dict[DefinitionId, Line] = {}
         """Those that are routed here, while they have unfinished jobs."""
-        self.workers: dict[str, Worker] = {}
+        self.workers = workers
         self.dismissed: set[str] = set()
         """The uids of the workers that have been ordered to stop, and so claim no more."""
         self.waiting: dict[Evaluator, None] = {}
@@ -52,7 +54,7 @@ class JobGroup:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.lines or self.workers or self._evaluators)
+        return not (self.lines or self.workers() or self._evaluators)
 
     @property
     def due(self) -> int:
@@ -63,7 +65,7 @@ class JobGroup:
         """The jobs that count as demand: not those on workers that have been replaced already."""
         return sum(
             len(self.leases(evaluator))
-            for worker in self.workers.values()
+            for worker in self.workers().values()
             if worker.cause in (None, DrainCause.SCALE_IN)
             for evaluator in self.evaluators(worker.instance.uid)
         )
@@ -79,7 +81,7 @@ class JobGroup:
     def evaluator(self, lessee: Lessee, now: float) -> Evaluator:
         of_worker = self._evaluators.setdefault(lessee.uid, {})
         if lessee not in of_worker:
-            of_worker[lessee] = Evaluator(lessee, now)
+            of_worker[lessee] = Evaluator(lessee, now, SilenceTimer(now))
         return of_worker[lessee]
 
     def forget(self, evaluator: Evaluator) -> None:
@@ -89,16 +91,16 @@ class JobGroup:
             del self._evaluators[lessee.uid]
 
     def unheard_of(self, since: float) -> Iterator[str]:
-        for name, worker in self.workers.items():
+        for name, worker in self.workers().items():
             is_due = worker.state is WorkerState.READY and worker.since < since
             if is_due and worker.instance.uid not in self._evaluators:
                 yield name
 
     def dismiss(self, name: str) -> None:
-        if (worker := self.workers.get(name)) and worker.instance.uid not in self.dismissed:
+        if (worker := self.workers().get(name)) and worker.instance.uid not in self.dismissed:
             self.dismissed.add(worker.instance.uid)
             for evaluator in self.evaluators(worker.instance.uid):
-                evaluator.news.set()
+                evaluator.changes.notify()
 
     def leases(self, evaluator: Evaluator) -> dict[int, Attempt]:
         return self._ledger.leases.get(evaluator.lessee, {})
@@ -110,7 +112,7 @@ class JobGroup:
         return evaluator.slots - len(leased | evaluator.reported.keys()) + ending
 
     def holds(self, name: str) -> Iterator[Hold]:
-        worker = self.workers.get(name)
+        worker = self.workers().get(name)
         for evaluator in self.evaluators(worker.instance.uid) if worker else ():
             leases = self.leases(evaluator)
             for attempt in leases.values():
@@ -132,4 +134,4 @@ class JobGroup:
         for evaluator in sorted(free, key=lambda each: free[each] or math.inf):
             if available > 0 and free[evaluator] > 0:
                 available -= free[evaluator]
-                evaluator.news.set()
+                evaluator.changes.notify()

@@ -1,7 +1,7 @@
 """One jobs pool: its groups, their demand and their holds."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ebbtide.kinds.history import History
@@ -22,21 +22,23 @@ from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
 from ebbtide.scaling.waiting import Backlog, Goal
 
-_NEWS_INTERVAL = 0.08
+_NOTIFY_INTERVAL = 0.08
 """The loop is woken no more often than this, however short the jobs are."""
 
 
 class Jobs:
+    """Owns the pool's groups and wait policies. The jobs belong to the shared queue."""
+
     def __init__(self, context: KindContext, queue: JobQueue) -> None:
         self.goal: Goal | None = None
         journal = context.records
         self.history = History(journal, context.clock)
-        self._learning = Learning(journal, context.clock, "jobs")
+        self._learning = Learning(journal, context.clock, "jobs", self._workers_to_learn_from)
         self._spares = Spares()
         self._kept: set[str] = set()
         """The groups of a task definition that stay without jobs, since more are expected."""
-        self._unheard: dict[str, Worker] = {}
-        """By uid, the workers that are ready, but have yet to ask for a job."""
+        self._unheard: set[str] = set()
+        """The uids of the workers that are ready, but have yet to ask for a job."""
         self._context = context
         self._queue = queue
         self._router = self._queue.router
@@ -44,8 +46,8 @@ class Jobs:
         self._pool = ""
         self._groups: dict[str, GroupSpec] = {}
         self._removed = False
-        self._news: dict[str, None] = {}
-        self._waker = Waker(context.clock, self._tell)
+        self._changes: dict[str, None] = {}
+        self._waker = Waker(context.clock, self._notify)
 
     async def configure(self, spec: PoolSpec[JobsSettings]) -> None:
         settings = spec.settings
@@ -84,23 +86,18 @@ class Jobs:
         return replace(demand, weight=project.priority, party=project.name, waiting=due)
 
     def observe(self, group: str, worker: Worker) -> None:
-        id = GroupId(self._pool, group)
+        id, uid = GroupId(self._pool, group), worker.instance.uid
         job_group = self._router.group(id)
-        workers = job_group.workers
         if worker.state is not WorkerState.DRAINING:
-            job_group.dismissed.discard(worker.instance.uid)
-        if not worker.state.has_ended:
-            workers[worker.name] = worker
-        elif (known := workers.get(worker.name)) and known.instance.uid == worker.instance.uid:
-            del workers[worker.name]
-            self._queue.dispatch.free_jobs_of_the_gone(id, worker.instance.uid)
-        # Its start is over only when it can take a job.
-        self._unheard.pop(uid := worker.instance.uid, None)
+            job_group.dismissed.discard(uid)
+        if worker.state.has_ended:
+            self._queue.dispatch.free_jobs_of_the_gone(id, uid)
+        self._unheard.discard(uid)
         if worker.state is WorkerState.READY and not any(
             each.slots for each in job_group.evaluators(uid)
         ):
-            self._unheard[uid], worker = worker, replace(worker, state=WorkerState.STARTING)
-        self._learning.observe_worker(group, worker)
+            self._unheard.add(uid)
+        self._learning.observe_worker(group, self._for_learning(worker))
         self._router.touch(id)
 
     def dismiss(self, group: str, worker: str) -> None:
@@ -148,9 +145,10 @@ class Jobs:
         self, caller: WorkerId, report: Report, may_work: Callable[[], bool]
     ) -> Instructions:
         lessee = Lessee(*caller.group, caller.name, caller.uid, report.session)
-        if report.slots and (worker := self._unheard.pop(caller.uid, None)):
-            ready = replace(worker, since=self._context.clock.now())
-            self._learning.observe_worker(caller.group.name, ready)
+        if report.slots and caller.uid in self._unheard:
+            self._unheard.remove(caller.uid)
+            worker = self._context.workers(caller.group.name)[caller.name]
+            self._learning.observe_worker(caller.group.name, worker)
         reply = await self._queue.dispatch.attend(lessee, report, may_work)
         if not report.slots and (profile := self._profile(caller.group.name)):
             reply.slots = slots(profile)
@@ -159,6 +157,14 @@ class Jobs:
                 for name, each in profile.executor.resources.items()
             }
         return reply
+
+    def _for_learning(self, worker: Worker) -> Worker:
+        """To the wait policy, a worker's start is over only when it can take a job."""
+        is_unheard = worker.instance.uid in self._unheard
+        return replace(worker, state=WorkerState.STARTING) if is_unheard else worker
+
+    def _workers_to_learn_from(self, group: str) -> Iterator[Worker]:
+        return map(self._for_learning, self._context.workers(group).values())
 
     def _profile(self, group: str) -> Profile | None:
         return self._groups[group].template.profile if group in self._groups else None
@@ -213,12 +219,12 @@ class Jobs:
             self._context.changed(group)
 
     def _changed(self, group: str) -> None:
-        self._news[group] = None
+        self._changes[group] = None
         self._waker.wake()
 
-    async def _tell(self) -> None:
-        news, self._news = self._news, {}
-        for group in news:
+    async def _notify(self) -> None:
+        changes, self._changes = self._changes, {}
+        for group in changes:
             job_group = self._router.groups.get(GroupId(self._pool, group))
             is_kept = group in self._kept and self._learning.follows(group)
             if group != DEFAULT_GROUP and not (is_kept or (job_group and job_group.lines)):
@@ -226,6 +232,6 @@ class Jobs:
                 self._kept.discard(group)
                 self._spares.forget(group)
                 self._learning.leave(group)
-        for group in news:
+        for group in changes:
             self._context.changed(group)
-        await asyncio.sleep(_NEWS_INTERVAL)
+        await asyncio.sleep(_NOTIFY_INTERVAL)

@@ -1,6 +1,7 @@
 """Which group has which jobs, kept in step with the ledger and with the pools."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from ebbtide.kinds.jobs.flow import Flow
@@ -9,7 +10,7 @@ from ebbtide.kinds.jobs.ledger import Ledger, Line, News
 from ebbtide.kinds.jobs.offers import Offer, route
 from ebbtide.kinds.jobs.values import DefinitionId
 from ebbtide.model.kind import KindContext
-from ebbtide.model.worker import GroupId
+from ebbtide.model.worker import GroupId, Worker
 
 
 class JobsPool(NamedTuple):
@@ -26,6 +27,8 @@ class JobsPool(NamedTuple):
 
 
 class Router:
+    """Owns the groups of all jobs pools, and which of them serves each task definition."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.pools: dict[str, JobsPool] = {}
         self.groups: dict[GroupId, JobGroup] = {}
@@ -35,7 +38,7 @@ class Router:
 
     def group(self, group: GroupId) -> JobGroup:
         if group not in self.groups:
-            self.groups[group] = JobGroup(self._ledger)
+            self.groups[group] = JobGroup(self._ledger, partial(self._workers, group))
         return self.groups[group]
 
     def set_pool(self, name: str, pool: JobsPool | None) -> None:
@@ -64,6 +67,10 @@ class Router:
                 del self.groups[group]
         if pool := self.pools.get(group.pool):
             pool.changed(group.name)
+
+    def _workers(self, group: GroupId) -> Mapping[str, Worker]:
+        pool = self.pools.get(group.pool)
+        return pool.context.workers(group.name) if pool else {}
 
     def _follow(self, lines: Iterable[Line], anew: Iterable[Line], touched: set[GroupId]) -> None:
         anew, reshaped = set(anew), set()

@@ -14,6 +14,7 @@ from ebbtide.kinds.service.demand import Load
 from ebbtide.kinds.service.proxy_state import ProxyState
 from ebbtide.kinds.service.settings import ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
+from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.text import duration, plural
@@ -36,20 +37,22 @@ BUILT_IN = "built-in"
 
 
 class Service:
+    """Owns the pool's proxies, and decides which slots of which workers each may use."""
+
     def __init__(self, context: KindContext) -> None:
         self.closed: list[Callable[[], None]] = []
         """Called when the pool is gone."""
         self.goal: Goal | None = None
         journal = context.records
         self.history = History(journal, context.clock)
-        self._learning = Learning(journal, context.clock, "requests")
+        self._learning = Learning(
+            journal, context.clock, "requests", lambda group: context.workers(group).values()
+        )
         self._context = context
         self._pool = ""
         self._settings: ServiceSettings
         self._for_proxies = ProxySettings()
         self._groups: dict[str, GroupSpec] = {}
-        self._ready: dict[str, Instance] = {}
-        self._unready: set[str] = set()
         self._busy_since: dict[str, float] = {}
         self._proxies: dict[str, ProxyState] = {}
         # A proxy may still bear a version from the controller before this one.
@@ -70,7 +73,7 @@ class Service:
         self._for_proxies = ProxySettings.model_construct(**keys)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
         if self._context.serves and self._built_in is None:
-            self._built_in = PoolProxy(spec.name, self._context.clock, self._hear_built_in)
+            self._built_in = PoolProxy(spec.name, self._context.clock, self._on_built_in_report)
             self._proxies[BUILT_IN] = ProxyState(BUILT_IN, self._built_in.assign)
         if self._built_in:
             await self._built_in.listen(self._for_proxies)
@@ -82,7 +85,9 @@ class Service:
     def demand(self, group: str, now: float) -> Demand:
         demand = self._demand_of_load(group, now)
         # A worker that misses its probe in a request is kept, but can take no other requests.
-        if not (blocked := self._unready & self._busy_since.keys()):
+        workers = self._context.workers(group).values()
+        unready = {worker.name for worker in workers if worker.state is WorkerState.STARTING}
+        if not (blocked := unready & self._busy_since.keys()):
             return demand
         reports = [proxy.report for proxy in self._proxies.values()]
         others = sum(r.active - sum(r.in_flight.get(name, 0) for name in blocked) for r in reports)
@@ -109,20 +114,12 @@ class Service:
 
     def observe(self, group: str, worker: Worker) -> None:
         self._learning.observe_worker(group, worker)
-        if worker.state is WorkerState.READY and worker.instance.host and worker.instance.port:
-            self._ready[worker.name] = worker.instance
-        else:
-            self._ready.pop(worker.name, None)
-        if worker.state is WorkerState.STARTING:
-            self._unready.add(worker.name)
-        else:
-            self._unready.discard(worker.name)
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
         # Until now, an empty list would have taken the proxies' workers away.
         self._workers_known = True
-        self._inherited = set(self._ready)
+        self._inherited = set(self._ready())
         self._inherited_until = self._context.clock.now() + _RETURN_WITHIN
         self._waker.wake()
 
@@ -132,15 +129,17 @@ class Service:
             since = self._busy_since.get(worker, now)
             return [Hold("requests", since, f"{count} in flight", may_block=True)]
         # Only a proxy that has heard of the drain can say that no request will follow.
-        if worker not in self._ready and (late := [p for p in proxies if p.claim(worker)]):
+        is_ready = _takes_requests(self._context.workers(group).get(worker))
+        if not is_ready and (late := [p for p in proxies if p.claim(worker)]):
+            since = late[0].silence.since if late[0].silence else now
             detail = f"proxy {late[0].name} has yet to confirm"
-            return [Hold("proxy", late[0].lost_at or now, detail, assumed=True)]
+            return [Hold("proxy", since, detail, assumed=True)]
         return ()
 
     def report(self) -> KindReport:
         load, proxies = self._load(), self._proxies.values()
         problems = [proxy.report.problem for proxy in proxies if proxy.report.problem]
-        problems += [f"proxy {p.name} is out of touch" for p in proxies if p.lost_at is not None]
+        problems += [f"proxy {p.name} is out of touch" for p in proxies if p.silence]
         overdue = sum((Counter(proxy.report.overdue) for proxy in proxies), Counter[str]())
         problems += [
             f"{worker} has not finished {plural(count, 'request')} that nobody has waited for "
@@ -166,10 +165,10 @@ class Service:
 
     async def close(self) -> None:
         await self._waker.close()
-        for tell in self.closed:
-            tell()
+        for notify in self.closed:
+            notify()
         if self._built_in:
-            await self._built_in.close(CLOSING_PATIENCE, expect_workers=bool(self._ready))
+            await self._built_in.close(CLOSING_PATIENCE, expect_workers=bool(self._ready()))
             self._record(self._built_in.take_report())
         self._learning.close()
         self.history.write()
@@ -195,15 +194,15 @@ class Service:
 
     def leave(self, proxy: ProxyState, *, for_good: bool, silently: bool = False) -> None:
         if self._proxies.get(proxy.name) is proxy:
-            proxy.send, proxy.lost_at = None, self._context.clock.now()
+            proxy.send, proxy.silence = None, SilenceTimer(self._context.clock.now())
             proxy.fell_silent = silently
             if for_good:
                 del self._proxies[proxy.name]
-            news = "has left" if for_good else "is out of touch"
-            log.info("proxy %s %s", proxy.name, news, extra={"pool": self._pool})
+            change = "has left" if for_good else "is out of touch"
+            log.info("proxy %s %s", proxy.name, change, extra={"pool": self._pool})
             self._changed()
 
-    def _hear_built_in(self) -> None:
+    def _on_built_in_report(self) -> None:
         assert self._built_in
         self.hear(self._proxies[BUILT_IN], self._built_in.take_report())
 
@@ -215,6 +214,10 @@ class Service:
     def _changed(self) -> None:
         self._context.changed(DEFAULT_GROUP)
         self._waker.wake()
+
+    def _ready(self) -> dict[str, Instance]:
+        workers = self._context.workers(DEFAULT_GROUP).values()
+        return {worker.name: worker.instance for worker in workers if _takes_requests(worker)}
 
     def _load(self) -> Load:
         reports = [proxy.report for proxy in self._proxies.values()]
@@ -228,14 +231,15 @@ class Service:
     async def _assign(self) -> float | None:
         now = self._context.clock.now()
         for proxy in list(self._proxies.values()):
-            if proxy.lost_at is not None and proxy.lost_at + _patience(proxy) <= now:
+            if proxy.silence and proxy.silence.due_at(_timeout(proxy), now) <= now:
                 self._write_off(proxy)
+        ready = self._ready()
         present = [proxy for proxy in self._proxies.values() if proxy.send]
-        for proxy, share in zip(present, self._shares(present), strict=True):
+        for proxy, share in zip(present, self._shares(present, list(ready)), strict=True):
             # One at a time, so that two assignments bound what it may be doing.
             if self._workers_known and proxy.is_up_to_date:
-                self._give(proxy, share)
-        times = [p.lost_at + _patience(p) for p in self._proxies.values() if p.lost_at is not None]
+                self._give(proxy, share, ready)
+        times = [p.silence.due_at(_timeout(p), now) for p in self._proxies.values() if p.silence]
         return earliest(*(time for time in (*times, self._inherited_until) if time > now))
 
     def _write_off(self, proxy: ProxyState) -> None:
@@ -247,13 +251,15 @@ class Service:
         else:
             self.leave(proxy, for_good=True)
 
-    def _shares(self, proxies: Sequence[ProxyState]) -> list[dict[str, int]]:
+    def _shares(self, proxies: Sequence[ProxyState], workers: list[str]) -> list[dict[str, int]]:
         if (limit := self._settings.concurrency) is None:
-            return [dict.fromkeys(self._ready, UNLIMITED) for _ in proxies]
+            return [dict.fromkeys(workers, UNLIMITED) for _ in proxies]
         needs = [Need(r.active, r.longest_wait, r.in_flight) for r in (p.report for p in proxies)]
-        return share_slots(list(self._ready), limit, needs)
+        return share_slots(workers, limit, needs)
 
-    def _give(self, proxy: ProxyState, share: Mapping[str, int]) -> None:
+    def _give(
+        self, proxy: ProxyState, share: Mapping[str, int], ready: Mapping[str, Instance]
+    ) -> None:
         workers = {}
         is_early = self._context.clock.now() < self._inherited_until and proxy.name != BUILT_IN
         unsure = self._inherited if is_early else set()
@@ -264,7 +270,7 @@ class Service:
                 slots = max(0, min(slots, limit - sum(other.claim(name) for other in others)))
                 if name in unsure:
                     slots = min(slots, proxy.claim(name))
-            instance = self._ready[name]
+            instance = ready[name]
             workers[name] = Grant(host=instance.host, port=instance.port, slots=slots)
         terms: dict[str, Any] = {
             "settings": self._for_proxies,
@@ -280,5 +286,11 @@ class Service:
         proxy.send(proxy.sent)
 
 
-def _patience(proxy: ProxyState) -> float:
+def _takes_requests(worker: Worker | None) -> bool:
+    if worker is None or worker.state is not WorkerState.READY:
+        return False
+    return bool(worker.instance.host and worker.instance.port)
+
+
+def _timeout(proxy: ProxyState) -> float:
     return SILENT_HOLDS if proxy.written_off else FORGET_AFTER

@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ebbtide.kinds.session import SilenceTimer
 from ebbtide.proxy.messages import Assignment, Report
 
 
 @dataclass(eq=False, slots=True)
 class ProxyState:
+    """Owns a proxy's last report, and the last assignment that it was sent."""
+
     name: str
     send: Callable[[Assignment], None] | None
     """None while it is out of touch. It may then still be serving from its last assignment."""
     report: Report = field(default_factory=Report)
     sent: Assignment | None = None
-    lost_at: float | None = None
+    silence: SilenceTimer | None = None
+    """Runs from the moment that its connection was lost."""
     fell_silent: bool = False
     """Its connection was not closed, as it would have been by its death."""
     written_off: bool = False

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ebbtide import placement
-from ebbtide.kinds.broadcast import Broadcast
+from ebbtide.kinds.session import LongPoll
 from ebbtide.kinds.shards import membership, rebalancing, tenants, workers
 from ebbtide.kinds.shards.bursts import Bursts
 from ebbtide.kinds.shards.members import Member
@@ -32,10 +32,12 @@ log = logging.getLogger(__name__)
 _CHUNK = 500
 """Vreplicas to deal with before the event loop gets a turn."""
 _RETRY_INTERVAL = 1.0
-_PLAN_PATIENCE = 10.0
+_PLAN_TIMEOUT = 10.0
 
 
 class Shards:
+    """Owns the pool's plan, and the step that brings the workers into line with it."""
+
     def __init__(self, context: KindContext) -> None:
         self.ownership = Ownership()
         self.membership = membership.Membership(context, self.ownership, self._wake)
@@ -58,7 +60,7 @@ class Shards:
         self._configs: dict[str, dict[str, Any]] = {}
         self._failure: str | None = None
         self._rebalancing = rebalancing.Rebalancing()
-        self._stepped = Broadcast()
+        self._stepped = LongPoll()
         self._waker = Waker(context.clock, self._step)
 
     async def configure(self, spec: PoolSpec[ShardsSettings]) -> None:
@@ -96,18 +98,18 @@ class Shards:
     def adopted(self, group: str) -> None:
         self._adopted = True
         # Workers that are there before the pool may have leases from one that was removed.
-        if self._is_new and self.ownership.exclusive and self.membership.present:
+        if self._is_new and self.ownership.exclusive and self._context.workers(group):
             self._begins_at = self._context.clock.now() + 1.1 * self.membership.lease
         self._wake()
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
-        member = self.membership.present.get(worker)
-        if not (member and member.worker and member.load):
+        known = self._context.workers(group)[worker]
+        if not (member := self.membership.members[known.instance.uid]).load:
             return ()
         detail = f"{member.load} in all"
         if revoked := len(member.seat.revoked):
             detail += f", of which it has been told to stop {revoked}"
-        return [Hold("vreplicas", member.worker.since, detail)]
+        return [Hold("vreplicas", known.since, detail)]
 
     def report(self) -> KindReport:
         now, members = self._context.clock.now(), self.membership.present.values()
@@ -140,7 +142,7 @@ class Shards:
         self._wake()
 
     async def close(self) -> None:
-        await self._waker.close(_PLAN_PATIENCE)
+        await self._waker.close(_PLAN_TIMEOUT)
         await self.tenants.close()
         if self._settings:
             self.placement_inputs.close()
@@ -152,7 +154,7 @@ class Shards:
 
     async def planned(self, tenant: str | None = None) -> None:
         """Waits, within reason, until the plan knows of the last change to this or any tenant."""
-        deadline = self._context.clock.now() + _PLAN_PATIENCE
+        deadline = self._context.clock.now() + _PLAN_TIMEOUT
         awaited = self._changed_tenants  # A plan that begins takes this, and leaves a new one.
         if awaited and (tenant is None or tenant in awaited):
             self._wake()

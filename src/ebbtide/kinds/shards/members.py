@@ -1,14 +1,16 @@
 """The workers as owners of vreplicas: their leases, and what is stored of them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from ebbtide.kinds.broadcast import Broadcast
+from ebbtide.kinds.session import LongPoll, SilenceTimer
 from ebbtide.kinds.shards.messages import Assignment
 from ebbtide.kinds.shards.ownership import Seat, Vreplica
 from ebbtide.model.worker import Worker
+
+_Workers = Callable[[], Mapping[str, Worker]]
 
 
 @dataclass(eq=False, slots=True)
@@ -17,8 +19,9 @@ class Member:
 
     uid: str
     seat: Seat
-    worker: Worker | None = None
-    """None once it has gone, and until a new controller has seen it."""
+    workers: _Workers
+    node: str | None = None
+    """The node that the planner was last asked about."""
     has_stopped: bool = False
     """Its process is known to have ended."""
     joined_at: float | None = None
@@ -27,11 +30,23 @@ class Member:
     """The longest that it has been given."""
     unleased: int = 0
     """The last version that it was sent without a lease, until it acknowledges a later one."""
-    expires_at: float = math.inf
-    overdue_at: float | None = None
+    silence: SilenceTimer | None = None
+    """None until it has a lease."""
+    timeout: float = 0.0
+    """How long its present lease runs, from the start of the silence."""
     published: Assignment | None = None
     """Only what is stored is told, or a restart could give a vreplica a second owner."""
-    news: Broadcast = field(default_factory=Broadcast)
+    changes: LongPoll = field(default_factory=LongPoll)
+
+    @property
+    def worker(self) -> Worker | None:
+        """None once it has gone, and until a new controller has seen it."""
+        worker = self.workers().get(self.seat.name)
+        return worker if worker and worker.instance.uid == self.uid else None
+
+    @property
+    def expires_at(self) -> float:
+        return self.silence.since + self.timeout if self.silence else math.inf
 
     @property
     def load(self) -> int:
@@ -39,22 +54,16 @@ class Member:
 
     def renew(self, lease: float, now: float) -> None:
         # The file may shorten the lease while a longer one runs.
-        self.expires_at = (
-            now + lease if self.expires_at == math.inf else max(self.expires_at, now + lease)
-        )
-        self.lease, self.overdue_at = max(self.lease, lease), None
+        self.timeout = max(lease, self.expires_at - now) if self.silence else lease
+        self.lease, self.silence = max(self.lease, lease), SilenceTimer(now)
 
     def given_up_at(self, now: float) -> float:
-        """A margin follows our first look, for clocks that differ and a controller that stalled."""
-        if self.overdue_at is None and self.expires_at <= now:
-            self.overdue_at = now
-        if self.overdue_at is None:
-            return self.expires_at
-        return self.overdue_at + max(1.0, self.lease / 10)
+        margin = max(1.0, self.lease / 10)  # The worker's clock may run slower than ours.
+        return self.silence.due_at(self.timeout, now, margin) if self.silence else math.inf
 
     def publish(self, assignment: Assignment | None) -> None:
         self.published = assignment
-        self.news.notify()
+        self.changes.notify()
 
     def snapshot(self) -> Self:
         seat = replace(
@@ -74,12 +83,12 @@ class Member:
         }
 
     @classmethod
-    def restored(cls, uid: str, record: Mapping[str, Any], now: float) -> Self:
+    def restored(cls, uid: str, record: Mapping[str, Any], workers: _Workers, now: float) -> Self:
         granted, revoked = (
             {Vreplica(tenant, number): version for tenant, number, version in record[key]}
             for key in ("granted", "revoked")
         )
-        member = cls(uid, Seat(record["name"], granted, revoked, record["version"]))
+        member = cls(uid, Seat(record["name"], granted, revoked, record["version"]), workers)
         member.joined_at, member.unleased = -math.inf, record["unleased"]
         member.renew(record["lease"], now)
         return member

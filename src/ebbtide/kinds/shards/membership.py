@@ -1,9 +1,10 @@
-"""The members of a pool: telling each its assignment, and noticing when one falls silent."""
+"""The members of a pool: giving each its assignment, and noticing when one falls silent."""
 
 import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ _LONGEST_POLL = 5.0
 FEW_VREPLICAS = 500
 
 
-class _News(NamedTuple):
+class _Change(NamedTuple):
     member: Member
     record: dict[str, Any]
     assignment: Assignment | None
@@ -31,38 +32,40 @@ class _News(NamedTuple):
 
 
 class Membership:
+    """Owns the members' leases, and stores each assignment before its worker hears of it."""
+
     def __init__(
         self, context: KindContext, ownership: Ownership, changed: Callable[[bool], None]
     ) -> None:
-        """The callback hears whether the planner must be asked again."""
+        """The callback is told whether the planner must be asked again."""
         self.members: dict[str, Member] = {}
         """By uid, with those that have gone but whose leases still run."""
-        self.present: dict[str, Member] = {}
-        """By name."""
         self.pool = ""
         self.lease = 0.0
         self._context = context
         self._ownership = ownership
         self._changed = changed
         self._by_seat: dict[Seat, Member] = {}
+        self._workers = partial(context.workers, DEFAULT_GROUP)
+
+    @property
+    def present(self) -> dict[str, Member]:
+        """By name, the members whose workers exist."""
+        return {name: self.members[w.instance.uid] for name, w in self._workers().items()}
 
     def load(self, records: Mapping[str, Any], epoch: int) -> None:
         clock = self._context.clock
         # From the time, so that epochs also rise when a pool is made anew.
         self._ownership.epoch = max(epoch, int(clock.wall() * 1000))
         for uid, record in records.items():
-            member = self._add(Member.restored(uid, record, clock.now()))
+            member = self._add(Member.restored(uid, record, self._workers, clock.now()))
             self._ownership.restore(member.seat)
 
     def observe(self, worker: Worker) -> None:
         uid = worker.instance.uid
-        member = self.members.get(uid) or self._add(Member(uid, Seat(worker.name)))
-        if worker.state.has_ended:
-            member.worker, member.has_stopped = None, not worker.instance.running
-            if self.present.get(worker.name) is member:
-                del self.present[worker.name]
-        else:
-            member.worker, self.present[worker.name] = worker, member
+        member = self.members.get(uid) or self._add(Member(uid, Seat(worker.name), self._workers))
+        member.node = worker.instance.node
+        member.has_stopped = worker.state.has_ended and not worker.instance.running
         member.seat.is_open &= worker.state is WorkerState.READY
         self._changed(True)
 
@@ -78,9 +81,9 @@ class Membership:
             member.unleased = 0
             self._ownership.changed.add(seat)
         member.renew(lease, now)
-        # It has a node by now, which it may not have had when it last changed state.
-        is_new = member.joined_at is None or seat.is_silent or member.worker != worker
-        member.worker, seat.is_silent = worker, False
+        # The worker has a node by now, which it may not have had when it last changed state.
+        is_new = member.joined_at is None or seat.is_silent or member.node != worker.instance.node
+        member.node, seat.is_silent = worker.instance.node, False
         member.joined_at = now if member.joined_at is None else member.joined_at
         if (
             self._ownership.acknowledge(seat, progress.acknowledged)
@@ -89,7 +92,7 @@ class Membership:
         ):
             self._changed(is_new)
 
-        await member.news.until(
+        await member.changes.until(
             lambda: member.published and member.published.version != progress.wait_after,
             min(_LONGEST_POLL, lease / 6),
         )
@@ -124,7 +127,7 @@ class Membership:
         return earliest(*times)
 
     async def publish(self, config_of: Callable[[str], dict[str, Any]]) -> None:
-        """Stores what has changed, and then tells it."""
+        """Stores what has changed, and then answers the polls that wait for it."""
         ownership, records = self._ownership, self._context.records
         seats, ownership.changed = ownership.changed, set()
         members = [self._by_seat[seat] for seat in seats if seat in self._by_seat]
@@ -142,24 +145,26 @@ class Membership:
             self._announced_lease,
         )
 
-        def serialise() -> list[_News]:
-            news = []
+        present = {member for member in members if member.worker}
+
+        def serialise() -> list[_Change]:
+            changes = []
             for member in members:
                 copy = copies.pop(member)
-                told = self._assignment(copy.seat, config_of, terms) if copy.worker else None
-                news.append(_News(member, copy.record(), told))
-            return news
+                sent = self._assignment(copy.seat, config_of, terms) if member in present else None
+                changes.append(_Change(member, copy.record(), sent))
+            return changes
 
         is_large = sum(each.load for each in members) > FEW_VREPLICAS
-        news = await self._context.clock.offload(serialise) if is_large else serialise()
+        changes = await self._context.clock.offload(serialise) if is_large else serialise()
         try:
             # In one commit, with a release beside the grant that it made way for.
-            await records.save({EPOCH: epoch} | {RECORD + n.member.uid: n.record for n in news})
+            await records.save({EPOCH: epoch} | {RECORD + c.member.uid: c.record for c in changes})
         except NotReady:
             ownership.changed |= seats
             raise
-        while news:
-            member, _, assignment = news.pop(0)
+        while changes:
+            member, _, assignment = changes.pop(0)
             if assignment:
                 member.publish(assignment)
             if is_large:  # Each takes milliseconds to send, and even to free.

@@ -207,9 +207,9 @@ def _redacted(value: Any, redact: Redactor) -> Any:
 def _status(context: PluginContext[Shards], shards: Shards, tenant: Tenant) -> TenantStatus:
     name, settings, ownership = tenant.name, tenant.settings, shards.ownership
     placed = Counter(seat.name for seat in ownership.targets.get(name, ()) if seat)
-    zones = Counter[str]()
+    zones, present = Counter[str](), shards.membership.present
     for worker, count in placed.items():
-        member = shards.membership.present.get(worker)
+        member = present.get(worker)
         if member and member.worker and (zone := shards.zone_of(member.worker.instance)):
             zones[zone] += count
     pending = shards.answer.plan.pending.get(name) if shards.answer else None
