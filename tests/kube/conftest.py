@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ebbtide.kube.cluster import Cluster
-from ebbtide.kube.kubeconfig import Context, load
+from ebbtide.kube.cluster import KubeCluster
+from ebbtide.kube.kubeconfig import KubeContext, load
 from tests.kube.fake import Fake
 
 
@@ -31,7 +31,7 @@ async def connect():
     opened = []
 
     def connect():
-        opened.append(Cluster(load()))
+        opened.append(KubeCluster(load()))
         return opened[-1]
 
     yield connect
@@ -48,6 +48,6 @@ async def fake():
 @pytest.fixture
 async def kube(fake):
     """A client of the fake."""
-    kube = Cluster(Context("fake", fake.url))
+    kube = KubeCluster(KubeContext("fake", fake.url))
     yield kube
     await kube.close()

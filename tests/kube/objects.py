@@ -1,6 +1,6 @@
-from ebbtide.kube.resources import Resource
+from ebbtide.kube.resources import ApiResource
 
-MAPS = Resource("v1", "ConfigMap", "configmaps")
+MAPS = ApiResource("v1", "ConfigMap", "configmaps")
 
 
 def config_map(name, **labels):

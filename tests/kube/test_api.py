@@ -7,7 +7,7 @@ import pytest
 
 from ebbtide.kube import api
 from ebbtide.kube.api import Api, KubeError
-from ebbtide.kube.kubeconfig import Context, Login
+from ebbtide.kube.kubeconfig import KubeContext, Login
 from ebbtide.kube.resources import PODS, TOKEN_REVIEWS
 from ebbtide.kube.selector import Selector
 from ebbtide.model.leadership import Term
@@ -57,7 +57,7 @@ async def test_a_write_without_an_answer_is_not_repeated(fake, kube):
 
 async def test_a_lease_that_lapses_stops_even_a_retry_but_no_read_or_review(fake):
     term = Term("a", 1, math.inf)
-    client = Api(Context("fake", fake.url), term.check)
+    client = Api(KubeContext("fake", fake.url), term.check)
     task = start(client, "DELETE", {})
     call, term.valid_until = await fake.next(), 0
     call.reply({"message": "slow down"}, 429, {"Retry-After": "0"})
@@ -71,7 +71,7 @@ async def test_a_lease_that_lapses_stops_even_a_retry_but_no_read_or_review(fake
 
 
 async def test_a_quoted_token_is_hidden(fake):
-    client = Api(Context("fake", fake.url, login=Login(token=b"hunter2")))
+    client = Api(KubeContext("fake", fake.url, login=Login(token=b"hunter2")))
     task = start(client)
     (await fake.next()).reply({"message": "hunter2 is wrong"}, 401)
     with pytest.raises(KubeError, match=r"credentials: \*\*\* is wrong"):

@@ -13,7 +13,7 @@ import aiohttp
 from yarl import URL
 
 from ebbtide.kube.credentials import Credentials
-from ebbtide.kube.kubeconfig import Context
+from ebbtide.kube.kubeconfig import KubeContext
 from ebbtide.kube.pod_exec import PROTOCOL, read_result
 from ebbtide.kube.resources import PODS, TOKEN_REVIEWS, Json
 from ebbtide.model.backend import Completed
@@ -49,7 +49,7 @@ class KubeError(NotReady):
 class Api:
     """Owns the HTTP session with one API server, its credentials, and the limits on requests."""
 
-    def __init__(self, context: Context, fence: Fence | None = None) -> None:
+    def __init__(self, context: KubeContext, fence: Fence | None = None) -> None:
         self.server = context.server
         self._context = context
         self._fence = fence

@@ -8,26 +8,26 @@ from typing import Any
 from ebbtide.kube import kubeconfig
 from ebbtide.kube.api import Api, Fence, KubeError
 from ebbtide.kube.listing import pages
-from ebbtide.kube.resources import Json, Resource, group_path
+from ebbtide.kube.resources import ApiResource, Json, group_path
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.kube.watch import Watch
 from ebbtide.model.text import quoted, suggest
 
-_Scope = tuple[Resource, str | None]
+_Scope = tuple[ApiResource, str | None]
 
 
-class Cluster:
+class KubeCluster:
     """Owns one cluster's client and watches. Once a write returns, every selection shows it."""
 
-    def __init__(self, context: kubeconfig.Context, fence: Fence | None = None) -> None:
+    def __init__(self, context: kubeconfig.KubeContext, fence: Fence | None = None) -> None:
         self.api = Api(context, fence)
         self.namespace = context.namespace
-        self._resources: dict[tuple[str, str], Resource] = {}
+        self._resources: dict[tuple[str, str], ApiResource] = {}
         self._watches: dict[_Scope, dict[str | None, Watch]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def discover(self, api_version: str, kind: str) -> Resource:
+    async def discover(self, api_version: str, kind: str) -> ApiResource:
         """Looks up a kind. A miss is not cached, since its definition may be installed later."""
         if known := self._resources.get((api_version, kind)):
             return known
@@ -39,7 +39,7 @@ class Cluster:
             message = f"the cluster does not serve {quoted(api_version)}"
             raise KubeError(message, 404) from None
         found = {
-            each["kind"]: Resource(api_version, each["kind"], each["name"], each["namespaced"])
+            each["kind"]: ApiResource(api_version, each["kind"], each["name"], each["namespaced"])
             for each in served.get("resources") or ()
             if "/" not in each["name"]
         }
@@ -50,7 +50,7 @@ class Cluster:
 
     def select(
         self,
-        resource: Resource,
+        resource: ApiResource,
         namespace: str | None,
         selector: Selector,
         changed: Callable[[], None],
@@ -79,21 +79,21 @@ class Cluster:
         return selection
 
     async def list(
-        self, resource: Resource, namespace: str | None, selector: Selector
+        self, resource: ApiResource, namespace: str | None, selector: Selector
     ) -> builtins.list[Json]:
         """Lists objects from the API server, bypassing the cache."""
         query = {"labelSelector": str(selector)} if selector.requirements else {}
         listing = pages(self.api, resource, namespace, query)
         return [item async for items, _ in listing for item in items]
 
-    async def create(self, resource: Resource, namespace: str | None, body: Json) -> Json:
+    async def create(self, resource: ApiResource, namespace: str | None, body: Json) -> Json:
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
         item = await self.api.request("POST", resource.path(namespace), body)
         self._written(resource, namespace, item)
         return item
 
     async def patch(
-        self, resource: Resource, namespace: str | None, name: str, merge_patch: Json
+        self, resource: ApiResource, namespace: str | None, name: str, merge_patch: Json
     ) -> Json:
         path, content_type = resource.path(namespace, name), "application/merge-patch+json"
         item = await self.api.request("PATCH", path, merge_patch, content_type=content_type)
@@ -101,7 +101,7 @@ class Cluster:
         return item
 
     async def edit(
-        self, resource: Resource, thing: Json, path: str, *changes: tuple[str, object]
+        self, resource: ApiResource, thing: Json, path: str, *changes: tuple[str, object]
     ) -> Json:
         """Sets values by JSON pointer, unless the one at `path` or the uid is not as in `thing`.
 
@@ -125,7 +125,7 @@ class Cluster:
         self._written(resource, head["namespace"], item)
         return item
 
-    async def apply(self, resource: Resource, namespace: str | None, body: Json) -> Json:
+    async def apply(self, resource: ApiResource, namespace: str | None, body: Json) -> Json:
         """Applies the body server-side, which removes the fields that only an earlier body had."""
         item = await self.api.request(
             "PATCH",
@@ -139,7 +139,7 @@ class Cluster:
 
     async def delete(
         self,
-        resource: Resource,
+        resource: ApiResource,
         namespace: str | None,
         name: str,
         *,
@@ -176,7 +176,7 @@ class Cluster:
             await asyncio.wait(self._tasks)
         await self.api.close()
 
-    def _written(self, resource: Resource, namespace: str | None, item: Json) -> None:
+    def _written(self, resource: ApiResource, namespace: str | None, item: Json) -> None:
         if _is_gone(metadata := item.get("metadata") or {}):
             name, uid = metadata["name"], metadata["uid"]
             self._each(resource, namespace, lambda watch: watch.removed(namespace, name, uid, item))
@@ -184,7 +184,7 @@ class Cluster:
             self._each(resource, namespace, lambda watch: watch.written(item))
 
     def _each(
-        self, resource: Resource, namespace: str | None, change: Callable[[Watch], None]
+        self, resource: ApiResource, namespace: str | None, change: Callable[[Watch], None]
     ) -> None:
         scopes = {(resource, namespace), (resource, None)}
         watches = [watch for scope in scopes for watch in self._watches.get(scope, {}).values()]
@@ -200,15 +200,15 @@ def _is_gone(metadata: Json) -> bool:
 
 
 class Clusters:
-    """Owns one `Cluster` for each kubeconfig context that is in use."""
+    """Owns one `KubeCluster` for each kubeconfig context that is in use."""
 
     def __init__(self, fence: Fence | None = None) -> None:
         self._fence = fence
-        self._by_request: dict[str | None, Cluster] = {}
-        self._by_context: dict[str | None, Cluster] = {}
+        self._by_request: dict[str | None, KubeCluster] = {}
+        self._by_context: dict[str | None, KubeCluster] = {}
         self._lock = asyncio.Lock()
 
-    async def get(self, context: str | None = None) -> Cluster:
+    async def get(self, context: str | None = None) -> KubeCluster:
         """Reads the configuration and contacts nothing.
 
         The default is settled once: `kubectl config use-context` must not move a running
@@ -218,7 +218,7 @@ class Clusters:
             if context not in self._by_request:
                 found = await asyncio.to_thread(kubeconfig.load, context)
                 if found.name not in self._by_context:
-                    self._by_context[found.name] = Cluster(found, self._fence)
+                    self._by_context[found.name] = KubeCluster(found, self._fence)
                 self._by_request[context] = self._by_context[found.name]
             return self._by_request[context]
 

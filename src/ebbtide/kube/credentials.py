@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ebbtide.kube.exec_plugin import ExecCredential, run_plugin
-from ebbtide.kube.kubeconfig import Context, Source
+from ebbtide.kube.kubeconfig import KubeContext, Source
 from ebbtide.kube.tls import tls_context
 from ebbtide.model.errors import EbbtideError
 
@@ -25,7 +25,7 @@ class Identity:
 class Credentials:
     """Owns the current token and TLS context for one cluster, and their renewal."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: KubeContext) -> None:
         self._context = context
         self._identity: Identity | None = None
         self._expires = 0.0

@@ -11,7 +11,7 @@ from asyncio.subprocess import DEVNULL, PIPE
 from dataclasses import dataclass
 from datetime import datetime
 
-from ebbtide.kube.kubeconfig import Context, ExecPlugin
+from ebbtide.kube.kubeconfig import ExecPlugin, KubeContext
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.secrets import Redactor, secrets_within, without_own_tokens
@@ -30,7 +30,7 @@ class ExecCredential:
     """When the credential expires, on the wall clock."""
 
 
-async def run_plugin(plugin: ExecPlugin, context: Context, authority: bytes) -> ExecCredential:
+async def run_plugin(plugin: ExecPlugin, context: KubeContext, authority: bytes) -> ExecCredential:
     environment = without_own_tokens(os.environ) | plugin.env
     environment["KUBERNETES_EXEC_INFO"] = _information(plugin, context, authority)
     try:
@@ -39,7 +39,7 @@ async def run_plugin(plugin: ExecPlugin, context: Context, authority: bytes) -> 
         raise EbbtideError(f"the credential plugin {plugin.command} {error}") from None
 
 
-def _information(plugin: ExecPlugin, context: Context, authority: bytes) -> str:
+def _information(plugin: ExecPlugin, context: KubeContext, authority: bytes) -> str:
     spec: Json = {"interactive": False}
     if plugin.wants_cluster:
         cluster = {

@@ -47,7 +47,7 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Context:
+class KubeContext:
     name: str | None
     """The context's name, or None for the service account of the pod that this runs in."""
     server: str
@@ -61,7 +61,7 @@ class Context:
     """The Impersonate-* headers to send with each request."""
 
 
-def load(context: str | None = None) -> Context:
+def load(context: str | None = None) -> KubeContext:
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     if not listed and not context and (inside := _in_cluster()):
         return inside
@@ -86,7 +86,7 @@ def load(context: str | None = None) -> Context:
     return _resolve(name, merged)
 
 
-def _in_cluster() -> Context | None:
+def _in_cluster() -> KubeContext | None:
     host = os.environ.get("KUBERNETES_SERVICE_HOST")
     if not host or not os.access(SERVICE_ACCOUNT / "token", os.F_OK):
         return None
@@ -96,7 +96,7 @@ def _in_cluster() -> Context | None:
         namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
     except OSError:
         namespace = ""
-    return Context(
+    return KubeContext(
         None,
         server,
         namespace or "default",
@@ -214,7 +214,7 @@ _Loader.add_constructor(
 )
 
 
-def _resolve(name: str, merged: _Merged) -> Context:
+def _resolve(name: str, merged: _Merged) -> KubeContext:
     context = merged.entries["context"][name]
     cluster = merged.named_by(context, "cluster")
     user = merged.named_by(context, "user") if context.text("user") else context.mapping("user")
@@ -223,7 +223,7 @@ def _resolve(name: str, merged: _Merged) -> Context:
     insecure = cluster.flag("insecure-skip-tls-verify")
     if authority and insecure:
         raise cluster.error("has a certificate authority and insecure-skip-tls-verify; keep one")
-    return Context(
+    return KubeContext(
         name,
         server,
         context.text("namespace") or "default",

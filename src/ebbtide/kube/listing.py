@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator
 
 from ebbtide.kube.api import Api, KubeError, Query
-from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.resources import ApiResource, Json
 
 PAGE = 500
 _TIMEOUT = 30.0
 
 
 async def pages(
-    api: Api, resource: Resource, namespace: str | None, query: Query
+    api: Api, resource: ApiResource, namespace: str | None, query: Query
 ) -> AsyncIterator[tuple[list[Json], str]]:
     """Yields each page's objects, and the version of the whole list."""
     # With no resourceVersion, the server may not answer from a cache that is behind.

@@ -9,7 +9,7 @@ from ebbtide.model.text import quoted
 Json = dict[str, Any]
 
 
-class Resource(NamedTuple):
+class ApiResource(NamedTuple):
     api_version: str
     kind: str
     plural: str
@@ -40,19 +40,19 @@ def _segment(text: str) -> str:
     return quote(text, safe="")
 
 
-PODS = Resource("v1", "Pod", "pods")
-NODES = Resource("v1", "Node", "nodes", namespaced=False)
-SECRETS = Resource("v1", "Secret", "secrets")
-EVENTS = Resource("v1", "Event", "events")
-POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
-DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
-STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
-REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
-JOBS = Resource("batch/v1", "Job", "jobs")
-BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
-AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
-SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
-SCALED_JOBS = Resource("keda.sh/v1alpha1", "ScaledJob", "scaledjobs")
-TOKEN_REVIEWS = Resource(
+PODS = ApiResource("v1", "Pod", "pods")
+NODES = ApiResource("v1", "Node", "nodes", namespaced=False)
+SECRETS = ApiResource("v1", "Secret", "secrets")
+EVENTS = ApiResource("v1", "Event", "events")
+POD_TEMPLATES = ApiResource("v1", "PodTemplate", "podtemplates")
+DEPLOYMENTS = ApiResource("apps/v1", "Deployment", "deployments")
+STATEFUL_SETS = ApiResource("apps/v1", "StatefulSet", "statefulsets")
+REPLICA_SETS = ApiResource("apps/v1", "ReplicaSet", "replicasets")
+JOBS = ApiResource("batch/v1", "Job", "jobs")
+BUDGETS = ApiResource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+AUTOSCALERS = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+SCALED_OBJECTS = ApiResource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
+SCALED_JOBS = ApiResource("keda.sh/v1alpha1", "ScaledJob", "scaledjobs")
+TOKEN_REVIEWS = ApiResource(
     "authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False
 )

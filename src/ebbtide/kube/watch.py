@@ -7,7 +7,7 @@ import random
 from ebbtide.kube.api import Api, KubeError
 from ebbtide.kube.cache import Cache, slim
 from ebbtide.kube.listing import pages
-from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.resources import ApiResource, Json
 from ebbtide.kube.selection import Selections
 from ebbtide.kube.selector import has_fields
 from ebbtide.model.errors import EbbtideError, describe
@@ -30,7 +30,7 @@ class Watch:
     """Owns the task that follows one collection, with its cache and its selections."""
 
     def __init__(
-        self, api: Api, resource: Resource, namespace: str | None, fields: str | None
+        self, api: Api, resource: ApiResource, namespace: str | None, fields: str | None
     ) -> None:
         self.selections = Selections()
         self._api = api

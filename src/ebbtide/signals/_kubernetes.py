@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator
 
-from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.resources import ApiResource, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.abilities import InCluster
 from ebbtide.model.backend import BackendSettings
@@ -42,7 +42,7 @@ class CountingSignal:
     def __init__(
         self,
         signals: SignalContext,
-        resource: Resource,
+        resource: ApiResource,
         counts: Callable[[Json], bool],
         *,
         context: str | None,

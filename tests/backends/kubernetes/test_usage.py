@@ -10,7 +10,7 @@ from aiohttp.test_utils import RawTestServer
 from ebbtide.backends.kubernetes.usage import MeteredPods, PodMeter
 from ebbtide.kube.api import Api
 from ebbtide.kube.cluster import Clusters
-from ebbtide.kube.kubeconfig import Context
+from ebbtide.kube.kubeconfig import KubeContext
 from ebbtide.kube.quantity import parse_quantity
 from ebbtide.kube.resources import PODS
 from ebbtide.kube.selector import Selector
@@ -60,7 +60,7 @@ class Measured(Cluster):
 async def kube():
     cluster = Measured()
     async with RawTestServer(cluster.handle) as server:
-        cluster.api = Api(Context("fake", f"http://127.0.0.1:{server.port}"))
+        cluster.api = Api(KubeContext("fake", f"http://127.0.0.1:{server.port}"))
         yield cluster
         await cluster.api.close()
 

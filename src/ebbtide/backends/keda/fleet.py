@@ -16,7 +16,7 @@ from ebbtide.backends.kubernetes.shapes import Manager
 from ebbtide.backends.kubernetes.shapes.counted import deployment_name
 from ebbtide.backends.kubernetes.shapes.existing import Existing
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.kube.resources import SCALED_JOBS, SCALED_OBJECTS, Resource
+from ebbtide.kube.resources import SCALED_JOBS, SCALED_OBJECTS, ApiResource
 from ebbtide.model.backend import FleetView, Orders, Traits
 from ebbtide.model.decision import Decision, Limit
 from ebbtide.model.scaler import ServedScaler
@@ -27,7 +27,7 @@ LINGER = 2.0
 
 
 class _KedaFleet(KubernetesFleet[KedaSettings], ABC):
-    resource: ClassVar[Resource]
+    resource: ClassVar[ApiResource]
 
     def __init__(
         self, context: FleetContext, site: Site, settings: KedaSettings, template: Template

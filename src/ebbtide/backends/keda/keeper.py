@@ -4,11 +4,11 @@ from ebbtide.backends.kubernetes.marks import AFTER_A_CONFLICT
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.objects import condition, edition, is_terminating
-from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.resources import ApiResource, Json
 
 
 class Keeper:
-    def __init__(self, site: Site, resource: Resource) -> None:
+    def __init__(self, site: Site, resource: ApiResource) -> None:
         self._site = site
         self._resource = resource
         self._applied: tuple[Json, object] | None = None

@@ -14,8 +14,8 @@ from ebbtide.kube.resources import (
     SCALED_JOBS,
     SCALED_OBJECTS,
     STATEFUL_SETS,
+    ApiResource,
     Json,
-    Resource,
 )
 from ebbtide.model.abilities import Measured
 from ebbtide.model.scaler import Scaler
@@ -130,7 +130,7 @@ def own_workload(name: str, shape: Shape) -> Workload:
     return Workload(kind=resource.kind, name=name)
 
 
-def full_object(resource: Resource, name: str, labels: Mapping[str, str], spec: Json) -> Json:
+def full_object(resource: ApiResource, name: str, labels: Mapping[str, str], spec: Json) -> Json:
     return {
         "apiVersion": resource.api_version,
         "kind": resource.kind,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.requests import delete_all, list_if_possible, together
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.objects import is_terminating
-from ebbtide.kube.resources import POD_TEMPLATES, SCALED_JOBS, SCALED_OBJECTS, Resource
+from ebbtide.kube.resources import POD_TEMPLATES, SCALED_JOBS, SCALED_OBJECTS, ApiResource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.clock import Clock
 from ebbtide.model.template import fingerprint
@@ -34,11 +34,11 @@ class Sweeper:
         self._clock = clock
         self._selector = Selector.of(sweepable(installation))
         self._kept = kept
-        self._places: set[tuple[Cluster, str]] = set()
+        self._places: set[tuple[KubeCluster, str]] = set()
         self._not_before = 0.0
         self._waker = Waker(clock, self._step)
 
-    def include(self, cluster: Cluster, namespace: str) -> None:
+    def include(self, cluster: KubeCluster, namespace: str) -> None:
         if (cluster, namespace) not in self._places:
             self._places.add((cluster, namespace))
             self._not_before = self._clock.now() + _FIRST_SWEEP
@@ -60,7 +60,7 @@ class Sweeper:
             return self._clock.now() + _SWEEP_RETRY
         return self._clock.now() + _SWEEP_INTERVAL
 
-    async def _sweep(self, cluster: Cluster, namespace: str, resource: Resource) -> None:
+    async def _sweep(self, cluster: KubeCluster, namespace: str, resource: ApiResource) -> None:
         found = await list_if_possible(cluster, resource, namespace, self._selector)
         kept = self._kept()
         for thing in found:

@@ -14,7 +14,7 @@ from ebbtide.backends.kubernetes.released import ReleasedPods
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.tokens import Claims, Reviews, claims_of
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.cluster import Cluster, Clusters
+from ebbtide.kube.cluster import Clusters, KubeCluster
 from ebbtide.kube.resources import Json
 from ebbtide.model.backend import BackendContext, Fleet
 from ebbtide.model.template import Template
@@ -30,8 +30,8 @@ class KubernetesBackend(Generic[S]):
         self._context = context
         self._installation = ""
         self._stored: Json = {}
-        self._clusters: dict[str | None, Cluster] = {}
-        self._cordons: dict[Cluster, Cordons] = {}
+        self._clusters: dict[str | None, KubeCluster] = {}
+        self._cordons: dict[KubeCluster, Cordons] = {}
         self._fleets: set[KubernetesFleet[S]] = set()
         self._other_scalers: list[OtherScalers] = []
         self._reviews = Reviews()
@@ -115,7 +115,7 @@ class KubernetesBackend(Generic[S]):
         return KubernetesFleet(context, site, settings, template)
 
     async def _review(
-        self, token: str, claims: Claims, cluster: Cluster, group: GroupId
+        self, token: str, claims: Claims, cluster: KubeCluster, group: GroupId
     ) -> WorkerId | None:
         try:
             now = self._context.clock.wall()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.resources import NODES
 from ebbtide.kube.selector import Selector
 
@@ -10,7 +10,7 @@ from ebbtide.kube.selector import Selector
 class Cordons:
     """One for each cluster. Without the right to watch nodes, it finds none."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: KubeCluster) -> None:
         self.nodes: frozenset[str] = frozenset()
         self.listeners: set[Callable[[], None]] = set()
         self._selection = cluster.select(

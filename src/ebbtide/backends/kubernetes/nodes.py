@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.objects import condition
 from ebbtide.kube.resources import NODES, Json
 from ebbtide.kube.selector import Selector
@@ -10,7 +10,7 @@ from ebbtide.model.nodes import Node
 
 
 class Nodes:
-    def __init__(self, cluster: Cluster, pod_spec: Json, changed: Callable[[], None]) -> None:
+    def __init__(self, cluster: KubeCluster, pod_spec: Json, changed: Callable[[], None]) -> None:
         self.nodes: Mapping[str, Node] = {}
         self.is_settled = False
         self.problem: str | None = None

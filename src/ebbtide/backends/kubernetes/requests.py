@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.objects import is_terminating
-from ebbtide.kube.resources import SCALED_JOBS, Json, Resource
+from ebbtide.kube.resources import SCALED_JOBS, ApiResource, Json
 from ebbtide.kube.selector import Selector
 
 
@@ -18,7 +18,7 @@ async def together(requests: Iterable[Awaitable[object]]) -> None:
 
 
 async def list_if_possible(
-    cluster: Cluster, resource: Resource, namespace: str, selector: Selector
+    cluster: KubeCluster, resource: ApiResource, namespace: str, selector: Selector
 ) -> list[Json]:
     """For cleaning up. A pool must be removable without the rights, or without KEDA installed."""
     try:
@@ -30,7 +30,7 @@ async def list_if_possible(
 
 
 async def delete_all(
-    cluster: Cluster, resource: Resource, namespace: str, things: Iterable[Json]
+    cluster: KubeCluster, resource: ApiResource, namespace: str, things: Iterable[Json]
 ) -> None:
     # A ScaledJob owns its Jobs, which would be deleted with it.
     orphan = resource == SCALED_JOBS

@@ -9,7 +9,7 @@ from ebbtide.backends.kubernetes.settings import Workload
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube import objects
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.resources import ApiResource, Json
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.model.errors import EbbtideError
@@ -28,7 +28,7 @@ class Scale:
         other_scalers: OtherScalers,
         changed: Callable[[], None],
     ) -> None:
-        self.resource: Resource | None = workload.resource
+        self.resource: ApiResource | None = workload.resource
         self.replicas = 0
         self.selector = ""
         self._site = site

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ebbtide.kube.names import Namespace, ObjectName
-from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, Resource
+from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, ApiResource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.nodes import Topology
@@ -54,7 +54,7 @@ class Workload(Settings):
         return self
 
     @property
-    def resource(self) -> Resource | None:
+    def resource(self) -> ApiResource | None:
         """None if the cluster has to be asked."""
         return _BUILT_IN.get(self.kind.lower()) if self.api_version in (None, "apps/v1") else None
 

@@ -8,9 +8,9 @@ from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.requests import delete_all, list_if_possible, together
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.names import slug
-from ebbtide.kube.resources import PODS, Json, Resource
+from ebbtide.kube.resources import PODS, ApiResource, Json
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.model.clock import Clock
@@ -42,7 +42,7 @@ class Naming(NamedTuple):
 class Site:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: KubeCluster,
         namespace: str,
         installation: str,
         group: GroupId,
@@ -62,7 +62,7 @@ class Site:
 
     def watch(
         self,
-        resource: Resource,
+        resource: ApiResource,
         selector: Selector,
         changed: Callable[[], None] | None = None,
         *,
@@ -93,7 +93,7 @@ class Site:
             self._timer = loop.call_at(when, self._ring)
 
     async def create(
-        self, resource: Resource, name: str, owner: Json | None, body: Json, **metadata: object
+        self, resource: ApiResource, name: str, owner: Json | None, body: Json, **metadata: object
     ) -> Json:
         head: Json = {"name": name, "labels": self.labels, **metadata}
         if owner:
@@ -105,14 +105,14 @@ class Site:
         pods = map(Pod, await self.cluster.list(PODS, self.namespace, selector))
         return [pod for pod in pods if owns(pod) and not pod.finished and not pod.terminating]
 
-    async def list_if_possible(self, resource: Resource, selector: Selector) -> list[Json]:
+    async def list_if_possible(self, resource: ApiResource, selector: Selector) -> list[Json]:
         return await list_if_possible(self.cluster, resource, self.namespace, selector)
 
-    async def delete(self, resource: Resource, things: Iterable[Json]) -> None:
+    async def delete(self, resource: ApiResource, things: Iterable[Json]) -> None:
         await delete_all(self.cluster, resource, self.namespace, things)
 
     async def delete_if_unchanged(
-        self, resource: Resource, things: Iterable[Json], grace: int | None = None
+        self, resource: ApiResource, things: Iterable[Json], grace: int | None = None
     ) -> None:
         """Deletes them only as we saw them. One that has changed may have taken on work."""
 
@@ -143,6 +143,6 @@ class Site:
             self._timer = None
 
 
-def reference(resource: Resource, thing: Json) -> Json:
+def reference(resource: ApiResource, thing: Json) -> Json:
     name, uid = thing["metadata"]["name"], thing["metadata"]["uid"]
     return {"apiVersion": resource.api_version, "kind": resource.kind, "name": name, "uid": uid}

@@ -6,7 +6,7 @@ import json
 from typing import NamedTuple
 
 from ebbtide.backends.kubernetes.manifest import AUDIENCE
-from ebbtide.kube.cluster import Cluster
+from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.resources import TOKEN_REVIEWS
 
 _MAX_REMEMBERED = 50_000
@@ -42,7 +42,9 @@ class Reviews:
     def __init__(self) -> None:
         self._passed: dict[bytes, None] = {}
 
-    async def is_genuine(self, cluster: Cluster, token: str, claims: Claims, now: float) -> bool:
+    async def is_genuine(
+        self, cluster: KubeCluster, token: str, claims: Claims, now: float
+    ) -> bool:
         digest = hashlib.sha256(token.encode(errors="replace")).digest()
         if digest in self._passed and now < claims.expires:
             return True

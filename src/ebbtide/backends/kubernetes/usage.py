@@ -9,7 +9,7 @@ from ebbtide.backends.kubernetes.pod import Pod, seconds
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.quantity import parse_quantity
-from ebbtide.kube.resources import Json, Resource
+from ebbtide.kube.resources import ApiResource, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Unavailable
@@ -18,7 +18,7 @@ from ebbtide.model.units import parse_duration
 from ebbtide.model.usage import Consumable, Usage, Use
 from ebbtide.model.worker import Instance
 
-_POD_METRICS = Resource("metrics.k8s.io/v1beta1", "PodMetrics", "pods")
+_POD_METRICS = ApiResource("metrics.k8s.io/v1beta1", "PodMetrics", "pods")
 _STALE_AFTER = 300.0
 _UNITS = {"cpu": 1, "memory": 2**20}
 _ADVICE = {404: "; is metrics-server installed?"}

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from ebbtide.kinds.shards.settings import ConfigMap
-from ebbtide.kube.cluster import Cluster
-from ebbtide.kube.resources import Resource
+from ebbtide.kube.cluster import KubeCluster
+from ebbtide.kube.resources import ApiResource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.settings import SettingError
 
 T = TypeVar("T")
 
-_CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+_CONFIG_MAPS = ApiResource("v1", "ConfigMap", "configmaps")
 
 
 class LivePolicy(Generic[T]):
@@ -19,7 +19,7 @@ class LivePolicy(Generic[T]):
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: KubeCluster,
         where: ConfigMap,
         parse: Callable[[Mapping[str, str]], T],
         changed: Callable[[], None],

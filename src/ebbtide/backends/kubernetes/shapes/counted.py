@@ -16,7 +16,7 @@ from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.shapes.created import Created
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.steering import CountedPods, Steering
-from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json, Resource
+from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, ApiResource, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Traits
 
@@ -24,7 +24,7 @@ _COUNT = "/spec/replicas"
 
 
 class Counted(Created):
-    resource: ClassVar[Resource]
+    resource: ClassVar[ApiResource]
 
     def __init__(self, site: Site, remover: Remover) -> None:
         super().__init__(site, remover)

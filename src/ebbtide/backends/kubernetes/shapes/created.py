@@ -8,7 +8,7 @@ from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site, reference
-from ebbtide.kube.resources import POD_TEMPLATES, PODS, Json, Resource
+from ebbtide.kube.resources import POD_TEMPLATES, PODS, ApiResource, Json
 
 BATCH = 50
 """The most to create before the loop gets another look at the demand."""
@@ -52,7 +52,7 @@ class Created:
         return reference(POD_TEMPLATES, anchor)
 
     async def _update(
-        self, resource: Resource, thing: Json, path: str, manifest: PodManifest
+        self, resource: ApiResource, thing: Json, path: str, manifest: PodManifest
     ) -> None:
         """Replaces the pod template whole. A merge would keep the keys that were taken out."""
         if labels.label(thing, labels.REVISION) != manifest.revision:
