@@ -113,6 +113,35 @@ def test_a_pool_full_of_models_runs_what_it_can_and_explains_the_rest(etl, tmp_p
     validate(True)
 
 
+def test_a_worker_that_a_model_keeps_takes_the_other_results_to_make_room(etl, tmp_path):
+    number = etl.client.submit(wait_at, tmp_path, 7)
+    until(lambda: arrivals(tmp_path))
+    # This starts a second worker, which is the first to be drained and turns out unable to leave.
+    model = etl.client.submit(Model)
+    distributed.wait(model)
+    (tmp_path / "open").touch()
+    distributed.wait(number)
+    assert etl.client.submit(with_resources(where, GPU)).result() == "gpu"
+    assert number.result() == 7
+    assert etl.client.submit(Model.predict, model).result()
+
+
+def test_work_that_models_keep_out_is_warned_of_and_fails_after_start_timeout(project, tmp_path):
+    (gate := tmp_path / "gate").mkdir()
+    with contextlib.closing(Etl(project)) as etl:
+        etl.write(max_replicas=2, downscale_delay="100ms", start_timeout="5s")
+        project.up()
+        client = etl.connect()
+        models = fill_with_models(etl, gate, "default")
+        cause = "results that cannot be pickled keep etl-.*, etl-.*; release them"
+        with (
+            pytest.warns(UserWarning, match=f"group gpu are waiting for a worker: .*{cause}"),
+            pytest.raises(EbbtideError, match=f"can have no worker: .*{cause}"),
+        ):
+            client.submit(with_resources(where, GPU)).result()
+        assert all(client.gather(client.map(Model.predict, models)))
+
+
 def count_call(variable):
     os.environ[variable] = os.environ.get(variable, "") + "x"
 

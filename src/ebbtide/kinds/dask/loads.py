@@ -56,7 +56,19 @@ class Loads:
         limits = (w.memory_limit for w in workers if lane_of(w) == DEFAULT_LANE and w.memory_limit)
         room = _SPILLS_AT * min(limits, default=math.inf)
         size = internals.result_bytes(ledger.scheduler) - sum(t.get_nbytes() for t in fixed)
-        return max(1, math.ceil(size / room))
+        return max(0, max(1, math.ceil(size / room)) - self._spare_keepers())
+
+    def _spare_keepers(self) -> int:
+        """How many default workers are draining and cannot leave, while another lane waits.
+
+        They can keep the results. Asking for a worker besides them would take the place that the
+        other lane needs, for as long as the program has those results.
+        """
+        ledger = self._ledger
+        if not any(ledger.supply(lane).delay for lane in ledger.lanes() - {DEFAULT_LANE}):
+            return 0
+        stuck = filter(ledger.is_draining, ledger.lasting())
+        return sum(lane_of(worker) == DEFAULT_LANE for worker in stuck)
 
     def _forecast(self, lanes: set[str], now: float) -> None:
         ledger = self._ledger
