@@ -89,6 +89,71 @@ def test_a_task_can_read_one_shuffle_and_feed_the_next(client):
     assert sorted(twice.values.compute()[:, 0]) == list(range(40))
 
 
+def test_a_function_keeps_its_profile_after_a_p2p_rechunk(client):
+    def is_on_gpu(block):
+        return np.full(block.shape, where() == "gpu")
+
+    array = da.zeros((4, 4), chunks=(2, 4)).rechunk((4, 2), method="p2p")
+    array = array.map_blocks(with_resources(is_on_gpu, GPU), meta=np.ones((0, 0), bool))
+    assert array.compute().all()
+    # This fuses in the program, and not in the scheduler.
+    assert array.to_delayed()[0, 0].compute().all()
+
+
+def keep_on_gpu(values):
+    assert where() == "gpu"
+    return values % 5 > 0
+
+
+def expect(place, part):
+    assert where() == place
+    return part
+
+
+@pytest.mark.parametrize("marked", ["sort", "mask", "filter"])
+def test_a_filter_that_dask_moves_before_a_sort_keeps_its_profile(client, tables, marked):
+    def mark(step, work):
+        return with_resources(work, GPU) if step == marked else work
+
+    rows = dd.read_parquet(tables)
+    rows = with_resources(rows.map_partitions(partial(expect, "wide"), meta=rows._meta), WIDE)
+    rows = mark("sort", rows.sort_values("key"))
+    mask = mark("mask", rows.value.map_partitions(keep_on_gpu, meta=("value", bool)))
+    rows = mark("filter", rows[mask]).map_partitions(partial(expect, "gpu"), meta=rows._meta)
+    assert len(rows.compute()) == sum(pd.read_parquet(tables).value % 5 > 0)
+
+
+REWRITTEN = {
+    "one partition": lambda rows: rows.partitions[1],
+    "head": lambda rows: rows.head(50, npartitions=-1, compute=False),
+    "by size": lambda rows: rows.repartition(partition_size="2kB"),
+}
+
+
+@pytest.mark.parametrize("name", REWRITTEN)
+def test_a_step_that_dask_rewrites_keeps_its_profile(client, tables, name):
+    rows = dd.read_parquet(tables)
+    step = rows.map_partitions(partial(expect, "gpu"), meta=rows._meta)
+    result = REWRITTEN[name](with_resources(step + 1, GPU)).compute()
+    assert_same(result, REWRITTEN[name](rows + 1).compute())
+
+
+def test_the_sample_for_a_sort_is_taken_under_the_profile(client, tables):
+    rows = dd.read_parquet(tables)
+    rows = rows.assign(kept=rows.value.map_partitions(keep_on_gpu, meta=("value", bool)))
+    assert with_resources(rows, GPU).sort_values("kept").compute().kept.is_monotonic_increasing
+
+
+def test_each_copy_of_a_shared_dataframe_has_its_own_stage(client):
+    def place(part):
+        return part.map(where)
+
+    shared = dd.from_dict({"n": [1, 2]}, npartitions=2).n + 1
+    copies = [shared, with_resources(shared, GPU), with_resources(shared, WIDE)]
+    steps = [(copy + n).map_partitions(place, meta=("n", str)) for n, copy in enumerate(copies)]
+    assert [set(each) for each in dask.compute(*steps)] == [{"default"}, {"gpu"}, {"wide"}]
+
+
 def draw(part):
     return part + random.random()
 

@@ -56,6 +56,11 @@ class Program:
         return f"{self.family} {self.seed}, {self.scope}, {self.shuffle}: {[*steps, self.end]}"
 
     def compute(self, profile=None):
+        with dask.config.set({"dataframe.shuffle.method": self.shuffle}):
+            [result] = dask.compute(self.build(profile))
+        return result
+
+    def build(self, profile=None):
         sources, steps, ends = _PARTS[self.family]
         mark = partial(with_resources, profile=profile, scope=self.scope)
         last = self
@@ -65,8 +70,7 @@ class Program:
                 is_marked = profile and number == self.marked
                 work = partial(_work, self.report, number)
                 last = step(last, mark if is_marked else _unmarked, work, self.shuffle)
-            [result] = dask.compute(ends[self.end](last))
-        return result
+            return ends[self.end](last)
 
     def expected_places(self):
         """By step, whether its code must run under the profile. Open cases are left out."""
@@ -165,8 +169,8 @@ _FRAME_STEPS = {
     "regroup": lambda x, m, w, s: m(x.shuffle("key", npartitions=3)),
     "sort": lambda x, m, w, s: m(x.sort_values("id")),
     "index": lambda x, m, w, s: m(_indexed(x, "id")),
-    # Dask samples divisions with a seed that any other step changes, and ties then move.
-    "tied index": lambda x, m, w, s: m(_indexed(x, "key", divisions=[0, 3, 7, 11])),
+    "tied index": lambda x, m, w, s: m(_indexed(x, "key")),
+    "tied sort": lambda x, m, w, s: m(x.sort_values("key")),
     "join": lambda x, m, w, s: _joined(m(x.merge(_lookup(), on="key", broadcast=False))),
     "joined side": lambda x, m, w, s: _joined(x.merge(m(_lookup()), on="key")),
     "repartition": lambda x, m, w, s: m(x.repartition(npartitions=2)),
@@ -180,6 +184,7 @@ _FRAME_ENDS = {
     "first": lambda x: x.groupby("key").value.first(),
     "cumulative": lambda x: x.value.cumsum(),
     "head": lambda x: x.head(3, compute=False),
+    "partition": lambda x: x.partitions[0],
     "sum": lambda x: x.value.sum(),
     "array": lambda x: x.value.values,
 }

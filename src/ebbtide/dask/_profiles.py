@@ -5,7 +5,7 @@ from typing import TypeVar, cast, get_args
 from dask.base import is_dask_collection
 from distributed import Future, get_worker
 
-from ebbtide.kinds.dask import graphs
+from ebbtide.kinds.dask import graphs, planning
 from ebbtide.kinds.dask.marks import Mark, Scope, marked_function
 from ebbtide.kinds.dask.messages import encode
 from ebbtide.kinds.dask.slots import Slots
@@ -15,6 +15,8 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.units import check_name
 
 T = TypeVar("T")
+
+planning.install()
 
 
 def with_resources(work: T, profile: Profile | str, *, scope: Scope = "stage") -> T:

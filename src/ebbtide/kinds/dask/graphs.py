@@ -16,7 +16,6 @@ from dask.delayed import Delayed, DelayedLeaf, delayed
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.tokenize import tokenize
 from dask.typing import Key
-from distributed.shuffle._core import id_from_key
 
 from ebbtide.kinds.dask import markers
 from ebbtide.kinds.dask.marks import Mark, listed, marked_function
@@ -44,9 +43,6 @@ def marked(collection: Any, mark: Mark) -> Any:
 
     rename = {get_name_from_key(keys[0]): name}
     graph = _with_markers(collection, name, {replace_name_in_key(k, rename): k for k in keys}, mark)
-    # Dask would fuse the stage's first step with a shuffle's output task, which cannot move.
-    shuffles = [each for each, layer in graph.layers.items() if _has_barrier(layer)]
-    graph = _rewritten(graph, shuffles, _keep_output_apart)
     if mark.scope == "step" and family.startswith("dask.bag"):
         # The step before no longer fuses with this one, so what it returns has to travel.
         inputs = {each for last in graph.dependencies[name] for each in graph.dependencies[last]}
@@ -90,18 +86,8 @@ def _rewritten(
     return HighLevelGraph(layers, graph.dependencies)
 
 
-def _has_barrier(layer: Layer) -> bool:
-    if isinstance(layer, MaterializedLayer):
-        return any(map(id_from_key, layer))
-    return type(layer).__module__.startswith("distributed.shuffle")
-
-
 def _keep_apart(key: Key, task: Task) -> Task:
     return markers.unfusable(key, task.func, *task.args, **task.kwargs)
-
-
-def _keep_output_apart(key: Key, task: Task) -> Task:
-    return _keep_apart(key, task) if any(map(id_from_key, task.dependencies)) else task
 
 
 def _eager(key: Key, task: Task) -> Task:

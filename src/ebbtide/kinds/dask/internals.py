@@ -1,6 +1,7 @@
 """What the scheduler and the workers need of Dask that it does not document.
 
-Go through this module, `markers`, `graphs` and `frames` for each new version.
+Go through this module, `markers`, `graphs`, `planning`, `frames` and `lineage` for each new
+version.
 """
 
 # mypy: disable-error-code="no-untyped-call"
@@ -53,6 +54,16 @@ class _Unfusable(Task):
     @property
     def block_fusion(self) -> bool:
         return True
+
+
+def keep_shuffle_outputs_apart() -> None:
+    """Stops this process from fusing the task that reads a P2P shuffle's output with the next.
+
+    That task must run where the shuffle left the data, so a step fused with it would lose its
+    profile. Arrays are fused in the scheduler, and sometimes in the program.
+    """
+    reads_shuffle = property(lambda task: any(map(id_from_key, task.dependencies)))
+    Task.block_fusion = reads_shuffle  # type: ignore[assignment, method-assign]
 
 
 def is_marker(task: TaskState) -> bool:

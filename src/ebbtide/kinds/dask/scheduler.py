@@ -9,7 +9,7 @@ import time
 import dask
 from distributed import Scheduler
 
-from ebbtide.kinds.dask import link
+from ebbtide.kinds.dask import internals, link
 from ebbtide.kinds.dask.messages import Instructions, Known, Report
 from ebbtide.kinds.dask.plugin import PoolPlugin
 from ebbtide.model.address import LOOPBACK
@@ -52,6 +52,7 @@ class _Reporter:
 
 async def run() -> None:
     dask.config.set(_CONFIG)
+    internals.keep_shuffle_outputs_apart()
     _, security = link.join()
     connection, reporter, loop = link.Link(), _Reporter(), asyncio.get_running_loop()
 
