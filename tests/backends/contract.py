@@ -121,12 +121,14 @@ class Subject:
         return self.workers()
 
     async def remove(self, *names):
-        """As the loop does, it orders a stop together with each kill."""
+        """As the loop does, it kills only those workers that have had their signal."""
         size = len(set(self.names()) - set(names))
-        await self.until(
-            lambda: not set(names) & set(self.names()),
-            lambda: self.order(size, stop=names, kill=names, draining=names),
-        )
+
+        async def order():
+            signalled = {worker.name for worker in self.workers() if worker.stopping} & set(names)
+            await self.order(size, stop=set(names) - signalled, kill=signalled, draining=names)
+
+        await self.until(lambda: not set(names) & set(self.names()), order)
 
     async def ask(self, worker, path="/", condition=bool):
         deadline = time.monotonic() + TIMEOUT

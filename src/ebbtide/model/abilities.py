@@ -114,15 +114,8 @@ class InCluster(Protocol):
     def pod_namespace(self) -> str | None: ...
 
 
-class Unable(EbbtideError):
-    """A pool needs an ability that its backend lacks."""
-
-    def __init__(self, action: str) -> None:
-        super().__init__(f"the pool's backend cannot {action}")
-
-
 def owner_of_process(fleet: object, hostname: str | None, pid: int) -> str | None:
-    """Raises `Unable` in place of None, which would let a busy worker pass for idle."""
+    """Raises an error in place of None, which would let a busy worker pass for idle."""
     if not isinstance(fleet, FindsProcesses):
-        raise Unable("tell which worker a process belongs to")
+        raise EbbtideError("the pool's backend cannot tell which worker a process belongs to")
     return fleet.owner(hostname, pid)

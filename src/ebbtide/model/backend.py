@@ -82,6 +82,7 @@ class Orders:
     stop: frozenset[str] = frozenset()
     """Drained workers. Each gets SIGTERM once, and all the time that it needs."""
     kill: frozenset[str] = frozenset()
+    """Workers that are already stopping, and have run out of time."""
     held: frozenset[str] = frozenset()
     """For fleets that can ask others, such as a node drain, to spare these."""
     busy: frozenset[str] = frozenset()

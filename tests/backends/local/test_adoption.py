@@ -134,3 +134,15 @@ async def test_a_dry_run_changes_no_record_and_signals_nobody(host, monkeypatch)
     host.touch("go")
     await pool.exits(1)
     assert await host.records.load() == records
+
+
+async def test_a_token_is_known_by_the_digest_that_released_versions_stored(host):
+    (worker,) = await host.pool().scale(1)
+
+    async def store_digest_of_abc():
+        record = (await host.records.load())[worker.name]
+        record["token_digest"] = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+        await host.records.save({worker.name: record})
+
+    await host.restart(store_digest_of_abc)
+    assert (await host.backend.identify("abc")).name == worker.name

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping, Sequence
 
-from ebbtide.model.abilities import RunsCommands, Unable
+from ebbtide.model.abilities import RunsCommands
 from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import Probe
@@ -58,7 +58,7 @@ class BusyProbe:
             return busy
 
         if not isinstance(fleet, RunsCommands):
-            raise Unable("run a command in a worker; give 'busy_probe' a 'path' instead")
+            raise EbbtideError("the pool's backend cannot run a command in a worker; use 'path'")
         result = await fleet.execute(worker.name, self._settings.run, self._settings.timeout)
         busy = _says_busy(result.stdout)
         # `test` and `pgrep` say no with 1. So does a script that fails, but not silently.
