@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,27 +22,23 @@ RETRY_INTERVAL = 0.25
 
 
 class Link:
-    """For one thread."""
+    """Owns the connections of one thread to the controller."""
 
     def __init__(self) -> None:
         self._connections: _transport.Connections = {}
 
-    def send(self, subject: str, message: Message) -> Any:
-        """Blocks."""
-        path, body = _transport.route("dask", subject), message.model_dump(mode="json")
-        return _transport.request_as_worker(
-            "POST", path, body=body, timeout=2 * LONG_POLL, connections=self._connections
-        )
-
-    def insist(self, subject: str, message: Message) -> Any:
-        """Blocks until a controller answers."""
-        complaint = None
+    def send(self, subject: str, message: Callable[[], Message]) -> Any:
+        """Blocks until a controller answers. Each try sends the message as it is by then."""
+        path, last_error = _transport.route("dask", subject), None
         while True:
+            body = message().model_dump(mode="json")
             try:
-                return self.send(subject, message)
+                return _transport.request_as_worker(
+                    "POST", path, body=body, timeout=2 * LONG_POLL, connections=self._connections
+                )
             except EbbtideError as error:
-                if str(error) != complaint:
-                    log.warning("waiting for the controller: %s", complaint := str(error))
+                if str(error) != last_error:
+                    log.warning("waiting for the controller: %s", last_error := str(error))
             time.sleep(RETRY_INTERVAL)
 
 
@@ -49,7 +46,7 @@ def join() -> tuple[Admission, Security]:
     """Blocks."""
     _transport.worker_credentials()  # Without any, no amount of waiting would help.
     key = Key()
-    reply = Link().insist("admission", Applicant(public_key=key.public))
+    reply = Link().send("admission", lambda: Applicant(public_key=key.public))
     admission = Admission.model_validate(reply)
     return admission, security(admission, key)
 

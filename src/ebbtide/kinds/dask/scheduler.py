@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import threading
-import time
+from typing import cast
 
 import dask
 from distributed import Scheduler
@@ -13,7 +13,6 @@ from ebbtide.kinds.dask import internals, link
 from ebbtide.kinds.dask.messages import Instructions, Known, Report
 from ebbtide.kinds.dask.plugin import PoolPlugin
 from ebbtide.model.address import LOOPBACK
-from ebbtide.model.errors import EbbtideError
 
 _CONFIG: dict[str, object] = {
     "distributed.scheduler.work-stealing": False,  # It would steal across profiles.
@@ -30,7 +29,7 @@ class _Reporter:
         self._report: Report | None = None
         self._due = threading.Event()
 
-    def tell(self, report: Report) -> None:
+    def notify(self, report: Report) -> None:
         if report != self._report:
             self._report = report
             self._due.set()
@@ -42,12 +41,8 @@ class _Reporter:
         connection = link.Link()
         while self._due.wait():
             self._due.clear()
-            try:
-                if report := self._report:
-                    connection.send("report", report)
-            except EbbtideError:
-                self._due.set()
-                time.sleep(link.RETRY_INTERVAL)
+            if self._report:
+                connection.send("report", lambda: cast(Report, self._report))
 
 
 async def run() -> None:
@@ -58,7 +53,7 @@ async def run() -> None:
 
     def fetch(version: str) -> Instructions:
         return Instructions.model_validate(
-            connection.insist("instructions", Known(version=version))
+            connection.send("instructions", lambda: Known(version=version))
         )
 
     def follow(instructions: Instructions) -> None:
@@ -78,7 +73,7 @@ async def run() -> None:
         dashboard_address=f"{LOOPBACK}:0",
     )
     first = fetch("")
-    plugin = PoolPlugin(scheduler, first, reporter.tell)
+    plugin = PoolPlugin(scheduler, first, reporter.notify)
     scheduler.add_plugin(plugin)
     await scheduler
     threading.Thread(target=reporter.run, daemon=True).start()
