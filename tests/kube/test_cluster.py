@@ -19,7 +19,7 @@ OURS = Selector.of({"ours": "yes"})
 
 async def synced(kube, resource, selector=OURS, **options):
     selection = kube.select(resource, kube.namespace, selector, ignore, **options)
-    await eventually(lambda: selection.fresh)
+    await eventually(lambda: selection.in_sync)
     return selection
 
 
@@ -85,7 +85,7 @@ async def test_a_selection_follows_other_writers(cluster, connect):
     await eventually(lambda: not maps.items)
     assert names(maps.take_deleted()) == ["b"]
     assert maps.take_deleted() == []
-    await eventually(lambda: nodes.fresh)
+    await eventually(lambda: nodes.in_sync)
     assert [(name, node["kind"]) for name, node in nodes.items.items()] == [("node-2", "Node")]
 
 
@@ -195,7 +195,7 @@ async def test_watches_outlive_the_api_server(whole_cluster, connect, monkeypatc
 
     await asyncio.to_thread(whole_cluster.stop_apiserver)
     await eventually(lambda: "connection refused" in (maps.problem or ""))
-    assert (maps.fresh, sorted(maps.items)) == (False, ["a", "b"])
+    assert (maps.in_sync, sorted(maps.items)) == (False, ["a", "b"])
     with pytest.raises(KubeError, match=r"cannot reach the Kubernetes API at https://10\.") as gone:
         await awake.api.request("GET", "/version")
     assert gone.value.status == 0
@@ -203,11 +203,11 @@ async def test_watches_outlive_the_api_server(whole_cluster, connect, monkeypatc
     # These block the loop, so the deletion falls into the gap.
     whole_cluster.start_apiserver()
     whole_cluster.kubectl("delete", "configmap", "b")
-    await eventually(lambda: maps.fresh and list(maps.items) == ["a"])
+    await eventually(lambda: maps.in_sync and list(maps.items) == ["a"])
     assert (maps.problem, names(maps.take_deleted())) == (None, ["b"])
     assert len(caplog.messages) == 1
 
     wake.set()
-    await eventually(lambda: old.fresh and list(old.items) == ["a"])
+    await eventually(lambda: old.in_sync and list(old.items) == ["a"])
     assert 410 in statuses
     assert names(old.take_deleted()) == ["b"]

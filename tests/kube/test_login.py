@@ -168,7 +168,7 @@ async def test_a_refusal_is_in_the_servers_words(cluster, write_config, connect)
     pods = kube.select(PODS, kube.namespace, Selector(), ignore)
     await eventually(lambda: 'cannot watch resource "pods"' in (pods.problem or ""))
     allow("watch")
-    await eventually(lambda: pods.fresh)
+    await eventually(lambda: pods.in_sync)
 
 
 @pytest.mark.parametrize("version", [V1, V1 + "beta1"])

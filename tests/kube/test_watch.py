@@ -52,7 +52,7 @@ async def test_a_watch_that_ends_resumes_from_its_bookmark(fake, kube):
     await stream.event("BOOKMARK", {"metadata": {"resourceVersion": "20"}})
     stream.end()
     stream = await fake.watch(20)
-    assert (pods.fresh, shown) == (True, [])
+    assert (pods.in_sync, shown) == (True, [])
     stream.end()
     await eventually(lambda: "ended the watch at once" in (pods.problem or ""))
 
@@ -76,11 +76,11 @@ async def test_any_break_is_followed_by_a_list(fault, fake, kube, monkeypatch):
     elif fault != "silence":
         await stream.send(fault)
     await eventually(lambda: pods.problem)
-    assert (pods.fresh, len(pods.items)) == (False, 3)
+    assert (pods.in_sync, len(pods.items)) == (False, 3)
 
     await fake.list(30, stored("a", 1), stored("c", 25, uid="2"))
     await fake.watch(30)
-    await eventually(lambda: pods.fresh)
+    await eventually(lambda: pods.in_sync)
     assert (versions(pods), pods.problem) == ({"a": 1, "c": 25}, None)
     assert [item["metadata"]["uid"] for item in pods.take_deleted()] == ["b1", "c1"]
 
@@ -92,7 +92,7 @@ async def test_a_failed_list_deletes_nothing_and_is_logged_once(fake, kube, capl
     (await fake.next()).reply({"metadata": {"resourceVersion": "20", "continue": "c"}, "items": []})
     (await fake.next()).reply({"message": "the token is too old"}, 410)
     assert "continue" not in (await fake.next()).query
-    assert (pods.fresh, versions(pods), pods.take_deleted()) == (False, {"a": 1}, [])
+    assert (pods.in_sync, versions(pods), pods.take_deleted()) == (False, {"a": 1}, [])
     assert len(caplog.messages) == 1
 
 
@@ -184,10 +184,10 @@ async def test_selections_share_one_watch_until_the_last_closes(fake, kube, capl
     calls = []
     second = kube.select(PODS, "n", Selector(), lambda: calls.append(1))
     broken = kube.select(PODS, "n", Selector(), lambda: 1 / 0)
-    assert (second.fresh, versions(second), calls) == (True, {"a": 1}, [])
+    assert (second.in_sync, versions(second), calls) == (True, {"a": 1}, [])
     first.close()
     await catch_up(second, stream, 11)
-    assert (len(calls), first.fresh, broken.fresh) == (2, False, True)
+    assert (len(calls), first.in_sync, broken.in_sync) == (2, False, True)
     assert "ZeroDivisionError" in caplog.text
 
     for each in (first, second, broken):

@@ -26,7 +26,7 @@ class Selection:
         release: Callable[["Selection"], None],
     ) -> None:
         self.selector = selector
-        self.fresh = False
+        self.in_sync = False
         """Whether `items` is in sync with the cluster."""
         self.problem: str | None = None
         """Why `items` is out of sync. None while the watch is only starting."""
@@ -58,9 +58,9 @@ class Selection:
             self._set_state(False, "the watch is closed")
             self._release(self)
 
-    def _set_state(self, fresh: bool, problem: str | None) -> None:
-        self.fresh, self.problem = fresh, problem
-        if fresh or problem:
+    def _set_state(self, in_sync: bool, problem: str | None) -> None:
+        self.in_sync, self.problem = in_sync, problem
+        if in_sync or problem:
             self._settled.set()
 
     def _update(self, key: str, item: Json | None, deleted: Json | None) -> bool:
@@ -132,11 +132,11 @@ class Selections:
         concerned = {each for label in before | after for each in self._selections.get(label, ())}
         self._touched.update(each for each in concerned if each._update(key, item, deleted))
 
-    def set_state(self, fresh: bool, problem: str | None) -> None:
-        if (fresh, problem) != self._state:
-            self._state = (fresh, problem)
+    def set_state(self, in_sync: bool, problem: str | None) -> None:
+        if (in_sync, problem) != self._state:
+            self._state = (in_sync, problem)
             for selection in self._anchors:
-                selection._set_state(fresh, problem)
+                selection._set_state(in_sync, problem)
             self._touched.update(self._anchors)
 
     def notify(self) -> None:

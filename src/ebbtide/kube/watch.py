@@ -39,7 +39,7 @@ class Watch:
         self._fields = fields
         self._query = {"fieldSelector": fields} if fields else {}
         self._cache = Cache(resource.namespaced and namespace is None, self.selections.update)
-        self._fresh_since: float | None = None
+        self._in_sync_since: float | None = None
         self._now = asyncio.get_running_loop().time
         self.task = asyncio.create_task(self._run(), name=f"watch {resource.plural}")
 
@@ -57,9 +57,12 @@ class Watch:
                 while True:
                     version = await self._follow(version)
             except Exception as error:
-                if self._fresh_since is not None and self._now() - self._fresh_since > STABLE_AFTER:
+                if (
+                    self._in_sync_since is not None
+                    and self._now() - self._in_sync_since > STABLE_AFTER
+                ):
                     outage = _Outage()
-                self._fresh_since = None
+                self._in_sync_since = None
                 where = f" in {self._namespace}" if self._namespace else ""
                 problem = f"cannot watch {self._resource.plural}{where}: {describe(error)}"
                 self.selections.set_state(False, problem)
@@ -88,8 +91,8 @@ class Watch:
         path, started = self._resource.path(self._namespace), self._now()
         async with self._api.stream(path, query, CLIENT_TIMEOUT) as events:
             # Report being in sync only now, since a role may be allowed to list but not to watch.
-            if self._fresh_since is None:
-                self._fresh_since = self._now()
+            if self._in_sync_since is None:
+                self._in_sync_since = self._now()
                 self.selections.set_state(True, None)
                 self.selections.notify()
             async for event in events:

@@ -4,7 +4,7 @@ import contextlib
 import resource
 
 _WANTED_DESCRIPTORS = 65_536
-# These are the shares of the descriptors that clients can take. The rest is kept for workers,
+# Clients can take these shares of the descriptors. The rest is kept for workers,
 # signals and the store.
 SHARE_OF_ALL_PORTS = 13 / 16
 SHARE_OF_SERVICES = 2 / 3

@@ -1,1 +1,1 @@
-"""One file for each source of numbers."""
+"""The rules: each public module reads numbers from one kind of source."""

@@ -29,7 +29,7 @@ def is_aws(url: str) -> bool:
 
 class AwsSource(BlockingSource):
     region: Text | None = None
-    """By default the one that AWS's variables or configuration name."""
+    """The AWS region. By default the one that AWS's variables or configuration name."""
     endpoint: Annotated[Text, AfterValidator(http_url)] | None = None
     """The URL of a server to ask in place of the cloud's own."""
     access_key_id: Credential | None = Field(None, repr=False)

@@ -76,7 +76,7 @@ class CountingSignal:
                 self._signals.changed,
             )
         await self._selection.synced()
-        if not self._selection.fresh:
+        if not self._selection.in_sync:
             return Unavailable(self._selection.problem or "the watch is starting again")
         return Value(sum(map(self._counts, self._selection.items.values())))
 

@@ -154,6 +154,8 @@ class _Obstore(ABC):
 
 
 class Gcs(_Obstore):
+    """Lists a bucket in Google Cloud Storage."""
+
     def __init__(self, rule: AwsSource, bucket: str, prefix: str, key: str | None) -> None:
         super().__init__(rule, bucket, prefix)
         self._key = key
@@ -187,6 +189,8 @@ class Gcs(_Obstore):
 
 
 class Azure(_Obstore):
+    """Lists a container in Azure Blob Storage."""
+
     def __init__(
         self, rule: AwsSource, bucket: str, prefix: str, account: str | None, connection: str | None
     ) -> None:

@@ -45,6 +45,8 @@ return 1
 
 
 class Keys:
+    """The Redis keys of one RQ queue."""
+
     def __init__(self, prefix: str, queue: str) -> None:
         self.queued = f"{prefix}:queue:{queue}"
         self.taken = f"{self.queued}:intermediate"
@@ -62,7 +64,7 @@ def started_ids(entries: Sequence[str]) -> set[str]:
 
 
 class Job(NamedTuple):
-    """One stay of a job in a queue. A retry has the same id, and a later `enqueued_at`."""
+    """A job as it was enqueued once. A retry has the same id, and a later `enqueued_at`."""
 
     id: str
     queue: str

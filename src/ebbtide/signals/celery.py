@@ -99,6 +99,8 @@ class CeleryRule(ServerSource):
 
 
 class _CelerySignal:
+    """Owns the connection to the broker from which the backlog is read."""
+
     def __init__(self, rule: CeleryRule, context: SignalContext) -> None:
         self._queues = rule.queue
         self._clock = context.clock

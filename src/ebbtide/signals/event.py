@@ -87,6 +87,8 @@ class EventRule(TargetRule):
 
 
 class _EventSignal:
+    """Owns a subscription to the rule's event."""
+
     def __init__(self, rule: EventRule, context: SignalContext) -> None:
         self._rule = rule
         self._context = context

@@ -95,6 +95,8 @@ def _connection(trigger: Trigger) -> dict[str, object]:
 
 
 class _SqlSignal:
+    """Owns the database's connection, and the thread that queries it."""
+
     def __init__(self, database: SqlDatabase, query: str) -> None:
         self._database = database
         self._query = query

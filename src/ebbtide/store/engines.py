@@ -13,8 +13,6 @@ from sqlalchemy.engine import ExceptionContext
 from ebbtide.model.plugins import Extra
 
 POSTGRES = Extra("psycopg", "postgres")
-_LOCK_TIMEOUT = "5s"
-"""How long to wait for the server to notice that the previous controller has died."""
 WRITER_LOCK = 0xEBB71DE
 """With the schema's hash, the key of the advisory lock that the only writing session holds."""
 _DEFAULTS = {
@@ -29,6 +27,8 @@ _DEFAULTS = {
     "tcp_user_timeout": 25_000,
 }
 _SESSION = {
+    # The wait for the lock gives the server time to notice that the previous controller has died.
+    "lock_timeout": "5s",
     # Server-side keepalives release the lock of a controller that has vanished.
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
@@ -39,9 +39,9 @@ Location = Path | str | None
 """A SQLite file, a PostgreSQL URL, or None for a database in memory."""
 
 
-def engine_for(location: Location, lock_timeout: str = _LOCK_TIMEOUT) -> Engine:
-    """`lock_timeout` is how long to wait for PostgreSQL's previous writer to disconnect."""
-    session = _SESSION | {"lock_timeout": lock_timeout}
+def engine_for(location: Location, lock_timeout: str | None = None) -> Engine:
+    """`lock_timeout` replaces the usual wait for PostgreSQL's previous writer to disconnect."""
+    session = _SESSION | ({"lock_timeout": lock_timeout} if lock_timeout else {})
     return _postgres(location, session) if isinstance(location, str) else _sqlite(location)
 
 

@@ -30,7 +30,7 @@ class Keeper:
 
     async def clear(self, keep: str | None) -> bool:
         """Deletes any other object. Returns whether the way is known to be clear."""
-        if not self._objects.fresh:
+        if not self._objects.in_sync:
             return False
         items = self._objects.items
         others = [thing for name, thing in items.items() if name != keep]
@@ -63,7 +63,7 @@ class Keeper:
         # KEDA writes the status with every poll.
         objects = self._objects
         things = [(edition(thing), _complaint(thing)) for thing in objects.items.values()]
-        if (seen := (objects.fresh, objects.problem, things)) != self._seen:
+        if (seen := (objects.in_sync, objects.problem, things)) != self._seen:
             self._seen = seen
             self._site.changed()
 

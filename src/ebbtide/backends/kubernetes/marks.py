@@ -118,7 +118,7 @@ class Marks:
 
     async def _ensure_budget(self) -> None:
         site, budgets = self._site, self._budgets
-        if (owner := self._owner()) and not budgets.items and (budgets.fresh or budgets.problem):
+        if (owner := self._owner()) and not budgets.items and (budgets.in_sync or budgets.problem):
             if site.clock.now() < self._budget_again_at:
                 return
             selector = {"matchLabels": {labels.HELD: site.key}}

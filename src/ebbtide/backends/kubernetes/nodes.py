@@ -24,10 +24,10 @@ class Nodes:
 
     def _follow(self) -> None:
         selection, before = self._selection, (self.nodes, self.is_settled, self.problem)
-        if selection.fresh:
+        if selection.in_sync:
             self.nodes = {name: self._node(each) for name, each in selection.items.items()}
         self.problem = selection.problem
-        self.is_settled |= selection.fresh or bool(selection.problem)
+        self.is_settled |= selection.in_sync or bool(selection.problem)
         if (self.nodes, self.is_settled, self.problem) != before:
             self._changed()
 

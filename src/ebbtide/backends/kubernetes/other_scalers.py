@@ -36,7 +36,7 @@ class OtherScalers:
 
     @property
     def known(self) -> bool:
-        return self._autoscalers.fresh or self._autoscalers.problem is not None
+        return self._autoscalers.in_sync or self._autoscalers.problem is not None
 
     def overwritten(self, writer: str | None, before: int, after: int) -> None:
         if self._autoscaler():

@@ -50,12 +50,12 @@ class Scale:
 
     @property
     def fresh(self) -> bool:
-        watched = self._objects is not None and self._objects.fresh
+        watched = self._objects is not None and self._objects.in_sync
         return watched and self._read_at is not None and self._read_at == self._edition()
 
     @property
     def problem(self) -> str | None:
-        if self._objects and self._objects.fresh and self.thing is None:
+        if self._objects and self._objects.in_sync and self.thing is None:
             kind, name = self._workload.kind, self._workload.name
             return f"there is no {kind} {name} in the namespace {self._site.namespace}"
         return (self._objects.problem if self._objects else None) or self._failure
@@ -98,7 +98,7 @@ class Scale:
         # A selector that is still missing would come with a change to this object's own status.
         version = self.thing["metadata"]["resourceVersion"] if self.thing else None
         waiting = version if not self.selector else None
-        seen = self._objects.fresh, self._objects.problem, self._edition(), waiting
+        seen = self._objects.in_sync, self._objects.problem, self._edition(), waiting
         if seen != self._seen:
             self._seen = seen
             self._waker.wake()
@@ -120,7 +120,7 @@ class Scale:
         if self._objects is None:
             self._objects = site.watch(self.resource, Selector(), self._objects_changed)
         edition = self._edition()
-        if not self._objects.fresh or edition is None or (self.fresh and self.selector):
+        if not self._objects.in_sync or edition is None or (self.fresh and self.selector):
             return
         async with self._lock:
             try:

@@ -50,8 +50,8 @@ class LivePolicy(Generic[T]):
                 self.policy = self._parse(found.get("data") or {})
             except SettingError as error:
                 problem = f"{'.'.join(map(str, error.path))} {error}"
-        elif selection.fresh:
+        elif selection.in_sync:
             problem = "it does not exist"
         self.problem = problem and f"the policy in ConfigMap {self._name} is not in use: {problem}"
-        self.is_settled |= selection.fresh or bool(problem)
+        self.is_settled |= selection.in_sync or bool(problem)
         self._changed()

@@ -70,4 +70,4 @@ class Manager(Protocol):
 
 def survey_of(*selections: Selection) -> Survey:
     problems = [selection.problem for selection in selections if selection.problem]
-    return Survey(all(selection.fresh for selection in selections), problems[:1])
+    return Survey(all(selection.in_sync for selection in selections), problems[:1])
