@@ -35,7 +35,7 @@ _FOREIGN_LINES = (
 _NOT_A_PAIR = "this is not 'key: value'; add ': ' after a key"
 _BLOCK = "text after | or > starts on the next line, evenly indented; or use quotes"
 _RESERVED = "a value cannot start with this character; put it in quotes"
-# These messages are keyed by the first character that the parser could not read.
+# The messages are keyed by the first character that the parser could not read.
 _BAD_TOKENS = {
     ":": f"unexpected ':'; quote a value that contains ': ', or if this is a key, {_INDENT}",
     "-": "a list cannot start here; begin it on a new line",

@@ -23,7 +23,7 @@ _SERVERS = {
     ("response_flags", "start_time", "duration"): ("Envoy", "ms", False),
 }
 _NGINX_TIMES = ("msec", "time_iso8601", "time_local")
-"""These keys all hold the same time. The first is the most precise."""
+"""The keys in which nginx writes the time, with the most precise first."""
 
 _Path = tuple[str | int, ...]
 

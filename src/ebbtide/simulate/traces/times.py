@@ -22,7 +22,7 @@ _UNDATED = datetime(2024, 1, 1)  # noqa: DTZ001
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _FIRST, _LAST = 1e8, 7.3e9  # 1973 and 2201
 _EXCEL_1970 = 25569
-# These two patterns decide what looks like a time, since dateutil would accept `5` or `2s`.
+# The next two patterns decide what looks like a time, since dateutil would accept `5` or `2s`.
 _TIME_OF_DAY = re.compile(
     r"(?:^|(?<=[\sT_@])|(?<=/[0-9]{4}:))([0-9]{1,2}):([0-5][0-9])"
     r"(?::((?:[0-5][0-9]|60)(?:[.,][0-9]{1,12})?))?\s?([AP]\.?M\.?)?"
