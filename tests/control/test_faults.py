@@ -13,7 +13,9 @@ from ebbtide.kinds.dask.settings import DaskSettings
 from ebbtide.kinds.jobs.messages import Report, Result
 from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob, Stage
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.worker import WorkerId
+from ebbtide.scaling.recall import RECALL_DELAY
 from ebbtide.scaling.step import step
 from tests.support.virtual import Fleet
 
@@ -304,3 +306,66 @@ async def test_groups_do_not_pass_a_share_of_the_budget_back_and_forth(world, mo
         await world.wait(1)
     assert len(passes) < 100
     assert world.status().desired == 3
+
+
+async def test_a_recalled_worker_waits_until_the_higher_count_has_been_published(world):
+    async def remove_nobody(orders):
+        if fleet.failure:
+            raise fleet.failure
+
+    await world.up(world.spec("downscale_delay: 0"))
+    await world.load(2)
+    await world.wait(5)
+    fleet = world.fleet
+    fleet.apply, fleet.view = remove_nobody, {"outside_count": 2}
+    await world.load(1)
+    fleet.failure = EbbtideError("the API server is down")
+    await world.load(2)
+    await world.wait(3 * RECALL_DELAY)
+    # The autoscaler can still read 1, so the worker must not be given work.
+    assert sorted(world.states().values()) == ["draining", "ready"]
+    fleet.failure = None
+    fleet.changed()
+    await world.wait(RECALL_DELAY - 1)
+    assert sorted(world.states().values()) == ["draining", "ready"]
+    await world.wait(2)
+    assert sorted(world.states().values()) == ["ready", "ready"]
+
+
+async def test_a_pause_keeps_across_a_restart_a_count_that_the_store_had_missed(world):
+    world.dials["d"] = 1
+    spec = world.spec(dials=[{"key": "d", "interval": 1}])
+    await world.up(spec)
+    await world.wait(5)
+    with store_outage(world):
+        world.dials["d"] = 3
+        await world.wait(5)
+    await world.pool.pause(None)
+    await world.up(spec)
+    assert world.status().desired == 3
+
+
+async def test_a_removed_group_stays_while_its_count_may_yet_start_workers(world):
+    await world.up(world.spec())
+    fleet = world.fleet
+    fleet.view = {"requested": 2}
+    await world.reload()
+    await world.wait(5)
+    assert not fleet.released
+    fleet.view = {"requested": 0}
+    fleet.changed()
+    await world.wait(1)
+    assert fleet.released
+
+
+async def test_a_schedulers_late_report_does_not_replace_a_newer_one(world):
+    def report(session, sequence, ready):
+        lanes = {"default": dask.Load(ready=ready)}
+        world.pool.kind.hear(
+            dask.Report(address="", lanes=lanes, session=session, sequence=sequence)
+        )
+        return world.pool.kind.report().details["ready"]
+
+    with mock.patch.object(DaskSettings, "needs", None):
+        await world.run_file("pools: {p: {kind: dask, max_replicas: 4}}")
+    assert [report("a", 2, 5), report("a", 1, 0), report("restarted", 1, 3)] == [5, 5, 3]

@@ -46,7 +46,7 @@ from ebbtide.scaling.state import (
     Vanished,
     Wants,
 )
-from ebbtide.scaling.step import after_new_version, after_saving_stops, step
+from ebbtide.scaling.step import after_new_version, after_orders, after_saving_stops, step
 from ebbtide.store.state import SavedGroup, SavedHold
 
 log = logging.getLogger(__name__)
@@ -343,6 +343,9 @@ class Group:
         finally:
             self._orders_pending = False
         self.problem, self._retry = None, Backoff()
+        if orders.recalled and self.state.recall.safe_at is None:
+            self._commit(Plan(after_orders(self.state, self._context.clock.now())))
+            self.wake()
         return None
 
     def _fail(self, error: EbbtideError) -> float:
@@ -368,7 +371,9 @@ class Group:
 
     def _is_empty(self) -> bool:
         self._settle()  # Removal may have come while this pass was starting workers.
-        return self.state.view.synced and not self.workers and self.desired == 0
+        # While a count stands, the platform may start workers that the view does not show yet.
+        view = self.state.view
+        return view.synced and not (self.workers or view.requested or self.desired)
 
     async def _release(self) -> float | None:
         try:

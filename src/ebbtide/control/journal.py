@@ -1,5 +1,6 @@
 """Writing down what happens in a group: in the store for the next controller, and in the log."""
 
+import asyncio
 import logging
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from ebbtide.control.context import Context
 from ebbtide.model.decision import Decision
+from ebbtide.model.errors import NotReady
 from ebbtide.model.text import plural
 from ebbtide.model.worker import (
     DEFAULT_GROUP,
@@ -45,6 +47,7 @@ class GroupJournal:
         self._workers = workers
         self._count = saved_count
         self._first_decision: PastDecision | None = None
+        self._last_write: tuple[PastDecision, asyncio.Future[None]] | None = None
 
     def moved(self, move: Moved) -> None:
         worker = move.worker
@@ -88,7 +91,7 @@ class GroupJournal:
         pool, name = self._group
         past = PastDecision(name, self._context.clock.wall(), decision.desired, sentences)
         if self.is_stored:
-            self._context.store.add_decision(pool, past)
+            self._write(past)
         else:
             self._first_decision = past
         about = {"pool": pool, "desired": decision.desired}
@@ -101,6 +104,20 @@ class GroupJournal:
             await self._context.store.add_decision(self._group.pool, past)
             if self._first_decision is past:
                 self.is_stored, self._first_decision = True, None
+
+    async def store_count(self) -> None:
+        """Waits until the last decision is stored, and writes it again if that has failed."""
+        if (last := self._last_write) is None:
+            return
+        try:
+            await asyncio.shield(last[1])
+        except NotReady:
+            await asyncio.shield(self._write((self._last_write or last)[0]))
+
+    def _write(self, past: PastDecision) -> asyncio.Future[None]:
+        write = self._context.store.add_decision(self._group.pool, past)
+        self._last_write = past, write
+        return write
 
     def _log(self, level: int, worker: Worker, news: str) -> None:
         about = {"pool": self._group.pool, "worker": worker.name}

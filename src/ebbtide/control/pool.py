@@ -129,6 +129,9 @@ class Pool:
         self.override = _override(replicas)
         log.info("is paused", extra={"pool": self.spec.name})
         self._decide_now()
+        if replicas is None:  # After a restart, the pause keeps the last count that was stored.
+            for group in list(self.groups.values()):
+                await group.journal.store_count()
 
     async def resume(self) -> None:
         await self._context.store.forget_override(self.spec.name)

@@ -1,5 +1,6 @@
 """Taking back drained workers that an outside autoscaler, such as KEDA's HPA, does not remove."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -28,13 +29,17 @@ class Recall:
     offered: Mapping[str, float] = field(default_factory=dict)
     """By uid, since when a worker has been offered for removal."""
     recalled: Mapping[str, float] = field(default_factory=dict)
-    """By uid, since when the published count has included such a worker again."""
+    """By uid, since when the published count has included such a worker again.
+
+    The time is infinite until the fleet has carried out the orders that raise the count.
+    """
     ignored: Ignored | None = None
 
     @property
     def safe_at(self) -> float | None:
         """When the recalled workers may go back to work."""
-        return max(self.recalled.values()) + RECALL_DELAY if self.recalled else None
+        since = max(self.recalled.values(), default=math.inf)
+        return None if since == math.inf else since + RECALL_DELAY
 
     @property
     def floor(self) -> int:
@@ -44,6 +49,10 @@ class Recall:
     def times(self) -> list[float | None]:
         deadline = max(self.offered.values()) + REMOVAL_TIMEOUT if self.offered else None
         return [deadline, self.safe_at, self.ignored.until if self.ignored else None]
+
+    def published(self, now: float) -> Self:
+        """The fleet has raised its count to include the recalled workers."""
+        return replace(self, recalled={uid: min(at, now) for uid, at in self.recalled.items()})
 
     def completed(self) -> Self:
         """The recalled workers have gone back to work."""
@@ -59,7 +68,7 @@ class Recall:
         # A worker that has to be replaced is never recalled. Its fleet removes it by name.
         surplus = [w.instance.uid for w in leaving if w.cause is DrainCause.SCALE_IN]
         recalled = {
-            uid: self.recalled.get(uid, now)
+            uid: self.recalled.get(uid, math.inf)
             for uid in surplus
             if is_done or is_late or uid in self.recalled
         }

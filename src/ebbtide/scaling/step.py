@@ -57,6 +57,11 @@ def after_saving_stops(state: GroupState, saved: list[Worker]) -> GroupState:
     return replace(state, workers={**state.workers, **marked})
 
 
+def after_orders(state: GroupState, now: float) -> GroupState:
+    """Orders can fail or be slow, so a recall's delay begins only once they are carried out."""
+    return replace(state, recall=state.recall.published(now))
+
+
 def _with_usage(state: GroupState, snapshot: Snapshot) -> GroupState:
     """A group whose backend is out of reach counts as it was last seen."""
     if snapshot.spec.supporting:

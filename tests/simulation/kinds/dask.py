@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections import Counter
 
 from ebbtide.kinds.dask.controller_plugin import hear_dask, instruct_dask
@@ -139,11 +140,13 @@ class _Scheduler(Worker):
         self.wake()
 
     async def _tell(self):
+        numbers = itertools.count(1)
         while await self._due.wait():
             self._due.clear()
             with contextlib.suppress(EbbtideError):
                 if self._report:
-                    await ask(self, hear_dask, self._report, timeout=2 * LONG_POLL)
+                    report = self._report.model_copy(update={"sequence": next(numbers)})
+                    await ask(self, hear_dask, report, timeout=2 * LONG_POLL)
                 continue
             self._due.set()
             await asyncio.sleep(RETRY_INTERVAL)

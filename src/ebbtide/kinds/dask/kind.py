@@ -170,6 +170,9 @@ class Dask:
         return self._instructions
 
     def hear(self, report: Report) -> None:
+        # A report that the scheduler gave up on can still arrive, after the one that followed it.
+        if (last := self._processes.report) and report.precedes(last):
+            return
         self._processes.report = report
         if self._starts.joined(report.workers, self._context.clock.now()):
             self._context.records.save({"start_times": self._starts.samples})

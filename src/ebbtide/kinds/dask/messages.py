@@ -87,6 +87,13 @@ class Report(Message):
     minimum: _Count = 0
     maximum: _Count | None = None
     """The bounds that programs have asked for, on the number of default workers."""
+    session: str = ""
+    """Differs for each process of a scheduler."""
+    sequence: int = 0
+    """Rises with each report that the process sends."""
+
+    def precedes(self, other: "Report") -> bool:
+        return self.session == other.session and self.sequence < other.sequence
 
 
 class Supply(Message):

@@ -1,7 +1,9 @@
 """The scheduler's process. Without a controller it carries on with the workers that it has."""
 
 import asyncio
+import itertools
 import os
+import secrets
 import signal
 import threading
 from typing import cast
@@ -38,11 +40,16 @@ class _Reporter:
         self._due.set()
 
     def run(self) -> None:
-        connection = link.Link()
+        connection, session, numbers = link.Link(), secrets.token_hex(8), itertools.count(1)
+
+        def latest() -> Report:
+            order = {"session": session, "sequence": next(numbers)}
+            return cast(Report, self._report).model_copy(update=order)
+
         while self._due.wait():
             self._due.clear()
             if self._report:
-                connection.send("report", lambda: cast(Report, self._report))
+                connection.send("report", latest)
 
 
 async def run() -> None:
