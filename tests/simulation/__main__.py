@@ -16,7 +16,7 @@ if os.environ.get("PYTHONHASHSEED") != "0":
 
 from tests.simulation import runner
 from tests.simulation.bugs import BUGS
-from tests.simulation.schedule import schedule_for
+from tests.simulation.schedule import EXTRAS, FIRST_EXTENDED, schedule_for
 
 COMMAND = "python -m tests.simulation"
 
@@ -65,7 +65,8 @@ def hunt(options):
     """Each bug in the seeds that have what it needs. It fails if one is never caught."""
     is_missed = False
     for name in [options.plant] if options.plant else BUGS:
-        bug, every = BUGS[name], itertools.count(options.first)
+        bug = BUGS[name]
+        every = itertools.count(max(options.first, FIRST_EXTENDED * bool(bug.needs & {*EXTRAS})))
         suited = (s for s in every if bug.needs <= schedule_for(s, options.seconds).features())
         tried = caught = 0
         for seed in itertools.islice(suited, options.seeds):

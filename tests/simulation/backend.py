@@ -84,13 +84,13 @@ def deliver(stop, kill):
 
 
 class Fleet:
-    def __init__(self, site, clock, template, changed):
+    def __init__(self, site, context, template, changed):
         self.site, self.template = site, template
         self.ordering = []
         """The templates of the workers whose start is on its way."""
         self.has_answered = False
-        self._world, self._host = site.world, site.world.host
-        self._clock, self._changed = clock, changed
+        self._world, self._host = site.world, site.world.loop.owner
+        self._clock, self._fence, self._changed = context.clock, context.fence, changed
         self._is_remote, counted = site.backend != "processes", site.is_counted
         self.traits = Traits(
             removes_highest_ordinal=template.shape is Shape.ORDINAL,
@@ -102,7 +102,8 @@ class Fleet:
         self._fresh = False
         self._breaks = 0
         self._last_news_at = 0.0
-        site.fleet = self
+        if self._host.leads:
+            site.fleet = self
         if self._is_remote:
             self.break_watch()
         else:
@@ -172,6 +173,7 @@ class Fleet:
 
     def _check(self, orders):
         """Returns the workers that are to get SIGTERM, and those that are to get SIGKILL."""
+        invariants.check_leader(self._world, "gives orders")
         named = [self._seen[name] for name in sorted(self._seen)]
         stop = [w for w, instance in named if w.name in orders.stop and not instance.stopping]
         kill = [worker for worker, _ in named if worker.name in orders.kill]
@@ -185,7 +187,7 @@ class Fleet:
 
     async def execute(self, worker, command, timeout):
         asked = self._seen[worker][0] if worker in self._seen else None
-        if not (asked and asked.alive) or self._is_out:
+        if not (asked and asked.alive and self._host.leads) or self._is_out:
             raise EbbtideError("the command cannot be run")
         if asked.parked is not None or self._world.suffers("failing_signals", 0.7):
             await asyncio.sleep(timeout)
@@ -202,10 +204,8 @@ class Fleet:
     def is_alive(self, pid, namespace=None):
         return None
 
-    async def resume(self):
-        pass
-
     async def release(self):
+        invariants.check_leader(self._world, "deletes a group")
         await self._call(lambda: None)
         self.site.fleet, self.site.count = None, 0
 
@@ -233,6 +233,8 @@ class Fleet:
     async def _call(self, effect, repeat=None):
         world = self._world
         await asyncio.sleep(world.dice.uniform(0, 0.2))
+        self._fence()  # The protocol's rule: a fleet checks again after each wait.
+        invariants.check_leader(world, "calls its backend")
         if self._is_out or world.suffers("failing_calls", 0.6):
             world.note(f"a call for {'/'.join(self.site.group)} fails")
             raise EbbtideError("the backend refuses")
@@ -296,8 +298,8 @@ class Fleet:
 
 
 class _Backend:
-    def __init__(self, world, settings, clock):
-        self._world, self._name, self._clock = world, settings.__name__.lower(), clock
+    def __init__(self, world, settings, context):
+        self._world, self._name, self._context = world, settings.__name__.lower(), context
         self._site_class, self._fleet_class = settings.parts
 
     async def start(self):
@@ -310,7 +312,7 @@ class _Backend:
         sites = self._world.sites
         if group not in sites:
             sites[group] = self._site_class(self._world, group, self._name)
-        return self._fleet_class(sites[group], self._clock, template, changed)
+        return self._fleet_class(sites[group], self._context, template, changed)
 
 
 class Processes(BackendSettings):
@@ -318,7 +320,7 @@ class Processes(BackendSettings):
 
     @classmethod
     def open(cls, context):
-        return _Backend(asyncio.get_running_loop().world, cls, context.clock)
+        return _Backend(asyncio.get_running_loop().world, cls, context)
 
 
 class Pods(Processes):

@@ -3,11 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
 from sqlalchemy.exc import OperationalError
 
+from ebbtide.backends.kubernetes.steering import Steering
 from ebbtide.control.allocator import Allocator
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.group import Group
@@ -17,9 +19,11 @@ from ebbtide.kinds.jobs import outcomes
 from ebbtide.kinds.service.kind import Service
 from ebbtide.kinds.shards.members import Member
 from ebbtide.kinds.shards.ownership import Ownership
+from ebbtide.model.leadership import Term
 from ebbtide.model.worker import WorkerState
 from ebbtide.scaling import claims, step
 from ebbtide.store.database import Database
+from ebbtide.store.state import Store
 
 BUGS = {}
 
@@ -112,3 +116,45 @@ def freed_budget_wakes_nobody(real, self, acted=None):
 def failed_order_is_not_repeated(real, self, error):
     real(self, error)
     return math.inf
+
+
+@_instead_of(Steering, "_note", "holds", "steered")
+def count_falls_before_costs_are_seen(real, self, leaving, now):
+    real(self, leaving, now)
+    self._cheap_at = dict.fromkeys(self._cheap_at, -math.inf)
+
+
+@_instead_of(Group, "published_count", "holds", "autoscaled")
+def autoscaler_is_told_the_decision(real, self):
+    return min(real(self), self.desired)
+
+
+@_instead_of(Store, "save_override", "converges", "workers", "pause", "crash_controller")
+async def restart_forgets_pause(real, self, pool, replicas):
+    pass
+
+
+@_instead_of(step, "stops_due", "holds", "workers", "drain_timeout")
+def drain_timeout_runs_from_the_start(real, settings, workers, *args):
+    return real(settings, [replace(w, since=w.instance.started_at) for w in workers], *args)
+
+
+@_instead_of(step, "stops_due", "timeout", "declared", "drain_timeout")
+def drain_timeout_sets_no_timer(real, *args):
+    stops = real(*args)
+    return stops if stops.free else replace(stops, wake_at=None)
+
+
+@_instead_of(step, "may_be_busy", "holds", "declared", "default_stop_timeout")
+def no_hold_is_taken_for_idle(real, *args):
+    return False
+
+
+@_instead_of(Term, "check", "leader", "standby")
+def deposed_leader_gives_orders(real, self):
+    pass
+
+
+@_instead_of(Database, "__init__", "leader", "standby", "freeze_controller")
+def deposed_leader_writes(real, self, engine, executor, fence):
+    real(self, engine, executor)

@@ -15,6 +15,7 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
+from tests.simulation.leader import Lease
 from tests.simulation.loop import Process
 from tests.support.routes import ROUTES
 
@@ -64,15 +65,24 @@ class Host(Process):
         self.connections = {}
         """What to call when it dies, as the kernel closes its sockets."""
         self._edited = asyncio.Event()
+        self.lease = Lease(self) if world.schedule.has_standby else None
         self.spawn(self._run())
+
+    @property
+    def leads(self):
+        return self is self.world.host
 
     def die(self):
         super().die()
+        if self.leads:
+            self.world.note(f"the controller is gone for {self.down_for}s")
+            self.stop_serving()
+            self.world.later(self.down_for, self.world.start_controller)
+
+    def stop_serving(self):
         self.serves = False
-        self.world.note(f"the controller is gone for {self.down_for}s")
         for reset in list(self.connections):
             reset()
-        self.world.later(self.down_for, self.world.start_controller)
 
     def plugin(self, kind):
         return self.controller.kinds.plugins[kind]
@@ -87,12 +97,15 @@ class Host(Process):
 
     async def _run(self):
         world, file = self.world, self.world.file
+        if not self.leads:
+            return None
         world.limits.restart(file)
         clock = _Clock(world)
-        database = Database(world.disk.engine, world.disk.latency)
+        database = Database(world.disk.engine, world.disk.latency, self.lease and self.lease.fence)
         surroundings = Surroundings(Path(), Path(), world.specs.__getitem__, serves=False)
         self.controller = controller = Controller(clock, Store(database), surroundings)
         self.queue = self.plugin("jobs").queue
+        controller.term = controller.context.gaps.term = self.lease and self.lease.term
         loaded = self._load(file)
         try:
             await controller.start(*loaded)
@@ -107,13 +120,15 @@ class Host(Process):
                 self._edited.clear()
                 await self._edited.wait()
             loaded = self._load(file := world.file)
-            world.limits.begin_reload(file)
+            if self.leads:
+                world.limits.begin_reload(file)
             try:
                 await controller.configure(*loaded)
             except EbbtideError as error:  # As in the real one, only an edit brings another try.
                 world.note(f"the reload fails: {error}")
             else:
-                world.limits.end_reload(file)
+                if self.leads:
+                    world.limits.end_reload(file)
 
 
 async def ask(peer, handler, body, *, timeout, **path):
@@ -147,6 +162,9 @@ async def request(peer, serve, timeout):
         return lost
 
     async def answer():
+        if host.lease and host.lease.term.is_over:  # The real API has a guard for this.
+            reset()
+            return
         try:
             outcome = await serve(host, lambda: peer.alive and not reply.done())
         except EbbtideError as error:

@@ -18,6 +18,10 @@ def require(world, condition, invariant, text):
         world.loop.fail(Violation(invariant, text))
 
 
+def check_leader(world, deed):
+    require(world, world.loop.owner is world.host, "leader", f"a deposed controller {deed}")
+
+
 def check_signal(worker, signal):
     has_run_out = worker.drain_timer and worker.drain_timer.may_have_run_out
     if worker.alive and not (worker.is_forced or has_run_out):

@@ -106,6 +106,11 @@ class Loop(asyncio.AbstractEventLoop):
             self._discard_tasks()
             asyncio._set_running_loop(None)
 
+    @property
+    def owner(self):
+        """The process whose callback is running."""
+        return _OWNER.get()
+
     def fail(self, error):
         self.failure = self.failure or error
 

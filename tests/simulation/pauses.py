@@ -67,4 +67,6 @@ class Operator(Peer):
             pool.resume() if command == RESUME else pool.pause(None if command == KEEP else command)
         )
         group = pool.groups.get("default")
-        return group.decision.desired if group and group.decision else None
+        # Just after a restart, the count to keep depends on the first reading.
+        is_known = group and group.decision and not group.state.memory.dormant
+        return group.decision.desired if is_known else None

@@ -43,6 +43,7 @@ def run(seed, seconds, bug=None, *, with_timeline=False):
     log.setLevel(logging.INFO if with_timeline else logging.ERROR)
     with (
         mock.patch("secrets.token_hex", lambda size: dice.randbytes(size).hex()),
+        mock.patch("ebbtide.model.leadership.uptime", world.loop.time),
         mock.patch("secrets.randbits", dice.getrandbits),
         bugs.BUGS[bug].plant() if bug else contextlib.nullcontext(),
     ):

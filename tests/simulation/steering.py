@@ -51,7 +51,17 @@ class Workload(backend.Site):
 
     @property
     def staying(self):
-        return [w for w in super().staying if w.template.revision == self.template.revision]
+        return [w for w in super().staying if w.template.revision == self.revision]
+
+    @property
+    def revision(self):
+        return self.template and self.template.revision
+
+    def delete(self):
+        staying, self.template, self.count = self.staying, None, 0
+        for worker in staying:
+            invariants.check_signal(worker, "SIGTERM")
+            worker.terminate()
 
     def set_count(self, count, basis):
         def rank(worker):
@@ -77,22 +87,18 @@ class SteeredFleet(backend.Fleet):
 
     steering_class = Steering
 
-    def __init__(self, site, clock, template, changed):
-        super().__init__(site, clock, template, changed)
+    def __init__(self, site, context, template, changed):
+        super().__init__(site, context, template, changed)
         self.traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)
-        cluster = SimpleNamespace(clock=clock, changed=changed, wake_at=self._wake_at)
+        cluster = SimpleNamespace(clock=self._clock, changed=changed, wake_at=self._wake_at)
         self._steering = self.steering_class(cluster, SimpleNamespace(stop=self._delete))
         self._basis = None
         self._wake_times = set()
 
     def observe(self):
         view = super().observe()
-        old = sum(not i.stopping and i.revision != self._revision for i in view.instances)
+        old = sum(not i.stopping and i.revision != self.site.revision for i in view.instances)
         return replace(view, requested=self.site.count + old)
-
-    @property
-    def _revision(self):
-        return self.site.template and self.site.template.revision
 
     async def apply(self, orders):
         site, template = self.site, self.template
@@ -100,7 +106,7 @@ class SteeredFleet(backend.Fleet):
         staying = {w: each.ready for w, each in self._seen.values() if not each.stopping}
         current = {w: r for w, r in staying.items() if w.template.revision == template.revision}
         kept = sum(worker not in current and worker not in stop for worker in staying)
-        count = site.count if self._revision == template.revision else len(current)
+        count = site.count if self.site.revision == template.revision else len(current)
         # A worker that is being replaced leaves a gap, which is no reason to lower the count.
         size = max(0, orders.size - kept, min(orders.decision.desired - kept, count))
         protected = {worker for worker in current if worker.protected_work("SIGTERM")}
@@ -108,9 +114,9 @@ class SteeredFleet(backend.Fleet):
         if size != count or stop or kill:
             self._world.note(f"orders for {'/'.join(site.group)}: {size=} {stop=} {kill=}")
 
-        self.ordering = [template] * (size - max(count, len(site.staying)))
+        self.ordering = [template] * (size - max(count, len(site.staying), len(current)))
         try:
-            if self.ordering and self._revision == template.revision:
+            if self.ordering and self.site.revision == template.revision:
                 invariants.check_start(site)
             await self._prepare(template, orders, stop)
             await self._signal([worker for worker in stop if worker not in current], kill)
@@ -121,19 +127,24 @@ class SteeredFleet(backend.Fleet):
         finally:
             self.ordering = []
 
+    async def release(self):
+        invariants.check_leader(self._world, "deletes a group")
+        await self._call(self.site.delete)
+        self.site.fleet = None
+
     async def _prepare(self, template, orders, stop):
         """Makes the present version's workload, and sets the deletion costs."""
         site, world = self.site, self._world
         marked = [w for w in site.cheap_from if w.alive and w.name in orders.draining]
 
         def write():
-            if self._revision != template.revision:
+            if self.site.revision != template.revision:
                 site.template = template
                 site.count = len(site.staying)
             seen_at = world.loop.now + world.dice.uniform(0, COST_LAG)
             site.cheap_from = {w: site.cheap_from.get(w, seen_at) for w in (*marked, *stop)}
 
-        if self._revision != template.revision or {*marked, *stop} != site.cheap_from.keys():
+        if self.site.revision != template.revision or {*marked, *stop} != site.cheap_from.keys():
             await self._call(write)
 
     def _pods(self, readiness):
@@ -200,7 +211,7 @@ class AutoscaledWorkload(Workload):
                 count, basis = await request(self._autoscaler, self._read, timeout=3)
                 await asyncio.sleep(world.dice.uniform(0, world.dice.choice([0.1, WRITE_LAG])))
                 # Each version has an autoscaler of its own.
-                if count != self.count and basis.revision == self.template.revision:
+                if count != self.count and basis.revision == self.revision:
                     self.set_count(count, basis)
                     if self.fleet:
                         self.fleet.notice_count()
@@ -228,7 +239,7 @@ class AutoscaledFleet(SteeredFleet):
         return replace(view, published=steering.value, outside_count=steering.replicas)
 
     async def apply(self, orders):
-        if self._revision != self.template.revision:
+        if self.site.revision != self.template.revision:
             self._steering.withdraw()
         self._steering.follow(orders)
         await super().apply(orders)

@@ -5,6 +5,7 @@ import sqlite3
 
 from ebbtide.store.engines import engine_for
 from ebbtide.store.migrate import migrate
+from tests.simulation.invariants import check_leader
 
 
 @functools.cache
@@ -38,6 +39,7 @@ class Disk:
 
     def _commit(self, connection):
         world = self._world
+        check_leader(world, "writes to the store")
         fails = world.suffers("store_outage") or world.suffers("broken_commits", 0.4)
         counts = not fails or (not world.suffers("store_outage") and world.dice.random() < 0.5)
         if counts:

@@ -8,11 +8,14 @@ import sys
 
 import pytest
 
-from tests.simulation.schedule import FAULTS, STYLES, schedule_for
+from tests.simulation.schedule import EXTRAS, FAULTS, FIRST_EXTENDED, STYLES, schedule_for
 
 pytestmark = [pytest.mark.xdist_group("simulation"), pytest.mark.timeout(600)]
 
 SEEDS, SECONDS = 200, 8
+FIRST = FIRST_EXTENDED - SEEDS // 4
+"""So that a quarter of the seeds have only the basic features."""
+END = FIRST + SEEDS
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +38,7 @@ def outcomes(done):
 
 @pytest.fixture(scope="module")
 def searched(simulate):
-    done = simulate("--seeds", SEEDS, "--seconds", SECONDS, "--json")
+    done = simulate("--first", FIRST, "--seeds", SEEDS, "--seconds", SECONDS, "--json")
     assert len(outcomes(done)) == SEEDS, done.stderr
     return outcomes(done)
 
@@ -51,14 +54,19 @@ def test_no_seed_breaks_an_invariant(searched):
 
 
 def test_those_seeds_have_every_kind_and_fault():
-    features = set().union(*(schedule_for(seed, SECONDS).features() for seed in range(SEEDS)))
+    features = set().union(*(schedule_for(seed, SECONDS).features() for seed in range(FIRST, END)))
     styles = {style for each in STYLES.values() for style in each}
-    assert features >= {*STYLES, *styles, *FAULTS, "budget", "reload"}
+    assert features >= {*STYLES, *styles, *FAULTS, *EXTRAS, "budget", "reload"}
+
+
+def test_the_first_seeds_have_only_the_basic_features():
+    for seed in range(FIRST_EXTENDED):
+        assert not schedule_for(seed, SECONDS).features() & {*EXTRAS}
 
 
 def test_a_seed_has_the_same_history_in_another_process(simulate, searched):
     # One of each kind, and without the seeds that ran before them.
-    again = ("--first", SEEDS - 5, "--seeds", 5, "--seconds", SECONDS, "--json")
+    again = ("--first", END - 5, "--seeds", 5, "--seconds", SECONDS, "--json")
     assert outcomes(simulate(*again, PYTHONHASHSEED="12345")) == searched[-5:]
     assert len({each["digest"] for each in searched}) == SEEDS
 
@@ -66,7 +74,16 @@ def test_a_seed_has_the_same_history_in_another_process(simulate, searched):
 def test_each_planted_bug_is_caught(hunted):
     assert hunted.returncode == 0, hunted.stderr
     broken = {each["invariant"] for each in outcomes(hunted)}
-    assert broken == {"holds", "bounds", "budget", "jobs", "exclusive", "converges"}
+    assert broken == {
+        "holds",
+        "bounds",
+        "budget",
+        "jobs",
+        "exclusive",
+        "converges",
+        "timeout",
+        "leader",
+    }
 
 
 def test_a_failure_replays_with_the_command_that_it_prints(simulate, hunted):

@@ -134,6 +134,8 @@ class World(Process):
             case "freeze_controller":
                 self.limits.are_about_to_change()
                 host.freeze(seconds)
+            case "cut_off_leader":
+                host.cut_off(seconds)
             case "autoscaler_outage":
                 self.autoscalers_back_at = self.loop.now + seconds
             case "jump_clock":
