@@ -8,7 +8,7 @@ from ebbtide.api.routes import Call
 from ebbtide.config.checking import Checker
 from ebbtide.config.document import read_document
 from ebbtide.config.problems import START, Problems
-from ebbtide.config.tree import Entry, Items, Map, Scalar
+from ebbtide.config.tree import Items, Map, MapEntry, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.control.controller import Controller, Surroundings
 from ebbtide.model.clock import Clock
@@ -28,7 +28,7 @@ class Unreachable(EbbtideError):
 
 def _node(value):
     if isinstance(value, dict):
-        return Map(START, {key: Entry(START, _node(each)) for key, each in value.items()})
+        return Map(START, {key: MapEntry(START, _node(each)) for key, each in value.items()})
     if isinstance(value, list):
         return Items(START, [_node(each) for each in value])
     return Scalar(START, None if value is None else str(value), unquoted=True)

@@ -15,7 +15,7 @@ from ebbtide.config.importers.objects import Object, is_manifest, objects_in
 from ebbtide.config.loading import documents_in, interpret, read
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
 from ebbtide.config.syntax import Document
-from ebbtide.config.tree import Entry, Map
+from ebbtide.config.tree import Map, MapEntry
 from ebbtide.config.writing import as_json, as_yaml
 
 _WANTED = f"give {manifests.NAME}, or {skypilot.NAME}"
@@ -58,7 +58,7 @@ class _Import:
         self._environment = environment
         self._backend = backend
         self._several = several
-        self._sections: dict[str, dict[str, Entry]] = {"profiles": {}, "pools": {}}
+        self._sections: dict[str, dict[str, MapEntry]] = {"profiles": {}, "pools": {}}
         self._objects: list[Object] = []
         self._manifests: list[Problems] = []
 

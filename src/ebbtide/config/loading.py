@@ -14,7 +14,7 @@ from ebbtide.config.importers.context import ImportContext, Purpose, Request
 from ebbtide.config.importers.objects import is_manifest
 from ebbtide.config.problems import START, ConfigError, Problem, Problems
 from ebbtide.config.syntax import Document, only_root, read_documents
-from ebbtide.config.tree import Entry, Map, Part, Scalar
+from ebbtide.config.tree import Map, MapEntry, Part, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.settings import FrozenDict
@@ -130,7 +130,7 @@ def interpret(
         root = skypilot.translate(root, context)
         environment, checker = context.environment, context.checker
     if request.backend is not None:
-        backend = Entry(START, Scalar(START, request.backend, unquoted=True))
+        backend = MapEntry(START, Scalar(START, request.backend, unquoted=True))
         root = Map(root.at, {**root.entries, "backend": backend})
     settings, pools = read_document(root, Variables(environment, problems, unfilled), checker)
     problems.raise_any()

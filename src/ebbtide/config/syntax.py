@@ -12,7 +12,7 @@ import yaml
 
 from ebbtide.config import advice
 from ebbtide.config.problems import START, Place, Problems
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar, is_null, shown
 from ebbtide.config.yaml_events import YamlEvents
 
 MAX_DEPTH = advice.MAX_DEPTH
@@ -192,8 +192,8 @@ class _Builder:
         return Scalar(at, text)
 
     def _map(self, at: Place, depth: int, in_braces: bool) -> Map:
-        entries: dict[str, Entry] = {}
-        merged: dict[str, Entry] = {}
+        entries: dict[str, MapEntry] = {}
+        merged: dict[str, MapEntry] = {}
         seen: dict[tuple[str, bool], Place] = {}
         for event in self._children():
             key_at, key = _place(event), self._key(event, depth)
@@ -203,7 +203,7 @@ class _Builder:
                 continue
             if in_braces and is_null(value) and not _COLON.match(self._text, event.end_mark.index):
                 self._lone_keys.append((at, key_at))
-                entries.setdefault(key, Entry(key_at, value))
+                entries.setdefault(key, MapEntry(key_at, value))
                 continue
             merges = key == "<<" and not getattr(event, "style", None)
             if first := seen.get((key, merges)):
@@ -215,7 +215,7 @@ class _Builder:
             elif merges:
                 merged = self._merged(key_at, value)
             else:
-                entries[key] = Entry(key_at, value)
+                entries[key] = MapEntry(key_at, value)
             seen.setdefault((key, merges), key_at)
         return Map(at, merged | entries)
 
@@ -228,8 +228,8 @@ class _Builder:
             return None
         return getattr(event, "value", "") if node.text is None else node.text
 
-    def _merged(self, at: Place, value: Node) -> dict[str, Entry]:
-        merged: dict[str, Entry] = {}
+    def _merged(self, at: Place, value: Node) -> dict[str, MapEntry]:
+        merged: dict[str, MapEntry] = {}
         for source in value.items if isinstance(value, Items) else [value]:
             if isinstance(source, Map):
                 for key, entry in source.entries.items():

@@ -28,7 +28,7 @@ class Items:
     items: "list[Node]"
 
 
-class Entry(NamedTuple):
+class MapEntry(NamedTuple):
     at: Place
     """Where the key is."""
     value: "Node"
@@ -37,9 +37,9 @@ class Entry(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Map:
     at: Place
-    entries: dict[str, Entry]
+    entries: dict[str, MapEntry]
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> MapEntry | None:
         """A key without a value counts as left out."""
         entry = self.entries.get(key)
         return None if entry is None or is_null(entry.value) else entry
@@ -50,7 +50,7 @@ class Map:
     def with_default(self, key: str, text: str) -> "Map":
         if self.get(key):
             return self
-        return Map(self.at, {**self.entries, key: Entry(self.at, Scalar(self.at, text))})
+        return Map(self.at, {**self.entries, key: MapEntry(self.at, Scalar(self.at, text))})
 
 
 Node = Scalar | Items | Map
@@ -64,7 +64,7 @@ class Part(NamedTuple):
     node: Node
 
     @classmethod
-    def under(cls, key: str, entry: Entry) -> "Part":
+    def under(cls, key: str, entry: MapEntry) -> "Part":
         # A map or a list may begin lines below its key, or at a distant anchor.
         written_here = isinstance(entry.value, Scalar) and not is_null(entry.value)
         return cls(shown(key), entry.value.at if written_here else entry.at, entry.value)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ebbtide.config.problems import Problems
 from ebbtide.config.syntax import MAX_CHARACTERS
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar
 from ebbtide.model.credentials import Whereabouts
 from ebbtide.model.secrets import secrets_in
 from ebbtide.model.text import closest
@@ -44,7 +44,7 @@ class Variables:
             entries = {}
             for name, (at, value) in node.entries.items():
                 is_shells = for_shell or name in self._unfilled
-                entries[name] = Entry(at, self.fill(value, "" if names_one else name, is_shells))
+                entries[name] = MapEntry(at, self.fill(value, "" if names_one else name, is_shells))
             return Map(node.at, entries)
         if node.text is None:
             return node

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from ebbtide.config.syntax import NULLS
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, to_data
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar, to_data
 from ebbtide.model.settings import typed
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
@@ -19,7 +19,7 @@ def pool_source(root: Map, pool: str, profiles: Collection[str]) -> str:
         entry = root.get(section)
         if names and entry and isinstance(entry.value, Map):
             kept = {name: entry.value.entries[name] for name in names}
-            entries[section] = Entry(entry.at, Map(entry.at, kept))
+            entries[section] = MapEntry(entry.at, Map(entry.at, kept))
     return as_yaml(Map(root.at, entries))
 
 

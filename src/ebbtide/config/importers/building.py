@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Collection, Mapping
 
 from ebbtide.config.problems import Place
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar
 from ebbtide.model.text import number
 
-Value = Node | Entry | str | float | None | list["Value"] | Mapping[str, "Value"]
+Value = Node | MapEntry | str | float | None | list["Value"] | Mapping[str, "Value"]
 
 
 def build(value: Value, at: Place) -> Node:
     """Builds a node. Existing nodes and entries keep their places, and the rest is put at `at`."""
-    if isinstance(value, Entry):
+    if isinstance(value, MapEntry):
         return value.value
     if isinstance(value, Scalar | Items | Map):
         return value
@@ -28,7 +28,7 @@ def build(value: Value, at: Place) -> Node:
 def build_map(values: Mapping[str, Value], at: Place) -> Map:
     """Leaves out each key whose value is None."""
     entries = {
-        key: value if isinstance(value, Entry) else Entry(at, build(value, at))
+        key: value if isinstance(value, MapEntry) else MapEntry(at, build(value, at))
         for key, value in values.items()
         if value is not None
     }

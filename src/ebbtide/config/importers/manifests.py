@@ -9,7 +9,7 @@ from ebbtide.config.importers import keda, knative
 from ebbtide.config.importers.building import build_map, pool_name
 from ebbtide.config.importers.objects import Object
 from ebbtide.config.problems import START
-from ebbtide.config.tree import Entry
+from ebbtide.config.tree import MapEntry
 from ebbtide.config.variables import Variables
 from ebbtide.model.text import listing, quoted
 
@@ -20,7 +20,7 @@ _CONVERTERS = (keda.convert, knative.convert)
 
 def pools_of(
     objects: Sequence[Object], backend: str | None, taken: Collection[str]
-) -> dict[str, Entry] | None:
+) -> dict[str, MapEntry] | None:
     """Returns None if no object can be imported. Problems go to each object's own file."""
     conversions = [convert(objects, backend) for convert in _CONVERTERS]
     read = {each for conversion in conversions for each in conversion.read}
@@ -28,12 +28,12 @@ def pools_of(
     pools = [pool for conversion in conversions for pool in conversion.pools]
     name_counts = Counter(pool.name for pool in pools)
     names = set(taken)
-    by_file: dict[Checker, dict[str, Entry]] = defaultdict(dict)
+    by_file: dict[Checker, dict[str, MapEntry]] = defaultdict(dict)
     for origin, preferred, keys in pools:
         if name_counts[preferred] > 1 and origin.namespace:
             preferred = f"{origin.namespace}-{preferred}"
         names.add(name := pool_name(preferred, names))
-        by_file[origin.checker][name] = Entry(keys.at, keys)
+        by_file[origin.checker][name] = MapEntry(keys.at, keys)
     for checker, entries in by_file.items():
         # After an error a pool is incomplete, and more errors would only follow from that one.
         if not checker.problems.errors():

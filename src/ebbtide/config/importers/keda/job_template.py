@@ -8,7 +8,7 @@ from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda.references import References, spelt_out
 from ebbtide.config.importers.objects import Object, text_at
 from ebbtide.config.importers.secrets import holds_secret
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, is_null, shown
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar, is_null, shown
 
 _WORKER = "worker"
 _HOLD = {"ebbtide/hold": "a job that runs to its end"}
@@ -90,7 +90,7 @@ class _Copier:
                 if not is_null(value):  # In a template, a null would remove one of Ebbtide's keys.
                     label = text_at(node, "name") if key == "value" else key
                     free = is_free_text or key in _FREE_TEXT
-                    entries[key] = Entry(at, self.copy(value, label, free))
+                    entries[key] = MapEntry(at, self.copy(value, label, free))
             return Map(node.at, entries)
         if isinstance(node, Items):
             before = [name, *(_option(item) for item in node.items)]

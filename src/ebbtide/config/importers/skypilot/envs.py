@@ -7,7 +7,7 @@ from ebbtide.config.importers.building import literal
 from ebbtide.config.importers.context import ImportContext, Purpose
 from ebbtide.config.importers.skypilot.withholding import looks_secret, withhold
 from ebbtide.config.syntax import MAX_CHARACTERS
-from ebbtide.config.tree import Entry, Items, Map, Node, Part, Scalar, shown
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Part, Scalar, shown
 from ebbtide.config.variables import VARIABLE_NAME
 
 _REFERENCE = re.compile(rf"\$(?:({VARIABLE_NAME})|\{{({VARIABLE_NAME})\}})")
@@ -21,7 +21,7 @@ class Envs:
         self._context = context
         self._characters = 0
         self._written: dict[str, str | None] = {}  # None means: from the environment.
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, MapEntry] = {}
         """The entries of the pool's `env`."""
         for key in ("envs", "secrets"):
             entry = root.get(key)
@@ -33,19 +33,19 @@ class Envs:
         written = self._written.get(name, "")
         return self._context.environment[name] if written is None else written or None
 
-    def _listed(self, key: str, entry: Entry) -> dict[str, Entry]:
+    def _listed(self, key: str, entry: MapEntry) -> dict[str, MapEntry]:
         if key == "envs" or not isinstance(entry.value, Items):
             node = self._context.checker.map(Part.under(key, entry))
             return node.entries if node else {}
         entries = {}
         for item in entry.value.items:
             if isinstance(item, Scalar) and item.text:
-                entries[item.text] = Entry(item.at, Scalar(item.at, None))
+                entries[item.text] = MapEntry(item.at, Scalar(item.at, None))
             else:
                 self._context.checker.report(Part("a secret", item.at, item), "must be a name")
         return entries
 
-    def _add(self, name: str, entry: Entry, secret: bool) -> None:
+    def _add(self, name: str, entry: MapEntry, secret: bool) -> None:
         context, node = self._context, entry.value
         if not re.fullmatch(VARIABLE_NAME, name):
             fix = "use letters, digits and '_'"
@@ -63,9 +63,9 @@ class Envs:
             if secret and (value := self.value(name)):
                 context.problems.secrets.add(value)
             text = f"${{{name}}}" if node.text is None else _escaped(node.text, name == "run")
-            self.entries[name] = Entry(entry.at, replace(node, text=text))
+            self.entries[name] = MapEntry(entry.at, replace(node, text=text))
 
-    def _unset(self, name: str, entry: Entry) -> None:
+    def _unset(self, name: str, entry: MapEntry) -> None:
         problems = self._context.problems
         say = problems.add if self._context.purpose is Purpose.RUN else problems.warn
         say(entry.at, f"{shown(name)} has no value; set it in the environment, or write one here")
@@ -74,7 +74,7 @@ class Envs:
     def substituted(self, root: Map) -> Map:
         """The file with its values spelt as Ebbtide's: only `${NAME}` is still to be filled in."""
         entries = {
-            key: Entry(at, self._walk(node, (key,))) for key, (at, node) in root.entries.items()
+            key: MapEntry(at, self._walk(node, (key,))) for key, (at, node) in root.entries.items()
         }
         return Map(root.at, entries)
 
@@ -85,7 +85,7 @@ class Envs:
             return Items(node.at, [self._walk(item, path) for item in node.items])
         if isinstance(node, Map):
             entries = {
-                key: Entry(at, self._walk(value, (*path, key)))
+                key: MapEntry(at, self._walk(value, (*path, key)))
                 for key, (at, value) in node.entries.items()
             }
             return Map(node.at, entries)

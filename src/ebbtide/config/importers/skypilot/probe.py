@@ -8,7 +8,7 @@ from ebbtide.config.importers.building import Value, seconds
 from ebbtide.config.importers.skypilot import keys, values
 from ebbtide.config.importers.skypilot.section import Section
 from ebbtide.config.problems import Place
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, to_data
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar, to_data
 from ebbtide.model.settings import typed
 from ebbtide.model.units import MAX_COUNT, parse_duration
 
@@ -67,14 +67,14 @@ def _deadline(probe: Section, has_setup: bool) -> float:
     return deadline
 
 
-def _post_data(probe: Section) -> Entry | None:
+def _post_data(probe: Section) -> MapEntry | None:
     if (entry := probe.node.get("post_data")) is None:
         return None
     node = entry.value
     try:
         if isinstance(node, Scalar):
-            return Entry(entry.at, _from_json(json.loads(node.text or ""), node.at))
-        return Entry(entry.at, _as_json(node))
+            return MapEntry(entry.at, _from_json(json.loads(node.text or ""), node.at))
+        return MapEntry(entry.at, _as_json(node))
     except (ValueError, RecursionError):
         probe.report("post_data", "is not valid JSON; correct it, or write it as a map")
         return None
@@ -85,7 +85,7 @@ def _from_json(data: object, at: Place, depth: int = 0) -> Node:
         raise ValueError
     if isinstance(data, dict):
         "".join(data).encode()  # Half of a surrogate pair raises.
-        return Map(at, {k: Entry(at, _from_json(v, at, depth + 1)) for k, v in data.items()})
+        return Map(at, {k: MapEntry(at, _from_json(v, at, depth + 1)) for k, v in data.items()})
     if isinstance(data, list):
         return Items(at, [_from_json(item, at, depth + 1) for item in data])
     if data is None or isinstance(data, str):
@@ -97,7 +97,7 @@ def _from_json(data: object, at: Place, depth: int = 0) -> Node:
 def _as_json(node: Node) -> Node:
     """Respells True and 1.50, which would lose their types when the pool is printed as JSON."""
     if isinstance(node, Map):
-        return Map(node.at, {k: Entry(at, _as_json(v)) for k, (at, v) in node.entries.items()})
+        return Map(node.at, {k: MapEntry(at, _as_json(v)) for k, (at, v) in node.entries.items()})
     if isinstance(node, Items):
         return Items(node.at, [_as_json(item) for item in node.items])
     value = typed(to_data(node))

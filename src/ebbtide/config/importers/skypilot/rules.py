@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ebbtide.config.importers.building import build
 from ebbtide.config.importers.context import ImportContext
 from ebbtide.config.importers.skypilot.section import Section
-from ebbtide.config.tree import Entry, Items, Map, Part, Scalar, shown, to_data
+from ebbtide.config.tree import Items, Map, MapEntry, Part, Scalar, shown, to_data
 from ebbtide.model.text import closest
 from ebbtide.model.units import parse_count
 
@@ -28,7 +28,7 @@ class WrittenRule(NamedTuple):
             for key, count in (("min_replicas", self.minimum), ("max_replicas", self.maximum)):
                 if count is not None:
                     at, node = entries[key]
-                    entries[key] = Entry(at, build(count + extra, node.at))
+                    entries[key] = MapEntry(at, build(count + extra, node.at))
         return Map(self.node.at, entries)
 
 

@@ -7,7 +7,7 @@ from ebbtide.config.importers.building import unused
 from ebbtide.config.importers.context import ImportContext, Purpose
 from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.problems import Place
-from ebbtide.config.tree import Entry, Items, Map, Node, Scalar, shown
+from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar, shown
 
 
 def looks_secret(name: str, text: str) -> bool:
@@ -28,7 +28,7 @@ def withheld(node: Map, context: ImportContext) -> Map:
         return node
     entries = {
         # Nothing is filled in under `run`.
-        key: Entry(at, value if key == "run" else _value(key, value, context))
+        key: MapEntry(at, value if key == "run" else _value(key, value, context))
         for key, (at, value) in node.entries.items()
     }
     return Map(node.at, entries)
