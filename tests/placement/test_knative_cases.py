@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from ebbtide.placement import Cluster, DeschedulerPolicy, Node, Worker
+from ebbtide.placement import CandidateNode, Cluster, DeschedulerPolicy, Worker
 from tests.placement.pools import SCHEDULABLE, STARTING, UNSCHEDULABLE, Pool, policy
 
 _FILE = Path(__file__).parents[1] / "data/placement.json"
@@ -49,7 +49,11 @@ def planned(case):
 
 def size(case):
     planner = planned(case)[0].planner
-    nodes = [Node(name=n["name"], zone=n["zone"]) for n in case["nodes"] if n["state"] == "ready"]
+    nodes = [
+        CandidateNode(name=n["name"], zone=n["zone"])
+        for n in case["nodes"]
+        if n["state"] == "ready"
+    ]
     cluster = Cluster(capacity=8, nodes=nodes)
     if case["action"] == "autoscale_periodic":
         return planner.compacted(cluster)

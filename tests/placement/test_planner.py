@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from ebbtide.model.errors import NotFound
-from ebbtide.placement import DeschedulerPolicy, Plan, Tenant
+from ebbtide.placement import DeschedulerPolicy, PlacementPlan, Tenant
 from ebbtide.placement.engine import MAX_OVERFULL
 from tests.placement.pools import CLOSED, UNSCHEDULABLE, Pool, policy, worker, workers
 
@@ -63,11 +63,13 @@ def test_a_plan_reports_only_what_changed():
     pool = Pool(workers("abcabc"))
     pool.want("big", 24).want("small", 1).plan()
     pool.set(*pool.workers.values())
-    assert pool.want("small", 1).plan() == Plan({}, {}, 0)
+    assert pool.want("small", 1).plan() == PlacementPlan({}, {}, 0)
     pool.lose("w5")
-    assert pool.plan() == Plan({"big": {"w0": 4, "w1": 4, "w2": 8, "w3": 4, "w4": 4}}, {}, 4)
+    assert pool.plan() == PlacementPlan(
+        {"big": {"w0": 4, "w1": 4, "w2": 8, "w3": 4, "w4": 4}}, {}, 4
+    )
     pool.drop("small")
-    assert pool.plan() == Plan({"small": {}}, {}, 0)
+    assert pool.plan() == PlacementPlan({"small": {}}, {}, 0)
     with pytest.raises(NotFound):
         pool.planner.placed("small")
 
@@ -117,7 +119,7 @@ def test_a_tenant_that_can_go_anywhere_makes_way_for_one_that_cannot():
     pool = Pool([worker(0, capacity=1, labels=SSD), worker(1, capacity=1)])
     pool.want("any", 1).plan()
     plan = pool.want("picky", 1, node_selector=SSD).plan()
-    assert plan == Plan({"picky": {"w0": 1}, "any": {"w1": 1}}, {}, 1)
+    assert plan == PlacementPlan({"picky": {"w0": 1}, "any": {"w1": 1}}, {}, 1)
 
 
 def test_scarce_slots_go_to_the_silent_then_the_displaced_then_in_order():
@@ -165,7 +167,7 @@ def test_a_bound_on_node_skew_rebalances_onto_a_new_node():
     pool.set(worker(1, capacity=99), worker(2, capacity=99))
     assert pool.plan().moves == 0
     pool.planner.set_policy(policy({"name": "AvailabilityNodePriority", "args": {"max_skew": 2}}))
-    assert pool.plan() == Plan({"t": {"w0": 20, "w1": 20, "w2": 20}}, {}, 40)
+    assert pool.plan() == PlacementPlan({"t": {"w0": 20, "w1": 20, "w2": 20}}, {}, 40)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,9 @@ def test_a_bound_on_node_skew_rebalances_onto_a_new_node():
 )
 def test_the_descheduler_chooses_what_goes(descheduler, left):
     pool = Pool(workers("aaa"), "spread", descheduler)
-    assert pool.want("t", 2, {"w0": 2, "w1": 2, "w2": 2}).plan() == Plan({"t": left}, {}, 0)
+    assert pool.want("t", 2, {"w0": 2, "w1": 2, "w2": 2}).plan() == PlacementPlan(
+        {"t": left}, {}, 0
+    )
 
 
 @pytest.mark.parametrize(

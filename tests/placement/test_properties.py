@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from ebbtide.placement import Availability, Cluster, Node
+from ebbtide.placement import Availability, CandidateNode, Cluster
 from tests.placement import optimum
 from tests.placement.pools import SCHEDULABLE, UNSCHEDULABLE, Pool, policy, worker
 
@@ -213,7 +213,9 @@ def test_asking_about_size_changes_no_later_plan(scheduler):
 
 @pytest.mark.parametrize("scheduler", POLICIES.values(), ids=POLICIES)
 def test_a_pool_that_follows_its_sizing_settles_and_never_flaps(scheduler):
-    nodes = [Node(name=f"n{n}", zone="abc"[n % 3], labels=SELECTORS[n + 1]) for n in range(4)]
+    nodes = [
+        CandidateNode(name=f"n{n}", zone="abc"[n % 3], labels=SELECTORS[n + 1]) for n in range(4)
+    ]
     for seed in range(15):
         random = Random(seed)
         cluster = Cluster(capacity=5, nodes=nodes, scale_step=random.choice([None, None, 1, 2]))

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from ebbtide.placement import Cluster, Node, Size
+from ebbtide.placement import CandidateNode, Cluster, Size
 from tests.placement.pools import STARTING, UNSCHEDULABLE, Pool, policy, worker, workers
 
 GPU = {"gpu": "yes"}
-NODES = [Node(name=f"n{number}", zone=zone) for number, zone in enumerate("abcab")]
+NODES = [CandidateNode(name=f"n{number}", zone=zone) for number, zone in enumerate("abcab")]
 CLUSTER = Cluster(capacity=8, nodes=NODES)
 
 
@@ -89,7 +89,9 @@ def test_no_worker_is_added_that_could_not_help():
 
 
 def test_it_stops_asking_when_new_workers_keep_missing_the_nodes_that_match():
-    cluster = Cluster(capacity=8, nodes=[Node(name="plain"), Node(name="big", labels=GPU)])
+    cluster = Cluster(
+        capacity=8, nodes=[CandidateNode(name="plain"), CandidateNode(name="big", labels=GPU)]
+    )
     pool = Pool().want("t", 1, node_selector=GPU)
     for ordinal, size in enumerate([1, 2, 2]):
         assert wanted(pool, cluster) == size

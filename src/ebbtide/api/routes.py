@@ -28,7 +28,7 @@ class Input(Described):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Change(Input):
+class PartialUpdate(Input):
     """Changes only the keys that it has. Null puts one back to its default."""
 
     read_only: ClassVar[frozenset[str]] = frozenset()

@@ -8,10 +8,10 @@ from ebbtide.placement.knative import descheduler_from_config_map, scheduler_fro
 from ebbtide.placement.policy import Descheduler, DeschedulerPolicy, Scheduler, SchedulerPolicy
 from ebbtide.placement.values import (
     Availability,
+    CandidateNode,
     Cluster,
-    Node,
     Pending,
-    Plan,
+    PlacementPlan,
     Size,
     Tenant,
     Worker,
@@ -19,14 +19,14 @@ from ebbtide.placement.values import (
 
 __all__ = [
     "Availability",
+    "CandidateNode",
     "Cluster",
     "Descheduler",
     "DeschedulerPolicy",
     "Domain",
     "Limits",
-    "Node",
     "Pending",
-    "Plan",
+    "PlacementPlan",
     "Plugin",
     "Role",
     "Scheduler",

@@ -9,7 +9,7 @@ from ebbtide.placement.engine import Engine
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import TenantState
 from ebbtide.placement.policy import Descheduler, Scheduler
-from ebbtide.placement.values import Cluster, Pending, Plan, Size, Tenant, Worker
+from ebbtide.placement.values import Cluster, Pending, PlacementPlan, Size, Tenant, Worker
 
 
 class Planner:
@@ -58,18 +58,18 @@ class Planner:
         self._tenants[name] = None
         self._starts.pop(name, None)
 
-    def plan(self) -> Plan:
+    def plan(self) -> PlacementPlan:
         """Raises `EbbtideError` if a plugin fails. Nothing is lost, and it can be called again."""
         engine, layout = self._engine, self._engine.layout
         self._is_midway |= self._take_policy() | self._take_workers() | self._take_tenants()
         if not self._is_midway:
-            return Plan({}, self._pending, 0)
+            return PlacementPlan({}, self._pending, 0)
         shares, moves = engine.run()
         changed, self._emptied, self._is_midway = self._emptied, {}, False
         for share in shares:
             changed[share.name] = layout.by_name(share)
         self._pending = reasons.pending(layout, map(layout.shares.__getitem__, engine.short))
-        return Plan(changed, self._pending, moves)
+        return PlacementPlan(changed, self._pending, moves)
 
     @property
     def spreads_widely(self) -> bool:

@@ -9,7 +9,7 @@ from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Setti
 from ebbtide.model.text import quoted
 from ebbtide.model.units import Count, PositiveCount
 from ebbtide.placement.policy import Descheduler, Scheduler
-from ebbtide.placement.values import Availability, Cluster, Node, Tenant, Worker
+from ebbtide.placement.values import Availability, CandidateNode, Cluster, Tenant, Worker
 
 MAX_WORKERS = 100_000
 MAX_TENANTS = 200_000
@@ -116,7 +116,9 @@ class Scenario(Settings):
         largest = max((each.capacity for each in self.workers), default=0)
         return Cluster(
             capacity=self.capacity or largest or _DEFAULT_CAPACITY,
-            nodes=[Node(name=n.name, zone=n.zone or None, labels=n.labels) for n in self.nodes],
+            nodes=[
+                CandidateNode(name=n.name, zone=n.zone or None, labels=n.labels) for n in self.nodes
+            ],
             scale_step=self.scale_step,
         )
 

@@ -10,7 +10,7 @@ from ebbtide.placement.engine import Engine
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.scoring import Selector
 from ebbtide.placement.table import WorkerTable
-from ebbtide.placement.values import Availability, Cluster, Node, Size, Worker
+from ebbtide.placement.values import Availability, CandidateNode, Cluster, Size, Worker
 
 
 def workers_wanted(engine: Engine, cluster: Cluster) -> Size:
@@ -86,18 +86,18 @@ def _rests_lopsided(engine: Engine) -> bool:
     )
 
 
-def _nodes(engine: Engine, cluster: Cluster) -> Sequence[Node]:
+def _nodes(engine: Engine, cluster: Cluster) -> Sequence[CandidateNode]:
     if cluster.nodes:
         return cluster.nodes
     found = {
-        (each.zone, each.node): Node(name=each.node, zone=each.zone, labels=each.labels)
+        (each.zone, each.node): CandidateNode(name=each.node, zone=each.zone, labels=each.labels)
         for each in _workers(engine)
         if each.availability is Availability.SCHEDULABLE
     }
     return list(found.values())
 
 
-def _step(engine: Engine, cluster: Cluster, nodes: Sequence[Node]) -> int:
+def _step(engine: Engine, cluster: Cluster, nodes: Sequence[CandidateNode]) -> int:
     if cluster.scale_step:
         return cluster.scale_step
     domain = engine.pool.adding.scales_by
@@ -106,7 +106,7 @@ def _step(engine: Engine, cluster: Cluster, nodes: Sequence[Node]) -> int:
     return len(nodes) if domain is Domain.NODE and nodes else 1
 
 
-def _slots_that_would_help(engine: Engine, cluster: Cluster, nodes: Sequence[Node]) -> int:
+def _slots_that_would_help(engine: Engine, cluster: Cluster, nodes: Sequence[CandidateNode]) -> int:
     pool, layout, ordinal = engine.pool, engine.layout, _size(engine)
     newcomers = WorkerTable(
         [

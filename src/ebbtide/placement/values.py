@@ -58,7 +58,7 @@ class Pending:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class PlacementPlan:
     changed: Mapping[str, Mapping[str, int]]
     """The whole new layout of each tenant whose layout changed. A removed tenant's is empty."""
     pending: Mapping[str, Pending]
@@ -68,7 +68,7 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Node:
+class CandidateNode:
     name: str | None = None
     zone: str | None = None
     labels: Mapping[str, str] = _NO_LABELS
@@ -79,7 +79,7 @@ class Cluster:
     """What new workers would be like."""
 
     capacity: int
-    nodes: Sequence[Node] = ()
+    nodes: Sequence[CandidateNode] = ()
     """Where new workers can start. By default, the nodes of the schedulable workers."""
     scale_step: int | None = None
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from ebbtide.proxy.messages import Grant
+from ebbtide.proxy.messages import SlotGrant
 from ebbtide.proxy.upstream import Target
 
 _COOL_OFF = 0.25
@@ -35,7 +35,7 @@ class Balancer:
         self._slot_returned = slot_returned
         self._turn = 0
 
-    def assign(self, grants: Mapping[str, Grant]) -> None:
+    def assign(self, grants: Mapping[str, SlotGrant]) -> None:
         known = {(each.name, each.host, each.port): each for each in (*self.leaving, *self.targets)}
         self.targets = []
         for name, grant in grants.items():

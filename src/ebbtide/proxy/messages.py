@@ -23,23 +23,23 @@ class ProxyMessage(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Grant(ProxyMessage):
+class SlotGrant(ProxyMessage):
     host: str
     port: int
     slots: _Amount
     """How many requests this proxy may have there at once."""
 
 
-class Assignment(ProxyMessage):
+class ProxyAssignment(ProxyMessage):
     version: int
     settings: ProxySettings
-    workers: dict[str, Grant]
+    workers: dict[str, SlotGrant]
     """The workers that are ready."""
     expect_workers: bool = True
     target_wait: float | None = None
 
 
-class News(ProxyMessage):
+class RequestStats(ProxyMessage):
     """What has become of counted requests since the last report. Each is sent only once."""
 
     seconds: Annotated[
@@ -64,7 +64,7 @@ class News(ProxyMessage):
         )
 
 
-class Report(ProxyMessage):
+class ProxyReport(ProxyMessage):
     version: int = 0
     """The version of the assignment in force."""
     slots: dict[str, _Amount] = {}
@@ -81,4 +81,4 @@ class Report(ProxyMessage):
     longest_wait: _Figure = 0
     url: str | None = None
     problem: str | None = None
-    news: News | None = None
+    news: RequestStats | None = None

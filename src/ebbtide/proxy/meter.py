@@ -13,7 +13,7 @@ class _Sample(NamedTuple):
     area: float
 
 
-class Meter:
+class RequestMeter:
     """Owns the counts of arrived and active requests, and their recent samples."""
 
     def __init__(self, now: float) -> None:

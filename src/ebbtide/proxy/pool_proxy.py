@@ -15,8 +15,8 @@ from ebbtide.proxy.balancer import Balancer
 from ebbtide.proxy.downstream import Downstream
 from ebbtide.proxy.exchange import Exchange
 from ebbtide.proxy.listener import Binding, Listener
-from ebbtide.proxy.messages import Assignment, Report
-from ebbtide.proxy.meter import TICK, Meter
+from ebbtide.proxy.messages import ProxyAssignment, ProxyReport
+from ebbtide.proxy.meter import TICK, RequestMeter
 from ebbtide.proxy.recorder import Recorder
 from ebbtide.proxy.settings import ProxySettings, Uncounted
 from ebbtide.proxy.upstream import Target
@@ -27,7 +27,7 @@ KEEP_ALIVE = 0.5
 """How long an idle connection to a worker is kept: less than servers do, so that we close first."""
 OVERDUE_AFTER = 60.0
 """A worker that is still on a request this long after its client left is reported."""
-CLOSING_PATIENCE = 30.0
+CLOSE_TIMEOUT = 30.0
 """How long the requests of a removed pool are given to finish."""
 _URGENT_INTERVAL = 0.02
 _FAILURE_LOG_INTERVAL = 10.0
@@ -55,7 +55,7 @@ class PoolProxy:
         self._pool = pool
         self._reported = reported
         self._balancer = Balancer(self._report_soon)
-        self._meter = Meter(self.now())
+        self._meter = RequestMeter(self.now())
         self._listener = Listener(
             pool, clock, binding or Binding(), lambda: Downstream(self), self._report_soon
         )
@@ -64,7 +64,7 @@ class PoolProxy:
         self._is_closed = False
         self._version = 0
         self._expect_workers = True
-        self._last = Report()
+        self._last = ProxyReport()
         self._reported_at = self._failure_logged_at = self._swept_at = -_FAILURE_LOG_INTERVAL
         self._urgent: asyncio.TimerHandle | None = None
         self._ticker: asyncio.TimerHandle | None = None
@@ -84,14 +84,14 @@ class PoolProxy:
         self._balancer.round_robin = settings.balance == "round_robin"
         await self._listener.follow(settings)
 
-    def assign(self, assignment: Assignment) -> None:
+    def assign(self, assignment: ProxyAssignment) -> None:
         self._version = assignment.version
         self.recorder.target_wait = assignment.target_wait or math.inf
         self._balancer.assign(assignment.workers)
         self._expect(assignment.expect_workers)
         self._loop.call_soon(self._report)
 
-    def report(self) -> Report:
+    def report(self) -> ProxyReport:
         balancer, meter = self._balancer, self._meter
         in_flight: Counter[str] = Counter()
         for target in (*balancer.targets, *balancer.leaving):
@@ -99,7 +99,7 @@ class PoolProxy:
         oldest = next(iter(balancer.waiting), None)
         long_ago = self.now() - OVERDUE_AFTER
         overdue = (each.target for each, since in self._orphaned.items() if since < long_ago)
-        return Report.model_construct(
+        return ProxyReport.model_construct(
             version=self._version,
             slots={target.name: target.slots for target in balancer.targets},
             in_flight=dict(+in_flight),
@@ -115,7 +115,7 @@ class PoolProxy:
             problem=self._listener.problem,
         )
 
-    def take_report(self) -> Report:
+    def take_report(self) -> ProxyReport:
         """The report, with the recorder's statistics, which are then reset."""
         report = self.report()
         if self.recorder.has_stats:

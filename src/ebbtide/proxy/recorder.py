@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from ebbtide.proxy.messages import MOST_SECONDS, News
+from ebbtide.proxy.messages import MOST_SECONDS, RequestStats
 
 
 class TimedRequest:
@@ -69,9 +69,9 @@ class Recorder:
         while len(self._seconds) > MOST_SECONDS:
             del self._seconds[next(iter(self._seconds))]
 
-    def take(self) -> News:
+    def take(self) -> RequestStats:
         self.trim()
-        stats = News.model_construct(
+        stats = RequestStats.model_construct(
             seconds=[
                 (at, int(new), int(done), work) for at, (new, done, work) in self._seconds.items()
             ],

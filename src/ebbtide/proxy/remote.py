@@ -17,14 +17,14 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError, describe
 from ebbtide.model.text import quoted, suggest
 from ebbtide.proxy.listener import Binding
-from ebbtide.proxy.messages import Assignment
-from ebbtide.proxy.pool_proxy import CLOSING_PATIENCE, PoolProxy
+from ebbtide.proxy.messages import ProxyAssignment
+from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, PoolProxy
 
 log = logging.getLogger(__name__)
 
 _HEARTBEAT = 4.0
 _RETRY_INTERVAL = 0.5
-"""A restarted controller stops nobody for 10 s, and must have heard of our requests by then."""
+"""A restarted controller stops no worker for 10 s, and must know of our requests by then."""
 _DISCOVERY_INTERVAL = 2.0
 _FAILURES = (aiohttp.ClientError, OSError, ValueError, KeyError, EbbtideError)
 
@@ -49,26 +49,26 @@ class _Controller:
 
 
 class _Link:
-    """One pool's proxy. It goes on serving whatever happens to the connection."""
+    """Owns one pool's proxy and its WebSocket. The proxy serves on if the WebSocket fails."""
 
     def __init__(self, controller: _Controller, pool: str, binding: Binding) -> None:
         self._controller = controller
         self._pool = pool
-        self._news = asyncio.Event()
-        self.proxy = PoolProxy(pool, Clock(), self._news.set, binding)
+        self._has_report = asyncio.Event()
+        self.proxy = PoolProxy(pool, Clock(), self._has_report.set, binding)
         self._leaving = False
-        self._task = asyncio.create_task(self._stay_in_touch())
+        self._task = asyncio.create_task(self._stay_connected())
 
-    async def close(self, patience: float | None, *, expect_workers: bool) -> None:
+    async def close(self, timeout: float | None, *, expect_workers: bool) -> None:
         try:
-            await self.proxy.close(patience, expect_workers=expect_workers)
+            await self.proxy.close(timeout, expect_workers=expect_workers)
             self._leaving = True
-            self._news.set()
+            self._has_report.set()
             await asyncio.wait([self._task], timeout=1)
         finally:
             self._task.cancel()
 
-    async def _stay_in_touch(self) -> None:
+    async def _stay_connected(self) -> None:
         while not self._leaving:
             with contextlib.suppress(*_FAILURES):  # The search for pools reports an outage.
                 url, options = self._controller.request_to(
@@ -86,30 +86,32 @@ class _Link:
         async def report() -> None:
             with contextlib.suppress(*_FAILURES):
                 while True:
-                    self._news.clear()
+                    self._has_report.clear()
                     is_last = self._leaving
                     await socket.send_str(self.proxy.take_report().model_dump_json())
                     if is_last:
                         break
-                    await self._news.wait()
+                    await self._has_report.wait()
                 await socket.send_str("goodbye")
 
         reporter = asyncio.create_task(report())
         try:
             async for message in socket:
                 if message.type is aiohttp.WSMsgType.TEXT:
-                    assignment = Assignment.model_validate_json(message.data)
+                    assignment = ProxyAssignment.model_validate_json(message.data)
                     await self.proxy.listen(assignment.settings)
                     self.proxy.assign(assignment)
         except ValidationError:
-            log.error("the controller is of a release that this proxy cannot follow")
+            log.error("this proxy cannot read the controller's messages; run one release on both")
         finally:
             reporter.cancel()
 
 
 class Proxies:
+    """Owns a link for each service that this process serves, and polls for the list of them."""
+
     def __init__(self, find: _Finder, pools: Collection[str], binding: Binding) -> None:
-        """Without pools, it serves every service that the controller has."""
+        """With no `pools`, every service that the controller has is served."""
         # One address may stand for several controllers, and the next try may find one that lives.
         timeout = aiohttp.ClientTimeout(sock_connect=1.5)
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
@@ -120,14 +122,14 @@ class Proxies:
         self._binding = binding
         self._links: dict[str, _Link] = {}
         self._closing: set[asyncio.Task[None]] = set()
-        self._heard = False
-        self._is_in_touch = True
+        self._has_connected = False
+        self._is_connected = True
 
     @property
     def ready(self) -> bool:
         """A pool that is added later must not take this proxy away from the others."""
         proxies = [link.proxy for link in self._links.values()]
-        return self._heard and (not proxies or any(proxy.is_serving for proxy in proxies))
+        return self._has_connected and (not proxies or any(proxy.is_serving for proxy in proxies))
 
     async def follow(self) -> None:
         """Runs until it is cancelled, unless its first request is refused."""
@@ -135,12 +137,12 @@ class Proxies:
             try:
                 await self._discover()
             except BadInput as error:
-                if not self._heard:
+                if not self._has_connected:
                     raise
                 self._report(error)
             except _FAILURES as error:
                 self._report(error)
-            await asyncio.sleep(_DISCOVERY_INTERVAL if self._heard else _RETRY_INTERVAL)
+            await asyncio.sleep(_DISCOVERY_INTERVAL if self._has_connected else _RETRY_INTERVAL)
 
     async def close(self) -> None:
         """Returns once every request has ended."""
@@ -151,9 +153,9 @@ class Proxies:
             await self._controller.session.close()
 
     def _report(self, error: Exception) -> None:
-        if self._is_in_touch:
+        if self._is_connected:
             log.warning("serving from the last list of workers, if any: %s", describe(error))
-        self._is_in_touch = False
+        self._is_connected = False
 
     async def _discover(self) -> None:
         url, options = self._controller.request_to("proxies")
@@ -167,18 +169,18 @@ class Proxies:
         if response.status != 200:
             raise EbbtideError(answer["error"])
         services = set(answer["pools"])
-        for name in [] if self._heard else sorted(set(self._pools) - services):
+        for name in [] if self._has_connected else sorted(set(self._pools) - services):
             raise BadInput(f"there is no service {quoted(name)}; {suggest(name, services)}")
-        if not self._is_in_touch:
-            log.info("in touch with the controller")
-        self._heard = self._is_in_touch = True
+        if not self._is_connected:
+            log.info("connected to the controller")
+        self._has_connected = self._is_connected = True
 
         wanted = services & set(self._pools or services)
         for name in wanted - self._links.keys():
             self._links[name] = _Link(self._controller, name, self._binding)
         for name in self._links.keys() - wanted:
             task = asyncio.create_task(
-                self._links.pop(name).close(CLOSING_PATIENCE, expect_workers=False)
+                self._links.pop(name).close(CLOSE_TIMEOUT, expect_workers=False)
             )
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)

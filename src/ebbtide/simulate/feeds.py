@@ -12,7 +12,7 @@ from ebbtide.model.decision import Demand, Proposal
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Value
 from ebbtide.model.signal import DerivedRule, SignalRule
-from ebbtide.proxy.meter import TICK, Meter
+from ebbtide.proxy.meter import TICK, RequestMeter
 from ebbtide.scaling.decide import propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.waiting import Goal, WaitPolicy
@@ -46,7 +46,7 @@ class ServiceFeed:
     def __init__(self, settings: ServiceSettings, queue: Queue) -> None:
         self._window = settings.qps_window
         self._queue = queue
-        self._meter = Meter(0.0)
+        self._meter = RequestMeter(0.0)
         self._tick_at = math.inf
         self._wanted = lru_cache(_CACHED)(lambda *load: _count(settings.demand(Load(*load))))
         queue.watch = self._meter.change

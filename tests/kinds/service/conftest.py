@@ -8,7 +8,7 @@ import pytest
 
 from ebbtide.app import background
 from ebbtide.model.clock import Clock
-from ebbtide.proxy.messages import UNLIMITED, Assignment, Grant
+from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, SlotGrant
 from ebbtide.proxy.pool_proxy import PoolProxy
 from ebbtide.proxy.settings import ProxySettings
 
@@ -77,10 +77,11 @@ class Rig:
             self.servers[name] = await asyncio.start_server(arrive, "127.0.0.1", 0)
             self.ports[name] = self.servers[name].sockets[0].getsockname()[1]
         grants = {
-            name: Grant(host="127.0.0.1", port=self.ports[name], slots=slots) for name in workers
+            name: SlotGrant(host="127.0.0.1", port=self.ports[name], slots=slots)
+            for name in workers
         }
         self.proxy.assign(
-            Assignment(
+            ProxyAssignment(
                 version=next(self._versions),
                 settings=self.settings,
                 workers=grants,

@@ -15,8 +15,8 @@ from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import Instance, Worker, WorkerState
-from ebbtide.proxy.messages import Report
-from ebbtide.proxy.meter import TICK, Meter
+from ebbtide.proxy.messages import ProxyReport
+from ebbtide.proxy.meter import TICK, RequestMeter
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_demand(load, targets, replicas):
 
 
 def test_the_meter_measures_a_steady_load_and_then_rests():
-    meter, now = Meter(0), 0.0
+    meter, now = RequestMeter(0), 0.0
     for _ in range(100):  # Two requests in each tick, each lasting half of it.
         for by, at in ((1, 0), (1, 0), (-1, TICK / 2), (-1, TICK / 2)):
             meter.change(by, now + at)
@@ -88,7 +88,7 @@ def set_state(service, name, state):
 
 def obeying(assignment, **report):
     slots = {name: grant.slots for name, grant in assignment.workers.items()}
-    return Report(version=assignment.version, slots=slots, **report)
+    return ProxyReport(version=assignment.version, slots=slots, **report)
 
 
 def holds(service):
@@ -98,7 +98,7 @@ def holds(service):
 @pytest.mark.looptime
 async def test_a_worker_is_held_until_every_proxy_has_heard_of_its_drain_and_is_done():
     service, inbox = await service_with(), []
-    member = service.join("one", inbox.append, Report())
+    member = service.join("one", inbox.append, ProxyReport())
     await asyncio.sleep(1)
     assert inbox == []  # The backend has not been heard, and the proxy keeps the list that it has.
     set_state(service, "w", "ready")
@@ -118,7 +118,7 @@ async def test_a_worker_is_held_until_every_proxy_has_heard_of_its_drain_and_is_
 @pytest.mark.looptime
 async def test_a_proxy_that_is_out_of_touch_holds_its_workers_for_a_while():
     service = await service_with()
-    member = service.join("one", [].append, Report(slots={"w": 1}))
+    member = service.join("one", [].append, ProxyReport(slots={"w": 1}))
     service.leave(member, for_good=False)
     await asyncio.sleep(FORGET_AFTER - 1)
     assert (holds(service), service.report().problems) == (["proxy"], ["proxy one is out of touch"])
@@ -137,7 +137,7 @@ async def test_however_late_messages_come_proxies_together_keep_to_the_limit(see
         for _ in range(3)
     ]
     members = [
-        service.join(str(n), each["inbox"].append, Report()) for n, each in enumerate(proxies)
+        service.join(str(n), each["inbox"].append, ProxyReport()) for n, each in enumerate(proxies)
     ]
     served = 0
     for step in range(3000):
@@ -156,7 +156,7 @@ async def test_however_late_messages_come_proxies_together_keep_to_the_limit(see
             in_flight = {"w": proxy["load"]} if proxy["load"] else {}
             active = proxy["load"] + proxy["waiting"]
             proxy["outbox"].append(
-                Report(
+                ProxyReport(
                     version=proxy["version"],
                     slots={"w": proxy["slots"]},
                     in_flight=in_flight,
@@ -185,8 +185,10 @@ async def test_a_proxy_that_falls_silent_loses_its_slots_long_before_its_holds()
     service, inbox = await service_with("concurrency: 1"), []
     set_state(service, "w", "ready")
     service.adopted("default")
-    silent = service.join("one", [].append, Report(slots={"w": 1}, in_flight={"w": 1}, active=1))
-    other = service.join("two", inbox.append, Report())
+    silent = service.join(
+        "one", [].append, ProxyReport(slots={"w": 1}, in_flight={"w": 1}, active=1)
+    )
+    other = service.join("two", inbox.append, ProxyReport())
     service.leave(silent, for_good=False, silently=True)
     await asyncio.sleep(1)
     service.hear(other, obeying(inbox[-1]))
@@ -200,7 +202,7 @@ async def test_a_proxy_that_falls_silent_loses_its_slots_long_before_its_holds()
 @pytest.mark.parametrize(("cancels", "expected"), [("false", ["requests"]), ("true", [])])
 async def test_the_requests_of_a_proxy_that_died_may_still_be_running(cancels, expected):
     service = await service_with(f"cancel_on_disconnect: {cancels}")
-    service.leave(service.join("one", [].append, Report(in_flight={"w": 1})), for_good=False)
+    service.leave(service.join("one", [].append, ProxyReport(in_flight={"w": 1})), for_good=False)
     await asyncio.sleep(FORGET_AFTER + 1)
     assert holds(service) == expected
     await asyncio.sleep(SILENT_HOLDS)
@@ -210,14 +212,16 @@ async def test_the_requests_of_a_proxy_that_died_may_still_be_running(cancels, e
 @pytest.mark.parametrize(("waiting", "replicas"), [(0, 1), (1, 2)])
 async def test_a_request_does_not_wait_for_a_worker_that_is_too_busy_to_answer(waiting, replicas):
     service = await service_with()
-    service.join("one", [].append, Report(in_flight={"w": 1}, active=1 + waiting, waiting=waiting))
+    service.join(
+        "one", [].append, ProxyReport(in_flight={"w": 1}, active=1 + waiting, waiting=waiting)
+    )
     set_state(service, "w", "starting")
     assert service.demand("default", 0).replicas == replicas
 
 
 async def test_a_worker_that_does_not_finish_what_nobody_waits_for_is_reported():
     service = await service_with()
-    service.join("one", [].append, Report(in_flight={"w": 2}, overdue={"w": 2}))
+    service.join("one", [].append, ProxyReport(in_flight={"w": 2}, overdue={"w": 2}))
     [problem] = service.report().problems
     assert problem.startswith("w has not finished 2 requests")
 
@@ -227,7 +231,7 @@ async def test_after_a_restart_the_first_proxy_back_does_not_get_the_others_slot
     service, inbox = await service_with("concurrency: 2"), []
     set_state(service, "w", "ready")
     service.adopted("default")
-    member = service.join("one", inbox.append, Report(slots={"w": 1}))
+    member = service.join("one", inbox.append, ProxyReport(slots={"w": 1}))
     await asyncio.sleep(1)
     assert inbox[-1].workers["w"].slots == 1
     service.hear(member, obeying(inbox[-1]))

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from ebbtide.proxy.messages import MOST_SECONDS, Report
+from ebbtide.proxy.messages import MOST_SECONDS, ProxyReport
 from ebbtide.scaling.waiting import Tally
 
 UPGRADE = "Connection: Upgrade", "Upgrade: websocket"
@@ -11,7 +11,7 @@ UPGRADE = "Connection: Upgrade", "Upgrade: websocket"
 
 def counts(rig):
     """Arrived, started, late and finished, as they come off the wire."""
-    news = Report.model_validate_json(rig.proxy.take_report().model_dump_json()).news
+    news = ProxyReport.model_validate_json(rig.proxy.take_report().model_dump_json()).news
     return (news.tally() if news else Tally())[:4]
 
 

@@ -7,7 +7,7 @@ import pytest
 from ebbtide.kinds.history import WRITE_INTERVAL
 from ebbtide.kinds.learning import SAVE_INTERVAL
 from ebbtide.proxy.listener import Listener
-from ebbtide.proxy.messages import News, Report
+from ebbtide.proxy.messages import ProxyReport, RequestStats
 from ebbtide.store.state import OwnedRecords
 
 pytestmark = pytest.mark.looptime
@@ -24,16 +24,20 @@ def spec(world, keys="target_wait: 2s", run="serve"):
 
 def news(world, count, each):
     second = int(world.clock.wall()), count, count, count * each
-    return News(seconds=[second], started=count, work_squared=count * each**2)
+    return RequestStats(seconds=[second], started=count, work_squared=count * each**2)
 
 
 async def traffic(world, seconds, rate=4, each=0.5, proxies=1):
     """Through each proxy."""
     kind, running = world.pool.kind, round(rate * each)
-    members = [kind.join(f"proxy-{n}", lambda assignment: None, Report()) for n in range(proxies)]
+    members = [
+        kind.join(f"proxy-{n}", lambda assignment: None, ProxyReport()) for n in range(proxies)
+    ]
     for _ in range(seconds):
         for member in members:
-            kind.hear(member, Report(active=running, running=running, news=news(world, rate, each)))
+            kind.hear(
+                member, ProxyReport(active=running, running=running, news=news(world, rate, each))
+            )
         await asyncio.sleep(1)
     for member in members:
         kind.leave(member, for_good=True)
@@ -121,7 +125,7 @@ async def test_the_target_can_come_and_go_while_workers_run(world):
 
 async def test_what_a_proxy_saw_while_it_was_away_is_history_but_no_burst(world, told):
     await world.up(spec(world))
-    world.pool.kind.join("one", lambda assignment: None, Report(news=news(world, 5000, 1)))
+    world.pool.kind.join("one", lambda assignment: None, ProxyReport(news=news(world, 5000, 1)))
     await world.wait(5)
     [second], _ = await world.pool.kind.history.read(0)
     assert (second.arrived, told.tallies, world.status().desired) == (5000, [], 0)
@@ -129,7 +133,7 @@ async def test_what_a_proxy_saw_while_it_was_away_is_history_but_no_burst(world,
 
 async def test_websockets_keep_their_slots_and_uncounted_requests_ask_for_none(world, told):
     await world.up(spec(world, "target_wait: 2s, concurrency: 4"))
-    report = Report(active=9, tunnels=9, waiting=7, longest_wait=50)
+    report = ProxyReport(active=9, tunnels=9, waiting=7, longest_wait=50)
     world.pool.kind.join("one", lambda assignment: None, report)
     await world.wait(3600)
     assert (world.status().desired, told.backlog, learnt(world)[0]) == (3, (0, 0, 0), None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ebbtide.kinds.service.kind import FORGET_AFTER
 from ebbtide.kinds.service.plugin import HEARTBEAT
-from ebbtide.proxy.messages import Report
+from ebbtide.proxy.messages import ProxyReport
 from ebbtide.scaling.holds import GRACE_PERIOD
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker
@@ -153,7 +153,7 @@ class _Proxy(Peer):
 
     def _report(self):
         active = len(self.waiting) + self.in_flight.total()
-        return Report(
+        return ProxyReport(
             version=self._version,
             slots={name: grant.slots for name, grant in self._grants.items()},
             in_flight=dict(self.in_flight),

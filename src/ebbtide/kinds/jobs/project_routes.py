@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictBool
 
 from ebbtide.api.callers import Permission
-from ebbtide.api.routes import Call, Change, Input, Reply, Routes
+from ebbtide.api.routes import Call, Input, PartialUpdate, Reply, Routes
 from ebbtide.kinds.jobs.job_routes import Applications, ProfileChoice
 from ebbtide.kinds.jobs.ledger import Line
 from ebbtide.kinds.jobs.queries.managing import Which
@@ -65,7 +65,7 @@ async def get_project(queue: JobQueue, call: Call[Input]) -> ProjectStatus:
     return _one_project(queue, call)
 
 
-class ProjectChange(Change):
+class ProjectChange(PartialUpdate):
     """Changes only the keys that are given and not null."""
 
     read_only = frozenset({"name", "task_definitions"})
@@ -103,7 +103,7 @@ async def retry_project_jobs(queue: JobQueue, call: Call[JobsOfProject]) -> Jobs
     return JobsChanged(jobs=await queue.retry(_which(queue, call)._replace(stages=[Stage.FAILED])))
 
 
-class Declaration(Change):
+class Declaration(PartialUpdate):
     read_only = frozenset({"name", "jobs", "pool", "obstacle"})
 
     applications: Applications | None = None

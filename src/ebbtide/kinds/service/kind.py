@@ -20,8 +20,8 @@ from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, Pool
 from ebbtide.model.text import duration, plural
 from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
-from ebbtide.proxy.messages import UNLIMITED, Assignment, Grant, Report
-from ebbtide.proxy.pool_proxy import CLOSING_PATIENCE, OVERDUE_AFTER, PoolProxy
+from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, ProxyReport, SlotGrant
+from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, OVERDUE_AFTER, PoolProxy
 from ebbtide.proxy.settings import ProxySettings
 from ebbtide.scaling.waiting import Backlog, Goal
 
@@ -168,12 +168,14 @@ class Service:
         for notify in self.closed:
             notify()
         if self._built_in:
-            await self._built_in.close(CLOSING_PATIENCE, expect_workers=bool(self._ready()))
+            await self._built_in.close(CLOSE_TIMEOUT, expect_workers=bool(self._ready()))
             self._record(self._built_in.take_report())
         self._learning.close()
         self.history.write()
 
-    def join(self, name: str, send: Callable[[Assignment], None], report: Report) -> ProxyState:
+    def join(
+        self, name: str, send: Callable[[ProxyAssignment], None], report: ProxyReport
+    ) -> ProxyState:
         """A proxy that returns takes the place of its earlier self."""
         before = self._proxies.get(name)
         self._proxies[name] = proxy = ProxyState(name, send)
@@ -185,7 +187,7 @@ class Service:
         self.hear(proxy, report.model_copy(update={"news": None}))
         return proxy
 
-    def hear(self, proxy: ProxyState, report: Report) -> None:
+    def hear(self, proxy: ProxyState, report: ProxyReport) -> None:
         proxy.report, now = report, self._context.clock.now()
         self._record(report)
         busy = {worker for each in self._proxies.values() for worker in each.report.in_flight}
@@ -206,7 +208,7 @@ class Service:
         assert self._built_in
         self.hear(self._proxies[BUILT_IN], self._built_in.take_report())
 
-    def _record(self, report: Report) -> None:
+    def _record(self, report: ProxyReport) -> None:
         if news := report.news:
             self.history.add(news.history())
             self._learning.observe(DEFAULT_GROUP, news.tally())
@@ -247,7 +249,7 @@ class Service:
         may_go_on = proxy.fell_silent or not self._settings.cancel_on_disconnect
         if may_go_on and proxy.report.in_flight and not proxy.written_off:
             proxy.written_off, proxy.sent = True, None
-            self.hear(proxy, Report(in_flight=proxy.report.in_flight))
+            self.hear(proxy, ProxyReport(in_flight=proxy.report.in_flight))
         else:
             self.leave(proxy, for_good=True)
 
@@ -271,7 +273,7 @@ class Service:
                 if name in unsure:
                     slots = min(slots, proxy.claim(name))
             instance = ready[name]
-            workers[name] = Grant(host=instance.host, port=instance.port, slots=slots)
+            workers[name] = SlotGrant(host=instance.host, port=instance.port, slots=slots)
         terms: dict[str, Any] = {
             "settings": self._for_proxies,
             "workers": workers,
@@ -281,7 +283,7 @@ class Service:
         if proxy.sent and all(getattr(proxy.sent, key) == terms[key] for key in terms):
             return
         self._version += 1
-        proxy.sent = Assignment(version=self._version, **terms)
+        proxy.sent = ProxyAssignment(version=self._version, **terms)
         assert proxy.send
         proxy.send(proxy.sent)
 

@@ -17,7 +17,7 @@ from ebbtide.kinds.service.kind import BUILT_IN, Service
 from ebbtide.kinds.target_wait import goal_for_page
 from ebbtide.model.errors import BadInput, NotFound
 from ebbtide.model.kind import KindContext
-from ebbtide.proxy.messages import Assignment, Report
+from ebbtide.proxy.messages import ProxyAssignment, ProxyReport
 
 HEARTBEAT = 4.0
 _Context = PluginContext[Service]
@@ -39,7 +39,7 @@ async def connect(context: _Context, request: web.Request, caller: Caller) -> we
         raise BadInput("that is no name for a proxy")
     socket = web.WebSocketResponse(heartbeat=HEARTBEAT, compress=False, timeout=1)
     await socket.prepare(request)
-    outbox: asyncio.Queue[Assignment | None] = asyncio.Queue()
+    outbox: asyncio.Queue[ProxyAssignment | None] = asyncio.Queue()
 
     async def send() -> None:
         with contextlib.suppress(OSError):
@@ -57,7 +57,7 @@ async def connect(context: _Context, request: web.Request, caller: Caller) -> we
             for_good = message.data == "goodbye"
             if for_good or message.type is not WSMsgType.TEXT:
                 break
-            report = Report.model_validate_json(message.data)
+            report = ProxyReport.model_validate_json(message.data)
             if member:
                 service.hear(member, report)
             else:

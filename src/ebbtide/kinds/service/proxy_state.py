@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ebbtide.kinds.session import SilenceTimer
-from ebbtide.proxy.messages import Assignment, Report
+from ebbtide.proxy.messages import ProxyAssignment, ProxyReport
 
 
 @dataclass(eq=False, slots=True)
@@ -12,10 +12,10 @@ class ProxyState:
     """Owns a proxy's last report, and the last assignment that it was sent."""
 
     name: str
-    send: Callable[[Assignment], None] | None
+    send: Callable[[ProxyAssignment], None] | None
     """None while it is out of touch. It may then still be serving from its last assignment."""
-    report: Report = field(default_factory=Report)
-    sent: Assignment | None = None
+    report: ProxyReport = field(default_factory=ProxyReport)
+    sent: ProxyAssignment | None = None
     silence: SilenceTimer | None = None
     """Runs from the moment that its connection was lost."""
     fell_silent: bool = False

@@ -309,7 +309,7 @@ class Shards:
     def _cluster(self) -> placement.Cluster:
         assert self._settings
         nodes = [
-            placement.Node(name=node.name, zone=node.zone, labels=node.labels)
+            placement.CandidateNode(name=node.name, zone=node.zone, labels=node.labels)
             for node in self.placement_inputs.nodes.values()
             if node.takes_workers
         ]

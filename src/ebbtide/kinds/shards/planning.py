@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.text import plural
-from ebbtide.placement import Cluster, Descheduler, Plan, Scheduler, Size, Tenant, Worker
+from ebbtide.placement import Cluster, Descheduler, PlacementPlan, Scheduler, Size, Tenant, Worker
 
 if TYPE_CHECKING:
     from ebbtide.placement.planner import Planner
@@ -25,7 +25,7 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
-    plan: Plan
+    plan: PlacementPlan
     layouts: Mapping[str, Mapping[str, int]]
     """Of each tenant that was asked about or has changed."""
     size: Size

@@ -8,7 +8,7 @@ from pydantic import Field, WithJsonSchema
 
 from ebbtide.api.callers import Permission
 from ebbtide.api.plugin import PluginContext
-from ebbtide.api.routes import Call, Change, Input, Reply, Routes, checking
+from ebbtide.api.routes import Call, Input, PartialUpdate, Reply, Routes, checking
 from ebbtide.api.rules import RuleStatus, rule_status
 from ebbtide.kinds.shards.kind import Shards
 from ebbtide.kinds.shards.messages import Assignment, Progress
@@ -76,7 +76,7 @@ async def get_tenant(context: PluginContext[Shards], call: Call[Input]) -> Tenan
     return _status(context, shards, shards.tenants.find(call.path["name"]))
 
 
-class TenantChange(Change):
+class TenantChange(PartialUpdate):
     read_only = frozenset({"pool", *TenantStatus.model_fields} - {*TenantSettings.model_fields})
 
     vreplicas: Count | None = None
