@@ -33,8 +33,10 @@ def _now() -> float:
 
 
 class Follower:
+    """Owns a worker's last assignment and lease, and the threads that renew and enforce it."""
+
     def __init__(self) -> None:
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._latest: dict[str, Any] | None = None
         self._acknowledged = 0
         self._stop_at = self._ends_at = math.inf
@@ -54,7 +56,7 @@ class Follower:
                 if shares != given:
                     yield {name: _share(each) for name, each in shares.items()}
                 given = shares
-                with self._news:
+                with self._changed:
                     self._owns, self._acknowledged = bool(shares), version
                 if version:
                     # In a thread, since a slow reply must not delay the notice to stop.
@@ -64,7 +66,7 @@ class Follower:
 
     def _next(self, version: int) -> tuple[int, dict[str, Any]]:
         """Version 0 stands for having no lease."""
-        with self._news:
+        with self._changed:
             while not self._refusal:
                 left = self._stop_at - _now()
                 latest = self._latest if left > 0 else None
@@ -73,7 +75,7 @@ class Follower:
                     return latest["version"], latest["tenants"]
                 if version and not latest:
                     return 0, {}
-                self._news.wait(min(left, 1.0) if left > 0 else None)
+                self._changed.wait(min(left, 1.0) if left > 0 else None)
         raise self._refusal
 
     def _acknowledge(self, version: int) -> None:
@@ -89,26 +91,26 @@ class Follower:
                 reply = _ask({"acknowledged": self._acknowledged, "wait_after": has}, connections)
             except EbbtideError as error:
                 if isinstance(error, BadInput) and self._latest is None:
-                    with self._news:
+                    with self._changed:
                         self._refusal = error
-                        self._news.notify_all()
+                        self._changed.notify_all()
                     return
                 has = None  # So that the next reply, and its lease, come at once.
                 time.sleep(RETRY_INTERVAL)
                 continue
             has, lease = reply["version"], reply["lease"] or math.inf
-            with self._news:
+            with self._changed:
                 self._keep_to_the_lease()  # What has run out cannot be renewed.
                 self._latest = reply
                 self._stop_at, self._ends_at = sent_at + lease * (1 - NOTICE), sent_at + lease
-                self._news.notify_all()
+                self._changed.notify_all()
 
     def _enforce(self) -> None:
-        with self._news:
+        with self._changed:
             while self._owns or not self._closed:
                 self._keep_to_the_lease()
                 left = self._ends_at - _now()
-                self._news.wait(min(left, 1.0) if left > 0 else 1.0)
+                self._changed.wait(min(left, 1.0) if left > 0 else 1.0)
 
     def _keep_to_the_lease(self) -> None:
         if self._owns and _now() >= self._ends_at:

@@ -167,7 +167,7 @@ async def test_a_service_that_left_the_file_while_no_controller_ran_is_drained(w
 async def test_a_group_starts_no_worker_that_the_next_controller_could_not_find(world):
     await world.run_file("pools: {p: {kind: jobs, max_replicas: 1}}")
     submitted = asyncio.create_task(submit(world, "t", 1))
-    while not world.queue.ledger.lines:
+    while not world.queue.ledger.queues:
         await asyncio.sleep(0)
     with store_outage(world):
         await world.wait(0.5)
@@ -242,11 +242,11 @@ async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_
     file = "pools: {p: {kind: dask, max_replicas: 4, max_surge: 0, env: {VERSION: %s}}}"
     with mock.patch.object(DaskSettings, "needs", None):
         await world.run_file(file % "old")
-        world.pool.kind.hear(dask.Report(address="", lanes={"default": dask.Load(ready=1)}))
+        world.pool.kind.on_report(dask.Report(address="", lanes={"default": dask.Load(ready=1)}))
         await world.wait(1)
         [name] = world.fleet.instances
         usage = {name: dask.Usage(results=1)}
-        world.pool.kind.hear(dask.Report(address="", workers=usage, keepers=1, clients=1))
+        world.pool.kind.on_report(dask.Report(address="", workers=usage, keepers=1, clients=1))
         await world.run_file(file % "new")
     await world.wait(5)
     assert world.states()[name] == "draining"
@@ -283,7 +283,7 @@ async def test_a_jobs_retry_does_not_wait_for_a_clock_that_was_set_back(world):
     caller = WorkerId(world.fleets["p", "a/t"].group, "w1", "w1")
     for sequence, results in enumerate([[], [Result(id=id, attempt=1, exit_code=1)]]):
         report = Report(session="s", sequence=sequence, slots=1, results=results)
-        await world.pool.kind.attend(caller, report, lambda: True)
+        await world.pool.kind.poll(caller, report, lambda: True)
     assert (await world.queue.job(id)).stage == Stage.DELAYED
     world.clock.jump = -86400
     await world.wait(61)
@@ -361,7 +361,7 @@ async def test_a_removed_group_stays_while_its_count_may_yet_start_workers(world
 async def test_a_schedulers_late_report_does_not_replace_a_newer_one(world):
     def report(session, sequence, ready):
         lanes = {"default": dask.Load(ready=ready)}
-        world.pool.kind.hear(
+        world.pool.kind.on_report(
             dask.Report(address="", lanes=lanes, session=session, sequence=sequence)
         )
         return world.pool.kind.report().details["ready"]

@@ -25,7 +25,7 @@ async def test_it_is_told_to_leave_only_once_it_can_claim_no_more(world):
 
     def report(may_leave=True, **keys):
         told = Report(session="s", sequence=next(sequence), slots=1, may_leave=may_leave, **keys)
-        return world.pool.kind.attend(caller, told, lambda: group.may_work(caller))
+        return world.pool.kind.poll(caller, told, lambda: group.may_work(caller))
 
     assert [task.id for task in (await report()).start] == [first]
     await world.pool.drain(name, force=False)

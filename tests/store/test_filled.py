@@ -45,10 +45,10 @@ async def test_its_content_is_understood(version, store_url, path, tmp_path):
     await queue.load()
     ledger = queue.ledger
     assert {Project("mesh", 5, False), Project("later", 1, True)} < {*ledger.projects.values()}
-    mesh = ledger.lines[DefinitionId("mesh", "solve")].definition
+    mesh = ledger.queues[DefinitionId("mesh", "solve")].definition
     assert (mesh.applications, mesh.timeout) == (("fluent:24",), 3600)
     assert mesh.profile.tasks_per_executor == 2
-    assert ledger.running[3].lessee.uid in pools["solvers"].groups["wing/solve"].workers
+    assert ledger.running[3].holder.uid in pools["solvers"].groups["wing/solve"].workers
     jobs = await database.run(lambda db: managing.page(db, managing.Which(), 0, 10))
     stages = Stage.SUCCEEDED, Stage.FAILED, Stage.RUNNING, Stage.PENDING, Stage.CANCELLED
     assert tuple(each.stage for each in jobs) == stages

@@ -34,7 +34,7 @@ class Puppet:
         controller = self.world.controller
         group = controller.group_of(self.caller)
         kind = controller.pool(self.caller.group.pool).kind
-        reply = await kind.attend(self.caller, report, lambda: group.may_work(self.caller))
+        reply = await kind.poll(self.caller, report, lambda: group.may_work(self.caller))
         if hears:
             self.running = {i: n for i, n in self.running.items() if i not in finished}
             self.running |= {task.id: task.attempt for task in reply.start}

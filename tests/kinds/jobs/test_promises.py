@@ -191,7 +191,7 @@ async def test_finished_jobs_are_pruned_and_their_ids_are_not_used_again(shop, w
     await world.wait(20)
     with pytest.raises(NotFound, match="pruned"):
         await shop.job(ids[-1])
-    assert (list(shop.queue.ledger.lines), list(shop.queue.ledger.projects)) == (
+    assert (list(shop.queue.ledger.queues), list(shop.queue.ledger.projects)) == (
         [("b", "kept")],
         ["b"],
     )

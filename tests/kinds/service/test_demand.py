@@ -104,14 +104,14 @@ async def test_a_worker_is_held_until_every_proxy_has_heard_of_its_drain_and_is_
     set_state(service, "w", "ready")
     service.adopted("default")
     await asyncio.sleep(1)
-    service.hear(member, obeying(inbox[-1]))
+    service.on_report(member, obeying(inbox[-1]))
     assert holds(service) == []
     set_state(service, "w", "draining")
     await asyncio.sleep(600)
     assert holds(service) == ["proxy"]
-    service.hear(member, obeying(inbox[-1], in_flight={"w": 1}))
+    service.on_report(member, obeying(inbox[-1], in_flight={"w": 1}))
     assert holds(service) == ["requests"]
-    service.hear(member, obeying(inbox[-1]))
+    service.on_report(member, obeying(inbox[-1]))
     assert holds(service) == []
 
 
@@ -151,7 +151,7 @@ async def test_however_late_messages_come_proxies_together_keep_to_the_limit(see
             assignment = proxy["inbox"].pop(0)
             proxy["version"], proxy["slots"] = assignment.version, assignment.workers["w"].slots
         elif proxy["outbox"]:
-            service.hear(members[index], proxy["outbox"].pop(0))
+            service.on_report(members[index], proxy["outbox"].pop(0))
         else:
             in_flight = {"w": proxy["load"]} if proxy["load"] else {}
             active = proxy["load"] + proxy["waiting"]
@@ -191,7 +191,7 @@ async def test_a_proxy_that_falls_silent_loses_its_slots_long_before_its_holds()
     other = service.join("two", inbox.append, ProxyReport())
     service.leave(silent, for_good=False, silently=True)
     await asyncio.sleep(1)
-    service.hear(other, obeying(inbox[-1]))
+    service.on_report(other, obeying(inbox[-1]))
     await asyncio.sleep(FORGET_AFTER)
     assert (holds(service), inbox[-1].workers["w"].slots) == (["requests"], 1)
     await asyncio.sleep(SILENT_HOLDS)
@@ -234,7 +234,7 @@ async def test_after_a_restart_the_first_proxy_back_does_not_get_the_others_slot
     member = service.join("one", inbox.append, ProxyReport(slots={"w": 1}))
     await asyncio.sleep(1)
     assert inbox[-1].workers["w"].slots == 1
-    service.hear(member, obeying(inbox[-1]))
+    service.on_report(member, obeying(inbox[-1]))
     await asyncio.sleep(2)
     assert inbox[-1].workers["w"].slots == 2
 

@@ -35,7 +35,7 @@ async def traffic(world, seconds, rate=4, each=0.5, proxies=1):
     ]
     for _ in range(seconds):
         for member in members:
-            kind.hear(
+            kind.on_report(
                 member, ProxyReport(active=running, running=running, news=news(world, rate, each))
             )
         await asyncio.sleep(1)

@@ -83,7 +83,7 @@ class Stage:
                 if name not in self.cut_off and self.world.controller:
                     worker = self.world.controller.group_of(caller).find(caller)
                     progress = Progress(acknowledged=version, wait_after=has)
-                    reply = await self.kind.membership.attend(worker, progress)
+                    reply = await self.kind.membership.poll(worker, progress)
                     ends_at, is_news = reply.lease and sent_at + reply.lease, reply.version != has
                     has = reply.version
                     if name not in self.stuck:

@@ -91,7 +91,7 @@ class _Connection:
 
     def _hear(self, report):
         if self._member:
-            self._service.hear(self._member, report)
+            self._service.on_report(self._member, report)
         else:
             self._member = self._service.join(self._proxy.name, self._send, report)
 

@@ -42,7 +42,7 @@ async def instruct_dask(context: _Context, call: Call[Known]) -> Instructions:
 @_routes.add("POST", "/v1/dask/report", needs=Permission.WORK)
 async def hear_dask(context: _Context, call: Call[Report]) -> Reply:
     """Internal: a scheduler reports its demand and its holds."""
-    _scheduled(context, call).hear(call.input)
+    _scheduled(context, call).on_report(call.input)
     return Reply()
 
 

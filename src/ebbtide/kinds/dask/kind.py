@@ -169,7 +169,7 @@ class Dask:
         assert self._instructions
         return self._instructions
 
-    def hear(self, report: Report) -> None:
+    def on_report(self, report: Report) -> None:
         # A report that the scheduler gave up on can still arrive, after the one that followed it.
         if (last := self._processes.report) and report.precedes(last):
             return

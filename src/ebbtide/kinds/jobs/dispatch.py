@@ -10,14 +10,14 @@ from sqlalchemy import Connection
 from ebbtide.kinds.jobs import outcomes
 from ebbtide.kinds.jobs.fair_share import Contender
 from ebbtide.kinds.jobs.group import Evaluator, JobGroup
-from ebbtide.kinds.jobs.ledger import Ledger, News
+from ebbtide.kinds.jobs.ledger import Ledger, LedgerUpdate
 from ebbtide.kinds.jobs.messages import AttemptId, Instructions, Launch, Report, Result
 from ebbtide.kinds.jobs.queries import running
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.queries.outputs import Piece
 from ebbtide.kinds.jobs.router import Router
 from ebbtide.kinds.jobs.settings import JobsSettings
-from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee, Stage
+from ebbtide.kinds.jobs.values import Attempt, DefinitionId, LeaseHolder, Stage
 from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady
@@ -43,23 +43,23 @@ class Dispatch:
         self._ticked_at: float | None = None
         self._waker = Waker(clock, self._tick)
 
-    def hear(self, news: News) -> None:
-        for lessee in news.lessees:
-            if lessee in self._ledger.leases or lessee.group in self._router.groups:
-                self._evaluator(lessee).changes.notify()
+    def on_update(self, update: LedgerUpdate) -> None:
+        for holder in update.holders:
+            if holder in self._ledger.leases or holder.group in self._router.groups:
+                self._evaluator(holder).changes.notify()
 
     def live_tail(self, job: int) -> Piece | None:
         """Of the attempt that is running, if any."""
         if attempt := self._ledger.running.get(job):
-            return self._evaluator(attempt.lessee).tails.get((job, attempt.number))
+            return self._evaluator(attempt.holder).tails.get((job, attempt.number))
         return None
 
     def free_jobs_of_the_gone(self, id: GroupId, uid: str | None = None) -> None:
         """Frees the jobs of this worker, or of all, if they are no longer in the group."""
         group = self._router.group(id)
         for evaluator in group.evaluators(uid):
-            worker = group.workers().get(evaluator.lessee.worker)
-            if worker is None or worker.instance.uid != evaluator.lessee.uid:
+            worker = group.workers().get(evaluator.holder.worker)
+            if worker is None or worker.instance.uid != evaluator.holder.uid:
                 evaluator.is_gone = True
                 evaluator.changes.notify()
                 self._waker.wake()
@@ -67,22 +67,22 @@ class Dispatch:
     async def close(self) -> None:
         await self._waker.close()
 
-    async def attend(
-        self, lessee: Lessee, report: Report, may_work: Callable[[], bool]
+    async def poll(
+        self, holder: LeaseHolder, report: Report, may_work: Callable[[], bool]
     ) -> Instructions:
-        evaluator, group = self._evaluator(lessee), self._router.group(lessee.group)
+        evaluator, group = self._evaluator(holder), self._router.group(holder.group)
         if report.sequence <= evaluator.sequence:
             raise NotReady("a later report has overtaken this one")
-        evaluator.heard_at = now = self._clock.now()
+        now = self._clock.now()
         evaluator.sequence, evaluator.silence = report.sequence, SilenceTimer(now)
         evaluator.changes.notify()  # Ends the poll that this one replaces.
-        deadline = now + min(_LONGEST_POLL, self._lease(lessee) / 3) * report.wait
+        deadline = now + min(_LONGEST_POLL, self._lease(holder) / 3) * report.wait
 
         async with evaluator.lock:
             self._note(evaluator, report, may_work)
             results: Sequence[Result] = report.results
             try:
-                await self._keep_blocks(lessee, report)
+                await self._keep_blocks(holder, report)
                 while evaluator.sequence == report.sequence:
                     await self._exchange(group, evaluator, results)
                     reply, left = self._instructions(group, evaluator), deadline - self._clock.now()
@@ -94,13 +94,13 @@ class Dispatch:
                 group.offer_work()  # It may have been woken for work that it did not take.
         raise NotReady("a later report has overtaken this one")
 
-    def _evaluator(self, lessee: Lessee) -> Evaluator:
+    def _evaluator(self, holder: LeaseHolder) -> Evaluator:
         if self._ticked_at is None:
             self._waker.wake()
-        return self._router.group(lessee.group).evaluator(lessee, self._clock.now())
+        return self._router.group(holder.group).evaluator(holder, self._clock.now())
 
-    def _lease(self, lessee: Lessee) -> float:
-        pool = self._router.pools.get(lessee.pool)
+    def _lease(self, holder: LeaseHolder) -> float:
+        pool = self._router.pools.get(holder.pool)
         return pool.offer.settings.lease if pool else float(_USUAL_LEASE)
 
     def _note(self, evaluator: Evaluator, report: Report, may_work: Callable[[], bool]) -> None:
@@ -114,13 +114,13 @@ class Dispatch:
             for key, each in evaluator.reported.items()
         }
         if before.keys() - evaluator.reported.keys():
-            self._router.touch(evaluator.lessee.group)
+            self._router.touch(evaluator.holder.group)
 
-    async def _keep_blocks(self, lessee: Lessee, report: Report) -> None:
+    async def _keep_blocks(self, holder: LeaseHolder, report: Report) -> None:
         def keep(db: Connection, changes: Changes) -> None:
             for each in report.running:
                 if blocks := [block.piece for block in each.blocks]:
-                    running.keep_blocks(db, each.id, each.attempt, lessee, blocks)
+                    running.keep_blocks(db, each.id, each.attempt, holder, blocks)
 
         if any(each.blocks for each in report.running):
             await self._ledger.commit(keep)
@@ -140,11 +140,11 @@ class Dispatch:
         """Takes results and claims their successors in one commit."""
         if self._ledger.in_doubt:
             raise NotReady("the store has failed")
-        lessee, leases, now = evaluator.lessee, group.leases(evaluator), self._clock.wall()
+        holder, leases, now = evaluator.holder, group.leases(evaluator), self._clock.wall()
         endings, fenced = {}, []
         for result in results:
             if (attempt := leases.get(result.id)) and attempt.number == result.attempt:
-                definition = self._ledger.lines[attempt.definition].definition
+                definition = self._ledger.queues[attempt.definition].definition
                 code, timed_out = result.exit_code, result.timed_out
                 outcome = outcomes.after_exit(attempt, definition, code, timed_out, now)
                 endings[result.id] = attempt, outcome, result.last_piece
@@ -159,23 +159,23 @@ class Dispatch:
                 running.end(db, changes, attempt, outcome, tail)
             for result in fenced:
                 running.keep_cancelled_tail(
-                    db, result.id, result.attempt, lessee, result.last_piece
+                    db, result.id, result.attempt, holder, result.last_piece
                 )
             for id, count in wanted.items():
-                running.claim(db, changes, id, count, lessee, now)
+                running.claim(db, changes, id, count, holder, now)
 
-        lines = [(group.lines[id], count) for id, count in wanted.items()]
+        queues = [(group.queues[id], count) for id, count in wanted.items()]
 
         def reserve(sign: int) -> None:
             evaluator.claiming += sign * wanted.total()
-            for line, count in lines:
-                line.claiming += sign * count
+            for queue, count in queues:
+                queue.claiming += sign * count
 
         reserve(+1)
         try:
             await self._ledger.commit(exchange, lambda: reserve(-1))
         finally:
-            self._router.touch(lessee.group)
+            self._router.touch(holder.group)
 
     def _choose(
         self, group: JobGroup, evaluator: Evaluator, ending: Sequence[Attempt]
@@ -183,11 +183,13 @@ class Dispatch:
         ended = Counter(attempt.definition for attempt in ending)
         contenders = [
             Contender(
-                id, line.counts[Stage.RUNNING] + line.claiming - ended[id], line.due - line.claiming
+                id,
+                queue.counts[Stage.RUNNING] + queue.claiming - ended[id],
+                queue.due - queue.claiming,
             )
-            for id, line in group.lines.items()
+            for id, queue in group.queues.items()
         ]
-        priorities = {id.project: line.project.priority for id, line in group.lines.items()}
+        priorities = {id.project: queue.project.priority for id, queue in group.queues.items()}
         count = min(group.free_slots(evaluator, len(ending)), _MOST_AT_ONCE)
         return group.fair_share.take(contenders, priorities, count) if count > 0 else Counter()
 
@@ -197,7 +199,7 @@ class Dispatch:
             raise NotReady("the store has failed")
         leased = {(each.job, each.number): each for each in group.leases(evaluator).values()}
         reported = evaluator.reported
-        dismissed = evaluator.may_leave and evaluator.lessee.uid in group.dismissed
+        dismissed = evaluator.may_leave and evaluator.holder.uid in group.dismissed
         return Instructions(
             start=[self._launch(each) for key, each in leased.items() if key not in reported],
             stop=[
@@ -216,7 +218,9 @@ class Dispatch:
             task_definition=attempt.definition.name,
             command=attempt.command,
             env=attempt.env,
-            timeout=outcomes.timeout_of(attempt, self._ledger.lines[attempt.definition].definition),
+            timeout=outcomes.timeout_of(
+                attempt, self._ledger.queues[attempt.definition].definition
+            ),
         )
 
     async def _tick(self) -> float | None:
@@ -238,12 +242,12 @@ class Dispatch:
         return None
 
     def _is_lost(self, evaluator: Evaluator) -> bool:
-        now, lease = self._clock.now(), self._lease(evaluator.lessee)
+        now, lease = self._clock.now(), self._lease(evaluator.holder)
         return evaluator.is_gone or evaluator.silence.due_at(lease, now) <= now
 
     async def _lose(self, group: JobGroup, evaluator: Evaluator) -> None:
-        lessee, now = evaluator.lessee, self._clock.wall()
-        why = "ended" if evaluator.is_gone else f"was silent for {duration(self._lease(lessee))}"
+        holder, now = evaluator.holder, self._clock.wall()
+        why = "ended" if evaluator.is_gone else f"was silent for {duration(self._lease(holder))}"
         if attempts := list(group.leases(evaluator).values()):
             tails = dict(evaluator.tails)
 
@@ -256,13 +260,13 @@ class Dispatch:
                 await self._ledger.commit(lose)
             except NotReady:
                 return  # The next tick tries again.
-            jobs, about = plural(len(attempts), "job"), {"pool": lessee.pool}
-            log.warning("%s %s while it had %s", lessee.worker, why, jobs, extra=about)
+            jobs, about = plural(len(attempts), "job"), {"pool": holder.pool}
+            log.warning("%s %s while it had %s", holder.worker, why, jobs, extra=about)
         in_use = evaluator.lock.locked() or evaluator.claiming or group.leases(evaluator)
         if self._is_lost(evaluator) and not (in_use or self._ledger.in_doubt):
             group.forget(evaluator)
             # Unless another has started in it, the worker would count as supply for ever.
-            pool = self._router.pools.get(lessee.pool)
-            if pool and not (evaluator.is_gone or any(group.evaluators(lessee.uid))):
-                pool.context.replace(lessee.group_name, lessee.worker, DrainCause.UNHEALTHY)
-            self._router.touch(lessee.group)
+            pool = self._router.pools.get(holder.pool)
+            if pool and not (evaluator.is_gone or any(group.evaluators(holder.uid))):
+                pool.context.replace(holder.group_name, holder.worker, DrainCause.UNHEALTHY)
+            self._router.touch(holder.group)

@@ -9,7 +9,7 @@ from ebbtide.scaling.waiting import Tally
 
 @dataclass(slots=True)
 class Flow:
-    """What one commit did to one line. Each attempt counts as a job of its own."""
+    """What one commit did to one task definition. Each attempt counts as a job of its own."""
 
     arrived: list[tuple[float, int]] = field(default_factory=list)
     """When they became due, and how many."""

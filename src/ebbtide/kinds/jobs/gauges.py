@@ -14,10 +14,10 @@ LINGER = 60.0
 
 def gather(queue: JobQueue) -> list[Metric]:
     since = queue.clock.now() - LINGER
-    lines = [
-        line
-        for line in queue.ledger.lines.values()
-        if line.is_active or (line.active_at is not None and line.active_at > since)
+    queues = [
+        each
+        for each in queue.ledger.queues.values()
+        if each.is_active or (each.active_at is not None and each.active_at > since)
     ]
     # A lasting group's series is always there, so that its absence can mean a fault.
     served = (pool.offer.settings.application for pool in queue.router.pools.values())
@@ -34,11 +34,11 @@ def gather(queue: JobQueue) -> list[Metric]:
             labels=("project", "task_definition", "applications"),
         )
         totals = Counter(zeros)
-        for line in lines:
-            waiting = 0 if line.project.paused else line.pending
-            count = waiting if state == "pending" else line.counts[Stage.RUNNING]
-            applications = line.definition.applications
-            by_definition.add_metric([*line.definition.id, ",".join(applications)], count)
+        for each in queues:
+            waiting = 0 if each.project.paused else each.pending
+            count = waiting if state == "pending" else each.counts[Stage.RUNNING]
+            applications = each.definition.applications
+            by_definition.add_metric([*each.definition.id, ",".join(applications)], count)
             totals.update(dict.fromkeys(map(application_name, applications), count))
         by_application = GaugeMetricFamily(
             f"ebbtide_application_{state}_jobs", f"Jobs that {meaning}.", labels=["application"]

@@ -1,4 +1,4 @@
-"""One group's evaluators, and the lines of jobs that they serve."""
+"""One group's evaluators, and the queues of jobs that they serve."""
 
 import asyncio
 import math
@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ebbtide.kinds.jobs.fair_share import FairShare
-from ebbtide.kinds.jobs.ledger import Ledger, Line
+from ebbtide.kinds.jobs.ledger import DefinitionQueue, Ledger
 from ebbtide.kinds.jobs.messages import Running
 from ebbtide.kinds.jobs.queries.outputs import Piece
-from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee
+from ebbtide.kinds.jobs.values import Attempt, DefinitionId, LeaseHolder
 from ebbtide.kinds.session import LongPoll, SilenceTimer
 from ebbtide.model.text import quoted
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
@@ -19,8 +19,7 @@ from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 class Evaluator:
     """Owns what the controller knows of one evaluator, from its reports."""
 
-    lessee: Lessee
-    heard_at: float
+    holder: LeaseHolder
     silence: SilenceTimer
     sequence: int = -1
     slots: int = 0
@@ -41,7 +40,7 @@ class JobGroup:
     """Owns one group's evaluators, and its share of the jobs."""
 
     def __init__(self, ledger: Ledger, workers: Callable[[], Mapping[str, Worker]]) -> None:
-        self.lines: dict[DefinitionId, Line] = {}
+        self.queues: dict[DefinitionId, DefinitionQueue] = {}
         """Those that are routed here, while they have unfinished jobs."""
         self.workers = workers
         self.dismissed: set[str] = set()
@@ -49,16 +48,16 @@ class JobGroup:
         self.waiting: dict[Evaluator, None] = {}
         self.fair_share = FairShare()
         self._ledger = ledger
-        self._evaluators: dict[str, dict[Lessee, Evaluator]] = {}
+        self._evaluators: dict[str, dict[LeaseHolder, Evaluator]] = {}
         """By the worker's uid."""
 
     @property
     def is_empty(self) -> bool:
-        return not (self.lines or self.workers() or self._evaluators)
+        return not (self.queues or self.workers() or self._evaluators)
 
     @property
     def due(self) -> int:
-        return sum(line.due for line in self.lines.values())
+        return sum(queue.due for queue in self.queues.values())
 
     @property
     def running(self) -> int:
@@ -71,24 +70,24 @@ class JobGroup:
         )
 
     def longest_wait(self, wall: float) -> float:
-        lines = (line for line in self.lines.values() if line.due_since)
-        return max((line.wait(next(iter(line.due_since)), wall) for line in lines), default=0.0)
+        queues = (queue for queue in self.queues.values() if queue.due_since)
+        return max((queue.wait(next(iter(queue.due_since)), wall) for queue in queues), default=0.0)
 
     def evaluators(self, uid: str | None = None) -> Iterator[Evaluator]:
         for of_worker in self._evaluators.values() if uid is None else [self._evaluators.get(uid)]:
             yield from (of_worker or {}).values()
 
-    def evaluator(self, lessee: Lessee, now: float) -> Evaluator:
-        of_worker = self._evaluators.setdefault(lessee.uid, {})
-        if lessee not in of_worker:
-            of_worker[lessee] = Evaluator(lessee, now, SilenceTimer(now))
-        return of_worker[lessee]
+    def evaluator(self, holder: LeaseHolder, now: float) -> Evaluator:
+        of_worker = self._evaluators.setdefault(holder.uid, {})
+        if holder not in of_worker:
+            of_worker[holder] = Evaluator(holder, SilenceTimer(now))
+        return of_worker[holder]
 
     def forget(self, evaluator: Evaluator) -> None:
-        lessee = evaluator.lessee
-        del self._evaluators[lessee.uid][lessee]
-        if not self._evaluators[lessee.uid]:
-            del self._evaluators[lessee.uid]
+        holder = evaluator.holder
+        del self._evaluators[holder.uid][holder]
+        if not self._evaluators[holder.uid]:
+            del self._evaluators[holder.uid]
 
     def unheard_of(self, since: float) -> Iterator[str]:
         for name, worker in self.workers().items():
@@ -103,7 +102,7 @@ class JobGroup:
                 evaluator.changes.notify()
 
     def leases(self, evaluator: Evaluator) -> dict[int, Attempt]:
-        return self._ledger.leases.get(evaluator.lessee, {})
+        return self._ledger.leases.get(evaluator.holder, {})
 
     def free_slots(self, evaluator: Evaluator, ending: int = 0) -> int:
         if evaluator.is_gone or self._ledger.in_doubt or not evaluator.may_work():
@@ -120,16 +119,16 @@ class JobGroup:
                 yield Hold(f"job-{attempt.job}", attempt.started_at, detail)
             for job, _ in evaluator.reported:
                 if job not in leases:
-                    yield Hold(f"job-{job}", evaluator.heard_at, "it is being stopped")
+                    yield Hold(f"job-{job}", evaluator.silence.since, "it is being stopped")
             # From the moment that it is decided, or a drain could slip in before the commit.
             if evaluator.claiming:
-                yield Hold("claim", evaluator.heard_at, assumed=True)
+                yield Hold("claim", evaluator.silence.since, assumed=True)
 
     def offer_work(self) -> None:
         """Wakes no more evaluators than it takes, and the fullest first, so that others can go."""
         if not self.waiting:
             return
-        available = sum(max(line.due - line.claiming, 0) for line in self.lines.values())
+        available = sum(max(queue.due - queue.claiming, 0) for queue in self.queues.values())
         free = {each: self.free_slots(each) for each in self.waiting} if available else {}
         for evaluator in sorted(free, key=lambda each: free[each] or math.inf):
             if available > 0 and free[evaluator] > 0:

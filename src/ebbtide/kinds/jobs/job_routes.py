@@ -16,7 +16,7 @@ from ebbtide.kinds.jobs.values import (
     Definition,
     DefinitionId,
     JobState,
-    Lessee,
+    LeaseHolder,
     NewJob,
     Stage,
 )
@@ -302,7 +302,7 @@ def _status(queue: JobQueue, row: AnyRow) -> JobStatus:
             reasons.append(obstacle)
         elif row.not_before:
             reasons.append(f"it is due again in {duration(row.not_before - queue.clock.wall())}")
-    lessee = Lessee(*row.lessee) if row.lessee else None
+    holder = LeaseHolder(*row.lessee) if row.lessee else None
     same = "id", "project", "task_definition", "attempts", "exit_code", "priority", "key"
     times = "submitted_at", "started_at", "finished_at"
     return JobStatus(
@@ -311,6 +311,6 @@ def _status(queue: JobQueue, row: AnyRow) -> JobStatus:
         reason="; ".join(filter(None, reasons)) or None,
         command=masked_command(row.command, row.env),
         env=list(row.env),
-        pool=lessee.pool if lessee else None,
-        worker=lessee.worker if lessee else None,
+        pool=holder.pool if holder else None,
+        worker=holder.worker if holder else None,
     )

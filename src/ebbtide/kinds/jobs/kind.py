@@ -12,7 +12,7 @@ from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.router import JobsPool
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.kinds.jobs.spares import Spares
-from ebbtide.kinds.jobs.values import Lessee, Project
+from ebbtide.kinds.jobs.values import LeaseHolder, Project
 from ebbtide.kinds.learning import Learning
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
@@ -37,8 +37,6 @@ class Jobs:
         self._spares = Spares()
         self._kept: set[str] = set()
         """The groups of a task definition that stay without jobs, since more are expected."""
-        self._unheard: set[str] = set()
-        """The uids of the workers that are ready, but have yet to ask for a job."""
         self._context = context
         self._queue = queue
         self._router = self._queue.router
@@ -81,23 +79,17 @@ class Jobs:
         else:
             return Demand("jobs", 0, "no job is due", waiting=0)
         # Where there are several groups, each has one project's jobs.
-        lines = job_group.lines.values() if job_group else ()
-        project = next((line.project for line in lines), Project(group))
+        queues = job_group.queues.values() if job_group else ()
+        project = next((queue.project for queue in queues), Project(group))
         return replace(demand, weight=project.priority, party=project.name, waiting=due)
 
     def observe(self, group: str, worker: Worker) -> None:
         id, uid = GroupId(self._pool, group), worker.instance.uid
-        job_group = self._router.group(id)
         if worker.state is not WorkerState.DRAINING:
-            job_group.dismissed.discard(uid)
+            self._router.group(id).dismissed.discard(uid)
         if worker.state.has_ended:
             self._queue.dispatch.free_jobs_of_the_gone(id, uid)
-        self._unheard.discard(uid)
-        if worker.state is WorkerState.READY and not any(
-            each.slots for each in job_group.evaluators(uid)
-        ):
-            self._unheard.add(uid)
-        self._learning.observe_worker(group, self._for_learning(worker))
+        self._learning.observe_worker(group, self._for_learning(group, worker))
         self._router.touch(id)
 
     def dismiss(self, group: str, worker: str) -> None:
@@ -116,7 +108,7 @@ class Jobs:
         job_groups = [
             job_group for id, job_group in self._router.groups.items() if id.pool == self._pool
         ]
-        pending = sum(line.pending for job_group in job_groups for line in job_group.lines.values())
+        pending = sum(queue.pending for each in job_groups for queue in each.queues.values())
         running = sum(
             len(job_group.leases(each))
             for job_group in job_groups
@@ -141,16 +133,15 @@ class Jobs:
         self._learning.close()
         self.history.write()
 
-    async def attend(
+    async def poll(
         self, caller: WorkerId, report: Report, may_work: Callable[[], bool]
     ) -> Instructions:
-        lessee = Lessee(*caller.group, caller.name, caller.uid, report.session)
-        if report.slots and caller.uid in self._unheard:
-            self._unheard.remove(caller.uid)
-            worker = self._context.workers(caller.group.name)[caller.name]
-            self._learning.observe_worker(caller.group.name, worker)
-        reply = await self._queue.dispatch.attend(lessee, report, may_work)
-        if not report.slots and (profile := self._profile(caller.group.name)):
+        holder = LeaseHolder(*caller.group, caller.name, caller.uid, report.session)
+        group = caller.group.name
+        if report.slots and not self._has_slots(group, caller.uid):
+            self._learning.observe_worker(group, self._context.workers(group)[caller.name])
+        reply = await self._queue.dispatch.poll(holder, report, may_work)
+        if not report.slots and (profile := self._profile(group)):
             reply.slots = slots(profile)
             reply.resources = {
                 name: Resource(amount=each.amount, per_job=profile.task.resources.get(name))
@@ -158,13 +149,18 @@ class Jobs:
             }
         return reply
 
-    def _for_learning(self, worker: Worker) -> Worker:
+    def _has_slots(self, group: str, uid: str) -> bool:
+        job_group = self._router.groups.get(GroupId(self._pool, group))
+        return job_group is not None and any(each.slots for each in job_group.evaluators(uid))
+
+    def _for_learning(self, group: str, worker: Worker) -> Worker:
         """To the wait policy, a worker's start is over only when it can take a job."""
-        is_unheard = worker.instance.uid in self._unheard
-        return replace(worker, state=WorkerState.STARTING) if is_unheard else worker
+        if worker.state is WorkerState.READY and not self._has_slots(group, worker.instance.uid):
+            return replace(worker, state=WorkerState.STARTING)
+        return worker
 
     def _workers_to_learn_from(self, group: str) -> Iterator[Worker]:
-        return map(self._for_learning, self._context.workers(group).values())
+        return (self._for_learning(group, each) for each in self._context.workers(group).values())
 
     def _profile(self, group: str) -> Profile | None:
         return self._groups[group].template.profile if group in self._groups else None
@@ -210,10 +206,10 @@ class Jobs:
 
     def _reshaped(self, group: str) -> None:
         if (offer := self._offer) and offer.settings.is_per_definition:
-            [line] = self._router.groups[GroupId(self._pool, group)].lines.values()
-            image = line.definition.image or offer.settings.image
+            [queue] = self._router.groups[GroupId(self._pool, group)].queues.values()
+            image = queue.definition.image or offer.settings.image
             settings = offer.settings.model_copy(update={"image": image})
-            template = settings.template(offer.profile_for(line.definition))
+            template = settings.template(offer.profile_for(queue.definition))
             self._groups[group] = GroupSpec(template, settings.max_replicas_per_group)
             self._follow(group)
             self._context.changed(group)
@@ -227,7 +223,7 @@ class Jobs:
         for group in changes:
             job_group = self._router.groups.get(GroupId(self._pool, group))
             is_kept = group in self._kept and self._learning.follows(group)
-            if group != DEFAULT_GROUP and not (is_kept or (job_group and job_group.lines)):
+            if group != DEFAULT_GROUP and not (is_kept or (job_group and job_group.queues)):
                 self._groups.pop(group, None)
                 self._kept.discard(group)
                 self._spares.forget(group)

@@ -15,7 +15,7 @@ from ebbtide.kinds.jobs.values import (
     Attempt,
     Definition,
     DefinitionId,
-    Lessee,
+    LeaseHolder,
     Project,
     Stage,
 )
@@ -29,8 +29,8 @@ _HANDED_IN_WITHIN = 5.0
 
 
 @dataclass(eq=False, slots=True)
-class Line:
-    """The jobs of one task definition, which wait in line for the same evaluators."""
+class DefinitionQueue:
+    """The jobs of one task definition, which wait for the same evaluators."""
 
     definition: Definition
     project: Project
@@ -62,23 +62,29 @@ class Line:
 
 
 @dataclass(slots=True)
-class News:
-    lines: set[Line] = field(default_factory=set)
-    redefined: set[Line] = field(default_factory=set)
-    lessees: set[Lessee] = field(default_factory=set)
+class LedgerUpdate:
+    """What one commit has changed in the ledger."""
+
+    queues: set[DefinitionQueue] = field(default_factory=set)
+    redefined: set[DefinitionQueue] = field(default_factory=set)
+    holders: set[LeaseHolder] = field(default_factory=set)
     """Those that have gained or lost a job."""
     entered: set[Stage] = field(default_factory=set)
-    flows: dict[Line, Flow] = field(default_factory=lambda: defaultdict(Flow))
+    flows: dict[DefinitionQueue, Flow] = field(default_factory=lambda: defaultdict(Flow))
     newly_in_doubt: bool = False
 
 
 class Ledger:
-    def __init__(self, database: Database, clock: Clock, changed: Callable[[News], None]) -> None:
+    """Owns the counts and the leases in memory, which only a commit may change."""
+
+    def __init__(
+        self, database: Database, clock: Clock, changed: Callable[[LedgerUpdate], None]
+    ) -> None:
         self.database = database
         self.projects: dict[str, Project] = {}
-        self.lines: dict[DefinitionId, Line] = {}
+        self.queues: dict[DefinitionId, DefinitionQueue] = {}
         self.running: dict[int, Attempt] = {}
-        self.leases: dict[Lessee, dict[int, Attempt]] = {}
+        self.leases: dict[LeaseHolder, dict[int, Attempt]] = {}
         self.in_doubt = False
         """A commit broke off, so the store may know more. It must be loaded again."""
         self._clock = clock
@@ -99,91 +105,95 @@ class Ledger:
         def follow(done: asyncio.Future[tuple[T, Changes]]) -> None:
             settled()
             if error := done.exception():
-                news = News(newly_in_doubt=isinstance(error, StoreError) and not self.in_doubt)
-                self.in_doubt |= news.newly_in_doubt
+                update = LedgerUpdate(
+                    newly_in_doubt=isinstance(error, StoreError) and not self.in_doubt
+                )
+                self.in_doubt |= update.newly_in_doubt
                 if not result.done():
                     result.set_exception(error)
                     result.exception()  # The database has logged it.
             else:
-                news = self._apply(done.result()[1])
+                update = self._apply(done.result()[1])
                 if not result.done():
                     result.set_result(done.result()[0])
-            self._changed(news)
+            self._changed(update)
 
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self.database.run(run).add_done_callback(follow)
         return result
 
-    def _apply(self, changes: Changes) -> News:
-        news, now = News(), self._clock.now()
+    def _apply(self, changes: Changes) -> LedgerUpdate:
+        update, now = LedgerUpdate(), self._clock.now()
         if self.in_doubt and not changes.from_nothing:
-            return news  # It may build on what memory has missed, and the next load includes it.
+            return update  # It may build on what memory has missed, and the next load includes it.
         if changes.from_nothing:
             self.in_doubt, self._loaded_at = False, self._clock.wall()
-            for line in self.lines.values():
-                line.counts.clear()
-                line.due_since.clear()
-            news.lines.update(self.lines.values())
+            for queue in self.queues.values():
+                queue.counts.clear()
+                queue.due_since.clear()
+            update.queues.update(self.queues.values())
         for project in changes.projects:
             if project != self.projects.setdefault(project.name, project):
                 self.projects[project.name] = project
-                for line in (each for id, each in self.lines.items() if id.project == project.name):
-                    if line.project.paused:
-                        line.resumed_at = self._clock.wall()
-                    line.project = project
-                    news.lines.add(line)
+                for queue in (
+                    each for id, each in self.queues.items() if id.project == project.name
+                ):
+                    if queue.project.paused:
+                        queue.resumed_at = self._clock.wall()
+                    queue.project = project
+                    update.queues.add(queue)
         for definition in changes.definitions:
-            line = Line(definition, self.projects[definition.id.project])
-            line = self.lines.setdefault(definition.id, line)
-            line.definition = definition
-            news.redefined.add(line)
+            queue = DefinitionQueue(definition, self.projects[definition.id.project])
+            queue = self.queues.setdefault(definition.id, queue)
+            queue.definition = definition
+            update.redefined.add(queue)
         for (id, stage), count in changes.counts.items():
-            line = self.lines[id]
-            line.counts[stage] += count
-            line.active_at = now if stage in UNFINISHED else line.active_at
-            news.lines.add(line)
+            queue = self.queues[id]
+            queue.counts[stage] += count
+            queue.active_at = now if stage in UNFINISHED else queue.active_at
+            update.queues.add(queue)
             if count > 0:
-                news.entered.add(stage)
-        self._apply_waits(changes, news)
-        self._apply_leases(changes, news)
+                update.entered.add(stage)
+        self._apply_waits(changes, update)
+        self._apply_leases(changes, update)
         if changes.from_nothing:
-            news.flows.clear()  # None of it has just happened.
+            update.flows.clear()  # None of it has just happened.
         for id in changes.forgotten:
-            self.lines.pop(id, None)
+            self.queues.pop(id, None)
         for name in changes.forgotten_projects:
             self.projects.pop(name, None)
-        return news
+        return update
 
-    def _apply_waits(self, changes: Changes, news: News) -> None:
+    def _apply_waits(self, changes: Changes, update: LedgerUpdate) -> None:
         wall = self._clock.wall()
         for (id, due_at), count in changes.due.items():
-            line = self.lines[id]
-            if left := line.due_since.get(due_at, 0) + count:
-                line.due_since[due_at] = left
+            queue = self.queues[id]
+            if left := queue.due_since.get(due_at, 0) + count:
+                queue.due_since[due_at] = left
             else:
-                line.due_since.pop(due_at, None)
-            flow = news.flows[line]
-            flow.is_paused = line.project.paused
+                queue.due_since.pop(due_at, None)
+            flow = update.flows[queue]
+            flow.is_paused = queue.project.paused
             if count > 0:
                 flow.arrived.append((due_at, count))
             elif not flow.is_paused:
-                flow.waits.append((line.wait(due_at, wall), -count))
+                flow.waits.append((queue.wait(due_at, wall), -count))
 
-    def _apply_leases(self, changes: Changes, news: News) -> None:
+    def _apply_leases(self, changes: Changes, update: LedgerUpdate) -> None:
         wall = self._clock.wall()
         for job in list(self.running) if changes.from_nothing else changes.ended:
             if attempt := self.running.pop(job, None):
-                del self.leases[attempt.lessee][job]
-                if not self.leases[attempt.lessee]:
-                    del self.leases[attempt.lessee]
-                news.lessees.add(attempt.lessee)
+                del self.leases[attempt.holder][job]
+                if not self.leases[attempt.holder]:
+                    del self.leases[attempt.holder]
+                update.holders.add(attempt.holder)
                 is_inherited = attempt.started_at < self._loaded_at
                 if not is_inherited or wall > self._loaded_at + _HANDED_IN_WITHIN:
                     ran = max(wall - attempt.started_at, 0.0)
-                    news.flows[self.lines[attempt.definition]].finished.append(
+                    update.flows[self.queues[attempt.definition]].finished.append(
                         (attempt.due_at, ran)
                     )
         for attempt in changes.started:
             self.running[attempt.job] = attempt
-            self.leases.setdefault(attempt.lessee, {})[attempt.job] = attempt
-            news.lessees.add(attempt.lessee)
+            self.leases.setdefault(attempt.holder, {})[attempt.job] = attempt
+            update.holders.add(attempt.holder)

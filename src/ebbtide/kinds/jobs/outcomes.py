@@ -31,7 +31,7 @@ def after_exit(
 
 def after_loss(attempt: Attempt, why: str, now: float) -> Outcome:
     """It is not the job's failure, so it uses up none of its retries."""
-    cause = f"its evaluator {attempt.lessee.worker} {why}"
+    cause = f"its evaluator {attempt.holder.worker} {why}"
     lost = Outcome(Stage.FAILED, attempt.failures, attempt.losses + 1, None, cause)
     if lost.losses < MAX_LOSSES:
         return _again(lost, now)

@@ -43,7 +43,7 @@ class JobsPlugin(KindPlugin[Jobs]):
         """Internal: an evaluator reports its jobs, and is given more."""
         caller, context = call.worker, self.context
         context.worker(caller)
-        return await context.pool(caller.group.pool).attend(
+        return await context.pool(caller.group.pool).poll(
             caller, call.input, lambda: call.is_connected() and context.may_work(caller)
         )
 

@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool
 from ebbtide.api.callers import Permission
 from ebbtide.api.routes import Call, Input, PartialUpdate, Reply, Routes
 from ebbtide.kinds.jobs.job_routes import Applications, ProfileChoice
-from ebbtide.kinds.jobs.ledger import Line
+from ebbtide.kinds.jobs.ledger import DefinitionQueue
 from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, JobState, Project, Stage
@@ -52,11 +52,11 @@ class ProjectList(Reply):
 @routes.add("GET", "/v1/projects", needs=Permission.READ)
 async def list_projects(queue: JobQueue, call: Call[Input]) -> ProjectList:
     """All projects, with their task definitions and the counts of their jobs."""
-    lines = defaultdict(list)
-    for id, line in queue.ledger.lines.items():
-        lines[id.project].append(line)
+    queues = defaultdict(list)
+    for id, each in queue.ledger.queues.items():
+        queues[id.project].append(each)
     projects = sorted(queue.ledger.projects.values())
-    return ProjectList(projects=[_project(queue, each, lines[each.name]) for each in projects])
+    return ProjectList(projects=[_project(queue, each, queues[each.name]) for each in projects])
 
 
 @routes.add("GET", "/v1/projects/{project}", needs=Permission.READ)
@@ -124,15 +124,15 @@ async def put_task_definition(queue: JobQueue, call: Call[Declaration]) -> Defin
         for key, value in call.input.given().items()
     }
     await queue.define(id, **fields)
-    return _definition(queue, queue.line(id))
+    return _definition(queue, queue.queue_of(id))
 
 
 @routes.add("DELETE", _DEFINITION, needs=Permission.ADMINISTER)
 async def delete_task_definition(queue: JobQueue, call: Call[Input]) -> DefinitionStatus:
     """Deletes a task definition that has no jobs."""
-    line = queue.line(id := _id(call))
+    removed = queue.queue_of(id := _id(call))
     await queue.undefine(id)
-    return _definition(queue, line)
+    return _definition(queue, removed)
 
 
 def _name(call: Call[Any], part: str) -> str:
@@ -150,24 +150,24 @@ def _which(queue: JobQueue, call: Call[JobsOfProject]) -> Which:
     name = call.input.task_definition
     project = queue.project(call.path["project"]).name
     if name is not None:
-        queue.line(DefinitionId(project, name))
+        queue.queue_of(DefinitionId(project, name))
     return Which(None, project, name)
 
 
 def _one_project(queue: JobQueue, call: Call[Any]) -> ProjectStatus:
     project = queue.project(call.path["project"])
-    lines = (line for id, line in queue.ledger.lines.items() if id.project == project.name)
-    return _project(queue, project, lines)
+    queues = (each for id, each in queue.ledger.queues.items() if id.project == project.name)
+    return _project(queue, project, queues)
 
 
-def _project(queue: JobQueue, project: Project, lines: Iterable[Line]) -> ProjectStatus:
-    definitions = sorted((_definition(queue, line) for line in lines), key=lambda each: each.name)
+def _project(queue: JobQueue, project: Project, queues: Iterable[DefinitionQueue]) -> ProjectStatus:
+    definitions = sorted((_definition(queue, each) for each in queues), key=lambda each: each.name)
     return ProjectStatus(**project._asdict(), task_definitions=definitions)
 
 
-def _definition(queue: JobQueue, line: Line) -> DefinitionStatus:
-    definition = line.definition
-    jobs = {stage.state: line.counts[stage] for stage in Stage} | {"pending": line.pending}
+def _definition(queue: JobQueue, entry: DefinitionQueue) -> DefinitionStatus:
+    definition = entry.definition
+    jobs = {stage.state: entry.counts[stage] for stage in Stage} | {"pending": entry.pending}
     group = queue.router.routes.get(definition.id)
     return DefinitionStatus(
         name=definition.id.name,
@@ -178,5 +178,5 @@ def _definition(queue: JobQueue, line: Line) -> DefinitionStatus:
         timeout=definition.timeout,
         jobs=jobs,
         pool=group.pool if isinstance(group, GroupId) else None,
-        obstacle=queue.obstacle(definition.id) if line.pending else None,
+        obstacle=queue.obstacle(definition.id) if entry.pending else None,
     )

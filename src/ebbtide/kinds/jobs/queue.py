@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from ebbtide.kinds.jobs.dispatch import Dispatch
-from ebbtide.kinds.jobs.ledger import Ledger, Line, News
+from ebbtide.kinds.jobs.ledger import DefinitionQueue, Ledger, LedgerUpdate
 from ebbtide.kinds.jobs.outcomes import LONGEST_DELAY
 from ebbtide.kinds.jobs.queries import adding, definitions, managing, outputs, running
 from ebbtide.kinds.jobs.queries.changes import Changes
@@ -35,7 +35,7 @@ class JobQueue:
     def __init__(self, database: Database, clock: Clock, redact: Redactor) -> None:
         self.clock = clock
         self.redact = redact
-        self.ledger = Ledger(database, clock, self._hear)
+        self.ledger = Ledger(database, clock, self._on_update)
         self.router = Router(self.ledger)
         self.dispatch = Dispatch(self.ledger, self.router, clock)
         self._delays = Waker(clock, self._end_delays)
@@ -65,12 +65,12 @@ class JobQueue:
             raise NotFound(f"there is no project {quoted(name)}; {suggest(name, projects)}")
         return projects[name]
 
-    def line(self, id: DefinitionId) -> Line:
-        if id not in (lines := self.ledger.lines):
+    def queue_of(self, id: DefinitionId) -> DefinitionQueue:
+        if id not in (queues := self.ledger.queues):
             project = self.project(id.project).name
-            advice = suggest(id.name, [each.name for each in lines if each.project == project])
+            advice = suggest(id.name, [each.name for each in queues if each.project == project])
             raise NotFound(f"there is no task definition {quoted(str(id))}; {advice}")
-        return lines[id]
+        return queues[id]
 
     def obstacle(self, id: DefinitionId) -> str | None:
         """What keeps its jobs from starting."""
@@ -97,7 +97,7 @@ class JobQueue:
         await self.ledger.commit(partial(definitions.declare, id=id, fields=fields))
 
     async def undefine(self, id: DefinitionId) -> None:
-        await self.ledger.commit(partial(definitions.remove, id=self.line(id).definition.id))
+        await self.ledger.commit(partial(definitions.remove, id=self.queue_of(id).definition.id))
 
     async def page(
         self, which: Which, after: int, limit: int, newest_first: bool = False
@@ -140,12 +140,12 @@ class JobQueue:
                 if isinstance(name, str) and name not in known:
                     raise BadInput(f"there is no profile {quoted(name)}; {suggest(name, known)}")
 
-    def _hear(self, news: News) -> None:
-        self.dispatch.hear(news)
-        self.router.hear(news)
-        if news.newly_in_doubt or Stage.DELAYED in news.entered:
+    def _on_update(self, update: LedgerUpdate) -> None:
+        self.dispatch.on_update(update)
+        self.router.on_update(update)
+        if update.newly_in_doubt or Stage.DELAYED in update.entered:
             self._delays.wake()
-        if not self._has_finished_jobs and news.entered.difference(UNFINISHED) and self._pruning:
+        if not self._has_finished_jobs and update.entered.difference(UNFINISHED) and self._pruning:
             self._has_finished_jobs = True
             self._pruning.wake()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.kinds.jobs.group import JobGroup
-from ebbtide.kinds.jobs.ledger import Ledger, Line, News
+from ebbtide.kinds.jobs.ledger import DefinitionQueue, Ledger, LedgerUpdate
 from ebbtide.kinds.jobs.offers import Offer, route
 from ebbtide.kinds.jobs.values import DefinitionId
 from ebbtide.model.kind import KindContext
@@ -19,9 +19,9 @@ class JobsPool(NamedTuple):
     offer: Offer
     takes_jobs: bool
     changed: Callable[[str], None]
-    """Hears of a group whose demand or holds may have changed."""
+    """Called with a group whose demand or holds may have changed."""
     reshaped: Callable[[str], None]
-    """Hears, at once, of a group whose evaluators may need another image or profile."""
+    """Called at once with a group whose evaluators may need another image or profile."""
     flowed: Callable[[str, Flow], None]
     context: KindContext
 
@@ -33,7 +33,7 @@ class Router:
         self.pools: dict[str, JobsPool] = {}
         self.groups: dict[GroupId, JobGroup] = {}
         self.routes: dict[DefinitionId, GroupId | str] = {}
-        """For each line with unfinished jobs: its group, or why it has none."""
+        """For each queue with unfinished jobs: its group, or why it has none."""
         self._ledger = ledger
 
     def group(self, group: GroupId) -> JobGroup:
@@ -46,16 +46,16 @@ class Router:
             self.pools[name] = pool
         else:
             self.pools.pop(name, None)
-        lines = [self._ledger.lines[id] for id in self.routes]
-        self._follow(lines, lines, set())
+        queues = [self._ledger.queues[id] for id in self.routes]
+        self._follow(queues, queues, set())
 
-    def hear(self, news: News) -> None:
-        groups = {lessee.group for lessee in news.lessees}
-        # A line has no route before its first job, nor after its last.
-        before = {line: self.routes.get(line.definition.id) for line in news.flows}
-        self._follow(news.lines | news.redefined, news.redefined, groups)
-        for line, flow in news.flows.items():
-            group = self.routes.get(line.definition.id, before[line])
+    def on_update(self, update: LedgerUpdate) -> None:
+        groups = {holder.group for holder in update.holders}
+        # A queue has no route before its first job, nor after its last.
+        before = {queue: self.routes.get(queue.definition.id) for queue in update.flows}
+        self._follow(update.queues | update.redefined, update.redefined, groups)
+        for queue, flow in update.flows.items():
+            group = self.routes.get(queue.definition.id, before[queue])
             if isinstance(group, GroupId) and (pool := self.pools.get(group.pool)):
                 pool.flowed(group.name, flow)
 
@@ -72,25 +72,30 @@ class Router:
         pool = self.pools.get(group.pool)
         return pool.context.workers(group.name) if pool else {}
 
-    def _follow(self, lines: Iterable[Line], anew: Iterable[Line], touched: set[GroupId]) -> None:
+    def _follow(
+        self,
+        queues: Iterable[DefinitionQueue],
+        anew: Iterable[DefinitionQueue],
+        touched: set[GroupId],
+    ) -> None:
         anew, reshaped = set(anew), set()
         offers = [pool.offer for pool in self.pools.values() if pool.takes_jobs]
-        for line in lines:
-            id = line.definition.id
+        for queue in queues:
+            id = queue.definition.id
             before = after = self.routes.get(id)
-            if not line.is_active:
+            if not queue.is_active:
                 after = None
                 self.routes.pop(id, None)
-            elif before is None or line in anew:
-                after = self.routes[id] = route(line.definition, offers)
+            elif before is None or queue in anew:
+                after = self.routes[id] = route(queue.definition, offers)
             if isinstance(before, GroupId):
                 touched.add(before)
                 if before != after:
-                    del self.groups[before].lines[id]
+                    del self.groups[before].queues[id]
             if isinstance(after, GroupId):
                 touched.add(after)
-                self.group(after).lines[id] = line
-                if line in anew or before != after:
+                self.group(after).queues[id] = queue
+                if queue in anew or before != after:
                     reshaped.add(after)
         # First, so that no job goes to an evaluator that its definition has outdated.
         for group in reshaped:

@@ -95,8 +95,8 @@ class NewJob(NamedTuple):
     key: str | None = None
 
 
-class Lessee(NamedTuple):
-    """One run of an evaluator."""
+class LeaseHolder(NamedTuple):
+    """One run of an evaluator. The column `lessee` stores these fields, in this order."""
 
     pool: str
     group_name: str
@@ -115,7 +115,7 @@ class Attempt:
     number: int
     """Only this attempt's result is accepted."""
     definition: DefinitionId
-    lessee: Lessee
+    holder: LeaseHolder
     due_at: float
     started_at: float
     command: Sequence[str]

@@ -184,10 +184,10 @@ class Service:
         )
         # Its news is of all the time that it was away, and would pass for a burst.
         self.history.add(report.news.history() if report.news else ())
-        self.hear(proxy, report.model_copy(update={"news": None}))
+        self.on_report(proxy, report.model_copy(update={"news": None}))
         return proxy
 
-    def hear(self, proxy: ProxyState, report: ProxyReport) -> None:
+    def on_report(self, proxy: ProxyState, report: ProxyReport) -> None:
         proxy.report, now = report, self._context.clock.now()
         self._record(report)
         busy = {worker for each in self._proxies.values() for worker in each.report.in_flight}
@@ -206,7 +206,7 @@ class Service:
 
     def _on_built_in_report(self) -> None:
         assert self._built_in
-        self.hear(self._proxies[BUILT_IN], self._built_in.take_report())
+        self.on_report(self._proxies[BUILT_IN], self._built_in.take_report())
 
     def _record(self, report: ProxyReport) -> None:
         if news := report.news:
@@ -249,7 +249,7 @@ class Service:
         may_go_on = proxy.fell_silent or not self._settings.cancel_on_disconnect
         if may_go_on and proxy.report.in_flight and not proxy.written_off:
             proxy.written_off, proxy.sent = True, None
-            self.hear(proxy, ProxyReport(in_flight=proxy.report.in_flight))
+            self.on_report(proxy, ProxyReport(in_flight=proxy.report.in_flight))
         else:
             self.leave(proxy, for_good=True)
 

@@ -59,7 +59,7 @@ async def connect(context: _Context, request: web.Request, caller: Caller) -> we
                 break
             report = ProxyReport.model_validate_json(message.data)
             if member:
-                service.hear(member, report)
+                service.on_report(member, report)
             else:
                 member = service.join(name, outbox.put_nowait, report)
     except ValidationError:

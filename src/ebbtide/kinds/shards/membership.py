@@ -69,7 +69,7 @@ class Membership:
         member.seat.is_open &= worker.state is WorkerState.READY
         self._changed(True)
 
-    async def attend(self, worker: Worker, progress: Progress) -> Assignment:
+    async def poll(self, worker: Worker, progress: Progress) -> Assignment:
         member, now = self.members[worker.instance.uid], self._context.clock.now()
         seat, lease = member.seat, self.lease
         if lease > member.lease or (

@@ -152,7 +152,7 @@ async def explain_tenant(context: PluginContext[Shards], call: Call[Input]) -> T
 async def get_assignment(context: PluginContext[Shards], call: Call[Progress]) -> Assignment:
     """A worker acknowledges what it runs, renews its lease, and learns what it should run."""
     worker = context.worker(call.worker)
-    return await context.pool(call.worker.group.pool).membership.attend(worker, call.input)
+    return await context.pool(call.worker.group.pool).membership.poll(worker, call.input)
 
 
 def _changed(stored: Mapping[str, Any], change: TenantChange) -> TenantSettings:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, func, select, update
 from ebbtide.kinds.jobs.queries import definitions, outputs
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.queries.outputs import Piece
-from ebbtide.kinds.jobs.values import Attempt, DefinitionId, Lessee, Outcome, Stage
+from ebbtide.kinds.jobs.values import Attempt, DefinitionId, LeaseHolder, Outcome, Stage
 from ebbtide.store.schema import jobs
 from ebbtide.store.statements import AnyRow
 
@@ -26,8 +26,8 @@ _START = update(jobs).where(_job.id == bindparam("job"))
 _this_attempt = _job.id == bindparam("job"), _job.attempts == bindparam("attempt")
 # The fence: only the attempt that is running can end, and only once.
 _END = update(jobs).where(*_this_attempt, _job.stage == Stage.RUNNING.value)
-_LESSEE = select(_job.lessee).where(*_this_attempt)
-_LESSEE_IF_CANCELLED = _LESSEE.where(_job.stage == Stage.CANCELLED.value)
+_HOLDER = select(_job.lessee).where(*_this_attempt)
+_HOLDER_IF_CANCELLED = _HOLDER.where(_job.stage == Stage.CANCELLED.value)
 
 
 def load(db: Connection, changes: Changes) -> None:
@@ -43,11 +43,17 @@ def load(db: Connection, changes: Changes) -> None:
     for due_at, project, name, count in db.execute(pending.group_by(*times).order_by(_job.due_at)):
         changes.due[DefinitionId(project, name), due_at] = count
     for row in db.execute(select(jobs).where(_job.stage == Stage.RUNNING.value)):
-        changes.started.append(_attempt(row, row.attempts, Lessee(*row.lessee), row.started_at))
+        holder = LeaseHolder(*row.lessee)
+        changes.started.append(_attempt(row, row.attempts, holder, row.started_at))
 
 
 def claim(
-    db: Connection, changes: Changes, definition: DefinitionId, count: int, by: Lessee, now: float
+    db: Connection,
+    changes: Changes,
+    definition: DefinitionId,
+    count: int,
+    by: LeaseHolder,
+    now: float,
 ) -> None:
     for row in db.execute(_NEXT, {**definition._asdict(), "count": count}).all():
         attempt = _attempt(row, row.attempts + 1, by, now)
@@ -71,27 +77,27 @@ def end(
 
 
 def keep_blocks(
-    db: Connection, job: int, attempt: int, by: Lessee, blocks: Sequence[Piece]
+    db: Connection, job: int, attempt: int, by: LeaseHolder, blocks: Sequence[Piece]
 ) -> None:
     """Unless a later attempt has begun, whose output these would spoil."""
-    if db.scalar(_LESSEE, {"job": job, "attempt": attempt}) == list(by):
+    if db.scalar(_HOLDER, {"job": job, "attempt": attempt}) == list(by):
         outputs.add_blocks(db, job, blocks)
 
 
 def keep_cancelled_tail(
-    db: Connection, job: int, attempt: int, by: Lessee, tail: Piece | None
+    db: Connection, job: int, attempt: int, by: LeaseHolder, tail: Piece | None
 ) -> None:
     """The end of the output of a job that was cancelled while it ran."""
-    if db.scalar(_LESSEE_IF_CANCELLED, {"job": job, "attempt": attempt}) == list(by):
+    if db.scalar(_HOLDER_IF_CANCELLED, {"job": job, "attempt": attempt}) == list(by):
         outputs.add_tail(db, job, tail)
 
 
-def _attempt(row: AnyRow, number: int, lessee: Lessee, started_at: float) -> Attempt:
+def _attempt(row: AnyRow, number: int, holder: LeaseHolder, started_at: float) -> Attempt:
     return Attempt(
         job=row.id,
         number=number,
         definition=DefinitionId(row.project, row.task_definition),
-        lessee=lessee,
+        holder=holder,
         due_at=row.due_at,
         started_at=started_at,
         command=row.command,
