@@ -37,7 +37,7 @@ class Operator(Peer):
         is_under_way = self.loop.now <= since + UNDER_WAY + host.trouble_since(since)
         if is_under_way or self.command == KEEP:
             return max(in_the_file, MOST_PAUSED)
-        return in_the_file if self.command == RESUME else self.command
+        return in_the_file if self.command == RESUME else max(in_the_file, self.command)
 
     def due(self, unpaused, running):
         """The count at which the pool must come to rest."""
