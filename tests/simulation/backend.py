@@ -150,6 +150,10 @@ class Fleet:
             signal()
             site.template, site.count, self.ordering = template, orders.size, []
             self._count = site.count
+            # A withdrawn request changes no worker, so only this tells the loop that it has room.
+            # The basic seeds go without it, to keep their timings.
+            if world.schedule.is_extended:
+                self._changed()
             site.replenish()
 
         def start():

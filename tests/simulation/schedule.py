@@ -146,6 +146,7 @@ class Schedule(NamedTuple):
     seconds: float
     has_standby: bool = False
     """Another controller takes over when the leader's lease runs out."""
+    is_extended: bool = False
 
     def files(self):
         return [self.file, *(event.argument for event in self.events if event.what == "reload")]
@@ -220,7 +221,9 @@ def _extended(dice, basic):
     if has_standby := dice.random() < 0.25:
         add(dice.choice(["freeze_controller", "cut_off_leader"]), dice.choice([6, 8, 12, 25]))
     events.sort(key=lambda event: event.at)
-    return Schedule(changed(basic.file), pools, events, basic.seconds, has_standby)
+    return Schedule(
+        changed(basic.file), pools, events, basic.seconds, has_standby, is_extended=True
+    )
 
 
 def _extra_keys(dice, pool):
