@@ -13,6 +13,7 @@ from ebbtide.config.variables import Variables
 from ebbtide.control.controller import Controller, Surroundings
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError
+from ebbtide.model.source import Listing
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
 from tests.simulation.leader import Lease
@@ -93,7 +94,7 @@ class Host(Process):
     def _load(self, file):
         pools, budget = _load(file)
         self.world.specs |= {spec.source: spec for spec in pools.values()}
-        return pools, budget
+        return Listing(pools), budget
 
     async def _run(self):
         world, file = self.world, self.world.file

@@ -15,6 +15,7 @@ from ebbtide.model.budget import NO_BUDGET
 from ebbtide.model.clock import Clock
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import PolledRule
+from ebbtide.model.source import Listing
 from ebbtide.model.template import Shape
 from ebbtide.model.worker import Exit, Instance, WorkerId
 from ebbtide.store.database import Database
@@ -212,7 +213,7 @@ class World:
         [spec] = self.specs(source)
         return spec
 
-    async def up(self, *specs, dry_run=False, budget=NO_BUDGET):
+    async def up(self, *specs, dry_run=False, budget=NO_BUDGET, **listed):
         """Starts a controller, in place of the one that runs."""
         if self.controller:
             await self.controller.close()
@@ -220,11 +221,13 @@ class World:
         surroundings = Surroundings(Path(), Path(), self._recall, dry_run=dry_run)
         self.controller = Controller(self.clock, Store(self.database), surroundings)
         self.queue = self.controller.kinds.plugins["jobs"].queue
-        await self.controller.start({spec.name: spec for spec in specs}, budget)
+        await self.controller.start(Listing({spec.name: spec for spec in specs}, **listed), budget)
         await self.wait(0)
 
-    async def reload(self, *specs, budget=NO_BUDGET):
-        await self.controller.configure({spec.name: spec for spec in specs}, budget)
+    async def reload(self, *specs, budget=NO_BUDGET, **listed):
+        await self.controller.configure(
+            Listing({spec.name: spec for spec in specs}, **listed), budget
+        )
         await self.wait(0)
 
     async def run_file(self, text, *, restart=False):

@@ -1,9 +1,11 @@
 """How a controller was asked to run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebbtide.model.secrets import Redactor
+from ebbtide.model.source import PoolSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,5 +27,7 @@ class Options:
     on_terminal: bool = False
     """Whether the log goes to a terminal and nowhere else, so that it may have a sign-in code."""
     redact: Redactor = field(default_factory=Redactor)
+    sources: Sequence[PoolSource] = ()
+    """Where pools come from, besides the file."""
     content: bytes | None = None
     """The text of a file that is not on disk. `file` then only says what paths are relative to."""

@@ -11,16 +11,17 @@ from functools import partial
 from aiohttp import web
 
 from ebbtide import config
-from ebbtide.app import last_good
+from ebbtide.app.file_source import FileSource
 from ebbtide.app.process import ControllerProcess
 from ebbtide.app.tasks import background
-from ebbtide.config.controller import ControllerSettings
 from ebbtide.control.controller import Controller, Surroundings
 from ebbtide.model.address import Address
+from ebbtide.model.budget import Amounts
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.leadership import Term
 from ebbtide.model.scaler import Scaler, ServedScaler
+from ebbtide.model.source import Listing, PoolSource, merged
 from ebbtide.server import leading, listen
 from ebbtide.server.api import ApiServer
 from ebbtide.server.connections import ApiSite
@@ -45,7 +46,7 @@ class System:
 @contextlib.asynccontextmanager
 async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIterator[System]:
     """Opens the store, the controller and its servers. Leaving does not stop the workers."""
-    options, loaded = process.options, process.reloader.loaded
+    options = process.options
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(_database(process, term))
         controller = Controller(Clock(), Store(database), _surroundings(process))
@@ -66,29 +67,18 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
         servers.callback(controller.context.gaps.stop_listening)
         process.state.publish(process.endpoint)
 
-        await controller.start(loaded.pools, loaded.controller.capacity)
-        api.started.set()
+        file = FileSource(process, controller)
+        sources: list[PoolSource] = [file, *options.sources]
 
-        def follow(settings: ControllerSettings) -> None:
+        async def apply(change: Callable[[Listing, Amounts], Awaitable[None]]) -> None:
+            await change(merged(s.listing() for s in sources), file.loaded.controller.capacity)
             for plugin in controller.kinds.all:
-                plugin.configure(settings)
+                plugin.configure(file.loaded.controller)
 
-        async def apply(changed: config.Config) -> None:
-            await process.admit(changed, leads=True)
-            await controller.configure(changed.pools, changed.controller.capacity)
-            follow(changed.controller)
-
-        def report(problem: str | None) -> None:
-            controller.file_problem, reloader = problem, process.reloader
-            if reloader.content and not problem:
-                store = controller.context.store
-                save = partial(
-                    last_good.remember, store, options, reloader.content, reloader.loaded
-                )
-                controller.context.writes.start(last_good, save)
-
-        follow(loaded.controller)
-        await stack.enter_async_context(process.reloader.watching(apply, report))
+        await apply(controller.start)
+        api.started.set()
+        for source in sources:
+            await stack.enter_async_context(source.watching(partial(apply, controller.configure)))
         await stack.enter_async_context(background(controller.context.gaps.beat()))
         dry_run = "; this is a dry run, so nothing is started or stopped" * options.dry_run
         invitation = await api.sign_in.invitation(

@@ -32,6 +32,7 @@ from ebbtide.model.pacing import paced
 from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import SignalContext, SignalRule
+from ebbtide.model.source import Listing
 from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import WorkerId
 from ebbtide.store.state import SavedHold, Store
@@ -98,24 +99,24 @@ class Controller:
         self._by_rule: dict[str, dict[str, None]] = {}
         """For a rule's name, the pools that may have it at present."""
 
-    async def start(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
+    async def start(self, listing: Listing, budget: Amounts = NO_BUDGET) -> None:
         with self.context.gaps.starting():
             self.context.allocator.configure(budget)
             for plugin in self.kinds.all:
                 await plugin.load()
             await self.events.load()
             await self.context.declared.load()
-            await self.pool_set.start(specs)
-            self._index_rules(specs)
+            await self.pool_set.start(listing)
+            self._index_rules(listing.pools)
             self.context.allocator.open()
         for plugin in self.kinds.all:
             plugin.start()
 
-    async def configure(self, specs: Mapping[str, PoolSpec], budget: Amounts = NO_BUDGET) -> None:
-        self._index_rules(specs)
+    async def configure(self, listing: Listing, budget: Amounts = NO_BUDGET) -> None:
+        self._index_rules(listing.pools)
         self.context.allocator.configure(budget)
         try:
-            await self.pool_set.configure(specs)
+            await self.pool_set.configure(listing)
         finally:
             self.context.allocator.open()
 

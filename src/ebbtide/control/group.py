@@ -52,6 +52,7 @@ from ebbtide.store.state import SavedGroup, SavedHold
 log = logging.getLogger(__name__)
 
 _CLOSE_TIMEOUT = 10.0
+_MAX_STEPS = 100
 
 
 class _Parent(Protocol):
@@ -270,7 +271,7 @@ class Group:
 
     def _settle(self, *, decides: bool = False, may_act: bool = False) -> Plan:
         """Takes steps until one is final, or needs the store."""
-        while True:
+        for _ in range(_MAX_STEPS):
             now, view = self._context.clock.now(), self.fleet.observe()
             snapshot = self.snapshot(may_act=may_act)
             snapshot.view = view
@@ -280,6 +281,9 @@ class Group:
             if plan.is_final or plan.unsaved_stops:
                 self._context.allocator.notify(self.id if plan.orders else None)
                 return plan
+        # A kind whose demand flips with each drain must not block the event loop.
+        self.wake()
+        return Plan(self.state)
 
     def _wants(self, now: float) -> Wants:
         demand = self._pool.kind.demand(self.id.name, now)
@@ -333,7 +337,7 @@ class Group:
         """Returns when to try again, if the fleet fails."""
         self._orders_pending = True
         try:
-            self._context.fence()
+            self._fence()
             if orders.stop and isinstance(kind := self._pool.kind, Dismissing):
                 for name in orders.stop:
                     kind.dismiss(self.id.name, name)
@@ -358,9 +362,14 @@ class Group:
             self._retry = self._retry.after_failure(now, now)
         return self._retry.until
 
+    def _fence(self) -> None:
+        """No other controller can take over this machine's workers, so they need no lease."""
+        if not self._pool.spec.backend_settings.on_this_machine:
+            self._context.fence()
+
     def _is_fenced(self) -> bool:
         try:
-            self._context.fence()
+            self._fence()
         except Deposed:
             return True
         return False
@@ -377,7 +386,7 @@ class Group:
 
     async def _release(self) -> float | None:
         try:
-            self._context.fence()
+            self._fence()
             await self.fleet.release()
         except EbbtideError as error:
             return self._fail(error)

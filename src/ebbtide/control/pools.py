@@ -17,6 +17,7 @@ from ebbtide.control.versions import Versions
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, describe
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.pacing import paced
+from ebbtide.model.source import Listing
 from ebbtide.model.text import listing, quoted, suggest
 from ebbtide.model.waker import Waker
 from ebbtide.store import removed
@@ -52,6 +53,7 @@ class PoolSet:
         self.wanted: Mapping[str, PoolSpec] = {}
         self.failures: dict[str, Exception] = {}
         """Why a pool cannot be opened, or cannot take its new settings."""
+        self._unreadable: Mapping[str, Exception] = {}
         self._context = context
         self._backends = backends
         self._shrank = shrank
@@ -62,14 +64,15 @@ class PoolSet:
         self._changing = asyncio.Lock()
         self._waker = Waker(context.clock, self._catch_up)
 
-    async def start(self, specs: Mapping[str, PoolSpec]) -> None:
+    async def start(self, listed: Listing) -> None:
         """Raises a pool's error only if no pool at all can be opened."""
-        self.wanted = specs
+        self.wanted = listed.pools
         await self._removed.load()
         for name, saved in (await self._context.store.load_pools()).items():
             self._load(name, saved)
+        self._want(listed)
         await self._reconcile()
-        if not self.open and (failed := [name for name in self.failures if name in specs]):
+        if not self.open and (failed := [name for name in self.failures if name in listed.pools]):
             raise self.failures[failed[0]]
         # An existing workload's pods outlive their pool, and a backend must still identify them.
         for pool in (pool for pool in self._removed.all if pool.left_workers):
@@ -79,9 +82,9 @@ class PoolSet:
         if self.failures:
             self._waker.wake()
 
-    async def configure(self, specs: Mapping[str, PoolSpec]) -> None:
+    async def configure(self, listed: Listing) -> None:
         """A pool that cannot take its new settings keeps its last good ones, and is tried again."""
-        self.wanted = specs
+        self._want(listed)
         try:
             await self._reconcile()
         except StoreError:
@@ -122,7 +125,7 @@ class PoolSet:
     def problem(self, name: str) -> str:
         """A sentence about one of the `failures`."""
         cause = describe(self.failures[name])
-        if name in self.wanted:
+        if name in self.wanted or name in self._unreadable:
             how = "keeps its last good settings" if name in self.open else "cannot open"
             return f"Pool {name} {how}: {cause}"
         workers = listing(_worker_names(self._closed[name].saved)) if name in self._closed else ""
@@ -140,6 +143,14 @@ class PoolSet:
         await self._waker.close(patience=10)
         await asyncio.gather(*(pool.close() for pool in self.open.values()))
         await self._removed.close()
+
+    def _want(self, listed: Listing) -> None:
+        """A pool that its source cannot vouch for is wanted as it last was."""
+        last_good = {name: pool.spec for name, pool in self._closed.items() if pool.spec}
+        last_good |= {name: pool.spec for name, pool in self.open.items() if not pool.removed}
+        in_doubt = last_good.keys() if not listed.is_complete else listed.errors.keys()
+        kept = {name: spec for name, spec in last_good.items() if name in in_doubt}
+        self.wanted, self._unreadable = {**kept, **listed.pools}, listed.errors
 
     def _load(self, name: str, saved: SavedPool) -> None:
         wanted = self.wanted.get(name)
@@ -164,8 +175,10 @@ class PoolSet:
     async def _reconcile(self) -> None:
         """Raises `StoreError` at the end, so a pool that waits for the store holds up no other."""
         async with self._changing:
-            for name in self.failures.keys() - self.wanted.keys() - self._closed.keys():
+            for name in self.failures.keys() - {*self.wanted, *self._closed, *self._unreadable}:
                 del self.failures[name]
+            for name, error in self._unreadable.items():
+                self._fail(name, error)
             errors: list[StoreError] = []
             async for _, pool in paced(self.open.items(), BATCH):
                 with _collecting(errors):
@@ -187,7 +200,7 @@ class PoolSet:
             # A pool whose kind or backend changed starts anew once the old one is gone.
             stays = wanted is not None and wanted.identity == pool.spec.identity
             await pool.configure(wanted if wanted and stays else pool.spec, removed=not stays)
-            self.failures.pop(name, None)
+            self._clear(name)
         if pool.removed and not pool.groups:
             await pool.close()
             del self.open[name]
@@ -261,7 +274,7 @@ class PoolSet:
         self.open[name] = pool
         del self._closed[name]
         if choice.to_drain or spec is self.wanted.get(name):
-            self.failures.pop(name, None)
+            self._clear(name)
         if self._shutting_down:
             pool.shut_down(force=False)
         self._pool_shrank(pool)
@@ -290,6 +303,10 @@ class PoolSet:
             raise
         except Exception as error:
             self._fail(name, error)
+
+    def _clear(self, name: str) -> None:
+        if name not in self._unreadable:
+            self.failures.pop(name, None)
 
     def _fail(self, name: str, error: Exception) -> None:
         before, self.failures[name] = self.failures.get(name), error

@@ -11,6 +11,7 @@ from pathlib import Path
 from ebbtide import app, config
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.model.source import Listing
 
 GRACE = 5.0
 """For tasks that are still running when the program ends."""
@@ -22,7 +23,7 @@ async def run(options: app.Options) -> None:
         print("{}", flush=True)
         await asyncio.to_thread(sys.stdin.readline)
         controller = system.controller
-        await controller.configure({})  # Unlike a shutdown, this removes pods too.
+        await controller.configure(Listing({}))  # Unlike a shutdown, this removes pods too.
         if not await _is_empty_within(controller, GRACE):
             for pool in controller.pools.values():
                 for group in pool.groups.values():
