@@ -12,19 +12,7 @@ ENTRANCES = {
         {"click"},
     ),
 }
-LIGHT = {
-    "_assignments",
-    "_ctrl_c",
-    "_holding",
-    "_state",
-    "_transport",
-    "_waiting",
-    "cli",
-    "client",
-    "evaluator",
-    "model",
-    "worker",
-}
+LIGHT = {"_holding", "cli", "client", "evaluator", "model", "support", "worker"}
 REPORT = "import sys; old = {{*sys.modules}}; {}; print(*{{*sys.modules}} - old, file=sys.stderr)"
 
 

@@ -15,7 +15,8 @@ from harness import controller, free_port, listens, running, until, verdict
 from redis import Redis
 from rq import Queue
 
-from ebbtide import Client, _transport
+from ebbtide import Client
+from ebbtide.client import _transport
 
 WORKERS = 4
 COMMANDS = 2000

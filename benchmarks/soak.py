@@ -31,7 +31,8 @@ from harness import (
     write,
 )
 
-from ebbtide import Client, _state
+from ebbtide import Client
+from ebbtide.client import _state
 from ebbtide.dask import Cluster
 
 ROUND = 12.0

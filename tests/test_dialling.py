@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from ebbtide import _transport
+from ebbtide.client import _transport
 from tests.support.servers import free_port
 
 SERVICE = _transport.Endpoint("http://service:7311")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ebbtide import _transport
+from ebbtide.client import _transport
 from ebbtide.model.errors import BadInput, Draining, EbbtideError
 
 TIMEOUT = 5.0

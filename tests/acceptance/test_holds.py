@@ -158,7 +158,7 @@ def test_a_hold_survives_a_restart_and_a_drop_in_between_arrives(project):
 def test_the_drop_of_a_process_that_has_exited_still_arrives(project):
     project.touch("begin")
     # The controller cannot follow this process, just as in a pod.
-    unseen = "from ebbtide import _transport; _transport.pid_namespace = lambda: 'elsewhere'"
+    unseen = "from ebbtide.client import _transport; _transport.pid_namespace = lambda: 'elsewhere'"
     project.script(unseen + ONE_TASK.replace('wait("never")', ""))
     start(project, f"setsid -w {sys.executable} worker.py; echo yes > exited; sleep 600")
     until(lambda: project.read("began"))

@@ -2,7 +2,7 @@ import logging
 import threading
 
 from ebbtide.cli import _console
-from ebbtide.model.secrets import Redactor
+from ebbtide.support.secrets import Redactor
 from tests.support.waiting import until
 
 

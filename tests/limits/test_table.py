@@ -31,7 +31,7 @@ CODE = {
     "Redirects": "signals._http:MAX_REDIRECTS",
     "Redis keys that match": "signals.redis:MAX_KEYS",
     "RabbitMQ queues that match": "signals.rabbitmq:MAX_QUEUES",
-    "A credential's file": "vault:MAX_BYTES",
+    "A credential's file": "control.credentials:MAX_BYTES",
     "Its first line, or one header": "server.connections:MAX_LINE",
     "Headers": "server.connections:MAX_HEADERS",
     "Its body, packed or unpacked": "api.routes:MAX_BODY",

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from ebbtide.model.errors import BadInput
-from ebbtide.model.masking import has_mask, masked, masked_command, unmasked
+from ebbtide.support.masking import has_mask, masked, masked_command, unmasked
 
 # In each, § stands for the secret.
 STRINGS = [

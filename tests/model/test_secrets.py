@@ -1,6 +1,6 @@
 import pytest
 
-from ebbtide.model.secrets import Redactor, secrets_in
+from ebbtide.support.secrets import Redactor, secrets_in
 
 
 @pytest.mark.parametrize(

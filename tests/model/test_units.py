@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ebbtide.model.text import duration, suggest
 from ebbtide.model.units import (
     check_name,
     parse_count,
@@ -10,6 +9,7 @@ from ebbtide.model.units import (
     parse_mebibytes,
     parse_number,
 )
+from ebbtide.support.text import duration, suggest
 
 PARSERS = [parse_count, parse_number, parse_duration, parse_mebibytes]
 

@@ -14,9 +14,9 @@ from sqlalchemy.exc import OperationalError
 
 from ebbtide import app
 from ebbtide.control import events
-from ebbtide.model import webhooks
 from ebbtide.model.errors import BadInput
 from ebbtide.server import bodies
+from ebbtide.support import webhooks
 from tests.config.files import errors, rules
 from tests.support.routes import ROUTES
 from tests.support.waiting import PATIENCE, eventually

@@ -5,7 +5,7 @@ import ssl
 
 import pytest
 
-from ebbtide._transport import trusting
+from ebbtide.client._transport import trusting
 from ebbtide.server.listen import tls_context
 from tests.support.brokers import Certificates
 

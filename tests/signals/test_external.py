@@ -8,18 +8,18 @@ import grpc
 import pytest
 from pydantic import ValidationError
 
+from ebbtide.control.credentials import CredentialCache
 from ebbtide.control.readings import Readings
 from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.model.clock import Clock
 from ebbtide.model.credentials import filled
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Unavailable, Value
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.signal import SignalContext
 from ebbtide.scaling.decide import propose
 from ebbtide.signals import _scaler
 from ebbtide.signals.external import ExternalRule
-from ebbtide.vault import Vault
+from ebbtide.support.secrets import Redactor
 from tests.support.waiting import eventually
 
 
@@ -114,7 +114,7 @@ async def scaler():
 async def subscribe(tmp_path, scaler):
     """Reads a rule as the controller does."""
     context, redact = SignalContext(Clock(), tmp_path, None, lambda: None), Redactor()
-    readings = Readings(context, redact, Vault(context.clock, context.shared, redact))
+    readings = Readings(context, redact, CredentialCache(context.clock, context.shared, redact))
     subscriptions = []
 
     def add(**keys):

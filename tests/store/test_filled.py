@@ -6,7 +6,6 @@ from ebbtide.kinds.jobs.queries import managing, outputs
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.values import DefinitionId, Project, Stage
 from ebbtide.model.clock import Clock
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.worker import DrainCause, WorkerState
 from ebbtide.scaling.waiting import lessons
 from ebbtide.store import schema
@@ -14,6 +13,7 @@ from ebbtide.store.backup import restore
 from ebbtide.store.database import Database
 from ebbtide.store.directory import StateDirectory
 from ebbtide.store.state import Store
+from ebbtide.support.secrets import Redactor
 from tests.support.filled import STORES, TEXT, filled
 from tests.support.stores import contents
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from ebbtide import Client, EbbtideError, _state
-from ebbtide._transport import Endpoint
+from ebbtide import Client, EbbtideError
+from ebbtide.client import _state
+from ebbtide.client._transport import Endpoint
 from ebbtide.store import location, moving
 
 OLD_FILES = {

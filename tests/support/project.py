@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from ebbtide import Client, EbbtideError, _state
+from ebbtide import Client, EbbtideError
+from ebbtide.client import _state
 from tests.support.forking import Forked
 from tests.support.waiting import until
 

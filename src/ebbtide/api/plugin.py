@@ -14,9 +14,9 @@ from ebbtide.api.routes import Routes
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.kind import KINDS, Kind, KindContext
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.worker import Worker, WorkerId
 from ebbtide.store.database import Database
+from ebbtide.support.secrets import Redactor
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from ebbtide.api.callers import Caller, Permission, WorkerCaller
 from ebbtide.model.described import Described
 from ebbtide.model.errors import BadInput
 from ebbtide.model.settings import keys_at
-from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import WorkerId
+from ebbtide.support.text import quoted, suggest
 
 if TYPE_CHECKING:
     from aiohttp import web

@@ -6,7 +6,7 @@ from functools import partial
 
 from ebbtide import config
 from ebbtide.app import last_good
-from ebbtide.app.process import Process
+from ebbtide.app.process import ControllerProcess
 from ebbtide.control.controller import Controller
 from ebbtide.model.source import Listing
 
@@ -14,7 +14,7 @@ from ebbtide.model.source import Listing
 class FileSource:
     """Owns the version of the file that the controller runs. The file also sets the budget."""
 
-    def __init__(self, process: Process, controller: Controller) -> None:
+    def __init__(self, process: ControllerProcess, controller: Controller) -> None:
         self.loaded = process.reloader.loaded
         self._process = process
         self._controller = controller

@@ -5,8 +5,9 @@ import contextlib
 from collections.abc import Awaitable
 from dataclasses import replace
 
-from ebbtide import _state, config
+from ebbtide import config
 from ebbtide.app.options import Options
+from ebbtide.client import _state
 from ebbtide.model.errors import EbbtideError
 from ebbtide.store import location
 from ebbtide.store.database import Database

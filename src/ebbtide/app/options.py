@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.source import PoolSource
+from ebbtide.support.secrets import Redactor
 
 
 @dataclass(frozen=True, slots=True)

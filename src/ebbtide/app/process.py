@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ebbtide import config
-from ebbtide._transport import CERTIFICATE_FILE, Endpoint
 from ebbtide.app.options import Options
 from ebbtide.app.reloading import Reloader
+from ebbtide.client._transport import CERTIFICATE_FILE, Endpoint
 from ebbtide.externalscaler import GRPC
 from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.errors import BadInput
-from ebbtide.model.secrets import secrets_within
-from ebbtide.model.text import plural, quoted
 from ebbtide.server import listen
 from ebbtide.store import location
 from ebbtide.store.directory import StateDirectory
 from ebbtide.store.engines import POSTGRES
 from ebbtide.store.file import StoreFile
+from ebbtide.support.secrets import secrets_within
+from ebbtide.support.text import plural, quoted
 
 if TYPE_CHECKING:
     from ebbtide.store.election import Election

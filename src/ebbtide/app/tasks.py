@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
-from ebbtide import _ctrl_c
+from ebbtide.support import ctrl_c
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ async def second_ctrl_c(hint: str) -> None:
         with contextlib.suppress(RuntimeError):  # The loop may have closed meanwhile.
             loop.call_soon_threadsafe(pressed.set)
 
-    _ctrl_c.on_next_press(notify, hint, log.info)
+    ctrl_c.on_next_press(notify, hint, log.info)
     await pressed.wait()
 
 

@@ -5,8 +5,8 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 
-from ebbtide.model.secrets import WORKER_TOKEN_PREFIX
 from ebbtide.model.worker import WorkerId
+from ebbtide.support.secrets import WORKER_TOKEN_PREFIX
 
 TOKEN_VARIABLE = "EBBTIDE_WORKER_TOKEN"
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ebbtide.cli._output import printable
 from ebbtide.control import status
 from ebbtide.control.controller import Controller
-from ebbtide.model.secrets import Redactor
+from ebbtide.support.secrets import Redactor
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from ebbtide._state import DEFAULT_FILE
 from ebbtide.client import Client
-from ebbtide.model.text import quoted, suggest
+from ebbtide.client._state import DEFAULT_FILE
+from ebbtide.support.text import quoted, suggest
 
 file = click.argument("file", type=click.Path(path_type=Path, readable=False), default=DEFAULT_FILE)
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ebbtide.cli._output import new_table, printable
-from ebbtide.model.text import duration, listing, number, quantity
+from ebbtide.support.text import duration, listing, number, quantity
 
 _Json = Mapping[str, Any]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ebbtide.model.text import plural
+from ebbtide.support.text import plural
 
 
 def summary(rows: Mapping[str, int]) -> str:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from ebbtide.cli._output import note
 from ebbtide.cli._sweep_file import read
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import quoted, suggest
+from ebbtide.support.text import quoted, suggest
 
 # ${NAME} is the shell's, and {{NAME}} is how to write {NAME}.
 _PLACEHOLDER = re.compile(r"\{(\{[^{}]+\})\}|(?<!\$)\{([^{}]+)\}")

@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 
 from ebbtide.cli._sweep_rows import RowSorter
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import listing, quoted
 from ebbtide.support import tables
 from ebbtide.support.decoding import spreadsheet_text
 from ebbtide.support.tables import Unreadable
+from ebbtide.support.text import listing, quoted
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000

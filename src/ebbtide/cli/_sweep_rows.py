@@ -8,8 +8,8 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import islice
 
 from ebbtide.cli._sweep_totals import SummaryFinder
-from ebbtide.model.text import quoted
 from ebbtide.support.tables import COMMENT, RULE, SPACE, Unreadable, as_name, wrong_width
+from ebbtide.support.text import quoted
 
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 200, 50
 _MAX_DOUBTS = 20

@@ -6,7 +6,7 @@ from datetime import tzinfo
 import click
 
 from ebbtide.cli._options import duration_option, parse_time, parsed
-from ebbtide.model.text import listing, quoted, suggest
+from ebbtide.support.text import listing, quoted, suggest
 
 
 def parse_amount(text: str) -> float:

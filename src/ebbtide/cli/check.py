@@ -8,7 +8,7 @@ import click
 from ebbtide.cli import _options
 from ebbtide.cli._output import note_warnings, problems_as_json, say, say_json, say_table
 from ebbtide.model.reading import Reading, Unavailable, Value
-from ebbtide.model.text import number
+from ebbtide.support.text import number
 
 if TYPE_CHECKING:
     from ebbtide.model.signal import SignalRule
@@ -29,7 +29,7 @@ def check(file: Path, backend: str | None, as_json: bool) -> None:
 
     from ebbtide import config
     from ebbtide.control.check import check as read_all
-    from ebbtide.model.secrets import Redactor, secrets_within
+    from ebbtide.support.secrets import Redactor, secrets_within
 
     loaded = config.load(file, backend=backend, to_run=False)
     note_warnings(loaded.warnings)

@@ -23,8 +23,8 @@ def demo(seconds: float | None, no_dask: bool, as_json: bool) -> None:
     from ebbtide.cli._console import Console
     from ebbtide.control.controller import Controller
     from ebbtide.demo import show
-    from ebbtide.model.secrets import Redactor
-    from ebbtide.model.text import duration
+    from ebbtide.support.secrets import Redactor
+    from ebbtide.support.text import duration
 
     is_watched = sys.stdout.isatty() and not as_json
     if is_watched and seconds is None:

@@ -3,7 +3,7 @@ import click
 from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json
 from ebbtide.client import Client
-from ebbtide.model.text import listing
+from ebbtide.support.text import listing
 
 
 @click.command()

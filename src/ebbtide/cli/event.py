@@ -3,7 +3,7 @@ import click
 from ebbtide.cli import _options
 from ebbtide.cli._output import say_result
 from ebbtide.client import Client
-from ebbtide.model.text import number
+from ebbtide.support.text import number
 
 
 # Unknown options are ignored so that a negative number is not taken for an option.

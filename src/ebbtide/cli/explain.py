@@ -6,7 +6,7 @@ import click
 from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json, say_list
 from ebbtide.client import Client
-from ebbtide.model.text import plural
+from ebbtide.support.text import plural
 
 
 @click.command()

@@ -9,7 +9,7 @@ import click
 
 from ebbtide import worker
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import quoted
+from ebbtide.support.text import quoted
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _GROUP_SIGNAL_DELAY = 0.2

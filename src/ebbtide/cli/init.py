@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from ebbtide._state import DEFAULT_FILE
 from ebbtide.cli import _options
 from ebbtide.cli._output import say
+from ebbtide.client._state import DEFAULT_FILE
 from ebbtide.model.errors import BadInput
 
 _STARTER = """\

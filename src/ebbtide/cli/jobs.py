@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from ebbtide._transport import route
 from ebbtide.cli import _changes, _job_options, _options
 from ebbtide.cli._job_output import say_output
 from ebbtide.cli._output import say, say_json, say_result, say_table
 from ebbtide.client import Client
+from ebbtide.client._transport import route
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import plural
+from ebbtide.support.text import plural
 
 _STATES = ("pending", "running", "succeeded", "failed", "cancelled")
 _project = click.option("--project", metavar="NAME", help="The jobs of this project.")

@@ -8,8 +8,8 @@ import click
 from ebbtide.cli import _options
 from ebbtide.cli._output import note, note_warnings, say_json
 from ebbtide.model.errors import BadInput
-from ebbtide.model.secrets import Redactor
-from ebbtide.model.text import quoted, suggest
+from ebbtide.support.secrets import Redactor
+from ebbtide.support.text import quoted, suggest
 
 
 @click.command()

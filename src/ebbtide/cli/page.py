@@ -1,9 +1,9 @@
 import click
 
-from ebbtide._transport import route
 from ebbtide.cli import _options
 from ebbtide.cli._output import say_result
 from ebbtide.client import Client
+from ebbtide.client._transport import route
 
 
 @click.command()

@@ -3,7 +3,7 @@ import click
 from ebbtide.cli import _options
 from ebbtide.cli._output import say_result
 from ebbtide.client import Client
-from ebbtide.model.text import plural
+from ebbtide.support.text import plural
 
 
 @click.command()

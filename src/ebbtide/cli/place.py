@@ -10,7 +10,7 @@ import click
 
 from ebbtide.cli._output import say_json
 from ebbtide.model.errors import BadInput, describe
-from ebbtide.model.text import quoted, suggest
+from ebbtide.support.text import quoted, suggest
 
 if TYPE_CHECKING:
     from ebbtide.placement.scenario import Scenario

@@ -5,7 +5,7 @@ import click
 
 from ebbtide.cli import _options
 from ebbtide.cli._output import note_warnings, problems_as_json, say_json, say_list
-from ebbtide.model.text import plural
+from ebbtide.support.text import plural
 
 
 @_options.parsed

@@ -46,13 +46,13 @@ def proxy(
     """
     import asyncio
 
-    from ebbtide._transport import Endpoint
     from ebbtide.app.tasks import background, second_ctrl_c
     from ebbtide.cli._console import Console
-    from ebbtide.model.secrets import Redactor
+    from ebbtide.client._transport import Endpoint
     from ebbtide.proxy.listener import Binding
     from ebbtide.proxy.remote import Proxies
     from ebbtide.server.listen import bind
+    from ebbtide.support.secrets import Redactor
 
     if listen and len(pools) != 1:
         raise BadInput("--listen is for one pool; name it, or give --host")

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from ebbtide import _state
 from ebbtide.cli import _options, _store
 from ebbtide.cli._output import say_result
+from ebbtide.client import _state
 
 
 @click.command()

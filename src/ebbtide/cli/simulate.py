@@ -12,7 +12,7 @@ from ebbtide.cli import _options, _trace_options
 from ebbtide.cli._options import duration_option, parsed
 from ebbtide.cli._output import note, note_warnings, say, say_json, say_table
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import listing, quoted, suggest
+from ebbtide.support.text import listing, quoted, suggest
 
 if TYPE_CHECKING:
     from ebbtide.model.kind import PoolSpec

@@ -8,14 +8,13 @@ from typing import Any, BinaryIO
 
 import click
 
-from ebbtide import _waiting
 from ebbtide.cli import _job_options, _options
 from ebbtide.cli._job_output import say_output
 from ebbtide.cli._output import note, printable, say, say_json
-from ebbtide.client import Client
+from ebbtide.client import Client, _waiting
 from ebbtide.model.errors import BadInput
 from ebbtide.model.submitted import about_existing
-from ebbtide.model.text import listing, plural, quoted
+from ebbtide.support.text import listing, plural, quoted
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

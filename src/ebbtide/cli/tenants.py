@@ -8,7 +8,7 @@ from ebbtide.cli import _changes, _options
 from ebbtide.cli._options import parsed
 from ebbtide.cli._output import say_json, say_result, say_table
 from ebbtide.client import Client
-from ebbtide.model.text import listing
+from ebbtide.support.text import listing
 
 
 @click.group(cls=_options.ListingByDefault)

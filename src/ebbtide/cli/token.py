@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from ebbtide import _state, _transport
 from ebbtide.cli import _options
 from ebbtide.cli._output import say_result
+from ebbtide.client import _state, _transport
 from ebbtide.model.errors import EbbtideError
 
 

@@ -5,7 +5,7 @@ import click
 
 from ebbtide.cli import _options
 from ebbtide.cli._output import note_warnings, problems_as_json, say, say_json
-from ebbtide.model.text import listing, plural
+from ebbtide.support.text import listing, plural
 
 
 @click.command()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import yaml
 
-from ebbtide.model.text import closest
+from ebbtide.support.text import closest
 
 STRAY_IN_BRACES = (
     "this is not 'key: value'; inside { }, quote a value that has a comma, and put a space "

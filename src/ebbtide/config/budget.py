@@ -10,9 +10,9 @@ from ebbtide.config.tree import Part, shown
 from ebbtide.model.budget import Amounts, amounts_of, cost_of
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.profile import Profile
-from ebbtide.model.text import closest, listing, quantity
 from ebbtide.scaling.allocation import total
 from ebbtide.scaling.schedule import bounds_at
+from ebbtide.support.text import closest, listing, quantity
 
 # Schedules are checked from a fixed date, so that a file that loads today also loads tomorrow.
 _FROM = datetime(2028, 1, 1, tzinfo=UTC).timestamp()

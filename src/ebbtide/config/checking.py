@@ -13,8 +13,8 @@ from ebbtide.config.tree import Items, Map, Part, Scalar, is_null, shown, to_dat
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.plugins import Registry
 from ebbtide.model.settings import SettingError, Settings, keys_at
-from ebbtide.model.text import closest, quoted, suggest
 from ebbtide.model.units import check_name
+from ebbtide.support.text import closest, quoted, suggest
 
 S = TypeVar("S", bound=Settings)
 

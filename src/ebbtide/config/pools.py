@@ -14,7 +14,7 @@ from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import FrozenDict, SettingError, Settings
 from ebbtide.model.signal import SignalRule
-from ebbtide.model.text import closest
+from ebbtide.support.text import closest
 
 _OWN_KEYS = ("kind", "backend", "rules")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Never, Self
 
 from ebbtide.model.errors import BadInput
-from ebbtide.model.secrets import Redactor
+from ebbtide.support.secrets import Redactor
 
 MAX_PROBLEMS = 1000
 

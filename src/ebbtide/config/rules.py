@@ -10,8 +10,8 @@ from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.signal import DerivedRule, Rule, SignalRule
-from ebbtide.model.text import closest, suggest
 from ebbtide.scaling.derive import mistakes, with_inputs
+from ebbtide.support.text import closest, suggest
 
 MAX_RULES = 200
 

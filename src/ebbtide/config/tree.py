@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ebbtide.config.problems import Place
 from ebbtide.model.settings import Unquoted
-from ebbtide.model.text import quoted
+from ebbtide.support.text import quoted
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,8 @@ from ebbtide.config.problems import Problems
 from ebbtide.config.syntax import MAX_CHARACTERS
 from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar
 from ebbtide.model.credentials import Whereabouts
-from ebbtide.model.secrets import secrets_in
-from ebbtide.model.text import closest
+from ebbtide.support.secrets import secrets_in
+from ebbtide.support.text import closest
 
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
 _REFERENCE = re.compile(

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
-from ebbtide.model.text import quantity
 from ebbtide.model.worker import GroupId
 from ebbtide.scaling.allocation import (
     Bid,
@@ -19,6 +18,7 @@ from ebbtide.scaling.allocation import (
     total,
     who_has,
 )
+from ebbtide.support.text import quantity
 
 _FEW = 32
 """A division looks at every bid that has a part in it, so with more than these it is put off."""

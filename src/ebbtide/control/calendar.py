@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ebbtide.model.clock import Clock
-from ebbtide.model.waker import Waker
+from ebbtide.support.waker import Waker
 
 _CLOCK_CHECK = 60.0
 _SLACK = 0.02

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Never
 
+from ebbtide.control.credentials import CredentialCache
 from ebbtide.control.readings import Readings
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import UNREAD, Reading, Unavailable
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.signal import DerivedRule, SignalContext, SignalRule
 from ebbtide.scaling.derive import with_derived
-from ebbtide.vault import Vault
+from ebbtide.support.secrets import Redactor
 
 _AT_ONCE = 32
 _NO_CONTROLLER = Unavailable("only a running controller has its value")
@@ -57,9 +57,9 @@ async def check(
 
 async def _read(rules: Sequence[SignalRule], directory: Path, redact: Redactor) -> list[Reading]:
     context = SignalContext(Clock(), directory, _NoEvents(), lambda: None)
-    vault = Vault(context.clock, context.shared, redact)
-    context.shared.provide(vault)
-    readings, turns = Readings(context, redact, vault), asyncio.Semaphore(_AT_ONCE)
+    credentials = CredentialCache(context.clock, context.shared, redact)
+    context.shared.provide(credentials)
+    readings, turns = Readings(context, redact, credentials), asyncio.Semaphore(_AT_ONCE)
 
     async def read(rule: SignalRule) -> Reading:
         if rule.reads_workers:

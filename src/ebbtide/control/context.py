@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ebbtide.control.allocator import Allocator
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
+from ebbtide.control.credentials import CredentialCache
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.gaps import Gaps
 from ebbtide.control.losses import Losses
@@ -13,10 +14,9 @@ from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RetriedWrites
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import Kind, KindContext, PoolSpec
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.store.state import Store
-from ebbtide.vault import Vault
+from ebbtide.support.secrets import Redactor
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Context:
     open_kind: Callable[[PoolSpec, KindContext], Kind]
     fence: Callable[[], None]
     """Raises `Deposed` unless this controller leads."""
-    vault: Vault
+    credentials: CredentialCache
     allocator: Allocator
     declared: DeclaredHolds
     losses: Losses

@@ -12,6 +12,7 @@ from ebbtide.control.backends import Backends
 from ebbtide.control.calendar import Calendar
 from ebbtide.control.changes import PoolChanges
 from ebbtide.control.context import Context
+from ebbtide.control.credentials import CredentialCache
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.events import PushedEvents
 from ebbtide.control.gaps import Gaps
@@ -28,15 +29,14 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.kind import Kind, PoolSpec
 from ebbtide.model.leadership import Term
-from ebbtide.model.pacing import paced
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import SignalContext, SignalRule
 from ebbtide.model.source import Listing
-from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import WorkerId
 from ebbtide.store.state import SavedHold, Store
-from ebbtide.vault import Vault
+from ebbtide.support.pacing import paced
+from ebbtide.support.secrets import Redactor
+from ebbtide.support.text import quoted, suggest
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +68,12 @@ class Controller:
         signals = SignalContext(
             clock, surroundings.directory, self.events, lambda: None, self._shared
         )
-        vault = Vault(clock, self._shared, redact)
-        self._shared.provide(vault)
+        credentials = CredentialCache(clock, self._shared, redact)
+        self._shared.provide(credentials)
         self.context = Context(
             clock=clock,
             store=store,
-            readings=Readings(signals, redact, vault),
+            readings=Readings(signals, redact, credentials),
             gaps=Gaps(clock),
             redact=redact,
             dry_run=surroundings.dry_run,
@@ -82,7 +82,7 @@ class Controller:
             recall=surroundings.recall,
             open_kind=lambda spec, context: self.kinds.open(spec, context),
             fence=lambda: self.term.check() if self.term else None,
-            vault=vault,
+            credentials=credentials,
             allocator=Allocator(),
             declared=DeclaredHolds(clock, store),
             losses=Losses(clock),

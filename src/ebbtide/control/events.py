@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.signal import Event
-from ebbtide.model.text import quoted, suggest
 from ebbtide.store.state import Store
+from ebbtide.support.text import quoted, suggest
 
 REMEMBERED = 50_000
 """The receipts that are kept for each event, so that one sender cannot push out another's."""

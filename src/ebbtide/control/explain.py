@@ -8,11 +8,11 @@ from ebbtide.control.group import Group
 from ebbtide.model.backend import Traits
 from ebbtide.model.decision import Limit
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.text import duration, listing, plural, sentence
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 from ebbtide.scaling.holds import grace_until, may_be_busy
 from ebbtide.scaling.reasons import overdue
 from ebbtide.scaling.state import Snapshot
+from ebbtide.support.text import duration, listing, plural, sentence
 
 _DRAINS_SHOWN = 20
 _RESTLESS_AFTER = 60.0

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.leadership import Term
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,6 @@ from ebbtide.model.decision import Bounds, Decision, Override, Proposal
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
 from ebbtide.model.leadership import Deposed
-from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import (
     DEFAULT_GROUP,
     DrainCause,
@@ -48,6 +47,7 @@ from ebbtide.scaling.state import (
 )
 from ebbtide.scaling.step import after_new_version, after_orders, after_saving_stops, step
 from ebbtide.store.state import SavedGroup, SavedHold
+from ebbtide.support.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from ebbtide.control.context import Context
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import NotReady
-from ebbtide.model.text import plural
 from ebbtide.model.worker import (
     DEFAULT_GROUP,
     DrainCause,
@@ -21,6 +20,7 @@ from ebbtide.model.worker import (
 from ebbtide.scaling.reasons import reasons
 from ebbtide.scaling.state import Ended, Moved
 from ebbtide.store.state import PastDecision
+from ebbtide.support.text import plural
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from ebbtide.model.clock import Clock
-from ebbtide.model.text import duration, listing, quoted
 from ebbtide.model.worker import GroupId
 from ebbtide.scaling.losses import Loss, LossCause
+from ebbtide.support.text import duration, listing, quoted
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.signal import DerivedRule
-from ebbtide.model.text import quoted, sentence, suggest
 from ebbtide.model.units import parse_number
 from ebbtide.scaling.allocation import divide, total, who_has
 from ebbtide.scaling.claims import bid_for
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.derive import with_derived
 from ebbtide.scaling.schedule import bounds_at
+from ebbtide.support.text import quoted, sentence, suggest
 
 _AT_ONCE = {
     "upscale_delay": 0.0,

@@ -16,9 +16,9 @@ from ebbtide.model.errors import describe
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.signal import Activity, DrainingProbe, HoldProbe, StopMoment, Unrecognised
-from ebbtide.model.text import duration
-from ebbtide.model.waker import Waker
 from ebbtide.model.worker import GroupId, Hold, Worker, WorkerState
+from ebbtide.support.text import duration
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 
@@ -196,7 +196,7 @@ class PolledHolds:
             self._earlier[self._revision] = self._current
         else:
             self._unused += self._current
-        probes = spec.open_probes(self._context.vault.probe)
+        probes = spec.open_probes(self._context.credentials.probe)
         probing = Probing(probes, spec.settings.finishes_on_sigterm)
         self._current, self._revision = self._open(probing), revision
         self._graceful[revision] = probing.finishes_on_sigterm

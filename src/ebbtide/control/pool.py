@@ -16,12 +16,12 @@ from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override, Proposal
 from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.signal import PoolWorkers
-from ebbtide.model.text import quoted, suggest
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.schedule import bounds_at
 from ebbtide.store.state import SavedGroup, SavedPool
+from ebbtide.support.secrets import Redactor
+from ebbtide.support.text import quoted, suggest
 
 log = logging.getLogger(__name__)
 

@@ -16,13 +16,13 @@ from ebbtide.control.retried_writes import RETRY_INTERVAL
 from ebbtide.control.versions import Versions
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, describe
 from ebbtide.model.kind import PoolSpec
-from ebbtide.model.pacing import paced
 from ebbtide.model.source import Listing
-from ebbtide.model.text import listing, quoted, suggest
-from ebbtide.model.waker import Waker
 from ebbtide.store import removed
 from ebbtide.store.database import StoreError
 from ebbtide.store.state import SavedPool
+from ebbtide.support.pacing import paced
+from ebbtide.support.text import listing, quoted, suggest
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 

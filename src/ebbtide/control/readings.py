@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from ebbtide.control.credentials import CredentialCache
 from ebbtide.model.errors import describe
-from ebbtide.model.pacing import paced
 from ebbtide.model.reading import UNREAD, Reading, Unavailable
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.signal import DerivedRule, PoolWorkers, Signal, SignalContext, SignalRule
-from ebbtide.model.text import duration, number
-from ebbtide.model.waker import Waker, earliest
 from ebbtide.scaling.derive import enough, with_derived
-from ebbtide.vault import Vault
+from ebbtide.support.pacing import paced
+from ebbtide.support.secrets import Redactor
+from ebbtide.support.text import duration, number
+from ebbtide.support.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +48,12 @@ class Subscription:
 
 
 class Readings:
-    def __init__(self, context: SignalContext, redact: Redactor, vault: Vault) -> None:
+    def __init__(
+        self, context: SignalContext, redact: Redactor, credentials: CredentialCache
+    ) -> None:
         self._context = context
         self._redact = redact
-        self._vault = vault
+        self._credentials = credentials
         self._readers: dict[Hashable, _Reader] = {}
         self._sources: dict[Subscription, Hashable] = {}
 
@@ -85,7 +87,7 @@ class Readings:
         return every
 
     async def read_once(self, rule: SignalRule) -> Reading:
-        reader = _Reader(rule, self._context, self._redact, self._vault)
+        reader = _Reader(rule, self._context, self._redact, self._credentials)
         try:
             return await reader.read(rule.read_timeout())
         finally:
@@ -107,7 +109,7 @@ class Readings:
         self._sources[subscription] = source = rule.source(), pool_workers
         if source not in self._readers:
             context = replace(self._context, pool_workers=pool_workers)
-            self._readers[source] = _Reader(rule, context, self._redact, self._vault)
+            self._readers[source] = _Reader(rule, context, self._redact, self._credentials)
         self._readers[source].add(subscription)
 
 
@@ -117,9 +119,13 @@ def _timing(rule: SignalRule) -> tuple[float, float | None]:
 
 class _Reader:
     def __init__(
-        self, rule: SignalRule, context: SignalContext, redact: Redactor, vault: Vault
+        self,
+        rule: SignalRule,
+        context: SignalContext,
+        redact: Redactor,
+        credentials: CredentialCache,
     ) -> None:
-        self._vault = vault
+        self._credentials = credentials
         self.subscriptions: set[Subscription] = set()
         self._timings: Counter[tuple[float, float | None]] = Counter()
         self._enoughs: Counter[float] = Counter()
@@ -130,7 +136,7 @@ class _Reader:
         self._context = replace(context, changed=self._waker.wake, enough=self._enough)
         self._signal: Signal | None = None
         try:
-            self._signal = vault.signal(rule, self._context)
+            self._signal = credentials.signal(rule, self._context)
         except Exception:  # The first read opens it again, and reports the failure.
             self._signal = None
 
@@ -185,7 +191,7 @@ class _Reader:
 
     async def _read(self, timeout: float) -> Reading:
         try:
-            self._signal = self._signal or self._vault.signal(self._rule, self._context)
+            self._signal = self._signal or self._credentials.signal(self._rule, self._context)
             async with asyncio.timeout(timeout):
                 reading = await self._signal.read()
         except TimeoutError:

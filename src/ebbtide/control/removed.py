@@ -7,12 +7,12 @@ from functools import partial
 
 from ebbtide.control.context import Context
 from ebbtide.model.kind import PoolSpec
-from ebbtide.model.text import duration
-from ebbtide.model.waker import Waker
 from ebbtide.store import removed
 from ebbtide.store.database import StoreError
 from ebbtide.store.removed import RemovedPool
 from ebbtide.store.state import SavedPool
+from ebbtide.support.text import duration
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 
 from ebbtide.model.clock import Clock
-from ebbtide.model.waker import Waker
+from ebbtide.support.waker import Waker
 
 RETRY_INTERVAL = 1.0
 

@@ -8,10 +8,10 @@ from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.model.errors import describe
 from ebbtide.model.kind import KindReport
-from ebbtide.model.text import sentence
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.reasons import reasons
 from ebbtide.scaling.state import Ended
+from ebbtide.support.text import sentence
 
 _DECISIONS_SHOWN = 10
 

@@ -95,7 +95,9 @@ class Versions:
         found = {}
         if note["probes"]:
             with contextlib.suppress(EbbtideError):
-                probes = self._context.recall(note["source"]).open_probes(self._context.vault.probe)
+                probes = self._context.recall(note["source"]).open_probes(
+                    self._context.credentials.probe
+                )
                 found = {(probe.name, fingerprint(probe.source)): probe for probe in probes}
         return Probing(
             [

@@ -13,8 +13,8 @@ import distributed
 from dask.utils import parse_timedelta
 from distributed.core import Status
 
-from ebbtide._transport import Unreachable, route
 from ebbtide.client import Client
+from ebbtide.client._transport import Unreachable, route
 from ebbtide.dask._embedded import POOL, Embedded, document
 from ebbtide.kinds.dask import link
 from ebbtide.kinds.dask.certificates import Key

@@ -10,11 +10,12 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from ebbtide import _ctrl_c, _transport
+from ebbtide.client import _transport
 from ebbtide.evaluator.devices import variables_by_slot
 from ebbtide.evaluator.output import BLOCK, BLOCKS_IN_ONE_REPORT
 from ebbtide.evaluator.run import Run
 from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.support import ctrl_c
 
 _TIMEOUT = 15.0
 _RETRY_INTERVAL = 0.5
@@ -63,7 +64,7 @@ class _Evaluator:
         if self._runs and not self._leaving:
             _say("leaving once the jobs have ended")
             kill = partial(self._inbox.put, self._kill)
-            _ctrl_c.on_next_press(kill, "press Ctrl-C again to kill the jobs", _say)
+            ctrl_c.on_next_press(kill, "press Ctrl-C again to kill the jobs", _say)
         self._leaving = True
         self._interrupt()
 

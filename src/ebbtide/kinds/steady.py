@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from ebbtide.model.decision import Demand
 from ebbtide.model.reading import Reading, Value
-from ebbtide.model.text import duration, number
 from ebbtide.scaling.waiting import Goal
+from ebbtide.support.text import duration, number
 
 _ASSUMED_SERVICE_TIME = 1.0
 _HIGHEST_LOAD = 1e9

@@ -19,7 +19,7 @@ from ebbtide.kube.resources import PODS, TOKEN_REVIEWS, Json
 from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.leadership import Deposed
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 Query = Mapping[str, str | int | Sequence[str]]
 Fence = Callable[[], None]

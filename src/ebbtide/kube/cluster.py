@@ -12,7 +12,7 @@ from ebbtide.kube.resources import ApiResource, Json, group_path
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.kube.watch import Watch
-from ebbtide.model.text import quoted, suggest
+from ebbtide.support.text import quoted, suggest
 
 _Scope = tuple[ApiResource, str | None]
 

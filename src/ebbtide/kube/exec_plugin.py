@@ -14,8 +14,8 @@ from datetime import datetime
 from ebbtide.kube.kubeconfig import ExecPlugin, KubeContext
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.secrets import Redactor, secrets_within, without_own_tokens
-from ebbtide.model.text import duration
+from ebbtide.support.secrets import Redactor, secrets_within, without_own_tokens
+from ebbtide.support.text import duration
 
 TIMEOUT = 60.0
 _MAX_OUTPUT = 1024 * 1024

@@ -14,7 +14,7 @@ from ebbtide.kube.proxy import proxy_for
 from ebbtide.kube.resources import Json
 from ebbtide.model.address import http_parts
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.text import quoted, suggest
+from ebbtide.support.text import quoted, suggest
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import quoted
+from ebbtide.support.text import quoted
 
 Json = dict[str, Any]
 

@@ -13,9 +13,9 @@ from pydantic import AfterValidator, ValidationInfo, field_validator, model_vali
 
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import Rule
-from ebbtide.model.text import closest
 from ebbtide.model.trigger import Trigger
 from ebbtide.model.units import Count, check_maximum
+from ebbtide.support.text import closest
 
 _ALIASES = {"@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually"}
 _EXAMPLE = "write minute, hour, day, month and weekday, such as '0 9 * * 1-5'"

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from ebbtide.model.errors import BadInput
 from ebbtide.model.profile import Profile
-from ebbtide.model.text import plural, quoted
+from ebbtide.support.text import plural, quoted
 
 
 class ResourceInformation(NamedTuple):

@@ -19,11 +19,11 @@ from ebbtide.model.plugins import Extra, Registry
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading
-from ebbtide.model.secrets import Redactor
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import HoldProbe, Rule, SignalRule
 from ebbtide.model.template import Template
 from ebbtide.model.worker import DrainCause, Hold, Worker
+from ebbtide.support.secrets import Redactor
 
 
 @dataclass(frozen=True, slots=True)

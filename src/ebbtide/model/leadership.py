@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from ebbtide.model.errors import NotReady
-from ebbtide.model.text import listing
+from ebbtide.support.text import listing
 
 _LAPSED = "no worker is started or stopped until the lease in the store is renewed"
 

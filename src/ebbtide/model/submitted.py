@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from ebbtide.model.text import listing
+from ebbtide.support.text import listing
 
 UNSUCCESSFUL = ("failed", "cancelled")
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ebbtide.model.text import listing
 from ebbtide.placement.interface import Domain, Limits, Plugin
 from ebbtide.placement.policy import Descheduler, DeschedulerPolicy, Scheduler, SchedulerPolicy
+from ebbtide.support.text import listing
 
 # This exceeds any count of vreplicas, so each level of a preset outranks all below it.
 _RANK = 2**24

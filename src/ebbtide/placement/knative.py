@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ebbtide.model.settings import SettingError
-from ebbtide.model.text import quoted, suggest
 from ebbtide.placement.policy import DeschedulerPolicy, SchedulerPolicy, respelt
+from ebbtide.support.text import quoted, suggest
 
 P = TypeVar("P", SchedulerPolicy, DeschedulerPolicy)
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from ebbtide.model.errors import NotFound, NotReady
-from ebbtide.model.text import quoted
 from ebbtide.placement import criteria, reasons, sizing
 from ebbtide.placement.engine import Engine
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import TenantState
 from ebbtide.placement.policy import Descheduler, Scheduler
 from ebbtide.placement.values import Cluster, Pending, PlacementPlan, Size, Tenant, Worker
+from ebbtide.support.text import quoted
 
 
 class Planner:

@@ -20,9 +20,9 @@ from pydantic_core import CoreSchema, ErrorDetails
 
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.settings import Data, Frozen, FrozenDict, SettingError, Settings
-from ebbtide.model.text import quoted, suggest
 from ebbtide.model.units import Count
 from ebbtide.placement.interface import PLUGINS, Plugin, Role
+from ebbtide.support.text import quoted, suggest
 
 _MAX_WEIGHT = 10
 _MAX_ENTRIES = 32

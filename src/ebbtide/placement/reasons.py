@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from ebbtide.model.text import listing, plural
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.layout import PoolLayout, TenantState
 from ebbtide.placement.scoring import Selector
 from ebbtide.placement.values import Pending
+from ebbtide.support.text import listing, plural
 
 
 def pending(layout: PoolLayout, shares: Iterable[TenantState]) -> dict[str, Pending]:

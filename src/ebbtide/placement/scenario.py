@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Settings
-from ebbtide.model.text import quoted
 from ebbtide.model.units import Count, PositiveCount
 from ebbtide.placement.policy import Descheduler, Scheduler
 from ebbtide.placement.values import Availability, CandidateNode, Cluster, Tenant, Worker
+from ebbtide.support.text import quoted
 
 MAX_WORKERS = 100_000
 MAX_TENANTS = 200_000

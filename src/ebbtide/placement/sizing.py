@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from ebbtide.model.text import plural
 from ebbtide.placement import scoring
 from ebbtide.placement.engine import Engine
 from ebbtide.placement.interface import Domain
 from ebbtide.placement.scoring import Selector
 from ebbtide.placement.table import WorkerTable
 from ebbtide.placement.values import Availability, CandidateNode, Cluster, Size, Worker
+from ebbtide.support.text import plural
 
 
 def workers_wanted(engine: Engine, cluster: Cluster) -> Size:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.secrets import without_own_tokens
 from ebbtide.model.settings import Command
-from ebbtide.model.text import duration, quoted
+from ebbtide.support.secrets import without_own_tokens
+from ebbtide.support.text import duration, quoted
 
 MAX_OUTPUT = 64 * 1024
 

@@ -9,8 +9,8 @@ from yarl import URL
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import Probe
-from ebbtide.model.text import duration
 from ebbtide.model.worker import Instance
+from ebbtide.support.text import duration
 
 _MAX_BODY = 64 * 1024
 

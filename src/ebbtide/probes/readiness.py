@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import ReadinessProbe
-from ebbtide.model.text import duration, plural
 from ebbtide.model.worker import Instance
 from ebbtide.probes.http import PortClosed, ask, listens
+from ebbtide.support.text import duration, plural
 
 _FASTEST = 0.01
 _SLOWEST = 1.0

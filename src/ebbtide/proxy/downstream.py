@@ -15,11 +15,11 @@ from httptools import (
 )
 
 from ebbtide.listening.accepting import Connection, Idleness
-from ebbtide.model.text import duration
 from ebbtide.proxy import sockets, wire
 from ebbtide.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange, ExchangeOwner
 from ebbtide.proxy.half_closed import HalfClosed
 from ebbtide.proxy.settings import ProxySettings
+from ebbtide.support.text import duration
 
 IDLE_TIMEOUT = 75
 """The limit for a client that stops sending or reading. Above a load balancer's usual 60 s."""

@@ -14,9 +14,9 @@ from ebbtide.listening.limits import SHARE_OF_SERVICES
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import describe
-from ebbtide.model.waker import Waker
 from ebbtide.proxy.settings import ProxySettings, ProxyTls
 from ebbtide.proxy.sockets import keep_alive
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,6 @@ from typing import cast
 
 from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.clock import Clock
-from ebbtide.model.text import duration
 from ebbtide.proxy.balancer import Balancer
 from ebbtide.proxy.downstream import Downstream
 from ebbtide.proxy.exchange import Exchange
@@ -20,6 +19,7 @@ from ebbtide.proxy.meter import TICK, RequestMeter
 from ebbtide.proxy.recorder import Recorder
 from ebbtide.proxy.settings import ProxySettings, Uncounted
 from ebbtide.proxy.upstream import Target
+from ebbtide.support.text import duration
 
 log = logging.getLogger(__name__)
 

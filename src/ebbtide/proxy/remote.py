@@ -12,13 +12,13 @@ from typing import Any
 import aiohttp
 from pydantic import ValidationError
 
-from ebbtide._transport import Endpoint, route, trusting
+from ebbtide.client._transport import Endpoint, route, trusting
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError, describe
-from ebbtide.model.text import quoted, suggest
 from ebbtide.proxy.listener import Binding
 from ebbtide.proxy.messages import ProxyAssignment
 from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, PoolProxy
+from ebbtide.support.text import quoted, suggest
 
 log = logging.getLogger(__name__)
 

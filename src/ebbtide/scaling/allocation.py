@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
 from ebbtide.model.decision import Limit
-from ebbtide.model.text import listing, quantity
+from ebbtide.support.text import listing, quantity
 
 K = TypeVar("K", bound=Hashable)
 

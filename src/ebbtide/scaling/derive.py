@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from ebbtide.model.reading import Reading
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import DerivedRule, Rule, SignalRule
-from ebbtide.model.text import quoted
+from ebbtide.support.text import quoted
 
 
 def with_derived(

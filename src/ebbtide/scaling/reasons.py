@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ebbtide.model.decision import Adjustment, Bounds, Decision, Demand, Limit, Proposal
 from ebbtide.model.reading import Unavailable
-from ebbtide.model.text import duration, listing, number, plural
+from ebbtide.support.text import duration, listing, number, plural
 
 
 class Wording(NamedTuple):

@@ -10,7 +10,6 @@ from dataclasses import replace
 from ebbtide.model.backend import Orders
 from ebbtide.model.budget import cost_of
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
-from ebbtide.model.waker import earliest
 from ebbtide.model.worker import DrainCause, Worker, WorkerState
 from ebbtide.scaling.allocation import Claim, total
 from ebbtide.scaling.backoff import STABLE_AFTER, Backoff
@@ -21,6 +20,7 @@ from ebbtide.scaling.lifecycle import drained, revived, sync, with_moves
 from ebbtide.scaling.resize import Allowance, Moves, Situation, resize
 from ebbtide.scaling.state import Evidence, GroupState, Moved, Overdue, Phase, Plan, Snapshot, Wants
 from ebbtide.scaling.stopping import Stops, stops_due
+from ebbtide.support.waker import earliest
 
 _STUCK_FOR = 60.0
 """For this long, a group that could not start a worker leaves its share to the others."""

@@ -12,9 +12,9 @@ from ebbtide.api.callers import (
     WorkerCaller,
 )
 from ebbtide.control.controller import Controller
-from ebbtide.model.webhooks import same
 from ebbtide.server import connections, senders
 from ebbtide.server.page.sign_in import SignIn
+from ebbtide.support.webhooks import same
 
 
 class Access:

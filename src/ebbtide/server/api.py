@@ -18,7 +18,6 @@ from ebbtide.api.plugin import KindPlugin, installed_plugins
 from ebbtide.api.routes import Call, JsonRoute, Route, Routes, checking
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
-from ebbtide.model.secrets import Redactor
 from ebbtide.server import bodies, connections, events, leading, metrics, openapi, replies
 from ebbtide.server.access import Access
 from ebbtide.server.coalescing import Coalesced
@@ -26,6 +25,7 @@ from ebbtide.server.page import files
 from ebbtide.server.page.charts import Charts
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes import history, page_overview, page_pool, pools
+from ebbtide.support.secrets import Redactor
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from aiohttp import WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from ebbtide._transport import trusting
 from ebbtide.api.callers import Permission
 from ebbtide.api.metrics import CONTENT_TYPE, render
+from ebbtide.client._transport import trusting
 from ebbtide.model.address import Address
 from ebbtide.model.errors import describe
 from ebbtide.server import bodies, connections, metrics, replies

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ebbtide._transport import Endpoint, trusting
+from ebbtide.client._transport import Endpoint, trusting
 from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.errors import BadInput, EbbtideError, describe
-from ebbtide.model.text import quoted
+from ebbtide.support.text import quoted
 
 USUAL_PORT = 7311
 _BACKLOG = 1024

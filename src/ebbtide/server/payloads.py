@@ -14,10 +14,10 @@ from pydantic import Field, model_validator
 from ebbtide.api.routes import Input, checking
 from ebbtide.control.events import Change
 from ebbtide.model.errors import BadInput, EbbtideError
-from ebbtide.model.text import quoted
 from ebbtide.server import bodies
 from ebbtide.server.senders import EventSender
 from ebbtide.signals.replies import JsonPath
+from ebbtide.support.text import quoted
 
 STRUCTURED = "application/cloudevents+json"
 BATCH = "application/cloudevents-batch+json"

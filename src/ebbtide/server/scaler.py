@@ -25,8 +25,8 @@ from ebbtide.listening import limits
 from ebbtide.model.address import Address
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
 from ebbtide.model.template import Shape
-from ebbtide.model.text import quoted, suggest
 from ebbtide.server import listen
+from ebbtide.support.text import quoted, suggest
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 

@@ -9,11 +9,11 @@ from aiohttp import web
 from ebbtide.api.callers import Anonymous, Caller, Permission
 from ebbtide.api.routes import MAX_BODY
 from ebbtide.control.controller import Controller
-from ebbtide.model import webhooks
 from ebbtide.model.credentials import Reference
 from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.server import bodies, connections
 from ebbtide.signals.event import EventRule, checked_secrets
+from ebbtide.support import webhooks
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +99,9 @@ class _Check:
     async def _secrets(self, credential: str | None, suspect: bool) -> list[str]:
         try:
             if isinstance(credential, Reference):
-                credential = await self._context.vault.text(credential.whereabouts, suspect=suspect)
+                credential = await self._context.credentials.text(
+                    credential.whereabouts, suspect=suspect
+                )
             return checked_secrets(credential) if credential else []
         except (EbbtideError, ValueError):
             self.is_in_doubt = True

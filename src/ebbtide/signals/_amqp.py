@@ -13,9 +13,9 @@ from pydantic import AfterValidator
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import Texts
-from ebbtide.model.text import quoted
 from ebbtide.signals._server import ServerSource
 from ebbtide.signals._tls import ClientTls
+from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
     from aiormq import Connection

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.text import plural
 from ebbtide.signals._amqp import Amqp
 from ebbtide.signals._celery import (
     JSON,
@@ -24,6 +23,7 @@ from ebbtide.signals._celery import (
     request_exchange,
     tasks_in,
 )
+from ebbtide.support.text import plural
 
 if TYPE_CHECKING:
     from aiormq.abc import AbstractChannel, DeliveredMessage

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.text import listing, quoted
 from ebbtide.signals._celery import (
     JSON,
     UNREADABLE,
@@ -27,6 +26,7 @@ from ebbtide.signals._celery import (
     timestamp,
 )
 from ebbtide.signals._redis import RedisSource
+from ebbtide.support.text import listing, quoted
 
 SEPARATOR = "\x06\x16"
 MAX_UNACKNOWLEDGED = 100_000

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.plugins import Extra
-from ebbtide.model.text import duration
 from ebbtide.signals._server import ServerSource
+from ebbtide.support.text import duration
 
 if TYPE_CHECKING:
     from psycopg import Connection

@@ -2,9 +2,9 @@
 
 import re
 
-from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Unsupported
 from ebbtide.signals._expression import MAX_LENGTH, parse
+from ebbtide.support.text import quoted
 
 _BY_KEY = re.compile(r"""\$env\[ ?(?:"([\w.-]+)"|'([\w.-]+)') ?\]""")
 _ITEM = r"(?:[\w.]++|'[\w.-]++')"

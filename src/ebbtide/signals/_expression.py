@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ebbtide.model.text import quoted, suggest
+from ebbtide.support.text import quoted, suggest
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 32

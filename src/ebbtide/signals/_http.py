@@ -15,9 +15,9 @@ from ebbtide.model.address import http_parts
 from ebbtide.model.credentials import CredentialHeaders, Referable, Reference
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import FrozenDict, HeaderText, SettingError, Text
-from ebbtide.model.text import quoted
 from ebbtide.signals._server import ServerSource
 from ebbtide.signals._tls import ClientTls
+from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
     from aiohttp import ClientError, ClientResponse, ClientSession

@@ -7,9 +7,9 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.text import quoted
 from ebbtide.signals._blocking import OneThread
 from ebbtide.signals._kafka import KafkaSource
+from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError

@@ -27,7 +27,7 @@ _NOISE = re.compile(
 _XML_ERROR = re.compile(r"<Code>([\w.]{1,80})</Code>(?:\s*<Message>([^<\n]{0,300}))?")
 
 
-class Listing(Protocol):
+class ObjectListing(Protocol):
     def entries(self) -> Entries: ...
 
     def close(self) -> None: ...

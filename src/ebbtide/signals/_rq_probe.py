@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import describe
 from ebbtide.model.signal import Activity, Notes, StopMoment
-from ebbtide.model.text import quoted
 from ebbtide.model.worker import Instance
 from ebbtide.signals._redis import RedisSource
 from ebbtide.signals._rq_jobs import Job, UnlistedJobs
 from ebbtide.signals._rq_workers import Register, Registration, activity_of
+from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis

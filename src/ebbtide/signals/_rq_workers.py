@@ -7,8 +7,8 @@ from ebbtide.model.abilities import owner_of_process
 from ebbtide.model.backend import Fleet
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.signal import Activity, Unrecognised
-from ebbtide.model.text import quoted
 from ebbtide.model.worker import Instance
+from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis

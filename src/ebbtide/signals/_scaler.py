@@ -18,9 +18,9 @@ from ebbtide.externalscaler.externalscaler_pb2 import (
 )
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.reading import Reading, Unavailable, Value
-from ebbtide.model.text import listing, number, quoted
 from ebbtide.signals._tls import Tls
 from ebbtide.support.backoff import retry_delay
+from ebbtide.support.text import listing, number, quoted
 
 T = TypeVar("T")
 

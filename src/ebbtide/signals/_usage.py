@@ -16,11 +16,11 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import PolledRule, PoolWorkers, Signal, SignalContext
-from ebbtide.model.text import plural
 from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.model.units import Duration, Period, parse_decimal
 from ebbtide.model.usage import Consumable, Meter, Usage, Use
 from ebbtide.model.worker import Instance
+from ebbtide.support.text import plural
 
 _FIRST_MEASUREMENT = 180.0
 """The metrics API needs two of its rounds for a new pod. Until then, silence is no failure."""

@@ -14,7 +14,6 @@ from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Flag, SettingError, Text
 from ebbtide.model.signal import Activity, DrainingProbe, Notes, Signal, SignalContext, StopMoment
-from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.worker import Instance
 from ebbtide.signals._amqp import SCHEMES, Amqp, Queues, has_one_host
 from ebbtide.signals._celery import Broker, CeleryReply, owner_of, tasks_in
@@ -24,6 +23,7 @@ from ebbtide.signals._celery_redis import SEPARATOR, RedisBroker
 from ebbtide.signals._redis import RedisSource, Sentinel
 from ebbtide.signals._server import ServerSource
 from ebbtide.signals.redis import RedisRule
+from ebbtide.support.text import listing, plural, quoted
 
 REPLY_TIMEOUT = 1.0
 """The longest wait for workers to answer, as for `celery inspect`."""

@@ -12,9 +12,9 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Command
 from ebbtide.model.signal import PolledRule, Signal, SignalContext
-from ebbtide.model.text import quoted
 from ebbtide.model.units import parse_decimal
 from ebbtide.probes.command import failure, inherited_environment, run_command
+from ebbtide.support.text import quoted
 
 _MARK = "ebbtide-exit-codes:"
 # Unlike `pipefail`, which not every /bin/sh has, this trap does not change what the line does.

@@ -10,8 +10,8 @@ from ebbtide.model.reading import Reading, Value
 from ebbtide.model.settings import SettingError, Text
 from ebbtide.model.signal import Signal, SignalContext, TargetRule
 from ebbtide.model.units import Period, parse_decimal
-from ebbtide.model.webhooks import standard_key
 from ebbtide.signals.replies import JsonPath
+from ebbtide.support.webhooks import standard_key
 
 _SHORTEST_SECRET = 16
 _REFRESH = 5.0

@@ -10,10 +10,10 @@ from pydantic import AfterValidator
 from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError, Text
 from ebbtide.model.signal import DerivedRule
-from ebbtide.model.text import quoted, suggest
 from ebbtide.model.trigger import FORMULA, Trigger
 from ebbtide.signals._expr_lang import translated
 from ebbtide.signals._expression import parse
+from ebbtide.support.text import quoted, suggest
 
 _parsed = lru_cache(maxsize=16_384)(parse)
 

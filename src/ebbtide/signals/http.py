@@ -11,11 +11,11 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Reading, Value
 from ebbtide.model.settings import SettingError, Texts
 from ebbtide.model.signal import Signal, SignalContext
-from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Trigger, Unsupported, is_variable
 from ebbtide.signals._http import SMALL_REPLY, HttpSource
 from ebbtide.signals._triggers.http import http_keys
 from ebbtide.signals.replies import JsonPath, MetricSelector, amount
+from ebbtide.support.text import quoted
 
 _GJSON_SEARCH = re.compile(r'(?:^|\.)#\(\s*([\w-]+)\s*==?\s*(?:"([^"\]\\]*)"|([\w.-]+))\s*\)(?!#)')
 _GJSON_PLAIN = re.compile(r"(?:\\.|\[[\w-]+=[^\]]*\]|[^\\*?|@#!()\[\]{}])*(?:(?<![^.])#)?")

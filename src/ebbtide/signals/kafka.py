@@ -9,11 +9,11 @@ from pydantic import AfterValidator, model_validator
 from ebbtide.model.reading import Reading, Value
 from ebbtide.model.settings import Flag, SettingError, Text, Texts
 from ebbtide.model.signal import Signal, SignalContext
-from ebbtide.model.text import plural
 from ebbtide.model.trigger import Trigger
 from ebbtide.signals._kafka import KafkaSource, split
 from ebbtide.signals._kafka_offsets import OffsetReader, Offsets, Partition
 from ebbtide.signals._triggers.kafka import kafka_keys
+from ebbtide.support.text import plural
 
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _RANGE = re.compile(r"([0-9]{1,9})(?: *- *([0-9]{1,9}))?")

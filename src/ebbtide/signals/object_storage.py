@@ -14,14 +14,14 @@ from ebbtide.model.credentials import Credential
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError, Text
 from ebbtide.model.signal import PolledRule, Signal, SignalContext
-from ebbtide.model.text import number
 from ebbtide.model.trigger import Trigger
 from ebbtide.model.units import Period
 from ebbtide.signals._aws import AwsSource
 from ebbtide.signals._blocking import OneThread
 from ebbtide.signals._glob import Glob
-from ebbtide.signals._listings import S3, Azure, Directory, Gcs, Listing
+from ebbtide.signals._listings import S3, Azure, Directory, Gcs, ObjectListing
 from ebbtide.signals._triggers.storage import azure_keys, gcs_keys
+from ebbtide.support.text import number
 
 _DIRECTORY_INTERVAL = 1.0
 
@@ -99,7 +99,7 @@ class ObjectStorageRule(AwsSource):
     def open(self, context: SignalContext) -> Signal:
         self.require_variables()
         glob, sized = Glob(self.glob) if self.glob else None, self.measure == "bytes"
-        listing: Listing
+        listing: ObjectListing
         if bucket := _BUCKET.fullmatch(self.url):
             scheme, name, prefix = bucket.groups("")
             folder = prefix[: prefix.rfind("/") + 1]
@@ -126,7 +126,7 @@ class _StorageSignal:
 
     def __init__(
         self,
-        listing: Listing,
+        listing: ObjectListing,
         folder: str,
         glob: Glob | None,
         sized: bool,

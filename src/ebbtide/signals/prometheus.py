@@ -9,11 +9,11 @@ from pydantic import Field, model_validator
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Text
 from ebbtide.model.signal import Signal, SignalContext
-from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.model.units import Period
 from ebbtide.signals._http import HttpSource
 from ebbtide.signals._triggers.http import http_keys, pairs
+from ebbtide.support.text import quoted
 
 _PATH = "/api/v1/query"
 _EXPLAINED = (400, 422, 500, 503)

@@ -13,12 +13,12 @@ from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import HeaderText, SettingError, Text
 from ebbtide.model.signal import Signal, SignalContext
-from ebbtide.model.text import listing, quoted
 from ebbtide.model.trigger import Trigger
 from ebbtide.signals._amqp import AMQP, SCHEMES, Amqp, Queues, has_one_host
 from ebbtide.signals._http import HttpClient
 from ebbtide.signals._server import ServerSource
 from ebbtide.signals._triggers.rabbitmq import rabbitmq_keys
+from ebbtide.support.text import listing, quoted
 
 MAX_QUEUES = 10_000
 LIVE_QUEUES = 100

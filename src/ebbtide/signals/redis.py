@@ -10,10 +10,10 @@ from ebbtide.model.credentials import Reference
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import Flag, SettingError, Text, Texts
 from ebbtide.model.signal import Signal, SignalContext
-from ebbtide.model.text import listing, quoted
 from ebbtide.model.trigger import Trigger
 from ebbtide.signals._redis import RedisSource
 from ebbtide.signals._triggers.redis import TRIGGERS, redis_keys
+from ebbtide.support.text import listing, quoted
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis

@@ -8,8 +8,8 @@ from typing import Any
 
 from ebbtide.kube.quantity import parse_quantity
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.text import number, quoted, suggest
 from ebbtide.model.units import parse_decimal
+from ebbtide.support.text import number, quoted, suggest
 
 _STEP = re.compile(r"((?:\\.|[^.\\\[\]])*)(?:\[([^=\]]+)=([^\]]*)\])?(\.|\Z)")
 _SELECTOR = re.compile(r"\s*([A-Za-z_:][\w:]*)\s*(?:\{(.*)\})?\s*", re.ASCII | re.DOTALL)

@@ -5,10 +5,10 @@ import logging
 from ebbtide.model.reading import Reading, Value
 from ebbtide.model.settings import Flag, Text, Texts
 from ebbtide.model.signal import DrainingProbe, Signal, SignalContext
-from ebbtide.model.text import listing, plural, quoted
 from ebbtide.signals._redis import RedisSource
 from ebbtide.signals._rq_jobs import Keys, started_ids
 from ebbtide.signals._rq_probe import RqProbe
+from ebbtide.support.text import listing, plural, quoted
 
 log = logging.getLogger(__name__)
 

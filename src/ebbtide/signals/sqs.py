@@ -12,12 +12,12 @@ from ebbtide.model.plugins import Extra
 from ebbtide.model.reading import Reading, Value
 from ebbtide.model.settings import Flag, SettingError, Texts
 from ebbtide.model.signal import Signal, SignalContext
-from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Trigger
 from ebbtide.model.units import Period
 from ebbtide.signals._aws import AwsClient, AwsSource, is_aws
 from ebbtide.signals._blocking import OneThread
 from ebbtide.signals._triggers.aws import aws_keys
+from ebbtide.support.text import quoted
 
 _VISIBLE = "ApproximateNumberOfMessages"
 _QUEUE = re.compile(r"(?P<server>https?://[\w.:-]+)(?:/[\w.-]+){2,}|[\w.-]{1,80}", re.ASCII)

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from ebbtide.model.decision import Bounds, Demand, Proposal
 from ebbtide.model.signal import DerivedRule
-from ebbtide.model.text import duration, listing, plural, quoted
 from ebbtide.scaling.decide import Inputs, Memory, decide
 from ebbtide.scaling.schedule import bounds_at
 from ebbtide.simulate.feeds import RuleFeed, WaitFeed
 from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
+from ebbtide.support.text import duration, listing, plural, quoted
 
 # Timers fire this much late, as in the live loop, so that their deadline has surely passed.
 _MARGIN = 0.001

@@ -9,10 +9,10 @@ from ebbtide.kinds.service.settings import ServiceSettings
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.signal import DerivedRule, SignalRule
-from ebbtide.model.text import quoted
 from ebbtide.scaling.waiting import DEFAULT_ON_TIME, Goal
 from ebbtide.simulate.feeds import Feed, JobsFeed, NoFeed, ServiceFeed
 from ebbtide.simulate.queue import Capacity, Queue
+from ebbtide.support.text import quoted
 
 _READ_THE_CLUSTER = ("node_based", "kubernetes_pods")
 

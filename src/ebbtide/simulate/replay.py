@@ -6,7 +6,6 @@ import numpy as np
 
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
-from ebbtide.model.text import duration, quoted, suggest
 from ebbtide.simulate import score
 from ebbtide.simulate.baselines.fixed import Fixed
 from ebbtide.simulate.baselines.hpa import Hpa
@@ -18,6 +17,7 @@ from ebbtide.simulate.pool import simulated
 from ebbtide.simulate.queue import Queue
 from ebbtide.simulate.result import Floats, ReplayResult
 from ebbtide.simulate.run import SimulatedScaler, run
+from ebbtide.support.text import duration, quoted, suggest
 
 MODELS = ("hpa", "knative", "skypilot", "fixed")
 _DEFAULT_WAIT_BOUND = 5.0

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ebbtide.model.kind import PoolSpec
-from ebbtide.model.text import duration, plural
 from ebbtide.simulate.pool import simulated
 from ebbtide.simulate.result import ReplayResult
 from ebbtide.simulate.traces import Trace
+from ebbtide.support.text import duration, plural
 
 _FIGURES = (
     *("requests", "unserved", "work_seconds", "worker_seconds", "on_time_share"),

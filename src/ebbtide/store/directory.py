@@ -10,8 +10,8 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from ebbtide import _state, _transport
-from ebbtide._transport import Endpoint
+from ebbtide.client import _state, _transport
+from ebbtide.client._transport import Endpoint
 from ebbtide.model.errors import EbbtideError
 
 DATABASE_FILE = "state.db"

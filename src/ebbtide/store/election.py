@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.leadership import Term, uptime
-from ebbtide.model.text import listing
 from ebbtide.store.database import StoreError
 from ebbtide.store.lease import ControllerInfo, Lease, LeaseState
+from ebbtide.support.text import listing
 
 log = logging.getLogger(__name__)
 

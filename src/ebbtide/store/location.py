@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from ebbtide import _state
-from ebbtide._state import POINTER, Folder
+from ebbtide.client import _state
+from ebbtide.client._state import POINTER, Folder
 from ebbtide.model.errors import EbbtideError
 from ebbtide.store import moving
 from ebbtide.store.directory import StateDirectory

@@ -10,7 +10,7 @@ import os
 import shutil
 from pathlib import Path
 
-from ebbtide import _state, _transport
+from ebbtide.client import _state, _transport
 from ebbtide.model.errors import EbbtideError
 from ebbtide.store.directory import DATABASE_FILE, LOCK_FILE, LOGS, flush
 

@@ -19,8 +19,8 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.scaler import USUAL_PORT, Scaler
 from ebbtide.model.template import Shape
-from ebbtide.model.text import quoted
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId
+from ebbtide.support.text import quoted
 
 
 class ControllerAddresses(NamedTuple):

@@ -12,7 +12,7 @@ from ebbtide.kube.resources import POD_TEMPLATES, SCALED_JOBS, SCALED_OBJECTS, A
 from ebbtide.kube.selector import Selector
 from ebbtide.model.clock import Clock
 from ebbtide.model.template import fingerprint
-from ebbtide.model.waker import Waker
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import EVENTS, Json
 from ebbtide.model.decision import Decision
-from ebbtide.model.waker import Waker
 from ebbtide.scaling.reasons import reasons
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.probes import ProbeNote, note_on
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.model.text import duration
 from ebbtide.model.worker import Instance
 from ebbtide.probes import readiness
 from ebbtide.probes.readiness import BUSY, LONGEST_BUSY, Verdict
+from ebbtide.support.text import duration
 
 UNREADY_PATIENCE = 15.0
 """A kubelet that restarts reports all of its pods unready for a moment."""

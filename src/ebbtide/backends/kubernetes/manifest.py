@@ -9,7 +9,6 @@ from functools import cached_property
 from urllib.parse import urlsplit
 
 from ebbtide import _bundle
-from ebbtide._transport import POD_TOKEN_FILE
 from ebbtide.backends.identity import standard_variables
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.command import container_command, literal, pre_stop
@@ -18,6 +17,7 @@ from ebbtide.backends.kubernetes.pod import CONTAINER
 from ebbtide.backends.kubernetes.probes import ProbeNote, for_kubelet
 from ebbtide.backends.kubernetes.remover import grace_for
 from ebbtide.backends.kubernetes.settings import KubernetesSettings
+from ebbtide.client._transport import POD_TOKEN_FILE
 from ebbtide.kube.resources import Json
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.nodes import ZONE_LABEL

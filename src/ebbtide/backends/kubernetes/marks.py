@@ -14,7 +14,7 @@ from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import BUDGETS, PODS, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Orders
-from ebbtide.model.waker import Waker, earliest
+from ebbtide.support.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import AUTOSCALERS, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Records
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 STAND_BACK = 300.0
 FORGIVEN_AFTER = 86400.0

@@ -13,7 +13,7 @@ from ebbtide.kube.resources import ApiResource, Json
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.waker import Waker
+from ebbtide.support.waker import Waker
 
 _RETRY_INTERVAL = 3.0
 

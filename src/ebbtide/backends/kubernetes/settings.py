@@ -15,7 +15,7 @@ from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import Data, SettingError, Settings, Text, typed
 from ebbtide.model.shared import Shared
 from ebbtide.model.template import Shape, Template
-from ebbtide.model.text import closest
+from ebbtide.support.text import closest
 
 _BUILT_IN = {each.kind.lower(): each for each in (DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS)}
 _SHAPES = {

@@ -13,10 +13,10 @@ from ebbtide.kube.resources import ApiResource, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Unavailable
-from ebbtide.model.text import duration, quoted
 from ebbtide.model.units import parse_duration
 from ebbtide.model.usage import Consumable, Usage, Use
 from ebbtide.model.worker import Instance
+from ebbtide.support.text import duration, quoted
 
 _POD_METRICS = ApiResource("metrics.k8s.io/v1beta1", "PodMetrics", "pods")
 _STALE_AFTER = 300.0

@@ -8,8 +8,8 @@ from ebbtide.model.devices import parse_addresses
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import Command
-from ebbtide.model.text import plural
 from ebbtide.probes.command import failure, inherited_environment, run_command
+from ebbtide.support.text import plural
 
 DISCOVERY_TIMEOUT = 30.0
 _NVIDIA_SMI = ("nvidia-smi", "--query-gpu=index", "--format=csv,noheader")

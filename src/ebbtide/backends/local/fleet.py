@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ebbtide._transport import pid_namespace
 from ebbtide.backends.identity import TOKEN_VARIABLE
 from ebbtide.backends.local import logs, system
 from ebbtide.backends.local.machine import Machine
@@ -16,6 +15,7 @@ from ebbtide.backends.local.moved_log import MovedLog
 from ebbtide.backends.local.process import Process, Record
 from ebbtide.backends.local.starter import Starter
 from ebbtide.backends.local.usage import CpuMeter, MemoryMeter
+from ebbtide.client._transport import pid_namespace
 from ebbtide.model.backend import BackendSettings, Completed, FleetView, LogChunk, Orders, Traits
 from ebbtide.model.errors import EbbtideError, NotFound, describe
 from ebbtide.model.probe import ReadinessProbe

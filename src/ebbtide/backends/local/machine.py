@@ -8,7 +8,7 @@ from ebbtide.backends.local.process import Record
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.profile import Profile
 from ebbtide.model.template import Template
-from ebbtide.model.text import plural
+from ebbtide.support.text import plural
 
 
 class Shortage(Exception):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar
-from ebbtide.model.text import number
+from ebbtide.support.text import number
 
 Value = Node | MapEntry | str | float | None | list["Value"] | Mapping[str, "Value"]
 

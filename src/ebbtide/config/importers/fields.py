@@ -6,7 +6,7 @@ from typing import TypeVar
 from ebbtide.config.checking import Checker
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Map, Part, Scalar, shown
-from ebbtide.model.text import closest, suggest
+from ebbtide.support.text import closest, suggest
 
 T = TypeVar("T")
 

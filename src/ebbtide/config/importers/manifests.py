@@ -11,7 +11,7 @@ from ebbtide.config.importers.objects import Object
 from ebbtide.config.problems import START
 from ebbtide.config.tree import MapEntry
 from ebbtide.config.variables import Variables
-from ebbtide.model.text import listing, quoted
+from ebbtide.support.text import listing, quoted
 
 NAME = "KEDA's ScaledObjects or ScaledJobs, Knative's scheduler ConfigMaps"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ebbtide.config.checking import Checker
 from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.tree import Items, Map, Node, Part, Scalar
-from ebbtide.model.text import quoted
+from ebbtide.support.text import quoted
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ebbtide.model.secrets import secrets_in
+from ebbtide.support.secrets import secrets_in
 
 _SECRET_NAME = re.compile(r"(?i)connection.?string|(?:^|[_-])(?:dsn|pass|pwd|sas|pat)$")
 _PASSWORD_NAME = re.compile(r"(?i)pass|pwd")

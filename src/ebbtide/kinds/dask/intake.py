@@ -11,7 +11,7 @@ from ebbtide.kinds.dask.marks import Mark
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, Instructions, decode, encode
 from ebbtide.kinds.dask.stages import Node, profiles_by_task
 from ebbtide.model.profile import Profile
-from ebbtide.model.text import quoted, suggest
+from ebbtide.support.text import quoted, suggest
 
 _merged = lru_cache(maxsize=1024)(Profile.merge)
 

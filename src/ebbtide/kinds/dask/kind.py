@@ -23,9 +23,9 @@ from ebbtide.kinds.session import LongPoll
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
-from ebbtide.model.text import duration, plural
-from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+from ebbtide.support.text import duration, plural
+from ebbtide.support.waker import Waker
 
 _RECHECK = 0.5
 """How often a group that has tasks and no worker is looked at."""

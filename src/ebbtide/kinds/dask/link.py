@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from distributed import Security
 
-from ebbtide import _transport
+from ebbtide.client import _transport
 from ebbtide.kinds.dask.certificates import Key
 from ebbtide.kinds.dask.messages import LONG_POLL, Admission, Applicant, Message
 from ebbtide.model.address import LOOPBACK

@@ -21,7 +21,7 @@ from ebbtide.kinds.dask.shuffles import Shuffles
 from ebbtide.kinds.session import LongPoll
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, describe
-from ebbtide.model.waker import Waker
+from ebbtide.support.waker import Waker
 
 _BUSY_INTERVAL = 0.1
 _SHORTEST_INTERVAL = 0.02

@@ -5,8 +5,8 @@ import secrets
 from ebbtide.kinds.dask.messages import Report, Usage
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.kind import KindContext
-from ebbtide.model.text import plural
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+from ebbtide.support.text import plural
 
 _REPLACED = (DrainCause.OPERATOR, DrainCause.UPDATE, DrainCause.DISPLACED, DrainCause.UNHEALTHY)
 

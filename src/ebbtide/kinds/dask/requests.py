@@ -13,7 +13,7 @@ from ebbtide.kinds.dask.ledger import Ledger
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, SCALE, WAIT
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 _DIRECT_SCATTER_TIMEOUT = 300.0
 """How long workers are kept for a program that began to send them data and was not heard again."""

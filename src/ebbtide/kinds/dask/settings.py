@@ -16,9 +16,9 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Flag, Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.template import Template
-from ebbtide.model.text import plural, suggest
 from ebbtide.model.units import Amount, Count, Name, Period, PositiveCount
 from ebbtide.model.worker import DEFAULT_GROUP
+from ebbtide.support.text import plural, suggest
 
 SCHEDULER_GROUP = "scheduler"
 PROGRAM = ("python", "-m", "ebbtide.kinds.dask.program")

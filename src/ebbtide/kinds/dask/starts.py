@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Collection, Mapping
 
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 _SAMPLES = 9
 OBSTACLE_TIMEOUT = 5.0

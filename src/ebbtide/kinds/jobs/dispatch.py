@@ -21,9 +21,9 @@ from ebbtide.kinds.jobs.values import Attempt, DefinitionId, LeaseHolder, Stage
 from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady
-from ebbtide.model.text import duration, plural
-from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DrainCause, GroupId
+from ebbtide.support.text import duration, plural
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from ebbtide.kinds.jobs.messages import Running
 from ebbtide.kinds.jobs.queries.outputs import Piece
 from ebbtide.kinds.jobs.values import Attempt, DefinitionId, LeaseHolder
 from ebbtide.kinds.session import LongPoll, SilenceTimer
-from ebbtide.model.text import quoted
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+from ebbtide.support.text import quoted
 
 
 @dataclass(eq=False, slots=True)

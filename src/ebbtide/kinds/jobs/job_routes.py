@@ -21,13 +21,13 @@ from ebbtide.kinds.jobs.values import (
     Stage,
 )
 from ebbtide.model.errors import NotFound
-from ebbtide.model.masking import has_mask, masked_command
 from ebbtide.model.profile import Profile
-from ebbtide.model.secrets import Redactor, secrets_within
 from ebbtide.model.submitted import about_existing
-from ebbtide.model.text import duration, quoted
 from ebbtide.model.units import Count, Label, Name, Period
 from ebbtide.store.statements import AnyRow
+from ebbtide.support.masking import has_mask, masked_command
+from ebbtide.support.secrets import Redactor, secrets_within
+from ebbtide.support.text import duration, quoted
 
 routes = Routes[JobQueue]()
 

@@ -17,10 +17,10 @@ from ebbtide.kinds.learning import Learning
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
 from ebbtide.model.profile import Profile
-from ebbtide.model.text import listing, plural
-from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
 from ebbtide.scaling.waiting import Backlog, Goal
+from ebbtide.support.text import listing, plural
+from ebbtide.support.waker import Waker
 
 _NOTIFY_INTERVAL = 0.08
 """The loop is woken no more often than this, however short the jobs are."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.kinds.jobs.values import Definition, application_name
 from ebbtide.model.profile import Profile
-from ebbtide.model.text import listing, quoted
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId
+from ebbtide.support.text import listing, quoted
 
 
 class Offer(NamedTuple):

@@ -1,8 +1,8 @@
 """What becomes of a job when an attempt ends. Pure."""
 
 from ebbtide.kinds.jobs.values import Attempt, Definition, Outcome, Stage
-from ebbtide.model.text import duration
 from ebbtide.support.backoff import retry_delay
+from ebbtide.support.text import duration
 
 _FIRST_DELAY = 1.0
 LONGEST_DELAY = 300.0

@@ -9,7 +9,7 @@ from ebbtide.api import metrics
 from ebbtide.kinds.jobs import gauges
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.model.errors import describe
-from ebbtide.model.waker import Waker
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 

@@ -18,11 +18,11 @@ from ebbtide.kinds.jobs.values import UNFINISHED, DefinitionId, NewJob, Project,
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.profile import Profile
-from ebbtide.model.secrets import Redactor
-from ebbtide.model.text import quoted, suggest
-from ebbtide.model.waker import Waker
 from ebbtide.store.database import Database
 from ebbtide.store.statements import AnyRow
+from ebbtide.support.secrets import Redactor
+from ebbtide.support.text import quoted, suggest
+from ebbtide.support.waker import Waker
 
 _RETRY_INTERVAL = 1.0
 _LONGEST_SLEEP = 60.0

@@ -19,8 +19,8 @@ from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import Rule
 from ebbtide.model.template import Shape, Template
-from ebbtide.model.text import plural, quoted
 from ebbtide.model.units import Duration, Period, PositiveCount
+from ebbtide.support.text import plural, quoted
 
 KEEP_FINISHED = 7 * 86400.0
 _SHAPES = {

@@ -4,8 +4,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ebbtide.model.decision import Demand
-from ebbtide.model.text import number, plural
 from ebbtide.scaling.decide import replicas_for
+from ebbtide.support.text import number, plural
 
 
 class Load(NamedTuple):

@@ -17,13 +17,13 @@ from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
-from ebbtide.model.text import duration, plural
-from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
 from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, ProxyReport, SlotGrant
 from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, OVERDUE_AFTER, PoolProxy
 from ebbtide.proxy.settings import ProxySettings
 from ebbtide.scaling.waiting import Backlog, Goal
+from ebbtide.support.text import duration, plural
+from ebbtide.support.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import SettingError
 from ebbtide.model.template import Template
-from ebbtide.model.text import duration
 from ebbtide.model.units import PositiveNumber
 from ebbtide.proxy.settings import ProxySettings
+from ebbtide.support.text import duration
 
 
 class ServiceSettings(ProxySettings, WaitSettings):

@@ -19,13 +19,13 @@ from ebbtide.kinds.shards.settings import ShardsSettings
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
-from ebbtide.model.pacing import paced
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import typed
-from ebbtide.model.text import listing, plural
-from ebbtide.model.waker import Waker, earliest
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Instance, Worker, WorkerState
 from ebbtide.placement import Availability
+from ebbtide.support.pacing import paced
+from ebbtide.support.text import listing, plural
+from ebbtide.support.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
 

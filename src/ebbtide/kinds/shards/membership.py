@@ -13,8 +13,8 @@ from ebbtide.kinds.shards.messages import Assignment, Progress, Share
 from ebbtide.kinds.shards.ownership import Ownership, Seat
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import KindContext
-from ebbtide.model.waker import earliest
 from ebbtide.model.worker import DEFAULT_GROUP, Worker, WorkerState
+from ebbtide.support.waker import earliest
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ebbtide.model.clock import Clock
-from ebbtide.model.text import plural
 from ebbtide.placement import Cluster, Descheduler, PlacementPlan, Scheduler, Size, Tenant, Worker
+from ebbtide.support.text import plural
 
 if TYPE_CHECKING:
     from ebbtide.placement.planner import Planner

@@ -16,12 +16,12 @@ from ebbtide.kinds.shards.ownership import Vreplica
 from ebbtide.kinds.shards.tenant import MAX_RULES, TenantSettings
 from ebbtide.kinds.shards.tenants import Tenant
 from ebbtide.model.errors import BadInput
-from ebbtide.model.masking import masked, unmasked
-from ebbtide.model.pacing import paced
-from ebbtide.model.secrets import Redactor
-from ebbtide.model.text import listing, plural, quoted
 from ebbtide.model.units import Count, Duration, PositiveCount, check_label
 from ebbtide.scaling.reasons import Wording, reasons
+from ebbtide.support.masking import masked, unmasked
+from ebbtide.support.pacing import paced
+from ebbtide.support.secrets import Redactor
+from ebbtide.support.text import listing, plural, quoted
 
 routes = Routes[PluginContext[Shards]]()
 

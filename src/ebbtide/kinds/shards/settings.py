@@ -15,9 +15,9 @@ from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.signal import SignalRule
 from ebbtide.model.template import Shape, Template
-from ebbtide.model.text import plural
 from ebbtide.model.units import Label, Name, Period, PositiveCount
 from ebbtide.placement import Descheduler, Scheduler
+from ebbtide.support.text import plural
 
 
 class ConfigMap(Settings):

@@ -18,9 +18,9 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.rule_types import RULES
 from ebbtide.model.settings import Data, Frozen, FrozenDict, SettingError, Settings, Text, typed
 from ebbtide.model.signal import Rule, SignalRule
-from ebbtide.model.text import suggest
 from ebbtide.model.units import Count, Duration, PositiveCount
 from ebbtide.scaling.derive import mistakes, with_inputs
+from ebbtide.support.text import suggest
 
 MAX_VREPLICAS = 2_000_000
 """In one pool."""

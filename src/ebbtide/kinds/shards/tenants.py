@@ -17,13 +17,13 @@ from ebbtide.model.backend import BackendSettings
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound
 from ebbtide.model.kind import KindContext, Subscribed
-from ebbtide.model.pacing import paced
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.secrets import secrets_within
-from ebbtide.model.text import quoted, suggest
-from ebbtide.model.waker import Waker, earliest
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.schedule import bounds_at
+from ebbtide.support.pacing import paced
+from ebbtide.support.secrets import secrets_within
+from ebbtide.support.text import quoted, suggest
+from ebbtide.support.waker import Waker, earliest
 
 MAX_TENANTS = 200_000
 _CLOCK_CHECK = 60.0

@@ -10,11 +10,11 @@ from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import Probe
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.signal import Activity
-from ebbtide.model.text import quoted
 from ebbtide.model.units import Period
 from ebbtide.model.worker import Instance
 from ebbtide.probes.command import failure
 from ebbtide.probes.http import ask
+from ebbtide.support.text import quoted
 
 _WORDS = {"busy": True, "true": True, "idle": False, "false": False}
 

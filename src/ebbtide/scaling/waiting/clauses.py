@@ -3,10 +3,10 @@
 import math
 from enum import Enum, auto
 
-from ebbtide.model.text import duration, number, plural
 from ebbtide.scaling.waiting.cycles import Forecast
 from ebbtide.scaling.waiting.lessons import Lessons
 from ebbtide.scaling.waiting.observed import Backlog, Goal
+from ebbtide.support.text import duration, number, plural
 
 
 class Cause(Enum):

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
-from ebbtide.model.pacing import paced
 from ebbtide.model.reading import Value
-from ebbtide.model.waker import Waker
 from ebbtide.model.worker import DEFAULT_GROUP, WorkerState
 from ebbtide.server.page.curve import KEPT, Curve
+from ebbtide.support.pacing import paced
+from ebbtide.support.waker import Waker
 
 _INTERVAL = 0.5
 _SHORTEST = 60

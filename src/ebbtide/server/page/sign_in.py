@@ -16,7 +16,7 @@ from ebbtide.api.callers import Anonymous, Caller, PageSession, Permission, Sign
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control.context import Context
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 CODE_LIFE = 300.0
 SESSION_LIFE = 12 * 3600.0

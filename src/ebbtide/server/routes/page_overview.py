@@ -14,13 +14,13 @@ from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.control.status import Leader
-from ebbtide.model.pacing import paced
 from ebbtide.model.reading import UNREAD, Unavailable
-from ebbtide.model.text import plural
 from ebbtide.model.worker import WorkerState
 from ebbtide.scaling.reasons import main_reason
 from ebbtide.server.page.charts import COUNTS, EVERYTHING, Axis, Charts, counts
 from ebbtide.server.page.curve import KEPT
+from ebbtide.support.pacing import paced
+from ebbtide.support.text import plural
 
 routes = Routes[Charts]()
 

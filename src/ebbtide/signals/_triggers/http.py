@@ -3,9 +3,9 @@
 from urllib.parse import quote
 
 from ebbtide.model.settings import SettingError
-from ebbtide.model.text import quoted
 from ebbtide.model.trigger import UNSET, Trigger, Unsupported, is_variable
 from ebbtide.signals._triggers import AUTH, without_none
+from ebbtide.support.text import quoted
 
 # Each way to log in, and a parameter that it cannot do without.
 _MODES = {

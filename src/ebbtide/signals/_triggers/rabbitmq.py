@@ -1,8 +1,8 @@
 """KEDA's RabbitMQ trigger as the keys of a `rabbitmq` rule."""
 
-from ebbtide.model.text import quoted
 from ebbtide.model.trigger import ANYWHERE, UNSET, Trigger, Unsupported
 from ebbtide.signals._triggers import AUTH_BEFORE_ENV, OR_AUTH, certificates
+from ebbtide.support.text import quoted
 
 
 def rabbitmq_keys(trigger: Trigger) -> dict[str, object]:

@@ -4,9 +4,9 @@ import math
 from bisect import bisect_left
 from heapq import heapreplace
 
-from ebbtide.model.text import duration, number, plural
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.result import Floats
+from ebbtide.support.text import duration, number, plural
 
 
 class Fixed:

@@ -3,11 +3,11 @@
 import math
 from collections import deque
 
-from ebbtide.model.text import number
 from ebbtide.simulate.feeds import depth_for, tick_after
 from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
+from ebbtide.support.text import number
 
 _PERIOD = 15.0
 _TOLERANCE = 0.1

@@ -3,10 +3,10 @@
 import math
 from collections import deque
 
-from ebbtide.model.text import number
 from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.pool import SimulatedPool
 from ebbtide.simulate.queue import Queue
+from ebbtide.support.text import number
 
 _PERIOD = 2.0
 _STABLE_WINDOW = 60.0

@@ -6,11 +6,11 @@ from html import escape
 from importlib.resources import files
 from statistics import fmean
 
-from ebbtide.model.text import duration, number
 from ebbtide.simulate.report import plot
 from ebbtide.simulate.report.plot import PlotLine, Timescale
 from ebbtide.simulate.result import ReplayResult, Series
 from ebbtide.simulate.summary import Summary, amount, percent, wait
+from ebbtide.support.text import duration, number
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _REQUESTS_IN_A_STEP = 25

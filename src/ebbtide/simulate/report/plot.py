@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from html import escape
 from itertools import groupby
 
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 _WIDTH, _HEIGHT = 2400, 400
 _TIME_STEPS = (

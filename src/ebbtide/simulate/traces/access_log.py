@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import islice
 from statistics import median
 
-from ebbtide.model.text import plural, quoted
 from ebbtide.simulate.traces.numbers import is_missing
 from ebbtide.simulate.traces.values import Table
 from ebbtide.support.tables import Unreadable
+from ebbtide.support.text import plural, quoted
 
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _ENTRY = rf'(?:[^"\[]*+\[)+?([0-9][^\]\["]{{15,40}}+)\] (?:\S++ )??{_QUOTED}'

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from ebbtide.model.text import duration, listing, quoted
 from ebbtide.model.units import MAX_SECONDS
 from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.numbers import all_whole
@@ -12,6 +11,7 @@ from ebbtide.simulate.traces.roles import flag, label
 from ebbtide.simulate.traces.rows import Rows
 from ebbtide.simulate.traces.values import MAX_REQUESTS, Hints, Table, Trace, Whole
 from ebbtide.support.tables import Unreadable
+from ebbtide.support.text import duration, listing, quoted
 
 _SEED = 0
 

@@ -5,13 +5,13 @@ from array import array
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from ebbtide.model.text import plural
 from ebbtide.simulate.traces import layout
 from ebbtide.simulate.traces.layout import Row
 from ebbtide.simulate.traces.times import is_date
 from ebbtide.simulate.traces.values import Hints, Table
 from ebbtide.support import tables
 from ebbtide.support.summaries import SummaryKind, summary_in
+from ebbtide.support.text import plural
 
 _FORMATS = {
     "\t": "tab-separated text",

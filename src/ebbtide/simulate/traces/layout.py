@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from ebbtide.model.text import quoted
 from ebbtide.simulate.traces.names import names_time, role_of, unit_in, words_of
 from ebbtide.simulate.traces.numbers import is_amount, is_number
 from ebbtide.simulate.traces.times import is_date
 from ebbtide.simulate.traces.values import MAX_COLUMNS, Hints
 from ebbtide.support.tables import Unreadable, cells_of, delimiter_of
+from ebbtide.support.text import quoted
 
 ONE_COLUMN = "\0"
 _DELIMITERS = ";\t|,"  # A comma comes last, since it may also be a decimal mark.

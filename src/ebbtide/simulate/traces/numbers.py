@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ebbtide.model.text import quoted
 from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.names import UNIT_OF
 from ebbtide.simulate.traces.values import SECONDS, BadCell
+from ebbtide.support.text import quoted
 
 _MISSING = frozenset(("", "-", "nan", "null", "none", "na", "n/a", "#n/a", "\\n"))
 

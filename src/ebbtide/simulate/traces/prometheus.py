@@ -3,10 +3,10 @@
 from itertools import pairwise
 from typing import Any
 
-from ebbtide.model.text import quoted
 from ebbtide.simulate.traces.decoding import check_rows
 from ebbtide.simulate.traces.values import Hints, Table
 from ebbtide.support.tables import Unreadable
+from ebbtide.support.text import quoted
 
 _QUERY = "sum(rate(http_requests_total[1m]))"
 _FEWEST_TO_SUSPECT = 10

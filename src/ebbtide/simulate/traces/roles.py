@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Sequence
 
-from ebbtide.model.text import listing, quoted, suggest
 from ebbtide.simulate.traces.names import LOWEST, UNIT_OF, names_end, names_start, role_of, words_of
 from ebbtide.simulate.traces.numbers import is_amount, is_missing, is_number
 from ebbtide.simulate.traces.times import is_date, is_time_of_day
 from ebbtide.simulate.traces.values import Hints, Table
 from ebbtide.support.tables import Unreadable
+from ebbtide.support.text import listing, quoted, suggest
 
 AMOUNTS = ("count", "rate", "total")
 VALUES = ("value", "values", "n", "y", "total", "sum")

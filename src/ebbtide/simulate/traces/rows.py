@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ebbtide.model.text import duration, listing, number, plural, quoted
 from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.names import names_end, role_of, unit_in, words_of
 from ebbtide.simulate.traces.numbers import all_whole, is_missing, numbers, spelt_durations
@@ -23,6 +22,7 @@ from ebbtide.simulate.traces.roles import (
 from ebbtide.simulate.traces.times import TimeColumn, times
 from ebbtide.simulate.traces.values import SECONDS, BadCell, Hints, Table
 from ebbtide.support.tables import Unreadable
+from ebbtide.support.text import duration, listing, number, plural, quoted
 
 _MAX_DURATION = 30 * 86400
 

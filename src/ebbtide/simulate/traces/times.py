@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
 
-from ebbtide.model.text import quoted
 from ebbtide.simulate.result import Floats
 from ebbtide.simulate.traces.numbers import is_number, numbers
 from ebbtide.simulate.traces.values import SECONDS, BadCell, Hints
+from ebbtide.support.text import quoted
 
 FORMATS = (*SECONDS, "day-first", "month-first", "excel")
 _UNDATED = datetime(2024, 1, 1)  # noqa: DTZ001

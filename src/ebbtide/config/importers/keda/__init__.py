@@ -8,7 +8,7 @@ from ebbtide.config.importers.keda.references import References
 from ebbtide.config.importers.keda.scaled_job import read_scaled_job
 from ebbtide.config.importers.keda.scaled_object import read_scaled_object
 from ebbtide.config.importers.objects import Conversion, ImportedPool, Object, distinct
-from ebbtide.model.text import closest
+from ebbtide.support.text import closest
 
 _GROUP = "keda.sh"
 _BACKEND = "kubernetes"

@@ -7,16 +7,16 @@ from typing import NamedTuple
 from ebbtide.config.importers.fields import ObjectFields
 from ebbtide.config.importers.keda.references import SecretSource
 from ebbtide.config.importers.objects import Object
-from ebbtide.model.text import quoted
 from ebbtide.model.trigger import Unsupported
+from ebbtide.support.text import quoted
 
 NAMESPACED, _CLUSTER = KINDS = ("TriggerAuthentication", "ClusterTriggerAuthentication")
 
 # This order is KEDA's. If both kinds set a parameter, the later one wins.
 _OBJECTS = {"configMapTargetRef": "ConfigMap", "secretTargetRef": "Secret"}
 _VAULTS = {
-    "hashiCorpVault": ("Vault", "path"),
-    "azureKeyVault": ("Azure Key Vault", "name"),
+    "hashiCorpVault": ("CredentialCache", "path"),
+    "azureKeyVault": ("Azure Key CredentialCache", "name"),
     "gcpSecretManager": ("Google's Secret Manager", "id"),
     "awsSecretManager": ("AWS Secrets Manager", "name"),
 }

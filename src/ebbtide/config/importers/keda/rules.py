@@ -13,8 +13,8 @@ from ebbtide.config.problems import Place
 from ebbtide.config.tree import Items, Node, Scalar
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import DerivedRule, Rule, SignalRule, TargetRule
-from ebbtide.model.text import closest, quoted
 from ebbtide.model.trigger import FORMULA, Unsupported
+from ebbtide.support.text import closest, quoted
 
 _METRIC_TYPES = (AVERAGE, "Value", "Utilization")
 _OF_THE_PODS = ("cpu", "memory")

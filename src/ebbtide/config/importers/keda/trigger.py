@@ -12,9 +12,9 @@ from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import shown
 from ebbtide.model.settings import SettingError
-from ebbtide.model.text import closest, quoted
 from ebbtide.model.trigger import ANYWHERE, METADATA, UNSET, Origin
 from ebbtide.model.units import parse_number
+from ebbtide.support.text import closest, quoted
 
 AVERAGE = "AverageValue"
 

@@ -12,8 +12,8 @@ from ebbtide.config.importers.skypilot.withholding import withheld
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Items, Map, Node, Part, Scalar
 from ebbtide.model.address import LOOPBACK
-from ebbtide.model.text import suggest
 from ebbtide.model.units import parse_count
+from ebbtide.support.text import suggest
 
 NAME = "a SkyPilot service file"
 _POOL = "service"

@@ -9,8 +9,8 @@ from ebbtide.config.importers.skypilot.section import Section, read_value
 from ebbtide.config.importers.skypilot.values import Accelerator
 from ebbtide.config.rules import MAX_RULES
 from ebbtide.config.tree import Map, Part, to_data
-from ebbtide.model.text import number
 from ebbtide.model.units import MAX_COUNT, parse_count, parse_duration
+from ebbtide.support.text import number
 
 _UPSCALE_DELAY = 300.0
 _DOWNSCALE_DELAY = 1200.0

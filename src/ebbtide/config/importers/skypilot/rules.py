@@ -7,8 +7,8 @@ from ebbtide.config.importers.building import build
 from ebbtide.config.importers.context import ImportContext
 from ebbtide.config.importers.skypilot.section import Section
 from ebbtide.config.tree import Items, Map, MapEntry, Part, Scalar, shown, to_data
-from ebbtide.model.text import closest
 from ebbtide.model.units import parse_count
+from ebbtide.support.text import closest
 
 _KEYS = ("type", "name", "metadata")
 

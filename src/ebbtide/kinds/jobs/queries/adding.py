@@ -10,9 +10,9 @@ from ebbtide.kinds.jobs.queries import definitions
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.values import NewJob, Stage
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import listing, quoted
 from ebbtide.store.schema import counters, jobs
 from ebbtide.store.statements import AnyRow, add, put
+from ebbtide.support.text import listing, quoted
 
 _LAST_ID = select(counters.c.value).where(counters.c.name == "job")
 _BY_KEY = select(jobs).where(

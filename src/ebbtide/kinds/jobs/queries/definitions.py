@@ -10,9 +10,9 @@ from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, Project, Stage
 from ebbtide.model.errors import BadInput
 from ebbtide.model.profile import Profile
-from ebbtide.model.text import quoted
 from ebbtide.store.schema import jobs, projects, task_definitions
 from ebbtide.store.statements import AnyRow, put
+from ebbtide.support.text import quoted
 
 MAX_DEFINITIONS = 10_000
 MAX_PROJECTS = 10_000

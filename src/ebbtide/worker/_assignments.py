@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ebbtide import _transport
+from ebbtide.client import _transport
 from ebbtide.model.errors import BadInput, EbbtideError
 
 RETRY_INTERVAL = 0.5

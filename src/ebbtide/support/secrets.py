@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
-from ebbtide.model.secret_shapes import MASK, is_secret, is_secret_name, name_of, secret_spans
+from ebbtide.support.secret_shapes import MASK, is_secret, is_secret_name, name_of, secret_spans
 
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,1024})@")
 _QUERY_PASSWORD = re.compile(

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ebbtide import _state, _transport, _waiting
-from ebbtide._transport import Endpoint, route
+from ebbtide.client import _state, _transport, _waiting
+from ebbtide.client._transport import Endpoint, route
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.submitted import UNSUCCESSFUL, Submitted, about_existing
 

@@ -15,7 +15,6 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.credentials import Whereabouts, filled, key_files, references
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.reading import Reading, Unavailable
-from ebbtide.model.secrets import Redactor, secrets_in
 from ebbtide.model.shared import Closable, Shared
 from ebbtide.model.signal import (
     Activity,
@@ -28,6 +27,7 @@ from ebbtide.model.signal import (
     StopMoment,
 )
 from ebbtide.model.worker import Instance
+from ebbtide.support.secrets import Redactor, secrets_in
 
 T = TypeVar("T", bound=Closable)
 
@@ -47,7 +47,7 @@ class _Copy:
     fetching: asyncio.Task[None] | None = field(default=None, repr=False)
 
 
-class Vault:
+class CredentialCache:
     def __init__(self, clock: Clock, shared: Shared, redact: Redactor) -> None:
         self._clock = clock
         self._shared = shared
@@ -117,10 +117,12 @@ class Vault:
 
 
 class _Rotating(Generic[T]):
-    def __init__(self, vault: Vault, rule: SignalRule, open: Callable[[SignalRule], T]) -> None:
+    def __init__(
+        self, credentials: CredentialCache, rule: SignalRule, open: Callable[[SignalRule], T]
+    ) -> None:
         self.suspect = False
         """The last use failed, as it would with a credential that has been replaced."""
-        self._vault = vault
+        self._credentials = credentials
         self._rule = rule
         self._open = open
         self._places = set(references(rule))
@@ -130,7 +132,9 @@ class _Rotating(Generic[T]):
 
     async def current(self) -> T:
         suspect, self.suspect = self.suspect, True
-        texts = {place: await self._vault.text(place, suspect=suspect) for place in self._places}
+        texts = {
+            place: await self._credentials.text(place, suspect=suspect) for place in self._places
+        }
         stamps = await asyncio.to_thread(_stamps, self._files) if self._files else ()
         if self._opened is None or self._opened_with != (texts, stamps):
             with contextlib.suppress(Exception):  # Its server may have turned it away already.
@@ -157,11 +161,11 @@ class _RotatingSignal:
 
 
 class _RotatingProbe:
-    def __init__(self, vault: Vault, rule: SignalRule, unfilled: HoldProbe) -> None:
+    def __init__(self, credentials: CredentialCache, rule: SignalRule, unfilled: HoldProbe) -> None:
         self.name, self.source = unfilled.name, unfilled.source
         self.interval, self.timeout = unfilled.interval, unfilled.timeout
         self.finishes_on_sigterm = unfilled.finishes_on_sigterm
-        self._probe = _Rotating(vault, rule, lambda rule: rule.open_probe() or unfilled)
+        self._probe = _Rotating(credentials, rule, lambda rule: rule.open_probe() or unfilled)
         self.close = self._probe.close
 
     async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from ebbtide._transport import read_text
+from ebbtide.client._transport import read_text
 
 POINTER = ".ebbtide"
 LOCATION_FILE = "location"

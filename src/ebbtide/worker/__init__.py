@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar, cast
 
-from ebbtide._assignments import Follower, Share
 from ebbtide._holding import Claim
 from ebbtide.model.errors import BadInput, Draining
+from ebbtide.worker._assignments import Follower, Share
 
 __all__ = ["Draining", "Share", "assignments", "hold"]
 

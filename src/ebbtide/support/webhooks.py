@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from ebbtide.model.errors import BadInput
-from ebbtide.model.text import duration
+from ebbtide.support.text import duration
 
 _TOLERANCE = 300.0
 """How far a signed timestamp may be from the controller's clock."""

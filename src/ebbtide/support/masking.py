@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ebbtide.model.errors import BadInput
-from ebbtide.model.secret_shapes import MASK, is_secret, name_of, secret_spans
-from ebbtide.model.text import quoted
+from ebbtide.support.secret_shapes import MASK, is_secret, name_of, secret_spans
+from ebbtide.support.text import quoted
 
 _MASKED_VARIABLE = re.compile(r"\([^\s=()]{1,200}=\*\*\*\)")
 _SHORTEST_VARIABLE = 6
