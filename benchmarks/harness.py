@@ -19,7 +19,7 @@ import yaml
 from ebbtide import Client
 from ebbtide.model.errors import EbbtideError
 
-PATIENCE = 300
+TIMEOUT = 300
 
 # Controllers would otherwise leave their state in the real home.
 _STATE_HOME = tempfile.TemporaryDirectory(prefix="ebbtide-benchmarks-")
@@ -60,7 +60,7 @@ def up(home: Path, *options: str) -> Iterator[Controller]:
         until(lambda: process.poll() is not None or endpoint.exists())
         if process.poll() is not None:
             sys.exit(f"the controller did not start:\n{(home / 'log').read_text()}")
-        client = Client(state=home / ".ebbtide", timeout=PATIENCE)
+        client = Client(state=home / ".ebbtide", timeout=TIMEOUT)
         client.projects()  # Like every request, it waits for the pools.
         yield Controller(home, process.pid, client)
 
@@ -96,7 +96,7 @@ class Probe:
     def start(self, client: Client) -> float:
         """Returns the `perf_counter` at which the worker was heard from."""
         client.event(self.name, 1)
-        if not select.select([self._pipe], [], [], PATIENCE)[0]:
+        if not select.select([self._pipe], [], [], TIMEOUT)[0]:
             raise TimeoutError("the worker did not start")
         os.read(self._pipe, 1)
         return time.perf_counter()
@@ -114,10 +114,10 @@ class Probe:
 
 
 def until(condition: Callable[[], object], interval: float = 0.02) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"still waiting after {PATIENCE} s")
+            raise TimeoutError(f"still waiting after {TIMEOUT} s")
         time.sleep(interval)
 
 

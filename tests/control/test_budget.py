@@ -149,7 +149,7 @@ async def test_workers_that_cannot_be_seen_after_a_restart_still_count(world):
     text = file(3, a={}, b={})
     await world.run_file(text)
     await want(world, b=2)
-    world.fleets["b", "default"].fresh = False
+    world.fleets["b", "default"].synced = False
     await world.run_file(text, restart=True)
     await want(world, a=3)
     await world.wait(60)

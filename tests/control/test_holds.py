@@ -286,10 +286,10 @@ async def test_after_the_backend_failed_workers_have_time_to_declare_their_holds
     await world.up(world.spec(AT_ONCE))
     await world.load(2)
     if gap == "outage":
-        world.fleet.fresh, world.fleet.view = False, {"problems": ["cannot watch pods"]}
+        world.fleet.synced, world.fleet.view = False, {"problems": ["cannot watch pods"]}
         world.fleet.changed()
         await world.wait(60)
-    world.fleet.fresh = True
+    world.fleet.synced = True
     world.fleet.view = {"refused_hold_at": world.clock.now()} if gap != "outage" else {}
     await world.load(1)
     await world.wait(9)

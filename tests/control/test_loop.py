@@ -154,12 +154,12 @@ async def test_a_backend_that_fails_is_reported_and_tried_again(world):
 async def test_no_orders_are_given_on_a_stale_view(world):
     await world.up(world.spec("downscale_delay: 0"))
     await world.load(3)
-    world.fleet.fresh = False
+    world.fleet.synced = False
     await world.load(0)
     await world.wait(600)
     assert len(world.fleet.instances) == 3
     assert "out of date" in await world.explain()
-    world.fleet.fresh = True
+    world.fleet.synced = True
     world.fleet.changed()
     await world.wait(0)
     assert world.states() == {}

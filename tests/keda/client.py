@@ -9,7 +9,7 @@ from pathlib import Path
 
 import grpc
 
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 
 
 def delimited(number, data):
@@ -61,11 +61,11 @@ class Keda:
 
     def call(self, method, request=None):
         call = self.channel.unary_unary(f"/externalscaler.ExternalScaler/{method}")
-        return fields(call(self.ref if request is None else request, timeout=PATIENCE))
+        return fields(call(self.ref if request is None else request, timeout=TIMEOUT))
 
     def stream(self, method="StreamIsActive"):
         call = self.channel.unary_stream(f"/externalscaler.ExternalScaler/{method}")
-        return (fields(reply) == [(1, 1)] for reply in call(self.ref, timeout=PATIENCE))
+        return (fields(reply) == [(1, 1)] for reply in call(self.ref, timeout=TIMEOUT))
 
     def metric(self):
         [(number, spec)] = self.call("GetMetricSpec")

@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 import psutil
 
 from tests.support.project import EBBTIDE, Project
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 
 MEMORY = 768 * 2**20
 DESCRIPTORS = 1024
@@ -86,7 +86,7 @@ class Live:
 
     def send(self, method, path, body=None, token=None, headers=(), port="api"):
         """The status, and the reply's JSON or text."""
-        connection = HTTPConnection("127.0.0.1", self.ports[port], timeout=PATIENCE)
+        connection = HTTPConnection("127.0.0.1", self.ports[port], timeout=TIMEOUT)
         headers = {**dict(headers), **({"Authorization": f"Bearer {token}"} if token else {})}
         with contextlib.closing(connection):
             data = json.dumps(body) if isinstance(body, dict | list) else body
@@ -96,7 +96,7 @@ class Live:
         return response.status, json.loads(text) if text.startswith("{") else text
 
     def connect(self, port="api"):
-        return socket.create_connection(("127.0.0.1", self.ports[port]), PATIENCE)
+        return socket.create_connection(("127.0.0.1", self.ports[port]), TIMEOUT)
 
     def worker(self, pool, index=0):
         """Its name and its token."""

@@ -18,7 +18,7 @@ from schemathesis.specs.openapi import checks
 from tests.server.live import DASK, running
 from tests.support.fuzzing import AWKWARD, TIMES, examples, spoilt
 from tests.support.routes import ROUTES
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 OPERATIONS = [
     *((each.method, each.path) for each in ROUTES),
@@ -139,7 +139,7 @@ class Target:
         options["headers"]["Authorization"] = f"Bearer {token}"
         options["params"].pop("access_token", None)
         options["data"] = body if isinstance(body, bytes | None) else json.dumps(harmless(body))
-        response = self.session.request(**options, timeout=PATIENCE, allow_redirects=False)
+        response = self.session.request(**options, timeout=TIMEOUT, allow_redirects=False)
         self.statuses[response.status_code] += 1
         is_overtaken = response.status_code == 503 and "overtaken" in response.text
         assert response.status_code < 500 or is_overtaken, (options, response.text)
@@ -153,7 +153,7 @@ class Target:
             reply = self.session.get(
                 self.live.url + path,
                 headers={"Authorization": f"Bearer {self.live.admin}"},
-                timeout=PATIENCE,
+                timeout=TIMEOUT,
             )
             assert reply.ok, (path, reply.text, self.live.check_log())
 

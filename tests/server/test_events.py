@@ -19,7 +19,7 @@ from ebbtide.server import bodies
 from ebbtide.support import webhooks
 from tests.config.files import errors, rules
 from tests.support.routes import ROUTES
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 TOKEN, OTHER = "token-of-the-uploads", "token-of-the-others"
 GITHUB = "It's a Secret to Everybody"
@@ -79,7 +79,7 @@ async def serving(directory):
             yield Server(directory, system, session)
         finally:
             system.controller.shut_down(force=True)
-            await asyncio.wait_for(system.controller.drained(), PATIENCE)
+            await asyncio.wait_for(system.controller.drained(), TIMEOUT)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import json
 from ebbtide import app
 from ebbtide.control import status
 from ebbtide.model.worker import WorkerState
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 
 class RunningPool:
@@ -67,7 +67,7 @@ async def running(directory, text):
             yield RunningPool(system.controller, next(iter(system.controller.pools)))
         finally:
             system.controller.shut_down(force=True)
-            await asyncio.wait_for(system.controller.drained(), PATIENCE)
+            await asyncio.wait_for(system.controller.drained(), TIMEOUT)
 
 
 def scaled(directory, *rules, **keys):

@@ -20,7 +20,7 @@ from tests.config.files import errors, rules
 from tests.signals.scaling import scaled
 from tests.support.brokers import ONE_NODE, Relay, failure, rabbitmq_node
 from tests.support.servers import RedisServer, free_port
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = ONE_NODE
 
@@ -109,7 +109,7 @@ async def until_it(ask, condition):
     """A worker on a loaded machine may miss any one question."""
     answer = None
     try:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             while not condition(answer := await ask()):
                 await asyncio.sleep(0.05)
     except TimeoutError:
@@ -284,10 +284,10 @@ async def test_workers_are_asked_in_the_database_of_the_url(tmp_path, opened, ur
     ):
         client.rpush("celery", "task")
         worker.subscribe(f"/{database}.celery.pidbox")
-        assert worker.get_message(timeout=PATIENCE)["type"] == "subscribe"
+        assert worker.get_message(timeout=TIMEOUT)["type"] == "subscribe"
         rule = CeleryRule(type="celery", url=url.format(socket=socket, tcp=server.url))
         assert await opened(rule).read() == Value(1)
-        assert worker.get_message(timeout=PATIENCE)["type"] == "message"
+        assert worker.get_message(timeout=TIMEOUT)["type"] == "message"
 
 
 async def test_a_pickled_reply_is_not_loaded():

@@ -16,7 +16,7 @@ from tests.signals.scaling import scaled
 from tests.support.brokers import Certificates, failure
 from tests.support.kafka import PASSWORD, Gateway, MockCluster
 from tests.support.servers import free_port
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 USER = {"username": "user", "password": PASSWORD}
 
@@ -30,7 +30,7 @@ def kafka():
 
 @pytest.fixture
 def signal_of(kafka, opened):
-    usual = {"servers": kafka.address, "group": "group", "topic": "orders", "timeout": PATIENCE}
+    usual = {"servers": kafka.address, "group": "group", "topic": "orders", "timeout": TIMEOUT}
     return lambda **keys: opened(KafkaRule(type="kafka", **usual | keys))
 
 

@@ -13,7 +13,7 @@ from tests.config.test_import_keda import converter, login, trigger
 from tests.config.test_import_keda import scaled as scaled_object
 from tests.signals.scaling import scaled
 from tests.support.brokers import ONE_NODE, Relay, failure, rabbitmq_node
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 pytestmark = ONE_NODE
 
@@ -52,7 +52,7 @@ async def publish(channel, queue, count, **arguments):
 
 
 async def reads(signal, value):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while True:
             with contextlib.suppress(EbbtideError):
                 if await signal.read() == Value(value):

@@ -14,7 +14,7 @@ from ebbtide.signals import _rq_jobs, _rq_probe
 from ebbtide.signals.rq import RqRule
 from tests.backends.local.harness import Host
 from tests.signals.scaling import scaled
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 POD = Instance("pod", "uid", 0, "")
 PODS = SimpleNamespace(owner=lambda hostname, pid: "pod")
@@ -56,14 +56,14 @@ def worker(client):
 
 async def prepare(probe):
     notes = {}
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while await probe.drain([POD], {"pod"}, PODS, notes) != {"pod": StopMoment.ANY_TIME}:
             await asyncio.sleep(0.01)
     return notes
 
 
 async def settle(probe, notes):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while notes:
             await probe.drain([], (), PODS, notes)
 

@@ -15,7 +15,7 @@ from ebbtide.signals._blocking import OneThread
 from tests.signals.scaling import scaled
 from tests.signals.sources import error_in, imported, reading_of, signal_of
 from tests.support.servers import Postgres
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.xdist_group("sql_rule")
 
@@ -156,7 +156,7 @@ async def test_a_connection_that_is_lost_or_hangs_is_replaced(server, tmp_path):
         stack.callback(os.kill, second, signal.SIGCONT)
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(source.read(), 0.1)
-        assert (await asyncio.wait_for(source.read(), PATIENCE)).value not in (first, second)
+        assert (await asyncio.wait_for(source.read(), TIMEOUT)).value not in (first, second)
 
 
 async def test_calls_that_hang_take_one_thread_and_are_closed_afterwards():

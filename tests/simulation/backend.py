@@ -99,7 +99,7 @@ class Fleet:
         )
         self._seen, self._ended, self._versions = {}, [], {}
         self._count = None
-        self._fresh = False
+        self._synced = False
         self._breaks = 0
         self._last_news_at = 0.0
         if self._host.leads:
@@ -119,12 +119,12 @@ class Fleet:
 
     def observe(self):
         ended = []
-        if self._fresh:
+        if self._synced:
             ended, self._ended, self.has_answered = self._ended, [], True
         instances = [instance for _, instance in self._seen.values()]
-        problems = ["the backend is out of reach"] * (self._is_out and not self._fresh)
+        problems = ["the backend is out of reach"] * (self._is_out and not self._synced)
         revision = self.template.revision
-        return FleetView(instances, revision, ended, self._fresh, problems, self._count)
+        return FleetView(instances, revision, ended, self._synced, problems, self._count)
 
     async def apply(self, orders):
         world, site, template = self._world, self.site, self.template
@@ -223,7 +223,7 @@ class Fleet:
 
     def break_watch(self):
         if self._is_remote:
-            self._fresh, self._breaks = False, self._breaks + 1
+            self._synced, self._breaks = False, self._breaks + 1
             self._host.later(0, self._changed)
             self._host.later(self._latency("lagging_views"), self._list, self._breaks)
 
@@ -257,7 +257,7 @@ class Fleet:
         if self._is_out:
             self._host.later(1, self._list, breaks)
             return
-        self._fresh = True
+        self._synced = True
         self._count = self.site.count if self.site.backend == "replicas" else None
         self._seen = {name: pair for name, pair in self._seen.items() if pair[0].alive}
         for worker in self.site.workers.values():
@@ -286,7 +286,7 @@ class Fleet:
         return next(self._world.versions), instance, worker.exit
 
     def _see(self, worker, state=None):
-        if not self._fresh or self.site.fleet is not self:
+        if not self._synced or self.site.fleet is not self:
             return
         version, instance, exit = state or self._state(worker)
         if version < self._versions.get(worker.name, 0):

@@ -7,7 +7,7 @@ from collections import Counter
 from tests.simulation.invariants import require
 from tests.simulation.schedule import PROFILES
 
-PATIENCE = 900.0
+TIMEOUT = 900.0
 """A proxy that fell silent holds its workers for 10 minutes."""
 AT_REST = 2.0
 STUCK = 20.0
@@ -15,7 +15,7 @@ STUCK = 20.0
 
 async def converge(world):
     """A file may leave too little room for the work. Then it is given more, and must finish."""
-    deadline, before, since = world.loop.now + PATIENCE, None, 0.0
+    deadline, before, since = world.loop.now + TIMEOUT, None, 0.0
     while True:
         await asyncio.sleep(2)
         now, gaps = world.loop.now, list(_gaps(world))

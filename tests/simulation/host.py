@@ -10,7 +10,7 @@ from ebbtide.config.document import read_document
 from ebbtide.config.problems import START, Problems
 from ebbtide.config.tree import Items, Map, MapEntry, Scalar
 from ebbtide.config.variables import Variables
-from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.control.controller import Controller, ControllerOptions
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.source import Listing
@@ -103,8 +103,8 @@ class Host(Process):
         world.limits.restart(file)
         clock = _Clock(world)
         database = Database(world.disk.engine, world.disk.latency, self.lease and self.lease.fence)
-        surroundings = Surroundings(Path(), Path(), world.specs.__getitem__, serves=False)
-        self.controller = controller = Controller(clock, Store(database), surroundings)
+        options = ControllerOptions(Path(), Path(), world.specs.__getitem__, serves=False)
+        self.controller = controller = Controller(clock, Store(database), options)
         self.queue = self.plugin("jobs").queue
         controller.term = controller.context.gaps.term = self.lease and self.lease.term
         loaded = self._load(file)

@@ -15,7 +15,7 @@ import pytest
 
 from ebbtide.model.errors import EbbtideError
 from tests.support.servers import Server, free_port, listens, missing, program
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 
 _NODE = pytest.StashKey()
 ONE_NODE = pytest.mark.xdist_group("rabbitmq")
@@ -105,7 +105,7 @@ class RabbitMq(Server):
         self.process = subprocess.Popen(self.command, **self._options)
         try:
             # It needs some 8 s of CPU, which a loaded machine is slow to give.
-            until(lambda: self.process.poll() is not None or self.is_ready(), 3 * PATIENCE)
+            until(lambda: self.process.poll() is not None or self.is_ready(), 3 * TIMEOUT)
             assert self.process.poll() is None, f"see the log in {self._options['cwd']}"
         except BaseException:
             self.stop()

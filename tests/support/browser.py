@@ -9,7 +9,7 @@ import signal
 import subprocess
 
 from tests.support.servers import program
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -145,7 +145,7 @@ class Browser:
 
     def _read(self):
         while b"\0" not in self._unread:
-            assert select.select([self._process.stdout], [], [], PATIENCE)[0], "Chromium hangs"
+            assert select.select([self._process.stdout], [], [], TIMEOUT)[0], "Chromium hangs"
             chunk = self._process.stdout.read(2**16)
             assert chunk, "Chromium has ended"
             self._unread += chunk

@@ -25,7 +25,7 @@ import pytest
 
 from tests.support import image
 from tests.support.servers import missing
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 
 SCRIPT = Path(__file__).parents[2] / "tools" / "test-cluster"
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -149,7 +149,7 @@ class Cluster:
         return f"/{_GROUPS[plural]}/namespaces/{self.namespace}/{plural}"
 
     def _request(self, method, path, body=None):
-        connection = HTTPSConnection(self.host, 6443, timeout=PATIENCE, context=self._tls)
+        connection = HTTPSConnection(self.host, 6443, timeout=TIMEOUT, context=self._tls)
         with contextlib.closing(connection):
             headers = {"Content-Type": "application/json"}
             connection.request(method, path, body and json.dumps(body), headers)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ebbtide import config
 from ebbtide.control import status
-from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.control.controller import Controller, ControllerOptions
 from ebbtide.model.backend import BackendSettings, FleetView, Traits
 from ebbtide.model.budget import NO_BUDGET
 from ebbtide.model.clock import Clock
@@ -43,7 +43,7 @@ class Fleet:
         self.instances, self.ended = {}, []
         self.signals = []
         self.started = self.applied = 0
-        self.fresh, self.released = True, False
+        self.synced, self.released = True, False
         self.failure, self.view = None, {}
         self.changed = lambda: None
 
@@ -53,7 +53,7 @@ class Fleet:
     def observe(self):
         ended, self.ended = self.ended, []
         instances, revision = list(self.instances.values()), self.template.revision
-        return FleetView(instances, revision, ended, self.fresh, **self.view)
+        return FleetView(instances, revision, ended, self.synced, **self.view)
 
     async def apply(self, orders):
         self.applied += 1
@@ -218,8 +218,8 @@ class World:
         if self.controller:
             await self.controller.close()
         self.database = self.database or await Database.open(self.store_url, threaded=False)
-        surroundings = Surroundings(Path(), Path(), self._recall, dry_run=dry_run)
-        self.controller = Controller(self.clock, Store(self.database), surroundings)
+        options = ControllerOptions(Path(), Path(), self._recall, dry_run=dry_run)
+        self.controller = Controller(self.clock, Store(self.database), options)
         self.queue = self.controller.kinds.plugins["jobs"].queue
         await self.controller.start(Listing({spec.name: spec for spec in specs}, **listed), budget)
         await self.wait(0)

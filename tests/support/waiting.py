@@ -3,10 +3,10 @@
 import asyncio
 import time
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
-def until(condition, timeout=PATIENCE):
+def until(condition, timeout=TIMEOUT):
     """Returns the condition's first true value."""
     began = time.monotonic()
     while not (value := condition()):
@@ -16,7 +16,7 @@ def until(condition, timeout=PATIENCE):
     return value
 
 
-async def eventually(condition, timeout=PATIENCE):
+async def eventually(condition, timeout=TIMEOUT):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout}s"

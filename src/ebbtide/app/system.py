@@ -14,7 +14,7 @@ from ebbtide import config
 from ebbtide.app.file_source import FileSource
 from ebbtide.app.process import ControllerProcess
 from ebbtide.app.tasks import background
-from ebbtide.control.controller import Controller, Surroundings
+from ebbtide.control.controller import Controller, ControllerOptions
 from ebbtide.model.address import Address
 from ebbtide.model.budget import Amounts
 from ebbtide.model.clock import Clock
@@ -49,7 +49,7 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
     options = process.options
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(_database(process, term))
-        controller = Controller(Clock(), Store(database), _surroundings(process))
+        controller = Controller(Clock(), Store(database), _controller_options(process))
         stack.push_async_callback(controller.close)
         if term:
             _tie_to_term(controller, term)
@@ -89,7 +89,7 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
         yield System(controller, process.endpoint.url, servers.aclose)
 
 
-def _surroundings(process: ControllerProcess) -> Surroundings:
+def _controller_options(process: ControllerProcess) -> ControllerOptions:
     options, state, endpoint = process.options, process.state, process.endpoint
     variables = {"EBBTIDE_URL": endpoint.url, "EBBTIDE_ENDPOINT_FILE": str(state.endpoint_file)}
     if endpoint.ca_file:
@@ -100,7 +100,7 @@ def _surroundings(process: ControllerProcess) -> Surroundings:
         options.redact.add(earlier.secrets)
         return next(iter(earlier.pools.values()))
 
-    return Surroundings(
+    return ControllerOptions(
         process.reloader.loaded.directory,
         state.path,
         recall,

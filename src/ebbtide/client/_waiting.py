@@ -8,7 +8,7 @@ from typing import Any
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound
 
 CHUNK = 5000
-PATIENCE = 600.0
+OUTAGE_TIMEOUT = 600.0
 """For a controller that has answered before. It may be restarting."""
 
 
@@ -27,7 +27,7 @@ def wait(
             obstacles = _update(ask, states)
             heard_at = time.monotonic()
         except EbbtideError as error:
-            if isinstance(error, BadInput) or began > heard_at + PATIENCE:
+            if isinstance(error, BadInput) or began > heard_at + OUTAGE_TIMEOUT:
                 raise
             obstacles = [str(error)]
         progress(states, obstacles)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ebbtide.config.problems import Problems
 from ebbtide.config.syntax import MAX_CHARACTERS
 from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar
-from ebbtide.model.credentials import Whereabouts
+from ebbtide.model.credentials import SecretRef
 from ebbtide.support.secrets import secrets_in
 from ebbtide.support.text import closest
 
@@ -16,7 +16,7 @@ _REFERENCE = re.compile(
     rf"\$\$\{{|\$\{{(?:(?P<name>{VARIABLE_NAME})(?::-(?P<default>(?:(?!\$\{{)[^}}])*+))?\}})?"
 )
 _SHELL_VARIABLE = re.compile(rf"\$\{{?({VARIABLE_NAME})")
-_REFERENCE_KEYS = Whereabouts.model_fields.keys()
+_REFERENCE_KEYS = SecretRef.model_fields.keys()
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _MALFORMED = "'${' does not start a variable; write ${NAME} or ${NAME:-default}, or $${ for '${'"
 

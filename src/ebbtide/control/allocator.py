@@ -12,7 +12,7 @@ from ebbtide.scaling.allocation import (
     Bid,
     Claim,
     Grant,
-    Share,
+    WorkerShare,
     divide,
     times_within,
     total,
@@ -53,7 +53,7 @@ class Allocator:
         self._wakes: dict[GroupId, Callable[[], None]] = {}
         self._claims: dict[GroupId, Claim] = {}
         self._pools: dict[str, _Pool] = {}
-        self._shares: dict[GroupId, Share] = {}
+        self._shares: dict[GroupId, WorkerShare] = {}
         self._wished: dict[str, Decimal] = defaultdict(Decimal)
         self._budgeted: Counter[str] = Counter()
         """By pool, how many of its bids the budget limits."""
@@ -121,7 +121,7 @@ class Allocator:
     def grant(self, group: GroupId) -> Grant:
         claim, pool = self._claims.get(group, Claim()), self._pools.get(group.pool)
         others = pool.headcount - claim.headcount if pool else 0
-        share = self._shares.get(group, Share(0))
+        share = self._shares.get(group, WorkerShare(0))
         return Grant(claim, share, self._room(group, claim), others, self._is_open)
 
     def notify(self, acted: GroupId | None = None) -> None:
@@ -175,10 +175,10 @@ class Allocator:
         if was_contended or pool.is_contended:
             self._to_divide[group.pool] = None
         if group.pool not in self._to_divide:
-            self._shares |= {group: Share(bid.wish)} if bid else {}
+            self._shares |= {group: WorkerShare(bid.wish)} if bid else {}
             return
         if bid:  # Until the division, the group keeps what it has.
-            kept = self._shares.get(group, Share(claim.usage.workers))
+            kept = self._shares.get(group, WorkerShare(claim.usage.workers))
             self._shares[group] = kept._replace(workers=min(kept.workers, bid.wish))
         if (
             sum(len(self._pools[name].bids) for name in self._to_divide if name in self._pools)
@@ -204,7 +204,9 @@ class Allocator:
             self.notify()
 
     def _missing(self, group: GroupId) -> int:
-        return max(0, self._shares.get(group, Share(0)).workers - self._claims[group].usage.workers)
+        return max(
+            0, self._shares.get(group, WorkerShare(0)).workers - self._claims[group].usage.workers
+        )
 
     def _rank(self, group: GroupId) -> tuple[bool, int]:
         bid, count = self._claims[group].bid, self._claims[group].usage.workers

@@ -40,7 +40,7 @@ from ebbtide.support.text import quoted, suggest
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class ControllerOptions:
     directory: Path
     """Where the file is."""
     state_directory: Path
@@ -57,17 +57,15 @@ class Surroundings:
 class Controller:
     """Owns the pools, the backends and all that they share. The API asks it for each of them."""
 
-    def __init__(self, clock: Clock, store: Store, surroundings: Surroundings) -> None:
+    def __init__(self, clock: Clock, store: Store, options: ControllerOptions) -> None:
         self.events = PushedEvents(clock, store)
         self.file_problem: str | None = None
         """Why the file as it stands is not in use."""
         self.term: Term | None = None
         """None unless the store is one that other controllers could share."""
-        redact = surroundings.redact
+        redact = options.redact
         self._shared = Shared()
-        signals = SignalContext(
-            clock, surroundings.directory, self.events, lambda: None, self._shared
-        )
+        signals = SignalContext(clock, options.directory, self.events, lambda: None, self._shared)
         credentials = CredentialCache(clock, self._shared, redact)
         self._shared.provide(credentials)
         self.context = Context(
@@ -76,10 +74,10 @@ class Controller:
             readings=Readings(signals, redact, credentials),
             gaps=Gaps(clock),
             redact=redact,
-            dry_run=surroundings.dry_run,
-            serves=surroundings.serves and not surroundings.dry_run,
+            dry_run=options.dry_run,
+            serves=options.serves and not options.dry_run,
             shared=self._shared,
-            recall=surroundings.recall,
+            recall=options.recall,
             open_kind=lambda spec, context: self.kinds.open(spec, context),
             fence=lambda: self.term.check() if self.term else None,
             credentials=credentials,
@@ -90,7 +88,7 @@ class Controller:
             calendar=Calendar(clock),
             changes=PoolChanges(),
         )
-        self._surroundings = surroundings
+        self._options = options
         self._backends = Backends(self._backend_context)
         self._shrank = asyncio.Event()
         self.pool_set = PoolSet(self.context, self._backends, self._shrank.set)
@@ -200,10 +198,10 @@ class Controller:
         return BackendContext(
             clock=self.context.clock,
             records=self.context.store.records(f"backend/{name}"),
-            directory=self._surroundings.directory,
-            state_directory=self._surroundings.state_directory,
-            variables=self._surroundings.variables,
-            dry_run=self._surroundings.dry_run,
+            directory=self._options.directory,
+            state_directory=self._options.state_directory,
+            variables=self._options.variables,
+            dry_run=self._options.dry_run,
             shared=self._shared,
             fence=self.context.fence,
         )

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 from ebbtide.model.backend import Fleet
 from ebbtide.model.clock import Clock
-from ebbtide.model.credentials import Whereabouts, filled, key_files, references
+from ebbtide.model.credentials import SecretRef, filled, key_files, references
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.shared import Closable, Shared
@@ -35,7 +35,7 @@ MAX_BYTES = 2**20
 _SECRET_AGE = 10.0
 """A Secret is fetched again after this long, or after a read that used it has failed."""
 _LEAST_SECRET_AGE = 1.0
-PATIENCE = 2.0
+REFETCH_TIMEOUT = 2.0
 """With a Secret in hand, a slow API server must not make the rule's own read time out."""
 
 
@@ -52,7 +52,7 @@ class CredentialCache:
         self._clock = clock
         self._shared = shared
         self._redact = redact
-        self._secrets: dict[Whereabouts, _Copy] = {}
+        self._secrets: dict[SecretRef, _Copy] = {}
 
     def signal(self, rule: SignalRule, context: SignalContext) -> Signal:
         if not _can_rotate(rule):
@@ -66,7 +66,7 @@ class CredentialCache:
         rotating = _RotatingDrainingProbe if isinstance(probe, DrainingProbe) else _RotatingProbe
         return rotating(self, rule, probe)
 
-    async def text(self, place: Whereabouts, *, suspect: bool = False) -> str:
+    async def text(self, place: SecretRef, *, suspect: bool = False) -> str:
         if place.file:
             data = await asyncio.to_thread(_read, place.file)
             return self._text(place, data)
@@ -75,7 +75,9 @@ class CredentialCache:
         if copy.fetching is None and self._clock.now() >= copy.fetched_at + age:
             copy.fetching = asyncio.create_task(self._fetch(place, copy))
         if copy.fetching and (copy.text is None or suspect):
-            await asyncio.wait([copy.fetching], timeout=None if copy.text is None else PATIENCE)
+            await asyncio.wait(
+                [copy.fetching], timeout=None if copy.text is None else REFETCH_TIMEOUT
+            )
         if copy.text is None:
             raise EbbtideError(copy.problem)
         return copy.text
@@ -85,7 +87,7 @@ class CredentialCache:
             if copy.fetching:
                 copy.fetching.cancel()
 
-    async def _fetch(self, place: Whereabouts, copy: _Copy) -> None:
+    async def _fetch(self, place: SecretRef, copy: _Copy) -> None:
         from ebbtide.kube.api import KubeError
         from ebbtide.kube.cluster import Clusters
         from ebbtide.kube.resources import SECRETS
@@ -105,7 +107,7 @@ class CredentialCache:
         finally:
             copy.fetched_at, copy.fetching = self._clock.now(), None
 
-    def _text(self, place: Whereabouts, data: bytes) -> str:
+    def _text(self, place: SecretRef, data: bytes) -> str:
         try:
             text = data.decode("utf-8-sig").rstrip("\r\n")
         except UnicodeDecodeError:

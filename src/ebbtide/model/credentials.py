@@ -28,7 +28,7 @@ S = TypeVar("S", bound=Settings)
 _KubernetesName = Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$")]
 
 
-class Whereabouts(Settings):
+class SecretRef(Settings):
     file: FilePath | None = None
     """A file that holds the text. A line break at its end is dropped."""
     secret: _KubernetesName | None = None
@@ -56,12 +56,12 @@ class Whereabouts(Settings):
 class Reference(str):
     """Stands for text that has yet to be fetched. It reads as where that is."""
 
-    whereabouts: Whereabouts
+    secret_ref: SecretRef
 
     @classmethod
-    def to(cls, whereabouts: Whereabouts) -> Self:
-        reference = cls(whereabouts)
-        reference.whereabouts = whereabouts
+    def to(cls, secret_ref: SecretRef) -> Self:
+        reference = cls(secret_ref)
+        reference.secret_ref = secret_ref
         return reference
 
 
@@ -79,7 +79,7 @@ class Referable:
     def __get_pydantic_json_schema__(
         cls, schema: CoreSchema, handler: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
-        keys = {key: {"type": "string"} for key in Whereabouts.model_fields}
+        keys = {key: {"type": "string"} for key in SecretRef.model_fields}
         place = {"type": "object", "properties": keys, "additionalProperties": False}
         return {"anyOf": [handler(schema), place]}
 
@@ -89,14 +89,14 @@ class Referable:
             return value
         if not isinstance(value, dict):
             return as_text(value)
-        for key in value.keys() - Whereabouts.model_fields.keys():
+        for key in value.keys() - SecretRef.model_fields.keys():
             raise SettingError("is unknown; write {file: PATH} or {secret: NAME, key: KEY}", key)
-        return Reference.to(Whereabouts.model_validate(value, context=info.context))
+        return Reference.to(SecretRef.model_validate(value, context=info.context))
 
     @staticmethod
     def _dump(value: str) -> object:
         if isinstance(value, Reference):
-            return value.whereabouts.model_dump(mode="json", exclude_unset=True)
+            return value.secret_ref.model_dump(mode="json", exclude_unset=True)
         return value
 
 
@@ -108,8 +108,8 @@ class KeyFiles(Settings):
     """Settings whose paths name certificates or keys. When one changes, its user starts anew."""
 
 
-def references(value: object) -> Iterator[Whereabouts]:
-    return (each.whereabouts for each in _within(value) if isinstance(each, Reference))
+def references(value: object) -> Iterator[SecretRef]:
+    return (each.secret_ref for each in _within(value) if isinstance(each, Reference))
 
 
 def key_files(value: object) -> Iterator[Path]:
@@ -118,7 +118,7 @@ def key_files(value: object) -> Iterator[Path]:
             yield from (path for _, path in settings if isinstance(path, Path))
 
 
-def filled(settings: S, text_at: Callable[[Whereabouts], str]) -> S:
+def filled(settings: S, text_at: Callable[[SecretRef], str]) -> S:
     """With each `Reference` replaced, and checked as if the text had been in the file."""
     try:
         result: S = _filled(settings, text_at)
@@ -142,9 +142,9 @@ def _within(value: object) -> Iterator[object]:
         yield from _within(item)
 
 
-def _filled(value: Any, text_at: Callable[[Whereabouts], str]) -> Any:
+def _filled(value: Any, text_at: Callable[[SecretRef], str]) -> Any:
     if isinstance(value, Reference):
-        return text_at(value.whereabouts)
+        return text_at(value.secret_ref)
     if not any(references(value)):
         return value
     if isinstance(value, Settings):

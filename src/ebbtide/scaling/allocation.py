@@ -41,13 +41,13 @@ class Bid(NamedTuple):
         return self.wish if self.stuck_at is None else min(self.wish, self.stuck_at)
 
 
-class Share(NamedTuple):
+class WorkerShare(NamedTuple):
     workers: int
     limit: Limit = Limit.SHARE
     """What keeps the count below the wish, if anything does."""
 
 
-class Usage(NamedTuple):
+class BudgetUsage(NamedTuple):
     """What a group's workers have in any state, with those that have been ordered."""
 
     workers: int = 0
@@ -60,7 +60,7 @@ class Claim(NamedTuple):
 
     bid: Bid | None = None
     pool_maximum: int = 0
-    usage: Usage = Usage()
+    usage: BudgetUsage = BudgetUsage()
     headcount: int = 0
     """The workers that count towards the pool's maximum at this moment."""
     is_short: bool = False
@@ -73,7 +73,7 @@ class Grant(NamedTuple):
     """The allocator's answer to a claim."""
 
     claim: Claim = Claim()
-    share: Share = Share(0)
+    share: WorkerShare = WorkerShare(0)
     """How many workers the group may want. It may start one only once there is room."""
     room: int = 0
     """How many more workers the budget's free capacity pays for."""
@@ -88,7 +88,7 @@ def divide(
     bids: Mapping[K, Bid],
     had: Mapping[K, int] | None = None,
     maximums: Mapping[str, int] | None = None,
-) -> dict[K, Share]:
+) -> dict[K, WorkerShare]:
     """A tie goes to whoever `had` the worker, so that equals do not take it from each other."""
     free = dict(capacity)
     ranks: dict[int, dict[str, _Bidder[K]]] = defaultdict(dict)
@@ -160,8 +160,10 @@ class _Bidder(Generic[K]):
         self._parties[bid.party or (key,)].append(key)
         self._counts[key] = 0
 
-    def share(self, key: K) -> Share:
-        return Share(self._counts[key], Limit.BUDGET if key in self._unaffordable else Limit.SHARE)
+    def share(self, key: K) -> WorkerShare:
+        return WorkerShare(
+            self._counts[key], Limit.BUDGET if key in self._unaffordable else Limit.SHARE
+        )
 
     def minimums(self) -> _Turns:
         return self._fill(lambda bid: min(bid.minimum, bid.reserved))

@@ -7,7 +7,7 @@ from ebbtide.model.budget import Amounts
 from ebbtide.model.decision import Decision, Limit
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.worker import Worker, WorkerState
-from ebbtide.scaling.allocation import Bid, Usage, total
+from ebbtide.scaling.allocation import Bid, BudgetUsage, total
 from ebbtide.scaling.state import GroupState, Snapshot
 
 _KEEPING = {Limit.DOWNSCALE_DELAY, Limit.STEP_INTERVAL, Limit.MAX_DOWNSCALE_STEP}
@@ -27,23 +27,23 @@ def bid_for(
     return Bid(pool, cost, wish, minimum, settings.priority, settings.weight, party, weight, need)
 
 
-def usage_of(state: GroupState, snapshot: Snapshot, starting: int = 0) -> Usage:
+def usage_of(state: GroupState, snapshot: Snapshot, starting: int = 0) -> BudgetUsage:
     workers = state.workers.values()
     staying = sum(not worker.instance.stopping for worker in workers)
     coming = max(starting, (state.view.requested or 0) - staying)
     draining = (worker for worker in workers if worker.state is WorkerState.DRAINING)
-    return Usage(
+    return BudgetUsage(
         workers=len(workers) + coming,
         amounts=total([*_costs(workers, snapshot), (snapshot.amounts, coming)]),
         draining=total(_costs(draining, snapshot)),
     )
 
 
-def assumed_usage(state: GroupState, snapshot: Snapshot) -> Usage:
+def assumed_usage(state: GroupState, snapshot: Snapshot) -> BudgetUsage:
     """An earlier controller's workers may well be running, though the backend is out of reach."""
     versions = [snapshot.amounts, *snapshot.old_amounts.values()]
     largest = dict(sorted(pair for each in versions for pair in each.items()))
-    return Usage(state.ordered, total([(largest, state.ordered)]))
+    return BudgetUsage(state.ordered, total([(largest, state.ordered)]))
 
 
 def _costs(workers: Iterable[Worker], snapshot: Snapshot) -> Iterator[tuple[Amounts, int]]:

@@ -100,7 +100,7 @@ class _Check:
         try:
             if isinstance(credential, Reference):
                 credential = await self._context.credentials.text(
-                    credential.whereabouts, suspect=suspect
+                    credential.secret_ref, suspect=suspect
                 )
             return checked_secrets(credential) if credential else []
         except (EbbtideError, ValueError):

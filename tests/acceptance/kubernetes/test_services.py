@@ -9,7 +9,7 @@ from urllib.request import urlopen
 import pytest
 
 from ebbtide import Client, EbbtideError
-from ebbtide.backends.kubernetes.health import UNREADY_PATIENCE
+from ebbtide.backends.kubernetes.health import UNREADY_TIMEOUT
 from tests.acceptance import test_busy_service as blocking
 from tests.acceptance.kubernetes.release import PROXIES
 from tests.support.servers import free_port
@@ -150,7 +150,7 @@ def test_a_pod_that_the_kubelet_finds_unready_in_a_request_is_kept(pool):
     with ThreadPoolExecutor() as threads:
         reply = threads.submit(urlopen, f"http://{listen}/", b"", timeout=120)
         until(lambda: f"{name}: it misses its readiness probe" in project.run("status"))
-        time.sleep(UNREADY_PATIENCE + 2)  # An idle pod would have been replaced by now.
+        time.sleep(UNREADY_TIMEOUT + 2)  # An idle pod would have been replaced by now.
         pool.cluster.kubectl("exec", name, "--", "touch", "/tmp/finish")
         assert reply.result().read().decode() == name
     project.wait_for(1, id=name, state="ready")

@@ -8,7 +8,7 @@ import pytest
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.cordons import Cordons
-from ebbtide.backends.kubernetes.health import HEAD_START, UNREADY_PATIENCE
+from ebbtide.backends.kubernetes.health import HEAD_START, UNREADY_TIMEOUT
 from ebbtide.backends.kubernetes.probes import ProbeNote
 from ebbtide.backends.kubernetes.tracker import Tracker
 from ebbtide.model.probe import ReadinessProbe
@@ -80,7 +80,7 @@ async def test_a_pod_is_ready_before_the_kubelet_knows_and_then_is_left_to_it(ri
     rig.kubelet_says(ready=True)
     assert (await rig.after(600), rig.asked) == ("ready", asked)
     rig.kubelet_says(ready=False)
-    assert await rig.after(UNREADY_PATIENCE - 1) == "starting"
+    assert await rig.after(UNREADY_TIMEOUT - 1) == "starting"
     assert await rig.after(2) == "it was ready, and no longer is"
 
 
@@ -89,7 +89,7 @@ async def test_a_head_start_ends_if_the_kubelet_never_agrees(rig):
     rig.start(GET)
     assert await rig.after(HEAD_START - 1) == "ready"
     assert await rig.after(2) == "starting"
-    assert await rig.after(UNREADY_PATIENCE) == "it was ready, and no longer is"
+    assert await rig.after(UNREADY_TIMEOUT) == "it was ready, and no longer is"
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ async def test_a_silent_evaluator_loses_its_job_and_its_late_result_is_fenced(sh
 
 async def test_silence_does_not_count_while_the_backend_is_out_of_reach(shop, world):
     id, _ = await one_running(shop)
-    world.fleets["p", "a/t"].fresh = False
+    world.fleets["p", "a/t"].synced = False
     await shop.up()
     await world.wait(600)
     assert await shop.job(id) == ("running", 1)

@@ -96,7 +96,7 @@ class KubernetesFleet(Generic[S]):
         live = [pod for pod in pods if not pod.finished and not pod.terminating]
         survey = manager.survey(live)
         ended = []
-        if survey.fresh and manager.selection:
+        if survey.synced and manager.selection:
             deleted = (Pod(each, self._container) for each in manager.selection.take_deleted())
             ended = self._tracker.look(pods, deleted)
             self._requested = len(live) if survey.requested is None else survey.requested
@@ -104,10 +104,10 @@ class KubernetesFleet(Generic[S]):
             instances=list(self._tracker.instances.values()),
             revision=None if self.traits.externally_owned else self._manifest.revision,
             new_exits=ended,
-            synced=survey.fresh,
+            synced=survey.synced,
             problems=[
                 *survey.problems,
-                *filter(None, [self._marks.problem if survey.fresh else None]),
+                *filter(None, [self._marks.problem if survey.synced else None]),
             ],
             requested=survey.requested,
             pinned=survey.pinned,

@@ -17,7 +17,7 @@ from ebbtide.probes import readiness
 from ebbtide.probes.readiness import BUSY, LONGEST_BUSY, Verdict
 from ebbtide.support.text import duration
 
-UNREADY_PATIENCE = 15.0
+UNREADY_TIMEOUT = 15.0
 """A kubelet that restarts reports all of its pods unready for a moment."""
 HEAD_START = 15.0
 """How long the controller's word stands for a pod that the kubelet has yet to call ready."""
@@ -137,10 +137,10 @@ class Health:
         if pod.uid in self._unready_since:
             since = self._unready_since[pod.uid] or self._site.clock.now()
             self._unready_since[pod.uid] = since
-            deadline, cause = since + UNREADY_PATIENCE, "it was ready, and no longer is"
+            deadline, cause = since + UNREADY_TIMEOUT, "it was ready, and no longer is"
             # Once its requests have ended, the kubelet needs time to ask it again.
             freed_at = math.inf if pod.uid in self._busy else self._freed_at.get(pod.uid, -math.inf)
-            asked_by = freed_at + note.probe.interval + note.probe.timeout + UNREADY_PATIENCE
+            asked_by = freed_at + note.probe.interval + note.probe.timeout + UNREADY_TIMEOUT
             deadline = max(deadline, min(asked_by, since + LONGEST_BUSY))
         else:
             deadline = running_since + note.probe.deadline

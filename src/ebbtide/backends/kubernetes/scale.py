@@ -49,7 +49,7 @@ class Scale:
         return self._objects.items.get(self._workload.name) if self._objects else None
 
     @property
-    def fresh(self) -> bool:
+    def synced(self) -> bool:
         watched = self._objects is not None and self._objects.in_sync
         return watched and self._read_at is not None and self._read_at == self._edition()
 
@@ -120,7 +120,7 @@ class Scale:
         if self._objects is None:
             self._objects = site.watch(self.resource, Selector(), self._objects_changed)
         edition = self._edition()
-        if not self._objects.in_sync or edition is None or (self.fresh and self.selector):
+        if not self._objects.in_sync or edition is None or (self.synced and self.selector):
             return
         async with self._lock:
             try:

@@ -12,7 +12,7 @@ from ebbtide.backends.kubernetes.site import Site
 
 _SETTLE = 1.0
 """The ReplicaSet controller has separate watches for pods and counts. The cost must come first."""
-PATIENCE = 30.0
+REMOVAL_TIMEOUT = 30.0
 """A drained pod that is still there after this long is deleted by name."""
 
 
@@ -46,14 +46,14 @@ class Steering:
         if size > workload.replicas:
             await workload.write(size)
         elif size < workload.replicas and await self._lower(workload, size, drained, held):
-            self._site.wake_at(now + PATIENCE)
+            self._site.wake_at(now + REMOVAL_TIMEOUT)
             return
 
         # Its controller has nobody left to remove, so these stay unless we delete them.
         done = len(workload.pods) <= max(size, workload.replicas) == size
         stranded = []
         for pod in leaving:
-            deadline = self._drained_at[pod.uid] + PATIENCE
+            deadline = self._drained_at[pod.uid] + REMOVAL_TIMEOUT
             if done or now >= deadline or is_beneath_another(pod, workload.pods, drained):
                 stranded.append(pod)
             else:

@@ -13,7 +13,7 @@ from ebbtide.model.backend import Orders, Traits
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    fresh: bool
+    synced: bool
     problems: Sequence[str] = ()
     requested: int | None = None
     pinned: bool = False

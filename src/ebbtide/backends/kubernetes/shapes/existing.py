@@ -66,7 +66,7 @@ class Existing:
 
     def survey(self, live: Sequence[Pod]) -> Survey:
         scale = self._scale
-        if not scale.fresh or not self._other_scalers.known:
+        if not scale.synced or not self._other_scalers.known:
             return Survey(False, [scale.problem] if scale.problem else [])
         if not (selector := self.workload.selector or scale.selector):
             problem = f"{self._title} does not say which pods are its own; add workload.selector"
@@ -83,7 +83,7 @@ class Existing:
             pins.append(f"{self._title} is rolling out, so it is not scaled in until that is over")
         refusal = self._refusals.latest(self.workload.name) if len(live) < scale.replicas else None
         problems = [*pods.problems, *filter(None, [*pins, refusal])]
-        return Survey(pods.fresh, problems, scale.replicas, pinned=any(pins))
+        return Survey(pods.synced, problems, scale.replicas, pinned=any(pins))
 
     async def apply(self, work: PodOrders) -> None:
         orders, replicas = work.orders, self._scale.replicas

@@ -16,7 +16,7 @@ from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.forwarding import Forwarder, Peer
 from ebbtide.server.tunnel import Tunnel
 from tests.server.test_slow_clients import head
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 LARGE = 16 * 2**20
 
@@ -80,14 +80,14 @@ async def port(request, certificate):
 
 
 async def reply(reader):
-    return await asyncio.wait_for(reader.readuntil(b"\r\n\r\nok"), PATIENCE)
+    return await asyncio.wait_for(reader.readuntil(b"\r\n\r\nok"), TIMEOUT)
 
 
 async def rest(reader):
     """How many bytes come before the connection ends."""
     size = 0
     with contextlib.suppress(ConnectionError):
-        while data := await asyncio.wait_for(reader.read(2**20), PATIENCE):
+        while data := await asyncio.wait_for(reader.read(2**20), TIMEOUT):
             size += len(data)
     return size
 
@@ -111,7 +111,7 @@ async def test_only_those_with_a_token_may_stay_idle_or_wait_for_long(port, monk
 
 async def test_silent_strangers_make_way_even_before_a_handshake(port, monkeypatch):
     monkeypatch.setattr(connections, "MAX_UNAUTHENTICATED", 4)
-    monkeypatch.setattr(accepting, "HANDSHAKE_TIMEOUT", 2 * PATIENCE)
+    monkeypatch.setattr(accepting, "HANDSHAKE_TIMEOUT", 2 * TIMEOUT)
     silent = [await port.client(plain=True) for _ in range(6)]
     await reply((await port.client(head("GET /v1/pools")))[0])
     assert await rest(silent[0][0]) == 0
@@ -127,7 +127,7 @@ async def test_a_handshake_that_stalls_is_ended(port, monkeypatch):
 async def test_a_follower_gives_up_on_a_slow_body(port, monkeypatch):
     monkeypatch.setattr(bodies, "TIMEOUT_PER_MIB", 0.05)
     reader, _ = await port.client(head("POST /v1/jobs", "Content-Length: 9") + b"{")
-    assert b" 408 " in await asyncio.wait_for(reader.readline(), PATIENCE)
+    assert b" 408 " in await asyncio.wait_for(reader.readline(), TIMEOUT)
 
 
 @pytest.mark.parametrize("port", ["follower"], indirect=True)
