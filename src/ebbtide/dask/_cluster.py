@@ -32,7 +32,7 @@ class Cluster:
     """For the pool's status, as in `cluster.controller.explain(cluster.pool)`."""
     pool: str
     _client: distributed.Client | None = None
-    """Made on first use. What `scale` asks for lasts as long as this connection."""
+    """The client is made on first use. What `scale` asks for lasts as long as its connection."""
 
     def __init__(
         self,

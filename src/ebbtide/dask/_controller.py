@@ -1,4 +1,4 @@
-"""The process of an embedded controller. It runs from its first line of input to its second."""
+"""An embedded controller's process. One line of input starts it, and a second stops it."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.source import Listing
 
 GRACE = 5.0
-"""For tasks that are still running when the program ends."""
+"""How long to wait for tasks that are still running when the program ends."""
 PATIENCE = 60.0
 
 
@@ -28,7 +28,7 @@ async def run(options: app.Options) -> None:
             for pool in controller.pools.values():
                 for group in pool.groups.values():
                     for worker in group.workers:
-                        with contextlib.suppress(EbbtideError):  # It has just ended.
+                        with contextlib.suppress(EbbtideError):  # The worker has just ended.
                             await pool.drain(worker.name, force=True)
             controller.shut_down(force=True)
             await _is_empty_within(controller, PATIENCE)

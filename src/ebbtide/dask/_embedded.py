@@ -57,6 +57,8 @@ def _plain(value: object) -> object:
 
 
 class Embedded:
+    """Owns the process of one program's controller."""
+
     def __init__(self, content: str, listen: str, advertise: str | None) -> None:
         self._state = tempfile.mkdtemp(prefix="ebbtide-")
         self._process = subprocess.Popen(
@@ -64,7 +66,7 @@ class Embedded:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            start_new_session=True,  # Ctrl-C in a notebook is not meant for it.
+            start_new_session=True,  # Ctrl-C in a notebook must not reach the controller.
         )
         self._owner = os.getpid()
         self._order = {"content": content, "listen": listen, "advertise": advertise}
@@ -82,5 +84,5 @@ class Embedded:
 
     def close(self) -> None:
         if os.getpid() == self._owner:
-            # A line, since a fork of this program may keep the pipe open.
+            # Send a line, since a fork of this program may keep the pipe from closing.
             self._process.communicate("\n")

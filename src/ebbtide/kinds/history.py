@@ -7,10 +7,12 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.history import RETENTION, Journal, Page, Second
 
 WRITE_INTERVAL = 5.0
-"""A controller that is killed loses no more than this."""
+"""How often history is written, and so the most that a killed controller loses."""
 
 
 class History:
+    """Owns the seconds of history that are not written yet, and the timer that writes them."""
+
     def __init__(self, journal: Journal, clock: Clock) -> None:
         self._journal = journal
         self._clock = clock
@@ -27,7 +29,7 @@ class History:
         return await self._journal.history(max(int(since), self._oldest()))
 
     def write(self) -> None:
-        """Never tried again: a commit that broke off may have counted."""
+        """Writes what is buffered, with no retry: a failed commit may have been stored anyway."""
         if self._timer:
             self._timer.cancel()
             seconds, self._unwritten, self._timer = self._unwritten, [], None

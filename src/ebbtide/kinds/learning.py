@@ -16,11 +16,11 @@ log = logging.getLogger(__name__)
 
 _FIRST_SAVE = 2.0
 SAVE_INTERVAL = 60.0
-"""The time between two saves doubles up to this: the first lessons are the largest."""
+"""The time between two saves doubles up to this, since a new policy changes fastest."""
 _MOST_AT_REST = 200
-"""The groups that are gone, and whose lessons are kept in case they return."""
+"""The most ended groups whose policies are kept, in case those groups return."""
 _OLD_VERSION_COUNTS_FOR = 10
-"""So many of a new version's durations weigh as much as all those of the versions before."""
+"""After an update, all earlier durations together weigh as much as this many new ones."""
 _KEY = "learnt/"
 
 
@@ -32,7 +32,7 @@ class _Learner:
     timer: asyncio.TimerHandle | None = None
     planned: Demand | None = None
     explained: Demand | None = None
-    """The same, with what the policy had learnt by then."""
+    """The `planned` demand, with a description of what the policy had learnt by then."""
 
 
 class Learning:
@@ -47,13 +47,13 @@ class Learning:
         self._name = name
         self._began_at = clock.now()
         self._learners: dict[str, _Learner] = {}
-        """The one that was followed last comes last."""
+        """The learner of each group, with the most recently followed last."""
         self._followed: set[str] = set()
         self._workers = workers
         self._loaded = False
 
     async def load(self, goal: Goal) -> None:
-        """Before the first `follow`."""
+        """Loads the saved policies. Call this before the first `follow`."""
         if self._loaded:
             return
         records = await self._journal.load()

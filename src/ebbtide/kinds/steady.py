@@ -1,4 +1,4 @@
-"""What `plan` answers for a pool with `target_wait`, which offline has learnt nothing. Pure."""
+"""The demand that `plan` shows for a pool with `target_wait`, with nothing learnt. Pure."""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ def given_time(readings: Mapping[str, Reading]) -> float:
 
 
 def for_rate(goal: Goal, qps: float, concurrency: float, service_time: float) -> Demand:
-    """Any two of the three give the third. 0 is one that is not known."""
+    """Returns the demand for a load. Any two figures give the third, and 0 means unknown."""
     if not (qps or concurrency):
         return Demand("requests", 0, "there are no requests")
     each = service_time or (concurrency / qps if qps and concurrency else _ASSUMED_SERVICE_TIME)
@@ -33,7 +33,7 @@ def for_rate(goal: Goal, qps: float, concurrency: float, service_time: float) ->
 
 
 def for_backlog(goal: Goal, jobs: int, service_time: float) -> tuple[int, str]:
-    """A slot takes one job at once, and another whenever one ends in time. Also says why."""
+    """Returns the workers needed to start all jobs in time, and a clause that explains it."""
     if not service_time:
         return math.ceil(jobs / goal.slots), ", each in a slot (unless service_time is set)"
     turns = 1 + int(min(goal.wait / service_time + 1e-9, jobs))
@@ -42,7 +42,7 @@ def for_backlog(goal: Goal, jobs: int, service_time: float) -> tuple[int, str]:
 
 
 def _erlang_c(load: float, wait: float, late: float) -> int:
-    """The fewest slots with no more late than that. `wait` is in service times."""
+    """The fewest slots that keep the late share within `late`. `wait` is in service times."""
     # Erlang B's recursion forgets where it began, so a high load need not count up from 0.
     slots = max(int(load - 10 * math.sqrt(load)), 0)
     blocked = 1 - slots / load if slots else 1.0

@@ -1,4 +1,4 @@
-"""A pool's own certificate authority. Whoever it admits can run any code on the pool."""
+"""A pool's certificate authority. Anyone with its certificate can run any code on the pool."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -19,7 +19,7 @@ _AUTHORITY = "Ebbtide pool authority"
 
 class Key:
     def __init__(self, pem: str | None = None) -> None:
-        """By default a new one."""
+        """Loads a private key, or generates one if `pem` is None."""
         if pem is None:
             self._key = ec.generate_private_key(ec.SECP256R1())
         else:

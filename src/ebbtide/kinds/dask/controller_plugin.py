@@ -11,7 +11,7 @@ from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import KindContext
 
-if TYPE_CHECKING:  # It needs the extra.
+if TYPE_CHECKING:  # The kind's module imports Dask, which may not be installed.
     from ebbtide.kinds.dask.kind import Dask
 
 _Context = PluginContext["Dask"]
@@ -35,7 +35,7 @@ async def admit_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
 
 @_routes.add("POST", "/v1/dask/instructions", needs=Permission.WORK)
 async def instruct_dask(context: _Context, call: Call[Known]) -> Instructions:
-    """Internal: a scheduler waits for news of its workers."""
+    """Internal: a scheduler waits for new instructions about its workers."""
     return await _scheduled(context, call).instructions(call.input.version)
 
 

@@ -13,7 +13,7 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.worker import DEFAULT_GROUP
 
 ANCHORED_TIMEOUT = 5.0
-"""How long tasks wait for a place beside anchored workers, before something is done about it."""
+"""How long tasks wait for room in a pool with anchored workers, before those stand in."""
 SILENT_TIMEOUT = 30.0
 """How long tasks wait for any other reason before the program is told."""
 
@@ -63,7 +63,7 @@ class Crowding:
         return Wait()
 
     def _anchored(self, groups: Groups) -> dict[str, str]:
-        """By worker, its group."""
+        """Returns the group of each anchored worker, by the worker's name."""
         usage = self._processes.report.workers if self._processes.report else {}
         return {
             name: group

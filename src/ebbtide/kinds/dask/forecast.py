@@ -10,18 +10,18 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 BUDGET = 5000
-"""The most tasks to play. What lies behind more than these is found later."""
+"""The most tasks that one forecast simulates. A later forecast finds the work behind them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Graph(Generic[T]):
     running: Iterable[T]
     ready: Mapping[str, list[T]]
-    """By lane, in order. Those beyond the budget may be left out."""
+    """The ready tasks of each lane, by priority. Tasks beyond `BUDGET` may be left out."""
     lane: Callable[[T], str]
     priority: Callable[[T], tuple[float, ...]]
     missing: Callable[[T], int]
-    """How many inputs it lacks."""
+    """Returns how many inputs a task still lacks."""
     dependents: Callable[[T], Iterable[T]]
 
 

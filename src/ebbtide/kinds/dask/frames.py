@@ -55,7 +55,7 @@ class _Identity(Expr):
 
 
 class Profiled(_Identity, Blockwise):
-    """The profile in the user's query. It is blockwise, so Dask knows that its rows are aligned."""
+    """A profile in the user's query. It is blockwise, so Dask knows that rows stay aligned."""
 
     _parameters = ["frame", "profile", "scope"]  # noqa: RUF012
 

@@ -18,25 +18,27 @@ _DEPTH = 4
 
 
 class _Queue(NamedTuple):
-    """Tasks that can go to the same workers."""
+    """The key of a queue, whose tasks can all go to the same workers."""
 
     lane: str
     allowed: frozenset[str] | None
     may_stray: bool
     barrier: TaskState | None
-    """That of the shuffle which they feed or read."""
+    """The barrier of the shuffle that the tasks feed or read."""
     feeds: TaskState | None
-    """That of the shuffle which they feed, even if they also read one."""
+    """The barrier of the shuffle that the tasks feed, even if they also read another."""
     pinned_to: frozenset[str] | None
 
 
 class Gate:
+    """Owns the queues of ready tasks that have not been sent to a worker yet."""
+
     def __init__(self, ledger: Ledger, shuffles: Shuffles) -> None:
         self._ledger = ledger
         self._shuffles = shuffles
         self._queues: dict[_Queue, list[tuple[tuple[float, ...], int, TaskState]]] = {}
         self._places: dict[TaskState, int] = {}
-        """A place in a queue counts only while it is listed here."""
+        """The number of each task's current heap entry. Other entries are stale, and skipped."""
         self._numbers = itertools.count()
 
     def add(self, task: TaskState) -> None:
@@ -62,7 +64,7 @@ class Gate:
         ]
 
     def misdirected(self) -> list[TaskState]:
-        """Those that name no worker of their profile. One that has gone never comes back."""
+        """Returns the tasks that name no existing worker of their profile, and so never run."""
         workers, found = self._ledger.scheduler.workers, []
         for queue in self._queues:
             if queue.allowed is None or queue.may_stray or queue.barrier:
@@ -87,7 +89,7 @@ class Gate:
             *_, task = heapq.heappop(self._queues[queue])
             worker = min(takers[queue], key=lambda worker: _cost(task, worker))
             ledger.entries[task].queued = shares_a_thread = _load(worker) >= worker.nthreads
-            # One that is still fetching its inputs may be overtaken.
+            # A brief task that is still fetching its inputs may be overtaken by this one.
             for each in filter(self._is_brief, worker.processing) if shares_a_thread else ():
                 ledger.entries[each].queued = True
             internals.assign(ledger.scheduler, task, worker)
@@ -101,7 +103,7 @@ class Gate:
     def _suits(self, queue: _Queue, worker: WorkerState) -> bool:
         if queue.pinned_to is not None:
             return worker.address in queue.pinned_to
-        # A worker that stood in when a shuffle began has to see that shuffle through.
+        # A worker that stood in when a shuffle began has to finish that shuffle.
         barrier = queue.barrier if queue.lane == DEFAULT_LANE else None
         if barrier and self._shuffles.receives(barrier, worker):
             return True
@@ -118,15 +120,15 @@ class Gate:
         ledger, seconds = self._ledger, internals.compute_time(task)
         if (entry := ledger.entries[task]).moves_data:
             return True
-        # Names are shared, as by all lambdas, so this one may be long. What is sent is never taken
-        # back, so there must be enough left for every worker that could come.
+        # Different tasks can share a name, as all lambdas do, so this task may be long. A sent task
+        # is never taken back, so enough must be left for every worker that could start.
         assert task.processing_on
         threads = ledger.instructions.max_replicas * task.processing_on.nthreads
         plenty = len(ledger.tasks(entry.lane, "no-worker")) >= _DEPTH * threads
         return plenty and seconds is not None and seconds < _BRIEF
 
     def _head(self, queue: _Queue) -> bool:
-        """Brings a task that still waits to the front, or else removes the queue."""
+        """Drops stale entries from the queue's front. Returns whether a task still waits."""
         heap = self._queues.get(queue, [])
         while heap and self._places.get(heap[0][2]) != heap[0][1]:
             heapq.heappop(heap)
@@ -142,7 +144,8 @@ class Gate:
         # Without chosen receivers, a shuffle would send its outputs to workers of any profile.
         if workers and queue.feeds and not self._shuffles.receivers(queue.feeds, now):
             return set()
-        if queue.pinned_to is not None:  # No other worker can run them, so a draining one must.
+        # Only these workers can run the tasks, even while draining.
+        if queue.pinned_to is not None:
             return workers
         if workers and queue.allowed is not None:
             named = {worker for worker in workers if worker.address in queue.allowed}
@@ -157,12 +160,13 @@ class Gate:
         if workers and queue.barrier:
             if not (receivers := self._shuffles.receivers(queue.barrier, now)):
                 return set()
-            if queue.lane == DEFAULT_LANE:  # Any other worker would be held for the rest of it.
+            if queue.lane == DEFAULT_LANE:  # Any other worker would be held until the shuffle ends.
                 return {worker for worker in workers if worker.address in receivers}
         staying = {worker for worker in workers if not ledger.is_draining(worker)}
         if staying or not workers or ledger.staying(queue.lane):
             return staying
-        # These cannot leave, nor perhaps be replaced, until the tasks that they wait for have run.
+        # The lane has only draining workers. Use the ones that cannot leave, and perhaps cannot be
+        # replaced, until these tasks have run.
         stand_ins = ledger.supply(queue.lane).stand_ins
         return {
             worker

@@ -13,19 +13,19 @@ _RESERVED = (DEFAULT_GROUP, SCHEDULER_GROUP)
 
 
 class Groups:
-    """Those of the file, and one for each other lane that is in use."""
+    """Owns the pool's groups: those in the file, and one for each other lane that is in use."""
 
     def __init__(self, spec: PoolSpec[DaskSettings], in_use: Iterable[str]) -> None:
         self.settings = spec.settings
         self.named = dict(spec.profiles)
         self.default = spec.template.profile or self.named.get(DEFAULT_GROUP) or Profile()
-        # Not `spec.template`: a copy of that would carry its cached revision along.
+        # Build a new template, since a copy of `spec.template` would keep its cached revision.
         self._template = self.settings.template(None)
 
         listed = [self.named[name] for name in self.settings.profiles if name != DEFAULT_GROUP]
         lanes = [encode(profile) for profile in listed if profile != self.default]
         self.lanes = {self._name(lane): lane for lane in (DEFAULT_LANE, *lanes, *sorted(in_use))}
-        """By group."""
+        """The lane of each group."""
         self.specs = {SCHEDULER_GROUP: self._scheduler()}
         self.specs |= {group: self._workers(group) for group in self.lanes}
 
@@ -36,7 +36,7 @@ class Groups:
     def _name(self, lane: str) -> str:
         if lane == DEFAULT_LANE:
             return DEFAULT_GROUP
-        # Equal profiles are one. The name that has settings in the pool comes first.
+        # Equal profiles share a group. Prefer the name that has settings in the pool.
         for name in (*self.settings.profiles, *self.named):
             if name not in _RESERVED and self.named.get(name) == decode(lane):
                 return name

@@ -48,7 +48,7 @@ def entries_for(
 
 
 def _fused(tasks: list[TaskState], graph: dict[Hashable, Node]) -> dict[Hashable, Hashable]:
-    """By the key of a fused task, that of the alias which has the name of its last step.
+    """Maps each fused task's key to the key of the alias that is named after its last step.
 
     Dask names a fused task after all its parts. These can differ within one step, and a regrouping
     would then look like several one-to-one steps.
@@ -97,7 +97,7 @@ def _node(task: TaskState, marks: list[Mark], persisted: bool, instructions: Ins
 
 
 def _lane(texts: Collection[str], instructions: Instructions) -> tuple[str, str | None]:
-    """With the reason why there is none, if so."""
+    """Returns the lane for these profiles, and the problem if the task cannot run."""
     if not texts:
         return DEFAULT_LANE, None
     for name in (text for text in texts if not text.startswith("{")):

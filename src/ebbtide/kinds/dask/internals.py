@@ -82,7 +82,7 @@ def is_fused(task: TaskState) -> bool:
 
 
 def marks_of(task: TaskState) -> Iterator[Mark]:
-    """Fusion may have buried one at any depth."""
+    """Yields the task's marks, which fusion may have nested at any depth."""
     waiting: list[Any] = [task.run_spec]
     while waiting:
         node = waiting.pop()
@@ -101,13 +101,13 @@ def marks_of(task: TaskState) -> Iterator[Mark]:
 
 
 def make_eager(task: TaskState) -> None:
-    """For a partition of a bag. Those of other collections are never iterators."""
+    """Makes a task return a bag's partition as a list. No other collection has lazy ones."""
     if isinstance(task.key, tuple) and isinstance(task.run_spec, Task) and not is_marker(task):
         task.run_spec = Task(task.key, listed, task.run_spec)
 
 
 def close_gate(task: TaskState) -> None:
-    """Dask would hand all ready tasks to the first worker, and stealing does not mend that."""
+    """Holds a task back. Dask would send all ready tasks to the first worker that starts."""
     task.resource_restrictions = _CLOSED
     task.loose_restrictions = False
 
@@ -117,7 +117,7 @@ def asks_for_resources(task: TaskState) -> bool:
 
 
 def allowed_workers(scheduler: Scheduler, task: TaskState) -> frozenset[str] | None:
-    """The addresses to which a user or a shuffle has confined it."""
+    """Returns the addresses to which a user or a shuffle has restricted the task, if any."""
     if not (task.worker_restrictions or task.host_restrictions):
         return None
     hosts = {scheduler.coerce_hostname(host) for host in task.host_restrictions or ()}
@@ -136,7 +136,7 @@ def assign(scheduler: Scheduler, task: TaskState, worker: WorkerState) -> None:
 
 
 def fail(scheduler: Scheduler, task: TaskState, error: Exception) -> None:
-    """An exception from a plugin would only be logged."""
+    """Fails a waiting task. Raising from a plugin would not, since Dask only logs that."""
     if task.state in ("waiting", "no-worker"):
         message = error_message(error)
         task.exception, task.exception_text = message["exception"], message["exception_text"]
@@ -148,12 +148,12 @@ def fail(scheduler: Scheduler, task: TaskState, error: Exception) -> None:
 
 
 def take_back(scheduler: Scheduler, task: TaskState) -> None:
-    """From the worker that it was sent to. It then waits again."""
+    """Takes a task back from the worker that it was sent to, so that it waits again."""
     scheduler.transitions({task.key: "released"}, _STIMULUS)
 
 
 def compute_time(task: TaskState) -> float | None:
-    """Of others with its name. Dask forgets it once one of them has run for twice as long."""
+    """The mean time of tasks with this name. Dask forgets it once one runs twice as long."""
     return task.prefix.duration_average if task.prefix.duration_average >= 0 else None
 
 
@@ -170,12 +170,12 @@ def is_barrier(task: TaskState) -> bool:
 
 
 def barrier_of(task: TaskState) -> TaskState | None:
-    """That of the shuffle which the task reads, or else feeds."""
+    """Returns the barrier of the shuffle that the task reads, or else feeds."""
     return next(filter(is_barrier, chain([task], task.dependencies)), None) or fed_barrier(task)
 
 
 def fed_barrier(task: TaskState) -> TaskState | None:
-    """That of the shuffle which the task feeds. A fused task may read one and feed the next."""
+    """Returns the barrier of the shuffle that the task feeds, even if it reads another."""
     # A transfer that has been fused leaves an alias between itself and the barrier.
     aliases = (each for each in task.dependents if isinstance(each.run_spec, Alias))
     beyond = (each for alias in aliases for each in alias.dependents)
@@ -183,7 +183,7 @@ def fed_barrier(task: TaskState) -> TaskState | None:
 
 
 def is_shuffle_task(task: TaskState) -> bool:
-    """As opposed to a user's step, even one that has been fused with a shuffle's task."""
+    """Whether the task is purely a shuffle's own, with no step of the user's fused into it."""
     if isinstance(task.run_spec, Alias):
         return any(map(is_barrier, task.dependents))
     return any(name.startswith(_P2P) for name in _functions(task)) and only_moves_data(task)
@@ -197,12 +197,12 @@ def _functions(task: TaskState) -> list[str]:
 
 
 def steer(barrier: TaskState, workers: set[str]) -> None:
-    """The first transfer spreads the outputs over these, and otherwise over every profile."""
+    """Restricts a shuffle's outputs to these workers. Dask would use those of every profile."""
     barrier.worker_restrictions = workers
 
 
 def participants(scheduler: Scheduler, barrier: TaskState) -> Collection[str]:
-    """Their buffers are not results, and the shuffle starts again if one of them leaves."""
+    """Returns a shuffle's workers. If one leaves, its buffers are lost and the shuffle restarts."""
     shuffles: Any = scheduler.plugins["shuffle"]
     shuffle = shuffles.active_shuffles.get(id_from_key(barrier.key))
     return shuffle.participating_workers if shuffle else ()
@@ -214,8 +214,8 @@ def participants(scheduler: Scheduler, barrier: TaskState) -> Collection[str]:
 class PoolWorker(Worker):
     """Tells the scheduler of a result that it cannot fetch, as when that cannot be pickled.
 
-    Dask's own would tell nobody, and give up on the whole batch. Every task that needs one of
-    those results would then wait for ever.
+    Dask's own worker would tell nobody, and give up on the whole batch. Every task that needs one
+    of those results would then wait for ever.
     """
 
     async def gather_dep(
@@ -226,7 +226,8 @@ class PoolWorker(Worker):
         async def fetch(keys: Collection[Key], nbytes: int) -> StateMachineEvent:
             outcome = await gather(keys, nbytes)
             if isinstance(outcome, GatherDepFailureEvent):
-                # Dask has put the connection back in mid-exchange. It would fail the next fetch.
+                # Dask returned the connection to its pool mid-exchange, which would fail the next
+                # fetch.
                 for connection in self.rpc.available[worker]:
                     connection.abort()
             return outcome
@@ -240,10 +241,10 @@ class PoolWorker(Worker):
             if isinstance(alone, GatherDepSuccessEvent):
                 data |= alone.data
             elif isinstance(alone, GatherDepFailureEvent) and self.status in WORKER_ANY_RUNNING:
-                # A repr, in which a traceback may follow the first line.
+                # The exception text is a repr, in which a traceback may follow the first line.
                 cause = re.sub(r"\\n.*(..)", r"\1", alone.exception_text)[:200]
                 self.batched_send({"op": _UNFETCHABLE, "key": key, "cause": cause})
-        # What is left out is asked for again, unless the scheduler says to stop.
+        # Dask asks again for the keys that are left out, unless the scheduler says to stop.
         return GatherDepSuccessEvent(
             worker=worker, total_nbytes=total_nbytes, data=data, stimulus_id=outcome.stimulus_id
         )
@@ -259,7 +260,7 @@ def ignore_lost_heartbeats() -> None:
 def on_unfetchable(
     scheduler: Scheduler, handler: Callable[[TaskState, WorkerState, str], None]
 ) -> None:
-    """The handler hears why, and must `take_back` that worker's tasks that need the result."""
+    """Calls `handler` when a fetch fails. It must `take_back` the tasks that need the result."""
 
     def hear(key: Key, cause: str, worker: str) -> None:
         result, reader = scheduler.tasks.get(key), scheduler.workers.get(worker)
@@ -293,19 +294,19 @@ def drop_results(scheduler: Scheduler, tasks: list[TaskState], worker: WorkerSta
 
 
 def result_bytes(scheduler: Scheduler) -> int:
-    """Each counts once, however many copies it has."""
+    """Returns the total size of the results, counting each once however many copies it has."""
     copies = (t.get_nbytes() * (len(t.who_has or ()) - 1) for t in scheduler.replicated_tasks)
     return sum(worker.nbytes for worker in scheduler.workers.values()) - sum(copies)
 
 
 def programs(scheduler: Scheduler) -> list[str]:
-    """Its clients from oldest to newest, without Dask's own and those of tasks and clusters."""
+    """Returns the users' clients, oldest first, without those of Dask, tasks and `Cluster`."""
     others = ("fire-", "Client-worker-", f"Client-{CLUSTER_CLIENT}-")
     return [name for name in scheduler.clients if not name.startswith(others)]
 
 
 def warn(scheduler: Scheduler, text: str) -> None:
-    """Each client raises it as a Python warning."""
+    """Makes every client raise this text as a Python warning."""
     scheduler.log_event("warn", f"ebbtide: {text}")
 
 
@@ -319,7 +320,7 @@ def on_restart(scheduler: Scheduler, handler: Callable[..., Awaitable[None]]) ->
 
 
 def running_keys(worker: Worker) -> tuple[set[Key], set[Key]]:
-    """Those that have a thread of the pool, and those that have seceded. Safe in any thread.
+    """Returns the keys of the tasks with a pool thread, and of seceded tasks. Safe in any thread.
 
     A cancelled task is among them until its thread ends, although plugins hear that it is gone.
     """

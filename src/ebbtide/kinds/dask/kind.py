@@ -28,7 +28,7 @@ from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
 
 _RECHECK = 0.5
-"""How often a group that has tasks and no worker is looked at."""
+"""How often to check a group that has tasks and no worker."""
 
 
 class Dask:
@@ -162,7 +162,7 @@ class Dask:
         )
 
     async def instructions(self, known: str) -> Instructions:
-        """Waits a while for some that the scheduler does not have."""
+        """Waits for instructions newer than version `known`, or until the long poll ends."""
         await self._changes.until(
             lambda: self._instructions and self._instructions.version != known, LONG_POLL
         )
@@ -242,7 +242,7 @@ class Dask:
     async def _instruct(self) -> float | None:
         self._follow_lanes()
         groups, now = self._groups, self._context.clock.now()
-        # Without surge, an update starts nobody before an old worker has gone, however much room.
+        # Without surge, an update starts no worker until an old one has gone, even with room.
         must_make_room = self._is_full() or not groups.settings.max_surge
         self._waits = self._crowding.review(groups, filter(self._has_work, groups.lanes), now)
         instructions = Instructions(

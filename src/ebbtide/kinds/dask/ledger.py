@@ -19,15 +19,15 @@ _PINNED = "pinned"
 class Entry:
     lane: str
     problem: str | None = None
-    """Why it can never run."""
+    """Why the task can never run."""
     may_stray: bool = False
-    """The workers that it names are only a preference."""
+    """Whether the workers that the task names are only a preference."""
     moves_data: bool = False
-    """It is one of Dask's own, which mostly waits for its inputs to arrive."""
+    """Whether this is one of Dask's own tasks, which mostly wait for their inputs to arrive."""
     queued: bool = False
-    """It may have waited for a thread, so its time says nothing of others like it."""
+    """Whether the task may have waited for a thread, which makes its duration useless."""
     pinned_to: frozenset[str] | None = None
-    """The addresses of the workers that have those of its inputs which cannot move."""
+    """The addresses of the workers that have the task's immovable inputs."""
     state: str = "released"
     since: float = 0.0
 
@@ -37,6 +37,8 @@ class Entry:
 
 
 class Ledger:
+    """Owns each task's lane and state, the measured durations, and the last instructions."""
+
     def __init__(self, scheduler: Scheduler, instructions: Instructions) -> None:
         self.scheduler = scheduler
         self.instructions = instructions
@@ -49,7 +51,7 @@ class Ledger:
         """The results that could not be sent to another worker, each with the cause."""
         self._tasks: defaultdict[tuple[str, str], set[TaskState]] = defaultdict(set)
         self._durations: dict[str, float] = {}
-        """By name, from sending a task until its result, which is longer than Dask measures."""
+        """By task name, the time from sending a task to its result. Dask measures less."""
 
     def move(self, task: TaskState, now: float) -> None:
         entry = self.entries[task]
@@ -93,7 +95,7 @@ class Ledger:
         return self._tasks.get((lane, state), set())
 
     def lanes(self) -> set[str]:
-        """Those with unfinished tasks."""
+        """Returns the lanes that have unfinished tasks."""
         return {lane for (lane, _), tasks in self._tasks.items() if tasks} - {_PINNED}
 
     def lane(self, task: TaskState) -> str:

@@ -19,7 +19,7 @@ from ebbtide.kinds.dask.marks import Mark
 class Tag(NamedTuple):
     mark: Mark
     is_dormant: bool = False
-    """A dormant tag is on user code in a stage. It applies if the plan parts the two."""
+    """A dormant tag marks user code in a stage, and applies if Dask moves the code out of it."""
 
     def as_step(self) -> "Tag":
         return self._replace(mark=self.mark._replace(scope="step"))
@@ -72,7 +72,7 @@ class Lineage:
 
 
 current: ContextVar[Lineage | None] = ContextVar("lineage", default=None)
-"""That of the query which this thread is optimising, if the query has a profile."""
+"""The lineage of the query that this thread is optimising, if the query has a profile."""
 
 
 def functions(node: Any) -> list[Any]:
@@ -148,7 +148,7 @@ def _watch_substituting(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def watch_optimizer() -> None:
-    """Dask has no hook for this. The wrappers do nothing for a query without a profile."""
+    """Wraps Dask's optimiser, which has no hooks. Queries without a profile are unaffected."""
     for name, watch in (
         ("simplify_once", _watch_simplifying),
         ("_substitute", _watch_substituting),

@@ -43,8 +43,8 @@ class Link:
 
 
 def join() -> tuple[Admission, Security]:
-    """Blocks."""
-    _transport.worker_credentials()  # Without any, no amount of waiting would help.
+    """Blocks until the controller has admitted this process to the pool."""
+    _transport.worker_credentials()  # Fail at once without credentials, since retries cannot help.
     key = Key()
     reply = Link().send("admission", lambda: Applicant(public_key=key.public))
     admission = Admission.model_validate(reply)
@@ -60,11 +60,11 @@ def security(admission: Admission, key: Key) -> Security:
 
 
 def own_address() -> str:
-    """In a pod, the one that leads to the controller. Dask would look for a route to 8.8.8.8."""
+    """In a pod, the address that routes to the controller. Dask would probe a route to 8.8.8.8."""
     if (host := os.environ.get("HOST", LOOPBACK)) != "0.0.0.0":
         return host
     controller = urlsplit(_transport.worker_credentials()[0].full_url).hostname
     family, kind, _, _, address = socket.getaddrinfo(controller, 1, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
-        probe.connect(address)  # Sends nothing.
+        probe.connect(address)  # Connecting a UDP socket sends nothing.
         return str(probe.getsockname()[0])

@@ -17,12 +17,14 @@ _CPU_SHARE = 0.05
 _SPILLS_AT = 0.6
 """The share of its memory above which a worker writes results to disk."""
 _GUESS = 0.5
-"""For a task of which none has ended or run for long."""
+"""The least duration assumed for a task whose name has no measured duration yet."""
 _KEEP_LONGER = 1.25
 """Estimates wander. A worker started for work that is due must not be stopped a moment later."""
 
 
 class Loads:
+    """Owns the last forecast of each lane's work, and the time of the next forecast."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._due = self._expected = Counter[str]()
@@ -49,7 +51,7 @@ class Loads:
 
     def keepers(self) -> int:
         ledger, workers = self._ledger, self._ledger.scheduler.workers.values()
-        # What cannot move from another profile's worker needs no default worker.
+        # Results that cannot leave another profile's worker need no default worker.
         fixed = {t for w in workers if lane_of(w) != DEFAULT_LANE for t in ledger.fixed(w)}
         if all(task in fixed for worker in workers for task in worker.has_what):
             return 0

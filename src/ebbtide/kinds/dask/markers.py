@@ -10,7 +10,7 @@ from ebbtide.kinds.dask.internals import _Unfusable
 from ebbtide.kinds.dask.marks import Mark, Marked, same
 
 NAME = "with_resources"
-"""How their keys begin."""
+"""The prefix of every marker's key."""
 
 
 def unfusable(key: Key, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task:

@@ -14,15 +14,17 @@ Scope = Literal["stage", "step"]
 
 class Mark(NamedTuple):
     profile: str
-    """Its JSON, or its name in the file."""
+    """The profile's JSON, or its name in the file."""
     scope: Scope
 
 
 class Marked:
+    """A task's function, wrapped together with its mark."""
+
     def __init__(self, function: Callable[..., Any], mark: Mark) -> None:
         self.function = function
         self.mark = mark
-        # Dask names a task, and so keeps its durations, by this.
+        # Dask names a task after this attribute, and keeps durations by that name.
         self.__name__ = getattr(function, "__name__", type(function).__name__)
 
     @property
@@ -55,5 +57,5 @@ def same(value: Any) -> Any:
 
 
 def listed(partition: Any) -> Any:
-    """A bag's lazy partition would do its work on whichever worker came to read it."""
+    """Evaluates a bag's lazy partition, which would otherwise run on the worker that reads it."""
     return list(partition) if isinstance(partition, Iterator) else partition

@@ -22,7 +22,7 @@ SCALE = "ebbtide_scale"
 WAIT = "ebbtide_wait"
 """What a `Cluster` asks of the scheduler for `scale` and `adapt`, and for `wait_for_workers`."""
 CLUSTER_CLIENT = "ebbtide-cluster"
-"""The name of the client through which it asks. That client is not a program."""
+"""The name of the client that a `Cluster` uses, which does not count as a program."""
 
 
 @lru_cache(maxsize=1024)
@@ -46,7 +46,7 @@ _Count = Annotated[int, Field(ge=0, le=2**40)]
 
 
 class Message(Described):
-    """Unknown keys are ignored."""
+    """The base of the dask kind's messages. Unknown keys are ignored."""
 
 
 class Load(Message):
@@ -55,13 +55,13 @@ class Load(Message):
     ready: _Count = 0
     running: _Count = 0
     due: _Count = 0
-    """The most that will be ready or running within one start time, by measured durations."""
+    """The most tasks ready or running within one start time, going by measured durations."""
     expected: _Count = 0
-    """The same with guesses, which justify keeping a worker but not starting one."""
+    """Like `due`, but with guessed durations too. It can keep a worker, but not start one."""
 
 
 class Usage(Message):
-    """Of one worker."""
+    """What one worker is running and holding."""
 
     running: _Count = 0
     results: _Count = 0
@@ -70,7 +70,7 @@ class Usage(Message):
     immovable: _Count = 0
     """Results that could not be sent to another worker."""
     paused: bool = False
-    """Dask starts no task on it, since its memory is nearly full."""
+    """Whether Dask has paused the worker, since its memory is nearly full."""
 
 
 class Report(Message):
@@ -88,23 +88,23 @@ class Report(Message):
     maximum: _Count | None = None
     """The bounds that programs have asked for, on the number of default workers."""
     session: str = ""
-    """Differs for each process of a scheduler."""
+    """An id that differs for each scheduler process."""
     sequence: int = 0
-    """Rises with each report that the process sends."""
+    """A number that rises with each report that the process sends."""
 
     def precedes(self, other: "Report") -> bool:
         return self.session == other.session and self.sequence < other.sequence
 
 
 class Supply(Message):
-    """Of one lane's workers."""
+    """The state of one lane's workers."""
 
     start_time: float = 0.0
     starting: int = 0
     refusal: str | None = None
-    """Why there will be none."""
+    """Why the lane will get no worker."""
     delay: str | None = None
-    """Why there is none at present. Programs are told."""
+    """Why the lane has no worker at present. Programs get this as a warning."""
     stand_ins: list[str] = []
     """Workers that cannot leave, and may run the lane's tasks since it has none of its own."""
 
@@ -125,22 +125,22 @@ class Instructions(Message):
     is_full: bool = False
     """No further default worker can start."""
     wants_report: bool = False
-    """This controller has had none yet."""
+    """Whether this controller has had no report yet."""
 
 
 class Known(Message):
     version: str = ""
-    """That of the last instructions."""
+    """The version of the last instructions that the scheduler received."""
 
 
 class Applicant(Message):
     public_key: Annotated[str, Field(max_length=2000)]
-    """As PEM. The private key never leaves the process that made it."""
+    """The public key as PEM. The private key never leaves the process that made it."""
 
 
 class Admission(Message):
     address: str | None
-    """The scheduler's. None in the reply to the scheduler."""
+    """The scheduler's address. None in the reply to the scheduler itself."""
     authority: str
     certificate: str
     default: Profile

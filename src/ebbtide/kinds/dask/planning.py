@@ -10,7 +10,7 @@ _dask_optimize_until = dask._expr.optimize_until
 
 
 def install() -> None:
-    """Must come before any query is planned, so that those with and without a profile agree."""
+    """Call this before any query is planned, so that plans with and without a profile agree."""
     dask._expr.optimize_until = _optimize_until
     internals.keep_shuffle_outputs_apart()
 

@@ -28,7 +28,10 @@ _SHORTEST_INTERVAL = 0.02
 
 
 class PoolPlugin(SchedulerPlugin):
-    """Its hooks only take notes. They are called in the middle of Dask's transitions."""
+    """Owns the scheduler's ledger, gate and reports, and the two tasks that update them.
+
+    Dask calls the hooks in the middle of its transitions, so they only record what happened.
+    """
 
     name = "ebbtide"
 
@@ -138,7 +141,7 @@ class PoolPlugin(SchedulerPlugin):
     async def _review(self) -> float | None:
         ledger, now = self._ledger, self._clock.now()
         self._refuse()
-        await self._dispatch()  # No hook tells of a task that has seceded.
+        await self._dispatch()  # No hook reports a seceded task, so look for free threads.
         participants = self._shuffles.participants()
         self._warn_of_delays()
         in_use = self._requests.are_using_workers(now)
@@ -178,7 +181,7 @@ class PoolPlugin(SchedulerPlugin):
         )
         self._reviewed.notify()
         await asyncio.sleep(_SHORTEST_INTERVAL)
-        # No hook tells of a copy that has arrived, either.
+        # No hook reports that a copy of a result has arrived, so poll while workers leave.
         leaving = self._occupied & {*tickets, *ledger.signalled}
         if any(not ledger.fixed(workers[name]) for name in leaving):
             return now
@@ -223,7 +226,7 @@ class PoolPlugin(SchedulerPlugin):
                 f"tasks named {task.prefix.name} run without their profile, on the worker that "
                 "has an input which cannot be sent; make that input under the same profile"
             )
-            # This is called in the middle of a transition, which must send nothing of its own.
+            # This method runs in the middle of a transition, where nothing may be sent.
             asyncio.get_running_loop().call_soon(internals.warn, self._scheduler, text)
 
     def _warn_of_delays(self) -> None:

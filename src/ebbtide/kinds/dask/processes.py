@@ -18,9 +18,9 @@ class Processes:
         self.members = context.workers
         self.adopted: set[str] = set()
         self.report: Report | None = None
-        """The last one from the scheduler that runs now."""
+        """The last report from the scheduler that is running now."""
         self.tickets: dict[str, str] = {}
-        """By draining worker. A report about an earlier drain must not release it."""
+        """Each draining worker's ticket, so that a report on an earlier drain cannot free it."""
         self.ending = False
         self._works_on: str | None = None
         self._context = context
@@ -55,7 +55,7 @@ class Processes:
             worker.name
             for worker in workers
             if worker.cause in _REPLACED and usage.get(worker.name, Usage()).results
-            if not self.ending  # Then results are given up, and it would never leave.
+            if not self.ending  # An ending pool gives up results, so no worker stays for them.
         ]
         if not (is_full and holders and all(worker.name in self.tickets for worker in workers)):
             self._works_on = None
@@ -65,7 +65,7 @@ class Processes:
         return {name: ticket for name, ticket in self.tickets.items() if name != self._works_on}
 
     def workers(self) -> list[Worker]:
-        """Without the scheduler, and with those of the default group first."""
+        """Returns the workers without the scheduler, those of the default group first."""
         groups = [name for name in self._context.group_names() if name != SCHEDULER_GROUP]
         groups.sort(key=lambda group: group != DEFAULT_GROUP)
         return [worker for group in groups for worker in self.members(group).values()]

@@ -1,4 +1,4 @@
-"""The entrance of a pool's processes: `scheduler`, `default PROFILE` or `worker PROFILE`."""
+"""The entry point of a pool's processes: `scheduler`, `default PROFILE` or `worker PROFILE`."""
 
 import asyncio
 import contextlib
@@ -28,12 +28,12 @@ _LIBRARIES = (
 
 
 def warm_up() -> None:
-    """For the fork server. None of the user's code is among it, so a new worker has the latest."""
+    """Preloads libraries in the fork server, but no user code, which must be fresh in a worker."""
     for name in _LIBRARIES:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     get_versions()
-    for model in (Admission, Applicant, Profile):  # Each is otherwise built on its first use.
+    for model in (Admission, Applicant, Profile):  # Pydantic would build each in every fork.
         model.model_rebuild()
     gc.freeze()  # A collection would copy every page that the workers share.
 

@@ -1,4 +1,4 @@
-"""What programs ask of the workers themselves. Dask expects those to exist already."""
+"""Programs' calls that need workers, such as `scatter`. Dask expects workers to exist already."""
 
 import contextlib
 from collections import deque
@@ -44,7 +44,7 @@ class Requests:
         self.waiting = 0
         """How many calls wait for a first default worker."""
         self._direct_scatters: deque[float] = deque()
-        """When each one that is under way began."""
+        """When each direct scatter that is under way began."""
         internals.serve(scheduler, SCALE, self._scale)
         internals.serve(scheduler, WAIT, self._wait_for_workers)
         internals.on_restart(scheduler, self._restart_workers)
@@ -78,11 +78,12 @@ class Requests:
 
     @contextlib.asynccontextmanager
     async def using(self, workers: list[str] | None) -> AsyncIterator[list[str]]:
-        """Gives those workers, or else the default ones, of which it starts one if need be.
+        """Yields `workers`, or else the default workers, waiting for one to start if need be.
 
         No worker is let go until the block ends.
         """
-        # Others must be free to go during the wait, or a full pool could never make room.
+        # Count the call only after the wait. Workers must be free to leave until then, or a full
+        # pool could never make room.
         workers = workers or await self._default_workers()
         self._calls += 1
         try:
@@ -137,7 +138,7 @@ class Requests:
             self._wake()
 
     async def _restart_workers(self, timeout: float, wait_for_workers: bool, **_: Any) -> None:
-        """Has the controller replace them. It would take a worker's own exit for a failure."""
+        """Has the controller replace the workers. It would treat their own exit as a failure."""
         ledger, deadline = self._ledger, self._clock.now() + timeout
         ledger.restarting |= {str(worker.name) for worker in self._scheduler.workers.values()}
         while ledger.restarting:
@@ -149,7 +150,7 @@ class Requests:
             await self._until_there_are(self.minimum(), timeout)
 
     async def _scatter(self, workers: list[str] | None = None, **arguments: Any) -> list[Key]:
-        """Dask would put the data on any profile, and give up in a pool that is at zero."""
+        """Scatters to default workers. Dask would use any profile, and fail in an empty pool."""
         async with self.using(workers) as targets:
             return await self._scheduler.scatter(workers=targets, **arguments)
 

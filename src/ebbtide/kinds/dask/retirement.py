@@ -1,4 +1,4 @@
-"""Emptying the workers that drain. Until one is signalled, it can go back to work."""
+"""Moving results off draining workers. Until a worker is signalled, it can go back to work."""
 
 import heapq
 from collections import defaultdict
@@ -14,6 +14,8 @@ _ASK_AGAIN = 10.0
 
 
 class Retirement:
+    """Owns the set of retiring workers, and the copies of their results that are under way."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._copies: dict[WorkerState, dict[TaskState, tuple[WorkerState, float]]] = {}
@@ -21,7 +23,7 @@ class Retirement:
         self._retiring: set[WorkerState] = set()
 
     def advance(self, bound: Collection[str], now: float) -> set[WorkerState]:
-        """Returns the draining workers that have nothing left. `bound` are in shuffles."""
+        """Returns the draining workers that are empty. `bound` has the addresses in shuffles."""
         ledger, scheduler = self._ledger, self._ledger.scheduler
         draining = set(filter(ledger.is_draining, scheduler.workers.values()))
         if ledger.instructions.ending:
@@ -70,7 +72,7 @@ class Retirement:
                 copies[task] = asked[task]
             else:
                 sole.append(task)
-        # At once, or Dask might drop the other copy as the spare one, just as this worker stops.
+        # Drop this worker's copies now, or Dask might drop the other copy just as it stops.
         if spare:
             internals.drop_results(scheduler, spare, worker)
         for recipient, tasks in _spread(sole, self._recipients(staying) if sole else []).items():
@@ -100,7 +102,7 @@ def _is_being_fetched(task: TaskState) -> bool:
 def _spread(
     tasks: list[TaskState], workers: list[WorkerState]
 ) -> dict[WorkerState, list[TaskState]]:
-    """Each to the worker that then has the fewest bytes."""
+    """Assigns each result to the worker that then has the fewest bytes."""
     shares = defaultdict(list)
     sizes = sorted((worker.nbytes, index) for index, worker in enumerate(workers))
     for task in tasks if workers else ():

@@ -17,15 +17,15 @@ from ebbtide.kinds.dask.plugin import PoolPlugin
 from ebbtide.model.address import LOOPBACK
 
 _CONFIG: dict[str, object] = {
-    "distributed.scheduler.work-stealing": False,  # It would steal across profiles.
+    "distributed.scheduler.work-stealing": False,  # Dask would steal across profiles.
     "distributed.scheduler.no-workers-timeout": None,  # Every ready task waits in `no-worker`.
     "distributed.scheduler.idle-timeout": None,
-    "distributed.scheduler.http.routes": [],  # They would be served without TLS.
+    "distributed.scheduler.http.routes": [],  # Dask would serve these routes without TLS.
 }
 
 
 class _Reporter:
-    """Sends the latest report, from a thread of its own."""
+    """Owns the latest report, and sends it to the controller from a thread of its own."""
 
     def __init__(self) -> None:
         self._report: Report | None = None
@@ -71,7 +71,7 @@ async def run() -> None:
             instructions = fetch(instructions.version)
 
     scheduler = Scheduler(
-        # Loopback too, which is where a port-forward arrives.
+        # Listen on loopback too, which is where a port-forward arrives.
         host=list(dict.fromkeys([link.own_address(), LOOPBACK])),  # type: ignore[arg-type]
         port=int(os.environ["PORT"]),
         protocol="tls",

@@ -22,7 +22,7 @@ from ebbtide.support.text import plural, suggest
 
 SCHEDULER_GROUP = "scheduler"
 PROGRAM = ("python", "-m", "ebbtide.kinds.dask.program")
-# What Dask's nanny would set. Without one seed, two workers would hash a key differently.
+# Dask's nanny would set these. Without a fixed seed, two workers would hash a key differently.
 _VARIABLES = {
     "PYTHONHASHSEED": "6640",
     "MALLOC_TRIM_THRESHOLD_": "65536",
@@ -42,11 +42,11 @@ class GroupSettings(Settings):
     max_replicas: Count | None = None
     """The most workers with this profile."""
     image: Image | None = None
-    """In place of the pool's."""
+    """The image for this profile's workers, in place of the pool's."""
 
 
 class DaskSettings(KindSettings):
-    # That module imports both Dask and cryptography.
+    # Importing `link` checks for both Dask and cryptography.
     needs: ClassVar[Extra | None] = Extra("ebbtide.kinds.dask.link", "dask")
     plugin: ClassVar[str | None] = "ebbtide.kinds.dask.controller_plugin:DaskPlugin"
     measures: ClassVar[tuple[str, ...]] = ("tasks",)

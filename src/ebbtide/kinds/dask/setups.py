@@ -22,7 +22,7 @@ _MISSED = (
 
 
 class _Repeat(WorkerPlugin):
-    """A worker runs its plugins before it takes any task."""
+    """Repeats a `Client.run` call on a new worker, before that worker takes any task."""
 
     def __init__(self, call: dict[str, Any]) -> None:
         self._call = call
@@ -81,7 +81,7 @@ class Setups:
         ]
         async with self._requests.using(present):
             leaving = {a for a, w in scheduler.workers.items() if self._ledger.is_draining(w)}
-            # Nothing is awaited between these two, so each worker either is called or repeats.
+            # Await nothing between these two lines, so that each worker gets the call exactly once.
             name = self._remember(msg)
             replies = await scheduler.broadcast(**options)
         # A reply of bytes is a failed connection, as to a worker that has just been stopped.
@@ -92,7 +92,7 @@ class Setups:
 
     def _remember(self, message: dict[str, Any]) -> str | None:
         """Returns the name of the plugin that repeats the call, if the call is a set-up."""
-        # A call does not say which client made it. Only the newest can be taken to be setting up.
+        # A call does not name its client. Only the newest client is assumed to be setting up.
         programs = internals.programs(self._scheduler)
         if not programs or programs[-1] in self._at_work:
             self._to_warn.update(programs)

@@ -10,6 +10,8 @@ from ebbtide.kinds.dask.messages import DEFAULT_LANE
 
 
 class Shuffles:
+    """Owns the choice of the workers that receive each shuffle's outputs."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._receivers: dict[TaskState, set[str]] = {}
@@ -17,11 +19,11 @@ class Shuffles:
         self._asked_at: dict[TaskState, float] = {}
 
     def receivers(self, barrier: TaskState, now: float) -> set[str]:
-        """Empty while the shuffle should not begin."""
+        """Returns the addresses that get the outputs, or none while the shuffle must wait."""
         if not self._receivers.get(barrier):
             supply = self._ledger.supply(DEFAULT_LANE)
             waited = now - self._asked_at.setdefault(barrier, now)
-            # The outputs are fixed by the first transfer. Begun on one worker, they all go there.
+            # The first transfer fixes where the outputs go, so wait for workers that are coming.
             if waited < 2 * supply.start_time + 1 and (supply.starting or self._will_grow()):
                 return set()
             self._receivers[barrier] = {worker.address for worker in self._choose_receivers()}
@@ -53,7 +55,7 @@ class Shuffles:
         )
 
     def _will_grow(self) -> bool:
-        """The controller may not have heard of the tasks yet."""
+        """Whether more default workers are likely, though the controller may not know yet."""
         ledger = self._ledger
         tasks = sum(len(ledger.tasks(DEFAULT_LANE, each)) for each in ("no-worker", "processing"))
         threads = sum(worker.nthreads for worker in ledger.staying(DEFAULT_LANE))

@@ -11,7 +11,10 @@ from ebbtide.model.devices import ResourceInformation
 
 
 class Slots(WorkerPlugin):
-    """Whole slots, since Dask's fractional resources would put three tasks on two devices."""
+    """Owns which slot of devices each running task has.
+
+    Slots are whole, since Dask's fractional resources would put three tasks on two devices.
+    """
 
     name = "ebbtide-slots"
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 class Node(NamedTuple):
     inputs: Collection[Hashable] = ()
     stage: frozenset[str] = frozenset()
-    """The profiles given to its stage at this task."""
+    """The profiles that this task gives to its whole stage."""
     step: frozenset[str] = frozenset()
-    """Those given to this task alone."""
+    """The profiles given to this task alone."""
     apart: bool = False
-    """It belongs to no stage, as a shuffle's own tasks and persisted results do not."""
+    """Whether the task is in no stage, like a shuffle's own tasks and persisted results."""
 
 
 def profiles_by_task(graph: Mapping[Hashable, Node], *, merge: bool) -> dict[Hashable, set[str]]:
@@ -31,7 +31,7 @@ def profiles_by_task(graph: Mapping[Hashable, Node], *, merge: bool) -> dict[Has
                 profiles[step].add(profile)
                 waiting += later[step]
 
-    # A step that something outside the stage needs too is not the stage's to move.
+    # Spread profiles backwards, but not to a step that something outside the stage reads too.
     waiting = [step for claimed in list(profiles) for step in earlier[claimed]]
     while waiting:
         step = waiting.pop()
@@ -49,7 +49,7 @@ def _step(key: Hashable) -> Hashable:
 
 
 def _family(key: Hashable) -> Hashable:
-    """Delayed tasks have no common name. Any two of them count as two of a kind."""
+    """Returns the key's name. Delayed tasks have no common name, so they all share None."""
     return key[0] if isinstance(key, tuple) else None
 
 

@@ -28,7 +28,7 @@ class Starts:
         self._seen.add(worker)
 
     def joined(self, workers: Collection[str], now: float) -> bool:
-        """Returns whether any is new."""
+        """Records the start times of newly joined workers. Returns whether there were any."""
         new = [worker for worker in self._began if worker in workers]
         for worker in new:
             group, began = self._began.pop(worker)
@@ -45,11 +45,11 @@ class Starts:
     def time(self, group: str) -> float:
         if own := self.samples.get(group):
             return statistics.median(own)
-        # The quickest of the others: a guess that is too long would leave dear devices idle.
+        # Use the other groups' quickest start. Too long a guess would leave costly devices idle.
         return min((min(samples) for samples in self.samples.values()), default=0.0)
 
     def crashed_at_work(self, group: str) -> bool:
-        """Then one task may be to blame, which is no reason to fail the others."""
+        """Whether the last worker to end crashed after starting, perhaps because of one task."""
         return group in self._crashed
 
     def overdue(self, group: str, timeout: float, now: float) -> str | None:

@@ -44,7 +44,7 @@ async def run(lane: str, profile: Profile) -> None:
     await worker
 
     async def leave() -> None:
-        # After a drain this is a formality. After an eviction it saves the tasks and results.
+        # A drained worker is let go at once. An evicted one first saves its tasks and results.
         with contextlib.suppress(OSError):
             await getattr(worker.scheduler, LEAVE)(name=name)
         internals.ignore_lost_heartbeats()
@@ -56,7 +56,7 @@ async def run(lane: str, profile: Profile) -> None:
 
 
 async def _devices(profile: Profile) -> dict[str, list[str]]:
-    """The local backend hands them out. A pod sees only its own, and has to look for them."""
+    """Returns the devices that the local backend assigned, or discovers them in a pod."""
     found = json.loads(os.environ.get("EBBTIDE_RESOURCES", "{}"))
     for name in profile.task.resources.keys() - found.keys():
         resource = profile.executor.resources[name]

@@ -49,7 +49,7 @@ class Dispatch:
                 self._evaluator(holder).changes.notify()
 
     def live_tail(self, job: int) -> Piece | None:
-        """Of the attempt that is running, if any."""
+        """Returns the unstored end of the output of the job's running attempt, if any."""
         if attempt := self._ledger.running.get(job):
             return self._evaluator(attempt.holder).tails.get((job, attempt.number))
         return None
@@ -91,7 +91,7 @@ class Dispatch:
                         return reply
                     await self._wait(group, evaluator, left)
             finally:
-                group.offer_work()  # It may have been woken for work that it did not take.
+                group.offer_work()  # This evaluator may have been woken for work that it left.
         raise NotReady("a later report has overtaken this one")
 
     def _evaluator(self, holder: LeaseHolder) -> Evaluator:
@@ -128,7 +128,7 @@ class Dispatch:
     async def _wait(self, group: JobGroup, evaluator: Evaluator, seconds: float) -> None:
         seen = evaluator.changes.version
         group.waiting[evaluator] = None
-        group.offer_work()  # Some may have come during the exchange.
+        group.offer_work()  # Jobs may have arrived during the exchange.
         try:
             await evaluator.changes.until(lambda: evaluator.changes.version != seen, seconds)
         finally:
@@ -194,7 +194,7 @@ class Dispatch:
         return group.fair_share.take(contenders, priorities, count) if count > 0 else Counter()
 
     def _instructions(self, group: JobGroup, evaluator: Evaluator) -> Instructions:
-        """Whatever makes its state agree with the store's, so a lost reply costs no attempt."""
+        """Returns what aligns the evaluator with the store, so a lost reply costs no attempt."""
         if self._ledger.in_doubt:
             raise NotReady("the store has failed")
         leased = {(each.job, each.number): each for each in group.leases(evaluator).values()}
@@ -265,7 +265,7 @@ class Dispatch:
         in_use = evaluator.lock.locked() or evaluator.claiming or group.leases(evaluator)
         if self._is_lost(evaluator) and not (in_use or self._ledger.in_doubt):
             group.forget(evaluator)
-            # Unless another has started in it, the worker would count as supply for ever.
+            # Replace a worker that has no evaluator left, or it would count as capacity for ever.
             pool = self._router.pools.get(holder.pool)
             if pool and not (evaluator.is_gone or any(group.evaluators(holder.uid))):
                 pool.context.replace(holder.group_name, holder.worker, DrainCause.UNHEALTHY)

@@ -15,6 +15,8 @@ class Contender(NamedTuple):
 
 
 class FairShare:
+    """Owns the count of turns that each waiting project and task definition has had."""
+
     def __init__(self) -> None:
         self._passes: dict[str, Fraction] = {}
         """For each waiting project, the turns that it has had, divided by its priority."""
@@ -24,13 +26,13 @@ class FairShare:
     def take(
         self, contenders: Sequence[Contender], priorities: Mapping[str, int], count: int
     ) -> Counter[DefinitionId]:
-        """Slots are shared by priority. Where they are too few for that, turns are."""
+        """Picks up to `count` jobs. Projects share slots by priority, or else take turns."""
         left = {each.id: each.available for each in contenders if each.available > 0}
         running = Counter({each.id: each.running for each in contenders})
         busy = Counter[str]()
         for each in contenders:
             busy[each.id.project] += each.running
-        # A newcomer starts level with the others, or it would have every turn for a long time.
+        # A new project starts level with the others, or it would get every turn for a long time.
         level = min((self._passes[i.project] for i in left if i.project in self._passes), default=0)
         passes = self._passes = {
             id.project: self._passes.get(id.project, Fraction(level)) for id in left

@@ -1,4 +1,4 @@
-"""From the jobs that came, began and ended to what a policy and the history are told. Pure."""
+"""Turning jobs' arrivals, starts and ends into input for the wait policy and history. Pure."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,11 +12,11 @@ class Flow:
     """What one commit did to one task definition. Each attempt counts as a job of its own."""
 
     arrived: list[tuple[float, int]] = field(default_factory=list)
-    """When they became due, and how many."""
+    """Pairs of the time when jobs became due, and their number."""
     waits: list[tuple[float, int]] = field(default_factory=list)
-    """How long those had waited that began or were cancelled, and how many."""
+    """Pairs of how long jobs waited until they began or were cancelled, and their number."""
     finished: list[tuple[float, float]] = field(default_factory=list)
-    """When each had become due, and how long it ran."""
+    """For each finished job, when it became due and how long it ran."""
     is_paused: bool = False
 
     def tally(self, target_wait: float | None) -> Tally:

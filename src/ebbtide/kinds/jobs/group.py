@@ -24,9 +24,9 @@ class Evaluator:
     sequence: int = -1
     slots: int = 0
     reported: dict[tuple[int, int], Running] = field(default_factory=dict)
-    """What it said that it runs. A cancelled job stays here until its processes are gone."""
+    """The attempts last reported. A cancelled job stays here until its processes are gone."""
     tails: dict[tuple[int, int], Piece | None] = field(default_factory=dict)
-    """The end of each one's output, which is stored only once the attempt ends."""
+    """The end of each attempt's output, which is stored only once the attempt ends."""
     claiming: int = 0
     """Claims that are not committed yet."""
     is_gone: bool = False
@@ -41,7 +41,7 @@ class JobGroup:
 
     def __init__(self, ledger: Ledger, workers: Callable[[], Mapping[str, Worker]]) -> None:
         self.queues: dict[DefinitionId, DefinitionQueue] = {}
-        """Those that are routed here, while they have unfinished jobs."""
+        """The queues that are routed to this group, while they have unfinished jobs."""
         self.workers = workers
         self.dismissed: set[str] = set()
         """The uids of the workers that have been ordered to stop, and so claim no more."""
@@ -49,7 +49,7 @@ class JobGroup:
         self.fair_share = FairShare()
         self._ledger = ledger
         self._evaluators: dict[str, dict[LeaseHolder, Evaluator]] = {}
-        """By the worker's uid."""
+        """The evaluators in each worker, by the worker's uid."""
 
     @property
     def is_empty(self) -> bool:
@@ -120,12 +120,12 @@ class JobGroup:
             for job, _ in evaluator.reported:
                 if job not in leases:
                     yield Hold(f"job-{job}", evaluator.silence.since, "it is being stopped")
-            # From the moment that it is decided, or a drain could slip in before the commit.
+            # Hold the worker before a claim is committed, or a drain could stop it in between.
             if evaluator.claiming:
                 yield Hold("claim", evaluator.silence.since, assumed=True)
 
     def offer_work(self) -> None:
-        """Wakes no more evaluators than it takes, and the fullest first, so that others can go."""
+        """Wakes just enough evaluators for the due jobs, fullest first, so others can stop."""
         if not self.waiting:
             return
         available = sum(max(queue.due - queue.claiming, 0) for queue in self.queues.values())

@@ -55,9 +55,9 @@ class JobInput(Input):
     """A program and its arguments. No shell reads them."""
     env: dict[str, str] | None = None
     applications: Applications | None = None
-    """NAME or NAME:VERSION. They are the task definition's, from its first use."""
+    """Each is NAME or NAME:VERSION. The task definition keeps those of its first use."""
     profile: ProfileChoice | None = None
-    """One of the file's by name, or one in full. Likewise the task definition's."""
+    """A profile's name in the file, or a whole profile. The task definition keeps the first."""
     priority: Annotated[int, Field(strict=True, ge=-(10**9), le=10**9)] | None = None
     """Within the task definition, the highest starts first. By default 0."""
     retries: Count | None = None
@@ -106,9 +106,9 @@ class ExistingJob(Reply):
 class Submitted(Reply):
     ids: list[int]
     existing: list[ExistingJob]
-    """Those whose keys were known. They were not added, changed or run again."""
+    """The jobs whose keys were already known. They were not added, changed or run again."""
     note: str | None
-    """If there are any, that in words, with how to run them again."""
+    """A sentence about the `existing` jobs, if any, that says how to run them again."""
 
 
 @routes.add("POST", "/v1/jobs", needs=Permission.ADMINISTER, max_body=LARGE_BODY, needs_store=True)
@@ -128,18 +128,18 @@ class JobStatus(Reply):
     state: JobState
     attempts: int
     exit_code: int | None
-    """Of the last attempt that ended. Negative for a signal."""
+    """The exit code of the last attempt that ended. Negative for a signal."""
     reason: str | None
-    """Why it waits, or why its last attempt failed."""
+    """Why the job waits, or why its last attempt failed."""
     command: list[str]
-    """With its secrets masked."""
+    """The command, with its secrets masked."""
     env: list[str]
-    """The names alone."""
+    """The names of the job's variables, without their values."""
     priority: int
     key: str | None
     pool: str | None
     worker: str | None
-    """Where its last attempt ran."""
+    """The worker on which the last attempt ran."""
     submitted_at: float
     started_at: float | None
     finished_at: float | None
@@ -177,9 +177,9 @@ class JobIds(Input):
 
 class JobStates(Reply):
     states: list[JobState | None]
-    """In the order of the ids. Null for a job that is not known."""
+    """The jobs' states, in the order of the ids. Null for a job that is not known."""
     obstacles: list[str]
-    """What keeps some of them from starting."""
+    """What keeps some of the jobs from starting."""
 
 
 @routes.add("POST", "/v1/jobs/states", needs=Permission.ADMINISTER)
@@ -202,19 +202,19 @@ class OutputEnd(Input):
     last: Annotated[int, Field(ge=1, le=2**20)] = 2**20
     """The most bytes to give."""
     hide_secrets: bool = False
-    """As in a log, and with the job's own. It is for showing, since it may alter results."""
+    """Masks secrets as in a log, and the job's own. For display only: it may alter results."""
 
 
 class JobOutput(Reply):
     text: str
-    """Decoded as UTF-8, with U+FFFD for other bytes."""
+    """The output decoded as UTF-8, with U+FFFD for other bytes."""
     left_out: int
-    """How many bytes came before it."""
+    """How many bytes of output came before `text`."""
 
 
 @routes.add("GET", "/v1/jobs/{id}/output", needs=Permission.READ)
 async def get_job_output(queue: JobQueue, call: Call[OutputEnd]) -> JobOutput:
-    """The end of what its last attempt wrote, as text."""
+    """The end of the output of a job's last attempt, as text."""
     row = await queue.job(_id(call))
     pieces = await queue.output(row.id)
     data, start = b"", pieces[-1].end if pieces else 0
@@ -240,15 +240,16 @@ class OutputPage(Reply):
     left_out: int
     """How many bytes are missing before this page, since the job wrote more than is kept."""
     attempt: int
-    """If it changes between two pages, begin again."""
+    """The attempt's number. If it changes between two pages, begin again."""
 
 
 @routes.add("GET", "/v1/jobs/{id}/output/bytes", needs=Permission.READ)
 async def get_job_output_bytes(queue: JobQueue, call: Call[OutputPlace]) -> OutputPage:
-    """All that its last attempt wrote, exactly, in pages."""
+    """The exact output of a job's last attempt, in pages."""
     after = call.input.after
     pieces = await queue.output(_id(call), after)
-    row = await queue.job(_id(call))  # Afterwards, or a new attempt could pass for the old one.
+    # Read the job last, or a new attempt could pass for the old one.
+    row = await queue.job(_id(call))
     start = pieces[0].offset if pieces else after
     data = b""
     for piece in pieces:
@@ -266,7 +267,7 @@ async def get_job_output_bytes(queue: JobQueue, call: Call[OutputPlace]) -> Outp
 
 @routes.add("POST", "/v1/jobs/{id}/cancel", needs=Permission.OPERATE)
 async def cancel_job(queue: JobQueue, call: Call[Input]) -> JobStatus:
-    """Cancels a job, and stops it if it runs. One that has finished stays as it is."""
+    """Cancels a job, and stops it if it runs. A finished job stays as it is."""
     await queue.cancel(Which([_id(call)]))
     return await _current(queue, call)
 

@@ -25,12 +25,12 @@ from ebbtide.store.database import Database, StoreError
 T = TypeVar("T")
 
 _HANDED_IN_WITHIN = 5.0
-"""A result that comes this soon after a restart may have been kept for any time."""
+"""A result that arrives this soon after a restart may be old, so its duration is not learnt."""
 
 
 @dataclass(eq=False, slots=True)
 class DefinitionQueue:
-    """The jobs of one task definition, which wait for the same evaluators."""
+    """Owns the counts of one task definition's jobs, which wait for the same evaluators."""
 
     definition: Definition
     project: Project
@@ -38,13 +38,13 @@ class DefinitionQueue:
     claiming: int = 0
     """Claims that are not committed yet."""
     active_at: float | None = None
-    """When it last had a job that was not finished."""
+    """When the queue last had an unfinished job."""
     due_since: OrderedDict[float, int] = field(default_factory=OrderedDict)
-    """Its pending jobs, by when they became so on the wall clock. The oldest are first."""
+    """The number of pending jobs by the wall time at which they became due, oldest first."""
     resumed_at: float = 0.0
 
     def wait(self, due_at: float, wall: float) -> float:
-        """A pause is no wait: no evaluator could have ended it."""
+        """Returns how long a job has waited. Time while its project was paused does not count."""
         return 0.0 if self.project.paused else max(wall - max(due_at, self.resumed_at), 0.0)
 
     @property
@@ -68,7 +68,7 @@ class LedgerUpdate:
     queues: set[DefinitionQueue] = field(default_factory=set)
     redefined: set[DefinitionQueue] = field(default_factory=set)
     holders: set[LeaseHolder] = field(default_factory=set)
-    """Those that have gained or lost a job."""
+    """The evaluators that have gained or lost a job."""
     entered: set[Stage] = field(default_factory=set)
     flows: dict[DefinitionQueue, Flow] = field(default_factory=lambda: defaultdict(Flow))
     newly_in_doubt: bool = False
@@ -86,7 +86,7 @@ class Ledger:
         self.running: dict[int, Attempt] = {}
         self.leases: dict[LeaseHolder, dict[int, Attempt]] = {}
         self.in_doubt = False
-        """A commit broke off, so the store may know more. It must be loaded again."""
+        """Whether a commit broke off, so that the ledger must be loaded from the store again."""
         self._clock = clock
         self._changed = changed
         self._loaded_at = 0.0
@@ -96,10 +96,10 @@ class Ledger:
         operation: Callable[[Connection, Changes], T],
         settled: Callable[[], None] = lambda: None,
     ) -> asyncio.Future[T]:
-        """Memory follows even if nobody waits. `settled` is called at that same instant."""
+        """Commits, then calls `settled` and updates memory, even if nobody awaits the result."""
 
         def run(db: Connection) -> tuple[T, Changes]:
-            changes = Changes()  # Here, since an operation may be run again.
+            changes = Changes()  # Start afresh, since an operation may be run again.
             return operation(db, changes), changes
 
         def follow(done: asyncio.Future[tuple[T, Changes]]) -> None:
@@ -111,7 +111,7 @@ class Ledger:
                 self.in_doubt |= update.newly_in_doubt
                 if not result.done():
                     result.set_exception(error)
-                    result.exception()  # The database has logged it.
+                    result.exception()  # Mark the error as seen, since the database logged it.
             else:
                 update = self._apply(done.result()[1])
                 if not result.done():
@@ -125,7 +125,8 @@ class Ledger:
     def _apply(self, changes: Changes) -> LedgerUpdate:
         update, now = LedgerUpdate(), self._clock.now()
         if self.in_doubt and not changes.from_nothing:
-            return update  # It may build on what memory has missed, and the next load includes it.
+            # These changes may build on a commit that memory missed. The next load includes them.
+            return update
         if changes.from_nothing:
             self.in_doubt, self._loaded_at = False, self._clock.wall()
             for queue in self.queues.values():
@@ -157,7 +158,8 @@ class Ledger:
         self._apply_waits(changes, update)
         self._apply_leases(changes, update)
         if changes.from_nothing:
-            update.flows.clear()  # None of it has just happened.
+            # Loaded jobs did not just arrive, so the wait policy must not learn from them.
+            update.flows.clear()
         for id in changes.forgotten:
             self.queues.pop(id, None)
         for name in changes.forgotten_projects:

@@ -35,7 +35,7 @@ class AttemptId(BaseModel):
 
 class _WithOutput(AttemptId):
     tail: SentPiece | None = None
-    """What it has written since its last full block, if there is news."""
+    """What the job has written since its last full block, if that has changed."""
     output: Annotated[str, Field(max_length=BLOCK + 1024)] | None = None
     """An evaluator of an earlier release sends this text in place of blocks and a tail."""
 
@@ -50,7 +50,7 @@ class _WithOutput(AttemptId):
 class Running(_WithOutput):
     stopping: bool = False
     blocks: Annotated[list[SentPiece], Field(max_length=BLOCKS_IN_ONE_REPORT, fail_fast=True)] = []
-    """Full blocks of its output. They are repeated until there is a reply."""
+    """Full blocks of the job's output. The evaluator repeats them until it gets a reply."""
 
 
 class Result(_WithOutput):
@@ -60,16 +60,16 @@ class Result(_WithOutput):
 
 class Report(BaseModel):
     session: Annotated[str, Field(pattern=r"^\w{1,64}$")]
-    """Tells apart the evaluators that have run in one worker."""
+    """An id that tells apart the evaluators that have run in one worker."""
     sequence: Annotated[int, Field(ge=0)]
     slots: Annotated[int, Field(ge=0, le=MAX_COUNT)]
     running: Annotated[list[Running], Field(fail_fast=True)] = []
     results: Annotated[list[Result], Field(fail_fast=True)] = []
-    """They are repeated until there is a reply."""
+    """The attempts that have ended. The evaluator repeats them until it gets a reply."""
     wait: bool = False
     """The reply may be put off until there is something to do."""
     may_leave: bool = False
-    """Nothing would restart it, so it can be told to exit."""
+    """Whether the evaluator can be told to exit, since nothing would restart it."""
 
 
 class Launch(AttemptId):

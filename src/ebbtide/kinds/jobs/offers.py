@@ -26,7 +26,7 @@ class Offer(NamedTuple):
 
 
 def route(definition: Definition, offers: Iterable[Offer]) -> GroupId | str:
-    """One group, so that no job is demand twice. Or else why there is none."""
+    """Returns the one group for these jobs, so none counts twice, or why no group fits."""
     refusals = []
     for offer in sorted(offers, key=_the_choosiest_first):
         if (refusal := _refusal(definition, offer)) is None:
@@ -63,7 +63,7 @@ def _refusal(definition: Definition, offer: Offer) -> str | None:
 
 
 def _meets(had: str, needed: str) -> bool:
-    """Whichever names no version takes any."""
+    """Whether two applications match. A name without a version matches any version."""
     return had in (needed, application_name(needed)) or needed == application_name(had)
 
 

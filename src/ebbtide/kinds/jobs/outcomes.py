@@ -7,7 +7,7 @@ from ebbtide.support.text import duration
 _FIRST_DELAY = 1.0
 LONGEST_DELAY = 300.0
 MAX_LOSSES = 10
-"""A job may be what kills its evaluators."""
+"""A job fails after losing this many evaluators, since it may be what kills them."""
 
 
 def timeout_of(attempt: Attempt, definition: Definition) -> float | None:
@@ -30,7 +30,7 @@ def after_exit(
 
 
 def after_loss(attempt: Attempt, why: str, now: float) -> Outcome:
-    """It is not the job's failure, so it uses up none of its retries."""
+    """Returns the outcome of losing an evaluator, which uses up none of the job's retries."""
     cause = f"its evaluator {attempt.holder.worker} {why}"
     lost = Outcome(Stage.FAILED, attempt.failures, attempt.losses + 1, None, cause)
     if lost.losses < MAX_LOSSES:

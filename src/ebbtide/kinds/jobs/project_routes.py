@@ -33,9 +33,9 @@ class DefinitionStatus(Reply):
     timeout: float | None
     jobs: dict[JobState, int]
     pool: str | None
-    """Where its unfinished jobs run."""
+    """The pool in which the task definition's unfinished jobs run."""
     obstacle: str | None
-    """Why none of them can start."""
+    """Why none of the pending jobs can start."""
 
 
 class ProjectStatus(Reply):
@@ -71,9 +71,9 @@ class ProjectChange(PartialUpdate):
     read_only = frozenset({"name", "task_definitions"})
 
     priority: Annotated[int, Field(strict=True, ge=1, le=1000)] | None = None
-    """Its weight when projects compete. At first 1."""
+    """The project's weight when projects compete. At first 1."""
     paused: StrictBool | None = None
-    """While it is paused, its jobs do not start."""
+    """While a project is paused, its jobs do not start."""
 
 
 @routes.add("PUT", "/v1/projects/{project}", needs=Permission.ADMINISTER)
@@ -93,13 +93,13 @@ class JobsChanged(Reply):
 
 @routes.add("POST", "/v1/projects/{project}/cancel", needs=Permission.OPERATE)
 async def cancel_project_jobs(queue: JobQueue, call: Call[JobsOfProject]) -> JobsChanged:
-    """Cancels all of its jobs that have not finished."""
+    """Cancels all of a project's unfinished jobs."""
     return JobsChanged(jobs=await queue.cancel(_which(queue, call)))
 
 
 @routes.add("POST", "/v1/projects/{project}/retry", needs=Permission.OPERATE)
 async def retry_project_jobs(queue: JobQueue, call: Call[JobsOfProject]) -> JobsChanged:
-    """Makes all of its failed jobs pending again."""
+    """Makes all of a project's failed jobs pending again."""
     return JobsChanged(jobs=await queue.retry(_which(queue, call)._replace(stages=[Stage.FAILED])))
 
 

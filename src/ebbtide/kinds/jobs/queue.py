@@ -26,7 +26,7 @@ from ebbtide.support.waker import Waker
 
 _RETRY_INTERVAL = 1.0
 _LONGEST_SLEEP = 60.0
-"""The wall clock can be set, and `keep_finished` can be changed."""
+"""Timers wake at least this often, since the wall clock or `keep_finished` may change."""
 
 
 class JobQueue:
@@ -73,7 +73,7 @@ class JobQueue:
         return queues[id]
 
     def obstacle(self, id: DefinitionId) -> str | None:
-        """What keeps its jobs from starting."""
+        """Returns what keeps the task definition's jobs from starting, if anything."""
         if isinstance(route := self.router.routes.get(id), str):
             return route
         if (project := self.ledger.projects.get(id.project)) and project.paused:
@@ -92,7 +92,7 @@ class JobQueue:
         )
 
     async def define(self, id: DefinitionId, **fields: Any) -> None:
-        """Declares it, and changes only these fields of its `Definition`."""
+        """Declares a task definition, and changes only the given fields."""
         self._check_profiles([fields.get("profile")])
         await self.ledger.commit(partial(definitions.declare, id=id, fields=fields))
 
@@ -115,7 +115,7 @@ class JobQueue:
         return await self.ledger.database.read(lambda db: managing.stages(db, ids))
 
     async def output(self, id: int, start: int | None = None) -> list[outputs.Piece]:
-        """A few pieces of it: those from the offset `start` on, or without one the last."""
+        """Returns a few pieces of a job's output: from offset `start` on, or else the last."""
         live = self.dispatch.live_tail(id)
         return await self.ledger.database.read(lambda db: outputs.read(db, id, start, live))
 
@@ -134,7 +134,7 @@ class JobQueue:
                 return total
 
     def _check_profiles(self, wanted: Collection[str | Profile | None]) -> None:
-        for pool in list(self.router.pools.values())[:1]:  # All have the file's.
+        for pool in list(self.router.pools.values())[:1]:  # Every pool has the same profiles.
             known = pool.offer.profiles
             for name in wanted:
                 if isinstance(name, str) and name not in known:

@@ -60,7 +60,7 @@ class Router:
                 pool.flowed(group.name, flow)
 
     def touch(self, group: GroupId) -> None:
-        """Its jobs or evaluators have changed. A group that has neither is forgotten."""
+        """Handles a change to a group's jobs or evaluators, and forgets the group if empty."""
         if job_group := self.groups.get(group):
             job_group.offer_work()
             if job_group.is_empty:
@@ -97,7 +97,7 @@ class Router:
                 self.group(after).queues[id] = queue
                 if queue in anew or before != after:
                     reshaped.add(after)
-        # First, so that no job goes to an evaluator that its definition has outdated.
+        # Update templates before offering work, or a job could go to an outdated evaluator.
         for group in reshaped:
             self.pools[group.pool].reshaped(group.name)
         for group in touched:

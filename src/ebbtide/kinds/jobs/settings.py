@@ -41,7 +41,7 @@ class JobsSettings(WaitSettings):
     application: Application | None = None
     """NAME or NAME:VERSION. The lasting group serves the jobs that need it."""
     applications: tuple[Application, ...] | None = None
-    """All that its evaluators have. By default they are taken to have whatever a job needs."""
+    """The applications that the evaluators have. By default, whatever a job needs."""
     max_replicas_per_group: PositiveCount | None = None
     """The most evaluators for one task definition."""
     jobs_per_replica: PositiveCount | None = None

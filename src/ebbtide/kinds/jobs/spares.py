@@ -2,12 +2,14 @@
 
 
 class Spares:
+    """Owns how many needed and spare evaluators each group has asked for."""
+
     def __init__(self) -> None:
         self._claims: dict[str, tuple[int, int]] = {}
         self._needed = self._spare = 0
 
     def limit(self, group: str, wanted: int, needed: int, room: int) -> int:
-        """Those wanted beyond the jobs that there are share the room that all jobs leave."""
+        """Returns how many evaluators a group may have. Spares share the room that jobs leave."""
         self.forget(group)
         needed = min(needed, wanted)
         spare = wanted - needed

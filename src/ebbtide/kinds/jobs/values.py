@@ -18,11 +18,11 @@ JobState = Literal["pending", "running", "succeeded", "failed", "cancelled"]
 
 
 class Stage(StrEnum):
-    """Where a job is. Users see the first two as one state."""
+    """A job's stored state. Users see both `PENDING` and `DELAYED` as pending."""
 
     PENDING = "pending"
     DELAYED = "delayed"
-    """It waits out the back-off before its next attempt."""
+    """The job waits out the back-off before its next attempt."""
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -58,7 +58,7 @@ def application_name(application: str) -> str:
 class Project(NamedTuple):
     name: str
     priority: int = 1
-    """Its weight when projects compete."""
+    """The project's weight when projects compete."""
     paused: bool = False
 
 
@@ -67,7 +67,7 @@ class DefinitionId(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        """Distinct for any two, so it also names a group."""
+        """Returns a text that is unique to this id, and so can also name a group."""
         return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in self)
 
 
@@ -75,18 +75,18 @@ class DefinitionId(NamedTuple):
 class Definition:
     id: DefinitionId
     applications: tuple[str, ...] = ()
-    """Sorted."""
+    """The applications that the jobs need, sorted."""
     profile: str | Profile | None = None
     image: str | None = None
     retries: int = 0
     timeout: float | None = None
     declared: bool = False
-    """One that was only made on first use is forgotten with its last job."""
+    """An undeclared definition, made on first use, is forgotten with its last job."""
 
 
 class NewJob(NamedTuple):
     definition: Definition
-    """As it would be if this were its first use."""
+    """The task definition to create, if this job is its first use."""
     command: Sequence[str]
     env: Mapping[str, str] = {}
     priority: int = 0
@@ -124,7 +124,7 @@ class Attempt:
     timeout: float | None
     failures: int
     losses: int
-    """How many evaluators have gone while they ran it."""
+    """How many evaluators have been lost while they ran this job."""
 
 
 class Outcome(NamedTuple):

@@ -13,14 +13,14 @@ class Load(NamedTuple):
     concurrency: float = 0.0
     """The mean of the last second, of requests in flight or waiting."""
     active: int = 0
-    """The same at this moment."""
+    """The requests in flight or waiting at this moment."""
     waiting: int = 0
 
 
 def demand_for(
     load: Load, target_qps: float | None, target_concurrency: float | None, limit: int | None
 ) -> Demand:
-    # The mean hides jitter. Once requests wait, there is no time for that.
+    # The mean smooths out jitter, but reacts too slowly once requests are waiting.
     concurrency = max(load.concurrency, load.active if load.waiting else 0)
     if target_concurrency is None and (target_qps is None or load.waiting):
         target_concurrency = limit

@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 FORGET_AFTER = 15.0
 """A proxy that has been out of touch for this long loses its slots and its demand."""
 SILENT_HOLDS = 600.0
-"""The workers may still be on the requests that it last reported, which are holds for this long."""
+"""How long a silent proxy's last reported requests stay holds. Workers may still run them."""
 _RETURN_WITHIN = 2.0
-"""After a restart, the proxies that are not back yet are using slots of which we know nothing."""
+"""How long proxies get to reconnect after a restart. Until then, their slots are unknown."""
 BUILT_IN = "built-in"
 
 
@@ -41,7 +41,7 @@ class Service:
 
     def __init__(self, context: KindContext) -> None:
         self.closed: list[Callable[[], None]] = []
-        """Called when the pool is gone."""
+        """The callbacks to call when the pool is gone."""
         self.goal: Goal | None = None
         journal = context.records
         self.history = History(journal, context.clock)
@@ -55,7 +55,7 @@ class Service:
         self._groups: dict[str, GroupSpec] = {}
         self._busy_since: dict[str, float] = {}
         self._proxies: dict[str, ProxyState] = {}
-        # A proxy may still bear a version from the controller before this one.
+        # Start at random, since a proxy may still have a version from the previous controller.
         self._version = secrets.randbits(48)
         self._workers_known = False
         self._inherited: set[str] = set()
@@ -84,7 +84,7 @@ class Service:
 
     def demand(self, group: str, now: float) -> Demand:
         demand = self._demand_of_load(group, now)
-        # A worker that misses its probe in a request is kept, but can take no other requests.
+        # A worker that fails its probe during a request is kept, but can take no other requests.
         workers = self._context.workers(group).values()
         unready = {worker.name for worker in workers if worker.state is WorkerState.STARTING}
         if not (blocked := unready & self._busy_since.keys()):
@@ -101,13 +101,13 @@ class Service:
             return self._settings.demand(self._load())
         reports = [proxy.report for proxy in self._proxies.values()]
         running, tunnels = sum(r.running for r in reports), sum(r.tunnels for r in reports)
-        # Not `waiting`, which has the uncounted ones too.
+        # The reports' `waiting` would include requests that do not count as demand.
         waiting = max(sum(r.active for r in reports) - running - tunnels, 0)
         longest = max(r.longest_wait for r in reports) if waiting else 0.0
         demand = self._learning.demand(group, Backlog(waiting, running, longest), now)
         if not tunnels:
             return demand
-        # Their slots are lost to requests, for a time that nobody can know.
+        # WebSockets keep their slots for an unknown time, so add workers for those slots.
         taken = math.ceil(tunnels / self._settings.slots(None))
         reason = f"{demand.reason}, and {plural(tunnels, 'slot')} must stay with WebSockets"
         return replace(demand, replicas=(demand.replicas or 0) + taken, reason=reason)
@@ -117,7 +117,7 @@ class Service:
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
-        # Until now, an empty list would have taken the proxies' workers away.
+        # Before adoption, an assignment would have been empty and taken the proxies' workers away.
         self._workers_known = True
         self._inherited = set(self._ready())
         self._inherited_until = self._context.clock.now() + _RETURN_WITHIN
@@ -176,13 +176,14 @@ class Service:
     def join(
         self, name: str, send: Callable[[ProxyAssignment], None], report: ProxyReport
     ) -> ProxyState:
-        """A proxy that returns takes the place of its earlier self."""
+        """Adds a proxy. One that reconnects replaces its earlier record."""
         before = self._proxies.get(name)
         self._proxies[name] = proxy = ProxyState(name, send)
         log.info(
             "proxy %s %s", name, "is back" if before else "has joined", extra={"pool": self._pool}
         )
-        # Its news is of all the time that it was away, and would pass for a burst.
+        # The first report covers all the time that the proxy was away. Keep it from the wait
+        # policy, which would take it for a burst.
         self.history.add(report.news.history() if report.news else ())
         self.on_report(proxy, report.model_copy(update={"news": None}))
         return proxy
@@ -238,7 +239,7 @@ class Service:
         ready = self._ready()
         present = [proxy for proxy in self._proxies.values() if proxy.send]
         for proxy, share in zip(present, self._shares(present, list(ready)), strict=True):
-            # One at a time, so that two assignments bound what it may be doing.
+            # Send one assignment at a time, so that the last two bound what the proxy may be doing.
             if self._workers_known and proxy.is_up_to_date:
                 self._give(proxy, share, ready)
         times = [p.silence.due_at(_timeout(p), now) for p in self._proxies.values() if p.silence]

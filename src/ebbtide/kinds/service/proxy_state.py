@@ -13,22 +13,22 @@ class ProxyState:
 
     name: str
     send: Callable[[ProxyAssignment], None] | None
-    """None while it is out of touch. It may then still be serving from its last assignment."""
+    """None while the proxy is disconnected. It may still be serving from its last assignment."""
     report: ProxyReport = field(default_factory=ProxyReport)
     sent: ProxyAssignment | None = None
     silence: SilenceTimer | None = None
-    """Runs from the moment that its connection was lost."""
+    """The time since the proxy's connection was lost."""
     fell_silent: bool = False
-    """Its connection was not closed, as it would have been by its death."""
+    """Whether the connection timed out. Had the proxy died, it would have been closed."""
     written_off: bool = False
-    """It keeps nothing but its holds."""
+    """Whether the proxy has lost its slots and its demand, and keeps only its holds."""
 
     @property
     def is_up_to_date(self) -> bool:
         return self.sent is None or self.sent.version == self.report.version
 
     def claim(self, worker: str) -> int:
-        """The most requests that it can have at this worker, whatever is still on the wire."""
+        """The most requests that the proxy can have at this worker, even with messages in transit."""
         grant = self.sent.workers.get(worker) if self.sent else None
         report = self.report
         return max(

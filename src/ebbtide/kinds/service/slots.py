@@ -27,7 +27,7 @@ def share_slots(workers: Sequence[str], slots: int, needs: Sequence[Need]) -> li
         if owed[proxy] < 0:
             shares[proxy] = dict.fromkeys(workers, 0)
     for worker in (worker for worker in workers if free[worker] and to_come):
-        # Evenly over the workers, so that each proxy can balance among them.
+        # Spread the slots evenly over the workers, so that each proxy can balance among them.
         count = min(free[worker], to_come)
         here = [total * count // to_come for total in left]
         neediest = sorted(range(len(needs)), key=lambda proxy: -(left[proxy] * count % to_come))

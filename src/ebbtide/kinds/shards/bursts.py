@@ -27,7 +27,7 @@ class Bursts:
         self._latest = math.inf
 
     def puts_off(self, tenants: int, now: float) -> bool:
-        """Takes note of a change. Returns whether it can wait for `due_at`."""
+        """Records a change. Returns whether planning for it can wait until `due_at`."""
         self._length = self._length + 1 if now - self._busy_at < QUIET else 1
         self._busy_at = now
         self._put_off += 1
@@ -41,5 +41,5 @@ class Bursts:
         self.due_at, self._put_off, self._latest = None, 0, math.inf
 
     def waited(self, now: float) -> None:
-        """A client has waited for a plan until now, which was no pause in its burst."""
+        """Records that a client waited for a plan until now, which does not end its burst."""
         self._busy_at = now

@@ -97,7 +97,7 @@ class Shards:
 
     def adopted(self, group: str) -> None:
         self._adopted = True
-        # Workers that are there before the pool may have leases from one that was removed.
+        # Workers that are older than the pool may still have leases from a removed pool.
         if self._is_new and self.ownership.exclusive and self._context.workers(group):
             self._begins_at = self._context.clock.now() + 1.1 * self.membership.lease
         self._wake()
@@ -153,9 +153,9 @@ class Shards:
             self._bursts.waited(self._context.clock.now())
 
     async def planned(self, tenant: str | None = None) -> None:
-        """Waits, within reason, until the plan knows of the last change to this or any tenant."""
+        """Waits, up to a timeout, until the plan has the last change to this or any tenant."""
         deadline = self._context.clock.now() + _PLAN_TIMEOUT
-        awaited = self._changed_tenants  # A plan that begins takes this, and leaves a new one.
+        awaited = self._changed_tenants  # Each plan takes this dict and leaves a new one.
         if awaited and (tenant is None or tenant in awaited):
             self._wake()
         elif self._being_planned is not None:
@@ -297,7 +297,7 @@ class Shards:
         self.answer = answer
 
     def _describe_workers(self, now: float) -> dict[Member, placement.Worker]:
-        # A pod that has taken its forerunner's name must not seem to have its vreplicas too.
+        # A pod that reuses an ended pod's name must not seem to have that pod's vreplicas.
         taken = {each.name for member, each in self._planned.items() if member.worker is None}
         present = [each for name, each in self.membership.present.items() if name not in taken]
         if len(present) < len(self.membership.present):
@@ -336,7 +336,7 @@ class Shards:
             self.ownership.announce(name)
 
     def _replace_workers(self, now: float) -> list[float]:
-        """Returns when to look again."""
+        """Replaces silent, absent and misplaced workers. Returns when to check again."""
         times = []
         for member in self.membership.present.values():
             if member.seat.is_silent and not member.load:
@@ -370,7 +370,7 @@ class Shards:
         return self._rebalancing.choose(planned, {node.zone for node in self._cluster().nodes}, now)
 
     def _can_spare_a_worker(self) -> bool:
-        """Otherwise it would drain for ever, with vreplicas that have nowhere to go."""
+        """Whether a worker's vreplicas would have somewhere to go. If not, it drains for ever."""
         members = self.membership.present.values()
         room = self.ownership.capacity * (len(members) - 1)
         return self._context.may_grow() or sum(m.load for m in members) <= room

@@ -15,7 +15,7 @@ _Workers = Callable[[], Mapping[str, Worker]]
 
 @dataclass(eq=False, slots=True)
 class Member:
-    """One worker. It outlasts the process for as long as its lease may run."""
+    """Owns one worker's lease and assignment. It outlasts the process while the lease may run."""
 
     uid: str
     seat: Seat
@@ -23,24 +23,24 @@ class Member:
     node: str | None = None
     """The node that the planner was last asked about."""
     has_stopped: bool = False
-    """Its process is known to have ended."""
+    """Whether the worker's process is known to have ended."""
     joined_at: float | None = None
-    """When it first asked for its assignment."""
+    """When the worker first asked for its assignment."""
     lease: float = 0.0
-    """The longest that it has been given."""
+    """The longest lease that the worker has been given."""
     unleased: int = 0
-    """The last version that it was sent without a lease, until it acknowledges a later one."""
+    """The last version sent without a lease, until the worker acknowledges a later one."""
     silence: SilenceTimer | None = None
-    """None until it has a lease."""
+    """None until the worker has a lease."""
     timeout: float = 0.0
-    """How long its present lease runs, from the start of the silence."""
+    """How long the current lease runs, from the start of the silence."""
     published: Assignment | None = None
-    """Only what is stored is told, or a restart could give a vreplica a second owner."""
+    """The stored assignment. Sending an unstored one could give a vreplica two owners."""
     changes: LongPoll = field(default_factory=LongPoll)
 
     @property
     def worker(self) -> Worker | None:
-        """None once it has gone, and until a new controller has seen it."""
+        """The worker, or None if it has gone or a new controller has not seen it yet."""
         worker = self.workers().get(self.seat.name)
         return worker if worker and worker.instance.uid == self.uid else None
 

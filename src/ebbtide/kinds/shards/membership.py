@@ -37,9 +37,9 @@ class Membership:
     def __init__(
         self, context: KindContext, ownership: Ownership, changed: Callable[[bool], None]
     ) -> None:
-        """The callback is told whether the planner must be asked again."""
+        """`changed` is called with whether a new plan is needed."""
         self.members: dict[str, Member] = {}
-        """By uid, with those that have gone but whose leases still run."""
+        """The members by uid, including workers that have gone but whose leases still run."""
         self.pool = ""
         self.lease = 0.0
         self._context = context
@@ -55,7 +55,7 @@ class Membership:
 
     def load(self, records: Mapping[str, Any], epoch: int) -> None:
         clock = self._context.clock
-        # From the time, so that epochs also rise when a pool is made anew.
+        # Start from the wall clock, so that epochs also rise when a pool is created again.
         self._ownership.epoch = max(epoch, int(clock.wall() * 1000))
         for uid, record in records.items():
             member = self._add(Member.restored(uid, record, self._workers, clock.now()))
@@ -75,7 +75,7 @@ class Membership:
         if lease > member.lease or (
             member.published and member.published.lease != self._announced_lease
         ):
-            member.publish(None)  # The next controller must know on what terms it works.
+            member.publish(None)  # Store the new lease first, so that the next controller knows it.
             self._ownership.renew(seat)
         if 0 < member.unleased < progress.acknowledged <= seat.version:
             member.unleased = 0
@@ -101,12 +101,12 @@ class Membership:
         return member.published
 
     def expire(self, is_lost: Callable[[Member], bool]) -> float | None:
-        """Gives up on those that have gone or fallen silent. Returns when to look again."""
+        """Gives up on workers that have gone or fallen silent. Returns when to check again."""
         ownership, now, times = self._ownership, self._context.clock.now(), []
         for member in list(self.members.values()):
             seat, is_gone = member.seat, member.worker is None
             is_over = member.has_stopped or (is_gone and not (ownership.exclusive and member.load))
-            # One that has not heard of the change to `exclusive` knows of no lease to stop at.
+            # A worker that has not heard of the change to `exclusive` has no lease to stop it.
             works_on = ownership.exclusive and member.unleased and not is_lost(member)
             is_excused = not ownership.exclusive and self._context.is_cut_off(DEFAULT_GROUP)
             if (works_on or is_excused) and not is_gone and member.expires_at <= now:
@@ -119,7 +119,8 @@ class Membership:
                 if not is_gone and not seat.is_silent:
                     log.warning("%s has fallen silent", seat.name, extra={"pool": self.pool})
                 ownership.give_up_on(seat, has_stopped=has_stopped)
-                member.publish(None)  # A reply must not renew what it has lost.
+                # A reply must not renew the vreplicas that the worker has lost.
+                member.publish(None)
                 ownership.renew(seat)
                 self._changed(True)
             if is_gone:
@@ -138,7 +139,7 @@ class Membership:
         for member in members:
             if member.worker and not ownership.exclusive:
                 member.unleased = member.seat.version
-        # All of one instant. Serialising them takes long, and acknowledgements go on meanwhile.
+        # Copy all members at one instant, since acknowledgements go on while they are serialised.
         copies, epoch, terms = (
             {m: m.snapshot() for m in members},
             ownership.epoch,
@@ -158,7 +159,7 @@ class Membership:
         is_large = sum(each.load for each in members) > FEW_VREPLICAS
         changes = await self._context.clock.offload(serialise) if is_large else serialise()
         try:
-            # In one commit, with a release beside the grant that it made way for.
+            # Use one commit, so that a release is stored with the grant that it made room for.
             await records.save({EPOCH: epoch} | {RECORD + c.member.uid: c.record for c in changes})
         except NotReady:
             ownership.changed |= seats
@@ -167,7 +168,7 @@ class Membership:
             member, _, assignment = changes.pop(0)
             if assignment:
                 member.publish(assignment)
-            if is_large:  # Each takes milliseconds to send, and even to free.
+            if is_large:  # A large assignment takes milliseconds to send, and even to free.
                 await asyncio.sleep(0)
         if gone:
             records.delete([RECORD + member.uid for member in gone])

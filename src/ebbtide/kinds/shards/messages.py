@@ -17,12 +17,12 @@ class Progress(Message):
     acknowledged: _Version = 0
     """The version that the worker now runs, having stopped all else."""
     wait_after: _Version | None = None
-    """The version that it has. The reply waits a few seconds for another."""
+    """The version that the worker has. The reply waits a few seconds for another."""
 
 
 class Share(Message):
     vreplicas: dict[int, int]
-    """The number of each that this worker has, and its epoch."""
+    """The epoch of each vreplica that this worker has, by the vreplica's number."""
     total: int
     """The tenant's vreplicas are numbered from 0 to one less than this."""
     config: dict[str, Any]
@@ -32,4 +32,4 @@ class Assignment(Message):
     version: int
     tenants: dict[str, Share]
     lease: float | None = None
-    """If set, the worker must have stopped them this many seconds after it sent its request."""
+    """If set, the worker must stop its vreplicas within this many seconds of its request."""

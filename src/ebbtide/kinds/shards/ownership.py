@@ -17,17 +17,17 @@ class Vreplica(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Seat:
-    """The vreplicas that one worker has. Versions and epochs come from one counter."""
+    """Owns the vreplicas that one worker has. Versions and epochs come from one counter."""
 
     name: str
     granted: dict[Vreplica, int] = field(default_factory=dict)
-    """With the epoch of each, which is the version that first listed it."""
+    """Each granted vreplica's epoch, which is the version that first listed it."""
     revoked: dict[Vreplica, int] = field(default_factory=dict)
-    """It may run these until it acknowledges the version that left them out."""
+    """The worker may run each of these until it acknowledges the version that revoked it."""
     version: int = 0
     acknowledged: int = 0
     is_open: bool = False
-    """It may be given more."""
+    """Whether the worker may be given more vreplicas."""
     is_silent: bool = False
 
     def runs(self, vreplica: Vreplica) -> bool:
@@ -35,6 +35,8 @@ class Seat:
 
 
 class Ownership:
+    """Owns where each vreplica is and where it should be, and the handoffs between the two."""
+
     def __init__(self) -> None:
         self.capacity = 0
         self.exclusive = False
@@ -42,18 +44,18 @@ class Ownership:
         self.targets: dict[str, list[Seat | None]] = {}
         """For each tenant, where each of its vreplicas should be."""
         self.changed: set[Seat] = set()
-        """Those to store, and then to tell. The caller empties it."""
+        """The seats to store and then send to their workers. The caller empties this set."""
         self._holders: dict[str, dict[int, list[Seat]]] = {}
         self._unsettled: dict[Vreplica, None] = {}
         self._waiting: dict[Seat, dict[Vreplica, None]] = defaultdict(dict)
-        """For room there."""
+        """The vreplicas that wait for room on each seat."""
 
     @property
     def has_work(self) -> bool:
         return bool(self._unsettled)
 
     def holders(self, tenant: str) -> Mapping[int, list[Seat]]:
-        """By number: all that may be running it."""
+        """Returns the seats that may be running each of the tenant's vreplicas, by number."""
         return self._holders.get(tenant, {})
 
     def restore(self, seat: Seat) -> None:
@@ -62,14 +64,14 @@ class Ownership:
         self._review(seat)
 
     def layout(self, tenant: str) -> Counter[Seat]:
-        """Where its vreplicas are going, and where those are that have nowhere to go."""
+        """Counts a tenant's vreplicas by target seat, or by owner where there is no target."""
         targets = self.targets.get(tenant)
         numbers = self.holders(tenant) if targets is None else range(len(targets))
         seats = ((targets and targets[n]) or self._owner(Vreplica(tenant, n)) for n in numbers)
         return Counter(filter(None, seats))
 
     def aim(self, tenant: str, total: int, layout: Mapping[Seat, int]) -> None:
-        """Numbers stay where they are as far as the layout lets them."""
+        """Sets a tenant's targets. Each vreplica stays where it is, if the layout allows."""
         before, left = self.targets.get(tenant, []), Counter(layout)
         targets: list[Seat | None] = [None] * total
         for is_first_choice in (True, False):
@@ -91,7 +93,7 @@ class Ownership:
             self.announce(tenant)
 
     def announce(self, tenant: str) -> None:
-        """Something that its workers are told of it has changed."""
+        """Gives the tenant's workers a new version, since its total or its config has changed."""
         for seats in self.holders(tenant).values():
             for seat in seats:
                 self.renew(seat)
@@ -108,7 +110,7 @@ class Ownership:
             self._review(seat)
 
     def acknowledge(self, seat: Seat, version: int) -> bool:
-        """Returns whether that is news."""
+        """Records a worker's acknowledgement. Returns whether it is a new one."""
         if not seat.acknowledged < version <= seat.version:
             return False
         seat.acknowledged = version
@@ -117,7 +119,7 @@ class Ownership:
         return True
 
     def give_up_on(self, seat: Seat, *, has_stopped: bool) -> None:
-        """Nothing more is waited for from it. Unless it has stopped, it works on meanwhile."""
+        """Stops waiting for a worker. Unless it has stopped, it keeps its granted vreplicas."""
         seat.is_open, seat.is_silent = False, True
         for vreplica in list(seat.granted) if has_stopped else ():
             self._revoke(seat, vreplica)
@@ -125,7 +127,7 @@ class Ownership:
         self._review(seat)
 
     def settle(self, most: int) -> None:
-        """Takes the steps that can be taken now, for so many vreplicas."""
+        """Takes the handoff steps that are possible now, for at most `most` vreplicas."""
         while self._unsettled and most:
             vreplica, _ = self._unsettled.popitem()
             self._step(vreplica)
@@ -138,7 +140,7 @@ class Ownership:
         holders = self.holders(vreplica.tenant).get(vreplica.number, [])
         owners = [seat for seat in holders if seat is not target and vreplica in seat.granted]
         if target is None:
-            # With nowhere to go, it stays on a worker that is leaving. That is its hold.
+            # A vreplica with nowhere to go stays on its draining worker, and so holds that worker.
             is_wanted = vreplica.number < len(self.targets.get(vreplica.tenant, ()))
             leaving = [seat for seat in owners if seat.is_open or not is_wanted]
         elif self.exclusive:

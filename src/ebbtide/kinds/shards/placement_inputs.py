@@ -26,6 +26,8 @@ _PARSERS: dict[str, Callable[[Mapping[str, str]], Any]] = {
 
 
 class PlacementInputs:
+    """Owns the watches on the cluster's nodes and on the policies' ConfigMaps."""
+
     def __init__(self, settings: ShardsSettings) -> None:
         self._settings = settings
         self._topology: Topology | None = None
@@ -58,7 +60,7 @@ class PlacementInputs:
 
     @property
     def is_settled(self) -> bool:
-        """A plan made before then would have to be undone."""
+        """Whether every watch has first answered. An earlier plan might have to be undone."""
         return all(part.is_settled for part in self._parts())
 
     @property

@@ -17,9 +17,9 @@ class Question(NamedTuple):
     policies: tuple[Scheduler, Descheduler | None]
     cluster: Cluster
     workers: Sequence[Worker]
-    """All of them."""
+    """All of the pool's workers."""
     tenants: Mapping[str, Tenant | None]
-    """Those that have changed."""
+    """The tenants that have changed, with None for a removed one."""
     starts: Mapping[str, Mapping[str, int]]
     """Layouts to take in place of the planner's own."""
 
@@ -27,12 +27,14 @@ class Question(NamedTuple):
 class Answer(NamedTuple):
     plan: PlacementPlan
     layouts: Mapping[str, Mapping[str, int]]
-    """Of each tenant that was asked about or has changed."""
+    """The layout of each tenant that was asked about or has changed."""
     size: Size
     spreads_widely: bool
 
 
 class Planning:
+    """Owns the planner, and the lock that lets one call use it at a time."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._turn = asyncio.Lock()

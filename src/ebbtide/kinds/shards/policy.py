@@ -15,7 +15,7 @@ _CONFIG_MAPS = ApiResource("v1", "ConfigMap", "configmaps")
 
 
 class LivePolicy(Generic[T]):
-    """A broken or missing one leaves the last good one in force."""
+    """Owns a ConfigMap's watch and last good policy, which stays if the map breaks or goes."""
 
     def __init__(
         self,

@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence, Set
 from ebbtide import placement
 
 RETRY_DELAYS = (30.0, 300.0, 3600.0)
-"""After each restart that did not help. A zone may be full for now, or barred by an affinity."""
+"""The delays after restarts that did not help. A zone may be full, or barred by an affinity."""
 
 
 class Rebalancing:
-    """Nobody chooses a new worker's zone, so a restart may be in vain."""
+    """Owns the back-off between restarts, which may not help: a new worker's zone is not chosen."""
 
     def __init__(self) -> None:
         self.due_at = 0.0
@@ -24,7 +24,7 @@ class Rebalancing:
     def choose(
         self, workers: Sequence[placement.Worker], zones: Set[str | None], now: float
     ) -> str | None:
-        """The one to start again now. The last one that it chose must be back."""
+        """Returns the worker to restart now, if any. The last one chosen must be back first."""
         by_zone = Counter(worker.zone for worker in workers)
         counts = sorted(by_zone[zone] for zone in zones)
         if (name := _in_a_crowded_zone(workers, zones)) is None:
@@ -40,7 +40,7 @@ class Rebalancing:
 
 
 def beyond_a_gap(workers: Sequence[placement.Worker]) -> str | None:
-    """A process that replaced a draining one has a new ordinal, and nothing else fills the old."""
+    """Returns the top worker if a replacement has left a gap in the ordinals below it."""
     top = max(workers, key=lambda worker: worker.ordinal)
     return top.name if top.ordinal >= len(workers) else None
 
@@ -48,12 +48,12 @@ def beyond_a_gap(workers: Sequence[placement.Worker]) -> str | None:
 def _in_a_crowded_zone(
     workers: Sequence[placement.Worker], zones: Collection[str | None]
 ) -> str | None:
-    """One to start again, so that it goes to a zone that has too few, as after a zone's return."""
+    """Returns a worker to restart so that it can move to a zone with too few, if any."""
     counts = Counter(worker.zone for worker in workers)
     most = max((counts[zone] for zone in zones), default=0)
     if most - min((counts[zone] for zone in zones), default=0) < 2:
         return None
-    # The lowest that is one too many among those below it: the pool shrinks from the top.
+    # Pick the lowest ordinal that overfills its zone, since the pool shrinks from the top.
     seen = Counter[str | None]()
     crowded = []
     for index, worker in enumerate(sorted(workers, key=lambda worker: worker.ordinal)):

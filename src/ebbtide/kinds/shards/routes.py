@@ -32,27 +32,27 @@ _WORDING = Wording("vreplica", minimum="vreplicas", maximum="max_vreplicas")
 class TenantStatus(Reply):
     name: str
     vreplicas: int
-    """As it was set. With rules, the fewest."""
+    """The count that was set. With rules, the fewest."""
     desired: int
-    """How many it wants at present."""
+    """How many vreplicas the tenant wants at present."""
     config: dict[str, Any]
-    """With its secrets masked."""
+    """The tenant's config, with its secrets masked."""
     node_selector: dict[str, str]
     partitions: int | None
     rules: list[RuleStatus]
-    """Without their settings. One that is sent back stands for the rule that is stored."""
+    """The rules without their settings. A rule that is sent back stands for the stored one."""
     max_vreplicas: int | None
     downscale_delay: float
     in_file: bool
     placed: dict[str, int]
-    """By worker."""
+    """The number of placed vreplicas, by worker."""
     zones: dict[str, int]
-    """The same by zone."""
+    """The number of placed vreplicas, by zone."""
     pending: int
     reason: str | None
-    """Why they are pending."""
+    """Why some vreplicas are pending."""
     running: int
-    """Those that a worker has acknowledged."""
+    """The number of vreplicas that a worker has acknowledged."""
 
 
 class TenantList(Reply):
@@ -80,15 +80,15 @@ class TenantChange(PartialUpdate):
     read_only = frozenset({"pool", *TenantStatus.model_fields} - {*TenantSettings.model_fields})
 
     vreplicas: Count | None = None
-    """How many it wants. With `rules`, the fewest."""
+    """How many vreplicas the tenant wants. With `rules`, the fewest."""
     config: Annotated[Any, WithJsonSchema({"type": ["object", "null"]})] = None
-    """Passed on to its workers. A secret that is still masked as it was read stays as it is."""
+    """Data for the tenant's workers. A secret that is sent back masked keeps its value."""
     node_selector: dict[str, Any] | None = None
     partitions: PositiveCount | None = None
     rules: Annotated[list[dict[str, Any]], Field(max_length=MAX_RULES, fail_fast=True)] | None = (
         None
     )
-    """Each as in the file, or as it was read."""
+    """The tenant's rules, each as in the file or as it was read."""
     max_vreplicas: Count | None = None
     downscale_delay: Duration | None = None
 
@@ -128,7 +128,7 @@ class TenantExplanation(Reply):
 
 @routes.add("GET", f"{_TENANT}/explain", needs=Permission.READ)
 async def explain_tenant(context: PluginContext[Shards], call: Call[Input]) -> TenantExplanation:
-    """Why it has this many vreplicas, why they are where they are, and what it waits for."""
+    """Why a tenant has this many vreplicas, why they are where they are, and what it waits for."""
     shards = context.pool(call.path["pool"])
     tenant = shards.tenants.find(call.path["name"])
     await shards.planned(tenant.name)
@@ -159,7 +159,7 @@ def _changed(stored: Mapping[str, Any], change: TenantChange) -> TenantSettings:
     record = {**stored, **change.given()}
     with checking(TenantSettings):
         if change.config:
-            # First, so that masks are looked for only in a config of a sensible size.
+            # Validate first, so that only a config of a sensible size is searched for masks.
             TenantSettings.model_validate({"vreplicas": 0, "config": change.config})
             record["config"] = unmasked(change.config, stored.get("config"), "config")
         if change.rules:
@@ -168,7 +168,7 @@ def _changed(stored: Mapping[str, Any], change: TenantChange) -> TenantSettings:
 
 
 def _stored_rules(given: Sequence[dict[str, Any]], stored: Sequence[Any]) -> list[dict[str, Any]]:
-    """Puts the stored rule in place of each that is only its status."""
+    """Replaces each rule that was sent back as a status with the stored rule."""
     left, rules = list(stored), []
     for index, rule in enumerate(given):
         if "unavailable" not in rule:
@@ -186,7 +186,7 @@ def _stored_rules(given: Sequence[dict[str, Any]], stored: Sequence[Any]) -> lis
 
 
 def _rules(tenant: Tenant, record: Mapping[str, Any]) -> list[RuleStatus]:
-    """With those that have no reading, such as cron rules, which sending it back must keep."""
+    """Lists every rule, even cron rules with no reading, so that sending it back loses none."""
     read = {each.rule.name: rule_status(each) for each in tenant.subscriptions}
     return [
         status

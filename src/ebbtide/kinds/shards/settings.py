@@ -23,7 +23,7 @@ from ebbtide.support.text import plural
 class ConfigMap(Settings):
     name: ObjectName
     namespace: Namespace | None = None
-    """By default the pool's."""
+    """The ConfigMap's namespace. By default the pool's."""
 
 
 def _name_alone(value: Any) -> Any:
@@ -44,11 +44,11 @@ class ShardsSettings(KindSettings):
     scheduler: Scheduler = "spread"
     """Where vreplicas go: spread, pack, or a map of predicates and priorities."""
     descheduler: Descheduler | None = None
-    """Which ones a shrinking tenant gives up. By default to suit the scheduler."""
+    """Which vreplicas a shrinking tenant gives up. By default to suit the scheduler."""
     scheduler_config_map: _ConfigMap = None
     """A ConfigMap in Knative's format, read live, that takes the place of `scheduler`."""
     descheduler_config_map: _ConfigMap = None
-    """Likewise for `descheduler`."""
+    """A ConfigMap in Knative's format, read live, that takes the place of `descheduler`."""
     scale_step: PositiveCount | None = None
     """The pool's size is a multiple of this. By default the zones or nodes that it spreads over."""
     handoff: Literal["overlap", "exclusive"] = "overlap"

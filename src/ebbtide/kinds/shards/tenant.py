@@ -23,7 +23,7 @@ from ebbtide.scaling.derive import mistakes, with_inputs
 from ebbtide.support.text import suggest
 
 MAX_VREPLICAS = 2_000_000
-"""In one pool."""
+"""The most vreplicas in one pool."""
 MAX_CONFIG = 16 * 1024
 MAX_CONFIG_DEPTH = 32
 MAX_RULES = 20
@@ -75,19 +75,19 @@ _AnyRule = Annotated[
 
 class TenantSettings(Settings):
     vreplicas: Count = 0
-    """How many it wants. With `rules`, the fewest."""
+    """How many vreplicas the tenant wants. With `rules`, the fewest."""
     config: Annotated[Data, AfterValidator(_small_map)] = FrozenDict()
-    """Passed on to its workers."""
+    """Data that is passed on to the tenant's workers."""
     node_selector: Annotated[Frozen[Text, Text], AfterValidator(_few_labels)] = FrozenDict()
-    """Labels that its workers' nodes must have."""
+    """Labels that the nodes of the tenant's workers must have."""
     partitions: PositiveCount | None = None
-    """The most workers that it may be on."""
+    """The most workers that the tenant may be on."""
     rules: Annotated[
         tuple[_AnyRule, ...], Field(max_length=MAX_RULES), AfterValidator(with_inputs)
     ] = ()
-    """As a pool's, with vreplicas in place of workers."""
+    """Rules like a pool's, with vreplicas in place of workers."""
     max_vreplicas: Count | None = None
-    """The most that its rules may ask for."""
+    """The most vreplicas that the rules may ask for."""
     downscale_delay: Duration = 60.0
     """Shrink to the highest count that its rules wanted during this time."""
 

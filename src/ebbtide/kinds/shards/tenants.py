@@ -34,6 +34,8 @@ TENANTS_AT_ONCE = 50
 
 @dataclass(eq=False, slots=True)
 class Tenant:
+    """Owns one tenant's subscriptions to its rules, and the count that they last decided."""
+
     name: str
     settings: TenantSettings
     wanted: int
@@ -54,7 +56,7 @@ def _as_record(settings: TenantSettings) -> dict[str, Any]:
 class Tenants:
     """Owns the pool's tenants, the records of those from the API, and their rules' decisions.
 
-    One that is in the file hides one of the same name from the API.
+    A tenant in the file hides a tenant of the same name from the API.
     """
 
     def __init__(self, context: KindContext, changed: Callable[[str], None]) -> None:
@@ -75,7 +77,7 @@ class Tenants:
         self._waker = Waker(context.clock, self._decide_those_due)
 
     async def load(self, records: Mapping[str, Any], had: Mapping[str, int]) -> None:
-        """`had` is what each has running, from which its rules go on."""
+        """Loads the stored tenants. `had` has their running counts, which rules start from."""
         self._had = had
 
         def parse() -> None:
@@ -83,7 +85,7 @@ class Tenants:
                 self._note_secrets(given)
                 try:
                     self._from_api[name] = TenantSettings.model_validate(given)
-                except ValidationError:  # As when the plugin of one of its rules is gone.
+                except ValidationError:  # For example, the plugin of one of its rules is gone.
                     self.problems[name] = f"the rules of tenant {quoted(name)} cannot be loaded"
                     self._unloadable[name] = given
                     kept = {
@@ -119,7 +121,7 @@ class Tenants:
         return _as_record(self.all[name].settings) if name in self.all else {}
 
     def turn(self, name: str) -> asyncio.Lock:
-        """Hold it from reading a tenant to storing its change, or another change could be lost."""
+        """Returns a tenant's lock. Hold it from reading to storing, or a change could be lost."""
         return self._turns.setdefault(name, asyncio.Lock())
 
     async def put(self, name: str, settings: TenantSettings) -> None:
@@ -153,7 +155,7 @@ class Tenants:
             await self._unsubscribe(tenant.subscriptions)
 
     def _note_secrets(self, record: Mapping[str, Any]) -> None:
-        """A rule's secrets can reach any error, but the config's only this pool's workers' logs."""
+        """Masks a rule's secrets everywhere, and the config's only in this pool's logs."""
         redact = self._context.redact
         redact.add(secrets_within(record.get("config")))
         (redact.wider or redact).add(secrets_within(record.get("rules")))
@@ -207,7 +209,7 @@ class Tenants:
     async def _decide_those_due(self) -> float | None:
         now = self._context.clock.now()
         async for tenant in paced(self._due.take(now), TENANTS_AT_ONCE):
-            if self.all.get(tenant.name) is not tenant:  # It has been replaced meanwhile.
+            if self.all.get(tenant.name) is not tenant:  # The tenant has changed meanwhile.
                 continue
             before = tenant.wanted
             self._decide(tenant)

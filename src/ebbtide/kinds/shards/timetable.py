@@ -1,4 +1,4 @@
-"""Finding what is due without looking at all that is not. Pure."""
+"""Finding the items that are due, without scanning the others. Pure."""
 
 import heapq
 import itertools
@@ -30,7 +30,7 @@ class Timetable(Generic[T]):
         return self._heap[0][0] if self._heap else None
 
     def take(self, now: float) -> list[T]:
-        """Removes those that are due."""
+        """Removes and returns the items that are due."""
         due = []
         while (time := self.earliest()) is not None and time <= now:
             due.append(item := heapq.heappop(self._heap)[2])

@@ -15,7 +15,7 @@ JOIN_WINDOW = 3.0
 def for_planner(
     members: Iterable[Member], node_of: Callable[[Instance], Node | None], capacity: int, now: float
 ) -> dict[Member, placement.Worker]:
-    """Without those that are being scaled in, so that the pool's size is that of the rest."""
+    """Describes the workers, leaving out those being scaled in, which no longer count."""
     staying = [
         (m, m.worker) for m in members if m.worker and m.worker.cause is not DrainCause.SCALE_IN
     ]

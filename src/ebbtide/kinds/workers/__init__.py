@@ -45,6 +45,8 @@ class WorkersSettings(KindSettings):
 
 
 class Workers:
+    """Owns the pool's one group. Its demand comes from rules, and its holds from elsewhere."""
+
     def __init__(self) -> None:
         self._groups: dict[str, GroupSpec] = {}
 
@@ -61,7 +63,7 @@ class Workers:
         """These workers fetch their own work, so there is none to give or withhold."""
 
     def adopted(self, group: str) -> None:
-        """It keeps nothing about workers."""
+        """This kind keeps no state about workers."""
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         return ()

@@ -31,7 +31,7 @@ class BusyProbe:
     def __init__(self, settings: BusyProbeSettings) -> None:
         self.source = settings.model_dump_json(exclude_defaults=True)
         self.interval = settings.interval
-        # Each worker has its own timeout. One that hangs must not fail the others' answers.
+        # Each worker has its own timeout, so that a hung worker does not fail the others' answers.
         self.timeout = settings.timeout + 5
         self._settings = settings
 
@@ -61,7 +61,8 @@ class BusyProbe:
             raise EbbtideError("the pool's backend cannot run a command in a worker; use 'path'")
         result = await fleet.execute(worker.name, self._settings.run, self._settings.timeout)
         busy = _says_busy(result.stdout)
-        # `test` and `pgrep` say no with 1. So does a script that fails, but not silently.
+        # `test` and `pgrep` say no with exit code 1. A failing script does too, but prints
+        # something.
         complains = result.stderr.strip() or (busy is None and result.stdout.strip())
         if result.code != 0 and (result.code != 1 or complains):
             raise EbbtideError(failure(result))

@@ -22,9 +22,9 @@ _BY_KEY = select(jobs).where(
 
 class Added(NamedTuple):
     ids: list[int]
-    """In the order of the jobs that were given."""
+    """The jobs' ids, in the order in which the jobs were given."""
     existing: dict[int, Stage]
-    """Those among them that were there before, since their keys were known."""
+    """The stage of each job that was already stored under its key."""
 
 
 class _Work(NamedTuple):
@@ -36,12 +36,13 @@ class _Work(NamedTuple):
 
 
 def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) -> Added:
-    """A key that is known gives the id that it has, and adds nothing."""
+    """Adds jobs. A job whose key is already known gets the stored job's id, and is not added."""
     definitions.use(db, changes, dict.fromkeys(job.definition for job in new))
     stored = _with_the_keys_of(db, new)
     known = {(r.project, r.key): (r.id, _Work(r.task_definition, r.command, r.env)) for r in stored}
     existing = {row.id: Stage(row.stage) for row in stored}
-    # Not the table's highest: after pruning, an old result could pass for a new job's.
+    # Use a counter. The table's highest id could be reused after pruning, and an old result could
+    # then pass for a new job's.
     last_id = db.scalar(_LAST_ID) or 0
     ids, rows = [], []
     for job in new:

@@ -9,12 +9,12 @@ from ebbtide.kinds.jobs.values import Attempt, Definition, DefinitionId, Project
 @dataclass(slots=True)
 class Changes:
     from_nothing: bool = False
-    """It is the whole state."""
+    """Whether these changes are the whole state, as after a load."""
     projects: list[Project] = field(default_factory=list)
     definitions: list[Definition] = field(default_factory=list)
     counts: Counter[tuple[DefinitionId, Stage]] = field(default_factory=Counter)
     due: Counter[tuple[DefinitionId, float]] = field(default_factory=Counter)
-    """The same for pending jobs alone, by the time at which they became so."""
+    """The change in the number of pending jobs, by the time at which they became due."""
     started: list[Attempt] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
     """Jobs that are no longer running."""

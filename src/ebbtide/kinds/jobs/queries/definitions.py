@@ -25,7 +25,7 @@ _DEFINITION = select(task_definitions).where(
     _definition.project == bindparam("project"), _definition.name == bindparam("name")
 )
 _HAS_JOBS = exists().where(
-    jobs.c.stage.in_(list(Stage)),  # For the index.
+    jobs.c.stage.in_(list(Stage)),  # This condition lets the database use the index.
     jobs.c.project == _definition.project,
     jobs.c.task_definition == _definition.name,
 )
@@ -43,7 +43,7 @@ def set_project(
     priority: int | None = None,
     paused: bool | None = None,
 ) -> None:
-    """Makes it if need be. What is None stays as it is."""
+    """Creates or changes a project. An argument that is None leaves its field as it is."""
     row = db.execute(_PROJECT, {"name": name}).first()
     if not row and db.execute(_PROJECT_COUNT).scalar_one() >= MAX_PROJECTS:
         raise _too_many(MAX_PROJECTS, "projects")
@@ -54,7 +54,7 @@ def set_project(
 
 
 def declare(db: Connection, changes: Changes, id: DefinitionId, fields: Mapping[str, Any]) -> None:
-    """Makes it if need be. Fields that are not given stay as they are."""
+    """Creates or changes a task definition. Fields that are not given stay as they are."""
     row = db.execute(_DEFINITION, id._asdict()).first()
     if row is None:
         _check_room(db, {id})
@@ -81,7 +81,7 @@ def _save(db: Connection, changes: Changes, definition: Definition) -> None:
 
 
 def use(db: Connection, changes: Changes, wanted: Collection[Definition]) -> None:
-    """Makes those that are new. A job cannot change one, or it would change other jobs."""
+    """Creates the new definitions. A job may not change a stored one, which other jobs share."""
     ids = {each.id for each in wanted}
     _check_room(db, {id for id in ids if not db.execute(_DEFINITION, id._asdict()).first()})
     for each in wanted:
@@ -97,7 +97,7 @@ def use(db: Connection, changes: Changes, wanted: Collection[Definition]) -> Non
 
 
 def _check_room(db: Connection, new: Collection[DefinitionId]) -> None:
-    """Once for all of them, since counting the rows takes longer the more there are."""
+    """Checks the limits once for all new definitions, since counting the rows is slow."""
     if not new:
         return
     names = {id.project for id in new}

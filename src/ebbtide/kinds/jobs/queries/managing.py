@@ -18,7 +18,7 @@ _job = jobs.c
 _BRIEFLY = select(_job.id, _job.project, _job.task_definition, _job.stage)
 
 Period = tuple[float, float]
-"""From and until, on the wall clock."""
+"""A start and an end, on the wall clock."""
 
 
 class Which(NamedTuple):
@@ -58,15 +58,15 @@ def cancel(db: Connection, changes: Changes, which: Which, now: float) -> int:
 
 
 def retry(db: Connection, changes: Changes, which: Which, finished_by: float) -> int:
-    # By the time, or jobs that fail again at once would keep a long retry going for ever.
+    # Skip jobs that finished after the retry began, or quick failures would loop for ever.
     where = [*which.conditions(), _job.finished_at <= finished_by]
     values = {"finished_at": None, "failures": 0, "losses": 0, "due_at": finished_by}
     return _move(db, changes, where, Stage.PENDING, values)
 
 
 def end_delays(db: Connection, changes: Changes, now: float, longest: float) -> float | None:
-    """Returns when the next one ends."""
-    # One that seems longer than any can be began before the clock was set back.
+    """Makes delayed jobs pending once they are due. Returns when the next delay ends."""
+    # A delay that seems longer than the maximum began before the clock was set back.
     is_over = (_job.not_before <= now) | (_job.not_before > now + longest)
     values = {"not_before": None, "due_at": now}
     _move(db, changes, [is_over], Stage.PENDING, values)
@@ -76,11 +76,11 @@ def end_delays(db: Connection, changes: Changes, now: float, longest: float) -> 
 def prune(
     db: Connection, changes: Changes, finished_before: float, kept: Sequence[Period] = ()
 ) -> float | None:
-    """Spares the jobs that finished in a `kept` period. Returns when the oldest other one did."""
+    """Deletes old jobs outside the `kept` periods. Returns when the oldest one left finished."""
     oldest = _first_outside(db, kept)
     if oldest is None or oldest >= finished_before:
         return oldest
-    # One stretch between two periods at a time, so that the index skips what is kept.
+    # Prune one stretch between two periods at a time, so that the index skips the kept jobs.
     until = min([finished_before, *(since for since, _ in kept if since > oldest)])
     stretch = _job.finished_at >= oldest, _job.finished_at < until
     rows = db.execute(_BRIEFLY.where(*stretch).limit(BATCH)).all()

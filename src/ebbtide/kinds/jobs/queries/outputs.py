@@ -50,7 +50,7 @@ def read(db: Connection, job: int, start: int | None, live: Piece | None) -> lis
     of_job = records.c.owner == _owner(job)
     offsets = sorted(map(int, db.scalars(select(records.c.key).where(of_job))))
     if live and offsets and live.offset <= offsets[-1]:
-        live = None  # It has since become part of a block.
+        live = None  # The tail has since become part of a block.
     later = [offset for offset in offsets if offset >= (start or 0)]
     chosen = later[-_PIECES_AT_ONCE:] if start is None else later[:_PIECES_AT_ONCE]
     these = records.c.key.in_([str(offset) for offset in chosen])

@@ -79,7 +79,7 @@ def end(
 def keep_blocks(
     db: Connection, job: int, attempt: int, by: LeaseHolder, blocks: Sequence[Piece]
 ) -> None:
-    """Unless a later attempt has begun, whose output these would spoil."""
+    """Stores blocks of output, unless a later attempt has begun, whose output they would spoil."""
     if db.scalar(_HOLDER, {"job": job, "attempt": attempt}) == list(by):
         outputs.add_blocks(db, job, blocks)
 
@@ -87,7 +87,7 @@ def keep_blocks(
 def keep_cancelled_tail(
     db: Connection, job: int, attempt: int, by: LeaseHolder, tail: Piece | None
 ) -> None:
-    """The end of the output of a job that was cancelled while it ran."""
+    """Stores the end of the output of a job that was cancelled while it ran."""
     if db.scalar(_HOLDER_IF_CANCELLED, {"job": job, "attempt": attempt}) == list(by):
         outputs.add_tail(db, job, tail)
 
