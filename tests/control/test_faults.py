@@ -242,11 +242,15 @@ async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_
     file = "pools: {p: {kind: dask, max_replicas: 4, max_surge: 0, env: {VERSION: %s}}}"
     with mock.patch.object(DaskSettings, "needs", None):
         await world.run_file(file % "old")
-        world.pool.kind.on_report(dask.Report(address="", lanes={"default": dask.Load(ready=1)}))
+        world.pool.kind.on_report(
+            dask.SchedulerReport(address="", lanes={"default": dask.LaneLoad(ready=1)})
+        )
         await world.wait(1)
         [name] = world.fleet.instances
-        usage = {name: dask.Usage(results=1)}
-        world.pool.kind.on_report(dask.Report(address="", workers=usage, keepers=1, clients=1))
+        usage = {name: dask.WorkerUsage(results=1)}
+        world.pool.kind.on_report(
+            dask.SchedulerReport(address="", workers=usage, keepers=1, clients=1)
+        )
         await world.run_file(file % "new")
     await world.wait(5)
     assert world.states()[name] == "draining"
@@ -360,9 +364,9 @@ async def test_a_removed_group_stays_while_its_count_may_yet_start_workers(world
 
 async def test_a_schedulers_late_report_does_not_replace_a_newer_one(world):
     def report(session, sequence, ready):
-        lanes = {"default": dask.Load(ready=ready)}
+        lanes = {"default": dask.LaneLoad(ready=ready)}
         world.pool.kind.on_report(
-            dask.Report(address="", lanes=lanes, session=session, sequence=sequence)
+            dask.SchedulerReport(address="", lanes=lanes, session=session, sequence=sequence)
         )
         return world.pool.kind.report().details["ready"]
 

@@ -98,7 +98,7 @@ class Cluster:
         return self._ask(WAIT, count=_count(n_workers), timeout=parse_timedelta(timeout))
 
     def close(self) -> Self:
-        """A pool that was only joined goes on. `Client.shutdown` awaits what this returns."""
+        """Closes the cluster, but leaves a joined pool running. `Client.shutdown` awaits this."""
         self.status = Status.closed
         if client := self._client:
             self._client = None
@@ -122,7 +122,7 @@ class Cluster:
         return f"<Cluster {self.pool} at {self.scheduler_address}>"
 
     def _repr_html_(self) -> str:
-        """A notebook asks for it when it shows the client."""
+        """A notebook calls this method when it shows the client."""
         return html.escape(repr(self))
 
     def _ask(self, operation: str, **arguments: Any) -> Self:

@@ -15,7 +15,7 @@ from ebbtide.model.source import Listing
 
 GRACE = 5.0
 """How long to wait for tasks that are still running when the program ends."""
-PATIENCE = 60.0
+STOP_TIMEOUT = 60.0
 
 
 async def run(options: app.Options) -> None:
@@ -31,7 +31,7 @@ async def run(options: app.Options) -> None:
                         with contextlib.suppress(EbbtideError):  # The worker has just ended.
                             await pool.drain(worker.name, force=True)
             controller.shut_down(force=True)
-            await _is_empty_within(controller, PATIENCE)
+            await _is_empty_within(controller, STOP_TIMEOUT)
 
 
 async def _is_empty_within(controller: Controller, seconds: float) -> bool:

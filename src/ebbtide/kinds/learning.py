@@ -112,7 +112,7 @@ class Learning:
         learner = self._learners[group]
         demand = learner.policy.demand(backlog, now, self._clock.wall())
         if learner.explained is None or demand is not learner.planned:
-            if learner.planned:  # It learns as it plans. The first plan has nothing to learn from.
+            if learner.planned:  # The policy learns as it plans, except in its first plan.
                 self._save_later(group)
             learner.planned = learner.explained = demand
             if learnt := "; ".join(learner.policy.learnt()):
@@ -120,7 +120,7 @@ class Learning:
         return learner.explained
 
     def details(self) -> dict[str, str | float | None]:
-        """Of the busiest group, which is named if the pool may have several."""
+        """Returns the busiest group's figures, with its name if the pool may have several."""
         every = {group: learner.policy.figures() for group, learner in self._learners.items()}
         if not every:
             return {}
@@ -137,7 +137,7 @@ class Learning:
         self._followed.clear()
 
     def _aged(self, policy: WaitPolicy) -> WaitPolicy:
-        """For a new version: the same work comes, but it may run and start at another pace."""
+        """Copies a policy for a new version, whose run and start times may differ."""
         wall, fresh = self._clock.wall(), WaitPolicy(policy.goal, self._name)
         if known := lessons.load(policy.save(wall), wall):
             weight = _OLD_VERSION_COUNTS_FOR / max(known.service.finished, _OLD_VERSION_COUNTS_FOR)

@@ -67,5 +67,5 @@ class WaitSettings(KindSettings):
 
 
 def goal_for_page(goal: Goal | None) -> dict[str, float]:
-    """What `learnt` in the page's waits.js reads."""
+    """Returns the fields that `learnt` in the page's waits.js reads."""
     return {"target_wait": goal.wait, "on_time": goal.on_time} if goal else {}

@@ -3,7 +3,7 @@
 import math
 
 from ebbtide.kinds.dask.forecast import Graph, peaks
-from ebbtide.kinds.dask.stages import Node, profiles_by_task
+from ebbtide.kinds.dask.stages import TaskNode, profiles_by_task
 
 
 def steps(*, merge=False, **sources):
@@ -16,7 +16,7 @@ def steps(*, merge=False, **sources):
         for index in range(2):
             inputs = [(word, index) for word in words if word.isalpha()]
             inputs += [(word[1:], each) for word in words if word[0] == "*" for each in range(2)]
-            graph[name, index] = Node(inputs, stage, step)
+            graph[name, index] = TaskNode(inputs, stage, step)
     found = profiles_by_task(graph, merge=merge)
     return {name: "".join(sorted(found[name, 0])) for name in sources if found[name, 0]}
 
@@ -49,17 +49,17 @@ def test_a_conflict_begins_where_the_profiles_meet_and_a_merge_covers_the_stage(
 
 def test_a_union_of_two_profiles_is_a_conflict_as_in_spark():
     x, y = frozenset("x"), frozenset("y")
-    graph = {("a", 0): Node(stage=x), ("b", 0): Node(stage=y)}
-    graph |= {("both", 0): Node([("a", 0)]), ("both", 1): Node([("b", 0)])}
+    graph = {("a", 0): TaskNode(stage=x), ("b", 0): TaskNode(stage=y)}
+    graph |= {("both", 0): TaskNode([("a", 0)]), ("both", 1): TaskNode([("b", 0)])}
     assert profiles_by_task(graph, merge=False)["both", 0] == {"x", "y"}
 
 
 def test_delayed_tasks_regroup_where_two_meet():
     graph = {
-        "load": Node(),
-        "score": Node(["load"], stage=frozenset("x")),
-        "other": Node(),
-        "sum": Node(["score", "other"]),
+        "load": TaskNode(),
+        "score": TaskNode(["load"], stage=frozenset("x")),
+        "other": TaskNode(),
+        "sum": TaskNode(["score", "other"]),
     }
     found = profiles_by_task(graph, merge=False)
     assert [key for key in graph if found[key]] == ["load", "score"]

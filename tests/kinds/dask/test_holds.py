@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ebbtide.kinds.dask.certificates import Authority
-from ebbtide.kinds.dask.messages import Report, Usage
+from ebbtide.kinds.dask.messages import SchedulerReport, WorkerUsage
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.starts import OBSTACLE_TIMEOUT, Starts
 from ebbtide.model.clock import Clock
@@ -37,9 +37,9 @@ def holds(processes):
 async def test_only_an_answer_to_this_drain_releases_a_worker():
     processes = Observed()
     processes.note("default", DRAINING)
-    processes.report = Report(address="")
+    processes.report = SchedulerReport(address="")
     assert holds(processes) == ["scheduler"]
-    processes.report = Report(address="", released=processes.to_drain(is_full=False))
+    processes.report = SchedulerReport(address="", released=processes.to_drain(is_full=False))
     assert holds(processes) == []
     processes.note("default", READY)
     processes.note("default", DRAINING)
@@ -53,14 +53,14 @@ async def test_a_silent_scheduler_holds_its_workers_and_a_dead_one_does_not():
     processes.note("scheduler", SCHEDULER)
     processes.adopted.add("scheduler")
     assert holds(processes) == ["scheduler"]
-    processes.report = Report(address="", workers={"a": Usage(running=1)})
+    processes.report = SchedulerReport(address="", workers={"a": WorkerUsage(running=1)})
     processes.note("scheduler", SCHEDULER.moved(WorkerState.FAILED, 0))
     assert holds(processes) == []
 
 
 async def test_the_last_worker_of_a_full_pool_works_on_unless_it_is_being_scaled_in():
     processes = Observed()
-    processes.report = Report(address="", workers={"a": Usage(results=1)})
+    processes.report = SchedulerReport(address="", workers={"a": WorkerUsage(results=1)})
     processes.note("default", DRAINING)
     assert list(processes.to_drain(is_full=False)) == ["a"]
     assert processes.to_drain(is_full=True) == {}

@@ -6,7 +6,15 @@ import itertools
 from collections import Counter
 
 from ebbtide.kinds.dask.controller_plugin import hear_dask, instruct_dask
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, LONG_POLL, Known, Load, Report, Usage, encode
+from ebbtide.kinds.dask.messages import (
+    DEFAULT_LANE,
+    LONG_POLL,
+    Known,
+    LaneLoad,
+    SchedulerReport,
+    WorkerUsage,
+    encode,
+)
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
@@ -118,14 +126,14 @@ class _Scheduler(Worker):
             for worker in self.joined.values():
                 worker.results = 0
         occupied = {n for n, w in self.joined.items() if w.running or (w.results and not ending)}
-        report = Report.model_construct(
+        report = SchedulerReport.model_construct(
             address=self.uid,
             lanes={
-                lane: Load(ready=self.tasks[lane], running=running[lane])
+                lane: LaneLoad(ready=self.tasks[lane], running=running[lane])
                 for lane in self.tasks + running
             },
             workers={
-                n: Usage(running=w.running, results=w.results) for n, w in self.joined.items()
+                n: WorkerUsage(running=w.running, results=w.results) for n, w in self.joined.items()
             },
             released={name: ticket for name, ticket in tickets.items() if name not in occupied},
             keepers=int(any(worker.results for worker in self.joined.values())),

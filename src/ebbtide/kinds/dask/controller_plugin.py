@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Any
 from ebbtide.api.callers import Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Call, Reply, Routes
-from ebbtide.kinds.dask.messages import Admission, Applicant, Instructions, Known, Report
+from ebbtide.kinds.dask.messages import (
+    Admission,
+    Applicant,
+    Known,
+    SchedulerInstructions,
+    SchedulerReport,
+)
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import KindContext
@@ -34,13 +40,13 @@ async def admit_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
 
 
 @_routes.add("POST", "/v1/dask/instructions", needs=Permission.WORK)
-async def instruct_dask(context: _Context, call: Call[Known]) -> Instructions:
+async def instruct_dask(context: _Context, call: Call[Known]) -> SchedulerInstructions:
     """Internal: a scheduler waits for new instructions about its workers."""
     return await _scheduled(context, call).instructions(call.input.version)
 
 
 @_routes.add("POST", "/v1/dask/report", needs=Permission.WORK)
-async def hear_dask(context: _Context, call: Call[Report]) -> Reply:
+async def hear_dask(context: _Context, call: Call[SchedulerReport]) -> Reply:
     """Internal: a scheduler reports its demand and its holds."""
     _scheduled(context, call).on_report(call.input)
     return Reply()

@@ -13,7 +13,7 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.worker import DEFAULT_GROUP
 
 ANCHORED_TIMEOUT = 5.0
-"""How long tasks wait for room in a pool with anchored workers, before those stand in."""
+"""How long tasks wait before anchored workers stand in, or else the program is told why not."""
 SILENT_TIMEOUT = 30.0
 """How long tasks wait for any other reason before the program is told."""
 
@@ -43,7 +43,7 @@ class Crowding:
 
     def _wait(self, groups: Groups, group: str, waited: float) -> Wait:
         settings, anchored = groups.settings, self._anchored(groups)
-        if settings.cap(group) == 0:  # Its tasks are refused.
+        if settings.cap(group) == 0:  # The group's tasks fail, so they do not wait.
             return Wait()
         waited -= settings.upscale_delay
         subject = f"tasks of group {group} are waiting for a worker"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.ledger import Ledger, lane_of
+from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
 from ebbtide.kinds.dask.messages import DEFAULT_LANE
 from ebbtide.kinds.dask.shuffles import Shuffles
 
@@ -33,7 +33,7 @@ class _Queue(NamedTuple):
 class Gate:
     """Owns the queues of ready tasks that have not been sent to a worker yet."""
 
-    def __init__(self, ledger: Ledger, shuffles: Shuffles) -> None:
+    def __init__(self, ledger: LaneLedger, shuffles: Shuffles) -> None:
         self._ledger = ledger
         self._shuffles = shuffles
         self._queues: dict[_Queue, list[tuple[tuple[float, ...], int, TaskState]]] = {}

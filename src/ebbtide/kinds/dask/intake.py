@@ -6,10 +6,10 @@ from functools import lru_cache, reduce
 from distributed.scheduler import TaskState
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.ledger import Entry, Ledger
+from ebbtide.kinds.dask.ledger import Entry, LaneLedger
 from ebbtide.kinds.dask.marks import Mark
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, Instructions, decode, encode
-from ebbtide.kinds.dask.stages import Node, profiles_by_task
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, SchedulerInstructions, decode, encode
+from ebbtide.kinds.dask.stages import TaskNode, profiles_by_task
 from ebbtide.model.profile import Profile
 from ebbtide.support.text import quoted, suggest
 
@@ -17,14 +17,14 @@ _merged = lru_cache(maxsize=1024)(Profile.merge)
 
 
 def entries_for(
-    ledger: Ledger, tasks: list[TaskState], outputs: Collection[Hashable]
+    ledger: LaneLedger, tasks: list[TaskState], outputs: Collection[Hashable]
 ) -> dict[TaskState, Entry]:
     """A task that an earlier graph brought stays in its lane, unless it has been released."""
     instructions = ledger.instructions
     marks = {task: found for task in tasks if (found := list(internals.marks_of(task)))}
     profiles: dict[Hashable, set[str]] = {}
     if marks:
-        graph: dict[Hashable, Node] = {}
+        graph: dict[Hashable, TaskNode] = {}
         for task in tasks:
             persisted = bool(task.who_wants) and task.key not in outputs
             graph[task.key] = _node(task, marks.get(task, []), persisted, instructions)
@@ -47,7 +47,7 @@ def entries_for(
     return entries
 
 
-def _fused(tasks: list[TaskState], graph: dict[Hashable, Node]) -> dict[Hashable, Hashable]:
+def _fused(tasks: list[TaskState], graph: dict[Hashable, TaskNode]) -> dict[Hashable, Hashable]:
     """Maps each fused task's key to the key of the alias that is named after its last step.
 
     Dask names a fused task after all its parts. These can differ within one step, and a regrouping
@@ -63,7 +63,7 @@ def _fused(tasks: list[TaskState], graph: dict[Hashable, Node]) -> dict[Hashable
 
 
 def _follow_markers(
-    markers: list[TaskState], graph: dict[Hashable, Node], profiles: dict[Hashable, set[str]]
+    markers: list[TaskState], graph: dict[Hashable, TaskNode], profiles: dict[Hashable, set[str]]
 ) -> None:
     """Gives each marker's profile to the step that it stands for, even if others read that too.
 
@@ -81,14 +81,16 @@ def _follow_markers(
                 profiles[task.key] = profiles[marker.key]
 
 
-def _node(task: TaskState, marks: list[Mark], persisted: bool, instructions: Instructions) -> Node:
+def _node(
+    task: TaskState, marks: list[Mark], persisted: bool, instructions: SchedulerInstructions
+) -> TaskNode:
     # A shuffle's outputs are on default workers, with whatever Dask has fused onto them.
     unpacks = any(map(internals.is_barrier, task.dependencies))
     known = {**instructions.named, DEFAULT_LANE: instructions.default}
     given: dict[str, set[str]] = {"stage": set(), "step": set()}
     for profile, scope in () if unpacks else marks:
         given[scope].add(encode(known[profile]) if profile in known else profile)
-    return Node(
+    return TaskNode(
         inputs=[each.key for each in task.dependencies],
         stage=frozenset(given["stage"]),
         step=frozenset(given["step"]),
@@ -96,7 +98,7 @@ def _node(task: TaskState, marks: list[Mark], persisted: bool, instructions: Ins
     )
 
 
-def _lane(texts: Collection[str], instructions: Instructions) -> tuple[str, str | None]:
+def _lane(texts: Collection[str], instructions: SchedulerInstructions) -> tuple[str, str | None]:
     """Returns the lane for these profiles, and the problem if the task cannot run."""
     if not texts:
         return DEFAULT_LANE, None
@@ -114,6 +116,6 @@ def _lane(texts: Collection[str], instructions: Instructions) -> tuple[str, str 
     return DEFAULT_LANE if profile == instructions.default else encode(profile), None
 
 
-def _described(profile: Profile, instructions: Instructions) -> str:
+def _described(profile: Profile, instructions: SchedulerInstructions) -> str:
     names = (name for name, each in instructions.named.items() if each == profile)
     return " ".join([*names, f"[{profile}]"])

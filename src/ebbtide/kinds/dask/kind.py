@@ -10,11 +10,11 @@ from ebbtide.kinds.dask.messages import (
     DEFAULT_LANE,
     LONG_POLL,
     Admission,
-    Instructions,
-    Load,
-    Report,
+    LaneLoad,
+    SchedulerInstructions,
+    SchedulerReport,
     Supply,
-    Usage,
+    WorkerUsage,
 )
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
@@ -44,7 +44,7 @@ class Dask:
         self._crowding = Crowding(self._processes)
         self._waits: dict[str, Wait] = {}
         self._in_use: set[str] = set()
-        self._instructions: Instructions | None = None
+        self._instructions: SchedulerInstructions | None = None
         self._changes = LongPoll()
         self._waker = Waker(context.clock, self._instruct)
 
@@ -161,7 +161,7 @@ class Dask:
             default=self._groups.default,
         )
 
-    async def instructions(self, known: str) -> Instructions:
+    async def instructions(self, known: str) -> SchedulerInstructions:
         """Waits for instructions newer than version `known`, or until the long poll ends."""
         await self._changes.until(
             lambda: self._instructions and self._instructions.version != known, LONG_POLL
@@ -169,7 +169,7 @@ class Dask:
         assert self._instructions
         return self._instructions
 
-    def on_report(self, report: Report) -> None:
+    def on_report(self, report: SchedulerReport) -> None:
         # A report that the scheduler gave up on can still arrive, after the one that followed it.
         if (last := self._processes.report) and report.precedes(last):
             return
@@ -214,14 +214,14 @@ class Dask:
             for group in before.keys() ^ self._groups.specs.keys():
                 self._context.changed(group)
 
-    def _load_of(self, group: str) -> Load:
+    def _load_of(self, group: str) -> LaneLoad:
         lanes = self._processes.report.lanes if self._processes.report else {}
-        return lanes.get(self._groups.lanes[group], Load())
+        return lanes.get(self._groups.lanes[group], LaneLoad())
 
-    def _joined(self) -> Mapping[str, Usage]:
+    def _joined(self) -> Mapping[str, WorkerUsage]:
         return self._processes.report.workers if self._processes.report else {}
 
-    def _usage(self, group: str) -> list[Usage]:
+    def _usage(self, group: str) -> list[WorkerUsage]:
         usage = self._joined()
         return [usage[name] for name in self._context.workers(group) if name in usage]
 
@@ -245,7 +245,7 @@ class Dask:
         # Without surge, an update starts no worker until an old one has gone, even with room.
         must_make_room = self._is_full() or not groups.settings.max_surge
         self._waits = self._crowding.review(groups, filter(self._has_work, groups.lanes), now)
-        instructions = Instructions(
+        instructions = SchedulerInstructions(
             version=self._instructions.version if self._instructions else "",
             default=groups.default,
             named=groups.named,

@@ -7,7 +7,7 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, Instructions, Supply
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, SchedulerInstructions, Supply
 
 _UNFINISHED = ("waiting", "no-worker", "processing")
 _MOVES = "any task that moves data"
@@ -36,10 +36,10 @@ class Entry:
         return self.lane if self.pinned_to is None else _PINNED
 
 
-class Ledger:
+class LaneLedger:
     """Owns each task's lane and state, the measured durations, and the last instructions."""
 
-    def __init__(self, scheduler: Scheduler, instructions: Instructions) -> None:
+    def __init__(self, scheduler: Scheduler, instructions: SchedulerInstructions) -> None:
         self.scheduler = scheduler
         self.instructions = instructions
         self.entries: dict[TaskState, Entry] = {}

@@ -12,7 +12,7 @@ from distributed import Security
 
 from ebbtide.client import _transport
 from ebbtide.kinds.dask.certificates import Key
-from ebbtide.kinds.dask.messages import LONG_POLL, Admission, Applicant, Message
+from ebbtide.kinds.dask.messages import LONG_POLL, Admission, Applicant, DaskMessage
 from ebbtide.model.address import LOOPBACK
 from ebbtide.model.errors import EbbtideError
 
@@ -27,7 +27,7 @@ class Link:
     def __init__(self) -> None:
         self._connections: _transport.Connections = {}
 
-    def send(self, subject: str, message: Callable[[], Message]) -> Any:
+    def send(self, subject: str, message: Callable[[], DaskMessage]) -> Any:
         """Blocks until a controller answers. Each try sends the message as it is by then."""
         path, last_error = _transport.route("dask", subject), None
         while True:

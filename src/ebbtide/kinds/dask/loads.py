@@ -8,8 +8,8 @@ from collections import Counter
 from distributed.scheduler import TaskState
 
 from ebbtide.kinds.dask import forecast, internals
-from ebbtide.kinds.dask.ledger import Ledger, lane_of
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, Load
+from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
+from ebbtide.kinds.dask.messages import DEFAULT_LANE, LaneLoad
 
 _INTERVAL = 0.1
 _CPU_SHARE = 0.05
@@ -25,12 +25,12 @@ _KEEP_LONGER = 1.25
 class Loads:
     """Owns the last forecast of each lane's work, and the time of the next forecast."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: LaneLedger) -> None:
         self._ledger = ledger
         self._due = self._expected = Counter[str]()
         self._next = 0.0
 
-    def measure(self, now: float) -> dict[str, Load]:
+    def measure(self, now: float) -> dict[str, LaneLoad]:
         ledger, lanes = self._ledger, self._ledger.lanes()
         if not any(ledger.tasks(lane, "waiting") for lane in lanes):
             self._due = self._expected = Counter()
@@ -39,7 +39,7 @@ class Loads:
             self._forecast(lanes, now)
             self._next = now + max(_INTERVAL, (time.thread_time() - began) / _CPU_SHARE)
         return {
-            lane: Load(
+            lane: LaneLoad(
                 waiting=len(ledger.tasks(lane, "waiting")),
                 ready=len(ledger.tasks(lane, "no-worker")),
                 running=len(ledger.tasks(lane, "processing")),

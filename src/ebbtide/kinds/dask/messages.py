@@ -45,11 +45,11 @@ def _lane(text: str) -> str:
 _Count = Annotated[int, Field(ge=0, le=2**40)]
 
 
-class Message(Described):
+class DaskMessage(Described):
     """The base of the dask kind's messages. Unknown keys are ignored."""
 
 
-class Load(Message):
+class LaneLoad(DaskMessage):
     waiting: _Count = 0
     """Tasks that lack an input."""
     ready: _Count = 0
@@ -60,7 +60,7 @@ class Load(Message):
     """Like `due`, but with guessed durations too. It can keep a worker, but not start one."""
 
 
-class Usage(Message):
+class WorkerUsage(DaskMessage):
     """What one worker is running and holding."""
 
     running: _Count = 0
@@ -73,10 +73,10 @@ class Usage(Message):
     """Whether Dask has paused the worker, since its memory is nearly full."""
 
 
-class Report(Message):
+class SchedulerReport(DaskMessage):
     address: str
-    lanes: dict[Annotated[str, AfterValidator(_lane)], Load] = {}
-    workers: dict[str, Usage] = {}
+    lanes: dict[Annotated[str, AfterValidator(_lane)], LaneLoad] = {}
+    workers: dict[str, WorkerUsage] = {}
     released: dict[str, str] = {}
     """The tickets of the draining workers that have nothing, and will be given nothing."""
     keepers: _Count = 0
@@ -92,11 +92,11 @@ class Report(Message):
     sequence: int = 0
     """A number that rises with each report that the process sends."""
 
-    def precedes(self, other: "Report") -> bool:
+    def precedes(self, other: "SchedulerReport") -> bool:
         return self.session == other.session and self.sequence < other.sequence
 
 
-class Supply(Message):
+class Supply(DaskMessage):
     """The state of one lane's workers."""
 
     start_time: float = 0.0
@@ -109,7 +109,7 @@ class Supply(Message):
     """Workers that cannot leave, and may run the lane's tasks since it has none of its own."""
 
 
-class Instructions(Message):
+class SchedulerInstructions(DaskMessage):
     version: str = ""
     default: Profile
     named: dict[str, Profile] = {}
@@ -128,17 +128,17 @@ class Instructions(Message):
     """Whether this controller has had no report yet."""
 
 
-class Known(Message):
+class Known(DaskMessage):
     version: str = ""
     """The version of the last instructions that the scheduler received."""
 
 
-class Applicant(Message):
+class Applicant(DaskMessage):
     public_key: Annotated[str, Field(max_length=2000)]
     """The public key as PEM. The private key never leaves the process that made it."""
 
 
-class Admission(Message):
+class Admission(DaskMessage):
     address: str | None
     """The scheduler's address. None in the reply to the scheduler itself."""
     authority: str

@@ -11,9 +11,16 @@ from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import intake, internals
 from ebbtide.kinds.dask.gate import Gate
-from ebbtide.kinds.dask.ledger import Entry, Ledger, lane_of
+from ebbtide.kinds.dask.ledger import Entry, LaneLedger, lane_of
 from ebbtide.kinds.dask.loads import Loads
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, LEAVE, Instructions, Load, Report, Usage
+from ebbtide.kinds.dask.messages import (
+    DEFAULT_LANE,
+    LEAVE,
+    LaneLoad,
+    SchedulerInstructions,
+    SchedulerReport,
+    WorkerUsage,
+)
 from ebbtide.kinds.dask.requests import Requests
 from ebbtide.kinds.dask.retirement import Retirement
 from ebbtide.kinds.dask.setups import Setups
@@ -36,12 +43,15 @@ class PoolPlugin(SchedulerPlugin):
     name = "ebbtide"
 
     def __init__(
-        self, scheduler: Scheduler, instructions: Instructions, tell: Callable[[Report], None]
+        self,
+        scheduler: Scheduler,
+        instructions: SchedulerInstructions,
+        tell: Callable[[SchedulerReport], None],
     ) -> None:
         self._scheduler = scheduler
         self._tell = tell
         self._clock = Clock()
-        self._ledger = ledger = Ledger(scheduler, instructions)
+        self._ledger = ledger = LaneLedger(scheduler, instructions)
         self._shuffles = Shuffles(ledger)
         self._gate = Gate(ledger, self._shuffles)
         self._retirement = Retirement(ledger)
@@ -58,7 +68,7 @@ class PoolPlugin(SchedulerPlugin):
         internals.serve(scheduler, LEAVE, self._leave)
         internals.on_unfetchable(scheduler, self._pin_readers)
 
-    def instruct(self, instructions: Instructions) -> None:
+    def instruct(self, instructions: SchedulerInstructions) -> None:
         self._ledger.instructions = instructions
         self._wake()
 
@@ -153,10 +163,10 @@ class PoolPlugin(SchedulerPlugin):
 
         lanes = self._loads.measure(now)
         if needs_default := self._requests.waiting + len(self._gate.without_receivers()):
-            lanes.setdefault(DEFAULT_LANE, Load()).ready += needs_default
+            lanes.setdefault(DEFAULT_LANE, LaneLoad()).ready += needs_default
         tickets = ledger.instructions.draining
         usage = {
-            name: Usage(
+            name: WorkerUsage(
                 running=len(worker.processing),
                 results=len(worker.has_what),
                 shuffles=participants[worker.address],
@@ -167,7 +177,7 @@ class PoolPlugin(SchedulerPlugin):
             for name, worker in workers.items()
         }
         self._tell(
-            Report(
+            SchedulerReport(
                 address=self._scheduler.address,
                 lanes=lanes,
                 workers=usage,

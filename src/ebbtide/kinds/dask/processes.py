@@ -2,7 +2,7 @@
 
 import secrets
 
-from ebbtide.kinds.dask.messages import Report, Usage
+from ebbtide.kinds.dask.messages import SchedulerReport, WorkerUsage
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
@@ -17,7 +17,7 @@ class Processes:
     def __init__(self, context: KindContext) -> None:
         self.members = context.workers
         self.adopted: set[str] = set()
-        self.report: Report | None = None
+        self.report: SchedulerReport | None = None
         """The last report from the scheduler that is running now."""
         self.tickets: dict[str, str] = {}
         """Each draining worker's ticket, so that a report on an earlier drain cannot free it."""
@@ -54,7 +54,7 @@ class Processes:
         holders = [
             worker.name
             for worker in workers
-            if worker.cause in _REPLACED and usage.get(worker.name, Usage()).results
+            if worker.cause in _REPLACED and usage.get(worker.name, WorkerUsage()).results
             if not self.ending  # An ending pool gives up results, so no worker stays for them.
         ]
         if not (is_full and holders and all(worker.name in self.tickets for worker in workers)):
@@ -97,7 +97,7 @@ class Processes:
         ticket = self.tickets.get(worker)
         if ticket and self.report.released.get(worker) == ticket:
             return {}
-        usage = self.report.workers.get(worker, Usage())
+        usage = self.report.workers.get(worker, WorkerUsage())
         counts = [
             ("tasks", usage.running, f"{usage.running} running"),
             ("shuffle", usage.shuffles, f"it takes part in {plural(usage.shuffles, 'shuffle')}"),
@@ -109,7 +109,7 @@ class Processes:
         return reasons or ({"scheduler": "it has yet to confirm"} if ticket else {})
 
 
-def _describe_results(usage: Usage) -> str:
+def _describe_results(usage: WorkerUsage) -> str:
     if usage.immovable:
         return f"{usage.immovable} that cannot be sent to another worker"
     return f"{usage.results} that no other worker has taken over"

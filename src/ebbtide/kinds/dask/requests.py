@@ -9,7 +9,7 @@ from dask.typing import Key
 from distributed.exceptions import WorkerStartTimeoutError
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.ledger import Ledger
+from ebbtide.kinds.dask.ledger import LaneLedger
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, SCALE, WAIT
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
@@ -24,7 +24,7 @@ class Requests:
 
     def __init__(
         self,
-        ledger: Ledger,
+        ledger: LaneLedger,
         clock: Clock,
         wake: Callable[[], None],
         next_review: Callable[[], Awaitable[None]],

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.ledger import Ledger, lane_of
+from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, decode
 
 _ASK_AGAIN = 10.0
@@ -16,7 +16,7 @@ _ASK_AGAIN = 10.0
 class Retirement:
     """Owns the set of retiring workers, and the copies of their results that are under way."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: LaneLedger) -> None:
         self._ledger = ledger
         self._copies: dict[WorkerState, dict[TaskState, tuple[WorkerState, float]]] = {}
         """By draining worker, who was asked to take each of its results, and when."""

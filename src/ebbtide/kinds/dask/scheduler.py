@@ -12,7 +12,7 @@ import dask
 from distributed import Scheduler
 
 from ebbtide.kinds.dask import internals, link
-from ebbtide.kinds.dask.messages import Instructions, Known, Report
+from ebbtide.kinds.dask.messages import Known, SchedulerInstructions, SchedulerReport
 from ebbtide.kinds.dask.plugin import PoolPlugin
 from ebbtide.model.address import LOOPBACK
 
@@ -28,10 +28,10 @@ class _Reporter:
     """Owns the latest report, and sends it to the controller from a thread of its own."""
 
     def __init__(self) -> None:
-        self._report: Report | None = None
+        self._report: SchedulerReport | None = None
         self._due = threading.Event()
 
-    def notify(self, report: Report) -> None:
+    def notify(self, report: SchedulerReport) -> None:
         if report != self._report:
             self._report = report
             self._due.set()
@@ -42,9 +42,9 @@ class _Reporter:
     def run(self) -> None:
         connection, session, numbers = link.Link(), secrets.token_hex(8), itertools.count(1)
 
-        def latest() -> Report:
+        def latest() -> SchedulerReport:
             order = {"session": session, "sequence": next(numbers)}
-            return cast(Report, self._report).model_copy(update=order)
+            return cast(SchedulerReport, self._report).model_copy(update=order)
 
         while self._due.wait():
             self._due.clear()
@@ -58,12 +58,12 @@ async def run() -> None:
     _, security = link.join()
     connection, reporter, loop = link.Link(), _Reporter(), asyncio.get_running_loop()
 
-    def fetch(version: str) -> Instructions:
-        return Instructions.model_validate(
+    def fetch(version: str) -> SchedulerInstructions:
+        return SchedulerInstructions.model_validate(
             connection.send("instructions", lambda: Known(version=version))
         )
 
-    def follow(instructions: Instructions) -> None:
+    def follow(instructions: SchedulerInstructions) -> None:
         while True:
             loop.call_soon_threadsafe(plugin.instruct, instructions)
             if instructions.wants_report:

@@ -12,7 +12,7 @@ from distributed import Worker, WorkerPlugin
 from distributed.worker import run
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.ledger import Ledger
+from ebbtide.kinds.dask.ledger import LaneLedger
 from ebbtide.kinds.dask.requests import Requests
 
 _MISSED = (
@@ -37,7 +37,7 @@ class _Repeat(WorkerPlugin):
 class Setups:
     """Owns the calls that new workers repeat, until the program that made them disconnects."""
 
-    def __init__(self, ledger: Ledger, requests: Requests) -> None:
+    def __init__(self, ledger: LaneLedger, requests: Requests) -> None:
         self._ledger = ledger
         self._scheduler = scheduler = ledger.scheduler
         self._requests = requests

@@ -5,14 +5,14 @@ from collections import Counter
 from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.ledger import Ledger, lane_of
+from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
 from ebbtide.kinds.dask.messages import DEFAULT_LANE
 
 
 class Shuffles:
     """Owns the choice of the workers that receive each shuffle's outputs."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: LaneLedger) -> None:
         self._ledger = ledger
         self._receivers: dict[TaskState, set[str]] = {}
         """By barrier, the default workers that get the outputs."""

@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 
-class Node(NamedTuple):
+class TaskNode(NamedTuple):
     inputs: Collection[Hashable] = ()
     stage: frozenset[str] = frozenset()
     """The profiles that this task gives to its whole stage."""
@@ -19,7 +19,9 @@ class Node(NamedTuple):
     """Whether the task is in no stage, like a shuffle's own tasks and persisted results."""
 
 
-def profiles_by_task(graph: Mapping[Hashable, Node], *, merge: bool) -> dict[Hashable, set[str]]:
+def profiles_by_task(
+    graph: Mapping[Hashable, TaskNode], *, merge: bool
+) -> dict[Hashable, set[str]]:
     """Without `merge`, a conflict is left on the tasks at and after the point where it arises."""
     later, earlier, regrouped = _links(graph)
     profiles: defaultdict[Hashable, set[str]] = defaultdict(set)
@@ -56,7 +58,7 @@ def _family(key: Hashable) -> Hashable:
 _Links = defaultdict[Hashable, list[Hashable]]
 
 
-def _links(graph: Mapping[Hashable, Node]) -> tuple[_Links, _Links, set[Hashable]]:
+def _links(graph: Mapping[Hashable, TaskNode]) -> tuple[_Links, _Links, set[Hashable]]:
     """The one-to-one links forwards and backwards, and the steps that are also read otherwise."""
     readers = Counter((source, _family(key)) for source, key in _edges(graph))
     sources = Counter((key, _family(source)) for source, key in _edges(graph))
@@ -84,5 +86,5 @@ def _links(graph: Mapping[Hashable, Node]) -> tuple[_Links, _Links, set[Hashable
     return later, earlier, {first for (first, _), narrow in is_narrow.items() if not narrow}
 
 
-def _edges(graph: Mapping[Hashable, Node]) -> Iterable[tuple[Hashable, Hashable]]:
+def _edges(graph: Mapping[Hashable, TaskNode]) -> Iterable[tuple[Hashable, Hashable]]:
     return ((source, key) for key, node in graph.items() for source in node.inputs)

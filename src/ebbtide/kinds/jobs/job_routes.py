@@ -103,7 +103,7 @@ class ExistingJob(Reply):
     state: JobState
 
 
-class Submitted(Reply):
+class SubmissionReply(Reply):
     ids: list[int]
     existing: list[ExistingJob]
     """The jobs whose keys were already known. They were not added, changed or run again."""
@@ -112,13 +112,13 @@ class Submitted(Reply):
 
 
 @routes.add("POST", "/v1/jobs", needs=Permission.ADMINISTER, max_body=LARGE_BODY, needs_store=True)
-async def submit_jobs(queue: JobQueue, call: Call[Submission]) -> Submitted:
+async def submit_jobs(queue: JobQueue, call: Call[Submission]) -> SubmissionReply:
     """Adds all of the jobs or none. Replies once they are stored."""
     jobs = await asyncio.to_thread(lambda: [job.as_new() for job in call.input.jobs])
     added = await queue.submit(jobs)
     states = {id: stage.state for id, stage in sorted(added.existing.items())}
     existing = [ExistingJob(id=id, state=state) for id, state in states.items()]
-    return Submitted(ids=added.ids, existing=existing, note=about_existing(states))
+    return SubmissionReply(ids=added.ids, existing=existing, note=about_existing(states))
 
 
 class JobStatus(Reply):

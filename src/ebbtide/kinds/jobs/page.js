@@ -31,7 +31,7 @@ export async function load({ project, definition, state, after, job }) {
 }
 
 export function render(data, at) {
-  // One without unfinished jobs belongs to no pool, so every jobs pool shows it.
+  // A task definition without unfinished jobs belongs to no pool, so every jobs pool shows it.
   const ours = data.own.lines.filter((line) => (line.pool ?? at.pool) === at.pool);
   const lines = matching(ours, at.line, (line) => `${line.project.name} ${line.name}`);
   const series = [detail(data, "running", "Running", "area ready"), detail(data, "pending", "Pending", "line demand")];
@@ -78,7 +78,7 @@ function projects(lines) {
   }));
 }
 
-// It stays in place while it does not apply, and so keeps the focus.
+// The button stays in place while it does not apply, and so keeps the focus.
 function action(label, applies, onclick) {
   return button(label, () => applies && onclick(), { "aria-disabled": String(!applies) });
 }

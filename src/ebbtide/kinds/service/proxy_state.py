@@ -28,7 +28,7 @@ class ProxyState:
         return self.sent is None or self.sent.version == self.report.version
 
     def claim(self, worker: str) -> int:
-        """The most requests that the proxy can have at this worker, even with messages in transit."""
+        """The most requests that the proxy can have at this worker, whatever is in transit."""
         grant = self.sent.workers.get(worker) if self.sent else None
         report = self.report
         return max(

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ebbtide.kinds.shards.members import Member
-from ebbtide.kinds.shards.messages import Assignment, Progress, Share
+from ebbtide.kinds.shards.messages import Assignment, Progress, TenantShare
 from ebbtide.kinds.shards.ownership import Ownership, Seat
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import KindContext
@@ -190,7 +190,7 @@ class Membership:
         for (tenant, number), epoch in sorted(seat.granted.items()):
             epochs[tenant][number] = epoch
         shares = {
-            tenant: Share.model_construct(
+            tenant: TenantShare.model_construct(
                 vreplicas=each, total=len(self._ownership.targets[tenant]), config=config_of(tenant)
             )
             for tenant, each in epochs.items()

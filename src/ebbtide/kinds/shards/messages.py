@@ -20,7 +20,7 @@ class Progress(Message):
     """The version that the worker has. The reply waits a few seconds for another."""
 
 
-class Share(Message):
+class TenantShare(Message):
     vreplicas: dict[int, int]
     """The epoch of each vreplica that this worker has, by the vreplica's number."""
     total: int
@@ -30,6 +30,6 @@ class Share(Message):
 
 class Assignment(Message):
     version: int
-    tenants: dict[str, Share]
+    tenants: dict[str, TenantShare]
     lease: float | None = None
     """If set, the worker must stop its vreplicas within this many seconds of its request."""

@@ -14,7 +14,7 @@ from ebbtide.kinds.shards.kind import Shards
 from ebbtide.kinds.shards.messages import Assignment, Progress
 from ebbtide.kinds.shards.ownership import Vreplica
 from ebbtide.kinds.shards.tenant import MAX_RULES, TenantSettings
-from ebbtide.kinds.shards.tenants import Tenant
+from ebbtide.kinds.shards.tenants import LiveTenant
 from ebbtide.model.errors import BadInput
 from ebbtide.model.units import Count, Duration, PositiveCount, check_label
 from ebbtide.scaling.reasons import Wording, reasons
@@ -185,7 +185,7 @@ def _stored_rules(given: Sequence[dict[str, Any]], stored: Sequence[Any]) -> lis
     return rules
 
 
-def _rules(tenant: Tenant, record: Mapping[str, Any]) -> list[RuleStatus]:
+def _rules(tenant: LiveTenant, record: Mapping[str, Any]) -> list[RuleStatus]:
     """Lists every rule, even cron rules with no reading, so that sending it back loses none."""
     read = {each.rule.name: rule_status(each) for each in tenant.subscriptions}
     return [
@@ -204,7 +204,7 @@ def _redacted(value: Any, redact: Redactor) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-def _status(context: PluginContext[Shards], shards: Shards, tenant: Tenant) -> TenantStatus:
+def _status(context: PluginContext[Shards], shards: Shards, tenant: LiveTenant) -> TenantStatus:
     name, settings, ownership = tenant.name, tenant.settings, shards.ownership
     placed = Counter(seat.name for seat in ownership.targets.get(name, ()) if seat)
     zones, present = Counter[str](), shards.membership.present

@@ -33,7 +33,7 @@ TENANTS_AT_ONCE = 50
 
 
 @dataclass(eq=False, slots=True)
-class Tenant:
+class LiveTenant:
     """Owns one tenant's subscriptions to its rules, and the count that they last decided."""
 
     name: str
@@ -60,7 +60,7 @@ class Tenants:
     """
 
     def __init__(self, context: KindContext, changed: Callable[[str], None]) -> None:
-        self.all: dict[str, Tenant] = {}
+        self.all: dict[str, LiveTenant] = {}
         self.in_file: Mapping[str, TenantSettings] = {}
         self.problems: dict[str, str] = {}
         self._context = context
@@ -73,7 +73,7 @@ class Tenants:
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
         self._had: Mapping[str, int] = {}
         self._most = 0
-        self._due = Timetable[Tenant]()
+        self._due = Timetable[LiveTenant]()
         self._waker = Waker(context.clock, self._decide_those_due)
 
     async def load(self, records: Mapping[str, Any], had: Mapping[str, int]) -> None:
@@ -108,7 +108,7 @@ class Tenants:
             await self._follow(name)
         self._had = {}
 
-    def find(self, name: str) -> Tenant:
+    def find(self, name: str) -> LiveTenant:
         if name not in self.all:
             advice = f"; {suggest(name, self.all)}" if len(self.all) < 1000 else ""
             raise NotFound(f"pool {self._pool} has no tenant {quoted(name)}{advice}")
@@ -180,7 +180,7 @@ class Tenants:
             del self.all[name]
         else:
             had = old.wanted if old else self._had.get(name, 0)
-            self.all[name] = tenant = Tenant(name, settings, settings.vreplicas)
+            self.all[name] = tenant = LiveTenant(name, settings, settings.vreplicas)
             self._most += settings.most
             if settings.rules:
                 tenant.memory = Memory.adopting(had, had)
@@ -189,7 +189,7 @@ class Tenants:
         self._changed(name)
         await self._unsubscribe(old.subscriptions if old else ())
 
-    def _subscribe(self, tenant: Tenant) -> None:
+    def _subscribe(self, tenant: LiveTenant) -> None:
         def wake() -> None:
             if self.all.get(tenant.name) is tenant:
                 self._due.set(tenant, 0.0)
@@ -217,7 +217,7 @@ class Tenants:
                 self._changed(tenant.name)
         return self._due.earliest()
 
-    def _decide(self, tenant: Tenant) -> None:
+    def _decide(self, tenant: LiveTenant) -> None:
         clock, own, before = self._context.clock, tenant.settings, tenant.memory.desired or None
         now, wall = clock.now(), clock.wall()
         limits = _limits(own.most, own.downscale_delay)
