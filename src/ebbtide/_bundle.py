@@ -19,7 +19,7 @@ _NEEDLESS = shutil.ignore_patterns(
 
 
 def command(module: str, directory: str) -> list[str]:
-    """By its own loader, so that the image's libraries play no part, and its jobs see no change."""
+    """Uses the bundle's own loader, so the image's libraries and the jobs are not involved."""
     loader = [f"{directory}/lib/ld.so", "--library-path", f"{directory}/lib"]
     return [*loader, f"{directory}/bin/python", "-I", "-S", "-X", "utf8", "-m", module]
 
@@ -46,7 +46,7 @@ def bundle(module: str, directory: Path) -> None:
             _copy(path, directory / "lib/ld.so")
         elif not path.is_relative_to(home.resolve()):
             _copy(path, directory / "lib" / path.name)
-            # It is asked for by a shorter name, which is a link.
+            # Programs load the library by a shorter name, which is a link.
             for link in path.parent.glob(path.name.partition(".")[0] + ".so*"):
                 alias = directory / "lib" / link.name
                 if link.resolve() == path and not alias.exists():
@@ -56,14 +56,14 @@ def bundle(module: str, directory: Path) -> None:
 def _shared_libraries() -> set[Path]:
     import ctypes
 
-    ctypes.CDLL("libgcc_s.so.1")  # The C library loads it when a thread is made to exit.
+    ctypes.CDLL("libgcc_s.so.1")  # The C library loads this when a thread is made to exit.
     lines = Path("/proc/self/maps").read_text().splitlines()
     return {Path(line[line.index("/") :]) for line in lines if "/" in line and ".so" in line}
 
 
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy2(source, target)  # With its time, or its byte code would count as stale.
+    shutil.copy2(source, target)  # Keep the file's time, or its byte code would count as stale.
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from ebbtide.model.errors import BadInput, Draining, EbbtideError
 
 TIMEOUT = 5.0
 RETRY_INTERVAL = 0.5
-"""A controller stops nobody for its first 10 s, which is many tries."""
+"""A controller stops no worker in its first 10 s, which leaves time for many tries."""
 GIVE_UP_AFTER = 86400.0
 
 
@@ -28,8 +28,8 @@ def is_worker() -> bool:
     return any(map(os.environ.get, names)) or in_a_pod or _transport.POD_TOKEN_FILE.exists()
 
 
-class Claim:
-    """One use of a hold. Its `holder` keeps it apart from others that have the same name."""
+class HoldClaim:
+    """Owns one use of a hold. `holder` tells it from other uses of the same name."""
 
     def __init__(self, name: str, *, running: bool) -> None:
         self._name = name
@@ -86,7 +86,7 @@ class Claim:
 
 
 class _Retrier:
-    """A process that keeps trying for us. A thread would stand still while a task has the GIL."""
+    """Owns a process that retries holds. A thread would stall while a task has the GIL."""
 
     def __init__(self) -> None:
         self._pipe: int | None = None
@@ -97,7 +97,7 @@ class _Retrier:
         with self._lock:
             _, holder, _, wanted, _ = note
             self._open = self._open | {holder} if wanted else self._open - {holder}
-            for _ in range(2):  # The second time for a retrier that has died.
+            for _ in range(2):  # The second try replaces a retrier that has died.
                 pipe = self._start(cause) if self._pipe is None else self._pipe
                 try:
                     os.write(pipe, json.dumps(note).encode() + b"\n")
@@ -106,7 +106,7 @@ class _Retrier:
                     self._close()
 
     def dismiss(self) -> None:
-        """The controller is back. The retrier delivers what it has left, and ends."""
+        """Lets the retrier deliver what it has left and exit, now that the controller is back."""
         with self._lock:
             if not self._open:
                 self._close()
@@ -126,12 +126,12 @@ class _Retrier:
 
         logging.getLogger("ebbtide.worker").warning("working on, and trying again: %s", cause)
         theirs, self._pipe = os.pipe()
-        # By its path, since this package may have been found by a change to sys.path.
+        # Name this package's path, since it may have been found through a change to sys.path.
         home = str(Path(__file__).parents[1])
         code = f"import sys; sys.path.append({home!r}); import {__name__} as h; h.deliver(0)"
         try:
             if not Path(sys.executable or "").name.lower().startswith(("python", "pypy")):
-                raise FileNotFoundError  # It is a program in which Python is embedded.
+                raise FileNotFoundError  # The executable is a program that embeds Python.
             nowhere = subprocess.DEVNULL
             child = subprocess.Popen(
                 [sys.executable, "-c", code], stdin=theirs, stdout=nowhere, stderr=nowhere
@@ -145,10 +145,10 @@ class _Retrier:
 
 
 def deliver(pipe: int) -> None:
-    """The retrier's work. The end of its input means that all of those holds are over."""
+    """Runs the retrier. The end of its input means that all of its holds have ended."""
     held: dict[tuple[str, str], int] = {}
-    sent: set[tuple[str, str]] = set()  # The controller may have these,
-    confirmed: set[tuple[str, str]] = set()  # and it certainly has these.
+    sent: set[tuple[str, str]] = set()  # The controller may have these holds.
+    confirmed: set[tuple[str, str]] = set()  # The controller certainly has these holds.
     unread, deadline = b"", None
     while deadline is None or (sent and time.monotonic() < deadline):
         pending = held.keys() - confirmed or sent - held.keys()
@@ -176,7 +176,7 @@ def _settle(
         try:
             _put(*key, held[key], running=True)
         except BadInput:
-            continue  # The others may still be taken.
+            continue  # The other holds may still be accepted.
         except _transport.Unreachable:
             sent -= set() if was_sent else {key}
             raise

@@ -40,7 +40,7 @@ class ExecutorResourceRequests:
 
     @property
     def requests(self) -> dict[str, ExecutorResourceRequest]:
-        """By name. Memory is in MiB."""
+        """The requests by name. Memory is in MiB."""
         return dict(self._requests)
 
     def cores(self, amount: float) -> Self:
@@ -91,6 +91,8 @@ class TaskResourceRequests:
 
 
 class ResourceProfileBuilder:
+    """Collects executor and task requests, and builds a profile from them."""
+
     def __init__(self) -> None:
         self._executor: dict[str, ExecutorResourceRequest] = {}
         self._task: dict[str, TaskResourceRequest] = {}

@@ -12,7 +12,7 @@ TOKEN_VARIABLE = "EBBTIDE_WORKER_TOKEN"
 
 
 class WorkerTokens:
-    """Knows each live worker by the digest of its token. It never keeps the token itself."""
+    """Owns the digest of each live worker's token. The token itself is never kept."""
 
     def __init__(self) -> None:
         self.workers: dict[str, WorkerId] = {}
@@ -43,7 +43,7 @@ def standard_variables(
     ordinal: int | None = None,
     devices: Mapping[str, Sequence[str]] | None = None,
 ) -> dict[str, str]:
-    """`controller` has the variables that lead to it. Leave out what the platform fills in."""
+    """`controller` has the variables that locate it. Omit what the platform fills in."""
     devices = devices or {}
     variables = {
         "EBBTIDE_POOL": pool,

@@ -42,7 +42,7 @@ class Client:
         self._timeout = timeout
 
     def event(self, name: str, value: float | None = None, *, add: float | None = None) -> float:
-        """Sets the reading of the `event` rules with this name, or adds to it. Returns it."""
+        """Sets the reading of the `event` rules with this name, or adds to it, and returns it."""
         if (value is None) == (add is None):
             raise BadInput("give either a value or add")
         body = {"value": value} if add is None else {"add": add}
@@ -97,7 +97,7 @@ class Client:
         return self._request("GET", path, query={"lines": lines, "cursor": cursor})
 
     def submit(self, jobs: Iterable[Mapping[str, Any]]) -> Submitted:
-        """Returns a list of their ids once they are stored. A job is a map, as in POST /v1/jobs.
+        """Returns the jobs' ids once they are stored. A job is a map, as in POST /v1/jobs.
 
         Many jobs go in several requests. Give each a `key`, and a failed call can be repeated.
         A known key gives the earlier job, and the list's `existing` has the state of each such.
@@ -119,7 +119,7 @@ class Client:
         state: str | None = None,
         after: int = 0,
     ) -> Iterator[dict[str, Any]]:
-        """In the order of their ids. Pages are fetched as they are needed."""
+        """The matching jobs, in the order of their ids. Pages are fetched as they are needed."""
         query = {"project": project, "task_definition": task_definition, "state": state}
         page: dict[str, Any] = {"next": after}
         while page["next"] is not None:
@@ -146,11 +146,11 @@ class Client:
         return self._request("POST", route("jobs", str(id), "retry"))
 
     def wait(self, ids: Iterable[int], timeout: float | None = None) -> dict[int, str]:
-        """The jobs' final states. It outlasts a controller's restart, and raises `TimeoutError`."""
+        """Returns the jobs' final states, even across a restart. Raises `TimeoutError`."""
         return _waiting.wait(self._states, ids, timeout)
 
     def projects(self) -> list[dict[str, Any]]:
-        """With their task definitions, and the counts of their jobs."""
+        """The projects, with their task definitions and the counts of their jobs."""
         return list(self._request("GET", route("projects"))["projects"])
 
     def set_project(
@@ -161,7 +161,7 @@ class Client:
         return self._request("PUT", route("projects", name), body)
 
     def define(self, project: str, task_definition: str, **keys: Any) -> dict[str, Any]:
-        """Declares or changes one: `applications`, `profile`, `image`, `retries`, `timeout`.
+        """Sets a task definition's `applications`, `profile`, `image`, `retries`, `timeout`.
 
         What is left out stays as it is, and None clears a key.
         """
@@ -177,7 +177,7 @@ class Client:
     def set_tenant(
         self, pool: str, name: str, vreplicas: int | None = None, **keys: Any
     ) -> dict[str, Any]:
-        """Makes or changes a tenant. The keys are those that one has in the file.
+        """Makes or changes a tenant. The keys are the same as a tenant's in the file.
 
         What is left out stays as it is, and None clears any key but `vreplicas`.
         """
@@ -245,7 +245,7 @@ class Client:
         return dict(_transport.through_a_takeover(send, self._timeout, repeatable=repeatable))
 
     def _find(self, token: str | None = None) -> tuple[Endpoint, str]:
-        """For each request, because a controller that restarts may listen elsewhere."""
+        """Finds the controller anew for each request, since a restart may move it."""
         token, ca_file = token or self._token, self._ca_file
         if self._url and token and (ca_file or not self._url.startswith("https:")):
             return Endpoint(self._url, ca_file), token.strip()
@@ -271,7 +271,7 @@ class Client:
 
 
 def _batches(jobs: Iterable[Mapping[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """Small enough that claims never wait long behind one."""
+    """Splits the jobs into batches so small that a worker's claim never waits long."""
     batch: list[dict[str, Any]] = []
     size = values = 0
     for job in jobs:

@@ -35,7 +35,7 @@ class Folder(NamedTuple):
     device: int
     inode: int
     generation: int
-    """Differs between two directories that had one inode in turn. 0 if the system has none."""
+    """Tells apart two directories that reused one inode. 0 if the system has no such number."""
 
     @classmethod
     def at(cls, path: Path) -> "Folder | None":
@@ -53,7 +53,7 @@ class Folder(NamedTuple):
             return None
 
     def is_same(self, other: "Folder | None") -> bool:
-        """The device is left out, since its number may change with a reboot."""
+        """Compares without the device, whose number may change with a reboot."""
         return bool(other and (self.inode, self.generation) == (other.inode, other.generation))
 
 
@@ -68,7 +68,7 @@ def find(named: str | os.PathLike[str] | None = None, file: Path | None = None) 
         return (state_of(real.parent) if real.name == POINTER else None) or path
     try:
         here = Path.cwd()
-    except OSError:  # It has been deleted.
+    except OSError:  # The current directory has been deleted.
         return Path(POINTER)
     for folder in (here, *here.parents):
         pointer = folder / POINTER
@@ -119,7 +119,7 @@ def homes() -> list[Path]:
 
 
 def is_ours(path: Path) -> bool:
-    """A link in the shared directory must be ours itself, since its owner could redirect it."""
+    """Whether this user owns the path. In the shared directory a link must itself be ours."""
     try:
         return path.stat(follow_symlinks=path.parent != SHARED_HOME).st_uid == os.geteuid()
     except OSError:

@@ -97,7 +97,7 @@ def worker_credentials() -> tuple[Endpoint, str]:
 
 
 def pid_namespace() -> str | None:
-    """Two processes on one machine for which this is equal mean the same by a pid."""
+    """This process's pid namespace. Processes in the same one mean the same by a pid."""
     try:
         return str(Path("/proc/self/ns/pid").readlink())
     except OSError:
@@ -150,7 +150,9 @@ def request(
         content = response.read()
     except (OSError, HTTPException) as error:
         with contextlib.suppress(IndexError):
-            while spare:  # The others lead to the same controller, and each would take as long.
+            # The other connections lead to the same controller, and each would take as long to
+            # fail.
+            while spare:
                 spare.pop()[0].close()
         spare = None
         raise Unanswered(f"the controller did not answer: {describe(error)}") from None
@@ -171,7 +173,7 @@ def request_as_worker(
     timeout: float,
     connections: Connections | None = None,
 ) -> Any:
-    """With `connections` they are kept open, as with the `spare` of `request`."""
+    """Sends a request with this worker's token. `connections` keeps connections open."""
     endpoint, token = worker_credentials()
     spare = None if connections is None else connections.setdefault(endpoint, [])
     return request(
@@ -180,7 +182,7 @@ def request_as_worker(
 
 
 def through_a_takeover(send: Callable[[], T], timeout: float, *, repeatable: bool) -> T:
-    """Where no controller listens at all, none will take over, so that fails at once."""
+    """Retries while another controller takes over. Fails at once if none listens at all."""
     deadline, doubt = math.inf, None
     while True:
         try:

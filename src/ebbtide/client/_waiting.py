@@ -9,7 +9,7 @@ from ebbtide.model.errors import BadInput, EbbtideError, NotFound
 
 CHUNK = 5000
 OUTAGE_TIMEOUT = 600.0
-"""For a controller that has answered before. It may be restarting."""
+"""How long to wait for a controller that has answered before, and may be restarting."""
 
 
 def wait(
@@ -35,7 +35,7 @@ def wait(
             return states
         if (now := time.monotonic()) >= deadline:
             raise TimeoutError("; ".join([f"{left} of the jobs have not finished", *obstacles]))
-        # Soon at first, and never so often that asking slows the jobs.
+        # Ask soon at first, but never so often that asking slows the jobs.
         pause = max(min((now - started) / 10, 1.0), min((now - began) * 5, 10.0), 0.02)
         time.sleep(min(pause, deadline - now))
 

@@ -21,7 +21,7 @@ from ebbtide.scaling.allocation import (
 from ebbtide.support.text import quantity
 
 _FEW = 32
-"""A division looks at every bid that has a part in it, so with more than these it is put off."""
+"""A division visits every bid that it covers, so one with more than this many is delayed."""
 _DELAY = 0.2
 
 
@@ -65,7 +65,7 @@ class Allocator:
         self._timer: asyncio.TimerHandle | None = None
 
     def configure(self, capacity: Amounts) -> None:
-        """Nobody starts a worker until `open`: there may be pools whose workers are uncounted."""
+        """Sets the budget. No worker starts until `open`, since some may still be uncounted."""
         self._is_open = False
         if capacity != self.capacity:
             self.capacity = capacity
@@ -133,7 +133,8 @@ class Allocator:
                 self._known[acted] = self.grant(acted)
         groups, self._to_check = self._to_check, {}
         for group in groups:
-            # Compare with the grant that it acted on. Comparing with the last one would let two
+            # Compare with the grant that the group acted on. Comparing with the last one would let
+            # two
             # groups whose starts come to nothing wake each other for ever.
             if group in self._known and _is_better(self.grant(group), self._known[group]):
                 del self._known[group]

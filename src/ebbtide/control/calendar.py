@@ -10,7 +10,7 @@ _SLACK = 0.02
 
 
 class Calendar:
-    """One check serves all groups, so that thousands of schedules cost nothing while they wait."""
+    """Owns the one check for clock changes, so that thousands of schedules wait at no cost."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -18,7 +18,7 @@ class Calendar:
         self._waker = Waker(clock, self._check)
 
     def time_of(self, wall: float | None, wake: Callable[[], None]) -> float | None:
-        """In the time of `Clock.now`. If the answer stops being right, `wake` is called."""
+        """Converts a wall time to `Clock.now` time. Calls `wake` if the wall clock is set."""
         if wall is None:
             self.forget(wake)
             return None

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 
 
 class PoolChanges:
+    """Owns the listeners and watchers that wait for a pool to change."""
+
     def __init__(self) -> None:
         self.listeners: list[Callable[[str], None]] = []
-        """They hear of every pool."""
+        """Callbacks that are told of changes to every pool."""
         self._watchers: dict[str, set[asyncio.Event]] = {}
 
     def announce(self, pool: str) -> None:

@@ -19,7 +19,7 @@ _AT_ONCE = 32
 _NO_CONTROLLER = Unavailable("only a running controller has its value")
 
 Checked = list[tuple[SignalRule, Reading | None]]
-"""None where only a running controller could say."""
+"""Each rule with its reading, which is None where only a running controller has one."""
 
 
 class _NoEvents:
@@ -33,7 +33,7 @@ class _NoEvents:
 async def check(
     pools: Mapping[str, PoolSpec], directory: Path, redact: Redactor
 ) -> dict[str, Checked]:
-    """By pool, or POOL/PART for the rules of a pool's part, such as a tenant."""
+    """The readings by pool, or by POOL/PART for a pool's part, such as a tenant."""
     owners: dict[str, Sequence[SignalRule]] = {}
     for name, pool in pools.items():
         owners[name] = pool.rules

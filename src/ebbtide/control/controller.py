@@ -42,7 +42,7 @@ from ebbtide.support.text import quoted, suggest
 @dataclass(frozen=True, slots=True)
 class ControllerOptions:
     directory: Path
-    """Where the file is."""
+    """The directory of the configuration file."""
     state_directory: Path
     recall: Callable[[str], PoolSpec]
     """Turns a stored `PoolSpec.source` back into its spec."""
@@ -179,7 +179,7 @@ class Controller:
             await self._shrank.wait()
 
     async def close(self) -> None:
-        """Whatever still runs is left running."""
+        """Closes the controller, and leaves its remaining workers running."""
         await self.pool_set.close()
         self.context.allocator.close()
         await self.context.calendar.close()

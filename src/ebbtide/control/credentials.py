@@ -36,7 +36,7 @@ _SECRET_AGE = 10.0
 """A Secret is fetched again after this long, or after a read that used it has failed."""
 _LEAST_SECRET_AGE = 1.0
 REFETCH_TIMEOUT = 2.0
-"""With a Secret in hand, a slow API server must not make the rule's own read time out."""
+"""The wait for a cached Secret's refresh, kept short so that the rule's read cannot time out."""
 
 
 @dataclass(slots=True)
@@ -48,6 +48,8 @@ class _Copy:
 
 
 class CredentialCache:
+    """Owns the cached Secrets, and opens the signals and probes that need credentials."""
+
     def __init__(self, clock: Clock, shared: Shared, redact: Redactor) -> None:
         self._clock = clock
         self._shared = shared
@@ -119,11 +121,13 @@ class CredentialCache:
 
 
 class _Rotating(Generic[T]):
+    """Owns one signal or probe, and reopens it when its credentials change."""
+
     def __init__(
         self, credentials: CredentialCache, rule: SignalRule, open: Callable[[SignalRule], T]
     ) -> None:
         self.suspect = False
-        """The last use failed, as it would with a credential that has been replaced."""
+        """Whether the last use failed, as it would with a credential that has been replaced."""
         self._credentials = credentials
         self._rule = rule
         self._open = open
@@ -139,7 +143,8 @@ class _Rotating(Generic[T]):
         }
         stamps = await asyncio.to_thread(_stamps, self._files) if self._files else ()
         if self._opened is None or self._opened_with != (texts, stamps):
-            with contextlib.suppress(Exception):  # Its server may have turned it away already.
+            # The server may have dropped the old connection already.
+            with contextlib.suppress(Exception):
                 await self.close()
             self._opened = self._open(filled(self._rule, texts.__getitem__))
             self._opened_with = texts, stamps
@@ -152,6 +157,8 @@ class _Rotating(Generic[T]):
 
 
 class _RotatingSignal:
+    """A signal that is reopened when its credentials change."""
+
     def __init__(self, signal: _Rotating[Signal]) -> None:
         self._signal = signal
         self.close = signal.close
@@ -163,6 +170,8 @@ class _RotatingSignal:
 
 
 class _RotatingProbe:
+    """A probe that is reopened when its credentials change."""
+
     def __init__(self, credentials: CredentialCache, rule: SignalRule, unfilled: HoldProbe) -> None:
         self.name, self.source = unfilled.name, unfilled.source
         self.interval, self.timeout = unfilled.interval, unfilled.timeout
@@ -205,6 +214,6 @@ def _read(path: Path) -> bytes:
 
 
 def _stamps(paths: Sequence[Path]) -> list[object]:
-    """A missing file is left for its user to report."""
+    """Stamps that change with the files. A missing file is left for its user to report."""
     found = [path.stat() if path.exists() else None for path in paths]
     return [each and (each.st_ino, each.st_mtime_ns, each.st_size) for each in found]

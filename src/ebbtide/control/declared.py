@@ -10,7 +10,7 @@ from ebbtide.model.worker import Hold, WorkerId
 from ebbtide.store.state import SavedHold, Store
 
 MAX_HOLDS = 1000
-"""For each worker."""
+"""The most holds that one worker may have."""
 _OVERTAKEN_KEPT = 10_000
 
 _Key = tuple[str, str]
@@ -71,7 +71,7 @@ class DeclaredHolds:
         running: bool,
         is_draining: bool,
     ) -> None:
-        """If the store fails this raises, but the hold stands for as long as we run."""
+        """Raises if the store fails, but the hold then stands until the controller ends."""
         holder = self._workers.setdefault(worker.uid, _Holder(worker.group.pool))
         if (key := (hold.name, hold.holder)) not in holder.holds:
             if (worker.uid, *key) in self._overtaken:

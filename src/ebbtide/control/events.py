@@ -14,14 +14,14 @@ from ebbtide.store.state import Store
 from ebbtide.support.text import quoted, suggest
 
 REMEMBERED = 50_000
-"""The receipts that are kept for each event, so that one sender cannot push out another's."""
+"""How many receipts are kept. Each event has its own, so no sender pushes out another's."""
 
 
 class Change(NamedTuple):
     amount: float
     add: bool
     receipt: str | None = None
-    """A digest of what identifies it. A second change with the same one does not count."""
+    """A digest that identifies the change. A second change with the same one does not count."""
 
 
 class Delivered(NamedTuple):
@@ -35,6 +35,8 @@ class _Listener(NamedTuple):
 
 
 class PushedEvents:
+    """Owns each event's latest value, its listeners, and the receipts of its deliveries."""
+
     def __init__(self, clock: Clock, store: Store) -> None:
         self._clock = clock
         self._store = store

@@ -30,7 +30,7 @@ class Gaps:
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
-        """The API answers no hold until the controller has started, however long that takes."""
+        """Counts a slow start as a gap, since the API answers no hold until the start ends."""
         self._starting_since = self._clock.now()
         try:
             yield
@@ -39,7 +39,7 @@ class Gaps:
             self._starting_since, self.listening_since = None, self._clock.now()
 
     def stop_listening(self) -> None:
-        """From when the API closes until the loop does, no hold can arrive."""
+        """Opens a gap: between the API's closing and the loop's, no hold can arrive."""
         self._is_closed = True
 
     async def beat(self) -> None:

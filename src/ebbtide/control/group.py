@@ -128,7 +128,7 @@ class Group:
 
     @property
     def failure(self) -> str | None:
-        """Why its workers do not start, or do not stay up."""
+        """Why the group's workers do not start, or do not stay up."""
         if (last := self.journal.last_failure) and self.state.backoff.failures > 1:
             return f"{last.worker.name} {last.summary}"
         return self.problem
@@ -231,7 +231,7 @@ class Group:
         await self._polled.close()
 
     async def _reconcile(self) -> float | None:
-        """One pass of the loop. Returns when the next is due, if nothing changes before."""
+        """Runs one pass of the loop. Returns when the next is due, if nothing changes first."""
         context = self._context
         await self._polled.tidy()
         if self.removed and (context.dry_run or self.fleet.traits.externally_owned):
@@ -363,7 +363,7 @@ class Group:
         return self._retry.until
 
     def _fence(self) -> None:
-        """No other controller can take over this machine's workers, so they need no lease."""
+        """Checks the lease, except for local workers, which no other controller can take over."""
         if not self._pool.spec.backend_settings.on_this_machine:
             self._context.fence()
 

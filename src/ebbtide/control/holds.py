@@ -15,7 +15,7 @@ _SWEEP_INTERVAL = 2.0
 
 
 class HoldSources:
-    """Reads the holds of one group from their owners. It owns only the time of its last sweep."""
+    """Reads one group's holds from their sources, and owns only the time of its last sweep."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class HoldSources:
         )
 
     def visible_pid(self, worker: str, pid: int | None, namespace: str | None) -> int | None:
-        """Only a process that the controller can see may take its hold with it when it dies."""
+        """The pid, if the controller can see it. Only then does the hold end with the process."""
         if pid is None or self._processes is None:
             return None
         if self._processes.owner(None, pid) == worker:

@@ -81,7 +81,7 @@ class GroupJournal:
         self._context.store.forget_workers(self._group.pool, uids)
 
     def store_now(self, worker: Worker) -> None:
-        """Has the worker stored no later than the next write."""
+        """Stores the worker no later than the next write."""
         self._context.writes.repeat_now((self, worker.instance.uid))
 
     def decided(self, decision: Decision, now: float) -> None:

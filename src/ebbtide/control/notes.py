@@ -28,7 +28,8 @@ class ProbeNotes:
     async def read(self, probe: str, has_revision: Callable[[str], bool]) -> Notes:
         if not self._is_loaded:
             stored = await self._records.load()
-            if not self._is_loaded:  # Another probe may have loaded and changed them meanwhile.
+            # Another probe may have loaded and changed the notes meanwhile.
+            if not self._is_loaded:
                 self._entries, self._is_loaded = stored, True
         return {
             entry["uid"]: copy.deepcopy(entry["note"])
@@ -39,7 +40,7 @@ class ProbeNotes:
     def change(
         self, probe: str, before: Notes, after: Notes, workers: Mapping[str, Instance]
     ) -> None:
-        """`workers` is by uid."""
+        """Records how a probe has changed its notes. `workers` is keyed by uid."""
         for uid in before.keys() | after.keys():
             key = f"{probe}/{uid}"
             if uid not in after:

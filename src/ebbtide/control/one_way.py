@@ -11,7 +11,7 @@ from ebbtide.scaling.decide import propose
 
 
 class OneWayRules:
-    """Keeps a count for each rule: the pool's count may be another rule's passing peak."""
+    """Owns each one-way rule's own count, since the pool's may be another rule's brief peak."""
 
     def __init__(self, records: Records) -> None:
         self._records = records

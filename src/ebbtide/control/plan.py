@@ -54,7 +54,7 @@ def plan(
 def within_budget(
     pools: Mapping[str, PoolSpec], decisions: Mapping[str, Decision], capacity: Amounts
 ) -> dict[str, tuple[Decision, list[str]]]:
-    """Each decision, with sentences that say who has what it lacks."""
+    """Each decision within the budget, with sentences that say who has what it lacks."""
     bids = {
         name: bid_for(name, pool.settings, decisions[name], cost, 0)
         for name, pool in pools.items()

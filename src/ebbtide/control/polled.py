@@ -31,7 +31,7 @@ _Phase = tuple[float | None, bool, bool]
 
 
 def _phase(worker: Worker) -> _Phase:
-    """An answer says nothing about a later drain, nor about the time after a start or SIGTERM."""
+    """The phase for which an answer holds. A drain, a start or SIGTERM begins a new one."""
     draining = worker.state is WorkerState.DRAINING
     return worker.since if draining else None, worker.instance.running, worker.instance.stopping
 
@@ -158,7 +158,7 @@ class Poller:
 
 
 class PolledHolds:
-    """A group's probes. During an update, old workers keep the probes that were made for them."""
+    """Owns a group's probes. During an update, old workers keep their own version's."""
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class PolledHolds:
 
     @property
     def primed(self) -> bool:
-        """Until then, busy workers cannot be told from idle ones."""
+        """Whether every probe has answered. Until then, busy workers look like idle ones."""
         return all(poller.primed for poller in self._followed)
 
     def configure(self, spec: PoolSpec, revision: str | None, amounts: Amounts) -> None:
@@ -234,7 +234,7 @@ class PolledHolds:
         return self._graceful.get(revision if revision in self._earlier else self._revision, False)
 
     def finishes_tasks(self, worker: Worker) -> bool:
-        """Whether it finishes at least the tasks that its framework has taken, as RQ does."""
+        """Whether the worker finishes at least the tasks that its framework has taken, like RQ."""
         return self.finishes_all(worker) or any(each.graceful for each in self._pollers(worker))
 
     async def tidy(self) -> None:

@@ -15,7 +15,7 @@ from ebbtide.model.abilities import KeepsLogs, Resumable
 from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override, Proposal
 from ebbtide.model.errors import NotFound, NotReady
-from ebbtide.model.kind import GroupSpec, KindContext, Outlook, PoolSpec
+from ebbtide.model.kind import GroupSpec, KindContext, PoolPhase, PoolSpec
 from ebbtide.model.signal import PoolWorkers
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.schedule import bounds_at
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Pool:
+    """Owns one pool's kind, groups, subscriptions to readings, and operator's override."""
+
     def __init__(
         self,
         context: Context,
@@ -77,7 +79,7 @@ class Pool:
     async def configure(self, spec: PoolSpec, *, removed: bool = False) -> None:
         """A removed pool keeps its last settings, by which it is drained."""
         if removed != self.removed and self._configured:
-            self.kind.expect(Outlook.REMOVED if removed else Outlook.RUNNING)
+            self.kind.expect(PoolPhase.REMOVED if removed else PoolPhase.RUNNING)
         self.removed = removed
         if spec == self.spec and self._configured:
             self.spec = spec
@@ -87,10 +89,11 @@ class Pool:
         await self._one_way_rules.configure(spec.rules)
         await self.kind.configure(spec)
         if removed and not self._configured:
-            self.kind.expect(Outlook.REMOVED)
+            self.kind.expect(PoolPhase.REMOVED)
         self.spec, self._bounds, self._configured = spec, None, True
         self._save_source()
-        # The new ones first, so that a reader which both use keeps its reading.
+        # Subscribe before unsubscribing, so that a reader which old and new rules share keeps its
+        # reading.
         readings, outdated = self._context.readings, self.subscriptions
         self.subscriptions = readings.subscribe_all(
             spec.name, spec.rules, self._wake, _highest_proposal(spec), self._pool_workers
@@ -164,9 +167,9 @@ class Pool:
         groups = list(self.groups.values())
         for group in groups:
             group.shut_down(force=force)
-        # Once, since a kind may look at all of its groups.
+        # Tell the kind only once, since it may look at all of its groups.
         if not self.removed and any(g.fleet.traits.ends_with_controller for g in groups):
-            self.kind.expect(Outlook.STOPPING)
+            self.kind.expect(PoolPhase.STOPPING)
 
     async def close(self) -> None:
         self._configured = False
@@ -259,7 +262,7 @@ class Pool:
 
 
 def _highest_proposal(spec: PoolSpec) -> int:
-    """No higher proposal could change the decision."""
+    """The proposal above which the decision can no longer change."""
     if spec.settings.scale == "on_off":
         return 1
     return max([spec.settings.max_replicas, *(rule.max_replicas or 0 for rule in spec.schedules)])

@@ -27,7 +27,7 @@ from ebbtide.support.waker import Waker
 log = logging.getLogger(__name__)
 
 BATCH = 20
-"""The pools that share a commit, and that are dealt with before the event loop gets a turn."""
+"""How many pools share a commit, and are handled before the event loop gets a turn."""
 _REOPEN_INTERVAL = 10.0
 """The time between two tries at a pool that cannot open."""
 
@@ -37,7 +37,7 @@ class _Closed(NamedTuple):
 
     saved: SavedPool
     spec: PoolSpec | None
-    """Its last good settings, unless they can no longer be read."""
+    """The pool's last good settings, unless they can no longer be read."""
 
 
 class _Choice(NamedTuple):
@@ -140,12 +140,12 @@ class PoolSet:
             pool.shut_down(force=force)
 
     async def close(self) -> None:
-        await self._waker.close(patience=10)
+        await self._waker.close(timeout=10)
         await asyncio.gather(*(pool.close() for pool in self.open.values()))
         await self._removed.close()
 
     def _want(self, listed: Listing) -> None:
-        """A pool that its source cannot vouch for is wanted as it last was."""
+        """Sets the wanted pools. A pool that its source cannot read keeps its last settings."""
         last_good = {name: pool.spec for name, pool in self._closed.items() if pool.spec}
         last_good |= {name: pool.spec for name, pool in self.open.items() if not pool.removed}
         in_doubt = last_good.keys() if not listed.is_complete else listed.errors.keys()
@@ -296,7 +296,7 @@ class PoolSet:
 
     @contextlib.contextmanager
     def _failing_alone(self, name: str) -> Iterator[None]:
-        """Notes an error as this pool's own. A failure of the store is everybody's."""
+        """Records an error as this pool's failure. A store error is raised, since all share it."""
         try:
             yield
         except StoreError:

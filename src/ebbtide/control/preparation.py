@@ -50,7 +50,7 @@ class Preparation:
 
     @property
     def has_notes(self) -> bool:
-        """Also true until the stored notes have been read."""
+        """Whether the probe has notes. Also true until the stored notes have been read."""
         return self._notes is None or bool(self._notes)
 
     def moment(self, worker: Worker) -> StopMoment:
@@ -73,7 +73,7 @@ class Preparation:
         return notes != self._notes or _moments(last) != _moments(self._latest)
 
     def publish(self) -> None:
-        """Call it with the answers of a poll that followed `step`, since older ones are stale."""
+        """Makes the last step's answers count. Call it after the poll that followed `step`."""
         self._published = self._latest
 
     async def finish(self, workers: Sequence[Worker]) -> None:

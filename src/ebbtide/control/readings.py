@@ -20,9 +20,9 @@ from ebbtide.support.waker import Waker, earliest
 log = logging.getLogger(__name__)
 
 RETRY_INTERVAL = 5.0
-"""For a signal that is not polled, and whose read failed."""
+"""The wait after a failed read of a signal that is not polled."""
 TOLD_IN_A_TURN = 25
-"""Each may wake a group, and thousands may share one reader."""
+"""How many subscribers are told before the event loop gets a turn. There may be thousands."""
 
 
 @dataclass(eq=False, slots=True)
@@ -37,7 +37,7 @@ class Subscription:
         before, self.reading = self.reading, reading
         if reading == before:
             return
-        # Once for each outage: a cause may differ with every read.
+        # Log once for each outage, since the cause may differ with every read.
         failed_before = isinstance(before, Unavailable) and before is not UNREAD
         about = {"pool": self.pool}
         if isinstance(reading, Unavailable) and reading is not UNREAD and not failed_before:
@@ -48,6 +48,8 @@ class Subscription:
 
 
 class Readings:
+    """Owns one reader for each distinct source, and the subscriptions to it."""
+
     def __init__(
         self, context: SignalContext, redact: Redactor, credentials: CredentialCache
     ) -> None:
@@ -118,6 +120,8 @@ def _timing(rule: SignalRule) -> tuple[float, float | None]:
 
 
 class _Reader:
+    """Owns one signal, its last reading, and the timer for its next read."""
+
     def __init__(
         self,
         rule: SignalRule,
@@ -137,7 +141,7 @@ class _Reader:
         self._signal: Signal | None = None
         try:
             self._signal = credentials.signal(rule, self._context)
-        except Exception:  # The first read opens it again, and reports the failure.
+        except Exception:  # The first read opens the signal again, and reports the failure.
             self._signal = None
 
     def add(self, subscription: Subscription) -> None:
@@ -175,7 +179,7 @@ class _Reader:
     async def _step(self) -> float | None:
         clock = self._context.clock
         began = clock.now()
-        if not self.subscriptions:  # It pushed, and nobody listens.
+        if not self.subscriptions:  # The signal pushed a change, but has no subscriber.
             return None
         self._reading = reading = await self.read(max(timeout for timeout, _ in self._timings))
         async for subscription in paced(self.subscriptions, TOLD_IN_A_TURN):

@@ -12,6 +12,8 @@ _Write = Callable[[], Awaitable[None]]
 
 
 class RetriedWrites:
+    """Owns the writes that are not committed yet, and the timer that retries them."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._uncommitted: dict[Hashable, tuple[_Write, asyncio.Future[None]]] = {}
@@ -19,13 +21,13 @@ class RetriedWrites:
         self._waker = Waker(clock, self._retry)
 
     def start(self, key: Hashable, write: _Write) -> None:
-        """Repeats it until it is committed, or a later one with the same key takes its place."""
+        """Repeats the write until it is committed, or replaced by one with the same key."""
         attempt = asyncio.ensure_future(write())
         self._uncommitted[key] = write, attempt
         attempt.add_done_callback(lambda _: self._attempted(key, attempt))
 
     def repeat_now(self, key: Hashable) -> None:
-        """If it is not committed yet, it shares a commit with the write that is queued next."""
+        """Queues an uncommitted write again, so that it shares a commit with the next write."""
         if key in self._uncommitted:
             self.start(key, self._uncommitted[key][0])
 

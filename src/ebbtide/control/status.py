@@ -21,7 +21,7 @@ class WorkerStatus(Reply):
     group: str
     state: WorkerState
     since: float
-    """When it entered this state, in seconds since the epoch."""
+    """When the worker entered this state, in seconds since the epoch."""
     holds: list[str]
     drain_cause: DrainCause | None
     ordinal: int | None
@@ -39,7 +39,7 @@ class EndedWorker(Reply):
     exit_code: int | None
     """Negative for a signal. Null where it cannot be known."""
     output: str
-    """Its last lines."""
+    """The last lines of the worker's output."""
 
 
 class GroupStatus(Reply):
@@ -55,13 +55,13 @@ class PoolStatus(Reply):
     replicas: int
     """The workers that are starting, ready or draining."""
     min_replicas: int
-    """As cron rules set it at present."""
+    """The minimum in effect, which cron rules may have set."""
     max_replicas: int
     paused: bool
     reasons: list[str]
     problems: list[str]
     details: dict[str, str | int | float | None]
-    """What its kind measures."""
+    """The figures that the pool's kind measures."""
     rules: list[RuleStatus]
     groups: dict[str, GroupStatus]
     workers: list[WorkerStatus]
@@ -72,23 +72,23 @@ class PoolStatus(Reply):
 class ResourceStatus(Reply):
     capacity: float
     used: float
-    """By workers in any state, and those that were ordered."""
+    """The amount used by workers in any state, including those that were ordered."""
 
 
 class Leader(Reply):
     name: str
-    """Its host and pid."""
+    """The leader's host and pid."""
     epoch: int
-    """Rises with each takeover."""
+    """A number that rises with each takeover."""
     followers: list[str]
 
 
 class Overview(Reply):
     pools: list[PoolStatus]
     budget: dict[str, ResourceStatus]
-    """By resource. Memory is in mebibytes."""
+    """The budget by resource. Memory is in mebibytes."""
     problems: list[str]
-    """Those of the controller itself."""
+    """The problems of the controller itself."""
     dry_run: bool
     leader: Leader | None
     """Null unless the store is PostgreSQL."""
@@ -106,9 +106,9 @@ class Explanation(Reply):
     desired: int
     replicas: int
     reasons: list[str]
-    """Why this many."""
+    """Why the pool wants this many workers."""
     waiting_for: list[str]
-    """What stands between the workers that there are and that count."""
+    """What the pool is waiting for before it has that many workers."""
     problems: list[str]
     decisions: list[EarlierDecision]
     """The last changes of the count, newest first."""

@@ -26,7 +26,7 @@ class Probing(NamedTuple):
 
 @dataclass
 class _LostProbe:
-    """Its settings came from a variable, which is not stored and has changed."""
+    """Stands in for an old version's probe whose settings came from a variable that changed."""
 
     name: str
     finishes_on_sigterm: bool
@@ -38,15 +38,17 @@ class _LostProbe:
         raise EbbtideError("its settings changed while no controller ran")
 
     async def close(self) -> None:
-        """Nothing is open."""
+        """Does nothing, since nothing is open."""
 
 
 class Versions:
+    """Owns a pool's stored notes on each version: its probes, and what a worker takes."""
+
     def __init__(self, context: Context, pool: str, stored: dict[str, Any]) -> None:
         self._context = context
         self._records = context.store.records(_owner(pool))
         self._notes: dict[str, dict[str, Any]] = {}
-        """By group, and then by revision. A pool may have thousands of groups."""
+        """The notes by group and then by revision, since a pool may have thousands of groups."""
         for note in stored.values():
             self._notes.setdefault(note["group"], {})[note["revision"]] = note
 

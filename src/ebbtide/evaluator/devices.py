@@ -7,7 +7,7 @@ from typing import Any
 
 
 def variables_by_slot(slots: int, resources: Mapping[str, Any]) -> list[dict[str, str]]:
-    """Fewer slots than were asked for, if the worker has too few devices."""
+    """Each slot's device variables. There are fewer slots if the devices are too few."""
     shares: list[dict[str, list[str]]] = [{} for _ in range(slots)]
     for name, addresses in _addresses(resources).items():
         need = resources[name]["per_job"]
@@ -28,7 +28,7 @@ def variables_by_slot(slots: int, resources: Mapping[str, Any]) -> list[dict[str
 def _addresses(resources: Mapping[str, Any]) -> dict[str, list[str]]:
     found = json.loads(os.environ.get("EBBTIDE_RESOURCES", "{}"))
     if "gpu" in resources and "gpu" not in found:
-        # A container sees only its own, numbered from 0.
+        # A container sees only its own GPUs, numbered from 0.
         visible = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
         found["gpu"] = visible or [str(index) for index in range(resources["gpu"]["amount"])]
     return {name: addresses for name, addresses in found.items() if name in resources}

@@ -20,16 +20,16 @@ from ebbtide.support import ctrl_c
 _TIMEOUT = 15.0
 _RETRY_INTERVAL = 0.5
 _REST = 0.25
-"""Between filling the last slot and polling. A short job ends first, and saves that request."""
+"""The pause after filling the last slot, in which a short job can end and save a poll."""
 ABANDONED_AFTER = 60.0
-"""One that may leave does so once it has had neither jobs nor an answer for this long."""
+"""An evaluator that may leave does so after this long without a job or an answer."""
 _CREDENTIALS = ("EBBTIDE_WORKER_TOKEN", "EBBTIDE_WORKER_TOKEN_FILE")
-"""With these, a job could claim other jobs and read their `env`."""
+"""Jobs do not get these variables, with which they could claim others and read their `env`."""
 _ROUTE = _transport.route("evaluator")
 
 
 class _Evaluator:
-    """Only the main thread acts. Others, and signal handlers, post what it should do."""
+    """Owns the slots and runs. Other threads and signal handlers post work to the main one."""
 
     def __init__(self) -> None:
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -37,7 +37,7 @@ class _Evaluator:
         self._variables = {k: v for k, v in os.environ.items() if k not in _CREDENTIALS}
         self._slots: list[dict[str, str]] | None = None
         self._runs: dict[tuple[int, int], Run] = {}
-        """Each stays until the controller has taken its result."""
+        """The runs, each of which stays until the controller has taken its result."""
         self._connections: _transport.Connections = {}
         self._asked: dict[str, Any] | None = None
         """The one report whose reply counts."""
@@ -71,10 +71,10 @@ class _Evaluator:
     def _kill(self) -> None:
         for run in self._runs.values():
             run.kill()
-        self._runs.clear()  # Unreported, so that they are run again elsewhere.
+        self._runs.clear()  # Leave the jobs unreported, so that they run again elsewhere.
 
     def _interrupt(self) -> None:
-        """A poll is given up for news. Any other report is answered soon enough."""
+        """Abandons a long poll in order to report. Any other report is answered soon enough."""
         if self._asked and self._asked["wait"]:
             self._asked = None
         if self._is_in_touch:
@@ -127,7 +127,7 @@ class _Evaluator:
         if self._is_in_touch:
             _say(f"working on, and trying again: {error}")
         for run in self._runs.values():
-            run.reported = 0  # The next controller knows nothing of it.
+            run.reported = 0  # The next controller knows nothing of this output.
         self._asked, self._is_in_touch = None, False
         self._ask_at = time.monotonic() + _RETRY_INTERVAL
         abandoned = time.monotonic() - self._answered_at > ABANDONED_AFTER
@@ -137,7 +137,7 @@ class _Evaluator:
 
     def _answered(self, report: dict[str, Any], sent: dict[Run, int], reply: Any) -> None:
         if report is not self._asked:
-            return  # The jobs in it are sent again.
+            return  # The controller sends this reply's jobs again.
         if not self._is_in_touch:
             _say("in touch with the controller")
         self._asked, self._is_in_touch, self._answered_at = None, True, time.monotonic()
@@ -167,7 +167,7 @@ class _Evaluator:
 
 
 def _say(text: str) -> None:
-    with contextlib.suppress(OSError):  # Its log may be on a full disk, and its jobs must go on.
+    with contextlib.suppress(OSError):  # The log may be on a full disk, and the jobs must go on.
         os.write(2, f"evaluator: {text}\n".encode(errors="replace"))
 
 

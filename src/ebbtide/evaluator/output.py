@@ -8,7 +8,7 @@ from typing import Any
 
 BLOCK = 256 * 1024
 MAX_OUTPUT = 64 * 2**20
-"""Of more than this, the beginning and the last block are kept."""
+"""Of output longer than this, only the beginning and the last block are kept."""
 BLOCKS_IN_ONE_REPORT = 8
 
 
@@ -55,7 +55,7 @@ def _piece(offset: int, data: bytes | bytearray) -> dict[str, Any]:
 
 
 def pack(data: bytes | bytearray) -> str:
-    """As text, since neither JSON nor the store's columns take every byte."""
+    """Encodes output as text, since neither JSON nor the store's columns take every byte."""
     return base64.b64encode(zlib.compress(data, 1)).decode()
 
 

@@ -24,12 +24,12 @@ class Run:
         self.key = {"id": job["id"], "attempt": job["attempt"]}
         self.slot = slot
         self.exit_code: int | None = None
-        """Set once nothing of it runs any more."""
+        """Set once none of the attempt's processes runs any more."""
         self.timed_out = False
         self.stopping = False
         self.output = Output()
         self.reported = 0
-        """How much of what it has written the controller knows of."""
+        """How many bytes of output the controller knows of."""
         self._job = job
         self._has_ended = False
         self._is_read = threading.Event()
@@ -92,19 +92,19 @@ class Run:
         timer.start()
 
     def _signal(self, number: int) -> bool:
-        """Whether the group still has a process."""
+        """Signals the process group, and returns whether it still has a process."""
         with self._lock:
             try:
                 if self._group is not None:
                     os.killpg(self._group, number)
             except OSError:
-                self._group = None  # Its number may pass to another.
+                self._group = None  # The group has ended, and its number may be reused.
             return self._group is not None
 
     def _follow(self, process: subprocess.Popen[bytes], ended: Callable[[], None]) -> None:
         threading.Thread(target=self._read, args=[process.stdout], daemon=True).start()
         code = process.wait()
-        self.stop()  # What it left behind would go on using the slot's devices.
+        self.stop()  # Processes that the job left behind would go on using the slot's devices.
         while self._signal(0):
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(-process.pid, os.WNOHANG)  # As process 1, we inherit the orphans.
@@ -117,7 +117,7 @@ class Run:
         ended()
 
     def _read(self, pipe: IO[bytes]) -> None:
-        """A daemon that left the group may keep the pipe open, so its end is not waited for."""
+        """Reads the output without waiting for its end: a daemon may keep the pipe open."""
         poll = select.poll()
         poll.register(pipe, select.POLLIN)
         with pipe:

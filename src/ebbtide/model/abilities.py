@@ -18,7 +18,7 @@ class BacklogMetrics(NamedTuple):
     metrics: tuple[str, ...]
     """Gauges with the same labels, to be added up."""
     labels: Mapping[str, str | None]
-    """Every label that they have. None stands for any value."""
+    """Every label that the gauges have. None stands for any value."""
     per_replica: int
     max_replicas: int | None = None
     """The group's own cap, within the pool's."""
@@ -37,7 +37,7 @@ class Dismissing(Protocol):
     """For a `Kind` that talks to its workers, and so can ask one to leave without a signal."""
 
     def dismiss(self, group: str, worker: str) -> None:
-        """The worker has been ordered to stop. Repeated until it does."""
+        """Asks a worker to leave. This is repeated from its stop order until it has gone."""
 
 
 class HistoryReader(Protocol):
@@ -94,7 +94,7 @@ class WatchesProcesses(FindsProcesses, Protocol):
 @runtime_checkable
 class Metered(Protocol):
     def meter(self, resource: Consumable, container: str | None) -> Meter:
-        """A fleet without containers measures the whole worker."""
+        """Makes a meter. A fleet without containers measures the whole worker."""
 
 
 @runtime_checkable

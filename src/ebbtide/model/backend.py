@@ -27,19 +27,19 @@ class Traits:
     """What the loop must know of a fleet in order to plan for it."""
 
     removes_highest_ordinal: bool = False
-    """It can shrink only from the top, and has no room for surge."""
+    """The fleet can remove only its highest ordinal, and has no room for surge."""
     may_remove_instead: Literal["nobody", "unready", "anyone"] = "nobody"
-    """Who might go in place of a worker that it is told to stop."""
+    """Which workers the fleet might remove in place of the one that it is told to stop."""
     fixed_grace: bool = False
     """SIGKILL follows SIGTERM after a time that the loop cannot change."""
     externally_owned: bool = False
     """The workers are someone else's. When the pool is removed, they are left running."""
     restarts_workers: bool = False
-    """It replaces failed workers by itself, so the loop must not back off."""
+    """The fleet replaces failed workers by itself, so the loop must not back off."""
     ends_with_controller: bool = False
-    """Its workers are drained when the controller is asked to stop."""
+    """The fleet's workers are drained when the controller is asked to stop."""
     counted_elsewhere: bool = False
-    """Something else sets its count, from the one that it publishes."""
+    """Something else sets the fleet's count, from the value that the fleet publishes."""
     surges: bool = True
     """Whether a new version can start before an old worker has made room."""
 
@@ -55,11 +55,11 @@ class FleetView:
     """False while the view may be out of date. The loop then gives no orders."""
     problems: Sequence[str] = ()
     requested: int | None = None
-    """The count that stands, in a fleet that keeps one. Some of those may not exist yet."""
+    """The count that is set, in a fleet that keeps one. Some workers may not exist yet."""
     pinned: bool = False
-    """It cannot shrink at present, so nobody is drained for that. `problems` says why."""
+    """The fleet cannot shrink at present, so no surplus is drained. `problems` says why."""
     published: int | None = None
-    """For a fleet that is counted elsewhere. None while it does not know."""
+    """The value that a fleet which is counted elsewhere publishes. None while unknown."""
     outside_count: int | None = None
     """The count that an outside autoscaler has set, if that is what removes the workers."""
     refused_hold_at: float = -math.inf
@@ -84,14 +84,14 @@ class Orders:
     kill: frozenset[str] = frozenset()
     """Workers that are already stopping, and have run out of time."""
     held: frozenset[str] = frozenset()
-    """For fleets that can ask others, such as a node drain, to spare these."""
+    """Workers with holds. A fleet may ask others, such as a node drain, to spare them."""
     busy: frozenset[str] = frozenset()
-    """Those of the held whose work may keep them from answering a readiness probe."""
+    """The held workers whose work may keep them from answering a readiness probe."""
     draining: frozenset[str] = frozenset()
     surplus: frozenset[str] = frozenset()
-    """Those of the draining that have no fault, and could be given back."""
+    """The draining workers that have no fault, and could go back to work."""
     recalled: frozenset[str] = frozenset()
-    """Those of `stop` that are about to go back to work. The published count must include them."""
+    """The workers in `stop` that will go back to work. The published count must include them."""
 
 
 class Completed(NamedTuple):
@@ -103,7 +103,7 @@ class Completed(NamedTuple):
 class LogChunk(NamedTuple):
     text: str
     cursor: str
-    """Pass it back to get what was written since."""
+    """Pass the cursor back to get what was written since."""
 
 
 S_contra = TypeVar("S_contra", bound="BackendSettings", contravariant=True, default=Any)
@@ -126,14 +126,14 @@ class Fleet(Protocol[S_contra]):
         """
 
     async def apply(self, orders: Orders) -> None:
-        """May fail half-way. The loop observes again and gives new orders."""
+        """Carries out the orders. If it fails half-way, the loop observes and orders again."""
 
     async def release(self) -> None:
-        """The group is gone, and empty unless externally owned. Deletes what was made for it."""
+        """Deletes what was made for a removed group, which is empty unless externally owned."""
 
 
 class Backend(Protocol[S_contra]):
-    """One for all the pools that use it."""
+    """A place where workers run. One object serves all the pools that use it."""
 
     async def start(self) -> None:
         """Finds the workers that an earlier controller left. It must not disturb them."""
@@ -171,7 +171,7 @@ class BackendContext:
     clock: Clock
     records: Records
     directory: Path
-    """Where the file is."""
+    """The directory of the configuration file."""
     state_directory: Path
     variables: Mapping[str, str] = field(default_factory=dict)
     """What a process on this machine needs in order to find the controller."""
@@ -191,7 +191,7 @@ class PoolOutline(NamedTuple):
     template: Template
     has_rules: bool = False
     stays_at_zero: bool = False
-    """It may have workers, but only the workers' own use could call for any."""
+    """The pool may have workers, but only their own resource use could call for any."""
 
 
 class BackendSettings(Settings):
@@ -201,7 +201,7 @@ class BackendSettings(Settings):
     implementation: ClassVar[str] = ""
     """The `Backend` class, as "module:name". Checking a file does not import it."""
     on_this_machine: ClassVar[bool] = False
-    """No controller elsewhere could take over its workers."""
+    """The workers run on this machine, so no controller elsewhere could take them over."""
     portable: ClassVar[frozenset[str]] = frozenset()
     """Keys that may stay in a pool on another backend, so that one file can run on both."""
 
@@ -221,5 +221,5 @@ class BackendSettings(Settings):
         return self
 
     def identity(self) -> object:
-        """When this changes, the pool is another one: the old one is drained first."""
+        """What identifies the pool's workers. If it changes, the old pool is drained first."""
         return None

@@ -11,7 +11,7 @@ from ebbtide.model.settings import FrozenDict, Settings
 from ebbtide.model.units import Mebibytes, Name, parse_decimal, parse_number
 
 Amounts = Mapping[str, Decimal]
-"""By resource. Memory is in mebibytes."""
+"""Amounts by resource. Memory is in mebibytes."""
 
 NO_BUDGET: Amounts = FrozenDict()
 
@@ -53,5 +53,5 @@ def amounts_of(profile: Profile | None) -> dict[str, Decimal]:
 
 
 def cost_of(amounts: Amounts, capacity: Amounts) -> dict[str, Decimal]:
-    """The part that the budget cares about."""
+    """The amounts of the resources that the budget limits."""
     return {name: amount for name, amount in amounts.items() if name in capacity}

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Clock:
-    """Both times are in seconds since the epoch."""
+    """Tells monotonic time and wall time, both in seconds since the epoch."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()

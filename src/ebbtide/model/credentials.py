@@ -36,7 +36,7 @@ class SecretRef(Settings):
     key: Text | None = None
     """The key within the Secret."""
     namespace: _KubernetesName | None = None
-    """The Secret's. By default the controller's own."""
+    """The Secret's namespace. By default the controller's own."""
     context: Text | None = None
     """The kubeconfig's context. By default the current one."""
 
@@ -54,7 +54,7 @@ class SecretRef(Settings):
 
 
 class Reference(str):
-    """Stands for text that has yet to be fetched. It reads as where that is."""
+    """Stands for text that has yet to be fetched. Its own value says where the text is."""
 
     secret_ref: SecretRef
 
@@ -105,7 +105,7 @@ CredentialHeaders = Frozen[HeaderText, Annotated[HeaderText, Referable]]
 
 
 class KeyFiles(Settings):
-    """Settings whose paths name certificates or keys. When one changes, its user starts anew."""
+    """Settings whose paths name certificates or keys. A change to one reopens the rule."""
 
 
 def references(value: object) -> Iterator[SecretRef]:
@@ -119,7 +119,7 @@ def key_files(value: object) -> Iterator[Path]:
 
 
 def filled(settings: S, text_at: Callable[[SecretRef], str]) -> S:
-    """With each `Reference` replaced, and checked as if the text had been in the file."""
+    """The settings with each `Reference` replaced, checked as if the file had the text."""
     try:
         result: S = _filled(settings, text_at)
     except ValidationError as error:

@@ -27,7 +27,7 @@ def _parsed(expression: str) -> croniter:
 
 
 def firings(expression: str, origin: datetime) -> croniter:
-    """Parsing takes longer than finding a firing, so it is done once."""
+    """Iterates over the firings. The parse is cached, being slower than finding a firing."""
     times = copy.copy(_parsed(expression))
     times.set_current(origin)
     return times
@@ -70,7 +70,8 @@ def _zones() -> frozenset[str]:
 
 
 def _zone(name: str) -> str:
-    # Not by opening it: a disk that ignores case would accept a name that fails on the server.
+    # Look the name up rather than open it: a disk that ignores case would accept a name that fails
+    # on the server.
     if name in _zones():
         return name
     city = f"/{name.lower().replace(' ', '_')}"
@@ -91,7 +92,7 @@ def _keda_expression(trigger: Trigger, key: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _take_turns(start: str, end: str) -> bool:
-    """Judged by their first 400 firings, which for a daily window is over a year."""
+    """Whether starts and ends alternate over 400 firings, which is a year of daily ones."""
     origin = datetime.fromisoformat("2000-01-01")
     starts, ends = croniter(start, origin), croniter(end, origin)
     pairs = [(starts.get_next(float), ends.get_next(float)) for _ in range(400)]
@@ -110,7 +111,7 @@ class CronRule(Rule):
     start: _Expression
     """When the rule becomes active."""
     end: _Expression | None = None
-    """When it ends. Without it, the rule lasts until another rule without an end fires."""
+    """When the rule ends. Without it, the rule lasts until another rule without an end fires."""
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     """An IANA zone, such as Europe/Berlin."""
     min_replicas: Count | None = None
@@ -135,7 +136,7 @@ class CronRule(Rule):
             "timezone": trigger.required("timezone"),
             "start": start,
             "end": end,
-            # It replaces the pool's minimum, where KEDA's can only add to it.
+            # The rule replaces the pool's minimum, whereas KEDA's trigger can only raise it.
             "min_replicas": max(desired, trigger.min_replicas),
         }
 

@@ -18,9 +18,9 @@ class Demand:
     """A clause, such as "12 jobs are pending"."""
     valid_until: float | None = None
     weight: int = 1
-    """Its claim on a pool whose groups want more than it may have."""
+    """The group's weight, when the pool's groups want more workers than the pool may have."""
     party: str | None = None
-    """Groups of one party have one such claim between them."""
+    """Groups of one party share one weight between them."""
     waiting: int | None = None
     """How much of the work has yet to start, if the kind counts that."""
     learnt: str | None = None
@@ -47,7 +47,7 @@ class Bounds:
     minimum: int
     maximum: int
     minimum_from: str | None = None
-    """The cron rule that set it, if one did."""
+    """The cron rule that set the minimum, if one did."""
     maximum_from: str | None = None
     active: tuple[str, ...] = ()
     """The cron rules that are active."""
@@ -86,12 +86,12 @@ class Limit(StrEnum):
 
     @property
     def outlasts_controller(self) -> bool:
-        """Whether it fixes the count whatever the readings say, even once the controller ends."""
+        """Whether the limit overrides the readings, even once the controller has ended."""
         return self.is_by_operator or self is Limit.REMOVED
 
     @property
     def is_imposed(self) -> bool:
-        """Whether it fixes the count whatever the readings say."""
+        """Whether the limit fixes the count whatever the readings say."""
         return self.outlasts_controller or self is Limit.SHUTDOWN
 
 
@@ -108,7 +108,7 @@ class Adjustment:
     before: int
     after: int
     until: float | None = None
-    """When it next lets go, if that is a matter of time."""
+    """When the limit next eases, if that is a matter of time."""
 
 
 @dataclass(frozen=True, slots=True)

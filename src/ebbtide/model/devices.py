@@ -29,7 +29,7 @@ class ResourceInformation(NamedTuple):
 
 
 def parse_addresses(name: str, output: str) -> list[str]:
-    """One that is printed twice is still one device."""
+    """The addresses in a script's output. An address that is printed twice counts once."""
     found = ResourceInformation.parse(output)
     if found.name != name:
         raise BadInput(f'the script\'s "name" is {quoted(found.name)}, not {name!r}')

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 RETENTION = 15 * 86400
-"""Two weekly cycles, and a day on which to try what they teach."""
+"""Seconds of history to keep: two weekly cycles, and a day on which to test them."""
 
 
 class Second(NamedTuple):
-    """The work that arrived in one second. Two for the same second add up."""
+    """The work that arrived in one second. Two records of the same second add up."""
 
     at: int
     arrived: int = 0
     finished: int = 0
-    """Of those that arrived then, however much later they ended."""
+    """How many of this second's arrivals have finished, however much later."""
     work: float = 0.0
-    """The sum of their durations."""
+    """The sum of the finished work's durations."""
 
 
 class Page(NamedTuple):

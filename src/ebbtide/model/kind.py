@@ -30,21 +30,21 @@ from ebbtide.support.secrets import Redactor
 class GroupSpec:
     template: Template
     max_replicas: int | None = None
-    """A cap of its own, within the pool's."""
+    """The group's own cap, within the pool's."""
     supporting: bool = False
-    """One process that serves the workers, as a scheduler does. It is not counted among them,
+    """The group is one process that serves the workers, such as a scheduler. It is no worker,
     and no limit or pause of the pool applies to it."""
 
 
-class Outlook(Enum):
+class PoolPhase(Enum):
     RUNNING = auto()
     STOPPING = auto()
-    """With the controller. The next one starts it again."""
+    """The pool stops with the controller, and the next controller starts it again."""
     REMOVED = auto()
 
 
 class Kind(Protocol):
-    """One for each pool. Whatever the loop asks is answered from memory."""
+    """A pool's own view of its work. Whatever the loop asks is answered from memory."""
 
     async def configure(self, spec: "PoolSpec[Any]") -> None:
         """Called before anything else, and again when the pool's settings change."""
@@ -68,10 +68,10 @@ class Kind(Protocol):
         """The work that the kind has given to this worker."""
 
     def report(self) -> "KindReport":
-        """For `status`."""
+        """The kind's details and problems, for `status`."""
 
-    def expect(self, outlook: Outlook) -> None:
-        """So that no work waits in vain for a pool that is going to zero for good."""
+    def expect(self, phase: PoolPhase) -> None:
+        """Tells the kind its pool's phase, so that no work waits for a pool that is ending."""
 
     async def close(self) -> None: ...
 
@@ -92,7 +92,7 @@ class Sources(Protocol):
     def subscribe_all(
         self, pool: str, rules: Sequence[SignalRule], changed: Callable[[], None], maximum: int
     ) -> Sequence[Subscribed]:
-        """`maximum` is the highest count that they could ever bring about."""
+        """`maximum` is the highest count that the rules could ever bring about."""
 
     async def unsubscribe(self, subscription: Any) -> None: ...
 
@@ -108,7 +108,7 @@ class KindContext:
     group_names: Callable[[], Collection[str]] = tuple
     """The groups that exist, including those that are no longer listed and still drain."""
     serves: bool = True
-    """Whether it may take its users' traffic in the controller's process."""
+    """Whether the kind may take its users' traffic in the controller's process."""
     shared: Shared = field(default_factory=Shared)
     obstacle: Callable[[str], str | None] = lambda group: None
     """Why the backend refuses a group's orders, or its workers keep failing."""
@@ -131,7 +131,7 @@ class KindSettings(PoolSettings):
     measures: ClassVar[tuple[str, ...]] = ()
     """The names of the figures from which `planned_demand` works."""
     chooses_profiles: ClassVar[bool] = False
-    """Whether its work may name any of the file's profiles."""
+    """Whether the kind's work may name any of the file's profiles."""
 
     @classmethod
     def open(cls, context: KindContext) -> Kind:
@@ -142,14 +142,14 @@ class KindSettings(PoolSettings):
         """Raises `SettingError` for a rule that would have no effect."""
 
     def check_profiles(self, names: Collection[str]) -> None:
-        """Raises `SettingError` if it names a profile that is not among the file's."""
+        """Raises `SettingError` if the pool names a profile that is not among the file's."""
 
     def retention(self) -> float:
         """How long the pool keeps results that are stored outside its own records."""
         return 0.0
 
     def inner_rules(self) -> Mapping[str, Sequence[SignalRule]]:
-        """By name, the rules of its parts, which the kind reads through `Sources`."""
+        """By name, the rules of the pool's parts, which the kind reads through `Sources`."""
         return {}
 
     def exclusive(self) -> Mapping[str, object]:
@@ -198,11 +198,11 @@ class PoolSpec(Generic[S_co]):
     rules: tuple[SignalRule, ...] = ()
     schedules: tuple[CronRule, ...] = ()
     profiles: Mapping[str, Profile] = field(default_factory=dict, hash=False)
-    """All of the file's, for a kind that chooses among them."""
+    """All of the file's profiles, for a kind that chooses among them."""
     source: str = field(default="", compare=False)
     """A file with this pool alone, its variables not filled in.
 
-    It is stored, so that a pool which leaves the file while no controller runs can still be
+    This is stored, so that a pool which leaves the file while no controller runs can still be
     drained by its own probes and timeouts.
     """
 

@@ -11,7 +11,7 @@ _LAPSED = "no worker is started or stopped until the lease in the store is renew
 
 
 class Deposed(NotReady):
-    """This controller may not act. What it was about to do has had no effect."""
+    """This controller may not act. The refused action has had no effect."""
 
     def __init__(self, message: str = "this controller no longer leads") -> None:
         super().__init__(message)
@@ -23,13 +23,13 @@ def uptime() -> float:
 
 
 class Term:
-    """One controller's time as the leader. Once over, it is over for good."""
+    """Owns one controller's time as the leader, and its lease. An ended term never resumes."""
 
     def __init__(self, name: str, epoch: int, valid_until: float) -> None:
         self.name = name
         self.epoch = epoch
         self.valid_until = valid_until
-        """In `uptime`, and somewhat before the store would let another take the lease."""
+        """The lease's end in `uptime`, a little before the store would let another take it."""
         self.followers: Sequence[str] = ()
         self.missing: Sequence[str] = ()
         """Controllers that have fallen silent without leaving."""
@@ -47,16 +47,16 @@ class Term:
 
     @property
     def is_over(self) -> bool:
-        """By the clock, because after a pause any other timer may fire before the lease's.
+        """Reads the clock, because after a pause any other timer may fire before the lease's.
 
-        One that has no rival waits for the store, and meanwhile serves what it can.
+        A leader without a rival waits for the store, and meanwhile serves what it can.
         """
         if self.has_lapsed and self.has_rivals:
             self.ended.set()
         return self.ended.is_set()
 
     def check(self) -> None:
-        """Called at the last moment before each order."""
+        """Raises `Deposed` unless the lease is valid. Call it just before each order."""
         if self.is_over:
             raise Deposed
         if self.has_lapsed:

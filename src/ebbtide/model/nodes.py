@@ -26,11 +26,11 @@ class Node:
 class Topology(Protocol):
     @property
     def nodes(self) -> Mapping[str, Node]:
-        """By name, as they were last known."""
+        """The nodes by name, as they were last known."""
 
     @property
     def is_settled(self) -> bool:
-        """False until they are known, or are known to be out of reach."""
+        """False until the nodes are known, or are known to be out of reach."""
 
     @property
     def problem(self) -> str | None: ...

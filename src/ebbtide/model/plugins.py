@@ -1,4 +1,4 @@
-"""Finding signals, kinds and backends. The built-in ones come through the same door."""
+"""Finding signals, kinds and backends. The built-in ones are found like any other."""
 
 import importlib
 from collections.abc import Iterator
@@ -33,6 +33,8 @@ def _entry_points(group: str) -> dict[str, EntryPoint]:
 
 
 class Registry(Generic[T]):
+    """Owns the plugin classes that have been loaded from one entry point group."""
+
     def __init__(self, group: str, base: type[T], built_in: dict[str, type[T]] | None = None):
         self._group = group
         self._base = base
@@ -53,7 +55,7 @@ class Registry(Generic[T]):
         return self._loaded[name]
 
     def working(self) -> Iterator[tuple[str, type[T]]]:
-        """Imports them all. A broken one is an error only in a file that names it."""
+        """Yields the plugins that load. A broken one is an error only in a file that names it."""
         for name in self.names():
             try:
                 yield name, self.load(name)

@@ -67,7 +67,7 @@ class PoolSettings(Settings):
     priority: Priority = 0
     """After the minimums, the budget serves pools with a higher one first."""
     weight: Annotated[PositiveNumber, Field(ge=0.001, le=10**6)] = 1.0
-    """Its share of the budget, against the other pools of its priority."""
+    """The pool's share of the budget, against the other pools of its priority."""
 
     drain_order: Literal["newest", "oldest"] = "newest"
     """Which of several idle workers goes first."""

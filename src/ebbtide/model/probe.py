@@ -42,7 +42,7 @@ class ReadinessProbe(Probe):
     tcp: Flag = False
     """In place of `path` or `run`: passes once the worker's port takes a connection."""
     interval: Period = 10.0
-    """How often a ready worker is asked. One that is starting is asked much more often."""
+    """How often a ready worker is asked. A starting worker is asked much more often."""
     deadline: Period = 1200.0
     """A worker that is not ready this long after its start is replaced."""
     failures: PositiveCount = 3

@@ -39,7 +39,7 @@ class TaskResourceRequest(NamedTuple):
 
 class ExecutorResource(Settings):
     amount: PositiveCount
-    """How many one worker gets."""
+    """How many of the resource one worker gets."""
     discovery_script: Command | None = None
     """A command that prints the machine's devices: {"name": "gpu", "addresses": ["0", "1"]}."""
     vendor: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,252}$")] | None = None
@@ -68,11 +68,11 @@ class Executor(Settings):
     memory: Mebibytes | None = None
     """Memory, such as 6g."""
     memory_overhead: Mebibytes | None = None
-    """Memory on top of that. By default 10% of it, and at least 384m."""
+    """Memory on top of `memory`. By default 10% of it, and at least 384m."""
     pyspark_memory: Mebibytes | None = None
-    """Added to the total, for profiles that come from Spark."""
+    """Memory that is added to the total, for profiles that come from Spark."""
     offheap_memory: Mebibytes | None = None
-    """Likewise."""
+    """Off-heap memory that is added to the total, for profiles that come from Spark."""
     resources: Frozen[Name, _Resource] = FrozenDict()
     """Devices and licences by name: an amount, or a map."""
 
@@ -126,7 +126,7 @@ class Profile(Settings):
 
     @property
     def id(self) -> int:
-        """Its number in this program. The default profile's is 0."""
+        """The profile's number in this program. The default profile's is 0."""
         return MANAGER.id_of(self)
 
     @property
@@ -153,7 +153,7 @@ class Profile(Settings):
         }
 
     def executors_for(self, tasks: int, ratio: Decimal = Decimal(1)) -> int:
-        """Exact: 100 tasks at a ratio of 0.07 need 7, where Spark's floats make it 8."""
+        """The workers that the tasks need. 100 at a ratio of 0.07 need 7, not Spark's 8."""
         return math.ceil(tasks * Fraction(ratio) / self.tasks_per_executor)
 
     def merge(self, other: "Profile") -> "Profile":
@@ -162,7 +162,7 @@ class Profile(Settings):
         executor: dict[str, Any] = {
             key: _largest(getattr(each.executor, key) for each in both) for key in SPARK_NAMES
         }
-        if executor["cores"]:  # One that names none has 1, which may be the larger.
+        if executor["cores"]:  # A profile that names no cores has 1, which may be the larger.
             executor["cores"] = max(each.executor.cores or 1 for each in both)
         devices = [item for each in both for item in each.executor.resources.items()]
         needs = [item for each in both for item in each.task.resources.items()]
@@ -198,13 +198,13 @@ def _largest(amounts: Iterable[T | None]) -> T | None:
 
 
 def _device_order(item: tuple[str, ExecutorResource]) -> tuple[object, ...]:
-    """The last wins. A tie does not depend on the order of the profiles."""
+    """Sorts so that the larger amount is last, and a tie ignores the profiles' order."""
     name, resource = item
     return name, resource.amount, str(resource.discovery_script or ""), resource.vendor or ""
 
 
 class ProfileManager:
-    """Numbers profiles by their contents, and forgets none."""
+    """Owns the numbers of profiles, which it gives by their contents and never forgets."""
 
     def __init__(self, default: Profile | None = None) -> None:
         self._default = default

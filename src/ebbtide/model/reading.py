@@ -9,7 +9,7 @@ class Value:
     note: str | None = None
     """A warning about the number, such as that its key has never existed."""
     valid_for: float | None = field(default=None, compare=False)
-    """Seconds until it changes by itself and must be read again."""
+    """Seconds until the value changes by itself and must be read again."""
 
 
 @dataclass(frozen=True, slots=True)

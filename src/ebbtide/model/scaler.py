@@ -15,9 +15,11 @@ class Scaler(NamedTuple):
 
 
 class ServedScaler:
+    """Owns the address at which this controller serves the external scaler."""
+
     def __init__(self) -> None:
         self.scaler: Scaler | None = None
         """None if none is served."""
 
     async def close(self) -> None:
-        """Nothing is open."""
+        """Does nothing, since nothing is open."""

@@ -30,14 +30,14 @@ class Settings(Described):
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
-        hide_input_in_errors=True,  # it may be a secret
+        hide_input_in_errors=True,  # The input may be a secret.
         defer_build=True,
     )
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_left_out(cls, data: Any) -> Any:
-        # Only known keys: a misspelt one is an error with or without a value.
+        # Drop only known keys, since a misspelt key is an error with or without a value.
         if isinstance(data, dict) and None in data.values():
             fields = cls.model_fields
             return {k: value for k, value in data.items() if value is not None or k not in fields}
@@ -166,7 +166,7 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_more), _SCALARS]
 Flag = Annotated[bool, WithJsonSchema({"type": ["boolean", "string"]})]
 Command = Annotated[str | tuple[str, ...], BeforeValidator(_command), _SCALARS]
 Directory = Annotated[Path, AfterValidator(_with_home)]
-"""Stays relative, because only the backend knows to what."""
+"""A path that stays relative, because only the backend knows what it is relative to."""
 FilePath = Annotated[Directory, AfterValidator(_relative_to_file)]
 Data = Annotated[JsonValue, BeforeValidator(typed), AfterValidator(_frozen), PlainSerializer(typed)]
 Frozen = Annotated[Mapping[K, V], AfterValidator(FrozenDict)]

@@ -11,7 +11,7 @@ T = TypeVar("T", bound=Closable)
 
 
 class Shared:
-    """One object of each class for a controller, made on first use and closed at its end."""
+    """Owns a controller's one object of each class, made on first use and closed at its end."""
 
     def __init__(self) -> None:
         self._objects: dict[type, Any] = {}
@@ -22,11 +22,11 @@ class Shared:
         return self.find(kind)
 
     def provide(self, thing: Closable) -> None:
-        """For an object that cannot be made without arguments."""
+        """Adds an object that cannot be made without arguments."""
         self._objects[type(thing)] = thing
 
     def find(self, kind: type[T]) -> T:
-        """One that has been provided."""
+        """Returns an object that has been provided."""
         found: T = self._objects[kind]
         return found
 

@@ -46,7 +46,7 @@ class HoldProbe(Protocol):
 
     name: str
     source: str
-    """Differs if it would ask something else. It may hold secrets."""
+    """Text that differs between probes that ask different things. It may hold secrets."""
     interval: float
     timeout: float
     finishes_on_sigterm: bool
@@ -87,7 +87,7 @@ class DrainingProbe(HoldProbe, Protocol):
 class Event(NamedTuple):
     value: float
     at: float
-    """When it was last pushed, on the wall clock."""
+    """When the value was last pushed, on the wall clock."""
 
 
 class Events(Protocol):
@@ -114,7 +114,7 @@ class PoolWorkers(NamedTuple):
 class SignalContext:
     clock: Clock
     directory: Path
-    """Where the file is."""
+    """The directory of the configuration file."""
     events: Events
     changed: Callable[[], None]
     """Asks for a read at once. This is how a signal pushes."""
@@ -122,7 +122,7 @@ class SignalContext:
     enough: Callable[[], float] = lambda: math.inf
     """The value beyond which no decision would differ, for a signal that can stop counting."""
     pool_workers: Callable[[], PoolWorkers] | None = None
-    """For a rule that `reads_workers`. It raises `NotReady` while they are not known."""
+    """The workers, for a rule that `reads_workers`. Raises `NotReady` while they are unknown."""
 
 
 class Rule(Settings):
@@ -148,7 +148,7 @@ class Rule(Settings):
 class SignalRule(Rule):
     needs: ClassVar[Extra | None] = None
     reads_workers: ClassVar[bool] = False
-    """Its signal looks at the pool's own workers, so no other pool shares it."""
+    """The rule's signal looks at the pool's own workers, so no other pool shares it."""
 
     activation: Number = 0
     """The rule proposes 0 while the value is no more than this."""
@@ -159,21 +159,21 @@ class SignalRule(Rule):
 
     @abstractmethod
     def open(self, context: SignalContext) -> Signal:
-        """Must not block, nor connect: that is for the first read."""
+        """Makes the signal. It must not block or connect, which is left to the first read."""
 
     @abstractmethod
     def per_worker(self) -> Fraction | None:
         """How much of the reading one worker should have. None if it only supplies a value."""
 
     def as_input(self) -> "SignalRule":
-        """What it is when a formula reads it, for a rule that has a target of its own otherwise."""
+        """The rule as a formula reads it, for a rule that otherwise has a target of its own."""
         return self
 
     def check_pool(self, pool: PoolOutline) -> None:
         """Raises `SettingError` if the rule could not work in such a pool."""
 
     def direction(self) -> Literal["up", "down"] | None:
-        """For a rule whose proposal may move in only one direction."""
+        """The one direction in which the rule's proposal may move, if it has such a limit."""
         return None
 
     def on(self, backend: BackendSettings) -> Self:
@@ -188,7 +188,7 @@ class SignalRule(Rule):
         return None
 
     def require_variables(self) -> None:
-        """For `open`: asked with an imported file's default, a source might answer 0."""
+        """Raises for an unset variable: asked with its placeholder, a source might answer 0."""
         for key, value in self.model_dump(mode="json").items():
             if UNSET in str(value):
                 raise EbbtideError(f"{key!r} needs a variable that is not set")
@@ -211,16 +211,16 @@ class TargetRule(SignalRule):
     Without it, the rule only supplies a value to a formula."""
 
     def per_worker(self) -> Fraction | None:
-        # The decimal that the user wrote, not its binary.
+        # Use the decimal that the user wrote, not its binary approximation.
         return None if self.target is None else Fraction(repr(self.target))
 
 
 class DerivedRule(TargetRule):
-    """Its reading is worked out from those of the rules beside it."""
+    """A rule whose reading is worked out from the readings of the rules beside it."""
 
     @abstractmethod
     def inputs(self) -> Collection[str]:
-        """The names of those rules."""
+        """The names of the rules that this one reads."""
 
     @abstractmethod
     def check_inputs(self, names: Collection[str]) -> None:
@@ -228,7 +228,7 @@ class DerivedRule(TargetRule):
 
     @abstractmethod
     def derive(self, readings: Mapping[str, Reading]) -> Reading:
-        """Pure, and never raises."""
+        """Works out the reading. This is pure, and never raises."""
 
     def open(self, context: SignalContext) -> Signal:
         raise EbbtideError("it is worked out from other rules, and has no source of its own")

@@ -14,7 +14,7 @@ class Listing(NamedTuple):
     errors: Mapping[str, EbbtideError] = FrozenDict()
     """The pools that are there but cannot be read. Each keeps its last good settings."""
     is_complete: bool = True
-    """False while pools may be missing, as before a watch has synced. None is removed then."""
+    """False while pools may be missing, as before a watch has synced. No pool is then removed."""
 
 
 class PoolSource(Protocol):

@@ -20,13 +20,13 @@ class Shape(StrEnum):
     """What a kind needs of its workers' identities. The backend picks objects to match."""
 
     INDIVIDUAL = "individual"
-    """Any one of them can be removed."""
+    """Any worker can be removed."""
     ORDINAL = "ordinal"
-    """Numbered from 0 without gaps, and removed from the top."""
+    """Workers are numbered from 0 without gaps, and removed from the top."""
     RUN_TO_COMPLETION = "run_to_completion"
-    """Each exits by itself when it is done."""
+    """Each worker exits by itself when it is done."""
     INTERCHANGEABLE = "interchangeable"
-    """Only their number matters."""
+    """Only the number of workers matters."""
 
 
 class Template(Settings):
@@ -46,9 +46,9 @@ class Template(Settings):
     spread: bool = False
     """Workers should be in different zones, and on different machines."""
     leased: bool = False
-    """A worker without holds does no harm, so one on a lost machine can be replaced unseen."""
+    """Workers stop when their lease expires, so an unreachable one can be replaced unconfirmed."""
     isolated: bool = Field(False, exclude=True)
-    """It runs other people's commands, so it must not inherit the controller's secrets."""
+    """The worker runs other people's commands, so it must not inherit the controller's secrets."""
     stop_signal: StopSignal = Field("SIGTERM", exclude=True)
     stop_timeout: float | None = Field(300.0, exclude=True)
     """For a backend that must know the timeout in advance. None if a worker without holds may
@@ -57,7 +57,7 @@ class Template(Settings):
     @cached_property
     def revision(self) -> str:
         """Changes exactly when running workers must be replaced."""
-        # Without defaults, so that a release which adds a field replaces nobody.
+        # Leave out defaults, so that a release which adds a field replaces no worker.
         data = self.model_dump(mode="json", exclude_defaults=True)
         return fingerprint(data)
 

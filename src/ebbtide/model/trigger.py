@@ -29,9 +29,9 @@ class Trigger(Protocol):
 
     type: str
     object_name: str
-    """The name of its ScaledObject or ScaledJob."""
+    """The name of the trigger's ScaledObject or ScaledJob."""
     min_replicas: int
-    """Its pool's."""
+    """The minimum of the trigger's pool."""
 
     def text(
         self, *keys: str, order: Sequence[Origin] = METADATA, unset: str = UNSET

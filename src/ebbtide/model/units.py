@@ -140,7 +140,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration), _or_text("number")]
 Period = Annotated[Duration, AfterValidator(_period)]
 Mebibytes = Annotated[int, BeforeValidator(parse_mebibytes), _or_text("integer")]
 Name = Annotated[str, AfterValidator(check_name)]
-# Exact, so that 20 tasks of 0.05 fill one device. 2 and 2.0 are written the same way.
+# Amounts are exact, so that 20 tasks of 0.05 fill one device. 2 and 2.0 are written the same way.
 Amount = Annotated[
     Decimal,
     BeforeValidator(parse_decimal),

@@ -13,14 +13,14 @@ class Use(NamedTuple):
     amount: float
     """Cores or mebibytes."""
     since: float
-    """The start of the time over which it is the average."""
+    """The start of the period over which `amount` is the average."""
     allotted: float | Unavailable | None = None
     """What the worker asked for, or why that is not known. None leaves it to the profile."""
 
 
 class Usage(NamedTuple):
     workers: Mapping[str, Use | Unavailable]
-    """By name. One that is left out will be measured soon."""
+    """The use by worker name. A worker that is left out will be measured soon."""
     replicas: int | None = None
     """The count of someone else's workload. Any workers beyond it are the surge of its rollout."""
 

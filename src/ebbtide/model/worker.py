@@ -8,7 +8,7 @@ DEFAULT_GROUP = "default"
 
 
 def group_prefix(name: str) -> str:
-    """For a line about a group. The default one goes unnamed, since most pools have no other."""
+    """The prefix of a log line about a group. The default group goes unnamed."""
     return "" if name == DEFAULT_GROUP else f"group {name} "
 
 
@@ -50,14 +50,14 @@ class DrainCause(StrEnum):
     UPDATE = "update"
     UNHEALTHY = "unhealthy"
     DISPLACED = "displaced"
-    """Its machine is being emptied."""
+    """The worker's node is being drained."""
     REBALANCE = "rebalance"
-    """It is to start again elsewhere, or in a gap between ordinals."""
+    """The worker is to start again elsewhere, or in a gap between ordinals."""
     OPERATOR = "operator"
     FORCED = "forced"
-    """By an operator who chose to disregard the holds."""
+    """An operator chose to stop the worker and disregard its holds."""
     EXTERNAL = "external"
-    """Something else is removing it, as when a pod is evicted."""
+    """Something else is removing the worker, as when a pod is evicted."""
 
 
 class IllegalTransition(Exception):
@@ -74,11 +74,11 @@ class Hold:
     finishes_on_sigterm: bool = False
     """The worker completes this work after SIGTERM, so only SIGKILL has to wait for it."""
     assumed: bool = False
-    """Nobody has seen work. It is only not known that there is none."""
+    """No work has been seen. The hold stands because the worker is not known to be idle."""
     running: bool = False
     """The worker declared it on work that it had already taken."""
     movable: bool = False
-    """A drain hands it to another worker, so it is no reason to drain a busy one instead."""
+    """A drain hands this work to another worker, so it is ignored in choosing whom to drain."""
     may_block: bool = False
     """The work may keep the worker from answering its readiness probe, as a request can."""
 
@@ -88,7 +88,7 @@ class Exit:
     code: int | None
     """Negative for a signal. None where the backend cannot know."""
     output: str = ""
-    """The last lines that it wrote."""
+    """The last lines that the worker wrote."""
     failed: bool = False
     """Known to be a failure whatever the code, as when a machine rejects a worker."""
 
@@ -105,23 +105,23 @@ class Instance:
     ordinal: int | None = None
     ready: bool = False
     unhealthy: str | None = None
-    """Why it should be replaced."""
+    """Why the instance should be replaced."""
     stopping: bool = False
-    """It has been sent SIGTERM, by whoever."""
+    """The instance has been sent SIGTERM, by the controller or anyone else."""
     node: str | None = None
     host: str | None = None
     port: int | None = None
     pid: int | None = None
     problem: str | None = None
-    """What keeps it from being ready."""
+    """What keeps the instance from being ready."""
     running: bool = True
-    """False while it has no process, which could have work or answer a probe."""
+    """False while the instance has no process that could have work or answer a probe."""
     restarted_at: float | None = None
-    """Its process was replaced in place. The holds that it declared before then are void."""
+    """When the process was replaced in place. Holds declared before then are void."""
     holds: tuple[Hold, ...] = ()
-    """Those that were declared to the backend, as by an annotation."""
+    """The holds that were declared to the backend, as by an annotation."""
     displaced: bool = False
-    """Its machine is being emptied, which its holds would put off for ever if it took more."""
+    """The node is being drained. Give this worker no new work, or its holds will block that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,16 +142,16 @@ class Worker:
     instance: Instance
     state: WorkerState
     since: float
-    """When it entered this state."""
+    """When the worker entered this state."""
     cause: DrainCause | None = None
     stop_ordered_at: float | None = None
-    """From then on it cannot be put back to work."""
+    """When the worker's stop was ordered. From then on it cannot be put back to work."""
     free_since: float | None = None
-    """Since when it has been both signalled and free of holds. `stop_timeout` runs from here."""
+    """Since when the worker has been signalled and free of holds. `stop_timeout` runs from here."""
     stop_is_saved: bool = False
     """This controller stored the order to stop, and the fleet has yet to show the signal."""
     is_overdue: bool = False
-    """It has outlasted `stop_timeout`, and is spared because it may have work."""
+    """The worker has outlasted `stop_timeout`, and is spared because it may have work."""
     kill_ordered: bool = False
 
     @property
@@ -159,7 +159,7 @@ class Worker:
         return self.instance.name
 
     def is_outdated(self, revision: str | None) -> bool:
-        """Never without a revision, which is when updates are someone else's business."""
+        """Always false without a revision, since updates are then someone else's business."""
         return revision is not None and revision != self.instance.revision
 
     def moved(self, state: WorkerState, now: float, cause: DrainCause | None = None) -> Self:

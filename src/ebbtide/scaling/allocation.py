@@ -89,7 +89,7 @@ def divide(
     had: Mapping[K, int] | None = None,
     maximums: Mapping[str, int] | None = None,
 ) -> dict[K, WorkerShare]:
-    """A tie goes to whoever `had` the worker, so that equals do not take it from each other."""
+    """Divides the workers. A tie goes to whoever `had` the worker, so equals do not swap."""
     free = dict(capacity)
     ranks: dict[int, dict[str, _Bidder[K]]] = defaultdict(dict)
     pools: dict[str, _Bidder[K]] = {}
@@ -110,7 +110,7 @@ def times_within(free: Amounts, cost: Amounts) -> int:
 
 
 def total(parts: Iterable[tuple[Amounts, int]]) -> dict[str, Decimal]:
-    """Of so many workers at each cost."""
+    """The sum of the costs, each multiplied by its count of workers."""
     sums: dict[str, Decimal] = defaultdict(Decimal)
     for cost, count in parts:
         for name, amount in cost.items() if count else ():
@@ -119,7 +119,7 @@ def total(parts: Iterable[tuple[Amounts, int]]) -> dict[str, Decimal]:
 
 
 def who_has(resource: str, capacity: Amounts, by_pool: Mapping[str, Decimal]) -> str:
-    """A clause."""
+    """A clause that says which pools have how much of a resource."""
     most_first = sorted(by_pool.items(), key=lambda item: -item[1])
     users = [f"{pool} has {quantity(resource, amount)}" for pool, amount in most_first if amount]
     whole = quantity(resource, capacity[resource])

@@ -22,7 +22,7 @@ class Backoff:
 
     @property
     def failing_until(self) -> float:
-        """If no worker is started again, none can prove itself. An update must not wait for one."""
+        """When the failures are forgotten, since a group that starts no worker cannot recover."""
         return self.until + _FAILING_FOR if self.failures else -math.inf
 
     def after_failure(self, started_at: float, now: float) -> Self:

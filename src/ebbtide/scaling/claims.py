@@ -40,7 +40,7 @@ def usage_of(state: GroupState, snapshot: Snapshot, starting: int = 0) -> Budget
 
 
 def assumed_usage(state: GroupState, snapshot: Snapshot) -> BudgetUsage:
-    """An earlier controller's workers may well be running, though the backend is out of reach."""
+    """Assumes that an earlier controller's workers run, until the backend can be reached."""
     versions = [snapshot.amounts, *snapshot.old_amounts.values()]
     largest = dict(sorted(pair for each in versions for pair in each.items()))
     return BudgetUsage(state.ordered, total([(largest, state.ordered)]))

@@ -40,7 +40,7 @@ class Memory:
 
     @classmethod
     def adopting(cls, running: int, desired: int) -> Self:
-        """As if the running workers had been wanted until now: they get one full delay."""
+        """Treats the running workers as wanted until now, so that they get one full delay."""
         return cls(desired=desired, level=running, recent=RecentCounts(running))
 
 
@@ -68,7 +68,7 @@ def propose(
 
 
 class _Trail:
-    """A count, and how it came to be."""
+    """Owns a count, and the adjustments that led to it."""
 
     def __init__(self, count: int) -> None:
         self.count = count

@@ -22,7 +22,7 @@ def with_derived(
 
 
 def with_inputs(rules: Sequence[Rule]) -> tuple[Rule, ...]:
-    """The same rules, of which those that another reads have been told so."""
+    """The same rules, with each one that a formula reads turned into an input."""
     read = _inputs(rules)
     return tuple(
         rule.as_input() if isinstance(rule, SignalRule) and rule.name in read else rule
@@ -48,7 +48,7 @@ def mistakes(rules: Sequence[Rule]) -> list[tuple[int, SettingError]]:
                 rule.check_inputs(names)
         except SettingError as error:
             found.append((index, error))
-    if found:  # The rule that it meant would seem to be unread.
+    if found:  # The rule that a misspelt name meant would be reported as unread.
         return found
     for index, rule in enumerate(rules):
         if not isinstance(rule, SignalRule) or rule.per_worker() is not None:

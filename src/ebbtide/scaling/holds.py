@@ -7,7 +7,7 @@ from ebbtide.model.worker import Hold, Worker, WorkerState
 from ebbtide.scaling.state import Evidence, GroupState, Snapshot
 
 GRACE_PERIOD = 10.0
-"""Workers go on while their holds cannot be heard. This is their time to register them after."""
+"""The time that workers get, after a gap, to register the holds that went unheard."""
 SETTLING = 1.0
 """A framework stores a task's result, and takes the next task, just after the task's own hold has
 ended. So a worker is left alone for this long after dropping a hold on work that it had taken."""
@@ -44,7 +44,7 @@ def may_be_busy(worker: Worker, evidence: Evidence, stop_timeout: float | None) 
 
 
 def grace_until(state: GroupState, snapshot: Snapshot) -> float:
-    """Until then no worker is chosen or stopped, since its hold may still be on its way."""
+    """The time before which no worker is drained or stopped: a hold may be on its way."""
     times = [snapshot.missed_at, state.cut_off_until, snapshot.view.refused_hold_at]
     if state.adopted_at is not None:
         times += [state.adopted_at, snapshot.listening_since]

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 class _Past(NamedTuple):
     replicas: int
     until: float
-    """When it stopped being wanted."""
+    """When this count stopped being wanted."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,9 +20,9 @@ class Allowance(NamedTuple):
 
     starts: int
     old_are_larger: bool = False
-    """Its own old workers have capacity that more new ones could use."""
+    """The group's old workers have capacity that more new ones could use."""
     may_grow: bool = False
-    """There may be more in a moment, once the file has been loaded."""
+    """The budget may allow more in a moment, once the file has been loaded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Moves:
     revive: list[str] = field(default_factory=list)
     wake_at: float | None = None
     wants_room: bool = False
-    """It would start more, if the budget had them."""
+    """The group would start more workers if the budget allowed them."""
 
 
 def resize(settings: PoolSettings, situation: Situation, now: float) -> Moves:
@@ -67,6 +67,8 @@ def resize(settings: PoolSettings, situation: Situation, now: float) -> Moves:
 
 
 class _Planner:
+    """Owns the moves, and the list of active workers, while one resize is planned."""
+
     def __init__(self, settings: PoolSettings, situation: Situation, now: float) -> None:
         self._settings = settings
         self._situation = situation
@@ -83,7 +85,7 @@ class _Planner:
         if may_drain:
             sick = [worker for worker in self._active if worker.instance.unhealthy]
             self._drain(sick, len(sick), DrainCause.UNHEALTHY)
-            # An idle one is in nobody's way, and its machine may yet be kept.
+            # An idle displaced worker blocks no drain, and its node may yet be kept.
             held = self._situation.held
             in_the_way = [w for w in self._active if w.instance.displaced and w.name in held]
             self._drain(in_the_way, len(in_the_way), DrainCause.DISPLACED)
@@ -106,7 +108,7 @@ class _Planner:
         return worker.since + (STABLE_AFTER if self._situation.failing else SETTLED_AFTER)
 
     def _rank(self, worker: Worker) -> tuple[float, ...]:
-        """The lowest goes first."""
+        """The order of draining, in which the lowest rank goes first."""
         instance = worker.instance
         if self._situation.traits.removes_highest_ordinal:
             return (-(instance.ordinal or 0),)
@@ -190,7 +192,7 @@ class _Planner:
         self._drain(old, excess, DrainCause.UPDATE)
 
     def _is_above_the_count(self, worker: Worker) -> bool:
-        """The place that is wanted is a gap beneath it, to which its work may have to move."""
+        """Whether the worker's ordinal is past the count, so that it fills no wanted place."""
         situation = self._situation
         ordinal = worker.instance.ordinal or 0
         return situation.traits.removes_highest_ordinal and ordinal >= situation.desired
@@ -200,7 +202,7 @@ class _Planner:
         total = len(situation.workers)
         surge = self._surge if self._updating else 0
         old, new = self._split()
-        # One that drains to be started again still fills its place until it has gone. A stand-in
+        # A worker that drains to restart fills its place until it has gone. A stand-in
         # would take the room, or the zone, that its successor is meant to have.
         making_room = sum(
             self._moves.drain.get(worker.name, worker.cause) in _RESTARTS

@@ -24,7 +24,7 @@ class GroupState:
     """All that one step hands to the next."""
 
     workers: Mapping[str, Worker] = field(default_factory=dict)
-    """By name."""
+    """The workers by name."""
     view: FleetView = field(default_factory=lambda: FleetView((), None, synced=False))
     saved: Mapping[str, SavedWorker] = field(default_factory=dict)
     """By uid, the workers of an earlier controller, until the backend has said what runs."""
@@ -56,7 +56,7 @@ class Evidence(NamedTuple):
     """What each source of holds says of one worker."""
 
     given: Sequence[Hold] = ()
-    """By the kind, which gave it the work."""
+    """The holds from the kind, which gave the worker its work."""
     declared: Sequence[Hold] = ()
     polled: Sequence[Hold] = ()
     task_ended_at: float = -math.inf
@@ -93,7 +93,7 @@ class Snapshot:
     view: FleetView
     traits: Traits
     bounds: Bounds
-    """The pool's, as is `override`."""
+    """The pool's bounds. `override` is also the pool's."""
     override: Override | None = None
     phase: Phase = Phase.RUNNING
     wants: Wants | None = None

@@ -221,7 +221,7 @@ class _Acting:
         settings, desired = snapshot.settings, max(self._decision.desired, state.recall.floor)
         if snapshot.spec.supporting or not snapshot.traits.surges:
             settings = settings.model_copy(update={"max_surge": 0})
-        if state.view.pinned:  # A worker that cannot be removed had better work.
+        if state.view.pinned:  # A worker that cannot be removed should keep working.
             unsignalled = (w for w in self._workers if w.stop_ordered_at is None)
             usable = (w for w in unsignalled if w.cause in (None, DrainCause.SCALE_IN))
             desired = max(desired, sum(not worker.instance.stopping for worker in usable))

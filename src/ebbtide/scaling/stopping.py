@@ -41,7 +41,7 @@ def stops_due(
             continue
         honoured, spared = holds.get(worker.name, ()), worker.name in maybe_busy
         if worker.cause is DrainCause.EXTERNAL:
-            # It may be an earlier controller's stop that was never stored, so it is finished.
+            # This may be an earlier controller's stop that was never stored, so finish it.
             if honoured or not worker.instance.stopping:
                 continue
         elif worker.cause is DrainCause.FORCED:
@@ -71,7 +71,7 @@ def stops_due(
     if traits.removes_highest_ordinal:
         due.stop -= _beneath_others(workers, due.stop)
     if any(_at_risk(w, traits) and holds.get(w.name) and w.name not in due.stop for w in workers):
-        # No new orders, so that those who wait can still go back to work.
+        # Give no new stop orders, so that the waiting workers can still go back to work.
         due.stop -= {
             w.name for w in workers if w.stop_ordered_at is None and w.cause is DrainCause.SCALE_IN
         }
@@ -96,7 +96,7 @@ def _at_risk(worker: Worker, traits: Traits) -> bool:
 
 
 def _beneath_others(workers: Sequence[Worker], stop: set[str]) -> set[str]:
-    """Those that would leave a gap. Such a fleet would only fill it again."""
+    """The workers whose removal would leave a gap, which the fleet would only fill again."""
     staying = [w for w in workers if w.name not in stop and not w.instance.stopping]
     top = max((worker.instance.ordinal or 0 for worker in staying), default=-1)
     return {

@@ -54,7 +54,7 @@ def _listen() -> None:
 
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     time.sleep(_DOUBLE_PRESS)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # This discards one that is pending.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # This discards a SIGINT that is pending.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.write(1, b"ready\n")
     if sys.platform == "darwin":

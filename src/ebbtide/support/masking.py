@@ -13,7 +13,7 @@ from ebbtide.support.text import quoted
 
 _MASKED_VARIABLE = re.compile(r"\([^\s=()]{1,200}=\*\*\*\)")
 _SHORTEST_VARIABLE = 6
-"""A shorter value turns up in a command by chance."""
+"""A shorter value may turn up in a command by chance, so it is not masked."""
 _MOST_VARIABLES = 100
 
 

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 async def paced(items: Iterable[T], in_a_turn: int) -> AsyncIterator[T]:
-    """Goes through a copy. A turn should take a few milliseconds, and a few items take just one."""
+    """Yields a copy of the items, and gives the event loop a turn after each `in_a_turn`."""
     for index, item in enumerate(list(items)):
         if index and index % in_a_turn == 0:
             await asyncio.sleep(0)

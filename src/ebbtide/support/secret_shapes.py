@@ -10,7 +10,7 @@ from functools import lru_cache
 MASK = "***"
 Span = tuple[int, int]
 
-# These three match a name in snake case.
+# The next three patterns match a name in snake case.
 _SECRET_NAME = re.compile(
     r"token(?!i[sz])|secret|passw|passphrase|credential|authorization|cookie"
     r"|(api|access|account|private)_?key|(^|_)(pass|sig|signature)$|_(key|pwd|pw|auth|pat)$"

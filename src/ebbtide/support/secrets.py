@@ -34,7 +34,7 @@ def secrets_in(name: str, value: str) -> set[str]:
 
 
 def secrets_within(value: object, name: str = "") -> Iterator[str]:
-    """The same for maps and lists. All that is under a secret's name is secret."""
+    """The secrets in maps and lists. Everything under a secret's name is secret."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from secrets_within(item, name if is_secret_name(name) else name_of(key, value))
@@ -48,7 +48,7 @@ def secrets_within(value: object, name: str = "") -> Iterator[str]:
 
 
 def without_own_tokens(environment: Mapping[str, str]) -> dict[str, str]:
-    """What the controller starts must not inherit its credentials."""
+    """Removes Ebbtide's tokens, which the controller's child processes must not inherit."""
     return {
         name: value
         for name, value in environment.items()
@@ -65,7 +65,7 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str] = (), wider: "Redactor | None" = None) -> None:
         self.wider = wider
-        """Its secrets are hidden too. So a pool can have some that alter no other pool's text."""
+        """A redactor whose secrets are hidden too. This one's then affect no other pool."""
         self._secrets: set[str] = set()
         self._lengths: dict[str, frozenset[int]] = {}
         """For the first characters of a secret, the lengths of those that begin so."""

@@ -14,7 +14,7 @@ def number(value: float) -> str:
 
 
 def quantity(resource: str, amount: SupportsFloat) -> str:
-    """Of a resource in the budget, where memory is in mebibytes."""
+    """An amount of a resource in the budget, where memory is in mebibytes."""
     value = float(amount)
     if resource != "memory":
         return number(value)

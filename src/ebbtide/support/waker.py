@@ -18,7 +18,7 @@ def earliest(*times: float | None) -> float | None:
 
 
 class Waker:
-    """Never runs its step twice at once. Between runs it is at most a timer."""
+    """Owns the task and timer that run a step, and never runs the step twice at once."""
 
     def __init__(self, clock: Clock, step: Callable[[], Awaitable[float | None]]) -> None:
         """The step returns the time at which it wants to run again, if any."""
@@ -35,14 +35,14 @@ class Waker:
             self._task = self._task or asyncio.create_task(self._run())
 
     def stop(self) -> None:
-        """A step that is under way runs to its end."""
+        """Runs no more steps. A step that is under way runs to its end."""
         self._stopped, self._due = True, False
         self._set_timer(None)
 
-    async def close(self, patience: float = 0.0) -> None:
+    async def close(self, timeout: float = 0.0) -> None:
         self.stop()
         if task := self._task:
-            await asyncio.wait([task], timeout=patience)
+            await asyncio.wait([task], timeout=timeout)
             task.cancel()
             await asyncio.wait([task])
 

@@ -30,7 +30,7 @@ def standard_key(secret: str) -> bytes | None:
 def verify(
     secrets: Iterable[str], headers: Mapping[str, str], body: bytes, now: float
 ) -> str | None:
-    """What tells this delivery from all others, if one of the secrets has signed it.
+    """The delivery's unique identity, if one of the secrets has signed it.
 
     The secret chooses the scheme, never the request.
     """
@@ -46,7 +46,7 @@ def verify(
 
 
 def same(sent: str, expected: str) -> bool:
-    """In constant time, whatever bytes were in the header."""
+    """Compares in constant time, whatever bytes were in the header."""
     return hmac.compare_digest(_bytes(sent), _bytes(expected))
 
 
@@ -55,7 +55,7 @@ def _github(key: bytes, headers: Mapping[str, str], body: bytes) -> str | None:
         headers.get(_GITHUB, "").lower(), f"sha256={hmac.digest(key, body, 'sha256').hex()}"
     ):
         return None
-    # Not X-GitHub-Delivery: it is not signed, so a replay could change it.
+    # Do not use X-GitHub-Delivery: it is not signed, so a replay could change it.
     return f"github {hashlib.sha256(body).hexdigest()}"
 
 

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar, cast
 
-from ebbtide._holding import Claim
+from ebbtide._holding import HoldClaim
 from ebbtide.model.errors import BadInput, Draining
 from ebbtide.worker._assignments import Follower, Share
 
@@ -20,7 +20,7 @@ _FRAMEWORKS = frozenset(
     {"arq", "celery", "django_q", "dramatiq", "huey", "procrastinate", "rq", "saq", "taskiq"}
 )
 """Packages that take a task from its queue before they call the user's code."""
-_task_in_hand: ContextVar[Claim | None] = ContextVar("task_in_hand", default=None)
+_task_in_hand: ContextVar[HoldClaim | None] = ContextVar("task_in_hand", default=None)
 
 
 def assignments() -> Iterator[dict[str, Share]]:
@@ -50,10 +50,12 @@ def hold(name: str = "work", *, running: bool = False) -> "_Hold":
 
 
 class _Hold:
+    """A context manager and decorator. It owns one claim for each block that is open."""
+
     def __init__(self, name: str, running: bool) -> None:
         self._name = name
         self._running = running
-        self._claims: list[Claim] = []
+        self._claims: list[HoldClaim] = []
 
     def __enter__(self) -> None:
         claim = self._claim()
@@ -98,12 +100,12 @@ class _Hold:
         wrapper = held_async if inspect.iscoroutinefunction(function) else held
         return cast(_F, functools.wraps(function)(wrapper))
 
-    def _claim(self) -> Claim:
+    def _claim(self) -> HoldClaim:
         outer = _task_in_hand.get()
         in_a_task = (outer is not None and outer.is_wanted) or _is_called_by_a_framework()
-        return Claim(self._name, running=self._running or in_a_task)
+        return HoldClaim(self._name, running=self._running or in_a_task)
 
-    def _entered(self, claim: Claim) -> None:
+    def _entered(self, claim: HoldClaim) -> None:
         self._claims.append(claim)
         outer = _task_in_hand.get()
         if claim.is_running and not (outer and outer.is_wanted):

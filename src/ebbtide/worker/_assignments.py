@@ -22,7 +22,7 @@ class Share(NamedTuple):
     """A worker's part of one tenant."""
 
     vreplicas: dict[int, int]
-    """The number of each that it has, and its epoch."""
+    """The epoch of each vreplica that the worker has, by the vreplica's number."""
     total: int
     config: dict[str, Any]
 
@@ -41,7 +41,7 @@ class Follower:
         self._acknowledged = 0
         self._stop_at = self._ends_at = math.inf
         self._owns = False
-        """The caller may be running vreplicas."""
+        """Whether the caller may be running vreplicas."""
         self._refusal: EbbtideError | None = None
         self._closed = False
 
@@ -59,7 +59,7 @@ class Follower:
                 with self._changed:
                     self._owns, self._acknowledged = bool(shares), version
                 if version:
-                    # In a thread, since a slow reply must not delay the notice to stop.
+                    # Acknowledge in a thread, since a slow reply must not delay the notice to stop.
                     threading.Thread(target=self._acknowledge, args=[version], daemon=True).start()
         finally:
             self._closed = True
@@ -79,7 +79,7 @@ class Follower:
         raise self._refusal
 
     def _acknowledge(self, version: int) -> None:
-        with contextlib.suppress(EbbtideError):  # Each poll repeats it.
+        with contextlib.suppress(EbbtideError):  # Each poll repeats the acknowledgement.
             _ask({"acknowledged": version})
 
     def _poll(self) -> None:
@@ -95,12 +95,13 @@ class Follower:
                         self._refusal = error
                         self._changed.notify_all()
                     return
-                has = None  # So that the next reply, and its lease, come at once.
+                # Ask without waiting, so that the next reply and its lease come at once.
+                has = None
                 time.sleep(RETRY_INTERVAL)
                 continue
             has, lease = reply["version"], reply["lease"] or math.inf
             with self._changed:
-                self._keep_to_the_lease()  # What has run out cannot be renewed.
+                self._keep_to_the_lease()  # A lease that has run out cannot be renewed.
                 self._latest = reply
                 self._stop_at, self._ends_at = sent_at + lease * (1 - NOTICE), sent_at + lease
                 self._changed.notify_all()

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class KedaBackend(KubernetesBackend[KedaSettings]):
+    """Owns the fleets behind KEDA, and the sweeper of their leftover objects."""
+
     async def start(self) -> None:
         await super().start()
         self._sweeper = Sweeper(

@@ -15,7 +15,7 @@ class DetachedFleet:
         self._count = last
 
     def configure(self, settings: BackendSettings, template: Template) -> None:
-        """Nothing is started."""
+        """Does nothing, since this fleet starts no pods."""
 
     def observe(self) -> FleetView:
         return FleetView((), None, requested=self._count)

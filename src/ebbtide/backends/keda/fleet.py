@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from ebbtide.backends.keda import shapes
 from ebbtide.backends.keda.keeper import Keeper
-from ebbtide.backends.keda.objects import Blueprint, Limits, own_workload
+from ebbtide.backends.keda.objects import Blueprint, ReplicaLimits, own_workload
 from ebbtide.backends.keda.settings import KedaSettings
 from ebbtide.backends.keda.steering import KedaSteering
 from ebbtide.backends.keda.sweeper import sweepable
@@ -27,6 +27,8 @@ LINGER = 2.0
 
 
 class _KedaFleet(KubernetesFleet[KedaSettings], ABC):
+    """A Kubernetes fleet that also owns the group's ScaledObject or ScaledJob."""
+
     resource: ClassVar[ApiResource]
 
     def __init__(
@@ -61,13 +63,15 @@ class _KedaFleet(KubernetesFleet[KedaSettings], ABC):
 
 
 class ScaledObjectFleet(_KedaFleet):
+    """Owns a group's ScaledObject, and the count that is published to it."""
+
     resource = SCALED_OBJECTS
 
     def configure(self, settings: KedaSettings, template: Template) -> None:
         super().configure(self._with_workload(settings, template), template)
 
     def _with_workload(self, settings: KedaSettings, template: Template) -> KedaSettings:
-        """What `ebbtide manifests` prints is someone else's workload, like any other."""
+        """Treats the workload that `ebbtide manifests` prints as an existing workload."""
         if settings.keda.apply or settings.workload:
             return settings
         workload = own_workload(self.site.name, settings.shape_for(template))
@@ -78,7 +82,7 @@ class ScaledObjectFleet(_KedaFleet):
         self._steering = KedaSteering(site, self._remover)
         if (workload := self._with_workload(settings, template).workload) is None:
             ordinal = settings.shape_for(template) is Shape.ORDINAL
-            shape = shapes.StatefulSet if ordinal else shapes.Deployments
+            shape = shapes.KedaStatefulSet if ordinal else shapes.KedaDeployments
             return shape(site, self._remover, self._steering)
         self._other_scalers = other_scalers = shapes.ScalersBesideKeda(
             site, workload.kind, workload.name, context.backend.records, {}, context.other_scalers
@@ -91,7 +95,7 @@ class ScaledObjectFleet(_KedaFleet):
 
     async def _carry_out(self, orders: Orders) -> None:
         site, keeper, name = self.site, self._keeper, self.site.name
-        if isinstance(self._manager, shapes.Deployments):
+        if isinstance(self._manager, shapes.KedaDeployments):
             name = deployment_name(site, self._manifest)
         # An old version's object must be gone before it could read the new version's count.
         if keeper and not await keeper.clear(keep=name):
@@ -111,19 +115,21 @@ class ScaledObjectFleet(_KedaFleet):
             limits = self._limits(orders.decision, value)
             await keeper.keep(self._blueprint.scaled_object(name, labels, target, limits))
 
-    def _limits(self, decision: Decision, value: int) -> Limits:
+    def _limits(self, decision: Decision, value: int) -> ReplicaLimits:
         # The HPA enforces its maximum whatever the metric says, and would remove held pods.
         maximum = max(decision.bounds.maximum, value)
         if not self._blueprint.settings.keda.asks_prometheus:
-            return Limits(0, max(maximum, 1))
+            return ReplicaLimits(0, max(maximum, 1))
         if _is_imposed(decision):
-            return Limits(value, value)
-        # Prometheus knows nothing of holds, so the minimum lets go only of drained pods.
+            return ReplicaLimits(value, value)
+        # Prometheus knows nothing of holds, so lower the minimum only as pods are drained.
         floor = min(value, max(self._steering.replicas, decision.bounds.minimum))
-        return Limits(floor, maximum)
+        return ReplicaLimits(floor, maximum)
 
 
 class ScaledJobFleet(_KedaFleet):
+    """Owns a group's ScaledJob, which exists only while there is work to start."""
+
     resource = SCALED_JOBS
 
     def __init__(
@@ -137,10 +143,10 @@ class ScaledJobFleet(_KedaFleet):
         super().__init__(context, site, settings, template)
 
     def _open_manager(self, settings: KedaSettings, template: Template) -> Manager:
-        return shapes.Jobs(self.site, self._remover)
+        return shapes.KedaJobs(self.site, self._remover)
 
     def _with_keda(self, view: FleetView) -> FleetView:
-        # In someone else's ScaledJob, the version of the pods is theirs too.
+        # When someone else applies the ScaledJob, they also decide the pods' version.
         revision = view.revision if self._keeper else None
         return replace(view, published=self._value, revision=revision)
 

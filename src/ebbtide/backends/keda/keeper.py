@@ -8,6 +8,8 @@ from ebbtide.kube.resources import ApiResource, Json
 
 
 class Keeper:
+    """Owns the watch on a group's KEDA objects, and the body that was last applied."""
+
     def __init__(self, site: Site, resource: ApiResource) -> None:
         self._site = site
         self._resource = resource
@@ -29,7 +31,7 @@ class Keeper:
         return None
 
     async def clear(self, keep: str | None) -> bool:
-        """Deletes any other object. Returns whether the way is known to be clear."""
+        """Deletes all objects but `keep`. Returns whether none is known to be in the way."""
         if not self._objects.in_sync:
             return False
         items = self._objects.items
@@ -40,7 +42,7 @@ class Keeper:
         return self._in_the_way is None
 
     async def keep(self, body: Json) -> None:
-        """Applies it if it is new, or if anyone has changed the object since."""
+        """Applies the body if it is new, or if anyone has changed the object since."""
         site, thing = self._site, self._objects.items.get(body["metadata"]["name"])
         if thing is None or self._applied != (body, edition(thing)):
             seen = {"resourceVersion": thing["metadata"]["resourceVersion"]} if thing else {}
@@ -50,12 +52,13 @@ class Keeper:
             except KubeError as error:
                 if error.status != 409:
                     raise
-                site.wake_at(site.clock.now() + AFTER_A_CONFLICT)  # A status does not wake us.
+                # The conflict may be a change of status, which wakes nobody, so set a timer.
+                site.wake_at(site.clock.now() + AFTER_A_CONFLICT)
             else:
                 self._applied = body, edition(thing)
 
     async def release(self) -> None:
-        """Not from the cache, which is still empty if the pool left while no controller ran."""
+        """Lists from the API: the cache is empty if the pool left while no controller ran."""
         site = self._site
         await site.delete(self._resource, await site.list_if_possible(self._resource, site.ours))
 

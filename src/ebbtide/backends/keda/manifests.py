@@ -5,7 +5,13 @@ from typing import NamedTuple, Self
 
 from pydantic import TypeAdapter
 
-from ebbtide.backends.keda.objects import UNMANAGED, Blueprint, Limits, full_object, own_workload
+from ebbtide.backends.keda.objects import (
+    UNMANAGED,
+    Blueprint,
+    ReplicaLimits,
+    full_object,
+    own_workload,
+)
 from ebbtide.backends.keda.settings import KedaSettings
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.manifest import PodManifest
@@ -100,16 +106,16 @@ def _of_group(
     target = settings.workload or own_workload(naming.name, settings.shape_for(template))
     if settings.workload is None:
         yield _workload(target, manifest, naming)
-    # The external scaler's value has been through the minimum and the delay.
-    limits = Limits(0, max(maximum, 1))
+    # The external scaler's value already includes the minimum and the delay.
+    limits = ReplicaLimits(0, max(maximum, 1))
     if settings.keda.asks_prometheus:
         minimum = min(pool.settings.min_replicas, maximum)
-        limits = Limits(minimum, maximum, pool.settings.downscale_delay)
+        limits = ReplicaLimits(minimum, maximum, pool.settings.downscale_delay)
     yield blueprint.scaled_object(naming.name, naming.labels, target, limits)
 
 
 def _workload(target: Workload, manifest: PodManifest, naming: Naming) -> Json:
-    """Without `replicas`, or each sync would undo KEDA's count."""
+    """Leaves out `replicas`, or each GitOps sync would undo KEDA's count."""
     assert target.resource
     spec: Json = {"selector": {"matchLabels": {labels.OWNER: naming.key}}, "template": manifest.pod}
     if target.resource == STATEFUL_SETS:

@@ -25,12 +25,12 @@ from ebbtide.model.worker import GroupId
 UNMANAGED = "gitops"
 """The installation in the names of objects that others apply, so that they are known offline."""
 _FINISHED_JOBS_STAY = 600
-"""Seconds. A Job that has outlived its ScaledJob may have nobody else to delete it."""
+"""In seconds. A Job that has outlived its ScaledJob may have no other owner to delete it."""
 _LONGEST_WINDOW = 3600
 _ANY_NUMBER = 1_000_000
 
 
-class Limits(NamedTuple):
+class ReplicaLimits(NamedTuple):
     minimum: int
     maximum: int
     downscale_delay: float = 0.0
@@ -45,7 +45,7 @@ class Blueprint(NamedTuple):
     scaler: Scaler | None
 
     def scaled_object(
-        self, name: str, labels: Mapping[str, str], target: Workload, limits: Limits
+        self, name: str, labels: Mapping[str, str], target: Workload, limits: ReplicaLimits
     ) -> Json:
         delay, resource = math.ceil(limits.downscale_delay), target.resource
         behavior = {
@@ -66,7 +66,7 @@ class Blueprint(NamedTuple):
             "triggers": [self._trigger("external-push")],
         }
         body = full_object(SCALED_OBJECTS, name, labels, spec)
-        if limits.maximum == 0:  # An HPA cannot have that maximum.
+        if limits.maximum == 0:  # An HPA cannot have a maximum of 0.
             body["metadata"]["annotations"] = {"autoscaling.keda.sh/paused-replicas": "0"}
         return body
 
@@ -84,7 +84,7 @@ class Blueprint(NamedTuple):
             "failedJobsHistoryLimit": FAILURES_KEPT,
             # Otherwise any change to this object deletes the Jobs that run.
             "rollout": {"strategy": "gradual"},
-            # It starts the metric less the unfinished Jobs, so the metric includes running work.
+            # KEDA starts the metric minus the unfinished Jobs, so the metric includes running work.
             "scalingStrategy": {"strategy": "default"},
             "triggers": [self._trigger("external")],  # A ScaledJob disregards the stream.
         }

@@ -8,9 +8,9 @@ from ebbtide.model.abilities import BacklogMetrics
 
 
 def query(backlog: BacklogMetrics, labels: Mapping[str, str], stale_after: float) -> str:
-    """One number, or an empty result if a series is missing or stale.
+    """A query for one number, which gives an empty result if a series is missing or stale.
 
-    It takes the largest, since the same count may be both scraped and pushed.
+    The query takes the largest value, since the same count may be both scraped and pushed.
     """
     # JSON's escapes are among PromQL's, except for surrogate pairs.
     matchers = ", ".join(

@@ -53,7 +53,7 @@ class Keda(Settings):
     authentication: ObjectName | None = None
     """A TriggerAuthentication in the pool's namespace."""
     cluster_authentication: ObjectName | None = None
-    """Or a ClusterTriggerAuthentication."""
+    """A ClusterTriggerAuthentication, in place of `authentication`."""
     metadata: Frozen[Text, Text] = FrozenDict()
     """More of the trigger's metadata, such as authModes."""
     address: Annotated[Text, AfterValidator(_address)] | None = None
@@ -61,7 +61,7 @@ class Keda(Settings):
     server: Annotated[Text, AfterValidator(_server)] | None = None
     """Where KEDA reaches Prometheus."""
     labels: Frozen[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text] = FrozenDict()
-    """Those that tell this controller's series from another's in the same Prometheus."""
+    """Labels that tell this controller's series from another's in the same Prometheus."""
     stale_after: Period = 120.0
     """A series that is older than this is an error."""
 
@@ -100,7 +100,7 @@ class KedaSettings(KubernetesSettings):
 
     @property
     def is_detached(self) -> bool:
-        """Whether it only has a count to serve, and knows of no pods."""
+        """Whether the pool only has a count to serve, and knows of no pods."""
         return self._names_no_pods(self._pool.template)
 
     def check(self, template: Template) -> None:

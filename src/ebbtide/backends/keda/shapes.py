@@ -16,7 +16,7 @@ _TIME_TO_LEAVE = 10.0
 
 
 class ScalersBesideKeda(OtherScalers):
-    """KEDA is meant to write the count, and to undo whatever else does."""
+    """Finds other scalers, but expects KEDA to write the count and to undo other writes."""
 
     ally: str | None = None
     """The ScaledObject that may scale the workload. None for any."""
@@ -49,7 +49,7 @@ class _CountedByKeda(counted.Counted):
         await super()._create(name, {**spec, "replicas": 0}, work)
 
 
-class Deployments(_CountedByKeda, counted.Deployments):
+class KedaDeployments(_CountedByKeda, counted.Deployments):
     async def _current(self, name: str, size: int, desired: int, work: PodOrders) -> None:
         self._aim(name)
         if name not in self._objects.items:
@@ -57,7 +57,7 @@ class Deployments(_CountedByKeda, counted.Deployments):
         await super()._current(name, size, desired, work)
 
 
-class StatefulSet(_CountedByKeda, counted.StatefulSet):
+class KedaStatefulSet(_CountedByKeda, counted.StatefulSet):
     async def apply(self, work: PodOrders) -> None:
         self._aim(self._site.name)
         if self._site.name not in self._objects.items:
@@ -65,7 +65,9 @@ class StatefulSet(_CountedByKeda, counted.StatefulSet):
         await super().apply(work)
 
 
-class Jobs(jobs.Jobs):
+class KedaJobs(jobs.WorkerJobs):
+    """Owns the times at which workers were dismissed. KEDA creates their Jobs."""
+
     # KEDA counts an old version's Jobs too, so it would start nothing beside them.
     traits = Traits(surges=False)
 
@@ -96,6 +98,6 @@ class Jobs(jobs.Jobs):
         )
 
     async def release(self) -> None:
-        """The Jobs outlive their ScaledJob, so the garbage collector does not delete them."""
+        """Deletes the Jobs, which outlive their ScaledJob and so escape garbage collection."""
         await self._site.delete(JOBS, list(self._jobs.items.values()))
         await super().release()

@@ -17,7 +17,7 @@ from ebbtide.support.waker import Waker
 log = logging.getLogger(__name__)
 
 _FIRST_SWEEP = 3.0
-"""By then the pools have their groups. One that is slower applies its object again."""
+"""By then the pools have their groups. A slower group applies its object again."""
 _SWEEP_INTERVAL = 600.0
 _SWEEP_RETRY = 10.0
 
@@ -28,7 +28,7 @@ def sweepable(installation: str) -> dict[str, str]:
 
 
 class Sweeper:
-    """After a crash, an object may belong to a group that was never stored."""
+    """Owns the periodic search for objects of groups that a crash left unstored."""
 
     def __init__(self, clock: Clock, installation: str, kept: Callable[[], Collection[str]]):
         self._clock = clock

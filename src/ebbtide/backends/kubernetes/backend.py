@@ -12,7 +12,7 @@ from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet, S
 from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.released import ReleasedPods
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.backends.kubernetes.tokens import Claims, Reviews, claims_of
+from ebbtide.backends.kubernetes.tokens import Reviews, TokenClaims, claims_of
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import Clusters, KubeCluster
 from ebbtide.kube.resources import Json
@@ -26,6 +26,8 @@ _INSTALLATION = "installation"
 
 
 class KubernetesBackend(Generic[S]):
+    """Owns the installation's name, the clusters in use, and the fleets in them."""
+
     def __init__(self, context: BackendContext) -> None:
         self._context = context
         self._installation = ""
@@ -38,7 +40,7 @@ class KubernetesBackend(Generic[S]):
         self._review_failure: str | None = None
 
     async def start(self) -> None:
-        """The installation's name keeps two controllers in one namespace off each other's pods."""
+        """Loads the installation's name, which keeps controllers off each other's pods."""
         records = self._context.records
         self._stored = await records.load()
         stored = self._stored.get(_INSTALLATION)
@@ -52,7 +54,7 @@ class KubernetesBackend(Generic[S]):
             await records.delete(self._released.expired)
 
     async def prepare(self, settings: S) -> None:
-        # For `attach`, which cannot wait.
+        # Connect to the cluster now, because `attach` cannot wait.
         if settings.context not in self._clusters:
             clusters = self._context.shared.get(Clusters)
             self._clusters[settings.context] = await clusters.get(settings.context)
@@ -93,7 +95,8 @@ class KubernetesBackend(Generic[S]):
                 try:
                     return await self._review(token, claims, site.cluster, site.group)
                 except KubeError as error:
-                    if error.status != 403:  # That would last, and keep the pool from shrinking.
+                    # A 403 is permanent, and noting it would keep the pool from ever shrinking.
+                    if error.status != 403:
                         fleet.note_refused_hold()
                     raise
         origin = self._released.origin(claims.uid)
@@ -115,7 +118,7 @@ class KubernetesBackend(Generic[S]):
         return KubernetesFleet(context, site, settings, template)
 
     async def _review(
-        self, token: str, claims: Claims, cluster: KubeCluster, group: GroupId
+        self, token: str, claims: TokenClaims, cluster: KubeCluster, group: GroupId
     ) -> WorkerId | None:
         try:
             now = self._context.clock.wall()

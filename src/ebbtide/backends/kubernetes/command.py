@@ -45,7 +45,7 @@ kill -s TERM "$main"; kill -s CONT "$main"; exit 0
 
 
 def literal(text: str) -> str:
-    """Kubernetes would expand $(NAME) and halve $$."""
+    """Escapes dollars, since Kubernetes would expand $(NAME) and halve $$."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
@@ -94,6 +94,6 @@ def in_place(line: str) -> str:
 
 
 def _masked(line: str) -> str:
-    """Of the same length, with simple expansions as plain words and continued lines joined."""
+    """Blanks out simple expansions and joins continued lines, keeping the line's length."""
     joined = _ESCAPE.sub(lambda match: "  " if match[1] == "\n" else match[0], line)
     return _EXPANSION.sub(lambda match: "." * len(match[0]), joined)

@@ -8,7 +8,7 @@ from ebbtide.kube.selector import Selector
 
 
 class Cordons:
-    """One for each cluster. Without the right to watch nodes, it finds none."""
+    """Owns one cluster's set of cordoned nodes, which is empty without the right to watch."""
 
     def __init__(self, cluster: KubeCluster) -> None:
         self.nodes: frozenset[str] = frozenset()

@@ -17,6 +17,8 @@ _MAX_WAITING = 100
 
 
 class Announcer:
+    """Owns a group's queue of Events to write, and the last count that it announced."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._desired: int | None = None
@@ -55,7 +57,7 @@ class Announcer:
         self._waker.wake()
 
     async def close(self) -> None:
-        await self._waker.close(patience=1)
+        await self._waker.close(timeout=1)
 
     async def _send(self) -> None:
         while self._waiting:

@@ -18,7 +18,7 @@ from ebbtide.backends.kubernetes.settings import KubernetesSettings
 from ebbtide.backends.kubernetes.shapes import Manager, PodOrders
 from ebbtide.backends.kubernetes.shapes.counted import Deployments, StatefulSet
 from ebbtide.backends.kubernetes.shapes.existing import Existing
-from ebbtide.backends.kubernetes.shapes.jobs import Jobs
+from ebbtide.backends.kubernetes.shapes.jobs import WorkerJobs
 from ebbtide.backends.kubernetes.shapes.pods import Pods
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.steering import Steering
@@ -37,12 +37,12 @@ from ebbtide.probes.command import argv
 S = TypeVar("S", bound=KubernetesSettings)
 
 PAUSE_AFTER_FAILURE = 1.0
-"""After a failed request. Each hold or event is a pass of the loop, which would repeat it."""
+"""The wait after a failed request, which each hold or event would otherwise repeat."""
 
 _MANAGERS: dict[Shape, Callable[[Site, Remover], Manager]] = {
     Shape.INDIVIDUAL: Pods,
     Shape.ORDINAL: StatefulSet,
-    Shape.RUN_TO_COMPLETION: Jobs,
+    Shape.RUN_TO_COMPLETION: WorkerJobs,
     Shape.INTERCHANGEABLE: Deployments,
 }
 
@@ -59,6 +59,8 @@ class FleetContext(NamedTuple):
 
 
 class KubernetesFleet(Generic[S]):
+    """Owns a group's watches, and the objects that create, track and mark its pods."""
+
     def __init__(self, context: FleetContext, site: Site, settings: S, template: Template) -> None:
         self.site = site
         self.is_leaving = False
@@ -86,7 +88,7 @@ class KubernetesFleet(Generic[S]):
         self._manifest = PodManifest(site.group.pool, settings, template, site.labels, url)
         self._container = settings.workload.container if settings.workload else None
         self._remover.grace = None if settings.workload else grace_for(template.stop_timeout)
-        # A pod of ours says which port it was given, and an old one may have another.
+        # A pod that Ebbtide created names its own port, and an old pod may have another.
         self._tracker.port = template.port if settings.workload else None
         if isinstance(self._manager, Existing) and settings.workload:
             self._manager.workload = settings.workload
@@ -203,7 +205,7 @@ class KubernetesFleet(Generic[S]):
 
     async def _carry_out(self, orders: Orders) -> None:
         pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
-        # Not one that has been annotated with a hold since the loop looked.
+        # Spare a pod that has been annotated with a hold since the loop looked.
         stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)
         work = PodOrders(
             orders=orders,

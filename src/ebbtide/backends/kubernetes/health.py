@@ -20,9 +20,9 @@ from ebbtide.support.text import duration
 UNREADY_TIMEOUT = 15.0
 """A kubelet that restarts reports all of its pods unready for a moment."""
 HEAD_START = 15.0
-"""How long the controller's word stands for a pod that the kubelet has yet to call ready."""
+"""How long the controller's own probe counts for a pod that the kubelet has not called ready."""
 _FEW = 8
-"""So many starting pods can each be asked a hundred times a second."""
+"""Up to this many starting pods are each probed a hundred times a second."""
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class _Life:
     answer: Verdict = field(default_factory=Verdict)
     passed_at: float | None = None
     confirmed: bool = False
-    """The kubelet has called it ready."""
+    """Whether the kubelet has called the pod ready."""
 
 
 class Health:
@@ -45,16 +45,16 @@ class Health:
         self._lives: dict[str, _Life] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._unready_since: dict[str, float | None] = {}
-        """Of the pods that have been ready."""
+        """By uid, since when a pod that was once ready has been unready. None while it is ready."""
         self._busy: frozenset[str] = frozenset()
         self._freed_at: dict[str, float] = {}
         """When each pod last stopped being busy."""
 
     def note_busy(self, uids: frozenset[str]) -> frozenset[str]:
-        """These have work that may keep them from answering. Returns those that have changed."""
+        """Notes the pods whose work may block a probe. Returns the uids that changed."""
         before, self._busy = self._busy, uids
         self._freed_at |= dict.fromkeys(before - uids, self._site.clock.now())
-        for uid in uids - before:  # It was ready once, perhaps under an earlier controller.
+        for uid in uids - before:  # A busy pod was ready once, perhaps under an earlier controller.
             self._unready_since.setdefault(uid, None)
         return before ^ uids
 
@@ -116,7 +116,7 @@ class Health:
         )
 
     def _by_probe(self, pod: Pod, note: ProbeNote, life: _Life) -> Verdict:
-        # A failed early ask says nothing: the controller may have no route to the pod.
+        # A failed early probe proves nothing: the controller may have no route to the pod.
         answer = life.answer if note.needs_controller else Verdict(ready=True)
         if answer.unhealthy:
             return answer
@@ -138,7 +138,7 @@ class Health:
             since = self._unready_since[pod.uid] or self._site.clock.now()
             self._unready_since[pod.uid] = since
             deadline, cause = since + UNREADY_TIMEOUT, "it was ready, and no longer is"
-            # Once its requests have ended, the kubelet needs time to ask it again.
+            # Once the pod's requests have ended, the kubelet needs time to probe it again.
             freed_at = math.inf if pod.uid in self._busy else self._freed_at.get(pod.uid, -math.inf)
             asked_by = freed_at + note.probe.interval + note.probe.timeout + UNREADY_TIMEOUT
             deadline = max(deadline, min(asked_by, since + LONGEST_BUSY))

@@ -3,7 +3,7 @@
 from ebbtide.kube.resources import Json
 
 OWNER = "ebbtide/owner"
-"""Identifies the installation, pool and group. Only what has it is ever cleaned up."""
+"""Identifies the installation, pool and group. Only objects with it are ever cleaned up."""
 POOL = "ebbtide/pool"
 REVISION = "ebbtide/revision"
 ORDINAL = "ebbtide/ordinal"

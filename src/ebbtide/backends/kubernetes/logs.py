@@ -25,7 +25,7 @@ async def tail(site: Site, pod: Pod, lines: int, cursor: str | None) -> LogChunk
             raise NotFound(str(error)) from None
         if error.status != 400:
             raise
-        text = ""  # Its container has not started.
+        text = ""  # The pod's container has not started.
 
     new = []
     for line in text.split("\n"):

@@ -48,7 +48,7 @@ class PodManifest:
 
     @cached_property
     def revision(self) -> str:
-        """Of what the user wrote, not of the pod, so that a new release replaces nobody."""
+        """Hashes the user's settings, not the pod, so that a new release replaces no worker."""
         settings = self.settings
         own_image = [settings.ebbtide_image] if settings.ebbtide_image else []
         signal = [self.template.stop_signal] if self.template.stop_signal != "SIGTERM" else []
@@ -68,7 +68,7 @@ class PodManifest:
 
     @cached_property
     def pod(self) -> Json:
-        """As a template: `metadata` and `spec`."""
+        """The pod as a template, with `metadata` and `spec`."""
         in_place = self.settings.shape_for(self.template) in _RESTARTED_IN_PLACE
         token = {"serviceAccountToken": {"audience": AUDIENCE, "path": POD_TOKEN_FILE.name}}
         defaults: Json = {
@@ -135,7 +135,7 @@ class PodManifest:
         return container
 
     def _spreading(self) -> list[Json]:
-        """As wishes. A rule would keep pods off nodes without a zone, and out of a full cluster."""
+        """Soft constraints: hard ones would bar nodes without a zone, and a full cluster."""
         ours = {"matchLabels": {labels.OWNER: self.own_labels[labels.OWNER]}}
         wish = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": ours}
         return [{**wish, "topologyKey": key} for key in (ZONE_LABEL, "kubernetes.io/hostname")]
@@ -152,7 +152,8 @@ class PodManifest:
             "image": image,
             "command": ["python", "-m", _bundle.__name__, module, _PROGRAM_DIRECTORY],
             "volumeMounts": [mount],
-            # The pod asks for the larger of the two, and a quota wants each container to say.
+            # The pod requests the larger of the two containers' amounts, and a quota requires each
+            # container to state its own.
             "resources": _resources(template.profile) if template.profile else {},
             "securityContext": {
                 "allowPrivilegeEscalation": False,
@@ -193,14 +194,14 @@ def _resources(profile: Profile) -> Json:
     for name, resource in profile.executor.resources.items():
         if vendor := resource.vendor or ("nvidia.com" if name == "gpu" else None):
             limits[f"{vendor}/{name}"] = str(resource.amount)
-    # No limit on cores: it would throttle a worker on a node that has time to spare.
+    # Set no limit on cores, which would throttle a worker on a node that has time to spare.
     cores = profile.executor.cores
     requests = {"cpu": f"{math.ceil(cores * 1000)}m"} if cores else {}
     return {"requests": requests | limits, "limits": limits}
 
 
 def reachable_from_pods(url: str | None) -> str | None:
-    """None for loopback, with which `hold()` would take the controller to be away, and work on."""
+    """None for a loopback URL: `hold()` would take the controller to be away, and work on."""
     host = urlsplit(url or "").hostname or "localhost"
     try:
         return None if ipaddress.ip_address(host).is_loopback else url

@@ -34,7 +34,7 @@ _MORE_THAN_THERE_ARE = 1_000_000
 
 
 class Marks:
-    """Works beside the loop, so that a slow write never delays a start."""
+    """Owns the marks on a group's pods. Writes run beside the loop, so they delay no start."""
 
     def __init__(
         self, site: Site, pods: Callable[[], Sequence[Pod]], owner: Callable[[], Json | None]
@@ -59,12 +59,12 @@ class Marks:
             self._waker.wake()
 
     async def close(self) -> None:
-        await self._waker.close(patience=5)
+        await self._waker.close(timeout=5)
 
     async def remove(self, owns: Callable[[Pod], bool]) -> list[str]:
         """Leaves the pods as they were found, and returns their uids.
 
-        Not from the cache, which is still empty if the pool left the file while no controller ran.
+        This lists from the API: the cache is empty if the pool left while no controller ran.
         """
         self._orders, site = None, self._site
         async with self._writing:
@@ -84,7 +84,7 @@ class Marks:
 
     async def _write(self, orders: Orders) -> float | None:
         now, pods = self._site.clock.now(), [pod for pod in self._pods() if not pod.terminating]
-        # A pod that is told to stop is given up at once.
+        # A pod that is told to stop loses its marks at once.
         self._free_since = {
             pod.name: since
             for pod in pods
@@ -94,7 +94,8 @@ class Marks:
         held = (orders.held - orders.stop) | self._free_since.keys()
         self._written = {uid: last for uid, last in self._written.items() if last[1] > now}
         writes = [self._keep(pod, _wanted(pod, orders, held), pod.name in held) for pod in pods]
-        # One that has left the workload, as by a change of labels, must not block drains for ever.
+        # A pod that has left the workload, as by a change of labels, must not block drains for
+        # ever.
         uids = {pod.uid for pod in pods}
         strays = (pod for pod in map(Pod, self._labelled.items.values()) if pod.uid not in uids)
         writes += [self._keep(pod, {}, False) for pod in strays if not pod.terminating]
@@ -128,11 +129,11 @@ class Marks:
             except KubeError as error:
                 if error.status != 409:
                     raise
-                # It exists, and the watch does not show it.
+                # The budget exists, but the watch does not show it.
                 self._budget_again_at = site.clock.now() + _RETRY_INTERVAL
 
     async def _keep(self, pod: Pod, wanted: Mapping[str, str], held: bool) -> None:
-        """Whoever undoes the marks may do so at once, so the same write is repeated slowly."""
+        """Writes the marks, but repeats a write slowly, since another writer may undo it."""
         last = self._written.get(pod.uid)
         if last and last[0] == (wanted, held):
             return
@@ -153,9 +154,10 @@ class Marks:
             patch["labels"] = {labels.HELD: mark}
         if patch:
             try:
-                # With the uid, it cannot land on a successor of the same name.
+                # With the uid, the patch cannot land on a successor of the same name.
                 body = {"metadata": {"uid": pod.uid, **patch}}
-                if not held:  # Coming late, this would strip a pod that has been given work since.
+                # If it came late, this patch would unmark a pod that has been given work since.
+                if not held:
                     body["metadata"]["resourceVersion"] = pod.version
                 await self._site.cluster.patch(PODS, self._site.namespace, pod.name, body)
             except KubeError as error:

@@ -10,6 +10,8 @@ from ebbtide.model.nodes import Node
 
 
 class Nodes:
+    """Owns the watch on a cluster's nodes, and whether each can take the pool's workers."""
+
     def __init__(self, cluster: KubeCluster, pod_spec: Json, changed: Callable[[], None]) -> None:
         self.nodes: Mapping[str, Node] = {}
         self.is_settled = False

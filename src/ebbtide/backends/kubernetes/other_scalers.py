@@ -13,6 +13,8 @@ FORGIVEN_AFTER = 86400.0
 
 
 class OtherScalers:
+    """Owns the watch on autoscalers, and the record of the last outside write to the count."""
+
     def __init__(
         self,
         site: Site,
@@ -40,9 +42,10 @@ class OtherScalers:
 
     def overwritten(self, writer: str | None, before: int, after: int) -> None:
         if self._autoscaler():
-            return  # It is reported as such, and deleting it must be enough.
+            return  # The autoscaler is reported separately, and deleting it must be enough.
         now, last = self._site.clock.wall(), self._last
-        # Several changes by hand in a row are one. Another scaler also undoes our answer.
+        # Several manual changes in a row count as one. A change after the pause suggests another
+        # scaler.
         again = last is not None and STAND_BACK <= now - last["at"] < FORGIVEN_AFTER
         repeated = again or (last is not None and last["repeated"])
         self._last = {
@@ -128,7 +131,7 @@ class OtherScalers:
         return False
 
     def _autoscalers_changed(self) -> None:
-        # Others' autoscalers write their status all the time.
+        # Other autoscalers write their status all the time, so wake only on a real change.
         if (found := f"{self.known} {self._autoscaler()}") != self._found:
             self._found = found
             self._site.changed()

@@ -17,7 +17,7 @@ def overlaid(base: Any, overlay: Any, key: str = "") -> Any:
     """Maps merge, a null removes a key, and some lists merge by their items' names."""
     if isinstance(base, dict) and isinstance(overlay, dict):
         if key.endswith("Probe") and (ways := _WAYS_TO_PROBE & overlay.keys()):
-            # Kubernetes refuses a probe that has two.
+            # Kubernetes refuses a probe that has two handlers.
             base = {name: part for name, part in base.items() if name not in _WAYS_TO_PROBE - ways}
         merged = {name: overlaid(base.get(name), part, name) for name, part in overlay.items()}
         return {name: part for name, part in {**base, **merged}.items() if part is not None}

@@ -11,7 +11,7 @@ from ebbtide.kube.resources import Json
 from ebbtide.model.worker import Exit
 
 CONTAINER = "worker"
-"""The worker, in a pod that Ebbtide created."""
+"""The name of the worker's container, in a pod that Ebbtide created."""
 _ROUTINE = {"ContainerCreating", "PodInitializing"}
 _CORDON = "node.kubernetes.io/unschedulable"
 
@@ -72,7 +72,7 @@ class Pod:
 
     @property
     def running(self) -> bool:
-        """Whether any of its containers is."""
+        """Whether any of the pod's containers is running."""
         return any("running" in status.get("state", {}) for status in self._statuses())
 
     @property
@@ -102,13 +102,13 @@ class Pod:
 
     @property
     def hold(self) -> str | None:
-        """What its hold annotation says, if that is a hold."""
+        """The text of the pod's hold annotation, unless that is empty or false."""
         text = (annotation(self.json, labels.HOLD) or "").strip()
         return None if text.lower() in ("", "false", "0") else text[:200]
 
     @property
     def container(self) -> Json:
-        """The one that does the work. Among several, the first is only a guess."""
+        """The worker's container. If none is named, the first is taken as a guess."""
         containers: list[Json] = self.json["spec"]["containers"]
         return next((each for each in containers if each["name"] == self._named()), containers[0])
 
@@ -126,9 +126,9 @@ class Pod:
 
     @property
     def restarted_at(self) -> float | None:
-        """No later than the start of the worker's present process, if it has had an earlier one."""
+        """A time no later than the start of the worker's process, if that is a restart."""
         if len(self.json["spec"]["containers"]) > 1 and self._named() != self.container["name"]:
-            return None  # It may be a sidecar that restarted.
+            return None  # The container that restarted may be a sidecar.
         status = self._worker_status()
         ended = status.get("state", {}).get("terminated") or status.get("lastState", {}).get(
             "terminated"

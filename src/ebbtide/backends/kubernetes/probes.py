@@ -13,11 +13,11 @@ from ebbtide.model.probe import ReadinessProbe
 
 
 class ProbeNote(BaseModel, frozen=True):
-    """Each pod keeps its own, or a new version's broken probe would condemn the old pods too."""
+    """A pod's own copy of its probe, so that a new version's broken probe spares old pods."""
 
     probe: ReadinessProbe
     early: bool = False
-    """The controller may ask in the kubelet's place while the pod starts."""
+    """Whether the controller may probe in the kubelet's place while the pod starts."""
 
     @property
     def needs_controller(self) -> bool:
@@ -55,7 +55,8 @@ def for_kubelet(probe: ReadinessProbe, port: int) -> Json:
         headers = [{"name": name, "value": value} for name, value in probe.headers.items()]
         ask["httpGet"] = {"path": probe.path, "port": port, "httpHeaders": headers}
     return {
-        # Asks every second at first. It never gives up, since the kubelet knows nothing of holds.
+        # The startup probe runs every second and never gives up, since the kubelet knows nothing of
+        # holds.
         "startupProbe": {**ask, "periodSeconds": 1, "failureThreshold": 2**31 - 1},
         "readinessProbe": {
             **ask,

@@ -28,7 +28,7 @@ def order_of(pods: Sequence[Pod]) -> RemovalOrder:
 
 
 def is_rolling(pods: Sequence[Pod]) -> bool:
-    """A lower count would be shared out among the ReplicaSets, whatever their pods cost."""
+    """Whether several ReplicaSets have pods. A lower count would then ignore pods' costs."""
     return (
         order_of(pods) is RemovalOrder.BY_COST and len({pod.controller["uid"] for pod in pods}) > 1
     )
@@ -42,7 +42,7 @@ def lowest_safe_count(
     held: Collection[str],
     first_ordinal: int = 0,
 ) -> int:
-    """The sets are of uids. A drained pod is settled once its controller has seen its cost."""
+    """The sets hold uids. A drained pod is settled once its controller has seen its cost."""
     staying = [pod for pod in pods if pod.uid not in drained]
     if not staying:
         return 0
@@ -55,7 +55,7 @@ def lowest_safe_count(
         return len(pods)
 
     def rank(pod: Pod) -> tuple[object, ...]:
-        """A ReplicaSet's order. Wherever we cannot be sure of it, the worst one."""
+        """The order in which a ReplicaSet removes pods, assuming the worst where in doubt."""
         if pod.uid in drained:
             cost = 1 if pod.uid in settled else 3
         else:

@@ -6,18 +6,18 @@ from ebbtide.kube.resources import EVENTS
 from ebbtide.kube.selector import Selector
 
 _REFUSAL_LASTS = 20 * 60.0
-"""Controllers try again at least this often."""
+"""Kubernetes' controllers retry a refused pod at least this often."""
 
 
 class Refusals:
-    """When a quota or a policy refuses a controller's pod, an Event is the only trace."""
+    """Owns the watch on FailedCreate Events, the only trace of a pod that a quota refused."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
         self._events = site.watch(EVENTS, Selector(), fields="reason=FailedCreate")
 
     def latest(self, prefix: str) -> str | None:
-        """Of the object with this name, or of one that is named after it."""
+        """The last recent refusal for the object with this name, or for one named after it."""
         found = [
             (
                 seconds(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]),

@@ -19,9 +19,11 @@ def grace_for(stop_timeout: float | None) -> int:
 
 
 class Remover:
+    """Owns the grace period for deleting pods, and the set of pods already killed."""
+
     def __init__(self, site: Site) -> None:
         self.grace: int | None = None
-        """For a pod without holds. None for someone else's pods, which keep their own."""
+        """The grace of a pod without holds. None for someone else's pods, which keep theirs."""
         self._site = site
         self._killed: set[str] = set()
 
@@ -29,21 +31,22 @@ class Remover:
         await together(self._stop(pod, pod.name in held) for pod in pods if not pod.terminating)
 
     async def kill(self, pods: Collection[Pod]) -> None:
-        """For those whose long grace has turned out not to be needed."""
+        """Kills pods whose long grace period has turned out not to be needed."""
         self._killed &= {pod.uid for pod in pods}
         await together(self._kill(pod) for pod in pods if pod.uid not in self._killed)
 
     async def _stop(self, pod: Pod, held: bool) -> None:
         site, grace = self._site, LONG_GRACE if held and self.grace is not None else self.grace
-        # Only as the loop saw it: it may have been annotated with a hold since.
+        # Delete the pod only as the loop saw it, since it may have gained a hold annotation.
         await site.delete_if_unchanged(PODS, [pod.json], grace)
 
     async def _kill(self, pod: Pod) -> None:
         site = self._site
         if pod.json["metadata"].get("deletionGracePeriodSeconds") == LONG_GRACE:
             await site.cluster.delete(PODS, site.namespace, pod.name, uid=pod.uid, grace=1)
-            # Kubelets up to 1.34 at least disregard that. The pod's own process namespace confines
-            # this to the pod, and the API refuses it together with hostPID.
+            # Kubelets up to at least 1.34 ignore a shorter grace. The pod's process namespace
+            # limits
+            # this kill to the pod, and the API refuses that setting together with hostPID.
             if pod.json["spec"].get("shareProcessNamespace"):
                 command = ["/bin/sh", "-c", "kill -KILL -1"]
                 with contextlib.suppress(EbbtideError):

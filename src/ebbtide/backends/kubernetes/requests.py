@@ -11,7 +11,7 @@ from ebbtide.kube.selector import Selector
 
 
 async def together(requests: Iterable[Awaitable[object]]) -> None:
-    """Lets all of them end, so that none is still under way in the next pass."""
+    """Awaits every request before raising, so that none is still running in the next pass."""
     for outcome in await asyncio.gather(*requests, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
@@ -20,7 +20,7 @@ async def together(requests: Iterable[Awaitable[object]]) -> None:
 async def list_if_possible(
     cluster: KubeCluster, resource: ApiResource, namespace: str, selector: Selector
 ) -> list[Json]:
-    """For cleaning up. A pool must be removable without the rights, or without KEDA installed."""
+    """Lists for a clean-up, which must also work without the rights or without KEDA."""
     try:
         return await cluster.list(resource, namespace, selector)
     except KubeError as error:

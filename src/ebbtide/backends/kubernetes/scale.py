@@ -19,7 +19,7 @@ _RETRY_INTERVAL = 3.0
 
 
 class Scale:
-    """The object is watched. Where its count is kept, only the scale subresource knows."""
+    """Owns a workload's count. It watches the object, and reads the scale subresource."""
 
     def __init__(
         self,
@@ -63,14 +63,16 @@ class Scale:
     async def write(self, count: int) -> None:
         async with self._lock:
             assert self._read_at
-            # Only from the count that we know. The object's version would change with each pod.
+            # Write only if the count is still the one we know. Testing the object's version would
+            # fail whenever a pod changed.
             unchanged = {"replicas": self.replicas} if self.replicas else {}
             patch = [
                 {"op": "test", "path": "/metadata/uid", "value": self._read_at[0]},
                 {"op": "test", "path": "/spec", "value": unchanged},
                 {"op": "add", "path": "/spec/replicas", "value": count},
             ]
-            earlier, self._attempted = self._attempted, count  # It may succeed without an answer.
+            # The write may succeed even if no answer comes.
+            earlier, self._attempted = self._attempted, count
             try:
                 await self._site.cluster.api.request(
                     "PATCH", self._path("scale"), patch, content_type="application/json-patch+json"

@@ -41,7 +41,7 @@ class Workload(Settings):
     api_version: Annotated[str, Field(pattern=r"^([a-z0-9][a-z0-9.-]*/)?v[a-z0-9]+$")] | None = None
     """Needed for other kinds, such as argoproj.io/v1alpha1."""
     selector: Annotated[Text, AfterValidator(_selects_something)] | None = None
-    """Its pods' labels, for a kind whose scale subresource does not give them."""
+    """The labels of its pods, for a kind whose scale subresource does not give them."""
     container: ObjectName | None = None
     """The container that does the work, in a pod that has several."""
 
@@ -55,7 +55,7 @@ class Workload(Settings):
 
     @property
     def resource(self) -> ApiResource | None:
-        """None if the cluster has to be asked."""
+        """The built-in resource of this kind, or None if the cluster has to be asked."""
         return _BUILT_IN.get(self.kind.lower()) if self.api_version in (None, "apps/v1") else None
 
 
@@ -89,7 +89,7 @@ class KubernetesSettings(BackendSettings):
     shape: Literal["pod", "statefulset", "job", "deployment"] | None = None
     """What to create. By default single pods."""
     pod_template: Annotated[Data, AfterValidator(_pod_template)] = None
-    """Laid over the pod that Ebbtide would create."""
+    """Keys to merge over the pod that Ebbtide would create."""
     ebbtide_image: Image | None = None
     """The image from which a pod gets Ebbtide's evaluator. By default EBBTIDE_IMAGE."""
 
@@ -100,7 +100,7 @@ class KubernetesSettings(BackendSettings):
                 "image": template.image,
                 "env": template.env,
                 "workdir": template.workdir,
-                # Every service has this one, and its workload's own probes take its place.
+                # Every service has this default probe, which the workload's own probes replace.
                 "readiness_probe": template.readiness_probe not in (None, ReadinessProbe(tcp=True)),
                 "stop_signal": template.stop_signal != "SIGTERM",
                 "shape": self.shape,
@@ -133,6 +133,6 @@ class KubernetesSettings(BackendSettings):
         return (self.workload.namespace if self.workload else None) or self.namespace
 
     def shape_for(self, template: Template) -> Shape:
-        """A kind that needs a certain shape gets it."""
+        """The shape that the kind needs, or the `shape` key's if the kind accepts any."""
         free = template.shape is Shape.INDIVIDUAL
         return _SHAPES[self.shape] if self.shape and free else template.shape

@@ -40,6 +40,8 @@ class Naming(NamedTuple):
 
 
 class Site:
+    """Owns a group's watches and its timer, in one namespace of one cluster."""
+
     def __init__(
         self,
         cluster: KubeCluster,
@@ -85,7 +87,7 @@ class Site:
         selection.close()
 
     def wake_at(self, time: float) -> None:
-        """Only the earliest is kept, so whoever waits must ask again with each pass."""
+        """Keeps only the earliest time, so a caller must ask again in each pass."""
         loop = asyncio.get_running_loop()
         when = loop.time() + max(time - self.clock.now(), 0) + 0.01
         if self._timer is None or when < self._timer.when():
@@ -101,7 +103,7 @@ class Site:
         return await self.cluster.create(resource, self.namespace, {"metadata": head, **body})
 
     async def live_pods(self, selector: Selector, owns: Callable[[Pod], bool]) -> list[Pod]:
-        """From the API server itself, since the cache may be behind."""
+        """Lists from the API server itself, since the cache may be behind."""
         pods = map(Pod, await self.cluster.list(PODS, self.namespace, selector))
         return [pod for pod in pods if owns(pod) and not pod.finished and not pod.terminating]
 
@@ -114,7 +116,7 @@ class Site:
     async def delete_if_unchanged(
         self, resource: ApiResource, things: Iterable[Json], grace: int | None = None
     ) -> None:
-        """Deletes them only as we saw them. One that has changed may have taken on work."""
+        """Deletes objects only as we saw them, since a changed one may have taken on work."""
 
         async def delete(head: Json) -> None:
             uid, version = head["uid"], head["resourceVersion"]

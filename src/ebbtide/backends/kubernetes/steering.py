@@ -11,7 +11,7 @@ from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site
 
 _SETTLE = 1.0
-"""The ReplicaSet controller has separate watches for pods and counts. The cost must come first."""
+"""The wait for a pod's new cost to reach the ReplicaSet controller before the count does."""
 REMOVAL_TIMEOUT = 30.0
 """A drained pod that is still there after this long is deleted by name."""
 
@@ -22,14 +22,16 @@ class CountedPods:
 
     replicas: int
     pods: Sequence[Pod]
-    """Those that its controller counts: neither finished nor terminating."""
+    """The pods that the workload's controller counts: neither finished nor terminating."""
     write: Callable[[int], Awaitable[None]]
     list_pods: Callable[[], Awaitable[Sequence[Pod]]]
-    """The same, from the API server itself."""
+    """Lists those pods from the API server itself."""
     first_ordinal: int = 0
 
 
 class Steering:
+    """Owns the times at which a workload's pods were drained, and given the lowest cost."""
+
     def __init__(self, site: Site, remover: Remover) -> None:
         self._site = site
         self._remover = remover
@@ -39,7 +41,7 @@ class Steering:
     async def steer(
         self, workload: CountedPods, size: int, drained: set[str], held: set[str]
     ) -> None:
-        """The sets are of uids."""
+        """Moves the count towards `size`. `drained` and `held` are sets of uids."""
         now = self._site.clock.now()
         leaving = [pod for pod in workload.pods if pod.uid in drained]
         self._note(leaving, now)
@@ -49,7 +51,8 @@ class Steering:
             self._site.wake_at(now + REMOVAL_TIMEOUT)
             return
 
-        # Its controller has nobody left to remove, so these stay unless we delete them.
+        # The workload's controller has no pod left to remove, so drained pods stay unless we delete
+        # them.
         done = len(workload.pods) <= max(size, workload.replicas) == size
         stranded = []
         for pod in leaving:

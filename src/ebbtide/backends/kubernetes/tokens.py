@@ -13,7 +13,7 @@ _MAX_REMEMBERED = 50_000
 _POD_UID = "authentication.kubernetes.io/pod-uid"
 
 
-class Claims(NamedTuple):
+class TokenClaims(NamedTuple):
     """What a token says of itself. None of it is true until it has been reviewed."""
 
     namespace: str
@@ -23,13 +23,13 @@ class Claims(NamedTuple):
     for_us: bool
 
 
-def claims_of(token: str) -> Claims | None:
+def claims_of(token: str) -> TokenClaims | None:
     try:
         _, payload, _ = token.split(".")
         claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
         place = claims["kubernetes.io"]
         pod, for_us = place["pod"], AUDIENCE in claims["aud"]
-        return Claims(
+        return TokenClaims(
             str(place["namespace"]), str(pod["name"]), str(pod["uid"]), float(claims["exp"]), for_us
         )
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
@@ -37,13 +37,13 @@ def claims_of(token: str) -> Claims | None:
 
 
 class Reviews:
-    """A token is reviewed once, so that holds go on working while the API server is away."""
+    """Owns the tokens that passed review, so that holds work while the API server is away."""
 
     def __init__(self) -> None:
         self._passed: dict[bytes, None] = {}
 
     async def is_genuine(
-        self, cluster: KubeCluster, token: str, claims: Claims, now: float
+        self, cluster: KubeCluster, token: str, claims: TokenClaims, now: float
     ) -> bool:
         digest = hashlib.sha256(token.encode(errors="replace")).digest()
         if digest in self._passed and now < claims.expires:

@@ -12,9 +12,11 @@ from ebbtide.model.worker import Exit, Hold, Instance
 
 
 class Tracker:
+    """Owns the loop's last view of a group's pods, and their health."""
+
     def __init__(self, site: Site, cordons: Cordons) -> None:
         self.instances: dict[str, Instance] = {}
-        """By uid, as the loop last saw them."""
+        """The instances by uid, as the loop last saw them."""
         self.spent: set[str] | None = None
         """The finished pods of which the loop knows."""
         self.port: int | None = None
@@ -24,9 +26,9 @@ class Tracker:
         self._health = Health(site)
 
     def look(self, pods: Sequence[Pod], deleted: Iterable[Pod]) -> list[tuple[Instance, Exit]]:
-        """Returns those that have ended since last time."""
+        """Takes in the pods, and returns the instances that have ended since the last call."""
         finished = {pod.uid: pod for pod in pods if pod.finished}
-        # Those that had finished before the first look were an earlier controller's to report.
+        # Pods that had finished before the first look were an earlier controller's to report.
         known = finished.keys() if self.spent is None else self.spent
         ended = {uid: pod for uid, pod in finished.items() if uid not in known}
         ended |= {pod.uid: pod for pod in deleted if pod.uid in self.instances}
@@ -40,7 +42,7 @@ class Tracker:
         return endings
 
     def note_busy(self, names: frozenset[str]) -> None:
-        """These have work that may keep them from answering their probes."""
+        """Notes the workers whose work may keep them from answering their probes."""
         busy = frozenset(uid for uid, each in self.instances.items() if each.name in names)
         changed = self._health.note_busy(busy) & self.instances.keys()
         if not all(self.instances[uid].ready for uid in changed):

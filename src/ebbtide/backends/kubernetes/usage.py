@@ -31,6 +31,8 @@ class MeteredPods(NamedTuple):
 
 
 class PodMeter:
+    """Reads one resource's use by a group's pods from the metrics API."""
+
     def __init__(
         self,
         site: Site,
@@ -73,7 +75,7 @@ class PodMeter:
         if (age := self._site.clock.wall() - until) > _STALE_AFTER:
             return Unavailable(f"the metrics of pod {pod.name} are {duration(age)} old")
         since = until - _window(metrics["window"]) if self._resource == "cpu" else until
-        # It is of the pod's start, or of an earlier pod that had its name.
+        # The sample covers the pod's start-up, or an earlier pod that had its name.
         if since < (pod.ready_since or 0):
             return None
         return Use(self._sum(amounts), since, self._requested(pod, containers))
@@ -105,5 +107,5 @@ class PodMeter:
 
 
 def _window(text: str) -> float:
-    """Go spells less than a millisecond in units of its own."""
+    """Parses a Go duration, which has units of its own below a millisecond."""
     return 0.0 if re.fullmatch(r"[0-9.]+[nuµ]s", text) else parse_duration(text)

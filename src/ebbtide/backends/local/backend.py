@@ -16,6 +16,8 @@ from ebbtide.model.worker import GroupId, WorkerId
 
 
 class LocalBackend:
+    """Owns the machine, its fleets, and the surviving workers that no fleet has adopted yet."""
+
     def __init__(self, context: BackendContext) -> None:
         self._machine = Machine(context)
         self._unclaimed: dict[GroupId, list[Process]] = defaultdict(list)

@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from ebbtide.model.errors import EbbtideError
 
 HOST = "127.0.0.1"
-# Below the range from which outgoing connections get their ports. One of those could take a
+# These ports are below the range that outgoing connections use. Such a connection could take a
 # worker's port in the time before the worker binds it.
 PORTS = range(20_000, 32_000)
 
 
 class Claims:
+    """Owns the ports and devices that are in use, and the fleets that wait for a device."""
+
     def __init__(self) -> None:
         self._ports: set[int] = set()
         self._devices: set[tuple[str, str]] = set()
@@ -25,7 +27,7 @@ class Claims:
         raise EbbtideError(f"no port between {PORTS[0]} and {PORTS[-1]} is free")
 
     def is_free(self, port: int) -> bool:
-        # As a server would bind it, so that the last worker's closed connections do not count.
+        # Bind as a server would, so that the last worker's closed connections do not count.
         return port not in self._ports and _can_bind(port, reuse=True)
 
     def free_devices(self, resource: str, addresses: Sequence[str]) -> list[str]:

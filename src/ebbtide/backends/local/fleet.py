@@ -33,6 +33,8 @@ BATCH = 100
 
 
 class LocalFleet:
+    """Owns a group's processes, the tasks that supervise them, and their unreported exits."""
+
     def __init__(
         self, machine: Machine, group: GroupId, template: Template, changed: Callable[[], None]
     ) -> None:
@@ -104,12 +106,13 @@ class LocalFleet:
         try:
             return system.birth(pid) is not None
         except OSError:
-            return True  # In doubt it keeps its hold.
+            return True  # In doubt, the process keeps its hold.
 
     async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
         if (process := self._processes.get(worker)) is None:
             raise NotFound(f"{worker} has ended")
-        # As the worker was started. A new version's directory would give another answer.
+        # Run the command as the worker was started. A new version's directory could give another
+        # answer.
         record = process.record
         variables = self._machine.variables(
             process.template or self._template, record, inherited_environment()
@@ -158,7 +161,7 @@ class LocalFleet:
             for process in started:
                 self._watch(process)
         if shortage:
-            # Not earlier: a start that fails frees its devices, and would wake itself for ever.
+            # Register only now: a failed start frees its devices, and would wake itself for ever.
             self._machine.claims.when_a_device_is_free(self._changed)
         if shortage != self._shortage:
             self._shortage = shortage

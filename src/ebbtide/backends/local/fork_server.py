@@ -15,7 +15,7 @@ from typing import Any
 
 def _serve(channel: socket.socket) -> list[str] | None:
     """Returns a worker's arguments in that worker, and None in the server."""
-    endings: dict[int, int] = {}  # By pid, where to write its exit code.
+    endings: dict[int, int] = {}  # By pid, the pipe to which a worker's exit code is written.
 
     def reap(*_: object) -> None:
         for pid in list(endings):
@@ -37,7 +37,7 @@ def _serve(channel: socket.socket) -> list[str] | None:
             _become_worker(request["variables"], gate, log)
             return list(request["arguments"])
         endings[pid] = ending
-        reap()  # It may have ended before it was listed.
+        reap()  # The child may have ended before it was listed.
         os.close(gate)
         os.close(log)
         channel.sendall(b"%d\n" % pid)

@@ -22,7 +22,7 @@ _EXIT_CODE_TIMEOUT = 1.0
 
 
 class _Fork:
-    """A child of the server, which passes its exit code on."""
+    """A child of the fork server, which sends the child's exit code through a pipe."""
 
     def __init__(self, pid: int, gate: IO[bytes], ending: IO[bytes]) -> None:
         self.pid = pid
@@ -31,7 +31,7 @@ class _Fork:
         self._code: int | None = None
 
     def wait(self) -> int | None:
-        """Blocks. None if the server went first."""
+        """Blocks until the exit code arrives. None if the server ended first."""
         if not self._ending.closed:
             with self._ending:
                 poll = select.poll()
@@ -42,7 +42,7 @@ class _Fork:
 
 
 class _ForkServer:
-    """Started on first use, and again if it has died."""
+    """Owns one fork server, which is started on first use and again if it has died."""
 
     def __init__(self, module: str, directory: Path, env: Mapping[str, str]) -> None:
         self._module = module
@@ -54,7 +54,7 @@ class _ForkServer:
     def spawn(
         self, arguments: Sequence[str], variables: Mapping[str, str], log: Path
     ) -> spawn.Child:
-        """Blocks. Like `spawn.spawn`, on which it falls back, so that a log shows what is wrong."""
+        """Blocks. If the fork fails, this spawns normally, so that the log shows the cause."""
         with self._lock:
             try:
                 return self._fork(arguments, variables, log)
@@ -111,7 +111,7 @@ class _ForkServer:
 
 
 class ForkServers:
-    """Groups that differ only in their arguments and devices share a server."""
+    """Owns the fork servers. Groups that differ only in arguments and devices share one."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory

@@ -77,8 +77,9 @@ def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
         start = int(cursor)
         if start <= size:
             data = _read(path, start, size)
-        else:  # It has been rotated since.
-            # A follower that had read into the block which stayed goes on inside it.
+        else:  # The log has been rotated since.
+            # A follower that had read part of the block which stayed in the file continues inside
+            # it.
             seen = start - _size(previous_of(path))
             seen = seen if 0 < seen <= min(size, path.stat().st_blksize) else 0
             data = (_read_previous(path, start) + _read(path, seen, size))[-_MAX_READ:]

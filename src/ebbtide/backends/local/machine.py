@@ -16,6 +16,8 @@ class Shortage(Exception):
 
 
 class Machine:
+    """Owns the machine's ports, devices, fork servers and worker tokens."""
+
     def __init__(self, context: BackendContext) -> None:
         self.context = context
         self.claims = Claims()
@@ -27,7 +29,7 @@ class Machine:
         self.claims.release(record.port, record.devices)
 
     def share(self, profile: Profile | None, devices: dict[str, list[str]]) -> dict[str, list[str]]:
-        """One worker's devices."""
+        """Picks free devices for one worker, or raises `Shortage`."""
         share = {}
         for name, addresses in devices.items():
             assert profile

@@ -1,6 +1,6 @@
 """The controller's variables that an isolated worker gets, so that ordinary programs work.
 
-They are listed by their whole names, since no pattern can tell which others are secret.
+The variables are listed by their whole names, since no pattern can tell which others are secret.
 """
 
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ _PROXIES = frozenset(("http_proxy", "https_proxy", "all_proxy"))
 
 
 def ordinary(variables: Mapping[str, str]) -> dict[str, str]:
-    """A proxy's address is among them unless it has a login."""
+    """Filters the variables. A proxy's address is kept unless it includes a login."""
     return {
         name: value
         for name, value in variables.items()

@@ -8,7 +8,7 @@ from ebbtide.model.worker import Instance
 
 
 class Ports:
-    """Whether the command heeds $PORT shows only when a worker is given another."""
+    """Owns whether the command obeys $PORT, which shows once a worker is given another port."""
 
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
@@ -19,7 +19,7 @@ class Ports:
         return port if port and self._claims.is_free(port) else self._claims.free_port()
 
     def must_wait(self, template: Template, starting: Collection[int]) -> bool:
-        """A second worker might take the port before the one that was given it."""
+        """Whether to delay a start, since a second worker might take the first one's port."""
         return template.port in starting and not self._heeds and "PORT" not in str(template.run)
 
     def note(

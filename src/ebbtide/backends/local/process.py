@@ -34,7 +34,7 @@ class Record:
     pid: int = 0
     birth: str = ""
     unready: bool = False
-    """Whether it has a readiness probe that it did not pass when last asked."""
+    """Whether the worker failed its readiness probe when it was last asked."""
     stop_signal: StopSignal = "SIGTERM"
     signalled: bool = False
     survivors_signalled: list[int] = field(default_factory=list)
@@ -47,8 +47,10 @@ class Record:
 
 
 class Process:
+    """Owns one worker's record and instance, and signals the processes of its session."""
+
     def __init__(self, record: Record, child: spawn.Child | None = None) -> None:
-        """An adopted process is not our child, so its exit code cannot be known."""
+        """`child` is None for an adopted process, whose exit code cannot be known."""
         self.record = record
         self.instance = Instance(
             name=record.name,
@@ -74,7 +76,7 @@ class Process:
         return signal.Signals[self.record.stop_signal]
 
     def directory(self) -> Path:
-        """Where it was started, even if that folder has been renamed since."""
+        """The directory in which the worker started, even if it has been renamed since."""
         workdir = Path(self.record.workdir)
         return workdir if workdir.exists() else Path(f"/proc/{self.record.pid}/cwd")
 
@@ -110,7 +112,8 @@ class Process:
         Without `save` it only watches, and signals nobody.
         """
         while True:
-            # Out of descriptors, say. Giving up would leave the worker listed for ever.
+            # Retry after an error such as a lack of descriptors. Giving up would leave the worker
+            # listed for ever.
             with contextlib.suppress(OSError):
                 return await self._wait(save)
             await asyncio.sleep(system.POLL_INTERVAL)
@@ -123,7 +126,8 @@ class Process:
         while left := await asyncio.to_thread(self.members):
             waited = time() - began
             if save:
-                # After an ordered stop, holds and stop_timeout decide. After a crash, we do.
+                # After an ordered stop, holds and stop_timeout decide when to kill. After a crash,
+                # LEFTOVER_GRACE does.
                 if self.killed or (waited > LEFTOVER_GRACE and not self.record.signalled):
                     await self.kill()
                 else:
@@ -134,7 +138,7 @@ class Process:
     async def _terminate_survivors(
         self, left: list[int], save: Callable[[Record], Awaitable[None]]
     ) -> None:
-        """With `cd app && ./start.sh`, SIGTERM ends one shell at a time on its way down."""
+        """Signals each process once as it is orphaned, since nested shells end one at a time."""
         told = self.record.survivors_signalled
         leaders = await asyncio.to_thread(system.leaders, left, at_least_one=not told)
         if new := [pid for pid in leaders if pid not in told]:

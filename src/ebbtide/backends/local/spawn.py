@@ -27,7 +27,7 @@ class Child(Protocol):
 
 def spawn(command: Command, directory: Path, variables: Mapping[str, str], log: Path) -> Child:
     """Blocks. The process leads a session of its own, and waits for `release` or `abandon`."""
-    # A file, not a pipe, so that the worker can still write when the controller is gone.
+    # Use a file, not a pipe, so that the worker can still write when the controller is gone.
     with log.open("ab") as output:
         return subprocess.Popen(
             _gated(_in_place(command, variables)),
@@ -74,7 +74,7 @@ def let_children_hear_signals() -> None:
 
 def _gated(command: Command) -> list[str]:
     if isinstance(command, str):
-        return ["/bin/sh", "-c", _GATE + command]  # One shell, since a second doubles the cost.
+        return ["/bin/sh", "-c", _GATE + command]  # Use one shell, since a second doubles the cost.
     return ["/bin/sh", "-c", _GATE + 'exec "$@"', "ebbtide", *command]
 
 

@@ -29,6 +29,8 @@ class Started(NamedTuple):
 
 
 class Starter:
+    """Owns the template for new workers, its choice of ports, and the devices found for it."""
+
     def __init__(
         self,
         machine: Machine,

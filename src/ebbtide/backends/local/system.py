@@ -28,7 +28,7 @@ def birth(pid: int) -> str | None:
     """
     try:
         if sys.platform == "linux":
-            # In ticks since boot. psutil's wall time would shift when the clock is set.
+            # Use ticks since boot. psutil's wall time would shift when the clock is set.
             state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
             # The first thread shows as a zombie once it exits, though others may still run.
             dead = state in (b"Z", b"X") and int(fields[16]) <= 1
@@ -49,13 +49,13 @@ def session_of(pid: int) -> int | None:
 def members(session: int) -> list[int]:
     """The live processes of a session.
 
-    Its process group would not do: RQ, for one, gives each job a group of its own.
+    The process group would not do: RQ, for one, gives each job a group of its own.
     """
     return [pid for pid in psutil.pids() if session_of(pid) == session and birth(pid)]
 
 
 def with_descendants(pids: Iterable[int]) -> list[int]:
-    """Parents first: a shell that saw its command killed would run the next, and might exit 0."""
+    """Lists parents first: a shell whose command was killed would run on, and might exit 0."""
     found = set(pids)
     for pid in list(found):
         with contextlib.suppress(psutil.Error):
@@ -71,7 +71,7 @@ def _depth(pid: int) -> int:
 
 
 def leaders(pids: list[int], *, at_least_one: bool = True) -> list[int]:
-    """Of the processes that a shell left behind, those that should hear that it was stopped.
+    """The processes that a stopped shell left behind, and that should get the stop signal.
 
     Children are their parents' business. So is the `tee` in `worker | tee`, which ends with its
     input: stopping it early would break the pipe under a worker that is finishing a task.
@@ -112,7 +112,7 @@ def send(pids: Iterable[int], signal: int) -> None:
 
 
 async def exit_of(pid: int, born: str) -> None:
-    """Waits for a process to end. It need not be our child."""
+    """Waits for a process to end, whether or not it is our child."""
     try:
         descriptor = os.pidfd_open(pid)
     except (AttributeError, OSError):
@@ -122,7 +122,7 @@ async def exit_of(pid: int, born: str) -> None:
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(descriptor, ended.set)
     try:
-        # Checked after the descriptor was opened, in case the pid had been reused by then.
+        # Check after opening the descriptor, in case the pid had been reused by then.
         if birth(pid) == born:
             await ended.wait()
     finally:

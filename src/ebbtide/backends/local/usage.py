@@ -19,11 +19,11 @@ class Times(NamedTuple):
 
     own: float
     reaped: float
-    """Those of the children that it has waited for, which is all that is left of them."""
+    """The seconds of the children that the process has reaped."""
 
 
 class CpuMeter:
-    """Gives the average since the last read, and so nothing for a worker that it sees first."""
+    """Owns each worker's last sample, and averages since then. A first read gives nothing."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -56,11 +56,12 @@ class MemoryMeter:
 
 
 def spent(before: Mapping[int, Times], after: Mapping[int, Times]) -> float:
-    """Between two samples of a tree."""
+    """The processor seconds that a process tree used between two samples."""
     same = {pid for pid in before.keys() & after.keys() if after[pid].own >= before[pid].own}
     own = sum(each.own for each in after.values()) - sum(before[pid].own for pid in same)
     reaped = sum(each.reaped for each in after.values()) - sum(before[pid].reaped for pid in same)
-    # A child hands its whole life to its parent, though part has been counted. An orphan does not.
+    # A reaped child adds all its time to its parent, though part was already counted. An orphan
+    # adds none.
     counted = sum(sum(before[pid]) for pid in before.keys() - same)
     return max(own, 0) + max(reaped - counted, 0)
 
@@ -85,7 +86,7 @@ def _trees(workers: Sequence[Instance]) -> dict[str, list[psutil.Process]]:
 
 
 def _times(tree: list[psutil.Process]) -> dict[int, Times]:
-    """A child that is reaped after its parent was read would be in neither, so that starts over."""
+    """Reads a tree's times. It starts over if a child ends, whose time could be missed."""
     while True:
         times, left = {}, []
         for process in tree:

@@ -22,7 +22,7 @@ from ebbtide.kinds.dask.starts import Starts
 from ebbtide.kinds.session import LongPoll
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import NotReady
-from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
@@ -139,8 +139,8 @@ class Dask:
         problems += [wait.reason for wait in self._waits.values() if wait.reason]
         return KindReport(details, problems if report else ["the scheduler has not reported yet"])
 
-    def expect(self, outlook: Outlook) -> None:
-        self._processes.ending = outlook is not Outlook.RUNNING
+    def expect(self, phase: PoolPhase) -> None:
+        self._processes.ending = phase is not PoolPhase.RUNNING
         self._waker.wake()
 
     async def close(self) -> None:

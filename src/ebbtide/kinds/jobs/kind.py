@@ -15,7 +15,7 @@ from ebbtide.kinds.jobs.spares import Spares
 from ebbtide.kinds.jobs.values import LeaseHolder, Project
 from ebbtide.kinds.learning import Learning
 from ebbtide.model.decision import Demand
-from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.profile import Profile
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Hold, Worker, WorkerId, WorkerState
 from ebbtide.scaling.waiting import Backlog, Goal
@@ -123,8 +123,8 @@ class Jobs:
         details = {"pending": pending, "running": running, **learnt}
         return KindReport(details, [problem] if silent else [])
 
-    def expect(self, outlook: Outlook) -> None:
-        self._removed = outlook is Outlook.REMOVED
+    def expect(self, phase: PoolPhase) -> None:
+        self._removed = phase is PoolPhase.REMOVED
         self._register()
 
     async def close(self) -> None:

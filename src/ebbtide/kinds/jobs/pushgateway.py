@@ -34,7 +34,7 @@ class Pusher:
         self._waker.wake()
 
     async def close(self) -> None:
-        await self._waker.close(patience=1)
+        await self._waker.close(timeout=1)
         self._wanted = None
         await self._push()
 

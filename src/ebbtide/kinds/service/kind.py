@@ -16,7 +16,7 @@ from ebbtide.kinds.service.settings import ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.decision import Demand
-from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
 from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, ProxyReport, SlotGrant
 from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, OVERDUE_AFTER, PoolProxy
@@ -159,8 +159,8 @@ class Service:
         }
         return KindReport(details, list(dict.fromkeys(problems)))
 
-    def expect(self, outlook: Outlook) -> None:
-        self._expect_workers = outlook is Outlook.RUNNING
+    def expect(self, phase: PoolPhase) -> None:
+        self._expect_workers = phase is PoolPhase.RUNNING
         self._waker.wake()
 
     async def close(self) -> None:

@@ -18,7 +18,7 @@ from ebbtide.kinds.shards.planning import Answer, Planning, Question
 from ebbtide.kinds.shards.settings import ShardsSettings
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import EbbtideError, describe
-from ebbtide.model.kind import GroupSpec, KindContext, KindReport, Outlook, PoolSpec
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import typed
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Instance, Worker, WorkerState
@@ -136,8 +136,8 @@ class Shards:
         }
         return KindReport(details, problems)
 
-    def expect(self, outlook: Outlook) -> None:
-        self._ending = outlook is not Outlook.RUNNING
+    def expect(self, phase: PoolPhase) -> None:
+        self._ending = phase is not PoolPhase.RUNNING
         self._changed_tenants |= dict.fromkeys(self.tenants.all)
         self._wake()
 

@@ -12,7 +12,7 @@ from ebbtide.model.kind import (
     KindContext,
     KindReport,
     KindSettings,
-    Outlook,
+    PoolPhase,
     PoolSpec,
 )
 from ebbtide.model.probe import path_alone
@@ -71,7 +71,7 @@ class Workers:
     def report(self) -> KindReport:
         return KindReport()
 
-    def expect(self, outlook: Outlook) -> None:
+    def expect(self, phase: PoolPhase) -> None:
         """No work waits here."""
 
     async def close(self) -> None:

@@ -26,9 +26,9 @@ class PodOrders:
     orders: Orders
     manifest: PodManifest
     live: Sequence[Pod]
-    """Not terminating, and not known by the loop to have finished."""
+    """The pods that are not terminating, and not known by the loop to have finished."""
     spent: Sequence[Pod]
-    """Finished, and the loop has seen it."""
+    """The pods that the loop knows to have finished."""
     drained: set[str]
     """The uids of the pods to stop. A name may have passed to another pod."""
 
@@ -51,7 +51,7 @@ class Manager(Protocol):
 
     @property
     def selection(self) -> Selection | None:
-        """Pods that include the group's."""
+        """A watched set of pods that includes the group's."""
 
     @property
     def subject(self) -> Json | None:

@@ -24,6 +24,8 @@ _COUNT = "/spec/replicas"
 
 
 class Counted(Created):
+    """Owns a group's workloads that take a count, and the steering of each."""
+
     resource: ClassVar[ApiResource]
 
     def __init__(self, site: Site, remover: Remover) -> None:
@@ -65,6 +67,8 @@ class Counted(Created):
 
 
 class StatefulSet(Counted):
+    """Owns a group's StatefulSet, and a watch for the unreachable nodes of its pods."""
+
     resource = STATEFUL_SETS
     traits = Traits(removes_highest_ordinal=True, restarts_workers=True, fixed_grace=True)
     _nodes: Nodes | None = None
@@ -74,7 +78,7 @@ class StatefulSet(Counted):
             self._nodes.close()
 
     async def _free_lost_names(self, held: frozenset[str]) -> None:
-        """No kubelet will confirm that such a pod has ended, and it keeps its successor out."""
+        """Force-deletes pods on unreachable nodes, which would keep their successors out."""
         site = self._site
         self._nodes = self._nodes or Nodes(site.cluster, {}, site.changed)
         lost = {name for name, node in self._nodes.nodes.items() if node.is_unreachable}
@@ -99,14 +103,15 @@ class StatefulSet(Counted):
                 "selector": {"matchLabels": {labels.OWNER: site.key}},
                 "serviceName": site.name,
                 "podManagementPolicy": "Parallel",
-                # A new template replaces nobody until we have drained and deleted them.
+                # With OnDelete, a new template replaces no pod until we have drained and deleted
+                # it.
                 "updateStrategy": {"type": "OnDelete"},
             }
             await self._create(site.name, spec, work)
 
 
 class Deployments(Counted):
-    """One for each version, because a Deployment's own rollout knows nothing of holds."""
+    """Owns a Deployment for each version, since a Deployment's rollout ignores holds."""
 
     resource = DEPLOYMENTS
     traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)

@@ -11,14 +11,14 @@ from ebbtide.backends.kubernetes.site import Site, reference
 from ebbtide.kube.resources import POD_TEMPLATES, PODS, ApiResource, Json
 
 BATCH = 50
-"""The most to create before the loop gets another look at the demand."""
+"""The most pods to create before the loop gets another look at the demand."""
 FAILURES_KEPT = 3
-"""For their logs."""
+"""How many failed pods are kept, so that their logs can be read."""
 _REVISION = "/metadata/labels/ebbtide~1revision"
 
 
 class Created:
-    """A PodTemplate owns them all. `kubectl drain` refuses a pod that has no controller."""
+    """Owns a PodTemplate that owns the rest: `kubectl drain` refuses pods with no controller."""
 
     def __init__(self, site: Site, remover: Remover) -> None:
         self.selection = site.watch(PODS, site.ours, keep_deleted=True)
@@ -36,11 +36,11 @@ class Created:
         return str(pod.controller.get("name", "")).startswith(self._site.name)
 
     async def release(self) -> None:
-        """The garbage collector deletes the rest."""
+        """Deletes the PodTemplate. The garbage collector deletes the rest."""
         await self._site.delete(POD_TEMPLATES, self._anchors.items.values())
 
     async def close(self) -> None:
-        """Its watches are closed with the site."""
+        """Does nothing, since the site closes the watches."""
 
     async def _anchor(self, manifest: PodManifest) -> Json:
         site = self._site

@@ -29,6 +29,8 @@ _TRAITS = {
 
 
 class Existing:
+    """Owns the watch on an existing workload's pods, and the steering of its count."""
+
     def __init__(
         self, site: Site, workload: Workload, other_scalers: OtherScalers, steering: Steering
     ) -> None:

@@ -19,7 +19,9 @@ from ebbtide.kube.resources import JOBS, Json
 from ebbtide.model.backend import Traits
 
 
-class Jobs(Created):
+class WorkerJobs(Created):
+    """Owns the watch on a group's Jobs, and knows which of them have had a pod."""
+
     traits = Traits()
 
     def __init__(self, site: Site, remover: Remover) -> None:
@@ -39,7 +41,7 @@ class Jobs(Created):
         revision = work.manifest.revision
         current = [job for job in awaited if labels.label(job, labels.REVISION) == revision]
         wanted = max(0, work.orders.size - len(work.staying))
-        # One that is active has a pod, which the watch has yet to show.
+        # An active Job has a pod, which the watch has yet to show.
         withdrawn = [
             job
             for job in awaited
@@ -55,7 +57,7 @@ class Jobs(Created):
         )
 
     def _pods(self) -> dict[str, Pod]:
-        """By the uid of their Job."""
+        """The pods, by the uid of their Job."""
         return {
             pod.controller.get("uid", ""): pod for pod in map(Pod, self.selection.items.values())
         }

@@ -33,7 +33,7 @@ class Pods(Created):
         owner = {**await self._anchor(work.manifest), "controller": True}
         spent = {pod.name for pod in work.spent}
         ordinals = free_ordinals(p for name, p in self.selection.items.items() if name not in spent)
-        # One first: whatever refuses it would refuse all of them.
+        # Create one pod first, since whatever refuses it would refuse all of them.
         await self._create(work.manifest.pod, owner, next(ordinals))
         await together(
             self._create(work.manifest.pod, owner, next(ordinals)) for _ in range(missing - 1)
