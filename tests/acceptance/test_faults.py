@@ -42,7 +42,7 @@ def test_work_outlasts_a_freeze_a_kill_a_move_to_postgresql_and_its_crash(projec
         with pytest.raises(EbbtideError, match="the controller did not answer: timed out"):
             Client(state=project.directory / ".ebbtide", timeout=lease + 1).event("load", add=0)
         project.process.send_signal(signal.SIGCONT)
-        until(lambda: "the controller stood still for" in project.log)
+        until(lambda: "the event loop stalled for" in project.log)
         sender.goes_on()
         estate.assert_undisturbed()
 
@@ -148,7 +148,9 @@ def test_the_work_of_a_frozen_or_killed_worker_goes_to_another(project, estate, 
         assert "was silent for 3s while it had 1 job" in project.log
         assert "has fallen silent" in project.log and "readiness probe failed" in project.log
     else:
-        until(lambda: "was ended by signal 9 while it held 'task'" in project.log)
+        until(
+            lambda: "SIGKILL from something other than Ebbtide while it held 'task'" in project.log
+        )
         assert all("signal 9" in str(client.pool(name)["problems"]) for name in replaced)
     project.touch("open")
     project.wait_for(0, "tasks")

@@ -41,6 +41,15 @@ async def test_without_a_hold_only_sigkill_is_reported(world, code, expected):
     assert await counted(world) == expected
 
 
+async def test_a_worker_that_is_removed_before_it_runs_is_no_loss(world):
+    await start(world, run="stubborn")
+    world.fleet.update("w1", running=False)
+    await world.load(0)
+    world.fleet.end("w1", 137)
+    await world.wait(0)
+    assert await counted(world) == {}
+
+
 @pytest.mark.parametrize("key", ["stop_timeout", "drain_timeout"])
 async def test_a_timeout_is_named_as_the_cause(world, key):
     await start(world, f"{key}: 1m", run="stubborn")

@@ -72,7 +72,8 @@ class PoolSet:
             self._load(name, saved)
         self._want(listed)
         await self._reconcile()
-        if not self.open and (failed := [name for name in self.failures if name in listed.pools]):
+        is_needed = any(not pool.removed or pool.replicas() for pool in self.open.values())
+        if not is_needed and (failed := [name for name in self.failures if name in listed.pools]):
             raise self.failures[failed[0]]
         # An existing workload's pods outlive their pool, and a backend must still identify them.
         for pool in (pool for pool in self._removed.all if pool.left_workers):

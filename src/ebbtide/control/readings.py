@@ -204,7 +204,7 @@ class _Reader:
             return Unavailable(describe(error))
         if isinstance(reading, Unavailable) or 0 <= reading.value < math.inf:
             return reading
-        return Unavailable(f"it read {number(reading.value)}, which is no amount of work")
+        return Unavailable(f"it read {number(reading.value)}, but must be finite and not negative")
 
     def _redacted(self, reading: Reading) -> Reading:
         if isinstance(reading, Unavailable):

@@ -159,7 +159,7 @@ class _Sync:
         given, ended_at = self._given.pop(worker.instance.uid, ((), now))
         if now - ended_at < _EXIT_NOTICED_WITHIN and not worker.instance.stopping:
             sampled += given
-        return LastSeen(worker, exact_holds(alive, evidence, now), sampled)
+        return LastSeen(worker, exact_holds(alive, evidence, now), sampled, alive.instance.running)
 
     def _first_memory(self) -> Memory:
         workers = [worker for worker in self._workers.values() if not worker.instance.stopping]

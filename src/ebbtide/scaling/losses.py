@@ -51,6 +51,8 @@ class LastSeen(NamedTuple):
     """The holds that the worker or its kind would have ended, had the work finished."""
     sampled: Sequence[Hold] = ()
     """The holds from a probe or an annotation. Their work may have finished since."""
+    had_run: bool = True
+    """False for a worker that was last seen without a process, as while its image was pulled."""
 
 
 def loss_of(last: LastSeen, exit: Exit, drain_timeout: float | None, now: float) -> Loss | None:
@@ -58,7 +60,7 @@ def loss_of(last: LastSeen, exit: Exit, drain_timeout: float | None, now: float)
     cut_short = [*last.holds, *(h for h in last.sampled if not _finished(h, worker, exit))]
     names = list(dict.fromkeys(hold.name for hold in cut_short if not hold.assumed))
     by_us = worker.kill_ordered and (exit.code is None or exit.code in _SIGKILL + _SIGTERM)
-    if not (names or by_us or exit.code in _SIGKILL):
+    if not (names or by_us or (last.had_run and exit.code in _SIGKILL)):
         return None
 
     was_ordered = worker.stop_ordered_at is not None

@@ -53,7 +53,7 @@ def test_without_a_cluster_there_is_one_node_and_no_backend(project):
     project.wait_for(3)
     assert "at 3 workers for each, it proposes 3" in project.run("explain", "p")
     project.stop()
-    project.write("pools: {p: {backend: kubernetes, image: app, max_replicas: 1}}")
+    project.write("pools: {q: {backend: kubernetes, image: app, max_replicas: 1}}")
     assert "kubeconfig" in project.run("up", "--listen", ":0", code=1).lower()
 
 

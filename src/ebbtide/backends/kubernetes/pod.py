@@ -150,7 +150,9 @@ class Pod:
             self.status.get("message"),
         )
         lines = "\n".join(part.strip() for part in parts if part).splitlines()
-        return Exit(ended.get("exitCode"), "\n".join(lines[-5:])[-2000:], self.phase == "Failed")
+        # The kubelet reports 137, as for SIGKILL, for a container that it never started or lost.
+        code = None if reason == "ContainerStatusUnknown" else ended.get("exitCode")
+        return Exit(code, "\n".join(lines[-5:])[-2000:], self.phase == "Failed")
 
     @property
     def problem(self) -> str | None:

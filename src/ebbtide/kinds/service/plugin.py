@@ -36,7 +36,7 @@ async def connect(context: _Context, request: web.Request, caller: Caller) -> we
     except BadInput as error:  # To a proxy, a pool of another kind is as good as gone.
         raise NotFound(str(error)) from None
     if not re.fullmatch(r"[\w.-]{1,64}", name) or name == BUILT_IN:
-        raise BadInput("that is no name for a proxy")
+        raise BadInput("invalid proxy name")
     socket = web.WebSocketResponse(heartbeat=HEARTBEAT, compress=False, timeout=1)
     await socket.prepare(request)
     outbox: asyncio.Queue[ProxyAssignment | None] = asyncio.Queue()
@@ -63,7 +63,7 @@ async def connect(context: _Context, request: web.Request, caller: Caller) -> we
             else:
                 member = service.join(name, outbox.put_nowait, report)
     except ValidationError:
-        await socket.close(message=b"that is no report")
+        await socket.close(message=b"invalid proxy report")
     finally:
         sender.cancel()
         service.closed.remove(hang_up)
