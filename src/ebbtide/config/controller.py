@@ -1,12 +1,15 @@
 """The keys at the top of the file that are the controller's own."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, cast
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
 from ebbtide.model.budget import NO_BUDGET, Amounts, BudgetSettings
 from ebbtide.model.settings import Settings, Text
+from ebbtide.model.team import NO_TEAMS, Teams, TeamSettings
+from ebbtide.model.units import Name
 
 
 def _url(example: str, *schemes: str) -> AfterValidator:
@@ -35,6 +38,12 @@ class ControllerSettings(Settings):
     """A Prometheus Pushgateway, which is sent the counts of jobs."""
     budget: BudgetSettings | None = None
     """Caps cores, memory or any resource of the profiles, over all pools."""
+    teams: Annotated[Mapping[Name, TeamSettings], AfterValidator(Teams.checked)] = NO_TEAMS
+    """The teams that own pools, by name."""
+
+    def team_of(self, namespace: str) -> str:
+        """Raises `BadInput` for a namespace that can have no team."""
+        return cast(Teams, self.teams).of_namespace(namespace)
 
     @property
     def capacity(self) -> Amounts:

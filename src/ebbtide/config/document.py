@@ -9,6 +9,7 @@ from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.pools import TopLevel, read_pool
 from ebbtide.config.problems import START, Problems
+from ebbtide.config.teams import check_teams
 from ebbtide.config.tree import Map, Node, Part, Scalar, is_null, shown, to_data
 from ebbtide.config.variables import Variables
 from ebbtide.config.writing import pool_source
@@ -35,9 +36,12 @@ def read_document(
 ) -> tuple[ControllerSettings, dict[str, PoolSpec]]:
     """Returns the settings and the pools, which are complete only if no problem was reported."""
     own = Part("the file", root.at, variables.fill(root.only(ControllerSettings.model_fields)))
-    settings = checker.settings(ControllerSettings, own) or ControllerSettings()
+    checked = checker.settings(ControllerSettings, own)
+    settings = checked or ControllerSettings()
     document = _Document(root, variables, checker)
     pools = document.pools()
+    if checked:
+        check_teams(settings, own, [(s, document.parts[n]) for n, s in pools.items()], checker)
     if settings.capacity:
         placed = [(spec, document.parts[name]) for name, spec in pools.items()]
         profiles = document.profiles.values() if document.profiles is not None else [None]
@@ -74,7 +78,8 @@ class _Document:
                         self._checker.report(part, message)
                 self.parts[name] = part
                 profiles = [spec.settings.profile] if spec.settings.profile else []
-                pools[name] = replace(spec, source=pool_source(self._root, name, profiles))
+                source = pool_source(self._root, name, profiles, spec.team)
+                pools[name] = replace(spec, source=source)
                 # Each pool has a copy of its profile, so a small file can still fill the memory.
                 characters += len(pools[name].source)
                 if characters > _MAX_SOURCE_CHARACTERS:

@@ -13,8 +13,11 @@ _BARE_VALUE = re.compile(r"(?!.*(: | #))[-+]?[\w$./].*(?<![: ])")
 _LONGEST_SIMPLE_KEY = 1000  # YAML looks no further than 1024 characters for the ':'
 
 
-def pool_source(root: Map, pool: str, profiles: Collection[str]) -> str:
+def pool_source(root: Map, pool: str, profiles: Collection[str], team: str | None = None) -> str:
     entries = root.only({"version", "backend"}).entries
+    if team:
+        declared = {team: MapEntry(root.at, Map(root.at, {}))}
+        entries["teams"] = MapEntry(root.at, Map(root.at, declared))
     for section, names in (("profiles", profiles), ("pools", [pool])):
         entry = root.get(section)
         if names and entry and isinstance(entry.value, Map):

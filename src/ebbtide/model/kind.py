@@ -206,6 +206,10 @@ class PoolSpec(Generic[S_co]):
     drained by its own probes and timeouts.
     """
 
+    @property
+    def team(self) -> str | None:
+        return self.settings.team
+
     def open_probes(self, of_rule: Callable[[SignalRule], HoldProbe | None]) -> list[HoldProbe]:
         return [*self.settings.open_probes(), *filter(None, map(of_rule, self.rules))]
 

@@ -28,6 +28,8 @@ Image = Annotated[str, AfterValidator(_image)]
 
 
 class PoolSettings(Settings):
+    team: Name | None = None
+    """One of the file's `teams`. Without it, only the administrator sees the pool."""
     run: Command | None = None
     """The worker: a shell line, or a list of a program and its arguments."""
     image: Image | None = None

@@ -1,0 +1,42 @@
+"""The file's `teams`: whether the pools name them rightly, and their budgets fit the shared one."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from ebbtide.config.checking import Checker
+from ebbtide.config.controller import ControllerSettings
+from ebbtide.config.tree import Part
+from ebbtide.model.kind import PoolSpec
+from ebbtide.support.text import closest, listing, quantity
+
+
+def check_teams(
+    settings: ControllerSettings,
+    top: Part,
+    pools: Sequence[tuple[PoolSpec, Part]],
+    checker: Checker,
+) -> None:
+    for pool, where in pools:
+        if pool.team and not settings.teams:
+            message = "names a team, but the file has none; add it under 'teams'"
+            checker.report(where.find(["team"]), message)
+        elif pool.team:
+            checker.choice(where.find(["team"]), "team", settings.teams)
+
+    capacity = settings.capacity
+    guarantees = {name: team.guarantee for name, team in settings.teams.items()}
+    for team, guarantee in guarantees.items():
+        for resource in [resource for resource in guarantee if resource not in capacity]:
+            meant = closest(resource, capacity)
+            fix = f"did you mean {meant!r}?" if meant else "add it there"
+            message = f"is not in the file's 'budget', of which a team's is a part; {fix}"
+            checker.report(top.find(["teams", team, "budget", resource]), message)
+    for resource, limit in capacity.items():
+        parts = {team: each[resource] for team, each in guarantees.items() if each.get(resource)}
+        if (promised := sum(parts.values(), Decimal(0))) > limit:
+            who = listing(f"{team} {quantity(resource, part)}" for team, part in parts.items())
+            checker.report(
+                top.find(["budget", resource]),
+                f"is less than the {quantity(resource, promised)} that the teams' budgets "
+                f"add up to ({who}); raise it, or lower one of those",
+            )

@@ -1,0 +1,45 @@
+import pytest
+
+from ebbtide.config import recall
+from ebbtide.model.errors import BadInput
+from tests.config.files import PATH, errors, loaded, pool_with
+
+TEAMS = "teams: {vision: {namespaces: [vision-dev], budget: {cores: 6}, weight: 2}, speech: {}}\n"
+FILE = pool_with("team: vision") + "budget: {cores: 8}\n" + TEAMS
+
+
+def test_a_pool_has_its_team_also_when_it_is_read_from_the_store():
+    spec = loaded(FILE).pools["web"]
+    assert spec.team == "vision"
+    assert recall(spec.source, PATH).pools["web"] == spec
+
+
+def test_a_namespace_is_in_the_team_that_lists_it_or_else_is_its_own():
+    settings = loaded(FILE).controller
+    assert settings.team_of("vision-dev") == "vision"
+    assert settings.team_of("search") == "search"
+    with pytest.raises(BadInput, match="team vision does not list"):
+        settings.team_of("vision")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (FILE.replace("team: vision", "team: vison"), "5:11: unknown team 'vison'; did you mean"),
+        (pool_with("team: vision"), "'team' names a team, but the file has none"),
+        (
+            FILE.replace("speech: {}", "speech: {namespaces: [vision-dev]}"),
+            "item 1 of 'namespaces' is also a namespace of team 'vision'",
+        ),
+        (FILE.replace("[vision-dev]", "[Vision]"), "must be a namespace"),
+        (FILE.replace("weight: 2", "wieght: 2"), "did you mean 'weight'?"),
+        (FILE.replace("{cores: 6}", "{core: 6}"), "is not in the file's 'budget'"),
+        (
+            FILE.replace("speech: {}", "speech: {budget: {cores: 3}}"),
+            "'cores' is less than the 9 that the teams' budgets add up to (vision 6, speech 3)",
+        ),
+    ],
+)
+def test_mistakes(text, expected):
+    [error] = errors(text)
+    assert expected in error
