@@ -53,6 +53,20 @@ async def test_a_poll_wakes_the_group_only_when_it_differs(world):
     assert world.status().desired == 3
 
 
+async def test_an_old_reading_starts_no_worker_for_work_that_is_done(world):
+    world.dials["queue"] = 6
+    dial = {"key": "queue", "interval": 30, "target": 2}
+    await world.up(world.spec("downscale_delay: 0s", dials=[dial]))
+    await world.wait(5)
+    for name in list(world.states())[:2]:
+        world.fleet.end(name, 0)
+    await world.wait(20)
+    assert (world.fleet.started, world.status().desired) == (3, 1)
+    assert "leaves out the share of 2 workers that finished" in await world.explain()
+    await world.wait(6)  # The next read gives the same number, which is now new work.
+    assert (world.fleet.started, world.status().desired) == (5, 3)
+
+
 async def test_identical_reads_are_shared_at_the_shortest_interval(world):
     world.dials["queue"] = 4
     await world.up(

@@ -67,6 +67,9 @@ class _Parent(Protocol):
 
     def proposals(self, holds: int, count: int) -> list[Proposal]: ...
 
+    def worker_finished(self) -> None:
+        """A worker that nobody asked to stop has exited with 0."""
+
     def shrank(self, name: str) -> None:
         """A group has lost workers, or is gone."""
 
@@ -311,7 +314,9 @@ class Group:
                 case Moved(worker):
                     self.journal.moved(event)
                     kind.observe(self.id.name, worker)
-                case Ended(worker, _, loss):
+                case Ended(worker, exit, loss):
+                    if exit.code == 0 and worker.cause is None and self.id.name == DEFAULT_GROUP:
+                        self._pool.worker_finished()
                     gone.append(worker.instance.uid)
                     kind.observe(self.id.name, worker)
                     self.journal.end(event)

@@ -9,7 +9,7 @@ from functools import partial
 from ebbtide.control.context import Context
 from ebbtide.control.group import Group
 from ebbtide.control.one_way import OneWayRules
-from ebbtide.control.readings import Subscription
+from ebbtide.control.readings import Subscription, note_finished
 from ebbtide.control.versions import Versions
 from ebbtide.model.abilities import KeepsLogs, Resumable
 from ebbtide.model.backend import Backend, LogChunk
@@ -117,7 +117,12 @@ class Pool:
 
     def proposals(self, holds: int, count: int) -> list[Proposal]:
         propose = self._one_way_rules.propose
-        return [propose(each.rule, each.reading, holds, count) for each in self.subscriptions]
+        return [propose(each.rule, each.remaining(), holds, count) for each in self.subscriptions]
+
+    def worker_finished(self) -> None:
+        # With a delay the count stays as it is, so the worker is replaced whatever the readings.
+        if not self.spec.settings.downscale_delay:
+            note_finished(self.subscriptions)
 
     def working_groups(self) -> list[Group]:
         return [group for group in self.groups.values() if not group.spec.supporting]

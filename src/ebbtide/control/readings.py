@@ -6,15 +6,16 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from ebbtide.control.credentials import CredentialCache
 from ebbtide.model.errors import describe
-from ebbtide.model.reading import UNREAD, Reading, Unavailable
+from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
 from ebbtide.model.signal import DerivedRule, PoolWorkers, Signal, SignalContext, SignalRule
 from ebbtide.scaling.derive import enough, with_derived
 from ebbtide.support.pacing import paced
 from ebbtide.support.secrets import Redactor
-from ebbtide.support.text import duration, number
+from ebbtide.support.text import duration, number, plural
 from ebbtide.support.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
@@ -32,10 +33,22 @@ class Subscription:
     changed: Callable[[], None]
     reading: Reading = UNREAD
     enough: float = math.inf
+    finished: int = 0
+    """The workers that have finished their work and exited since the last read."""
+
+    def remaining(self) -> Reading:
+        """The reading, less the share of those workers, which must not be started again for it."""
+        reading, target = self.reading, self.finished and self.rule.per_worker()
+        if not (target and isinstance(reading, Value) and reading.value):
+            return reading
+        left = max(Fraction(repr(reading.value)) - self.finished * target, 0)
+        note = f"it leaves out the share of {plural(self.finished, 'worker')} that finished"
+        return Value(float(left), f"{note} since it was read")
 
     def tell(self, reading: Reading) -> None:
         before, self.reading = self.reading, reading
-        if reading == before:
+        finished, self.finished = self.finished, 0
+        if reading == before and not finished:
             return
         # Log once for each outage, since the cause may differ with every read.
         failed_before = isinstance(before, Unavailable) and before is not UNREAD
@@ -45,6 +58,14 @@ class Subscription:
         elif failed_before and not isinstance(reading, Unavailable):
             log.info("rule %s can be read again", self.rule.name, extra=about)
         self.changed()
+
+
+def note_finished(subscriptions: Sequence[Subscription]) -> None:
+    """Counts a finished worker against each reading that a later poll will bring up to date."""
+    polled = [s for s in subscriptions if s.rule.poll_interval() and not s.rule.reads_workers]
+    derived = [s for s in subscriptions if polled and isinstance(s.rule, DerivedRule)]
+    for subscription in polled + derived:
+        subscription.finished += 1
 
 
 class Readings:
@@ -73,6 +94,8 @@ class Readings:
             known = with_derived(rules, {each.rule.name: each.reading for each in read})
             for each in derived:
                 each.tell(known[each.rule.name])
+                # A formula is only as fresh as the oldest reading beside it.
+                each.finished = max((other.finished for other in read), default=0)
             changed()
 
         tell = derive_and_tell if any(isinstance(r, DerivedRule) for r in rules) else changed
