@@ -85,7 +85,7 @@ def formula(expression, *others):
         (formula("a + formula"), "reads itself: 'formula' reads 'formula'"),
         (formula("a-2", "{type: event, name: a-2}"), "may mean the rule a-2 or a subtraction"),
         (formula("a", "{type: event, name: b}"), "8:9: this event rule has no 'target'; add it"),
-        (formula("a + b", "{type: event, name: b, fallback: 1}"), "no effect without 'target'"),
+        (formula("a + b", "{type: event, name: b, add_holds: true}"), "no effect without 'target'"),
     ],
     ids=lambda value: value[-30:],
 )
@@ -115,6 +115,12 @@ def _grow(inner):
 @given(st.recursive(st.sampled_from(["a", "b", "2", "7"]), _grow, max_leaves=12))
 def test_it_agrees_with_python_where_they_share_a_syntax(text):
     assert parse(text).evaluate({"a": 6.0, "b": 3.0}.get) == eval(text, {"a": 6, "b": 3})
+
+
+def test_a_rule_that_only_supplies_a_value_may_have_a_threshold_and_a_fallback():
+    pools = loaded(formula("a + b", "{type: event, name: b, activation: 1, fallback: 0}")).pools
+    for value, count in [("1", 1), ("2", 3), ("unavailable", 1)]:
+        assert plan(pools, ["a=1", f"b={value}"], 3, 0)["web"].desired == count
 
 
 def test_plan_works_it_out_unless_it_is_given():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from ebbtide.model.reading import Reading
+from ebbtide.model.reading import UNREAD, Reading, Value
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import DerivedRule, Rule, SignalRule
 from ebbtide.support.text import quoted
@@ -15,10 +15,21 @@ def with_derived(
 ) -> dict[str, Reading]:
     """Adds the reading of each derived rule that has none."""
     known = dict(readings)
+    values = {rule.name: _supplied(rule, known[rule.name]) for rule in rules if rule.name in known}
     for rule in _in_order(rules):
         if rule.name not in known:
-            known[rule.name] = rule.derive(known)
+            known[rule.name] = rule.derive(values)
+            values[rule.name] = _supplied(rule, known[rule.name])
     return known
+
+
+def _supplied(rule: SignalRule, reading: Reading) -> Reading:
+    """What formulas read. In a rule without a target, `activation` and `fallback` shape that."""
+    if rule.per_worker() is not None or reading is UNREAD:
+        return reading
+    if isinstance(reading, Value):
+        return reading if reading.value > rule.activation else Value(0)
+    return reading if rule.fallback is None else Value(rule.fallback)
 
 
 def with_inputs(rules: Sequence[Rule]) -> tuple[Rule, ...]:
@@ -56,9 +67,9 @@ def mistakes(rules: Sequence[Rule]) -> list[tuple[int, SettingError]]:
         if rule.name not in read:  # A forgotten target would leave the pool at zero for ever.
             found.append((index, SettingError("has no 'target'; add it")))
             continue
-        for key in sorted(rule.model_fields_set & {"activation", "fallback", "add_holds"}):
+        if "add_holds" in rule.model_fields_set:
             message = "has no effect without 'target'; give it to the formula"
-            found.append((index, SettingError(message, key)))
+            found.append((index, SettingError(message, "add_holds")))
     try:
         _in_order(signals)
     except CycleError as error:
