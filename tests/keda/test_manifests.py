@@ -68,6 +68,12 @@ def test_names_are_valid_and_distinct_for_any_project(tmp_path):
     assert (spec["maxReplicaCount"], spec["rollout"]) == (3, {"strategy": "gradual"})
 
 
+def test_a_scaled_job_that_may_start_nothing_is_paused(tmp_path):
+    [thing] = printed(tmp_path, {"p": {**JOBS, "max_replicas": 0}}, "--group=a/t")
+    assert thing["spec"]["maxReplicaCount"] == 1
+    assert thing["metadata"]["annotations"] == {"autoscaling.keda.sh/paused": "true"}
+
+
 def test_the_yaml_means_the_same_to_kubernetes(tmp_path):
     env = {"SWITCH": "on", "TIME": "17:00", "MODE": "0755", "TEXT": "a\n...\n%YAML 1.1\n"}
     env["HASH"] = "0891234"  # Text in YAML 1.1, but a number to Go's parser.

@@ -79,7 +79,7 @@ class Blueprint(NamedTuple):
                 "template": overlaid(pod, {"spec": {"containers": [worker]}}),
             },
             "pollingInterval": math.ceil(self.settings.keda.polling_interval),
-            "maxReplicaCount": maximum,
+            "maxReplicaCount": max(maximum, 1),
             "successfulJobsHistoryLimit": 0,
             "failedJobsHistoryLimit": FAILURES_KEPT,
             # Otherwise any change to this object deletes the Jobs that run.
@@ -88,7 +88,10 @@ class Blueprint(NamedTuple):
             "scalingStrategy": {"strategy": "default"},
             "triggers": [self._trigger("external")],  # A ScaledJob disregards the stream.
         }
-        return full_object(SCALED_JOBS, name, labels, spec)
+        body = full_object(SCALED_JOBS, name, labels, spec)
+        if maximum == 0:  # KEDA refuses a maximum of 0.
+            body["metadata"]["annotations"] = {"autoscaling.keda.sh/paused": "true"}
+        return body
 
     def _trigger(self, external: str) -> Json:
         keda = self.settings.keda
