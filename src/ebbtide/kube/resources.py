@@ -14,6 +14,8 @@ class ApiResource(NamedTuple):
     kind: str
     plural: str
     namespaced: bool = True
+    optional: bool = False
+    """A cluster may well not have this kind, so its absence is not logged."""
 
     def path(
         self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
@@ -51,7 +53,7 @@ REPLICA_SETS = ApiResource("apps/v1", "ReplicaSet", "replicasets")
 JOBS = ApiResource("batch/v1", "Job", "jobs")
 BUDGETS = ApiResource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 AUTOSCALERS = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
-SCALED_OBJECTS = ApiResource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
+SCALED_OBJECTS = ApiResource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects", optional=True)
 SCALED_JOBS = ApiResource("keda.sh/v1alpha1", "ScaledJob", "scaledjobs")
 TOKEN_REVIEWS = ApiResource(
     "authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False

@@ -67,7 +67,7 @@ class Watch:
                 problem = f"cannot watch {self._resource.plural}{where}: {describe(error)}"
                 self.selections.set_state(False, problem)
                 self.selections.notify()
-                delay = outage.record(error, problem)
+                delay = outage.record(error, problem, self._resource.optional)
             await asyncio.sleep(delay)
 
     async def _list(self) -> str:
@@ -124,11 +124,11 @@ class _Outage:
         self._refusals = 0
         self._logged = False
 
-    def record(self, error: Exception, problem: str) -> float:
+    def record(self, error: Exception, problem: str, is_optional: bool) -> float:
         """Records a failure, and returns the delay before the next try."""
         status = error.status if isinstance(error, KubeError) else 0
         routine = status == 410 and not self._failures
-        if not routine and not self._logged:
+        if not (routine or self._logged or (is_optional and status == 404)):
             self._logged = True
             log.warning("%s", problem, exc_info=None if isinstance(error, EbbtideError) else error)
         self._failures += 1

@@ -8,7 +8,7 @@ from ebbtide.backends.kubernetes.other_scalers import (
     OtherScalers,
     writer_of_count,
 )
-from ebbtide.kube.resources import AUTOSCALERS
+from ebbtide.kube.resources import AUTOSCALERS, SCALED_OBJECTS
 from tests.backends.kubernetes.fakes import Cluster, Records
 
 pytestmark = pytest.mark.looptime
@@ -52,6 +52,18 @@ async def test_deleting_an_autoscaler_is_enough_however_often_it_wrote():
         other_scalers.overwritten("kube-controller-manager", 1, 2)
     assert "KEDA's ScaledObject so also scales" in other_scalers.objection()
     cluster.remove(AUTOSCALERS, "h")
+    assert other_scalers.objection() is None
+
+
+async def test_a_scaled_object_that_is_paused_counts_although_it_has_no_autoscaler():
+    cluster = Cluster()
+    other_scalers = other_scalers_in(cluster, Records())
+    for name, target in [("elsewhere", "other"), ("so", "app")]:
+        assert other_scalers.objection() is None
+        spec = {"scaleTargetRef": {"name": target}}
+        cluster.put(SCALED_OBJECTS, {"metadata": {"name": name}, "spec": spec})
+    assert "KEDA's ScaledObject so also scales" in other_scalers.objection()
+    cluster.remove(SCALED_OBJECTS, "so")
     assert other_scalers.objection() is None
 
 

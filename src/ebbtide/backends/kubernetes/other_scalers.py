@@ -3,7 +3,8 @@
 import math
 
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.kube.resources import AUTOSCALERS, Json
+from ebbtide.kube.objects import is_terminating
+from ebbtide.kube.resources import AUTOSCALERS, SCALED_OBJECTS, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Records
 from ebbtide.support.text import duration
@@ -13,7 +14,7 @@ FORGIVEN_AFTER = 86400.0
 
 
 class OtherScalers:
-    """Owns the watch on autoscalers, and the record of the last outside write to the count."""
+    """Owns the watches on autoscalers, and the record of the last outside write to the count."""
 
     def __init__(
         self,
@@ -33,12 +34,15 @@ class OtherScalers:
         self._last: Json | None = stored.pop(self._record, None)
         self._found: str | None = None
         self._autoscalers = site.watch(AUTOSCALERS, Selector(), self._autoscalers_changed)
+        # KEDA deletes the HPA of a ScaledObject that is paused, so watching HPAs is not enough.
+        self._scaled_objects = site.watch(SCALED_OBJECTS, Selector(), self._autoscalers_changed)
         of_all_pools.append(self)
         self._wake_twins()
 
     @property
     def known(self) -> bool:
-        return self._autoscalers.in_sync or self._autoscalers.problem is not None
+        watches = self._autoscalers, self._scaled_objects
+        return all(each.in_sync or each.problem is not None for each in watches)
 
     def overwritten(self, writer: str | None, before: int, after: int) -> None:
         if self._autoscaler():
@@ -116,8 +120,7 @@ class OtherScalers:
 
     def _autoscaler(self) -> str | None:
         for name, autoscaler in self._autoscalers.items.items():
-            target = autoscaler["spec"]["scaleTargetRef"]
-            if (target["kind"].lower(), target["name"]) != self._target:
+            if not self._is_scaled_by(autoscaler):
                 continue
             owners = autoscaler["metadata"].get("ownerReferences", ())
             scaled = next((each["name"] for each in owners if each["kind"] == "ScaledObject"), None)
@@ -125,7 +128,14 @@ class OtherScalers:
                 return f"the HorizontalPodAutoscaler {name}"
             if not self._is_ally(scaled):
                 return f"KEDA's ScaledObject {scaled}"
+        for name, each in self._scaled_objects.items.items():
+            if self._is_scaled_by(each) and not (self._is_ally(name) or is_terminating(each)):
+                return f"KEDA's ScaledObject {name}"
         return None
+
+    def _is_scaled_by(self, scaler: Json) -> bool:
+        target = scaler.get("spec", {}).get("scaleTargetRef", {})
+        return ((target.get("kind") or "Deployment").lower(), target.get("name")) == self._target
 
     def _is_ally(self, scaled_object: str) -> bool:
         return False
