@@ -14,12 +14,14 @@ from typing_extensions import TypeVar
 
 from ebbtide.model.clock import Clock
 from ebbtide.model.decision import Decision
+from ebbtide.model.output import Completed as Completed
+from ebbtide.model.output import LogChunk as LogChunk
 from ebbtide.model.plugins import Extra
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.settings import Settings
 from ebbtide.model.shared import Shared
 from ebbtide.model.template import Template
-from ebbtide.model.worker import Exit, GroupId, Instance, WorkerId
+from ebbtide.model.worker import Exit, GroupId, Instance, LongestWork, WorkerId
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,8 @@ class FleetView:
     """The count that an outside autoscaler has set, if that is what removes the workers."""
     refused_hold_at: float = -math.inf
     """When the fleet last failed to identify a worker, whose hold may then have been refused."""
+    longest_work: LongestWork | None = None
+    """What earlier orders said. A fleet whose workers have time limits stores it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,18 +96,8 @@ class Orders:
     """The draining workers that have no fault, and could go back to work."""
     recalled: frozenset[str] = frozenset()
     """The workers in `stop` that will go back to work. The published count must include them."""
-
-
-class Completed(NamedTuple):
-    code: int
-    stdout: str
-    stderr: str
-
-
-class LogChunk(NamedTuple):
-    text: str
-    cursor: str
-    """Pass the cursor back to get what was written since."""
+    longest_work: LongestWork | None = None
+    """Given once workers have time limits. The next controller gets it back in the view."""
 
 
 S_contra = TypeVar("S_contra", bound="BackendSettings", contravariant=True, default=Any)

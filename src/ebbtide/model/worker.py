@@ -1,5 +1,6 @@
 """A worker's lifecycle, and the holds that keep it."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple, Self
@@ -51,6 +52,10 @@ class DrainCause(StrEnum):
     UNHEALTHY = "unhealthy"
     DISPLACED = "displaced"
     """The worker's node is being drained."""
+    TIME_LIMIT = "time_limit"
+    """The worker's platform will end it at a time that is known."""
+    PREEMPTED = "preempted"
+    """The worker's platform has given notice that it will take its resources back."""
     REBALANCE = "rebalance"
     """The worker is to start again elsewhere, or in a gap between ordinals."""
     OPERATOR = "operator"
@@ -81,6 +86,13 @@ class Hold:
     """A drain hands this work to another worker, so it is ignored in choosing whom to drain."""
     may_block: bool = False
     """The work may keep the worker from answering its readiness probe, as a request can."""
+
+
+class LongestWork(NamedTuple):
+    """The longest time that a hold has been seen to last in a group."""
+
+    seconds: float = 0.0
+    seen_at: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +134,22 @@ class Instance:
     """The holds that were declared to the backend, as by an annotation."""
     displaced: bool = False
     """The node is being drained. Give this worker no new work, or its holds will block that."""
+    left_queue_at: float = -math.inf
+    """When a scheduler's queue let the instance run. Infinite while it still waits there. That
+    wait is part of its start time, but no deadline for a start counts it."""
+    ends_at: float | None = None
+    """When the platform will end the instance, whatever it holds."""
+    is_preempted: bool = False
+    """The platform has given notice that it will end the instance soon."""
+
+    @property
+    def is_queued(self) -> bool:
+        return self.left_queue_at == math.inf
+
+    @property
+    def launched_at(self) -> float:
+        """When the instance began to start, after any wait in a queue."""
+        return max(self.started_at, self.left_queue_at)
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,10 @@ class Situation:
     may_start: bool = True
     may_drain: bool = True
     allowance: Allowance | None = None
+    expiring: Collection[str] = ()
+    """Workers near their time limit. Each works on until another has taken its place."""
+    expired: Collection[str] = ()
+    """The expiring workers that can wait for that no longer."""
 
 
 @dataclass(slots=True)
@@ -82,6 +86,7 @@ class _Planner:
 
     def plan(self) -> Moves:
         may_drain = self._situation.may_drain
+        self._drain_the_doomed()
         if may_drain:
             sick = [worker for worker in self._active if worker.instance.unhealthy]
             self._drain(sick, len(sick), DrainCause.UNHEALTHY)
@@ -89,14 +94,32 @@ class _Planner:
             held = self._situation.held
             in_the_way = [w for w in self._active if w.instance.displaced and w.name in held]
             self._drain(in_the_way, len(in_the_way), DrainCause.DISPLACED)
+        # Expiring workers do not count as active, so that their replacements are started.
+        expiring = [w for w in self._active if w.name in self._situation.expiring]
+        self._active = [w for w in self._active if w.name not in self._situation.expiring]
         self._revive()
         if may_drain:
             self._shrink()
+            self._relieve(expiring)
             self._replace_trapped()
             self._roll()
         if self._situation.may_start:
             self._moves.start = self._starts()
         return self._moves
+
+    def _drain_the_doomed(self) -> None:
+        """The platform will not wait, so neither does this, even while holds may be unknown."""
+        preempted = [worker for worker in self._active if worker.instance.is_preempted]
+        self._drain(preempted, len(preempted), DrainCause.PREEMPTED)
+        expired = [worker for worker in self._active if worker.name in self._situation.expired]
+        self._drain(expired, len(expired), DrainCause.TIME_LIMIT)
+
+    def _relieve(self, expiring: Sequence[Worker]) -> None:
+        """Drains the expiring workers that the count can do without."""
+        if expiring:
+            ready = sum(worker.state is WorkerState.READY for worker in self._active)
+            excess = len(expiring) + ready - self._situation.desired
+            self._drain(expiring, excess, DrainCause.TIME_LIMIT)
 
     def _split(self) -> tuple[list[Worker], list[Worker]]:
         old = [worker for worker in self._active if worker.is_outdated(self._revision)]
@@ -117,6 +140,7 @@ class _Planner:
         # The new version may be broken. Scaling in must not leave only workers that cannot work.
         unproven = self._updating and not outdated and self._settled_at(worker) > self._now
         return (
+            not instance.is_queued,
             worker.name in self._situation.held,
             not instance.displaced,
             not unproven,
@@ -144,7 +168,7 @@ class _Planner:
         instance = worker.instance
         if worker.stop_ordered_at is not None or instance.stopping or instance.unhealthy:
             return False
-        if instance.displaced:
+        if instance.displaced or instance.is_preempted or worker.name in self._situation.expiring:
             return False
         if worker.cause is DrainCause.UPDATE:
             return self._situation.failing or not worker.is_outdated(self._revision)
@@ -175,7 +199,10 @@ class _Planner:
                     self._moves.drain[worker.name] = DrainCause.REBALANCE
 
     def _roll(self) -> None:
-        """An old worker goes only once a new one has taken its place."""
+        """An old worker goes only once a new one has taken its place, unless it is queued."""
+        if not self._situation.failing:
+            queued = [worker for worker in self._split()[0] if worker.instance.is_queued]
+            self._drain(queued, len(queued), DrainCause.UPDATE)
         old, new = self._split()
         if not old:
             return

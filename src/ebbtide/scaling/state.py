@@ -15,6 +15,7 @@ from ebbtide.model.worker import DEFAULT_GROUP, Exit, GroupId, Hold, SavedWorker
 from ebbtide.scaling.allocation import Claim, Grant
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.decide import Memory
+from ebbtide.scaling.expiry import WorkTimes
 from ebbtide.scaling.losses import Loss
 from ebbtide.scaling.recall import Recall
 
@@ -50,6 +51,7 @@ class GroupState:
     given: Mapping[str, tuple[Sequence[Hold], float]] = field(default_factory=dict)
     """By uid, the last holds that the kind gave a worker, and when they ended."""
     recall: Recall = field(default_factory=Recall)
+    work_times: WorkTimes = field(default_factory=WorkTimes)
 
 
 class Evidence(NamedTuple):

@@ -15,6 +15,7 @@ from ebbtide.scaling.allocation import Claim, total
 from ebbtide.scaling.backoff import STABLE_AFTER, Backoff
 from ebbtide.scaling.claims import assumed_usage, bid_for, usage_of
 from ebbtide.scaling.decide import Inputs, Memory, decide
+from ebbtide.scaling.expiry import expiry, work_times
 from ebbtide.scaling.holds import SETTLING, grace_until, holds_of, may_be_busy
 from ebbtide.scaling.lifecycle import drained, revived, sync, with_moves
 from ebbtide.scaling.resize import Allowance, Moves, Situation, resize
@@ -178,6 +179,11 @@ class _Acting:
             worker.name: holds_of(worker, self._evidence(worker), snapshot.traits, now)
             for worker in self._workers
         }
+        stored = state.view.longest_work
+        times = work_times(state.work_times, stored, self._workers, self._holds, now)
+        if times != state.work_times:
+            self._state = replace(state, work_times=times)
+        self._expiry = expiry(self._workers, times, now)
 
     def plan(self) -> Plan:
         if self._snapshot.phase is Phase.KILLING:
@@ -240,6 +246,8 @@ class _Acting:
             may_start=now >= state.backoff.until,
             may_drain=snapshot.is_primed and now >= self._grace_until,
             allowance=self._allowance(),
+            expiring=self._expiry.expiring,
+            expired=self._expiry.expired,
         )
         return resize(settings, situation, now)
 
@@ -308,6 +316,7 @@ class _Acting:
             draining=draining,
             surplus=frozenset(w.name for w in workers if w.cause is DrainCause.SCALE_IN),
             recalled=frozenset(w.name for w in workers if w.instance.uid in state.recall.recalled),
+            longest_work=state.work_times.longest,
         )
         events = [Overdue(w.name) for w in workers if w.name in stops.overdue and not w.is_overdue]
         state = replace(
@@ -366,7 +375,7 @@ class _Acting:
     def _next_timer(self, state: GroupState) -> float | None:
         backoff = state.backoff
         times = [backoff.until, backoff.failing_until, state.stuck_until, *state.recall.times]
-        times += [self._grace_until] if self._workers else []
+        times += [self._grace_until, self._expiry.wake_at or 0] if self._workers else []
         for worker in self._workers:
             if worker.state is WorkerState.DRAINING:
                 times.append(self._evidence(worker).task_ended_at + SETTLING)

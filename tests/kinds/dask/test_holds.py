@@ -12,6 +12,7 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
+from tests.scaling import builders
 
 READY = Worker(Instance("a", "a", 0, "v1"), WorkerState.READY, 0)
 DRAINING = READY.moved(WorkerState.DRAINING, 0, DrainCause.OPERATOR)
@@ -72,8 +73,10 @@ def test_a_group_borrows_the_quickest_start_until_it_has_its_own():
     starts = Starts({"default": [4.0, 5.0, 9.0]})
     assert (starts.time("default"), starts.time("gpu")) == (5, 4)
     starts.see("gpu", "a", now=100)
-    assert starts.overdue("gpu", timeout=60, now=160) is None
-    assert starts.overdue("gpu", timeout=60, now=161) == "a has not started within 1m"
+    launched = {"a": builders.worker("a")}
+    assert starts.overdue(launched, timeout=60, now=160) is None
+    assert starts.overdue(launched, timeout=60, now=161) == "a has not started within 1m"
+    assert starts.overdue({"a": builders.worker("a", left_queue_at=150)}, 60, now=161) is None
     starts.joined(["a"], now=170)
     assert starts.time("gpu") == 70
 

@@ -305,8 +305,8 @@ class Dask:
             return "its max_replicas is 0"
         unserved = self._is_unserved(group)
         obstacle = self._starts.lasting(group, self._obstacle(group) if unserved else None, now)
-        if unserved and self._context.workers(group):  # That start may yet succeed.
-            return self._starts.overdue(group, settings.start_timeout, now)
+        if unserved and (workers := self._context.workers(group)):  # That start may yet succeed.
+            return self._starts.overdue(workers, settings.start_timeout, now)
         return obstacle
 
     def _obstacle(self, group: str) -> str | None:

@@ -8,7 +8,10 @@ from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
 from ebbtide.support.text import plural
 
-_REPLACED = (DrainCause.OPERATOR, DrainCause.UPDATE, DrainCause.DISPLACED, DrainCause.UNHEALTHY)
+_REPLACED = (
+    *(DrainCause.OPERATOR, DrainCause.UPDATE, DrainCause.DISPLACED, DrainCause.UNHEALTHY),
+    *(DrainCause.TIME_LIMIT, DrainCause.PREEMPTED),
+)
 
 
 class Processes:

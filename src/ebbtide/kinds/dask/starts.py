@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Collection, Mapping
 
+from ebbtide.model.worker import Worker
 from ebbtide.support.text import duration
 
 _SAMPLES = 9
@@ -52,9 +53,10 @@ class Starts:
         """Whether the last worker to end crashed after starting, perhaps because of one task."""
         return group in self._crashed
 
-    def overdue(self, group: str, timeout: float, now: float) -> str | None:
-        for worker, (of, began) in self._began.items():
-            if of == group and now - began > timeout:
+    def overdue(self, workers: Mapping[str, Worker], timeout: float, now: float) -> str | None:
+        for worker, (_, began) in self._began.items():
+            known = workers.get(worker)
+            if known and now - max(began, known.instance.left_queue_at) > timeout:
                 return f"{worker} has not started within {duration(timeout)}"
         return None
 

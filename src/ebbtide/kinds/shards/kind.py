@@ -341,8 +341,10 @@ class Shards:
         for member in self.membership.present.values():
             if member.seat.is_silent and not member.load:
                 time = member.expires_at + self.membership.lease
-            elif member.joined_at is None and member.worker:
-                time = member.worker.instance.started_at + self._time_to_join
+            elif (
+                member.joined_at is None and member.worker and not member.worker.instance.is_queued
+            ):
+                time = member.worker.instance.launched_at + self._time_to_join
             else:
                 continue
             if time > now:
