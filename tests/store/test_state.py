@@ -70,6 +70,24 @@ async def test_forgetting_a_pool_leaves_the_others(store):
     assert await store.load_pools() == before
 
 
+async def test_the_notes_of_probes_go_and_return_with_their_pool(store):
+    async def noted():
+        return [await store.records(owner).load() for owner in owners]
+
+    owners = ["pool/probes/probes/default", "pool/probes/probes/a/b", "pool/b/probes/default"]
+    for owner in owners:
+        await store.records(owner).save({"key": owner})
+    before = await noted()
+    pools = [removed.RemovedPool("probes", "workers", "", 0, 0, False, None, False)]
+    await store.database.run(partial(removed.set_aside, pools=pools))
+    assert await noted() == [{}, {}, before[2]]
+    await store.database.run(partial(removed.restore, pools=pools))
+    assert await noted() == before
+    for step in (removed.set_aside, removed.forget, removed.restore):
+        await store.database.run(partial(step, pools=pools))
+    assert await noted() == [{}, {}, before[2]]
+
+
 async def test_a_busy_group_keeps_its_latest_decisions_and_pushes_out_nobody_elses(store):
     store.add_decision("a", quiet := PastDecision("quiet", 0, 7, ["Once."]))
     store.add_decision("b", other := PastDecision("busy", 0, 8, []))

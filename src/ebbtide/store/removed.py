@@ -12,6 +12,8 @@ _NOTES = "removed"
 """The owner of the records that describe the removed pools."""
 _PARTS = ("kind", "rules", "versions")
 """A pool's records and history are owned by pool/NAME/PART."""
+_PROBES = "/probes/"
+"""The notes of a group's probes are owned by pool/NAME/probes/GROUP."""
 
 
 class RemovedPool(NamedTuple):
@@ -68,10 +70,16 @@ def forget_live(db: Connection, names: Sequence[str], *, keep_records: bool = Fa
 
 def _move(db: Connection, prefixes: dict[str, str | None]) -> None:
     """Renames each owner PREFIX/PART. With None for the new prefix, its rows are deleted."""
+    owner = schema.records.c.owner
+    of_probes = db.scalars(select(owner).where(owner.contains(_PROBES)).distinct())
+    owners = [(prefix, f"/{part}") for prefix in prefixes for part in _PARTS]
+    for each in of_probes:
+        # A pool may itself be named "probes", so count the prefix's parts and do not search.
+        *start, rest = each.split("/", 3 if each.startswith(_NOTES) else 2)
+        if (prefix := "/".join(start)) in prefixes and f"/{rest}".startswith(_PROBES):
+            owners.append((prefix, f"/{rest}"))
     moves = [
-        {"old": f"{old}/{part}", "new": new and f"{new}/{part}"}
-        for old, new in prefixes.items()
-        for part in _PARTS
+        {"old": old + part, "new": (new := prefixes[old]) and new + part} for old, part in owners
     ]
     renames = [move for move in moves if move["new"]]
     for table in (schema.records, schema.history):
