@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import textwrap
 from unittest import mock
 
 import pytest
@@ -14,7 +15,7 @@ from ebbtide.kinds.jobs.messages import Report, Result
 from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob, Stage
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.worker import WorkerId
+from ebbtide.model.worker import WorkerId, WorkerState
 from ebbtide.scaling.recall import RECALL_DELAY
 from ebbtide.scaling.step import step
 from tests.support.virtual import Fleet
@@ -259,6 +260,35 @@ async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_
     await world.run_file("pools: {}")
     await world.wait(1)
     assert name in (await kind.instructions("")).draining
+
+
+@pytest.mark.parametrize(("holder", "before"), [("default", "small"), ("gpu", "large")])
+async def test_a_new_keeper_of_dask_results_leaves_the_budget_to_tasks(world, holder, before):
+    file = """
+        budget: {gpu: 1}
+        profiles:
+          small: {executor: {cores: 1}}
+          large: {executor: {cores: 1, resources: {gpu: 1}}}
+          gpu: {executor: {cores: 2, resources: {gpu: 1}}}
+        pools: {p: {kind: dask, max_replicas: 4, max_surge: 0, profile: %s, profiles: {gpu: {}}}}
+    """
+
+    async def report(group, **more):
+        lane = world.pool.kind._groups.lanes[group]
+        lanes = {lane: dask.LaneLoad(ready=1)}
+        world.pool.kind.on_report(dask.SchedulerReport(address="", lanes=lanes, **more))
+        await world.wait(5)
+
+    with mock.patch.object(DaskSettings, "needs", None):
+        await world.run_file(textwrap.dedent(file % before))
+        await report(holder)
+        [name] = world.fleets["p", holder].instances
+        results = {"workers": {name: dask.WorkerUsage(results=1)}, "keepers": 1}
+        await report(holder, **results)
+        await world.run_file(textwrap.dedent(file % "large"))
+    await report("gpu", **results)
+    [worker] = world.pool.groups["gpu"].state.workers.values()
+    assert worker.state is WorkerState.READY
 
 
 async def test_an_update_begins_once_another_group_has_left_it_room(world):

@@ -23,7 +23,7 @@ def bid_for(
         kept = [s.before for s in steps if s.limit in _KEEPING and s.before < s.after]
         wish = min(wish, max(min(kept, default=wish), minimum, had))
     party, weight = (demand.party, demand.weight) if demand else (None, 1)
-    need = min(max(decision.wanted, minimum), wish)
+    need = min(max(decision.wanted - (demand.optional if demand else 0), minimum), wish)
     return Bid(pool, cost, wish, minimum, settings.priority, settings.weight, party, weight, need)
 
 

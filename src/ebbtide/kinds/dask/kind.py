@@ -80,12 +80,16 @@ class Dask:
             ),
             (profile.executors_for(load.due, ratio), f"{_are(load.due)} due {soon}"),
             (kept, f"{_are(load.expected)} expected {soon}"),
-            (self._keepers(group), "results are still needed"),
         ]
+        for_tasks = max(count for count, _ in claims)
+        claims.append((self._keepers(group), "results are still needed"))
         replicas, reason = max(claims, key=lambda claim: claim[0])
+        # Results are safe where they are. A new worker for them must not take the place that
+        # another group's tasks need: it might be unable to start until those tasks have run.
+        optional = max(0, replicas - max(for_tasks, len(staying)))
         if group == DEFAULT_GROUP:
             replicas, reason = self._within_request(replicas, reason, now)
-        return Demand("tasks", replicas, reason)
+        return Demand("tasks", replicas, reason, optional=min(optional, replicas))
 
     def _within_request(self, replicas: int, reason: str, now: float) -> tuple[int, str]:
         """Applies the bounds of `Cluster.scale`. Idle workers give way to other profiles' tasks."""
