@@ -132,6 +132,8 @@ class KindSettings(PoolSettings):
     """The names of the figures from which `planned_demand` works."""
     chooses_profiles: ClassVar[bool] = False
     """Whether the kind's work may name any of the file's profiles."""
+    gives_work: ClassVar[bool] = True
+    """Whether the workers get their work from the kind, which therefore knows their holds."""
 
     @classmethod
     def open(cls, context: KindContext) -> Kind:
@@ -181,6 +183,12 @@ class KindSettings(PoolSettings):
         )
 
 
+NO_HOLD_SOURCE = (
+    "no source of holds, so a worker may be stopped in the middle of a task unless it calls "
+    "hold(); 'busy_probe' and 'finishes_on_sigterm' are the other ways to protect its work"
+)
+"""What a pool without `has_hold_source` is said to have."""
+
 KINDS = Registry("ebbtide.kinds", KindSettings)
 S_co = TypeVar("S_co", bound=KindSettings, default=KindSettings, covariant=True)
 
@@ -212,6 +220,14 @@ class PoolSpec(Generic[S_co]):
 
     def open_probes(self, of_rule: Callable[[SignalRule], HoldProbe | None]) -> list[HoldProbe]:
         return [*self.settings.open_probes(), *filter(None, map(of_rule, self.rules))]
+
+    @property
+    def has_hold_source(self) -> bool:
+        """Whether the pool's work is protected even if its workers declare no holds."""
+        settings = self.settings
+        if settings.gives_work or settings.finishes_on_sigterm:
+            return True
+        return bool(self.open_probes(lambda rule: rule.open_probe()))
 
     @property
     def identity(self) -> object:

@@ -1,7 +1,7 @@
 """The `workers` kind: the rules alone decide, and the workers say when they are busy."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator
 
@@ -23,6 +23,8 @@ from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker
 
 
 class WorkersSettings(KindSettings):
+    gives_work: ClassVar[bool] = False
+
     busy_probe: Annotated[
         BusyProbeSettings | None,
         BeforeValidator(path_alone, json_schema_input_type=BusyProbeSettings | str | None),
