@@ -39,12 +39,14 @@ class DeclaredHolds:
         self._clock = clock
         self._store = store
         self._workers: dict[str, _Holder] = {}
+        self._declaring: set[str] = set()
         # A take that timed out may still arrive, even after its drop.
         self._overtaken: dict[tuple[str, str, str], None] = {}
 
     async def load(self) -> None:
         for pool, uid, hold in await self._store.load_holds():
             holder = self._workers.setdefault(uid, _Holder(pool))
+            self._declaring.add(pool)
             holder.holds[hold.name, hold.holder] = hold
             holder.running.add((hold.name, hold.holder))  # The store does not say, so assume it.
 
@@ -52,6 +54,10 @@ class DeclaredHolds:
         holder = self._workers.get(uid)
         holds = holder.holds.items() if holder else ()
         return [Hold(h.name, h.since, running=key in holder.running) for key, h in holds if holder]
+
+    def were_taken_in(self, pool: str) -> bool:
+        """Whether this controller knows of any hold that a worker of the pool has declared."""
+        return pool in self._declaring
 
     def task_ended_at(self, uid: str) -> float:
         holder = self._workers.get(uid)
@@ -72,6 +78,7 @@ class DeclaredHolds:
         is_draining: bool,
     ) -> None:
         """Raises if the store fails, but the hold then stands until the controller ends."""
+        self._declaring.add(worker.group.pool)
         holder = self._workers.setdefault(worker.uid, _Holder(worker.group.pool))
         if (key := (hold.name, hold.holder)) not in holder.holds:
             if (worker.uid, *key) in self._overtaken:

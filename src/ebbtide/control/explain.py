@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from ebbtide.control.context import Context
 from ebbtide.control.group import Group
+from ebbtide.control.pool import Pool
 from ebbtide.model.backend import Traits
 from ebbtide.model.decision import Limit
+from ebbtide.model.kind import NO_HOLD_SOURCE
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 from ebbtide.scaling.holds import grace_until, may_be_busy
@@ -51,6 +53,16 @@ def problems(context: Context, group: Group, settings: PoolSettings) -> Iterator
             sharing[problem].append(worker.name)
     for problem, names in sharing.items():
         yield f"{listing(names, 3)}: {problem.rstrip('.')}."
+
+
+def warnings(context: Context, pool: Pool) -> Iterator[str]:
+    """The ways in which the pool's work is less safe than a user would expect."""
+    groups = pool.groups.values()
+    is_annotated = any(worker.instance.holds for group in groups for worker in group.workers)
+    declares = is_annotated or context.declared.were_taken_in(pool.spec.name)
+    if not (declares or pool.spec.has_hold_source):
+        yield f"It has {NO_HOLD_SOURCE}. No worker has declared a hold yet."
+    yield from dict.fromkeys(sentence(text) for g in groups for text in g.state.view.warnings)
 
 
 def _keeps_taking_work(context: Context, worker: Worker) -> bool:
@@ -113,6 +125,8 @@ def _drain(worker: Worker, holds: list[Hold], snapshot: Snapshot, now: float) ->
         return f"{worker.name} to be stopped{_obstacle(worker, traits)}."
     held = listing((_hold(hold, now) for hold in holds), 3)
     text = f"{worker.name} to finish: it holds {held}"
+    if worker.instance.stops_sidecars:
+        text += ", and must be seen idle, since it cannot be signalled without its sidecars"
     if worker.instance.stopping:
         text += f", and has had {signal}"
     if settings.drain_timeout is not None:

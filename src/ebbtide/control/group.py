@@ -165,6 +165,7 @@ class Group:
             has_failed=self.failure is not None,
             evidence=evidence,
             is_primed=self._polled.primed,
+            new_workers_finish=self._polled.new_workers_finish,
             missed_at=context.gaps.last(),
             listening_since=context.gaps.listening_since,
             grant=context.allocator.grant(self.id),

@@ -187,6 +187,12 @@ class PolledHolds:
         """Whether every probe has answered. Until then, busy workers look like idle ones."""
         return all(poller.primed for poller in self._followed)
 
+    @property
+    def new_workers_finish(self) -> bool:
+        """As `finishes_tasks`, for a worker of the present version."""
+        by_probe = any(poller.graceful for poller in self._current)
+        return by_probe or self._graceful.get(self._revision, False)
+
     def configure(self, spec: PoolSpec, revision: str | None, amounts: Amounts) -> None:
         if self._revision is None:
             earlier = self._versions.earlier(self._group, revision)

@@ -21,7 +21,7 @@ from ebbtide.model.pool import PoolSettings
 from ebbtide.model.settings import Settings
 from ebbtide.model.shared import Shared
 from ebbtide.model.template import Template
-from ebbtide.model.worker import Exit, GroupId, Instance, LongestWork, WorkerId
+from ebbtide.model.worker import DrainCause, Exit, GroupId, Hold, Instance, LongestWork, WorkerId
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ class Traits:
     """Which workers the fleet might remove in place of the one that it is told to stop."""
     fixed_grace: bool = False
     """SIGKILL follows SIGTERM after a time that the loop cannot change."""
+    signals_once: bool = False
+    """The platform knows who has been signalled, so no repeated order can signal a worker twice."""
     externally_owned: bool = False
     """The workers are someone else's. When the pool is removed, they are left running."""
     restarts_workers: bool = False
@@ -56,6 +58,8 @@ class FleetView:
     synced: bool = True
     """False while the view may be out of date. The loop then gives no orders."""
     problems: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    """The ways in which held workers are less safe than a user would expect."""
     requested: int | None = None
     """The count that is set, in a fleet that keeps one. Some workers may not exist yet."""
     pinned: bool = False
@@ -68,6 +72,15 @@ class FleetView:
     """When the fleet last failed to identify a worker, whose hold may then have been refused."""
     longest_work: LongestWork | None = None
     """What earlier orders said. A fleet whose workers have time limits stores it."""
+
+
+class StopTerms(NamedTuple):
+    """What a worker needs after its stop signal, on a platform that kills it on a timer."""
+
+    grace: float = 0.0
+    """The least time before SIGKILL. It may be infinite."""
+    finishes_work: bool = False
+    """The worker completes the task in hand, so nothing but the signal may disturb it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,12 +105,21 @@ class Orders:
     busy: frozenset[str] = frozenset()
     """The held workers whose work may keep them from answering a readiness probe."""
     draining: frozenset[str] = frozenset()
-    surplus: frozenset[str] = frozenset()
-    """The draining workers that have no fault, and could go back to work."""
+    causes: Mapping[str, DrainCause] = field(default_factory=dict)
+    """Why each draining worker drains."""
+    waiting_on: Mapping[str, Sequence[Hold]] = field(default_factory=dict)
+    """The holds of each draining worker."""
+    terms: Mapping[str, StopTerms] = field(default_factory=dict)
+    """The terms for each worker in `stop`."""
+    usual_terms: StopTerms = field(default_factory=StopTerms)
+    """The terms for a new worker, should it be stopped as soon as it is drained."""
     recalled: frozenset[str] = frozenset()
     """The workers in `stop` that will go back to work. The published count must include them."""
     longest_work: LongestWork | None = None
     """Given once workers have time limits. The next controller gets it back in the view."""
+
+    def draining_for(self, *causes: DrainCause) -> frozenset[str]:
+        return frozenset(name for name, cause in self.causes.items() if cause in causes)
 
 
 S_contra = TypeVar("S_contra", bound="BackendSettings", contravariant=True, default=Any)

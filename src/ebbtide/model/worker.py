@@ -61,6 +61,10 @@ class DrainCause(StrEnum):
     OPERATOR = "operator"
     FORCED = "forced"
     """An operator chose to stop the worker and disregard its holds."""
+    REQUESTED = "requested"
+    """Somebody has asked the platform to remove the worker, and the guard has put that off."""
+    ROLLOUT = "rollout"
+    """As `REQUESTED`, but by the workload's own controller, which no longer counts the worker."""
     EXTERNAL = "external"
     """Something else is removing the worker, as when a pod is evicted."""
 
@@ -141,6 +145,14 @@ class Instance:
     """When the platform will end the instance, whatever it holds."""
     is_preempted: bool = False
     """The platform has given notice that it will end the instance soon."""
+    removal: DrainCause | None = None
+    """`REQUESTED` or `ROLLOUT`, once somebody else has asked the platform to remove it."""
+    is_released: bool = False
+    """An operator has said that such a removal need not wait for holds."""
+    stops_sidecars: bool = False
+    """The stop signal would also end other programs, which the task in hand may need."""
+    has_extended_grace: bool = False
+    """The instance was given more time after its signal than its owner would have given it."""
 
     @property
     def is_queued(self) -> bool:

@@ -15,7 +15,8 @@ ended. So a worker is left alone for this long after dropping a hold on work tha
 
 def holds_of(worker: Worker, evidence: Evidence, traits: Traits, now: float) -> list[Hold]:
     holds = [*exact_holds(worker, evidence, now), *sampled_holds(worker, evidence)]
-    if traits.fixed_grace:  # A worker that was signalled at work might be killed before it is done.
+    # A worker that was signalled at work might be killed, or lose its sidecars, before it is done.
+    if traits.fixed_grace or worker.instance.stops_sidecars:
         return [replace(hold, finishes_on_sigterm=False) for hold in holds]
     return holds
 

@@ -21,6 +21,8 @@ from ebbtide.scaling.state import (
 )
 
 _EXIT_NOTICED_WITHIN = 2.0
+_REMOVALS = (DrainCause.REQUESTED, DrainCause.ROLLOUT)
+_OUTRANK_A_REMOVAL = (DrainCause.ROLLOUT, DrainCause.UNHEALTHY, DrainCause.FORCED)
 
 
 def drained(worker: Worker, cause: DrainCause, now: float) -> Worker:
@@ -127,8 +129,8 @@ class _Sync:
                 worker = worker.moved(WorkerState.DRAINING, self._now, DrainCause.EXTERNAL)
             elif worker.state is not _working_state(instance):
                 worker = worker.moved(_working_state(instance), self._now)
-        self._workers[worker.name] = worker
-        if not known or known.state is not worker.state:
+        self._workers[worker.name] = worker = _with_removal(worker, self._now)
+        if not known or (known.state, known.cause) != (worker.state, worker.cause):
             self._events.append(Moved(worker))
 
     def _end(self, worker: Worker, exit: Exit) -> None:
@@ -170,6 +172,18 @@ class _Sync:
             return Memory.adopting(running, saved)
         # With nothing left running, an old decision must not start workers before the first read.
         return replace(Memory.adopting(running, running), dormant=saved or 0)
+
+
+def _with_removal(worker: Worker, now: float) -> Worker:
+    """Turns somebody else's request to remove a worker into a drain that cannot be taken back."""
+    instance = worker.instance
+    if instance.stopping:
+        return worker
+    if instance.removal and worker.cause not in _OUTRANK_A_REMOVAL:
+        worker = drained(worker, instance.removal, now)
+    if instance.is_released and worker.cause in _REMOVALS:
+        worker = drained(worker, DrainCause.FORCED, now)
+    return worker
 
 
 def _after_exit(backoff: Backoff, instance: Instance, now: float, *, failed: bool) -> Backoff:

@@ -12,7 +12,7 @@ from ebbtide.scaling.backoff import STABLE_AFTER
 
 SETTLED_AFTER = 2.0
 """How long a new version must have been ready before it displaces a worker of the old one."""
-_RESTARTS = (DrainCause.UPDATE, DrainCause.REBALANCE)
+_RESTARTS = (DrainCause.UPDATE, DrainCause.REBALANCE, DrainCause.REQUESTED, DrainCause.ROLLOUT)
 
 
 class Allowance(NamedTuple):

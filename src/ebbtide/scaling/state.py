@@ -109,6 +109,8 @@ class Snapshot:
     """By uid, for the workers in the state, whether running or saved."""
     is_primed: bool = True
     """Every probe has answered once. Until then, busy workers cannot be told from idle ones."""
+    new_workers_finish: bool = False
+    """Workers of the present version finish their tasks after their stop signal."""
     missed_at: float = -math.inf
     """The last time at which the controller may have missed a hold."""
     listening_since: float = -math.inf

@@ -7,7 +7,7 @@ before it can say that the worker is idle, and the allocator must answer a new c
 
 from dataclasses import replace
 
-from ebbtide.model.backend import Orders
+from ebbtide.model.backend import Orders, StopTerms
 from ebbtide.model.budget import cost_of
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
 from ebbtide.model.worker import DrainCause, Worker, WorkerState
@@ -20,7 +20,7 @@ from ebbtide.scaling.holds import SETTLING, grace_until, holds_of, may_be_busy
 from ebbtide.scaling.lifecycle import drained, revived, sync, with_moves
 from ebbtide.scaling.resize import Allowance, Moves, Situation, resize
 from ebbtide.scaling.state import Evidence, GroupState, Moved, Overdue, Phase, Plan, Snapshot, Wants
-from ebbtide.scaling.stopping import Stops, stops_due
+from ebbtide.scaling.stopping import Stops, stop_terms, stops_due
 from ebbtide.support.waker import earliest
 
 _STUCK_FOR = 60.0
@@ -314,7 +314,12 @@ class _Acting:
                 n for n, holds in self._holds.items() if any(h.may_block for h in holds)
             ),
             draining=draining,
-            surplus=frozenset(w.name for w in workers if w.cause is DrainCause.SCALE_IN),
+            causes={worker.name: worker.cause for worker in workers if worker.cause},
+            waiting_on={name: self._holds[name] for name in draining},
+            terms={name: self._terms(state.workers[name]) for name in stops.stop},
+            usual_terms=stop_terms(
+                self._snapshot.settings, finishes=self._snapshot.new_workers_finish
+            ),
             recalled=frozenset(w.name for w in workers if w.instance.uid in state.recall.recalled),
             longest_work=state.work_times.longest,
         )
@@ -328,6 +333,11 @@ class _Acting:
         )
         wake_at = earliest(decision.wake_at, moves.wake_at, stops.wake_at, self._next_timer(state))
         return Plan(state, events, is_final=True, orders=orders, wake_at=wake_at)
+
+    def _terms(self, worker: Worker) -> StopTerms:
+        finishes = self._evidence(worker).finishes_tasks and worker.cause is not DrainCause.FORCED
+        drained_for = self._now - worker.since
+        return stop_terms(self._snapshot.settings, finishes=finishes, drained_for=drained_for)
 
     def _with_recall(self, stops: Stops, staying: list[Worker], starting: int) -> GroupState:
         state, desired = self._state, self._decision.desired

@@ -1,9 +1,10 @@
 """When a draining worker gets its stop signal, and when SIGKILL. Holds are honoured here."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ebbtide.model.backend import Traits
+from ebbtide.model.backend import StopTerms, Traits
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.signal import StopMoment
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
@@ -55,10 +56,10 @@ def stops_due(
         if not worker.instance.stopping:
             # An earlier controller's order may or may not have arrived, and to many workers a
             # second SIGTERM means "quit now". So that order is repeated only to an idle worker.
-            first = worker.stop_ordered_at is None or worker.stop_is_saved
+            first = worker.stop_ordered_at is None or worker.stop_is_saved or traits.signals_once
             if all(first and hold.finishes_on_sigterm for hold in honoured):
                 due.stop.add(worker.name)
-        elif not honoured and not traits.externally_owned:
+        elif not honoured and (worker.instance.has_extended_grace or not traits.externally_owned):
             due.free.add(worker.name)
             deadline = (
                 now if worker.free_since is None else worker.free_since
@@ -76,6 +77,15 @@ def stops_due(
             w.name for w in workers if w.stop_ordered_at is None and w.cause is DrainCause.SCALE_IN
         }
     return due
+
+
+def stop_terms(settings: PoolSettings, *, finishes: bool, drained_for: float = 0.0) -> StopTerms:
+    """A `stop_timeout` that is not written leaves the platform's own grace period in force."""
+    grace = settings.stop_timeout if "stop_timeout" in settings.model_fields_set else 0.0
+    left = math.inf if settings.drain_timeout is None else settings.drain_timeout - drained_for
+    return (
+        StopTerms(grace + left, finishes_work=True) if finishes and left > 0 else StopTerms(grace)
+    )
 
 
 def stop_moment(said: StopMoment | None, last: StopMoment, silent_for: float) -> StopMoment:

@@ -4,6 +4,7 @@ from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.steering import CountedPods, Steering, is_beneath_another
 from ebbtide.model.backend import Orders
+from ebbtide.model.worker import DrainCause
 from ebbtide.scaling.recall import REMOVAL_TIMEOUT
 
 
@@ -17,7 +18,7 @@ class KedaSteering(Steering):
         self._surplus = self._recalled = frozenset[str]()
 
     def follow(self, orders: Orders) -> None:
-        self._surplus, self._recalled = orders.surplus, orders.recalled
+        self._surplus, self._recalled = orders.draining_for(DrainCause.SCALE_IN), orders.recalled
 
     def withdraw(self) -> None:
         self._publish(None, self.replicas)

@@ -10,7 +10,7 @@ from ebbtide.support.text import plural
 
 _REPLACED = (
     *(DrainCause.OPERATOR, DrainCause.UPDATE, DrainCause.DISPLACED, DrainCause.UNHEALTHY),
-    *(DrainCause.TIME_LIMIT, DrainCause.PREEMPTED),
+    *(DrainCause.TIME_LIMIT, DrainCause.PREEMPTED, DrainCause.REQUESTED, DrainCause.ROLLOUT),
 )
 
 
