@@ -90,8 +90,16 @@ class SteeredFleet(backend.Fleet):
     def __init__(self, site, context, template, changed):
         super().__init__(site, context, template, changed)
         self.traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)
-        cluster = SimpleNamespace(clock=self._clock, changed=changed, wake_at=self._wake_at)
-        self._steering = self.steering_class(cluster, SimpleNamespace(stop=self._delete))
+        cluster = SimpleNamespace(
+            clock=self._clock, changed=changed, wake_at=self._wake_at, is_guarded=False
+        )
+        remover = SimpleNamespace(
+            stop=self._delete,
+            is_safe=lambda pod: True,
+            is_requested=lambda pod: False,
+            deleted_at=-math.inf,
+        )
+        self._steering = self.steering_class(cluster, remover)
         self._basis = None
         self._wake_times = set()
 
@@ -179,7 +187,7 @@ class SteeredFleet(backend.Fleet):
         await self._call(write)
         self._changed()
 
-    async def _delete(self, pods, _):
+    async def _delete(self, pods):
         await self._signal([pod.worker for pod in pods], [])
 
     async def _signal(self, stop, kill):

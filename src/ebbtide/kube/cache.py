@@ -101,7 +101,9 @@ class Cache:
 
 
 def slim(item: Json) -> Json:
-    """The object without its managedFields, which are about half of a pod."""
+    """The object without what is large and never read: managedFields, and a node's images."""
+    if "images" in (status := item.get("status") or {}) and "nodeInfo" in status:
+        item = {**item, "status": {**status, "images": []}}
     if "managedFields" not in item["metadata"]:
         return item
     metadata = {key: value for key, value in item["metadata"].items() if key != "managedFields"}

@@ -17,6 +17,7 @@ def pod(name="a", *, owner=("ReplicaSet", "app-1"), ready=True, node="n", spec=N
     kind, parent = owner
     head = {
         "name": name,
+        "namespace": "ns",
         "uid": name,
         "resourceVersion": "1",
         "creationTimestamp": "2030-01-01T00:00:00Z",

@@ -80,7 +80,10 @@ def test_a_pod_that_its_node_rejected_has_failed_without_a_code():
     ],
 )
 def test_which_pods_could_come_back_to_a_cordoned_node(toleration, tolerates):
-    assert pod(spec={"tolerations": [toleration]}).tolerates_cordon == tolerates
+    assert (
+        pod(spec={"tolerations": [toleration]}).tolerates("node.kubernetes.io/unschedulable")
+        == tolerates
+    )
 
 
 def test_an_ordinal_comes_from_a_statefulsets_name_or_from_our_label():

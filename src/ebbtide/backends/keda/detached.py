@@ -3,6 +3,8 @@
 from ebbtide.model.backend import BackendSettings, FleetView, Orders, Records, Traits
 from ebbtide.model.template import Template
 
+_UNSEEN = "its pods are not known, so they can have no holds; name them with 'workload'"
+
 
 class DetachedFleet:
     """Remembers the count, so that a restart does not cut `downscale_delay` short."""
@@ -18,7 +20,7 @@ class DetachedFleet:
         """Does nothing, since this fleet starts no pods."""
 
     def observe(self) -> FleetView:
-        return FleetView((), None, requested=self._count)
+        return FleetView((), None, requested=self._count, warnings=[_UNSEEN])
 
     async def apply(self, orders: Orders) -> None:
         if orders.size != self._count:

@@ -39,7 +39,10 @@ class _KedaFleet(KubernetesFleet[KedaSettings], ABC):
 
     @property
     def traits(self) -> Traits:
-        return replace(super().traits, counted_elsewhere=True)
+        # Without the guard, nothing can lengthen the grace period of a pod that the HPA removes.
+        traits = super().traits
+        fixed_grace = traits.restarts_workers and not self.site.is_guarded
+        return replace(traits, counted_elsewhere=True, fixed_grace=fixed_grace)
 
     def configure(self, settings: KedaSettings, template: Template) -> None:
         super().configure(settings, template)
@@ -88,7 +91,7 @@ class ScaledObjectFleet(_KedaFleet):
             site, workload.kind, workload.name, context.backend.records, {}, context.other_scalers
         )
         other_scalers.ally = site.name if settings.keda.apply else None
-        return Existing(site, workload, other_scalers, self._steering)
+        return Existing(site, workload, other_scalers, self._steering, self._remover)
 
     def _with_keda(self, view: FleetView) -> FleetView:
         return replace(view, published=self._steering.value, outside_count=self._steering.replicas)

@@ -90,7 +90,7 @@ class KedaJobs(jobs.WorkerJobs):
         unwanted = awaited if orders.size == 0 else []
         await together(
             [
-                self._remover.stop(lingering, orders.held),
+                self._remover.stop(lingering),
                 self._site.delete_if_unchanged(JOBS, unwanted),
                 self._site.delete(JOBS, self._over(work, awaited)),
                 *([self._anchor(work.manifest)] if work.live else []),

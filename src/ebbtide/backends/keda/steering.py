@@ -2,7 +2,7 @@
 
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site
-from ebbtide.backends.kubernetes.steering import CountedPods, Steering, is_beneath_another
+from ebbtide.backends.kubernetes.steering import CountedPods, Steering
 from ebbtide.model.backend import Orders
 from ebbtide.model.worker import DrainCause
 from ebbtide.scaling.recall import REMOVAL_TIMEOUT
@@ -42,9 +42,9 @@ class KedaSteering(Steering):
             pod
             for pod in leaving
             if pod.name not in self._surplus
-            if is_done or now >= deadline or is_beneath_another(pod, workload.pods, drained)
+            if is_done or now >= deadline or self._is_ours(pod, workload, drained)
         ]
-        await self._remover.stop(stranded, ())
+        await self._remover.stop(stranded)
 
     def _publish(self, value: int | None, replicas: int) -> None:
         if (value, replicas) != (self.value, self.replicas):

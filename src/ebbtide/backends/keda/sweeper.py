@@ -24,7 +24,7 @@ _SWEEP_RETRY = 10.0
 
 def sweepable(installation: str) -> dict[str, str]:
     """The label of objects whose removal stops no pod."""
-    return {"ebbtide/installation": fingerprint(installation)}
+    return {labels.INSTALLATION: fingerprint(installation)}
 
 
 class Sweeper:

@@ -9,6 +9,7 @@ from typing import Generic
 
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.fleet import FleetContext, KubernetesFleet, S
+from ebbtide.backends.kubernetes.guard.guard import Guard
 from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.released import ReleasedPods
 from ebbtide.backends.kubernetes.site import Site
@@ -57,7 +58,9 @@ class KubernetesBackend(Generic[S]):
         # Connect to the cluster now, because `attach` cannot wait.
         if settings.context not in self._clusters:
             clusters = self._context.shared.get(Clusters)
-            self._clusters[settings.context] = await clusters.get(settings.context)
+            cluster = await clusters.get(settings.context)
+            await self._context.shared.get(Guard).register(cluster, settings.context)
+            self._clusters[settings.context] = cluster
 
     def attach(
         self,
@@ -79,6 +82,7 @@ class KubernetesBackend(Generic[S]):
             self._other_scalers,
             self._released,
             self._fleets.discard,
+            self._context.shared.get(Guard).registration(cluster),
         )
         self._fleets.add(fleet := self._open_fleet(context, site, settings, template))
         return fleet

@@ -16,10 +16,8 @@ _NOT_PROGRAM = re.compile(
     r"[.:!]|cd|command|do|done|elif|else|esac|eval|exec|exit|export|fi|read|set|source|then|time"
     r"|trap|ulimit|umask|unset|wait|.*=.*"
 )
-# The main process is the oldest one that has this container's root and no parent in the pod. If it
-# is a shell, it is frozen so that it starts nothing more, and its programs get the signal instead.
-# A program that reads a pipe is left to end with its input.
-_SIGNALLING = """
+# The main process is the oldest one that has this container's root and no parent in the pod.
+_FINDING_MAIN = """
 look() { read -r stat < "/proc/$1/stat" && stat=${stat##*) } && state=${stat%% *} &&
   stat=${stat#* } && parent=${stat%% *}; }
 main= programs=
@@ -27,7 +25,10 @@ for each in /proc/[0-9]*; do
   pid=${each#/proc/}
   [ "$pid" != $$ ] && [ "$each/root" -ef / ] && look "$pid" || continue
   if [ "$parent" = 0 ] && [ "$pid" -le "${main:-$pid}" ]; then main=$pid; fi
-done
+done"""
+# If the main process is a shell, it is frozen so that it starts nothing more, and its programs get
+# the signal instead. A program that reads a pipe is left to end with its input.
+_SIGNALLING = """
 if [ "$2" = shell ] && kill -s STOP "$main"; then
   for each in /proc/[0-9]*; do
     pid=${each#/proc/}
@@ -42,6 +43,49 @@ for pid in ${programs:-$main}; do
 done
 kill -s TERM "$main"; kill -s CONT "$main"; exit 0
 """
+# Process 1 ignores SIGTERM until it has a handler, and a shell never gets one. So this script waits
+# for the handler, and signals the programs under a shell itself. A marker file keeps a second run
+# from signalling again, which many workers take for "quit now". The script prints while it waits,
+# or a load balancer would close the idle connection that it runs on.
+_DELIVERING = """
+handles() {
+  while read -r key mask; do
+    [ "$key" != SigCgt: ] || return $(( (0x${mask#"${mask%????}"} >> 14 & 1) == 0 ))
+  done < "/proc/$1/status"
+}
+is_plain_shell() {
+  { [ "/proc/$1/exe" -ef /bin/sh ] || [ "/proc/$1/exe" -ef /bin/bash ]; } && ! handles "$1"
+}
+deliver() {
+  if is_plain_shell "$1"; then
+    shells="$1 $shells"; kill -s STOP "$1"
+    for each in /proc/[0-9]*; do
+      look "${each#/proc/}" && [ "$parent" = "$1" ] && deliver "${each#/proc/}"
+    done
+  else
+    programs="$programs $1"
+    { [ "$1" != "$main" ] && [ -p "/proc/$1/fd/0" ]; } || kill -s "$signal" "$1"
+  fi
+}
+tries=0 shells=
+until [ "$main" != 1 ] || handles 1 || is_plain_shell 1 || [ $((tries += 1)) = 300 ]; do
+  sleep 0.1
+done
+[ "$1" = always ] || is_plain_shell "$main" || exit 0
+look "$main" && set -- $stat && marker=/dev/shm/.ebbtide-signalled-$main-${19}
+if [ -e "$marker" ]; then signal=0; else signal=TERM; (: > "$marker"); fi
+deliver "$main"
+for pid in $programs; do
+  while look "$pid" && [ "$state" != Z ]; do echo; sleep 1; done
+done
+for pid in $shells; do kill -s TERM "$pid"; kill -s CONT "$pid"; done
+[ -z "$shells" ] || [ "$main" != 1 ] || kill -s INT 1
+exit 0
+"""
+KILL = ["/bin/sh", "-c", "kill -s TERM 1; kill -s INT 1; kill -s KILL -1"]
+"""Ends a container. Its process 1 takes no SIGKILL from inside, and may have missed SIGTERM."""
+KILL_SHARED = ["/bin/sh", "-c", "kill -KILL -1"]
+"""Ends all the containers of a pod that has one process namespace."""
 
 
 def literal(text: str) -> str:
@@ -64,7 +108,17 @@ def pre_stop(command: Command | None, signal: str) -> list[str] | None:
     if signal == "SIGTERM" and not is_shell:
         return None
     arguments = signal.removeprefix("SIG"), "shell" if is_shell else "program"
-    return ["/bin/sh", "-c", _SIGNALLING, "ebbtide", *arguments]
+    return ["/bin/sh", "-c", _FINDING_MAIN + _SIGNALLING, "ebbtide", *arguments]
+
+
+def delivering_sigterm(*, always: bool) -> list[str]:
+    """A command that makes sure that SIGTERM reaches a worker whose image is not known.
+
+    It returns once the kubelet's own signal would work. Where that never would, or with `always`,
+    it signals the worker itself and waits for it to exit.
+    """
+    when = "always" if always else "if-needed"
+    return ["/bin/sh", "-c", _FINDING_MAIN + _DELIVERING, "ebbtide", when]
 
 
 def _stays_a_shell(line: str) -> bool:

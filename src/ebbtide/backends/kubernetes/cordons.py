@@ -1,27 +1,47 @@
-"""Which nodes are cordoned."""
+"""Which nodes are being emptied, and which are lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
+from ebbtide.backends.kubernetes.nodes import cordons_on, is_unreachable
+from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.resources import NODES
 from ebbtide.kube.selector import Selector
 
 
+class _Troubles(NamedTuple):
+    cordons: Mapping[str, frozenset[str]]
+    """By node, the taints that say that it is being emptied."""
+    lost: frozenset[str]
+
+
 class Cordons:
-    """Owns one cluster's set of cordoned nodes, which is empty without the right to watch."""
+    """Owns what is known of one cluster's nodes, which is nothing without the right to watch."""
 
     def __init__(self, cluster: KubeCluster) -> None:
-        self.nodes: frozenset[str] = frozenset()
         self.listeners: set[Callable[[], None]] = set()
-        self._selection = cluster.select(
-            NODES, None, Selector(), self._changed, fields="spec.unschedulable=true"
-        )
+        self._troubles = _Troubles({}, frozenset())
+        self._selection = cluster.select(NODES, None, Selector(), self._changed)
+
+    def displaces(self, pod: Pod) -> bool:
+        """A pod that tolerates the cordon is left alone, since its successor could land there."""
+        taints = self._troubles.cordons.get(pod.node or "", ())
+        return not all(map(pod.tolerates, taints))
+
+    def has_lost(self, pod: Pod) -> bool:
+        return pod.node in self._troubles.lost
 
     def close(self) -> None:
         self._selection.close()
 
     def _changed(self) -> None:
-        if (nodes := frozenset(self._selection.items)) != self.nodes:
-            self.nodes = nodes
+        nodes = self._selection.items
+        troubles = _Troubles(
+            {name: taints for name, node in nodes.items() if (taints := cordons_on(node))},
+            frozenset(name for name, node in nodes.items() if is_unreachable(node)),
+        )
+        if troubles != self._troubles:
+            self._troubles = troubles
             for listener in self.listeners:
                 listener()

@@ -1,12 +1,20 @@
 """The pods of one group."""
 
+import asyncio
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ebbtide.backends.kubernetes import logs
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.events import Announcer
+from ebbtide.backends.kubernetes.guard.registration import Registration
+from ebbtide.backends.kubernetes.guard.removals import Refusal, Removal, Removals
+from ebbtide.backends.kubernetes.guard.webhooks import Scope
+from ebbtide.backends.kubernetes.guard.wiring import Wiring, is_wired, wired
 from ebbtide.backends.kubernetes.manifest import PodManifest, reachable_from_pods
 from ebbtide.backends.kubernetes.marks import Marks
 from ebbtide.backends.kubernetes.other_scalers import OtherScalers
@@ -25,19 +33,34 @@ from ebbtide.backends.kubernetes.steering import Steering
 from ebbtide.backends.kubernetes.tracker import Tracker
 from ebbtide.backends.kubernetes.usage import MeteredPods, PodMeter
 from ebbtide.kube.api import KubeError
+from ebbtide.kube.names import slug
 from ebbtide.kube.resources import Json
-from ebbtide.model.backend import BackendContext, Completed, FleetView, LogChunk, Orders, Traits
+from ebbtide.model.backend import (
+    BackendContext,
+    Completed,
+    FleetView,
+    LogChunk,
+    Orders,
+    StopTerms,
+    Traits,
+)
 from ebbtide.model.errors import NotFound
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Instance
 from ebbtide.probes.command import argv
+from ebbtide.support.text import listing
 
 S = TypeVar("S", bound=KubernetesSettings)
 
 PAUSE_AFTER_FAILURE = 1.0
 """The wait after a failed request, which each hold or event would otherwise repeat."""
+_ORDERS_TIMEOUT = 2.0
+_UNGUARDED = (
+    "it is not guarded, so a rollout or 'kubectl delete' stops its pods whatever they hold; "
+    "start the controller with --guard-listen"
+)
 
 _MANAGERS: dict[Shape, Callable[[Site, Remover], Manager]] = {
     Shape.INDIVIDUAL: Pods,
@@ -56,6 +79,7 @@ class FleetContext(NamedTuple):
     other_scalers: list[OtherScalers]
     released_pods: ReleasedPods
     released: Callable[["KubernetesFleet[Any]"], None]
+    guard: Registration | None = None
 
 
 class KubernetesFleet(Generic[S]):
@@ -70,17 +94,35 @@ class KubernetesFleet(Generic[S]):
         self._other_scalers: OtherScalers | None = None
         self._manager = self._open_manager(settings, template)
         self._tracker = Tracker(site, context.cordons)
-        self._marks = Marks(site, self._unfinished, lambda: self._manager.subject)
+        self._marks = Marks(site, self._to_mark, lambda: self._manager.subject)
+        if ca_file := context.backend.variables.get("EBBTIDE_CA_FILE"):
+            self._marks.authority = Path(ca_file).read_text()
+        self._removals = Removals(site, self._remover, context.cordons, self.pod)
+        self._usual_terms = StopTerms()
+        self._has_orders = asyncio.Event()
         self._announcer = Announcer(site)
         self._requested = 0
         self._failure: tuple[KubeError, float] | None = None
         self._refused_hold_at = -math.inf
         self.configure(settings, template)
         context.cordons.listeners.add(site.changed)
+        if context.guard:
+            context.guard.join(self)
 
     @property
     def traits(self) -> Traits:
-        return self._manager.traits
+        traits = replace(self._manager.traits, signals_once=True)
+        is_exact = self.site.is_guarded and traits.may_remove_instead == "unready"
+        return replace(traits, may_remove_instead="nobody") if is_exact else traits
+
+    @property
+    def scope(self) -> Scope:
+        site, manager = self.site, self._manager
+        if not isinstance(manager, Existing):
+            return Scope(site.namespace, f"{slug(site.group.pool, 32)}-")
+        # Nothing says how an unknown operator names its pods.
+        prefix = f"{manager.workload.name}-" if manager.workload.resource else ""
+        return Scope(site.namespace, prefix, needs_wiring=True)
 
     def configure(self, settings: S, template: Template) -> None:
         site, variables = self.site, self._context.backend.variables
@@ -103,14 +145,15 @@ class KubernetesFleet(Generic[S]):
             ended = self._tracker.look(pods, deleted)
             self._requested = len(live) if survey.requested is None else survey.requested
         return FleetView(
-            instances=list(self._tracker.instances.values()),
+            instances=self._instances(pods),
             revision=None if self.traits.externally_owned else self._manifest.revision,
             new_exits=ended,
             synced=survey.synced,
             problems=[
                 *survey.problems,
-                *filter(None, [self._marks.problem if survey.synced else None]),
+                *filter(None, [self._marks.problem, self._guard_problem()] * survey.synced),
             ],
+            warnings=self._warnings(live),
             requested=survey.requested,
             pinned=survey.pinned,
             refused_hold_at=self._refused_hold_at,
@@ -119,6 +162,8 @@ class KubernetesFleet(Generic[S]):
     async def apply(self, orders: Orders) -> None:
         site, running = self.site, self._requested
         self._tracker.note_busy(orders.busy)
+        orders = self._once_wired(orders)
+        self._follow(orders)
         try:
             if self._failure and site.clock.now() < self._failure[1]:
                 site.wake_at(self._failure[1])
@@ -129,7 +174,11 @@ class KubernetesFleet(Generic[S]):
                 self._failure = error, site.clock.now() + PAUSE_AFTER_FAILURE
                 raise
         finally:
-            self._marks.follow(orders)
+            # A worker that has been signalled from inside its pod still needs its marks.
+            signalled = {
+                pod.name for pod in self._pods() if self._remover.signaller.is_at_work(pod)
+            }
+            self._marks.follow(replace(orders, stop=orders.stop - signalled))
             if subject := self._manager.subject:
                 self._announcer.announce(orders.decision, subject, running)
 
@@ -145,6 +194,22 @@ class KubernetesFleet(Generic[S]):
         found = selection.items.get(name) if selection else None
         pod = Pod(found, self._container) if found else None
         return pod if pod and self._manager.owns(pod) else None
+
+    def recognise(self, pod: Json) -> Pod | None:
+        found, selection = Pod(pod, self._container), self._manager.selection
+        # The pods of an unknown operator can be told only by its selector.
+        is_selected = selection and selection.selector.matches(pod["metadata"].get("labels"))
+        return found if (self.scope.prefix or is_selected) and self._manager.owns(found) else None
+
+    async def review(self, removal: Removal) -> Refusal | None:
+        return await self._removals.review(removal)
+
+    async def wire(self, pod: Pod) -> list[Json]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._has_orders.wait(), _ORDERS_TIMEOUT)
+        pool, url = self.site.group.pool, self._manifest.controller_url
+        wiring = Wiring(pool, url, self._marks.authority, self._usual_terms)
+        return wired(pod, wiring) if self.scope.needs_wiring else []
 
     def owner(self, hostname: str | None, pid: int) -> str | None:
         if hostname is None or self.pod(hostname):
@@ -180,12 +245,15 @@ class KubernetesFleet(Generic[S]):
         if self.traits.externally_owned:
             await self._context.released_pods.add(left, self._origin, self.site.clock.wall())
         await self._manager.release()
+        if self._context.guard:
+            self._context.guard.leave(self)
         await self.close()
         self._context.released(self)
 
     async def close(self) -> None:
         self._context.cordons.listeners.discard(self.site.changed)
         self._tracker.close()
+        self._remover.close()
         await together([self._marks.close(), self._announcer.close(), self._manager.close()])
         self.site.close()
 
@@ -201,18 +269,64 @@ class KubernetesFleet(Generic[S]):
             context.stored,
             context.other_scalers,
         )
-        return Existing(site, workload, self._other_scalers, Steering(site, remover))
+        return Existing(site, workload, self._other_scalers, Steering(site, remover), remover)
+
+    def _instances(self, pods: Sequence[Pod]) -> list[Instance]:
+        """The tracker's instances, with what has been found out in removing them."""
+        tied = {pod.uid for pod in pods if self._remover.signaller.stops_sidecars(pod)}
+        return [
+            replace(instance, removal=removal, stops_sidecars=uid in tied)
+            if (removal := self._removals.cause(uid)) or uid in tied
+            else instance
+            for uid, instance in self._tracker.instances.items()
+        ]
+
+    def _guard_problem(self) -> str | None:
+        problem = self._context.guard and self._context.guard.problem(self)
+        return f"its pods are not guarded: {problem}" if problem else None
+
+    def _warnings(self, live: Sequence[Pod]) -> list[str]:
+        if self._context.guard is None:
+            return [] if self._context.backend.dry_run else [_UNGUARDED]
+        if not (
+            unwired := [pod.name for pod in live if self.scope.needs_wiring and not is_wired(pod)]
+        ):
+            return []
+        return [
+            f"{listing(unwired, 3)} started without the guard, so hold() does nothing there; "
+            "a rollout replaces such pods"
+        ]
+
+    def _once_wired(self, orders: Orders) -> Orders:
+        """Keeps the count from rising until the guard would wire the new pods."""
+        guard, site = self._context.guard, self.site
+        if guard and site.clock.now() < (until := guard.awaited_until(self)):
+            site.wake_at(until)
+            if self.scope.needs_wiring:
+                return replace(orders, size=min(orders.size, self._requested))
+        return orders
+
+    def _follow(self, orders: Orders) -> None:
+        pods = [pod for pod in self._pods() if pod.uid in self._tracker.instances]
+        self._remover.follow(orders, pods)
+        self._removals.follow(orders, pods, self._drained(orders, pods))
+        self._usual_terms = orders.usual_terms
+        self._has_orders.set()
+
+    def _drained(self, orders: Orders, pods: Sequence[Pod]) -> set[str]:
+        """The uids to stop. A pod that has been annotated with a hold since the plan is spared."""
+        seen = self._tracker.instances
+        stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)
+        return {pod.uid for pod in stop if seen[pod.uid].holds or not pod.hold}
 
     async def _carry_out(self, orders: Orders) -> None:
         pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
-        # Spare a pod that has been annotated with a hold since the loop looked.
-        stop = (pod for pod in pods if pod.name in orders.stop and pod.uid in seen)
         work = PodOrders(
             orders=orders,
             manifest=self._manifest,
             live=[pod for pod in pods if not pod.terminating and pod.uid not in spent],
             spent=[pod for pod in pods if pod.uid in spent],
-            drained={pod.uid for pod in stop if seen[pod.uid].holds or not pod.hold},
+            drained=self._drained(orders, pods),
         )
         doomed = [pod for pod in pods if pod.name in orders.kill and pod.uid in seen]
         await together([self._manager.apply(work), self._remover.kill(doomed)])
@@ -232,8 +346,8 @@ class KubernetesFleet(Generic[S]):
             self._requested if self.traits.externally_owned else None,
         )
 
-    def _unfinished(self) -> list[Pod]:
-        return [pod for pod in self._pods() if not pod.finished]
+    def _to_mark(self) -> list[Pod]:
+        return [pod for pod in self._pods() if not (pod.finished or self._remover.is_left(pod))]
 
     def _find(self, worker: str) -> Pod:
         if (pod := self.pod(worker)) is None:

@@ -8,12 +8,20 @@ POOL = "ebbtide/pool"
 REVISION = "ebbtide/revision"
 ORDINAL = "ebbtide/ordinal"
 HELD = "ebbtide/held"
+INSTALLATION = "ebbtide/installation"
 
+# Others set these two annotations.
 HOLD = "ebbtide/hold"
-"""The one annotation that others set."""
+RELEASE = "ebbtide/release"
+
 DRAINING = "ebbtide/draining"
 REPLACED = "ebbtide/replaced"
 PROBE = "ebbtide/readiness-probe"
+WIRED = "ebbtide/wired"
+"""The guard has given the pod the controller's address and a token."""
+OWN_GRACE = "ebbtide/own-grace-period"
+"""The grace period that the guard replaced, when it also gave the pod a `preStop` hook."""
+AUTHORITY = "ebbtide/controller-certificate"
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -27,6 +27,7 @@ from ebbtide.model.settings import typed
 from ebbtide.model.template import Shape, Template, fingerprint
 
 AUDIENCE = "ebbtide"
+TOKEN_SOURCE = {"serviceAccountToken": {"audience": AUDIENCE, "path": POD_TOKEN_FILE.name}}
 _DEFAULT_PORT = 8080
 _PROGRAM_DIRECTORY = "/.ebbtide"
 
@@ -70,14 +71,13 @@ class PodManifest:
     def pod(self) -> Json:
         """The pod as a template, with `metadata` and `spec`."""
         in_place = self.settings.shape_for(self.template) in _RESTARTED_IN_PLACE
-        token = {"serviceAccountToken": {"audience": AUDIENCE, "path": POD_TOKEN_FILE.name}}
         defaults: Json = {
             "metadata": {
                 "annotations": {labels.DEFAULT_CONTAINER: CONTAINER, labels.SAFE_TO_EVICT: "true"}
             },
             "spec": {
                 "containers": [self._container()],
-                "volumes": [{"name": "ebbtide", "projected": {"sources": [token]}}],
+                "volumes": [{"name": "ebbtide", "projected": {"sources": [TOKEN_SOURCE]}}],
                 "terminationGracePeriodSeconds": grace_for(self.template.stop_timeout),
                 # As process 1, a worker without a handler would ignore SIGTERM.
                 "shareProcessNamespace": True,

@@ -11,14 +11,19 @@ from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
+from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.resources import BUDGETS, PODS, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Orders
+from ebbtide.model.template import fingerprint
+from ebbtide.model.worker import DrainCause
 from ebbtide.support.waker import Waker, earliest
 
 log = logging.getLogger(__name__)
 
 LOWEST_COST = str(-(2**31))
+ROLLED_OUT_COST = str(1 - 2**31)
+"""A ReplicaSet whose deletion was refused must ask for the same pod again, not for another."""
 _LINGER = 5.0
 """Marks outlast a hold by this long, or short tasks would cost two writes each."""
 _RETRY_INTERVAL = 5.0
@@ -40,6 +45,8 @@ class Marks:
         self, site: Site, pods: Callable[[], Sequence[Pod]], owner: Callable[[], Json | None]
     ) -> None:
         self.problem: str | None = None
+        self.authority: str | None = None
+        """The certificate that pods are to trust, for those that the guard gave one."""
         self._site = site
         self._pods = pods
         self._owner = owner
@@ -74,7 +81,7 @@ class Marks:
                 for pod in map(Pod, await site.list_if_possible(PODS, Selector()))
                 if pod.uid in known or owns(pod) or label(pod.json, labels.HELD) == site.key
             ]
-            await together(self._mark(pod, {}, held=False) for pod in pods)
+            await together(unmark(site.cluster, pod) for pod in pods)
             await site.delete(BUDGETS, await site.list_if_possible(BUDGETS, site.ours))
         return [pod.uid for pod in pods]
 
@@ -92,6 +99,7 @@ class Marks:
             if (since := self._free_since.get(pod.name, now)) + _LINGER > now
         }
         held = (orders.held - orders.stop) | self._free_since.keys()
+        held -= {pod.name for pod in pods if pod.is_released}
         self._written = {uid: last for uid, last in self._written.items() if last[1] > now}
         writes = [self._keep(pod, _wanted(pod, orders, held), pod.name in held) for pod in pods]
         # A pod that has left the workload, as by a change of labels, must not block drains for
@@ -125,7 +133,8 @@ class Marks:
             selector = {"matchLabels": {labels.HELD: site.key}}
             spec = {"selector": selector, "minAvailable": _MORE_THAN_THERE_ARE}
             try:
-                await site.create(BUDGETS, site.name, owner, {"spec": spec})
+                named = site.labels | {labels.INSTALLATION: fingerprint(site.installation)}
+                await site.create(BUDGETS, site.name, owner, {"spec": spec}, labels=named)
             except KubeError as error:
                 if error.status != 409:
                     raise
@@ -138,41 +147,55 @@ class Marks:
         if last and last[0] == (wanted, held):
             return
         try:
-            if await self._mark(pod, wanted, held=held):
+            site, changes = self._site, _changes(pod, wanted) | self._renewal(pod)
+            if await _mark(site.cluster, pod, changes, site.key if held else None):
                 self._written[pod.uid] = (wanted, held), self._site.clock.now() + _RETRY_INTERVAL
         except KubeError as error:
             if error.status != 409:
                 raise
             self._site.wake_at(self._site.clock.now() + AFTER_A_CONFLICT)
 
-    async def _mark(self, pod: Pod, wanted: Mapping[str, str], *, held: bool) -> bool:
-        """Returns whether there was anything to write."""
-        patch = {}
-        if changes := _changes(pod, wanted):
-            patch["annotations"] = changes
-        if label(pod.json, labels.HELD) != (mark := self._site.key if held else None):
-            patch["labels"] = {labels.HELD: mark}
-        if patch:
-            try:
-                # With the uid, the patch cannot land on a successor of the same name.
-                body = {"metadata": {"uid": pod.uid, **patch}}
-                # If it came late, this patch would unmark a pod that has been given work since.
-                if not held:
-                    body["metadata"]["resourceVersion"] = pod.version
-                await self._site.cluster.patch(PODS, self._site.namespace, pod.name, body)
-            except KubeError as error:
-                # An admission policy also refuses with a 422.
-                replaced = error.status == 422 and "metadata.uid" in str(error)
-                if error.status != 404 and not replaced:
-                    raise
-        return bool(patch)
+    def _renewal(self, pod: Pod) -> dict[str, str]:
+        given = annotation(pod.json, labels.AUTHORITY)
+        is_stale = given is not None and given != self.authority
+        return {labels.AUTHORITY: self.authority} if is_stale and self.authority else {}
+
+
+async def unmark(cluster: KubeCluster, pod: Pod) -> None:
+    """Leaves the pod as it was found. Raises a 409 if it has changed since it was read."""
+    await _mark(cluster, pod, _changes(pod, {}), None)
+
+
+async def _mark(
+    cluster: KubeCluster, pod: Pod, annotations: Mapping[str, str | None], held: str | None
+) -> bool:
+    """`held` is the value for the label of held pods. Returns whether anything was written."""
+    patch: Json = {"annotations": annotations} if annotations else {}
+    if label(pod.json, labels.HELD) != held:
+        patch["labels"] = {labels.HELD: held}
+    if patch:
+        try:
+            # With the uid, the patch cannot land on a successor of the same name.
+            body = {"metadata": {"uid": pod.uid, **patch}}
+            # If it came late, this patch would unmark a pod that has been given work since.
+            if not held:
+                body["metadata"]["resourceVersion"] = pod.version
+            await cluster.patch(PODS, pod.json["metadata"]["namespace"], pod.name, body)
+        except KubeError as error:
+            # An admission policy also refuses with a 422.
+            replaced = error.status == 422 and "metadata.uid" in str(error)
+            if error.status != 404 and not replaced:
+                raise
+    return bool(patch)
 
 
 def _wanted(pod: Pod, orders: Orders, held: frozenset[str]) -> dict[str, str]:
     wanted = dict(_SPARE) if pod.name in held else {}
     if pod.name in orders.draining:
         wanted[labels.DRAINING] = "true"
-    if pod.name in orders.stop and pod.controller.get("kind") != "PodTemplate":
+    if orders.causes.get(pod.name) is DrainCause.ROLLOUT:
+        wanted[labels.DELETION_COST] = ROLLED_OUT_COST
+    elif pod.name in orders.stop and pod.controller.get("kind") != "PodTemplate":
         wanted[labels.DELETION_COST] = LOWEST_COST
     return wanted
 

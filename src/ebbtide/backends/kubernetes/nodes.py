@@ -8,6 +8,29 @@ from ebbtide.kube.resources import NODES, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.nodes import Node
 
+_CORDON = "node.kubernetes.io/unschedulable"
+# Karpenter and the cluster autoscaler taint the nodes that they empty, and do not cordon them.
+_DRAIN_TAINTS = {
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "ToBeDeletedByClusterAutoscaler",
+}
+
+
+def cordons_on(node: Json) -> frozenset[str]:
+    """The keys of the taints which say that the node is being emptied."""
+    cordon = [_CORDON] if node.get("spec", {}).get("unschedulable") else []
+    return frozenset(cordon).union(_DRAIN_TAINTS & _taint_keys(node))
+
+
+def is_unreachable(node: Json) -> bool:
+    is_silent = condition(node, "Ready").get("status") == "Unknown"
+    return is_silent or "node.kubernetes.io/unreachable" in _taint_keys(node)
+
+
+def _taint_keys(node: Json) -> set[str]:
+    return {taint["key"] for taint in node.get("spec", {}).get("taints", ())}
+
 
 class Nodes:
     """Owns the watch on a cluster's nodes, and whether each can take the pool's workers."""
@@ -38,15 +61,14 @@ class Nodes:
         ready = condition(node, "Ready").get("status")
         taints = [each for each in spec.get("taints", ()) if each["effect"] != "PreferNoSchedule"]
         selected = (self._spec.get("nodeSelector") or {}).items() <= labels.items()
-        cordoned = bool(spec.get("unschedulable"))
+        cordoned = bool(cordons_on(node))
         suits = selected and all(map(self._tolerates, taints))
-        unreachable = any(each["key"] == "node.kubernetes.io/unreachable" for each in taints)
         return Node(
             name=node["metadata"]["name"],
             labels=labels,
             takes_workers=ready == "True" and suits and not cordoned,
             is_cordoned=cordoned,
-            is_unreachable=unreachable or ready == "Unknown",
+            is_unreachable=is_unreachable(node),
         )
 
     def _tolerates(self, taint: Json) -> bool:

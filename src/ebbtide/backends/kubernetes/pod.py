@@ -13,7 +13,7 @@ from ebbtide.model.worker import Exit
 CONTAINER = "worker"
 """The name of the worker's container, in a pod that Ebbtide created."""
 _ROUTINE = {"ContainerCreating", "PodInitializing"}
-_CORDON = "node.kubernetes.io/unschedulable"
+_DEFAULT_GRACE = 30
 
 
 def seconds(timestamp: str) -> float:
@@ -113,9 +113,41 @@ class Pod:
         return next((each for each in containers if each["name"] == self._named()), containers[0])
 
     @property
-    def tolerates_cordon(self) -> bool:
+    def is_released(self) -> bool:
+        return annotation(self.json, labels.RELEASE) == "true"
+
+    @property
+    def has_sidecars(self) -> bool:
+        """Whether the pod has ordinary containers, which get SIGTERM together with the worker."""
+        return len(self.json["spec"]["containers"]) > 1
+
+    @property
+    def has_stop_hook(self) -> bool:
+        return "preStop" in (self.container.get("lifecycle") or {})
+
+    @property
+    def has_guards_hook(self) -> bool:
+        return annotation(self.json, labels.OWN_GRACE) is not None
+
+    @property
+    def grace(self) -> int:
+        """The grace period that a deletion has unless it names one."""
+        return int(self.json["spec"].get("terminationGracePeriodSeconds", _DEFAULT_GRACE))
+
+    @property
+    def own_grace(self) -> int:
+        """The grace period as the pod's author wrote it."""
+        noted = annotation(self.json, labels.OWN_GRACE) or ""
+        return int(noted) if noted.isdecimal() and len(noted) < 10 else self.grace
+
+    @property
+    def deletion_grace(self) -> int:
+        return int(self.json["metadata"].get("deletionGracePeriodSeconds", 0))
+
+    def tolerates(self, taint: str) -> bool:
+        """Whether the pod could be scheduled on a node that has this `NoSchedule` taint."""
         return any(
-            each.get("key", _CORDON) == _CORDON and each.get("effect", "NoSchedule") == "NoSchedule"
+            each.get("key", taint) == taint and each.get("effect", "NoSchedule") == "NoSchedule"
             for each in self.json["spec"].get("tolerations", ())
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.marks import LOWEST_COST
+from ebbtide.backends.kubernetes.marks import LOWEST_COST, ROLLED_OUT_COST
 from ebbtide.backends.kubernetes.pod import Pod
 
 _PHASES = {"Pending": 0, "Unknown": 1, "Running": 2}
@@ -25,6 +25,11 @@ def order_of(pods: Sequence[Pod]) -> RemovalOrder:
     if kinds == {"StatefulSet"} and len({pod.controller["uid"] for pod in pods}) == 1:
         return RemovalOrder.BY_ORDINAL
     return RemovalOrder.UNKNOWN
+
+
+def is_rolled_out(pod: Pod) -> bool:
+    """Whether the pod's controller has asked to remove it, and so no longer counts it."""
+    return labels.annotation(pod.json, labels.DELETION_COST) == ROLLED_OUT_COST
 
 
 def is_rolling(pods: Sequence[Pod]) -> bool:

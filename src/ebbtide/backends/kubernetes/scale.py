@@ -54,8 +54,12 @@ class Scale:
         return watched and self._read_at is not None and self._read_at == self._edition()
 
     @property
+    def is_missing(self) -> bool:
+        return self._objects is not None and self._objects.in_sync and self.thing is None
+
+    @property
     def problem(self) -> str | None:
-        if self._objects and self._objects.in_sync and self.thing is None:
+        if self.is_missing:
             kind, name = self._workload.kind, self._workload.name
             return f"there is no {kind} {name} in the namespace {self._site.namespace}"
         return (self._objects.problem if self._objects else None) or self._failure

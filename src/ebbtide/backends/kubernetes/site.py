@@ -57,6 +57,8 @@ class Site:
         self.clock = clock
         self.changed = changed
         self.installation = installation
+        self.is_guarded = False
+        """Whether the API server is known to ask the guard before it removes the group's pods."""
         self.key, self.prefix, self.name, self.labels = Naming.of(installation, group)
         self.ours = Selector.of({labels.OWNER: self.key})
         self._selections: list[Selection] = []

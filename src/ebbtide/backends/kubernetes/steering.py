@@ -6,7 +6,12 @@ from dataclasses import dataclass, replace
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.marks import LOWEST_COST
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.ranking import RemovalOrder, lowest_safe_count, order_of
+from ebbtide.backends.kubernetes.ranking import (
+    RemovalOrder,
+    is_rolled_out,
+    lowest_safe_count,
+    order_of,
+)
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.site import Site
 
@@ -45,23 +50,36 @@ class Steering:
         now = self._site.clock.now()
         leaving = [pod for pod in workload.pods if pod.uid in drained]
         self._note(leaving, now)
+        # The workload's controller would cut these workers short, so they go before the count does.
+        delicate = [pod for pod in leaving if not self._remover.is_safe(pod)]
+        theirs = drained - {pod.uid for pod in delicate}
+        is_exact = self._is_exact(workload)
         if size > workload.replicas:
             await workload.write(size)
-        elif size < workload.replicas and await self._lower(workload, size, drained, held):
+        elif size < workload.replicas and await self._lower(workload, size, theirs, held):
             self._site.wake_at(now + REMOVAL_TIMEOUT)
+            await self._remover.stop(leaving if is_exact else delicate)
             return
 
         # The workload's controller has no pod left to remove, so drained pods stay unless we delete
         # them.
-        done = len(workload.pods) <= max(size, workload.replicas) == size
+        done = is_exact or len(workload.pods) <= max(size, workload.replicas) == size
         stranded = []
         for pod in leaving:
             deadline = self._drained_at[pod.uid] + REMOVAL_TIMEOUT
-            if done or now >= deadline or is_beneath_another(pod, workload.pods, drained):
+            if done or now >= deadline or pod in delicate or self._is_ours(pod, workload, drained):
                 stranded.append(pod)
             else:
                 self._site.wake_at(deadline)
-        await self._remover.stop(stranded, ())
+        await self._remover.stop(stranded)
+
+    def _is_exact(self, workload: CountedPods) -> bool:
+        """Whether the guard would keep a ReplicaSet from removing another pod than we mean."""
+        return self._site.is_guarded and order_of(workload.pods) is RemovalOrder.BY_COST
+
+    def _is_ours(self, pod: Pod, workload: CountedPods, drained: set[str]) -> bool:
+        """Whether the pod is to be deleted by name, whatever becomes of the count."""
+        return self._remover.is_requested(pod) or _is_beneath_another(pod, workload.pods, drained)
 
     def _note(self, leaving: Sequence[Pod], now: float) -> None:
         self._drained_at = {pod.uid: self._drained_at.get(pod.uid, now) for pod in leaving}
@@ -80,7 +98,7 @@ class Steering:
         def target(pods: Sequence[Pod]) -> int:
             return max(size, self._safe_count(replace(workload, pods=pods), drained, held))
 
-        if target(workload.pods) >= workload.replicas:
+        if target(workload.pods) >= workload.replicas or self._may_not_know_yet(workload):
             return False
         # The cache may be behind, as when a held pod has just turned unready.
         if (count := target(await workload.list_pods())) >= workload.replicas:
@@ -88,9 +106,24 @@ class Steering:
         await workload.write(count)
         return True
 
+    def _may_not_know_yet(self, workload: CountedPods) -> bool:
+        """A ReplicaSet that has not heard of our last deletion would remove another pod too.
+
+        It shows that it has heard by making a replacement, which is then the first to go.
+        """
+        known_by = self._remover.deleted_at + _SETTLE
+        if self._site.is_guarded or order_of(workload.pods) is not RemovalOrder.BY_COST:
+            return False
+        if is_early := len(workload.pods) < workload.replicas and self._site.clock.now() < known_by:
+            self._site.wake_at(known_by)
+        return is_early
+
     def _safe_count(self, workload: CountedPods, drained: set[str], held: set[str]) -> int:
         now = self._site.clock.now()
         annotated = {pod.uid for pod in workload.pods if pod.hold}
+        if self._is_exact(workload):
+            staying = (pod for pod in workload.pods if pod.uid not in drained - annotated)
+            return sum(not is_rolled_out(pod) for pod in staying)
         return lowest_safe_count(
             workload.pods,
             drained=drained - annotated,
@@ -100,7 +133,7 @@ class Steering:
         )
 
 
-def is_beneath_another(pod: Pod, pods: Sequence[Pod], drained: set[str]) -> bool:
+def _is_beneath_another(pod: Pod, pods: Sequence[Pod], drained: set[str]) -> bool:
     above = (other for other in pods if (other.ordinal or 0) > (pod.ordinal or 0))
     return order_of(pods) is RemovalOrder.BY_ORDINAL and any(
         other.uid not in drained for other in above

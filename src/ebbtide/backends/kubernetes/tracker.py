@@ -22,7 +22,7 @@ class Tracker:
         self.port: int | None = None
         self._site = site
         self._cordons = cordons
-        self._versions: dict[str, tuple[str, frozenset[str]]] = {}
+        self._versions: dict[str, tuple[str, bool]] = {}
         self._health = Health(site)
 
     def look(self, pods: Sequence[Pod], deleted: Iterable[Pod]) -> list[tuple[Instance, Exit]]:
@@ -55,7 +55,7 @@ class Tracker:
         return replace(self._described(pod), ready=self._health.was_ready(pod))
 
     def _instance(self, pod: Pod) -> Instance:
-        before, version = self.instances.get(pod.uid), (pod.version, self._cordons.nodes)
+        before, version = self.instances.get(pod.uid), (pod.version, self._cordons.displaces(pod))
         unchanged = self._versions.get(pod.uid) == version
         if before and before.ready and unchanged and self._health.is_settled(pod):
             return before
@@ -81,7 +81,9 @@ class Tracker:
             running=pod.running,
             restarted_at=pod.restarted_at,
             holds=self._holds(pod, before),
-            displaced=pod.node in self._cordons.nodes and not pod.tolerates_cordon,
+            displaced=self._cordons.displaces(pod),
+            is_released=pod.is_released,
+            has_extended_grace=pod.deletion_grace > pod.own_grace,
         )
 
     def _started_at(self, pod: Pod) -> float:

@@ -70,7 +70,7 @@ class StatefulSet(Counted):
     """Owns a group's StatefulSet, and a watch for the unreachable nodes of its pods."""
 
     resource = STATEFUL_SETS
-    traits = Traits(removes_highest_ordinal=True, restarts_workers=True, fixed_grace=True)
+    traits = Traits(removes_highest_ordinal=True, restarts_workers=True)
     _nodes: Nodes | None = None
 
     async def close(self) -> None:
@@ -114,7 +114,7 @@ class Deployments(Counted):
     """Owns a Deployment for each version, since a Deployment's rollout ignores holds."""
 
     resource = DEPLOYMENTS
-    traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)
+    traits = Traits(may_remove_instead="unready", restarts_workers=True)
 
     async def apply(self, work: PodOrders) -> None:
         site, revision = self._site, work.manifest.revision

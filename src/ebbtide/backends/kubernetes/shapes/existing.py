@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.ranking import RemovalOrder, is_rolling, order_of
+from ebbtide.backends.kubernetes.ranking import RemovalOrder, is_rolled_out, is_rolling, order_of
 from ebbtide.backends.kubernetes.refusals import Refusals
+from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.scale import Scale
 from ebbtide.backends.kubernetes.settings import Workload
 from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
@@ -16,10 +17,11 @@ from ebbtide.kube.resources import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SET
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Traits
+from ebbtide.model.worker import DrainCause
 
 _NEVER_SCALED = ("Job", "DaemonSet")
 _TRAITS = {
-    order: Traits(restarts_workers=True, fixed_grace=True, externally_owned=True, **how)  # type: ignore[arg-type]
+    order: Traits(restarts_workers=True, externally_owned=True, **how)  # type: ignore[arg-type]
     for order, how in {
         RemovalOrder.BY_COST: {"may_remove_instead": "unready"},
         RemovalOrder.BY_ORDINAL: {"removes_highest_ordinal": True},
@@ -32,7 +34,12 @@ class Existing:
     """Owns the watch on an existing workload's pods, and the steering of its count."""
 
     def __init__(
-        self, site: Site, workload: Workload, other_scalers: OtherScalers, steering: Steering
+        self,
+        site: Site,
+        workload: Workload,
+        other_scalers: OtherScalers,
+        steering: Steering,
+        remover: Remover,
     ) -> None:
         self.selection: Selection | None = None
         self.workload = workload
@@ -45,7 +52,9 @@ class Existing:
         )
         self._scale = Scale(site, workload, other_scalers, site.changed)
         self._steering = steering
+        self._remover = remover
         self._refusals = Refusals(site)
+        self._has_had_pods = False
 
     @property
     def traits(self) -> Traits:
@@ -68,6 +77,9 @@ class Existing:
 
     def survey(self, live: Sequence[Pod]) -> Survey:
         scale = self._scale
+        self._has_had_pods |= bool(live)
+        if scale.is_missing:
+            return self._survey_of_orphans()
         if not scale.synced or not self._other_scalers.known:
             return Survey(False, [scale.problem] if scale.problem else [])
         if not (selector := self.workload.selector or scale.selector):
@@ -81,21 +93,26 @@ class Existing:
 
         pods = survey_of(self.selection)
         pins = [self._other_scalers.objection()]
-        if is_rolling(live):
+        if _is_rolling(live):
             pins.append(f"{self._title} is rolling out, so it is not scaled in until that is over")
         refusal = self._refusals.latest(self.workload.name) if len(live) < scale.replicas else None
         problems = [*pods.problems, *filter(None, [*pins, refusal])]
         return Survey(pods.synced, problems, scale.replicas, pinned=any(pins))
 
     async def apply(self, work: PodOrders) -> None:
+        if self._scale.is_missing:
+            await self._remover.stop(work.leaving)
+            return
         orders, replicas = work.orders, self._scale.replicas
         pods = [pod for pod in work.live if not pod.finished]
         desired = orders.decision.desired
         # A rollout's surge is no reason to raise the count, nor a pod's replacement to lower it.
-        still_draining = sum(pod.name in orders.draining for pod in work.staying)
-        size = min(orders.size, max(replicas, desired + still_draining))
+        rolled_out = orders.draining_for(DrainCause.ROLLOUT)
+        uncounted = sum(pod.name in rolled_out for pod in work.staying)
+        still_draining = sum(pod.name in orders.draining for pod in work.staying) - uncounted
+        size = min(orders.size - uncounted, max(replicas, desired + still_draining))
         size = max(size, min(desired, replicas))
-        if is_rolling(pods):
+        if _is_rolling(pods):
             size = max(size, replicas)
         if self._other_scalers.objection():
             size = replicas
@@ -110,6 +127,14 @@ class Existing:
         self._other_scalers.close()
         await self._scale.close()
 
+    def _survey_of_orphans(self) -> Survey:
+        """Goes on following the pods of a deleted workload, or the guard would refuse for ever."""
+        problems = [*filter(None, [self._scale.problem])]
+        if self.selection is None and self.workload.resource:
+            self._follow(Selector())
+        is_synced = self._has_had_pods and self.selection is not None and self.selection.in_sync
+        return Survey(is_synced, problems, requested=0, pinned=True)
+
     def _follow(self, selector: Selector) -> None:
         before, self._selector = self.selection, selector
         self.selection = self._site.watch(PODS, selector, keep_deleted=True)
@@ -119,3 +144,8 @@ class Existing:
 
     async def _list(self) -> list[Pod]:
         return await self._site.live_pods(self._selector, self.owns)
+
+
+def _is_rolling(pods: Sequence[Pod]) -> bool:
+    """Old pods that only wait for their holds must not keep the new version from shrinking."""
+    return is_rolling([pod for pod in pods if not is_rolled_out(pod)])

@@ -49,7 +49,7 @@ class WorkerJobs(Created):
         ]
         await together(
             [
-                self._remover.stop(work.leaving, work.orders.held),
+                self._remover.stop(work.leaving),
                 self._site.delete_if_unchanged(JOBS, withdrawn),
                 self._site.delete(JOBS, self._over(work, awaited)),
                 self._start(work, wanted - len(awaited) + len(withdrawn)),

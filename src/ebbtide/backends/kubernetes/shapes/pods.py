@@ -21,7 +21,7 @@ class Pods(Created):
     async def apply(self, work: PodOrders) -> None:
         await together(
             [
-                self._remover.stop(work.leaving, work.orders.held),
+                self._remover.stop(work.leaving),
                 self._start(work),
                 self._tidy(work),
             ]

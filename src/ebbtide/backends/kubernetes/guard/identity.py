@@ -1,0 +1,49 @@
+"""The guard's certificate and secret paths, which every controller of an installation shares."""
+
+import hashlib
+import hmac
+import ssl
+import tempfile
+from datetime import timedelta
+
+from ebbtide.model.backend import Records
+from ebbtide.support.certificates import Authority, Key
+
+RECORD = "identity"
+RENEWAL_INTERVAL = 86400.0
+_LIFETIME = timedelta(days=90)
+
+
+class GuardIdentity:
+    """Owns the stored authority that the API server trusts, and the certificate that it signs."""
+
+    def __init__(self, records: Records, host: str) -> None:
+        self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.authority: Authority
+        self._records = records
+        self._host = host
+
+    async def renew(self) -> None:
+        """Issues a new certificate. The authority keeps its key, so no caller sees a gap."""
+        stored = (await self._records.load()).get(RECORD)
+        authority = (Authority(**stored) if stored else Authority.generate()).renewed()
+        if (
+            record := {"key": authority.key.private, "certificate": authority.certificate}
+        ) != stored:
+            await self._records.save({RECORD: record})
+        self.authority, key = authority, Key()
+        certificate = authority.key.certify(
+            key.public, self._host, is_host=True, lifetime=_LIFETIME
+        )
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.write(certificate + key.private)
+            file.flush()
+            self.tls.load_cert_chain(file.name)
+
+    def path(self, *purpose: str) -> str:
+        """A path that only those who may read the webhooks can know.
+
+        The API server shows no credential, so anybody else could have the guard drain any pod.
+        """
+        key, text = self.authority.key.private.encode(), "\0".join(purpose).encode()
+        return f"/{hmac.new(key, text, hashlib.sha256).hexdigest()[:32]}"

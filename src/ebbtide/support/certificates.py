@@ -1,0 +1,90 @@
+"""Private certificate authorities, and the keys that they certify."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+from ebbtide.model.errors import BadInput
+
+_LIFETIME = timedelta(days=3650)
+_CLOCK_SKEW = timedelta(days=1)
+_PEM = serialization.Encoding.PEM
+_AUTHORITY = "Ebbtide pool authority"
+
+
+class Key:
+    def __init__(self, pem: str | None = None) -> None:
+        """Loads a private key, or generates one if `pem` is None."""
+        if pem is None:
+            self._key = ec.generate_private_key(ec.SECP256R1())
+        else:
+            key = serialization.load_pem_private_key(pem.encode(), None)
+            assert isinstance(key, ec.EllipticCurvePrivateKey)
+            self._key = key
+
+    @property
+    def private(self) -> str:
+        form = serialization.PrivateFormat.PKCS8
+        return self._key.private_bytes(_PEM, form, serialization.NoEncryption()).decode()
+
+    @property
+    def public(self) -> str:
+        form = serialization.PublicFormat.SubjectPublicKeyInfo
+        return self._key.public_key().public_bytes(_PEM, form).decode()
+
+    def certify(
+        self, public_key: str, name: str, *, is_host: bool = False, lifetime: timedelta = _LIFETIME
+    ) -> str:
+        try:
+            key = serialization.load_pem_public_key(public_key.encode())
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePublicKey):
+            raise BadInput("'public_key' must be an elliptic curve public key, as PEM")
+        now = datetime.now(UTC)
+        builder = x509.CertificateBuilder(
+            issuer_name=_subject(_AUTHORITY),
+            subject_name=_subject(name),
+            public_key=key,
+            serial_number=x509.random_serial_number(),
+            not_valid_before=now - _CLOCK_SKEW,
+            not_valid_after=now + lifetime,
+        ).add_extension(x509.BasicConstraints(name == _AUTHORITY, None), critical=True)
+        if is_host:
+            builder = builder.add_extension(x509.SubjectAlternativeName([_host(name)]), False)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
+
+
+class Authority:
+    def __init__(self, key: str, certificate: str) -> None:
+        self.key = Key(key)
+        self.certificate = certificate
+
+    @classmethod
+    def generate(cls) -> Self:
+        key = Key()
+        return cls(key.private, key.certify(key.public, _AUTHORITY))
+
+    def renewed(self) -> Self:
+        """A new certificate, once half of this one's life is over. Both verify the same chains."""
+        certificate = x509.load_pem_x509_certificate(self.certificate.encode())
+        if certificate.not_valid_after_utc - datetime.now(UTC) > _LIFETIME / 2:
+            return self
+        return type(self)(self.key.private, self.key.certify(self.key.public, _AUTHORITY))
+
+
+def _host(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:64])])
