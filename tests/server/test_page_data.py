@@ -119,10 +119,10 @@ async def test_codes_and_sessions_run_out(world):
     code = (await door.make_page_code(call)).code
     session = (await door.start_page_session(call)).session
     await world.wait(sign_in.CODE_LIFE)
-    assert isinstance(await door.identify(code), Anonymous)
-    assert isinstance(await door.identify(session), PageSession)
+    assert isinstance((await door.identify(code)).caller, Anonymous)
+    assert isinstance((await door.identify(session)).caller, PageSession)
     await world.wait(sign_in.SESSION_LIFE)
-    assert isinstance(await door.identify(session), Anonymous)
+    assert isinstance((await door.identify(session)).caller, Anonymous)
 
 
 async def test_a_log_that_others_may_read_gets_no_code(world):

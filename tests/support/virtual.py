@@ -16,6 +16,7 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import PolledRule
 from ebbtide.model.source import Listing
+from ebbtide.model.team import NO_TEAMS
 from ebbtide.model.template import Shape
 from ebbtide.model.worker import Exit, Instance, WorkerId
 from ebbtide.store.database import Database
@@ -213,7 +214,7 @@ class World:
         [spec] = self.specs(source)
         return spec
 
-    async def up(self, *specs, dry_run=False, budget=NO_BUDGET, **listed):
+    async def up(self, *specs, dry_run=False, budget=NO_BUDGET, teams=NO_TEAMS, **listed):
         """Starts a controller, in place of the one that runs."""
         if self.controller:
             await self.controller.close()
@@ -221,20 +222,22 @@ class World:
         options = ControllerOptions(Path(), Path(), self._recall, dry_run=dry_run)
         self.controller = Controller(self.clock, Store(self.database), options)
         self.queue = self.controller.kinds.plugins["jobs"].queue
-        await self.controller.start(Listing({spec.name: spec for spec in specs}, **listed), budget)
+        await self.controller.start(
+            Listing({spec.name: spec for spec in specs}, **listed), budget, teams
+        )
         await self.wait(0)
 
-    async def reload(self, *specs, budget=NO_BUDGET, **listed):
+    async def reload(self, *specs, budget=NO_BUDGET, teams=NO_TEAMS, **listed):
         await self.controller.configure(
-            Listing({spec.name: spec for spec in specs}, **listed), budget
+            Listing({spec.name: spec for spec in specs}, **listed), budget, teams
         )
         await self.wait(0)
 
     async def run_file(self, text, *, restart=False):
         """Starts the controller, or else has it reload."""
-        budget = config.parse(text, Path("ebbtide.yaml")).controller.capacity
+        top = config.parse(text, Path("ebbtide.yaml")).controller
         start = self.up if restart or not self.controller else self.reload
-        await start(*self.specs(text), budget=budget)
+        await start(*self.specs(text), budget=top.capacity, teams=top.all_teams)
 
     async def down(self):
         if self.controller:

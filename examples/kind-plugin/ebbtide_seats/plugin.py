@@ -1,7 +1,7 @@
 import math
 from importlib.resources import files
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.metrics import gauge
 from ebbtide.api.plugin import KindPlugin
 from ebbtide.api.routes import Call, Input, Routes
@@ -46,7 +46,13 @@ class SeatsPlugin(KindPlugin[Seats]):
     def open(self, context):
         return Seats(context)
 
-    @routes.add("PUT", "/v1/pools/{pool}/seats", needs=Permission.ADMINISTER, needs_store=True)
+    @routes.add(
+        "PUT",
+        "/v1/pools/{pool}/seats",
+        needs=Permission.MANAGE,
+        touches=Owner.POOL,
+        needs_store=True,
+    )
     async def book_seats(self, call: Call[Booking]) -> Booking:
         """Sets how many seats are booked."""
         await self.context.pool(call.path["pool"]).book(call.input.seats)

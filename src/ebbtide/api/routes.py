@@ -3,15 +3,16 @@
 import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from ebbtide.api.callers import Caller, Permission, WorkerCaller
+from ebbtide.api.callers import Caller, Owner, Permission, WorkerCaller
 from ebbtide.model.described import Described
 from ebbtide.model.errors import BadInput
 from ebbtide.model.settings import keys_at
+from ebbtide.model.team import Scope
 from ebbtide.model.worker import WorkerId
 from ebbtide.support.text import quoted, suggest
 
@@ -62,6 +63,12 @@ class Call(Generic[_InputT]):
     path: Mapping[str, str]
     input: _InputT
     is_connected: Callable[[], bool] = lambda: True
+    notes: list[str] = field(default_factory=list)
+    """What the log should say of a change, where its path does not say it."""
+
+    @property
+    def scope(self) -> Scope:
+        return self.caller.scope
 
     @property
     def worker(self) -> WorkerId:
@@ -75,6 +82,7 @@ class Route:
     method: str
     path: str
     needs: Permission
+    touches: Owner | None
     handler: Callable[..., Awaitable[Any]]
     """The handler's first argument is the owner of the table that the route is in."""
 
@@ -114,6 +122,7 @@ class Routes(Generic[_OwnerT]):
         path: str,
         *,
         needs: Permission,
+        touches: Owner | None = None,
         max_body: int = MAX_BODY,
         needs_store: bool = False,
     ) -> Callable[[_Handler[_OwnerT]], _Handler[_OwnerT]]:
@@ -127,19 +136,21 @@ class Routes(Generic[_OwnerT]):
             hints = inspect.get_annotations(handler, eval_str=True)
             [input], reply = get_args(hints["call"]), hints["return"]
             described = handler.__name__, handler.__doc__ or "", input, reply
-            route = JsonRoute(method, path, needs, handler, *described, max_body, needs_store)
+            route = JsonRoute(
+                method, path, needs, touches, handler, *described, max_body, needs_store
+            )
             self._routes.append(route)
             return handler
 
         return declare
 
     def add_raw(
-        self, method: str, path: str, *, needs: Permission
+        self, method: str, path: str, *, needs: Permission, touches: Owner | None = None
     ) -> Callable[[_RawHandler[_OwnerT]], _RawHandler[_OwnerT]]:
         """For a handler that reads the request and writes the response itself."""
 
         def declare(handler: _RawHandler[_OwnerT]) -> _RawHandler[_OwnerT]:
-            self._routes.append(Route(method, path, needs, handler))
+            self._routes.append(Route(method, path, needs, touches, handler))
             return handler
 
         return declare

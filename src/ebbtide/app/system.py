@@ -22,6 +22,7 @@ from ebbtide.model.kind import PoolSpec
 from ebbtide.model.leadership import Term
 from ebbtide.model.scaler import Scaler, ServedScaler
 from ebbtide.model.source import Listing, PoolSource, merged
+from ebbtide.model.team import Teams
 from ebbtide.server import leading, listen
 from ebbtide.server.api import ApiServer
 from ebbtide.server.connections import ApiSite
@@ -70,11 +71,13 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
         file = FileSource(process, controller)
         sources: list[PoolSource] = [file, *options.sources]
 
-        async def apply(change: Callable[[Listing, Amounts], Awaitable[None]]) -> None:
-            await change(merged(s.listing() for s in sources), file.loaded.controller.capacity)
+        async def apply(change: Callable[[Listing, Amounts, Teams], Awaitable[None]]) -> None:
+            top = file.loaded.controller
+            await change(merged(s.listing() for s in sources), top.capacity, top.all_teams)
             for plugin in controller.kinds.all:
                 plugin.configure(file.loaded.controller)
 
+        await api.tokens.load()  # Tokens must work later, even if the store then fails.
         await apply(controller.start)
         api.started.set()
         for source in sources:

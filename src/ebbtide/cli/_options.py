@@ -74,9 +74,10 @@ def client(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.option("--url", metavar="URL", help="The controller. Also EBBTIDE_URL.")
     @click.option("--state", metavar="DIR", help="Or its state directory. Also EBBTIDE_STATE.")
+    @click.option("--team", metavar="NAME", help="The team to act for. Also EBBTIDE_TEAM.")
     @functools.wraps(command)
-    def connected(url: str | None, state: str | None, **arguments: Any) -> None:
-        command(Client(url, state=state), **arguments)
+    def connected(url: str | None, state: str | None, team: str | None, **arguments: Any) -> None:
+        command(Client(url, state=state, team=team), **arguments)
 
     return connected
 

@@ -20,6 +20,9 @@ def overview(reply: _Json) -> RenderableType:
     parts: list[RenderableType] = [new_table(headings, map(_pool_row, pools))]
     if budget := [_use(name, **each) for name, each in reply["budget"].items()]:
         parts.append(Text(f"Budget in use: {', '.join(budget)}"))
+    for team, resources in reply.get("teams", {}).items():
+        if uses := [_team_use(n, **r) for n, r in resources.items() if any(r.values())]:
+            parts.append(Text(f"Team {team} uses {', '.join(uses)}"))
     if leader := reply["leader"]:
         followers = listing(leader["followers"]) or "none"
         line = f"Leader: {leader['name']}, in epoch {leader['epoch']}. Followers: {followers}."
@@ -85,3 +88,7 @@ def _age(worker: _Json) -> str:
 
 def _use(resource: str, used: float, capacity: float) -> str:
     return f"{quantity(resource, used)} of {quantity(resource, capacity)} {resource}"
+
+
+def _team_use(resource: str, used: float, budget: float) -> str:
+    return f"{quantity(resource, used)} {resource} (its budget is {quantity(resource, budget)})"

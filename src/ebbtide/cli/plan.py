@@ -54,7 +54,9 @@ def plan(
     note_warnings(loaded.warnings)
     pools = {}
     decisions = steady_state(loaded.pools, assignments, replicas, time)
-    limited = within_budget(loaded.pools, decisions, loaded.controller.capacity)
+    limited = within_budget(
+        loaded.pools, decisions, loaded.controller.capacity, loaded.controller.all_teams
+    )
     for name, (decision, shortages) in limited.items():
         sentences = [*reasons(decision, time), *shortages]
         group = {"desired": decision.desired, "reasons": sentences}

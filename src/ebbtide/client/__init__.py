@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from ebbtide.client import _state, _transport, _waiting
@@ -24,6 +25,8 @@ class Client:
 
     Without arguments it uses `EBBTIDE_URL` and `EBBTIDE_TOKEN`, or else finds the controller that
     runs in the current directory, or in a folder above it.
+
+    `team`, or `EBBTIDE_TEAM`, names the team to act for. A team's own token does not need it.
     """
 
     def __init__(
@@ -34,12 +37,14 @@ class Client:
         state: str | os.PathLike[str] | None = None,
         ca_file: str | None = None,
         timeout: float = 30.0,
+        team: str | None = None,
     ) -> None:
         self._url = url or (None if state else os.environ.get("EBBTIDE_URL"))
         self._token = token or os.environ.get("EBBTIDE_TOKEN")
         self._state = state or os.environ.get("EBBTIDE_STATE")
         self._ca_file = ca_file or os.environ.get("EBBTIDE_CA_FILE")
         self._timeout = timeout
+        self._team = team or os.environ.get("EBBTIDE_TEAM") or None
 
     def event(self, name: str, value: float | None = None, *, add: float | None = None) -> float:
         """Sets the reading of the `event` rules with this name, or adds to it, and returns it."""
@@ -187,6 +192,17 @@ class Client:
     def remove_tenant(self, pool: str, name: str) -> dict[str, Any]:
         return self._request("DELETE", route("pools", pool, "tenants", name))
 
+    def create_token(self, name: str, role: str, *, all_teams: bool = False) -> str:
+        """Makes a token for the client's `team`, and returns it. It cannot be read again."""
+        body = {"name": name, "role": role, "all_teams": all_teams}
+        return str(self._request("POST", route("tokens"), body)["token"])
+
+    def tokens(self) -> list[dict[str, Any]]:
+        return list(self._request("GET", route("tokens"))["tokens"])
+
+    def revoke_token(self, name: str) -> dict[str, Any]:
+        return self._request("DELETE", route("tokens", name))
+
     def _submit(self, jobs: Iterable[Mapping[str, Any]]) -> Submitted:
         if isinstance(jobs, Mapping):
             raise BadInput("give a list of jobs, even for one")
@@ -235,6 +251,8 @@ class Client:
         *,
         repeatable: bool = False,
     ) -> dict[str, Any]:
+        query = {**(query or {}), "team": self._team}
+
         def send() -> Any:
             endpoint, token = self._find()
             return _transport.request(
@@ -242,7 +260,8 @@ class Client:
             )
 
         repeatable |= method in ("GET", "PUT")
-        return dict(_transport.through_a_takeover(send, self._timeout, repeatable=repeatable))
+        patiently = partial(_transport.when_allowed, send, self._timeout)
+        return dict(_transport.through_a_takeover(patiently, self._timeout, repeatable=repeatable))
 
     def _find(self, token: str | None = None) -> tuple[Endpoint, str]:
         """Finds the controller anew for each request, since a restart may move it."""

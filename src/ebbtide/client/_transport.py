@@ -39,6 +39,12 @@ class NoLeader(Unreachable):
     """A controller answered, but could not pass the request to one that leads."""
 
 
+class Throttled(NotReady):
+    """The token has asked too much lately, and the request had no effect."""
+
+    retry_after = 1.0
+
+
 class Unanswered(EbbtideError):
     """The request was sent, and may have counted."""
 
@@ -161,7 +167,7 @@ def request(
             connection.close()
     if spare is not None and not response.will_close:
         spare.append((connection, prefix))
-    return _answer(response.status, content)
+    return _answer(response.status, content, response.getheader("Retry-After", ""))
 
 
 def request_as_worker(
@@ -195,6 +201,18 @@ def through_a_takeover(send: Callable[[], T], timeout: float, *, repeatable: boo
             if time.monotonic() >= deadline or not isinstance(error, NoLeader | Unanswered):
                 raise doubt or error from None
         time.sleep(RETRY_INTERVAL)
+
+
+def when_allowed(send: Callable[[], T], timeout: float) -> T:
+    """Waits for as long as each 429 asks, and tries again, until `timeout` would pass."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return send()
+        except Throttled as error:
+            if time.monotonic() + error.retry_after > deadline:
+                raise
+            time.sleep(error.retry_after)
 
 
 def trusting(ca_file: str | None = None, *, pem: str | None = None) -> "SSLContext":
@@ -259,7 +277,7 @@ def _dial(address: tuple[str, int], timeout: float) -> "Socket":
     raise TimeoutError("timed out")
 
 
-def _answer(status: int, payload: bytes) -> Any:
+def _answer(status: int, payload: bytes, retry_after: str = "") -> Any:
     try:
         answer = json.loads(payload)
     except ValueError:
@@ -268,6 +286,11 @@ def _answer(status: int, payload: bytes) -> Any:
         raise EbbtideError(f"the reply (status {status}) is not from an Ebbtide controller")
     if status == 503 and answer.get("attempted") is False:
         raise NoLeader(str(answer["error"]))
+    if status == 429:
+        throttled = Throttled(str(answer["error"]))
+        if retry_after.isascii() and retry_after.isdigit():
+            throttled.retry_after = max(float(retry_after), RETRY_INTERVAL)
+        raise throttled
     if status != 200:
         raise _ERRORS.get(status, EbbtideError)(str(answer["error"]))
     return answer

@@ -41,9 +41,13 @@ class ControllerSettings(Settings):
     teams: Annotated[Mapping[Name, TeamSettings], AfterValidator(Teams.checked)] = NO_TEAMS
     """The teams that own pools, by name."""
 
+    @property
+    def all_teams(self) -> Teams:
+        return cast(Teams, self.teams)
+
     def team_of(self, namespace: str) -> str:
         """Raises `BadInput` for a namespace that can have no team."""
-        return cast(Teams, self.teams).of_namespace(namespace)
+        return self.all_teams.of_namespace(namespace)
 
     @property
     def capacity(self) -> Amounts:

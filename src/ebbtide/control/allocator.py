@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
+from ebbtide.model.settings import FrozenDict
 from ebbtide.model.worker import GroupId
 from ebbtide.scaling.allocation import (
     Bid,
     Claim,
     Grant,
+    Terms,
     WorkerShare,
     divide,
+    seen_by,
     times_within,
     total,
     who_has,
@@ -49,6 +52,9 @@ class Allocator:
     def __init__(self) -> None:
         self.capacity = NO_BUDGET
         self.used: dict[str, Decimal] = defaultdict(Decimal)
+        self.used_by_team: dict[tuple[str | None, str], Decimal] = defaultdict(Decimal)
+        """By team and resource."""
+        self._terms: Mapping[str, Terms] = {}
         self._is_open = False
         self._wakes: dict[GroupId, Callable[[], None]] = {}
         self._claims: dict[GroupId, Claim] = {}
@@ -64,11 +70,20 @@ class Allocator:
         self._to_divide: dict[str, None] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def configure(self, capacity: Amounts) -> None:
-        """Sets the budget. No worker starts until `open`, since some may still be uncounted."""
+    def configure(self, capacity: Amounts, terms: Mapping[str, Terms] = FrozenDict()) -> None:
+        """Sets the budget, and by pool its team's terms.
+
+        No worker starts until `open`, since some may still be uncounted.
+        """
         self._is_open = False
-        if capacity != self.capacity:
+        before, self._terms = self._terms, terms
+        if capacity != self.capacity or any(
+            before.get(group.pool) != terms.get(group.pool) for group in self._claims
+        ):
             self.capacity = capacity
+            self.used_by_team.clear()
+            for group, claim in self._claims.items():
+                self._add_to_team(group, claim, 1)
             bids = [claim.bid for claim in self._claims.values() if claim.bid]
             self._budgeted = Counter(bid.pool for bid in bids if cost_of(bid.cost, capacity))
             self._to_divide |= dict.fromkeys(self._pools)
@@ -157,6 +172,7 @@ class Allocator:
 
     def _add(self, group: GroupId, pool: _Pool, claim: Claim, sign: int) -> None:
         pool.headcount += sign * claim.headcount
+        self._add_to_team(group, claim, sign)
         for name, amount in claim.usage.amounts.items():
             self.used[name] += sign * amount
         if bid := claim.bid:
@@ -164,6 +180,13 @@ class Allocator:
             self._budgeted[group.pool] += sign * bool(cost_of(bid.cost, self.capacity))
             for name, amount in bid.cost.items():
                 self._wished[name] += sign * amount * bid.wish
+
+    def _add_to_team(self, group: GroupId, claim: Claim, sign: int) -> None:
+        for name, amount in claim.usage.amounts.items():
+            self.used_by_team[self._team(group), name] += sign * amount
+
+    def _team(self, group: GroupId) -> str | None:
+        return self._terms.get(group.pool, Terms()).team
 
     def _replace_bid(
         self, group: GroupId, pool: _Pool, claim: Claim, *, was_contended: bool
@@ -196,7 +219,7 @@ class Allocator:
         bids = {group: bid for pool in pools.values() for group, bid in pool.bids.items()}
         had = {group: self._claims[group].usage.workers for group in bids}
         maximums = {name: pool.maximum for name, pool in pools.items() if len(pool.bids) > 1}
-        for group, share in divide(self.capacity, bids, had, maximums).items():
+        for group, share in divide(self.capacity, bids, had, maximums, self._terms).items():
             before, self._shares[group] = self._shares.get(group), share
             if share != before and group != asking:
                 self._wakes[group]()
@@ -220,21 +243,43 @@ class Allocator:
             return 0
         others = [each for each in self._waiting if each != group and self._missing(each)]
 
-        def leaving_enough_for(groups: list[GroupId]) -> int:
-            bids = ((self._claims[each].bid, self._missing(each)) for each in groups)
-            kept = total((bid.cost, missing) for bid, missing in bids if bid)
+        def leaving_enough_for(counts: Mapping[GroupId, int]) -> int:
+            bids = ((self._claims[each].bid, count) for each, count in counts.items())
+            kept = total((bid.cost, count) for bid, count in bids if bid)
             free = {n: self.capacity[n] - self.used[n] - kept.get(n, 0) for n in cost}
             return times_within(free, cost)
 
-        rank = self._rank(group)
-        within_share = leaving_enough_for([each for each in others if self._rank(each) > rank])
+        missing = {each: self._missing(each) for each in others}
+        rank, team = self._rank(group), self._team(group)
+        # A priority counts only within a team. Between teams, the guarantees come first.
+        ahead = {e: missing[e] for e in others if self._team(e) == team and self._rank(e) > rank}
+        owed = self._owed([*ahead, group, *(each for each in others if self._team(each) != team)])
+        guaranteed = min(owed.pop(group, 0), leaving_enough_for(ahead))
+        within_share = max(guaranteed, leaving_enough_for(owed | ahead))
         # Beyond its share, as for an update's surge, a group gets only what nobody is waiting for.
-        return max(min(within_share, self._missing(group)), leaving_enough_for(others))
+        return max(min(within_share, self._missing(group)), leaving_enough_for(missing))
+
+    def _owed(self, groups: list[GroupId]) -> dict[GroupId, int]:
+        """How many of each group's missing workers its team's guarantee pays for, in this order."""
+        owed: dict[GroupId, int] = {}
+        spent: dict[tuple[str | None, str], Decimal] = defaultdict(Decimal)
+        for group in groups:
+            bid, (team, guarantee, _) = (
+                self._claims[group].bid,
+                self._terms.get(group.pool, Terms()),
+            )
+            if bid and (cost := cost_of(bid.cost, guarantee)):
+                left = {n: guarantee[n] - self.used_by_team[team, n] - spent[team, n] for n in cost}
+                owed[group] = min(self._missing(group), times_within(left, cost))
+                for name, amount in cost.items():
+                    spent[team, name] += amount * owed[group]
+        return owed
 
     def _users(self, name: str, asking: GroupId) -> str:
         def by_pool(part: Callable[[GroupId, Claim], Amounts]) -> Mapping[str, Decimal]:
             parts = ((id.pool, part(id, claim).get(name)) for id, claim in self._claims.items())
-            return total(({pool: amount}, 1) for pool, amount in parts if amount)
+            team, terms = self._team(asking), self._terms
+            return total(({seen_by(team, p, terms): amount}, 1) for p, amount in parts if amount)
 
         def due(id: GroupId, claim: Claim) -> Amounts:
             return total(
@@ -246,6 +291,9 @@ class Allocator:
         for verb, amounts in (("is draining", draining), ("is due to get", by_pool(due))):
             for pool, amount in sorted(amounts.items(), key=lambda item: -item[1])[:5]:
                 text += f"; {pool} {verb} {quantity(name, amount)}"
+        team, guarantee, _ = self._terms.get(asking.pool, Terms())
+        if name in guarantee:
+            text += f"; the budget of team {team} is {quantity(name, guarantee[name])}"
         return text
 
 

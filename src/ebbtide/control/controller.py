@@ -23,6 +23,7 @@ from ebbtide.control.pool import Pool
 from ebbtide.control.pools import BATCH, PoolSet
 from ebbtide.control.readings import Readings
 from ebbtide.control.retried_writes import RetriedWrites
+from ebbtide.control.roster import Roster
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.clock import Clock
@@ -32,6 +33,7 @@ from ebbtide.model.leadership import Term
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import SignalContext, SignalRule
 from ebbtide.model.source import Listing
+from ebbtide.model.team import EVERYTHING, NO_TEAMS, Scope, Teams
 from ebbtide.model.worker import WorkerId
 from ebbtide.store.state import SavedHold, Store
 from ebbtide.support.pacing import paced
@@ -59,6 +61,7 @@ class Controller:
 
     def __init__(self, clock: Clock, store: Store, options: ControllerOptions) -> None:
         self.events = PushedEvents(clock, store)
+        self.roster = Roster()
         self.file_problem: str | None = None
         """Why the file as it stands is not in use."""
         self.term: Term | None = None
@@ -97,44 +100,61 @@ class Controller:
         self._by_rule: dict[str, dict[str, None]] = {}
         """For a rule's name, the pools that may have it at present."""
 
-    async def start(self, listing: Listing, budget: Amounts = NO_BUDGET) -> None:
+    async def start(
+        self, listing: Listing, budget: Amounts = NO_BUDGET, teams: Teams = NO_TEAMS
+    ) -> None:
         with self.context.gaps.starting():
-            self.context.allocator.configure(budget)
+            self._share(listing, budget, teams)
             for plugin in self.kinds.all:
                 await plugin.load()
             await self.events.load()
             await self.context.declared.load()
             await self.pool_set.start(listing)
             self._index_rules(listing.pools)
+            self._share(listing, budget, teams)  # The store may have had pools that are not listed.
             self.context.allocator.open()
         for plugin in self.kinds.all:
             plugin.start()
 
-    async def configure(self, listing: Listing, budget: Amounts = NO_BUDGET) -> None:
+    async def configure(
+        self, listing: Listing, budget: Amounts = NO_BUDGET, teams: Teams = NO_TEAMS
+    ) -> None:
         self._index_rules(listing.pools)
-        self.context.allocator.configure(budget)
+        self._share(listing, budget, teams)
         try:
             await self.pool_set.configure(listing)
         finally:
             self.context.allocator.open()
 
-    def pool(self, name: str) -> Pool:
+    def pool(self, name: str, scope: Scope = EVERYTHING) -> Pool:
+        self.check_scope(name, scope)
         if name in self.pools:
             return self.pools[name]
         if name in self.pool_set.failures:
             raise NotFound(self.pool_set.problem(name))
-        raise NotFound(f"there is no pool {quoted(name)}; {suggest(name, self.pools)}")
+        raise self._no_pool(name, scope)
 
-    def rules_named(self, name: str) -> list[SignalRule]:
+    def sees(self, pool: str, scope: Scope) -> bool:
+        # A pool that changes its team stays the old team's for as long as it has the old settings.
+        team = self.pools[pool].spec.team if pool in self.pools else self.roster.owner(pool)
+        return scope.has_pool(pool, team)
+
+    def check_scope(self, pool: str, scope: Scope) -> None:
+        """Raises the same error for another team's pool as for one that does not exist."""
+        is_known = pool in self.pools or pool in self.pool_set.failures
+        if not (scope.is_everything or (is_known and self.sees(pool, scope))):
+            raise self._no_pool(pool, scope)
+
+    def rules_named(self, name: str, team: str | None = None) -> list[SignalRule]:
         pools = filter(None, map(self.pools.get, self._by_rule.get(name, ())))
-        rules = (rule for pool in pools if not pool.removed for rule in pool.spec.rules)
-        return [rule for rule in rules if rule.name == name]
+        specs = (pool.spec for pool in pools if not pool.removed and pool.spec.team == team)
+        return [rule for spec in specs for rule in spec.rules if rule.name == name]
 
-    async def in_turns(self) -> AsyncIterator[Pool]:
-        """All pools, for a report that would hold up the loop if there were thousands."""
-        async for name in paced(self.pools, BATCH):
-            if pool := self.pools.get(name):
-                yield pool
+    async def in_turns(self, scope: Scope = EVERYTHING) -> AsyncIterator[Pool]:
+        """The pools, for a report that would hold up the loop if there were thousands."""
+        async for name in paced([name for name in self.pools if self.sees(name, scope)], BATCH):
+            if name in self.pools and self.sees(name, scope):
+                yield self.pools[name]
 
     async def identify(self, token: str) -> WorkerId | None:
         return await self._backends.identify(token)
@@ -188,6 +208,14 @@ class Controller:
         for plugin in self.kinds.all:
             await plugin.close()
         await self._shared.close()
+
+    def _share(self, listing: Listing, budget: Amounts, teams: Teams) -> None:
+        self.roster.configure(teams, listing, (pool.spec for pool in self.pools.values()))
+        self.context.allocator.configure(budget, self.roster.terms())
+
+    def _no_pool(self, name: str, scope: Scope) -> NotFound:
+        advice = suggest(name, (each for each in self.pools if self.sees(each, scope)))
+        return NotFound(f"there is no pool {quoted(name)}; {advice}")
 
     def _group_of(self, worker: WorkerId) -> Group | None:
         pool = self.pools.get(worker.group.pool)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.signal import Event
+from ebbtide.model.team import EVERYTHING, Scope
 from ebbtide.store.state import Store
-from ebbtide.support.text import quoted, suggest
+from ebbtide.support.text import quoted
 
 REMEMBERED = 50_000
 """How many receipts are kept. Each event has its own, so no sender pushes out another's."""
@@ -35,7 +36,10 @@ class _Listener(NamedTuple):
 
 
 class PushedEvents:
-    """Owns each event's latest value, its listeners, and the receipts of its deliveries."""
+    """Owns each event's latest value, its listeners, and the receipts of its deliveries.
+
+    An event goes by its `qualified` name, so that two teams can use one name.
+    """
 
     def __init__(self, clock: Clock, store: Store) -> None:
         self._clock = clock
@@ -73,16 +77,21 @@ class PushedEvents:
         return (await self.deliver(name, [Change(amount, add)])).value
 
     async def deliver(
-        self, name: str, changes: Sequence[Change], receipt: str | None = None
+        self,
+        event_name: str,
+        changes: Sequence[Change],
+        receipt: str | None = None,
+        scope: Scope = EVERYTHING,
     ) -> Delivered:
         """Makes all the new changes or none. `receipt` is for the delivery as a whole."""
+        name = scope.key(event_name)
         # A copy is no duplicate until the first is stored, since that may yet fail.
         keys = [(name, key) for key in (receipt, *(each.receipt for each in changes)) if key]
         while first := next(filter(None, map(self._storing.get, keys)), None):
             await first.wait()
         if name not in self._listeners:
-            advice = suggest(name, self._listeners)
-            raise NotFound(f"no event rule is named {quoted(name)}; {advice}")
+            advice = scope.advice(event_name, self._listeners)
+            raise NotFound(f"no event rule is named {quoted(event_name)}; {advice}")
 
         seen, now = self._receipts[name], self._clock.wall()
         before = self._latest.get(name, Event(0.0, now))

@@ -8,8 +8,9 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.signal import DerivedRule
+from ebbtide.model.team import NO_TEAMS, Teams
 from ebbtide.model.units import parse_number
-from ebbtide.scaling.allocation import divide, total, who_has
+from ebbtide.scaling.allocation import divide, terms_of, total, who_has
 from ebbtide.scaling.claims import bid_for
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.derive import with_derived
@@ -52,7 +53,10 @@ def plan(
 
 
 def within_budget(
-    pools: Mapping[str, PoolSpec], decisions: Mapping[str, Decision], capacity: Amounts
+    pools: Mapping[str, PoolSpec],
+    decisions: Mapping[str, Decision],
+    capacity: Amounts,
+    teams: Teams = NO_TEAMS,
 ) -> dict[str, tuple[Decision, list[str]]]:
     """Each decision within the budget, with sentences that say who has what it lacks."""
     bids = {
@@ -60,7 +64,8 @@ def within_budget(
         for name, pool in pools.items()
         if (cost := cost_of(amounts_of(pool.template.profile), capacity))
     }
-    shares = {name: share.workers for name, share in divide(capacity, bids).items()}
+    terms = terms_of({name: pool.team for name, pool in pools.items()}, teams)
+    shares = {name: share.workers for name, share in divide(capacity, bids, terms=terms).items()}
     used = total((bid.cost, shares[name]) for name, bid in bids.items())
     users = {
         resource: who_has(

@@ -96,7 +96,12 @@ class Pool:
         # reading.
         readings, outdated = self._context.readings, self.subscriptions
         self.subscriptions = readings.subscribe_all(
-            spec.name, spec.rules, self._wake, _highest_proposal(spec), self._pool_workers
+            spec.name,
+            spec.rules,
+            self._wake,
+            _highest_proposal(spec),
+            self._pool_workers,
+            team=spec.team,
         )
         self._sync(reconfigure=True)
         for subscription in outdated:

@@ -1,4 +1,4 @@
-"""Reading signals. Rules that would read the same thing share one reader."""
+"""Reading signals. A team's rules that would read the same thing share one reader."""
 
 import asyncio
 import logging
@@ -11,7 +11,16 @@ from fractions import Fraction
 from ebbtide.control.credentials import CredentialCache
 from ebbtide.model.errors import describe
 from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
-from ebbtide.model.signal import DerivedRule, PoolWorkers, Signal, SignalContext, SignalRule
+from ebbtide.model.signal import (
+    DerivedRule,
+    Event,
+    Events,
+    PoolWorkers,
+    Signal,
+    SignalContext,
+    SignalRule,
+)
+from ebbtide.model.team import qualified
 from ebbtide.scaling.derive import enough, with_derived
 from ebbtide.support.pacing import paced
 from ebbtide.support.secrets import Redactor
@@ -87,6 +96,8 @@ class Readings:
         changed: Callable[[], None],
         maximum: int,
         pool_workers: Callable[[], PoolWorkers] | None = None,
+        *,
+        team: str | None = None,
     ) -> list[Subscription]:
         """`maximum` is the highest count that the rules could ever bring about."""
 
@@ -106,7 +117,8 @@ class Readings:
         read = [each for each in every if each not in derived]
         for subscription in read:
             subscription.changed = tell
-            self._subscribe(subscription, pool_workers if subscription.rule.reads_workers else None)
+            workers = pool_workers if subscription.rule.reads_workers else None
+            self._subscribe(subscription, workers, team)
         if derived:
             tell()
         return every
@@ -128,14 +140,34 @@ class Readings:
             await reader.close()
 
     def _subscribe(
-        self, subscription: Subscription, pool_workers: Callable[[], PoolWorkers] | None
+        self,
+        subscription: Subscription,
+        pool_workers: Callable[[], PoolWorkers] | None,
+        team: str | None,
     ) -> None:
         rule = subscription.rule
-        self._sources[subscription] = source = rule.source(), pool_workers
+        self._sources[subscription] = source = rule.source(), pool_workers, team
         if source not in self._readers:
-            context = replace(self._context, pool_workers=pool_workers)
+            events = _TeamEvents(self._context.events, team)
+            context = replace(self._context, pool_workers=pool_workers, events=events)
             self._readers[source] = _Reader(rule, context, self._redact, self._credentials)
         self._readers[source].add(subscription)
+
+
+@dataclass(frozen=True, slots=True)
+class _TeamEvents:
+    """The events as one team's signals see them."""
+
+    events: Events
+    team: str | None
+
+    def listen(
+        self, name: str, ttl: float | None, changed: Callable[[], None]
+    ) -> Callable[[], None]:
+        return self.events.listen(qualified(self.team, name), ttl, changed)
+
+    def latest(self, name: str) -> Event | None:
+        return self.events.latest(qualified(self.team, name))
 
 
 def _timing(rule: SignalRule) -> tuple[float, float | None]:

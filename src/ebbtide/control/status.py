@@ -8,6 +8,7 @@ from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.model.errors import describe
 from ebbtide.model.kind import KindReport
+from ebbtide.model.team import EVERYTHING, Scope
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.reasons import reasons
 from ebbtide.scaling.state import Ended
@@ -49,6 +50,7 @@ class GroupStatus(Reply):
 
 class PoolStatus(Reply):
     name: str
+    team: str | None
     kind: str
     backend: str
     desired: int
@@ -75,6 +77,12 @@ class ResourceStatus(Reply):
     """The amount used by workers in any state, including those that were ordered."""
 
 
+class TeamResourceStatus(Reply):
+    budget: float
+    """The amount that the team can always get. Whatever it uses beyond that is borrowed."""
+    used: float
+
+
 class Leader(Reply):
     name: str
     """The leader's host and pid."""
@@ -87,6 +95,8 @@ class Overview(Reply):
     pools: list[PoolStatus]
     budget: dict[str, ResourceStatus]
     """The budget by resource. Memory is in mebibytes."""
+    teams: dict[str, dict[str, TeamResourceStatus]]
+    """Each team's part of the budget, by resource."""
     problems: list[str]
     """The problems of the controller itself."""
     dry_run: bool
@@ -114,19 +124,34 @@ class Explanation(Reply):
     """The last changes of the count, newest first."""
 
 
-async def overview(controller: Controller) -> Overview:
-    pools = [pool_status(controller, pool) async for pool in controller.in_turns()]
+async def overview(controller: Controller, scope: Scope = EVERYTHING) -> Overview:
+    pools = [pool_status(controller, pool) async for pool in controller.in_turns(scope)]
     budget = controller.context.allocator
     return Overview(
         budget={
             name: ResourceStatus(capacity=float(limit), used=float(budget.used[name]))
             for name, limit in budget.capacity.items()
         },
+        teams=team_budgets(controller, scope),
         pools=pools,
-        problems=controller_problems(controller),
+        problems=controller_problems(controller, scope),
         dry_run=controller.context.dry_run,
-        leader=leader(controller),
+        leader=leader(controller, scope),
     )
+
+
+def team_budgets(controller: Controller, scope: Scope) -> dict[str, dict[str, TeamResourceStatus]]:
+    allocator, roster = controller.context.allocator, controller.roster
+    return {
+        team: {
+            name: TeamResourceStatus(
+                budget=float(roster.guarantee(team).get(name, 0)),
+                used=float(allocator.used_by_team.get((team, name), 0)),
+            )
+            for name in allocator.capacity
+        }
+        for team in sorted(filter(scope.has, roster.names))
+    }
 
 
 def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
@@ -136,6 +161,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
     report = pool.kind.report()
     return PoolStatus(
         name=pool.spec.name,
+        team=pool.spec.team,
         kind=pool.spec.kind,
         backend=pool.spec.backend,
         desired=sum(group.desired for group in groups),
@@ -158,7 +184,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
     )
 
 
-async def explanation(controller: Controller, pool: Pool) -> Explanation:
+async def explanation(controller: Controller, pool: Pool, scope: Scope = EVERYTHING) -> Explanation:
     context = controller.context
     # A store that is down must not silence the one command that would say so.
     decisions = []
@@ -176,7 +202,7 @@ async def explanation(controller: Controller, pool: Pool) -> Explanation:
         replicas=status.replicas,
         reasons=status.reasons,
         waiting_for=["This is a dry run, so nothing is done."] if context.dry_run else waiting_for,
-        problems=[*controller_problems(controller), *status.problems],
+        problems=[*controller_problems(controller, scope), *status.problems],
         decisions=[EarlierDecision(**decision._asdict()) for decision in decisions],
     )
 
@@ -195,21 +221,25 @@ def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> lis
     return [controller.context.redact(problem) for problem in problems]
 
 
-def leader(controller: Controller) -> Leader | None:
-    if (term := controller.term) is None:
+def leader(controller: Controller, scope: Scope) -> Leader | None:
+    if (term := controller.term) is None or not scope.is_everything:
         return None
     return Leader(name=term.name, epoch=term.epoch, followers=[*term.followers])
 
 
-def controller_problems(controller: Controller) -> list[str]:
-    losses = controller.context.losses
-    gone = (name for name in losses.pools if name not in controller.pools)
+def controller_problems(controller: Controller, scope: Scope = EVERYTHING) -> list[str]:
+    losses, store = controller.context.losses, controller.context.store.database.failure
+    gone = (n for n in losses.pools if n not in controller.pools and controller.sees(n, scope))
+    failed = (name for name in controller.pool_set.failures if controller.sees(name, scope))
+    whole, term = [controller.file_problem, store], controller.term
+    if not scope.is_everything:  # The causes may quote other teams' settings, or name hosts.
+        vague = "The controller's file is broken, so the last good one stays.", "The store fails."
+        whole, term = [cause and text for cause, text in zip(whole, vague, strict=True)], None
     problems = (
         *(f"Pool {name}: {text}" for name in gone for text in losses.problems(name)),
-        controller.file_problem,
-        controller.context.store.database.failure,
-        *map(controller.pool_set.problem, controller.pool_set.failures),
-        *(controller.term.problems() if controller.term else ()),
+        *whole,
+        *map(controller.pool_set.problem, failed),
+        *(term.problems() if term else ()),
     )
     return [controller.context.redact(problem) for problem in problems if problem]
 

@@ -15,7 +15,7 @@ from yarl import URL
 from ebbtide.kube.credentials import Credentials
 from ebbtide.kube.kubeconfig import KubeContext
 from ebbtide.kube.pod_exec import PROTOCOL, read_result
-from ebbtide.kube.resources import PODS, TOKEN_REVIEWS, Json
+from ebbtide.kube.resources import ACCESS_REVIEWS, PODS, TOKEN_REVIEWS, Json
 from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError, NotReady
 from ebbtide.model.leadership import Deposed
@@ -134,7 +134,8 @@ class Api:
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Refuses writes once deposed. A middleware runs after any wait for a slot or a login."""
-        changes = request.method != "GET" and not request.url.path.endswith(TOKEN_REVIEWS.path())
+        reviews = TOKEN_REVIEWS.path(), ACCESS_REVIEWS.path()
+        changes = request.method != "GET" and not request.url.path.endswith(reviews)
         if changes and self._fence:
             try:
                 self._fence()

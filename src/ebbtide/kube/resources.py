@@ -58,3 +58,6 @@ SCALED_JOBS = ApiResource("keda.sh/v1alpha1", "ScaledJob", "scaledjobs")
 TOKEN_REVIEWS = ApiResource(
     "authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False
 )
+ACCESS_REVIEWS = ApiResource(
+    "authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False
+)

@@ -90,9 +90,18 @@ class Sources(Protocol):
     """The controller's readers, for a kind whose work has rules of its own."""
 
     def subscribe_all(
-        self, pool: str, rules: Sequence[SignalRule], changed: Callable[[], None], maximum: int
+        self,
+        pool: str,
+        rules: Sequence[SignalRule],
+        changed: Callable[[], None],
+        maximum: int,
+        *,
+        team: str | None,
     ) -> Sequence[Subscribed]:
-        """`maximum` is the highest count that the rules could ever bring about."""
+        """`maximum` is the highest count that the rules could ever bring about.
+
+        The rules read the events of `team`, which must be the pool's own.
+        """
 
     async def unsubscribe(self, subscription: Any) -> None: ...
 
@@ -132,6 +141,8 @@ class KindSettings(PoolSettings):
     """The names of the figures from which `planned_demand` works."""
     chooses_profiles: ClassVar[bool] = False
     """Whether the kind's work may name any of the file's profiles."""
+    runs_submitted_code: ClassVar[bool] = False
+    """Whether workers run what a team sends them, so that they cannot pass to another team."""
     gives_work: ClassVar[bool] = True
     """Whether the workers get their work from the kind, which therefore knows their holds."""
 
@@ -232,4 +243,5 @@ class PoolSpec(Generic[S_co]):
     @property
     def identity(self) -> object:
         """Two specs for which this differs cannot share workers."""
-        return self.kind, self.backend, self.backend_settings.identity(), self.template.shape
+        team = self.team if self.settings.runs_submitted_code else None
+        return self.kind, self.backend, self.backend_settings.identity(), self.template.shape, team

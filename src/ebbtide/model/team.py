@@ -1,7 +1,8 @@
 """Teams, which own pools, events and projects."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from ebbtide.model.budget import NO_BUDGET, Amounts, BudgetSettings
 from ebbtide.model.errors import BadInput
 from ebbtide.model.settings import FrozenDict, SettingError, Settings, Text
 from ebbtide.model.units import PositiveNumber
+from ebbtide.support.text import listing, suggest
 
 
 def _namespace(name: str) -> str:
@@ -62,3 +64,58 @@ class Teams(FrozenDict[str, TeamSettings]):
 
 
 NO_TEAMS = Teams()
+
+SEPARATOR = "\x1f"
+"""Joins a team and a name in a key. It is not printable, so no name can contain it."""
+
+
+def qualified(team: str | None, name: str) -> str:
+    """The key of a team's event or project. Without a team, the key is the name."""
+    return name if team is None else f"{team}{SEPARATOR}{name}"
+
+
+def team_in(key: str) -> str | None:
+    return key.partition(SEPARATOR)[0] if SEPARATOR in key else None
+
+
+def name_in(key: str) -> str:
+    return key.split(SEPARATOR, 1)[-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Whose things a request can see and touch."""
+
+    team: str | None = None
+    """The team in which the names of events and projects are looked up."""
+    is_everything: bool = False
+    namespaces: frozenset[str] | None = None
+    """If set, the scope is only the team's pools in these namespaces."""
+
+    def has(self, team: str | None) -> bool:
+        return self.is_everything or (team == self.team and self.namespaces is None)
+
+    def has_pool(self, name: str, team: str | None) -> bool:
+        return self.has(team) or (
+            team == self.team and namespace_in(name) in (self.namespaces or ())
+        )
+
+    def key(self, name: str) -> str:
+        return qualified(self.team, name)
+
+    def advice(self, name: str, keys: Collection[str]) -> str:
+        """What to write in place of a name that is not known. It names nothing out of scope."""
+        teams = (team_in(key) for key in keys if name_in(key) == name)
+        if owners := sorted(team for team in teams if team and self.is_everything):
+            return f"team {listing(owners)} has one, so name the team with --team or ?team="
+        return suggest(name, (name_in(key) for key in keys if team_in(key) == self.team))
+
+
+EVERYTHING = Scope(is_everything=True)
+NO_TEAM = Scope()
+"""The things that belong to no team."""
+
+
+def namespace_in(pool: str) -> str | None:
+    """The namespace of a pool that has a resource's name, which is NAMESPACE.NAME."""
+    return pool.partition(".")[0] if "." in pool else None

@@ -2,6 +2,9 @@
 
 Workers are handed out one at a time. Minimums come first, then pools by priority, and among equals
 the pool with the lowest dominant share for its weight. Within a pool, parties take turns by weight.
+
+With teams, each first gets what its guarantee pays for. The rest is lent, a worker at a time, to
+the team that has borrowed least for its weight. Minimums and priorities count only within a team.
 """
 
 import heapq
@@ -12,6 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
 from ebbtide.model.decision import Limit
+from ebbtide.model.team import TeamSettings
 from ebbtide.support.text import listing, quantity
 
 K = TypeVar("K", bound=Hashable)
@@ -39,6 +43,22 @@ class Bid(NamedTuple):
     @property
     def reserved(self) -> int:
         return self.wish if self.stuck_at is None else min(self.wish, self.stuck_at)
+
+
+class Terms(NamedTuple):
+    """A team's standing in the division. The pools of no team count as one more team."""
+
+    team: str | None = None
+    guarantee: Amounts = NO_BUDGET
+    weight: float = 1
+
+
+def terms_of(
+    owners: Mapping[str, str | None], teams: Mapping[str, TeamSettings]
+) -> dict[str, Terms]:
+    """The terms of each pool that has a team."""
+    declared = {name: Terms(name, team.guarantee, team.weight) for name, team in teams.items()}
+    return {pool: declared.get(team) or Terms(team) for pool, team in owners.items() if team}
 
 
 class WorkerShare(NamedTuple):
@@ -88,20 +108,36 @@ def divide(
     bids: Mapping[K, Bid],
     had: Mapping[K, int] | None = None,
     maximums: Mapping[str, int] | None = None,
+    terms: Mapping[str, Terms] | None = None,
 ) -> dict[K, WorkerShare]:
-    """Divides the workers. A tie goes to whoever `had` the worker, so equals do not swap."""
-    free = dict(capacity)
-    ranks: dict[int, dict[str, _Bidder[K]]] = defaultdict(dict)
+    """Divides the workers. A tie goes to whoever `had` the worker, so equals do not swap.
+
+    `maximums` and `terms` are by pool.
+    """
+    free, had, maximums = dict(capacity), had or {}, maximums or {}
+    teams: dict[str | None, _Team[K]] = {}
     pools: dict[str, _Bidder[K]] = {}
     for key, bid in bids.items():
+        its_terms = (terms or {}).get(bid.pool, Terms())
+        if its_terms.team not in teams:
+            teams[its_terms.team] = _Team(its_terms, capacity, free)
+        team = teams[its_terms.team]
         if bid.pool not in pools:
-            maximum = (maximums or {}).get(bid.pool)
-            pools[bid.pool] = _Bidder(capacity, free, had or {}, bid.weight, maximum)
-            ranks[bid.priority][bid.pool] = pools[bid.pool]
+            pools[bid.pool] = _Bidder(capacity, team.pay, had, bid.weight, maximums.get(bid.pool))
+            team.ranks[bid.priority].append(pools[bid.pool])
         pools[bid.pool].add(key, bid)
-    for turns_of in (_Bidder[K].minimums, _Bidder[K].wishes):
-        for priority in sorted(ranks, reverse=True):
-            _take_turns([turns_of(pool) for pool in ranks[priority].values()])
+        team.bids.append(bid)
+
+    if guaranteed := [team for team in teams.values() if team.terms.guarantee]:
+        # A group that a guarantee pays for must not thereby take its pool's whole maximum.
+        sharing = {key: bid for key, bid in bids.items() if bid.pool in maximums}
+        ceilings = {k: s.workers for k, s in divide(NO_BUDGET, sharing, had, maximums).items()}
+        reserved = total((team.reservation(), 1) for team in guaranteed)
+        unreserved = {name: limit - reserved.get(name, 0) for name, limit in capacity.items()}
+        _take_turns(team.within_guarantee(unreserved, ceilings) for team in guaranteed)
+    if None in teams:  # Unlike a team's minimums, these are the administrator's own.
+        _take_turns([teams[None].turns(_Bidder[K].minimums)])
+    _take_turns(team.turns(_Bidder[K].minimums, _Bidder[K].wishes) for team in teams.values())
     return {key: pools[bid.pool].share(key) for key, bid in bids.items()}
 
 
@@ -119,15 +155,76 @@ def total(parts: Iterable[tuple[Amounts, int]]) -> dict[str, Decimal]:
 
 
 def who_has(resource: str, capacity: Amounts, by_pool: Mapping[str, Decimal]) -> str:
-    """A clause that says which pools have how much of a resource."""
+    """A clause that says which pools or teams have how much of a resource."""
     most_first = sorted(by_pool.items(), key=lambda item: -item[1])
     users = [f"{pool} has {quantity(resource, amount)}" for pool, amount in most_first if amount]
     whole = quantity(resource, capacity[resource])
     return f"of the budget's {whole} {resource}, {listing(users) or 'none is in use'}"
 
 
+def seen_by(team: str | None, pool: str, terms: Mapping[str, Terms]) -> str:
+    """What a pool is called to a team, which must not learn the names of another's pools."""
+    owner = terms.get(pool, Terms()).team
+    return pool if owner == team else f"team {owner}" if owner else "the administrator"
+
+
 _Turns = Iterator[tuple[float, ...]]
-"""Yields a pool's place in the queue. When resumed, it takes one worker if that still fits."""
+"""Yields a place in the queue. When resumed, it takes one worker if that still fits."""
+
+
+class _Team(Generic[K]):
+    """Owns one team's pools, and what they have been given so far."""
+
+    def __init__(self, terms: Terms, capacity: Amounts, free: dict[str, Decimal]) -> None:
+        self.terms = terms
+        self.bids: list[Bid] = []
+        self.ranks: dict[int, list[_Bidder[K]]] = defaultdict(list)
+        """The pools by priority."""
+        self._capacity = capacity
+        self._free = free
+        self._taken: dict[str, Decimal] = defaultdict(Decimal)
+        self._borrowed = 0.0
+        self._unreserved: dict[str, Decimal] | None = None
+        """While the guarantees are served, the capacity that none of them needs."""
+
+    def reservation(self) -> Amounts:
+        """The part of the guarantee for which the team has a use."""
+        wished = total((bid.cost, bid.reserved) for bid in self.bids)
+        return {n: min(part, wished[n]) for n, part in self.terms.guarantee.items() if n in wished}
+
+    def within_guarantee(self, unreserved: dict[str, Decimal], ceilings: Mapping[K, int]) -> _Turns:
+        self._unreserved = unreserved
+        yield from self.turns(
+            lambda pool: pool.minimums(ceilings), lambda pool: pool.reservations(ceilings)
+        )
+        self._unreserved = None
+
+    def turns(self, *rounds: "Callable[[_Bidder[K]], _Turns]") -> _Turns:
+        for turns_of in rounds:
+            for priority in sorted(self.ranks, reverse=True):
+                for *_, is_new in heapq.merge(*map(turns_of, self.ranks[priority])):
+                    yield self._borrowed, -self.terms.weight, is_new
+
+    def pay(self, cost: Amounts) -> bool:
+        """Pays for one worker, if it fits."""
+        guarantee, unreserved = self.terms.guarantee, self._unreserved
+        if any(self._free[name] < amount for name, amount in cost.items()):
+            return False
+        if unreserved is not None:
+            # A guarantee of GPUs also brings their workers' cores, but not another team's.
+            extra = {name: amount for name, amount in cost.items() if name not in guarantee}
+            left = unreserved | {name: part - self._taken[name] for name, part in guarantee.items()}
+            if extra == cost or any(left[name] < amount for name, amount in cost.items()):
+                return False
+            for name, amount in extra.items():
+                unreserved[name] -= amount
+        for name, amount in cost.items():
+            self._free[name] -= amount
+            self._taken[name] += amount
+            borrowed = self._taken[name] - guarantee.get(name, 0)
+            part = _share(borrowed, self._capacity[name], self.terms.weight)
+            self._borrowed = max(self._borrowed, part)
+        return True
 
 
 class _Bidder(Generic[K]):
@@ -136,13 +233,13 @@ class _Bidder(Generic[K]):
     def __init__(
         self,
         capacity: Amounts,
-        free: dict[str, Decimal],
+        pay: Callable[[Amounts], bool],
         had: Mapping[K, int],
         weight: float,
         maximum: int | None,
     ) -> None:
         self._capacity = capacity
-        self._free = free
+        self._pay = pay
         self._had = had
         self._weight = weight
         self._left = maximum
@@ -165,19 +262,27 @@ class _Bidder(Generic[K]):
             self._counts[key], Limit.BUDGET if key in self._unaffordable else Limit.SHARE
         )
 
-    def minimums(self) -> _Turns:
-        return self._fill(lambda bid: min(bid.minimum, bid.reserved))
+    def minimums(self, ceilings: Mapping[K, int] | None = None) -> _Turns:
+        self._unaffordable.clear()  # What a guarantee could not pay for may still be borrowed.
+        return self._fill(lambda bid: min(bid.minimum, bid.reserved), ceilings)
+
+    def reservations(self, ceilings: Mapping[K, int] | None = None) -> _Turns:
+        yield from self._fill(lambda bid: min(bid.need or 0, bid.reserved), ceilings)
+        yield from self._fill(lambda bid: bid.reserved, ceilings)
 
     def wishes(self) -> _Turns:
-        yield from self._fill(lambda bid: min(bid.need or 0, bid.reserved))
-        yield from self._fill(lambda bid: bid.reserved)
+        yield from self.reservations()
         # A stuck group goes on trying in whatever room its pool's other groups leave.
         self._left = None
         self._capped = {key for key, bid in self._bids.items() if self._counts[key] < bid.reserved}
         yield from self._fill(lambda bid: bid.wish)
 
-    def _fill(self, limit_of: Callable[[Bid], int]) -> _Turns:
+    def _fill(
+        self, limit_of: Callable[[Bid], int], ceilings: Mapping[K, int] | None = None
+    ) -> _Turns:
         def is_open(key: K) -> bool:
+            if ceilings and key in ceilings and self._counts[key] >= ceilings[key]:
+                return False
             is_out = key in self._unaffordable or key in self._capped
             return not is_out and self._counts[key] < limit_of(self._bids[key])
 
@@ -187,7 +292,7 @@ class _Bidder(Generic[K]):
             cost = self._bids[key].cost
             if cost:
                 yield self._dominant, -self._weight, self._counts[key] >= self._had.get(key, 0)
-            if all(self._free[name] >= amount for name, amount in cost.items()):
+            if self._pay(cost):
                 self._take(key)
             else:
                 self._unaffordable.add(key)
@@ -216,17 +321,17 @@ class _Bidder(Generic[K]):
         self._counts[key] += 1
         self._left = None if self._left is None else self._left - 1
         for name, amount in self._bids[key].cost.items():
-            self._free[name] -= amount
             self._taken[name] += amount
-            part = float(self._taken[name]) / float(self._capacity[name]) / self._weight
-            # Round the share, or 3/7 at a weight of 3 would not tie with 1/7.
-            self._dominant = max(self._dominant, float(f"{part:.12g}"))
+            part = _share(self._taken[name], self._capacity[name], self._weight)
+            self._dominant = max(self._dominant, part)
 
 
-def _take_turns(pools: list[_Turns]) -> None:
-    queue = [(place, order) for order, each in enumerate(pools) if (place := next(each, None))]
-    heapq.heapify(queue)
-    while queue:
-        _, order = heapq.heappop(queue)
-        if place := next(pools[order], None):
-            heapq.heappush(queue, (place, order))
+def _share(amount: Decimal, capacity: Decimal, weight: float) -> float:
+    # Round the share, or 3/7 at a weight of 3 would not tie with 1/7.
+    return float(f"{float(amount) / float(capacity) / weight:.12g}")
+
+
+def _take_turns(queues: Iterable[_Turns]) -> None:
+    """The queue with the lowest place has the next turn."""
+    for _ in heapq.merge(*queues):
+        pass

@@ -12,19 +12,21 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.callers import Caller, Owner, Permission
 from ebbtide.api.metrics import CONTENT_TYPE, render
 from ebbtide.api.plugin import KindPlugin, installed_plugins
 from ebbtide.api.routes import Call, JsonRoute, Route, Routes, checking
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, Draining, EbbtideError, NotFound, NotReady
-from ebbtide.server import bodies, connections, events, leading, metrics, openapi, replies
+from ebbtide.model.team import Scope
+from ebbtide.server import audit, bodies, connections, events, leading, metrics, openapi, replies
 from ebbtide.server.access import Access
 from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.page import files
 from ebbtide.server.page.charts import Charts
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes import history, page_overview, page_pool, pools
+from ebbtide.server.tokens import Tokens
 from ebbtide.support.secrets import Redactor
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ def table() -> Routes["ApiServer"]:
     for of_charts in (page_overview.routes, page_pool.routes):
         routes.include(of_charts, lambda api: api.charts)
     routes.include(SignIn.routes, lambda api: api.sign_in)
+    routes.include(Tokens.routes, lambda api: api.tokens)
     routes.include(files.routes, lambda api: api.files)
     for plugin, kind in {plugin: kind for kind, plugin in installed_plugins().items()}.items():
         routes.include(plugin.routes, methodcaller("plugin", kind))
@@ -48,7 +51,7 @@ def table() -> Routes["ApiServer"]:
 
 
 class ApiServer:
-    """Serves the table of routes. Owns the page's sessions, charts and files."""
+    """Serves the table of routes. Owns the tokens, and the page's sessions, charts and files."""
 
     def __init__(self, controller: Controller, token: str, proxy_token: str | None = None) -> None:
         self.started = asyncio.Event()
@@ -56,10 +59,11 @@ class ApiServer:
         self.sign_in = SignIn(controller.context, token)
         self.charts = Charts(controller)
         self.controller = controller
-        self._access = Access(controller, self.sign_in, token, proxy_token)
+        self.tokens = Tokens(controller)
+        self._access = Access(controller, self.sign_in, self.tokens, token, proxy_token)
         self._document: bytes | None = None
         self._description = Coalesced(self._describe)
-        self._scrape = Coalesced(self._measure)
+        self._scrapes: dict[Scope, Coalesced] = {}
         plugins = controller.kinds.plugins
         modules = {kind: each.page_module for kind, each in plugins.items() if each.page_module}
         self.files = files.Files(modules)
@@ -86,6 +90,7 @@ class ApiServer:
 
     async def close(self) -> None:
         await self.charts.close()
+        await self._access.close()
 
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
@@ -95,7 +100,10 @@ class ApiServer:
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             return replies.failure(error.status, "there is no such route; /openapi.json lists them")
         except web.HTTPException as error:
-            return replies.failure(error.status, error.text or error.reason)
+            failure = replies.failure(error.status, error.text or error.reason)
+            if "Retry-After" in error.headers:
+                failure.headers["Retry-After"] = error.headers["Retry-After"]
+            return failure
         except (web.RequestPayloadError, ConnectionError):
             return replies.broken_body()
         except EbbtideError as error:
@@ -108,30 +116,43 @@ class ApiServer:
             return replies.failure(500, "internal error; see the controller's log")
 
     async def _serve(self, route: Route, request: web.Request) -> web.StreamResponse:
-        caller = await self._access.admit(request, route.needs)
-        if not isinstance(route, JsonRoute):
-            response: web.StreamResponse = await route.handler(self, request, caller)
-            return response
+        return await self._access.serve(request, route, partial(self._handle, route, request))
 
+    async def _handle(
+        self, route: Route, request: web.Request, caller: Caller
+    ) -> web.StreamResponse:
         def is_connected() -> bool:
             return request.transport is not None and not request.transport.is_closing()
 
-        call = Call(caller, request.match_info, await _input(route, request), is_connected)
-        if route.needs_store and self.controller.context.dry_run:
-            raise NotReady("this controller is on a dry run, and stores nothing")
-        return replies.success(await route.handler(self, call))
+        async with self._access.until_revoked(caller):
+            if not isinstance(route, JsonRoute):
+                self._access.check_pool(caller, route, request)
+                response: web.StreamResponse = await route.handler(self, request, caller)
+                return response
+            call = Call(caller, request.match_info, await _input(route, request), is_connected)
+            if route.needs_store and self.controller.context.dry_run:
+                raise NotReady("this controller is on a dry run, and stores nothing")
+            self._access.check_pool(caller, route, request)
+            if route.method == "GET":
+                return replies.success(await route.handler(self, call))
+        # A change that has begun is not cancelled, or memory could differ from the store.
+        reply = await route.handler(self, call)
+        if audit.is_change(route) and self.controller.roster.names:
+            audit.record(request, call)
+        return replies.success(reply)
 
-    @_routes.add_raw("GET", "/metrics", needs=Permission.PUBLIC)
+    @_routes.add_raw("GET", "/metrics", needs=Permission.PUBLIC, touches=Owner.POOLS)
     async def _metrics(self, request: web.Request, caller: Caller) -> web.Response:
-        body = await self._scrape.result()
+        scrape = Coalesced(partial(self._measure, caller.scope))
+        body = await self._scrapes.setdefault(caller.scope, scrape).result()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
-    async def _measure(self) -> bytes:
+    async def _measure(self, scope: Scope) -> bytes:
         # Gather on the loop, so that no pool changes meanwhile. Only the slow formatting is in a
         # thread.
-        return await asyncio.to_thread(render, await metrics.gather(self.controller))
+        return await asyncio.to_thread(render, await metrics.gather(self.controller, scope))
 
-    @_routes.add_raw("GET", "/openapi.json", needs=Permission.PUBLIC)
+    @_routes.add_raw("GET", "/openapi.json", needs=Permission.PUBLIC, touches=Owner.CONTROLLER)
     async def _openapi(self, request: web.Request, caller: Caller) -> web.Response:
         self._document = self._document or await self._description.result()
         return web.json_response(body=self._document)
@@ -143,6 +164,7 @@ class ApiServer:
 async def _input(route: JsonRoute, request: web.Request) -> BaseModel:
     if not route.has_body:
         with checking(route.input):
-            return route.input.model_validate(dict(request.query))
+            query = {key: value for key, value in request.query.items() if key != "team"}
+            return route.input.model_validate(query)
     body = await bodies.read(request, route.max_body)
     return await bodies.off_loop_if_large(len(body), partial(bodies.parse, route.input, body))

@@ -4,7 +4,7 @@ from functools import partial
 
 from aiohttp import web
 
-from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.callers import Caller, Owner, Permission
 from ebbtide.api.routes import Reply, Routes
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import NotReady
@@ -23,7 +23,7 @@ class Pushed(Reply):
     """How many of the request's events had been counted before."""
 
 
-@routes.add_raw("POST", PATH, needs=Permission.PUSH_EVENT)
+@routes.add_raw("POST", PATH, needs=Permission.PUSH_EVENT, touches=Owner.TEAM)
 async def receive(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
     """Sets the reading of the event rules with this name, or adds to it."""
     sender = await as_sender(controller, request, caller)
@@ -31,18 +31,19 @@ async def receive(controller: Controller, request: web.Request, caller: Caller) 
     changes = await bodies.off_loop_if_large(
         len(sender.body), partial(payloads.changes, sender, request.headers)
     )
-    if sender.rules and not controller.events.is_heard(name):
+    if sender.rules and not controller.events.is_heard(caller.scope.key(name)):
         raise NotReady("the event's rule is not open yet, since its credentials cannot be read")
     receipt = payloads.receipt(sender.signed) if sender.signed else None
-    value, duplicates = await controller.events.deliver(name, changes, receipt)
+    value, duplicates = await controller.events.deliver(name, changes, receipt, caller.scope)
     return replies.success(Pushed(name=name, value=value, duplicates=duplicates))
 
 
-@routes.add_raw("OPTIONS", PATH, needs=Permission.PUSH_EVENT)
+@routes.add_raw("OPTIONS", PATH, needs=Permission.PUSH_EVENT, touches=Owner.TEAM)
 async def consent(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
     """The handshake by which a sender of CloudEvents asks whether it is welcome."""
     sender = await as_sender(controller, request, caller)
     if not sender.rules:
-        await controller.events.deliver(request.match_info["name"], [])  # Check that it exists.
+        # Check that the event exists.
+        await controller.events.deliver(request.match_info["name"], [], scope=caller.scope)
     welcome = {"WebHook-Allowed-Origin": "*", "WebHook-Allowed-Rate": "*"}
     return web.Response(headers={"Allow": "OPTIONS, POST", **welcome})

@@ -3,7 +3,7 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.callers import Caller, Owner, Permission
 from ebbtide.api.routes import Routes
 from ebbtide.control.controller import Controller
 from ebbtide.model.leadership import Deposed, Term
@@ -23,12 +23,12 @@ def in_doubt(cause: str) -> web.Response:
     return replies.closing(replies.failure(502, error))
 
 
-@routes.add_raw("GET", "/healthz", needs=Permission.PUBLIC)
+@routes.add_raw("GET", "/healthz", needs=Permission.PUBLIC, touches=Owner.CONTROLLER)
 async def _alive(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
     return await replies.healthy(request)
 
 
-@routes.add_raw("GET", "/readyz", needs=Permission.PUBLIC)
+@routes.add_raw("GET", "/readyz", needs=Permission.PUBLIC, touches=Owner.CONTROLLER)
 async def _ready(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
     # The route is open to anyone, so it does not quote the store's error.
     term = controller.term

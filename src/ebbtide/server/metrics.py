@@ -1,20 +1,40 @@
 """The Prometheus metrics. They are worked out when asked for, so they cost nothing in between."""
 
 from collections import Counter
+from collections.abc import Mapping
+from copy import copy
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ebbtide.api.metrics import gauge
+from ebbtide.control import status
 from ebbtide.control.controller import Controller
 from ebbtide.model.leadership import Term
 from ebbtide.model.reading import Value
+from ebbtide.model.team import EVERYTHING, Scope
 from ebbtide.model.worker import WorkerState
+from ebbtide.support.pacing import paced
 
 _LIVE = (WorkerState.STARTING, WorkerState.READY, WorkerState.DRAINING)
 
 
-async def gather(controller: Controller) -> list[Metric]:
+async def gather(controller: Controller, scope: Scope = EVERYTHING) -> list[Metric]:
+    """A series belongs to the pool or the team in its labels, or else to no team."""
+
+    def is_in_scope(labels: Mapping[str, str]) -> bool:
+        if "pool" in labels:
+            return controller.sees(labels["pool"], scope)
+        return scope.has(labels.get("team"))
+
+    metrics = []
+    async for metric in paced(await _gather(controller, scope), 1):
+        metrics.append(own := copy(metric))
+        own.samples = [sample for sample in metric.samples if is_in_scope(sample.labels)]
+    return metrics
+
+
+async def _gather(controller: Controller, scope: Scope) -> list[Metric]:
     file_ok = gauge("file_ok", "0 while the file is broken, or a pool in it cannot open.")
     file_ok.add_metric([], not (controller.file_problem or controller.pool_set.failures))
     term, store_ok = controller.term, controller.context.store.database.failure is None
@@ -22,11 +42,12 @@ async def gather(controller: Controller) -> list[Metric]:
         file_ok,
         *standing(True, store_ok=store_ok and not (term and term.has_lapsed)),
         *(_term(term) if term else ()),
-        *await _pools(controller),
-        *await _groups(controller),
+        *await _pools(controller, scope),
+        *await _groups(controller, scope),
         _losses(controller),
         *_budget(controller),
-        *await _kinds(controller),
+        *(_teams(controller, scope) if controller.roster.names else ()),
+        *await _kinds(controller, scope),
         *(metric for plugin in controller.kinds.all for metric in plugin.metrics()),
     ]
 
@@ -48,12 +69,12 @@ def _term(term: Term) -> list[Metric]:
     return [epoch, followers]
 
 
-async def _pools(controller: Controller) -> list[Metric]:
+async def _pools(controller: Controller, scope: Scope) -> list[Metric]:
     maximum = gauge("max_replicas", "The maximum, as cron rules set it at present.", "pool")
     paused = gauge("paused", "1 while an operator has fixed the count.", "pool")
     value = gauge("rule_value", "A rule's reading. Absent while unavailable.", "pool", "rule")
     available = gauge("rule_available", "0 while a rule cannot be read.", "pool", "rule")
-    async for pool in controller.in_turns():
+    async for pool in controller.in_turns(scope):
         name = pool.spec.name
         maximum.add_metric([name], pool.bounds().maximum)
         paused.add_metric([name], pool.override is not None)
@@ -64,7 +85,7 @@ async def _pools(controller: Controller) -> list[Metric]:
     return [maximum, paused, value, available]
 
 
-async def _groups(controller: Controller) -> list[Metric]:
+async def _groups(controller: Controller, scope: Scope) -> list[Metric]:
     labels = ("pool", "group")
     wanted = gauge("wanted_replicas", "The largest proposal, before any limit.", *labels)
     desired = gauge("desired_replicas", "The count that was decided.", *labels)
@@ -74,7 +95,7 @@ async def _groups(controller: Controller) -> list[Metric]:
         "ebbtide_workers_ended", "Workers that stopped or failed.", labels=(*labels, "state")
     )
     async for group in (
-        group async for pool in controller.in_turns() for group in pool.groups.values()
+        group async for pool in controller.in_turns(scope) for group in pool.groups.values()
     ):
         if group.decision:
             wanted.add_metric(group.id, group.decision.wanted)
@@ -106,9 +127,19 @@ def _budget(controller: Controller) -> list[Metric]:
     return [capacity, used]
 
 
-async def _kinds(controller: Controller) -> list[Metric]:
+def _teams(controller: Controller, scope: Scope) -> list[Metric]:
+    budget = gauge("team_budget", "What the team can always get.", "team", "resource")
+    used = gauge("team_budget_used", "What the team's workers have.", "team", "resource")
+    for team, resources in status.team_budgets(controller, scope).items():
+        for name, each in resources.items():
+            budget.add_metric([team, name], each.budget)
+            used.add_metric([team, name], each.used)
+    return [budget, used]
+
+
+async def _kinds(controller: Controller, scope: Scope) -> list[Metric]:
     families: dict[str, GaugeMetricFamily] = {}
-    async for pool in controller.in_turns():
+    async for pool in controller.in_turns(scope):
         for key, value in pool.kind.report().details.items():
             if isinstance(value, int | float):
                 family = gauge(f"{pool.spec.kind}_{key}", f"The pool's {key}.", "pool")

@@ -8,13 +8,14 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import JsonRoute, Reply, Route
 from ebbtide.server import events
 from ebbtide.server.payloads import BATCH, STRUCTURED, Push
 
 _REFERENCE = "#/components/schemas/{model}"
 _MODE: JsonSchemaMode = "validation"
+_TEAM = {"name": "team", "in": "query", "schema": {"type": "string"}}
 _BEARER = {"type": "http", "scheme": "bearer"}
 
 
@@ -63,6 +64,8 @@ def document(table: Iterable[Route]) -> dict[str, Any]:
 
 def _operation(route: JsonRoute, contents: Mapping[Any, object]) -> dict[str, Any]:
     parameters = _path_parameters(route.path)
+    if route.touches not in (None, Owner.CALLER):
+        parameters.append(_TEAM)
     scheme = "worker" if route.needs is Permission.WORK else "administrator"
     operation: dict[str, Any] = {
         "operationId": route.name,
@@ -91,7 +94,7 @@ def _event_operations(contents: Mapping[Any, Mapping[str, object]]) -> dict[str,
         "*/*": {},
     }
     return {
-        "parameters": _path_parameters(events.PATH),
+        "parameters": [*_path_parameters(events.PATH), _TEAM],
         "post": {
             "operationId": "push_event",
             "summary": events.receive.__doc__,

@@ -24,6 +24,7 @@ from ebbtide.externalscaler.externalscaler_pb2 import (
 from ebbtide.listening import limits
 from ebbtide.model.address import Address
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, NotReady, describe
+from ebbtide.model.team import NO_TEAM
 from ebbtide.model.template import Shape
 from ebbtide.server import listen
 from ebbtide.support.text import quoted, suggest
@@ -193,7 +194,8 @@ class ScalerServer:
 
 def _groups_named(controller: Controller, pool_name: str, name: str | None) -> list[Group]:
     """The pool's group with this name, or all of its groups if the name is None."""
-    pool = controller.pool(pool_name)
+    # KEDA sends no token, so an error must not suggest the names of a team's pools.
+    pool = controller.pools.get(pool_name) or controller.pool(pool_name, NO_TEAM)
     if name is None:
         return pool.working_groups()
     if name in pool.groups:

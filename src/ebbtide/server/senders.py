@@ -11,6 +11,7 @@ from ebbtide.api.routes import MAX_BODY
 from ebbtide.control.controller import Controller
 from ebbtide.model.credentials import Reference
 from ebbtide.model.errors import EbbtideError, NotReady
+from ebbtide.model.team import NO_TEAM, Scope
 from ebbtide.server import bodies, connections
 from ebbtide.signals.event import EventRule, checked_secrets
 from ebbtide.support import webhooks
@@ -26,13 +27,15 @@ class EventSender(Caller):
     """The body is read early, since a signature covers it."""
     signed: str | None = None
     """The identity of a signed delivery."""
+    scope: Scope = NO_TEAM
 
 
 async def identify(
     controller: Controller, request: web.Request, otherwise: Callable[[], Awaitable[Caller]]
 ) -> Caller:
     """A refusal is the same whether or not the event exists."""
-    check = _Check(controller, request, _rules(controller, request))
+    scope = Scope(request.query.get("team") or None)
+    check = _Check(controller, request, _rules(controller, request, scope), scope)
     caller = await check.sender() or await otherwise()
     if not isinstance(caller, Anonymous):
         return caller
@@ -52,11 +55,12 @@ async def as_sender(controller: Controller, request: web.Request, caller: Caller
     """A caller who may push any event speaks for all of this one's rules."""
     if isinstance(caller, EventSender):
         return caller
-    return EventSender(_rules(controller, request), await bodies.read(request, MAX_BODY))
+    body = await bodies.read(request, MAX_BODY)
+    return EventSender(_rules(controller, request, caller.scope), body)
 
 
-def _rules(controller: Controller, request: web.Request) -> list[EventRule]:
-    named = controller.rules_named(request.match_info["name"])
+def _rules(controller: Controller, request: web.Request, scope: Scope) -> list[EventRule]:
+    named = controller.rules_named(request.match_info["name"], scope.team)
     return [rule for rule in named if isinstance(rule, EventRule)]
 
 
@@ -64,13 +68,14 @@ class _Check:
     """Checks one request against the credentials of the event's rules, and keeps its body."""
 
     def __init__(
-        self, controller: Controller, request: web.Request, rules: Sequence[EventRule]
+        self, controller: Controller, request: web.Request, rules: Sequence[EventRule], scope: Scope
     ) -> None:
         self.is_in_doubt = False
         """Whether a credential could not be read. The cause is shown in the rule's status."""
         self._context = controller.context
         self._request = request
         self._rules = rules
+        self._scope = scope
         self._body: bytes | None = None
 
     async def sender(self, *, suspect: bool = False) -> EventSender | None:
@@ -84,11 +89,11 @@ class _Check:
                 now = self._context.clock.wall()
                 verify = partial(webhooks.verify, secrets, request.headers, body, now)
                 if secrets and (identity := await bodies.off_loop_if_large(len(body), verify)):
-                    return EventSender([rule], body, identity)
+                    return EventSender([rule], body, identity, self._scope)
         for rule in self._rules if token else ():
             if any(webhooks.same(token, each) for each in await self._secrets(rule.token, suspect)):
                 connections.trust(request)
-                return EventSender([rule], await self.body())
+                return EventSender([rule], await self.body(), scope=self._scope)
         return None
 
     async def body(self) -> bytes:

@@ -12,9 +12,11 @@ _QUERY_PASSWORD = re.compile(
     r"([?&](?:password|(?:access_)?token|api_?key|sig|x-amz-signature)=)([^\s&#'\"]+)", re.I
 )
 WORKER_TOKEN_PREFIX = "ebbtide_w_"
-# Workers' tokens are known only by their shape: a process's, or a pod's.
-_WORKER_TOKEN = re.compile(
-    rf"{WORKER_TOKEN_PREFIX}[\w-]{{43}}|\beyJ[\w-]{{8,500}}+\.eyJ[\w-]++\.[\w-]++"
+TEAM_TOKEN_PREFIX = "ebbtide_t_"
+# These tokens are known only by their shape: a team's, a process's, or a pod's.
+_TOKEN = re.compile(
+    rf"(?:{WORKER_TOKEN_PREFIX}|{TEAM_TOKEN_PREFIX})[\w-]{{43}}"
+    r"|\beyJ[\w-]{8,500}+\.eyJ[\w-]++\.[\w-]++"
 )
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.I)
 # Hiding a shorter value would mangle ordinary text, and so give the value away.
@@ -82,7 +84,7 @@ class Redactor:
         found = self._found_in(text) | (self.wider._found_in(text) if self.wider else set())
         for secret in sorted(found, key=lambda each: (-len(each), each)):
             text = text.replace(secret, MASK)
-        text = _WORKER_TOKEN.sub(MASK, text)
+        text = _TOKEN.sub(MASK, text)
         return _QUERY_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
 
     def _found_in(self, text: str) -> set[str]:

@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Call, Reply, Routes
 from ebbtide.kinds.dask.messages import (
@@ -24,13 +24,15 @@ _Context = PluginContext["Dask"]
 _routes = Routes[_Context]()
 
 
-@_routes.add("POST", "/v1/pools/{pool}/dask", needs=Permission.ADMINISTER, needs_store=True)
+@_routes.add(
+    "POST", "/v1/pools/{pool}/dask", needs=Permission.SUBMIT, touches=Owner.POOL, needs_store=True
+)
 async def connect_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
     """The scheduler's address, and a certificate with which a program can run any code there."""
     return await context.pool(call.path["pool"]).admit(call.input.public_key, "program")
 
 
-@_routes.add("POST", "/v1/dask/admission", needs=Permission.WORK)
+@_routes.add("POST", "/v1/dask/admission", needs=Permission.WORK, touches=Owner.CALLER)
 async def admit_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
     """Internal: a worker or scheduler gets its certificate."""
     is_scheduler = call.worker.group.name == SCHEDULER_GROUP
@@ -39,13 +41,13 @@ async def admit_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
     )
 
 
-@_routes.add("POST", "/v1/dask/instructions", needs=Permission.WORK)
+@_routes.add("POST", "/v1/dask/instructions", needs=Permission.WORK, touches=Owner.CALLER)
 async def instruct_dask(context: _Context, call: Call[Known]) -> SchedulerInstructions:
     """Internal: a scheduler waits for new instructions about its workers."""
     return await _scheduled(context, call).instructions(call.input.version)
 
 
-@_routes.add("POST", "/v1/dask/report", needs=Permission.WORK)
+@_routes.add("POST", "/v1/dask/report", needs=Permission.WORK, touches=Owner.CALLER)
 async def hear_dask(context: _Context, call: Call[SchedulerReport]) -> Reply:
     """Internal: a scheduler reports its demand and its holds."""
     _scheduled(context, call).on_report(call.input)

@@ -51,6 +51,7 @@ class DaskSettings(KindSettings):
     plugin: ClassVar[str | None] = "ebbtide.kinds.dask.controller_plugin:DaskPlugin"
     measures: ClassVar[tuple[str, ...]] = ("tasks",)
     chooses_profiles: ClassVar[bool] = True
+    runs_submitted_code: ClassVar[bool] = True
 
     profiles: Frozen[Name, GroupSettings] = FrozenDict()
     """Settings for the group of `default`, or of one of the file's profiles."""

@@ -21,6 +21,7 @@ from ebbtide.kinds.jobs.values import Attempt, DefinitionId, LeaseHolder, Stage
 from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady
+from ebbtide.model.team import name_in
 from ebbtide.model.worker import DrainCause, GroupId
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
@@ -214,7 +215,7 @@ class Dispatch:
         return Launch(
             id=attempt.job,
             attempt=attempt.number,
-            project=attempt.definition.project,
+            project=name_in(attempt.definition.project),
             task_definition=attempt.definition.name,
             command=attempt.command,
             env=attempt.env,

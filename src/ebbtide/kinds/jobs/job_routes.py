@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.evaluator.output import BLOCK
 from ebbtide.kinds.jobs.queries.managing import Which
@@ -23,6 +23,7 @@ from ebbtide.kinds.jobs.values import (
 from ebbtide.model.errors import NotFound
 from ebbtide.model.profile import Profile
 from ebbtide.model.submitted import about_existing
+from ebbtide.model.team import Scope, name_in, team_in
 from ebbtide.model.units import Count, Label, Name, Period
 from ebbtide.store.statements import AnyRow
 from ebbtide.support.masking import has_mask, masked_command
@@ -85,8 +86,8 @@ class JobInput(Input):
                 raise ValueError(f"{quoted(name)} cannot be a variable's name")
         return self
 
-    def as_new(self) -> NewJob:
-        id = DefinitionId(self.project, self.task_definition)
+    def as_new(self, scope: Scope) -> NewJob:
+        id = DefinitionId(scope.key(self.project), self.task_definition)
         definition = Definition(id, self.applications or (), self.profile)
         limits = self.retries, self.timeout
         return NewJob(
@@ -111,11 +112,20 @@ class SubmissionReply(Reply):
     """A sentence about the `existing` jobs, if any, that says how to run them again."""
 
 
-@routes.add("POST", "/v1/jobs", needs=Permission.ADMINISTER, max_body=LARGE_BODY, needs_store=True)
+@routes.add(
+    "POST",
+    "/v1/jobs",
+    needs=Permission.SUBMIT,
+    touches=Owner.TEAM,
+    max_body=LARGE_BODY,
+    needs_store=True,
+)
 async def submit_jobs(queue: JobQueue, call: Call[Submission]) -> SubmissionReply:
     """Adds all of the jobs or none. Replies once they are stored."""
-    jobs = await asyncio.to_thread(lambda: [job.as_new() for job in call.input.jobs])
+    jobs = await asyncio.to_thread(lambda: [job.as_new(call.scope) for job in call.input.jobs])
     added = await queue.submit(jobs)
+    if new := set(added.ids) - added.existing.keys():
+        call.notes.append(f"jobs {min(new)} to {max(new)}" if len(new) > 1 else f"job {min(new)}")
     states = {id: stage.state for id, stage in sorted(added.existing.items())}
     existing = [ExistingJob(id=id, state=state) for id, state in states.items()]
     return SubmissionReply(ids=added.ids, existing=existing, note=about_existing(states))
@@ -123,6 +133,7 @@ async def submit_jobs(queue: JobQueue, call: Call[Submission]) -> SubmissionRepl
 
 class JobStatus(Reply):
     id: int
+    team: str | None
     project: str
     task_definition: str
     state: JobState
@@ -160,12 +171,14 @@ class JobList(Reply):
     next: int | None
 
 
-@routes.add("GET", "/v1/jobs", needs=Permission.READ)
+@routes.add("GET", "/v1/jobs", needs=Permission.READ, touches=Owner.TEAM)
 async def list_jobs(queue: JobQueue, call: Call[JobFilter]) -> JobList:
     """Jobs in the order of their ids."""
     wanted = call.input
     stages = [stage for stage in Stage if stage.state == wanted.state] or None
-    which = Which(None, wanted.project, wanted.task_definition, stages)
+    project = wanted.project and call.scope.key(wanted.project)
+    among = None if call.scope.is_everything else queue.projects(call.scope)
+    which = Which(None, project, wanted.task_definition, stages, among)
     rows = await queue.page(which, wanted.after, wanted.limit + 1, wanted.newest_first)
     jobs = [_status(queue, row) for row in rows[: wanted.limit]]
     return JobList(jobs=jobs, next=jobs[-1].id if len(rows) > len(jobs) else None)
@@ -182,17 +195,17 @@ class JobStates(Reply):
     """What keeps some of the jobs from starting."""
 
 
-@routes.add("POST", "/v1/jobs/states", needs=Permission.ADMINISTER)
+@routes.add("POST", "/v1/jobs/states", needs=Permission.READ, touches=Owner.TEAM)
 async def get_job_states(queue: JobQueue, call: Call[JobIds]) -> JobStates:
     """The states of many jobs, for waiting on them."""
-    rows = await queue.stages(call.input.ids)
+    rows = [r for r in await queue.stages(call.input.ids) if call.scope.has(team_in(r.project))]
     states = {id: Stage(stage).state for id, _, _, stage in rows}
     waiting = {DefinitionId(*id) for job, *id, _ in rows if states[job] == "pending"}
     obstacles = [f"{id}: {why}" for id in sorted(waiting) if (why := queue.obstacle(id))]
     return JobStates(states=list(map(states.get, call.input.ids)), obstacles=obstacles)
 
 
-@routes.add("GET", "/v1/jobs/{id}", needs=Permission.READ)
+@routes.add("GET", "/v1/jobs/{id}", needs=Permission.READ, touches=Owner.TEAM)
 async def get_job(queue: JobQueue, call: Call[Input]) -> JobStatus:
     """One job."""
     return await _current(queue, call)
@@ -212,10 +225,10 @@ class JobOutput(Reply):
     """How many bytes of output came before `text`."""
 
 
-@routes.add("GET", "/v1/jobs/{id}/output", needs=Permission.READ)
+@routes.add("GET", "/v1/jobs/{id}/output", needs=Permission.READ, touches=Owner.TEAM)
 async def get_job_output(queue: JobQueue, call: Call[OutputEnd]) -> JobOutput:
     """The end of the output of a job's last attempt, as text."""
-    row = await queue.job(_id(call))
+    row = await queue.job(_id(call), call.scope)
     pieces = await queue.output(row.id)
     data, start = b"", pieces[-1].end if pieces else 0
     for piece in reversed(pieces):
@@ -243,13 +256,13 @@ class OutputPage(Reply):
     """The attempt's number. If it changes between two pages, begin again."""
 
 
-@routes.add("GET", "/v1/jobs/{id}/output/bytes", needs=Permission.READ)
+@routes.add("GET", "/v1/jobs/{id}/output/bytes", needs=Permission.READ, touches=Owner.TEAM)
 async def get_job_output_bytes(queue: JobQueue, call: Call[OutputPlace]) -> OutputPage:
     """The exact output of a job's last attempt, in pages."""
     after = call.input.after
     pieces = await queue.output(_id(call), after)
     # Read the job last, or a new attempt could pass for the old one.
-    row = await queue.job(_id(call))
+    row = await queue.job(_id(call), call.scope)
     start = pieces[0].offset if pieces else after
     data = b""
     for piece in pieces:
@@ -265,22 +278,24 @@ async def get_job_output_bytes(queue: JobQueue, call: Call[OutputPlace]) -> Outp
     )
 
 
-@routes.add("POST", "/v1/jobs/{id}/cancel", needs=Permission.OPERATE)
+@routes.add("POST", "/v1/jobs/{id}/cancel", needs=Permission.CANCEL, touches=Owner.TEAM)
 async def cancel_job(queue: JobQueue, call: Call[Input]) -> JobStatus:
     """Cancels a job, and stops it if it runs. A finished job stays as it is."""
-    await queue.cancel(Which([_id(call)]))
+    row = await queue.job(_id(call), call.scope)
+    await queue.cancel(Which([row.id]))
     return await _current(queue, call)
 
 
-@routes.add("POST", "/v1/jobs/{id}/retry", needs=Permission.OPERATE)
+@routes.add("POST", "/v1/jobs/{id}/retry", needs=Permission.CANCEL, touches=Owner.TEAM)
 async def retry_job(queue: JobQueue, call: Call[Input]) -> JobStatus:
     """Makes a failed or cancelled job pending again. Any other stays as it is."""
-    await queue.retry(Which([_id(call)], stages=(Stage.FAILED, Stage.CANCELLED)))
+    row = await queue.job(_id(call), call.scope)
+    await queue.retry(Which([row.id], stages=(Stage.FAILED, Stage.CANCELLED)))
     return await _current(queue, call)
 
 
 async def _current(queue: JobQueue, call: Call[Input]) -> JobStatus:
-    return _status(queue, await queue.job(_id(call)))
+    return _status(queue, await queue.job(_id(call), call.scope))
 
 
 def _id(call: Call[Any]) -> int:
@@ -304,10 +319,12 @@ def _status(queue: JobQueue, row: AnyRow) -> JobStatus:
         elif row.not_before:
             reasons.append(f"it is due again in {duration(row.not_before - queue.clock.wall())}")
     holder = LeaseHolder(*row.lessee) if row.lessee else None
-    same = "id", "project", "task_definition", "attempts", "exit_code", "priority", "key"
+    same = "id", "task_definition", "attempts", "exit_code", "priority", "key"
     times = "submitted_at", "started_at", "finished_at"
     return JobStatus(
         **{name: getattr(row, name) for name in (*same, *times)},
+        team=team_in(row.project),
+        project=name_in(row.project),
         state=state,
         reason="; ".join(filter(None, reasons)) or None,
         command=masked_command(row.command, row.env),

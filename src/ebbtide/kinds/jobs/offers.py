@@ -27,13 +27,21 @@ class Offer(NamedTuple):
 
 def route(definition: Definition, offers: Iterable[Offer]) -> GroupId | str:
     """Returns the one group for these jobs, so none counts twice, or why no group fits."""
-    refusals = []
-    for offer in sorted(offers, key=_the_choosiest_first):
+    team, offers, refusals = definition.id.team, list(offers), []
+    for offer in sorted(
+        (each for each in offers if each.settings.team == team), key=_the_choosiest_first
+    ):
         if (refusal := _refusal(definition, offer)) is None:
             per_definition = offer.settings.is_per_definition
             return GroupId(offer.pool, str(definition.id) if per_definition else DEFAULT_GROUP)
         refusals.append(f"{offer.pool} {refusal}")
-    return f"no pool can run it: {listing(refusals, 5) or 'the file has none of kind jobs'}"
+    if refusals:
+        return f"no pool can run it: {listing(refusals, 5)}"
+    if team:
+        return f"no pool can run it: team {team} has none of kind jobs"
+    if offers:
+        return "no pool can run it: each belongs to a team, so submit it with --team"
+    return "no pool can run it: the file has none of kind jobs"
 
 
 def _the_choosiest_first(offer: Offer) -> tuple[bool, bool, bool, str]:

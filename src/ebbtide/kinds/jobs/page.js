@@ -18,15 +18,16 @@ const OUTPUT_BYTES = 256 * 1024;
 const SHOWN = 30;
 const DEFINITIONS_PER_SECOND = 500;
 
-export async function load({ project, definition, state, after, job }) {
-  const query = { project, task_definition: definition, state, after, limit: PAGE, newest_first: true };
+export async function load({ project, definition, state, after, job }, { team }) {
+  const query = { team, project, task_definition: definition, state, after, limit: PAGE, newest_first: true };
   const [{ projects }, page, one, text] = await Promise.all([
-    get(["projects"]),
+    get(["projects"], { team }),
     optional(get(["jobs"], query)),
     job && optional(get(["jobs", job])),
     job && optional(get(["jobs", job, "output"], { last: OUTPUT_BYTES, hide_secrets: true })),
   ]);
-  const lines = projects.flatMap((each) => each.task_definitions.map((line) => ({ ...line, project: each })));
+  const lines = projects.filter((each) => each.team === team)
+    .flatMap((each) => each.task_definitions.map((line) => ({ ...line, project: each })));
   return { lines, page, job: job && { ...one, of: job, output: text }, refresh: lines.length / DEFINITIONS_PER_SECOND };
 }
 
@@ -57,7 +58,8 @@ function projects(lines) {
     const unfinished = (jobs.pending ?? 0) + (jobs.running ?? 0);
     const narrowed = (changes) => near({ project: project.name, after: null, ...changes });
     const all = (verb, done) =>
-      act(post(["projects", project.name, verb], { task_definition: definition }), (reply) => `${done} ${plural(reply.jobs, "job")}.`);
+      act(post(["projects", project.name, verb], { task_definition: definition }, { team: project.team }),
+        (reply) => `${done} ${plural(reply.jobs, "job")}.`);
     const cancel = () =>
       confirm(`Cancel the ${plural(unfinished, "unfinished job")} of ${project.name}/${definition}?`) && all("cancel", "Cancelled");
     const link = h("a", { href: narrowed({ definition }) }, name(definition));

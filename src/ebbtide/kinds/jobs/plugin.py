@@ -6,7 +6,7 @@ from typing import Any
 
 from prometheus_client import Metric
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.plugin import ControllerKeys, KindPlugin, PluginContext
 from ebbtide.api.routes import Call, Routes
 from ebbtide.kinds.jobs import gauges, job_routes, project_routes
@@ -37,7 +37,12 @@ class JobsPlugin(KindPlugin[Jobs]):
         return Jobs(context, self.queue)
 
     @routes.add(
-        "POST", "/v1/evaluator", needs=Permission.WORK, max_body=LARGE_BODY, needs_store=True
+        "POST",
+        "/v1/evaluator",
+        needs=Permission.WORK,
+        touches=Owner.CALLER,
+        max_body=LARGE_BODY,
+        needs_store=True,
     )
     async def attend_evaluator(self, call: Call[Report]) -> Instructions:
         """Internal: an evaluator reports its jobs, and is given more."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Input, PartialUpdate, Reply, Routes
 from ebbtide.kinds.jobs.job_routes import Applications, ProfileChoice
 from ebbtide.kinds.jobs.ledger import DefinitionQueue
@@ -16,6 +16,7 @@ from ebbtide.kinds.jobs.values import Definition, DefinitionId, JobState, Projec
 from ebbtide.model.errors import BadInput
 from ebbtide.model.pool import Image
 from ebbtide.model.profile import Profile
+from ebbtide.model.team import name_in, team_in
 from ebbtide.model.units import Count, Label, Period, check_label
 from ebbtide.model.worker import GroupId
 
@@ -40,6 +41,7 @@ class DefinitionStatus(Reply):
 
 class ProjectStatus(Reply):
     name: str
+    team: str | None
     priority: int
     paused: bool
     task_definitions: list[DefinitionStatus]
@@ -49,17 +51,17 @@ class ProjectList(Reply):
     projects: list[ProjectStatus]
 
 
-@routes.add("GET", "/v1/projects", needs=Permission.READ)
+@routes.add("GET", "/v1/projects", needs=Permission.READ, touches=Owner.TEAM)
 async def list_projects(queue: JobQueue, call: Call[Input]) -> ProjectList:
     """All projects, with their task definitions and the counts of their jobs."""
     queues = defaultdict(list)
     for id, each in queue.ledger.queues.items():
         queues[id.project].append(each)
-    projects = sorted(queue.ledger.projects.values())
+    projects = sorted(queue.ledger.projects[key] for key in queue.projects(call.scope))
     return ProjectList(projects=[_project(queue, each, queues[each.name]) for each in projects])
 
 
-@routes.add("GET", "/v1/projects/{project}", needs=Permission.READ)
+@routes.add("GET", "/v1/projects/{project}", needs=Permission.READ, touches=Owner.TEAM)
 async def get_project(queue: JobQueue, call: Call[Input]) -> ProjectStatus:
     """One project."""
     return _one_project(queue, call)
@@ -68,7 +70,7 @@ async def get_project(queue: JobQueue, call: Call[Input]) -> ProjectStatus:
 class ProjectChange(PartialUpdate):
     """Changes only the keys that are given and not null."""
 
-    read_only = frozenset({"name", "task_definitions"})
+    read_only = frozenset({"name", "team", "task_definitions"})
 
     priority: Annotated[int, Field(strict=True, ge=1, le=1000)] | None = None
     """The project's weight when projects compete. At first 1."""
@@ -76,10 +78,11 @@ class ProjectChange(PartialUpdate):
     """While a project is paused, its jobs do not start."""
 
 
-@routes.add("PUT", "/v1/projects/{project}", needs=Permission.ADMINISTER)
+@routes.add("PUT", "/v1/projects/{project}", needs=Permission.MANAGE, touches=Owner.TEAM)
 async def put_project(queue: JobQueue, call: Call[ProjectChange]) -> ProjectStatus:
     """Makes or changes a project. What is left out stays as it is."""
-    await queue.set_project(_name(call, "project"), call.input.priority, call.input.paused)
+    key = call.scope.key(_name(call, "project"))
+    await queue.set_project(key, call.input.priority, call.input.paused)
     return _one_project(queue, call)
 
 
@@ -91,13 +94,13 @@ class JobsChanged(Reply):
     jobs: int
 
 
-@routes.add("POST", "/v1/projects/{project}/cancel", needs=Permission.OPERATE)
+@routes.add("POST", "/v1/projects/{project}/cancel", needs=Permission.CANCEL, touches=Owner.TEAM)
 async def cancel_project_jobs(queue: JobQueue, call: Call[JobsOfProject]) -> JobsChanged:
     """Cancels all of a project's unfinished jobs."""
     return JobsChanged(jobs=await queue.cancel(_which(queue, call)))
 
 
-@routes.add("POST", "/v1/projects/{project}/retry", needs=Permission.OPERATE)
+@routes.add("POST", "/v1/projects/{project}/retry", needs=Permission.CANCEL, touches=Owner.TEAM)
 async def retry_project_jobs(queue: JobQueue, call: Call[JobsOfProject]) -> JobsChanged:
     """Makes all of a project's failed jobs pending again."""
     return JobsChanged(jobs=await queue.retry(_which(queue, call)._replace(stages=[Stage.FAILED])))
@@ -114,7 +117,7 @@ class Declaration(PartialUpdate):
     timeout: Period | None = None
 
 
-@routes.add("PUT", _DEFINITION, needs=Permission.ADMINISTER)
+@routes.add("PUT", _DEFINITION, needs=Permission.SUBMIT, touches=Owner.TEAM)
 async def put_task_definition(queue: JobQueue, call: Call[Declaration]) -> DefinitionStatus:
     """Declares or changes a task definition. What is left out stays, and null clears a key."""
     id = _id(call)
@@ -127,7 +130,7 @@ async def put_task_definition(queue: JobQueue, call: Call[Declaration]) -> Defin
     return _definition(queue, queue.queue_of(id))
 
 
-@routes.add("DELETE", _DEFINITION, needs=Permission.ADMINISTER)
+@routes.add("DELETE", _DEFINITION, needs=Permission.SUBMIT, touches=Owner.TEAM)
 async def delete_task_definition(queue: JobQueue, call: Call[Input]) -> DefinitionStatus:
     """Deletes a task definition that has no jobs."""
     removed = queue.queue_of(id := _id(call))
@@ -143,26 +146,32 @@ def _name(call: Call[Any], part: str) -> str:
 
 
 def _id(call: Call[Any]) -> DefinitionId:
-    return DefinitionId(_name(call, "project"), _name(call, "task_definition"))
+    return DefinitionId(call.scope.key(_name(call, "project")), _name(call, "task_definition"))
 
 
 def _which(queue: JobQueue, call: Call[JobsOfProject]) -> Which:
     name = call.input.task_definition
-    project = queue.project(call.path["project"]).name
+    project = queue.project(call.path["project"], call.scope).name
     if name is not None:
         queue.queue_of(DefinitionId(project, name))
     return Which(None, project, name)
 
 
 def _one_project(queue: JobQueue, call: Call[Any]) -> ProjectStatus:
-    project = queue.project(call.path["project"])
+    project = queue.project(call.path["project"], call.scope)
     queues = (each for id, each in queue.ledger.queues.items() if id.project == project.name)
     return _project(queue, project, queues)
 
 
 def _project(queue: JobQueue, project: Project, queues: Iterable[DefinitionQueue]) -> ProjectStatus:
     definitions = sorted((_definition(queue, each) for each in queues), key=lambda each: each.name)
-    return ProjectStatus(**project._asdict(), task_definitions=definitions)
+    return ProjectStatus(
+        name=name_in(project.name),
+        team=team_in(project.name),
+        priority=project.priority,
+        paused=project.paused,
+        task_definitions=definitions,
+    )
 
 
 def _definition(queue: JobQueue, entry: DefinitionQueue) -> DefinitionStatus:

@@ -18,6 +18,7 @@ from ebbtide.kinds.jobs.values import UNFINISHED, DefinitionId, NewJob, Project,
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.profile import Profile
+from ebbtide.model.team import EVERYTHING, Scope, name_in, team_in
 from ebbtide.store.database import Database
 from ebbtide.store.statements import AnyRow
 from ebbtide.support.secrets import Redactor
@@ -60,14 +61,17 @@ class JobQueue:
             if part:
                 await part.close()
 
-    def project(self, name: str) -> Project:
-        if name not in (projects := self.ledger.projects):
-            raise NotFound(f"there is no project {quoted(name)}; {suggest(name, projects)}")
-        return projects[name]
+    def project(self, name: str, scope: Scope = EVERYTHING) -> Project:
+        if (key := scope.key(name)) not in (projects := self.ledger.projects):
+            raise NotFound(f"there is no project {quoted(name)}; {scope.advice(name, projects)}")
+        return projects[key]
+
+    def projects(self, scope: Scope) -> list[str]:
+        return [key for key in self.ledger.projects if scope.has(team_in(key))]
 
     def queue_of(self, id: DefinitionId) -> DefinitionQueue:
         if id not in (queues := self.ledger.queues):
-            project = self.project(id.project).name
+            project = self.project(name_in(id.project), Scope(id.team)).name
             advice = suggest(id.name, [each.name for each in queues if each.project == project])
             raise NotFound(f"there is no task definition {quoted(str(id))}; {advice}")
         return queues[id]
@@ -83,7 +87,7 @@ class JobQueue:
         return failure and f"its evaluators fail to start: {failure}"
 
     async def submit(self, jobs: Sequence[NewJob]) -> adding.Added:
-        self._check_profiles({job.definition.profile for job in jobs})
+        self._check_profiles({(job.definition.id.team, job.definition.profile) for job in jobs})
         return await self.ledger.commit(partial(adding.submit, new=jobs, now=self.clock.wall()))
 
     async def set_project(self, name: str, priority: int | None, paused: bool | None) -> None:
@@ -93,7 +97,7 @@ class JobQueue:
 
     async def define(self, id: DefinitionId, **fields: Any) -> None:
         """Declares a task definition, and changes only the given fields."""
-        self._check_profiles([fields.get("profile")])
+        self._check_profiles([(id.team, fields.get("profile"))])
         await self.ledger.commit(partial(definitions.declare, id=id, fields=fields))
 
     async def undefine(self, id: DefinitionId) -> None:
@@ -106,9 +110,11 @@ class JobQueue:
             lambda db: managing.page(db, which, after, limit, newest_first)
         )
 
-    async def job(self, id: int) -> AnyRow:
+    async def job(self, id: int, scope: Scope = EVERYTHING) -> AnyRow:
+        """Raises the same error for another team's job as for one that does not exist."""
         for row in await self.page(Which([id]), 0, 1):
-            return row
+            if scope.has(team_in(row.project)):
+                return row
         raise NotFound(f"there is no job {id}; a finished one is pruned after keep_finished")
 
     async def stages(self, ids: Collection[int]) -> Sequence[AnyRow]:
@@ -133,12 +139,15 @@ class JobQueue:
             if count < managing.BATCH:
                 return total
 
-    def _check_profiles(self, wanted: Collection[str | Profile | None]) -> None:
-        for pool in list(self.router.pools.values())[:1]:  # Every pool has the same profiles.
-            known = pool.offer.profiles
-            for name in wanted:
-                if isinstance(name, str) and name not in known:
-                    raise BadInput(f"there is no profile {quoted(name)}; {suggest(name, known)}")
+    def _check_profiles(self, wanted: Collection[tuple[str | None, str | Profile | None]]) -> None:
+        """Checks each profile that is a name against the pools of the team that wants it."""
+        for team, name in wanted:
+            if not isinstance(name, str):
+                continue
+            offers = [p.offer for p in self.router.pools.values() if p.offer.settings.team == team]
+            if offers and not any(name in offer.profiles for offer in offers):
+                known = {each for offer in offers for each in offer.profiles}
+                raise BadInput(f"there is no profile {quoted(name)}; {suggest(name, known)}")
 
     def _on_update(self, update: LedgerUpdate) -> None:
         self.dispatch.on_update(update)

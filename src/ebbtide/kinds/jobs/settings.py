@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from pydantic import Field, model_validator
 
 from ebbtide.kinds import steady
-from ebbtide.kinds.jobs.values import Application, DefinitionId, application_name
+from ebbtide.kinds.jobs.values import Application, DefinitionId, application_name, metric_name
 from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.abilities import BacklogMetrics
 from ebbtide.model.cron import CronRule
@@ -35,6 +35,7 @@ class JobsSettings(WaitSettings):
     plugin: ClassVar[str | None] = "ebbtide.kinds.jobs.plugin:JobsPlugin"
     measures: ClassVar[tuple[str, ...]] = ("jobs", "service_time")
     chooses_profiles: ClassVar[bool] = True
+    runs_submitted_code: ClassVar[bool] = True
 
     mode: Literal["job", "deployment", "statefulset"] = "job"
     """A group for each task definition that has work, or one lasting group for an application."""
@@ -90,10 +91,12 @@ class JobsSettings(WaitSettings):
 
     def backlog(self, group: str, profile: Profile | None) -> BacklogMetrics:
         sizes = self.jobs_per_replica or slots(profile), self.max_replicas_per_group
+        by = "application_" if self.application else ""
+        metrics = tuple(metric_name(self.team, by, state) for state in ("pending", "running"))
+        team = {"team": self.team} if self.team else {}
         if self.application:
-            metrics = "ebbtide_application_pending_jobs", "ebbtide_application_running_jobs"
             name = application_name(self.application)
-            return BacklogMetrics(metrics, {"application": name}, *sizes)
+            return BacklogMetrics(metrics, {"application": name, **team}, *sizes)
         names = [unquote(part) for part in group.split("/")]
         if len(names) != 2 or not all(names) or str(DefinitionId(*names)) != group:
             raise BadInput(
@@ -101,7 +104,7 @@ class JobsSettings(WaitSettings):
                 "with %2F for a '/' and %25 for a '%' in a name"
             )
         labels = {"project": names[0], "task_definition": names[1], "applications": None}
-        return BacklogMetrics(("ebbtide_pending_jobs", "ebbtide_running_jobs"), labels, *sizes)
+        return BacklogMetrics(metrics, labels | team, *sizes)
 
     def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
         if isinstance(jobs := readings["jobs"], Unavailable):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 from pydantic import AfterValidator, BeforeValidator
 
 from ebbtide.model.profile import Profile
+from ebbtide.model.team import name_in, team_in
 from ebbtide.model.units import check_label
 from ebbtide.model.worker import GroupId
 
@@ -55,8 +56,13 @@ def application_name(application: str) -> str:
     return application.partition(":")[0]
 
 
+def metric_name(team: str | None, by: str, state: str) -> str:
+    return f"ebbtide_{'team_' if team else ''}{by}{state}_jobs"
+
+
 class Project(NamedTuple):
     name: str
+    """The `qualified` name, as everywhere but in the API."""
     priority: int = 1
     """The project's weight when projects compete."""
     paused: bool = False
@@ -66,9 +72,14 @@ class DefinitionId(NamedTuple):
     project: str
     name: str
 
+    @property
+    def team(self) -> str | None:
+        return team_in(self.project)
+
     def __str__(self) -> str:
-        """Returns a text that is unique to this id, and so can also name a group."""
-        return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in self)
+        """Returns a text that is unique within the team, and so can also name a group."""
+        parts = name_in(self.project), self.name
+        return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
 
 
 @dataclass(frozen=True, slots=True)

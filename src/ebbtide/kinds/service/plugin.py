@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp import WSMsgType, web
 from pydantic import ValidationError
 
-from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.callers import Caller, Owner, Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Routes
 from ebbtide.kinds.service.kind import BUILT_IN, Service
@@ -24,12 +24,14 @@ _Context = PluginContext[Service]
 _routes = Routes[_Context]()
 
 
-@_routes.add_raw("GET", "/v1/proxies", needs=Permission.PROXY)
+@_routes.add_raw("GET", "/v1/proxies", needs=Permission.PROXY, touches=Owner.CONTROLLER)
 async def list_services(context: _Context, request: web.Request, caller: Caller) -> web.Response:
     return web.json_response({"pools": context.pool_names()})
 
 
-@_routes.add_raw("GET", "/v1/proxies/{pool}/{name}", needs=Permission.PROXY)
+@_routes.add_raw(
+    "GET", "/v1/proxies/{pool}/{name}", needs=Permission.PROXY, touches=Owner.CONTROLLER
+)
 async def connect(context: _Context, request: web.Request, caller: Caller) -> web.StreamResponse:
     try:
         service, name = context.pool(request.match_info["pool"]), request.match_info["name"]

@@ -76,7 +76,7 @@ class Shards:
         self.ownership.capacity = settings.capacity
         self.ownership.exclusive = settings.handoff == "exclusive"
         self.membership.pool, self.membership.lease = spec.name, settings.lease
-        await self.tenants.configure(spec.name, spec.backend_settings, settings.tenants)
+        await self.tenants.configure(spec, settings.tenants)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
         self._wake()
 

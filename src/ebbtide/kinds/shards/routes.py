@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.plugin import PluginContext
 from ebbtide.api.routes import Call, Input, PartialUpdate, Reply, Routes, checking
 from ebbtide.api.rules import RuleStatus, rule_status
@@ -26,6 +26,7 @@ from ebbtide.support.text import listing, plural, quoted
 routes = Routes[PluginContext[Shards]]()
 
 _TENANT = "/v1/pools/{pool}/tenants/{name}"
+_RULES_FOR_TEAMS = ("event", "cron", "formula")
 _WORDING = Wording("vreplica", minimum="vreplicas", maximum="max_vreplicas")
 
 
@@ -59,7 +60,7 @@ class TenantList(Reply):
     tenants: list[TenantStatus]
 
 
-@routes.add("GET", "/v1/pools/{pool}/tenants", needs=Permission.READ)
+@routes.add("GET", "/v1/pools/{pool}/tenants", needs=Permission.READ, touches=Owner.POOL)
 async def list_tenants(context: PluginContext[Shards], call: Call[Input]) -> TenantList:
     """All of a pool's tenants."""
     shards = context.pool(call.path["pool"])
@@ -68,7 +69,7 @@ async def list_tenants(context: PluginContext[Shards], call: Call[Input]) -> Ten
     return TenantList(tenants=[_status(context, shards, tenant) async for _, tenant in tenants])
 
 
-@routes.add("GET", _TENANT, needs=Permission.READ)
+@routes.add("GET", _TENANT, needs=Permission.READ, touches=Owner.POOL)
 async def get_tenant(context: PluginContext[Shards], call: Call[Input]) -> TenantStatus:
     """One tenant."""
     shards = context.pool(call.path["pool"])
@@ -93,7 +94,7 @@ class TenantChange(PartialUpdate):
     downscale_delay: Duration | None = None
 
 
-@routes.add("PUT", _TENANT, needs=Permission.ADMINISTER, needs_store=True)
+@routes.add("PUT", _TENANT, needs=Permission.MANAGE, touches=Owner.POOL, needs_store=True)
 async def put_tenant(context: PluginContext[Shards], call: Call[TenantChange]) -> TenantStatus:
     """Makes or changes a tenant. What is left out stays.
 
@@ -106,13 +107,15 @@ async def put_tenant(context: PluginContext[Shards], call: Call[TenantChange]) -
         raise BadInput(f"a tenant's name {error}") from None
     shards.tenants.check_not_in_file(name)
     async with shards.tenants.turn(name):
+        if not call.caller.may(Permission.ADMINISTER):
+            _check_for_a_team(call.input.rules or ())
         await shards.tenants.put(name, _changed(shards.tenants.record(name), call.input))
         tenant = shards.tenants.all[name]
     await shards.planned_unless_in_a_burst(name)
     return _status(context, shards, tenant)
 
 
-@routes.add("DELETE", _TENANT, needs=Permission.ADMINISTER)
+@routes.add("DELETE", _TENANT, needs=Permission.MANAGE, touches=Owner.POOL)
 async def delete_tenant(context: PluginContext[Shards], call: Call[Input]) -> TenantStatus:
     """Removes a tenant, and replies with what it had."""
     shards, name = context.pool(call.path["pool"]), call.path["name"]
@@ -126,7 +129,7 @@ class TenantExplanation(Reply):
     reasons: list[str]
 
 
-@routes.add("GET", f"{_TENANT}/explain", needs=Permission.READ)
+@routes.add("GET", f"{_TENANT}/explain", needs=Permission.READ, touches=Owner.POOL)
 async def explain_tenant(context: PluginContext[Shards], call: Call[Input]) -> TenantExplanation:
     """Why a tenant has this many vreplicas, why they are where they are, and what it waits for."""
     shards = context.pool(call.path["pool"])
@@ -148,11 +151,25 @@ async def explain_tenant(context: PluginContext[Shards], call: Call[Input]) -> T
     return TenantExplanation(reasons=sentences)
 
 
-@routes.add("POST", "/v1/assignment", needs=Permission.WORK, needs_store=True)
+@routes.add("POST", "/v1/assignment", needs=Permission.WORK, touches=Owner.CALLER, needs_store=True)
 async def get_assignment(context: PluginContext[Shards], call: Call[Progress]) -> Assignment:
     """A worker acknowledges what it runs, renews its lease, and learns what it should run."""
     worker = context.worker(call.worker)
     return await context.pool(call.worker.group.pool).membership.poll(worker, call.input)
+
+
+def _check_for_a_team(rules: Sequence[Mapping[str, Any]]) -> None:
+    """Other rules would run commands, read files or open connections as the controller."""
+    for index, rule in enumerate(rules):
+        if rule.get("type") not in _RULES_FOR_TEAMS and not _is_as_read(rule):
+            raise BadInput(
+                f"rules.{index}: a team's token can give a tenant only rules of the types "
+                f"{listing(_RULES_FOR_TEAMS)}; write any other in the pool's own 'tenants'"
+            )
+
+
+def _is_as_read(rule: Mapping[str, Any]) -> bool:
+    return "unavailable" in rule
 
 
 def _changed(stored: Mapping[str, Any], change: TenantChange) -> TenantSettings:
@@ -171,7 +188,7 @@ def _stored_rules(given: Sequence[dict[str, Any]], stored: Sequence[Any]) -> lis
     """Replaces each rule that was sent back as a status with the stored rule."""
     left, rules = list(stored), []
     for index, rule in enumerate(given):
-        if "unavailable" not in rule:
+        if not _is_as_read(rule):
             rules.append(unmasked(rule, None, f"rules.{index}"))
             continue
         same = [e for e in left if (e["name"], e["type"]) == (rule.get("name"), rule.get("type"))]

@@ -16,7 +16,7 @@ from ebbtide.kinds.shards.timetable import Timetable
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.decision import Decision
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound
-from ebbtide.model.kind import KindContext, Subscribed
+from ebbtide.model.kind import KindContext, PoolSpec, Subscribed
 from ebbtide.model.pool import PoolSettings
 from ebbtide.scaling.decide import Inputs, Memory, decide, propose
 from ebbtide.scaling.schedule import bounds_at
@@ -39,6 +39,8 @@ class LiveTenant:
     name: str
     settings: TenantSettings
     wanted: int
+    team: str | None = None
+    """The team whose events the rules read."""
     subscriptions: Sequence[Subscribed] = ()
     memory: Memory = field(default_factory=Memory)
     decision: Decision | None = None
@@ -66,6 +68,7 @@ class Tenants:
         self._context = context
         self._changed = changed
         self._pool = ""
+        self._team: str | None = None
         self._backend: BackendSettings
         self._from_api: dict[str, TenantSettings] = {}
         self._unloadable: dict[str, dict[str, Any]] = {}
@@ -95,10 +98,9 @@ class Tenants:
 
         await self._context.clock.offload(parse)
 
-    async def configure(
-        self, pool: str, backend: BackendSettings, in_file: Mapping[str, TenantSettings]
-    ) -> None:
-        self._pool, self._backend, self.in_file = pool, backend, in_file
+    async def configure(self, pool: PoolSpec, in_file: Mapping[str, TenantSettings]) -> None:
+        self._pool, self._team, self._backend = pool.name, pool.team, pool.backend_settings
+        self.in_file = in_file
         for name, settings in (self._from_api | dict(in_file)).items():
             try:
                 await self._load_extras(settings)
@@ -171,7 +173,7 @@ class Tenants:
 
     async def _follow(self, name: str) -> None:
         settings, old = self.in_file.get(name) or self._from_api.get(name), self.all.get(name)
-        if settings == (old.settings if old else None):
+        if (settings, self._team) == ((old.settings, old.team) if old else (None, self._team)):
             return
         if old:
             self._most -= old.settings.most
@@ -180,7 +182,7 @@ class Tenants:
             del self.all[name]
         else:
             had = old.wanted if old else self._had.get(name, 0)
-            self.all[name] = tenant = LiveTenant(name, settings, settings.vreplicas)
+            self.all[name] = tenant = LiveTenant(name, settings, settings.vreplicas, self._team)
             self._most += settings.most
             if settings.rules:
                 tenant.memory = Memory.adopting(had, had)
@@ -198,7 +200,9 @@ class Tenants:
         sources, where = self._context.sources, f"{self._pool}/{tenant.name}"
         assert sources
         rules = [rule.on(self._backend) for rule in tenant.settings.signals]
-        tenant.subscriptions = sources.subscribe_all(where, rules, wake, tenant.settings.most)
+        tenant.subscriptions = sources.subscribe_all(
+            where, rules, wake, tenant.settings.most, team=self._team
+        )
         wake()
 
     async def _unsubscribe(self, subscriptions: Sequence[Subscribed]) -> None:

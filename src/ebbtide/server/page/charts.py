@@ -6,7 +6,7 @@ costs no time, and one that has always been at zero no memory.
 
 import asyncio
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -45,8 +45,12 @@ class Charts:
         self._clock = controller.context.clock
         self._began_at = int(self._clock.now())
         self._curves: dict[str, dict[_Key, Curve]] = {}
-        self._totals = Counter[str]()
-        self._counted: dict[str, Counter[str]] = {}
+        self._totals: dict[str, Counter[str]] = defaultdict(Counter)
+        """Of all pools, and of each team."""
+        self._counted: dict[str, tuple[str | None, Counter[str]]] = {}
+        """What each pool has added to the totals, and for which team."""
+        self._teams: set[str] = set()
+        """The teams whose totals have changed since the last sample."""
         self._changed: set[str] = set()
         self._waker = Waker(self._clock, self._sample)
         controller.context.changes.listeners.append(self._note_change)
@@ -89,20 +93,32 @@ class Charts:
         async for name in paced(names, 100):
             if pool := pools.get(name):
                 self._sample_pool(pool)
-        for name in [name for name in self._curves if name not in pools and name != EVERYTHING]:
+        for name in self._curves.keys() - pools.keys() - self._totals.keys():
             del self._curves[name]
-            self._totals.subtract(self._counted.pop(name, {}))
-        figures: dict[_Key, float] = {(name,): self._totals[name] for name in COUNTS}
-        figures |= {("budget", name): float(budget.used[name]) for name in budget.capacity}
-        self._note(EVERYTHING, figures)
+            self._count(name, None, Counter())
+        teams, self._teams = self._teams, set()
+        for team in (None, *teams):
+            totals = self._totals[totals_of(team)]
+            figures: dict[_Key, float] = {(name,): totals[name] for name in COUNTS}
+            for name in budget.capacity:
+                used = budget.used_by_team[team, name] if team else budget.used[name]
+                figures["budget", name] = float(used)
+            self._note(totals_of(team), figures)
+
+    def _count(self, pool: str, team: str | None, whole: Counter[str]) -> None:
+        """Replaces the pool's part of the totals."""
+        old_team, old = self._counted.pop(pool, (None, Counter()))
+        for key in {EVERYTHING, totals_of(old_team)}:
+            self._totals[key].subtract(old)
+        if whole.total():
+            self._counted[pool] = team, whole
+            for key in {EVERYTHING, totals_of(team)}:
+                self._totals[key].update(whole)
+        self._teams.update(filter(None, (old_team, team)))
 
     def _sample_pool(self, pool: Pool) -> None:
         name, groups = pool.spec.name, pool.working_groups()
-        whole = counts(groups)
-        self._totals.subtract(self._counted.pop(name, {}))
-        if whole.total():
-            self._totals.update(whole)
-            self._counted[name] = whole
+        self._count(name, pool.spec.team, whole := counts(groups))
         figures: dict[_Key, float] = {(count,): whole[count] for count in COUNTS}
         for each in pool.subscriptions:
             reading = each.reading
@@ -142,6 +158,11 @@ class Charts:
             curve.note(now, figures.get(key, 0.0), fineness)
         if curves:
             self._curves[pool] = curves
+
+
+def totals_of(team: str | None) -> str:
+    """The key for a team's totals, which no pool can have as its name."""
+    return f"team {team}" if team else EVERYTHING
 
 
 def counts(groups: Iterable[Group]) -> Counter[str]:

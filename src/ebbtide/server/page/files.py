@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from ebbtide.api.callers import Caller, Permission
+from ebbtide.api.callers import Caller, Owner, Permission
 from ebbtide.api.routes import Routes
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -62,8 +62,8 @@ def module_name(kind: str) -> str:
     return f"kind-{kind}.js"
 
 
-@routes.add_raw("GET", "/", needs=Permission.PUBLIC)
-@routes.add_raw("GET", "/page/{name}", needs=Permission.PUBLIC)
+@routes.add_raw("GET", "/", needs=Permission.PUBLIC, touches=Owner.CONTROLLER)
+@routes.add_raw("GET", "/page/{name}", needs=Permission.PUBLIC, touches=Owner.CONTROLLER)
 async def _serve(page: Files, request: web.Request, caller: Caller) -> web.Response:
     name = request.match_info.get("name", "index.html")
     if (file := await asyncio.to_thread(lambda: page.by_name.get(name))) is None:

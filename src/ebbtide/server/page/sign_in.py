@@ -8,19 +8,30 @@ another site has nothing to ride on, whatever its name resolves to.
 import contextlib
 import hmac
 import secrets
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from ebbtide.api.callers import Anonymous, Caller, PageSession, Permission, SignInLink
+from ebbtide.api.callers import (
+    Anonymous,
+    Caller,
+    Login,
+    Member,
+    Owner,
+    PageSession,
+    Permission,
+    SignInLink,
+)
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control.context import Context
-from ebbtide.model.errors import EbbtideError
+from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.support.text import duration
 
 CODE_LIFE = 300.0
 SESSION_LIFE = 12 * 3600.0
-_MOST_GRANTS = 1000
+_MOST_GRANTS, _MOST_OF_A_MEMBER = 1000, 100
+"""Each token has a limit of its own, so that nobody can push out another's sessions."""
+_ADMINISTRATORS = "grants"
 CODE, _SESSION = "ebbtide_c_", "ebbtide_s_"
 
 
@@ -39,8 +50,22 @@ class Session(Input):
     session: Annotated[str, Field(max_length=100)]
 
 
+class Visit(NamedTuple):
+    caller: Caller
+    login: Login | None = None
+    """The member who signed in. None for the administrator."""
+
+
+class _Grant(NamedTuple):
+    expires_at: float
+    login: Login | None
+
+
 class SignIn:
-    """Owns the codes and sessions. They are stored, to outlast a restart or a takeover."""
+    """Owns the codes and sessions. They are stored, to outlast a restart or a takeover.
+
+    Those of a cluster's user are not stored, since they must keep the user's token.
+    """
 
     routes = Routes["SignIn"]()
 
@@ -48,8 +73,8 @@ class SignIn:
         self._context = context
         self._key = token.encode()
         self._records = context.store.records("page")
-        self._grants: dict[str, float] | None = None
-        """When each code or session expires, by its digest."""
+        self._grants: dict[str, _Grant] | None = None
+        """The codes and sessions, by their digests."""
 
     async def invitation(self, url: str, *, is_private: bool) -> str:
         """Only a terminal is private. A log gets no code, since whoever read it could sign in."""
@@ -59,59 +84,85 @@ class SignIn:
         once = f"this link signs in once, within {duration(CODE_LIFE)}"
         return f"the page is at {link(url, await self._grant(CODE, CODE_LIFE))} ({once})"
 
-    @routes.add("POST", "/v1/page/code", needs=Permission.ADMINISTER)
+    @routes.add("POST", "/v1/page/code", needs=Permission.INVITE, touches=Owner.CALLER)
     async def make_page_code(self, call: Call[Input]) -> Code:
         """Internal: the code for a link that signs in once."""
-        return Code(code=await self._grant(CODE, CODE_LIFE), lasts=CODE_LIFE)
+        return Code(code=await self._grant(CODE, CODE_LIFE, _login(call)), lasts=CODE_LIFE)
 
-    @routes.add("POST", "/v1/page/session", needs=Permission.SIGN_IN)
+    @routes.add("POST", "/v1/page/session", needs=Permission.SIGN_IN, touches=Owner.CALLER)
     async def start_page_session(self, call: Call[Input]) -> Session:
         """Internal: a session for the page. A link's code may take the token's place."""
-        return Session(session=await self._grant(_SESSION, SESSION_LIFE))
+        return Session(session=await self._grant(_SESSION, SESSION_LIFE, _login(call)))
 
-    @routes.add("POST", "/v1/page/sign_out", needs=Permission.OPERATE)
+    @routes.add("POST", "/v1/page/sign_out", needs=Permission.READ, touches=Owner.CALLER)
     async def end_page_session(self, call: Call[Session]) -> Reply:
         """Internal: ends a session."""
         await self.end(call.input.session)
         return Reply()
 
     async def end(self, secret: str) -> None:
-        if (await self._load()).pop(self._digest(secret), None):
-            await self._save()
+        if grant := (await self._load()).pop(self._digest(secret), None):
+            await self._save(grant.login)
 
-    async def identify(self, secret: str) -> Caller | None:
+    async def identify(self, secret: str) -> Visit | None:
         """None if the secret has the form of neither a code nor a session."""
         if not secret.startswith((CODE, _SESSION)):
             return None
-        is_live = (await self._load()).get(self._digest(secret), 0) > self._context.clock.wall()
-        if secret.startswith(_SESSION):
-            return PageSession() if is_live else Anonymous("the session has ended")
+        grant, is_session = (
+            (await self._load()).get(self._digest(secret)),
+            secret.startswith(_SESSION),
+        )
+        if grant and grant.expires_at > self._context.clock.wall():
+            return Visit(PageSession() if is_session else SignInLink(), grant.login)
         spent = f"the link has been used, or is older than {duration(CODE_LIFE)}"
-        return SignInLink() if is_live else Anonymous(spent)
+        return Visit(Anonymous("the session has ended" if is_session else spent))
 
-    async def _grant(self, prefix: str, life: float) -> str:
+    async def _grant(self, prefix: str, life: float, login: Login | None = None) -> str:
         secret, now = prefix + secrets.token_urlsafe(18), self._context.clock.wall()
         grants = await self._load()
-        grants[self._digest(secret)] = now + life
-        over = [digest for digest, end in grants.items() if end <= now]
-        for digest in over or list(grants)[:-_MOST_GRANTS]:
+        grants[self._digest(secret)] = _Grant(now + life, login)
+        over = [digest for digest, grant in grants.items() if grant.expires_at <= now]
+        ended = {grants.pop(digest).login for digest in over}
+        for digest in list(self._own(login))[: -(_MOST_OF_A_MEMBER if login else _MOST_GRANTS)]:
             del grants[digest]
-        await self._save()
+        for each in {login, *ended}:
+            await self._save(each)
         return secret
+
+    def _own(self, login: Login | None) -> dict[str, float]:
+        """When each of one holder's grants expires."""
+        grants, key = (self._grants or {}).items(), login and login.key
+        return {
+            d: grant.expires_at for d, grant in grants if (grant.login and grant.login.key) == key
+        }
 
     def _digest(self, secret: str) -> str:
         """The digest is keyed, so that a new administrator's token ends every session."""
         return hmac.new(self._key, secret.encode(errors="replace"), "sha256").hexdigest()
 
-    async def _load(self) -> dict[str, float]:
+    async def _load(self) -> dict[str, _Grant]:
         if self._grants is None:
-            stored = (await self._records.load()).get("grants", {})
+            stored = await self._records.load()
             if self._grants is None:  # Another request may have been quicker.
-                self._grants = stored
+                self._grants = {
+                    digest: _Grant(end, None if key == _ADMINISTRATORS else Login(key))
+                    for key, grants in stored.items()
+                    for digest, end in grants.items()
+                }
         return self._grants
 
-    async def _save(self) -> None:
+    async def _save(self, login: Login | None) -> None:
+        """Stores one holder's grants, in a record of their own."""
         # A store that fails must not lock anyone out of the page that says so.
-        if not self._context.store.database.failure:
+        if not (self._context.store.database.failure or (login and login.cluster_token)):
+            key, grants = login.key if login else _ADMINISTRATORS, self._own(login)
             with contextlib.suppress(EbbtideError):
-                await self._records.save({"grants": dict(await self._load())})
+                await (self._records.save({key: grants}) if grants else self._records.delete([key]))
+
+
+def _login(call: Call[Input]) -> Login | None:
+    if isinstance(call.caller, Member):
+        return call.caller.login
+    if call.scope.team:  # The link would have all of the administrator's rights.
+        raise BadInput("a link signs in as its maker; use one of the team's tokens, without --team")
+    return None

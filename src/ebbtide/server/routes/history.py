@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control.controller import Controller
 from ebbtide.model.abilities import Recording
@@ -32,7 +32,7 @@ class PoolHistory(Reply):
     """Null on the last page."""
 
 
-@routes.add("GET", "/v1/pools/{pool}/history", needs=Permission.READ)
+@routes.add("GET", "/v1/pools/{pool}/history", needs=Permission.READ, touches=Owner.POOL)
 async def get_history(controller: Controller, call: Call[Since]) -> PoolHistory:
     """The requests or jobs that came to the pool, oldest first."""
     pool = controller.pool(call.path["pool"])

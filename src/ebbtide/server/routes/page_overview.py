@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control import status
 from ebbtide.control.controller import Controller
@@ -17,7 +17,7 @@ from ebbtide.control.status import Leader
 from ebbtide.model.reading import UNREAD, Unavailable
 from ebbtide.model.worker import WorkerState
 from ebbtide.scaling.reasons import main_reason
-from ebbtide.server.page.charts import COUNTS, EVERYTHING, Axis, Charts, counts
+from ebbtide.server.page.charts import COUNTS, Axis, Charts, counts, totals_of
 from ebbtide.server.page.curve import KEPT
 from ebbtide.support.pacing import paced
 from ebbtide.support.text import plural
@@ -48,7 +48,7 @@ class Charted(Reply):
 
 class OverviewQuery(ChartQuery):
     text: Annotated[str, Field(max_length=200)] = ""
-    """Words that the name, kind or backend must have."""
+    """Words that the name, team, kind or backend must have."""
     show: Literal["all", "problems", "limited", "paused", "active", "idle"] = "all"
     sort: Literal["attention", "name", "kind", "wanted", "replicas"] = "attention"
     offset: Annotated[int, Field(ge=0)] = 0
@@ -57,6 +57,7 @@ class OverviewQuery(ChartQuery):
 
 class PoolRow(Reply):
     name: str
+    team: str | None
     kind: str
     backend: str
     counts: dict[str, int]
@@ -73,6 +74,8 @@ class BudgetUse(Reply):
     name: str
     capacity: float
     used: float
+    guarantee: float | None
+    """For a team, the amount that it can always get."""
     chart: Series
 
 
@@ -87,6 +90,7 @@ class OverviewPage(Charted):
     problems: list[str]
     dry_run: bool
     leader: Leader | None
+    team: str | None
 
 
 class _Summary(NamedTuple):
@@ -112,19 +116,26 @@ _ORDERS: dict[str, Callable[[_Summary], Any]] = {
 }
 
 
-@routes.add("GET", "/v1/page/pools", needs=Permission.READ)
+@routes.add("GET", "/v1/page/pools", needs=Permission.READ, touches=Owner.POOLS)
 async def get_overview_page(charts: Charts, call: Call[OverviewQuery]) -> OverviewPage:
     """Internal: the page's overview."""
-    controller, query = charts.controller, call.input
+    controller, query, scope = charts.controller, call.input, call.scope
     budget = controller.context.allocator
     axis, small = (charts.axis(query.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     words, matching = query.text.lower().split(), []
     states, totals = Counter[str](), Counter[str]()
-    async for _, pool in paced(sorted(controller.pools.items()), 100):
+    pools = [each for each in controller.pools.items() if controller.sees(each[0], scope)]
+    # No curve has the totals of only some of a team's namespaces.
+    whole = totals_of(scope.team) if scope.has(scope.team) else "no curve"
+    teams = status.team_budgets(controller, scope) if scope.team else {}
+    own = teams.get(scope.team or "", {})
+    async for _, pool in paced(sorted(pools), 100):
         summary = _summarise(controller, pool, charts.was_idle(pool.spec.name, axis.start))
         states.update(summary.states)
         totals.update(summary.counts)
-        about = f"{pool.spec.name} {pool.spec.kind} {pool.spec.backend}".lower()
+        about = (
+            f"{pool.spec.name} {pool.spec.team or ''} {pool.spec.kind} {pool.spec.backend}".lower()
+        )
         if query.show in summary.states and all(word in about for word in words):
             matching.append(summary)
     matching.sort(key=_ORDERS[query.sort])
@@ -135,10 +146,10 @@ async def get_overview_page(charts: Charts, call: Call[OverviewQuery]) -> Overvi
         await asyncio.sleep(0)
     return OverviewPage(
         now=controller.context.clock.now(),
-        refresh=max(len(controller.pools) / _POOLS_PER_SECOND, 1),
+        refresh=max(len(pools) / _POOLS_PER_SECOND, 1),
         start=axis.start,
         step=axis.step,
-        chart=chart(charts, EVERYTHING, axis),
+        chart=chart(charts, whole, axis),
         pools=rows,
         offset=offset,
         matching=len(matching),
@@ -148,14 +159,16 @@ async def get_overview_page(charts: Charts, call: Call[OverviewQuery]) -> Overvi
             BudgetUse(
                 name=name,
                 capacity=float(capacity),
-                used=float(budget.used[name]),
-                chart=charts.read(EVERYTHING, ("budget", name), small),
+                used=own[name].used if own else float(budget.used[name]),
+                guarantee=own[name].budget if own else None,
+                chart=charts.read(whole, ("budget", name), small),
             )
             for name, capacity in budget.capacity.items()
         ],
-        problems=status.controller_problems(controller),
+        problems=status.controller_problems(controller, scope),
         dry_run=controller.context.dry_run,
-        leader=status.leader(controller),
+        leader=status.leader(controller, scope),
+        team=scope.team,
     )
 
 
@@ -199,6 +212,7 @@ def _row(controller: Controller, summary: _Summary, chart: dict[str, Series]) ->
         reason += f" Holds keep {plural(kept, 'draining worker')}."
     return PoolRow(
         name=pool.spec.name,
+        team=pool.spec.team,
         kind=pool.spec.kind,
         backend=pool.spec.backend,
         counts={name: summary.counts[name] for name in COUNTS},

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Reply, Routes
 from ebbtide.control import status
 from ebbtide.control.status import Explanation, PoolStatus
@@ -72,14 +72,14 @@ class PoolPage(Charted):
     dry_run: bool
 
 
-@routes.add("GET", "/v1/page/pools/{pool}", needs=Permission.READ)
+@routes.add("GET", "/v1/page/pools/{pool}", needs=Permission.READ, touches=Owner.POOL)
 async def get_pool_page(charts: Charts, call: Call[ChartQuery]) -> PoolPage:
     """Internal: the page's view of one pool."""
     controller, name = charts.controller, call.path["pool"]
     pool = controller.pool(name)
     plugin = controller.kinds.plugins.get(pool.spec.kind)
     coming = await windows.coming(pool)
-    explanation = await status.explanation(controller, pool)
+    explanation = await status.explanation(controller, pool, call.scope)
     axis, small = (charts.axis(call.input.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     present, groups = status.pool_status(controller, pool), pool.working_groups()
     kind = pool.kind if isinstance(pool.kind, Locating) else None

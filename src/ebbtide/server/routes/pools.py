@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
-from ebbtide.api.callers import Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control import status
 from ebbtide.control.controller import Controller
@@ -18,22 +18,22 @@ routes = Routes[Controller]()
 MAX_HOLD_NAME = 200
 
 
-@routes.add("GET", "/v1/pools", needs=Permission.READ)
+@routes.add("GET", "/v1/pools", needs=Permission.READ, touches=Owner.POOLS)
 async def list_pools(controller: Controller, call: Call[Input]) -> Overview:
-    """All pools."""
-    return await status.overview(controller)
+    """All the pools that the caller may see."""
+    return await status.overview(controller, call.scope)
 
 
-@routes.add("GET", "/v1/pools/{pool}", needs=Permission.READ)
+@routes.add("GET", "/v1/pools/{pool}", needs=Permission.READ, touches=Owner.POOL)
 async def get_pool(controller: Controller, call: Call[Input]) -> PoolStatus:
     """One pool."""
     return status.pool_status(controller, controller.pool(call.path["pool"]))
 
 
-@routes.add("GET", "/v1/pools/{pool}/explain", needs=Permission.READ)
+@routes.add("GET", "/v1/pools/{pool}/explain", needs=Permission.READ, touches=Owner.POOL)
 async def explain_pool(controller: Controller, call: Call[Input]) -> Explanation:
     """Why the pool has this many workers, and what it is waiting for."""
-    return await status.explanation(controller, controller.pool(call.path["pool"]))
+    return await status.explanation(controller, controller.pool(call.path["pool"]), call.scope)
 
 
 class Pause(Input):
@@ -41,7 +41,7 @@ class Pause(Input):
     """The count to keep. By default the present one."""
 
 
-@routes.add("POST", "/v1/pools/{pool}/pause", needs=Permission.OPERATE)
+@routes.add("POST", "/v1/pools/{pool}/pause", needs=Permission.OPERATE, touches=Owner.POOL)
 async def pause_pool(controller: Controller, call: Call[Pause]) -> PoolStatus:
     """Fixes the pool's count until it is resumed."""
     pool = controller.pool(call.path["pool"])
@@ -49,7 +49,7 @@ async def pause_pool(controller: Controller, call: Call[Pause]) -> PoolStatus:
     return status.pool_status(controller, pool)
 
 
-@routes.add("POST", "/v1/pools/{pool}/resume", needs=Permission.OPERATE)
+@routes.add("POST", "/v1/pools/{pool}/resume", needs=Permission.OPERATE, touches=Owner.POOL)
 async def resume_pool(controller: Controller, call: Call[Input]) -> PoolStatus:
     """Lets the rules decide again."""
     pool = controller.pool(call.path["pool"])
@@ -57,7 +57,9 @@ async def resume_pool(controller: Controller, call: Call[Input]) -> PoolStatus:
     return status.pool_status(controller, pool)
 
 
-@routes.add("POST", "/v1/pools/{pool}/forget", needs=Permission.ADMINISTER)
+@routes.add(
+    "POST", "/v1/pools/{pool}/forget", needs=Permission.ADMINISTER, touches=Owner.CONTROLLER
+)
 async def forget_pool(controller: Controller, call: Call[Input]) -> Reply:
     """Deletes what is kept of a pool that has been removed."""
     await controller.pool_set.forget(call.path["pool"])
@@ -69,7 +71,9 @@ class Drain(Input):
     """Disregard the worker's holds."""
 
 
-@routes.add("POST", "/v1/pools/{pool}/workers/{worker}/drain", needs=Permission.ADMINISTER)
+@routes.add(
+    "POST", "/v1/pools/{pool}/workers/{worker}/drain", needs=Permission.MANAGE, touches=Owner.POOL
+)
 async def drain_worker(controller: Controller, call: Call[Drain]) -> PoolStatus:
     """Stops one worker once its holds are gone. It is replaced if it is still needed."""
     pool = controller.pool(call.path["pool"])
@@ -88,7 +92,9 @@ class Log(Reply):
     cursor: str
 
 
-@routes.add("GET", "/v1/pools/{pool}/workers/{worker}/logs", needs=Permission.READ)
+@routes.add(
+    "GET", "/v1/pools/{pool}/workers/{worker}/logs", needs=Permission.READ, touches=Owner.POOL
+)
 async def get_logs(controller: Controller, call: Call[Tail]) -> Log:
     """The last lines of a worker's output."""
     pool = controller.pool(call.path["pool"])
@@ -110,7 +116,7 @@ class Take(Drop):
     """The work has already been taken, as in a framework's task. Such a hold is never refused."""
 
 
-@routes.add("PUT", "/v1/holds/{name}", needs=Permission.WORK)
+@routes.add("PUT", "/v1/holds/{name}", needs=Permission.WORK, touches=Owner.CALLER)
 async def take_hold(controller: Controller, call: Call[Take]) -> Reply:
     """Takes a hold. Answers 409 once the worker is draining."""
     caller, name = _hold(call)
@@ -121,7 +127,7 @@ async def take_hold(controller: Controller, call: Call[Take]) -> Reply:
     return Reply()
 
 
-@routes.add("DELETE", "/v1/holds/{name}", needs=Permission.WORK)
+@routes.add("DELETE", "/v1/holds/{name}", needs=Permission.WORK, touches=Owner.CALLER)
 async def drop_hold(controller: Controller, call: Call[Drop]) -> Reply:
     """Drops a hold. Succeeds if there is none."""
     caller, name = _hold(call)

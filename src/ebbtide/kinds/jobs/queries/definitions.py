@@ -4,23 +4,23 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, select
 
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, Project, Stage
 from ebbtide.model.errors import BadInput
 from ebbtide.model.profile import Profile
+from ebbtide.model.team import SEPARATOR, qualified, team_in
 from ebbtide.store.schema import jobs, projects, task_definitions
 from ebbtide.store.statements import AnyRow, put
 from ebbtide.support.text import quoted
 
 MAX_DEFINITIONS = 10_000
 MAX_PROJECTS = 10_000
+"""Both limits are for each team, so that none can use up another's room."""
 
 _definition = task_definitions.c
 _PROJECT = select(projects).where(projects.c.name == bindparam("name"))
-_PROJECT_COUNT = select(func.count()).select_from(projects)
-_DEFINITION_COUNT = select(func.count()).select_from(task_definitions)
 _DEFINITION = select(task_definitions).where(
     _definition.project == bindparam("project"), _definition.name == bindparam("name")
 )
@@ -45,7 +45,7 @@ def set_project(
 ) -> None:
     """Creates or changes a project. An argument that is None leaves its field as it is."""
     row = db.execute(_PROJECT, {"name": name}).first()
-    if not row and db.execute(_PROJECT_COUNT).scalar_one() >= MAX_PROJECTS:
+    if not row and _count(db, projects.c.name, team_in(name)) >= MAX_PROJECTS:
         raise _too_many(MAX_PROJECTS, "projects")
     old = Project(*(row or [name]))
     new = Project(name, priority or old.priority, old.paused if paused is None else paused)
@@ -98,14 +98,23 @@ def use(db: Connection, changes: Changes, wanted: Collection[Definition]) -> Non
 
 def _check_room(db: Connection, new: Collection[DefinitionId]) -> None:
     """Checks the limits once for all new definitions, since counting the rows is slow."""
-    if not new:
-        return
-    names = {id.project for id in new}
-    known = db.execute(_PROJECT_COUNT.where(projects.c.name.in_(names))).scalar_one()
-    if db.execute(_PROJECT_COUNT).scalar_one() + len(names) - known > MAX_PROJECTS:
-        raise _too_many(MAX_PROJECTS, "projects")
-    if db.execute(_DEFINITION_COUNT).scalar_one() + len(new) > MAX_DEFINITIONS:
-        raise _too_many(MAX_DEFINITIONS, "task definitions")
+    for team in {id.team for id in new}:
+        own = [id for id in new if id.team == team]
+        names = {id.project for id in own}
+        names -= set(db.scalars(select(projects.c.name).where(projects.c.name.in_(names))))
+        if _count(db, projects.c.name, team) + len(names) > MAX_PROJECTS:
+            raise _too_many(MAX_PROJECTS, "projects")
+        if _count(db, _definition.project, team) + len(own) > MAX_DEFINITIONS:
+            raise _too_many(MAX_DEFINITIONS, "task definitions")
+
+
+def _count(db: Connection, project: ColumnElement[str], team: str | None) -> int:
+    """Counts the rows in which this column has one of the team's projects."""
+    prefix = qualified(team, "")
+    is_own = (
+        func.substr(project, 1, len(prefix)) == prefix if team else ~project.contains(SEPARATOR)
+    )
+    return db.execute(select(func.count(project)).where(is_own)).scalar_one()
 
 
 def _too_many(most: int, what: str) -> BadInput:

@@ -26,11 +26,13 @@ class Which(NamedTuple):
     project: str | None = None
     task_definition: str | None = None
     stages: Collection[Stage] | None = None
+    among: Collection[str] | None = None
+    """The projects to look in, if `project` is not given."""
 
     def conditions(self) -> list[ColumnElement[bool]]:
         wanted: dict[ColumnElement[Any], Collection[object] | None] = {
             _job.id: self.ids,
-            _job.project: [self.project] if self.project else None,
+            _job.project: [self.project] if self.project else self.among,
             _job.task_definition: [self.task_definition] if self.task_definition else None,
             _job.stage: self.stages,
         }

@@ -31,7 +31,7 @@ export function keepSession(value) {
   }
 }
 
-// Exchanges a link's code or the administrator's token for a session. The secret is not kept.
+// Exchanges a link's code or a token for a session. The secret is not kept.
 export async function signIn(secret) {
   if (!/^[ -~]+$/.test(secret)) throw new Failure(401, "that is not a token");
   keepSession((await send("POST", path("page", "session"), {}, secret)).session);
@@ -41,12 +41,13 @@ export async function signOut() {
   await post(["page", "sign_out"], { session: session() }).finally(() => keepSession(null));
 }
 
-export async function get(parts, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return send("GET", `${path(...parts)}?${new URLSearchParams(given)}`, null, session());
-}
+export const get = async (parts, query = {}) => send("GET", address(parts, query), null, session());
+export const post = async (parts, body = {}, query = {}) => send("POST", address(parts, query), body, session());
 
-export const post = async (parts, body = {}) => send("POST", path(...parts), body, session());
+function address(parts, query) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  return given.length ? `${path(...parts)}?${new URLSearchParams(given)}` : path(...parts);
+}
 
 // The path is relative, so that the page also works under a proxy's prefix.
 function path(...parts) {

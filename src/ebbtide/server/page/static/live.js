@@ -53,7 +53,7 @@ function fail(error) {
   if (error.status === 401) {
     keepSession(null);
     Object.assign(live, { data: null, lost: null, signedOut: error.message });
-  } else if (error.status >= 400 && error.status < 500) {
+  } else if (error.status >= 400 && error.status < 500 && error.status !== 429) {
     Object.assign(live, { data: null, lost: null, refusal: error.message });
   } else live.lost = error.message;
 }

@@ -71,11 +71,11 @@ function signInForm() {
     h("h1", "Sign in"),
     live.signedOut && h("p.bad", { role: "alert" }, sentence(live.signedOut)),
     h("p", "Run ", h("code", "ebbtide page"), " where the controller runs, and open the link that it prints."),
-    h("label", { for: "token" }, "Or paste the administrator's token"),
+    h("label", { for: "token" }, "Or paste your team's token, or the administrator's"),
     h("div.joined",
       h("input", { id: "token", type: "password", required: true, autocomplete: "off", autofocus: true }),
       h("button.primary", "Sign in")),
-    h("small", "The command 'ebbtide token' prints it. This browser exchanges it for a session, and does not keep it."));
+    h("small", "The command 'ebbtide token' prints the administrator's. This browser exchanges a token for a session, and does not keep it."));
 }
 
 async function enter(secret) {

@@ -17,6 +17,7 @@ export function load({ text, show, sort, offset, span }) {
 export function render(data, at) {
   const { counts, states, leader } = data;
   const facts = [plural(states.all ?? 0, "pool"), plural(counts.replicas, "worker")];
+  if (data.team) facts.unshift(`team ${data.team}`);
   if (leader) facts.push(`led by ${leader.name}, with ${plural(leader.followers.length, "follower")}`);
   return [
     h("div.title", h("h1", { tabindex: -1 }, "Pools"), h("span.facts", facts.join(" · ")),
@@ -36,12 +37,13 @@ export function render(data, at) {
           ]]),
         ], { offset: null }),
         search("Filter by name or kind", "text", { offset: null })),
-      data.pools.length ? pools(data, at) : empty(states.all ? "No pool matches." : "The file has no pools."),
+      data.pools.length ? pools(data, at) :
+        empty(states.all ? "No pool matches." : data.team ? "The team has no pools." : "The file has no pools."),
       data.matching > PAGE && pages(data)),
   ];
 }
 
-function resource({ name: what, used, capacity, chart: values }) {
+function resource({ name: what, used, capacity, guarantee, chart: values }) {
   const share = capacity ? used / capacity : 0;
   return h("div", { key: what },
     h("div", h("b", name(what)), h("span", `${amount(what, used)} of ${amount(what, capacity)}`), h("span.share", percent(share))),
@@ -52,6 +54,9 @@ function resource({ name: what, used, capacity, chart: values }) {
       "aria-valuenow": used,
       "aria-valuemax": capacity,
     }, h("i", { style: { width: `${Math.min(share, 1) * 100}%` } })),
+    guarantee !== null && h("small", guarantee
+      ? `The team can always get ${amount(what, guarantee)}, and borrows any more.`
+      : "The team has no budget of its own for this, so it borrows."),
     spark([{ look: "area between", values }, { look: "line tide", values }], capacity || 1));
 }
 
@@ -74,7 +79,8 @@ function pools(data, at) {
   return table(headings, data.pools.map((pool) =>
     h("tr", { key: pool.name },
       h("th", { scope: "row" }, h("a", { href: href({ pool: pool.name, span: at.span }) },
-        h("i.dot", { class: STATES.find((state) => pool.states.includes(state)) }), name(pool.name))),
+        h("i.dot", { class: STATES.find((state) => pool.states.includes(state)) }), name(pool.name)),
+        pool.team && !data.team && h("small", `team ${pool.team}`)),
       h("td.roomy.quiet", { title: `on ${pool.backend}` }, pool.kind),
       count(pool.counts.wanted, "demand"),
       count(pool.counts.replicas, "strong"),

@@ -14,7 +14,7 @@ let failedImports = 0;
 export async function load(at) {
   const data = await get(["page", "pools", at.pool], { span: at.span });
   const part = data.module && await partOfKind(data.module);
-  const [own, log] = await Promise.all([part?.load?.(at), workers.load(at)]);
+  const [own, log] = await Promise.all([part?.load?.(at, data.pool), workers.load(at)]);
   return { ...data, part, own, log, refresh: Math.max(data.refresh, own?.refresh ?? 0) };
 }
 
@@ -31,6 +31,7 @@ async function partOfKind(module) {
 export function render(data, at) {
   const { pool, explanation } = data;
   const facts = [pool.kind, pool.backend, `${pool.min_replicas} to ${plural(pool.max_replicas, "worker")}`];
+  if (pool.team) facts.unshift(`team ${pool.team}`);
   return [
     h("div.title", h("h1", { tabindex: -1 }, pool.name), h("span.facts", facts.join(" · ")),
       pool.paused && badge("paused", data.override === null ? "paused" : `set to ${data.override}`),

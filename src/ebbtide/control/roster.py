@@ -1,0 +1,48 @@
+"""Which teams there are, and which of them owns each pool."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Mapping
+
+from ebbtide.model.budget import NO_BUDGET, Amounts
+from ebbtide.model.errors import BadInput
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.source import Listing
+from ebbtide.model.team import NO_TEAMS, Teams, namespace_in
+from ebbtide.scaling.allocation import Terms, terms_of
+
+
+class Roster:
+    """Owns the teams, and each pool's team. That is also known of a pool that is not open."""
+
+    def __init__(self) -> None:
+        self.declared = NO_TEAMS
+        self.names: Collection[str] = frozenset()
+        """The file's teams, and the namespaces that are teams of their own."""
+        self.has_namespaces = False
+        """Whether any team is on a cluster, so that the cluster's tokens can mean something."""
+        self._owners: dict[str, str | None] = {}
+
+    def configure(self, declared: Teams, listing: Listing, running: Iterable[PoolSpec]) -> None:
+        self.declared = declared
+        owners = {spec.name: spec.team for spec in (*running, *listing.pools.values())}
+        for name in listing.errors.keys() - owners.keys():
+            if namespace := namespace_in(name):  # A broken resource has only its name to go by.
+                with contextlib.suppress(BadInput):
+                    owners[name] = declared.of_namespace(namespace)
+        self._owners |= owners
+        self.names = frozenset([*declared, *filter(None, owners.values())])
+        self.has_namespaces = any(map(self.namespaces, self.names))
+
+    def owner(self, pool: str) -> str | None:
+        return self._owners.get(pool)
+
+    def namespaces(self, team: str) -> Collection[str]:
+        if team in self.declared:
+            return self.declared[team].namespaces
+        return [team] if self.declared.of_namespace(team) == team else []
+
+    def guarantee(self, team: str) -> Amounts:
+        return self.declared[team].guarantee if team in self.declared else NO_BUDGET
+
+    def terms(self) -> Mapping[str, Terms]:
+        return terms_of(self._owners, self.declared)
