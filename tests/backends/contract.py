@@ -50,6 +50,9 @@ ARGUMENTS = ["-c", _PROGRAM]
 class Subject:
     """Plays the loop for one pool. It owns the backend, its store, and the exits seen so far."""
 
+    variables = ()
+    """What tells workers where the controller is, for a backend that needs one."""
+
     def __init__(self, spec, directory, make_shared=Shared):
         self.spec, self.exits = spec, []
         self._directory, self._make_shared = directory, make_shared
@@ -145,7 +148,9 @@ class Subject:
     async def _open(self):
         spec, directory = self.spec, self._directory
         self._shared = self._make_shared()
-        context = BackendContext(Clock(), self.records, directory, directory, shared=self._shared)
+        context = BackendContext(
+            Clock(), self.records, directory, directory, dict(self.variables), shared=self._shared
+        )
         self.backend = spec.backend_settings.open(context)
         await self.backend.start()
         await self.backend.prepare(spec.backend_settings)

@@ -1,12 +1,16 @@
 """A worker's devices: what a discovery script says of them, and which task gets which."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ebbtide.model.errors import BadInput
-from ebbtide.model.profile import Profile
 from ebbtide.support.text import plural, quoted
+
+if TYPE_CHECKING:
+    from ebbtide.model.profile import Profile
 
 
 class ResourceInformation(NamedTuple):

@@ -1,5 +1,7 @@
 """Running users' commands."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import os
@@ -8,12 +10,15 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
-from ebbtide.model.backend import Completed
 from ebbtide.model.errors import EbbtideError
-from ebbtide.model.settings import Command
+from ebbtide.model.output import Completed
 from ebbtide.support.secrets import without_own_tokens
 from ebbtide.support.text import duration, quoted
+
+if TYPE_CHECKING:
+    from ebbtide.model.settings import Command
 
 MAX_OUTPUT = 64 * 1024
 
@@ -40,11 +45,17 @@ def failure(completed: Completed) -> str:
 
 
 async def run_command(
-    command: Command, directory: Path | None, variables: Mapping[str, str], timeout: float | None
+    command: Command,
+    directory: Path | None,
+    variables: Mapping[str, str],
+    timeout: float | None,
+    *,
+    input: bytes | None = None,
+    max_output: int = MAX_OUTPUT,
 ) -> Completed:
     """Runs a command. However that ends, nothing of its process group is left behind."""
     # Shield the start: if it were cancelled, asyncio would kill the shell and leave its children.
-    starting = asyncio.ensure_future(_start(command, directory, variables))
+    starting = asyncio.ensure_future(_start(command, directory, variables, input, max_output))
     try:
         transport, output = await asyncio.shield(starting)
     except asyncio.CancelledError:
@@ -61,18 +72,22 @@ async def run_command(
     finally:
         await _end(transport, output)
     if output.overflowed:
-        raise EbbtideError(f"printed more than {MAX_OUTPUT // 1024} KiB")
+        raise EbbtideError(f"printed more than {max_output // 1024} KiB")
     return Completed(transport.get_returncode() or 0, output.text(1), output.text(2))
 
 
 async def _start(
-    command: Command, directory: Path | None, variables: Mapping[str, str]
-) -> tuple[asyncio.SubprocessTransport, "_Output"]:
+    command: Command,
+    directory: Path | None,
+    variables: Mapping[str, str],
+    input: bytes | None,
+    max_output: int,
+) -> tuple[asyncio.SubprocessTransport, _Output]:
     try:
-        return await asyncio.get_running_loop().subprocess_exec(
-            _Output,
+        transport, output = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _Output(max_output),
             *argv(command),
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if input is None else subprocess.PIPE,
             cwd=directory,
             env=variables,
             start_new_session=True,
@@ -80,9 +95,14 @@ async def _start(
     except OSError as error:
         name = str(error.filename or argv(command)[0])
         raise EbbtideError(f"cannot run {quoted(name)}: {error.strerror}") from None
+    if input is not None:
+        pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+        pipe.write(input)
+        pipe.write_eof()
+    return transport, output
 
 
-async def _end(transport: asyncio.SubprocessTransport, output: "_Output") -> None:
+async def _end(transport: asyncio.SubprocessTransport, output: _Output) -> None:
     if not output.closed.is_set():
         _kill_group(transport.get_pid())
     try:
@@ -99,7 +119,8 @@ def _kill_group(pid: int) -> None:
 class _Output(asyncio.SubprocessProtocol):
     """Collects the end of a process's output, and signals when the process is over."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
         self.exited = asyncio.Event()
         self.ended = asyncio.Event()
         """Set once the process has exited or has printed too much."""
@@ -111,10 +132,10 @@ class _Output(asyncio.SubprocessProtocol):
         return self._data[descriptor].decode("utf-8-sig", "replace")
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if fd == 1 and len(self._data[1]) + len(data) > MAX_OUTPUT:
+        if fd == 1 and len(self._data[1]) + len(data) > self._limit:
             self.overflowed = True
             self.ended.set()
-        self._data[fd] = (self._data[fd] + data)[-MAX_OUTPUT:]
+        self._data[fd] = (self._data[fd] + data)[-self._limit :]
 
     def process_exited(self) -> None:
         self.exited.set()

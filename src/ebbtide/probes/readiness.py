@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from ebbtide.model.abilities import RunsCommands
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.worker import Instance
+from ebbtide.probes.command import failure
 from ebbtide.probes.http import PortClosed, ask, listens
 from ebbtide.support.text import duration, plural
 
@@ -47,6 +49,17 @@ async def check_port(probe: ReadinessProbe, worker: Instance) -> Miss | None:
     except EbbtideError as error:
         return Miss(describe(error), is_port_closed=isinstance(error, PortClosed))
     return None
+
+
+async def check_once(probe: ReadinessProbe, worker: Instance, fleet: RunsCommands) -> Miss | None:
+    """Why a probe of any sort fails, or None."""
+    if probe.run is None:
+        return await check_port(probe, worker)
+    try:
+        result = await fleet.execute(worker.name, probe.run, probe.timeout)
+    except EbbtideError as error:
+        return Miss(describe(error))
+    return Miss(f"it {failure(result)}") if result.code else None
 
 
 async def follow(

@@ -4,7 +4,8 @@ import contextlib
 import os
 import signal
 
-from ebbtide.backends.local import LocalSettings, system
+from ebbtide.backends.local import LocalSettings
+from ebbtide.backends.processes import system
 from ebbtide.model.backend import BackendContext, Orders
 from ebbtide.model.clock import Clock
 from ebbtide.model.template import Template

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ebbtide.backends.local import process
+from ebbtide.backends.processes import session
 from ebbtide.model.worker import Exit
 from tests.backends.local.harness import IDLE, PATIENT
 from tests.probes.processes import alive
@@ -105,7 +105,7 @@ async def test_a_stranger_that_has_a_workers_pid_is_neither_adopted_nor_signalle
     record = (await host.records.load())[worker.name]
     stranger = subprocess.Popen(IDLE.split(), start_new_session=True)
     try:
-        boot, _, ticks = process.system.birth(stranger.pid).partition("/")
+        boot, _, ticks = session.system.birth(stranger.pid).partition("/")
         record |= {"pid": stranger.pid, "birth": birth.format(boot=boot, ticks=ticks)}
         await host.restart(lambda: host.records.save({worker.name: record}))
         pool = host.pool()
@@ -118,15 +118,15 @@ async def test_a_stranger_that_has_a_workers_pid_is_neither_adopted_nor_signalle
 
 
 async def test_a_dry_run_changes_no_record_and_signals_nobody(host, monkeypatch):
-    monkeypatch.setattr(process, "LEFTOVER_GRACE", 0)
-    looks, members = [], process.system.members
+    monkeypatch.setattr(session, "LEFTOVER_GRACE", 0)
+    looks, members = [], session.system.members
     host.script("worker.sh", PATIENT)
     (shell,) = await host.pool("./worker.sh; true").scale(1)
     (ended,) = await host.pool(name="other").scale(1)
     child, records = await host.pid("worker.pid"), await host.records.load()
     await host.restart(crash(ended.pid), dry_run=True)
 
-    monkeypatch.setattr(process.system, "members", lambda pid: looks.append(pid) or members(pid))
+    monkeypatch.setattr(session.system, "members", lambda pid: looks.append(pid) or members(pid))
     pool = host.pool()
     await crash(shell.pid)()
     await eventually(lambda: len(looks) > 4 or not alive(child))

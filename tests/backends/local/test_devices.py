@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 
 import pytest
 
@@ -107,7 +108,7 @@ async def test_a_broken_discovery_script_starts_nobody_and_says_why(host, script
 
 
 def test_a_port_is_handed_out_only_if_nobody_has_it(monkeypatch):
-    with claims.socket.create_server((claims.HOST, 0)) as listener:
+    with socket.create_server((claims.HOST, 0)) as listener:
         free = free_port()
         monkeypatch.setattr(claims, "PORTS", [listener.getsockname()[1], free])
         shared = claims.Claims()

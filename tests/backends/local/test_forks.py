@@ -5,7 +5,7 @@ import signal
 import psutil
 import pytest
 
-from ebbtide.backends.local import system
+from ebbtide.backends.processes import system
 from tests.support.waiting import eventually
 
 PROGRAM = """

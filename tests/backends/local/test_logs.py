@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ebbtide.backends.local import logs
+from ebbtide.backends.processes import logs
 from ebbtide.model.errors import NotFound
 from tests.backends.local.harness import PATIENT
 from tests.support.waiting import eventually

@@ -6,7 +6,8 @@ import threading
 import psutil
 import pytest
 
-from ebbtide.backends.local import LocalSettings, spawn
+from ebbtide.backends.local import LocalSettings
+from ebbtide.backends.processes import spawn
 from ebbtide.model.backend import Orders
 from ebbtide.model.errors import EbbtideError, NotFound
 from ebbtide.model.settings import SettingError

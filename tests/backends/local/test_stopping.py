@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ebbtide.backends.local import process, system
+from ebbtide.backends.processes import session, system
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.worker import Exit
 from tests.backends.local.harness import IDLE, PATIENT
@@ -46,7 +46,7 @@ async def test_sigterm_goes_once_and_to_the_main_process_alone(host):
 async def test_a_worker_under_shells_gets_one_sigterm_and_all_the_time_it_needs(
     host, run, looks, monkeypatch
 ):
-    monkeypatch.setattr(process, "LEFTOVER_GRACE", 0)
+    monkeypatch.setattr(session, "LEFTOVER_GRACE", 0)
     host.script("worker.sh", PATIENT)
     host.script("start.sh", "./worker.sh; true")
     pool = host.pool(run)
@@ -125,7 +125,7 @@ async def test_no_shell_outlives_a_killed_command_and_runs_the_next(host, monkey
             until(lambda pid=pid: not alive(pid))
 
     # Pids wrap around, so a child's may be the lower.
-    monkeypatch.setattr(system, "members", lambda session: members(session)[::-1])
+    monkeypatch.setattr(system, "members", lambda pid: members(pid)[::-1])
     monkeypatch.setattr(system, "send", send_slowly)
     await pool.kill(worker)
     (exit,) = await pool.exits(1)
@@ -133,14 +133,14 @@ async def test_no_shell_outlives_a_killed_command_and_runs_the_next(host, monkey
 
 
 async def test_the_children_of_a_crashed_worker_are_asked_and_then_killed(host, monkeypatch):
-    monkeypatch.setattr(process, "LEFTOVER_GRACE", 300)
+    monkeypatch.setattr(session, "LEFTOVER_GRACE", 300)
     host.script("worker.sh", PATIENT)
     pool = host.pool("./worker.sh; true")
     (worker,) = await pool.scale(1)
     child = await host.pid("worker.pid")
     os.kill(worker.pid, signal.SIGKILL)
     await eventually(lambda: host.lines("terms"))
-    monkeypatch.setattr(process, "LEFTOVER_GRACE", 0)
+    monkeypatch.setattr(session, "LEFTOVER_GRACE", 0)
     assert [exit.code for exit in await pool.exits(1)] == [-9]
     assert not alive(child)
 

@@ -8,7 +8,7 @@ from weakref import WeakSet
 from ebbtide.backends.local.fleet import LocalFleet
 from ebbtide.backends.local.machine import Machine
 from ebbtide.backends.local.process import Process, Record
-from ebbtide.backends.local.spawn import let_children_hear_signals
+from ebbtide.backends.processes.spawn import let_children_hear_signals
 from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.backend import BackendContext, BackendSettings, Fleet
 from ebbtide.model.template import Template

@@ -1,15 +1,12 @@
 """The machine's ports and devices, shared out among all local workers."""
 
 import random
-import socket
 from collections.abc import Callable, Mapping, Sequence
 
+from ebbtide.backends.processes.network import PORTS, can_bind
 from ebbtide.model.errors import EbbtideError
 
 HOST = "127.0.0.1"
-# These ports are below the range that outgoing connections use. Such a connection could take a
-# worker's port in the time before the worker binds it.
-PORTS = range(20_000, 32_000)
 
 
 class Claims:
@@ -22,13 +19,13 @@ class Claims:
 
     def free_port(self) -> int:
         for port in (random.choice(PORTS) for _ in range(1000)):
-            if port not in self._ports and _can_bind(port):
+            if port not in self._ports and can_bind(HOST, port):
                 return port
         raise EbbtideError(f"no port between {PORTS[0]} and {PORTS[-1]} is free")
 
     def is_free(self, port: int) -> bool:
         # Bind as a server would, so that the last worker's closed connections do not count.
-        return port not in self._ports and _can_bind(port, reuse=True)
+        return port not in self._ports and can_bind(HOST, port, reuse=True)
 
     def free_devices(self, resource: str, addresses: Sequence[str]) -> list[str]:
         return [address for address in addresses if (resource, address) not in self._devices]
@@ -51,13 +48,3 @@ class Claims:
 
 def _pairs(devices: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
     return {(resource, address) for resource, each in devices.items() for address in each}
-
-
-def _can_bind(port: int, *, reuse: bool = False) -> bool:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuse)
-        try:
-            probe.bind((HOST, port))
-        except OSError:
-            return False
-    return True

@@ -1,7 +1,6 @@
 """The local workers of one group."""
 
 import asyncio
-import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import asdict, replace
@@ -9,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ebbtide.backends.identity import TOKEN_VARIABLE
-from ebbtide.backends.local import logs, system
 from ebbtide.backends.local.machine import Machine
 from ebbtide.backends.local.moved_log import MovedLog
 from ebbtide.backends.local.process import Process, Record
 from ebbtide.backends.local.starter import Starter
 from ebbtide.backends.local.usage import CpuMeter, MemoryMeter
+from ebbtide.backends.processes import logs, system
 from ebbtide.client._transport import pid_namespace
 from ebbtide.model.backend import BackendSettings, Completed, FleetView, LogChunk, Orders, Traits
 from ebbtide.model.errors import EbbtideError, NotFound, describe
@@ -24,7 +23,7 @@ from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Exit, GroupId, Instance
 from ebbtide.probes import readiness
-from ebbtide.probes.command import failure, inherited_environment, run_command
+from ebbtide.probes.command import inherited_environment, run_command
 
 _FEW = 16
 """Up to this many workers, each is watched closely while it starts."""
@@ -124,11 +123,7 @@ class LocalFleet:
         return await run_command(command, process.directory(), variables, timeout)
 
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
-        path = self._log(worker)
-        with contextlib.suppress(OSError, ValueError):
-            if path.parent == self._logs:
-                return await asyncio.to_thread(logs.tail, path, lines, cursor)
-        raise NotFound(f"there is no log of a worker named {worker!r}")
+        return await logs.read(self._logs, worker, lines, cursor)
 
     def meter(self, resource: Consumable, container: str | None) -> Meter:
         return (CpuMeter if resource == "cpu" else MemoryMeter)(self._context.clock)
@@ -215,13 +210,7 @@ class LocalFleet:
 
     async def _follow_readiness(self, process: Process, probe: ReadinessProbe) -> None:
         async def check() -> readiness.Miss | None:
-            if probe.run is None:
-                return await readiness.check_port(probe, process.instance)
-            try:
-                result = await self.execute(process.record.name, probe.run, probe.timeout)
-            except EbbtideError as error:
-                return readiness.Miss(describe(error))
-            return readiness.Miss(f"it {failure(result)}") if result.code else None
+            return await readiness.check_once(probe, process.instance, self)
 
         def urgent() -> Instance | None:
             return process.instance if len(self._processes) <= _FEW else None

@@ -12,7 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from ebbtide.backends.local import fork_server, spawn
+from ebbtide.backends.local import fork_server
+from ebbtide.backends.processes import spawn
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId
 from ebbtide.probes.command import inherited_environment

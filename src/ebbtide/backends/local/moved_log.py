@@ -8,7 +8,7 @@ from io import FileIO
 from pathlib import Path
 from typing import Self
 
-from ebbtide.backends.local import logs
+from ebbtide.backends.processes import logs
 
 _COPY_INTERVAL = 0.5
 

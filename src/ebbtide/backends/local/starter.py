@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ebbtide.backends.identity import TOKEN_VARIABLE
-from ebbtide.backends.local import logs, spawn, system
 from ebbtide.backends.local.devices import discover
 from ebbtide.backends.local.machine import Machine, Shortage
 from ebbtide.backends.local.ports import Ports
 from ebbtide.backends.local.process import Process, Record
+from ebbtide.backends.processes import logs, spawn, system
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, WorkerId

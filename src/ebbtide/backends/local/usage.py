@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from ebbtide.backends.local import system
+from ebbtide.backends.processes import system
 from ebbtide.model.clock import Clock
 from ebbtide.model.usage import Usage, Use
 from ebbtide.model.worker import Instance

@@ -2,11 +2,9 @@
 
 import logging
 import os
-import socket
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from distributed import Security
 
@@ -15,6 +13,7 @@ from ebbtide.kinds.dask.certificates import Key
 from ebbtide.kinds.dask.messages import LONG_POLL, Admission, Applicant, DaskMessage
 from ebbtide.model.address import LOOPBACK
 from ebbtide.model.errors import EbbtideError
+from ebbtide.support.routing import address_towards
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +62,4 @@ def own_address() -> str:
     """In a pod, the address that routes to the controller. Dask would probe a route to 8.8.8.8."""
     if (host := os.environ.get("HOST", LOOPBACK)) != "0.0.0.0":
         return host
-    controller = urlsplit(_transport.worker_credentials()[0].full_url).hostname
-    family, kind, _, _, address = socket.getaddrinfo(controller, 1, type=socket.SOCK_DGRAM)[0]
-    with socket.socket(family, kind) as probe:
-        probe.connect(address)  # Connecting a UDP socket sends nothing.
-        return str(probe.getsockname()[0])
+    return address_towards(_transport.worker_credentials()[0].full_url)

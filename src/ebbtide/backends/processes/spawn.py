@@ -1,5 +1,7 @@
 """Starting a worker so that it runs only once it is on record."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 import shutil
@@ -7,9 +9,10 @@ import signal
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
-from ebbtide.model.settings import Command
+if TYPE_CHECKING:
+    from ebbtide.model.settings import Command
 
 # The process waits for a line on its input. If the controller dies before it has stored the pid,
 # the pipe closes and the process exits, so there is never a worker that nobody knows of.
@@ -25,10 +28,15 @@ class Child(Protocol):
     def wait(self) -> int | None: ...
 
 
-def spawn(command: Command, directory: Path, variables: Mapping[str, str], log: Path) -> Child:
-    """Blocks. The process leads a session of its own, and waits for `release` or `abandon`."""
+def spawn(
+    command: Command, directory: Path, variables: Mapping[str, str], log: Path | None
+) -> Child:
+    """Blocks. The process leads a session of its own, and waits for `release` or `abandon`.
+
+    Without a `log`, it writes to this process's output.
+    """
     # Use a file, not a pipe, so that the worker can still write when the controller is gone.
-    with log.open("ab") as output:
+    with log.open("ab") if log else contextlib.nullcontext() as output:
         return subprocess.Popen(
             _gated(_in_place(command, variables)),
             stdin=subprocess.PIPE,

@@ -9,12 +9,13 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from ebbtide.model.backend import LogChunk
+from ebbtide.model.errors import NotFound
+from ebbtide.model.output import LogChunk
 
 MAX_BYTES = 10 * 2**20
 _MAX_READ = 2**20
 ROTATE_INTERVAL = 2.0
-_LAST_LINES = 5
+LAST_LINES = 5
 _FALLOC_FL_COLLAPSE_RANGE = 8
 ENDED_KEPT = 50
 """How many logs of workers that have ended are kept for each pool."""
@@ -91,6 +92,15 @@ def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
     return LogChunk(data.decode(errors="replace"), str(size))
 
 
+async def read(directory: Path, worker: str, lines: int, cursor: str | None) -> LogChunk:
+    """The `tail` of a worker's log, whose name may come from a user."""
+    path = path_of(directory, worker)
+    with contextlib.suppress(OSError, ValueError):
+        if path.parent == directory:
+            return await asyncio.to_thread(tail, path, lines, cursor)
+    raise NotFound(f"there is no log of a worker named {worker!r}")
+
+
 def _read(path: Path, start: int, end: int) -> bytes:
     with path.open("rb") as log:
         log.seek(start := max(start, end - _MAX_READ))
@@ -126,6 +136,6 @@ def finish(log: Path, live: set[str]) -> str:
     rotate(log)
     prune(log.parent, live)
     try:
-        return tail(log, _LAST_LINES).text[-2000:].rstrip()
+        return tail(log, LAST_LINES).text[-2000:].rstrip()
     except OSError:
         return ""

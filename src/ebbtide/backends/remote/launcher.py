@@ -1,0 +1,272 @@
+"""The program that a scheduler starts on a node. It reads a ticket, and runs one worker.
+
+It starts the worker only once the controller has agreed, so a request that was withdrawn or
+submitted twice runs none. After that the worker lives on without a controller.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from ebbtide.backends.identity import TOKEN_VARIABLE, standard_variables
+from ebbtide.backends.processes import logs, spawn, system
+from ebbtide.backends.processes.session import Session, SessionRecord
+from ebbtide.backends.remote import node
+from ebbtide.backends.remote.ticket import POLL, Ticket
+from ebbtide.client import _transport
+from ebbtide.model.errors import EbbtideError, NotReady, describe
+from ebbtide.probes.command import run_command
+from ebbtide.support.routing import address_towards
+
+ADMISSION_TIMEOUT = 300.0
+"""How long a launcher keeps its place on a node while no controller answers."""
+_RETRY_INTERVAL = 0.5
+_FAREWELL_TIMEOUT = 3.0
+_SLOWEST_SCAN = 5.0
+_CANNOT_START = 127
+
+
+class _Launcher:
+    """Owns the worker's session, the commands that run beside it, and the report on them."""
+
+    def __init__(self, ticket: Ticket, controller: dict[str, str], host: str, port: int) -> None:
+        self._ticket = ticket
+        self._controller = controller
+        self._variables = node.base_variables()
+        self._endpoint = _transport.Endpoint(
+            controller["EBBTIDE_URL"], controller.get("EBBTIDE_CA_FILE")
+        )
+        self._connections: _transport.Connections = {}
+        self._report: dict[str, Any] = {
+            "session": os.urandom(8).hex(),
+            "sequence": 0,
+            "hostname": socket.gethostname(),
+            "host": host,
+            "port": port,
+        }
+        self._running: set[str] = set()
+        self._results: dict[str, dict[str, Any]] = {}
+        self._news = asyncio.Event()
+        self._last_error = ""
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def run(self, guard: Callable[[int], object]) -> int:
+        """Returns the worker's exit code."""
+        if not await self._is_admitted():
+            _say("the controller no longer wants this worker")
+            return 0
+        try:
+            session = await self._start(guard)
+        except EbbtideError as error:
+            _say(f"cannot start the worker: {describe(error)}")
+            code = _CANNOT_START
+        else:
+            code = await self._supervise(session)
+        self._tell(exit_code=code)
+        with contextlib.suppress(EbbtideError, TimeoutError):  # The scheduler has the code too.
+            await asyncio.wait_for(self._ask(), _FAREWELL_TIMEOUT)
+        return code
+
+    async def _is_admitted(self) -> bool:
+        deadline = time.monotonic() + ADMISSION_TIMEOUT
+        while True:
+            try:
+                return not (await self._ask())["leave"]
+            except (NotReady, _transport.Unanswered) as error:
+                if time.monotonic() > deadline:
+                    raise
+                await self._pause_after(error)
+
+    async def _start(self, guard: Callable[[int], object]) -> Session[SessionRecord]:
+        ticket, variables, report = self._ticket, self._variables, self._report
+        devices = await node.devices(ticket, variables | dict(ticket.env))
+        if ticket.devices is not None:
+            variables.setdefault("CUDA_VISIBLE_DEVICES", "")  # A profile without GPUs gets none.
+        address = report["host"], report["port"]
+        variables |= standard_variables(
+            ticket.pool, self._controller, *address, ticket.name, ticket.ordinal, devices
+        )
+        variables |= ticket.env
+        words = (sys.executable, *ticket.command) if ticket.is_python else ticket.command
+        command = words if isinstance(words, str) else tuple(words)
+        try:
+            child = spawn.spawn(
+                command,
+                Path(ticket.workdir or ""),
+                variables | {TOKEN_VARIABLE: ticket.token},
+                None,
+            )
+        except OSError as error:
+            raise EbbtideError(f"{error.strerror}: {error.filename}") from None
+        guard(child.pid)
+        record = SessionRecord(name=ticket.name, pid=child.pid, stop_signal=ticket.stop_signal)
+        record.birth = system.birth(child.pid) or ""
+        session, loop = Session(record, child), asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._on_sigterm, session)
+        for number in (signal.SIGUSR1, signal.SIGUSR2):  # Users ask schedulers for these warnings.
+            loop.add_signal_handler(number, system.send, [child.pid], number)
+        spawn.release(child)
+        variables["EBBTIDE_PID"] = str(child.pid)
+        self._tell(has_started=True, pids=[child.pid])
+        return session
+
+    async def _supervise(self, session: Session[SessionRecord]) -> int:
+        async def save(_: SessionRecord) -> None:
+            """The record ends with this process, so there is nothing to store."""
+
+        self._begin(self._follow_orders(session))
+        self._begin(self._follow_pids(session))
+        if self._ticket.log:
+            self._begin(logs.rotate_forever(Path(self._ticket.log)))
+        code = await session.wait(save)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        return code or 0
+
+    def _on_sigterm(self, session: Session[SessionRecord]) -> None:
+        if self._ticket.scheduler_signals_all:
+            session.record.signalled = True
+            session.record.survivors_signalled += session.members()
+        self._stop(session)
+
+    def _stop(self, session: Session[SessionRecord]) -> None:
+        if not session.record.signalled:
+            session.terminate()
+        self._tell(is_signalled=True)
+
+    async def _follow_orders(self, session: Session[SessionRecord]) -> None:
+        while True:
+            self._news.clear()
+            sent = list(self._results)
+            asking, news = self._ask(), asyncio.ensure_future(self._news.wait())
+            try:
+                await asyncio.wait([asking, news], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                news.cancel()
+                is_overtaken = asking.cancel()
+            if is_overtaken:
+                continue
+            try:
+                orders = asking.result()
+            except EbbtideError as error:
+                await self._pause_after(error)
+                continue
+            self._last_error = ""
+            for id in sent:
+                del self._results[id]
+            await self._obey(orders, session)
+
+    async def _obey(self, orders: dict[str, Any], session: Session[SessionRecord]) -> None:
+        if orders["stop_signal"] and not session.record.signalled:
+            session.record.stop_signal = orders["stop_signal"]
+            self._stop(session)
+        if orders["kill"]:
+            with contextlib.suppress(OSError):  # The order is repeated until it has worked.
+                await session.kill()
+                self._tell(is_killed=True)
+        for id in orders["commands"].keys() - self._running - self._results.keys():
+            self._running.add(id)
+            self._begin(self._execute(id, orders["commands"][id]))
+
+    async def _execute(self, id: str, order: dict[str, Any]) -> None:
+        directory = Path(self._ticket.workdir or "")
+        try:
+            done = await run_command(order["command"], directory, self._variables, order["timeout"])
+            self._results[id] = done._asdict()
+        except EbbtideError as error:
+            self._results[id] = {"error": describe(error)}
+        self._running.remove(id)
+        self._news.set()
+
+    async def _follow_pids(self, session: Session[SessionRecord]) -> None:
+        """RQ and Celery know a worker by its pid. Only pids that last for two scans are news."""
+        pause, before = 0.1, set[int]()
+        while True:
+            await asyncio.sleep(pause := min(1.2 * pause, _SLOWEST_SCAN))
+            with contextlib.suppress(OSError):
+                found = set(session.members())
+                if (lasting := found & before) - set(self._report["pids"]):
+                    self._tell(pids=sorted(lasting))
+                before = found
+
+    def _begin(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(coroutine))
+        task.add_done_callback(self._tasks.discard)
+
+    def _tell(self, **changes: object) -> None:
+        self._report |= changes
+        self._news.set()
+
+    def _ask(self) -> "asyncio.Future[Any]":
+        """Sends the report from a thread that does not hold up the exit."""
+        self._report["sequence"] += 1
+        body = self._report | {"running": list(self._running), "results": dict(self._results)}
+        reply: Future[Any] = Future()
+        reply.set_running_or_notify_cancel()
+
+        def send() -> None:
+            try:
+                reply.set_result(self._send(body))
+            except EbbtideError as error:
+                reply.set_exception(error)
+
+        waiting = asyncio.wrap_future(reply)
+        threading.Thread(target=send, daemon=True).start()
+        return waiting
+
+    def _send(self, body: dict[str, Any]) -> Any:
+        # Where nodes see the state directory, it has a moved controller's address and certificate.
+        path = Path(self._controller.get("EBBTIDE_ENDPOINT_FILE", os.devnull))
+        endpoint = _transport.read_endpoint(path) or self._endpoint
+        return _transport.request(
+            *(endpoint, self._ticket.token, "POST", _transport.route("launcher")),
+            body=body,
+            timeout=1.5 * POLL,
+            spare=self._connections.setdefault(endpoint, []),
+        )
+
+    async def _pause_after(self, error: EbbtideError) -> None:
+        if not self._last_error:
+            self._last_error = describe(error)
+            _say(f"waiting for the controller: {self._last_error}")
+        await asyncio.sleep(_RETRY_INTERVAL)
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # The log may be on a full disk, and the work must go on.
+        os.write(2, f"ebbtide: {text}\n".encode(errors="replace"))
+
+
+def run(ticket: Ticket) -> int:
+    """Returns the code to exit with: the worker's, or 128 plus the signal that ended it."""
+    spawn.let_children_hear_signals()
+    controller = dict(ticket.controller)
+    try:
+        with contextlib.ExitStack() as stack:
+            guard = stack.enter_context(node.watchdog())
+            if ticket.certificate:
+                directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="ebbtide-"))
+                (path := Path(directory, "controller.pem")).write_text(ticket.certificate)
+                controller["EBBTIDE_CA_FILE"] = str(path)
+            host = address_towards(controller["EBBTIDE_URL"])
+            port = stack.enter_context(node.reserved_port(host, ticket.port))
+            code = asyncio.run(_Launcher(ticket, controller, host, port).run(guard))
+    except (EbbtideError, OSError) as error:
+        _say(f"cannot start a worker for {controller['EBBTIDE_URL']}: {describe(error)}")
+        return _CANNOT_START
+    return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    sys.exit(run(Ticket.decode(sys.stdin.read())))
