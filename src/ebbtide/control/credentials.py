@@ -58,15 +58,22 @@ class CredentialCache:
 
     def signal(self, rule: SignalRule, context: SignalContext) -> Signal:
         if not _can_rotate(rule):
-            return rule.open(context)
-        return _RotatingSignal(_Rotating(self, rule, lambda rule: rule.open(context)))
+            return self.open_signal(rule, context)
+        return _RotatingSignal(_Rotating(self, rule, lambda rule: self.open_signal(rule, context)))
 
     def probe(self, rule: SignalRule) -> HoldProbe | None:
-        probe = rule.open_probe()
+        probe = self.open_probe(rule)
         if probe is None or not _can_rotate(rule):
             return probe
         rotating = _RotatingDrainingProbe if isinstance(probe, DrainingProbe) else _RotatingProbe
         return rotating(self, rule, probe)
+
+    def open_signal(self, rule: SignalRule, context: SignalContext) -> Signal:
+        """Opens a rule whose credentials are filled in."""
+        return rule.open(context)
+
+    def open_probe(self, rule: SignalRule) -> HoldProbe | None:
+        return rule.open_probe()
 
     async def text(self, place: SecretRef, *, suspect: bool = False) -> str:
         if place.file:
@@ -176,7 +183,9 @@ class _RotatingProbe:
         self.name, self.source = unfilled.name, unfilled.source
         self.interval, self.timeout = unfilled.interval, unfilled.timeout
         self.finishes_on_sigterm = unfilled.finishes_on_sigterm
-        self._probe = _Rotating(credentials, rule, lambda rule: rule.open_probe() or unfilled)
+        self._probe = _Rotating(
+            credentials, rule, lambda rule: credentials.open_probe(rule) or unfilled
+        )
         self.close = self._probe.close
 
     async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:

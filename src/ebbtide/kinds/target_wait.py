@@ -35,6 +35,7 @@ _Share = Annotated[
 class WaitSettings(KindSettings):
     with_target_wait: ClassVar[dict[str, object]] = {"downscale_delay": 0}
     """The defaults that change with `target_wait`, whose policy decides when idle workers stop."""
+    safe_keys = "target_wait on_time"
 
     target_wait: Period | None = None
     """How long work may wait for a worker. The count is then learnt, and needs no other target."""

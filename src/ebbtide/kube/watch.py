@@ -1,6 +1,7 @@
 """Following one collection: list, watch, and list again after any break."""
 
 import asyncio
+import contextlib
 import logging
 import random
 
@@ -15,6 +16,7 @@ from ebbtide.support.backoff import retry_delay
 
 log = logging.getLogger(__name__)
 
+_NAMESPACES = ApiResource("v1", "Namespace", "namespaces", namespaced=False)
 _SERVER_TIMEOUT = 45
 CLIENT_TIMEOUT = 60.0
 """The server ends each watch well before this, so a longer one has a dead connection."""
@@ -65,10 +67,21 @@ class Watch:
                 self._in_sync_since = None
                 where = f" in {self._namespace}" if self._namespace else ""
                 problem = f"cannot watch {self._resource.plural}{where}: {describe(error)}"
-                self.selections.set_state(False, problem)
+                if await self._has_lost_its_namespace(error):
+                    self._cache.listed([], "0")
+                    self.selections.set_state(True, None)
+                else:
+                    self.selections.set_state(False, problem)
                 self.selections.notify()
                 delay = outage.record(error, problem, self._resource.optional)
             await asyncio.sleep(delay)
+
+    async def _has_lost_its_namespace(self, error: Exception) -> bool:
+        """A deleted namespace takes our rights with it, and yet it is known to have no objects."""
+        if self._namespace and isinstance(error, KubeError) and error.status == 403:
+            with contextlib.suppress(KubeError):
+                return await find_namespace(self._api, self._namespace) is None
+        return False
 
     async def _list(self) -> str:
         items, version = [], ""
@@ -114,6 +127,15 @@ class Watch:
         self._cache.watched(kind, item)
         self.selections.notify()
         return str(version)
+
+
+async def find_namespace(api: Api, name: str) -> Json | None:
+    try:
+        return await api.request("GET", _NAMESPACES.path(name=name))
+    except KubeError as error:
+        if error.status != 404:
+            raise
+    return None
 
 
 class _Outage:

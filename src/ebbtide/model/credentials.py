@@ -29,6 +29,8 @@ _KubernetesName = Annotated[Text, Field(pattern=r"^[a-z0-9]([-a-z0-9.]{0,251}[a-
 
 
 class SecretRef(Settings):
+    safe_keys = "secret key"
+
     file: FilePath | None = None
     """A file that holds the text. A line break at its end is dropped."""
     secret: _KubernetesName | None = None

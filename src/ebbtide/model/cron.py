@@ -107,6 +107,7 @@ class CronRule(Rule):
     """Replaces the pool's bounds on a schedule."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("cron",)
+    safe_keys = "start end timezone min_replicas max_replicas"
 
     start: _Expression
     """When the rule becomes active."""

@@ -28,6 +28,13 @@ Image = Annotated[str, AfterValidator(_image)]
 
 
 class PoolSettings(Settings):
+    safe_keys = (
+        "run image env workdir port profile readiness_probe min_replicas max_replicas "
+        "spare_replicas scale upscale_delay downscale_delay max_upscale_step max_downscale_step "
+        "step_interval priority weight drain_order drain_timeout stop_signal stop_timeout "
+        "finishes_on_sigterm max_surge"
+    )
+
     team: Name | None = None
     """One of the file's `teams`. Without it, only the administrator sees the pool."""
     run: Command | None = None

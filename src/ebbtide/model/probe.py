@@ -9,6 +9,8 @@ from ebbtide.model.units import Period, PositiveCount
 
 
 class Probe(Settings):
+    safe_keys = "path headers post_data run timeout"
+
     path: str | None = None
     """An HTTP path on the worker's port."""
     headers: Headers = FrozenDict()
@@ -38,6 +40,8 @@ class Probe(Settings):
 
 class ReadinessProbe(Probe):
     """Passes on status 200, or on exit code 0."""
+
+    safe_keys = "tcp interval deadline failures"
 
     tcp: Flag = False
     """In place of `path` or `run`: passes once the worker's port takes a connection."""

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Never, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Never, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -33,6 +33,14 @@ class Settings(Described):
         hide_input_in_errors=True,  # The input may be a secret.
         defer_build=True,
     )
+    safe_keys: ClassVar[str] = ""
+    """The keys of this class that a `Pool` resource may set, with spaces between them.
+
+    It is not inherited. `model/confinement.py` says what makes a key safe.
+    """
+
+    def check_confined(self) -> None:
+        """Raises `SettingError` for a value of a safe key that a `Pool` resource may not have."""
 
     @model_validator(mode="before")
     @classmethod

@@ -18,11 +18,15 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.plugins import Extra
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
-from ebbtide.model.settings import Flag, Settings
+from ebbtide.model.settings import Flag, SettingError, Settings
 from ebbtide.model.shared import Shared
 from ebbtide.model.trigger import UNSET, Trigger
 from ebbtide.model.units import Count, Name, Number, Period, PositiveNumber
 from ebbtide.model.worker import Instance
+
+SHORTEST_CONFINED_INTERVAL = 1.0
+"""All teams' rules and probes share one event loop, which none of them may keep busy."""
+TOO_OFTEN = "is too short for a Pool resource; write at least 1s"
 
 
 class Signal(Protocol):
@@ -130,6 +134,7 @@ class Rule(Settings):
     """The types of KEDA trigger that `from_keda` converts. A subclass does not inherit them."""
     only_in_pools: ClassVar[tuple[str, ...]] = ()
     """Keys that would do nothing in the rules of a pool's part, such as a tenant."""
+    safe_keys = "type name"
 
     type: str
     """Which kind of rule this is."""
@@ -149,6 +154,10 @@ class SignalRule(Rule):
     needs: ClassVar[Extra | None] = None
     reads_workers: ClassVar[bool] = False
     """The rule's signal looks at the pool's own workers, so no other pool shares it."""
+    connects: ClassVar[bool] = True
+    """False if the signal only asks the controller or its cluster, and never a server that the rule
+    names. A resource's other signals run under `support.egress.restricted`."""
+    safe_keys = "activation fallback add_holds"
 
     activation: Number = 0
     """The rule proposes 0 while the value is no more than this."""
@@ -206,6 +215,8 @@ class SignalRule(Rule):
 
 
 class TargetRule(SignalRule):
+    safe_keys = "target"
+
     target: PositiveNumber | None = None
     """How much of the reading one worker should have. The rule proposes ceil(value / target).
     Without it, the rule only supplies a value to a formula."""
@@ -235,10 +246,16 @@ class DerivedRule(TargetRule):
 
 
 class PolledRule(TargetRule):
+    safe_keys = "interval timeout"
+
     interval: Period = 1.0
     """The time between two reads."""
     timeout: Period = 5.0
     """A read that takes longer is unavailable."""
+
+    def check_confined(self) -> None:
+        if self.interval < SHORTEST_CONFINED_INTERVAL:
+            raise SettingError(TOO_OFTEN, "interval")
 
     def poll_interval(self) -> float:
         return self.interval

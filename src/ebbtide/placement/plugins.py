@@ -19,6 +19,7 @@ class PodFitsResources(Plugin):
 
 class NoMaxResourceCount(Plugin):
     roles = frozenset({Role.PREDICATE})
+    safe_keys = "num_partitions"
 
     num_partitions: PositiveCount | None = None
     """The most workers that a tenant may be on, unless it has `partitions` of its own."""
@@ -29,6 +30,7 @@ class NoMaxResourceCount(Plugin):
 
 class _Spreading(Plugin):
     over: ClassVar[Domain]
+    safe_keys = "max_skew"
 
     max_skew: PositiveCount | None = None
 
@@ -52,6 +54,7 @@ class AvailabilityNodePriority(_Spreading):
 class AvailabilityZonePriority(_Spreading):
     roles = frozenset({Role.PRIORITY})
     over = Domain.ZONE
+    safe_keys = "max_skew"
 
     max_skew: PositiveCount | None = 1
 

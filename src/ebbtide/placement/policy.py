@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, ErrorDetails
 
+from ebbtide.model.confinement import confined
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.settings import Data, Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.units import Count
@@ -49,6 +50,7 @@ class PolicyEntry(Settings):
     """A plugin and its arguments."""
 
     role: ClassVar[Role]
+    safe_keys = "name args"
 
     name: str
     """The plugin. One that needs nothing else may be written as its name alone."""
@@ -58,6 +60,9 @@ class PolicyEntry(Settings):
     def plugin(self) -> Plugin:
         model = PLUGINS.load(self.name)
         return model.model_validate(_respelt_keys(self.args, model.model_fields, "args"))
+
+    def check_confined(self) -> None:
+        confined(self.plugin(), namespace="")  # The arguments are the keys of the plugin's class.
 
     @model_validator(mode="before")
     @classmethod
@@ -139,6 +144,8 @@ def _weight(weight: int) -> int:
 
 
 class WeightedEntry(PolicyEntry):
+    safe_keys = "weight"
+
     weight: Annotated[Count, AfterValidator(_weight)] = 1
     """From 0, which switches it off, to 10."""
 
@@ -190,6 +197,8 @@ _Entries = Annotated[tuple[E, ...], BeforeValidator(_few), AfterValidator(_disti
 class SchedulerPolicy(Settings):
     """Where a tenant's vreplicas go. Capacity and node selectors hold whatever it says."""
 
+    safe_keys = "predicates priorities"
+
     predicates: _Entries[Predicate] = ()
     """A worker must pass them all."""
     priorities: _Entries[Priority] = ()
@@ -198,6 +207,8 @@ class SchedulerPolicy(Settings):
 
 class DeschedulerPolicy(Settings):
     """Which vreplicas a tenant gives up."""
+
+    safe_keys = "predicates priorities"
 
     predicates: _Entries[RemovalPredicate] = ()
     """A worker that fails one is chosen last."""

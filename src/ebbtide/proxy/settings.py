@@ -17,6 +17,8 @@ def _path(path: str) -> str:
 
 
 class Uncounted(Settings):
+    safe_keys = "path status body content_type"
+
     path: Annotated[str, AfterValidator(_path)]
     """A path, or a prefix that ends in *."""
     status: Annotated[PositiveCount, Field(ge=200, le=599)] = 200
@@ -43,6 +45,11 @@ _Uncounted = Annotated[
 
 class ProxySettings(Settings):
     """The keys that a proxy is sent."""
+
+    safe_keys = (
+        "listen balance concurrency max_queue queue_timeout stream_timeout cancel_on_disconnect "
+        "connection_reuse uncounted trust_forwarded qps_window"
+    )
 
     listen: Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))] = (
         "127.0.0.1:8080"

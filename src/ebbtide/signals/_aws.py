@@ -10,16 +10,23 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ebbtide.model.confinement import WITHHELD
 from ebbtide.model.credentials import Credential
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import SettingError, Text
 from ebbtide.signals._blocking import BlockingSource
 from ebbtide.signals._http import http_url
 from ebbtide.signals._tls import Tls
+from ebbtide.support import egress
 
 ROLE_RENEWAL = 1800.0
 """An assumed role's keys last an hour, and are renewed after half of it."""
 
+_WITHOUT_ENVIRONMENT = {
+    "proxies": {},
+    "ignore_configured_endpoint_urls": True,
+    "defaults_mode": "legacy",
+}
 _AWS_HOST = re.compile(r".*\.(?:amazonaws\.(?:com|com\.cn|eu)|api\.aws)")
 
 
@@ -28,6 +35,8 @@ def is_aws(url: str) -> bool:
 
 
 class AwsSource(BlockingSource):
+    safe_keys = "region endpoint access_key_id secret_access_key session_token role_arn external_id"
+
     region: Text | None = None
     """The AWS region. By default the one that AWS's variables or configuration name."""
     endpoint: Annotated[Text, AfterValidator(http_url)] | None = None
@@ -58,6 +67,13 @@ class AwsSource(BlockingSource):
         if self.tls and (self.endpoint or "").startswith("http://"):
             raise SettingError("would not be used; start 'endpoint' with https://", "tls")
         return self
+
+    def check_confined(self) -> None:
+        super().check_confined()
+        if not self.access_key_id:
+            raise SettingError(
+                f"has no 'access_key_id', and the controller's own login {WITHHELD}; add it"
+            )
 
 
 class AwsClient:
@@ -127,6 +143,7 @@ class AwsClient:
             connect_timeout=timeout / 3,
             read_timeout=timeout,
             client_cert=certificate,
+            **(_WITHOUT_ENVIRONMENT if egress.is_restricted() else {}),
         )
         return session.create_client(
             service,
@@ -165,7 +182,9 @@ def _cause(error: Exception) -> str:
         case exceptions.SSLError():
             return f"TLS with {server} failed: {details.get('error')}"
         case exceptions.EndpointConnectionError() | exceptions.ConnectTimeoutError():
-            why = getattr(getattr(details.get("error"), "__cause__", None), "strerror", None)
+            why = getattr(details.get("error"), "__cause__", None)
+            if not isinstance(why, egress.ForbiddenAddress):
+                why = getattr(why, "strerror", None)
             return f"cannot connect to {server}: {why or 'no answer'}"
         case parsers.ResponseParserError():
             return "the reply is not in AWS's format; check 'endpoint'"

@@ -1,6 +1,7 @@
 """Blocking calls that may hang, such as a driver's or a network file system's."""
 
 import asyncio
+import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -47,7 +48,9 @@ class OneThread:
                 result.set_exception(error)
 
         try:
-            threading.Thread(target=work, name="ebbtide-rule", daemon=True).start()
+            # The context says whether the call's connections are restricted.
+            run = contextvars.copy_context().run
+            threading.Thread(target=run, args=[work], name="ebbtide-rule", daemon=True).start()
         except RuntimeError as error:  # The process may have reached its limit on threads.
             result.set_exception(error)
         try:

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.plugins import Extra
+from ebbtide.signals._libpq import confined_options
 from ebbtide.signals._server import ServerSource
+from ebbtide.support import egress
 from ebbtide.support.text import duration
 
 if TYPE_CHECKING:
@@ -145,6 +147,8 @@ class Postgres:
         # Divide the timeout among the hosts, so that one that hangs leaves time for the next.
         hosts = str(given.get("host")).count(",") + 1
         ours = {**self._login, **self._tls_options(given.get("sslmode"))}
+        if egress.is_restricted():
+            given = confined_options(given)
         options: dict[str, Any] = {
             "application_name": "ebbtide",
             "connect_timeout": max(int(self._timeout / hosts), 2),

@@ -17,6 +17,7 @@ from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.settings import FrozenDict, HeaderText, SettingError, Text
 from ebbtide.signals._server import ServerSource
 from ebbtide.signals._tls import ClientTls
+from ebbtide.support import egress
 from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ HttpUrl = Annotated[Text, AfterValidator(http_url), Referable]
 
 
 class HttpSource(ServerSource):
+    safe_keys = "url token headers"
+
     url: HttpUrl = Field(repr=False)
     """http://HOST:PORT/PATH, or https:// for TLS."""
     token: Annotated[HeaderText, Referable] | None = Field(None, repr=False)
@@ -179,6 +182,8 @@ class HttpClient:
 
 def _proxy(url: "URL") -> str | None:
     """The proxy for a URL. aiohttp's own look-up would also send the logins in ~/.netrc."""
+    if egress.is_restricted():  # The proxy is the controller's, and would connect unchecked.
+        return None
     return proxy_for(f"{url.scheme}://{url.host_subcomponent}:{url.port}")
 
 

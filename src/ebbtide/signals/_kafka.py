@@ -41,6 +41,8 @@ def _mechanism(value: object) -> object:
 
 
 class Sasl(Settings):
+    safe_keys = "mechanism username password token"
+
     mechanism: Annotated[
         Literal["plain", "scram-sha-256", "scram-sha-512", "oauthbearer"],
         BeforeValidator(_mechanism, json_schema_input_type=str),
@@ -92,6 +94,7 @@ class Sasl(Settings):
 
 class KafkaSource(PolledRule):
     needs: ClassVar[Extra | None] = Extra("confluent_kafka.admin", "kafka")
+    safe_keys = "servers tls sasl"
 
     servers: Annotated[Texts, AfterValidator(_servers)]
     """The brokers to begin with: HOST:PORT, or a list of them."""

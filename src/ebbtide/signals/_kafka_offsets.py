@@ -1,5 +1,7 @@
 """Asking a Kafka cluster for a consumer group's offsets."""
 
+import errno
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from ebbtide.model.errors import EbbtideError
 from ebbtide.signals._blocking import OneThread
 from ebbtide.signals._kafka import KafkaSource
+from ebbtide.support import egress
 from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
@@ -86,7 +89,12 @@ class _Client:
         self._errors: list[KafkaError] = []
         self._deadline = 0.0
         options: dict[str, Any] = {**source.options(), "error_cb": self._errors.append}
-        self.admin = AdminClient(options)
+        if egress.is_restricted():
+            from ebbtide.signals._rdkafka import checking_client
+
+            self.admin = checking_client(options)
+        else:
+            self.admin = AdminClient(options)
 
     def offsets(
         self, group: str, topics: Sequence[str], ranges: Sequence[range], deadline: float
@@ -185,4 +193,7 @@ def _name(partition: Partition) -> str:
 
 
 def _text(error: "KafkaError") -> str:
-    return _NOISE.sub("", error.str()).removeprefix("Broker: ")
+    text = _NOISE.sub("", error.str()).removeprefix("Broker: ")
+    if egress.is_restricted():  # The check on addresses can give librdkafka only an errno.
+        return text.replace(os.strerror(errno.EACCES), str(egress.ForbiddenAddress("it")))
+    return text

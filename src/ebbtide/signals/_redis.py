@@ -6,16 +6,20 @@ from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ebbtide.model.confinement import WITHHELD
 from ebbtide.model.credentials import Credential, Referable, Reference
 from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import SettingError, Settings, Text
 from ebbtide.signals._server import ServerSource
+from ebbtide.support.text import quoted
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis, RedisCluster
 
 PORT = 6379
 _SENTINEL_PORT = 26379
+_SAFE_OPTIONS = {"db", "username", "password", "ssl_cert_reqs", "ssl_check_hostname"}
+"""redis-py takes any of its arguments from a URL, and some of the others name files."""
 
 _HOSTS = re.compile(r"(?s)(rediss?://(?:[^/?#]*@)?)([^/?#]*)(.*)")
 
@@ -55,6 +59,8 @@ def _redis_url(url: str) -> str:
 
 
 class Sentinel(Settings):
+    safe_keys = "master username password"
+
     master: Text
     """The name under which the sentinels know the master."""
     username: Credential | None = None
@@ -65,6 +71,7 @@ class Sentinel(Settings):
 
 class RedisSource(ServerSource):
     needs: ClassVar[Extra | None] = Extra("redis.asyncio", "redis")
+    safe_keys = "url sentinel"
 
     url: Annotated[str, AfterValidator(_redis_url), Referable] = Field(
         "redis://127.0.0.1:6379", repr=False
@@ -85,6 +92,16 @@ class RedisSource(ServerSource):
             layouts = [f"'{key}'" for key in ("sentinel", "cluster") if hasattr(self, key)]
             raise SettingError(f"has several hosts; keep one, or add {' or '.join(layouts)}", "url")
         return self
+
+    def check_confined(self) -> None:
+        super().check_confined()
+        if isinstance(self.url, Reference):
+            return
+        for parts in map(urlsplit, _each_host(self.url)):
+            if parts.scheme == "unix":
+                raise SettingError(f"names a socket file, which {WITHHELD}", "url")
+            for option in sorted(parse_qs(parts.query).keys() - _SAFE_OPTIONS):
+                raise SettingError(f"has the option {quoted(option)}, which {WITHHELD}", "url")
 
     def has_nodes(self) -> bool:
         return self.sentinel is not None
@@ -111,6 +128,11 @@ class RedisSource(ServerSource):
         self.require_variables()
         nodes = [ClusterNode(host, port) for host, port in self._nodes(PORT)]
         return RedisCluster(startup_nodes=nodes, **self._node_options("db"))
+
+    def node_client(self, host: str, port: int) -> "Redis":
+        from redis.asyncio import Redis
+
+        return Redis(host=host, port=port, **self._node_options("db"))
 
     def _master(self, sentinel: Sentinel) -> "Redis":
         from ebbtide.signals._sentinel import master_client

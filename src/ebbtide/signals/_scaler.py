@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 import grpc
 
@@ -16,9 +17,11 @@ from ebbtide.externalscaler.externalscaler_pb2 import (
     MetricValue,
     ScaledObjectRef,
 )
+from ebbtide.model.address import Address
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.signals._tls import Tls
+from ebbtide.support import egress
 from ebbtide.support.backoff import retry_delay
 from ebbtide.support.text import listing, number, quoted
 
@@ -101,10 +104,14 @@ class ScalerSignal:
 
     async def _connect(self) -> grpc.aio.Channel:
         options = self._options
+        target, settings = options.address, list[tuple[str, object]](_OPTIONS)
+        if egress.is_restricted():
+            target = await asyncio.to_thread(_checked_target, options.address)
+            settings.append(("grpc.default_authority", options.address))
         if options.tls is None:
-            return grpc.aio.insecure_channel(options.address, _OPTIONS)
+            return grpc.aio.insecure_channel(target, settings)
         credentials = await asyncio.to_thread(_credentials, options.tls)
-        return grpc.aio.secure_channel(options.address, credentials, _OPTIONS)
+        return grpc.aio.secure_channel(target, credentials, settings)
 
     async def _measure(self, channel: grpc.aio.Channel) -> float:
         """Makes the calls in KEDA's order, on which a scaler may depend."""
@@ -183,6 +190,14 @@ class ScalerSignal:
             async for message in wire.STREAM_IS_ACTIVE.stream(channel)(self._object):
                 self._pushed |= _answer(message).result
                 self._changed()
+
+
+def _checked_target(address: str) -> str:
+    """A target of checked IP addresses, since gRPC would look a name up again. This blocks."""
+    parts = urlsplit(f"//{address}")
+    found = [Address(host, parts.port or 443) for host in egress.resolve(parts.hostname or "")]
+    of_ipv4 = [each for each in found if ":" not in each.host]
+    return f"{'ipv4' if of_ipv4 else 'ipv6'}:{','.join(map(str, of_ipv4 or found))}"
 
 
 def _answer(message: T | None) -> T:

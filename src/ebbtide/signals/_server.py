@@ -13,6 +13,8 @@ from ebbtide.signals._tls import ClientTls
 class ServerSource(PolledRule):
     """A subclass declares `url` again, with its own check and description."""
 
+    safe_keys = "username password tls"
+
     url: Credential = Field(repr=False)
     username: Credential | None = None
     """Overrides the username in the URL."""

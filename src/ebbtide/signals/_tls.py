@@ -28,6 +28,8 @@ class Tls(KeyFiles):
 
 
 class ClientTls(Tls):
+    safe_keys = "verify"
+
     key_password: Credential | None = Field(None, repr=False)
     """The password of an encrypted key."""
     verify: Flag = True

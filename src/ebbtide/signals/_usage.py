@@ -52,6 +52,8 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
 class UsageRule(PolledRule):
     resource: ClassVar[Consumable]
     reads_workers: ClassVar[bool] = True
+    connects = False
+    safe_keys = "target activation interval warmup container"
 
     target: Annotated[float, BeforeValidator(_target), _NUMBER_OR_TEXT] | None = None
     """The share that each worker should use of what it has: 70%, or 0.7."""

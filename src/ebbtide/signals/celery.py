@@ -47,6 +47,7 @@ class CeleryRule(ServerSource):
     """Reads the tasks that are queued, reserved or active in Celery. A busy worker has a hold."""
 
     needs: ClassVar[Extra | None] = Extra("ebbtide.signals._celery_clients", "celery")
+    safe_keys = "url queue inspect control_exchange sentinel prefix separator"
 
     url: Annotated[Text, AfterValidator(_broker_url), Referable] = Field(repr=False)
     """The broker: redis://, rediss://, unix://, amqp:// or amqps://."""
@@ -75,6 +76,11 @@ class CeleryRule(ServerSource):
                 raise SettingError("is only for Redis; remove it", key)
         self._check_tls("amqps")
         return self
+
+    def check_confined(self) -> None:
+        super().check_confined()
+        if not isinstance(self.url, Reference) and urlsplit(self.url).scheme not in SCHEMES:
+            self._redis().check_confined()
 
     def open(self, context: SignalContext) -> Signal:
         return _CelerySignal(self, context)

@@ -10,6 +10,7 @@ class CpuRule(UsageRule):
 
     resource = "cpu"
     keda_triggers = ("cpu",)
+    safe_keys = "of"
 
     of: PositiveNumber | None = None
     """The cores that count as 100%. By default a pod's request, the profile's cores, or 1."""

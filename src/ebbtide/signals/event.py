@@ -61,6 +61,8 @@ class EventRule(TargetRule):
     """Reads the value last pushed to the event that has the rule's name."""
 
     only_in_pools = ("token", "signing_secret", "add", "value")
+    connects = False
+    safe_keys = "ttl token signing_secret add value"
 
     ttl: Period | None = None
     """The reading returns to 0 this long after the last push."""

@@ -24,6 +24,7 @@ _FROM_ENV = "FromEnv"
 _ADDRESS = re.compile(
     r"unix:.+|(?:dns:(?://[^/\s]*/)?)?(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
 )
+_PLAIN_ADDRESS = re.compile(r"(?!unix:|dns:)([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]+)?")
 
 
 def _address(text: str) -> str:
@@ -38,6 +39,7 @@ class ExternalRule(PolledRule):
 
     needs: ClassVar[Extra | None] = GRPC
     keda_triggers: ClassVar[tuple[str, ...]] = ("external", "external-push")
+    safe_keys = "address metadata object_name metric target use_activity stream tls"
 
     address: Annotated[Text, AfterValidator(_address)]
     """The scaler's HOST:PORT."""
@@ -93,6 +95,11 @@ class ExternalRule(PolledRule):
             "use_activity": False if trigger.min_replicas else None,
         }
 
+    def check_confined(self) -> None:
+        super().check_confined()
+        if not _PLAIN_ADDRESS.fullmatch(self.address):
+            raise SettingError("must be HOST:PORT in a Pool resource", "address")
+
     def on(self, backend: BackendSettings) -> Self:
         return self.model_copy(update={"namespace": self.namespace or namespace_of(backend)})
 
@@ -133,6 +140,8 @@ class ExternalRule(PolledRule):
 
 class _Input(ExternalRule):
     """Gives a formula the scaler's bare value, as KEDA does."""
+
+    safe_keys = "use_activity"
 
     use_activity: Flag = False
 

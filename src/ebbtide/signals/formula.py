@@ -31,6 +31,7 @@ class FormulaRule(DerivedRule):
     """Works a value out from other rules of the pool."""
 
     keda_triggers = (FORMULA,)
+    safe_keys = "expression"
 
     expression: Annotated[Text, AfterValidator(_expression)]
     """A formula such as "max(a, b) / 2", where a and b are the names of rules."""

@@ -25,6 +25,7 @@ class HttpRule(HttpSource):
     """Reads a number from the reply to a GET."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("metrics-api",)
+    safe_keys = "field metric"
 
     field: Texts = ()
     """For JSON: a path such as queues.mail.depth, or a list of them to sum."""

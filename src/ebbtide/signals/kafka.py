@@ -40,6 +40,7 @@ class KafkaRule(KafkaSource):
     """Reads the messages that a Kafka consumer group has yet to commit."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("kafka", "apache-kafka")
+    safe_keys = "group topic partitions offset_reset await_commit cap"
 
     group: Text
     """The consumer group."""

@@ -15,6 +15,8 @@ class PodsRule(ClusterRule, TargetRule):
     """Reads the number of matching pods that have not finished."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("kubernetes-workload",)
+    connects = False
+    safe_keys = "selector"
 
     selector: LabelSelector
     """The pods' labels, such as app=web,tier in (a,b)."""

@@ -16,6 +16,7 @@ class MemoryRule(UsageRule):
 
     resource = "memory"
     keda_triggers = ("memory",)
+    safe_keys = "of"
 
     of: Mebibytes | None = None
     """The memory that counts as 100%, such as 2g. By default a pod's request, or the profile's."""

@@ -37,6 +37,7 @@ class ObjectStorageRule(AwsSource):
     """Reads the number or the size of the objects under a prefix."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("gcp-storage", "azure-blob")
+    safe_keys = "url glob measure interval timeout"
 
     url: Text
     """s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX, or a directory's path."""
@@ -91,6 +92,12 @@ class ObjectStorageRule(AwsSource):
     @classmethod
     def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
         return gcs_keys(trigger) if trigger.type == "gcp-storage" else azure_keys(trigger)
+
+    def check_confined(self) -> None:
+        # obstore follows redirects over sockets of its own, whose addresses cannot be checked.
+        if not self.url.startswith("s3://"):
+            raise SettingError("must start with s3:// in a Pool resource", "url")
+        super().check_confined()
 
     def poll_interval(self) -> float:
         is_free = "interval" not in self.model_fields_set and not _BUCKET.fullmatch(self.url)

@@ -24,6 +24,7 @@ class PrometheusRule(HttpSource):
     """Reads the result of an instant query."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("prometheus",)
+    safe_keys = "query parameters interval"
 
     query: Text
     """PromQL that gives a scalar, or exactly one series."""

@@ -51,6 +51,7 @@ class RabbitmqRule(ServerSource):
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("rabbitmq",)
     needs: ClassVar[Extra | None] = AMQP
+    safe_keys = "url vhost token queue pattern"
 
     url: Annotated[Text, AfterValidator(_url), Referable] = Field(repr=False)
     """The management API's URL, http(s)://USER:PASSWORD@HOST:15672/VHOST. With amqp(s)://, only

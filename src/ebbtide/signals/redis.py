@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from pydantic import model_validator
 
@@ -16,7 +16,7 @@ from ebbtide.signals._triggers.redis import TRIGGERS, redis_keys
 from ebbtide.support.text import listing, quoted
 
 if TYPE_CHECKING:
-    from redis.asyncio import Redis
+    from redis.asyncio import Redis, RedisCluster
 
 MAX_KEYS = 10_000
 _MAX_COUNTED_ENTRIES = 100_000
@@ -30,6 +30,7 @@ class RedisRule(RedisSource):
     """Reads the summed size of Redis keys."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = TRIGGERS
+    safe_keys = "key pattern group cluster"
 
     key: Texts = ()
     """A key, or a list of them."""
@@ -76,6 +77,7 @@ class _RedisSignal:
         # Redis deletes an empty key, so a misspelt one looks just like an idle queue.
         self._never_seen = {*rule.key, *([rule.pattern] if rule.pattern else [])}
         self._last_types: dict[str, str] = {}
+        self._nodes: dict[str, Redis] = {}
 
     async def read(self) -> Reading:
         rule = self._rule
@@ -114,7 +116,42 @@ class _RedisSignal:
         return Value(sum(sizes.values()), "; ".join(notes[:3]) or None)
 
     async def close(self) -> None:
-        await self._redis.aclose()
+        for client in (*self._nodes.values(), self._redis):
+            await client.aclose()
+        self._nodes.clear()
+
+    async def _transact(self, commands: list[tuple[str, str]]) -> list[Any]:
+        """Runs commands on the keys of one slot. A failed command's reply is its error."""
+        from redis import RedisError
+
+        async def run() -> list[Any]:
+            pipeline = (await self._owner(commands[0][1])).pipeline(transaction=True)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return await pipeline.execute(raise_on_error=False)
+
+        try:
+            return await run()
+        except RedisError:
+            if not self._nodes:
+                raise
+        await self.close()  # The slot may have moved, so find the cluster's nodes again.
+        return await run()
+
+    async def _owner(self, key: str) -> "Redis":
+        """A plain client of the server that has the key.
+
+        redis-py runs a cluster's transactions in a thread, and blocks the event loop meanwhile.
+        No timeout reaches that thread, and no check on a resource's addresses.
+        """
+        if not self._rule.cluster:
+            return self._redis
+        cluster = await cast("RedisCluster", self._redis).initialize()
+        node = cluster.get_node_from_key(key)
+        assert node
+        if node.name not in self._nodes:
+            self._nodes[node.name] = self._rule.node_client(node.host, int(node.port))
+        return self._nodes[node.name]
 
     def _transactions(self, keys: Collection[str]) -> list[list[str]]:
         """In a cluster, a transaction spans only the keys of one slot."""
@@ -134,12 +171,8 @@ class _RedisSignal:
         """
         while True:
             guessed = {key: self._last_types[key] for key in keys if key in self._last_types}
-            pipeline = self._redis.pipeline(transaction=True)
-            for key, kind in guessed.items():
-                pipeline.execute_command(_SIZE[kind], key)
-            for key in keys:
-                pipeline.type(key)
-            replies = await pipeline.execute(raise_on_error=False)
+            commands = [(_SIZE[kind], key) for key, kind in guessed.items()]
+            replies = await self._transact([*commands, *(("TYPE", key) for key in keys)])
             sizes = dict(zip(guessed, replies, strict=False))
             types = dict(zip(keys, replies[len(guessed) :], strict=True))
             sized = {key: kind for key, kind in types.items() if kind in _SIZE}
@@ -153,10 +186,9 @@ class _RedisSignal:
                 return types, right
 
     async def _backlog(self, key: str, name: str) -> int | None:
-        pipeline = self._redis.pipeline(transaction=True)
-        pipeline.xinfo_groups(key)
-        pipeline.xlen(key)
-        groups, length = await pipeline.execute()
+        groups, length = replies = await self._transact([("XINFO GROUPS", key), ("XLEN", key)])
+        for error in (reply for reply in replies if isinstance(reply, Exception)):
+            raise error
         group = next((group for group in groups if group["name"] == name), None)
         if group is None:
             return None

@@ -19,6 +19,8 @@ _WARN_AT_READ = 3
 class RqRule(RedisSource):
     """Reads the jobs that are queued or started in RQ. A busy RQ worker has a hold."""
 
+    safe_keys = "queue scheduled requeue_stranded prefix"
+
     queue: Texts = ("default",)
     """A queue, or a list of them to sum."""
     scheduled: Flag = True

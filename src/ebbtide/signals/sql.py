@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ebbtide.model.confinement import WITHHELD
 from ebbtide.model.credentials import Referable, Reference
 from ebbtide.model.reading import Reading, Unavailable, Value
 from ebbtide.model.settings import SettingError, Text
@@ -41,6 +42,7 @@ class SqlRule(BlockingSource, ServerSource):
     """Reads one number from PostgreSQL or SQLite."""
 
     keda_triggers: ClassVar[tuple[str, ...]] = ("postgresql",)
+    safe_keys = "url query tls interval"
 
     url: Annotated[Text, AfterValidator(_database_url), Referable] = Field(repr=False)
     """postgresql://USER:PASSWORD@HOST:PORT/DATABASE, libpq's host=... form, or sqlite:///PATH."""
@@ -72,6 +74,11 @@ class SqlRule(BlockingSource, ServerSource):
             "target": trigger.target("targetQueryValue"),
             "activation": trigger.activation("activationTargetQueryValue"),
         }
+
+    def check_confined(self) -> None:
+        super().check_confined()
+        if not isinstance(self.url, Reference) and self.url.startswith(_SQLITE):
+            raise SettingError(f"names a file, which {WITHHELD}", "url")
 
     def open(self, context: SignalContext) -> Signal:
         self.require_variables()

@@ -31,6 +31,7 @@ class SqsRule(AwsSource):
 
     needs: ClassVar[Extra | None] = Extra("botocore.session", "sqs")
     keda_triggers: ClassVar[tuple[str, ...]] = ("aws-sqs-queue",)
+    safe_keys = "queue in_flight delayed interval"
 
     queue: Texts
     """A queue's URL or name, or a list of them to sum."""

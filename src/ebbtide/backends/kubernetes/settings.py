@@ -9,6 +9,7 @@ from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, ApiResource
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import BackendSettings
+from ebbtide.model.confinement import WITHHELD
 from ebbtide.model.nodes import Topology
 from ebbtide.model.pool import Image
 from ebbtide.model.probe import ReadinessProbe
@@ -33,6 +34,8 @@ def _selects_something(text: str) -> str:
 
 
 class Workload(Settings):
+    safe_keys = "kind name container"
+
     kind: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]{0,62}$")]
     """Deployment, StatefulSet, or anything with a scale subresource."""
     name: ObjectName
@@ -79,6 +82,7 @@ class KubernetesSettings(BackendSettings):
     portable: ClassVar[frozenset[str]] = frozenset(
         {"context", "namespace", "shape", "pod_template", "ebbtide_image"}
     )
+    safe_keys = "workload shape pod_template ebbtide_image"
 
     context: Text | None = None
     """The kubeconfig's context. By default the current one, or the cluster that Ebbtide runs in."""
@@ -114,6 +118,12 @@ class KubernetesSettings(BackendSettings):
                 raise SettingError("cannot go with workers that run to completion", "workload")
         elif template.image is None and template.module is None:
             raise SettingError("has no 'image'; add one, or a 'workload' that exists already")
+
+    def check_confined(self) -> None:
+        # The other keys could tie a pod to objects that the namespace's editors cannot touch.
+        metadata = typed(self.pod_template or {}).get("metadata", {})
+        for key in sorted(metadata.keys() - {"labels", "annotations"}):
+            raise SettingError(f"{WITHHELD}; remove it", "pod_template", "metadata", key)
 
     async def topology(self, shared: Shared, changed: Callable[[], None]) -> Topology:
         from ebbtide.backends.kubernetes.nodes import Nodes

@@ -25,6 +25,7 @@ class ServiceSettings(ProxySettings, WaitSettings):
     measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency", "service_time")
     # Requests can only wait where a worker's slots are limited.
     with_target_wait = WaitSettings.with_target_wait | {"concurrency": 1}
+    safe_keys = "target_qps_per_replica target_concurrency"
 
     target_qps_per_replica: PositiveNumber | None = None
     """Requests a second for each worker."""
@@ -51,6 +52,9 @@ class ServiceSettings(ProxySettings, WaitSettings):
 
     def exclusive(self) -> Mapping[str, object]:
         return {"listen": self.listen} if Address.parse(self.listen).port else {}
+
+    def ports(self) -> Mapping[str, int]:
+        return {"listen": Address.parse(self.listen).port}
 
     def slots(self, profile: Profile | None) -> int:
         return self.concurrency or 1

@@ -38,6 +38,7 @@ _ConfigMap = Annotated[
 class ShardsSettings(KindSettings):
     plugin: ClassVar[str | None] = "ebbtide.kinds.shards.plugin:ShardsPlugin"
     measures: ClassVar[tuple[str, ...]] = ("vreplicas",)
+    safe_keys = "capacity scheduler descheduler scale_step handoff lease tenants"
 
     capacity: PositiveCount
     """The vreplicas that one worker can have."""

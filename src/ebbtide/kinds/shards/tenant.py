@@ -74,6 +74,8 @@ _AnyRule = Annotated[
 
 
 class TenantSettings(Settings):
+    safe_keys = "vreplicas config node_selector partitions rules max_vreplicas downscale_delay"
+
     vreplicas: Count = 0
     """How many vreplicas the tenant wants. With `rules`, the fewest."""
     config: Annotated[Data, AfterValidator(_small_map)] = FrozenDict()

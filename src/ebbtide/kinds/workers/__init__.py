@@ -24,6 +24,7 @@ from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker
 
 class WorkersSettings(KindSettings):
     gives_work: ClassVar[bool] = False
+    safe_keys = "busy_probe"
 
     busy_probe: Annotated[
         BusyProbeSettings | None,

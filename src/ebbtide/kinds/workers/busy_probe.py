@@ -9,7 +9,8 @@ from ebbtide.model.backend import Fleet
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import Probe
 from ebbtide.model.reading import Unavailable
-from ebbtide.model.signal import Activity
+from ebbtide.model.settings import SettingError
+from ebbtide.model.signal import SHORTEST_CONFINED_INTERVAL, TOO_OFTEN, Activity
 from ebbtide.model.units import Period
 from ebbtide.model.worker import Instance
 from ebbtide.probes.command import failure
@@ -20,8 +21,14 @@ _WORDS = {"busy": True, "true": True, "idle": False, "false": False}
 
 
 class BusyProbeSettings(Probe):
+    safe_keys = "interval"
+
     interval: Period = 1.0
     """The time between two polls."""
+
+    def check_confined(self) -> None:
+        if self.interval < SHORTEST_CONFINED_INTERVAL:
+            raise SettingError(TOO_OFTEN, "interval")
 
 
 class BusyProbe:
