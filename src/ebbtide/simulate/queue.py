@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -17,15 +18,13 @@ class Capacity(NamedTuple):
     queue_timeout: float = math.inf
 
 
+@dataclass(eq=False, slots=True)
 class Server:
     """A worker, as the queue sees it."""
 
-    __slots__ = ("is_open", "load", "name")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.load = 0
-        self.is_open = False
+    name: str
+    load: int = 0
+    is_open: bool = False
 
 
 class Queue:

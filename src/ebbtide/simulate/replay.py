@@ -1,12 +1,13 @@
 """Replays arrivals against a pool, or against a model of another autoscaler."""
 
+import math
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
-from ebbtide.simulate import score
 from ebbtide.simulate.baselines.fixed import Fixed
 from ebbtide.simulate.baselines.hpa import Hpa
 from ebbtide.simulate.baselines.knative import Knative
@@ -15,8 +16,7 @@ from ebbtide.simulate.fleet import SimulatedFleet
 from ebbtide.simulate.loop import Loop
 from ebbtide.simulate.pool import simulated
 from ebbtide.simulate.queue import Queue
-from ebbtide.simulate.result import Floats, ReplayResult
-from ebbtide.simulate.run import SimulatedScaler, run
+from ebbtide.simulate.result import Floats, ReplayResult, series, worker_seconds
 from ebbtide.support.text import duration, quoted, suggest
 
 MODELS = ("hpa", "knative", "skypilot", "fixed")
@@ -24,6 +24,9 @@ _DEFAULT_WAIT_BOUND = 5.0
 _MAX_SECONDS = 5 * 366 * 86400.0
 _MAX_DURATION = 31 * 86400.0
 _YEAR_9000 = 2.2e11
+_GIVE_UP_AFTER = 8 * 86400.0
+"""How long unserved work may wait after the last activity. Any weekly cron rule fires in time."""
+_REPORTS = 200
 
 
 def replay(
@@ -88,13 +91,13 @@ def replay(
         requests=int(scored.sum()),
         unserved=int((scored & ~served).sum()),
         work_seconds=float(durations[scored].sum()),
-        worker_seconds=float(score.worker_seconds(timeline, np.array([warmup, seconds]))[0]),
+        worker_seconds=float(worker_seconds(timeline, np.array([warmup, seconds]))[0]),
         on_time_share=float((served & (waits <= wait_bound))[scored].mean()),
         wait_p50=float(np.quantile(waits[scored], 0.5)),
         wait_p99=float(np.quantile(waits[scored], 0.99)),
         peak_replicas=max([timeline[-len(sizes) - 1][1], *sizes]),
         timeline=timeline,
-        series=score.series(times, work, waits, served, timeline, seconds),
+        series=series(times, work, waits, served, timeline, seconds),
     )
 
 
@@ -124,3 +127,57 @@ def _check_times(start_delay: float, warmup: float, last_arrival: float, least: 
             "no request arrives after the warm-up; make it shorter than the trace, "
             f"which spans {duration(last_arrival)}"
         )
+
+
+class SimulatedScaler(Protocol):
+    setup: str
+    """The scaler's settings in words."""
+    initial: int
+    """The workers that are ready when the replay begins."""
+    is_woken: bool
+    """Whether the scaler steps at once when work begins to wait, or a worker becomes ready."""
+
+    def step(self, now: float) -> float:
+        """Scales the fleet, and returns when to come again, which may be never."""
+
+
+def run(
+    queue: Queue,
+    fleet: SimulatedFleet,
+    scaler: SimulatedScaler,
+    least: float,
+    progress: Callable[[float], None],
+) -> float:
+    """Runs virtual time: the queue goes on until the scaler, or a starting worker, is due.
+
+    Returns when the replay ended: with the last request, but not before `least`, which is no
+    earlier than the last arrival.
+    """
+    fleet.begin_with(scaler.initial)
+    total, report_at = len(queue.waits), 0
+    due = 0.0
+    while True:
+        until = min(due, fleet.next_ready)
+        if (arrived := queue.arrived) < total:
+            if until == math.inf:
+                until = queue.next_arrival
+            if arrived >= report_at:
+                progress(arrived / total)
+                report_at = arrived + 1 + total // _REPORTS
+        elif queue.running:
+            until = min(until, queue.next_change)
+        elif not queue.waiting:
+            if until >= least:
+                return max(least, queue.ended_at)
+        elif min(until, queue.next_change) > max(least, queue.ended_at) + _GIVE_UP_AFTER:
+            queue.give_up()
+            return queue.now
+        else:
+            until = min(until, queue.next_change)
+
+        began_to_wait = queue.advance(until, stop_for_queue=scaler.is_woken)
+        now = queue.now
+        if joined := fleet.next_ready <= now:
+            fleet.admit(now)
+        if now >= due or began_to_wait or (joined and scaler.is_woken):
+            due = scaler.step(now)
