@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Protocol
 
 from ebbtide.kinds.jobs.settings import JobsSettings
 from ebbtide.kinds.service.demand import Load
@@ -21,10 +20,8 @@ from ebbtide.simulate.queue import Queue
 
 _CACHED = 2**16
 
-
-class Feed(Protocol):
-    def read(self, now: float) -> tuple[int, float]:
-        """Returns how many workers the kind wants, and when to ask again."""
+Feed = Callable[[float], tuple[int, float]]
+"""Takes the time. Returns how many workers the kind wants, and when to ask again."""
 
 
 def tick_after(time: float, now: float, interval: float) -> float:
@@ -33,11 +30,6 @@ def tick_after(time: float, now: float, interval: float) -> float:
         return time
     tick = math.ceil(time / interval) * interval
     return tick if tick > now and tick >= time else max(tick, now) + interval
-
-
-class NoFeed:
-    def read(self, now: float) -> tuple[int, float]:
-        return 0, math.inf
 
 
 class ServiceFeed:
@@ -51,7 +43,7 @@ class ServiceFeed:
         self._wanted = lru_cache(_CACHED)(lambda *load: _count(settings.demand(Load(*load))))
         queue.watch = self._meter.change
 
-    def read(self, now: float) -> tuple[int, float]:
+    def __call__(self, now: float) -> tuple[int, float]:
         meter, queue = self._meter, self._queue
         if now >= self._tick_at:
             meter.tick(now, self._window)
@@ -69,16 +61,12 @@ class ServiceFeed:
         return replicas, queue.next_arrival if meter.is_at_rest else self._tick_at
 
 
-class JobsFeed:
-    def __init__(self, settings: JobsSettings, profile: Profile | None, queue: Queue) -> None:
-        self._settings = settings
-        self._profile = profile
-        self._queue = queue
-
-    def read(self, now: float) -> tuple[int, float]:
-        queue = self._queue
-        replicas = self._settings.replicas_for(queue.waiting + queue.running, self._profile)
+def jobs_feed(settings: JobsSettings, profile: Profile | None, queue: Queue) -> Feed:
+    def read(now: float) -> tuple[int, float]:
+        replicas = settings.replicas_for(queue.waiting + queue.running, profile)
         return replicas, tick_after(queue.next_change, now, TICK)
+
+    return read
 
 
 class WaitFeed:
@@ -90,7 +78,7 @@ class WaitFeed:
         self._start = start
         fleet.observe = self._policy.observe_worker
 
-    def read(self, now: float) -> tuple[int, float]:
+    def __call__(self, now: float) -> tuple[int, float]:
         queue = self._queue
         self._policy.observe(queue.take_tally())
         demand = self._policy.demand(queue.backlog(), now, self._start + now)

@@ -43,7 +43,7 @@ class Loop:
         self.initial = min(idle, self._bounds.maximum)
 
     def step(self, now: float) -> float:
-        wanted, due = self._feed.read(now)
+        wanted, due = self._feed(now)
         proposals: Sequence[Proposal] = ()
         if self._rules:
             proposals, poll_at = self._rules.read(now)

@@ -1,5 +1,6 @@
 """What a replay needs to know of a pool. Only this file tells one kind from another."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.signal import DerivedRule, SignalRule
 from ebbtide.scaling.waiting import DEFAULT_ON_TIME, Goal
-from ebbtide.simulate.feeds import Feed, JobsFeed, NoFeed, ServiceFeed
+from ebbtide.simulate.feeds import Feed, ServiceFeed, jobs_feed
 from ebbtide.simulate.queue import Capacity, Queue
 from ebbtide.support.text import quoted
 
@@ -21,7 +22,7 @@ _READ_THE_CLUSTER = ("node_based", "kubernetes_pods")
 class SimulatedPool:
     spec: PoolSpec
     capacity: Capacity
-    feed: Callable[[Queue], Feed]
+    feed: Callable[[Queue], Feed] = lambda queue: lambda now: (0, math.inf)
     """The kind's demand. A goal takes its place."""
     goal: Goal | None = None
     queue_rule: SignalRule | None = None
@@ -69,7 +70,7 @@ def simulated(spec: PoolSpec) -> SimulatedPool:
         return SimulatedPool(
             spec,
             Capacity(settings.slots(profile)),
-            partial(JobsFeed, settings, profile),
+            partial(jobs_feed, settings, profile),
             settings.goal(profile),
             group_maximum=settings.max_replicas_per_group,
             ends_with_work=settings.is_per_definition,
@@ -86,4 +87,4 @@ def simulated(spec: PoolSpec) -> SimulatedPool:
             f"{cannot}: rule {quoted(first.name)} reads bytes, of which a trace says nothing; "
             "let it count objects in a copy of the file"
         )
-    return SimulatedPool(spec, Capacity(), lambda queue: NoFeed(), queue_rule=first)
+    return SimulatedPool(spec, Capacity(), queue_rule=first)
