@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from ebbtide.model.errors import BadInput
-from ebbtide.simulate.traces import Hints, arrivals, decoding, read
+from ebbtide.simulate import traces
+from ebbtide.simulate.traces import Hints, arrivals, read, values
 
 START = datetime(2030, 1, 13, 9, tzinfo=UTC).timestamp()
 TIMES, DURATIONS = [0, 1.5, 4], [0.25, 2, 1.125]
@@ -206,8 +207,8 @@ def test_a_column_of_excels_plain_csv_can_be_named():
 
 
 def test_limits_of_size_and_rows(monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_BYTES", 2**20)
-    monkeypatch.setattr(decoding, "MAX_ROWS", 2)
+    monkeypatch.setattr(traces, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(values, "MAX_ROWS", 2)
     assert "more than 1 MiB" in refusal(gzip.compress(b" " * 2**21))
     assert "more than 2 rows" in refusal(PLAIN)
     assert "more than 2 rows" in refusal("[1, 2, 3]")

@@ -7,8 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ebbtide.simulate.traces import prometheus
-from ebbtide.simulate.traces.decoding import check_rows
-from ebbtide.simulate.traces.values import MAX_COLUMNS, MAX_DOCUMENT, Hints, Table
+from ebbtide.simulate.traces.values import MAX_COLUMNS, MAX_DOCUMENT, Hints, Table, check_rows
 from ebbtide.support.tables import MAX_LINE, Unreadable, json_values, line_at
 
 # Numbers stay text, as in every other format.

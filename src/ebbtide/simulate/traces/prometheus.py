@@ -3,8 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
-from ebbtide.simulate.traces.decoding import check_rows
-from ebbtide.simulate.traces.values import Hints, Table
+from ebbtide.simulate.traces.values import Hints, Table, check_rows
 from ebbtide.support.tables import Unreadable
 from ebbtide.support.text import quoted
 

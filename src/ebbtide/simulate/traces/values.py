@@ -86,3 +86,8 @@ class Trace:
     """False if the file has no dates, so that `start` is made up."""
     description: str
     """How the file was read, in one line."""
+
+
+def check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise Unreadable(f"it has more than {MAX_ROWS:,} rows; take a part of it")
