@@ -11,7 +11,6 @@ from typing import Self
 import numpy as np
 
 from ebbtide.placement import shortage
-from ebbtide.placement.confined import make_room
 from ebbtide.placement.criteria import Criteria
 from ebbtide.placement.greedy import Filler, shrink
 from ebbtide.placement.interface import Domain
@@ -215,7 +214,7 @@ class Engine:
         for share in wanting:
             if share.lacking:
                 filler.grow(share, share.lacking)
-        make_room(layout, wanting)
+        shortage.make_room(layout, wanting)
 
     def _had(self, name: str) -> int:
         """How many vreplicas the tenant had when the plan began."""

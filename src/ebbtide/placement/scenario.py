@@ -17,6 +17,7 @@ MAX_VREPLICAS = 2_000_000
 MAX_ZONES = 50
 MAX_SELECTORS = 200
 _DEFAULT_CAPACITY = 20
+_AVAILABILITY = {True: Availability.SCHEDULABLE, False: Availability.UNSCHEDULABLE}
 
 
 def _label(text: str) -> str:
@@ -97,7 +98,7 @@ class Scenario(Settings):
                 node=each.node or None,
                 zone=each.zone or None,
                 labels={**labels.get(each.node, {}), **each.labels},
-                availability=_availability(each.schedulable),
+                availability=_AVAILABILITY[each.schedulable],
             )
             for position, each in enumerate(self.workers)
         ]
@@ -121,10 +122,6 @@ class Scenario(Settings):
             ],
             scale_step=self.scale_step,
         )
-
-
-def _availability(schedulable: bool) -> Availability:
-    return Availability.SCHEDULABLE if schedulable else Availability.UNSCHEDULABLE
 
 
 def _repeats(key: str, field: str, values: Iterable[Hashable]) -> Iterator[SettingError]:
