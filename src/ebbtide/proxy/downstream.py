@@ -17,8 +17,8 @@ from httptools import (
 from ebbtide.listening.accepting import Connection, Idleness
 from ebbtide.proxy import sockets, wire
 from ebbtide.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange, ExchangeOwner
-from ebbtide.proxy.half_closed import HalfClosed
 from ebbtide.proxy.settings import ProxySettings
+from ebbtide.proxy.sockets import HalfClosed
 from ebbtide.support.text import duration
 
 IDLE_TIMEOUT = 75

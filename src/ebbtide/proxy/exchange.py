@@ -5,9 +5,9 @@ import contextlib
 from typing import Protocol
 
 from ebbtide.proxy import wire
-from ebbtide.proxy.half_closed import HalfClosed
 from ebbtide.proxy.recorder import Recorder, TimedRequest
 from ebbtide.proxy.roles import ProxiedClient
+from ebbtide.proxy.sockets import HalfClosed
 from ebbtide.proxy.upstream import Target, Upstream
 
 _CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ebbtide.proxy import downstream, half_closed, pool_proxy, sockets
+from ebbtide.proxy import downstream, pool_proxy, sockets
 from tests.support.waiting import eventually
 
 STREAM = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -127,7 +127,7 @@ async def test_a_half_closed_client_is_served_from_zero(rig, monkeypatch, cancel
 
 
 async def test_a_client_that_half_closes_in_a_stream_gets_all_of_it(rig, monkeypatch):
-    monkeypatch.setattr(half_closed, "_SILENCE", 600)
+    monkeypatch.setattr(sockets, "_SILENCE", 600)
     client, worker = await under_way(rig)
     worker.send(STREAM)
     await client.head()
