@@ -2,10 +2,13 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
+
+from ebbtide.client import Client
 
 # rich is slow to import, so the functions that need it import it themselves.
 if TYPE_CHECKING:
@@ -90,3 +93,17 @@ def problems_as_json(problems: "Iterable[Problem]") -> list[dict[str, object]]:
         {"file": str(each.path), "line": each.line, "column": each.column, "message": each.message}
         for each in problems
     ]
+
+
+def say_output(client: Client, id: int, *, as_json: bool = False) -> None:
+    """Prints the job's exact bytes, or on a terminal its text with control codes escaped."""
+    data, cut = client._output(id)
+    if as_json:
+        say_json({"text": data.decode(errors="replace")})
+    elif sys.stdout.isatty():
+        text = data.decode(errors="backslashreplace").replace("\r\n", "\n")
+        click.echo(printable(text), nl=False)
+    else:
+        click.echo(data, nl=False)
+    if cut:
+        note(cut)

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from ebbtide.cli import _changes, _job_options, _options
-from ebbtide.cli._job_output import say_output
-from ebbtide.cli._output import say, say_json, say_result, say_table
+from ebbtide.cli._output import say, say_json, say_output, say_result, say_table
 from ebbtide.client import Client
 from ebbtide.client._transport import route
 from ebbtide.model.errors import BadInput

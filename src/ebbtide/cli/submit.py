@@ -9,8 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 from ebbtide.cli import _job_options, _options
-from ebbtide.cli._job_output import say_output
-from ebbtide.cli._output import note, printable, say, say_json
+from ebbtide.cli._output import note, printable, say, say_json, say_output
 from ebbtide.client import Client, _waiting
 from ebbtide.model.errors import BadInput
 from ebbtide.model.submitted import about_existing
