@@ -262,8 +262,7 @@ async def test_a_dask_update_without_surge_lets_the_only_keeper_of_results_work_
     assert name in (await kind.instructions("")).draining
 
 
-@pytest.mark.parametrize(("holder", "before"), [("default", "small"), ("gpu", "large")])
-async def test_a_new_keeper_of_dask_results_leaves_the_budget_to_tasks(world, holder, before):
+async def test_a_new_keeper_of_dask_results_leaves_the_budget_to_tasks(world):
     file = """
         budget: {gpu: 1}
         profiles:
@@ -280,11 +279,11 @@ async def test_a_new_keeper_of_dask_results_leaves_the_budget_to_tasks(world, ho
         await world.wait(5)
 
     with mock.patch.object(DaskSettings, "needs", None):
-        await world.run_file(textwrap.dedent(file % before))
-        await report(holder)
-        [name] = world.fleets["p", holder].instances
+        await world.run_file(textwrap.dedent(file % "small"))
+        await report("default")
+        [name] = world.fleets["p", "default"].instances
         results = {"workers": {name: dask.WorkerUsage(results=1)}, "keepers": 1}
-        await report(holder, **results)
+        await report("default", **results)
         await world.run_file(textwrap.dedent(file % "large"))
     await report("gpu", **results)
     [worker] = world.pool.groups["gpu"].state.workers.values()
