@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ebbtide.kinds.history import History
-from ebbtide.kinds.jobs.flow import Flow
+from ebbtide.kinds.jobs.ledger import Flow
 from ebbtide.kinds.jobs.messages import Instructions, Report, Resource
 from ebbtide.kinds.jobs.offers import Offer
 from ebbtide.kinds.jobs.queue import JobQueue

@@ -1,6 +1,7 @@
 """The counts of jobs and the running attempts: in memory, and in step with the store."""
 
 import asyncio
+import math
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +9,6 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.values import (
     UNFINISHED,
@@ -20,12 +20,45 @@ from ebbtide.kinds.jobs.values import (
     Stage,
 )
 from ebbtide.model.clock import Clock
+from ebbtide.model.history import Second
+from ebbtide.scaling.waiting import Tally
 from ebbtide.store.database import Database, StoreError
 
 T = TypeVar("T")
 
 _HANDED_IN_WITHIN = 5.0
 """A result that arrives this soon after a restart may be old, so its duration is not learnt."""
+
+
+@dataclass(slots=True)
+class Flow:
+    """What one commit did to one task definition, for the wait policy and the history.
+
+    Each attempt counts as a job of its own.
+    """
+
+    arrived: list[tuple[float, int]] = field(default_factory=list)
+    """Pairs of the time when jobs became due, and their number."""
+    waits: list[tuple[float, int]] = field(default_factory=list)
+    """Pairs of how long jobs waited until they began or were cancelled, and their number."""
+    finished: list[tuple[float, float]] = field(default_factory=list)
+    """For each finished job, when it became due and how long it ran."""
+    is_paused: bool = False
+
+    def tally(self, target_wait: float | None) -> Tally:
+        bound = target_wait or math.inf
+        return Tally(
+            arrived=0 if self.is_paused else sum(count for _, count in self.arrived),
+            started=sum(count for _, count in self.waits),
+            late=sum(count for wait, count in self.waits if wait > bound),
+            finished=len(self.finished),
+            work=sum(work for _, work in self.finished),
+            work_squared=sum(work * work for _, work in self.finished),
+        )
+
+    def seconds(self) -> list[Second]:
+        arrivals = [Second(int(at), arrived=count) for at, count in self.arrived]
+        return arrivals + [Second(int(at), finished=1, work=work) for at, work in self.finished]
 
 
 @dataclass(eq=False, slots=True)

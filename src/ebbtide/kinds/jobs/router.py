@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from ebbtide.kinds.jobs.flow import Flow
 from ebbtide.kinds.jobs.group import JobGroup
-from ebbtide.kinds.jobs.ledger import DefinitionQueue, Ledger, LedgerUpdate
+from ebbtide.kinds.jobs.ledger import DefinitionQueue, Flow, Ledger, LedgerUpdate
 from ebbtide.kinds.jobs.offers import Offer, route
 from ebbtide.kinds.jobs.values import DefinitionId
 from ebbtide.model.kind import KindContext
