@@ -1,15 +1,17 @@
 """What a pool's placement depends on besides its file: nodes, and policies that are read live."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from ebbtide.kinds.shards.policy import LivePolicy
-from ebbtide.kinds.shards.settings import ShardsSettings
-from ebbtide.kube.cluster import Clusters
+from ebbtide.kinds.shards.settings import ConfigMap, ShardsSettings
+from ebbtide.kube.cluster import Clusters, KubeCluster
+from ebbtide.kube.resources import ApiResource
+from ebbtide.kube.selector import Selector
 from ebbtide.model.abilities import InCluster
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.nodes import ZONE_LABEL, HasNodes, Node, Topology
+from ebbtide.model.settings import SettingError
 from ebbtide.model.shared import Shared
 from ebbtide.model.worker import Instance
 from ebbtide.placement import (
@@ -19,10 +21,56 @@ from ebbtide.placement import (
     scheduler_from_config_map,
 )
 
+T = TypeVar("T")
+
+_CONFIG_MAPS = ApiResource("v1", "ConfigMap", "configmaps")
 _PARSERS: dict[str, Callable[[Mapping[str, str]], Any]] = {
     "scheduler": scheduler_from_config_map,
     "descheduler": descheduler_from_config_map,
 }
+
+
+class LivePolicy(Generic[T]):
+    """Owns a ConfigMap's watch and last good policy, which stays if the map breaks or goes."""
+
+    def __init__(
+        self,
+        cluster: KubeCluster,
+        where: ConfigMap,
+        parse: Callable[[Mapping[str, str]], T],
+        changed: Callable[[], None],
+    ) -> None:
+        self.policy: T | None = None
+        self.problem: str | None = None
+        self.is_settled = False
+        self._name = where.name
+        self._parse = parse
+        self._changed = changed
+        self._selection = cluster.select(
+            _CONFIG_MAPS,
+            where.namespace or cluster.namespace,
+            Selector(),
+            self._follow,
+            fields=f"metadata.name={where.name}",
+        )
+        self._follow()
+
+    def close(self) -> None:
+        self._selection.close()
+
+    def _follow(self) -> None:
+        selection = self._selection
+        problem = selection.problem
+        if found := selection.items.get(self._name):
+            try:
+                self.policy = self._parse(found.get("data") or {})
+            except SettingError as error:
+                problem = f"{'.'.join(map(str, error.path))} {error}"
+        elif selection.in_sync:
+            problem = "it does not exist"
+        self.problem = problem and f"the policy in ConfigMap {self._name} is not in use: {problem}"
+        self.is_settled |= selection.in_sync or bool(problem)
+        self._changed()
 
 
 class PlacementInputs:
