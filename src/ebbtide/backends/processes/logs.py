@@ -13,7 +13,7 @@ from ebbtide.model.errors import NotFound
 from ebbtide.model.output import LogChunk
 
 MAX_BYTES = 10 * 2**20
-_MAX_READ = 2**20
+MAX_READ = 2**20
 ROTATE_INTERVAL = 2.0
 LAST_LINES = 5
 _FALLOC_FL_COLLAPSE_RANGE = 8
@@ -72,7 +72,7 @@ def _cut_start(descriptor: int, length: int) -> bool:
 
 
 def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
-    """The last lines, or with a cursor everything since. At most `_MAX_READ` bytes."""
+    """The last lines, or with a cursor everything since. At most `MAX_READ` bytes."""
     size = path.stat().st_size
     if cursor is not None and cursor.isascii() and cursor.isdigit():
         start = int(cursor)
@@ -83,11 +83,11 @@ def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
             # it.
             seen = start - _size(previous_of(path))
             seen = seen if 0 < seen <= min(size, path.stat().st_blksize) else 0
-            data = (_read_previous(path, start) + _read(path, seen, size))[-_MAX_READ:]
+            data = (_read_previous(path, start) + _read(path, seen, size))[-MAX_READ:]
     else:
         data = _read(path, 0, size)
         if len(data) == size and data.count(b"\n") < lines:
-            data = (_read_previous(path, 0) + data)[-_MAX_READ:]
+            data = (_read_previous(path, 0) + data)[-MAX_READ:]
         data = b"".join(data.splitlines(keepends=True)[-lines:]) if lines else b""
     return LogChunk(data.decode(errors="replace"), str(size))
 
@@ -103,7 +103,7 @@ async def read(directory: Path, worker: str, lines: int, cursor: str | None) -> 
 
 def _read(path: Path, start: int, end: int) -> bytes:
     with path.open("rb") as log:
-        log.seek(start := max(start, end - _MAX_READ))
+        log.seek(start := max(start, end - MAX_READ))
         return log.read(end - start)
 
 
