@@ -25,7 +25,7 @@ from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.page import files
 from ebbtide.server.page.charts import Charts
 from ebbtide.server.page.sign_in import SignIn
-from ebbtide.server.routes import history, page_overview, page_pool, pools
+from ebbtide.server.routes import history, launchers, page_overview, page_pool, pools
 from ebbtide.server.tokens import Tokens
 from ebbtide.support.secrets import Redactor
 
@@ -38,7 +38,13 @@ _routes = Routes["ApiServer"]()
 def table() -> Routes["ApiServer"]:
     """Every route: the server's own, and then those of the installed kinds."""
     routes = Routes["ApiServer"]().include(_routes, lambda api: api)
-    for of_controller in (leading.routes, events.routes, pools.routes, history.routes):
+    for of_controller in (
+        leading.routes,
+        events.routes,
+        pools.routes,
+        history.routes,
+        launchers.routes,
+    ):
         routes.include(of_controller, lambda api: api.controller)
     for of_charts in (page_overview.routes, page_pool.routes):
         routes.include(of_charts, lambda api: api.charts)
