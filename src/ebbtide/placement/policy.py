@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import (
@@ -129,12 +128,7 @@ class PolicyEntry(Settings):
 
 
 def _names(role: Role) -> list[str]:
-    names = []
-    for name in PLUGINS.names():
-        with suppress(EbbtideError):  # A broken plugin is an error only where it is named.
-            if role in PLUGINS.load(name).roles:
-                names.append(name)
-    return names
+    return [name for name, plugin in PLUGINS.working() if role in plugin.roles]
 
 
 def _weight(weight: int) -> int:
