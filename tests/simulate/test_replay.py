@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from ebbtide.kinds.service.demand import Load
+from ebbtide.kinds.service.settings import Load
 from ebbtide.model.errors import BadInput
 from ebbtide.simulate.replay import MODELS, replay
 from tests.support.replaying import MONDAY, batch, evenly, play, poisson, pool, replicas_at, service

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from ebbtide.kinds.jobs.settings import JobsSettings
-from ebbtide.kinds.service.demand import Load
-from ebbtide.kinds.service.settings import ServiceSettings
+from ebbtide.kinds.service.settings import Load, ServiceSettings
 from ebbtide.model.decision import Demand, Proposal
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Value

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebbtide import config
-from ebbtide.kinds.service.demand import Load, demand_for
 from ebbtide.kinds.service.kind import FORGET_AFTER, SILENT_HOLDS, Service
+from ebbtide.kinds.service.settings import Load, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.clock import Clock
 from ebbtide.model.kind import KindContext
@@ -37,7 +37,10 @@ from ebbtide.proxy.meter import TICK, RequestMeter
     ],
 )
 def test_demand(load, targets, replicas):
-    assert demand_for(load, *targets).replicas == replicas
+    keys = zip(
+        ("target_qps_per_replica", "target_concurrency", "concurrency"), targets, strict=True
+    )
+    assert ServiceSettings.model_construct(**dict(keys)).demand(load).replicas == replicas
 
 
 def test_the_meter_measures_a_steady_load_and_then_rests():

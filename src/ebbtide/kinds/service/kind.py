@@ -10,9 +10,8 @@ from typing import Any
 
 from ebbtide.kinds.history import History
 from ebbtide.kinds.learning import Learning
-from ebbtide.kinds.service.demand import Load
 from ebbtide.kinds.service.proxy_state import ProxyState
-from ebbtide.kinds.service.settings import ServiceSettings
+from ebbtide.kinds.service.settings import Load, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.decision import Demand

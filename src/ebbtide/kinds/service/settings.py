@@ -1,12 +1,12 @@
-"""A service's keys."""
+"""A service's keys, and the workers that they call for under a load."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from fractions import Fraction
+from typing import ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
 from ebbtide.kinds import steady
-from ebbtide.kinds.service.demand import Load, demand_for
 from ebbtide.kinds.target_wait import REPLACED, WaitSettings
 from ebbtide.model.address import Address
 from ebbtide.model.decision import Demand
@@ -17,7 +17,17 @@ from ebbtide.model.settings import SettingError
 from ebbtide.model.template import Template
 from ebbtide.model.units import PositiveNumber
 from ebbtide.proxy.settings import ProxySettings
-from ebbtide.support.text import duration
+from ebbtide.scaling.decide import replicas_for
+from ebbtide.support.text import duration, number, plural
+
+
+class Load(NamedTuple):
+    qps: float = 0.0
+    concurrency: float = 0.0
+    """The mean of the last second, of requests in flight or waiting."""
+    active: int = 0
+    """The requests in flight or waiting at this moment."""
+    waiting: int = 0
 
 
 class ServiceSettings(ProxySettings, WaitSettings):
@@ -60,9 +70,29 @@ class ServiceSettings(ProxySettings, WaitSettings):
         return self.concurrency or 1
 
     def demand(self, load: Load) -> Demand:
-        return demand_for(
-            load, self.target_qps_per_replica, self.target_concurrency, self.concurrency
-        )
+        # The mean smooths out jitter, but reacts too slowly once requests are waiting.
+        concurrency = max(load.concurrency, load.active if load.waiting else 0)
+        target_qps, target_concurrency = self.target_qps_per_replica, self.target_concurrency
+        if target_concurrency is None and (target_qps is None or load.waiting):
+            target_concurrency = self.concurrency
+
+        counts, targets = [int(any(load))], []
+        for value, target, unit in (
+            (load.qps, target_qps, "a second"),
+            (concurrency, target_concurrency, "at once"),
+        ):
+            if target is not None:
+                counts.append(replicas_for(value, Fraction(repr(target))))
+                targets.append(f"{number(target)} {unit}")
+
+        if not any(load):
+            return Demand("requests", 0, "there are no requests")
+        reason = f"requests are at {number(load.qps)} a second and {number(concurrency)} at once"
+        if load.waiting:
+            reason += f", with {plural(load.waiting, 'request')} waiting"
+        if targets:
+            reason += f"; the target is {' or '.join(targets)} for each worker"
+        return Demand("requests", max(counts), reason)
 
     def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
         qps, concurrency = readings["qps"], readings["concurrency"]
