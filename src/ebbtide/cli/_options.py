@@ -1,7 +1,7 @@
 """Arguments that several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import click
 
 from ebbtide.client import Client
 from ebbtide.client._state import DEFAULT_FILE
+from ebbtide.model.errors import BadInput
 from ebbtide.support.text import quoted, suggest
 
 file = click.argument("file", type=click.Path(path_type=Path, readable=False), default=DEFAULT_FILE)
@@ -22,6 +23,14 @@ state = click.option(
     envvar="EBBTIDE_STATE",
     help="The controller's state directory. Also EBBTIDE_STATE.",
 )
+# These four describe a task definition's jobs.
+application = click.option(
+    "--application", "applications", metavar="NAME[:VERSION]", multiple=True, help="What it needs."
+)
+profile = click.option("--profile", metavar="NAME", help="One of the file's profiles.")
+retries = click.option("--retries", type=click.IntRange(0), help="Attempts after a failure.")
+timeout = click.option("--timeout", metavar="DURATION", help="For one attempt, such as 2h.")
+_PLURALS = {"application": "applications", "rule": "rules"}
 
 
 def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:
@@ -89,3 +98,23 @@ class ListingByDefault(click.Group):
         if not args or args[0] not in (*self.commands, "-h", "--help"):
             args = ["list", *args]
         return super().parse_args(ctx, args)
+
+
+def clear(*options: str) -> Callable[[Any], Any]:
+    """The option of a command that changes only what it is given."""
+    return click.option(
+        "--clear",
+        type=click.Choice(options),
+        multiple=True,
+        help="Put this option back to its default.",
+    )
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The API's keys for the options that were given, with None for those to clear."""
+    keys = {k: value for k, value in options.items() if k != "clear" and value not in (None, ())}
+    for option in dict.fromkeys(options["clear"]):
+        if (key := _PLURALS.get(option, option.replace("-", "_"))) in keys:
+            raise BadInput(f"give either --{option} or --clear {option}")
+        keys[key] = None
+    return keys

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ebbtide.cli import _changes, _job_options, _options
+from ebbtide.cli import _options
 from ebbtide.cli._output import say, say_json, say_output, say_result, say_table
 from ebbtide.client import Client
 from ebbtide.client._transport import route
@@ -143,17 +143,17 @@ def project(client: Client, name: str, as_json: bool, **changes: Any) -> None:
 @jobs.command()
 @click.argument("project")
 @click.argument("task_definition")
-@_job_options.application
-@_job_options.profile
+@_options.application
+@_options.profile
 @click.option("--image", help="For its evaluators, on Kubernetes.")
-@_job_options.retries
-@_job_options.timeout
-@_changes.clear("application", "profile", "image", "retries", "timeout")
+@_options.retries
+@_options.timeout
+@_options.clear("application", "profile", "image", "retries", "timeout")
 @_options.json
 @_options.client
 def define(client: Client, project: str, task_definition: str, as_json: bool, **keys: Any) -> None:
     """Declare or change a task definition. What is left out stays as it is."""
-    reply = client.define(project, task_definition, **_changes.given(keys))
+    reply = client.define(project, task_definition, **_options.given(keys))
     if as_json:
         say_json(reply)
     else:

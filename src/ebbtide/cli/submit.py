@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from ebbtide.cli import _job_options, _options
+from ebbtide.cli import _options
 from ebbtide.cli._output import note, printable, say, say_json, say_output
 from ebbtide.client import Client, _waiting
 from ebbtide.model.errors import BadInput
@@ -20,10 +20,10 @@ from ebbtide.support.text import listing, plural, quoted
 @click.argument("command", nargs=-1, required=True)
 @click.option("--project", required=True, metavar="NAME", help="Made on first use.")
 @click.option("--task-definition", required=True, metavar="NAME", help="Made on first use.")
-@_job_options.application
-@_job_options.profile
-@_job_options.retries
-@_job_options.timeout
+@_options.application
+@_options.profile
+@_options.retries
+@_options.timeout
 @click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="Without a value, yours.")
 @click.option("--priority", type=int, help="Within the task definition, the highest is first.")
 @click.option("--key", help="Makes it safe to repeat. A sweep's rows get KEY:1, KEY:2, ...")

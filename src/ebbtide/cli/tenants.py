@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ebbtide.cli import _changes, _options
+from ebbtide.cli import _options
 from ebbtide.cli._options import parsed
 from ebbtide.cli._output import say_json, say_result, say_table
 from ebbtide.client import Client
@@ -70,12 +70,12 @@ def _labels(pairs: Sequence[str]) -> dict[str, str] | None:
 )
 @click.option("--max-vreplicas", type=int, help="The most that its rules may ask for.")
 @click.option("--downscale-delay", metavar="DURATION", help="Before its rules lower the count.")
-@_changes.clear("config", "node-selector", "partitions", "rule", "max-vreplicas", "downscale-delay")
+@_options.clear("config", "node-selector", "partitions", "rule", "max-vreplicas", "downscale-delay")
 @_options.json
 @_options.client
 def set_(client: Client, pool: str, name: str, as_json: bool, **keys: Any) -> None:
     """Make or change a tenant. What is left out stays as it is."""
-    tenant = client.set_tenant(pool, name, **_changes.given(keys))
+    tenant = client.set_tenant(pool, name, **_options.given(keys))
     if as_json:
         say_json(tenant)
     else:
