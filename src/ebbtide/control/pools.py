@@ -195,7 +195,7 @@ class PoolSet:
 
     async def _update(self, pool: Pool) -> None:
         name, wanted = pool.spec.name, self.wanted.get(pool.spec.name)
-        with self._failing_alone(name):
+        with _failing_alone(partial(self._fail, name)):
             if wanted:
                 await self._backends.prepare(wanted)
             # A pool whose kind or backend changed starts anew once the old one is gone.
@@ -236,7 +236,7 @@ class PoolSet:
         """The settings with which to open a pool, in the order in which to try them."""
         wanted, choices = self.wanted.get(name), []
         if wanted:
-            with self._failing_alone(name):
+            with _failing_alone(partial(self._fail, name)):
                 await self._backends.prepare(wanted)
                 choices.append(_Choice(wanted))
         last_good = self._closed[name].spec if name in self._closed else None
@@ -244,33 +244,25 @@ class PoolSet:
             return choices
         # Another kind's or backend's workers must be drained before the new pool starts.
         to_drain = wanted is None or bool(choices and wanted.identity != last_good.identity)
-        try:
+        fallback = _Choice(last_good, to_drain)
+        with _failing_alone(partial(self._cannot_open, fallback)):
             await self._backends.prepare(last_good)
-        except StoreError:
-            raise
-        except EbbtideError as error:
-            if to_drain:
-                self._cannot_drain(last_good, error)
-            return choices
-        return [_Choice(last_good, to_drain=True)] if to_drain else [*choices, _Choice(last_good)]
+            return [fallback] if to_drain else [*choices, fallback]
+        return choices
 
     async def _open(self, choice: _Choice, versions: Versions) -> None:
         spec, name = choice.spec, choice.spec.name
         backend, saved = self._backends[spec.backend], self._closed[name].saved
-        try:
+        with _failing_alone(partial(self._cannot_open, choice)):
             pool = Pool(self._context, spec, backend, saved, versions, self._pool_shrank)
             async with contextlib.AsyncExitStack() as on_failure:
                 on_failure.push_async_callback(pool.close)
                 await pool.configure(spec, removed=choice.to_drain)
                 on_failure.pop_all()
-        except StoreError:
-            raise
-        except Exception as error:
-            if choice.to_drain:
-                self._cannot_drain(spec, error)
-            elif spec is self.wanted.get(name):
-                self._fail(name, error)
-            return
+            self._opened(pool, choice)
+
+    def _opened(self, pool: Pool, choice: _Choice) -> None:
+        spec, name = choice.spec, choice.spec.name
         # List the pool only now: a kind that is not configured yet cannot answer a request.
         self.open[name] = pool
         del self._closed[name]
@@ -280,7 +272,13 @@ class PoolSet:
             pool.shut_down(force=False)
         self._pool_shrank(pool)
 
-    def _cannot_drain(self, spec: PoolSpec, error: Exception) -> None:
+    def _cannot_open(self, choice: _Choice, error: Exception) -> None:
+        """Records the failure. A pool to drain that has no workers is set aside instead."""
+        spec = choice.spec
+        if not choice.to_drain:
+            if spec is self.wanted.get(spec.name):
+                self._fail(spec.name, error)
+            return
         saved = self._closed[spec.name].saved
         if spec.name not in self.wanted and _worker_names(saved):
             self._fail(spec.name, error)
@@ -295,16 +293,6 @@ class PoolSet:
         if pool.removed and not pool.groups:
             self._waker.wake()
 
-    @contextlib.contextmanager
-    def _failing_alone(self, name: str) -> Iterator[None]:
-        """Records an error as this pool's failure. A store error is raised, since all share it."""
-        try:
-            yield
-        except StoreError:
-            raise
-        except Exception as error:
-            self._fail(name, error)
-
     def _clear(self, name: str) -> None:
         if name not in self._unreadable:
             self.failures.pop(name, None)
@@ -318,6 +306,17 @@ class PoolSet:
 
 def _worker_names(pool: SavedPool) -> list[str]:
     return [worker.name for group in pool.groups.values() for worker in group.workers.values()]
+
+
+@contextlib.contextmanager
+def _failing_alone(failed: Callable[[Exception], None]) -> Iterator[None]:
+    """Passes one pool's error to `failed`. A store error is raised, since all pools share it."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:
+        failed(error)
 
 
 @contextlib.contextmanager
