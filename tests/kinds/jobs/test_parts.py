@@ -8,7 +8,7 @@ from ebbtide import config
 from ebbtide.control.plan import plan
 from ebbtide.evaluator.devices import variables_by_slot
 from ebbtide.kinds.jobs.fair_share import Contender, FairShare
-from ebbtide.kinds.jobs.offers import Offer, route
+from ebbtide.kinds.jobs.router import Offer, route
 from ebbtide.kinds.jobs.values import Definition, DefinitionId
 
 FILE = """

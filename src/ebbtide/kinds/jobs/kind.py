@@ -7,9 +7,8 @@ from dataclasses import replace
 from ebbtide.kinds.history import History
 from ebbtide.kinds.jobs.ledger import Flow
 from ebbtide.kinds.jobs.messages import Instructions, Report, Resource
-from ebbtide.kinds.jobs.offers import Offer
 from ebbtide.kinds.jobs.queue import JobQueue
-from ebbtide.kinds.jobs.router import JobsPool
+from ebbtide.kinds.jobs.router import JobsPool, Offer
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.kinds.jobs.spares import Spares
 from ebbtide.kinds.jobs.values import LeaseHolder, Project
