@@ -17,7 +17,7 @@ from ebbtide.control.polled import Poller
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.jobs import outcomes
 from ebbtide.kinds.service.kind import Service
-from ebbtide.kinds.shards.members import Member
+from ebbtide.kinds.shards.membership import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.model.leadership import Term
 from ebbtide.model.worker import WorkerState

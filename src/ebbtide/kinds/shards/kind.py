@@ -11,7 +11,7 @@ from ebbtide import placement
 from ebbtide.kinds.session import LongPoll
 from ebbtide.kinds.shards import membership, rebalancing, tenants, workers
 from ebbtide.kinds.shards.bursts import Bursts
-from ebbtide.kinds.shards.members import Member
+from ebbtide.kinds.shards.membership import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.kinds.shards.placement_inputs import PlacementInputs
 from ebbtide.kinds.shards.planning import Answer, Planning, Question

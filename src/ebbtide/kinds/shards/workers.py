@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from ebbtide import placement
-from ebbtide.kinds.shards.members import Member
+from ebbtide.kinds.shards.membership import Member
 from ebbtide.model.nodes import Node
 from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
 from ebbtide.placement import Availability
