@@ -50,7 +50,7 @@ class Subscription:
         reading, target = self.reading, self.finished and self.rule.per_worker()
         if not (target and isinstance(reading, Value) and reading.value):
             return reading
-        left = max(Fraction(repr(reading.value)) - self.finished * target, 0)
+        left = max(Fraction(repr(reading.value)) - self.finished * target, Fraction(0))
         note = f"it leaves out the share of {plural(self.finished, 'worker')} that finished"
         return Value(float(left), f"{note} since it was read")
 

@@ -229,6 +229,10 @@ class BackendSettings(Settings):
     def check(self, template: Template) -> None:
         """Raises `SettingError` if this backend could not start such a worker."""
 
+    def holds_every_worker(self) -> bool:
+        """Whether these settings give each worker a hold for as long as it runs."""
+        return False
+
     def check_budget(self) -> None:
         """Raises `SettingError` if the count could be set without the budget's say."""
 

@@ -238,7 +238,8 @@ class PoolSpec(Generic[S_co]):
         settings = self.settings
         if settings.gives_work or settings.finishes_on_sigterm:
             return True
-        return bool(self.open_probes(lambda rule: rule.open_probe()))
+        probes = self.open_probes(lambda rule: rule.open_probe())
+        return bool(probes) or self.backend_settings.holds_every_worker()
 
     @property
     def identity(self) -> object:

@@ -38,3 +38,9 @@ def label(thing: Json, key: str) -> str | None:
 def annotation(thing: Json, key: str) -> str | None:
     value: str | None = (thing["metadata"].get("annotations") or {}).get(key)
     return value
+
+
+def hold(pod: Json) -> str | None:
+    """The text of a pod's or a template's hold annotation, unless that is empty or false."""
+    text = str(annotation(pod, HOLD) or "").strip()
+    return None if text.lower() in ("", "false", "0") else text[:200]

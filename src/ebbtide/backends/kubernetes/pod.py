@@ -102,9 +102,7 @@ class Pod:
 
     @property
     def hold(self) -> str | None:
-        """The text of the pod's hold annotation, unless that is empty or false."""
-        text = (annotation(self.json, labels.HOLD) or "").strip()
-        return None if text.lower() in ("", "false", "0") else text[:200]
+        return labels.hold(self.json)
 
     @property
     def container(self) -> Json:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ebbtide.backends.kubernetes import labels
 from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, ApiResource
 from ebbtide.kube.selector import Selector
@@ -124,6 +125,9 @@ class KubernetesSettings(BackendSettings):
         metadata = typed(self.pod_template or {}).get("metadata", {})
         for key in sorted(metadata.keys() - {"labels", "annotations"}):
             raise SettingError(f"{WITHHELD}; remove it", "pod_template", "metadata", key)
+
+    def holds_every_worker(self) -> bool:
+        return labels.hold({"metadata": {}, **typed(self.pod_template or {})}) is not None
 
     async def topology(self, shared: Shared, changed: Callable[[], None]) -> Topology:
         from ebbtide.backends.kubernetes.nodes import Nodes
