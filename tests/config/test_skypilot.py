@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.config import ConfigError, import_files, load, parse
 from tests.config.files import PATH, errors, loaded
 from tests.support.fuzzing import examples
@@ -262,6 +263,19 @@ def test_a_fixed_port_is_fine_on_kubernetes_but_an_image_is_needed():
     assert spec.settings.max_surge == 1
     with pytest.raises(ConfigError, match="write 'image_id: docker:IMAGE'"):
         parse(text, PATH, {}, backend="kubernetes")
+
+
+def test_a_pod_has_shared_memory_and_no_memory_limit_as_in_skypilot():
+    text = ONE + RUN + "resources: {image_id: 'docker:i', memory: 32+, accelerators: L4}\njob: {}"
+    config = parse(text, PATH, {}, backend="kubernetes")
+    spec = config.pools["service"]
+    pod = PodManifest("service", spec.backend_settings, spec.template, {}, None).pod["spec"]
+    [container] = pod["containers"]
+    assert container["resources"]["requests"]["memory"] == "32768Mi"
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+    assert {"name": "shm", "mountPath": "/dev/shm"} in container["volumeMounts"]
+    assert {"name": "shm", "emptyDir": {"medium": "Memory"}} in pod["volumes"]
+    assert "'job' is ignored" in config.warnings[-1].message
 
 
 @pytest.mark.parametrize("ports", ["", "resources: {ports: 8000}"])

@@ -77,6 +77,7 @@ def translate(root: Map, context: ImportContext) -> Map:
         "image": resources.image,
         "workdir": paths.workdir(task),
         **worker.read_worker(task, envs, resources, policy.most),
+        "pod_template": resources.pod_template(),
     }
     profiles = {name: {"executor": resources.executor}} if resources.executor else None
     pools = {name: withheld(build_map(pool, service.part.at), context)}

@@ -8,7 +8,7 @@ TASK = ("name", "service", "resources", "workdir", "envs", "secrets", "setup", "
 TASK_IGNORED = {
     **dict.fromkeys(("file_mounts", "volumes", "volume_mounts"), _FILES),
     "managed_secrets": "list them under 'secrets', and set them in the environment",
-    "pool": "it is for SkyPilot's jobs",
+    **dict.fromkeys(("pool", "job"), "it is for SkyPilot's jobs"),
     **dict.fromkeys(("config", "experimental", "event_callback", "api_server_access"), _INTERNAL),
     **dict.fromkeys(("inputs", "outputs", "file_mounts_mapping", "_metadata"), _INTERNAL),
 }

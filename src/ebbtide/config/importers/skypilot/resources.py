@@ -10,6 +10,7 @@ from ebbtide.config.importers.context import Purpose
 from ebbtide.config.importers.skypilot import keys, values
 from ebbtide.config.importers.skypilot.section import Section, read_value
 from ebbtide.config.importers.skypilot.values import Accelerator
+from ebbtide.config.problems import START
 from ebbtide.config.tree import Items, Map, Part, Scalar, is_null, shown
 from ebbtide.model.units import MAX_MEBIBYTES
 
@@ -23,6 +24,19 @@ class Resources(NamedTuple):
     gpus: int
     image: Value
     port: int | None
+
+    def pod_template(self) -> Value:
+        """SkyPilot's pods have memory at /dev/shm, and take `memory` as a floor and no limit."""
+        if self.image is None:
+            return None
+        # A null removes the limit that the profile would set.
+        unlimited: Value = {"limits": {"memory": Scalar(START, None)}}
+        container: Value = {
+            "resources": unlimited if "memory" in self.executor else None,
+            "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+        }
+        volume: Value = {"name": "shm", "emptyDir": {"medium": "Memory"}}
+        return {"spec": {"containers": [container], "volumes": [volume]}}
 
 
 class _Choice:
