@@ -87,7 +87,7 @@ def test_the_command_reads_standard_input_and_warns_on_standard_error():
     command = [sys.executable, "-m", "ebbtide", "import", "-"]
     done = subprocess.run(command, input=FULL, capture_output=True, text=True, check=True)
     assert list(loaded(done.stdout).pools) == ["mail", "encode"]
-    assert "set REDIS_PASSWORD" in done.stderr
+    assert "of Secret 'redis'" in done.stderr
 
 
 def test_public_samples_import():

@@ -1,11 +1,16 @@
 """What KEDA's objects become, and what is said about the rest."""
 
+import itertools
 import json
+import math
+from fractions import Fraction
 
 import pytest
 import yaml
 
 from ebbtide.config import import_files
+from ebbtide.control.plan import plan
+from ebbtide.model.kind import NO_HOLD_SOURCE
 from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.signal import SignalContext
 from ebbtide.model.trigger import FORMULA
@@ -108,9 +113,9 @@ def job(*triggers, container=None, **spec):
     return keda("ScaledJob", "app", {**spec, "triggers": triggers or [trigger()]})
 
 
-def login(*parameters, kind="TriggerAuthentication", secret="vault", **metadata):
+def login(*parameters, kind="TriggerAuthentication", secret="vault", of="secret", **metadata):
     entries = [{"parameter": each, "name": secret, "key": each} for each in parameters]
-    return keda(kind, "login", {"secretTargetRef": entries}, **metadata)
+    return keda(kind, "login", {f"{of}TargetRef": entries}, **metadata)
 
 
 def paused(key, value="true"):
@@ -124,7 +129,9 @@ def behaviour(**directions):
 class Result:
     def __init__(self, imported):
         self.text = imported.yaml()
-        self.said = "\n".join(each.message for each in imported.warnings)
+        messages = [each.message for each in imported.warnings]
+        self.unprotected = [each for each in messages if NO_HOLD_SOURCE in each]
+        self.said = "\n".join(each for each in messages if NO_HOLD_SOURCE not in each)
         self.data = json.loads(imported.json())["pools"]
         self.pools = loaded(self.text).pools  # With no variable set.
         assert loaded(imported.json()).pools.keys() == self.pools.keys()
@@ -183,7 +190,7 @@ def test_a_scaled_object_scales_the_same_workload(convert):
                 "type": "redis",
                 "name": "backlog",
                 "url": "redis://redis.shop:6379",
-                "password": "${REDIS_PASSWORD:-unset.invalid}",
+                "password": {"secret": "redis", "key": "password", "namespace": "shop"},
                 "key": "mail",
                 "target": 20,
                 "interval": "15s",
@@ -197,7 +204,7 @@ def test_a_scaled_object_scales_the_same_workload(convert):
             },
         ],
     }
-    assert "REDIS_PASSWORD for the controller, to the key 'password' of Secret" in result.said
+    assert "Secret 'redis' in namespace 'shop'; let the controller get it" in result.said
     assert "does not delay the end of a cron window" in result.said
 
 
@@ -206,7 +213,7 @@ def test_a_scaled_job_runs_the_same_pod_to_its_end(convert):
     pool = result.pools["encode"]
     assert (pool.settings.spare_replicas, pool.settings.downscale_delay) == (1, 0)
     assert (pool.backend_settings.shape, pool.settings.image) == ("job", "encoder:3")
-    assert (pool.rules[0].fallback, pool.rules[0].stream) == (0, True)
+    assert (pool.rules[0].fallback, pool.rules[0].stream, pool.rules[0].interval) == (0, True, 30)
     template = json.loads(json.dumps(pool.backend_settings.pod_template))
     assert template["metadata"]["labels"] == {"app": "encode"}
     assert template["metadata"]["annotations"]["ebbtide/hold"]
@@ -215,6 +222,11 @@ def test_a_scaled_job_runs_the_same_pod_to_its_end(convert):
         "volumes": [{"name": "keys", "secret": {"secretName": "encoder-keys", "defaultMode": 256}}],
         "containers": [{"name": "worker", "command": ["sh", "-c", "encode ${INPUT}"]}],
     }
+
+
+def test_a_pool_without_a_source_of_holds_is_named(convert):
+    [said] = convert(FULL).unprotected  # The ScaledJob's pods are held until they end.
+    assert said.startswith("ScaledObject 'mail' gives a pool with no source of holds")
 
 
 def test_lists_json_and_separate_files_give_the_same_pools(convert):
@@ -281,6 +293,66 @@ async def test_a_pool_that_carries_over_does_shrink(convert, tmp_path):
 async def test_a_job_whose_trigger_has_no_rule_is_not_run_again(convert, tmp_path):
     pool = convert(job(trigger("gcp-pubsub", {}))).pools["app"]
     assert await count_after_an_hour(pool, tmp_path, running=7) == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        (scaled(trigger("azure-servicebus", {})), "could never wake"),
+        (scaled(trigger("azure-servicebus", {}), trigger("cpu", {"value": "5"})), "never wake"),
+        (job(trigger("azure-servicebus", {})), "could never wake"),
+        (scaled(advanced={FORMULA: {"formula": "2 ** 3", "target": "1"}}), "could never wake"),
+        (scaled(maxReplicaCount=0), "could never wake from zero: its maximum is 0"),
+        (scaled(trigger("azure-servicebus", {}), trigger("cron", WINDOW)), "only its cron windows"),
+        (scaled(trigger("azure-servicebus", {}), minReplicaCount=1), None),
+        (scaled(trigger("azure-servicebus", {}), trigger()), None),
+        (scaled(trigger("cron", WINDOW)), None),
+    ],
+)
+def test_a_pool_that_could_never_wake_is_said_to_be_so(convert, source, said):
+    result = convert(source)
+    assert said in result.said if said else "wake" not in result.said
+
+
+def kedas_jobs(mode, triggers, most):
+    """Each trigger is a reading, or None if it fails, with its target and its threshold."""
+    active = [
+        (value, min(Fraction(value, target), most))
+        for value, target, threshold in triggers
+        if value is not None and value > threshold
+    ]
+    if not active:
+        return 0
+    if mode in ("min", "max"):
+        return math.ceil({"min": min, "max": max}[mode](active, key=lambda each: each[0])[1])
+    total = sum(jobs for _, jobs in active)
+    return math.ceil(min(total / (len(active) if mode == "avg" else 1), most))
+
+
+@pytest.mark.parametrize("mode", ["sum", "avg", "min", "max"])
+def test_several_triggers_give_as_many_jobs_as_in_keda(convert, mode):
+    shapes = {"redis": (3, 0), "redis-2": (6, 4), "or": (1, 0)}
+    triggers = [
+        trigger(metadata={**LIST, "listLength": str(target), "activationListLength": str(least)})
+        for target, least in shapes.values()
+    ]
+    triggers[2]["name"] = "or"
+    strategy = {"multipleScalersCalculation": mode}
+    pools = convert(job(*triggers, scalingStrategy=strategy, maxReplicaCount=9)).pools
+    for values in itertools.product([None, 0, 1, 4, 10, 50], repeat=3):
+        readings = dict(zip(shapes, values, strict=True))
+        given = [f"{name}={'unavailable' if v is None else v}" for name, v in readings.items()]
+        expected = kedas_jobs(mode, [(v, *shapes[name]) for name, v in readings.items()], 9)
+        assert plan(pools, given, 0, 0)["app"].desired == expected, given
+
+
+def test_what_a_formula_cannot_combine_is_named(convert):
+    strategy = {"multipleScalersCalculation": "min"}
+    external = trigger("external", {"scalerAddress": "s:1"})
+    assert "covers only" in convert(job(trigger(), external, scalingStrategy=strategy)).said
+    assert "too many triggers" in convert(job(*[trigger()] * 20, scalingStrategy=strategy)).said
+    alike = convert(job(trigger(), trigger(), pollingInterval=7)).pools["app"].rules
+    assert [(rule.target, rule.interval) for rule in alike] == [(5, 7), (5, 7)]
 
 
 @pytest.mark.parametrize("meta", [paused("paused"), paused("paused-scale-out", "yes")])

@@ -8,6 +8,7 @@ import pytest
 
 from ebbtide.config import ConfigError, plugins
 from ebbtide.control.plan import plan
+from ebbtide.model.credentials import references
 from ebbtide.model.signal import SignalContext
 from ebbtide.signals.redis import RedisRule
 from tests.config.files import loaded
@@ -90,9 +91,9 @@ STREAM = {"address": "r:1", "stream": "s"}
                 "tls": True,
                 "stream": None,
                 "metadata": {
-                    "enableTLS": True,
+                    "enableTLS": "true",
                     "urlFromEnv": "${APP_URL:-unset.invalid}",
-                    "maxTokens": 9,
+                    "maxTokens": "9",
                 },
             },
         ),
@@ -145,16 +146,105 @@ def test_certificates_are_mounted_and_unused_keys_are_named(convert):
     source["spec"]["podIdentity"] = {"provider": "aws"}
     result = convert(scaled(trigger("redis", {**LIST, "listLenght": "9"}, **reference)), source)
     assert result.rule["url"] == "rediss://redis:6379"
-    assert result.rule["tls"] == {"ca_file": "/etc/secrets/vault/ca"}
-    for said in ("in KEDA's namespace", "mean 'listLength'", "parameter 'address'", "'aws'"):
+    assert result.rule["tls"] == {"ca_file": "/etc/secrets/keda/vault/ca"}
+    for said in ("from KEDA's namespace", "mean 'listLength'", "parameter 'address'", "'aws'"):
         assert said in result.said
 
 
-def test_secrets_of_one_name_in_two_namespaces_get_two_variables(convert):
-    objects = [scaled(trigger(login="login"), meta={"namespace": each}) for each in "ab"]
-    result = convert(objects, [login("password", namespace=each) for each in "ab"])
-    pools = loaded(result.text, VAULT_PASSWORD="p@ss/1", VAULT_PASSWORD_2="2").pools
-    assert [pool.rules[0].password for pool in pools.values()] == ["p@ss/1", "2"]
+def test_each_namespace_keeps_its_own_secret(convert):
+    source = trigger("redis", {"listName": "a"}, "login")
+    objects = [scaled(source, meta={"namespace": each}) for each in "ab"]
+    result = convert(objects, [login("password", "address", namespace=each) for each in "ab"])
+    pools = loaded(result.text, VAULT_ADDRESS="one:1", VAULT_ADDRESS_2="two:2").pools
+    rules = [pool.rules[0] for pool in pools.values()]
+    assert [rule.password.secret_ref.namespace for rule in rules] == ["a", "b"]
+    # An address is only a part of the rule's URL, so it cannot be a reference.
+    assert [rule.url for rule in rules] == ["redis://one:1", "redis://two:2"]
+    assert "set VAULT_ADDRESS_2" in result.said and "VAULT_PASSWORD" not in result.said
+
+
+@pytest.mark.parametrize(
+    ("kind", "metadata", "parameters"),
+    [
+        ("rabbitmq", {"queueName": "q"}, ["host", "username", "password"]),
+        ("postgresql", {"query": "q", "targetQueryValue": "1"}, ["connection"]),
+        ("azure-blob", {"blobContainerName": "box"}, ["connection"]),
+        ("aws-sqs-queue", {"queueURL": "q"}, ["awsAccessKeyID", "awsSecretAccessKey"]),
+        (
+            "kafka",
+            {"bootstrapServers": "a:1", "consumerGroup": "g", "sasl": "plaintext"},
+            ["username", "password"],
+        ),
+        (
+            "metrics-api",
+            {"url": "http://a", "valueLocation": "n", "targetValue": "1", "authMode": "apiKey"},
+            ["apiKey"],
+        ),
+    ],
+)
+def test_credentials_at_any_depth_stay_references(convert, kind, metadata, parameters):
+    result = convert([scaled(trigger(kind, metadata, "login")), login(*parameters)])
+    assert {each.key for each in references(result.pools["app"].rules[0])} == set(parameters)
+    assert "${" not in result.text
+
+
+def test_a_containers_variable_is_followed_to_its_source(convert):
+    def core(kind, name, **rest):
+        return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **rest}
+
+    container = {
+        "name": "main",
+        "env": [
+            {"name": "HOST", "value": "cache"},
+            {"name": "WHO", "valueFrom": {"secretKeyRef": {"name": "redis", "key": "user"}}},
+        ],
+        "envFrom": [
+            {"secretRef": {"name": "all"}, "prefix": "R_"},
+            {"configMapRef": {"name": "c"}},
+        ],
+    }
+    names = {"host": "HOST", "port": "R_PORT", "username": "WHO", "password": "R_PASSWORD"}
+    source = trigger("redis", {"listName": "a", **{f"{k}FromEnv": v for k, v in names.items()}})
+    settings = core("ConfigMap", "c", data={"R_PORT": "7"})
+    pod = {"spec": {"containers": [{"name": "sidecar"}, container]}}
+    deployment = {**core("Deployment", "app", spec={"template": pod}), "apiVersion": "apps/v1"}
+    target = {"name": "app", "envSourceContainerName": "main"}
+    for owner in (job(source, container=container), scaled(source, scaleTargetRef=target)):
+        rule = convert([owner, deployment, settings]).rule
+        assert (rule["url"], rule["username"], rule["password"]) == (
+            "redis://cache:7",
+            {"secret": "redis", "key": "user"},
+            {"secret": "all", "key": "PASSWORD"},
+        )
+
+
+def test_an_ordinary_variable_is_not_taken_for_a_secret(convert):
+    ordinary = {
+        "OUTPUT_KEY": "reports:done",
+        "RESULT_KEY": "results/2030/v2.json",
+        "KMS_KEY": "alias/reports",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/var/secrets/google/key.json",
+        "SECRETS_BACKEND": "vault",
+        "TOKEN_ISSUER": "https://login.example/realms/main",
+        "COOKIE_DOMAIN": "shop.example",
+        "CONNECTION_STRING": "redis://cache:6379/0",
+        "REPOSITORY": "git+ssh://git@code.example/shop.git",
+        "MAX_TOKENS": "4096",
+    }
+    secret = {
+        "STRIPE_KEY": "hush4eC39HqLyjWD",
+        "TOKEN_FOR_CI": "hush2",
+        "SIGNING_KEY": "hush-hush",
+        "API_KEY": "hush",
+        "PASSWORD_OF_ADMIN": "/hush",
+        "CONNECTION_STRING_2": "mongodb://me:hush@db",
+        "WEBHOOK_TOKEN": "https://hooks.example/hush0B1x9Zq7",
+    }
+    env = [{"name": name, "value": value} for name, value in {**ordinary, **secret}.items()]
+    result = convert(job(container={"env": env}))
+    [container] = result.data["app"]["pod_template"]["spec"]["containers"]
+    assert container["env"][: len(ordinary)] == env[: len(ordinary)]
+    assert "hush" not in result.text
 
 
 def test_a_rule_whose_variable_is_not_set_reads_nothing(convert):
@@ -198,7 +288,7 @@ def test_what_a_job_loses_is_named(convert):
     target["template"]["spec"]["containers"].append({"name": "worker", "image": "proxy"})
     result = convert(source)
     assert set(re.findall(r"(?m)^'(\w+)'", result.said)) == {
-        *("strategy", "multipleScalersCalculation", "successfulJobsHistoryLimit"),
+        *("strategy", "successfulJobsHistoryLimit"),
         *("parallelism", "backoffLimit", "suspend", "name"),
     }
     containers = result.data["app"]["pod_template"]["spec"]["containers"]

@@ -37,7 +37,7 @@ def error_in(keys):
 
 
 def imported(directory, kind, metadata, *parameters, identity=None):
-    authentication = login(*parameters)
+    authentication = login(*parameters, of="configMap")  # Its keys become variables.
     if identity:
         authentication["spec"]["podIdentity"] = {"provider": identity}
     return converter(directory)([scaled(trigger(kind, metadata, "login")), authentication])

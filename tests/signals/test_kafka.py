@@ -236,7 +236,7 @@ def test_kedas_trigger_is_imported(tmp_path, kind):
     assert (rule.servers, rule.partitions) == (("a:9092", "b:9092"), ("1", "3-4"))
     assert (rule.target, rule.cap, rule.await_commit) == (5, "lagging", True)
     assert rule.tls.ca_file.name == "ca"
-    assert result.rule["sasl"]["password"].startswith("${VAULT_PASSWORD")
+    assert result.rule["sasl"]["password"] == {"secret": "vault", "key": "password"}
     assert "is ignored" not in result.said
 
 

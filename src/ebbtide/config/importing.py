@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ebbtide.config.checking import Checker
 from ebbtide.config.importers import manifests, skypilot
+from ebbtide.config.importers.batch import Batch
 from ebbtide.config.importers.building import Value, build_map
 from ebbtide.config.importers.context import Purpose, Request
 from ebbtide.config.importers.objects import Object, is_manifest, objects_in
@@ -78,9 +79,10 @@ class _Import:
 
     def finish(self) -> Imported:
         pools = self._sections["pools"]
-        converted = manifests.pools_of(self._objects, self._backend, pools)
-        is_empty = converted is None and not pools and not self.errors
-        pools |= converted or {}
+        batch = Batch(self._objects, self._backend, False)
+        converted = manifests.pools_of(batch, pools)
+        is_empty = not (batch.read or pools or self.errors)
+        pools |= {name: MapEntry(each.keys.at, each.keys) for name, each in converted.items()}
         for problems in self._manifests:
             if is_empty and not problems.errors():
                 problems.add(START, f"there is nothing to import here; {_WANTED}")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Items, Map, MapEntry, Node, Scalar
+from ebbtide.model.settings import Unquoted, typed
 from ebbtide.support.text import number
 
 Value = Node | MapEntry | str | float | None | list["Value"] | Mapping[str, "Value"]
@@ -38,6 +39,11 @@ def build_map(values: Mapping[str, Value], at: Place) -> Map:
 def literal(text: str) -> str:
     """Escapes text for an Ebbtide file, so that nothing in it is taken for a variable."""
     return text.replace("${", "$${")
+
+
+def text_node(text: str, at: Place) -> Scalar:
+    """Makes a value that stays text, also if it looks like a number or a flag."""
+    return Scalar(at, text, unquoted=isinstance(typed(Unquoted(text)), str))
 
 
 def seconds(count: float) -> str:

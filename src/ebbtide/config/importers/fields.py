@@ -6,9 +6,22 @@ from typing import TypeVar
 from ebbtide.config.checking import Checker
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import Map, Part, Scalar, shown
+from ebbtide.model.units import parse_number
 from ebbtide.support.text import closest, suggest
 
 T = TypeVar("T")
+
+
+def parse_positive(text: str) -> float:
+    if not (value := parse_number(text)):
+        raise ValueError("must be more than 0")
+    return value
+
+
+def parse_port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) <= 65535):
+        raise ValueError("must be a port, from 1 to 65535")
+    return int(text)
 
 
 class ObjectFields:
@@ -67,6 +80,10 @@ class ObjectFields:
         at = self.part.at
         return self._child(self.get(key) or Part(repr(key), at, Map(at, {})))
 
+    def empty(self) -> "ObjectFields":
+        """Returns an empty map, for a part that this kind of object cannot have."""
+        return ObjectFields(self.part._replace(node=Map(self.part.at, {})), self.checker)
+
     def maps(self, key: str) -> list["ObjectFields"]:
         if (part := self.get(key)) is None:
             return []
@@ -85,6 +102,10 @@ class ObjectFields:
             # The API server fills in empty maps, which say nothing.
             if part and not (isinstance(part.node, Map) and not part.node.entries):
                 self.warn(key, f"is ignored: {reason}")
+
+    def ignore_if_set(self, reasons: Mapping[str, str]) -> None:
+        """As `ignore`, for keys that the API server fills in with 0."""
+        self.ignore({k: why for k, why in reasons.items() if self.text(k) not in ("", "0", "0s")})
 
     def accept_rest(self) -> None:
         self._asked.update(self.node.entries)

@@ -35,6 +35,11 @@ class Object:
     def report(self, message: str) -> None:
         self.checker.problems.add(self.node.at, f"{self} {message}")
 
+    def owner(self, kind: str) -> str:
+        """The name of the object of this kind that made this one, if there is one."""
+        owners = items_at(self.node, "metadata", "ownerReferences")
+        return next((text_at(each, "name") for each in owners if text_at(each, "kind") == kind), "")
+
     def may_share_namespace(self, other: "Object") -> bool:
         """An object without a namespace may be applied to any, so it matches them all."""
         return self.namespace == other.namespace or None in (self.namespace, other.namespace)
@@ -45,12 +50,6 @@ class ImportedPool(NamedTuple):
     name: str
     """The preferred name, which is changed if another pool has it."""
     keys: Map
-
-
-class Conversion(NamedTuple):
-    pools: list[ImportedPool]
-    read: list[Object]
-    """The objects that became part of a pool, or that the user was warned about."""
 
 
 def node_at(node: Node | None, *path: str) -> Node | None:
@@ -69,6 +68,10 @@ def text_at(node: Node | None, *path: str) -> str:
 def items_at(node: Node | None, *path: str) -> list[Node]:
     found = node_at(node, *path)
     return found.items if isinstance(found, Items) else []
+
+
+def item_named(items: Iterable[Node], name: str) -> Node | None:
+    return next((each for each in items if text_at(each, "name") == name), None)
 
 
 def is_manifest(root: Node) -> bool:

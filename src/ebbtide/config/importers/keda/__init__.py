@@ -1,44 +1,58 @@
-"""KEDA's ScaledObjects and ScaledJobs, each as a pool on Kubernetes."""
+"""KEDA's ScaledObjects, ScaledJobs and HTTPScaledObjects, each as a pool on Kubernetes."""
 
-from collections.abc import Sequence
-
-from ebbtide.config.importers.building import build_map, literal
-from ebbtide.config.importers.keda import authentication
-from ebbtide.config.importers.keda.references import References
+from ebbtide.config.importers.batch import Batch, Keys
+from ebbtide.config.importers.keda import authentication, http
 from ebbtide.config.importers.keda.scaled_job import read_scaled_job
 from ebbtide.config.importers.keda.scaled_object import read_scaled_object
-from ebbtide.config.importers.objects import Conversion, ImportedPool, Object, distinct
+from ebbtide.config.importers.objects import ImportedPool, Object, items_at, text_at
 from ebbtide.support.text import closest
 
-_GROUP = "keda.sh"
-_BACKEND = "kubernetes"
+GROUP = "keda.sh"
 
 _READERS = {"ScaledObject": read_scaled_object, "ScaledJob": read_scaled_job}
-_KINDS = (*_READERS, *authentication.KINDS)
+_GROUPS = {**dict.fromkeys((*_READERS, *authentication.KINDS), GROUP), http.KIND: http.GROUP}
 
 
-def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
-    for each in objects:
-        if each.group == _GROUP and each.kind not in _KINDS:
-            if meant := closest(each.kind, _KINDS, cutoff=0.85):
-                each.report(f"is of no kind that KEDA has; did you mean {meant!r}?")
-        elif each.group != _GROUP and each.kind in _KINDS:
-            each.report(f"is not of KEDA 2; convert it to 'apiVersion: {_GROUP}/v1alpha1'")
-    read = [each for each in objects if each.kind in _KINDS]
-    if not any(each.kind in _READERS for each in read):
-        return Conversion([], [])
-    own = distinct(each for each in read if each.group == _GROUP)
+def convert(batch: Batch) -> list[ImportedPool]:
+    _check_kinds(batch)
+    served = batch.take(http.GROUP, http.KIND)
+    # The add-on makes a ScaledObject for each HTTPScaledObject, which says nothing more.
+    scaled = [
+        each
+        for each in batch.take(GROUP, *_READERS)
+        if not batch.find(http.GROUP, http.KIND, each.owner(http.KIND), each)
+    ]
+    if not (scaled or served):
+        return []
     authentications = authentication.Authentications(
-        each for each in own if each.kind in authentication.KINDS
+        batch.take(GROUP, *authentication.KINDS), batch
     )
-    references = References()
-    pools = []
-    for each in (each for each in own if each.kind in _READERS):
-        if not each.fields().map("spec"):
-            each.report("has no 'spec'; add it")
-        elif keys := _READERS[each.kind](each, authentications, references):
-            namespace = each.namespace and literal(each.namespace)
-            keys = {"backend": backend or _BACKEND, "namespace": namespace, **keys}
-            pools.append(ImportedPool(each, each.name, build_map(keys, each.node.at)))
+    scaled_by = {
+        http.read_by(each, trigger, batch): each
+        for each in scaled
+        for trigger in items_at(each.node, "spec", "triggers")
+    }
+
+    def read(source: Object) -> Keys | None:
+        if source.kind in _READERS:
+            return _READERS[source.kind](source, batch, authentications)
+        if (scaler := scaled_by.get(source)) is None:
+            return http.read_http_scaled_object(source, batch)
+        if text_at(scaler.node, "spec", "advanced", "scalingModifiers", "formula"):
+            source.warn(f"is left out: keep it, since the formula of {scaler} reads the add-on")
+        return None
+
+    pools = batch.pools([*scaled, *served], read)
     authentications.warn_unused()
-    return Conversion(pools, read)
+    return pools
+
+
+def _check_kinds(batch: Batch) -> None:
+    for each in batch.objects:
+        group = _GROUPS.get(each.kind)
+        if group and each.group != group:
+            each.report(f"is not of KEDA 2; convert it to 'apiVersion: {group}/v1alpha1'")
+        elif not group and each.group in _GROUPS.values():
+            meant = closest(each.kind, _GROUPS, cutoff=0.85)
+            if meant:
+                each.report(f"is of no kind that KEDA has; did you mean {meant!r}?")

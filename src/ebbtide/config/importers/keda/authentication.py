@@ -1,31 +1,30 @@
-"""TriggerAuthentications: where each parameter is kept. No value is ever read."""
+"""TriggerAuthentications: where each parameter is kept. No Secret's value is ever read."""
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
+from ebbtide.config.importers.batch import Batch
 from ebbtide.config.importers.fields import ObjectFields
-from ebbtide.config.importers.keda.references import SecretSource
+from ebbtide.config.importers.keda.environment import CONFIG_MAP, SECRET, container_variable, key_of
 from ebbtide.config.importers.objects import Object
+from ebbtide.config.importers.references import SecretSource
 from ebbtide.model.trigger import Unsupported
 from ebbtide.support.text import quoted
 
 NAMESPACED, _CLUSTER = KINDS = ("TriggerAuthentication", "ClusterTriggerAuthentication")
 
 # This order is KEDA's. If both kinds set a parameter, the later one wins.
-_OBJECTS = {"configMapTargetRef": "ConfigMap", "secretTargetRef": "Secret"}
+_OBJECTS = {"configMapTargetRef": CONFIG_MAP, "secretTargetRef": SECRET}
+_KEDAS_NAMESPACE = "keda"
 _VAULTS = {
-    "hashiCorpVault": ("CredentialCache", "path"),
-    "azureKeyVault": ("Azure Key CredentialCache", "name"),
+    "hashiCorpVault": ("HashiCorp Vault", "path"),
+    "azureKeyVault": ("Azure Key Vault", "name"),
     "gcpSecretManager": ("Google's Secret Manager", "id"),
     "awsSecretManager": ("AWS Secrets Manager", "name"),
 }
 _OPAQUE = ("filePath", "oauth2")
-
-
-def container_variable(owner: Object, name: str) -> SecretSource:
-    description = f"the variable {quoted(name)} of the container that {owner} scales"
-    return SecretSource((owner.name, name), owner.namespace, description)
 
 
 class Authentication(NamedTuple):
@@ -40,7 +39,8 @@ NONE = Authentication("", {}, None)
 class Authentications:
     """Owns the TriggerAuthentications that were given, and knows which of them are used."""
 
-    def __init__(self, objects: Iterable[Object]) -> None:
+    def __init__(self, objects: Iterable[Object], batch: Batch) -> None:
+        self._batch = batch
         self._named: dict[tuple[str, str], list[Object]] = defaultdict(list)
         self._used: set[Object] = set()
         for each in objects:
@@ -55,7 +55,7 @@ class Authentications:
         if found[1:]:
             raise Unsupported(f"several namespaces have a {kind} {quoted(name)}, and it names none")
         self._used.add(found[0])
-        return _read(found[0], owner)
+        return _read(found[0], owner, self._batch)
 
     def warn_unused(self) -> None:
         for each in (each for named in self._named.values() for each in named):
@@ -63,25 +63,26 @@ class Authentications:
                 each.warn("is not imported: no imported trigger refers to it")
 
 
-def _read(source: Object, owner: Object) -> Authentication:
+def _read(source: Object, owner: Object, batch: Batch) -> Authentication:
     spec = source.fields().map("spec")
     for key in _OPAQUE:
         if spec.get(key):
             raise Unsupported(f"{source} uses {key!r}, which no rule can")
     parameters = {
-        each.required("parameter"): container_variable(owner, each.required("name"))
+        each.required("parameter"): container_variable(
+            owner, each.required("name"), batch, each.text("containerName")
+        )
         for each in _entries(spec, "env")
     }
-    namespace = None if source.kind == _CLUSTER else source.namespace or owner.namespace
-    where = " in KEDA's namespace" if source.kind == _CLUSTER else ""
-    where += f" in namespace {quoted(namespace)}" if namespace else ""
+    namespace = _KEDAS_NAMESPACE if source.kind == _CLUSTER else source.namespace or owner.namespace
+    home = replace(source, namespace=namespace)
     for key, kind in _OBJECTS.items():
         for each in _entries(spec, key):
             name, item = each.required("name"), each.required("key")
-            description = f"the key {quoted(item)} of {kind} {quoted(name)}{where}"
-            parameters[each.required("parameter")] = SecretSource(
-                (name, item), namespace, description
-            )
+            parameters[each.required("parameter")] = key_of(kind, name, item, home, batch)
+            if source.kind == _CLUSTER:
+                source.warn(f"reads from KEDA's namespace, which is taken to be {namespace!r}")
+    where = f" in namespace {quoted(namespace)}" if namespace else ""
     for key, (title, locator) in _VAULTS.items():
         (vault := spec.map(key)).accept_rest()
         for each in _entries(vault, "secrets"):

@@ -1,21 +1,28 @@
 """Triggers as rules. Each rule type converts its own, so none is known here by name."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ebbtide.config import plugins
-from ebbtide.config.importers.building import build, build_map, failing_command, pool_name
+from ebbtide.config.importers.building import (
+    build,
+    build_map,
+    failing_command,
+    pool_name,
+    text_node,
+)
 from ebbtide.config.importers.fields import ObjectFields
-from ebbtide.config.importers.keda import authentication
+from ebbtide.config.importers.keda import authentication, calculation
 from ebbtide.config.importers.keda.authentication import Authentications
 from ebbtide.config.importers.keda.trigger import AVERAGE, Owner, TriggerKeys
 from ebbtide.config.problems import Place
-from ebbtide.config.tree import Items, Node, Scalar
+from ebbtide.config.tree import Items, Node
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import DerivedRule, Rule, SignalRule, TargetRule
 from ebbtide.model.trigger import FORMULA, Unsupported
 from ebbtide.support.text import closest, quoted
 
+STAND_IN_TYPE = "command"
 _METRIC_TYPES = (AVERAGE, "Value", "Utilization")
 _OF_THE_PODS = ("cpu", "memory")
 """The HPA reads these triggers itself, so neither a formula nor a ScaledJob can use them."""
@@ -41,6 +48,12 @@ class _Converted(NamedTuple):
     keys: dict[str, Any]
     trigger: TriggerKeys
 
+    @property
+    def sees_work(self) -> bool:
+        """Whether the rule can be read while the pool is at zero."""
+        is_read = issubclass(self.model, SignalRule) and not self.model.reads_workers
+        return is_read and not self.trigger.lacks_a_value
+
 
 def mappings() -> dict[str, tuple[str, type[Rule]]]:
     """The rule type for each type of trigger."""
@@ -51,46 +64,91 @@ def mappings() -> dict[str, tuple[str, type[Rule]]]:
     }
 
 
+def triggers_of(spec: ObjectFields) -> list[ObjectFields]:
+    triggers, part = spec.maps("triggers"), spec.get("triggers")
+    if part is None or (isinstance(part.node, Items) and not triggers):
+        spec.missing("triggers")
+    return triggers
+
+
 class Rules:
     """Owns the rules that one pool's triggers have become, and their names."""
 
     def __init__(
         self,
         owner: Owner,
-        authentications: Authentications,
-        common: Mapping[str, object],
-        stand_in: StandIn,
+        authentications: Authentications | None = None,
+        common: Mapping[str, object] | None = None,
+        stand_in: StandIn = KEEPS_COUNT,
     ) -> None:
         """`common` has keys for each rule that takes them."""
         self.nodes: list[Node] = []
         self.schedules = 0
         """How many of the rules only set bounds, and take no reading."""
+        self._sees_work = False
         self._owner = owner
-        self._authentications = authentications
-        self._common = common
+        self._authentications = authentications or Authentications((), owner.batch)
+        self._common = common or {}
         self._stand_in = stand_in
         self._mappings = mappings()
         self._names: set[str] = set()
 
-    def add_triggers(self, spec: ObjectFields, formula: ObjectFields | None = None) -> None:
-        triggers = spec.maps("triggers")
-        part = spec.get("triggers")
-        if part is None or (isinstance(part.node, Items) and not triggers):
-            spec.missing("triggers")
-        inputs = []
-        for trigger in triggers:
-            if formula and trigger.text("type") not in _OF_THE_PODS:
-                inputs.append(trigger)
-            elif converted := self._convert(trigger, self._owner):
-                self._add(converted, trigger.part.at)
-            else:
-                self._stand_in_for(trigger)
+    def add_triggers(
+        self, triggers: Sequence[ObjectFields], formula: ObjectFields | None = None
+    ) -> None:
+        inputs = [t for t in triggers if formula and t.text("type") not in _OF_THE_PODS]
+        for trigger, converted in self._convert_all([t for t in triggers if t not in inputs]):
+            self._add_or_stand_in(trigger, converted)
         if formula:
             self._add_formula(formula, inputs)
 
+    def add_combined(
+        self, triggers: Sequence[ObjectFields], strategy: ObjectFields, most: int
+    ) -> None:
+        """Adds a ScaledJob's triggers, and the formula by which KEDA makes one count of them."""
+        mode = strategy.choice(calculation.KEY, calculation.MODES, "max")
+        pairs = self._convert_all(triggers)
+        rules = [each for _, each in pairs if each]
+        inputs = [each for each in rules if each.keys.get("target")]
+        if mode != "max" and rules[1:] and len(inputs) < len(rules):
+            message = "covers only triggers with a target; another wins if it proposes more"
+            strategy.warn(calculation.KEY, message)
+        targets = [each.keys["target"] for each in inputs]
+        is_combined = calculation.differs(mode, targets)
+        names = [str(each.keys["name"] or each.keys["type"]) for each in inputs]
+        if is_combined and not calculation.fits(mode, names, targets):
+            message = "is ignored: there are too many triggers, so the largest proposal wins"
+            strategy.warn(calculation.KEY, message)
+            is_combined = False
+        if is_combined:
+            for each, name in zip(inputs, names, strict=True):
+                each.keys.update(name=name, target=None)
+        for pair in pairs:
+            self._add_or_stand_in(*pair)
+        if is_combined:
+            names = [each.keys["name"] for each in inputs]  # Namesakes now have a number.
+            keys = {
+                "type": self._mappings[FORMULA][0],
+                "name": self._name("jobs"),
+                "expression": calculation.expression(mode, names, targets, most),
+                "target": 1,
+                "fallback": 0,
+            }
+            self.nodes.append(_node(keys, strategy.at(calculation.KEY), {}))
+
+    def leave_out(self, name: str, subject: str, reason: str, at: Place) -> None:
+        """Warns of something that no rule can read, and adds a stand-in for it."""
+        message = f"{subject} is not imported: {reason}; {self._stand_in}"
+        self._owner.object.checker.problems.warn(at, message)
+        self.add_stand_in(name, f"{pool_name(name, ())} was not imported; replace this rule", at)
+
+    def keep_count(self, scaler: str) -> None:
+        why = f"scaling in was off in {scaler}; remove this rule to allow it"
+        self.add_stand_in("no-scale-in", why, self._owner.object.node.at)
+
     def add_stand_in(self, name: str, why: str, at: Place) -> None:
         keys = {
-            "type": "command",
+            "type": STAND_IN_TYPE,
             "name": self._name(name),
             "run": failing_command(why),
             "target": 1,
@@ -99,7 +157,31 @@ class Rules:
         }
         self.nodes.append(_node(keys, at, {}))
 
-    def _stand_in_for(self, trigger: ObjectFields) -> None:
+    def warn_if_never_wakes(self, minimum: int, maximum: int, is_service: bool = False) -> None:
+        if not maximum:
+            cause = "its maximum is 0"
+        elif minimum or is_service or self._sees_work:
+            return
+        elif not self.schedules:
+            cause = "it has no minimum, and none of its rules can see work arrive"
+        else:
+            if len(self.nodes) > self.schedules:
+                self._owner.object.warn(
+                    "gives a pool that only its cron windows can wake from zero"
+                )
+            return
+        self._owner.object.warn(f"gives a pool that could never wake from zero: {cause}")
+
+    def _convert_all(
+        self, triggers: Sequence[ObjectFields]
+    ) -> list[tuple[ObjectFields, _Converted | None]]:
+        return [(trigger, self._convert(trigger, self._owner)) for trigger in triggers]
+
+    def _add_or_stand_in(self, trigger: ObjectFields, converted: _Converted | None) -> None:
+        if converted:
+            self._add(converted, trigger.part.at)
+            self._sees_work |= converted.sees_work
+            return
         kind = pool_name(trigger.text("type"), ())
         why = f"the KEDA trigger {kind} was not imported; replace this rule"
         self.add_stand_in(trigger.text("name", kind), why, trigger.part.at)
@@ -126,6 +208,9 @@ class Rules:
             elif converted:
                 warn(trigger.part.at, "this trigger is left out: the formula does not read it")
         self._add(result, formula.part.at)
+        self._sees_work |= all(
+            each and each.sees_work for trigger, each in inputs if trigger.text("name") in read
+        )
 
     def _formula(self, formula: ObjectFields) -> _Converted | None:
         if FORMULA not in self._mappings:
@@ -204,7 +289,7 @@ class Rules:
         for key, value in self._common.items():
             if key in model.model_fields:
                 keys.setdefault(key, value)
-        return _Converted(model, keys, trigger)
+        return _Converted(model, trigger.with_references(model, keys), trigger)
 
     def _add(self, converted: _Converted, at: Place) -> None:
         converted.trigger.give_warnings()
@@ -228,4 +313,4 @@ def _node(value: object, at: Place, places: Mapping[str, Place]) -> Node:
         return build(str(value).lower(), at)
     if isinstance(value, int | float):
         return build(value, at)
-    return Scalar(places.get(str(value), at), str(value), unquoted=True)
+    return text_node(str(value), places.get(str(value), at))

@@ -1,17 +1,19 @@
 """One trigger's keys, as a rule type's mapping reads them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from ebbtide.config.importers.batch import Batch
 from ebbtide.config.importers.building import literal
 from ebbtide.config.importers.fields import ObjectFields
-from ebbtide.config.importers.keda.authentication import Authentication, container_variable
-from ebbtide.config.importers.keda.references import References, SecretSource, spelt_out
+from ebbtide.config.importers.keda.authentication import Authentication
+from ebbtide.config.importers.keda.environment import container_variable
 from ebbtide.config.importers.objects import Object
+from ebbtide.config.importers.references import SecretSource, spelt_out, takes_reference
 from ebbtide.config.importers.secrets import holds_secret
 from ebbtide.config.problems import Place
 from ebbtide.config.tree import shown
-from ebbtide.model.settings import SettingError
+from ebbtide.model.settings import SettingError, Settings
 from ebbtide.model.trigger import ANYWHERE, METADATA, UNSET, Origin
 from ebbtide.model.units import parse_number
 from ebbtide.support.text import closest, quoted
@@ -26,12 +28,19 @@ def parse_flag(text: str) -> bool | None:
 
 
 class Owner(NamedTuple):
-    """What the triggers of one ScaledObject or ScaledJob have in common."""
+    """What the triggers of one object have in common."""
 
     object: Object
-    references: References
+    batch: Batch
     min_replicas: int
     under_formula: bool = False
+
+
+class _Variable(NamedTuple):
+    key: str
+    source: SecretSource
+    default: str
+    advice: str
 
 
 class TriggerKeys:
@@ -51,6 +60,9 @@ class TriggerKeys:
         self.places: dict[str, Place] = {}
         """Where each returned text was written, so that an error in it can point there."""
         self.heeds_metric_type = metric_type == AVERAGE or owner.under_formula
+        self.lacks_a_value = False
+        """A Pool resource has no variables, so the rule stays unavailable until it is edited."""
+        self._variables: dict[str, _Variable] = {}
         self._metric_type = metric_type
         self._metadata = metadata
         self._authentication = authentication
@@ -78,7 +90,8 @@ class TriggerKeys:
         if not isinstance(found, SecretSource):
             return None
         path = found.path()
-        self.warn(key, f"stays a reference; mount {found.description} at {path} in the controller")
+        if not self._owner.batch.as_resources:
+            self.warn(key, f"becomes a file; mount {found.description} at {path} in the controller")
         return path
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -129,6 +142,18 @@ class TriggerKeys:
     def warn(self, key: str, message: str) -> None:
         self._warnings.append((key, message))
 
+    def with_references(self, model: type[Settings], value: Any, path: Sequence[str] = ()) -> Any:
+        """Turns each variable back into its Secret's reference, wherever the rule takes one."""
+        if isinstance(value, Mapping):
+            return {k: self.with_references(model, v, (*path, k)) for k, v in value.items()}
+        for text, variable in self._variables.items():
+            if value == text and takes_reference(model, path) and self._may_refer(variable.source):
+                return self._reference(variable)
+        for text, variable in self._variables.items():
+            if text in str(value):
+                self._warn_variable(variable)
+        return value
+
     def give_warnings(self) -> None:
         """Gives the mapping's warnings, and one for each key that it did not read."""
         metadata, title = self._metadata, self._authentication.title
@@ -145,6 +170,32 @@ class TriggerKeys:
             message = f"{what} of {title} is ignored: the rule does not use it"
             metadata.checker.problems.warn(metadata.part.at, message)
 
+    def _may_refer(self, source: SecretSource) -> bool:
+        is_own = source.namespace == self._owner.object.namespace
+        return bool(source.secret) and (is_own or not self._owner.batch.as_resources)
+
+    def _reference(self, variable: _Variable) -> dict[str, str | None]:
+        source, is_file = variable.source, not self._owner.batch.as_resources
+        assert source.secret
+        if is_file:
+            needs = "let the controller get it, as the chart's 'rbac.secrets' does"
+            self.warn(variable.key, f"stays {source.description}; {needs}")
+        name, key = map(literal, source.secret)
+        namespace = literal(source.namespace) if source.namespace and is_file else None
+        return {"secret": name, "key": key, "namespace": namespace}
+
+    def _warn_variable(self, variable: _Variable) -> None:
+        if not self._owner.batch.as_resources:
+            self.warn(variable.key, f"becomes a variable; {variable.advice}")
+            return
+        self.lacks_a_value |= UNSET in variable.default
+        self.warn(
+            variable.key,
+            f"is {variable.source.description}, to which a Pool resource cannot refer here; "
+            f"replace {quoted(variable.default)} in the rule with the value, or for a credential "
+            "with {secret: NAME, key: KEY}",
+        )
+
     def _written(self, key: str) -> str:
         self._asked.add(key)
         return self._metadata.text(key).strip()
@@ -155,7 +206,8 @@ class TriggerKeys:
                 if origin == "metadata" and (text := self._written(key)):
                     return key, text
                 if origin == "env" and (name := self._written(f"{key}FromEnv")):
-                    return f"{key}FromEnv", container_variable(self._owner.object, name)
+                    owner, batch = self._owner.object, self._owner.batch
+                    return f"{key}FromEnv", container_variable(owner, name, batch)
                 if origin == "auth" and key in self._authentication.parameters:
                     self._parameters.discard(key)
                     return key, self._authentication.parameters[key]
@@ -172,6 +224,10 @@ class TriggerKeys:
                 self.places[literal(found)] = self._metadata.part.find([key]).at
                 return literal(found)
             found = spelt_out(self._owner.object, key, self._metadata.at(key))
-        text, advice = self._owner.references.variable(found, unset)
-        self.warn(key, f"becomes a variable; {advice}")
+        elif found.text and not is_secret:
+            names = key.removesuffix("FromEnv"), found.words[-1]
+            if not any(holds_secret(name, found.text) for name in names):
+                return literal(found.text)
+        text, advice = self._owner.batch.references.variable(found, unset)
+        self._variables[text] = _Variable(key, found, unset, advice)
         return text

@@ -1,11 +1,14 @@
-"""The variables and files that stand for a cluster's secrets in the new file."""
+"""The references, variables and files that stand for a cluster's secrets in the new file."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, get_args, get_origin
 
 from ebbtide.config.importers.building import unused
 from ebbtide.config.importers.objects import Object
 from ebbtide.config.problems import Place
+from ebbtide.model.credentials import Referable
+from ebbtide.model.settings import Settings
 from ebbtide.model.trigger import UNSET
 
 _MOUNTS = "/etc/secrets"
@@ -16,6 +19,10 @@ class SecretSource(NamedTuple):
     """The words from which the name of the variable or file is made."""
     namespace: str | None
     description: str
+    secret: tuple[str, str] | None = None
+    """The name of the Secret that has the value, and the key."""
+    text: str = ""
+    """The value itself, if an object other than a Secret spells it out."""
 
     def path(self) -> str:
         steps = (self.namespace, *self.words) if self.namespace else self.words
@@ -26,6 +33,19 @@ def spelt_out(owner: Object, key: str, at: Place) -> SecretSource:
     """Makes a reference for a secret that is written in the object itself."""
     description = f"the secret that {owner} has at {at.line}:{at.column}"
     return SecretSource((owner.name, key), owner.namespace, description)
+
+
+def takes_reference(annotation: object, path: Sequence[str]) -> bool:
+    """Whether the setting at this path of a model may be {secret: NAME, key: KEY}."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        field = annotation.model_fields.get(path[0]) if path else None
+        parts = (field.annotation, *field.metadata) if field else ()
+        return any(takes_reference(each, path[1:]) for each in parts)
+    if get_origin(annotation) is Mapping:
+        return bool(path) and takes_reference(get_args(annotation)[1], path[1:])
+    if annotation is Referable:
+        return not path
+    return any(takes_reference(each, path) for each in get_args(annotation))
 
 
 class References:

@@ -1,12 +1,12 @@
 """Knative's scheduler and descheduler ConfigMaps, each pair as a pool of the `shards` kind."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ebbtide.config import plugins
+from ebbtide.config.importers.batch import Batch
 from ebbtide.config.importers.building import Value, build_map, failing_command, literal
 from ebbtide.config.importers.objects import (
-    Conversion,
     ImportedPool,
     Object,
     distinct,
@@ -25,13 +25,15 @@ _LISTS = ("predicates", "priorities")
 _NO_IMAGE = "registry.invalid/replace-me"
 
 
-def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
+def convert(batch: Batch) -> list[ImportedPool]:
+    objects, backend = batch.objects, batch.backend
     maps = [each for each in objects if _is_policy(each)]
     policies = distinct(maps)
     removing = [each for each in policies if _is_descheduler(each)]
     placing = [each for each in policies if each not in removing]
     controllers = [(each, variables) for each in objects for variables in _controllers(each)]
-    pools, paired, read = [], [], [*maps]
+    pools, paired = [], []
+    batch.read.update(maps)
     for scheduler in placing:
         variables: dict[str, Node] = {}
         capacity = None
@@ -39,7 +41,7 @@ def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
             named = text_at(candidate["SCHEDULER_CONFIG"]) == scheduler.name
             if named and controller.may_share_namespace(scheduler):
                 variables, capacity = candidate, _capacity(controller, candidate)
-                read.append(controller)
+                batch.read.add(controller)
         wanted = text_at(variables.get("DESCHEDULER_CONFIG"))
         near = [each for each in removing if each.may_share_namespace(scheduler)]
         matching = [
@@ -53,7 +55,7 @@ def convert(objects: Sequence[Object], backend: str | None) -> Conversion:
         paired.append(descheduler)
         pools.append(_pool(scheduler, descheduler, capacity, backend))
     pools += [_pool(None, each, None, backend) for each in removing if each not in paired]
-    return Conversion(pools, read)
+    return pools
 
 
 def _is_policy(source: Object) -> bool:
