@@ -106,7 +106,7 @@ rbac:
   exec: false
   # For node_based, and to replace held pods on a cordoned node.
   nodes: true
-  # For holds that pods declare over the API.
+  # For holds that pods declare over the API, and for teams' Kubernetes tokens.
   tokenReviews: true
   # The Secrets that {secret: NAME, key: KEY} in the file may name, in each of those namespaces.
   secrets: []

@@ -72,6 +72,7 @@ metadata:
 rules:
   {{- if .Values.rbac.tokenReviews }}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
   {{- if .Values.rbac.nodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
