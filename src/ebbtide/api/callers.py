@@ -1,5 +1,6 @@
 """Who makes a request, and what each sort of caller may do."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import ClassVar
@@ -146,3 +147,22 @@ class Proxy(Caller):
     """A proxy faces the world, so it can be given a token that is good for nothing else."""
 
     permissions = frozenset({Permission.PROXY})
+
+
+class LiveTokens:
+    """Owns the keys of the teams' tokens that are valid, for a kind that lets their holders in.
+
+    A kind finds it in `Shared`. It must end whatever it has granted to a key that is gone.
+    """
+
+    def __init__(self) -> None:
+        self.keys: frozenset[str] = frozenset()
+        self.listeners: set[Callable[[], None]] = set()
+
+    def replace(self, keys: Iterable[str]) -> None:
+        self.keys = frozenset(keys)
+        for listener in self.listeners:
+            listener()
+
+    async def close(self) -> None:
+        self.listeners.clear()

@@ -10,7 +10,16 @@ from typing import Self
 from aiohttp import web
 from pydantic import model_validator
 
-from ebbtide.api.callers import Anonymous, Caller, Login, Member, Owner, Permission, Role
+from ebbtide.api.callers import (
+    Anonymous,
+    Caller,
+    LiveTokens,
+    Login,
+    Member,
+    Owner,
+    Permission,
+    Role,
+)
 from ebbtide.api.routes import Call, Input, Reply, Routes
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import BadInput, NotFound
@@ -72,6 +81,7 @@ class Tokens:
             stored = await self._records.load()
             if self._tokens is None:  # Another request may have been quicker.
                 self._tokens = {key: TokenStatus(**record) for key, record in stored.items()}
+                self._announce()
         return self._tokens
 
     async def identify(self, secret: str) -> Caller | None:
@@ -121,6 +131,7 @@ class Tokens:
             token = TokenStatus(name=name, team=team, role=role, created_at=now)
             await self._records.save({_digest(secret): token.model_dump(mode="json")})
             tokens[_digest(secret)] = token
+            self._announce()
         call.notes.append(f"{role} {name}")
         return CreatedToken(**dict(token), token=secret)
 
@@ -142,12 +153,17 @@ class Tokens:
                 raise NotFound(f"there is no token {quoted(name)}; {suggest(name, keys)}")
             # Refuse the token before the store is asked, so that this works while the store fails.
             self._revoking.add(key)
+            self._announce()
             for end in [end for end, its_key in self._requests.items() if its_key == key]:
                 del self._requests[end]
                 end.reschedule(0)
             await self._records.delete([key])
             self._revoking.discard(key)
             return tokens.pop(key)
+
+    def _announce(self) -> None:
+        live = self._controller.context.shared.get(LiveTokens)
+        live.replace((self._tokens or {}).keys() - self._revoking)
 
 
 def _digest(secret: str) -> str:

@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from ebbtide.api.callers import Owner, Permission
+from ebbtide.api.callers import Member, Owner, Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Call, Reply, Routes
 from ebbtide.kinds.dask.messages import (
@@ -29,7 +29,9 @@ _routes = Routes[_Context]()
 )
 async def connect_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
     """The scheduler's address, and a certificate with which a program can run any code there."""
-    return await context.pool(call.path["pool"]).admit(call.input.public_key, "program")
+    login = call.caller.login if isinstance(call.caller, Member) else None
+    key = login.key if login and not login.cluster_token else None
+    return await context.pool(call.path["pool"]).admit_program(call.input.public_key, key)
 
 
 @_routes.add("POST", "/v1/dask/admission", needs=Permission.WORK, touches=Owner.CALLER)

@@ -314,6 +314,34 @@ def serve(scheduler: Scheduler, operation: str, handler: Callable[..., Awaitable
     scheduler.handlers[operation] = handler
 
 
+def refuse_peers(scheduler: Scheduler) -> Callable[[Collection[str]], None]:
+    """Returns a function that cuts off, and keeps out, peers by the names in their certificates.
+
+    Call this before the scheduler listens.
+    """
+    refused: set[str] = set()
+    handle = scheduler.handle_comm
+
+    def cut_off(comm: Any) -> None:
+        if refused and not comm.closed():
+            [[(_, name)]] = comm.stream.socket.getpeercert()["subject"]
+            if name in refused:
+                comm.stream.close()
+
+    def handle_unless_refused(comm: Any) -> Any:
+        cut_off(comm)
+        return handle(comm)
+
+    def refuse(names: Collection[str]) -> None:
+        if new := set(names) - refused:
+            refused.update(new)
+            for comm in list(scheduler._comms):
+                cut_off(comm)
+
+    scheduler.handle_comm = handle_unless_refused  # type: ignore[method-assign]
+    return refuse
+
+
 def on_restart(scheduler: Scheduler, handler: Callable[..., Awaitable[None]]) -> None:
     """The handler restarts the workers, once `Client.restart` has released every task."""
     scheduler.restart_workers = handler  # type: ignore[assignment, method-assign]

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 
+from ebbtide.api.callers import LiveTokens
 from ebbtide.kinds.dask.certificates import Authority
 from ebbtide.kinds.dask.crowding import Crowding, Wait
 from ebbtide.kinds.dask.groups import Groups
@@ -23,6 +24,7 @@ from ebbtide.kinds.session import LongPoll
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
+from ebbtide.model.team import qualified
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
@@ -47,10 +49,14 @@ class Dask:
         self._instructions: SchedulerInstructions | None = None
         self._changes = LongPoll()
         self._waker = Waker(context.clock, self._instruct)
+        self._admitted: set[str] = set()
+        """The keys of the teams' tokens with which programs have been given a certificate."""
+        self._tokens = context.shared.get(LiveTokens)
 
     async def configure(self, spec: PoolSpec[DaskSettings]) -> None:
         if not hasattr(self, "_spec"):
-            await self._load()
+            await self._load(spec.team)
+            self._tokens.listeners.add(self._waker.wake)
         self._spec, self._groups = spec, Groups(spec, self._in_use)
         self._waker.wake()
 
@@ -148,7 +154,16 @@ class Dask:
         self._waker.wake()
 
     async def close(self) -> None:
+        self._tokens.listeners.discard(self._waker.wake)
         await self._waker.close()
+
+    async def admit_program(self, public_key: str, token_key: str | None) -> Admission:
+        """The certificate names the team's token, so that revoking it can cut the program off."""
+        if token_key:
+            self._admitted.add(token_key)
+            await self._context.records.save({"admitted": sorted(self._admitted)})
+            self._waker.wake()  # The token may have been revoked since it was checked.
+        return await self.admit(public_key, token_key or "program")
 
     async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
         certificate = self._authority.key.certify(public_key, name)
@@ -187,16 +202,19 @@ class Dask:
         self._wake_groups()
         self._waker.wake()
 
-    async def _load(self) -> None:
+    async def _load(self, team: str | None) -> None:
         records = await self._context.records.load()
         self._starts = Starts(records.get("start_times", {}))
         self._in_use = set(records.get("lanes", ()))
-        if stored := records.get("authority"):
+        self._admitted = set(records.get("admitted", ()))
+        # A pool that passes to another team must not accept the old team's certificates.
+        key = qualified(team, "authority")
+        if stored := records.get(key):
             self._authority = Authority(*stored)
         else:
             self._authority = authority = Authority.generate()
             pair = [authority.key.private, authority.certificate]
-            await self._context.records.save({"authority": pair})
+            await self._context.records.save({key: pair})
 
     def _wake_groups(self) -> None:
         for group in dict.fromkeys([*self._groups.specs, *self._context.group_names()]):
@@ -261,6 +279,7 @@ class Dask:
             ending=self._processes.ending,
             is_full=self._is_full(),
             wants_report=self._processes.report is None,
+            revoked=sorted(self._admitted - self._tokens.keys),
         )
         if instructions != self._instructions:
             instructions.version = secrets.token_hex(8)

@@ -126,6 +126,8 @@ class SchedulerInstructions(DaskMessage):
     """No further default worker can start."""
     wants_report: bool = False
     """Whether this controller has had no report yet."""
+    revoked: list[str] = []
+    """The names in the certificates of programs whose tokens have been revoked."""
 
 
 class Known(DaskMessage):

@@ -66,6 +66,7 @@ async def run() -> None:
     def follow(instructions: SchedulerInstructions) -> None:
         while True:
             loop.call_soon_threadsafe(plugin.instruct, instructions)
+            loop.call_soon_threadsafe(refuse, instructions.revoked)
             if instructions.wants_report:
                 reporter.repeat()
             instructions = fetch(instructions.version)
@@ -79,7 +80,8 @@ async def run() -> None:
         dashboard=False,
         dashboard_address=f"{LOOPBACK}:0",
     )
-    first = fetch("")
+    first, refuse = fetch(""), internals.refuse_peers(scheduler)
+    refuse(first.revoked)
     plugin = PoolPlugin(scheduler, first, reporter.notify)
     scheduler.add_plugin(plugin)
     await scheduler
