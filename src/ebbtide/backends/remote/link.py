@@ -33,7 +33,7 @@ class LauncherLink:
         """Returns False for a report that a later one has overtaken."""
         if self.report and report.sequence <= self.report.sequence:
             return False
-        self.close()
+        self._hang_up()
         self.report, self.is_in_touch = report, True
         self._timer = asyncio.get_running_loop().call_later(SILENT_AFTER, self._lose_touch)
         for id in report.results.keys() & self._commands.keys():
@@ -73,6 +73,13 @@ class LauncherLink:
         return Completed(result.code, result.stdout, result.stderr)
 
     def close(self) -> None:
+        """Fails the commands that are running. One probe waits for all workers' answers."""
+        for _, future in self._commands.values():
+            if not future.done():
+                future.set_result(CommandResult(error="the worker has ended"))
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         """Answers the request that is waiting, and stops timing the launcher's silence."""
         if self._timer:
             self._timer.cancel()
@@ -90,7 +97,7 @@ class LauncherLink:
     def _lose_touch(self) -> None:
         # The worker may take work before it is heard again, so the loop must decide anew.
         self.stop_signal, self._kill = None, False
-        self.close()
+        self._hang_up()
         self._fell_silent()
 
     def _notify(self) -> None:

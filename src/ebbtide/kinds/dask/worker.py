@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import resource
 import signal
 from pathlib import Path
 
@@ -34,7 +35,7 @@ async def run(lane: str, profile: Profile) -> None:
         protocol="tls",
         security=security,
         nthreads=profile.tasks_per_executor,
-        memory_limit=profile.total_memory * 2**20 if profile.total_memory else "auto",
+        memory_limit=_memory_limit(profile),
         dashboard=False,
         dashboard_address=str(Address(host, int(os.environ["PORT"]))),  # For the readiness probe.
         startup_information={"lane": lambda _: lane},
@@ -55,16 +56,25 @@ async def run(lane: str, profile: Profile) -> None:
     await worker.finished()  # type: ignore[no-untyped-call]
 
 
+def _memory_limit(profile: Profile) -> int | str:
+    if profile.total_memory:
+        return profile.total_memory * 2**20
+    # Slurm gives a job's default memory as this limit. All of it is this worker's, but "auto"
+    # would take only one core's share of it, and the worker would pause for ever.
+    _, own = resource.getrlimit(resource.RLIMIT_RSS)
+    return own if own > 0 else "auto"
+
+
 async def _devices(profile: Profile) -> dict[str, list[str]]:
     """Returns the devices that the local backend assigned, or discovers them in a pod."""
     found = json.loads(os.environ.get("EBBTIDE_RESOURCES", "{}"))
     for name in profile.task.resources.keys() - found.keys():
-        resource = profile.executor.resources[name]
-        if script := resource.discovery_script:
+        wanted = profile.executor.resources[name]
+        if script := wanted.discovery_script:
             result = await run_command(script, Path.cwd(), os.environ, _DISCOVERY_TIMEOUT)
             if result.code != 0:
                 raise EbbtideError(f"cannot find the {name} devices: the script {failure(result)}")
             found[name] = parse_addresses(name, result.stdout)
         else:
-            found[name] = [str(index) for index in range(resource.amount)]
+            found[name] = [str(index) for index in range(wanted.amount)]
     return dict(found)
