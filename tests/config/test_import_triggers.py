@@ -230,6 +230,9 @@ def test_an_ordinary_variable_is_not_taken_for_a_secret(convert):
         "CONNECTION_STRING": "redis://cache:6379/0",
         "REPOSITORY": "git+ssh://git@code.example/shop.git",
         "MAX_TOKENS": "4096",
+        "USE_AUTH": "yes",
+        "SECRET_ARN": "arn:aws:secretsmanager:eu-west-1:123456789012:secret:db-Ab3xYz",
+        "OPTIONS": "--result-key done --password=$(DB_PASSWORD)",
     }
     secret = {
         "STRIPE_KEY": "hush4eC39HqLyjWD",

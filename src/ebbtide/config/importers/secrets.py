@@ -3,7 +3,6 @@
 import re
 
 from ebbtide.support.secret_shapes import is_secret
-from ebbtide.support.secrets import secrets_in
 
 _SECRET_NAME = re.compile(r"(?i)connection.?string|(?:^|[_-])(?:dsn|pass|pwd|sas|pat)$")
 _PASSWORD_NAME = re.compile(r"(?i)pass|pwd")
@@ -20,7 +19,8 @@ _SURE_NAME = re.compile(
 _WORD = r"(?:[A-Z]?[a-z]{1,16}|[A-Z]{1,8}|[A-Za-z]{0,2}[0-9]{1,12}[a-z]?)"
 _WORDS = re.compile(rf"{_WORD}(?:[-_.:/, ]{{1,3}}{_WORD}){{0,40}}[/:]?")
 _PLACE = re.compile(r"(?:[a-z][a-z0-9+]{0,20}://|[.~]?/\.?)(.+)")
-_SETTING = re.compile(r"(?i)[0-9.]{1,7}|true|false")
+_REFERENCE = re.compile(r"\$\(\w+\)|arn:aws[\w:/+=.@-]+")
+_SETTING = re.compile(r"(?i)[0-9.]{1,7}|true|false|yes|no|on|off")
 # This finds a secret in a connection string, a URL, a header or a command line.
 # What follows a $ is only a reference.
 _SECRET_INSIDE = re.compile(
@@ -35,11 +35,11 @@ _SECRET_INSIDE = re.compile(
 
 def holds_secret(name: str, text: str) -> bool:
     """Guesses whether a value is secret. If its name leaves doubt, plain words are not."""
-    if not text or re.fullmatch(r"\$\(\w+\)", text):
+    if not text or _REFERENCE.fullmatch(text):
         return False
     if _SETTING.fullmatch(text) and not _PASSWORD_NAME.search(name):
         return False
-    if _SECRET_INSIDE.search(text) or secrets_in("", text):
+    if _SECRET_INSIDE.search(text):
         return True
     if not (is_secret(name, text) or _SECRET_NAME.search(name)):
         return False
