@@ -77,7 +77,10 @@ def test_validate_lists_every_error_with_its_place(project):
     assert {4, 5} <= {error["line"] for error in errors}
     project.write(PLANNED)
     clean = {"valid": True, "pools": ["a", "b"], "errors": [], "warnings": []}
-    assert project.json("validate") == clean
+    verdict = project.json("validate")
+    [note] = verdict.pop("notes")
+    assert verdict == clean
+    assert note.startswith("a, b have no source of holds")
 
 
 def test_an_operator_steers_a_pool(project):

@@ -15,6 +15,7 @@ from ebbtide.api.plugin import installed_plugins
 from ebbtide.app.process import ControllerProcess
 from ebbtide.app.tasks import background
 from ebbtide.model.address import Address
+from ebbtide.model.guard import CALL_TIMEOUT
 from ebbtide.model.leadership import Term
 from ebbtide.server import listen
 from ebbtide.server.connections import ApiSite
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Standby:
-    """Owns a follower's forwarding API and KEDA tunnel, and keeps both aimed at the leader."""
+    """Owns a follower's forwarding API and its tunnels, and keeps them aimed at the leader."""
 
     def __init__(
         self, process: ControllerProcess, election: "Election", on_standby: Callable[[], None]
@@ -41,7 +42,8 @@ class Standby:
         self._runner = web.AppRunner(
             self._forwarder.application(), access_log=None, shutdown_timeout=0.5
         )
-        self._tunnel = Tunnel()
+        self._tunnel = Tunnel("the port for KEDA")
+        self._guard_tunnel = Tunnel("the guard's port", leader_timeout=CALL_TIMEOUT)
         self._following: contextlib.AsyncExitStack | None = None
         self._leader: ControllerInfo | None = None
 
@@ -50,6 +52,8 @@ class Standby:
         term = await self._election.win(self.follow)
         await self._stop()
         self._process.share_token()
+        # The calls that are waiting for a leader go to this controller's own guard.
+        self._guard_tunnel.follow(_guard(self._election.lease.card))
         self._forwarder.leads = True
         await self._forwarder.follow(_peer(self._election.lease.card))
         return term
@@ -63,6 +67,9 @@ class Standby:
         self._forwarder.leads = False
         await self._forwarder.follow(_peer(leader) if leader else None)
         self._tunnel.follow(_scaler(leader) if leader and _scaler(leader) != _scaler(me) else None)
+        self._guard_tunnel.follow(
+            _guard(leader) if leader and _guard(leader) != _guard(me) else None
+        )
         self._process.share_token()
         following = self._following or await self._start()
         if leader and leader != self._leader:
@@ -105,9 +112,12 @@ class Standby:
                 await listen.check_certificate(process.listener, process.endpoint)
             if process.keda:
                 await self._tunnel.open(listen.bind([process.keda])[0])
+            if process.guard:
+                await self._guard_tunnel.open(process.guard.listener.dup())
             yield
         finally:
             self._tunnel.close()
+            self._guard_tunnel.close()
             await site.stop()
 
     async def _prepare(self, loaded: config.Config) -> None:
@@ -135,6 +145,11 @@ def _peer(card: "ControllerInfo") -> Peer:
 
 def _scaler(card: "ControllerInfo") -> Address | None:
     return Address(card.keda_host, card.keda_port) if card.keda_host and card.keda_port else None
+
+
+def _guard(card: "ControllerInfo") -> Address | None:
+    host, port = card.guard_host, card.guard_port
+    return Address(host, port) if host and port else None
 
 
 def _import_ahead(loaded: config.Config, serves_keda: bool) -> None:

@@ -113,6 +113,8 @@ class _Lifecycle:
             if await unless(term.ended, self.lead(system)):
                 # Close the socket: a refused client tries another controller; a queued one waits.
                 self._process.listener.close()
+                if self._process.guard:
+                    self._process.guard.listener.close()
                 await later.enter_async_context(background(hand_over()))
                 await system.stop_serving()
             else:

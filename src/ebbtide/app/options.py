@@ -20,6 +20,8 @@ class Options:
     keda_tls_cert: Path | None = None
     keda_tls_key: Path | None = None
     keda_client_ca: Path | None = None
+    guard_listen: str | None = None
+    guard_service: str | None = None
     peer_host: str | None = None
     backend: str | None = None
     dry_run: bool = False

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import socket
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from ebbtide import config
@@ -18,6 +19,8 @@ from ebbtide.client._transport import CERTIFICATE_FILE, Endpoint
 from ebbtide.externalscaler import GRPC
 from ebbtide.model.address import LOOPBACK, Address
 from ebbtide.model.errors import BadInput
+from ebbtide.model.guard import GuardAddress
+from ebbtide.model.plugins import Extra
 from ebbtide.server import listen
 from ebbtide.store import location
 from ebbtide.store.directory import StateDirectory
@@ -31,6 +34,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_CERTIFICATES = Extra("cryptography.x509", "kubernetes")
+
+
+class GuardPort(NamedTuple):
+    listener: socket.socket
+    """Like the API's, the socket stays open while the role changes."""
+    address: GuardAddress
+
 
 @dataclass(slots=True)
 class ControllerProcess:
@@ -43,6 +54,7 @@ class ControllerProcess:
     tls: ssl.SSLContext | None
     endpoint: Endpoint
     keda: Address | None
+    guard: GuardPort | None
     election: "Election | None" = None
     """None unless the store is one that others could share."""
 
@@ -93,8 +105,10 @@ async def open_process(options: Options) -> AsyncIterator[ControllerProcess]:
         options.redact.add([token, *loaded.secrets, *inherited])
         listener, endpoint = _listen(options, state)
         stack.enter_context(listener)
+        if guard := await _guard(options, is_shared=bool(loaded.controller.store)):
+            stack.enter_context(guard.listener)
         process = ControllerProcess(
-            options, reloader, state, token, listener, tls, endpoint, await _keda(options)
+            options, reloader, state, token, listener, tls, endpoint, await _keda(options), guard
         )
         if loaded.controller.store and not options.dry_run:
             if not StoreFile(state.database).is_blank:
@@ -117,6 +131,7 @@ async def _election(process: ControllerProcess, url: str) -> AsyncIterator["Elec
 
     options, alone = process.options, _is_local(process.reloader.loaded)
     host, port = process.listener.getsockname()[:2]
+    guard = Address(*process.guard.listener.getsockname()[:2]) if process.guard else None
     card = ControllerInfo(
         id=process.state.identity(),
         name=f"{socket.gethostname()}:{os.getpid()}",
@@ -125,6 +140,8 @@ async def _election(process: ControllerProcess, url: str) -> AsyncIterator["Elec
         port=port,
         keda_host=listen.for_peers(process.keda.host, options.peer_host) if process.keda else None,
         keda_port=process.keda.port if process.keda else None,
+        guard_host=listen.for_peers(guard.host, options.peer_host) if guard else None,
+        guard_port=guard.port if guard else None,
         certificate=listen.certificates_in(options.tls_cert) if options.tls_cert else None,
         token=None if alone or _given_token() else process.token,
         alone=alone,
@@ -150,10 +167,7 @@ def _is_local(loaded: config.Config) -> bool:
 async def _keda(options: Options) -> Address | None:
     if options.keda_listen is None:
         return None
-    try:
-        address = Address.parse(options.keda_listen)
-    except ValueError as error:
-        raise BadInput(f"--keda-listen {quoted(options.keda_listen)} {error}") from None
+    address = listen.address_in(options.keda_listen, "--keda-listen")
     await asyncio.to_thread(GRPC.load, "--keda-listen")
     if address.port:
         return address
@@ -161,6 +175,20 @@ async def _keda(options: Options) -> Address | None:
     trial, reachable = listen.bind([address])
     trial.close()
     return Address(address.host, reachable.port)
+
+
+async def _guard(options: Options, *, is_shared: bool) -> GuardPort | None:
+    if options.guard_listen is None or options.dry_run:
+        return None
+    wanted, service = listen.address_in(options.guard_listen, "--guard-listen"), None
+    if options.guard_service is not None:
+        if not (parts := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9-]+)", options.guard_service)):
+            raise BadInput(f"--guard-service {quoted(options.guard_service)} is not NAMESPACE/NAME")
+        service = parts[1], parts[2]
+    await asyncio.to_thread(_CERTIFICATES.load, "--guard-listen")
+    listener, here = listen.bind([wanted])
+    address = Address(options.advertise or here.host, here.port)
+    return GuardPort(listener, GuardAddress(address, service, is_shared))
 
 
 def _listen(options: Options, state: StateDirectory) -> tuple[socket.socket, Endpoint]:

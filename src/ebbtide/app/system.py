@@ -12,6 +12,7 @@ from aiohttp import web
 
 from ebbtide import config
 from ebbtide.app.file_source import FileSource
+from ebbtide.app.guarding import guarding
 from ebbtide.app.process import ControllerProcess
 from ebbtide.app.tasks import background
 from ebbtide.control.controller import Controller, ControllerOptions
@@ -78,7 +79,9 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
                 plugin.configure(file.loaded.controller)
 
         await api.tokens.load()  # Tokens must work later, even if the store then fails.
-        await apply(controller.start)
+        await servers.enter_async_context(
+            guarding(process, controller, partial(apply, controller.start))
+        )
         api.started.set()
         for source in sources:
             await stack.enter_async_context(source.watching(partial(apply, controller.configure)))

@@ -17,7 +17,7 @@ _COMMANDS = (
     *("status", "explain", "export", "logs", "event", "pause", "resume", "drain", "hold"),
     "forget",
     *("submit", "jobs", "evaluator", "tenants"),
-    *("backup", "restore"),
+    *("backup", "restore", "clean-up"),
 )
 
 
@@ -41,7 +41,7 @@ class _Commands(click.Group):
 
 
 def _command(name: str) -> click.Command:
-    name += "_" * keyword.iskeyword(name)
+    name = name.replace("-", "_") + "_" * keyword.iskeyword(name)
     command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
     return command
 

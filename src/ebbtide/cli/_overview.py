@@ -1,7 +1,7 @@
 """The pools as tables, for `status` and the live view."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +31,7 @@ def overview(reply: _Json) -> RenderableType:
         parts.append(Text("This is a dry run: nothing is started or stopped.", "yellow"))
     problems = [f"{pool['name']}: {text}" for pool in pools for text in _problems(pool)]
     parts += [_problem(text) for text in (*reply["problems"], *problems)]
-    return Group(*parts)
+    return Group(*parts, *_warnings(pools))
 
 
 def workers(pools: Sequence[_Json], *, ended: bool) -> RenderableType | None:
@@ -43,6 +43,16 @@ def workers(pools: Sequence[_Json], *, ended: bool) -> RenderableType | None:
 
 def _problem(text: str) -> Text:
     return Text(printable(text).replace("\n", "\n  "), "red")
+
+
+def _warnings(pools: Sequence[_Json]) -> Iterator[Text]:
+    """Many pools may have the same warning, which is then shown once."""
+    sharing = defaultdict(list)
+    for pool in pools:
+        for text in pool.get("warnings", ()):
+            sharing[text].append(pool["name"])
+    for text, names in sharing.items():
+        yield Text(printable(f"{listing(names, 5)}: {text}"), "yellow")
 
 
 def _problems(pool: _Json) -> Iterator[str]:

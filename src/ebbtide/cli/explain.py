@@ -27,6 +27,7 @@ def explain(client: Client, pool: str, tenant: str | None, as_json: bool) -> Non
     say_list("\nWhy:", reply["reasons"])
     say_list("\nWaiting for:", reply["waiting_for"] or ["Nothing."])
     say_list("\nProblems:", reply["problems"])
+    say_list("\nWarnings:", reply.get("warnings", ()))
     say_list("\nLast changes:", map(_change, reply["decisions"][:5]))
 
 

@@ -15,6 +15,7 @@ _NEEDS = (
     ("keda_tls_key", ["keda_tls_cert"]),
     ("keda_client_ca", ["keda_listen"]),
     ("keda_client_ca", ["keda_tls_cert", "tls_cert"]),
+    ("guard_service", ["guard_listen"]),
 )
 
 
@@ -41,6 +42,8 @@ def _flag(option: str) -> str:
 @click.option("--keda-tls-cert", type=_PEM, help="Its certificate chain. By default --tls-cert.")
 @click.option("--keda-tls-key", type=_PEM, help="The key for --keda-tls-cert.")
 @click.option("--keda-client-ca", type=_PEM, help="Serve only clients that this authority signed.")
+@click.option("--guard-listen", metavar="HOST:PORT", help="Guard pods against others' deletions.")
+@click.option("--guard-service", metavar="NAMESPACE/NAME", help="The Service that leads to it.")
 @_options.backend
 @click.option("--no-proxy", is_flag=True, help="Leave services' requests to `ebbtide proxy`.")
 @click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")

@@ -1,11 +1,16 @@
 import sys
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ebbtide.cli import _options
-from ebbtide.cli._output import note_warnings, problems_as_json, say, say_json
+from ebbtide.cli._output import note, note_warnings, problems_as_json, say, say_json
 from ebbtide.support.text import listing, plural
+
+if TYPE_CHECKING:
+    from ebbtide.model.kind import PoolSpec
 
 
 @click.command()
@@ -27,13 +32,32 @@ def validate(file: Path, backend: str | None, as_json: bool) -> None:
                 "pools": [],
                 "errors": problems_as_json(error.problems),
                 "warnings": [],
+                "notes": [],
             }
         )
         sys.exit(2)
-    pools = list(loaded.pools)
+    pools, notes = list(loaded.pools), list(_unprotected(loaded.pools.values()))
     note_warnings(loaded.warnings)
     if as_json:
         warnings = problems_as_json(loaded.warnings)
-        say_json({"valid": True, "pools": pools, "errors": [], "warnings": warnings})
+        say_json(
+            {"valid": True, "pools": pools, "errors": [], "warnings": warnings, "notes": notes}
+        )
     else:
         say(f"{file} is valid, with {plural(len(pools), 'pool')}: {listing(pools) or 'none'}")
+        for text in notes:
+            note(f"note: {text}")
+
+
+def _unprotected(specs: "Collection[PoolSpec]") -> Iterator[str]:
+    """What the file alone cannot promise. `status` knows whether it is so in the end."""
+    from ebbtide.model.abilities import InCluster
+    from ebbtide.model.kind import NO_HOLD_SOURCE
+
+    if names := [spec.name for spec in specs if not spec.has_hold_source]:
+        yield f"{listing(names, 5)} {'has' if len(names) == 1 else 'have'} {NO_HOLD_SOURCE}"
+    if names := [spec.name for spec in specs if isinstance(spec.backend_settings, InCluster)]:
+        yield (
+            f"the pods of {listing(names, 5)} are unguarded against a rollout or 'kubectl delete', "
+            "unless the controller runs from the chart or with --guard-listen"
+        )

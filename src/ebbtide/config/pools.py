@@ -65,7 +65,8 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
             raise SettingError(message, "stop_signal")
         with checker.reporting(part, backend[1]):
             backend_settings.check(template)
-            outline = PoolOutline(name, settings, template, has_rules=bool(rules))
+            adds_holds = any(isinstance(rule, SignalRule) and rule.add_holds for rule in rules)
+            outline = PoolOutline(name, settings, template, bool(rules), adds_holds=adds_holds)
             backend_settings = backend_settings.within(outline)
             if rules:
                 check_rules(rules, part.find(["rules"]), outline, checker)

@@ -125,7 +125,7 @@ def _drain(worker: Worker, holds: list[Hold], snapshot: Snapshot, now: float) ->
         return f"{worker.name} to be stopped{_obstacle(worker, traits)}."
     held = listing((_hold(hold, now) for hold in holds), 3)
     text = f"{worker.name} to finish: it holds {held}"
-    if worker.instance.stops_sidecars:
+    if worker.instance.stops_sidecars and evidence.finishes_tasks:
         text += ", and must be seen idle, since it cannot be signalled without its sidecars"
     if worker.instance.stopping:
         text += f", and has had {signal}"

@@ -62,6 +62,8 @@ class PoolStatus(Reply):
     paused: bool
     reasons: list[str]
     problems: list[str]
+    warnings: list[str]
+    """The ways in which the pool's work is not protected."""
     details: dict[str, str | int | float | None]
     """The figures that the pool's kind measures."""
     rules: list[RuleStatus]
@@ -120,6 +122,7 @@ class Explanation(Reply):
     waiting_for: list[str]
     """What the pool is waiting for before it has that many workers."""
     problems: list[str]
+    warnings: list[str]
     decisions: list[EarlierDecision]
     """The last changes of the count, newest first."""
 
@@ -171,6 +174,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         paused=pool.override is not None,
         reasons=[about(group, text) for group in groups for text in _reasons(group, now)],
         problems=pool_problems(controller, pool, report),
+        warnings=list(explain.warnings(controller.context, pool)),
         details=dict(report.details),
         rules=[rule_status(subscription) for subscription in pool.subscriptions],
         groups={
@@ -203,6 +207,7 @@ async def explanation(controller: Controller, pool: Pool, scope: Scope = EVERYTH
         reasons=status.reasons,
         waiting_for=["This is a dry run, so nothing is done."] if context.dry_run else waiting_for,
         problems=[*controller_problems(controller, scope), *status.problems],
+        warnings=status.warnings,
         decisions=[EarlierDecision(**decision._asdict()) for decision in decisions],
     )
 

@@ -103,15 +103,25 @@ class Api:
         return data.decode(errors="replace")
 
     async def execute(
-        self, namespace: str, pod: str, container: str, argv: Sequence[str], timeout: float
+        self,
+        namespace: str,
+        pod: str,
+        container: str,
+        argv: Sequence[str],
+        timeout: float,
+        *,
+        lasts: bool = False,
     ) -> Completed:
-        """Runs a command in a pod. Kubernetes cannot end it, so it runs on after a timeout."""
+        """Runs a command in a pod. Kubernetes cannot end it, so it runs on after a timeout.
+
+        A command that `lasts` takes no slot, or a few of them would keep all probes waiting.
+        """
         query = {"command": list(argv), "stdout": "true", "stderr": "true", "container": container}
         url = self._url(PODS.path(namespace, pod, "exec"), query)
         options = {"protocols": [PROTOCOL], "timeout": aiohttp.ClientWSTimeout(ws_close=1)}
         async with (
             self._within(timeout, f"pod {pod}") as deadline,
-            self._commands,
+            contextlib.nullcontext() if lasts else self._commands,
             await self._send(self._session.ws_connect, deadline, url, **options) as socket,
         ):
             return await read_result(socket)

@@ -208,6 +208,8 @@ class PoolOutline(NamedTuple):
     has_rules: bool = False
     stays_at_zero: bool = False
     """The pool may have workers, but only their own resource use could call for any."""
+    adds_holds: bool = False
+    """One of the pool's rules counts its workers' holds."""
 
 
 class BackendSettings(Settings):

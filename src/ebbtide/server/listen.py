@@ -18,11 +18,11 @@ USUAL_PORT = 7311
 _BACKLOG = 1024
 
 
-def address_in(text: str) -> Address:
+def address_in(text: str, flag: str = "--listen") -> Address:
     try:
         return Address.parse(text)
     except ValueError as error:
-        raise BadInput(f"--listen {quoted(text)} {error}") from None
+        raise BadInput(f"{flag} {quoted(text)} {error}") from None
 
 
 def bind(choices: Iterable[Address]) -> tuple[socket.socket, Address]:

@@ -1,4 +1,4 @@
-"""A follower's port for KEDA. Its bytes go to the leader as they are, TLS and all."""
+"""A follower's port for KEDA or the guard. Its bytes go to the leader as they are, with TLS."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,10 @@ import socket
 from ebbtide.listening import limits
 from ebbtide.listening.accepting import Acceptor, Connection, ConnectionLimit, Idleness
 from ebbtide.model.address import Address
+
+_RETRY_INTERVAL = 0.05
+
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class _End(asyncio.StreamReaderProtocol, Connection):
@@ -27,15 +31,18 @@ class _End(asyncio.StreamReaderProtocol, Connection):
 
 
 class Tunnel:
-    """Owns the follower's port for KEDA, and the connections that it relays to the leader."""
+    """Owns one of a follower's ports, and the connections that it relays to the leader."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, leader_timeout: float = 0.0) -> None:
+        """A connection waits up to `leader_timeout` for a leader that answers."""
+        self._name = name
+        self._leader_timeout = leader_timeout
         self._target: Address | None = None
         self._server: Acceptor | None = None
         self._ends: set[asyncio.StreamWriter] = set()
 
     async def open(self, listener: socket.socket) -> None:
-        limit = ConnectionLimit("the port for KEDA", 2 * limits.SHARE_OF_KEDA, cost=2)
+        limit = ConnectionLimit(self._name, 2 * limits.SHARE_OF_KEDA, cost=2)
         self._server = Acceptor([listener], limit, lambda: _End(asyncio.StreamReader(), self._join))
 
     def follow(self, target: Address | None) -> None:
@@ -51,15 +58,27 @@ class Tunnel:
 
     async def _join(self, reader: asyncio.StreamReader, near: asyncio.StreamWriter) -> None:
         with contextlib.closing(near), contextlib.suppress(OSError, asyncio.CancelledError):
-            if (target := self._target) is None:
+            if (streams := await self._connect()) is None:
                 return
-            async with asyncio.timeout(1):
-                replies, far = await asyncio.open_connection(*target)
+            replies, far = streams
             with contextlib.closing(far):
-                if target == self._target:
-                    self._ends |= {near, far}
-                    await asyncio.gather(_pour(reader, far), _pour(replies, near))
-                    self._ends -= {near, far}
+                self._ends |= {near, far}
+                await asyncio.gather(_pour(reader, far), _pour(replies, near))
+                self._ends -= {near, far}
+
+    async def _connect(self) -> _Streams | None:
+        now = asyncio.get_running_loop().time
+        deadline = now() + self._leader_timeout
+        while True:
+            if target := self._target:
+                with contextlib.suppress(OSError):
+                    streams = await asyncio.wait_for(asyncio.open_connection(*target), 1)
+                    if target == self._target:
+                        return streams
+                    streams[1].close()
+            if now() >= deadline:
+                return None
+            await asyncio.sleep(_RETRY_INTERVAL)
 
 
 async def _pour(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:

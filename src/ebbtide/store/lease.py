@@ -73,6 +73,8 @@ class ControllerInfo:
     port: int
     keda_host: str | None = None
     keda_port: int | None = None
+    guard_host: str | None = None
+    guard_port: int | None = None
     certificate: str | None = None
     token: str | None = None
     """The administrator's token, but only if Ebbtide generated it."""

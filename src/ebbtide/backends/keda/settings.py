@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
-from ebbtide.backends.kubernetes.settings import KubernetesSettings
+from ebbtide.backends.kubernetes.settings import KubernetesSettings, refuse
 from ebbtide.kube.names import ObjectName
 from ebbtide.model.abilities import Measured
 from ebbtide.model.address import Address, http_parts
@@ -21,6 +21,11 @@ _SHAPE_THE_DECISION = (
     "max_downscale_step",
     "step_interval",
 )
+_ABOUT_WORKERS = (
+    *("busy_probe", "finishes_on_sigterm", "drain_order", "drain_timeout"),
+    *("stop_signal", "stop_timeout", "max_surge"),
+)
+_NO_PODS = "without a 'workload' the pool knows of no pods"
 _BYPASSED = "has no effect with trigger prometheus, which bypasses Ebbtide's decision; remove one"
 _OWN_METADATA = {
     "external": ("scalerAddress", "pool", "group"),
@@ -117,7 +122,13 @@ class KedaSettings(KubernetesSettings):
     def within(self, pool: PoolOutline) -> Self:
         if self.keda.asks_prometheus:
             _check_bypass(pool)
-        bound = self.model_copy()
+        if self._names_no_pods(pool.template):
+            refuse(pool, _ABOUT_WORKERS, _NO_PODS)
+            if pool.adds_holds:
+                raise SettingError(
+                    f"has 'add_holds', which does nothing, since {_NO_PODS}", "rules"
+                )
+        bound = super().within(pool).model_copy()
         bound._pool = pool
         return bound
 

@@ -13,7 +13,7 @@ from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.events import Announcer
 from ebbtide.backends.kubernetes.guard.registration import Registration
 from ebbtide.backends.kubernetes.guard.removals import Refusal, Removal, Removals
-from ebbtide.backends.kubernetes.guard.webhooks import Scope
+from ebbtide.backends.kubernetes.guard.webhooks import PodScope
 from ebbtide.backends.kubernetes.guard.wiring import Wiring, is_wired, wired
 from ebbtide.backends.kubernetes.manifest import PodManifest, reachable_from_pods
 from ebbtide.backends.kubernetes.marks import Marks
@@ -116,13 +116,13 @@ class KubernetesFleet(Generic[S]):
         return replace(traits, may_remove_instead="nobody") if is_exact else traits
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> PodScope:
         site, manager = self.site, self._manager
         if not isinstance(manager, Existing):
-            return Scope(site.namespace, f"{slug(site.group.pool, 32)}-")
+            return PodScope(site.namespace, f"{slug(site.group.pool, 32)}-")
         # Nothing says how an unknown operator names its pods.
         prefix = f"{manager.workload.name}-" if manager.workload.resource else ""
-        return Scope(site.namespace, prefix, needs_wiring=True)
+        return PodScope(site.namespace, prefix, needs_wiring=True)
 
     def configure(self, settings: S, template: Template) -> None:
         site, variables = self.site, self._context.backend.variables

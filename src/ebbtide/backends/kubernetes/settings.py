@@ -1,6 +1,6 @@
 """A pool's keys on Kubernetes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,7 +9,7 @@ from ebbtide.backends.kubernetes import labels
 from ebbtide.kube.names import Namespace, ObjectName
 from ebbtide.kube.resources import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, ApiResource
 from ebbtide.kube.selector import Selector
-from ebbtide.model.backend import BackendSettings
+from ebbtide.model.backend import BackendSettings, PoolOutline
 from ebbtide.model.confinement import WITHHELD
 from ebbtide.model.nodes import Topology
 from ebbtide.model.pool import Image
@@ -78,6 +78,12 @@ def _pod_template(value: Any) -> Any:
     return value
 
 
+def refuse(pool: PoolOutline, keys: Iterable[str], reason: str) -> None:
+    """Raises `SettingError` if the pool has any of these keys, which would do nothing."""
+    for key in sorted(pool.settings.model_fields_set.intersection(keys)):
+        raise SettingError(f"has no effect, since {reason}; remove it", key)
+
+
 class KubernetesSettings(BackendSettings):
     implementation = "ebbtide.backends.kubernetes.backend:KubernetesBackend"
     portable: ClassVar[frozenset[str]] = frozenset(
@@ -119,6 +125,13 @@ class KubernetesSettings(BackendSettings):
                 raise SettingError("cannot go with workers that run to completion", "workload")
         elif template.image is None and template.module is None:
             raise SettingError("has no 'image'; add one, or a 'workload' that exists already")
+
+    def within(self, pool: PoolOutline) -> Self:
+        if self.workload:
+            refuse(pool, ["max_surge"], "a workload's own strategy decides how it is updated")
+            if self.workload.resource == STATEFUL_SETS:
+                refuse(pool, ["drain_order"], "a StatefulSet shrinks from its highest ordinal")
+        return self
 
     def check_confined(self) -> None:
         # The other keys could tie a pod to objects that the namespace's editors cannot touch.

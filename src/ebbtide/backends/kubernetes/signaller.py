@@ -78,7 +78,7 @@ class Signaller:
         site, command = self._site, delivering_sigterm(always=pod.has_sidecars)
         try:
             result = await site.cluster.api.execute(
-                site.namespace, pod.name, pod.container["name"], command, _LONGEST_WAIT
+                site.namespace, pod.name, pod.container["name"], command, _LONGEST_WAIT, lasts=True
             )
         except EbbtideError as error:
             return str(error)

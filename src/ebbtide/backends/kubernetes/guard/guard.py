@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from ebbtide.backends.kubernetes.guard import admission
 from ebbtide.backends.kubernetes.guard.leftovers import delete_webhooks
 from ebbtide.backends.kubernetes.guard.registration import Registration
-from ebbtide.backends.kubernetes.guard.webhooks import GuardAddress, Hook, Scope, webhooks
+from ebbtide.backends.kubernetes.guard.webhooks import Hook, PodScope, client_config, webhooks
 from ebbtide.kube.cluster import Clusters, KubeCluster
 from ebbtide.kube.resources import ApiResource, Json
 from ebbtide.model.backend import Records
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError
+from ebbtide.model.guard import GuardAddress
 from ebbtide.model.template import fingerprint
 from ebbtide.support.waker import Waker
 
@@ -70,9 +71,9 @@ class Guard:
         await self._records.save({f"{_PLACED}{self.name}/{context or ''}": [self.name, context]})
         paths = {hook: identity.path(context or "", hook) for hook in Hook}
 
-        def hooks(scopes: frozenset[Scope]) -> dict[ApiResource, list[Json]]:
+        def hooks(scopes: frozenset[PodScope]) -> dict[ApiResource, list[Json]]:
             def client(hook: Hook) -> Json:
-                return self._address.client(paths[hook], identity.authority.certificate)
+                return client_config(self._address, paths[hook], identity.authority.certificate)
 
             return webhooks(scopes, client, is_shared=self._address.is_shared)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from ebbtide.backends.kubernetes.guard.removals import Refusal, Removal
-from ebbtide.backends.kubernetes.guard.webhooks import MUTATING, VALIDATING, Scope
+from ebbtide.backends.kubernetes.guard.webhooks import MUTATING, VALIDATING, PodScope
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.site import Site
@@ -38,7 +38,7 @@ class GuardedFleet(Protocol):
     is_leaving: bool
 
     @property
-    def scope(self) -> Scope: ...
+    def scope(self) -> PodScope: ...
 
     def pod(self, name: str) -> Pod | None: ...
 
@@ -58,7 +58,7 @@ class Registration:
         cluster: KubeCluster,
         clock: Clock,
         name: str,
-        webhooks: Callable[[frozenset[Scope]], Mapping[ApiResource, list[Json]]],
+        webhooks: Callable[[frozenset[PodScope]], Mapping[ApiResource, list[Json]]],
     ) -> None:
         self.fleets: dict[GuardedFleet, float] = {}
         """The fleets, and when each joined."""
@@ -67,7 +67,7 @@ class Registration:
         self._name = name
         self._webhooks = webhooks
         self._is_started = False
-        self._confirmed: set[Scope] = set()
+        self._confirmed: set[PodScope] = set()
         self._problems: dict[str, str] = {}
         """By namespace, why its pods are not guarded."""
         self._is_forbidden = False
@@ -172,7 +172,7 @@ class Registration:
         sort = {"apiVersion": resource.api_version, "kind": resource.kind}
         return {**sort, "metadata": head, "webhooks": hooks}
 
-    async def _check(self, scope: Scope) -> None:
+    async def _check(self, scope: PodScope) -> None:
         """Evicts a pod that does not exist, as a dry run, to see whether the guard is asked."""
         name, problem = f"{scope.prefix}check-{secrets.token_hex(4)}", _UNREACHED
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}

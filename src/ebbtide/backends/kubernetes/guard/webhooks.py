@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.kube.resources import ApiResource, Json
-from ebbtide.model.address import Address
+from ebbtide.model.guard import CALL_TIMEOUT, GuardAddress
 
 _GROUP = "admissionregistration.k8s.io/v1"
 MUTATING = ApiResource(
@@ -19,8 +19,6 @@ VALIDATING = ApiResource(
     _GROUP, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", namespaced=False
 )
 
-TIMEOUT = 9
-"""A call may wait for a takeover. Three in a row must fit into the API server's own 34 s."""
 _TRIES_AMONG_SEVERAL = 3
 _LONGEST_EXPRESSION = 50_000
 _PREFIX_LENGTHS = (58, 24, 8, 0)
@@ -53,7 +51,7 @@ class Hook(StrEnum):
     EVICT = "evict"
 
 
-class Scope(NamedTuple):
+class PodScope(NamedTuple):
     """The pods of one pool, as far as the API server can tell them.
 
     An eviction names its pod and shows none of its labels, so pods are matched by name.
@@ -64,30 +62,16 @@ class Scope(NamedTuple):
     needs_wiring: bool = False
 
 
-class GuardAddress(NamedTuple):
-    """Where the API server reaches the guard."""
-
-    address: Address
-    service: tuple[str, str] | None = None
-    """The namespace and name of a Service, in place of the address's host."""
-    is_shared: bool = False
-    """Several controllers stand behind it, of which one may have just died."""
-
-    @property
-    def host(self) -> str:
-        return f"{self.service[1]}.{self.service[0]}.svc" if self.service else self.address.host
-
-    def client(self, path: str, authority: str) -> Json:
-        trust, port = base64.b64encode(authority.encode()).decode(), self.address.port
-        if self.service is None:
-            return {"caBundle": trust, "url": f"https://{self.address}{path}"}
-        namespace, name = self.service
-        service = {"namespace": namespace, "name": name, "port": port, "path": path}
-        return {"caBundle": trust, "service": service}
+def client_config(guard: GuardAddress, path: str, authority: str) -> Json:
+    trust = {"caBundle": base64.b64encode(authority.encode()).decode()}
+    if guard.service is None:
+        return {**trust, "url": f"https://{guard.address}{path}"}
+    (namespace, name), port = guard.service, guard.address.port
+    return {**trust, "service": {"namespace": namespace, "name": name, "port": port, "path": path}}
 
 
 def webhooks(
-    scopes: Collection[Scope], client: Callable[[Hook], Json], *, is_shared: bool
+    scopes: Collection[PodScope], client: Callable[[Hook], Json], *, is_shared: bool
 ) -> dict[ApiResource, list[Json]]:
     """Every field is given, so that the result equals what the API server stores."""
     return {
@@ -97,7 +81,7 @@ def webhooks(
 
 
 def _wiring(
-    scopes: Collection[Scope], client: Callable[[Hook], Json], is_shared: bool
+    scopes: Collection[PodScope], client: Callable[[Hook], Json], is_shared: bool
 ) -> list[Json]:
     name = "has(object.metadata.generateName) ? object.metadata.generateName : object.metadata.name"
     notes = "object.metadata.annotations"
@@ -112,7 +96,7 @@ def _wiring(
     ]
 
 
-def _guarding(scopes: Collection[Scope], client: Callable[[Hook], Json]) -> list[Json]:
+def _guarding(scopes: Collection[PodScope], client: Callable[[Hook], Json]) -> list[Json]:
     def deleting(hook: Hook, operator: str) -> Json:
         conditions = {f"not-{name}": f"!({test})" for name, test in _EXEMPTIONS.items()}
         webhook = _webhook(scopes, client(hook), "DELETE", "pods", f"{_POD}.name", conditions)
@@ -131,7 +115,7 @@ def _guarding(scopes: Collection[Scope], client: Callable[[Hook], Json]) -> list
 
 
 def _webhook(
-    scopes: Collection[Scope],
+    scopes: Collection[PodScope],
     client: Json,
     operation: str,
     resource: str,
@@ -154,12 +138,12 @@ def _webhook(
         "matchPolicy": "Equivalent",
         "failurePolicy": "Ignore",
         "sideEffects": "NoneOnDryRun",
-        "timeoutSeconds": TIMEOUT,
+        "timeoutSeconds": CALL_TIMEOUT,
         "admissionReviewVersions": ["v1"],
     }
 
 
-def _prefixes(scopes: Collection[Scope]) -> str:
+def _prefixes(scopes: Collection[PodScope]) -> str:
     """A map from each namespace to its prefixes. JSON is also valid in an expression."""
     for length in _PREFIX_LENGTHS:
         found = defaultdict(set)

@@ -1,0 +1,42 @@
+import click
+
+from ebbtide.cli._output import say
+from ebbtide.support.text import plural
+
+
+@click.command("clean-up")
+@click.option("--namespace", "namespaces", metavar="NAME", multiple=True, help="Once for each.")
+@click.option("--webhooks", metavar="NAME", help="The guard's, as the controller's log names them.")
+@click.option("--context", metavar="NAME", help="By default the kubeconfig's current one.")
+@click.option(
+    "--installation",
+    metavar="NAME",
+    envvar="EBBTIDE_INSTALLATION",
+    help="Spare the marks of other installations. Also EBBTIDE_INSTALLATION.",
+)
+def clean_up(
+    namespaces: tuple[str, ...], webhooks: str | None, context: str | None, installation: str | None
+) -> None:
+    """Remove what a controller that has gone left in a cluster.
+
+    Held pods lose their marks and their disruption budgets, so that they block nothing. No pod
+    is deleted. The chart runs this by itself.
+    """
+    import asyncio
+    import contextlib
+
+    from ebbtide.backends.kubernetes.guard.leftovers import delete_marks, delete_webhooks
+    from ebbtide.kube.cluster import Clusters
+
+    async def run() -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback((clusters := Clusters()).close)
+            cluster = await clusters.get(context)
+            if webhooks:
+                await delete_webhooks(cluster, webhooks)
+                say(f"the webhooks {webhooks} are gone")
+            for namespace in namespaces or ([] if webhooks else [cluster.namespace]):
+                count = await delete_marks(cluster, namespace, installation)
+                say(f"{namespace}: unmarked {plural(count, 'pod')}")
+
+    asyncio.run(run())
