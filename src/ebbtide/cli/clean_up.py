@@ -6,6 +6,7 @@ from ebbtide.support.text import plural
 
 @click.command("clean-up")
 @click.option("--namespace", "namespaces", metavar="NAME", multiple=True, help="Once for each.")
+@click.option("--all-namespaces", is_flag=True, help="Clean up the whole cluster.")
 @click.option("--webhooks", metavar="NAME", help="The guard's, as the controller's log names them.")
 @click.option("--context", metavar="NAME", help="By default the kubeconfig's current one.")
 @click.option(
@@ -15,7 +16,11 @@ from ebbtide.support.text import plural
     help="Spare the marks of other installations. Also EBBTIDE_INSTALLATION.",
 )
 def clean_up(
-    namespaces: tuple[str, ...], webhooks: str | None, context: str | None, installation: str | None
+    namespaces: tuple[str, ...],
+    all_namespaces: bool,
+    webhooks: str | None,
+    context: str | None,
+    installation: str | None,
 ) -> None:
     """Remove what a controller that has gone left in a cluster.
 
@@ -35,8 +40,9 @@ def clean_up(
             if webhooks:
                 await delete_webhooks(cluster, webhooks)
                 say(f"the webhooks {webhooks} are gone")
-            for namespace in namespaces or ([] if webhooks else [cluster.namespace]):
+            default = [] if webhooks else [cluster.namespace]
+            for namespace in [None] if all_namespaces else namespaces or default:
                 count = await delete_marks(cluster, namespace, installation)
-                say(f"{namespace}: unmarked {plural(count, 'pod')}")
+                say(f"unmarked {plural(count, 'pod')} in {namespace or 'the cluster'}")
 
     asyncio.run(run())
