@@ -7,6 +7,7 @@ import click
 
 from ebbtide.cli import main
 from ebbtide.config.schema import schema
+from ebbtide.model.settings import Settings
 from tests.support.routes import ROUTES
 
 MODULES = "ebbtide", "ebbtide.worker", "ebbtide.resources", "ebbtide.dask"
@@ -52,7 +53,7 @@ def names(path, thing):
     if inspect.isclass(thing):
         own = [each for each in thing.__mro__ if each.__module__.startswith("ebbtide")]
         for name in {n for each in own for n in (*vars(each), *inspect.get_annotations(each))}:
-            if not name.startswith(("_", "model_")):
+            if not name.startswith(("_", "model_")) and name not in vars(Settings):
                 yield from names(f"{path}.{name}", getattr(thing, name, None))
         thing = thing.__init__
     if inspect.isfunction(thing) or inspect.ismethod(thing):

@@ -33,8 +33,8 @@ def top_level(root: Node, problems: Problems) -> Map:
 
 def read_document(
     root: Map, variables: Variables, checker: Checker
-) -> tuple[ControllerSettings, dict[str, PoolSpec]]:
-    """Returns the settings and the pools, which are complete only if no problem was reported."""
+) -> tuple[ControllerSettings, dict[str, PoolSpec], dict[str, Profile]]:
+    """Returns the settings, pools and profiles, which are complete unless there is a problem."""
     own = Part("the file", root.at, variables.fill(root.only(ControllerSettings.model_fields)))
     checked = checker.settings(ControllerSettings, own)
     settings = checked or ControllerSettings()
@@ -48,7 +48,7 @@ def read_document(
         if all(profiles):  # The resources of an invalid profile are unknown.
             sound = list(filter(None, profiles))
             check_budget(settings.capacity, own.find(["budget"]), placed, sound, checker)
-    return settings, pools
+    return settings, pools, {name: each for name, each in (document.profiles or {}).items() if each}
 
 
 class _Document:

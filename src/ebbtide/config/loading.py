@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebbtide.config import resources
 from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.document import read_document, top_level
@@ -17,6 +18,7 @@ from ebbtide.config.syntax import Document, only_root, read_documents
 from ebbtide.config.tree import Map, MapEntry, Part, Scalar
 from ebbtide.config.variables import Variables
 from ebbtide.model.kind import PoolSpec
+from ebbtide.model.profile import Profile
 from ebbtide.model.settings import FrozenDict
 
 MAX_BYTES = 16 * 2**20
@@ -35,6 +37,7 @@ class Config:
     warnings: tuple[Problem, ...] = ()
     """The warnings, in file order."""
     controller: ControllerSettings = field(default_factory=ControllerSettings, repr=False)
+    profiles: Mapping[str, Profile] = field(default_factory=dict, repr=False)
 
 
 def load(
@@ -84,6 +87,9 @@ def parse(
 
 def recall(source: str, path: Path) -> Config:
     """Reads a stored `PoolSpec.source`, in order to drain its workers."""
+    if resources.is_stored_resource(source):
+        spec, secrets = resources.recall(source)
+        return Config(path, path.parent, {spec.name: spec}, secrets)
     try:
         return parse(source, path)
     except ConfigError:
@@ -132,10 +138,11 @@ def interpret(
     if request.backend is not None:
         backend = MapEntry(START, Scalar(START, request.backend, unquoted=True))
         root = Map(root.at, {**root.entries, "backend": backend})
-    settings, pools = read_document(root, Variables(environment, problems, unfilled), checker)
+    variables = Variables(environment, problems, unfilled)
+    settings, pools, profiles = read_document(root, variables, checker)
     problems.raise_any()
-    secrets = frozenset(problems.secrets)
-    return Config(path, directory, FrozenDict(pools), secrets, problems.warnings(), settings), root
+    secrets, warnings = frozenset(problems.secrets), problems.warnings()
+    return Config(path, directory, FrozenDict(pools), secrets, warnings, settings, profiles), root
 
 
 def _directory(path: Path, problems: Problems) -> Path:

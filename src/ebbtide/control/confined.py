@@ -46,18 +46,18 @@ class ConfinedCredentials(CredentialCache):
     def open_signal(self, rule: SignalRule, context: SignalContext) -> Signal:
         rule = self._confined(rule)
         if not rule.connects:
-            return rule.open(context)
+            return super().open_signal(rule, context)
 
         def changed() -> None:
             with restricted(False):  # The tasks that this wakes are the controller's own.
                 context.changed()
 
         with restricted():
-            return _RestrictedSignal(rule.open(replace(context, changed=changed)))
+            return _RestrictedSignal(super().open_signal(rule, replace(context, changed=changed)))
 
     def open_probe(self, rule: SignalRule) -> HoldProbe | None:
         with restricted():
-            probe = self._confined(rule).open_probe()
+            probe = super().open_probe(self._confined(rule))
         if isinstance(probe, DrainingProbe):
             return _RestrictedDrainingProbe(probe)
         return _RestrictedProbe(probe) if probe else None

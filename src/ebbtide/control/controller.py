@@ -64,6 +64,8 @@ class Controller:
         self.roster = Roster()
         self.file_problem: str | None = None
         """Why the file as it stands is not in use."""
+        self.source_problem: str | None = None
+        """Why the `Pool` resources as they stand are not in use."""
         self.term: Term | None = None
         """None unless the store is one that other controllers could share."""
         redact = options.redact

@@ -5,6 +5,8 @@ import base64
 import contextlib
 import math
 import stat
+import tempfile
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Generic, TypeVar
 
 from ebbtide.model.backend import Fleet
 from ebbtide.model.clock import Clock
-from ebbtide.model.credentials import SecretRef, filled, key_files, references
+from ebbtide.model.credentials import KeyFiles, SecretRef, filled, key_files, references
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.shared import Closable, Shared
@@ -30,6 +32,7 @@ from ebbtide.model.worker import Instance
 from ebbtide.support.secrets import Redactor, secrets_in
 
 T = TypeVar("T", bound=Closable)
+_Opened = TypeVar("_Opened", bound=Closable | None)
 
 MAX_BYTES = 2**20
 _SECRET_AGE = 10.0
@@ -70,10 +73,10 @@ class CredentialCache:
 
     def open_signal(self, rule: SignalRule, context: SignalContext) -> Signal:
         """Opens a rule whose credentials are filled in."""
-        return rule.open(context)
+        return _with_key_files(rule, lambda rule: rule.open(context))
 
     def open_probe(self, rule: SignalRule) -> HoldProbe | None:
-        return rule.open_probe()
+        return _with_key_files(rule, lambda rule: rule.open_probe())
 
     async def text(self, place: SecretRef, *, suspect: bool = False) -> str:
         if place.file:
@@ -203,6 +206,25 @@ class _RotatingDrainingProbe(_RotatingProbe):
         moments = await probe.drain(workers, leaving, fleet, notes)
         self._probe.suspect = False
         return moments
+
+
+def _with_key_files(rule: SignalRule, open: Callable[[SignalRule], _Opened]) -> _Opened:
+    """Saves the certificates that the rule has as text, for as long as the opened object lives."""
+    with contextlib.ExitStack() as files:
+
+        def save(text: str) -> Path:
+            # Only this user can read the file.
+            file = files.enter_context(tempfile.NamedTemporaryFile("w", suffix=".pem"))
+            print(text, file=file, flush=True)
+            saved.append(Path(file.name))
+            return saved[-1]
+
+        saved: list[Path] = []
+        changes = {key: each.in_files(save) for key, each in rule if isinstance(each, KeyFiles)}
+        opened = open(rule.model_copy(update=changes) if saved else rule)
+        if saved and opened:
+            weakref.finalize(opened, files.pop_all().close)
+        return opened
 
 
 def _can_rotate(rule: SignalRule) -> bool:

@@ -39,6 +39,9 @@ class Pool:
         shrank: Callable[["Pool"], None],
     ) -> None:
         context = replace(context, redact=Redactor(wider=context.redact))
+        if spec.namespace:
+            readings = context.readings.confined_to(spec.namespace)
+            context = replace(context, readings=readings, credentials=readings.credentials)
         self.spec = spec
         self.groups: dict[str, Group] = {}
         self.subscriptions: Sequence[Subscription] = ()

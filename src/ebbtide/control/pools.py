@@ -73,7 +73,9 @@ class PoolSet:
         self._want(listed)
         await self._reconcile()
         is_needed = any(not pool.removed or pool.replicas() for pool in self.open.values())
-        if not is_needed and (failed := [name for name in self.failures if name in listed.pools]):
+        # One team's resource must not keep the controller from starting.
+        in_file = {name for name, spec in listed.pools.items() if not spec.namespace}
+        if not is_needed and (failed := [name for name in self.failures if name in in_file]):
             raise self.failures[failed[0]]
         # An existing workload's pods outlive their pool, and a backend must still identify them.
         for pool in (pool for pool in self._removed.all if pool.left_workers):

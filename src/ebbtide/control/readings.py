@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from ebbtide.control.confined import ConfinedCredentials
 from ebbtide.control.credentials import CredentialCache
 from ebbtide.model.errors import describe
 from ebbtide.model.reading import UNREAD, Reading, Unavailable, Value
@@ -85,9 +86,18 @@ class Readings:
     ) -> None:
         self._context = context
         self._redact = redact
-        self._credentials = credentials
+        self.credentials = credentials
         self._readers: dict[Hashable, _Reader] = {}
         self._sources: dict[Subscription, Hashable] = {}
+        self._confined: dict[str, Readings] = {}
+
+    def confined_to(self, namespace: str) -> "Readings":
+        """The readers of a namespace's resources. A reader of the file's would lend its rights."""
+        if namespace not in self._confined:
+            context, redact = self._context, self._redact
+            credentials = ConfinedCredentials(context.clock, context.shared, redact, namespace)
+            self._confined[namespace] = Readings(context, redact, credentials)
+        return self._confined[namespace]
 
     def subscribe_all(
         self,
@@ -124,7 +134,7 @@ class Readings:
         return every
 
     async def read_once(self, rule: SignalRule) -> Reading:
-        reader = _Reader(rule, self._context, self._redact, self._credentials)
+        reader = _Reader(rule, self._context, self._redact, self.credentials)
         try:
             return await reader.read(rule.read_timeout())
         finally:
@@ -150,7 +160,7 @@ class Readings:
         if source not in self._readers:
             events = _TeamEvents(self._context.events, team)
             context = replace(self._context, pool_workers=pool_workers, events=events)
-            self._readers[source] = _Reader(rule, context, self._redact, self._credentials)
+            self._readers[source] = _Reader(rule, context, self._redact, self.credentials)
         self._readers[source].add(subscription)
 
 

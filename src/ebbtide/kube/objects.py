@@ -14,5 +14,5 @@ def edition(thing: Json) -> tuple[str, object]:
 
 def condition(thing: Json, kind: str) -> Json:
     """The object's condition of that type, or an empty dict."""
-    conditions = (thing.get("status") or {}).get("conditions", ())
+    conditions = (thing.get("status") or {}).get("conditions") or ()
     return next((each for each in conditions if each.get("type") == kind), {})

@@ -107,7 +107,18 @@ CredentialHeaders = Frozen[HeaderText, Annotated[HeaderText, Referable]]
 
 
 class KeyFiles(Settings):
-    """Settings whose paths name certificates or keys. A change to one reopens the rule."""
+    """Settings whose paths name certificates or keys. A change to one reopens the rule.
+
+    Beside a path `NAME_file` there may be a key `NAME`, which has the text in place of the file.
+    """
+
+    def in_files(self, save: Callable[[str], Path]) -> Self:
+        """The settings with such texts moved to files, which is all that most clients take."""
+        changes: dict[str, Path | None] = {}
+        for key, text in self:
+            if hasattr(self, f"{key}_file") and text and not isinstance(text, Reference):
+                changes |= {key: None, f"{key}_file": save(text)}
+        return self.model_copy(update=changes)
 
 
 def references(value: object) -> Iterator[SecretRef]:

@@ -169,6 +169,10 @@ class KindSettings(PoolSettings):
         """By key, the values that no other pool may have."""
         return {}
 
+    def ports(self) -> Mapping[str, int]:
+        """By key, the ports that the pool opens in the controller or in its proxies."""
+        return {}
+
     def planned_demand(
         self, readings: Mapping[str, Reading], profile: Profile | None
     ) -> Demand | None:
@@ -224,6 +228,8 @@ class PoolSpec(Generic[S_co]):
     This is stored, so that a pool which leaves the file while no controller runs can still be
     drained by its own probes and timeouts.
     """
+    namespace: str | None = None
+    """For a `Pool` resource, the namespace to which it is confined. None for a pool of the file."""
 
     @property
     def team(self) -> str | None:
@@ -245,4 +251,5 @@ class PoolSpec(Generic[S_co]):
     def identity(self) -> object:
         """Two specs for which this differs cannot share workers."""
         team = self.team if self.settings.runs_submitted_code else None
-        return self.kind, self.backend, self.backend_settings.identity(), self.template.shape, team
+        place = self.backend, self.backend_settings.identity(), self.namespace
+        return self.kind, place, self.template.shape, team

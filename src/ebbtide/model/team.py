@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from ebbtide.model.budget import NO_BUDGET, Amounts, BudgetSettings
 from ebbtide.model.errors import BadInput
 from ebbtide.model.settings import FrozenDict, SettingError, Settings, Text
-from ebbtide.model.units import PositiveNumber
+from ebbtide.model.units import PositiveCount, PositiveNumber
 from ebbtide.support.text import listing, suggest
 
 
@@ -24,6 +24,8 @@ def _namespace(name: str) -> str:
 class TeamSettings(Settings):
     namespaces: tuple[Annotated[Text, AfterValidator(_namespace)], ...] = ()
     """The Kubernetes namespaces whose `Pool` resources belong to the team."""
+    ports: tuple[Annotated[PositiveCount, Field(le=65535)], ...] = ()
+    """The ports on which those resources' services may `listen`."""
     budget: BudgetSettings | None = None
     """The part of the file's `budget` that the team can always get. What it leaves is lent."""
     weight: Annotated[PositiveNumber, Field(ge=0.001, le=10**6)] = 1.0
@@ -39,12 +41,13 @@ class Teams(FrozenDict[str, TeamSettings]):
 
     @classmethod
     def checked(cls, teams: Mapping[str, TeamSettings]) -> "Teams":
-        owners: dict[str, str] = {}
+        owners: dict[object, str] = {}
         for name, team in teams.items():
-            for index, namespace in enumerate(team.namespaces):
-                if (other := owners.setdefault(namespace, name)) != name:
-                    message = f"is also a namespace of team {other!r}; keep it in one team"
-                    raise SettingError(message, name, "namespaces", index)
+            for key in ("namespaces", "ports"):
+                for index, each in enumerate(getattr(team, key)):
+                    if (other := owners.setdefault(each, name)) != name:
+                        message = f"is also a {key[:-1]} of team {other!r}; keep it in one team"
+                        raise SettingError(message, name, key, index)
         return cls(teams)
 
     @cached_property

@@ -35,7 +35,9 @@ def is_aws(url: str) -> bool:
 
 
 class AwsSource(BlockingSource):
-    safe_keys = "region endpoint access_key_id secret_access_key session_token role_arn external_id"
+    safe_keys = (
+        "region endpoint access_key_id secret_access_key session_token role_arn external_id tls"
+    )
 
     region: Text | None = None
     """The AWS region. By default the one that AWS's variables or configuration name."""

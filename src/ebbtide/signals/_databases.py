@@ -149,6 +149,8 @@ class Postgres:
         ours = {**self._login, **self._tls_options(given.get("sslmode"))}
         if egress.is_restricted():
             given = confined_options(given)
+            if ours.get("sslcert"):  # The certificate is the rule's own.
+                given["sslcertmode"] = "allow"
         options: dict[str, Any] = {
             "application_name": "ebbtide",
             "connect_timeout": max(int(self._timeout / hosts), 2),

@@ -13,22 +13,34 @@ if TYPE_CHECKING:
 
 
 class Tls(KeyFiles):
+    safe_keys = "ca cert key"
+
     ca_file: FilePath | None = None
     """The authorities to trust, as PEM."""
     cert_file: FilePath | None = None
     """A client certificate, as PEM."""
     key_file: FilePath | None = None
     """The client certificate's key, unless that is in `cert_file`."""
+    ca: Credential | None = None
+    """In place of `ca_file`: the PEM itself, such as from a Secret."""
+    cert: Credential | None = None
+    """In place of `cert_file`: the PEM itself."""
+    key: Credential | None = Field(None, repr=False)
+    """In place of `key_file`: the PEM itself."""
 
     @model_validator(mode="after")
     def _key_has_certificate(self) -> Self:
-        if self.key_file and not self.cert_file:
-            raise SettingError("needs its certificate; add 'cert_file'", "key_file")
+        for key in ("ca", "cert", "key"):
+            if getattr(self, key) and getattr(self, f"{key}_file"):
+                raise SettingError(f"cannot go with '{key}_file'; keep one of them", key)
+        if (self.key_file or self.key) and not (self.cert_file or self.cert):
+            key, fix = ("key", "cert") if self.key else ("key_file", "cert_file")
+            raise SettingError(f"needs its certificate; add {fix!r}", key)
         return self
 
 
 class ClientTls(Tls):
-    safe_keys = "verify"
+    safe_keys = "key_password verify"
 
     key_password: Credential | None = Field(None, repr=False)
     """The password of an encrypted key."""

@@ -83,8 +83,9 @@ class ObjectStorageRule(AwsSource):
             if getattr(self, key):
                 where = f"{scheme}://" if scheme else "a directory"
                 raise SettingError(f"would not be used for {where}; remove it", key)
-        if scheme != "s3" and self.tls and self.tls.cert_file:
-            raise SettingError("is only for s3://; remove it", "tls", "cert_file")
+        if scheme != "s3" and self.tls and (self.tls.cert_file or self.tls.cert):
+            key = "cert" if self.tls.cert else "cert_file"
+            raise SettingError("is only for s3://; remove it", "tls", key)
         if scheme == "az" and not (self.account or self.connection_string):
             raise SettingError("names no account; add 'account' or 'connection_string'", "url")
         return self

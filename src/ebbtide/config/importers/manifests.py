@@ -52,7 +52,7 @@ def _check(pools: Mapping[str, ImportedPool], backend: str | None) -> None:
         if not checker.problems.errors():
             root = build_map({"backend": backend, "pools": entries}, START)
             # Check with no variables set, so that the new file is valid before the user sets any.
-            _, specs = read_document(root, Variables({}, checker.problems), checker)
+            _, specs, _ = read_document(root, Variables({}, checker.problems), checker)
             for name in (name for name, spec in specs.items() if not spec.has_hold_source):
                 pools[name].origin.warn(f"gives a pool with {NO_HOLD_SOURCE}")
 

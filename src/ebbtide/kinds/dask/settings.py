@@ -39,6 +39,8 @@ def _at_most_one(ratio: Decimal) -> Decimal:
 
 
 class GroupSettings(Settings):
+    safe_keys = "max_replicas image"
+
     max_replicas: Count | None = None
     """The most workers with this profile."""
     image: Image | None = None
@@ -52,6 +54,10 @@ class DaskSettings(KindSettings):
     measures: ClassVar[tuple[str, ...]] = ("tasks",)
     chooses_profiles: ClassVar[bool] = True
     runs_submitted_code: ClassVar[bool] = True
+    safe_keys = (
+        "profiles max_replicas_per_group allocation_ratio merge_conflicts start_timeout "
+        "scheduler_profile"
+    )
 
     profiles: Frozen[Name, GroupSettings] = FrozenDict()
     """Settings for the group of `default`, or of one of the file's profiles."""

@@ -36,6 +36,7 @@ class JobsSettings(WaitSettings):
     measures: ClassVar[tuple[str, ...]] = ("jobs", "service_time")
     chooses_profiles: ClassVar[bool] = True
     runs_submitted_code: ClassVar[bool] = True
+    safe_keys = "mode application applications max_replicas_per_group jobs_per_replica lease"
 
     mode: Literal["job", "deployment", "statefulset"] = "job"
     """A group for each task definition that has work, or one lasting group for an application."""

@@ -1,0 +1,1214 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pools.autoscaling.ebbtide
+spec:
+  group: autoscaling.ebbtide
+  scope: Namespaced
+  names:
+    kind: Pool
+    plural: pools
+    singular: pool
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Desired
+      type: integer
+      jsonPath: .status.desired
+    - name: Ready
+      type: integer
+      jsonPath: .status.ready
+    - name: Held
+      type: integer
+      jsonPath: .status.held
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A pool of workers that Ebbtide scales. Its name there is NAMESPACE.NAME.
+        required:
+        - spec
+        properties:
+          spec:
+            description: A pool's keys, spelt as in Ebbtide's file.
+            type: object
+            required:
+            - max_replicas
+            properties:
+              kind:
+                description: Where demand and holds come from. By default workers.
+                type: string
+                enum:
+                - dask
+                - jobs
+                - service
+                - shards
+                - workers
+              backend:
+                description: Where the workers run. By default kubernetes.
+                type: string
+                enum:
+                - kubernetes
+              rules:
+                description: What proposes a count of workers, or bounds it.
+                type: array
+                maxItems: 200
+                items:
+                  type: object
+                  required:
+                  - type
+                  properties:
+                    type:
+                      description: What the rule reads, or cron.
+                      type: string
+                      enum:
+                      - celery
+                      - cpu
+                      - cron
+                      - event
+                      - external
+                      - formula
+                      - http
+                      - kafka
+                      - kubernetes_pods
+                      - memory
+                      - object_storage
+                      - prometheus
+                      - rabbitmq
+                      - redis
+                      - rq
+                      - sql
+                      - sqs
+                    name:
+                      type: string
+                      description: 'Defaults to the type: cron, cron-2, and so on.'
+                    activation:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery, event, external, formula, http, kafka,
+                        kubernetes_pods, object_storage, prometheus, rabbitmq, redis,
+                        rq, sql, sqs: The rule proposes 0 while the value is no more
+                        than this. Default: 0.
+
+                        For cpu, memory: The rule proposes 0 while all workers together
+                        use no more. By default the target. Default: 0.'
+                    fallback:
+                      x-kubernetes-int-or-string: true
+                      description: 'For celery, cpu, event, external, formula, http,
+                        kafka, kubernetes_pods, memory, object_storage, prometheus,
+                        rabbitmq, redis, rq, sql, sqs: The count to propose while
+                        the reading is unavailable. Without it the count is kept.'
+                    add_holds:
+                      type: boolean
+                      description: 'For celery, cpu, event, external, formula, http,
+                        kafka, kubernetes_pods, memory, object_storage, prometheus,
+                        rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the
+                        value, for a source that cannot see work in progress. Default:
+                        false.'
+                    target:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery, event, formula, http, kafka, kubernetes_pods,
+                        object_storage, prometheus, rabbitmq, redis, rq, sql, sqs:
+                        How much of the reading one worker should have. The rule proposes
+                        ceil(value / target). Without it, the rule only supplies a
+                        value to a formula.
+
+                        For cpu, memory: The share that each worker should use of
+                        what it has: 70%, or 0.7.
+
+                        For external: How much of the value one worker should have.
+                        By default the scaler''s own target.'
+                    interval:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery, external, http, kafka, rabbitmq, redis,
+                        rq: The time between two reads. Default: 1.
+
+                        For cpu, memory, prometheus, sql: The time between two reads.
+                        Default: 5.
+
+                        For object_storage: The time between two reads. Clouds charge
+                        for each; for a directory the default is 1s. Default: 10.
+
+                        For sqs: The time between two reads. AWS charges for each.
+                        Default: 5.'
+                    timeout:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery, cpu, external, http, kafka, memory,
+                        prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes
+                        longer is unavailable. Default: 5.
+
+                        For object_storage: A read that takes longer is unavailable.
+                        Default: 30.'
+                    url:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For celery: The broker: redis://, rediss://, unix://,
+                        amqp:// or amqps://.
+
+                        For http, prometheus: http://HOST:PORT/PATH, or https:// for
+                        TLS.
+
+                        For object_storage: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX,
+                        az://CONTAINER/PREFIX, or a directory''s path.
+
+                        For rabbitmq: The management API''s URL, http(s)://USER:PASSWORD@HOST:15672/VHOST.
+                        With amqp(s)://, only the ready messages can be seen.
+
+                        For redis, rq: redis://USER:PASSWORD@HOST:PORT/DATABASE, or
+                        rediss:// for TLS, or unix://PATH. Default: redis://127.0.0.1:6379.
+
+                        For sql: postgresql://USER:PASSWORD@HOST:PORT/DATABASE, libpq''s
+                        host=... form, or sqlite:///PATH.'
+                    username:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For celery, http, prometheus, rabbitmq, redis,
+                        rq, sql: Overrides the username in the URL.'
+                    password:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For celery, http, prometheus, rabbitmq, redis,
+                        rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
+                    tls:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery, http, prometheus, rabbitmq, redis,
+                        rq: Certificates, for a URL whose scheme has TLS.
+
+                        For external: true, or a map of certificates.
+
+                        For kafka: true, or the certificates to use.
+
+                        For object_storage, sqs: Certificates, for an https:// endpoint.
+
+                        For sql: Makes TLS required, with these certificates. Without
+                        it, the URL''s sslmode applies.'
+                    queue:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery, rabbitmq, rq: A queue, or a list of
+                        them to sum.
+
+                        For sqs: A queue''s URL or name, or a list of them to sum.'
+                    inspect:
+                      type: boolean
+                      description: 'For celery: Ask the workers what they hold. With
+                        false, only the broker is read. Default: true.'
+                    control_exchange:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery: Celery''s control_exchange setting.
+                        Default: celery.'
+                    sentinel:
+                      type: object
+                      required:
+                      - master
+                      properties:
+                        master:
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: The name under which the sentinels know the
+                            master.
+                        username:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: The username for the sentinels themselves.
+                        password:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: The password for the sentinels themselves.
+                      description: 'For celery: For Redis: makes the URL''s hosts,
+                        with commas between them, the sentinels to ask.
+
+                        For redis, rq: Makes the URL''s hosts, with commas between
+                        them, the sentinels to ask for the master.'
+                    prefix:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For celery: For Redis: the transport option global_keyprefix.
+
+                        For rq: RQ''s key prefix, if RQ_KEY_PREFIX changes it. Default:
+                        rq.'
+                    separator:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: "For celery: For Redis: the transport option sep.\
+                        \ Default: \x06\x16."
+                    warmup:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For cpu, memory: What a worker uses for this long
+                        after its start is left out. Default: 10.'
+                    container:
+                      type: string
+                      description: 'For cpu, memory: In a pod, the one container to
+                        measure. By default all.'
+                    of:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For cpu: The cores that count as 100%. By default
+                        a pod''s request, the profile''s cores, or 1.
+
+                        For memory: The memory that counts as 100%, such as 2g. By
+                        default a pod''s request, or the profile''s.'
+                    start:
+                      type: string
+                      description: 'For cron: When the rule becomes active.'
+                    end:
+                      type: string
+                      description: 'For cron: When the rule ends. Without it, the
+                        rule lasts until another rule without an end fires.'
+                    timezone:
+                      type: string
+                      description: 'For cron: An IANA zone, such as Europe/Berlin.
+                        Default: utc.'
+                    min_replicas:
+                      x-kubernetes-int-or-string: true
+                      description: 'For cron: The pool''s minimum while the rule is
+                        active.'
+                    max_replicas:
+                      x-kubernetes-int-or-string: true
+                      description: 'For cron: The pool''s maximum while the rule is
+                        active. 0 forces the pool to zero.'
+                    ttl:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For event: The reading returns to 0 this long
+                        after the last push.'
+                    token:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For event: A bearer token that can push this event,
+                        and do nothing else.
+
+                        For http, prometheus: A bearer token.
+
+                        For rabbitmq: An OAuth 2 token, in place of a username and
+                        password.'
+                    signing_secret:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For event: Admits webhooks signed with it: Standard
+                        Webhooks if it starts with whsec_, else GitHub''s.'
+                    add:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For event: What a payload of any other form adds:
+                        a number, or the path to one in its JSON.'
+                    value:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For event: Instead of `add`: the path to the number
+                        in such a payload that becomes the reading.'
+                    address:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For external: The scaler''s HOST:PORT.'
+                    metadata:
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          secret:
+                            type: string
+                            description: A Secret in the resource's namespace.
+                          key:
+                            type: string
+                            description: The key within the Secret.
+                        required:
+                        - secret
+                        - key
+                        maxProperties: 2
+                      description: 'For external: Keys and values to send with each
+                        call, as a trigger''s metadata would be.'
+                    object_name:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For external: The name of the ScaledObject, as
+                        sent to the scaler. Default: ebbtide.'
+                    metric:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For external: The value to read, or a list of
+                        them to sum. By default all that the scaler declares.
+
+                        For http: For Prometheus''s text format: a selector such as
+                        jobs{queue="mail"}, or a list to sum.'
+                    use_activity:
+                      type: boolean
+                      description: 'For external: Reads 0 while the scaler says that
+                        it is not active. Default: true.'
+                    stream:
+                      type: boolean
+                      description: 'For external: Also listens to the scaler, and
+                        reads at once when it pushes. Default: false.'
+                    expression:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For formula: A formula such as "max(a, b) / 2",
+                        where a and b are the names of rules.'
+                    headers:
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          secret:
+                            type: string
+                            description: A Secret in the resource's namespace.
+                          key:
+                            type: string
+                            description: The key within the Secret.
+                        required:
+                        - secret
+                        - key
+                        maxProperties: 2
+                      description: 'For http, prometheus: Headers to send with each
+                        request.'
+                    field:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For http: For JSON: a path such as queues.mail.depth,
+                        or a list of them to sum.'
+                    servers:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For kafka: The brokers to begin with: HOST:PORT,
+                        or a list of them.'
+                    sasl:
+                      type: object
+                      required:
+                      - mechanism
+                      properties:
+                        mechanism:
+                          type: string
+                          description: plain, scram-sha-256, scram-sha-512 or oauthbearer.
+                        username:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: With 'token_url', the OAuth client's id.
+                        password:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: With 'token_url', the OAuth client's secret.
+                        token:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: 'For oauthbearer: the token itself.'
+                      description: 'For kafka: How to log in.'
+                    group:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For kafka: The consumer group.
+
+                        For redis: For streams: count what this consumer group has
+                        not read, or not acknowledged.'
+                    topic:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For kafka: A topic, or a list of them to sum.
+                        By default, those in which the group has a commit.'
+                    partitions:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For kafka: The partitions to count, such as [0,
+                        4-7]. By default all.'
+                    offset_reset:
+                      type: string
+                      enum:
+                      - latest
+                      - earliest
+                      description: 'For kafka: The consumers'' auto.offset.reset:
+                        where they begin in a partition without a commit. Default:
+                        latest.'
+                    await_commit:
+                      type: boolean
+                      description: 'For kafka: With ''latest'', read at least 1 until
+                        every partition has a commit, so nothing is skipped. Default:
+                        true.'
+                    cap:
+                      type: string
+                      enum:
+                      - partitions
+                      - lagging
+                      - none
+                      description: 'For kafka: Propose no more workers than there
+                        are partitions, or partitions with a lag. Default: partitions.'
+                    selector:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For kubernetes_pods: The pods'' labels, such as
+                        app=web,tier in (a,b).'
+                    region:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For object_storage, sqs: The AWS region. By default
+                        the one that AWS''s variables or configuration name.'
+                    endpoint:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For object_storage, sqs: The URL of a server to
+                        ask in place of the cloud''s own.'
+                    access_key_id:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For object_storage, sqs: By default AWS''s usual
+                        chain applies: variables, a profile, a pod''s or a machine''s
+                        role.'
+                    secret_access_key:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For object_storage, sqs: The secret key that goes
+                        with access_key_id.'
+                    session_token:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For object_storage, sqs: The session token, if
+                        the keys are temporary.'
+                    role_arn:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For object_storage, sqs: A role to assume with
+                        those credentials.'
+                    external_id:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For object_storage, sqs: The external ID, if the
+                        role requires one.'
+                    glob:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For object_storage: A pattern such as **/*.csv,
+                        for what follows the directory or the URL''s last slash.'
+                    measure:
+                      type: string
+                      enum:
+                      - count
+                      - bytes
+                      description: 'For object_storage: With bytes, the target may
+                        be a size such as 500Mi. Default: count.'
+                    query:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For prometheus: PromQL that gives a scalar, or
+                        exactly one series.
+
+                        For sql: One SELECT that gives one row of one column.'
+                    parameters:
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: 'For prometheus: More parameters of the request,
+                        such as Thanos''s partial_response.'
+                    vhost:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For rabbitmq: Overrides the vhost in the URL.'
+                    pattern:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For rabbitmq: A regular expression. The queues
+                        with a match anywhere in their name are summed.
+
+                        For redis: A glob, such as queue:*. Matching keys of other
+                        types are skipped.'
+                    key:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For redis: A key, or a list of them.'
+                    cluster:
+                      type: boolean
+                      description: 'For redis: Makes the URL''s hosts, with commas
+                        between them, nodes of a Redis Cluster. Default: false.'
+                    scheduled:
+                      type: boolean
+                      description: 'For rq: Count scheduled jobs and retries that
+                        are due. The workers need --with-scheduler. Default: true.'
+                    requeue_stranded:
+                      type: boolean
+                      description: 'For rq: Put back a job that a worker took but
+                        never started. This is the rule''s only write. Default: true.'
+                    in_flight:
+                      type: boolean
+                      description: 'For sqs: Also counts messages that were received,
+                        and not yet deleted. Default: true.'
+                    delayed:
+                      type: boolean
+                      description: 'For sqs: Also counts messages whose delay has
+                        not passed. Default: false.'
+              run:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'The worker: a shell line, or a list of a program and
+                  its arguments.'
+              image:
+                type: string
+                description: The container image. The local backend runs `run` without
+                  it.
+              env:
+                type: object
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Variables for the worker.
+              workdir:
+                type: string
+                description: The worker's directory. By default the file's, or in
+                  a container the image's.
+              port:
+                x-kubernetes-int-or-string: true
+                description: The worker's $PORT. Locally only one worker can have
+                  it, and the others get free ones.
+              profile:
+                type: string
+                description: One of the file's `profiles`.
+              readiness_probe:
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  path:
+                    type: string
+                    description: An HTTP path on the worker's port.
+                  headers:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Headers for the request.
+                  post_data:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: JSON to send, which makes the request a POST.
+                  run:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: A command, in place of `path`. It runs with the worker's
+                      variables.
+                  timeout:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'How long one answer may take. Default: 5.'
+                  tcp:
+                    type: boolean
+                    description: 'In place of `path` or `run`: passes once the worker''s
+                      port takes a connection. Default: false.'
+                  interval:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'How often a ready worker is asked. A starting worker
+                      is asked much more often. Default: 10.'
+                  deadline:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'A worker that is not ready this long after its start
+                      is replaced. Default: 1200.'
+                  failures:
+                    x-kubernetes-int-or-string: true
+                    description: 'A ready worker that fails this many times in a row
+                      is replaced. Default: 3.'
+                description: An HTTP path, or a map. Without it a worker is ready
+                  once it runs.
+              min_replicas:
+                x-kubernetes-int-or-string: true
+                description: 'The fewest workers. Default: 0.'
+              max_replicas:
+                x-kubernetes-int-or-string: true
+                description: The most workers.
+              spare_replicas:
+                x-kubernetes-int-or-string: true
+                description: 'Workers to keep on top of the demand. Default: 0.'
+              scale:
+                type: string
+                enum:
+                - proportional
+                - on_off
+                description: 'With `on_off`, any demand at all calls for the maximum.
+                  Default: proportional.'
+              upscale_delay:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'Grow to the lowest count wanted throughout this time.
+                  Never applied from zero. Default: 0.'
+              downscale_delay:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'Shrink to the highest count wanted during this time.
+                  Default: 60.'
+              max_upscale_step:
+                x-kubernetes-int-or-string: true
+                description: The most workers to add in one `step_interval`.
+              max_downscale_step:
+                x-kubernetes-int-or-string: true
+                description: The most workers to remove in one `step_interval`.
+              step_interval:
+                x-kubernetes-preserve-unknown-fields: true
+                description: The least time between two changes. By default 10s in
+                  a direction with a step limit.
+              priority:
+                x-kubernetes-int-or-string: true
+                description: 'After the minimums, the budget serves pools with a higher
+                  one first. Default: 0.'
+              weight:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'The pool''s share of the budget, against the other pools
+                  of its priority. Default: 1.'
+              drain_order:
+                type: string
+                enum:
+                - newest
+                - oldest
+                description: 'Which of several idle workers goes first. Default: newest.'
+              drain_timeout:
+                x-kubernetes-preserve-unknown-fields: true
+                description: How long a draining worker's holds are honoured. By default
+                  without limit.
+              stop_signal:
+                type: string
+                enum:
+                - SIGTERM
+                - SIGINT
+                - SIGQUIT
+                - SIGHUP
+                - SIGUSR1
+                - SIGUSR2
+                - SIGWINCH
+                description: 'The signal that asks a drained worker to exit. Default:
+                  sigterm.'
+              stop_timeout:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'How long a worker without holds has between its stop
+                  signal and SIGKILL. Unless this key is written, only a worker that
+                  is known to be idle is killed. Default: 300.'
+              finishes_on_sigterm:
+                type: boolean
+                description: 'The worker completes its task after its stop signal,
+                  so its holds need not delay that. Default: false.'
+              max_surge:
+                x-kubernetes-int-or-string: true
+                description: 'Extra workers that may run during an update. Default:
+                  1.'
+              profiles:
+                type: object
+                additionalProperties:
+                  type: object
+                  properties:
+                    max_replicas:
+                      x-kubernetes-int-or-string: true
+                      description: The most workers with this profile.
+                    image:
+                      type: string
+                      description: The image for this profile's workers, in place
+                        of the pool's.
+                description: 'For dask: Settings for the group of `default`, or of
+                  one of the file''s profiles.'
+              max_replicas_per_group:
+                x-kubernetes-int-or-string: true
+                description: 'For dask: The most workers for a profile that has no
+                  maximum of its own.
+
+                  For jobs: The most evaluators for one task definition.'
+              allocation_ratio:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For dask: The share of the outstanding tasks for which
+                  there should be slots.'
+              merge_conflicts:
+                type: boolean
+                description: 'For dask: A stage with two profiles gets the larger
+                  of each resource, instead of failing. Default: false.'
+              start_timeout:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For dask: Tasks fail if their profile has no worker,
+                  and one has been starting for this long. Default: 600.'
+              scheduler_profile:
+                type: string
+                description: 'For dask: The profile whose cores and memory the scheduler''s
+                  pod asks for.'
+              target_wait:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For jobs, service: How long work may wait for a worker.
+                  The count is then learnt, and needs no other target.'
+              on_time:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For jobs, service: The share of the work that should
+                  begin within `target_wait`. Default: 0.99.'
+              mode:
+                type: string
+                enum:
+                - job
+                - deployment
+                - statefulset
+                description: 'For jobs: A group for each task definition that has
+                  work, or one lasting group for an application. Default: job.'
+              application:
+                type: string
+                description: 'For jobs: NAME or NAME:VERSION. The lasting group serves
+                  the jobs that need it.'
+              applications:
+                type: array
+                items:
+                  type: string
+                description: 'For jobs: The applications that the evaluators have.
+                  By default, whatever a job needs.'
+              jobs_per_replica:
+                x-kubernetes-int-or-string: true
+                description: 'For jobs: Pending and running jobs for each evaluator.
+                  By default as many as it runs at once.'
+              lease:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For jobs: The jobs of an evaluator that has been silent
+                  for this long are run elsewhere. Default: 60.
+
+                  For shards: A worker that has been silent for this long loses its
+                  vreplicas. Default: 30.'
+              listen:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For service: Where the proxy takes requests. Default:
+                  127.0.0.1:8080.'
+              balance:
+                type: string
+                enum:
+                - least_load
+                - round_robin
+                description: 'For service: How a worker is chosen. Default: least_load.'
+              concurrency:
+                x-kubernetes-int-or-string: true
+                description: 'For service: The most requests that one worker gets
+                  at once. Others wait in the queue.'
+              max_queue:
+                x-kubernetes-int-or-string: true
+                description: 'For service: The most requests that may wait in one
+                  proxy. More are answered with 503. Default: 10000.'
+              queue_timeout:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For service: A request that has waited this long is
+                  answered with 503. Default: 300.'
+              stream_timeout:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For service: Gives up on a request on which nothing
+                  has moved for this long. By default it never does.'
+              cancel_on_disconnect:
+                type: boolean
+                description: 'For service: For a server that stops working on a request
+                  when its connection closes. A request whose client has left is then
+                  cancelled, and gives up its slot and its hold at once. Default:
+                  false.'
+              connection_reuse:
+                type: string
+                enum:
+                - safe
+                - always
+                description: 'For service: Which requests may use an idle connection
+                  to a worker, which the worker might just close. With `safe`, only
+                  those that can be sent again. `always` makes a POST cheaper, but
+                  it can fail. Default: safe.'
+              uncounted:
+                x-kubernetes-preserve-unknown-fields: true
+                required:
+                - path
+                properties:
+                  path:
+                    type: string
+                    description: A path, or a prefix that ends in *.
+                  status:
+                    x-kubernetes-int-or-string: true
+                    description: 'The reply while no worker is ready. Default: 200.'
+                  body:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'Default: ok
+
+                      .'
+                  content_type:
+                    type: string
+                    description: 'Default: text/plain; charset=utf-8.'
+                description: 'For service: Paths that are no demand, and that get
+                  a fixed reply while no worker is ready.'
+              trust_forwarded:
+                type: boolean
+                description: 'For service: Keeps the client''s Forwarded and X-Forwarded-
+                  headers, for use behind another proxy. Default: false.'
+              qps_window:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For service: The time over which the rate of requests
+                  is averaged. Default: 10.'
+              target_qps_per_replica:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For service: Requests a second for each worker.'
+              target_concurrency:
+                x-kubernetes-preserve-unknown-fields: true
+                description: 'For service: Requests in flight or waiting for each
+                  worker. Without any target it is `concurrency`.'
+              capacity:
+                x-kubernetes-int-or-string: true
+                description: 'For shards: The vreplicas that one worker can have.'
+              scheduler:
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  predicates:
+                    type: array
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                          description: The plugin. One that needs nothing else may
+                            be written as its name alone.
+                        args:
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: 'The plugin''s arguments, such as {max_skew:
+                            2}.'
+                    description: A worker must pass them all.
+                  priorities:
+                    type: array
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                          description: The plugin. One that needs nothing else may
+                            be written as its name alone.
+                        args:
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: 'The plugin''s arguments, such as {max_skew:
+                            2}.'
+                        weight:
+                          x-kubernetes-int-or-string: true
+                          description: 'From 0, which switches it off, to 10. Default:
+                            1.'
+                    description: The worker with the lowest weighted cost is chosen,
+                      and then the lowest ordinal.
+                description: 'For shards: Where vreplicas go: spread, pack, or a map
+                  of predicates and priorities. Default: spread.'
+              descheduler:
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  predicates:
+                    type: array
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                          description: The plugin. One that needs nothing else may
+                            be written as its name alone.
+                        args:
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: 'The plugin''s arguments, such as {max_skew:
+                            2}.'
+                    description: A worker that fails one is chosen last.
+                  priorities:
+                    type: array
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                          description: The plugin. One that needs nothing else may
+                            be written as its name alone.
+                        args:
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: 'The plugin''s arguments, such as {max_skew:
+                            2}.'
+                        weight:
+                          x-kubernetes-int-or-string: true
+                          description: 'From 0, which switches it off, to 10. Default:
+                            1.'
+                    description: The worker with the lowest weighted cost is chosen,
+                      and then the highest ordinal.
+                description: 'For shards: Which vreplicas a shrinking tenant gives
+                  up. By default to suit the scheduler.'
+              scale_step:
+                x-kubernetes-int-or-string: true
+                description: 'For shards: The pool''s size is a multiple of this.
+                  By default the zones or nodes that it spreads over.'
+              handoff:
+                type: string
+                enum:
+                - overlap
+                - exclusive
+                description: 'For shards: Whether a vreplica''s new owner starts before
+                  the old one stops, or only after. Default: overlap.'
+              tenants:
+                type: object
+                additionalProperties:
+                  type: object
+                  properties:
+                    vreplicas:
+                      x-kubernetes-int-or-string: true
+                      description: 'How many vreplicas the tenant wants. With `rules`,
+                        the fewest. Default: 0.'
+                    config:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Data that is passed on to the tenant's workers.
+                    node_selector:
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Labels that the nodes of the tenant's workers must
+                        have.
+                    partitions:
+                      x-kubernetes-int-or-string: true
+                      description: The most workers that the tenant may be on.
+                    rules:
+                      type: array
+                      items:
+                        type: object
+                        required:
+                        - type
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Rules like a pool's, with vreplicas in place of
+                        workers.
+                    max_vreplicas:
+                      x-kubernetes-int-or-string: true
+                      description: The most vreplicas that the rules may ask for.
+                    downscale_delay:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'Shrink to the highest count that its rules wanted
+                        during this time. Default: 60.'
+                description: 'For shards: Tenants by name, besides those from the
+                  API.'
+              busy_probe:
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  path:
+                    type: string
+                    description: An HTTP path on the worker's port.
+                  headers:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Headers for the request.
+                  post_data:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: JSON to send, which makes the request a POST.
+                  run:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: A command, in place of `path`. It runs with the worker's
+                      variables.
+                  timeout:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'How long one answer may take. Default: 5.'
+                  interval:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: 'The time between two polls. Default: 1.'
+                description: 'For workers: An HTTP path, or a map. Asks a worker that
+                  declares no holds whether it is busy.'
+              workload:
+                type: object
+                required:
+                - kind
+                - name
+                properties:
+                  kind:
+                    type: string
+                    description: Deployment, StatefulSet, or anything with a scale
+                      subresource.
+                  name:
+                    type: string
+                  container:
+                    type: string
+                    description: The container that does the work, in a pod that has
+                      several.
+                description: Scales something that exists already, instead of creating
+                  pods.
+              shape:
+                type: string
+                enum:
+                - pod
+                - statefulset
+                - job
+                - deployment
+                description: What to create. By default single pods.
+              pod_template:
+                x-kubernetes-preserve-unknown-fields: true
+                description: Keys to merge over the pod that Ebbtide would create.
+              ebbtide_image:
+                type: string
+                description: The image from which a pod gets Ebbtide's evaluator.
+                  By default EBBTIDE_IMAGE.
+          status:
+            type: object
+            default:
+              observedGeneration: -1
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status is about.
+              desired:
+                type: integer
+                description: The workers that the pool should have.
+              replicas:
+                type: integer
+                description: The workers that are starting, ready or draining.
+              ready:
+                type: integer
+                description: The workers that are ready.
+              held:
+                type: integer
+                description: The workers that hold work, and so will not be stopped.
+              reason:
+                type: string
+                description: The main reason for the pool's state.
+              problems:
+                type: array
+                items:
+                  type: string
+              conditions:
+                description: Ready, and Stalled while the spec cannot be used.
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                    observedGeneration:
+                      type: integer

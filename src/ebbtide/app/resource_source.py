@@ -1,0 +1,140 @@
+"""`Pool` resources as a source of pools."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+from ebbtide.app.file_source import FileSource
+from ebbtide.app.resource_status import Verdict
+from ebbtide.app.resource_writer import ResourceWriter
+from ebbtide.config.resources import Grant, pool_name, read_resource
+from ebbtide.control.controller import Controller
+from ebbtide.kube.cluster import Clusters, KubeCluster
+from ebbtide.kube.objects import edition, is_terminating
+from ebbtide.kube.pools import POOLS
+from ebbtide.kube.resources import Json
+from ebbtide.kube.selector import Selector
+from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.model.kind import PoolSpec
+from ebbtide.model.source import Listing
+from ebbtide.support.waker import Waker
+
+_FIRST_LIST_TIMEOUT = 10.0
+"""How long a start waits for the resources. Without them it runs the stored pools."""
+
+
+class _Read(NamedTuple):
+    """What a resource came to, which holds until it or its namespace's grant changes."""
+
+    inputs: object
+    outcome: PoolSpec | EbbtideError
+
+
+class ResourceSource:
+    """Owns the watch on the cluster's resources, and the pool or the error that each one gives."""
+
+    def __init__(self, cluster: KubeCluster, file: FileSource, controller: Controller) -> None:
+        self._file = file
+        self._controller = controller
+        self._waker = Waker(controller.context.clock, self._step)
+        self._selection = cluster.select(POOLS, None, Selector(), self._waker.wake)
+        self._writer = ResourceWriter(cluster, self._selection, controller)
+        self._changed: Callable[[], Awaitable[None]] | None = None
+        self._has_synced = False
+        self._reads: dict[str, _Read] = {}
+        self._listed: object = None
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls, file: FileSource, controller: Controller
+    ) -> AsyncIterator["ResourceSource"]:
+        source = cls(await controller.context.shared.get(Clusters).get(), file, controller)
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(source._selection.synced(), _FIRST_LIST_TIMEOUT)
+            yield source
+        finally:
+            await source._waker.close()
+            source._selection.close()
+
+    def listing(self) -> Listing:
+        """A watch that breaks keeps what it last saw, so only a resource's deletion removes it."""
+        verdicts = self._verdicts()
+        self._listed = self._summary(verdicts)
+        self._writer.follow(verdicts)
+        # An error under the name of one of the file's pools would be taken for that pool's.
+        outcomes = {n: v.outcome for n, v in verdicts.items() if n not in self._file.loaded.pools}
+        return Listing(
+            {name: each for name, each in outcomes.items() if isinstance(each, PoolSpec)},
+            {name: each for name, each in outcomes.items() if isinstance(each, EbbtideError)},
+            self._has_synced,
+        )
+
+    @contextlib.asynccontextmanager
+    async def watching(self, changed: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+        self._changed = changed
+        self._waker.wake()
+        try:
+            async with self._writer.running():
+                yield
+        finally:
+            await self._waker.close(timeout=10)
+
+    async def _step(self) -> None:
+        if self._changed is None:
+            return
+        problem = self._selection.problem
+        self._controller.source_problem = problem and (
+            f"Pool resources keep their last settings, since the controller {problem}"
+        )
+        # Most events are of statuses, and must not make the controller go through every pool.
+        if self._summary(verdicts := self._verdicts()) == self._listed:
+            self._writer.follow(verdicts)
+            return
+        await self._changed()
+        self._waker.wake()  # The change may have freed a port that another resource waits for.
+
+    def _summary(self, verdicts: dict[str, Verdict]) -> object:
+        outcomes = ((name, each.outcome) for name, each in verdicts.items() if each.outcome)
+        texts = {
+            name: str(each) if isinstance(each, Exception) else each for name, each in outcomes
+        }
+        return self._has_synced, texts
+
+    def _verdicts(self) -> dict[str, Verdict]:
+        self._has_synced |= self._selection.in_sync
+        loaded, verdicts, reads = self._file.loaded, {}, {}
+        # A port stays with the pool that has it, whatever an older resource is changed to.
+        running = (pool.spec for pool in self._controller.pools.values())
+        specs = (*running, *loaded.pools.values())
+        owners = {port: spec.name for spec in specs for port in spec.settings.ports().values()}
+        for key, resource in self._selection.items.items():
+            name, outcome = pool_name(resource), None
+            if not is_terminating(resource):
+                reads[name] = self._read(name, resource)
+                outcome = reads[name].outcome
+            if outcome and name in loaded.pools:
+                outcome = BadInput(f"the controller's file has a pool {name}; rename one of them")
+            for port in outcome.settings.ports().values() if isinstance(outcome, PoolSpec) else ():
+                if (owner := owners.setdefault(port, name)) != name:
+                    outcome = BadInput(f"port {port} is in use by pool {owner}; choose another")
+            verdicts[name] = Verdict(key, edition(resource), outcome)
+        self._reads = reads
+        return verdicts
+
+    def _read(self, name: str, resource: Json) -> _Read:
+        loaded = self._file.loaded
+        inputs = edition(resource), loaded.controller.teams, loaded.profiles
+        if (known := self._reads.get(name)) and known.inputs == inputs:
+            return known
+        try:
+            grant = Grant.of(resource["metadata"]["namespace"], loaded.controller, loaded.profiles)
+            spec, secrets = read_resource(resource, grant)
+        except EbbtideError as error:
+            return _Read(inputs, error.with_traceback(None))
+        except Exception as error:  # A bug that one resource meets must not stop all the others.
+            return _Read(inputs, BadInput(f"reading it raised {type(error).__name__}; report this"))
+        self._controller.context.redact.add(secrets)
+        return _Read(inputs, spec)
