@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-BENCHMARKS ?= imports burst deployment proxy flood jobs rq_stops growth placement stages policy replay agreement pools lateness soak
+BENCHMARKS ?= imports burst deployment proxy flood jobs rq_stops growth placement stages policy replay agreement pools resources lateness soak
 STUBS ?= src
 
 .PHONY: demo quick test lint servers benchmarks package schema stubs interface pins simulation
@@ -44,6 +44,7 @@ package: .venv/.tests servers
 
 schema: .venv/.runs
 	$(BIN)/python -m ebbtide.config.schema > src/ebbtide/ebbtide.schema.json
+	$(BIN)/ebbtide crds > charts/ebbtide/pools.crd.yaml
 
 stubs: .venv/protoc
 	PYTHONPATH=.venv/protoc $(BIN)/python -m grpc_tools.protoc -Isrc \

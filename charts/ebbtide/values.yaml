@@ -70,6 +70,12 @@ proxy:
   tolerations: []
   affinity: {}
 
+watchPools:
+  # Also runs the Pool resources of the whole cluster. Turn it on in only one release.
+  enabled: false
+  # Installs and upgrades their definition, which an uninstall leaves in place.
+  installCRD: true
+
 keda:
   # Serves the external scaler on port 7313, and lets the controller manage KEDA's objects.
   enabled: false

@@ -23,7 +23,7 @@ labels: {{- merge (include "ebbtide.proxy.selector" . | fromYaml) (include "ebbt
       key: {{ ternary "token" $token.key (empty $token.existingSecret) | quote }}
 {{- end -}}
 
-{{- /* The Service's ports, as JSON: those in the values, or else one for each service in the file. */}}
+{{- /* The Service's ports, as JSON: those in the values, or else one for each service and team's port in the file. */}}
 {{- define "ebbtide.proxy.ports" -}}
 {{- $given := .Values.proxy.ports -}}
 {{- if not $given -}}
@@ -37,6 +37,11 @@ labels: {{- merge (include "ebbtide.proxy.selector" . | fromYaml) (include "ebbt
       {{- $entry := dict "port" (atoi $port) -}}
       {{- if has $entry $given }}{{ fail (printf "two services listen on port %s; give pool %s another `listen`" $port $name) }}{{ end -}}
       {{- $given = append $given $entry -}}
+    {{- end -}}
+  {{- end -}}
+  {{- range $team := ternary $file.teams dict (kindIs "map" $file.teams) -}}
+    {{- range (default dict $team).ports -}}
+      {{- $given = append $given (dict "port" (int .)) | uniq -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
