@@ -54,8 +54,8 @@ class RemoteCluster:
         self.has_surveyed = False
         self.outage: str | None = None
         """Why the last survey failed."""
-        self.departures = 0
-        """How many allocations have gone. Each may have made room under a limit."""
+        self.openings = 0
+        """Counts the ends of allocations and of outages. After each, a submission may work."""
         self.wants_surveys_until = -math.inf
         self._leaving: dict[str, _Leaving] = {}
         self._surveyed_at = -math.inf
@@ -100,6 +100,7 @@ class RemoteCluster:
                 found = await self.scheduler.survey()
                 self._take_in(found, began)
                 await self._cancel(found)
+                self.openings += self.outage is not None
                 self.outage = None
             except EbbtideError as error:
                 self.outage = describe(error)
@@ -127,7 +128,7 @@ class RemoteCluster:
             is_stuck = phase is Phase.RUNNING and began > leaving.since + _STUCK_AFTER
             if (phase is Phase.ENDED and leaving.since < began) or is_stuck:
                 del self._leaving[name]
-                self.departures += 1
+                self.openings += 1
         for name, worker in list(self.workers.items()):
             if allocation := found.get(name):
                 worker.see(allocation, clock.now(), clock.wall(), url)
@@ -137,7 +138,7 @@ class RemoteCluster:
                         self.save(worker)
             fleet = self.fleets.get(worker.record.id.group)
             if fleet and (exit := _exit_of(worker, allocation, began)):
-                self.departures += 1
+                self.openings += 1
                 fleet.finish(worker, exit)
 
     async def _cancel(self, found: Mapping[str, Allocation]) -> None:

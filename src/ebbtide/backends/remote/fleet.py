@@ -69,6 +69,9 @@ class RemoteFleet:
         # An older version's probe is no longer known, and the new one might not suit it.
         if worker.record.revision == self._submitter.revision:
             worker.template = self._submitter.template
+        if worker.probing:  # The pool has failed to open once, and its first fleet is not used.
+            worker.probing.cancel()
+        worker.probing, worker.verdict = None, readiness.Verdict()
         self._add(worker)
         if not worker.record.unready:
             self._probe(worker)
@@ -173,8 +176,6 @@ class RemoteFleet:
             report = worker.link.report
             if report and report.hostname == hostname and pid in report.pids:
                 return name
-            if report is None and worker.is_admitted:
-                raise EbbtideError(f"the node of {name} has yet to list its processes")
         return None
 
     async def execute(self, worker: str, command: Command, timeout: float) -> Completed:

@@ -12,13 +12,15 @@ from ebbtide.backends.remote.scheduler import InDoubt, RemoteSettings, Request, 
 from ebbtide.backends.remote.ticket import Ticket
 from ebbtide.backends.remote.worker import RemoteWorker, WorkerRecord
 from ebbtide.client._transport import read_text
-from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Template, fingerprint
 from ebbtide.model.worker import GroupId, WorkerId
 
 RETRY_INTERVAL = 30.0
 """The time between two tries at a scheduler's limit, unless an allocation ends before that."""
+_AFTER_A_REFUSAL = 10.0
+"""A busy group gives orders many times a second. Its scheduler is spared them for this long."""
 
 
 def cluster_of(settings: RemoteSettings) -> str:
@@ -38,13 +40,14 @@ class Submitter:
         self._cluster = cluster
         self._group = group
         self._retry_at = -math.inf
-        self._departures = 0
+        self._openings = 0
+        self._refusal = "", -math.inf
 
     @property
     def must_wait(self) -> bool:
         cluster = self._cluster
         is_early = cluster.context.clock.now() < self._retry_at
-        return bool(cluster.outage) or (is_early and cluster.departures == self._departures)
+        return bool(cluster.outage) or (is_early and cluster.openings == self._openings)
 
     async def submit(
         self,
@@ -54,6 +57,8 @@ class Submitter:
         drop: Callable[[RemoteWorker], None],
     ) -> None:
         """Stops at the first failure. `drop` gets the workers that were certainly not submitted."""
+        if self._cluster.context.clock.now() < self._refusal[1]:
+            raise EbbtideError(self._refusal[0])
         cluster, taken = self._cluster, {worker.record.ordinal for worker in others}
         ordinals = (ordinal for ordinal in itertools.count() if ordinal not in taken)
         controller = dict(cluster.context.variables)
@@ -87,11 +92,14 @@ class Submitter:
     def _note(self, errors: list[EbbtideError]) -> None:
         cluster = self._cluster
         self.obstacle, self._retry_at = None, -math.inf
+        if errors and isinstance(errors[0], NotReady):  # The controller may no longer lead.
+            raise errors[0]
         if errors and not isinstance(errors[0], TryLater | InDoubt):
+            self._refusal = str(errors[0]), cluster.context.clock.now() + _AFTER_A_REFUSAL
             raise errors[0]
         cluster.survey_soon()
         if errors:
-            self.obstacle, self._departures = describe(errors[0]), cluster.departures
+            self.obstacle, self._openings = describe(errors[0]), cluster.openings
         if any(isinstance(error, TryLater) for error in errors):
             self._retry_at = cluster.context.clock.now() + RETRY_INTERVAL
             cluster.wants_surveys_until = self._retry_at  # A survey wakes the group to try again.

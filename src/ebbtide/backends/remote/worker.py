@@ -60,7 +60,7 @@ class RemoteWorker:
         """When the submission was over. It is infinite while the submission is under way."""
         self.silent_since = now
         self.uncalled: str | None = None
-        """Why the worker does not start, if it has a node and its launcher has not called."""
+        """What to say if the launcher is not in touch. None until it has had time to call."""
         self.is_to_be_killed = False
         self._running_since = math.inf
 
@@ -84,7 +84,7 @@ class RemoteWorker:
         is_running = allocation.phase is Phase.RUNNING
         self._running_since = min(self._running_since, now) if is_running else math.inf
         if now > self._running_since + SILENT_AFTER:
-            self.uncalled = f"it has a node, but has not reached the controller at {url}"
+            self.uncalled = f"it has a node, but does not reach the controller at {url}"
 
     def instance(self) -> Instance:
         record, allocation = self.record, self.allocation
@@ -115,9 +115,9 @@ class RemoteWorker:
 
     def _problem(self) -> str | None:
         reason = self.allocation.reason if self.allocation else None
-        if self.is_admitted:
+        if self.link.is_in_touch:
             return self.verdict.problem or reason
-        if self.record.allocation is None:
+        if self.record.allocation is None and not self.is_admitted:
             return "its submission got no answer, so it counts until the queue shows otherwise"
         return reason or self.uncalled
 
