@@ -60,6 +60,9 @@ spec:
             {{- end }}
             # Even without a service, so that adding the first one restarts nothing.
             - --no-proxy
+            {{- if .Values.watchPools.enabled }}
+            - --watch-pools
+            {{- end }}
             {{- if $tls }}
             - --tls-cert=/etc/ebbtide-tls/tls.crt
             - --tls-key=/etc/ebbtide-tls/tls.key

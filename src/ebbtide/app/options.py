@@ -26,6 +26,7 @@ class Options:
     backend: str | None = None
     dry_run: bool = False
     no_proxy: bool = False
+    watch_pools: bool = False
     on_terminal: bool = False
     """Whether the log goes to a terminal and nowhere else, so that it may have a sign-in code."""
     redact: Redactor = field(default_factory=Redactor)

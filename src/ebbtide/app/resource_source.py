@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
@@ -18,7 +19,10 @@ from ebbtide.kube.selector import Selector
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.source import Listing
+from ebbtide.support.text import plural
 from ebbtide.support.waker import Waker
+
+log = logging.getLogger(__name__)
 
 _FIRST_LIST_TIMEOUT = 10.0
 """How long a start waits for the resources. Without them it runs the stored pools."""
@@ -74,6 +78,7 @@ class ResourceSource:
 
     @contextlib.asynccontextmanager
     async def watching(self, changed: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+        log.info("watching %s", plural(len(self._selection.items), "Pool resource"))
         self._changed = changed
         self._waker.wake()
         try:

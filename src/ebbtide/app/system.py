@@ -71,6 +71,10 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
 
         file = FileSource(process, controller)
         sources: list[PoolSource] = [file, *options.sources]
+        if options.watch_pools:
+            from ebbtide.app.resource_source import ResourceSource
+
+            sources.append(await stack.enter_async_context(ResourceSource.open(file, controller)))
 
         async def apply(change: Callable[[Listing, Amounts, Teams], Awaitable[None]]) -> None:
             top = file.loaded.controller

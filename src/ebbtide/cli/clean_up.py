@@ -8,6 +8,7 @@ from ebbtide.support.text import plural
 @click.option("--namespace", "namespaces", metavar="NAME", multiple=True, help="Once for each.")
 @click.option("--all-namespaces", is_flag=True, help="Clean up the whole cluster.")
 @click.option("--webhooks", metavar="NAME", help="The guard's, as the controller's log names them.")
+@click.option("--pools", is_flag=True, help="Remove the finalizers of all Pool resources.")
 @click.option("--context", metavar="NAME", help="By default the kubeconfig's current one.")
 @click.option(
     "--installation",
@@ -19,6 +20,7 @@ def clean_up(
     namespaces: tuple[str, ...],
     all_namespaces: bool,
     webhooks: str | None,
+    pools: bool,
     context: str | None,
     installation: str | None,
 ) -> None:
@@ -32,6 +34,7 @@ def clean_up(
 
     from ebbtide.backends.kubernetes.guard.leftovers import delete_marks, delete_webhooks
     from ebbtide.kube.cluster import Clusters
+    from ebbtide.kube.pools import remove_finalizers
 
     async def run() -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -40,7 +43,9 @@ def clean_up(
             if webhooks:
                 await delete_webhooks(cluster, webhooks)
                 say(f"the webhooks {webhooks} are gone")
-            default = [] if webhooks else [cluster.namespace]
+            if pools:
+                say(f"freed {plural(await remove_finalizers(cluster), 'Pool resource')}")
+            default = [] if webhooks or pools else [cluster.namespace]
             for namespace in [None] if all_namespaces else namespaces or default:
                 count = await delete_marks(cluster, namespace, installation)
                 say(f"unmarked {plural(count, 'pod')} in {namespace or 'the cluster'}")

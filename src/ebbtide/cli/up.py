@@ -45,6 +45,7 @@ def _flag(option: str) -> str:
 @click.option("--guard-listen", metavar="HOST:PORT", help="Guard pods against others' deletions.")
 @click.option("--guard-service", metavar="NAMESPACE/NAME", help="The Service that leads to it.")
 @_options.backend
+@click.option("--watch-pools", is_flag=True, help="Also run the cluster's Pool resources.")
 @click.option("--no-proxy", is_flag=True, help="Leave services' requests to `ebbtide proxy`.")
 @click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")
 @click.option("--keep-workers", is_flag=True, help="Leave local workers for the next start.")

@@ -243,6 +243,7 @@ def controller_problems(controller: Controller, scope: Scope = EVERYTHING) -> li
     problems = (
         *(f"Pool {name}: {text}" for name in gone for text in losses.problems(name)),
         *whole,
+        controller.source_problem,
         *map(controller.pool_set.problem, failed),
         *(term.problems() if term else ()),
     )
