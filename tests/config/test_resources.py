@@ -127,6 +127,7 @@ CROSSINGS = [
     ({"namespace": "speech"}, "namespace"),
     ({"context": "production"}, "context"),
     ({"backend": "local"}, "backend"),
+    ({"backend": "slurm"}, "backend"),
     ({"backend": "keda"}, "backend"),
     ({"workload": {**WORKLOAD, "namespace": "speech"}}, "workload.namespace"),
     ({"workload": {**WORKLOAD, "api_version": "a.io/v1"}}, "workload.api_version"),

@@ -59,7 +59,8 @@ class RemoteFleet:
 
     @property
     def traits(self) -> Traits:
-        return Traits(removes_highest_ordinal=self._submitter.template.shape is Shape.ORDINAL)
+        is_ordinal = self._submitter.template.shape is Shape.ORDINAL
+        return Traits(removes_highest_ordinal=is_ordinal, signals_once=True)
 
     @property
     def survey_interval(self) -> float:

@@ -1,0 +1,1 @@
+"""The `slurm` backend: each worker is a batch job."""

@@ -1,0 +1,161 @@
+"""The launcher as a process, with a scheduler that runs it on this machine and can misbehave."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from ebbtide.backends.remote import backend, cluster, link
+from ebbtide.backends.remote.scheduler import Allocation, InDoubt, Phase, RemoteSettings
+from ebbtide.backends.remote.ticket import LAUNCHER
+from ebbtide.model.backend import Orders
+from ebbtide.model.errors import NotFound
+from ebbtide.model.worker import LongestWork
+from tests.backends.remote import RemoteSubject
+from tests.backends.test_contract import spec_of
+from tests.probes.processes import alive
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+
+class Queue:
+    """Its requests stay pending until the test launches them."""
+
+    min_interval, parallel_submissions = 0.01, 1
+
+    def __init__(self):
+        self.tickets, self.listed, self.processes, self.loses = {}, {}, [], False
+
+    def launch(self, name):
+        self.listed[name] = Allocation(name, Phase.RUNNING)
+        process = subprocess.Popen([sys.executable, "-m", LAUNCHER], stdin=subprocess.PIPE)
+        with process.stdin:
+            process.stdin.write(self.tickets[name].encode().encode())
+        self.processes.append(process)
+        return process
+
+    async def submit(self, request):
+        self.tickets[request.name] = request.ticket
+        if self.loses:
+            raise InDoubt("no answer")
+        self.listed[request.name] = Allocation(request.name, Phase.PENDING)
+        return request.name
+
+    async def survey(self):
+        return dict(self.listed)
+
+    async def cancel(self, allocations):
+        for each in allocations:
+            del self.listed[each.id]
+
+    async def logs(self, *_):
+        raise NotFound("no log")
+
+    async def prepare(self, *_):
+        pass
+
+    close = prepare
+
+
+@pytest.fixture
+async def subject(tmp_path, monkeypatch):
+    queue = Queue()
+
+    class Backend(backend.RemoteBackend):
+        def open_scheduler(self, settings, context):
+            return queue
+
+    class Settings(RemoteSettings):
+        open = staticmethod(Backend)
+
+        def survey_interval(self):
+            return 0.05
+
+    monkeypatch.setattr(backend, "_check_address", queue.prepare)
+    spec = replace(spec_of("local", sys.executable), backend_settings=Settings())
+    async with RemoteSubject(spec, tmp_path, "127.0.0.1").running() as subject:
+        subject.queue = queue
+        yield subject
+        for process in queue.processes:
+            process.kill()
+            process.wait()
+        queue.listed.clear()
+        monkeypatch.setattr(cluster, "DOUBT", 0)
+        await subject.restart()
+
+
+async def running(subject):
+    await subject.order(1)
+    [name] = subject.names()
+    launcher = subject.queue.launch(name)
+    [worker] = await subject.start(1)
+    return worker, launcher
+
+
+def test_it_imports_little_since_it_runs_beside_every_worker():
+    code = f"import sys, {LAUNCHER}; sys.exit(bool({{'pydantic', 'aiohttp'}} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_a_request_that_was_withdrawn_or_is_run_twice_starts_no_worker(subject):
+    worker, _ = await running(subject)
+    facts = await subject.ask(worker)
+    twin = subject.queue.launch(worker.name)
+    await subject.order(2)
+    [late] = set(subject.names()) - {worker.name}
+    await subject.remove(late)
+    too_late = subject.queue.launch(late)
+    await eventually(lambda: None not in (twin.poll(), too_late.poll()))
+    assert (subject.names(), await subject.ask(worker)) == ([worker.name], facts)
+
+
+async def test_a_schedulers_sigterm_is_passed_on_once_and_its_sigkill_leaves_nothing(subject):
+    worker, launcher = await running(subject)
+    children = psutil.Process(launcher.pid).children()
+    launcher.terminate()
+    await subject.until(lambda: subject.workers()[0].stopping)
+    launcher.terminate()
+    await subject.order(0, stop=[worker.name])
+    await subject.fleet.execute(worker.name, "true", 30)
+    assert (await subject.ask(worker))["signals"] == ["SIGTERM"]
+    launcher.kill()
+    await eventually(lambda: not any(alive(child.pid) for child in children))
+
+
+async def test_a_worker_whose_node_is_silent_has_a_hold(subject, monkeypatch):
+    worker, launcher = await running(subject)
+    assert worker.holds == ()
+    os.kill(launcher.pid, signal.SIGSTOP)
+    await subject.restart()
+    assert [hold.assumed for hold in subject.workers()[0].holds] == [True]
+    monkeypatch.setattr(link, "SILENT_AFTER", 0.2)
+    os.kill(launcher.pid, signal.SIGCONT)
+    await eventually(lambda: subject.view().refused_hold_at > 0)
+    await subject.until(lambda: subject.workers()[0].holds)
+
+
+async def test_a_lost_submission_counts_for_a_while_and_is_withdrawn_if_it_then_shows(
+    subject, monkeypatch
+):
+    queue = subject.queue
+    queue.loses = True
+    await subject.order(1)
+    await subject.restart()
+    await subject.order(1)
+    [lost] = queue.tickets
+    monkeypatch.setattr(cluster, "DOUBT", 0)
+    await subject.until(lambda: not subject.names())
+    queue.loses, queue.listed[lost] = False, Allocation(lost, Phase.PENDING)
+    await subject.until(subject.names, lambda: subject.order(1))
+    await eventually(lambda: list(queue.listed) == subject.names())
+
+
+async def test_the_longest_work_is_kept_for_the_next_controller(subject):
+    await subject.fleet.apply(Orders(None, 0, longest_work=LongestWork(300, 5)))
+    await subject.restart()
+    assert subject.view().longest_work == (300, 5)
