@@ -1,5 +1,3 @@
-import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,7 +58,9 @@ def manifests(
     if as_json:
         say_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:
-        click.echo(_yaml(objects), nl=False)
+        from ebbtide.kube.printing import as_documents
+
+        click.echo(as_documents(objects).encode(), nl=False)
 
 
 def _texts(data: object) -> Iterator[str]:
@@ -71,17 +71,3 @@ def _texts(data: object) -> Iterator[str]:
     elif isinstance(data, list):
         for item in data:
             yield from _texts(item)
-
-
-def _yaml(objects: object) -> bytes:
-    import yaml
-
-    class Writer(yaml.SafeDumper):
-        """Quotes text that Kubernetes would take for a number or a boolean, as 0891234 or y."""
-
-    Writer.add_implicit_resolver("!other", re.compile(r"(?:[-+.]*\d[\w.+-]*|[yYnN])$"), None)
-    copies = json.loads(json.dumps(objects))  # A copy has no aliases.
-    text = yaml.dump_all(
-        copies, Dumper=Writer, explicit_start=True, sort_keys=False, allow_unicode=True, width=2**20
-    )
-    return text.encode()

@@ -7,9 +7,9 @@ from itertools import count
 from ebbtide.config.importers.building import Value, build_map, literal, text_node
 from ebbtide.config.importers.objects import ImportedPool, Object, distinct
 from ebbtide.config.importers.references import References
+from ebbtide.config.resources import BACKEND
 from ebbtide.model.address import LOOPBACK
 
-BACKEND = "kubernetes"
 _FIRST_PORT = 8080
 
 Keys = Mapping[str, Value]

@@ -192,8 +192,8 @@ class TriggerKeys:
         self.warn(
             variable.key,
             f"is {variable.source.description}, to which a Pool resource cannot refer here; "
-            f"replace {quoted(variable.default)} in the rule with the value, or for a credential "
-            "with {secret: NAME, key: KEY}",
+            "replace the rule's placeholder with the value, or for a credential with "
+            "{secret: NAME, key: KEY}",
         )
 
     def _written(self, key: str) -> str:
