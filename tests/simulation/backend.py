@@ -124,7 +124,7 @@ class Fleet:
         instances = [instance for _, instance in self._seen.values()]
         problems = ["the backend is out of reach"] * (self._is_out and not self._synced)
         revision = self.template.revision
-        return FleetView(instances, revision, ended, self._synced, problems, self._count)
+        return FleetView(instances, revision, ended, self._synced, problems, requested=self._count)
 
     async def apply(self, orders):
         world, site, template = self._world, self.site, self.template

@@ -78,6 +78,8 @@ def _free(world):
 def _could_grow(world, pool):
     """With what is free, and what others have that it comes before."""
     free, wall = Counter(_free(world)), world.wall()
+    if world.file.in_teams():
+        return _team_could_grow(world, pool)
     lacks_minimum = len(_proper(world.models[pool.name])) < pool.bounds(wall)[0]
     for other in world.file.pools.values():
         if other is not pool and (lacks_minimum or other.priority < pool.priority):
@@ -85,6 +87,15 @@ def _could_grow(world, pool):
                 free.update(worker.takes)
     needs = PROFILES[pool.profile]
     return all(free[name] >= needs[name] for name in needs.keys() & world.file.budget.keys())
+
+
+def _team_could_grow(world, pool):
+    """With what is free, or with what is left of its team's budget, whoever has borrowed that."""
+    own = (other for other in world.file.pools.values() if other.team == pool.team)
+    used = sum((w.takes for other in own for w in _proper(world.models[other.name])), Counter())
+    left = {name: part - used[name] for name, part in world.file.guarantee(pool.team).items()}
+    needs = {n: need for n, need in PROFILES[pool.profile].items() if n in world.file.budget}
+    return any(all(room.get(n, 0) >= needs[n] for n in needs) for room in (_free(world), left))
 
 
 def _awaited(world, but):

@@ -39,9 +39,9 @@ def _load(file):
     """The real checks, without the YAML parser, which would take a fifth of the time."""
     problems = Problems(Path("ebbtide.yaml"))
     variables, checker = Variables({}, problems, ()), Checker(Path("/"), problems)
-    settings, pools = read_document(_node(file.tree()), variables, checker)
+    settings, pools, _ = read_document(_node(file.tree()), variables, checker)
     problems.raise_any()
-    return pools, settings.capacity
+    return pools, settings
 
 
 class _Clock(Clock):
@@ -92,9 +92,9 @@ class Host(Process):
         self._edited.set()
 
     def _load(self, file):
-        pools, budget = _load(file)
+        pools, settings = _load(file)
         self.world.specs |= {spec.source: spec for spec in pools.values()}
-        return Listing(pools), budget
+        return Listing(pools), settings.capacity, settings.all_teams
 
     async def _run(self):
         world, file = self.world, self.world.file

@@ -27,7 +27,7 @@ FIRST_EXTENDED = 1000
 """The seeds before this one have none of `EXTRAS`."""
 EXTRAS = (
     *("steered", "autoscaled", "autoscaler_outage", "pause", "drain_timeout"),
-    *("default_stop_timeout", "standby", "cut_off_leader"),
+    *("default_stop_timeout", "standby", "cut_off_leader", "teams"),
 )
 KEEP, RESUME = "pause", "resume"
 MOST_PAUSED = 6
@@ -51,6 +51,7 @@ class Pool:
     version: int = 1
     drain_timeout: int | None = field(default=None, repr=False)
     stop_timeout: int | None = field(default=4, repr=False)
+    team: str | None = None
 
     def __str__(self):
         return " ".join([repr(self), *self.timeouts()])
@@ -69,6 +70,7 @@ class Pool:
     def keys(self):
         keys = {
             "kind": self.kind,
+            "team": self.team,
             "backend": self.backend,
             "profile": self.profile,
             "min_replicas": self.minimum,
@@ -119,7 +121,16 @@ class File(NamedTuple):
             for name, has in PROFILES.items()
         }
         pools = {name: pool.keys() for name, pool in self.pools.items()}
-        return {"budget": self.budget or None, "profiles": profiles, "pools": pools}
+        teams = {p.team: {"budget": self.guarantee(p.team) or None} for p in self.in_teams()}
+        return {"budget": self.budget or None, "teams": teams, "profiles": profiles, "pools": pools}
+
+    def in_teams(self):
+        return [pool for pool in self.pools.values() if pool.team]
+
+    def guarantee(self, team):
+        """Team x has the larger half of the budget, team y a third of it, and any other nothing."""
+        part = {"x": lambda limit: limit - limit // 2, "y": lambda limit: limit // 3}.get(team)
+        return {name: part(limit) for name, limit in self.budget.items()} if part else {}
 
     def __str__(self):
         pools = "".join(f"\n{' ' * 14}{pool}" for pool in self.pools.values())
@@ -156,6 +167,7 @@ class Schedule(NamedTuple):
         of_pools = (word for p in pools for word in (p.kind, p.style, p.backend, *p.timeouts()))
         standby = ["standby"] * self.has_standby
         budget = ["budget"] * bool(self.file.budget and len(self.file.pools) > 1)
+        budget += ["teams"] * bool(budget and self.file.in_teams())
         return {*of_pools, *budget, *standby, *(event.what for event in self.events)}
 
 
@@ -163,7 +175,29 @@ def schedule_for(seed, seconds):
     schedule = _basic(seed, seconds)
     if seed < FIRST_EXTENDED:
         return schedule
-    return _extended(random.Random(f"extras {seed}"), schedule)
+    schedule = _extended(random.Random(f"extras {seed}"), schedule)
+    dice = random.Random(f"teams {seed}")
+    return _with_teams(dice, schedule) if dice.random() < 0.4 else schedule
+
+
+def _with_teams(dice, schedule):
+    # The model of jobs submits them for no team.
+    teams = {
+        p.name: dice.choice(["x", "x", "y", "z", None]) for p in schedule.pools if p.kind != "jobs"
+    }
+
+    def owned(pool):
+        return replace(pool, team=teams.get(pool.name))
+
+    def changed(file):
+        return file._replace(pools={name: owned(pool) for name, pool in file.pools.items()})
+
+    events = [
+        e._replace(argument=changed(e.argument)) if e.what == "reload" else e
+        for e in schedule.events
+    ]
+    pools = list(map(owned, schedule.pools))
+    return schedule._replace(file=changed(schedule.file), pools=pools, events=events)
 
 
 def _basic(seed, seconds):
