@@ -211,6 +211,8 @@ tests:
       - {series: 'ebbtide_running_jobs{project="wing", task_definition="flow"}', values: 0x30}
       - {series: 'ebbtide_pending_jobs{project="bridge", task_definition="stress"}', values: 900x30}
       - {series: 'ebbtide_running_jobs{project="bridge", task_definition="mesh"}', values: 1x30}
+      - {series: 'ebbtide_team_pending_jobs{team="vision", project="bridge"}', values: 4x30}
+      - {series: 'ebbtide_team_running_jobs{team="speech", project="wing"}', values: 1x30}
       - {series: 'ebbtide_shards_pending{pool="p"}', values: 6x30}
       - {series: 'ebbtide_shards_pending{pool="q"}', values: 6x5 0x24}
     alert_rule_test:
@@ -220,6 +222,9 @@ tests:
           - exp_labels: {severity: warning, project: wing}
             exp_annotations:
               summary: Project wing has 12 pending jobs, and none runs.
+          - exp_labels: {severity: warning, team: vision, project: bridge}
+            exp_annotations:
+              summary: Project bridge has 4 pending jobs, and none runs.
       - alertname: EbbtideVreplicasPending
         eval_time: 10m
         exp_alerts:

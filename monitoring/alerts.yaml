@@ -131,8 +131,8 @@ groups:
 
       - alert: EbbtideJobsStalled
         expr: |
-          sum by (job, namespace, project) (ebbtide_pending_jobs) > 0
-          unless sum by (job, namespace, project) (ebbtide_running_jobs) > 0
+          sum by (job, namespace, team, project) (ebbtide_pending_jobs or ebbtide_team_pending_jobs) > 0
+          unless sum by (job, namespace, team, project) (ebbtide_running_jobs or ebbtide_team_running_jobs) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -43,3 +43,17 @@ def test_a_namespace_is_in_the_team_that_lists_it_or_else_is_its_own():
 def test_mistakes(text, expected):
     [error] = errors(text)
     assert expected in error
+
+
+def test_it_warns_of_a_minimum_that_other_teams_could_take():
+    def warnings(*lines):
+        return [
+            w.message for w in loaded(pool_with(*lines) + "budget: {cores: 8}\n" + TEAMS).warnings
+        ]
+
+    assert warnings("team: vision", "min_replicas: 3") == warnings("min_replicas: 2") == []
+    head = "pool 'web' may fall below its 'min_replicas', since"
+    assert warnings("min_replicas: 3") == [f"{head} the teams' budgets leave only 2 cores"]
+    assert warnings("team: speech", "min_replicas: 1") == [
+        f"{head} team speech can always get only 0 cores"
+    ]

@@ -9,6 +9,7 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
+from ebbtide import Client
 from tests.page.site import TOGETHER, Site
 from tests.support.project import ROOT
 from tests.support.servers import Prometheus, program
@@ -34,6 +35,7 @@ def ask(site, postgres, tmp_path_factory):
         json.dumps(
             {
                 "store": postgres.new_store(),
+                "teams": {"vision": {}},
                 "pools": {
                     "p": {"kind": "jobs", "max_replicas": 1},
                     "killed": {"run": "kill -KILL $$", "min_replicas": 1, "max_replicas": 1},
@@ -44,9 +46,13 @@ def ask(site, postgres, tmp_path_factory):
     try:
         elected.up()
         site.client.set_project("watched", paused=True)
-        site.client.submit([{"project": "watched", "task_definition": "t", "command": ["true"]}])
+        for client in (site.client, Client(elected.url, elected.token, team="vision")):
+            client.submit([{"project": "watched", "task_definition": "t", "command": ["true"]}])
+        token = elected.client.create_token("prometheus", "viewer", all_teams=True)
         urlopen(until(lambda: site.client.pool("api")["details"]["url"])).close()
-        with Prometheus(elected.directory, kinds=site.url, elected=elected.url) as prometheus:
+        with Prometheus(
+            elected.directory, token, kinds=site.url, elected=elected.url
+        ) as prometheus:
 
             def find(query):
                 with urlopen(f"{prometheus.url}/api/v1/query?{urlencode({'query': query})}") as got:

@@ -355,3 +355,11 @@ def test_a_flood_is_refused_and_the_others_are_served_meanwhile(company):
         assert company.ask("GET", "/v1/pools", token)[0] == 429
         lines.close()
         assert patient.result() and time.monotonic() - began >= 1
+
+
+def test_a_token_is_refused_while_its_team_is_not_in_the_file(company):
+    token = company.tokens["guest", "viewer"]
+    company.write(json.dumps(FILE).replace("guest", "renamed"))
+    until(lambda: "team guest, which is gone" in str(company.ask("GET", "/v1/pools", token)))
+    company.write(json.dumps(FILE))
+    until(lambda: company.ask("GET", "/v1/pools", token)[0] == 200)

@@ -153,7 +153,7 @@ class Pushgateway(Server):
 
 
 class Prometheus(Server):
-    def __init__(self, directory, **targets):
+    def __init__(self, directory, token=None, **targets):
         """Scrapes each URL as the job that it is named for."""
         super().__init__()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -161,6 +161,7 @@ class Prometheus(Server):
             {
                 "job_name": name,
                 "honor_labels": True,
+                **({"authorization": {"credentials": token}} if token else {}),
                 "static_configs": [{"targets": [url.removeprefix("http://")]}],
             }
             for name, url in targets.items()

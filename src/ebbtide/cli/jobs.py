@@ -161,9 +161,13 @@ def define(client: Client, project: str, task_definition: str, as_json: bool, **
         say(f"Defined {project}/{task_definition}: {json.dumps(shown, ensure_ascii=False)}")
 
 
+def _of_team(name: str, thing: Mapping[str, Any]) -> str:
+    return f"{name} (team {thing['team']})" if thing.get("team") else name
+
+
 def _job_row(job: Mapping[str, Any]) -> Sequence[str]:
     command = " ".join(shlex.join(job["command"]).split())
-    names = job["project"], job["task_definition"], job["state"]
+    names = _of_team(job["project"], job), job["task_definition"], job["state"]
     short = command if len(command) <= 40 else f"{command[:37]}..."
     return str(job["id"]), *names, str(job["attempts"]), short, job["reason"] or ""
 
@@ -171,7 +175,10 @@ def _job_row(job: Mapping[str, Any]) -> Sequence[str]:
 def _say_projects(projects: Sequence[Mapping[str, Any]]) -> None:
     rows = []
     for project in projects:
-        head = project["name"], f"{project['priority']}{' (paused)' * project['paused']}"
+        head = (
+            _of_team(project["name"], project),
+            f"{project['priority']}{' (paused)' * project['paused']}",
+        )
         for each in project["task_definitions"]:
             counts = (str(each["jobs"][state]) for state in _STATES)
             rows.append((*head, each["name"], *counts, each["obstacle"] or each["pool"] or ""))

@@ -1,11 +1,13 @@
 """The file's `teams`: whether the pools name them rightly, and their budgets fit the shared one."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.tree import Part
+from ebbtide.model.budget import amounts_of
 from ebbtide.model.kind import PoolSpec
 from ebbtide.support.text import closest, listing, quantity
 
@@ -39,4 +41,27 @@ def check_teams(
                 top.find(["budget", resource]),
                 f"is less than the {quantity(resource, promised)} that the teams' budgets "
                 f"add up to ({who}); raise it, or lower one of those",
+            )
+        elif settings.teams:
+            _warn_of_minimums(resource, {None: limit - promised, **parts}, pools, checker)
+
+
+def _warn_of_minimums(
+    resource: str,
+    certain: Mapping[str | None, Decimal],
+    pools: Sequence[tuple[PoolSpec, Part]],
+    checker: Checker,
+) -> None:
+    """Warns at the first pool of each team whose minimums need more than it can always get."""
+    needs: dict[str | None, Decimal] = defaultdict(Decimal)
+    for pool, where in pools:
+        before, has = needs[pool.team], certain.get(pool.team, 0)
+        cost = amounts_of(pool.template.profile).get(resource, 0)
+        needs[pool.team] += cost * pool.settings.min_replicas
+        if before <= has < needs[pool.team]:
+            whose = f"team {pool.team} can always get" if pool.team else "the teams' budgets leave"
+            checker.problems.warn(
+                where.at,
+                f"{where.subject} may fall below its 'min_replicas', since {whose} "
+                f"only {quantity(resource, has)} {resource}",
             )

@@ -11,6 +11,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
@@ -198,6 +199,8 @@ class _Team(Generic[K]):
             lambda pool: pool.minimums(ceilings), lambda pool: pool.reservations(ceilings)
         )
         self._unreserved = None
+        for pool in chain.from_iterable(self.ranks.values()):
+            pool.may_borrow()
 
     def turns(self, *rounds: "Callable[[_Bidder[K]], _Turns]") -> _Turns:
         for turns_of in rounds:
@@ -207,7 +210,7 @@ class _Team(Generic[K]):
 
     def pay(self, cost: Amounts) -> bool:
         """Pays for one worker, if it fits."""
-        guarantee, unreserved = self.terms.guarantee, self._unreserved
+        (_, guarantee, weight), unreserved = self.terms, self._unreserved
         if any(self._free[name] < amount for name, amount in cost.items()):
             return False
         if unreserved is not None:
@@ -222,8 +225,7 @@ class _Team(Generic[K]):
             self._free[name] -= amount
             self._taken[name] += amount
             borrowed = self._taken[name] - guarantee.get(name, 0)
-            part = _share(borrowed, self._capacity[name], self.terms.weight)
-            self._borrowed = max(self._borrowed, part)
+            self._borrowed = max(self._borrowed, _share(borrowed, self._capacity[name], weight))
         return True
 
 
@@ -263,12 +265,15 @@ class _Bidder(Generic[K]):
         )
 
     def minimums(self, ceilings: Mapping[K, int] | None = None) -> _Turns:
-        self._unaffordable.clear()  # What a guarantee could not pay for may still be borrowed.
         return self._fill(lambda bid: min(bid.minimum, bid.reserved), ceilings)
 
     def reservations(self, ceilings: Mapping[K, int] | None = None) -> _Turns:
         yield from self._fill(lambda bid: min(bid.need or 0, bid.reserved), ceilings)
         yield from self._fill(lambda bid: bid.reserved, ceilings)
+
+    def may_borrow(self) -> None:
+        """What a guarantee could not pay for is tried again."""
+        self._unaffordable.clear()
 
     def wishes(self) -> _Turns:
         yield from self.reservations()

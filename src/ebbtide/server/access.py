@@ -161,6 +161,8 @@ class Access:
             if caller.login.cluster_token:
                 pool = request.match_info.get("pool")
                 caller = await self._cluster.authorize(caller, needs, team, pool)
+            elif (own := caller.scope.team) and own not in self._controller.roster.names:
+                raise web.HTTPForbidden(text=f"{caller.name} is for team {own}, which is gone")
             if refusal := _refusal(caller, route, needs, team):
                 raise web.HTTPForbidden(text=refusal)
         elif not caller.may(needs):

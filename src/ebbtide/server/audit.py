@@ -19,7 +19,10 @@ def is_change(route: JsonRoute) -> bool:
 
 def record(request: web.Request, call: Call[Any]) -> None:
     """Quotes only the numbers and flags of the input, since its text may hold secrets."""
-    given = ((key, getattr(call.input, key)) for key in sorted(call.input.model_fields_set))
+    fields = type(call.input).model_fields
+    given = (
+        (key, value) for key, value in call.input if key in fields and value != fields[key].default
+    )
     facts = [f"{key}={value}".lower() for key, value in given if isinstance(value, int | float)]
     detail = ", ".join([*call.notes, *facts])
     team = f" for team {call.scope.team}" if call.scope.team else ""
