@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from ebbtide import Client
@@ -238,7 +239,7 @@ def an_ordinary_user_can_run_it_and_no_secret_shows_or_leaks(site, project):
     assert os.environ.keys() & variables.keys() <= {*usual, "PYTHONUNBUFFERED", "SLURM_CONF"}
     listed = site.run("scontrol", "show", "job", "--details", job["JobId"])
     listed += site.run("squeue", "--format=%all", f"--jobs={job['JobId']}")
-    listed += site.run("ps", "-eww", "-o", "args")
+    listed += str([each.info for each in psutil.process_iter(["cmdline"])])
     for secret in (*secrets.values(), variables["EBBTIDE_WORKER_TOKEN"]):
         assert secret not in listed
     assert Path(job["StdOut"]).parent.stat().st_mode & 0o077 == 0

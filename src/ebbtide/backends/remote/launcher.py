@@ -57,7 +57,7 @@ class _Launcher:
         self._running: set[str] = set()
         self._results: dict[str, dict[str, Any]] = {}
         self._news = asyncio.Event()
-        self._last_error = ""
+        self._is_in_touch = True
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self, guard: Callable[[int], object]) -> int:
@@ -157,14 +157,15 @@ class _Launcher:
                 is_overtaken = asking.cancel()
             if is_overtaken:
                 continue
+            # Send a result only once, in case it is too large. The command is then ordered again.
+            for id in sent:
+                del self._results[id]
             try:
                 orders = asking.result()
             except EbbtideError as error:
                 await self._pause_after(error)
                 continue
-            self._last_error = ""
-            for id in sent:
-                del self._results[id]
+            self._is_in_touch = True
             await self._obey(orders, session)
 
     async def _obey(self, orders: dict[str, Any], session: Session[SessionRecord]) -> None:
@@ -237,9 +238,9 @@ class _Launcher:
         )
 
     async def _pause_after(self, error: EbbtideError) -> None:
-        if not self._last_error:
-            self._last_error = describe(error)
-            _say(f"waiting for the controller: {self._last_error}")
+        if self._is_in_touch:
+            self._is_in_touch = False
+            _say(f"waiting for the controller: {describe(error)}")
         await asyncio.sleep(_RETRY_INTERVAL)
 
 
