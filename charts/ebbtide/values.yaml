@@ -76,6 +76,13 @@ watchPools:
   # Installs and upgrades their definition, which an uninstall leaves in place.
   installCRD: true
 
+guard:
+  # Makes rollouts, node drains and `kubectl delete` wait for a pod's holds, and gives the pods of
+  # existing workloads the controller's address. The API server must be able to reach this port.
+  enabled: true
+  # The firewall of a private GKE cluster lets this one through.
+  port: 10250
+
 keda:
   # Serves the external scaler on port 7313, and lets the controller manage KEDA's objects.
   enabled: false
@@ -108,8 +115,9 @@ rbac:
   namespaces: []
   # Turn it off if every pool scales a workload that exists already.
   createWorkloads: true
-  # For a command as busy_probe, and to kill a pod that lingers after finishing its task.
-  exec: false
+  # For a command as busy_probe, to signal a worker that is under a shell or beside a sidecar, and
+  # to kill a pod that lingers after finishing its task.
+  exec: true
   # For node_based, and to replace held pods on a cordoned node.
   nodes: true
   # For holds that pods declare over the API, and for teams' Kubernetes tokens.

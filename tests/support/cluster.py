@@ -111,6 +111,16 @@ class Cluster:
         found = json.loads(self.kubectl("get", kind, *([name] if name else []), *flags, "-ojson"))
         return found["items"] if found["kind"] == "List" else found
 
+    def remove(self, pod, *, evicts=False, **options):
+        """Asks once to delete or evict the pod. Returns the refusal's status, or None."""
+        path = f"{self._path('pods')}/{pod}"
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        if evicts:
+            reply = self._send("POST", f"{path}/eviction", {**eviction, "deleteOptions": options})
+        else:
+            reply = self._send("DELETE", path, options)
+        return reply if reply.get("status") == "Failure" else None
+
     def stop_apiserver(self):
         _run([SCRIPT, "--dir", self.directory, "stop-apiserver"])
 
@@ -118,7 +128,7 @@ class Cluster:
         """Afterwards, a watch from a version older than the last is answered with a 410."""
         _run([SCRIPT, "--dir", self.directory, "start-apiserver"])
 
-    def image(self, *, bare=False, extra="kubernetes"):
+    def image(self, *, bare=False, extra="kubernetes,postgres,redis"):
         """The name of an image with Python and the current Ebbtide, present on every node.
 
         A bare one lacks the dependencies, which are slow to load. `ebbtide.worker` needs none.
@@ -149,14 +159,16 @@ class Cluster:
         return f"/{_GROUPS[plural]}/namespaces/{self.namespace}/{plural}"
 
     def _request(self, method, path, body=None):
+        reply = self._send(method, path, body)
+        assert reply.get("status") != "Failure", f"{method} {path}: {reply}"
+        return reply
+
+    def _send(self, method, path, body):
         connection = HTTPSConnection(self.host, 6443, timeout=TIMEOUT, context=self._tls)
         with contextlib.closing(connection):
             headers = {"Content-Type": "application/json"}
-            connection.request(method, path, body and json.dumps(body), headers)
-            reply = connection.getresponse()
-            text = reply.read()
-        assert reply.status < 300, f"{method} {path}: {text}"
-        return json.loads(text)
+            connection.request(method, path, json.dumps(body) if body else None, headers)
+            return json.load(connection.getresponse())
 
     def _create_namespace(self):
         self._request("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
@@ -164,6 +176,12 @@ class Cluster:
         until(lambda: self.get("serviceaccounts") and self.get("configmaps"))
 
     def _delete_namespace(self):
+        # A guard's webhooks outlive its controller, and would refuse to delete held pods.
+        for sort in ("validating", "mutating"):
+            path = f"/apis/admissionregistration.k8s.io/v1/{sort}webhookconfigurations"
+            for each in self._request("GET", path)["items"]:
+                if self.namespace in json.dumps(each):
+                    self._request("DELETE", f"{path}/{each['metadata']['name']}")
         # The namespace goes first, so that nothing can replace the pods.
         self._request("DELETE", f"/api/v1/namespaces/{self.namespace}")
         self._request("DELETE", self._path("pods"), {"gracePeriodSeconds": 0})
@@ -174,8 +192,9 @@ class Cluster:
             name = node["metadata"]["name"]
             if name not in NODES:
                 self.kubectl("delete", "node", name, "--wait=false")
-            elif node["spec"].get("unschedulable"):
-                self.kubectl("uncordon", name)
+            elif node["spec"].get("unschedulable") or node["spec"].get("taints"):
+                spec = {"spec": {"unschedulable": None, "taints": None}}
+                self.kubectl("patch", "node", name, "-p", json.dumps(spec))
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from tests.support.servers import missing
 _SOURCE = Path(__file__).parents[2] / "src"
 _PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _PACKAGES = f"usr/local/lib/{_PYTHON}/dist-packages"
+_IN_A_POD = {"python_full_version": "3.11.2"}
 _CPP_LIBRARY = "libstdc++.so.6"  # NumPy needs it, and the base layer has none.
 _COMMAND = """\
 #!/usr/bin/python3
@@ -31,7 +32,7 @@ sys.exit(main())
 def build(base, directory, load, extra):
     """Calls `load(name, *layers)` unless it has done so for the same content. Returns the name.
 
-    It has Ebbtide's dependencies and those of the extra, or without an extra none at all. They
+    It has Ebbtide's dependencies and those of the extras, or without an extra none at all. They
     stay in `directory`, which containers see as /share.
     """
     with tarfile.open(base) as archive:
@@ -66,14 +67,14 @@ def build(base, directory, load, extra):
 
 
 def _dependencies(extra):
-    seen, waiting = set(), [("ebbtide", extra)]
+    seen, waiting = set(), [("ebbtide", each) for each in extra.split(",")]
     while waiting:
         name, extra = waiting.pop()
         if (name, extra) in seen:
             continue
         seen.add((name, extra))
         for each in map(Requirement, metadata.requires(name) or ()):
-            if not each.marker or each.marker.evaluate({"extra": extra}):
+            if not each.marker or each.marker.evaluate({**_IN_A_POD, "extra": extra}):
                 waiting += [(canonicalize_name(each.name), one) for one in each.extras or [""]]
     return [metadata.distribution(name) for name in sorted({n for n, _ in seen} - {"ebbtide"})]
 

@@ -64,7 +64,7 @@ def tell(worker, order):
 
 
 def workload(kind, name, image, url, replicas=0):
-    """As a user would deploy it, with what a pod needs in order to declare holds."""
+    """As a user would deploy it. With a URL, it has what a pod needs in order to declare holds."""
     token = {"serviceAccountToken": {"audience": "ebbtide", "path": "token"}}
     container = {
         "name": "app",
@@ -91,6 +91,8 @@ def workload(kind, name, image, url, replicas=0):
             },
         },
     }
+    if url is None:
+        del container["env"], container["volumeMounts"], spec["template"]["spec"]["volumes"]
     if kind == "StatefulSet":
         spec |= {"serviceName": name, "podManagementPolicy": "Parallel"}
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
@@ -102,6 +104,8 @@ class Scaled:
     def __init__(self, cluster, project, port):
         self.cluster, self.project = cluster, project
         self.address = f"{cluster.host}:{port}"
+        self.guard = None
+        """The guard's address, if the controller is to serve it."""
 
     def write(self, **keys):
         pool = {
@@ -119,12 +123,13 @@ class Scaled:
         )
 
     def deploy(self, kind, replicas=0, **keys):
-        image, url = self.cluster.image(bare=True), f"http://{self.address}"
+        image, url = self.cluster.image(bare=True), None if self.guard else f"http://{self.address}"
         self.cluster.apply(workload(kind, "app", image, url, replicas))
         self.write(workload={"kind": kind, "name": "app"}, **keys)
 
     def up(self, *flags):
-        self.project.up("--listen", self.address, *flags)
+        guard = ("--guard-listen", self.guard) if self.guard else ()
+        self.project.up("--listen", self.address, *guard, *flags)
 
     def load(self, value):
         self.project.client.event("load", value)
@@ -152,7 +157,9 @@ class Scaled:
                 reply = self.project.client.explain("p")
             except NotFound:  # For a moment, as a pool on another workload takes its place.
                 return ""
-            return " ".join([*reply["reasons"], *reply["waiting_for"], *reply["problems"]])
+            return " ".join(
+                [*reply["reasons"], *reply["waiting_for"], *reply["problems"], *reply["warnings"]]
+            )
 
         said = []
         try:

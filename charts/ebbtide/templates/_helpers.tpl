@@ -55,6 +55,15 @@ yes
 http{{ if .Values.tls.existingSecret }}s{{ end }}://{{ ternary (printf "[%s]" $host) $host (contains ":" $host) }}:7311
 {{- end -}}
 
+{{- define "ebbtide.installation" -}}
+{{- .Values.installation | default (printf "%s/%s" .Release.Namespace .Release.Name) -}}
+{{- end -}}
+
+{{- /* The controller names the guard's webhook configurations after their Service. */}}
+{{- define "ebbtide.webhooks" -}}
+{{- printf "%s.%s.svc" (include "ebbtide.name" .) .Release.Namespace -}}
+{{- end -}}
+
 {{- define "ebbtide.image" -}}
 {{- $repository := required "set image.repository: build the Dockerfile, and push it to a registry of your own" .Values.image.repository -}}
 {{- printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote -}}

@@ -67,6 +67,10 @@ spec:
             - --tls-cert=/etc/ebbtide-tls/tls.crt
             - --tls-key=/etc/ebbtide-tls/tls.key
             {{- end }}
+            {{- if .Values.guard.enabled }}
+            - --guard-listen=0.0.0.0:{{ .Values.guard.port }}
+            - --guard-service={{ .Release.Namespace }}/{{ $name }}
+            {{- end }}
             {{- if $keda.enabled }}
             - --keda-listen=0.0.0.0:7313
             {{- end }}
@@ -92,7 +96,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             {{- end }}
             - name: EBBTIDE_INSTALLATION
-              value: {{ .Values.installation | default (printf "%s/%s" .Release.Namespace .Release.Name) | quote }}
+              value: {{ include "ebbtide.installation" . | quote }}
             - {name: EBBTIDE_IMAGE, value: {{ include "ebbtide.image" . }}}
             - {name: EBBTIDE_STATE, value: /var/lib/ebbtide/state}
             {{- if not $tls }}
@@ -107,6 +111,9 @@ spec:
           {{- end }}
           ports:
             - {name: api, containerPort: 7311}
+            {{- if .Values.guard.enabled }}
+            - {name: guard, containerPort: {{ .Values.guard.port }}}
+            {{- end }}
             {{- if $keda.enabled }}
             - {name: keda, containerPort: 7313}
             {{- end }}

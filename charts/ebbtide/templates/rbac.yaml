@@ -1,5 +1,7 @@
 {{- define "ebbtide.rules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+{{- /* The guard checks with a dry run that the API server calls it. */}}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
@@ -51,6 +53,10 @@ metadata:
   name: {{ $name }}
   namespace: {{ . | quote }}
   labels: {{- include "ebbtide.labels" $ | nindent 4 }}
+  {{- if eq . $.Release.Namespace }}
+  # The next upgrade cleans up those of these that it drops.
+  annotations: {ebbtide/namespaces: {{ join " " $.Values.rbac.namespaces | quote }}}
+  {{- end }}
 rules: {{- include "ebbtide.rules" $.Values | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

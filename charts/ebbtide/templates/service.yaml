@@ -16,6 +16,9 @@ spec:
   selector: {{- include "ebbtide.selector" . | nindent 4 }}
   ports:
     - {name: api, port: 7311, targetPort: api}
+    {{- if .Values.guard.enabled }}
+    - {name: guard, port: {{ .Values.guard.port }}, targetPort: guard}
+    {{- end }}
     {{- if .Values.keda.enabled }}
     - {name: keda, port: 7313, targetPort: keda}
     {{- end }}

@@ -8,12 +8,21 @@ import subprocess
 
 from ebbtide import Client, EbbtideError
 from tests.support.project import ROOT
+from tests.support.relay import Relay
+from tests.support.servers import Postgres
 from tests.support.waiting import until
 
 CHART = ROOT / "charts" / "ebbtide"
 FILE = "/etc/ebbtide/ebbtide.yaml"
 CONTROLLER = "--selector=app.kubernetes.io/name=ebbtide"
 PROXIES = "--selector=app.kubernetes.io/name=ebbtide-proxy"
+
+
+@contextlib.contextmanager
+def reachable_store(cluster):
+    """The URL of a PostgreSQL store that pods can reach."""
+    with Postgres() as server, Relay(("127.0.0.1", server.port), host=cluster.host) as relay:
+        yield server.new_store().replace(f"127.0.0.1:{server.port}", f"{cluster.host}:{relay.port}")
 
 
 class Release:
@@ -48,12 +57,13 @@ class Release:
         )
         self.helm("install", "ebbtide", persistence={"storageClass": "-"}, **values)
 
-    def start(self, pools, **values):
+    def start(self, pools, certificate=None, **values):
         address = self.address
         self.install(
             config={"pools": pools}, advertise=address, service={"clusterIP": address}, **values
         )
-        self.client = Client(f"http://{address}:7311", self.token(), timeout=10)
+        url = f"{'https' if certificate else 'http'}://{address}:7311"
+        self.client = Client(url, self.token(), timeout=10, ca_file=certificate)
         self.pod()
         self.pools(lambda found: found.keys() == pools.keys())
 
@@ -155,6 +165,8 @@ class Release:
         everything = (
             f"clusterrolebinding/{name}",
             f"clusterrole/{name}",
+            f"clusterrolebinding/{name}:guard",
+            f"clusterrole/{name}:guard",
             f"pv/{cluster.namespace}",
         )
         cluster.kubectl("delete", *everything, "--ignore-not-found", "--wait=false")

@@ -7,8 +7,6 @@ import yaml
 
 from tests.acceptance.kubernetes.release import CONTROLLER
 from tests.support.pods import RUN, tell, workload
-from tests.support.relay import Relay
-from tests.support.servers import Postgres
 from tests.support.waiting import until
 
 
@@ -83,7 +81,7 @@ def test_held_pods_outlive_scale_in_and_the_controllers_own_pod(release):
 @pytest.mark.timeout(600)
 def test_an_upgrade_is_reloaded_and_every_shape_works_with_the_charts_rights(release):
     cluster = release.cluster
-    release.start({}, rbac={"exec": True})
+    release.start({})
     before, token = release.pod(), release.token()
 
     shapes = ("job", "statefulset", "deployment")
@@ -122,13 +120,6 @@ def test_an_upgrade_is_reloaded_and_every_shape_works_with_the_charts_rights(rel
     assert "deletionTimestamp" not in cluster.get("pvc", "ebbtide")["metadata"]
 
 
-@pytest.fixture
-def store(cluster):
-    """A URL that pods can reach."""
-    with Postgres() as server, Relay(("127.0.0.1", server.port), host=cluster.host) as relay:
-        yield server.new_store().replace(f"127.0.0.1:{server.port}", f"{cluster.host}:{relay.port}")
-
-
 def test_a_restricted_release_of_two_controllers_with_tls_and_its_own_secrets(store, release):
     cluster = release.cluster
     standard = "pod-security.kubernetes.io/enforce=restricted"
@@ -140,11 +131,9 @@ def test_a_restricted_release_of_two_controllers_with_tls_and_its_own_secrets(st
     file = json.dumps({"backend": "kubernetes", "store": "${STORE}", "pools": pools})
     cluster.kubectl("create", "configmap", "own", f"--from-literal=ebbtide.yaml={file}")
 
-    repository, _, tag = cluster.image(extra="postgres").rpartition(":")
     release.helm(
         "install",
         "ebbtide",
-        image={"repository": repository, "tag": tag},
         existingConfigMap="own",
         replicas=2,
         env=[{"name": "WORKLOAD", "value": "absent"}, {"name": "STORE", "value": store}],
@@ -177,6 +166,7 @@ def test_the_default_rights_are_narrow(release):
     assert "0 chart(s) failed" in release.helm("lint", "--strict")
     rendered = release.helm("template", "ebbtide", rbac={"namespaces": ["shop"]})
     assert rendered.count("\nkind: Role\n") == 2
+    assert rendered.count("resourceNames: [ebbtide.") == 2  # Only its own webhooks.
     assert "*" not in rendered
     assert rendered.count("\nkind: Deployment\n") == 1  # No service, so no proxy.
 
@@ -190,8 +180,7 @@ def test_the_default_rights_are_narrow(release):
         "get configmaps",
         "patch nodes",
         "create rolebindings",
-        "get pods --subresource=exec",
-        "create pods --subresource=exec",
+        "patch validatingwebhookconfigurations",
         "list pods --namespace=kube-system",
     ):
         assert not release.may(*denied.split()), denied

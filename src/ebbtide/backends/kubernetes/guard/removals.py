@@ -85,13 +85,14 @@ class Removals:
 
     def follow(self, orders: Orders, pods: Sequence[Pod], stopped: set[str]) -> None:
         """`pods` are those that the loop has seen, and `stopped` has the uids of those to stop."""
-        now, surplus = self._site.clock.now(), orders.draining_for(DrainCause.SCALE_IN)
+        now = self._site.clock.now()
         self._pods, self._stopped = pods, stopped
         self._held = {pod.uid for pod in pods if pod.name in orders.held}
         self._draining = {
             pod.uid: orders.waiting_on[pod.name] for pod in pods if pod.name in orders.waiting_on
         }
-        offered = surplus - orders.recalled
+        # The count is lowered for these, whether they are surplus or have had a stand-in.
+        offered = orders.stop - orders.draining_for(DrainCause.ROLLOUT) - orders.recalled
         self._surplus = [pod for pod in pods if pod.uid in stopped and pod.name in offered]
         if self._surplus:
             self._scaled_in_at = now
