@@ -108,8 +108,8 @@ class Backlog:
         self._redis = self._stack.enter_context(redis.Redis.from_url(server.url))
         self.url = f"redis://{host}:{relay.port}"
 
-    def fill(self, queue, count, seconds=TASK):
-        jobs = [rq.Queue.prepare_data("tasks.task", (seconds,)) for _ in range(count)]
+    def fill(self, queue, count):
+        jobs = [rq.Queue.prepare_data("tasks.task", (TASK,)) for _ in range(count)]
         rq.Queue(queue, connection=self._redis).enqueue_many(jobs)
 
     def worker(self, queue):

@@ -165,7 +165,7 @@ def test_a_polled_worker_finishes_its_task_and_takes_no_other(pool, backlog, tmp
     cluster.apply(*workloads)
     pools = {}
     for each in workloads:
-        backlog.fill(name := each["metadata"]["name"], 50, seconds=7)
+        backlog.fill(name := each["metadata"]["name"], 50)
         target = {"kind": each["kind"], "name": name}
         pools[name] = {"workload": target, "max_replicas": 1, "rules": [backlog.rule(name)]}
     pool.project.write(json.dumps({"backend": "kubernetes", "pools": pools}))

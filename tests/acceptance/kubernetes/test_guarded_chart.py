@@ -51,6 +51,7 @@ def test_nothing_is_left_in_a_namespace_that_is_dropped_or_after_an_uninstall(re
 
     release.helm("upgrade", "ebbtide", config={"pools": {"here": pools["here"]}}, rbac={})
     assert marks(other) == []
+    tell(there, "drop")
     cluster.kubectl("delete", "pod", "-n", other, there["id"], "--wait=false")
     assert len(marks(cluster.namespace)) == 4
 

@@ -144,6 +144,8 @@ class KubernetesFleet(Generic[S]):
             deleted = (Pod(each, self._container) for each in manager.selection.take_deleted())
             ended = self._tracker.look(pods, deleted)
             self._requested = len(live) if survey.requested is None else survey.requested
+        elif survey.problems:
+            self._removals.lose_track()
         return FleetView(
             instances=self._instances(pods),
             revision=None if self.traits.externally_owned else self._manifest.revision,

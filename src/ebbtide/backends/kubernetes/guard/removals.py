@@ -106,6 +106,10 @@ class Removals:
         self._ordered.set()
         self._ordered = asyncio.Event()
 
+    def lose_track(self) -> None:
+        """No orders come while the view is out of date, and the last must not refuse for ever."""
+        self._held, self._draining, self._surplus = set(), {}, ()
+
     async def review(self, removal: Removal) -> Refusal | None:
         pod = removal.pod
         if pod.terminating:
