@@ -25,6 +25,8 @@ ABANDONED_AFTER = 60.0
 """An evaluator that may leave does so after this long without a job or an answer."""
 _CREDENTIALS = ("EBBTIDE_WORKER_TOKEN", "EBBTIDE_WORKER_TOKEN_FILE")
 """Jobs do not get these variables, with which they could claim others and read their `env`."""
+_SIGNAL_SPREAD = 0.2
+"""A scheduler that signals every process may reach a job this long before its evaluator."""
 _ROUTE = _transport.route("evaluator")
 
 
@@ -46,12 +48,15 @@ class _Evaluator:
         self._is_in_touch = True
         self._leaving = False
         self._may_leave = bool(self._variables.pop("EBBTIDE_MAY_LEAVE", ""))
+        self._shares_signals = bool(self._variables.pop("EBBTIDE_SCHEDULER_SIGNALS_ALL", ""))
+        self._cut_short: list[Run] = []
+        """Runs that the scheduler's signal has ended. They are not reported, and so run again."""
         self._answered_at = time.monotonic()
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._inbox.put(self._leave))
-        while self._runs or not self._leaving:
+        while self._has_work() or not self._leaving:
             pause = self._ask_at - time.monotonic()
             if self._asked is None and pause <= 0:
                 self._ask()
@@ -59,6 +64,12 @@ class _Evaluator:
                 self._inbox.get(timeout=None if self._asked else pause)()
             except Empty:
                 continue
+
+    def _has_work(self) -> bool:
+        if self._leaving and self._shares_signals:
+            failed = [key for key, run in self._runs.items() if run.exit_code and not run.timed_out]
+            self._cut_short += map(self._runs.pop, failed)
+        return bool(self._runs)
 
     def _leave(self) -> None:
         if self._runs and not self._leaving:
@@ -96,6 +107,7 @@ class _Evaluator:
                 results.append(news | {"exit_code": code, "timed_out": run.timed_out})
             else:
                 running.append(news | {"stopping": run.stopping})
+        running += [{**run.key, "stopping": True} for run in self._cut_short]
         has_blocks = any("blocks" in each for each in running)
         self._sequence += 1
         self._asked = report = {
@@ -157,10 +169,11 @@ class _Evaluator:
         for each in reply["stop"]:
             if stale := self._runs.get((each["id"], each["attempt"])):
                 stale.stop()
+        patience = _SIGNAL_SPREAD if self._shares_signals else 0.0
         for job in reply["start"]:
             taken = {run.slot for run in self._runs.values()}
             slot = next(slot for slot in range(len(self._slots)) if slot not in taken)
-            self._runs[job["id"], job["attempt"]] = run = Run(job, slot)
+            self._runs[job["id"], job["attempt"]] = run = Run(job, slot, patience)
             run.start(self._variables | self._slots[slot], lambda: self._inbox.put(self._interrupt))
         is_busy = sum(run.exit_code is None for run in self._runs.values()) == len(self._slots)
         self._ask_at = time.monotonic() + _REST if reply["start"] and is_busy else 0.0

@@ -20,7 +20,8 @@ _GRACE = 10.0
 class Run:
     """Owns the attempt's process group, its timers and its output."""
 
-    def __init__(self, job: Mapping[str, Any], slot: int) -> None:
+    def __init__(self, job: Mapping[str, Any], slot: int, patience: float = 0.0) -> None:
+        """A failure is announced only after `patience`, in which its cause may become known."""
         self.key = {"id": job["id"], "attempt": job["attempt"]}
         self.slot = slot
         self.exit_code: int | None = None
@@ -31,6 +32,7 @@ class Run:
         self.reported = 0
         """How many bytes of output the controller knows of."""
         self._job = job
+        self._patience = patience
         self._has_ended = False
         self._is_read = threading.Event()
         self._group: int | None = None
@@ -113,6 +115,8 @@ class Run:
             timer.cancel()
         self._has_ended = True
         self._is_read.wait()
+        if code:
+            time.sleep(self._patience)
         self.exit_code = code
         ended()
 

@@ -128,6 +128,22 @@ def preemption_starts_a_drain_and_a_cancelled_job_is_a_reported_loss(site, proje
     project.wait_for(1, "meek", state="ready")
 
 
+def a_job_that_slurm_cuts_short_runs_again_and_one_that_fails_does_not(site, project):
+    profiles = {"two": {"executor": {"cores": 2}}}
+    up(site, project, {"cut": {"kind": "jobs", "profile": "two"}}, profiles=profiles)
+    client, job = project.client, {"project": "a", "task_definition": "b"}
+    first_try = "[ $EBBTIDE_ATTEMPT = 2 ] || { touch $EBBTIDE_JOB; sleep 600; }"
+    scripts = first_try, f"trap 'exit 1' TERM; {first_try}"
+    ids = client.submit([{**job, "command": ["sh", "-c", script]} for script in scripts])
+    until(lambda: all((project.directory / str(id)).exists() for id in ids))
+    site.run("scancel", site.show(client.job(ids[0])["worker"])["JobId"])
+    ids = [*ids, *client.submit([{**job, "command": ["false"]}])]
+    client.wait(ids, TIMEOUT)
+    outcomes = [(each["state"], each["attempts"]) for each in map(client.job, ids)]
+    assert outcomes == [("succeeded", 2), ("succeeded", 2), ("failed", 1)]
+    assert "was removed by something other than Ebbtide while it held 'job-1'" in project.log
+
+
 def what_cannot_run_fails_quickly_and_says_why(site, project):
     one = {"run": IDLE, "min_replicas": 1}
     pools = {
@@ -322,6 +338,7 @@ STORIES = (
     faults_of_slurms_commands_never_lead_past_the_maximum,
     preemption_starts_a_drain_and_a_cancelled_job_is_a_reported_loss,
     pending_jobs_are_withdrawn_first_and_their_wait_counts_as_start_time,
+    a_job_that_slurm_cuts_short_runs_again_and_one_that_fails_does_not,
     what_cannot_run_fails_quickly_and_says_why,
     an_ordinary_user_can_run_it_and_no_secret_shows_or_leaks,
     a_job_that_rq_has_taken_holds_its_worker,

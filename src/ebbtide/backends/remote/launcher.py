@@ -96,6 +96,8 @@ class _Launcher:
         variables |= standard_variables(
             ticket.pool, self._controller, *address, ticket.name, ticket.ordinal, devices
         )
+        if ticket.scheduler_signals_all:  # An evaluator must not blame its jobs for that signal.
+            variables["EBBTIDE_SCHEDULER_SIGNALS_ALL"] = "1"
         variables |= ticket.env
         words = (sys.executable, *ticket.command) if ticket.is_python else ticket.command
         command = words if isinstance(words, str) else tuple(words)
