@@ -32,7 +32,7 @@ class Printed:
         self.pools = {}
         for each in self.resources:
             applied = {**each, "metadata": {"namespace": "default", **each["metadata"]}}
-            spec = read_resource(applied, Grant("team", (8080, 8081))).spec
+            spec = read_resource(applied, Grant("team", (8080, 8081)))
             self.pools[spec.name] = spec
 
 

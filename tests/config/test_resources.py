@@ -30,7 +30,7 @@ WORKLOAD = {"kind": "Deployment", "name": "a"}
 def read(name="thumbnails", **keys):
     spec = {"max_replicas": 3, **({} if "workload" in keys else {"image": "a"}), **keys}
     resource = {"metadata": {"name": name, "namespace": "vision"}, "spec": spec}
-    return read_resource(resource, GRANT).spec
+    return read_resource(resource, GRANT)
 
 
 def error_in(**keys):

@@ -297,3 +297,12 @@ async def test_a_rule_that_did_not_come_from_the_resource_is_confined_too(read, 
     reading = await read(type="command", run=f"touch {tmp_path}/ran; echo 1")
     assert reading == Unavailable("'type' is command, which is not available to a Pool resource")
     assert not (tmp_path / "ran").exists()
+
+
+async def test_a_team_cannot_test_guesses_at_secrets_by_what_is_hidden(readings):
+    vision, speech = (readings.confined_to(each).redact for each in ("vision", "speech"))
+    readings.redact.add(["the-files"])
+    vision.add(["visions"])
+    assert readings.redact("the-files visions") == "*** ***"
+    assert vision("the-files visions") == "the-files ***"
+    assert speech("the-files visions") == "the-files visions"

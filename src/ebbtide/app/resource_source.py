@@ -136,10 +136,9 @@ class ResourceSource:
             return known
         try:
             grant = Grant.of(resource["metadata"]["namespace"], loaded.controller, loaded.profiles)
-            spec, secrets = read_resource(resource, grant)
+            spec = read_resource(resource, grant)
         except EbbtideError as error:
             return _Read(inputs, error.with_traceback(None))
         except Exception as error:  # A bug that one resource meets must not stop all the others.
             return _Read(inputs, BadInput(f"reading it raised {type(error).__name__}; report this"))
-        self._controller.context.redact.add(secrets)
         return _Read(inputs, spec)

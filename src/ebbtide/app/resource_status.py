@@ -68,9 +68,10 @@ def status_of(controller: Controller, name: str, verdict: Verdict, resource: Jso
     workers = [(group, worker) for group in groups for worker in group.workers]
     state = _state(controller, name, verdict)
     generation = resource["metadata"]["generation"]
+    redact = context.readings.confined_to(resource["metadata"]["namespace"]).redact
 
     def shown(text: str) -> str:
-        return context.redact(text)[:_LONGEST_TEXT]
+        return redact(text)[:_LONGEST_TEXT]
 
     def stating(kind: str, is_true: bool) -> Json:
         before, now = condition(resource, kind), datetime.fromtimestamp(context.clock.wall(), UTC)

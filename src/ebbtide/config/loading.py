@@ -88,8 +88,8 @@ def parse(
 def recall(source: str, path: Path) -> Config:
     """Reads a stored `PoolSpec.source`, in order to drain its workers."""
     if resources.is_stored_resource(source):
-        spec, secrets = resources.recall(source)
-        return Config(path, path.parent, {spec.name: spec}, secrets)
+        spec = resources.recall(source)
+        return Config(path, path.parent, {spec.name: spec}, spec.secrets)
     try:
         return parse(source, path)
     except ConfigError:

@@ -48,18 +48,12 @@ class Grant(NamedTuple):
         return cls(team, file.teams[team].ports if team in file.teams else (), profiles)
 
 
-class ReadResource(NamedTuple):
-    spec: PoolSpec
-    secrets: frozenset[str]
-    """The secret values that are written in the resource itself, for a `Redactor`."""
-
-
 def pool_name(resource: Mapping[str, Any]) -> str:
     """A namespace has no dots, so no two resources get the same name."""
     return "{namespace}.{name}".format_map(resource["metadata"])
 
 
-def read_resource(resource: Mapping[str, Any], grant: Grant | None = None) -> ReadResource:
+def read_resource(resource: Mapping[str, Any], grant: Grant | None = None) -> PoolSpec:
     """Raises `BadInput`, with the path of each key that is wrong.
 
     Without a grant, the namespace is a team of its own, with no ports and no profiles.
@@ -84,9 +78,8 @@ def read_resource(resource: Mapping[str, Any], grant: Grant | None = None) -> Re
         raise BadInput("\n".join(f"{paths[p.line]}: {p.message}" for p in shown)) from None
     assert spec
     settings = spec.settings.model_copy(update={"team": grant.team})
-    source = _stored(resource, spec, grant)
-    spec = replace(spec, settings=settings, namespace=namespace, source=source)
-    return ReadResource(spec, frozenset(problems.secrets))
+    source, secrets = _stored(resource, spec, grant), frozenset(problems.secrets)
+    return replace(spec, settings=settings, namespace=namespace, source=source, secrets=secrets)
 
 
 def is_stored_resource(source: str) -> bool:
@@ -94,7 +87,7 @@ def is_stored_resource(source: str) -> bool:
     return source.startswith(_STORED)
 
 
-def recall(source: str) -> ReadResource:
+def recall(source: str) -> PoolSpec:
     """Reads a stored resource. It is confined anew, by this release's rules."""
     stored = json.loads(source)
     profiles = {name: Profile.model_validate(each) for name, each in stored["profiles"].items()}

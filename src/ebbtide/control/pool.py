@@ -38,10 +38,11 @@ class Pool:
         versions: Versions,
         shrank: Callable[["Pool"], None],
     ) -> None:
-        context = replace(context, redact=Redactor(wider=context.redact))
         if spec.namespace:
-            readings = context.readings.confined_to(spec.namespace)
-            context = replace(context, readings=readings, credentials=readings.credentials)
+            own = context.readings.confined_to(spec.namespace)
+            context = replace(context, readings=own, credentials=own.credentials, redact=own.redact)
+        self.redact = Redactor(wider=context.redact)
+        context = replace(context, redact=self.redact)
         self.spec = spec
         self.groups: dict[str, Group] = {}
         self.subscriptions: Sequence[Subscription] = ()
@@ -84,6 +85,7 @@ class Pool:
         if removed != self.removed and self._configured:
             self.kind.expect(PoolPhase.REMOVED if removed else PoolPhase.RUNNING)
         self.removed = removed
+        self._context.readings.redact.add(spec.secrets)
         if spec == self.spec and self._configured:
             self.spec = spec
             self._save_source()

@@ -85,7 +85,7 @@ class Readings:
         self, context: SignalContext, redact: Redactor, credentials: CredentialCache
     ) -> None:
         self._context = context
-        self._redact = redact
+        self.redact = redact
         self.credentials = credentials
         self._readers: dict[Hashable, _Reader] = {}
         self._sources: dict[Subscription, Hashable] = {}
@@ -94,7 +94,8 @@ class Readings:
     def confined_to(self, namespace: str) -> "Readings":
         """The readers of a namespace's resources. A reader of the file's would lend its rights."""
         if namespace not in self._confined:
-            context, redact = self._context, self._redact
+            # If others' secrets were hidden in a team's output, it could test guesses at them.
+            context, redact = self._context, Redactor(tells=self.redact)
             credentials = ConfinedCredentials(context.clock, context.shared, redact, namespace)
             self._confined[namespace] = Readings(context, redact, credentials)
         return self._confined[namespace]
@@ -134,7 +135,7 @@ class Readings:
         return every
 
     async def read_once(self, rule: SignalRule) -> Reading:
-        reader = _Reader(rule, self._context, self._redact, self.credentials)
+        reader = _Reader(rule, self._context, self.redact, self.credentials)
         try:
             return await reader.read(rule.read_timeout())
         finally:
@@ -160,7 +161,7 @@ class Readings:
         if source not in self._readers:
             events = _TeamEvents(self._context.events, team)
             context = replace(self._context, pool_workers=pool_workers, events=events)
-            self._readers[source] = _Reader(rule, context, self._redact, self.credentials)
+            self._readers[source] = _Reader(rule, context, self.redact, self.credentials)
         self._readers[source].add(subscription)
 
 

@@ -181,9 +181,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
             group.id.name: GroupStatus(desired=group.desired, replicas=len(group.workers))
             for group in groups
         },
-        workers=[
-            _worker(controller, group, worker) for group in groups for worker in group.workers
-        ],
+        workers=[_worker(pool, group, worker) for group in groups for worker in group.workers],
         ended=sorted(ended, key=lambda worker: -worker.since),
     )
 
@@ -196,7 +194,7 @@ async def explanation(controller: Controller, pool: Pool, scope: Scope = EVERYTH
         decisions = await context.store.decisions(pool.spec.name, _DECISIONS_SHOWN)
     status = pool_status(controller, pool)
     waiting_for = [
-        context.redact(about(group, text))
+        pool.redact(about(group, text))
         for group in pool.groups.values()
         for text in explain.waiting_for(context, group)
     ]
@@ -223,7 +221,7 @@ def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> lis
             for text in explain.problems(controller.context, group, pool.spec.settings)
         ]
     problems += controller.context.losses.problems(pool.spec.name)
-    return [controller.context.redact(problem) for problem in problems]
+    return [pool.redact(problem) for problem in problems]
 
 
 def leader(controller: Controller, scope: Scope) -> Leader | None:
@@ -260,7 +258,7 @@ def _reasons(group: Group, now: float) -> list[str]:
     return reasons(group.decision, now)
 
 
-def _worker(controller: Controller, group: Group, worker: Worker) -> WorkerStatus:
+def _worker(pool: Pool, group: Group, worker: Worker) -> WorkerStatus:
     instance = worker.instance
     problem = instance.unhealthy or instance.problem
     return WorkerStatus(
@@ -274,7 +272,7 @@ def _worker(controller: Controller, group: Group, worker: Worker) -> WorkerStatu
         host=instance.host,
         port=instance.port,
         pid=instance.pid,
-        problem=controller.context.redact(problem) if problem else None,
+        problem=pool.redact(problem) if problem else None,
     )
 
 

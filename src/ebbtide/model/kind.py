@@ -230,6 +230,8 @@ class PoolSpec(Generic[S_co]):
     """
     namespace: str | None = None
     """For a `Pool` resource, the namespace to which it is confined. None for a pool of the file."""
+    secrets: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """The secret values that are written in a resource. The file has its own, for all its pools."""
 
     @property
     def team(self) -> str | None:

@@ -65,7 +65,14 @@ class Redactor:
     secret, since old workers have old ones. Threads may share one.
     """
 
-    def __init__(self, secrets: Iterable[str] = (), wider: "Redactor | None" = None) -> None:
+    def __init__(
+        self,
+        secrets: Iterable[str] = (),
+        wider: "Redactor | None" = None,
+        tells: "Redactor | None" = None,
+    ) -> None:
+        """`tells` is given each secret too, but its own secrets are not hidden by this one."""
+        self._tells = tells
         self.wider = wider
         """A redactor whose secrets are hidden too. This one's then affect no other pool."""
         self._secrets: set[str] = set()
@@ -75,6 +82,8 @@ class Redactor:
 
     def add(self, secrets: Iterable[str]) -> None:
         for secret in (each for each in secrets if len(each) >= _SHORTEST):
+            if self._tells:
+                self._tells.add([secret])
             for form in (secret, json.dumps(secret)[1:-1]):
                 start = form[:_SHORTEST]
                 self._lengths[start] = self._lengths.get(start, frozenset()) | {len(form)}
