@@ -84,8 +84,13 @@ class Ledger:
         template = {"metadata": {"labels": {"app": name}}, "spec": pod}
         spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}}
         spec |= {"serviceName": name} if kind == "StatefulSet" else {}
-        head = {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}}
-        return {**head, "spec": {**spec, "template": template}}
+        head = {"name": name, "labels": {"app": name}}
+        return {
+            "apiVersion": "apps/v1",
+            "kind": kind,
+            "metadata": head,
+            "spec": {**spec, "template": template},
+        }
 
     def tasks(self, event="start"):
         """Pairs of a pod and a task's id."""
@@ -114,6 +119,9 @@ class Backlog:
 
     def worker(self, queue):
         return ["python", "-m", "rq.cli", "worker", "--url", self.url, queue]
+
+    def idle_workers(self):
+        return sum(each.get_state() == "idle" for each in rq.Worker.all(self._redis))
 
     def rule(self, queue):
         """It finds the holds. The backlog asks for one worker, and the test for any more."""

@@ -55,6 +55,9 @@ class DeclaredHolds:
         holds = holder.holds.items() if holder else ()
         return [Hold(h.name, h.since, running=key in holder.running) for key, h in holds if holder]
 
+    def knows(self, uid: str) -> bool:
+        return uid in self._workers
+
     def were_taken_in(self, pool: str) -> bool:
         """Whether this controller knows of any hold that a worker of the pool has declared."""
         return pool in self._declaring

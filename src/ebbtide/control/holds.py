@@ -43,6 +43,7 @@ class HoldSources:
             declared=self._declared.of(uid),
             polled=polled.of(worker),
             task_ended_at=self._declared.task_ended_at(uid),
+            has_declared=self._declared.knows(uid),
             is_polled=polled.covers(worker),
             finishes_all=polled.finishes_all(worker),
             finishes_tasks=polled.finishes_tasks(worker),

@@ -161,7 +161,9 @@ class _Sync:
         given, ended_at = self._given.pop(worker.instance.uid, ((), now))
         if now - ended_at < _EXIT_NOTICED_WITHIN and not worker.instance.stopping:
             sampled += given
-        return LastSeen(worker, exact_holds(alive, evidence, now), sampled, alive.instance.running)
+        shows_its_work = self._snapshot.gives_work or evidence.is_polled or evidence.has_declared
+        holds = exact_holds(alive, evidence, now)
+        return LastSeen(worker, holds, sampled, alive.instance.running, shows_its_work)
 
     def _first_memory(self) -> Memory:
         workers = [worker for worker in self._workers.values() if not worker.instance.stopping]

@@ -53,6 +53,8 @@ class LastSeen(NamedTuple):
     """The holds from a probe or an annotation. Their work may have finished since."""
     had_run: bool = True
     """False for a worker that was last seen without a process, as while its image was pulled."""
+    shows_its_work: bool = False
+    """Any work of the worker's would have been a hold."""
 
 
 def loss_of(last: LastSeen, exit: Exit, drain_timeout: float | None, now: float) -> Loss | None:
@@ -60,10 +62,12 @@ def loss_of(last: LastSeen, exit: Exit, drain_timeout: float | None, now: float)
     cut_short = [*last.holds, *(h for h in last.sampled if not _finished(h, worker, exit))]
     names = list(dict.fromkeys(hold.name for hold in cut_short if not hold.assumed))
     by_us = worker.kill_ordered and (exit.code is None or exit.code in _SIGKILL + _SIGTERM)
-    if not (names or by_us or (last.had_run and exit.code in _SIGKILL)):
+    was_ordered = worker.stop_ordered_at is not None
+    # Kubernetes kills a process 1 that ignores SIGTERM, which is how many idle workers end.
+    is_routine = was_ordered and worker.instance.stopping and last.shows_its_work
+    if not (names or by_us or (last.had_run and exit.code in _SIGKILL and not is_routine)):
         return None
 
-    was_ordered = worker.stop_ordered_at is not None
     if worker.cause is DrainCause.FORCED:
         cause = LossCause.FORCED
     elif (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ebbtide.model.backend import FleetView, Orders, Traits
 from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.decision import Bounds, Decision, Demand, Override, Proposal
-from ebbtide.model.kind import GroupSpec
+from ebbtide.model.kind import GroupSpec, KindSettings
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.worker import DEFAULT_GROUP, Exit, GroupId, Hold, SavedWorker, Worker
 from ebbtide.scaling.allocation import Claim, Grant
@@ -63,6 +63,8 @@ class Evidence(NamedTuple):
     polled: Sequence[Hold] = ()
     task_ended_at: float = -math.inf
     """When the worker last dropped a hold on work that its framework had taken."""
+    has_declared: bool = False
+    """The worker has declared a hold at some time."""
     is_polled: bool = False
     """A probe knows the worker, so that without a hold it is known to be idle."""
     finishes_all: bool = False
@@ -120,6 +122,10 @@ class Snapshot:
     """What a new worker takes."""
     old_amounts: Mapping[str, Amounts] = field(default_factory=dict)
     """By revision, what a worker of an earlier version takes."""
+
+    @property
+    def gives_work(self) -> bool:
+        return isinstance(self.settings, KindSettings) and self.settings.gives_work
 
     @property
     def is_default(self) -> bool:

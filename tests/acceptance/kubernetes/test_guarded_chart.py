@@ -19,7 +19,9 @@ def test_no_task_is_interrupted_however_its_pod_is_removed(whole_cluster, tmp_pa
         assert removals.interrupted() == {}
         assert len(set(removals.removed.values())) == len(removals.steps())
         assert {pod.partition("-")[0] for pod in removals.removed} == set(NAMES)
-        assert "Traceback" not in removals.release.log()
+        log = removals.release.log()
+        assert "Traceback" not in log
+        assert "may have been lost" not in log
 
 
 @pytest.mark.timeout(600)
