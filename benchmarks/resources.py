@@ -126,6 +126,7 @@ def in_cluster(home: Path) -> None:
     print(f"memory: {peak:.0f} MiB at most (target 200 {verdict(peak < TARGET_MEBIBYTES)})")
     print(f"writes in the restart and {IDLE:g} s idle: {written} (target 0 {verdict(not written)})")
     print(f"idle: {share:.1%} of a core")
+    sys.exit(seconds > TARGET_SECONDS or peak >= TARGET_MEBIBYTES or written > 0)
 
 
 def main() -> None:

@@ -56,10 +56,8 @@ def is_settled(controller: Controller, name: str, verdict: Verdict) -> bool:
             return False
     if pool is None or any(_obstacle(group) for group in pool.groups.values()):
         return True
-    return all(each.reading is not UNREAD for each in pool.subscriptions) and all(
-        group.state.view.synced and group.decision and group.snapshot().is_primed
-        for group in pool.groups.values()
-    )
+    is_read = all(each.reading is not UNREAD for each in pool.subscriptions)
+    return is_read and all(map(_knows_its_state, pool.groups.values()))
 
 
 def status_of(controller: Controller, name: str, verdict: Verdict, resource: Json) -> Json:
@@ -127,13 +125,19 @@ def _state(controller: Controller, name: str, verdict: Verdict) -> _State:
     if outcome is None or (pool and pool.removed):
         left = plural(pool.replicas() if pool else 0, "worker")
         return _State("Draining", f"The pool is draining, and has {left} left.")
-    if pool is None or not is_settled(controller, name, verdict):
-        return _State(STARTING, "The pool has yet to read its rules, or to find its workers.")
-    for each in pool.subscriptions:
-        if isinstance(each.reading, Unavailable):
+    for each in pool.subscriptions if pool else ():
+        if isinstance(each.reading, Unavailable) and each.reading is not UNREAD:
             message = f"Rule {each.rule.name} is unavailable: {each.reading.cause}"
             return _State("RuleUnavailable", sentence(message))
+    if pool is None or not is_settled(controller, name, verdict):
+        return _State(STARTING, "The pool has yet to learn its demand, or to find its workers.")
     return _State(RUNNING, "The pool is scaled by this spec.")
+
+
+def _knows_its_state(group: Group) -> bool:
+    if not (group.state.view.synced and group.decision and group.snapshot().is_primed):
+        return False
+    return group.decision.demand is None or group.decision.demand.replicas is not None
 
 
 def _obstacle(group: Group) -> str | None:
