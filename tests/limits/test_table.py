@@ -19,6 +19,7 @@ CODE = {
     "Pools; profiles": "config.document:MAX_NAMES",
     "Rules in a pool": "config.rules:MAX_RULES",
     "Errors in one report": "config.problems:MAX_PROBLEMS",
+    "Its spec, as JSON": "config.resources:MAX_BYTES",
     "A count": "model.units:MAX_COUNT",
     "A duration": "model.units:MAX_SECONDS",
     "Characters in a formula": "signals._expression:MAX_LENGTH",

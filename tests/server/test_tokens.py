@@ -28,7 +28,7 @@ OPEN = {"/", "/page/{name}", "/healthz", "/readyz", "/metrics", "/openapi.json"}
 OF_WORKERS = {
     *("PUT /v1/holds/{name}", "DELETE /v1/holds/{name}", "POST /v1/assignment"),
     *("POST /v1/evaluator", "POST /v1/dask/admission", "POST /v1/dask/instructions"),
-    "POST /v1/dask/report",
+    *("POST /v1/dask/report", "POST /v1/launcher"),
 }
 OF_THE_PAGE = {
     *("POST /v1/pools/{pool}/pause", "POST /v1/pools/{pool}/resume", "POST /v1/page/sign_out"),

@@ -169,8 +169,10 @@ class Access:
             raise web.HTTPForbidden(text=caller.refusal)
         if team and isinstance(caller, Administrator | PageSession | Member):
             caller = replace(caller, scope=self._narrowed(caller.scope, team))
-        if isinstance(caller.through if isinstance(caller, Member) else caller, SignInLink):
-            await self._sign_in.end(connections.bearer_token(request))  # A link signs in once.
+        is_link = isinstance(caller.through if isinstance(caller, Member) else caller, SignInLink)
+        # A link signs in once, also if a second request came while the cluster was being asked.
+        if is_link and not await self._sign_in.end(connections.bearer_token(request)):
+            raise web.HTTPUnauthorized(text="the link has been used")
         return caller
 
     def _narrowed(self, scope: Scope, team: str) -> Scope:

@@ -100,18 +100,18 @@ class SignIn:
         await self.end(call.input.session)
         return Reply()
 
-    async def end(self, secret: str) -> None:
+    async def end(self, secret: str) -> bool:
+        """Returns whether there was such a code or session."""
         if grant := (await self._load()).pop(self._digest(secret), None):
             await self._save(grant.login)
+        return grant is not None
 
     async def identify(self, secret: str) -> Visit | None:
         """None if the secret has the form of neither a code nor a session."""
         if not secret.startswith((CODE, _SESSION)):
             return None
-        grant, is_session = (
-            (await self._load()).get(self._digest(secret)),
-            secret.startswith(_SESSION),
-        )
+        grant = (await self._load()).get(self._digest(secret))
+        is_session = secret.startswith(_SESSION)
         if grant and grant.expires_at > self._context.clock.wall():
             return Visit(PageSession() if is_session else SignInLink(), grant.login)
         spent = f"the link has been used, or is older than {duration(CODE_LIFE)}"
