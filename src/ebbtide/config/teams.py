@@ -43,7 +43,8 @@ def check_teams(
                 f"add up to ({who}); raise it, or lower one of those",
             )
         elif settings.teams:
-            _warn_of_minimums(resource, {None: limit - promised, **parts}, pools, checker)
+            certain = dict([*parts.items(), (None, limit - promised)])
+            _warn_of_minimums(resource, certain, pools, checker)
 
 
 def _warn_of_minimums(
