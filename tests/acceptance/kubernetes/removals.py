@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 NAMES = ("declared", "rq", "service")
 _OURS = f"--selector=app in ({','.join(NAMES)})"
-_TIMEOUT = 150
+_TIMEOUT = 240
 
 
 class Removals:

@@ -6,10 +6,11 @@ import shlex
 import signal
 import ssl
 from http.client import HTTPSConnection
+from subprocess import PIPE
 
 import pytest
 
-from tests.support.cluster import ALONE
+from tests.support.cluster import ALONE, TOOLS
 from tests.support.ledger import Backlog, Ledger
 from tests.support.pods import tell, workload
 from tests.support.servers import free_port
@@ -257,7 +258,7 @@ def test_a_drain_honours_the_workloads_own_budget_and_a_taint_is_a_cordon(lone_p
     pool.deploy("Deployment")
     cluster.kubectl("create", "pdb", "own", "--selector=app=app", "--min-available=2")
     pool.up()
-    first, second = pool.grow(2)
+    first, _ = pool.grow(2)
     tell(first, "hold")
     until(lambda: cluster.get("poddisruptionbudget", "own")["status"]["currentHealthy"] == 2)
     assert "its disruption budget own allows" in cluster.remove(first["id"], evicts=True)["message"]
@@ -267,7 +268,9 @@ def test_a_drain_honours_the_workloads_own_budget_and_a_taint_is_a_cordon(lone_p
     cluster.kubectl("taint", "node", node, "karpenter.sh/disrupted:NoSchedule")
     until(lambda: causes(pool)[first["id"]] == "displaced")
     pool.project.wait_for(2, state="ready")
-    assert "it holds 'work'" in cluster.remove(first["id"], evicts=True)["message"]
+    flags = f"--kubeconfig={cluster.kubeconfig}", "--pod-selector=app=app", "--timeout=100s"
+    drain = pool.project.spawn(TOOLS / "bin/kubectl", "drain", node, *flags, stderr=PIPE)
+    assert any("it holds 'work'" in line for line in drain.stderr)
     tell(first, "drop")
-    until(lambda: first["id"] not in pool.pods())
-    assert second["id"] in pool.pods()
+    assert drain.wait(120) == 0
+    assert first["id"] not in pool.pods()

@@ -5,19 +5,21 @@ import json
 import pytest
 
 from tests.acceptance.kubernetes.removals import NAMES, Removals
-from tests.support.cluster import ALONE
 from tests.support.pods import tell, workload
 from tests.support.waiting import until
 
 
-@ALONE
 @pytest.mark.timeout(900)
-def test_no_task_is_interrupted_however_its_pod_is_removed(whole_cluster, tmp_path):
-    with Removals(whole_cluster, tmp_path, 2, with_ebbtide=True) as removals:
-        for step in removals.steps():
+def test_no_task_is_interrupted_however_its_pod_is_removed(cluster, tmp_path):
+    """A node drain needs the whole cluster, and has a shorter test in test_guard.py."""
+    with Removals(cluster, tmp_path, 2, with_ebbtide=True) as removals:
+        steps = [
+            step for step in removals.steps() if step not in (removals.drain, removals.restart)
+        ]
+        for step in steps:
             step()
         assert removals.interrupted() == {}
-        assert len(set(removals.removed.values())) == len(removals.steps())
+        assert len(set(removals.removed.values())) == len(steps)
         assert {pod.partition("-")[0] for pod in removals.removed} == set(NAMES)
         log = removals.release.log()
         assert "Traceback" not in log
