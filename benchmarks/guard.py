@@ -1,7 +1,7 @@
 """Tasks that are interrupted when busy pods are removed, with the chart and without Ebbtide.
 
 It also times the deletion of an idle pod, with the guard and without. It starts a cluster of its
-own with tools/test-cluster, and so needs root. An argument sets the least number of removals.
+own with tools/test-cluster, and so needs root. Name `busy` or `idle` to run only that part.
 """
 
 import contextlib
@@ -57,13 +57,13 @@ def namespace(run: Run) -> Iterator[tuple[Cluster, Path]]:
         yield cluster, Path(directory)
 
 
-def remove_busy_pods(run: Run, least: int, *, with_ebbtide: bool) -> Outcome:
+def remove_busy_pods(run: Run, *, with_ebbtide: bool) -> Outcome:
     with (
         namespace(run) as (cluster, directory),
         contextlib.redirect_stdout(sys.stderr),
         Removals(cluster, directory, REPLICAS, with_ebbtide=with_ebbtide) as removals,
     ):
-        while len(removals.removed) < least:
+        while len(removals.removed) < REMOVALS:
             for step in removals.steps():
                 step()
         ways, started = Counter(removals.removed.values()), len(removals.ledger.tasks())
@@ -107,26 +107,31 @@ def delete_idle_pods(run: Run) -> dict[str, float]:
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def main() -> None:
-    least, targets = int(sys.argv[1]) if sys.argv[1:] else REMOVALS, Targets()
-    with contextlib.closing(Run()) as run:
-        times = delete_idle_pods(run)
-        print(f"deleting an idle pod of no pool: {times['bare'] * 1000:.1f} ms")
-        for name in ("plain", "rq"):
-            added = times[name] - times["bare"]
-            figure = f"  of the pool {name}: {added * 1000:.1f} ms more"
-            targets.check(figure, f"{ADDED_AT_MOST * 1000:.0f} ms", added < ADDED_AT_MOST)
+def compare_removals(run: Run, targets: Targets) -> None:
+    print(f"tasks of {TASK} s, and a grace period of {GRACE} s", flush=True)
+    guarded = remove_busy_pods(run, with_ebbtide=True)
+    targets.check(f"with the chart: {guarded}", "none", not guarded.lost)
+    median, longest = statistics.median(guarded.waits), max(guarded.waits)
+    figure = f"  from a drain in a rollout to the pod's end: {median:.1f} s, worst {longest:.1f}"
+    targets.check(figure, f"{TASK + 10} s", longest <= TASK + 10)
+    sys.stdout.flush()
+    print(f"without Ebbtide: {remove_busy_pods(run, with_ebbtide=False)}")
 
-        print(f"tasks of {TASK} s, and a grace period of {GRACE} s", flush=True)
-        guarded = remove_busy_pods(run, least, with_ebbtide=True)
-        targets.check(f"with the chart: {guarded}", "none", not guarded.lost)
-        median, longest = statistics.median(guarded.waits), max(guarded.waits)
-        figure = (
-            f"  from a drain in a rollout to the pod's end: {median:.1f} s, worst {longest:.1f}"
-        )
-        targets.check(figure, f"{TASK + 10} s", longest <= TASK + 10)
-        sys.stdout.flush()
-        print(f"without Ebbtide: {remove_busy_pods(run, least, with_ebbtide=False)}")
+
+def compare_idle_deletions(run: Run, targets: Targets) -> None:
+    times = delete_idle_pods(run)
+    print(f"deleting an idle pod of no pool: {times['bare'] * 1000:.1f} ms")
+    for name in ("plain", "rq"):
+        added = times[name] - times["bare"]
+        figure = f"  of the pool {name}: {added * 1000:.1f} ms more"
+        targets.check(figure, f"{ADDED_AT_MOST * 1000:.0f} ms", added < ADDED_AT_MOST)
+
+
+def main() -> None:
+    parts, targets = {"busy": compare_removals, "idle": compare_idle_deletions}, Targets()
+    with contextlib.closing(Run()) as run:
+        for name in sys.argv[1:] or parts:
+            parts[name](run, targets)
     targets.exit()
 
 
