@@ -18,7 +18,7 @@ from harness import Targets, directory, until, up, write
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # The clusters are those of the tests.
 
-from tests.support import slurm
+from tests.support import slurm, yarn
 
 WORKERS = 20
 ROUNDS = 9
@@ -63,7 +63,38 @@ def on_slurm() -> Iterator[Scheduler]:
         yield Slurm(cluster)
 
 
-SCHEDULERS = {"slurm": on_slurm}
+class Yarn:
+    """Directly is one call of Hadoop's own client, in an application that is running already."""
+
+    def __init__(self, cluster: yarn.YarnCluster, application: subprocess.Popen[str]) -> None:
+        self.host = cluster.host
+        self.keys = {"backend": "yarn", **cluster.keys}
+        self._cluster = cluster
+        self._application = application
+
+    def ask_directly(self, count: int) -> None:
+        print(count, file=self._application.stdin, flush=True)
+
+    def listed(self) -> int:
+        running = self._cluster.applications("RUNNING")
+        return sum(each["numContainers"] for it in running for each in yarn.requests_in(it))
+
+    def withdraw(self) -> None:
+        self.ask_directly(0)
+
+
+@contextlib.contextmanager
+def on_yarn() -> Iterator[Scheduler]:
+    with directory() as home, contextlib.closing(yarn.YarnCluster(home)) as cluster:
+        source = Path(__file__).with_name("AskYarn.java")
+        command = ["java", "-cp", f"{home / 'manager'}:{yarn.jars()}/*", source]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with cluster.network(), subprocess.Popen(command, text=True, **pipes) as application:
+            assert application.stdout.readline() == "ready\n"
+            yield Yarn(cluster, application)
+
+
+SCHEDULERS = {"slurm": on_slurm, "yarn": on_yarn}
 
 
 def timed(scheduler: Scheduler, start: Callable[[], object], stop: Callable[[], object]) -> float:

@@ -128,6 +128,7 @@ CROSSINGS = [
     ({"context": "production"}, "context"),
     ({"backend": "local"}, "backend"),
     ({"backend": "slurm"}, "backend"),
+    ({"backend": "yarn"}, "backend"),
     ({"backend": "keda"}, "backend"),
     ({"workload": {**WORKLOAD, "namespace": "speech"}}, "workload.namespace"),
     ({"workload": {**WORKLOAD, "api_version": "a.io/v1"}}, "workload.api_version"),

@@ -107,6 +107,13 @@ def use_object_storage(project, request):
             assert reads(project, **keys_for(scheme, web, "small/in/")) == 4
 
 
+def use_yarn(project, request):
+    """The backend has loaded by the time that it looks at the controller's address."""
+    pool = {"run": "true", "max_replicas": 1, "yarn": {"url": "http://127.0.0.1:1"}}
+    project.write(json.dumps({"backend": "yarn", "pools": {"p": pool}}))
+    assert "a loopback address" in project.run("up", "--listen", "127.0.0.1:0", code=1)
+
+
 def use_postgres(project, request):
     url = request.getfixturevalue("postgres").new_store()
     assert reads(project, type="sql", url=url, query="SELECT 7") == 7
@@ -146,6 +153,7 @@ USES = {
     "rabbitmq": use_rabbitmq,
     "redis": use_redis,
     "sqs": use_sqs,
+    "yarn": use_yarn,
 }
 
 

@@ -1,0 +1,1 @@
+"""The `yarn` backend: workers are containers of one YARN application."""
