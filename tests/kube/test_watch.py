@@ -101,7 +101,7 @@ def test_retries_slow_down_and_refusals_start_afresh(monkeypatch):
     outage = watch._Outage()
 
     def delays(status):
-        return [outage.record(KubeError("", status), "") for _ in range(20)]
+        return [outage.record(KubeError("", status), "", False) for _ in range(20)]
 
     expired, away, refused = delays(410), delays(0), delays(403)
     assert expired[0] == 0 < expired[1]
