@@ -70,6 +70,8 @@ class _Parent(Protocol):
     def worker_finished(self) -> None:
         """A worker that nobody asked to stop has exited with 0."""
 
+    def redact_output(self, text: str) -> str: ...
+
     def shrank(self, name: str) -> None:
         """A group has lost workers, or is gone."""
 
@@ -103,7 +105,9 @@ class Group:
         self._waker = Waker(context.clock, self._reconcile)
         self.wake = self._waker.wake
         self.fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
-        self.journal = GroupJournal(context, self.id, saved.desired, lambda: self.state.workers)
+        self.journal = GroupJournal(
+            context, self.id, saved.desired, lambda: self.state.workers, pool.redact_output
+        )
         self._polled = PolledHolds(context, self.id, pool.versions, self.fleet, self.wake)
         self._sources = HoldSources(
             context, self.id, pool.kind, self.fleet, self._polled, self.wake

@@ -36,6 +36,7 @@ class GroupJournal:
         group: GroupId,
         saved_count: int | None,
         workers: Callable[[], Mapping[str, Worker]],
+        redact_output: Callable[[str], str],
     ) -> None:
         self.ended: deque[Ended] = deque(maxlen=_ENDED_KEPT)
         self.endings: Counter[WorkerState] = Counter()
@@ -45,6 +46,7 @@ class GroupJournal:
         self._context = context
         self._group = group
         self._workers = workers
+        self._redact_output = redact_output
         self._count = saved_count
         self._first_decision: PastDecision | None = None
         self._last_write: tuple[PastDecision, asyncio.Future[None]] | None = None
@@ -64,7 +66,7 @@ class GroupJournal:
         self._log(logging.INFO, worker, news)
 
     def end(self, ended: Ended) -> None:
-        worker, output = ended.worker, self._context.redact(ended.exit.output)
+        worker, output = ended.worker, self._redact_output(ended.exit.output)
         ended = ended._replace(exit=replace(ended.exit, output=output))
         self.ended.appendleft(ended)
         self.endings[worker.state] += 1

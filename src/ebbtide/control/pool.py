@@ -166,6 +166,21 @@ class Pool:
             group.drain(worker, DrainCause.FORCED if force else DrainCause.OPERATOR)
         await self._context.store.save_workers(group.id, [group.state.workers[worker]])
 
+    def redact_output(self, text: str) -> str:
+        """Hides secrets in what a worker has printed.
+
+        A team's workers can print guesses, and would learn from `***` which of them is another's
+        secret. So only their own pool's are hidden, unless they share the controller's machine.
+        """
+        spec, redact = self.spec, self.redact
+        # A resource's redactor knows only its namespace's secrets in the first place.
+        if spec.team and not (spec.namespace or spec.backend_settings.on_this_machine):
+            parts = spec.settings, spec.backend_settings
+            redact = redact.narrowed_to(
+                " ".join(part.model_dump_json(fallback=str) for part in parts)
+            )
+        return redact(text)
+
     async def logs(self, worker: str, lines: int, cursor: str | None) -> LogChunk:
         for group in list(self.groups.values()):
             if not isinstance(group.fleet, KeepsLogs):
@@ -174,7 +189,7 @@ class Pool:
                 text, cursor = await group.fleet.logs(worker, lines, cursor)
             except NotFound:
                 continue
-            return LogChunk(self._context.redact(text), cursor)
+            return LogChunk(self.redact_output(text), cursor)
         raise NotFound(f"pool {self.spec.name} has no log of a worker named {quoted(worker)}")
 
     def shut_down(self, *, force: bool) -> None:

@@ -96,6 +96,10 @@ class Redactor:
         text = _TOKEN.sub(MASK, text)
         return _QUERY_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
 
+    def narrowed_to(self, text: str) -> "Redactor":
+        """A redactor that hides, of the wider one's secrets, only those that the text has."""
+        return Redactor([*self._secrets, *(self.wider._found_in(text) if self.wider else ())])
+
     def _found_in(self, text: str) -> set[str]:
         if len(self._secrets) <= _FEW:
             return {secret for secret in tuple(self._secrets) if secret in text}

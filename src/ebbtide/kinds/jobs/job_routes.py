@@ -238,7 +238,9 @@ async def get_job_output(queue: JobQueue, call: Call[OutputEnd]) -> JobOutput:
     shown = data[-call.input.last :]
     text = shown.decode(errors="replace")
     if call.input.hide_secrets:
-        text = await asyncio.to_thread(_without_secrets, text, row, queue.redact)
+        # A team's job can print guesses, and `***` would show which is another's secret.
+        known = queue.redact if call.scope.is_everything else None
+        text = await asyncio.to_thread(_without_secrets, text, row, known)
     return JobOutput(text=text, left_out=start + len(data) - len(shown))
 
 
@@ -305,7 +307,7 @@ def _id(call: Call[Any]) -> int:
     return int(text)
 
 
-def _without_secrets(text: str, row: AnyRow, redact: Redactor) -> str:
+def _without_secrets(text: str, row: AnyRow, redact: Redactor | None) -> str:
     own = [*secrets_within(row.env), *secrets_within(row.command)]
     return Redactor(own, wider=redact)(text)
 

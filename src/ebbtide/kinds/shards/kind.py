@@ -45,6 +45,7 @@ class Shards:
         self.planning = Planning(context.clock)
         self.answer: Answer | None = None
         self.placement_inputs: PlacementInputs
+        self.redact = context.redact
         self._context = context
         self._groups: dict[str, GroupSpec] = {}
         self._settings: ShardsSettings | None = None

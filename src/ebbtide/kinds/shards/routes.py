@@ -66,7 +66,7 @@ async def list_tenants(context: PluginContext[Shards], call: Call[Input]) -> Ten
     shards = context.pool(call.path["pool"])
     await shards.planned()
     tenants = paced(sorted(shards.tenants.all.items()), 200)
-    return TenantList(tenants=[_status(context, shards, tenant) async for _, tenant in tenants])
+    return TenantList(tenants=[_status(shards, tenant) async for _, tenant in tenants])
 
 
 @routes.add("GET", _TENANT, needs=Permission.READ, touches=Owner.POOL)
@@ -74,7 +74,7 @@ async def get_tenant(context: PluginContext[Shards], call: Call[Input]) -> Tenan
     """One tenant."""
     shards = context.pool(call.path["pool"])
     await shards.planned(call.path["name"])
-    return _status(context, shards, shards.tenants.find(call.path["name"]))
+    return _status(shards, shards.tenants.find(call.path["name"]))
 
 
 class TenantChange(PartialUpdate):
@@ -112,7 +112,7 @@ async def put_tenant(context: PluginContext[Shards], call: Call[TenantChange]) -
         await shards.tenants.put(name, _changed(shards.tenants.record(name), call.input))
         tenant = shards.tenants.all[name]
     await shards.planned_unless_in_a_burst(name)
-    return _status(context, shards, tenant)
+    return _status(shards, tenant)
 
 
 @routes.add("DELETE", _TENANT, needs=Permission.MANAGE, touches=Owner.POOL)
@@ -120,7 +120,7 @@ async def delete_tenant(context: PluginContext[Shards], call: Call[Input]) -> Te
     """Removes a tenant, and replies with what it had."""
     shards, name = context.pool(call.path["pool"]), call.path["name"]
     async with shards.tenants.turn(name):
-        status = _status(context, shards, shards.tenants.find(name))
+        status = _status(shards, shards.tenants.find(name))
         await shards.tenants.remove(name)
     return status
 
@@ -221,7 +221,7 @@ def _redacted(value: Any, redact: Redactor) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-def _status(context: PluginContext[Shards], shards: Shards, tenant: LiveTenant) -> TenantStatus:
+def _status(shards: Shards, tenant: LiveTenant) -> TenantStatus:
     name, settings, ownership = tenant.name, tenant.settings, shards.ownership
     placed = Counter(seat.name for seat in ownership.targets.get(name, ()) if seat)
     zones, present = Counter[str](), shards.membership.present
@@ -233,7 +233,7 @@ def _status(context: PluginContext[Shards], shards: Shards, tenant: LiveTenant) 
     record = shards.tenants.record(name)
     config = masked(record.get("config", {}))
     if name in shards.tenants.in_file:  # The file may have filled in a secret under any key.
-        config = _redacted(config, context.redact)
+        config = _redacted(config, shards.redact)
     return TenantStatus(
         name=name,
         vreplicas=settings.vreplicas,
