@@ -39,6 +39,11 @@ def is_rolling(pods: Sequence[Pod]) -> bool:
     )
 
 
+def awaits_rollout(pods: Sequence[Pod]) -> bool:
+    """Old pods that only wait for their holds must not keep the new version from shrinking."""
+    return is_rolling([pod for pod in pods if not is_rolled_out(pod)])
+
+
 def lowest_safe_count(
     pods: Sequence[Pod],
     *,

@@ -9,6 +9,9 @@ from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.kube.resources import Json
 from ebbtide.kube.selection import Selection
 from ebbtide.model.backend import Orders, Traits
+from ebbtide.model.worker import DrainCause
+
+ROLLING_OUT = "is rolling out, so it is not scaled in until that is over"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,12 @@ class PodOrders:
     @property
     def staying(self) -> list[Pod]:
         return [pod for pod in self.live if pod.uid not in self.drained]
+
+    @property
+    def uncounted(self) -> list[Pod]:
+        """The pods that stay for their holds, although their controller's count leaves them out."""
+        rolled_out = self.orders.draining_for(DrainCause.ROLLOUT)
+        return [pod for pod in self.staying if pod.name in rolled_out]
 
     @property
     def leaving(self) -> list[Pod]:

@@ -9,10 +9,11 @@ from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.nodes import Nodes
 from ebbtide.backends.kubernetes.pod import Pod
+from ebbtide.backends.kubernetes.ranking import awaits_rollout
 from ebbtide.backends.kubernetes.refusals import Refusals
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.requests import together
-from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
+from ebbtide.backends.kubernetes.shapes import ROLLING_OUT, PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.shapes.created import Created
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.steering import CountedPods, Steering
@@ -48,11 +49,7 @@ class Counted(Created):
         async def write(count: int) -> None:
             await site.cluster.edit(self.resource, thing, _COUNT, (_COUNT, count))
 
-        pods = [
-            p
-            for p in work.live
-            if not p.finished and selector.matches(p.json["metadata"]["labels"])
-        ]
+        pods = _pods_of(thing, work.live)
         workload = CountedPods(
             thing["spec"]["replicas"], pods, write, partial(site.live_pods, selector, self.owns)
         )
@@ -116,6 +113,13 @@ class Deployments(Counted):
     resource = DEPLOYMENTS
     traits = Traits(may_remove_instead="unready", restarts_workers=True)
 
+    def survey(self, live: Sequence[Pod]) -> Survey:
+        """In somebody else's rollout, the new pods would be drained as surplus and made again."""
+        survey, things = super().survey(live), self._objects.items.items()
+        rolling = [name for name, thing in things if awaits_rollout(_pods_of(thing, live))]
+        pins = [f"Deployment {name} {ROLLING_OUT}" for name in rolling]
+        return replace(survey, problems=[*survey.problems, *pins], pinned=bool(pins))
+
     async def apply(self, work: PodOrders) -> None:
         site, revision = self._site, work.manifest.revision
         name = deployment_name(site, work.manifest)
@@ -132,7 +136,11 @@ class Deployments(Counted):
 
     async def _current(self, name: str, size: int, desired: int, work: PodOrders) -> None:
         if thing := self._objects.items.get(name):
-            await self._steer(thing, _not_below_desired(size, desired, thing), work)
+            if awaits_rollout(_pods_of(thing, work.live)):
+                size = max(thing["spec"]["replicas"], min(size, desired))
+            else:
+                size -= len(_pods_of(thing, work.uncounted))
+            await self._steer(thing, _not_below_desired(max(0, size), desired, thing), work)
         elif size:
             selector = {labels.OWNER: self._site.key, labels.REVISION: work.manifest.revision}
             await self._create(
@@ -152,6 +160,11 @@ class Deployments(Counted):
 
 def deployment_name(site: Site, manifest: PodManifest) -> str:
     return f"{site.name}-{manifest.revision[:8]}"
+
+
+def _pods_of(thing: Json, pods: Sequence[Pod]) -> list[Pod]:
+    selects = Selector.from_spec(thing["spec"]["selector"]).matches
+    return [pod for pod in pods if not pod.finished and selects(pod.json["metadata"]["labels"])]
 
 
 def _not_below_desired(size: int, desired: int, thing: Json) -> int:

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.other_scalers import OtherScalers
 from ebbtide.backends.kubernetes.pod import Pod
-from ebbtide.backends.kubernetes.ranking import RemovalOrder, is_rolled_out, is_rolling, order_of
+from ebbtide.backends.kubernetes.ranking import RemovalOrder, awaits_rollout, order_of
 from ebbtide.backends.kubernetes.refusals import Refusals
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.scale import Scale
 from ebbtide.backends.kubernetes.settings import Workload
-from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
+from ebbtide.backends.kubernetes.shapes import ROLLING_OUT, PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.site import Site, reference
 from ebbtide.backends.kubernetes.steering import CountedPods, Steering
 from ebbtide.kube.resources import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS, Json
 from ebbtide.kube.selection import Selection
 from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Traits
-from ebbtide.model.worker import DrainCause
 
 _NEVER_SCALED = ("Job", "DaemonSet")
 _TRAITS = {
@@ -93,8 +92,8 @@ class Existing:
 
         pods = survey_of(self.selection)
         pins = [self._other_scalers.objection()]
-        if _is_rolling(live):
-            pins.append(f"{self._title} is rolling out, so it is not scaled in until that is over")
+        if awaits_rollout(live):
+            pins.append(f"{self._title} {ROLLING_OUT}")
         refusal = self._refusals.latest(self.workload.name) if len(live) < scale.replicas else None
         problems = [*pods.problems, *filter(None, [*pins, refusal])]
         return Survey(pods.synced, problems, scale.replicas, pinned=any(pins))
@@ -107,12 +106,11 @@ class Existing:
         pods = [pod for pod in work.live if not pod.finished]
         desired = orders.decision.desired
         # A rollout's surge is no reason to raise the count, nor a pod's replacement to lower it.
-        rolled_out = orders.draining_for(DrainCause.ROLLOUT)
-        uncounted = sum(pod.name in rolled_out for pod in work.staying)
+        uncounted = len(work.uncounted)
         still_draining = sum(pod.name in orders.draining for pod in work.staying) - uncounted
         size = min(orders.size - uncounted, max(replicas, desired + still_draining))
         size = max(size, min(desired, replicas))
-        if _is_rolling(pods):
+        if awaits_rollout(pods):
             size = max(size, replicas)
         if self._other_scalers.objection():
             size = replicas
@@ -144,8 +142,3 @@ class Existing:
 
     async def _list(self) -> list[Pod]:
         return await self._site.live_pods(self._selector, self.owns)
-
-
-def _is_rolling(pods: Sequence[Pod]) -> bool:
-    """Old pods that only wait for their holds must not keep the new version from shrinking."""
-    return is_rolling([pod for pod in pods if not is_rolled_out(pod)])
