@@ -20,6 +20,8 @@ def pool(keys, backend="keda"):
     ("keys", "complaint"),
     [
         ("run: x", "has no 'image'"),
+        ("keda: {apply: false}, drain_timeout: 1h", "has no effect, since without a 'workload'"),
+        ("keda: {apply: false}, finishes_on_sigterm: true", "knows of no pods"),
         ("image: i, shape: pod", "write deployment or statefulset"),
         ("image: i, keda: {aply: false}", "did you mean 'apply'"),
         ("image: i, keda: {address: '7313'}", "write HOST:PORT"),

@@ -256,6 +256,9 @@ async def _raise_refusals(
         message = " ".join(json.loads(body)["message"].split())
     except (ValueError, KeyError, TypeError, AttributeError):
         message = f"{request.url.origin()} answered {response.status} {response.reason}"
+        # The kubelet says in plain text why it cannot run a command.
+        if response.status == 500 and request.url.path.endswith("/exec") and body.strip():
+            message += ": " + " ".join(body.decode(errors="replace").split())
     if response.status == 401:
         message = f"{request.url.origin()} did not accept the credentials: {message}"
     # A gateway that refuses a token may quote it.

@@ -12,6 +12,8 @@ APP = "workload: {kind: Deployment, name: app}"
         ("run: x", "has no 'image'"),
         (f"{APP}, image: i", "cannot go with 'workload'"),
         (f"{APP}, shape: job", "cannot go with 'workload'"),
+        (f"{APP}, max_surge: 2", "has no effect, since a workload's own strategy"),
+        ("workload: {kind: StatefulSet, name: a}, drain_order: oldest", "its highest ordinal"),
         ("workload: {kind: Deploymnt, name: a}", "did you mean 'Deployment'?"),
         ("workload: {kind: Rollout, name: a}", "add its 'api_version'"),
         ("workload: {kind: Deployment, name: A}", "small letters"),

@@ -44,9 +44,11 @@ done
 kill -s TERM "$main"; kill -s CONT "$main"; exit 0
 """
 # Process 1 ignores SIGTERM until it has a handler, and a shell never gets one. So this script waits
-# for the handler, and signals the programs under a shell itself. A marker file keeps a second run
-# from signalling again, which many workers take for "quit now". The script prints while it waits,
-# or a load balancer would close the idle connection that it runs on.
+# for the handler during the container's first 30 s, and signals the programs under a shell itself.
+# An init such as tini only passes the signal on, so its child is taken for the main process.
+# A marker file keeps a second run from signalling again, which many workers take for "quit now".
+# The script prints while it waits, or a load balancer would close its idle connection.
+# A shell that is process 1 cannot be frozen, so whatever it starts next is interrupted at once.
 _DELIVERING = """
 handles() {
   while read -r key mask; do
@@ -56,34 +58,48 @@ handles() {
 is_plain_shell() {
   { [ "/proc/$1/exe" -ef /bin/sh ] || [ "/proc/$1/exe" -ef /bin/bash ]; } && ! handles "$1"
 }
+children() {
+  for each in /proc/[0-9]*; do
+    look "${each#/proc/}" 2>/dev/null && [ "$parent" = "$1" ] && echo "${each#/proc/}"
+  done
+}
+start_time() { look "$1" && set -- $stat && echo "${19}"; }
 deliver() {
   if is_plain_shell "$1"; then
     shells="$1 $shells"; kill -s STOP "$1"
-    for each in /proc/[0-9]*; do
-      look "${each#/proc/}" && [ "$parent" = "$1" ] && deliver "${each#/proc/}"
-    done
+    for child in $(children "$1"); do deliver "$child"; done
   else
     programs="$programs $1"
     { [ "$1" != "$main" ] && [ -p "/proc/$1/fd/0" ]; } || kill -s "$signal" "$1"
   fi
 }
-tries=0 shells=
-until [ "$main" != 1 ] || handles 1 || is_plain_shell 1 || [ $((tries += 1)) = 300 ]; do
+read -r name < "/proc/$main/comm"
+case $name in tini*|docker-init|dumb-init|catatonit)
+  init=$main
+  for pid in $(children "$init"); do
+    [ "$main" != "$init" ] && [ "$main" -lt "$pid" ] || main=$pid
+  done
+esac
+tenths=$(( ($(start_time $$) - $(start_time "$main")) / 10 )) shells=
+until [ "$main" != 1 ] || handles 1 || is_plain_shell 1 || [ $((tenths += 1)) -ge 300 ]; do
   sleep 0.1
 done
 [ "$1" = always ] || is_plain_shell "$main" || exit 0
-look "$main" && set -- $stat && marker=/dev/shm/.ebbtide-signalled-$main-${19}
+marker=/dev/shm/.ebbtide-signalled-$main-$(start_time "$main")
 if [ -e "$marker" ]; then signal=0; else signal=TERM; (: > "$marker"); fi
 deliver "$main"
 for pid in $programs; do
-  while look "$pid" && [ "$state" != Z ]; do echo; sleep 1; done
+  while look "$pid" && [ "$state" != Z ]; do echo >&2; sleep 0.1; done
 done
 for pid in $shells; do kill -s TERM "$pid"; kill -s CONT "$pid"; done
-[ -z "$shells" ] || [ "$main" != 1 ] || kill -s INT 1
+[ -z "$shells" ] || [ "$main" != 1 ] || { kill -s INT 1; kill -INT -1; }
 exit 0
 """
-KILL = ["/bin/sh", "-c", "kill -s TERM 1; kill -s INT 1; kill -s KILL -1"]
-"""Ends a container. Its process 1 takes no SIGKILL from inside, and may have missed SIGTERM."""
+KILL = ["/bin/sh", "-c", "kill -s TERM 1; kill -s INT 1; kill -KILL -1"]
+"""Ends a container. Its process 1 takes no SIGKILL from inside, and may have missed SIGTERM.
+
+After `-s KILL`, dash would take `-1` for an option.
+"""
 KILL_SHARED = ["/bin/sh", "-c", "kill -KILL -1"]
 """Ends all the containers of a pod that has one process namespace."""
 

@@ -1,7 +1,5 @@
 """The pods of one group."""
 
-import asyncio
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,10 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ebbtide.backends.kubernetes import logs
 from ebbtide.backends.kubernetes.cordons import Cordons
 from ebbtide.backends.kubernetes.events import Announcer
+from ebbtide.backends.kubernetes.guard.fleet import GuardedFleet
 from ebbtide.backends.kubernetes.guard.registration import Registration
-from ebbtide.backends.kubernetes.guard.removals import Refusal, Removal, Removals
-from ebbtide.backends.kubernetes.guard.webhooks import PodScope
-from ebbtide.backends.kubernetes.guard.wiring import Wiring, is_wired, wired
+from ebbtide.backends.kubernetes.guard.removals import Removals
 from ebbtide.backends.kubernetes.manifest import PodManifest, reachable_from_pods
 from ebbtide.backends.kubernetes.marks import Marks
 from ebbtide.backends.kubernetes.other_scalers import OtherScalers
@@ -33,30 +30,19 @@ from ebbtide.backends.kubernetes.steering import Steering
 from ebbtide.backends.kubernetes.tracker import Tracker
 from ebbtide.backends.kubernetes.usage import MeteredPods, PodMeter
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.names import slug
 from ebbtide.kube.resources import Json
-from ebbtide.model.backend import (
-    BackendContext,
-    Completed,
-    FleetView,
-    LogChunk,
-    Orders,
-    StopTerms,
-    Traits,
-)
+from ebbtide.model.backend import BackendContext, Completed, FleetView, LogChunk, Orders, Traits
 from ebbtide.model.errors import NotFound
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Instance
 from ebbtide.probes.command import argv
-from ebbtide.support.text import listing
 
 S = TypeVar("S", bound=KubernetesSettings)
 
 PAUSE_AFTER_FAILURE = 1.0
 """The wait after a failed request, which each hold or event would otherwise repeat."""
-_ORDERS_TIMEOUT = 2.0
 _UNGUARDED = (
     "it is not guarded, so a rollout or 'kubectl delete' stops its pods whatever they hold; "
     "start the controller with --guard-listen"
@@ -87,7 +73,6 @@ class KubernetesFleet(Generic[S]):
 
     def __init__(self, context: FleetContext, site: Site, settings: S, template: Template) -> None:
         self.site = site
-        self.is_leaving = False
         self._origin = Origin(settings.context, site.group)
         self._context = context
         self._remover = Remover(site)
@@ -97,9 +82,8 @@ class KubernetesFleet(Generic[S]):
         self._marks = Marks(site, self._to_mark, lambda: self._manager.subject)
         if ca_file := context.backend.variables.get("EBBTIDE_CA_FILE"):
             self._marks.authority = Path(ca_file).read_text()
-        self._removals = Removals(site, self._remover, context.cordons, self.pod)
-        self._usual_terms = StopTerms()
-        self._has_orders = asyncio.Event()
+        removals = Removals(site, self._remover, context.cordons, self.pod)
+        self._guarded = GuardedFleet(site, self._manager, removals, self.pod)
         self._announcer = Announcer(site)
         self._requested = 0
         self._failure: tuple[KubeError, float] | None = None
@@ -107,7 +91,7 @@ class KubernetesFleet(Generic[S]):
         self.configure(settings, template)
         context.cordons.listeners.add(site.changed)
         if context.guard:
-            context.guard.join(self)
+            context.guard.join(self._guarded)
 
     @property
     def traits(self) -> Traits:
@@ -116,18 +100,15 @@ class KubernetesFleet(Generic[S]):
         return replace(traits, may_remove_instead="nobody") if is_exact else traits
 
     @property
-    def scope(self) -> PodScope:
-        site, manager = self.site, self._manager
-        if not isinstance(manager, Existing):
-            return PodScope(site.namespace, f"{slug(site.group.pool, 32)}-")
-        # Nothing says how an unknown operator names its pods.
-        prefix = f"{manager.workload.name}-" if manager.workload.resource else ""
-        return PodScope(site.namespace, prefix, needs_wiring=True)
+    def is_leaving(self) -> bool:
+        return self._guarded.is_leaving
 
     def configure(self, settings: S, template: Template) -> None:
         site, variables = self.site, self._context.backend.variables
         url = reachable_from_pods(variables.get("EBBTIDE_URL"))
         self._manifest = PodManifest(site.group.pool, settings, template, site.labels, url)
+        wiring = self._guarded.wiring
+        self._guarded.wiring = wiring._replace(url=url, authority=self._marks.authority)
         self._container = settings.workload.container if settings.workload else None
         self._remover.grace = None if settings.workload else grace_for(template.stop_timeout)
         # A pod that Ebbtide created names its own port, and an old pod may have another.
@@ -145,7 +126,7 @@ class KubernetesFleet(Generic[S]):
             ended = self._tracker.look(pods, deleted)
             self._requested = len(live) if survey.requested is None else survey.requested
         elif survey.problems:
-            self._removals.lose_track()
+            self._guarded.removals.lose_track()
         return FleetView(
             instances=self._instances(pods),
             revision=None if self.traits.externally_owned else self._manifest.revision,
@@ -197,22 +178,6 @@ class KubernetesFleet(Generic[S]):
         pod = Pod(found, self._container) if found else None
         return pod if pod and self._manager.owns(pod) else None
 
-    def recognise(self, pod: Json) -> Pod | None:
-        found, selection = Pod(pod, self._container), self._manager.selection
-        # The pods of an unknown operator can be told only by its selector.
-        is_selected = selection and selection.selector.matches(pod["metadata"].get("labels"))
-        return found if (self.scope.prefix or is_selected) and self._manager.owns(found) else None
-
-    async def review(self, removal: Removal) -> Refusal | None:
-        return await self._removals.review(removal)
-
-    async def wire(self, pod: Pod) -> list[Json]:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._has_orders.wait(), _ORDERS_TIMEOUT)
-        pool, url = self.site.group.pool, self._manifest.controller_url
-        wiring = Wiring(pool, url, self._marks.authority, self._usual_terms)
-        return wired(pod, wiring) if self.scope.needs_wiring else []
-
     def owner(self, hostname: str | None, pid: int) -> str | None:
         if hostname is None or self.pod(hostname):
             return hostname
@@ -242,13 +207,13 @@ class KubernetesFleet(Generic[S]):
         manager = self._manager
         # The pods of other kinds are known only by a selector, which may not have been read yet.
         by_name = isinstance(manager, Existing) and manager.workload.resource is not None
-        self.is_leaving = True
+        self._guarded.is_leaving = True
         left = await self._marks.remove(lambda pod: by_name and manager.owns(pod))
         if self.traits.externally_owned:
             await self._context.released_pods.add(left, self._origin, self.site.clock.wall())
         await self._manager.release()
         if self._context.guard:
-            self._context.guard.leave(self)
+            self._context.guard.leave(self._guarded)
         await self.close()
         self._context.released(self)
 
@@ -278,42 +243,33 @@ class KubernetesFleet(Generic[S]):
         tied = {pod.uid for pod in pods if self._remover.signaller.stops_sidecars(pod)}
         return [
             replace(instance, removal=removal, stops_sidecars=uid in tied)
-            if (removal := self._removals.cause(uid)) or uid in tied
+            if (removal := self._guarded.removals.cause(uid)) or uid in tied
             else instance
             for uid, instance in self._tracker.instances.items()
         ]
 
     def _guard_problem(self) -> str | None:
-        problem = self._context.guard and self._context.guard.problem(self)
+        problem = self._context.guard and self._context.guard.problem(self._guarded)
         return f"its pods are not guarded: {problem}" if problem else None
 
     def _warnings(self, live: Sequence[Pod]) -> list[str]:
         if self._context.guard is None:
             return [] if self._context.backend.dry_run else [_UNGUARDED]
-        if not (
-            unwired := [pod.name for pod in live if self.scope.needs_wiring and not is_wired(pod)]
-        ):
-            return []
-        return [
-            f"{listing(unwired, 3)} started without the guard, so hold() does nothing there; "
-            "a rollout replaces such pods"
-        ]
+        return self._guarded.warnings(live)
 
     def _once_wired(self, orders: Orders) -> Orders:
         """Keeps the count from rising until the guard would wire the new pods."""
         guard, site = self._context.guard, self.site
-        if guard and site.clock.now() < (until := guard.awaited_until(self)):
+        if guard and site.clock.now() < (until := guard.awaited_until(self._guarded)):
             site.wake_at(until)
-            if self.scope.needs_wiring:
+            if self._guarded.scope.needs_wiring:
                 return replace(orders, size=min(orders.size, self._requested))
         return orders
 
     def _follow(self, orders: Orders) -> None:
         pods = [pod for pod in self._pods() if pod.uid in self._tracker.instances]
         self._remover.follow(orders, pods)
-        self._removals.follow(orders, pods, self._drained(orders, pods))
-        self._usual_terms = orders.usual_terms
-        self._has_orders.set()
+        self._guarded.follow(orders, pods, self._drained(orders, pods))
 
     def _drained(self, orders: Orders, pods: Sequence[Pod]) -> set[str]:
         """The uids to stop. A pod that has been annotated with a hold since the plan is spared."""
@@ -349,7 +305,10 @@ class KubernetesFleet(Generic[S]):
         )
 
     def _to_mark(self) -> list[Pod]:
-        return [pod for pod in self._pods() if not (pod.finished or self._remover.is_left(pod))]
+        """On a lost node, marks would protect nothing and only keep the pod from being replaced."""
+        live = (pod for pod in self._pods() if not pod.finished)
+        has_lost, is_left = self._context.cordons.has_lost, self._remover.is_left
+        return [pod for pod in live if not (has_lost(pod) or is_left(pod))]
 
     def _find(self, worker: str) -> Pod:
         if (pod := self.pod(worker)) is None:

@@ -120,6 +120,14 @@ class Pod:
         return len(self.json["spec"]["containers"]) > 1
 
     @property
+    def companions(self) -> list[str]:
+        """The names of the containers that run beside the worker, native sidecars included."""
+        spec = self.json["spec"]
+        native = (c for c in spec.get("initContainers", ()) if c.get("restartPolicy") == "Always")
+        names = (container["name"] for container in (*spec["containers"], *native))
+        return [name for name in names if name != self.container["name"]]
+
+    @property
     def has_stop_hook(self) -> bool:
         return "preStop" in (self.container.get("lifecycle") or {})
 
@@ -141,6 +149,10 @@ class Pod:
     @property
     def deletion_grace(self) -> int:
         return int(self.json["metadata"].get("deletionGracePeriodSeconds", 0))
+
+    @property
+    def has_extended_grace(self) -> bool:
+        return self.deletion_grace > self.own_grace
 
     def tolerates(self, taint: str) -> bool:
         """Whether the pod could be scheduled on a node that has this `NoSchedule` taint."""

@@ -1,10 +1,9 @@
 """Deleting pods by name, with the grace period that each worker needs."""
 
-import contextlib
 import math
 from collections.abc import Collection, Iterable, Sequence
 
-from ebbtide.backends.kubernetes.command import KILL, KILL_SHARED
+from ebbtide.backends.kubernetes.killing import SidecarReaper, kill
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.probes import whole_seconds
 from ebbtide.backends.kubernetes.requests import together
@@ -12,7 +11,6 @@ from ebbtide.backends.kubernetes.signaller import Signaller
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.resources import PODS
 from ebbtide.model.backend import Orders, StopTerms
-from ebbtide.model.errors import EbbtideError
 from ebbtide.model.worker import DrainCause
 
 LONG_GRACE = 7 * 86400
@@ -38,6 +36,7 @@ class Remover:
         self.deleted_at = -math.inf
         self.signaller = Signaller(site)
         self._site = site
+        self._reaper = SidecarReaper(site)
         self._terms: dict[str, StopTerms] = {}
         self._held = self._requested = frozenset[str]()
         self._left_until: dict[str, float] = {}
@@ -49,6 +48,7 @@ class Remover:
         self._left_until = {uid: until for uid, until in self._left_until.items() if until > now}
         waiting = {pod.uid for pod in pods if self._terms_of(pod).finishes_work}
         self.signaller.keep(waiting, {pod.uid for pod in pods})
+        self._reaper.follow(pods)
 
     def is_requested(self, pod: Pod) -> bool:
         """Whether somebody else is waiting for the pod to go."""
@@ -80,6 +80,7 @@ class Remover:
 
     def close(self) -> None:
         self.signaller.keep((), ())
+        self._reaper.follow(())
 
     def _terms_of(self, pod: Pod) -> StopTerms:
         return self._terms.get(pod.name, StopTerms())
@@ -106,15 +107,8 @@ class Remover:
             await site.delete_if_unchanged(PODS, [pod.json], grace)
 
     async def _kill(self, pod: Pod) -> None:
-        site, spec = self._site, pod.json["spec"]
-        if pod.deletion_grace > pod.own_grace or pod.deletion_grace == LONG_GRACE:
+        site = self._site
+        if pod.has_extended_grace or pod.deletion_grace == LONG_GRACE:
             await site.cluster.delete(PODS, site.namespace, pod.name, uid=pod.uid, grace=1)
-            # Kubelets up to at least 1.34 ignore a shorter grace period, so kill from inside. In
-            # the node's own process namespace, that would hit every process of the same user.
-            if not spec.get("hostPID"):
-                command = KILL_SHARED if spec.get("shareProcessNamespace") else KILL
-                with contextlib.suppress(EbbtideError):
-                    await site.cluster.api.execute(
-                        site.namespace, pod.name, pod.container["name"], command, 5
-                    )
+            await together(kill(site, pod, c) for c in (pod.container["name"], *pod.companions))
         self._killed.add(pod.uid)

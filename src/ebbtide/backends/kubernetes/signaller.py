@@ -12,6 +12,7 @@ from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.command import delivering_sigterm
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.site import Site
+from ebbtide.kube.api import KubeError
 from ebbtide.model.errors import EbbtideError
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ _TRIES = 3
 _RETRY_DELAY = 0.3
 _CONNECTED_AFTER = 10.0
 """A command that fails after this long did run, and only lost its connection."""
+_LONGEST_OUTAGE = 300.0
+"""For this long, an API server that does not answer is no sign that the command cannot be run."""
 _LONGEST_WAIT = 86400.0
 
 
@@ -60,11 +63,15 @@ class Signaller:
 
     async def _signal(self, pod: Pod) -> None:
         clock, failures = self._site.clock, 0
+        patient_until = clock.now() + _LONGEST_OUTAGE
         while failures < _TRIES:
             began = clock.now()
             if (failure := await self._attempt(pod)) is None:
                 break
-            failures = 0 if clock.now() - began > _CONNECTED_AFTER else failures + 1
+            if clock.now() - began > _CONNECTED_AFTER:
+                failures, patient_until = 0, clock.now() + _LONGEST_OUTAGE
+            elif not _is_outage(failure) or clock.now() > patient_until:
+                failures += 1
             await asyncio.sleep(_RETRY_DELAY)
         else:
             about = {"pool": self._site.group.pool, "worker": pod.name}
@@ -73,7 +80,7 @@ class Signaller:
         self._worked[pod.uid] = failure is None
         self._site.changed()
 
-    async def _attempt(self, pod: Pod) -> str | None:
+    async def _attempt(self, pod: Pod) -> EbbtideError | None:
         """Returns why the command failed, if it did."""
         site, command = self._site, delivering_sigterm(always=pod.has_sidecars)
         try:
@@ -81,8 +88,14 @@ class Signaller:
                 site.namespace, pod.name, pod.container["name"], command, _LONGEST_WAIT, lasts=True
             )
         except EbbtideError as error:
-            return str(error)
-        return None if result.code in _ENDED else f"/bin/sh exited with code {result.code}"
+            return error
+        if result.code in _ENDED:
+            return None
+        return EbbtideError(f"/bin/sh exited with code {result.code}")
+
+
+def _is_outage(error: EbbtideError) -> bool:
+    return isinstance(error, KubeError) and error.status in (0, 429, 502, 503, 504)
 
 
 def _has_own_hook(pod: Pod) -> bool:

@@ -83,7 +83,7 @@ class Tracker:
             holds=self._holds(pod, before),
             displaced=self._cordons.displaces(pod),
             is_released=pod.is_released,
-            has_extended_grace=pod.deletion_grace > pod.own_grace,
+            has_extended_grace=pod.has_extended_grace,
         )
 
     def _started_at(self, pod: Pod) -> float:

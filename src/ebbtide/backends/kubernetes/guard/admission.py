@@ -4,7 +4,8 @@ import base64
 import json
 from collections.abc import Callable, Iterable
 
-from ebbtide.backends.kubernetes.guard.registration import GuardedFleet, Registration
+from ebbtide.backends.kubernetes.guard.fleet import GuardedFleet
+from ebbtide.backends.kubernetes.guard.registration import Registration
 from ebbtide.backends.kubernetes.guard.removals import Removal
 from ebbtide.backends.kubernetes.guard.webhooks import Hook
 from ebbtide.backends.kubernetes.pod import Pod
@@ -46,7 +47,7 @@ async def respond(registration: Registration, hook: Hook, request: Json) -> Json
         is_by_owner=request["userInfo"].get("username") in _OWNERS,
         is_dry_run=bool(request.get("dryRun") or options.get("dryRun")),
     )
-    if (refusal := await fleet.review(removal)) is None:
+    if (refusal := await fleet.removals.review(removal)) is None:
         return _ALLOWED
     message = f"pod {pod.name} of pool {fleet.site.group.pool} cannot go yet: {refusal.reason}"
     status: Json = {"code": 429, "reason": "TooManyRequests", "message": message}

@@ -4,13 +4,10 @@ import logging
 import math
 import secrets
 from collections.abc import Callable, Mapping
-from typing import Protocol
 
-from ebbtide.backends.kubernetes.guard.removals import Refusal, Removal
+from ebbtide.backends.kubernetes.guard.fleet import GuardedFleet
 from ebbtide.backends.kubernetes.guard.webhooks import MUTATING, VALIDATING, PodScope
-from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.requests import together
-from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import KubeCluster
 from ebbtide.kube.objects import edition
@@ -28,26 +25,11 @@ _REPAIR_DELAY = 3.0
 """An uninstallation deletes the webhooks just before the rights to make them again."""
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 60.0
 _CHECK_TIMEOUT = 3.0
+_CHECK_INTERVAL = 60.0
+"""A firewall or a NetworkPolicy can cut the guard off at any time."""
+_FAILURES_TO_DOUBT = 5
+"""A guard that has worked is not called out of reach because of a moment's trouble."""
 _UNREACHED = "the API server does not reach the guard; check its address, and any firewall"
-
-
-class GuardedFleet(Protocol):
-    """What the guard needs of a fleet."""
-
-    site: Site
-    is_leaving: bool
-
-    @property
-    def scope(self) -> PodScope: ...
-
-    def pod(self, name: str) -> Pod | None: ...
-
-    def recognise(self, pod: Json) -> Pod | None:
-        """The pod, if it is one of the fleet's. The watch may not have shown it yet."""
-
-    async def review(self, removal: Removal) -> Refusal | None: ...
-
-    async def wire(self, pod: Pod) -> list[Json]: ...
 
 
 class Registration:
@@ -73,7 +55,7 @@ class Registration:
         self._is_forbidden = False
         self._failures = 0
         self._written: dict[ApiResource, tuple[list[Json], object]] = {}
-        self._repair_at = -math.inf
+        self._repair_at = self._check_at = -math.inf
         self._checks: dict[str, bool] = {}
         """By the name of a pod that does not exist, whether the guard was asked about it."""
         self._waker = Waker(clock, self._step)
@@ -142,16 +124,30 @@ class Registration:
             self._problems = dict.fromkeys((scope.namespace for scope in scopes), problem)
             has_failed = True
         else:
-            self._is_forbidden, self._problems = False, {}
-            unconfirmed = {scope.namespace: scope for scope in scopes - self._confirmed}
-            await together(map(self._check, unconfirmed.values()))
-            self._confirmed |= {scope for scope in scopes if scope.namespace not in self._problems}
+            self._is_forbidden = False
+            await self._confirm(scopes)
             has_failed = bool(self._problems)
         self._publish()
         self._failures = self._failures + 1 if has_failed else 0
         now = self._clock.now()
         longest = 1.0 if any(now < self.awaited_until(f) for f in self.fleets) else _LONGEST_RETRY
-        return now + retry_delay(self._failures, _FIRST_RETRY, longest) if has_failed else None
+        if has_failed:
+            return now + retry_delay(self._failures, _FIRST_RETRY, longest)
+        return self._check_at if scopes else None
+
+    async def _confirm(self, scopes: frozenset[PodScope]) -> None:
+        """Checks each namespace that has a new scope, and from time to time one of the others."""
+        now, self._problems = self._clock.now(), {}
+        unconfirmed = {scope.namespace: scope for scope in scopes - self._confirmed}
+        if self._confirmed and not unconfirmed and now >= self._check_at:
+            await self._check(min(self._confirmed))
+            if self._problems and self._failures >= _FAILURES_TO_DOUBT:
+                self._confirmed = set()
+        else:
+            await together(map(self._check, unconfirmed.values()))
+            self._confirmed |= {s for s in scopes if s.namespace not in self._problems}
+        if not self._problems and now >= self._check_at:
+            self._check_at = now + _CHECK_INTERVAL
 
     def _is_damaged(self, resource: ApiResource) -> bool:
         selection = self._objects[resource]

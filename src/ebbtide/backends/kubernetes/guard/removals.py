@@ -74,6 +74,7 @@ class Removals:
         self._pods: Sequence[Pod] = ()
         self._held: set[str] = set()
         self._stopped: set[str] = set()
+        self._killed = frozenset[str]()
         self._draining: Mapping[str, Sequence[Hold]] = {}
         self._surplus: Sequence[Pod] = ()
         self._scaled_in_at = -math.inf
@@ -84,9 +85,8 @@ class Removals:
         return self._asked[uid].cause if uid in self._asked else None
 
     def follow(self, orders: Orders, pods: Sequence[Pod], stopped: set[str]) -> None:
-        """`pods` are those that the loop has seen, and `stopped` has the uids of those to stop."""
         now = self._site.clock.now()
-        self._pods, self._stopped = pods, stopped
+        self._pods, self._stopped, self._killed = pods, stopped, orders.kill
         self._held = {pod.uid for pod in pods if pod.name in orders.held}
         self._draining = {
             pod.uid: orders.waiting_on[pod.name] for pod in pods if pod.name in orders.waiting_on
@@ -114,9 +114,9 @@ class Removals:
         pod = removal.pod
         if pod.terminating:
             return self._shortening(removal)
-        if pod.finished or pod.node is None or self._cordons.has_lost(pod):
+        if pod.finished or pod.node is None:
             return None
-        if not (pod.is_released or self._may_go(removal)):
+        if not (pod.is_released or self._cordons.has_lost(pod) or self._may_go(removal)):
             if refusal := self._without_a_drain(removal):
                 return refusal
             if removal.is_dry_run:
@@ -132,11 +132,12 @@ class Removals:
         return pod.uid in self._stopped and self._remover.is_safe(pod, removal.grace)
 
     def _shortening(self, removal: Removal) -> Refusal | None:
-        """An autoscaler's eviction names a grace period, which would replace the longer one."""
+        """A request's grace period would replace the longer one that the pod has been given."""
         pod = removal.pod
         is_shorter = removal.grace is not None and removal.grace < pod.deletion_grace
-        is_exempt = pod.is_released or self._cordons.has_lost(pod) or not removal.is_eviction
-        if is_shorter and pod.uid in self._held and not is_exempt:
+        is_exempt = pod.is_released or self._cordons.has_lost(pod) or pod.name in self._killed
+        # The only deletions that get here are those that began before the pod was terminating.
+        if is_shorter and (pod.uid in self._held or not removal.is_eviction) and not is_exempt:
             return Refusal("it is terminating already, and needs its grace period for its task")
         return None
 

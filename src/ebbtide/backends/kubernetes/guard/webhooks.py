@@ -30,9 +30,16 @@ _DISRUPTION = (
     " && has(c.reason) && {})"
 )
 _IS_READY = "oldObject.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')"
+# The API server gives a request the pod's own grace period before it asks the guard. After a
+# refusal it tries again if the pod has changed, and would then shorten Ebbtide's own deletion.
+_SHORTENS = (
+    "has(request.options.gracePeriodSeconds) && request.options.gracePeriodSeconds > 0"
+    " && request.options.gracePeriodSeconds == oldObject.spec.terminationGracePeriodSeconds"
+    f" && request.options.gracePeriodSeconds < {_POD}.deletionGracePeriodSeconds"
+)
 # The API server checks these itself, so they hold even while no controller answers.
 _EXEMPTIONS = {
-    "terminating": f"has({_POD}.deletionTimestamp)",
+    "terminating": f"has({_POD}.deletionTimestamp) && !({_SHORTENS})",
     "finished": "has(oldObject.status.phase) && oldObject.status.phase in ['Succeeded', 'Failed']",
     "released": f"has({_POD}.annotations) && '{labels.RELEASE}' in {_POD}.annotations"
     f" && {_POD}.annotations['{labels.RELEASE}'] == 'true'",
