@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import secrets
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Self
 
 from aiohttp import web
@@ -157,9 +158,16 @@ class Tokens:
             for end in [end for end, its_key in self._requests.items() if its_key == key]:
                 del self._requests[end]
                 end.reschedule(0)
-            await self._records.delete([key])
-            self._revoking.discard(key)
-            return tokens.pop(key)
+            revoked, forget = tokens[key], partial(self._forget, key)
+            # The deletion must outlast a store's failure, or a restart would bring the token back.
+            self._controller.context.writes.start(("token", key), forget)
+            await forget()
+            return revoked
+
+    async def _forget(self, key: str) -> None:
+        await self._records.delete([key])
+        self._revoking.discard(key)
+        (await self.load()).pop(key, None)
 
     def _announce(self) -> None:
         live = self._controller.context.shared.get(LiveTokens)
