@@ -9,12 +9,15 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
+from aiohttp import web
+
 from ebbtide.api.callers import Login, Member, Permission, Role
 from ebbtide.control.controller import Controller
 from ebbtide.kube.resources import ACCESS_REVIEWS, TOKEN_REVIEWS, ApiResource, Json
 from ebbtide.model.errors import BadInput, EbbtideError, NotReady
 from ebbtide.model.team import Scope, namespace_in
 from ebbtide.server.throttle import Throttle
+from ebbtide.support.text import quoted
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +74,9 @@ class ClusterUsers:
         team = team or member.login.team or (account and roster.declared.of_namespace(account[1]))
         if not team:
             raise BadInput(f"{member.name} must name a team, with --team or ?team=")
+        # Reviews for made-up teams could never be shared, and would hold up every other team's.
+        if team not in roster.names and not (account and account[1] == team):
+            raise web.HTTPForbidden(text=f"there is no team {quoted(team)}; check its name")
         namespaces = roster.namespaces(team)
         found = await asyncio.gather(*(self._role(user, each) for each in namespaces))
         roles = {n: r for n, r in zip(namespaces, found, strict=True) if r and r.may(needs)}
