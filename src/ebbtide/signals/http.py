@@ -44,6 +44,16 @@ class HttpRule(HttpSource):
                     raise SettingError(str(error), key) from None
         return self
 
+    def check_confined(self) -> None:
+        super().check_confined()
+        # A match cannot be interrupted, so one that backtracks would stop every team's pools.
+        if not all(MetricSelector(text).is_simple for text in self.metric):
+            message = (
+                "has a pattern that is too complex for a Pool resource; write alternatives with "
+                "no group and at most one of * + ? each, such as mail-.*|sms"
+            )
+            raise SettingError(message, "metric")
+
     @classmethod
     def from_keda(cls, trigger: Trigger) -> Mapping[str, object]:
         if trigger.flag("aggregateFromKubeServiceEndpoints"):

@@ -12,8 +12,11 @@ from ebbtide.model.units import parse_decimal
 from ebbtide.support.text import number, quoted, suggest
 
 _STEP = re.compile(r"((?:\\.|[^.\\\[\]])*)(?:\[([^=\]]+)=([^\]]*)\])?(\.|\Z)")
-_SELECTOR = re.compile(r"\s*([A-Za-z_:][\w:]*)\s*(?:\{(.*)\})?\s*", re.ASCII | re.DOTALL)
+_SELECTOR = re.compile(r"\s*([A-Za-z_:][\w:]*)\s*+(?:\{(.*)\})?\s*+", re.ASCII | re.DOTALL)
 _MATCHER = re.compile(r"""\s*(\w+)\s*(=~|!~|!=|=)\s*("(?:\\.|[^"\\])*"|'[^']*')\s*(?:,\s*|\Z)""")
+_CHARACTERS = r"(?:[^\\()\[\]{}|*+?]|\\.|\[[^\]\\]+\])*+"
+_ALTERNATIVE = rf"{_CHARACTERS}(?:[*+?]{_CHARACTERS})?+"
+_SIMPLE_PATTERN = re.compile(rf"{_ALTERNATIVE}(?:\|{_ALTERNATIVE})*+", re.DOTALL)
 
 
 def amount(value: object, where: str) -> float:
@@ -96,6 +99,11 @@ class MetricSelector:
                 raise ValueError(f"has a wrong escape or pattern for {quoted(label)}") from None
             self._matchers.append((label, pattern, operator[0] == "="))
             at = matcher.end()
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether no pattern can take long: none has a group, or two repeats in one alternative."""
+        return all(_SIMPLE_PATTERN.fullmatch(each.pattern) for _, each, _ in self._matchers)
 
     def total(self, text: str) -> float:
         values = [amount(value, self._name) for value in self._values(text)]
