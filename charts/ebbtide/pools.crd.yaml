@@ -1,3 +1,4 @@
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -96,60 +97,36 @@ spec:
                       description: 'Defaults to the type: cron, cron-2, and so on.'
                     activation:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, event, external, formula, http, kafka,
-                        kubernetes_pods, object_storage, prometheus, rabbitmq, redis,
-                        rq, sql, sqs: The rule proposes 0 while the value is no more
-                        than this. Default: 0.
+                      description: 'For celery, event, external, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The rule proposes 0 while the value is no more than this. Default: 0.
 
-                        For cpu, memory: The rule proposes 0 while all workers together
-                        use no more. By default the target. Default: 0.'
+                        For cpu, memory: The rule proposes 0 while all workers together use no more. By default the target. Default: 0.'
                     fallback:
                       x-kubernetes-int-or-string: true
-                      description: 'For celery, cpu, event, external, formula, http,
-                        kafka, kubernetes_pods, memory, object_storage, prometheus,
-                        rabbitmq, redis, rq, sql, sqs: The count to propose while
-                        the reading is unavailable. Without it the count is kept.'
+                      description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The count to propose while the reading is unavailable. Without it the count is kept.'
                     add_holds:
                       type: boolean
-                      description: 'For celery, cpu, event, external, formula, http,
-                        kafka, kubernetes_pods, memory, object_storage, prometheus,
-                        rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the
-                        value, for a source that cannot see work in progress. Default:
-                        false.'
+                      description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the value, for a source that cannot see work in progress. Default: false.'
                     target:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, event, formula, http, kafka, kubernetes_pods,
-                        object_storage, prometheus, rabbitmq, redis, rq, sql, sqs:
-                        How much of the reading one worker should have. The rule proposes
-                        ceil(value / target). Without it, the rule only supplies a
-                        value to a formula.
+                      description: 'For celery, event, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: How much of the reading one worker should have. The rule proposes ceil(value / target). Without it, the rule only supplies a value to a formula.
 
-                        For cpu, memory: The share that each worker should use of
-                        what it has: 70%, or 0.7.
+                        For cpu, memory: The share that each worker should use of what it has: 70%, or 0.7.
 
-                        For external: How much of the value one worker should have.
-                        By default the scaler''s own target.'
+                        For external: How much of the value one worker should have. By default the scaler''s own target.'
                     interval:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, external, http, kafka, rabbitmq, redis,
-                        rq: The time between two reads. Default: 1.
+                      description: 'For celery, external, http, kafka, rabbitmq, redis, rq: The time between two reads. Default: 1.
 
-                        For cpu, memory, prometheus, sql: The time between two reads.
-                        Default: 5.
+                        For cpu, memory, prometheus, sql: The time between two reads. Default: 5.
 
-                        For object_storage: The time between two reads. Clouds charge
-                        for each; for a directory the default is 1s. Default: 10.
+                        For object_storage: The time between two reads. Clouds charge for each; for a directory the default is 1s. Default: 10.
 
-                        For sqs: The time between two reads. AWS charges for each.
-                        Default: 5.'
+                        For sqs: The time between two reads. AWS charges for each. Default: 5.'
                     timeout:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, cpu, external, http, kafka, memory,
-                        prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes
-                        longer is unavailable. Default: 5.
+                      description: 'For celery, cpu, external, http, kafka, memory, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
 
-                        For object_storage: A read that takes longer is unavailable.
-                        Default: 30.'
+                        For object_storage: A read that takes longer is unavailable. Default: 30.'
                     url:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -163,23 +140,17 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For celery: The broker: redis://, rediss://, unix://,
-                        amqp:// or amqps://.
+                      description: 'For celery: The broker: redis://, rediss://, unix://, amqp:// or amqps://.
 
-                        For http, prometheus: http://HOST:PORT/PATH, or https:// for
-                        TLS.
+                        For http, prometheus: http://HOST:PORT/PATH, or https:// for TLS.
 
-                        For object_storage: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX,
-                        az://CONTAINER/PREFIX, or a directory''s path.
+                        For object_storage: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX, or a directory''s path.
 
-                        For rabbitmq: The management API''s URL, http(s)://USER:PASSWORD@HOST:15672/VHOST.
-                        With amqp(s)://, only the ready messages can be seen.
+                        For rabbitmq: The management API''s URL, http(s)://USER:PASSWORD@HOST:15672/VHOST. With amqp(s)://, only the ready messages can be seen.
 
-                        For redis, rq: redis://USER:PASSWORD@HOST:PORT/DATABASE, or
-                        rediss:// for TLS, or unix://PATH. Default: redis://127.0.0.1:6379.
+                        For redis, rq: redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS, or unix://PATH. Default: redis://127.0.0.1:6379.
 
-                        For sql: postgresql://USER:PASSWORD@HOST:PORT/DATABASE, libpq''s
-                        host=... form, or sqlite:///PATH.'
+                        For sql: postgresql://USER:PASSWORD@HOST:PORT/DATABASE, libpq''s host=... form, or sqlite:///PATH.'
                     username:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -193,8 +164,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For celery, http, prometheus, rabbitmq, redis,
-                        rq, sql: Overrides the username in the URL.'
+                      description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the username in the URL.'
                     password:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -208,12 +178,70 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For celery, http, prometheus, rabbitmq, redis,
-                        rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
+                      description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
                     tls:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, http, prometheus, rabbitmq, redis,
-                        rq: Certificates, for a URL whose scheme has TLS.
+                      properties:
+                        ca:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: 'In place of `ca_file`: the PEM itself, such as from a Secret.'
+                        cert:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: 'In place of `cert_file`: the PEM itself.'
+                        key:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: 'In place of `key_file`: the PEM itself.'
+                        key_password:
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            secret:
+                              type: string
+                              description: A Secret in the resource's namespace.
+                            key:
+                              type: string
+                              description: The key within the Secret.
+                          required:
+                          - secret
+                          - key
+                          maxProperties: 2
+                          description: The password of an encrypted key.
+                        verify:
+                          type: boolean
+                          description: 'With false, any certificate is accepted. Default: true.'
+                      description: 'For celery, http, prometheus, rabbitmq, redis, rq: Certificates, for a URL whose scheme has TLS.
 
                         For external: true, or a map of certificates.
 
@@ -221,22 +249,18 @@ spec:
 
                         For object_storage, sqs: Certificates, for an https:// endpoint.
 
-                        For sql: Makes TLS required, with these certificates. Without
-                        it, the URL''s sslmode applies.'
+                        For sql: Makes TLS required, with these certificates. Without it, the URL''s sslmode applies.'
                     queue:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, rabbitmq, rq: A queue, or a list of
-                        them to sum.
+                      description: 'For celery, rabbitmq, rq: A queue, or a list of them to sum.
 
                         For sqs: A queue''s URL or name, or a list of them to sum.'
                     inspect:
                       type: boolean
-                      description: 'For celery: Ask the workers what they hold. With
-                        false, only the broker is read. Default: true.'
+                      description: 'For celery: Ask the workers what they hold. With false, only the broker is read. Default: true.'
                     control_exchange:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery: Celery''s control_exchange setting.
-                        Default: celery.'
+                      description: 'For celery: Celery''s control_exchange setting. Default: celery.'
                     sentinel:
                       type: object
                       required:
@@ -244,8 +268,7 @@ spec:
                       properties:
                         master:
                           x-kubernetes-preserve-unknown-fields: true
-                          description: The name under which the sentinels know the
-                            master.
+                          description: The name under which the sentinels know the master.
                         username:
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
@@ -274,59 +297,46 @@ spec:
                           - key
                           maxProperties: 2
                           description: The password for the sentinels themselves.
-                      description: 'For celery: For Redis: makes the URL''s hosts,
-                        with commas between them, the sentinels to ask.
+                      description: 'For celery: For Redis: makes the URL''s hosts, with commas between them, the sentinels to ask.
 
-                        For redis, rq: Makes the URL''s hosts, with commas between
-                        them, the sentinels to ask for the master.'
+                        For redis, rq: Makes the URL''s hosts, with commas between them, the sentinels to ask for the master.'
                     prefix:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For celery: For Redis: the transport option global_keyprefix.
 
-                        For rq: RQ''s key prefix, if RQ_KEY_PREFIX changes it. Default:
-                        rq.'
+                        For rq: RQ''s key prefix, if RQ_KEY_PREFIX changes it. Default: rq.'
                     separator:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: "For celery: For Redis: the transport option sep.\
-                        \ Default: \x06\x16."
+                      description: "For celery: For Redis: the transport option sep. Default: \x06\x16."
                     warmup:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For cpu, memory: What a worker uses for this long
-                        after its start is left out. Default: 10.'
+                      description: 'For cpu, memory: What a worker uses for this long after its start is left out. Default: 10.'
                     container:
                       type: string
-                      description: 'For cpu, memory: In a pod, the one container to
-                        measure. By default all.'
+                      description: 'For cpu, memory: In a pod, the one container to measure. By default all.'
                     of:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For cpu: The cores that count as 100%. By default
-                        a pod''s request, the profile''s cores, or 1.
+                      description: 'For cpu: The cores that count as 100%. By default a pod''s request, the profile''s cores, or 1.
 
-                        For memory: The memory that counts as 100%, such as 2g. By
-                        default a pod''s request, or the profile''s.'
+                        For memory: The memory that counts as 100%, such as 2g. By default a pod''s request, or the profile''s.'
                     start:
                       type: string
                       description: 'For cron: When the rule becomes active.'
                     end:
                       type: string
-                      description: 'For cron: When the rule ends. Without it, the
-                        rule lasts until another rule without an end fires.'
+                      description: 'For cron: When the rule ends. Without it, the rule lasts until another rule without an end fires.'
                     timezone:
                       type: string
-                      description: 'For cron: An IANA zone, such as Europe/Berlin.
-                        Default: utc.'
+                      description: 'For cron: An IANA zone, such as Europe/Berlin. Default: utc.'
                     min_replicas:
                       x-kubernetes-int-or-string: true
-                      description: 'For cron: The pool''s minimum while the rule is
-                        active.'
+                      description: 'For cron: The pool''s minimum while the rule is active.'
                     max_replicas:
                       x-kubernetes-int-or-string: true
-                      description: 'For cron: The pool''s maximum while the rule is
-                        active. 0 forces the pool to zero.'
+                      description: 'For cron: The pool''s maximum while the rule is active. 0 forces the pool to zero.'
                     ttl:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For event: The reading returns to 0 this long
-                        after the last push.'
+                      description: 'For event: The reading returns to 0 this long after the last push.'
                     token:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -340,13 +350,11 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For event: A bearer token that can push this event,
-                        and do nothing else.
+                      description: 'For event: A bearer token that can push this event, and do nothing else.
 
                         For http, prometheus: A bearer token.
 
-                        For rabbitmq: An OAuth 2 token, in place of a username and
-                        password.'
+                        For rabbitmq: An OAuth 2 token, in place of a username and password.'
                     signing_secret:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -360,16 +368,13 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For event: Admits webhooks signed with it: Standard
-                        Webhooks if it starts with whsec_, else GitHub''s.'
+                      description: 'For event: Admits webhooks signed with it: Standard Webhooks if it starts with whsec_, else GitHub''s.'
                     add:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For event: What a payload of any other form adds:
-                        a number, or the path to one in its JSON.'
+                      description: 'For event: What a payload of any other form adds: a number, or the path to one in its JSON.'
                     value:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For event: Instead of `add`: the path to the number
-                        in such a payload that becomes the reading.'
+                      description: 'For event: Instead of `add`: the path to the number in such a payload that becomes the reading.'
                     address:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For external: The scaler''s HOST:PORT.'
@@ -388,31 +393,24 @@ spec:
                         - secret
                         - key
                         maxProperties: 2
-                      description: 'For external: Keys and values to send with each
-                        call, as a trigger''s metadata would be.'
+                      description: 'For external: Keys and values to send with each call, as a trigger''s metadata would be.'
                     object_name:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For external: The name of the ScaledObject, as
-                        sent to the scaler. Default: ebbtide.'
+                      description: 'For external: The name of the ScaledObject, as sent to the scaler. Default: ebbtide.'
                     metric:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For external: The value to read, or a list of
-                        them to sum. By default all that the scaler declares.
+                      description: 'For external: The value to read, or a list of them to sum. By default all that the scaler declares.
 
-                        For http: For Prometheus''s text format: a selector such as
-                        jobs{queue="mail"}, or a list to sum.'
+                        For http: For Prometheus''s text format: a selector such as jobs{queue="mail"}, or a list to sum.'
                     use_activity:
                       type: boolean
-                      description: 'For external: Reads 0 while the scaler says that
-                        it is not active. Default: true.'
+                      description: 'For external: Reads 0 while the scaler says that it is not active. Default: true.'
                     stream:
                       type: boolean
-                      description: 'For external: Also listens to the scaler, and
-                        reads at once when it pushes. Default: false.'
+                      description: 'For external: Also listens to the scaler, and reads at once when it pushes. Default: false.'
                     expression:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For formula: A formula such as "max(a, b) / 2",
-                        where a and b are the names of rules.'
+                      description: 'For formula: A formula such as "max(a, b) / 2", where a and b are the names of rules.'
                     headers:
                       type: object
                       additionalProperties:
@@ -428,16 +426,13 @@ spec:
                         - secret
                         - key
                         maxProperties: 2
-                      description: 'For http, prometheus: Headers to send with each
-                        request.'
+                      description: 'For http, prometheus: Headers to send with each request.'
                     field:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For http: For JSON: a path such as queues.mail.depth,
-                        or a list of them to sum.'
+                      description: 'For http: For JSON: a path such as queues.mail.depth, or a list of them to sum.'
                     servers:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For kafka: The brokers to begin with: HOST:PORT,
-                        or a list of them.'
+                      description: 'For kafka: The brokers to begin with: HOST:PORT, or a list of them.'
                     sasl:
                       type: object
                       required:
@@ -493,49 +488,38 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For kafka: The consumer group.
 
-                        For redis: For streams: count what this consumer group has
-                        not read, or not acknowledged.'
+                        For redis: For streams: count what this consumer group has not read, or not acknowledged.'
                     topic:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For kafka: A topic, or a list of them to sum.
-                        By default, those in which the group has a commit.'
+                      description: 'For kafka: A topic, or a list of them to sum. By default, those in which the group has a commit.'
                     partitions:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For kafka: The partitions to count, such as [0,
-                        4-7]. By default all.'
+                      description: 'For kafka: The partitions to count, such as [0, 4-7]. By default all.'
                     offset_reset:
                       type: string
                       enum:
                       - latest
                       - earliest
-                      description: 'For kafka: The consumers'' auto.offset.reset:
-                        where they begin in a partition without a commit. Default:
-                        latest.'
+                      description: 'For kafka: The consumers'' auto.offset.reset: where they begin in a partition without a commit. Default: latest.'
                     await_commit:
                       type: boolean
-                      description: 'For kafka: With ''latest'', read at least 1 until
-                        every partition has a commit, so nothing is skipped. Default:
-                        true.'
+                      description: 'For kafka: With ''latest'', read at least 1 until every partition has a commit, so nothing is skipped. Default: true.'
                     cap:
                       type: string
                       enum:
                       - partitions
                       - lagging
                       - none
-                      description: 'For kafka: Propose no more workers than there
-                        are partitions, or partitions with a lag. Default: partitions.'
+                      description: 'For kafka: Propose no more workers than there are partitions, or partitions with a lag. Default: partitions.'
                     selector:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For kubernetes_pods: The pods'' labels, such as
-                        app=web,tier in (a,b).'
+                      description: 'For kubernetes_pods: The pods'' labels, such as app=web,tier in (a,b).'
                     region:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For object_storage, sqs: The AWS region. By default
-                        the one that AWS''s variables or configuration name.'
+                      description: 'For object_storage, sqs: The AWS region. By default the one that AWS''s variables or configuration name.'
                     endpoint:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For object_storage, sqs: The URL of a server to
-                        ask in place of the cloud''s own.'
+                      description: 'For object_storage, sqs: The URL of a server to ask in place of the cloud''s own.'
                     access_key_id:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -549,9 +533,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For object_storage, sqs: By default AWS''s usual
-                        chain applies: variables, a profile, a pod''s or a machine''s
-                        role.'
+                      description: 'For object_storage, sqs: By default AWS''s usual chain applies: variables, a profile, a pod''s or a machine''s role.'
                     secret_access_key:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -565,8 +547,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For object_storage, sqs: The secret key that goes
-                        with access_key_id.'
+                      description: 'For object_storage, sqs: The secret key that goes with access_key_id.'
                     session_token:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -580,8 +561,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For object_storage, sqs: The session token, if
-                        the keys are temporary.'
+                      description: 'For object_storage, sqs: The session token, if the keys are temporary.'
                     role_arn:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -595,8 +575,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For object_storage, sqs: A role to assume with
-                        those credentials.'
+                      description: 'For object_storage, sqs: A role to assume with those credentials.'
                     external_id:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -610,72 +589,58 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For object_storage, sqs: The external ID, if the
-                        role requires one.'
+                      description: 'For object_storage, sqs: The external ID, if the role requires one.'
                     glob:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For object_storage: A pattern such as **/*.csv,
-                        for what follows the directory or the URL''s last slash.'
+                      description: 'For object_storage: A pattern such as **/*.csv, for what follows the directory or the URL''s last slash.'
                     measure:
                       type: string
                       enum:
                       - count
                       - bytes
-                      description: 'For object_storage: With bytes, the target may
-                        be a size such as 500Mi. Default: count.'
+                      description: 'For object_storage: With bytes, the target may be a size such as 500Mi. Default: count.'
                     query:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For prometheus: PromQL that gives a scalar, or
-                        exactly one series.
+                      description: 'For prometheus: PromQL that gives a scalar, or exactly one series.
 
                         For sql: One SELECT that gives one row of one column.'
                     parameters:
                       type: object
                       additionalProperties:
                         x-kubernetes-preserve-unknown-fields: true
-                      description: 'For prometheus: More parameters of the request,
-                        such as Thanos''s partial_response.'
+                      description: 'For prometheus: More parameters of the request, such as Thanos''s partial_response.'
                     vhost:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For rabbitmq: Overrides the vhost in the URL.'
                     pattern:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For rabbitmq: A regular expression. The queues
-                        with a match anywhere in their name are summed.
+                      description: 'For rabbitmq: A regular expression. The queues with a match anywhere in their name are summed.
 
-                        For redis: A glob, such as queue:*. Matching keys of other
-                        types are skipped.'
+                        For redis: A glob, such as queue:*. Matching keys of other types are skipped.'
                     key:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For redis: A key, or a list of them.'
                     cluster:
                       type: boolean
-                      description: 'For redis: Makes the URL''s hosts, with commas
-                        between them, nodes of a Redis Cluster. Default: false.'
+                      description: 'For redis: Makes the URL''s hosts, with commas between them, nodes of a Redis Cluster. Default: false.'
                     scheduled:
                       type: boolean
-                      description: 'For rq: Count scheduled jobs and retries that
-                        are due. The workers need --with-scheduler. Default: true.'
+                      description: 'For rq: Count scheduled jobs and retries that are due. The workers need --with-scheduler. Default: true.'
                     requeue_stranded:
                       type: boolean
-                      description: 'For rq: Put back a job that a worker took but
-                        never started. This is the rule''s only write. Default: true.'
+                      description: 'For rq: Put back a job that a worker took but never started. This is the rule''s only write. Default: true.'
                     in_flight:
                       type: boolean
-                      description: 'For sqs: Also counts messages that were received,
-                        and not yet deleted. Default: true.'
+                      description: 'For sqs: Also counts messages that were received, and not yet deleted. Default: true.'
                     delayed:
                       type: boolean
-                      description: 'For sqs: Also counts messages whose delay has
-                        not passed. Default: false.'
+                      description: 'For sqs: Also counts messages whose delay has not passed. Default: false.'
               run:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'The worker: a shell line, or a list of a program and
-                  its arguments.'
+                description: 'The worker: a shell line, or a list of a program and its arguments.'
               image:
                 type: string
-                description: The container image. The local backend runs `run` without
-                  it.
+                description: The container image. The local backend runs `run` without it.
               env:
                 type: object
                 additionalProperties:
@@ -683,12 +648,10 @@ spec:
                 description: Variables for the worker.
               workdir:
                 type: string
-                description: The worker's directory. By default the file's, or in
-                  a container the image's.
+                description: The worker's directory. By default the file's, or in a container the image's.
               port:
                 x-kubernetes-int-or-string: true
-                description: The worker's $PORT. Locally only one worker can have
-                  it, and the others get free ones.
+                description: The worker's $PORT. Locally only one worker can have it, and the others get free ones.
               profile:
                 type: string
                 description: One of the file's `profiles`.
@@ -708,29 +671,23 @@ spec:
                     description: JSON to send, which makes the request a POST.
                   run:
                     x-kubernetes-preserve-unknown-fields: true
-                    description: A command, in place of `path`. It runs with the worker's
-                      variables.
+                    description: A command, in place of `path`. It runs with the worker's variables.
                   timeout:
                     x-kubernetes-preserve-unknown-fields: true
                     description: 'How long one answer may take. Default: 5.'
                   tcp:
                     type: boolean
-                    description: 'In place of `path` or `run`: passes once the worker''s
-                      port takes a connection. Default: false.'
+                    description: 'In place of `path` or `run`: passes once the worker''s port takes a connection. Default: false.'
                   interval:
                     x-kubernetes-preserve-unknown-fields: true
-                    description: 'How often a ready worker is asked. A starting worker
-                      is asked much more often. Default: 10.'
+                    description: 'How often a ready worker is asked. A starting worker is asked much more often. Default: 10.'
                   deadline:
                     x-kubernetes-preserve-unknown-fields: true
-                    description: 'A worker that is not ready this long after its start
-                      is replaced. Default: 1200.'
+                    description: 'A worker that is not ready this long after its start is replaced. Default: 1200.'
                   failures:
                     x-kubernetes-int-or-string: true
-                    description: 'A ready worker that fails this many times in a row
-                      is replaced. Default: 3.'
-                description: An HTTP path, or a map. Without it a worker is ready
-                  once it runs.
+                    description: 'A ready worker that fails this many times in a row is replaced. Default: 3.'
+                description: An HTTP path, or a map. Without it a worker is ready once it runs.
               min_replicas:
                 x-kubernetes-int-or-string: true
                 description: 'The fewest workers. Default: 0.'
@@ -745,16 +702,13 @@ spec:
                 enum:
                 - proportional
                 - on_off
-                description: 'With `on_off`, any demand at all calls for the maximum.
-                  Default: proportional.'
+                description: 'With `on_off`, any demand at all calls for the maximum. Default: proportional.'
               upscale_delay:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'Grow to the lowest count wanted throughout this time.
-                  Never applied from zero. Default: 0.'
+                description: 'Grow to the lowest count wanted throughout this time. Never applied from zero. Default: 0.'
               downscale_delay:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'Shrink to the highest count wanted during this time.
-                  Default: 60.'
+                description: 'Shrink to the highest count wanted during this time. Default: 60.'
               max_upscale_step:
                 x-kubernetes-int-or-string: true
                 description: The most workers to add in one `step_interval`.
@@ -763,16 +717,13 @@ spec:
                 description: The most workers to remove in one `step_interval`.
               step_interval:
                 x-kubernetes-preserve-unknown-fields: true
-                description: The least time between two changes. By default 10s in
-                  a direction with a step limit.
+                description: The least time between two changes. By default 10s in a direction with a step limit.
               priority:
                 x-kubernetes-int-or-string: true
-                description: 'After the minimums, the budget serves pools with a higher
-                  one first. Default: 0.'
+                description: 'After the minimums, the budget serves pools with a higher one first. Default: 0.'
               weight:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'The pool''s share of the budget, against the other pools
-                  of its priority. Default: 1.'
+                description: 'The pool''s share of the budget, against the other pools of its priority. Default: 1.'
               drain_order:
                 type: string
                 enum:
@@ -781,8 +732,7 @@ spec:
                 description: 'Which of several idle workers goes first. Default: newest.'
               drain_timeout:
                 x-kubernetes-preserve-unknown-fields: true
-                description: How long a draining worker's holds are honoured. By default
-                  without limit.
+                description: How long a draining worker's holds are honoured. By default without limit.
               stop_signal:
                 type: string
                 enum:
@@ -793,21 +743,16 @@ spec:
                 - SIGUSR1
                 - SIGUSR2
                 - SIGWINCH
-                description: 'The signal that asks a drained worker to exit. Default:
-                  sigterm.'
+                description: 'The signal that asks a drained worker to exit. Default: sigterm.'
               stop_timeout:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'How long a worker without holds has between its stop
-                  signal and SIGKILL. Unless this key is written, only a worker that
-                  is known to be idle is killed. Default: 300.'
+                description: 'How long a worker without holds has between its stop signal and SIGKILL. Unless this key is written, only a worker that is known to be idle is killed. Default: 300.'
               finishes_on_sigterm:
                 type: boolean
-                description: 'The worker completes its task after its stop signal,
-                  so its holds need not delay that. Default: false.'
+                description: 'The worker completes its task after its stop signal, so its holds need not delay that. Default: false.'
               max_surge:
                 x-kubernetes-int-or-string: true
-                description: 'Extra workers that may run during an update. Default:
-                  1.'
+                description: 'Extra workers that may run during an update. Default: 1.'
               profiles:
                 type: object
                 additionalProperties:
@@ -818,73 +763,57 @@ spec:
                       description: The most workers with this profile.
                     image:
                       type: string
-                      description: The image for this profile's workers, in place
-                        of the pool's.
-                description: 'For dask: Settings for the group of `default`, or of
-                  one of the file''s profiles.'
+                      description: The image for this profile's workers, in place of the pool's.
+                description: 'For dask: Settings for the group of `default`, or of one of the file''s profiles.'
               max_replicas_per_group:
                 x-kubernetes-int-or-string: true
-                description: 'For dask: The most workers for a profile that has no
-                  maximum of its own.
+                description: 'For dask: The most workers for a profile that has no maximum of its own.
 
                   For jobs: The most evaluators for one task definition.'
               allocation_ratio:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For dask: The share of the outstanding tasks for which
-                  there should be slots.'
+                description: 'For dask: The share of the outstanding tasks for which there should be slots.'
               merge_conflicts:
                 type: boolean
-                description: 'For dask: A stage with two profiles gets the larger
-                  of each resource, instead of failing. Default: false.'
+                description: 'For dask: A stage with two profiles gets the larger of each resource, instead of failing. Default: false.'
               start_timeout:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For dask: Tasks fail if their profile has no worker,
-                  and one has been starting for this long. Default: 600.'
+                description: 'For dask: Tasks fail if their profile has no worker, and one has been starting for this long. Default: 600.'
               scheduler_profile:
                 type: string
-                description: 'For dask: The profile whose cores and memory the scheduler''s
-                  pod asks for.'
+                description: 'For dask: The profile whose cores and memory the scheduler''s pod asks for.'
               target_wait:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For jobs, service: How long work may wait for a worker.
-                  The count is then learnt, and needs no other target.'
+                description: 'For jobs, service: How long work may wait for a worker. The count is then learnt, and needs no other target.'
               on_time:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For jobs, service: The share of the work that should
-                  begin within `target_wait`. Default: 0.99.'
+                description: 'For jobs, service: The share of the work that should begin within `target_wait`. Default: 0.99.'
               mode:
                 type: string
                 enum:
                 - job
                 - deployment
                 - statefulset
-                description: 'For jobs: A group for each task definition that has
-                  work, or one lasting group for an application. Default: job.'
+                description: 'For jobs: A group for each task definition that has work, or one lasting group for an application. Default: job.'
               application:
                 type: string
-                description: 'For jobs: NAME or NAME:VERSION. The lasting group serves
-                  the jobs that need it.'
+                description: 'For jobs: NAME or NAME:VERSION. The lasting group serves the jobs that need it.'
               applications:
                 type: array
                 items:
                   type: string
-                description: 'For jobs: The applications that the evaluators have.
-                  By default, whatever a job needs.'
+                description: 'For jobs: The applications that the evaluators have. By default, whatever a job needs.'
               jobs_per_replica:
                 x-kubernetes-int-or-string: true
-                description: 'For jobs: Pending and running jobs for each evaluator.
-                  By default as many as it runs at once.'
+                description: 'For jobs: Pending and running jobs for each evaluator. By default as many as it runs at once.'
               lease:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For jobs: The jobs of an evaluator that has been silent
-                  for this long are run elsewhere. Default: 60.
+                description: 'For jobs: The jobs of an evaluator that has been silent for this long are run elsewhere. Default: 60.
 
-                  For shards: A worker that has been silent for this long loses its
-                  vreplicas. Default: 30.'
+                  For shards: A worker that has been silent for this long loses its vreplicas. Default: 30.'
               listen:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For service: Where the proxy takes requests. Default:
-                  127.0.0.1:8080.'
+                description: 'For service: Where the proxy takes requests. Default: 127.0.0.1:8080.'
               balance:
                 type: string
                 enum:
@@ -893,35 +822,25 @@ spec:
                 description: 'For service: How a worker is chosen. Default: least_load.'
               concurrency:
                 x-kubernetes-int-or-string: true
-                description: 'For service: The most requests that one worker gets
-                  at once. Others wait in the queue.'
+                description: 'For service: The most requests that one worker gets at once. Others wait in the queue.'
               max_queue:
                 x-kubernetes-int-or-string: true
-                description: 'For service: The most requests that may wait in one
-                  proxy. More are answered with 503. Default: 10000.'
+                description: 'For service: The most requests that may wait in one proxy. More are answered with 503. Default: 10000.'
               queue_timeout:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For service: A request that has waited this long is
-                  answered with 503. Default: 300.'
+                description: 'For service: A request that has waited this long is answered with 503. Default: 300.'
               stream_timeout:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For service: Gives up on a request on which nothing
-                  has moved for this long. By default it never does.'
+                description: 'For service: Gives up on a request on which nothing has moved for this long. By default it never does.'
               cancel_on_disconnect:
                 type: boolean
-                description: 'For service: For a server that stops working on a request
-                  when its connection closes. A request whose client has left is then
-                  cancelled, and gives up its slot and its hold at once. Default:
-                  false.'
+                description: 'For service: For a server that stops working on a request when its connection closes. A request whose client has left is then cancelled, and gives up its slot and its hold at once. Default: false.'
               connection_reuse:
                 type: string
                 enum:
                 - safe
                 - always
-                description: 'For service: Which requests may use an idle connection
-                  to a worker, which the worker might just close. With `safe`, only
-                  those that can be sent again. `always` makes a POST cheaper, but
-                  it can fail. Default: safe.'
+                description: 'For service: Which requests may use an idle connection to a worker, which the worker might just close. With `safe`, only those that can be sent again. `always` makes a POST cheaper, but it can fail. Default: safe.'
               uncounted:
                 x-kubernetes-preserve-unknown-fields: true
                 required:
@@ -941,23 +860,19 @@ spec:
                   content_type:
                     type: string
                     description: 'Default: text/plain; charset=utf-8.'
-                description: 'For service: Paths that are no demand, and that get
-                  a fixed reply while no worker is ready.'
+                description: 'For service: Paths that are no demand, and that get a fixed reply while no worker is ready.'
               trust_forwarded:
                 type: boolean
-                description: 'For service: Keeps the client''s Forwarded and X-Forwarded-
-                  headers, for use behind another proxy. Default: false.'
+                description: 'For service: Keeps the client''s Forwarded and X-Forwarded- headers, for use behind another proxy. Default: false.'
               qps_window:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For service: The time over which the rate of requests
-                  is averaged. Default: 10.'
+                description: 'For service: The time over which the rate of requests is averaged. Default: 10.'
               target_qps_per_replica:
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'For service: Requests a second for each worker.'
               target_concurrency:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For service: Requests in flight or waiting for each
-                  worker. Without any target it is `concurrency`.'
+                description: 'For service: Requests in flight or waiting for each worker. Without any target it is `concurrency`.'
               capacity:
                 x-kubernetes-int-or-string: true
                 description: 'For shards: The vreplicas that one worker can have.'
@@ -973,14 +888,12 @@ spec:
                       properties:
                         name:
                           type: string
-                          description: The plugin. One that needs nothing else may
-                            be written as its name alone.
+                          description: The plugin. One that needs nothing else may be written as its name alone.
                         args:
                           type: object
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
-                          description: 'The plugin''s arguments, such as {max_skew:
-                            2}.'
+                          description: 'The plugin''s arguments, such as {max_skew: 2}.'
                     description: A worker must pass them all.
                   priorities:
                     type: array
@@ -991,22 +904,17 @@ spec:
                       properties:
                         name:
                           type: string
-                          description: The plugin. One that needs nothing else may
-                            be written as its name alone.
+                          description: The plugin. One that needs nothing else may be written as its name alone.
                         args:
                           type: object
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
-                          description: 'The plugin''s arguments, such as {max_skew:
-                            2}.'
+                          description: 'The plugin''s arguments, such as {max_skew: 2}.'
                         weight:
                           x-kubernetes-int-or-string: true
-                          description: 'From 0, which switches it off, to 10. Default:
-                            1.'
-                    description: The worker with the lowest weighted cost is chosen,
-                      and then the lowest ordinal.
-                description: 'For shards: Where vreplicas go: spread, pack, or a map
-                  of predicates and priorities. Default: spread.'
+                          description: 'From 0, which switches it off, to 10. Default: 1.'
+                    description: The worker with the lowest weighted cost is chosen, and then the lowest ordinal.
+                description: 'For shards: Where vreplicas go: spread, pack, or a map of predicates and priorities. Default: spread.'
               descheduler:
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -1019,14 +927,12 @@ spec:
                       properties:
                         name:
                           type: string
-                          description: The plugin. One that needs nothing else may
-                            be written as its name alone.
+                          description: The plugin. One that needs nothing else may be written as its name alone.
                         args:
                           type: object
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
-                          description: 'The plugin''s arguments, such as {max_skew:
-                            2}.'
+                          description: 'The plugin''s arguments, such as {max_skew: 2}.'
                     description: A worker that fails one is chosen last.
                   priorities:
                     type: array
@@ -1037,33 +943,26 @@ spec:
                       properties:
                         name:
                           type: string
-                          description: The plugin. One that needs nothing else may
-                            be written as its name alone.
+                          description: The plugin. One that needs nothing else may be written as its name alone.
                         args:
                           type: object
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
-                          description: 'The plugin''s arguments, such as {max_skew:
-                            2}.'
+                          description: 'The plugin''s arguments, such as {max_skew: 2}.'
                         weight:
                           x-kubernetes-int-or-string: true
-                          description: 'From 0, which switches it off, to 10. Default:
-                            1.'
-                    description: The worker with the lowest weighted cost is chosen,
-                      and then the highest ordinal.
-                description: 'For shards: Which vreplicas a shrinking tenant gives
-                  up. By default to suit the scheduler.'
+                          description: 'From 0, which switches it off, to 10. Default: 1.'
+                    description: The worker with the lowest weighted cost is chosen, and then the highest ordinal.
+                description: 'For shards: Which vreplicas a shrinking tenant gives up. By default to suit the scheduler.'
               scale_step:
                 x-kubernetes-int-or-string: true
-                description: 'For shards: The pool''s size is a multiple of this.
-                  By default the zones or nodes that it spreads over.'
+                description: 'For shards: The pool''s size is a multiple of this. By default the zones or nodes that it spreads over.'
               handoff:
                 type: string
                 enum:
                 - overlap
                 - exclusive
-                description: 'For shards: Whether a vreplica''s new owner starts before
-                  the old one stops, or only after. Default: overlap.'
+                description: 'For shards: Whether a vreplica''s new owner starts before the old one stops, or only after. Default: overlap.'
               tenants:
                 type: object
                 additionalProperties:
@@ -1071,8 +970,7 @@ spec:
                   properties:
                     vreplicas:
                       x-kubernetes-int-or-string: true
-                      description: 'How many vreplicas the tenant wants. With `rules`,
-                        the fewest. Default: 0.'
+                      description: 'How many vreplicas the tenant wants. With `rules`, the fewest. Default: 0.'
                     config:
                       x-kubernetes-preserve-unknown-fields: true
                       description: Data that is passed on to the tenant's workers.
@@ -1080,8 +978,7 @@ spec:
                       type: object
                       additionalProperties:
                         x-kubernetes-preserve-unknown-fields: true
-                      description: Labels that the nodes of the tenant's workers must
-                        have.
+                      description: Labels that the nodes of the tenant's workers must have.
                     partitions:
                       x-kubernetes-int-or-string: true
                       description: The most workers that the tenant may be on.
@@ -1091,18 +988,579 @@ spec:
                         type: object
                         required:
                         - type
-                        x-kubernetes-preserve-unknown-fields: true
-                      description: Rules like a pool's, with vreplicas in place of
-                        workers.
+                        properties:
+                          type:
+                            description: What the rule reads, or cron.
+                            type: string
+                            enum:
+                            - celery
+                            - cpu
+                            - cron
+                            - event
+                            - external
+                            - formula
+                            - http
+                            - kafka
+                            - kubernetes_pods
+                            - memory
+                            - object_storage
+                            - prometheus
+                            - rabbitmq
+                            - redis
+                            - rq
+                            - sql
+                            - sqs
+                          name:
+                            type: string
+                            description: 'Defaults to the type: cron, cron-2, and so on.'
+                          activation:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For celery, event, external, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The rule proposes 0 while the value is no more than this. Default: 0.
+
+                              For cpu, memory: The rule proposes 0 while all workers together use no more. By default the target. Default: 0.'
+                          fallback:
+                            x-kubernetes-int-or-string: true
+                            description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The count to propose while the reading is unavailable. Without it the count is kept.'
+                          add_holds:
+                            type: boolean
+                            description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the value, for a source that cannot see work in progress. Default: false.'
+                          target:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For celery, event, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: How much of the reading one worker should have. The rule proposes ceil(value / target). Without it, the rule only supplies a value to a formula.
+
+                              For cpu, memory: The share that each worker should use of what it has: 70%, or 0.7.
+
+                              For external: How much of the value one worker should have. By default the scaler''s own target.'
+                          interval:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For celery, external, http, kafka, rabbitmq, redis, rq: The time between two reads. Default: 1.
+
+                              For cpu, memory, prometheus, sql: The time between two reads. Default: 5.
+
+                              For object_storage: The time between two reads. Clouds charge for each; for a directory the default is 1s. Default: 10.
+
+                              For sqs: The time between two reads. AWS charges for each. Default: 5.'
+                          timeout:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For celery, cpu, external, http, kafka, memory, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
+
+                              For object_storage: A read that takes longer is unavailable. Default: 30.'
+                          url:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For celery: The broker: redis://, rediss://, unix://, amqp:// or amqps://.
+
+                              For http, prometheus: http://HOST:PORT/PATH, or https:// for TLS.
+
+                              For object_storage: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX, or a directory''s path.
+
+                              For rabbitmq: The management API''s URL, http(s)://USER:PASSWORD@HOST:15672/VHOST. With amqp(s)://, only the ready messages can be seen.
+
+                              For redis, rq: redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS, or unix://PATH. Default: redis://127.0.0.1:6379.
+
+                              For sql: postgresql://USER:PASSWORD@HOST:PORT/DATABASE, libpq''s host=... form, or sqlite:///PATH.'
+                          username:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the username in the URL.'
+                          password:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
+                          tls:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              ca:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: 'In place of `ca_file`: the PEM itself, such as from a Secret.'
+                              cert:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: 'In place of `cert_file`: the PEM itself.'
+                              key:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: 'In place of `key_file`: the PEM itself.'
+                              key_password:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: The password of an encrypted key.
+                              verify:
+                                type: boolean
+                                description: 'With false, any certificate is accepted. Default: true.'
+                            description: 'For celery, http, prometheus, rabbitmq, redis, rq: Certificates, for a URL whose scheme has TLS.
+
+                              For external: true, or a map of certificates.
+
+                              For kafka: true, or the certificates to use.
+
+                              For object_storage, sqs: Certificates, for an https:// endpoint.
+
+                              For sql: Makes TLS required, with these certificates. Without it, the URL''s sslmode applies.'
+                          queue:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For celery, rabbitmq, rq: A queue, or a list of them to sum.
+
+                              For sqs: A queue''s URL or name, or a list of them to sum.'
+                          inspect:
+                            type: boolean
+                            description: 'For celery: Ask the workers what they hold. With false, only the broker is read. Default: true.'
+                          control_exchange:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For celery: Celery''s control_exchange setting. Default: celery.'
+                          sentinel:
+                            type: object
+                            required:
+                            - master
+                            properties:
+                              master:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: The name under which the sentinels know the master.
+                              username:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: The username for the sentinels themselves.
+                              password:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: The password for the sentinels themselves.
+                            description: 'For celery: For Redis: makes the URL''s hosts, with commas between them, the sentinels to ask.
+
+                              For redis, rq: Makes the URL''s hosts, with commas between them, the sentinels to ask for the master.'
+                          prefix:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For celery: For Redis: the transport option global_keyprefix.
+
+                              For rq: RQ''s key prefix, if RQ_KEY_PREFIX changes it. Default: rq.'
+                          separator:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: "For celery: For Redis: the transport option sep. Default: \x06\x16."
+                          warmup:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For cpu, memory: What a worker uses for this long after its start is left out. Default: 10.'
+                          container:
+                            type: string
+                            description: 'For cpu, memory: In a pod, the one container to measure. By default all.'
+                          of:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For cpu: The cores that count as 100%. By default a pod''s request, the profile''s cores, or 1.
+
+                              For memory: The memory that counts as 100%, such as 2g. By default a pod''s request, or the profile''s.'
+                          start:
+                            type: string
+                            description: 'For cron: When the rule becomes active.'
+                          end:
+                            type: string
+                            description: 'For cron: When the rule ends. Without it, the rule lasts until another rule without an end fires.'
+                          timezone:
+                            type: string
+                            description: 'For cron: An IANA zone, such as Europe/Berlin. Default: utc.'
+                          min_replicas:
+                            x-kubernetes-int-or-string: true
+                            description: 'For cron: The pool''s minimum while the rule is active.'
+                          max_replicas:
+                            x-kubernetes-int-or-string: true
+                            description: 'For cron: The pool''s maximum while the rule is active. 0 forces the pool to zero.'
+                          ttl:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For event: The reading returns to 0 this long after the last push.'
+                          token:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For event: A bearer token that can push this event, and do nothing else.
+
+                              For http, prometheus: A bearer token.
+
+                              For rabbitmq: An OAuth 2 token, in place of a username and password.'
+                          signing_secret:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For event: Admits webhooks signed with it: Standard Webhooks if it starts with whsec_, else GitHub''s.'
+                          add:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For event: What a payload of any other form adds: a number, or the path to one in its JSON.'
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For event: Instead of `add`: the path to the number in such a payload that becomes the reading.'
+                          address:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For external: The scaler''s HOST:PORT.'
+                          metadata:
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                secret:
+                                  type: string
+                                  description: A Secret in the resource's namespace.
+                                key:
+                                  type: string
+                                  description: The key within the Secret.
+                              required:
+                              - secret
+                              - key
+                              maxProperties: 2
+                            description: 'For external: Keys and values to send with each call, as a trigger''s metadata would be.'
+                          object_name:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For external: The name of the ScaledObject, as sent to the scaler. Default: ebbtide.'
+                          metric:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For external: The value to read, or a list of them to sum. By default all that the scaler declares.
+
+                              For http: For Prometheus''s text format: a selector such as jobs{queue="mail"}, or a list to sum.'
+                          use_activity:
+                            type: boolean
+                            description: 'For external: Reads 0 while the scaler says that it is not active. Default: true.'
+                          stream:
+                            type: boolean
+                            description: 'For external: Also listens to the scaler, and reads at once when it pushes. Default: false.'
+                          expression:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For formula: A formula such as "max(a, b) / 2", where a and b are the names of rules.'
+                          headers:
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                secret:
+                                  type: string
+                                  description: A Secret in the resource's namespace.
+                                key:
+                                  type: string
+                                  description: The key within the Secret.
+                              required:
+                              - secret
+                              - key
+                              maxProperties: 2
+                            description: 'For http, prometheus: Headers to send with each request.'
+                          field:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For http: For JSON: a path such as queues.mail.depth, or a list of them to sum.'
+                          servers:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For kafka: The brokers to begin with: HOST:PORT, or a list of them.'
+                          sasl:
+                            type: object
+                            required:
+                            - mechanism
+                            properties:
+                              mechanism:
+                                type: string
+                                description: plain, scram-sha-256, scram-sha-512 or oauthbearer.
+                              username:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: With 'token_url', the OAuth client's id.
+                              password:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: With 'token_url', the OAuth client's secret.
+                              token:
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  secret:
+                                    type: string
+                                    description: A Secret in the resource's namespace.
+                                  key:
+                                    type: string
+                                    description: The key within the Secret.
+                                required:
+                                - secret
+                                - key
+                                maxProperties: 2
+                                description: 'For oauthbearer: the token itself.'
+                            description: 'For kafka: How to log in.'
+                          group:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For kafka: The consumer group.
+
+                              For redis: For streams: count what this consumer group has not read, or not acknowledged.'
+                          topic:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For kafka: A topic, or a list of them to sum. By default, those in which the group has a commit.'
+                          partitions:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For kafka: The partitions to count, such as [0, 4-7]. By default all.'
+                          offset_reset:
+                            type: string
+                            enum:
+                            - latest
+                            - earliest
+                            description: 'For kafka: The consumers'' auto.offset.reset: where they begin in a partition without a commit. Default: latest.'
+                          await_commit:
+                            type: boolean
+                            description: 'For kafka: With ''latest'', read at least 1 until every partition has a commit, so nothing is skipped. Default: true.'
+                          cap:
+                            type: string
+                            enum:
+                            - partitions
+                            - lagging
+                            - none
+                            description: 'For kafka: Propose no more workers than there are partitions, or partitions with a lag. Default: partitions.'
+                          selector:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For kubernetes_pods: The pods'' labels, such as app=web,tier in (a,b).'
+                          region:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For object_storage, sqs: The AWS region. By default the one that AWS''s variables or configuration name.'
+                          endpoint:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For object_storage, sqs: The URL of a server to ask in place of the cloud''s own.'
+                          access_key_id:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For object_storage, sqs: By default AWS''s usual chain applies: variables, a profile, a pod''s or a machine''s role.'
+                          secret_access_key:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For object_storage, sqs: The secret key that goes with access_key_id.'
+                          session_token:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For object_storage, sqs: The session token, if the keys are temporary.'
+                          role_arn:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For object_storage, sqs: A role to assume with those credentials.'
+                          external_id:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For object_storage, sqs: The external ID, if the role requires one.'
+                          glob:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For object_storage: A pattern such as **/*.csv, for what follows the directory or the URL''s last slash.'
+                          measure:
+                            type: string
+                            enum:
+                            - count
+                            - bytes
+                            description: 'For object_storage: With bytes, the target may be a size such as 500Mi. Default: count.'
+                          query:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For prometheus: PromQL that gives a scalar, or exactly one series.
+
+                              For sql: One SELECT that gives one row of one column.'
+                          parameters:
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: 'For prometheus: More parameters of the request, such as Thanos''s partial_response.'
+                          vhost:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For rabbitmq: Overrides the vhost in the URL.'
+                          pattern:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For rabbitmq: A regular expression. The queues with a match anywhere in their name are summed.
+
+                              For redis: A glob, such as queue:*. Matching keys of other types are skipped.'
+                          key:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For redis: A key, or a list of them.'
+                          cluster:
+                            type: boolean
+                            description: 'For redis: Makes the URL''s hosts, with commas between them, nodes of a Redis Cluster. Default: false.'
+                          scheduled:
+                            type: boolean
+                            description: 'For rq: Count scheduled jobs and retries that are due. The workers need --with-scheduler. Default: true.'
+                          requeue_stranded:
+                            type: boolean
+                            description: 'For rq: Put back a job that a worker took but never started. This is the rule''s only write. Default: true.'
+                          in_flight:
+                            type: boolean
+                            description: 'For sqs: Also counts messages that were received, and not yet deleted. Default: true.'
+                          delayed:
+                            type: boolean
+                            description: 'For sqs: Also counts messages whose delay has not passed. Default: false.'
+                      description: Rules like a pool's, with vreplicas in place of workers.
                     max_vreplicas:
                       x-kubernetes-int-or-string: true
                       description: The most vreplicas that the rules may ask for.
                     downscale_delay:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'Shrink to the highest count that its rules wanted
-                        during this time. Default: 60.'
-                description: 'For shards: Tenants by name, besides those from the
-                  API.'
+                      description: 'Shrink to the highest count that its rules wanted during this time. Default: 60.'
+                description: 'For shards: Tenants by name, besides those from the API.'
               busy_probe:
                 x-kubernetes-preserve-unknown-fields: true
                 properties:
@@ -1119,16 +1577,14 @@ spec:
                     description: JSON to send, which makes the request a POST.
                   run:
                     x-kubernetes-preserve-unknown-fields: true
-                    description: A command, in place of `path`. It runs with the worker's
-                      variables.
+                    description: A command, in place of `path`. It runs with the worker's variables.
                   timeout:
                     x-kubernetes-preserve-unknown-fields: true
                     description: 'How long one answer may take. Default: 5.'
                   interval:
                     x-kubernetes-preserve-unknown-fields: true
                     description: 'The time between two polls. Default: 1.'
-                description: 'For workers: An HTTP path, or a map. Asks a worker that
-                  declares no holds whether it is busy.'
+                description: 'For workers: An HTTP path, or a map. Asks a worker that declares no holds whether it is busy.'
               workload:
                 type: object
                 required:
@@ -1137,16 +1593,13 @@ spec:
                 properties:
                   kind:
                     type: string
-                    description: Deployment, StatefulSet, or anything with a scale
-                      subresource.
+                    description: Deployment, StatefulSet, or anything with a scale subresource.
                   name:
                     type: string
                   container:
                     type: string
-                    description: The container that does the work, in a pod that has
-                      several.
-                description: Scales something that exists already, instead of creating
-                  pods.
+                    description: The container that does the work, in a pod that has several.
+                description: Scales something that exists already, instead of creating pods.
               shape:
                 type: string
                 enum:
@@ -1160,8 +1613,7 @@ spec:
                 description: Keys to merge over the pod that Ebbtide would create.
               ebbtide_image:
                 type: string
-                description: The image from which a pod gets Ebbtide's evaluator.
-                  By default EBBTIDE_IMAGE.
+                description: The image from which a pod gets Ebbtide's evaluator. By default EBBTIDE_IMAGE.
           status:
             type: object
             default:
@@ -1212,3 +1664,94 @@ spec:
                       type: string
                     observedGeneration:
                       type: integer
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pools.autoscaling.ebbtide
+spec:
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - autoscaling.ebbtide
+      apiVersions:
+      - v1alpha1
+      resources:
+      - pools
+      operations:
+      - CREATE
+      - UPDATE
+  matchConditions:
+  - name: spec-changed
+    expression: oldObject == null || object.spec != oldObject.spec
+  variables:
+  - name: keysBy_kind
+    expression: '{"dask": ["allocation_ratio", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "merge_conflicts", "min_replicas", "pod_template", "port", "priority", "profile", "profiles", "readiness_probe", "rules", "run", "scale", "scheduler_profile", "shape", "spare_replicas", "start_timeout", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"], "jobs": ["application", "applications", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "jobs_per_replica", "kind", "lease", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "min_replicas", "mode", "on_time", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "target_wait", "upscale_delay", "weight", "workdir", "workload"], "service": ["backend", "balance", "cancel_on_disconnect", "concurrency", "connection_reuse", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "listen", "max_downscale_step", "max_queue", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "on_time", "pod_template", "port", "priority", "profile", "qps_window", "queue_timeout", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "stream_timeout", "target_concurrency", "target_qps_per_replica", "target_wait", "trust_forwarded", "uncounted", "upscale_delay", "weight", "workdir", "workload"], "shards": ["backend", "capacity", "descheduler", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "handoff", "image", "kind", "lease", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "scale_step", "scheduler", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "tenants", "upscale_delay", "weight", "workdir", "workload"], "workers": ["backend", "busy_probe", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"]}'
+  - name: keysBy_type
+    expression: '{"celery": ["activation", "add_holds", "control_exchange", "fallback", "inspect", "interval", "name", "password", "prefix", "queue", "sentinel", "separator", "target", "timeout", "tls", "type", "url", "username"], "cpu": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "cron": ["end", "max_replicas", "min_replicas", "name", "start", "timezone", "type"], "event": ["activation", "add", "add_holds", "fallback", "name", "signing_secret", "target", "token", "ttl", "type", "value"], "external": ["activation", "add_holds", "address", "fallback", "interval", "metadata", "metric", "name", "object_name", "stream", "target", "timeout", "tls", "type", "use_activity"], "formula": ["activation", "add_holds", "expression", "fallback", "name", "target", "type"], "http": ["activation", "add_holds", "fallback", "field", "headers", "interval", "metric", "name", "password", "target", "timeout", "tls", "token", "type", "url", "username"], "kafka": ["activation", "add_holds", "await_commit", "cap", "fallback", "group", "interval", "name", "offset_reset", "partitions", "sasl", "servers", "target", "timeout", "tls", "topic", "type"], "kubernetes_pods": ["activation", "add_holds", "fallback", "name", "selector", "target", "type"], "memory": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "object_storage": ["access_key_id", "activation", "add_holds", "endpoint", "external_id", "fallback", "glob", "interval", "measure", "name", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type", "url"], "prometheus": ["activation", "add_holds", "fallback", "headers", "interval", "name", "parameters", "password", "query", "target", "timeout", "tls", "token", "type", "url", "username"], "rabbitmq": ["activation", "add_holds", "fallback", "interval", "name", "password", "pattern", "queue", "target", "timeout", "tls", "token", "type", "url", "username", "vhost"], "redis": ["activation", "add_holds", "cluster", "fallback", "group", "interval", "key", "name", "password", "pattern", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "rq": ["activation", "add_holds", "fallback", "interval", "name", "password", "prefix", "queue", "requeue_stranded", "scheduled", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "sql": ["activation", "add_holds", "fallback", "interval", "name", "password", "query", "target", "timeout", "tls", "type", "url", "username"], "sqs": ["access_key_id", "activation", "add_holds", "delayed", "endpoint", "external_id", "fallback", "in_flight", "interval", "name", "queue", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type"]}'
+  - name: wrong0
+    expression: '(type(dyn(object.spec)) == map ? [dyn(object.spec)].map(it, it.filter(key, !(key in variables.keysBy_kind[(has(it.kind) ? it.kind : ''workers'')])).join('', ''))[0] : '''')'
+  - name: wrong1
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).rules) ? (type(dyn(object.spec).rules) == list ? dyn(object.spec).rules.map(each1, (type(each1) == map ? [each1].map(it, it.filter(key, !(key in variables.keysBy_type[(has(it.type) ? it.type : '''')])).join('', ''))[0] : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''')'
+  - name: wrong2
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).rules) ? (type(dyn(object.spec).rules) == list ? dyn(object.spec).rules.map(each2, (type(each2) == map ? (has(each2.tls) ? (type(each2.tls) == map ? [each2.tls].map(it, it.filter(key, !(key in ["ca", "cert", "key", "key_password", "verify"])).join('', ''))[0] : '''') : '''') : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''')'
+  - name: wrong3
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).readiness_probe) ? (type(dyn(object.spec).readiness_probe) == map ? [dyn(object.spec).readiness_probe].map(it, it.filter(key, !(key in ["path", "headers", "post_data", "run", "timeout", "tcp", "interval", "deadline", "failures"])).join('', ''))[0] : '''') : '''') : '''')'
+  - name: wrong4
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).uncounted) ? (type(dyn(object.spec).uncounted) == map ? [dyn(object.spec).uncounted].map(it, it.filter(key, !(key in ["path", "status", "body", "content_type"])).join('', ''))[0] : '''') : '''') : '''')'
+  - name: wrong5
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).scheduler) ? (type(dyn(object.spec).scheduler) == map ? [dyn(object.spec).scheduler].map(it, it.filter(key, !(key in ["predicates", "priorities"])).join('', ''))[0] : '''') : '''') : '''')'
+  - name: wrong6
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).scheduler) ? (type(dyn(object.spec).scheduler) == map ? (has(dyn(object.spec).scheduler.predicates) ? (type(dyn(object.spec).scheduler.predicates) == list ? dyn(object.spec).scheduler.predicates.map(each1, (type(each1) == map ? [each1].map(it, it.filter(key, !(key in ["name", "args"])).join('', ''))[0] : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''') : '''') : '''')'
+  - name: wrong7
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).scheduler) ? (type(dyn(object.spec).scheduler) == map ? (has(dyn(object.spec).scheduler.priorities) ? (type(dyn(object.spec).scheduler.priorities) == list ? dyn(object.spec).scheduler.priorities.map(each1, (type(each1) == map ? [each1].map(it, it.filter(key, !(key in ["name", "args", "weight"])).join('', ''))[0] : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''') : '''') : '''')'
+  - name: wrong8
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).descheduler) ? (type(dyn(object.spec).descheduler) == map ? [dyn(object.spec).descheduler].map(it, it.filter(key, !(key in ["predicates", "priorities"])).join('', ''))[0] : '''') : '''') : '''')'
+  - name: wrong9
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).descheduler) ? (type(dyn(object.spec).descheduler) == map ? (has(dyn(object.spec).descheduler.predicates) ? (type(dyn(object.spec).descheduler.predicates) == list ? dyn(object.spec).descheduler.predicates.map(each1, (type(each1) == map ? [each1].map(it, it.filter(key, !(key in ["name", "args"])).join('', ''))[0] : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''') : '''') : '''')'
+  - name: wrong10
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).descheduler) ? (type(dyn(object.spec).descheduler) == map ? (has(dyn(object.spec).descheduler.priorities) ? (type(dyn(object.spec).descheduler.priorities) == list ? dyn(object.spec).descheduler.priorities.map(each1, (type(each1) == map ? [each1].map(it, it.filter(key, !(key in ["name", "args", "weight"])).join('', ''))[0] : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''') : '''') : '''')'
+  - name: wrong11
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).tenants) ? (type(dyn(object.spec).tenants) == map ? dyn(object.spec).tenants.map(each3, (type(dyn(object.spec).tenants[each3]) == map ? (has(dyn(object.spec).tenants[each3].rules) ? (type(dyn(object.spec).tenants[each3].rules) == list ? dyn(object.spec).tenants[each3].rules.map(each1, (type(each1) == map ? [each1].map(it, it.filter(key, !(key in variables.keysBy_type[(has(it.type) ? it.type : '''')])).join('', ''))[0] : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''')'
+  - name: wrong12
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).tenants) ? (type(dyn(object.spec).tenants) == map ? dyn(object.spec).tenants.map(each4, (type(dyn(object.spec).tenants[each4]) == map ? (has(dyn(object.spec).tenants[each4].rules) ? (type(dyn(object.spec).tenants[each4].rules) == list ? dyn(object.spec).tenants[each4].rules.map(each2, (type(each2) == map ? (has(each2.tls) ? (type(each2.tls) == map ? [each2.tls].map(it, it.filter(key, !(key in ["ca", "cert", "key", "key_password", "verify"])).join('', ''))[0] : '''') : '''') : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''')'
+  - name: wrong13
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).busy_probe) ? (type(dyn(object.spec).busy_probe) == map ? [dyn(object.spec).busy_probe].map(it, it.filter(key, !(key in ["path", "headers", "post_data", "run", "timeout", "interval"])).join('', ''))[0] : '''') : '''') : '''')'
+  validations:
+  - expression: variables.wrong0 == ''
+    messageExpression: '''spec has keys that belong to another kind: '' + variables.wrong0'
+  - expression: variables.wrong1 == ''
+    messageExpression: '''spec.rules[] has keys that belong to another type: '' + variables.wrong1'
+  - expression: variables.wrong2 == ''
+    messageExpression: '''spec.rules[].tls has unknown keys: '' + variables.wrong2'
+  - expression: variables.wrong3 == ''
+    messageExpression: '''spec.readiness_probe has unknown keys: '' + variables.wrong3'
+  - expression: variables.wrong4 == ''
+    messageExpression: '''spec.uncounted has unknown keys: '' + variables.wrong4'
+  - expression: variables.wrong5 == ''
+    messageExpression: '''spec.scheduler has unknown keys: '' + variables.wrong5'
+  - expression: variables.wrong6 == ''
+    messageExpression: '''spec.scheduler.predicates[] has unknown keys: '' + variables.wrong6'
+  - expression: variables.wrong7 == ''
+    messageExpression: '''spec.scheduler.priorities[] has unknown keys: '' + variables.wrong7'
+  - expression: variables.wrong8 == ''
+    messageExpression: '''spec.descheduler has unknown keys: '' + variables.wrong8'
+  - expression: variables.wrong9 == ''
+    messageExpression: '''spec.descheduler.predicates[] has unknown keys: '' + variables.wrong9'
+  - expression: variables.wrong10 == ''
+    messageExpression: '''spec.descheduler.priorities[] has unknown keys: '' + variables.wrong10'
+  - expression: variables.wrong11 == ''
+    messageExpression: '''spec.tenants.*.rules[] has keys that belong to another type: '' + variables.wrong11'
+  - expression: variables.wrong12 == ''
+    messageExpression: '''spec.tenants.*.rules[].tls has unknown keys: '' + variables.wrong12'
+  - expression: variables.wrong13 == ''
+    messageExpression: '''spec.busy_probe has unknown keys: '' + variables.wrong13'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pools.autoscaling.ebbtide
+spec:
+  policyName: pools.autoscaling.ebbtide
+  validationActions:
+  - Deny

@@ -52,7 +52,8 @@ def test_revoking_a_token_cuts_its_program_off_from_a_dask_pool(project):
         return set(staying.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients)))
 
     state = project.directory / ".ebbtide"
-    project.write("teams: {vision: {}}\npools: {etl: {team: vision, kind: dask, max_replicas: 0}}")
+    pools = "pools: {etl: {team: vision, kind: dask, max_replicas: 0}}"
+    project.write("teams: {vision: {trusted: true}}\n" + pools)
     project.up()
     with (
         distributed.Client(connect("kept")) as staying,

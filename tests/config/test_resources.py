@@ -143,6 +143,8 @@ CROSSINGS = [
     (rule(type="command", run="id"), "rules[0].type"),
     (rule(type="node_based"), "rules[0].type"),
     (rule(**HTTP, interval="10ms"), "rules[0].interval"),
+    (rule(**HTTP, metric='a{b=~"(c|c)(c|c)"}'), "rules[0].metric"),
+    (rule(**HTTP, metric='a{b=~".*[|].*"}'), "rules[0].metric"),
     (rule(**HTTP, token=THEIRS), "rules[0].token.namespace"),
     (rule(**HTTP, headers={"A": THEIRS}), "rules[0].headers.A.namespace"),
     (rule(**HTTP, token={"secret": "a", "key": "b", "context": "c"}), "rules[0].token.context"),
@@ -194,6 +196,7 @@ def test_what_a_resource_refers_to_is_in_its_namespace_and_stays_there_when_reca
         {"kind": "dask", "profiles": {"gpu": {"max_replicas": 1}}},
         {**tenant(**HTTP), "scheduler": {"priorities": ["LowestOrdinalPriority"]}},
         rule(type="sqs", queue="a", **AWS),
+        rule(**HTTP, metric='a{b=~"mail-.*|sms|5[0-9]+",c="(d*)*"}'),
     ],
     ids=str,
 )
@@ -224,5 +227,5 @@ def test_slips_are_explained_by_their_paths():
 
 def test_the_chart_has_the_definition_that_the_command_prints():
     printed = CliRunner().invoke(crds).output
-    assert yaml.safe_load(printed) == crd.definition()
+    assert list(yaml.safe_load_all(printed)) == crd.manifests()
     assert (ROOT / "charts/ebbtide/pools.crd.yaml").read_text() == printed, "run 'make schema'"

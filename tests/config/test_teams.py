@@ -15,11 +15,11 @@ def test_a_pool_has_its_team_also_when_it_is_read_from_the_store():
 
 
 def test_a_namespace_is_in_the_team_that_lists_it_or_else_is_its_own():
-    settings = loaded(FILE).controller
-    assert settings.team_of("vision-dev") == "vision"
-    assert settings.team_of("search") == "search"
+    teams = loaded(FILE).controller.all_teams
+    assert teams.of_namespace("vision-dev") == "vision"
+    assert teams.of_namespace("search") == "search"
     with pytest.raises(BadInput, match="team vision does not list"):
-        settings.team_of("vision")
+        teams.of_namespace("vision")
 
 
 @pytest.mark.parametrize(
@@ -57,3 +57,15 @@ def test_it_warns_of_a_minimum_that_other_teams_could_take():
     assert warnings("team: speech", "min_replicas: 1") == [
         f"{head} team speech can always get only 0 cores"
     ]
+
+
+@pytest.mark.parametrize("kind", ["jobs", "dask"])
+def test_only_a_trusted_team_may_run_code_as_the_controllers_user(kind):
+    def file(team="", pool=""):
+        pools = f"pools: {{a: {{team: vision, kind: {kind}, max_replicas: 1, {pool}}}}}"
+        return f"teams: {{vision: {{{team}}}}}\n{pools}"
+
+    assert "'team' would let vision run code as the controller's user" in str(errors(file()))
+    assert loaded(file(pool="backend: kubernetes, image: a")).pools
+    spec = loaded(file(team="trusted: true")).pools["a"]
+    assert recall(spec.source, PATH).pools["a"].identity == spec.identity

@@ -2,18 +2,29 @@
 
 import json
 import random
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from ebbtide.api.callers import Anonymous
+from ebbtide.app import resource_source
+from ebbtide.config.resources import Grant, read_resource
 from ebbtide.control import status
+from ebbtide.control.roster import Roster
 from ebbtide.kinds.jobs.queries import definitions
+from ebbtide.kinds.jobs.queries.managing import Which, prune
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob
 from ebbtide.model.errors import BadInput
 from ebbtide.model.source import Listing
-from ebbtide.model.team import Scope, qualified
+from ebbtide.model.team import Scope, Teams, TeamSettings, qualified
+from ebbtide.server.tokens import NewToken, Tokens
+from ebbtide.store.database import StoreError
 from tests.control import test_budget
 from tests.control.test_budget import Meter, counts, hold
 from tests.kinds.jobs.conftest import Puppet
+from tests.support.virtual import Steered
 
 pytestmark = pytest.mark.looptime
 
@@ -143,7 +154,8 @@ async def test_an_event_drives_only_its_own_teams_rules_also_after_a_restart(wor
 
 def jobs_file(**teams):
     pools = {n: {"kind": "jobs", "max_replicas": 2, "team": team} for n, team in teams.items()}
-    return json.dumps({"teams": {"vision": {}, "speech": {}}, "pools": pools})
+    trusted = {"trusted": True}
+    return json.dumps({"teams": {"vision": trusted, "speech": trusted}, "pools": pools})
 
 
 async def submit(world, team, project="wing"):
@@ -198,3 +210,97 @@ async def test_a_broken_resource_is_a_problem_only_to_its_namespaces_team(world)
         for team in ("maps", "vision")
     }
     assert seen == {"maps": ["Pool maps.tiles cannot open: it is broken"], "vision": []}
+
+
+async def test_a_team_whose_jobs_fill_its_storage_waits_alone(world, store_url):
+    def limit(mebibytes):
+        world.queue.ledger.limit_storage(Teams({"vision": TeamSettings(storage=mebibytes)}))
+
+    def job(team, size=1):
+        return NewJob(Definition(DefinitionId(qualified(team, "wing"), "solve")), ["x" * size])
+
+    world.store_url = store_url
+    await world.run_file(jobs_file(a="vision", b="speech"))
+    limit(1)
+    with pytest.raises(BadInput, match="team vision has no room left in its 'storage' of 1 MiB"):
+        await world.queue.submit([job("vision", 100_000)] * 11)
+    first, _ = await world.queue.submit([job("vision", 100_000)] * 10)
+    await world.wait(0.2)
+    puppet = evaluator(world, "a")
+    puppet.slots = 1
+    assert await puppet.report() == first[:1]
+    await puppet.report(first[0], output="y" * 50_000)
+    assert await puppet.report(first[1]) == []
+
+    await world.run_file(jobs_file(a="vision", b="speech"), restart=True)
+    limit(1)
+    assert "no room left" in world.queue.obstacle(job("vision").definition.id)
+    [other], _ = await world.queue.submit([job("speech")])
+    await world.wait(0.2)
+    assert await evaluator(world, "b").report() == [other]
+    limit(2)
+    assert world.queue.obstacle(job("vision").definition.id) is None
+
+    # Pruning gives back all that was counted.
+    await world.queue.cancel(Which())
+    await world.queue.ledger.commit(partial(prune, finished_before=world.clock.wall() + 1))
+    assert world.queue.ledger._stored == {"vision": 0, "speech": 0}
+
+
+def resource(**keys):
+    spec = {"image": "a", "max_replicas": 2, **keys}
+    head = {"namespace": "maps", "name": "tiles"}
+    return read_resource({"metadata": head, "spec": spec}, Grant("vision", (8100,)))
+
+
+def teams(**namespaces):
+    return Teams({name: TeamSettings(namespaces=each) for name, each in namespaces.items()})
+
+
+@pytest.mark.parametrize("kind", ["workers", "jobs"])
+async def test_a_broken_resource_leaves_its_team_with_its_namespace(world, kind):
+    spec = replace(resource(kind=kind), backend_settings=Steered(world=world))
+    broken = {"errors": {spec.name: BadInput("it is broken")}}
+    await world.up(spec, teams=teams(vision=["maps"]))
+    await world.reload(teams=teams(vision=["maps"]), **broken)
+    assert world.controller.pool(spec.name).spec == spec
+
+    await world.reload(teams=teams(vision=[], speech=["maps"]), **broken)
+    _, id = await submit(world, "vision")
+    assert world.queue.obstacle(id).endswith("team vision has none of kind jobs")
+    if kind == "workers":
+        assert world.controller.pool(spec.name, Scope("speech")).spec.team == "speech"
+    assert not world.controller.sees(spec.name, Scope("vision"))
+
+
+def test_a_broken_resource_keeps_its_port_until_another_team_is_given_it():
+    roster, spec = Roster(), resource(kind="service", listen=8100)
+    roster.declared = teams(vision=["maps"])
+    assert roster.as_now_granted(spec) is spec
+    roster.declared = Teams({**roster.declared, "speech": TeamSettings(ports=[8100])})
+    assert roster.as_now_granted(spec) is None
+
+
+def test_only_the_newest_resources_of_a_full_namespace_are_refused(monkeypatch):
+    monkeypatch.setattr(resource_source, "MAX_IN_NAMESPACE", 2)
+    made = [("a", "x", "3"), ("a", "y", "1"), ("a", "z", "2"), ("b", "x", "4")]
+    heads = [dict(zip(("namespace", "name", "creationTimestamp"), m, strict=True)) for m in made]
+    assert resource_source.beyond_the_limit([{"metadata": head} for head in heads]) == {"a.x"}
+
+
+async def test_a_revocation_is_stored_once_the_store_works_again(world, monkeypatch):
+    async def fail(records, keys):
+        raise StoreError("the disk is full")
+
+    await world.run_file(jobs_file())
+    tokens = Tokens(world.controller)
+    new = NewToken(name="ci", role="viewer")
+    made = await tokens.create_token(SimpleNamespace(input=new, scope=Scope("vision"), notes=[]))
+    with monkeypatch.context() as patch:
+        patch.setattr(type(tokens._records), "delete", fail)
+        with pytest.raises(StoreError):
+            await tokens.revoke_token(SimpleNamespace(path={"name": "ci"}, scope=Scope("vision")))
+        await world.wait(5)
+    assert isinstance(await tokens.identify(made.token), Anonymous)
+    await world.wait(5)
+    assert await Tokens(world.controller).load() == {}

@@ -20,6 +20,7 @@ CODE = {
     "Rules in a pool": "config.rules:MAX_RULES",
     "Errors in one report": "config.problems:MAX_PROBLEMS",
     "Its spec, as JSON": "config.resources:MAX_BYTES",
+    "Resources in a namespace": "app.resource_source:MAX_IN_NAMESPACE",
     "A count": "model.units:MAX_COUNT",
     "A duration": "model.units:MAX_SECONDS",
     "Characters in a formula": "signals._expression:MAX_LENGTH",

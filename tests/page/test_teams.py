@@ -7,7 +7,7 @@ pytestmark = TOGETHER
 
 FILE = {
     "budget": {"cores": 8},
-    "teams": {"vision": {"budget": {"cores": 3}}, "speech": {}},
+    "teams": {"vision": {"budget": {"cores": 3}, "trusted": True}, "speech": {}},
     "pools": {
         "train": {"team": "vision", "kind": "jobs", "max_replicas": 0},
         "resize": {"team": "vision", "run": "exec sleep 600", "min_replicas": 1, "max_replicas": 4},

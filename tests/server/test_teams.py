@@ -57,7 +57,7 @@ def pools_of(name):
 
 FILE = {
     "budget": {"cores": 16},
-    "teams": {**{team: {"budget": {"cores": 4}} for team in TEAMS}, "guest": {}},
+    "teams": {**{team: {"budget": {"cores": 4}, "trusted": True} for team in TEAMS}, "guest": {}},
     "pools": {
         **pools_of("vision"),
         **pools_of("speech"),

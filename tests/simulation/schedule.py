@@ -121,7 +121,10 @@ class File(NamedTuple):
             for name, has in PROFILES.items()
         }
         pools = {name: pool.keys() for name, pool in self.pools.items()}
-        teams = {p.team: {"budget": self.guarantee(p.team) or None} for p in self.in_teams()}
+        teams = {
+            pool.team: {"budget": self.guarantee(pool.team) or None, "trusted": True}
+            for pool in self.in_teams()
+        }
         return {"budget": self.budget or None, "teams": teams, "profiles": profiles, "pools": pools}
 
     def in_teams(self):

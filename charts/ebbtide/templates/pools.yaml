@@ -1,9 +1,17 @@
 {{- if .Values.watchPools.enabled }}
 {{- if .Values.watchPools.installCRD }}
-{{- $crd := .Files.Get "pools.crd.yaml" | fromYaml }}
+{{- range rest (splitList "---\n" (.Files.Get "pools.crd.yaml")) }}
+{{- $object := fromYaml . }}
+{{- $isDefinition := eq $object.kind "CustomResourceDefinition" }}
+{{- if $isDefinition }}
 {{- /* To delete the definition is to delete every team's Pool, so it outlasts the release. */}}
-{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
-{{- toYaml $crd }}
+{{- $_ := set $object.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- end }}
+{{- if or $isDefinition (semverCompare ">=1.30.0-0" $.Capabilities.KubeVersion.Version) }}
+---
+{{ toYaml $object }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- if .Values.rbac.create }}
 {{- $name := printf "%s:%s" .Release.Namespace (include "ebbtide.name" .) }}

@@ -14,6 +14,7 @@ from ebbtide.api.routes import Routes
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.kind import KINDS, Kind, KindContext
+from ebbtide.model.team import Teams
 from ebbtide.model.worker import Worker, WorkerId
 from ebbtide.store.database import Database
 from ebbtide.support.secrets import Redactor
@@ -48,6 +49,9 @@ class ControllerKeys(Protocol):
 
     @property
     def pushgateway(self) -> str | None: ...
+
+    @property
+    def all_teams(self) -> Teams: ...
 
 
 class KindPlugin(Generic[K]):

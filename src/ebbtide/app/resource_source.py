@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import NamedTuple
 
 from ebbtide.app.file_source import FileSource
@@ -24,6 +25,8 @@ from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 
+MAX_IN_NAMESPACE = 1000
+"""All teams' pools share the controller's memory and time."""
 _FIRST_LIST_TIMEOUT = 10.0
 """How long a start waits for the resources. Without them it runs the stored pools."""
 
@@ -91,6 +94,8 @@ class ResourceSource:
         if self._changed is None:
             return
         problem = self._selection.problem
+        if problem and not self._has_synced:
+            problem += "; check its rights, and that the output of 'ebbtide crds' is applied"
         self._controller.source_problem = problem and (
             f"Pool resources keep their last settings, since the controller {problem}"
         )
@@ -115,9 +120,13 @@ class ResourceSource:
         running = (pool.spec for pool in self._controller.pools.values())
         specs = (*running, *loaded.pools.values())
         owners = {port: spec.name for spec in specs for port in spec.settings.ports().values()}
+        surplus = beyond_the_limit(self._selection.items.values())
         for key, resource in self._selection.items.items():
-            name, outcome = pool_name(resource), None
-            if not is_terminating(resource):
+            name = pool_name(resource)
+            outcome: PoolSpec | EbbtideError | None = None
+            if name in surplus:
+                outcome = BadInput(f"a namespace may have {MAX_IN_NAMESPACE} pools; delete some")
+            elif not is_terminating(resource):
                 reads[name] = self._read(name, resource)
                 outcome = reads[name].outcome
             if outcome and name in loaded.pools:
@@ -130,15 +139,25 @@ class ResourceSource:
         return verdicts
 
     def _read(self, name: str, resource: Json) -> _Read:
-        loaded = self._file.loaded
-        inputs = edition(resource), loaded.controller.teams, loaded.profiles
+        teams, profiles = self._file.loaded.controller.all_teams, self._file.loaded.profiles
+        inputs = edition(resource), teams, profiles
         if (known := self._reads.get(name)) and known.inputs == inputs:
             return known
         try:
-            grant = Grant.of(resource["metadata"]["namespace"], loaded.controller, loaded.profiles)
+            grant = Grant.of(resource["metadata"]["namespace"], teams, profiles)
             spec = read_resource(resource, grant)
         except EbbtideError as error:
             return _Read(inputs, error.with_traceback(None))
         except Exception as error:  # A bug that one resource meets must not stop all the others.
             return _Read(inputs, BadInput(f"reading it raised {type(error).__name__}; report this"))
         return _Read(inputs, spec)
+
+
+def beyond_the_limit(resources: Collection[Json]) -> set[str]:
+    """The pools of the newest resources, in each namespace that has too many."""
+    ages = defaultdict(list)
+    for each in resources if len(resources) > MAX_IN_NAMESPACE else ():
+        if not is_terminating(each):
+            head = each["metadata"]
+            ages[head["namespace"]].append((head["creationTimestamp"], pool_name(each)))
+    return {name for found in ages.values() for _, name in sorted(found)[MAX_IN_NAMESPACE:]}

@@ -45,10 +45,6 @@ class ControllerSettings(Settings):
     def all_teams(self) -> Teams:
         return cast(Teams, self.teams)
 
-    def team_of(self, namespace: str) -> str:
-        """Raises `BadInput` for a namespace that can have no team."""
-        return self.all_teams.of_namespace(namespace)
-
     @property
     def capacity(self) -> Amounts:
         return self.budget.capacity() if self.budget else NO_BUDGET

@@ -2,7 +2,7 @@
 
 Kubernetes takes only structural schemas, in which a key has one type whatever stands beside it. So
 a key that may have several shapes has no type here, and all kinds share one set of keys, as do all
-rule types. The controller checks the rest, and reports it in the resource's status.
+rule types. The admission policy of `key_policy.py` refuses the wrong keys that this lets through.
 """
 
 from collections import defaultdict
@@ -13,6 +13,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from ebbtide.config import plugins
+from ebbtide.config.key_policy import KEEPS_UNKNOWN_KEYS, Variants, nodes, policy
+from ebbtide.config.pools import OWN_KEYS
 from ebbtide.config.resources import BACKEND
 from ebbtide.config.rules import MAX_RULES
 from ebbtide.kube.pools import POOLS
@@ -22,7 +24,9 @@ from ebbtide.model.credentials import SecretRef
 from ebbtide.model.plugins import Registry
 from ebbtide.model.settings import Settings
 
-_ANY_SHAPE: Json = {"x-kubernetes-preserve-unknown-fields": True}
+_ANY_SHAPE: Json = {KEEPS_UNKNOWN_KEYS: True}
+_ANY_RULE: Json = {"type": "object", "required": ["type"]}
+"""The schema that a model gives to a rule of its own, such as a tenant's."""
 _SECRET: Json = {
     "type": "object",
     "properties": {
@@ -52,6 +56,16 @@ class _Generator(GenerateJsonSchema):
         whole, safe = super().model_schema(schema), safe_keys(model)
         kept = {key: each for key, each in whole["properties"].items() if key in safe}
         return whole | {"properties": kept}
+
+
+def manifests() -> list[Json]:
+    """The definition, and the admission policy that goes with it."""
+    kinds, rules = _offered(plugins.KINDS), _offered(plugins.RULES)
+    common = {*OWN_KEYS}.union(*map(safe_keys, _offered(plugins.BACKENDS).values()))
+    by_kind = {name: sorted(common | safe_keys(model)) for name, model in kinds.items()}
+    by_type = {name: sorted(safe_keys(model)) for name, model in rules.items()}
+    variants = Variants("kind", by_kind, plugins.DEFAULT_KIND), Variants("type", by_type)
+    return [definition(), *policy(_spec(), *variants)]
 
 
 def definition() -> Json:
@@ -105,15 +119,19 @@ def _spec() -> Json:
             "description": "What proposes a count of workers, or bounds it.",
             "type": "array",
             "maxItems": MAX_RULES,
-            "items": {"type": "object", "required": ["type"], "properties": rule},
+            "items": _ANY_RULE | _ANY_SHAPE,
         },
     }
-    return {
+    spec = {
         "description": "A pool's keys, spelt as in Ebbtide's file.",
         "type": "object",
         "required": ["max_replicas"],
         "properties": keys | _keys_of(kinds) | _keys_of(backends),
     }
+    for _, node in list(nodes(spec)):
+        if node.get("items") == _ANY_RULE | _ANY_SHAPE:
+            node["items"] = _ANY_RULE | {"properties": rule}
+    return spec
 
 
 def _status() -> Json:
@@ -216,4 +234,6 @@ def _structural(shapes: list[Json]) -> Json:
     maps = [shape for shape in shapes if shape.get("type") == "object"]
     if len(maps) == 1 and "properties" in maps[0]:
         return _ANY_SHAPE | {key: part for key, part in maps[0].items() if key != "type"}
+    if maps and all("properties" in each for each in maps):
+        return _ANY_SHAPE | {"properties": {k: v for m in maps for k, v in m["properties"].items()}}
     return dict(_ANY_SHAPE)

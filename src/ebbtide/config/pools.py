@@ -16,7 +16,7 @@ from ebbtide.model.settings import FrozenDict, SettingError, Settings
 from ebbtide.model.signal import SignalRule
 from ebbtide.support.text import closest
 
-_OWN_KEYS = ("kind", "backend", "rules")
+OWN_KEYS = ("kind", "backend", "rules")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
         backend = checker.plugin(part.find(["backend"]), "backend", plugins.BACKENDS)
     # Even in a pool of an unknown kind, the common keys can be checked.
     kind_model: type[PoolSettings] = kind[1] if kind else PoolSettings
-    known = {*_OWN_KEYS, *kind_model.model_fields, *(backend[1].model_fields if backend else ())}
+    known = {*OWN_KEYS, *kind_model.model_fields, *(backend[1].model_fields if backend else ())}
     _check_keys(node, known, checker, complete=bool(kind and backend))
 
     def share(model: type[Settings]) -> Part:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 from ebbtide.config import plugins
 from ebbtide.config.advice import MAX_DEPTH
 from ebbtide.config.checking import Checker
-from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.pools import TopLevel, read_pool
 from ebbtide.config.problems import ConfigError, Place, Problems
 from ebbtide.config.tree import Items, Map, MapEntry, Node, Part, Scalar
@@ -22,6 +21,7 @@ from ebbtide.model.kind import PoolSpec
 from ebbtide.model.plugins import Registry
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import FrozenDict, Settings
+from ebbtide.model.team import Teams
 from ebbtide.model.units import check_name
 from ebbtide.support.secrets import secrets_within
 from ebbtide.support.text import listing
@@ -43,9 +43,9 @@ class Grant(NamedTuple):
     profiles: Mapping[str, Profile] = FrozenDict()
 
     @classmethod
-    def of(cls, namespace: str, file: ControllerSettings, profiles: Mapping[str, Profile]) -> Self:
-        team = file.team_of(namespace)
-        return cls(team, file.teams[team].ports if team in file.teams else (), profiles)
+    def of(cls, namespace: str, teams: Teams, profiles: Mapping[str, Profile]) -> Self:
+        team = teams.of_namespace(namespace)
+        return cls(team, teams.settings_of(team).ports, profiles)
 
 
 def pool_name(resource: Mapping[str, Any]) -> str:

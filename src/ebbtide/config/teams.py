@@ -24,6 +24,14 @@ def check_teams(
             checker.report(where.find(["team"]), message)
         elif pool.team:
             checker.choice(where.find(["team"]), "team", settings.teams)
+        owner = settings.teams.get(pool.team) if pool.team else None
+        if owner and not owner.trusted and _shares_the_controllers_rights(pool):
+            checker.report(
+                where.find(["team"]),
+                f"would let {pool.team} run code as the controller's user, who can read the "
+                "administrator's token; use the backend kubernetes, or give the team "
+                "'trusted: true'",
+            )
 
     capacity = settings.capacity
     guarantees = {name: team.guarantee for name, team in settings.teams.items()}
@@ -45,6 +53,10 @@ def check_teams(
         elif settings.teams:
             certain = dict([*parts.items(), (None, limit - promised)])
             _warn_of_minimums(resource, certain, pools, checker)
+
+
+def _shares_the_controllers_rights(pool: PoolSpec) -> bool:
+    return pool.settings.runs_submitted_code and not pool.backend_settings.isolates_workers
 
 
 def _warn_of_minimums(

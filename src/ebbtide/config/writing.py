@@ -16,7 +16,9 @@ _LONGEST_SIMPLE_KEY = 1000  # YAML looks no further than 1024 characters for the
 def pool_source(root: Map, pool: str, profiles: Collection[str], team: str | None = None) -> str:
     entries = root.only({"version", "backend"}).entries
     if team:
-        declared = {team: MapEntry(root.at, Map(root.at, {}))}
+        # The file has passed the check of trust, and the stored pool must not fail it.
+        trusted = {"trusted": MapEntry(root.at, Scalar(root.at, "true", unquoted=True))}
+        declared = {team: MapEntry(root.at, Map(root.at, trusted))}
         entries["teams"] = MapEntry(root.at, Map(root.at, declared))
     for section, names in (("profiles", profiles), ("pools", [pool])):
         entry = root.get(section)

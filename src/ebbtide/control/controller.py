@@ -96,7 +96,7 @@ class Controller:
         self._options = options
         self._backends = Backends(self._backend_context)
         self._shrank = asyncio.Event()
-        self.pool_set = PoolSet(self.context, self._backends, self._shrank.set)
+        self.pool_set = PoolSet(self.context, self._backends, self.roster, self._shrank.set)
         self.pools: Mapping[str, Pool] = self.pool_set.open
         self.kinds: Kinds = Kinds(self._plugin_context)
         self._by_rule: dict[str, dict[str, None]] = {}

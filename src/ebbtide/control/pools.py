@@ -13,6 +13,7 @@ from ebbtide.control.context import Context
 from ebbtide.control.pool import Pool
 from ebbtide.control.removed import RemovedPools
 from ebbtide.control.retried_writes import RETRY_INTERVAL
+from ebbtide.control.roster import Roster
 from ebbtide.control.versions import Versions
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, describe
 from ebbtide.model.kind import PoolSpec
@@ -48,7 +49,9 @@ class _Choice(NamedTuple):
 class PoolSet:
     """Owns the pools, and brings them into line with those that are wanted."""
 
-    def __init__(self, context: Context, backends: Backends, shrank: Callable[[], None]) -> None:
+    def __init__(
+        self, context: Context, backends: Backends, roster: Roster, shrank: Callable[[], None]
+    ) -> None:
         self.open: dict[str, Pool] = {}
         self.wanted: Mapping[str, PoolSpec] = {}
         self.failures: dict[str, Exception] = {}
@@ -56,6 +59,7 @@ class PoolSet:
         self._unreadable: Mapping[str, Exception] = {}
         self._context = context
         self._backends = backends
+        self._roster = roster
         self._shrank = shrank
         self._closed: dict[str, _Closed] = {}
         self._removed = RemovedPools(context)
@@ -129,7 +133,8 @@ class PoolSet:
         """A sentence about one of the `failures`."""
         cause = describe(self.failures[name])
         if name in self.wanted or name in self._unreadable:
-            how = "keeps its last good settings" if name in self.open else "cannot open"
+            is_kept = name in self.open and name in self.wanted
+            how = "keeps its last good settings" if is_kept else "cannot open"
             return f"Pool {name} {how}: {cause}"
         workers = listing(_worker_names(self._closed[name].saved)) if name in self._closed else ""
         return (
@@ -152,7 +157,8 @@ class PoolSet:
         last_good = {name: pool.spec for name, pool in self._closed.items() if pool.spec}
         last_good |= {name: pool.spec for name, pool in self.open.items() if not pool.removed}
         in_doubt = last_good.keys() if not listed.is_complete else listed.errors.keys()
-        kept = {name: spec for name, spec in last_good.items() if name in in_doubt}
+        granted = (self._roster.as_now_granted(s) for s in last_good.values() if s.name in in_doubt)
+        kept = {spec.name: spec for spec in granted if spec}
         self.wanted, self._unreadable = {**kept, **listed.pools}, listed.errors
 
     def _load(self, name: str, saved: SavedPool) -> None:

@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
-from ebbtide.model.budget import NO_BUDGET, Amounts
+from ebbtide.model.budget import Amounts
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.source import Listing
@@ -24,7 +25,8 @@ class Roster:
 
     def configure(self, declared: Teams, listing: Listing, running: Iterable[PoolSpec]) -> None:
         self.declared = declared
-        owners = {spec.name: spec.team for spec in (*running, *listing.pools.values())}
+        kept = filter(None, map(self.as_now_granted, running))
+        owners = {spec.name: spec.team for spec in (*kept, *listing.pools.values())}
         for name in listing.errors.keys() - owners.keys():
             if namespace := namespace_in(name):  # A broken resource has only its name to go by.
                 with contextlib.suppress(BadInput):
@@ -32,6 +34,28 @@ class Roster:
         self._owners |= owners
         self.names = frozenset([*declared, *filter(None, owners.values())])
         self.has_namespaces = any(map(self.namespaces, self.names))
+
+    def as_now_granted(self, spec: PoolSpec) -> PoolSpec | None:
+        """A resource's last good settings under the present teams, or None if it must be drained.
+
+        Otherwise a spec that is left broken would keep another team's jobs, events and ports.
+        """
+        if spec.namespace is None:
+            return spec
+        try:
+            team = self.declared.of_namespace(spec.namespace)
+        except BadInput:
+            team = None
+        if team != spec.team and spec.settings.runs_submitted_code:
+            return None
+        # A team that has only forgotten to list its namespace loses no other pool by that.
+        team = team or spec.team
+        for port in spec.settings.ports().values():
+            if any(port in each.ports for name, each in self.declared.items() if name != team):
+                return None
+        if team == spec.team:
+            return spec
+        return replace(spec, settings=spec.settings.model_copy(update={"team": team}))
 
     def owner(self, pool: str) -> str | None:
         return self._owners.get(pool)
@@ -42,7 +66,7 @@ class Roster:
         return [team] if self.declared.of_namespace(team) == team else []
 
     def guarantee(self, team: str) -> Amounts:
-        return self.declared[team].guarantee if team in self.declared else NO_BUDGET
+        return self.declared.settings_of(team).guarantee
 
     def terms(self) -> Mapping[str, Terms]:
         return terms_of(self._owners, self.declared)

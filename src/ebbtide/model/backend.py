@@ -220,6 +220,8 @@ class BackendSettings(Settings):
     """The `Backend` class, as "module:name". Checking a file does not import it."""
     on_this_machine: ClassVar[bool] = False
     """The workers run on this machine, so no controller elsewhere could take them over."""
+    isolates_workers: ClassVar[bool] = False
+    """A worker has none of the controller's rights, so a team's own code may run in it."""
     portable: ClassVar[frozenset[str]] = frozenset()
     """Keys that may stay in a pool on another backend, so that one file can run on both."""
 

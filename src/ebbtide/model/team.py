@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field
 
 from ebbtide.model.budget import NO_BUDGET, Amounts, BudgetSettings
 from ebbtide.model.errors import BadInput
-from ebbtide.model.settings import FrozenDict, SettingError, Settings, Text
-from ebbtide.model.units import PositiveCount, PositiveNumber
+from ebbtide.model.settings import Flag, FrozenDict, SettingError, Settings, Text
+from ebbtide.model.units import Mebibytes, PositiveCount, PositiveNumber
 from ebbtide.support.text import listing, suggest
 
 
@@ -30,10 +30,17 @@ class TeamSettings(Settings):
     """The part of the file's `budget` that the team can always get. What it leaves is lent."""
     weight: Annotated[PositiveNumber, Field(ge=0.001, le=10**6)] = 1.0
     """The team's share of what is lent, against the other teams."""
+    storage: Mebibytes = 10 * 1024
+    """The most that the team's jobs and their output may take up in the store."""
+    trusted: Flag = False
+    """Lets the team submit code to workers that run as the controller's user, as local ones do."""
 
     @property
     def guarantee(self) -> Amounts:
         return self.budget.capacity() if self.budget else NO_BUDGET
+
+
+_DEFAULTS = TeamSettings()
 
 
 class Teams(FrozenDict[str, TeamSettings]):
@@ -53,6 +60,10 @@ class Teams(FrozenDict[str, TeamSettings]):
     @cached_property
     def _by_namespace(self) -> Mapping[str, str]:
         return {namespace: name for name, team in self.items() for namespace in team.namespaces}
+
+    def settings_of(self, team: str) -> TeamSettings:
+        """A namespace that is a team of its own has the default settings."""
+        return self.get(team, _DEFAULTS)
 
     def of_namespace(self, namespace: str) -> str:
         """A namespace that no team lists is a team of its own, with the namespace's name."""

@@ -66,7 +66,8 @@ def test_the_guide_onboards_two_teams_and_uninstalling_frees_their_resources(
 
         assert until(attempt, timeout=120) if _ONLY_LOOKS.match(command) else attempt()
 
-    assert cluster.kubectl("-nspeech", "get", "pods", "-oname") == ""
+    # The kubelet removes a pod's object a moment after its worker has exited.
+    until(lambda: cluster.kubectl("-nspeech", "get", "pods", "-oname") == "")
     log = cluster.kubectl("-nwork", "logs", "deploy/ebbtide")
     assert not re.search("Traceback|lost", log)
     account = "--as=system:serviceaccount:work:ebbtide"

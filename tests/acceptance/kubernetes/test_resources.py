@@ -2,13 +2,17 @@
 
 import json
 import re
+import sys
+from urllib.request import urlopen
 
 import pytest
 import yaml
 
+from ebbtide import Client, EbbtideError
 from ebbtide.kube.objects import condition
 from ebbtide.kube.pools import POOLS
 from tests.acceptance.kubernetes.release import CHART
+from tests.config.test_import_keda import scaled, trigger
 from tests.support.pods import RUN, tell, workload
 from tests.support.relay import Relay
 from tests.support.servers import Web, free_port
@@ -18,6 +22,7 @@ WATCHES_POOLS = pytest.mark.xdist_group("pool_resources")
 """A controller takes all the resources of the cluster, so these tests take turns."""
 pytestmark = WATCHES_POOLS
 LOAD = {"type": "event", "name": "load", "target": 1}
+WEBHOOKS = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
 PASSWORD = "visions-own-password"
 
 
@@ -46,8 +51,16 @@ class Platform:
             cluster.kubectl("create", "namespace", namespace)
             self.bind(namespace, "ClusterRole", f"{self.role}:namespace")
 
-    def up(self):
-        self.project.up("--listen", self.address, "--watch-pools")
+    def up(self, *flags):
+        self.project.up("--listen", self.address, "--watch-pools", *flags)
+
+    def up_with_the_guard(self):
+        """Outside the cluster the webhooks have another name than the chart's role allows."""
+        kubectl, name = self.cluster.kubectl, f"{self.role}:guard"
+        kubectl("create", "clusterrole", name, "--verb=*", f"--resource={WEBHOOKS}")
+        account = f"--serviceaccount={self.role}"
+        kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", account)
+        self.up("--guard-listen", f"{self.cluster.host}:{free_port(self.cluster.host)}")
 
     def create(self, namespace, thing):
         return self.cluster.kubectl("apply", f"-n{namespace}", "-f-", input=json.dumps(thing))
@@ -61,6 +74,13 @@ class Platform:
     def apply(self, namespace, name, **spec):
         pool = {"apiVersion": POOLS.api_version, "kind": "Pool", "metadata": {"name": name}}
         self.create(namespace, {**pool, "spec": {"max_replicas": 3, **spec}})
+
+    def refusal(self, **spec):
+        """What the API server says against this spec, if anything."""
+        head = {"apiVersion": POOLS.api_version, "kind": "Pool", "metadata": {"name": "dry"}}
+        path = f"{POOLS.path(self.vision)}?dryRun=All&fieldValidation=Strict"
+        reply = self.cluster._send("POST", path, {**head, "spec": {"max_replicas": 1, **spec}})
+        return reply.get("message", "")
 
     def pools(self, namespace):
         found = self.cluster._request("GET", POOLS.path(namespace))["items"]
@@ -89,6 +109,9 @@ class Platform:
         kubectl = self.cluster.kubectl
         kubectl("delete", "pools", "--all", "--all-namespaces")
         kubectl("delete", "ns", self.vision, self.speech, "--wait=false", "--ignore-not-found")
+        for name in re.findall(r"with the webhooks (\S+)", self.project.log):
+            kubectl("delete", WEBHOOKS, name, "--ignore-not-found")
+            kubectl("delete", "clusterroles,clusterrolebindings", f"{self.role}:guard")
         rights = [each for each in yaml.safe_load_all(self.rendered) if "Role" in each["kind"]]
         kubectl("delete", "--ignore-not-found", "-f-", input=yaml.safe_dump_all(rights))
 
@@ -99,6 +122,14 @@ def platform(cluster, project):
     print(project.log)
     platform.close()
     assert "Traceback" not in project.log
+
+
+def tenant_with(rule):
+    return {
+        "kind": "shards",
+        "capacity": 1,
+        "tenants": {"a": {"max_vreplicas": 1, "rules": [rule]}},
+    }
 
 
 def test_a_resource_is_confined_fails_alone_and_survives_a_restart(cluster, platform, project):
@@ -115,6 +146,18 @@ def test_a_resource_is_confined_fails_alone_and_survives_a_restart(cluster, plat
     ]:
         with pytest.raises(AssertionError, match=re.escape(words)):
             platform.apply(speech, "app", **wrong)
+    until(lambda: "another kind: capacity" in platform.refusal(capacity=1))
+    https = {"type": "http", "url": "https://a", "tls": {"verify": False}}
+    for wrong, words in [
+        ({"kind": "jobs", "busy_probe": "/"}, "another kind: busy_probe"),
+        ({"rules": [LOAD, {**LOAD, "queue": "a"}]}, "another type: queue"),
+        ({"rules": [{**https, "tls": {"ca_file": "/a"}}]}, "tls has unknown keys: ca_file"),
+        ({"readiness_probe": {"paht": "/"}}, "readiness_probe has unknown keys: paht"),
+        (tenant_with({**LOAD, "tagret": 1}), 'unknown field "spec.tenants.a.rules[0].tagret"'),
+        (tenant_with({**LOAD, "queue": "a"}), "another type: queue"),
+    ]:
+        assert words in platform.refusal(**wrong)
+    assert platform.refusal(**tenant_with(https), readiness_probe="/", rules=[https]) == ""
     explain = ("explain", "pool.spec.max_replicas")
     until(lambda: "The most workers." in cluster.kubectl(*explain, check=False))
 
@@ -221,7 +264,7 @@ def test_deleting_drains_first_but_never_holds_up_a_namespace(cluster, platform,
 
     assert tell(workers[vision], "drop") == "done"
     until(lambda: not platform.pools(vision))
-    assert cluster.kubectl(f"-n{vision}", "get", "pods", "-oname") == ""
+    until(lambda: cluster.kubectl(f"-n{vision}", "get", "pods", "-oname") == "")
     until(lambda: not project.client.pools(), timeout=120)
 
     # A resource in a namespace that never let the controller in says so, and can be deleted.
@@ -229,3 +272,66 @@ def test_deleting_drains_first_but_never_holds_up_a_namespace(cluster, platform,
     platform.apply(speech, "outside", **spec)
     assert "forbidden" in platform.says(speech, "outside", "CannotScale")
     cluster.kubectl(f"-n{speech}", "delete", "pool", "outside", "--timeout=60s")
+
+
+def test_a_namespaces_editor_runs_every_kind_under_the_guard(cluster, platform, project):
+    vision, speech, image = platform.vision, platform.speech, cluster.image(bare=True)
+
+    def editor(namespace):
+        kubectl = cluster.kubectl
+        kubectl(f"-n{namespace}", "create", "serviceaccount", "ci")
+        account = f"--serviceaccount={namespace}:ci"
+        kubectl(f"-n{namespace}", "create", "rolebinding", "ci", "--clusterrole=edit", account)
+        token = kubectl(f"-n{namespace}", "create", "token", "ci").strip()
+        return Client(f"http://{platform.address}", token)
+
+    port = free_port()
+    teams = {"eyes": {"namespaces": [vision], "ports": [port]}}
+    project.write(json.dumps({"teams": teams, "pools": {}}))
+    project.environment["EBBTIDE_IMAGE"] = image
+    platform.up_with_the_guard()
+
+    hour = {"start": "0 0 * * *", "end": "0 1 * * *", "timezone": "UTC", "desiredReplicas": "1"}
+    old = scaled(trigger("cron", hour), meta={"namespace": vision}, minReplicaCount=1)
+    project.write(json.dumps(old), "keda.json")
+    platform.create(vision, workload("Deployment", "app", image, None))
+    cluster.kubectl("apply", "-f-", input=project.run("import", "--resources", "keda.json"))
+    platform.apply(vision, "batch", kind="jobs", downscale_delay=0)
+    platform.apply(vision, "web", kind="service", image=image, run=RUN, listen=port)
+    tenants = {"a": {"vreplicas": 1}}
+    shards = {"kind": "shards", "capacity": 1, "tenants": tenants, "stop_timeout": 1}
+    platform.apply(vision, "feeds", **shards, image=image, run="sleep 600")
+    platform.apply(vision, "etl", kind="dask", image=cluster.image(extra="dask"))
+    platform.apply(speech, "batch", kind="jobs")
+    ours, theirs = editor(vision), editor(speech)
+
+    [job] = ours.submit([{"project": "p", "task_definition": "t", "command": ["true"]}])
+    assert urlopen(f"http://127.0.0.1:{port}/ready", timeout=120).read() == b"done"
+    assert ours.wait([job], timeout=120) == {job: "succeeded"}
+    platform.says(vision, "feeds", "Running", ready=1)
+    project.environment |= {
+        "EBBTIDE_URL": f"http://{platform.address}",
+        "EBBTIDE_TOKEN": ours._token,
+    }
+    program = (
+        "import distributed, ebbtide.dask as e;"
+        f"assert distributed.Client(e.Cluster.connect('{vision}.etl')).submit(abs, -1).result()"
+    )
+    assert project.spawn(sys.executable, "-c", program).wait(180) == 0
+    del project.environment["EBBTIDE_URL"], project.environment["EBBTIDE_TOKEN"]
+    with pytest.raises(EbbtideError, match="there is no team 'eys'"):
+        Client(f"http://{platform.address}", ours._token, team="eys").pools()
+    assert [each["name"] for each in theirs.pools()] == [f"{speech}.batch"]
+    for reach in (lambda: theirs.job(job), lambda: theirs.pause(f"{vision}.app")):
+        with pytest.raises(EbbtideError, match=r"there is no job|needs the right"):
+            reach()
+
+    # The imported pool's pod holds work through a rename of its resource, and the guard knows it.
+    [worker] = project.wait_for(1, f"{vision}.app", state="ready")
+    assert tell(worker, "hold") == "done"
+    platform.apply(vision, "renamed", workload={"kind": "Deployment", "name": "app"})
+    cluster.kubectl(f"-n{vision}", "delete", "pool", "app", "--timeout=60s")
+    platform.says(vision, "renamed", "Running", held=1)
+    with pytest.raises(AssertionError, match=f"of pool {vision}.renamed cannot go yet"):
+        cluster.kubectl(f"-n{vision}", "delete", "pod", worker["id"], "--dry-run=server")
+    assert tell(worker, "drop") == "done"

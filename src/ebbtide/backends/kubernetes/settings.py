@@ -86,6 +86,7 @@ def refuse(pool: PoolOutline, keys: Iterable[str], reason: str) -> None:
 
 class KubernetesSettings(BackendSettings):
     implementation = "ebbtide.backends.kubernetes.backend:KubernetesBackend"
+    isolates_workers = True
     portable: ClassVar[frozenset[str]] = frozenset(
         {"context", "namespace", "shape", "pod_template", "ebbtide_image"}
     )

@@ -121,7 +121,7 @@ class Dispatch:
         def keep(db: Connection, changes: Changes) -> None:
             for each in report.running:
                 if blocks := [block.piece for block in each.blocks]:
-                    running.keep_blocks(db, each.id, each.attempt, holder, blocks)
+                    running.keep_blocks(db, changes, each.id, each.attempt, holder, blocks)
 
         if any(each.blocks for each in report.running):
             await self._ledger.commit(keep)
@@ -160,7 +160,7 @@ class Dispatch:
                 running.end(db, changes, attempt, outcome, tail)
             for result in fenced:
                 running.keep_cancelled_tail(
-                    db, result.id, result.attempt, holder, result.last_piece
+                    db, changes, result.id, result.attempt, holder, result.last_piece
                 )
             for id, count in wanted.items():
                 running.claim(db, changes, id, count, holder, now)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from ebbtide.kinds.jobs.values import (
 )
 from ebbtide.model.clock import Clock
 from ebbtide.model.history import Second
+from ebbtide.model.team import Teams
 from ebbtide.scaling.waiting import Tally
 from ebbtide.store.database import Database, StoreError
 
@@ -75,6 +76,8 @@ class DefinitionQueue:
     due_since: OrderedDict[float, int] = field(default_factory=OrderedDict)
     """The number of pending jobs by the wall time at which they became due, oldest first."""
     resumed_at: float = 0.0
+    lack_of_room: str | None = None
+    """Why the store has no room for the output of more of the team's jobs."""
 
     def wait(self, due_at: float, wall: float) -> float:
         """Returns how long a job has waited. Time while its project was paused does not count."""
@@ -87,7 +90,7 @@ class DefinitionQueue:
     @property
     def due(self) -> int:
         """The jobs that could start now."""
-        return 0 if self.project.paused else self.counts[Stage.PENDING]
+        return 0 if self.project.paused or self.lack_of_room else self.counts[Stage.PENDING]
 
     @property
     def pending(self) -> int:
@@ -123,6 +126,24 @@ class Ledger:
         self._clock = clock
         self._changed = changed
         self._loaded_at = 0.0
+        self._teams: Teams | None = None
+        self._stored: dict[str, int] = {}
+        """By team, the bytes that its jobs take up."""
+
+    def limit_storage(self, teams: Teams) -> None:
+        if teams != self._teams:
+            self._teams, update = teams, LedgerUpdate()
+            self._check_room(self.queues.values(), update)
+            self._changed(update)
+
+    def lacks_room(self, team: str, size: int) -> str | None:
+        """A sentence that says so, if the team's jobs may not take up this many bytes."""
+        if self._teams is None or size <= (limit := self._teams.settings_of(team).storage) << 20:
+            return None
+        return (
+            f"team {team} has no room left in its 'storage' of {limit} MiB; raise that in the "
+            "controller's file, or wait until its finished jobs are pruned"
+        )
 
     def commit(
         self,
@@ -188,6 +209,7 @@ class Ledger:
             update.queues.add(queue)
             if count > 0:
                 update.entered.add(stage)
+        self._apply_storage(changes, update)
         self._apply_waits(changes, update)
         self._apply_leases(changes, update)
         if changes.from_nothing:
@@ -198,6 +220,22 @@ class Ledger:
         for name in changes.forgotten_projects:
             self.projects.pop(name, None)
         return update
+
+    def _apply_storage(self, changes: Changes, update: LedgerUpdate) -> None:
+        has_crossed = any(
+            self.lacks_room(team, size) != self.lacks_room(team, self._stored.get(team, 0))
+            for team, size in changes.stored.items()
+        )
+        self._stored |= changes.stored
+        self._check_room(self.queues.values() if has_crossed else update.redefined, update)
+
+    def _check_room(self, queues: Iterable[DefinitionQueue], update: LedgerUpdate) -> None:
+        for queue in queues:
+            team = queue.definition.id.team
+            lack = self.lacks_room(team, self._stored.get(team, 0)) if team else None
+            if lack != queue.lack_of_room:
+                queue.lack_of_room = lack
+                update.queues.add(queue)
 
     def _apply_waits(self, changes: Changes, update: LedgerUpdate) -> None:
         wall = self._clock.wall()

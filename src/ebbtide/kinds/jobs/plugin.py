@@ -66,6 +66,7 @@ class JobsPlugin(KindPlugin[Jobs]):
 
     def configure(self, keys: ControllerKeys) -> None:
         self._pusher.follow(None if self.context.dry_run else keys.pushgateway)
+        self.queue.ledger.limit_storage(keys.all_teams)
 
     async def close(self) -> None:
         await self._pusher.close()

@@ -82,13 +82,16 @@ class JobQueue:
             return route
         if (project := self.ledger.projects.get(id.project)) and project.paused:
             return "its project is paused"
+        if (queue := self.ledger.queues.get(id)) and queue.lack_of_room:
+            return queue.lack_of_room
         pool = self.router.pools.get(route.pool) if route else None
         failure = pool.context.obstacle(route.name) if pool and route else None
         return failure and f"its evaluators fail to start: {failure}"
 
     async def submit(self, jobs: Sequence[NewJob]) -> adding.Added:
         self._check_profiles({(job.definition.id.team, job.definition.profile) for job in jobs})
-        return await self.ledger.commit(partial(adding.submit, new=jobs, now=self.clock.wall()))
+        add = partial(adding.submit, new=jobs, lacks_room=self.ledger.lacks_room)
+        return await self.ledger.commit(partial(add, now=self.clock.wall()))
 
     async def set_project(self, name: str, priority: int | None, paused: bool | None) -> None:
         await self.ledger.commit(

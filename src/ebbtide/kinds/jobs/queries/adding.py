@@ -1,12 +1,12 @@
 """Submitting jobs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
-from ebbtide.kinds.jobs.queries import definitions
+from ebbtide.kinds.jobs.queries import definitions, storage
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.values import NewJob, Stage
 from ebbtide.model.errors import BadInput
@@ -35,7 +35,13 @@ class _Work(NamedTuple):
     env: dict[str, str]
 
 
-def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) -> Added:
+def submit(
+    db: Connection,
+    changes: Changes,
+    new: Sequence[NewJob],
+    now: float,
+    lacks_room: Callable[[str, int], str | None] = lambda team, size: None,
+) -> Added:
     """Adds jobs. A job whose key is already known gets the stored job's id, and is not added."""
     definitions.use(db, changes, dict.fromkeys(job.definition for job in new))
     stored = _with_the_keys_of(db, new)
@@ -83,6 +89,11 @@ def submit(db: Connection, changes: Changes, new: Sequence[NewJob], now: float) 
     if rows:
         add(db, jobs, rows)
         put(db, counters, [{"name": "job", "value": last_id}])
+        for team in filter(None, {job.definition.id.team for job in new}):
+            own = {job.definition.id.project for job in new if job.definition.id.team == team}
+            size = storage.size_of_jobs(db, jobs.c.id >= rows[0]["id"], jobs.c.project.in_(own))
+            if refusal := lacks_room(team, storage.charge(db, changes, team, size)):
+                raise BadInput(refusal)
     return Added(ids, existing)
 
 

@@ -18,6 +18,8 @@ class Changes:
     started: list[Attempt] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
     """Jobs that are no longer running."""
+    stored: dict[str, int] = field(default_factory=dict)
+    """By team, the bytes that its jobs now take up."""
     forgotten: list[DefinitionId] = field(default_factory=list)
     forgotten_projects: list[str] = field(default_factory=list)
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
-from ebbtide.kinds.jobs.queries import definitions, outputs
+from ebbtide.kinds.jobs.queries import definitions, outputs, storage
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.values import UNFINISHED, DefinitionId, Stage
+from ebbtide.model.team import team_in
 from ebbtide.store.schema import jobs
 from ebbtide.store.statements import AnyRow
 
@@ -88,6 +89,10 @@ def prune(
     rows = db.execute(_BRIEFLY.where(*stretch).limit(BATCH)).all()
     for row in rows:
         changes.counts[DefinitionId(row.project, row.task_definition), Stage(row.stage)] -= 1
+    for team in filter(None, {team_in(row.project) for row in rows}):
+        own = [row.id for row in rows if team_in(row.project) == team]
+        size = storage.size_of_jobs(db, _job.id.in_(own)) + outputs.size(db, own)
+        storage.charge(db, changes, team, -size)
     if rows:
         ids = [row.id for row in rows]
         db.execute(delete(jobs).where(_job.id.in_(ids)))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, select
 
 from ebbtide.evaluator.output import pack, unpack
+from ebbtide.kinds.jobs.queries.storage import length, total
 from ebbtide.store.schema import job_outputs, records
 from ebbtide.store.statements import put
 
@@ -32,9 +33,7 @@ def add_blocks(db: Connection, job: int, blocks: Sequence[Piece]) -> None:
     put(db, records, rows)
 
 
-def add_tail(db: Connection, job: int, tail: Piece | None) -> None:
-    if not (tail and tail.data):
-        return
+def add_tail(db: Connection, job: int, tail: Piece) -> None:
     if tail.offset == 0 and b"\0" not in tail.data:  # PostgreSQL's text cannot have a NUL.
         with contextlib.suppress(UnicodeDecodeError):
             put(db, job_outputs, [{"id": job, "text": tail.data.decode()}])
@@ -62,6 +61,15 @@ def read(db: Connection, job: int, start: int | None, live: Piece | None) -> lis
     if live and live.offset >= (start or 0) and chosen[-1:] == later[-1:]:
         pieces.append(live)
     return [piece for piece in pieces if piece.data]
+
+
+def size(db: Connection, jobs: Collection[int], pieces: Sequence[Piece] | None = None) -> int:
+    """The stored size of the jobs' output, or only of what is stored in these pieces' places."""
+    where = [records.c.owner.in_([_owner(job) for job in jobs])]
+    if pieces is not None:
+        where.append(records.c.key.in_([str(piece.offset) for piece in pieces]))
+    plain = total(db, length(job_outputs.c.text), job_outputs.c.id.in_(jobs))
+    return plain + total(db, length(records.c.value), *where)
 
 
 def forget(db: Connection, jobs: Collection[int]) -> None:

@@ -1,13 +1,15 @@
 """Starting and ending attempts."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from ebbtide.kinds.jobs.queries import definitions, outputs
+from ebbtide.kinds.jobs.queries import definitions, outputs, storage
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.queries.outputs import Piece
 from ebbtide.kinds.jobs.values import Attempt, DefinitionId, LeaseHolder, Outcome, Stage
+from ebbtide.model.team import team_in
 from ebbtide.store.schema import jobs
 from ebbtide.store.statements import AnyRow
 
@@ -26,13 +28,14 @@ _START = update(jobs).where(_job.id == bindparam("job"))
 _this_attempt = _job.id == bindparam("job"), _job.attempts == bindparam("attempt")
 # The fence: only the attempt that is running can end, and only once.
 _END = update(jobs).where(*_this_attempt, _job.stage == Stage.RUNNING.value)
-_HOLDER = select(_job.lessee).where(*_this_attempt)
+_HOLDER = select(_job.lessee, _job.project).where(*_this_attempt)
 _HOLDER_IF_CANCELLED = _HOLDER.where(_job.stage == Stage.CANCELLED.value)
 
 
 def load(db: Connection, changes: Changes) -> None:
     changes.from_nothing = True
     definitions.load(db, changes)
+    storage.load(db, changes)
     columns = _job.stage, _job.project, _job.task_definition
     for stage, project, name, count in db.execute(
         select(*columns, func.count()).group_by(*columns)
@@ -60,7 +63,8 @@ def claim(
         values = {"stage": Stage.RUNNING.value, "lessee": by, "started_at": now}
         db.execute(_START, {"job": row.id, "attempts": attempt.number, **values})
         if attempt.number > 1:
-            outputs.forget(db, [row.id])
+            with _charging(db, changes, row.project, row.id):
+                outputs.forget(db, [row.id])
         changes.move(definition, Stage.PENDING, Stage.RUNNING)
         changes.due[definition, row.due_at] -= 1
         changes.started.append(attempt)
@@ -73,23 +77,43 @@ def end(
     if db.execute(_END, {"job": attempt.job, "attempt": attempt.number, **values}).rowcount:
         changes.move(attempt.definition, Stage.RUNNING, outcome.stage)
         changes.ended.append(attempt.job)
-        outputs.add_tail(db, attempt.job, tail)
+        _add_tail(db, changes, attempt.definition.project, attempt.job, tail)
 
 
 def keep_blocks(
-    db: Connection, job: int, attempt: int, by: LeaseHolder, blocks: Sequence[Piece]
+    db: Connection,
+    changes: Changes,
+    job: int,
+    attempt: int,
+    by: LeaseHolder,
+    blocks: Sequence[Piece],
 ) -> None:
     """Stores blocks of output, unless a later attempt has begun, whose output they would spoil."""
-    if db.scalar(_HOLDER, {"job": job, "attempt": attempt}) == list(by):
-        outputs.add_blocks(db, job, blocks)
+    row = db.execute(_HOLDER, {"job": job, "attempt": attempt}).first()
+    if row and row.lessee == list(by):
+        with _charging(db, changes, row.project, job, blocks):
+            outputs.add_blocks(db, job, blocks)
 
 
 def keep_cancelled_tail(
-    db: Connection, job: int, attempt: int, by: LeaseHolder, tail: Piece | None
+    db: Connection, changes: Changes, job: int, attempt: int, by: LeaseHolder, tail: Piece | None
 ) -> None:
     """Stores the end of the output of a job that was cancelled while it ran."""
-    if db.scalar(_HOLDER_IF_CANCELLED, {"job": job, "attempt": attempt}) == list(by):
-        outputs.add_tail(db, job, tail)
+    row = db.execute(_HOLDER_IF_CANCELLED, {"job": job, "attempt": attempt}).first()
+    if row and row.lessee == list(by):
+        _add_tail(db, changes, row.project, job, tail)
+
+
+def _add_tail(db: Connection, changes: Changes, project: str, job: int, tail: Piece | None) -> None:
+    if tail and tail.data:
+        with _charging(db, changes, project, job, [tail]):
+            outputs.add_tail(db, job, tail)
+
+
+def _charging(
+    db: Connection, changes: Changes, project: str, job: int, pieces: Sequence[Piece] | None = None
+) -> AbstractContextManager[None]:
+    return storage.charging(db, changes, team_in(project), lambda: outputs.size(db, [job], pieces))
 
 
 def _attempt(row: AnyRow, number: int, holder: LeaseHolder, started_at: float) -> Attempt:
