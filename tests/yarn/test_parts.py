@@ -1,6 +1,5 @@
 """Settings, and the answers that the tests' cluster cannot be made to give."""
 
-import contextlib
 import json
 from pathlib import Path
 
@@ -11,10 +10,8 @@ from aiohttp.test_utils import TestServer
 from ebbtide import config
 from ebbtide.backends.yarn.rest import Rest
 from ebbtide.backends.yarn.settings import Yarn
-from ebbtide.backends.yarn.shapes import ContainerShape
 from ebbtide.backends.yarn.shipping import Shipping
 from ebbtide.model.errors import EbbtideError, NotFound, NotReady
-from ebbtide.model.profile import Profile
 
 URL = "http://rm.example:8088"
 
@@ -41,20 +38,10 @@ def test_a_bad_key_is_named(keys, complaint):
     assert "secret" not in str(caught.value)
 
 
-def test_a_grant_of_the_default_calculator_does_for_cores_but_not_for_devices():
-    def lacking(**executor):
-        shape = ContainerShape.of(Profile.model_validate({"executor": executor}), {})
-        return shape.devices_lacking_in("memory-mb=2048,vcores=1,yarn.io/gpu=0")
-
-    assert lacking(cores=4) == []
-    assert lacking(resources={"gpu": 1}) == ["yarn.io/gpu"]
-
-
 async def test_a_missing_file_is_named(tmp_path):
     settings = Yarn(url=URL, files=[tmp_path / "wroker.py"])
-    complaint = r"cannot ship .*/wroker\.py: No such file"
-    with contextlib.closing(Shipping()) as shipping, pytest.raises(EbbtideError, match=complaint):
-        await shipping.parcels(settings)
+    with pytest.raises(EbbtideError, match=r"cannot ship .*/wroker\.py: No such file"):
+        await Shipping(tmp_path).parcels(settings)
 
 
 async def test_it_finds_the_active_manager_and_believes_only_yarns_own_404():

@@ -8,6 +8,7 @@ import fcntl
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import socket
 import ssl
@@ -45,7 +46,10 @@ def main() -> None:
             programs.append(str(link / "bin"))
 
     packed = shutil.which("python", path=":".join(programs)) if programs else None
-    python = order["python"] or packed or sys.executable
+    python = order["python"] or packed
+    if python is None:
+        python = sys.executable
+        programs.append(call_it_python(python))
     os.environ["PATH"] = ":".join([*programs, os.environ.get("PATH", os.defpath)])
     ticket = order["ticket"]
     ticket["log"] = sys.argv[1]
@@ -59,6 +63,15 @@ def main() -> None:
         os.dup2(file.fileno(), 0)
     python = str(Path(python).absolute()) if "/" in python else python
     os.execvp(python, [python, "-c", _LAUNCH, str(_OWN / "launcher")])
+
+
+def call_it_python(interpreter: str) -> str:
+    """Most systems have only `python3`, and a pool's `run` says `python` everywhere else."""
+    script = _OWN / "bin" / "python"
+    script.parent.mkdir()
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(interpreter)} "$@"\n')
+    script.chmod(0o700)
+    return str(script.parent)
 
 
 def read_order() -> "dict[str, Any]":

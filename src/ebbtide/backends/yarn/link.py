@@ -19,7 +19,7 @@ The leader then gives orders, which the master drops if the connection ends:
 
 And the master reports:
 
-    granted SHAPE CONTAINER NODE WEB_ADDRESS AMOUNTS
+    granted SHAPE CONTAINER NODE WEB_ADDRESS
     refused SHAPE REASON
     exited CONTAINER STATUS DIAGNOSTICS
     nodes                     Some node's state has changed.

@@ -19,7 +19,7 @@ async def without_a_node(rest: Rest, shapes: set[ContainerShape]) -> set[Contain
     sizes = [_amounts(node) for node in await _in_state(rest, "RUNNING,UNHEALTHY")]
     if not sizes or not all(sizes):
         return set()
-    return {shape for shape in shapes if all(shape.lacking_in(size) for size in sizes)}
+    return {shape for shape in shapes if not any(map(shape.fits, sizes))}
 
 
 async def _in_state(rest: Rest, states: str) -> list[Any]:

@@ -56,7 +56,7 @@ class Asking:
         wanted = Counter(each.shape for each in requests if self._is_ready(each))
         # YARN stops at the first request that the queue has no room for. So that one is withheld
         # for a moment, or a pool that waits for GPUs would hold up every pool behind it.
-        fitting = {shape for shape in wanted if not shape.lacking_in(self.room)}
+        fitting = {shape for shape in wanted if shape.fits(self.room)}
         for shape in wanted.keys() - fitting:
             if any(other.rank >= shape.rank for other in fitting):
                 del wanted[shape]

@@ -42,7 +42,7 @@ class YarnScheduler:
         self._context = context
         self._clock = context.backend.clock
         self._rest = Rest(settings.yarn)
-        self._shipping = Shipping()
+        self._shipping = Shipping(context.backend.state_directory / "yarn" / self._cluster)
         self._requests: dict[str, ContainerRequest] = {}
         self._session: MasterSession | None = None
         self._task: asyncio.Task[None] | None = None
@@ -62,7 +62,7 @@ class YarnScheduler:
         self._rest.trust(settings.yarn)
         self._settings = settings.yarn
         # A missing file must not keep a pool from adopting its workers.
-        if not self._containers.live():
+        if not (self._containers.live() or self._context.backend.dry_run):
             await self._shipping.parcels(settings.yarn)
         self._need()
 
@@ -121,7 +121,6 @@ class YarnScheduler:
         if self._session:
             await self._session.close(finish=not self._containers.live())
         await self._rest.close()
-        self._shipping.close()
 
     def _need(self) -> None:
         self._needed_at = self._clock.now()

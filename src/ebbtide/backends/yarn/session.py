@@ -79,8 +79,8 @@ class MasterSession:
     async def _listen(self, is_needed: Callable[[], bool]) -> None:
         while True:
             match await self._link.receive():
-                case ["granted", shape, container, node, web_address, amounts]:
-                    self._granted(shape, container, node, web_address, amounts)
+                case ["granted", shape, container, node, web_address]:
+                    self._granted(shape, container, node, web_address)
                 case ["refused", shape, reason]:
                     self._asking.refused(shape)
                     reason = summary(reason.partition(", please note")[0])
@@ -103,20 +103,15 @@ class MasterSession:
                     if not is_needed():
                         return
 
-    def _granted(self, shape: str, container: str, node: str, web: str, amounts: str) -> None:
+    def _granted(self, shape: str, container: str, node: str, web_address: str) -> None:
         self._context.fence()
-        request = self._asking.match(shape, self._requests.values())
-        lacking = request.shape.devices_lacking_in(amounts) if request else ()
-        if request is None or lacking:
-            self._link.send("release", container)
-        else:
+        if request := self._asking.match(shape, self._requests.values()):
             del self._requests[request.name]
-            self._containers.granted(request.name, container, node, web)
+            self._containers.granted(request.name, container, node, web_address)
             self._asking.launch(request, container)
             self._changed()
-        if lacking:
-            advice = "its scheduler needs the DominantResourceCalculator"
-            self._refuse(shape, f"YARN grants containers without {', '.join(lacking)}; {advice}")
+        else:
+            self._link.send("release", container)
         self.wake()
 
     def _refuse(self, shape: str, reason: str) -> None:

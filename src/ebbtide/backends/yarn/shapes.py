@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 from ebbtide.model.profile import Profile
 
-_MEMORY, _CORES = "memory-mb", "vcores"
 _DEFAULT_MEBIBYTES = 2048
 _TYPES = {"gpu": "yarn.io/gpu", "fpga": "yarn.io/fpga"}
 
@@ -38,17 +37,11 @@ class ContainerShape(NamedTuple):
         """YARN serves requests in this order. The shapes that are least likely to fit come last."""
         return min(len(self.resources), 9) * 10**8 + min(self.mebibytes, 10**7)
 
-    def lacking_in(self, amounts: Mapping[str, int]) -> list[str]:
-        return [name for name, amount in self._amounts() if amounts.get(name, 0) < amount]
-
-    def devices_lacking_in(self, grant: str) -> list[str]:
-        """Cores are left out, because YARN's default calculator grants one whatever was asked."""
-        return [
-            name for name in self.lacking_in(parse_amounts(grant)) if name not in (_MEMORY, _CORES)
-        ]
+    def fits(self, amounts: Mapping[str, int]) -> bool:
+        return all(amounts.get(name, 0) >= amount for name, amount in self._amounts())
 
     def __str__(self) -> str:
         return ",".join(f"{name}={amount}" for name, amount in self._amounts())
 
     def _amounts(self) -> list[tuple[str, int]]:
-        return [(_MEMORY, self.mebibytes), (_CORES, self.cores), *self.resources]
+        return [("memory-mb", self.mebibytes), ("vcores", self.cores), *self.resources]

@@ -5,7 +5,6 @@ import hashlib
 import importlib
 import os
 import tarfile
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,8 +37,8 @@ class _Packed(NamedTuple):
 class Shipping:
     """Owns the archives that it has made of directories, and each file's last digest."""
 
-    def __init__(self) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="ebbtide-yarn-")
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
         self._packed: dict[Path, _Packed] = {}
         self._own: list[Parcel] = []
         self._lock = asyncio.Lock()
@@ -51,9 +50,6 @@ class Shipping:
                 return await asyncio.to_thread(lambda: list(self._parcels(settings)))
             except OSError as error:
                 raise EbbtideError(f"cannot ship {error.filename}: {error.strerror}") from None
-
-    def close(self) -> None:
-        self._scratch.cleanup()
 
     def _parcels(self, settings: Yarn) -> Iterator[Parcel]:
         # Pack these once. After an upgrade on disk, workers must still match this controller.
@@ -81,7 +77,9 @@ class Shipping:
         return Parcel(name, packed.digest, packing, packed.path)
 
     def _pack(self, directory: Path, members: list[Path]) -> Path:
-        target = Path(self._scratch.name) / hashlib.sha256(bytes(directory)).hexdigest()
+        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        target = self._directory / hashlib.sha256(bytes(directory)).hexdigest()
+        target.unlink(missing_ok=True)  # An upload may still be reading the old one.
         with tarfile.open(target, "w") as archive:
             for member in members:
                 archive.add(member, member.relative_to(directory), recursive=False)

@@ -207,13 +207,8 @@ final class Containers {
     }
     demand.granted++;
     unlaunched.put(container.getId(), container);
-    tell(
-        "granted",
-        demand.name,
-        container.getId(),
-        container.getNodeId(),
-        container.getNodeHttpAddress(),
-        format(container.getResource()));
+    String web = container.getNodeHttpAddress();
+    tell("granted", demand.name, container.getId(), container.getNodeId(), web);
   }
 
   /** Waits until the next heartbeat is due, which is soon while a request is open. */
