@@ -46,7 +46,7 @@ public class AskYarn {
     List<NodeReport> nodes = new ArrayList<>(yarn.getNodeReports(NodeState.RUNNING));
     nodes.sort((one, other) -> other.getCapability().compareTo(one.getCapability()));
     for (NodeReport node : nodes) {
-      ContainerRequest most = request(node.getCapability().getMemorySize() - 1536, 1);
+      ContainerRequest most = request(node.getCapability().getMemorySize() - 1536);
       client.addContainerRequest(most);
       while (client.allocate(0).getAllocatedContainers().isEmpty()) {
         Thread.sleep(100);
@@ -61,7 +61,7 @@ public class AskYarn {
       asked.forEach(client::removeContainerRequest);
       asked.clear();
       while (asked.size() < Integer.parseInt(line)) {
-        asked.add(request(2048, 2));
+        asked.add(request(2048));
       }
       asked.forEach(client::addContainerRequest);
       client.allocate(0);
@@ -69,8 +69,9 @@ public class AskYarn {
     System.exit(0);
   }
 
-  private static ContainerRequest request(long mebibytes, int priority) {
+  /** YARN keeps one size for each priority, so each size needs its own. */
+  private static ContainerRequest request(long mebibytes) {
     return new ContainerRequest(
-        Resource.newInstance(mebibytes, 1), null, null, Priority.newInstance(priority));
+        Resource.newInstance(mebibytes, 1), null, null, Priority.newInstance((int) mebibytes));
   }
 }

@@ -31,7 +31,12 @@ class _Packed(NamedTuple):
     state: object
     digest: str
     path: Path
-    checked_at: float
+
+
+class _Look(NamedTuple):
+    wanted: object
+    parcels: list[Parcel]
+    until: float
 
 
 class Shipping:
@@ -41,15 +46,24 @@ class Shipping:
         self._directory = directory
         self._packed: dict[Path, _Packed] = {}
         self._own: list[Parcel] = []
+        self._last: _Look | None = None
         self._lock = asyncio.Lock()
 
     async def parcels(self, settings: Yarn) -> list[Parcel]:
         """What a worker that starts now should get. Raises `EbbtideError` for a missing file."""
+        wanted = settings.archives, settings.files
+        if self._own and wanted == ((), ()):
+            return self._own
         async with self._lock:
-            try:
-                return await asyncio.to_thread(lambda: list(self._parcels(settings)))
-            except OSError as error:
-                raise EbbtideError(f"cannot ship {error.filename}: {error.strerror}") from None
+            # The workers of one scale-out share a look at the disk.
+            last = self._last
+            if last is None or last.wanted != wanted or time.monotonic() > last.until:
+                try:
+                    parcels = await asyncio.to_thread(lambda: list(self._parcels(settings)))
+                except OSError as error:
+                    raise EbbtideError(f"cannot ship {error.filename}: {error.strerror}") from None
+                last = self._last = _Look(wanted, parcels, time.monotonic() + _FRESH_SECONDS)
+            return last.parcels
 
     def _parcels(self, settings: Yarn) -> Iterator[Parcel]:
         # Pack these once. After an upgrade on disk, workers must still match this controller.
@@ -64,16 +78,14 @@ class Shipping:
             yield self._parcel(path, path.name, "tar" if path.is_dir() else "")
 
     def _parcel(self, source: Path, name: str, packing: str) -> Parcel:
+        members = _members(source) if source.is_dir() else [source]
+        state = [(each, each.lstat().st_ctime_ns, _stamp(each)) for each in members]
         packed = self._packed.get(source)
-        if packed is None or time.monotonic() - packed.checked_at > _FRESH_SECONDS:
-            members = _members(source) if source.is_dir() else [source]
-            state = [(each, each.lstat().st_ctime_ns, _stamp(each)) for each in members]
-            if packed is None or packed.state != state:
-                path = self._pack(source, members) if source.is_dir() else source
-                with path.open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
-                packed = _Packed(state, digest, path, 0)
-            packed = self._packed[source] = packed._replace(checked_at=time.monotonic())
+        if packed is None or packed.state != state:
+            path = self._pack(source, members) if source.is_dir() else source
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            packed = self._packed[source] = _Packed(state, digest, path)
         return Parcel(name, packed.digest, packing, packed.path)
 
     def _pack(self, directory: Path, members: list[Path]) -> Path:
