@@ -15,7 +15,7 @@ from ebbtide.backends.kubernetes.fleet import (
 )
 from ebbtide.backends.kubernetes.released import ReleasedPods
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.resources import PODS
+from ebbtide.kube.resources import NODES, PODS
 from ebbtide.model.backend import BackendContext, Orders
 from ebbtide.model.decision import Bounds
 from ebbtide.scaling.decide import Inputs, Memory, decide
@@ -59,6 +59,15 @@ async def test_a_refused_request_is_not_repeated_with_every_pass(rig):
         await rig.order(2)
         await asyncio.sleep(PAUSE_AFTER_FAILURE / 100)
     assert len(rig.cluster.attempts("create", PODS)) == 3
+
+
+async def test_a_held_pod_on_a_lost_node_loses_the_label_that_would_keep_it_there(rig):
+    for status, is_marked in (("True", True), ("Unknown", False)):
+        conditions = [{"type": "Ready", "status": status}]
+        rig.cluster.put(NODES, {"metadata": {"name": "n"}, "status": {"conditions": conditions}})
+        await rig.order(1, held=A)
+        await asyncio.sleep(1)
+        assert bool(labels.label(rig.cluster.objects[PODS]["a"], labels.HELD)) == is_marked
 
 
 HERD = "kind: Herd, api_version: x.io/v1"
