@@ -9,6 +9,7 @@ from unittest import mock
 
 from sqlalchemy.exc import OperationalError
 
+from ebbtide.backends.kubernetes.guard.removals import Removals
 from ebbtide.backends.kubernetes.steering import Steering
 from ebbtide.control.allocator import Allocator
 from ebbtide.control.declared import DeclaredHolds
@@ -127,6 +128,11 @@ def count_falls_before_costs_are_seen(real, self, leaving, now):
 @_instead_of(Group, "published_count", "holds", "autoscaled")
 def autoscaler_is_told_the_decision(real, self):
     return min(real(self), self.desired)
+
+
+@_instead_of(Removals, "_may_go", "holds", "guarded", "declared")
+def guard_lets_a_draining_pod_go(real, self, removal):
+    return real(self, removal) or removal.pod.uid in self._draining
 
 
 @_instead_of(Store, "save_override", "converges", "workers", "pause", "crash_controller")

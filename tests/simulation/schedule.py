@@ -28,6 +28,7 @@ FIRST_EXTENDED = 1000
 EXTRAS = (
     *("steered", "autoscaled", "autoscaler_outage", "pause", "drain_timeout"),
     *("default_stop_timeout", "standby", "cut_off_leader", "teams"),
+    *("guarded", "delete_pod"),
 )
 KEEP, RESUME = "pause", "resume"
 MOST_PAUSED = 6
@@ -179,8 +180,22 @@ def schedule_for(seed, seconds):
     if seed < FIRST_EXTENDED:
         return schedule
     schedule = _extended(random.Random(f"extras {seed}"), schedule)
+    is_steered = any(pool.backend == "steered" for pool in schedule.pools)
+    if is_steered and (dice := random.Random(f"guard {seed}")).random() < 0.5:
+        schedule = _with_guard(dice, schedule)
     dice = random.Random(f"teams {seed}")
     return _with_teams(dice, schedule) if dice.random() < 0.4 else schedule
+
+
+def _with_guard(dice, schedule):
+    def guarded(pool):
+        return replace(pool, backend="guarded") if pool.backend == "steered" else pool
+
+    count = 3 * sum(pool.backend == "steered" for pool in schedule.pools)
+    deletions = [Event(dice.uniform(2, schedule.seconds), "delete_pod", 0) for _ in range(count)]
+    events = sorted([*schedule.events, *deletions], key=lambda event: event.at)
+    # A ReplicaSet replaces a deleted worker before it has gone, whatever the budget says.
+    return _with_pools(guarded, schedule._replace(events=events), budget={})
 
 
 def _with_teams(dice, schedule):
@@ -189,17 +204,18 @@ def _with_teams(dice, schedule):
         p.name: dice.choice(["x", "x", "y", "z", None]) for p in schedule.pools if p.kind != "jobs"
     }
 
-    def owned(pool):
-        return replace(pool, team=teams.get(pool.name))
+    return _with_pools(lambda pool: replace(pool, team=teams.get(pool.name)), schedule)
 
+
+def _with_pools(change, schedule, **keys):
     def changed(file):
-        return file._replace(pools={name: owned(pool) for name, pool in file.pools.items()})
+        return file._replace(pools={n: change(pool) for n, pool in file.pools.items()}, **keys)
 
     events = [
         e._replace(argument=changed(e.argument)) if e.what == "reload" else e
         for e in schedule.events
     ]
-    pools = list(map(owned, schedule.pools))
+    pools = list(map(change, schedule.pools))
     return schedule._replace(file=changed(schedule.file), pools=pools, events=events)
 
 

@@ -3,6 +3,7 @@
 | backend      | its count is set by                                               |
 | `steered`    | the real `Steering`, as for a Deployment                          |
 | `autoscaled` | an outside autoscaler, from what the real `KedaSteering` publishes |
+| `guarded`    | the real `Steering`, and every removal is put to the real guard   |
 """
 
 import asyncio
@@ -14,10 +15,12 @@ from typing import NamedTuple
 
 from ebbtide.backends.keda.steering import KedaSteering
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.marks import LOWEST_COST
+from ebbtide.backends.kubernetes.guard.removals import Removal, Removals
+from ebbtide.backends.kubernetes.marks import LOWEST_COST, ROLLED_OUT_COST
 from ebbtide.backends.kubernetes.steering import CountedPods, Steering
 from ebbtide.model.backend import Traits
 from ebbtide.model.errors import EbbtideError, NotReady
+from ebbtide.model.worker import DrainCause
 from tests.simulation import backend, invariants
 from tests.simulation.host import request
 from tests.simulation.kinds.base import Peer
@@ -63,17 +66,22 @@ class Workload(backend.Site):
             invariants.check_signal(worker, "SIGTERM")
             worker.terminate()
 
-    def set_count(self, count, basis):
-        def rank(worker):
-            is_cheap = self.cheap_from.get(worker, math.inf) <= world.loop.now
-            return worker.ready, not is_cheap, world.dice.random()
+    def surplus(self):
+        """The workers that the platform would remove to meet its count."""
 
+        def rank(worker):
+            is_cheap = self.cheap_from.get(worker, math.inf) <= self.world.loop.now
+            return worker.ready, not is_cheap, self.world.dice.random()
+
+        return sorted(self.staying, key=rank)[: max(0, len(self.staying) - self.count)]
+
+    def set_count(self, count, basis):
         world, staying = self.world, self.staying
         world.note(f"the count of {'/'.join(self.group)} goes from {self.count} to {count}")
         # "A held pod that turns unready just after the HPA has read the value is removed."
         is_as_seen = basis.readiness == {worker: worker.ready for worker in staying}
         self.count = count
-        for victim in sorted(staying, key=rank)[: max(0, len(staying) - count)]:
+        for victim in self.surplus():
             if is_as_seen and basis.host is world.host:
                 invariants.check_arrival(victim)
                 if victim in basis.protected and victim not in self.cheap_from:
@@ -86,20 +94,22 @@ class SteeredFleet(backend.Fleet):
     """Owns the real steering, and stands in for the cluster that it talks to."""
 
     steering_class = Steering
+    _rolled_out = frozenset()
+    """The workers that the platform has asked to remove, and so no longer counts."""
 
     def __init__(self, site, context, template, changed):
         super().__init__(site, context, template, changed)
         self.traits = Traits(may_remove_instead="unready", restarts_workers=True, fixed_grace=True)
-        cluster = SimpleNamespace(
+        self._cluster = SimpleNamespace(
             clock=self._clock, changed=changed, wake_at=self._wake_at, is_guarded=False
         )
-        remover = SimpleNamespace(
+        self._remover = SimpleNamespace(
             stop=self._delete,
             is_safe=lambda pod: True,
             is_requested=lambda pod: False,
             deleted_at=-math.inf,
         )
-        self._steering = self.steering_class(cluster, remover)
+        self._steering = self.steering_class(self._cluster, self._remover)
         self._basis = None
         self._wake_times = set()
 
@@ -115,8 +125,11 @@ class SteeredFleet(backend.Fleet):
         current = {w: r for w, r in staying.items() if w.template.revision == template.revision}
         kept = sum(worker not in current and worker not in stop for worker in staying)
         count = site.count if self.site.revision == template.revision else len(current)
+        uncounted = [w for w in current if w.name in self._rolled_out and w not in stop]
         # A worker that is being replaced leaves a gap, which is no reason to lower the count.
-        size = max(0, orders.size - kept, min(orders.decision.desired - kept, count))
+        size = max(
+            0, orders.size - kept - len(uncounted), min(orders.decision.desired - kept, count)
+        )
         protected = {worker for worker in current if worker.protected_work("SIGTERM")}
         basis = Basis(self._host, template.revision, current, protected)
         if size != count or stop or kill:
@@ -126,7 +139,7 @@ class SteeredFleet(backend.Fleet):
         try:
             if self.ordering and self.site.revision == template.revision:
                 invariants.check_start(site)
-            await self._prepare(template, orders, stop)
+            await self._prepare(template, orders, [*stop, *uncounted])
             await self._signal([worker for worker in stop if worker not in current], kill)
             self._basis = basis
             workload = CountedPods(site.count, self._pods(current), self._write, self._list_pods)
@@ -158,6 +171,8 @@ class SteeredFleet(backend.Fleet):
     def _pods(self, readiness):
         def pod(worker, is_ready):
             cost = {labels.DELETION_COST: LOWEST_COST} if worker in self.site.cheap_from else {}
+            if cost and worker.name in self._rolled_out:
+                cost = {labels.DELETION_COST: ROLLED_OUT_COST}
             return SimpleNamespace(
                 worker=worker,
                 uid=worker.uid,
@@ -256,6 +271,95 @@ class AutoscaledFleet(SteeredFleet):
         self._host.later(0, self._changed)
 
 
+class GuardedWorkload(Workload):
+    """Its ReplicaSet, and anybody else, removes a worker only if the guard allows it."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self._api_server = Peer(self.world, f"the API server of {self.group.pool}")
+        self._is_shrinking = False
+
+    def set_count(self, count, basis):
+        self.world.note(f"the count of {'/'.join(self.group)} goes from {self.count} to {count}")
+        self.count = count
+        self.replenish()
+        if not self._is_shrinking:
+            self._is_shrinking = True
+            self._api_server.spawn(self._shrink())
+
+    def delete_once(self, worker):
+        self._api_server.spawn(self._remove(worker, is_by_owner=False))
+
+    async def _shrink(self):
+        delay = 0.05
+        while surplus := self.surplus():
+            for worker in surplus:
+                await self._remove(worker, is_by_owner=True)
+            await asyncio.sleep(delay := min(2 * delay, 20))
+        self._is_shrinking = False
+
+    async def _remove(self, worker, *, is_by_owner):
+        """A call that fails removes nothing, as for a pod with the label of held pods."""
+
+        async def review(host, is_connected):
+            if (fleet := self.fleet) is None:
+                raise NotReady("the pool is not open")
+            refusal = await fleet.removals.review(Removal(_asked(worker), is_by_owner=is_by_owner))
+            self.world.note(f"the removal of {worker} is {refusal or 'allowed'}")
+            if refusal is None and is_connected():
+                invariants.check_arrival(worker)
+                worker.terminate()
+
+        with contextlib.suppress(EbbtideError):
+            await request(self._api_server, review, timeout=9)
+
+
+def _asked(worker):
+    """The worker as the pod in an admission request."""
+    return SimpleNamespace(
+        uid=worker.uid,
+        name=worker.name,
+        node="only",
+        terminating=False,
+        finished=False,
+        is_released=False,
+        has_sidecars=False,
+        json={"metadata": {"labels": {labels.HELD: "key"}}},
+    )
+
+
+class GuardedFleet(SteeredFleet):
+    """Also owns the guard's real answers to the requests to remove its workers."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.traits = replace(self.traits, may_remove_instead="nobody")
+        self._cluster.is_guarded, self._cluster.watch = True, lambda *args: None
+        self._remover.is_safe = lambda pod, grace=None: True
+        self._remover.leave_to_another = self._remover.take_back = lambda pod: None
+        nodes = SimpleNamespace(has_lost=lambda pod: False)
+        self.removals = Removals(self._cluster, self._remover, nodes, lambda name: None)
+
+    def observe(self):
+        view = super().observe()
+        if view.problems:
+            self.removals.lose_track()
+        instances = [replace(i, removal=self.removals.cause(i.uid)) for i in view.instances]
+        return replace(view, instances=instances)
+
+    async def apply(self, orders):
+        requested = orders.draining_for(DrainCause.REQUESTED, DrainCause.ROLLOUT)
+        self._remover.is_requested = lambda pod: pod.name in requested
+        self._rolled_out = orders.draining_for(DrainCause.ROLLOUT)
+        stopped = {worker.uid for worker in self.shown if worker.name in orders.stop}
+        self.removals.follow(orders, list(map(_asked, self.shown)), stopped)
+        await super().apply(orders)
+
+
+class Guarded(backend.Processes):
+    parts = GuardedWorkload, GuardedFleet
+
+
 class Steered(backend.Processes):
     parts = Workload, SteeredFleet
 
@@ -264,4 +368,4 @@ class Autoscaled(backend.Processes):
     parts = AutoscaledWorkload, AutoscaledFleet
 
 
-BACKENDS = {"steered": Steered, "autoscaled": Autoscaled}
+BACKENDS = {"steered": Steered, "autoscaled": Autoscaled, "guarded": Guarded}

@@ -125,6 +125,8 @@ class World(Process):
                 (victim := dice.choice(workers)).hang(seconds)
             case "evict_worker" if named := [w for w in workers if not w.site.is_counted]:
                 (victim := dice.choice(named)).evict()
+            case "delete_pod" if guarded := [w for w in workers if w.site.backend == "guarded"]:
+                (victim := dice.choice(guarded)).site.delete_once(victim)
             case "drain_worker" if workers:
                 self._drain(victim := dice.choice(workers), force=dice.random() < 0.3)
             case "cut_off_peer" if peers:
