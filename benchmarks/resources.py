@@ -1,6 +1,6 @@
 """A restart with 1,000 Pool resources: the time until all are ready, the memory, and the writes.
 
-Each resource scales a Deployment of its own, in one of ten namespaces. The floor is one client
+Each scales a guarded Deployment of its own, in one of ten namespaces. The floor is one client
 that lists the same resources, and then reads each Deployment's scale. The benchmark starts a
 cluster of its own with tools/test-cluster, and so needs root. The cluster has no kubelets.
 """
@@ -25,11 +25,14 @@ from ebbtide.kube.resources import DEPLOYMENTS
 COUNT = 1000
 TEAMS = 10
 IDLE = 60.0
+GUARD = "127.0.0.1:7314"
+"""The cluster has a network of its own, whose loopback the API server shares."""
 TARGET_SECONDS = 10.0
 TARGET_MEBIBYTES = 200
 PLACES = [(f"team-{number % TEAMS}", f"app-{number}") for number in range(COUNT)]
 WRITES = re.compile(
-    r'^apiserver_request_total\{.*resource="(?:pools|deployments|pods|events|poddisruptionbudgets)"'
+    r'^apiserver_request_total\{.*dry_run="".*'
+    r'resource="(?:pools|deployments|pods|events|poddisruptionbudgets|\w+webhookconfigurations)"'
     r'.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$',
     re.MULTILINE,
 )
@@ -90,7 +93,7 @@ def floor(home: Path) -> float:
 def in_cluster(home: Path) -> None:
     def start() -> psutil.Popen:
         command = [sys.executable, "-m", "ebbtide", "up", "--listen", "127.0.0.1:0"]
-        command += ["--watch-pools", "--state", str(home / "state")]
+        command += ["--watch-pools", "--state", str(home / "state"), "--guard-listen", GUARD]
         with (home / "log").open("a") as log:
             return psutil.Popen(command, cwd=home, stdout=log)
 

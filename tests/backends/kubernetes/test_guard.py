@@ -146,11 +146,15 @@ async def test_a_guard_that_is_cut_off_later_is_reported_but_a_moments_trouble_i
 
     cluster.api, states = SimpleNamespace(request=evict), []
     fleet = Fleet(cluster.site(changed=lambda: states.append(fleet.site.is_guarded)))
+    fleet.removals = SimpleNamespace(has_held_pods=False)
     registration = Registration(cluster, fleet.site.clock, "guard", lambda scopes: {})
     registration.join(fleet)
     registration.start()
     await asyncio.sleep(1)
     lost.calls = 3
+    await asyncio.sleep(300)
+    assert lost.calls == 3  # Without held pods, nothing is checked.
+    fleet.removals.has_held_pods = True
     await asyncio.sleep(300)
     assert (lost.calls, states) == (0, [True])
 

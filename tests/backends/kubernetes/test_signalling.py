@@ -102,8 +102,9 @@ def container(tmp_path):
         ["dash", "-c", f'bash -c "{WORK}; sleep 1000; exit"; exit'],
         ["dash", "-c", f"{WORK} | cat"],
         [*UNDER_INIT, "dash", "-c", f"{WORK}; sleep 1000"],
+        ["bash", "-c", f"trap true EXIT; {WORK}; sleep 1000"],
     ],
-    ids=["dash", "bash", "dash-loop", "bash-loop", "nested", "pipe", "under-init"],
+    ids=["dash", "bash", "dash-loop", "bash-loop", "nested", "pipe", "under-init", "exit-trap"],
 )
 def test_a_worker_under_a_shell_is_signalled_once_and_its_container_then_ends(container, command):
     container.start(command)

@@ -45,6 +45,7 @@ kill -s TERM "$main"; kill -s CONT "$main"; exit 0
 """
 # Process 1 ignores SIGTERM until it has a handler, and a shell never gets one. So this script waits
 # for the handler during the container's first 30 s, and signals the programs under a shell itself.
+# With an EXIT trap, bash catches every fatal signal, such as 4, and still passes none on.
 # An init such as tini only passes the signal on, so its child is taken for the main process.
 # A marker file keeps a second run from signalling again, which many workers take for "quit now".
 # The script prints while it waits, or a load balancer would close its idle connection.
@@ -52,11 +53,12 @@ kill -s TERM "$main"; kill -s CONT "$main"; exit 0
 _DELIVERING = """
 handles() {
   while read -r key mask; do
-    [ "$key" != SigCgt: ] || return $(( (0x${mask#"${mask%????}"} >> 14 & 1) == 0 ))
+    [ "$key" != SigCgt: ] || return $(( (0x${mask#"${mask%????}"} >> (${2:-15} - 1) & 1) == 0 ))
   done < "/proc/$1/status"
 }
 is_plain_shell() {
-  { [ "/proc/$1/exe" -ef /bin/sh ] || [ "/proc/$1/exe" -ef /bin/bash ]; } && ! handles "$1"
+  { [ "/proc/$1/exe" -ef /bin/sh ] || [ "/proc/$1/exe" -ef /bin/bash ]; } &&
+    { ! handles "$1" || handles "$1" 4; }
 }
 children() {
   for each in /proc/[0-9]*; do

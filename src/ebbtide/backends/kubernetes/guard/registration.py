@@ -136,11 +136,15 @@ class Registration:
         return self._check_at if scopes else None
 
     async def _confirm(self, scopes: frozenset[PodScope]) -> None:
-        """Checks each namespace that has a new scope, and from time to time one of the others."""
+        """Checks each namespace that has a new scope, and from time to time one with held pods.
+
+        A controller whose pools are idle thus sends the API server nothing that looks like a write.
+        """
         now, self._problems = self._clock.now(), {}
         unconfirmed = {scope.namespace: scope for scope in scopes - self._confirmed}
-        if self._confirmed and not unconfirmed and now >= self._check_at:
-            await self._check(min(self._confirmed))
+        at_stake = [fleet.scope for fleet in self.fleets if fleet.removals.has_held_pods]
+        if at_stake and not unconfirmed and now >= self._check_at:
+            await self._check(min(at_stake))
             if self._problems and self._failures >= _FAILURES_TO_DOUBT:
                 self._confirmed = set()
         else:

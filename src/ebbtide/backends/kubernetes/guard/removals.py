@@ -80,6 +80,10 @@ class Removals:
         self._scaled_in_at = -math.inf
         self._ordered = asyncio.Event()
 
+    @property
+    def has_held_pods(self) -> bool:
+        return bool(self._held)
+
     def cause(self, uid: str) -> DrainCause | None:
         """Why somebody else wants the pod gone, if anybody does."""
         return self._asked[uid].cause if uid in self._asked else None
