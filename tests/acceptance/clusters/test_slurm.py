@@ -269,7 +269,9 @@ def a_second_controller_takes_over_and_the_first_is_fenced(site, project):
         first, second = pair.members
         pair.write(**file_for(site, {"shared": on_event("load", **SERVER, max_replicas=4)}))
         wait = "until [ -e go ]; do sleep 0.1; done"
-        wrap(first, "sbatch", f'echo >>calls; [ -e slow ] && {wait}; exec $real "$@"')
+        # Read the script first, or the controller may be paused before it has sent it.
+        submit = 'exec $real "$@" <script$$'
+        wrap(first, "sbatch", f"cat >script$$; echo >>calls; [ -e slow ] && {wait}; {submit}")
         first.start()
         second.start()
         assert pair.roles() == [first, second]
