@@ -752,7 +752,7 @@ spec:
                 description: 'The worker completes its task after its stop signal, so its holds need not delay that. Default: false.'
               max_surge:
                 x-kubernetes-int-or-string: true
-                description: 'Extra workers that may run during an update. Default: 1.'
+                description: 'Extra workers that may run during an update, or to replace those that a cluster will end. Default: 1.'
               profiles:
                 type: object
                 additionalProperties:

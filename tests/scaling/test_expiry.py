@@ -58,11 +58,19 @@ def test_work_is_timed_while_it_runs_and_is_forgotten_after_a_week():
 def test_an_expiring_worker_works_on_until_its_replacement_is_ready():
     old, keys = worker("w0"), {"expiring": {"w0"}}
     assert moves([old], 1, **keys) == Moves(start=1)
-    assert moves([old], 1, ceiling=1, **keys) == Moves()
     assert moves([old, queued("w1")], 1, **keys) == Moves()
     assert moves([old, worker("w1")], 1, **keys).drain == {"w0": DrainCause.TIME_LIMIT}
     assert set(moves([old, queued("w1")], 0, **keys).drain) == {"w0", "w1"}
     assert moves([draining("w0")], 1, **keys) == Moves(start=1)
+
+
+def test_at_the_maximum_only_a_worker_that_the_platform_will_end_gets_a_stand_in():
+    two, full = [worker("w0"), worker("w1")], {"ceiling": 2, "expiring": {"w0", "w1"}}
+    assert [moves(two, 2, surge=surge, **full).start for surge in (0, 1, 5)] == [0, 1, 2]
+    assert moves([*two, queued("w2")], 2, **full) == Moves()
+    by_operator = draining("w1", DrainCause.OPERATOR)
+    assert moves([worker("w0"), by_operator], 2, ceiling=2, surge=5, expiring={"w0"}).start == 1
+    assert moves([worker("w0", is_preempted=True)], 1, ceiling=1).start == 1
 
 
 def test_a_worker_whose_end_is_near_drains_without_waiting_for_anything():

@@ -90,6 +90,6 @@ class PoolSettings(Settings):
     finishes_on_sigterm: Flag = False
     """The worker completes its task after its stop signal, so its holds need not delay that."""
     max_surge: Count = 1
-    """Extra workers that may run during an update."""
+    """Extra workers that may run during an update, or to replace those that a cluster will end."""
 
     _ordered = field_validator("max_replicas")(check_maximum)

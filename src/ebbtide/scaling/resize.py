@@ -229,14 +229,22 @@ class _Planner:
         total = len(situation.workers)
         surge = self._surge if self._updating else 0
         old, new = self._split()
+        # The platform will end these workers with whatever they hold. So their replacements may
+        # surge, or a pool at its maximum would have nowhere to move their work.
+        ending = {
+            worker.name
+            for worker in situation.workers
+            if worker.instance.is_preempted or worker.name in situation.expiring
+        }
+        room = situation.ceiling + max(surge, min(self._settings.max_surge, len(ending))) - total
         # A worker that drains to restart fills its place until it has gone. A stand-in
         # would take the room, or the zone, that its successor is meant to have.
         making_room = sum(
             self._moves.drain.get(worker.name, worker.cause) in _RESTARTS
             for worker in situation.workers
             if not self._surge and worker.name not in self._moves.revive
-            if not self._is_above_the_count(worker)
+            if not self._is_above_the_count(worker) and worker.name not in ending
         )
         missing = situation.desired - len(self._active) - making_room
         to_roll = min(situation.desired - len(new), situation.desired + surge - total) if old else 0
-        return max(0, min(max(missing, to_roll), situation.ceiling + surge - total))
+        return max(0, min(max(missing, to_roll), room))

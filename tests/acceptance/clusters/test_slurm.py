@@ -92,7 +92,7 @@ def pending_jobs_are_withdrawn_first_and_their_wait_counts_as_start_time(site, p
 
 
 def a_worker_is_replaced_and_drained_ahead_of_its_time_limit(site, project):
-    pool = {**SERVER, "min_replicas": 1, "max_replicas": 2, "slurm": {"time_limit": "1m"}}
+    pool = {**SERVER, "min_replicas": 1, "max_replicas": 1, "slurm": {"time_limit": "1m"}}
     up(site, project, {"limited": pool})
     [old] = project.wait_for(1, "limited", state="ready")
     assert site.show(old["id"])["TimeLimit"] == "00:01:00"

@@ -114,6 +114,23 @@ async def test_the_gap_that_a_drained_worker_leaves_is_filled(stage, world):
     assert (stage.zones("a"), stage.gaps) == ([2, 2, 2], 0)
 
 
+@pytest.mark.parametrize("run", ["x", "new"])
+async def test_a_full_pool_at_its_maximum_hands_over_before_a_time_limit(stage, world, run):
+    await stage.up(max_replicas=2)
+    await stage.put("a", 8)
+    old, fleet = set(world.states()), world.fleet
+    fleet.traits = replace(fleet.traits, removes_highest_ordinal=True)
+    await world.reload(*stage.file({"max_replicas": 2, "run": run}))  # An update has no room.
+    for name in old:
+        fleet.update(name, ends_at=world.clock.now() + 120)
+    for _ in range(120):
+        await world.wait(1)
+        assert len(fleet.instances) <= 3
+    assert (old & set(world.states()), fleet.started) == (set(), 4)
+    assert list(world.states().values()) == ["ready"] * 2
+    assert (stage.numbers("a"), stage.gaps) == ([*range(8)], 0)
+
+
 async def test_a_worker_that_missed_the_change_to_exclusive_is_not_taken_to_have_stopped(
     stage, world
 ):

@@ -365,10 +365,12 @@ class Shards:
             return None
         if answer.size.workers > len(seats) and self._context.may_grow():
             return None  # The new workers may even it out.
+        if not self._can_spare_a_worker():
+            return None
         planned = list(self._planned.values())
         if not self.placement_inputs.has_real_nodes:
             return rebalancing.beyond_a_gap(planned)
-        if not (answer.spreads_widely and self._can_spare_a_worker()):
+        if not answer.spreads_widely:
             return None
         return self._rebalancing.choose(planned, {node.zone for node in self._cluster().nodes}, now)
 
