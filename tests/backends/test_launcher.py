@@ -1,5 +1,6 @@
 """The launcher as a process, with a scheduler that runs it on this machine and can misbehave."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 from ebbtide.backends.remote import backend, cluster, link
-from ebbtide.backends.remote.scheduler import Allocation, InDoubt, Phase, RemoteSettings
+from ebbtide.backends.remote.scheduler import Allocation, AllocationPhase, InDoubt, RemoteSettings
 from ebbtide.backends.remote.ticket import LAUNCHER
 from ebbtide.model.backend import Orders
 from ebbtide.model.errors import NotFound
@@ -32,7 +33,7 @@ class Queue:
         self.tickets, self.listed, self.processes, self.loses = {}, {}, [], False
 
     def launch(self, name):
-        self.listed[name] = Allocation(name, Phase.RUNNING)
+        self.listed[name] = Allocation(name, AllocationPhase.RUNNING)
         process = subprocess.Popen([sys.executable, "-m", LAUNCHER], stdin=subprocess.PIPE)
         with process.stdin:
             process.stdin.write(self.tickets[name].encode().encode())
@@ -43,7 +44,7 @@ class Queue:
         self.tickets[request.name] = request.ticket
         if self.loses:
             raise InDoubt("no answer")
-        self.listed[request.name] = Allocation(request.name, Phase.PENDING)
+        self.listed[request.name] = Allocation(request.name, AllocationPhase.PENDING)
         return request.name
 
     async def survey(self):
@@ -139,6 +140,34 @@ async def test_a_worker_whose_node_is_silent_has_a_hold(subject, monkeypatch):
     await subject.until(lambda: subject.workers()[0].holds)
 
 
+async def test_a_kill_is_ordered_again_when_a_silent_launcher_comes_back(subject, monkeypatch):
+    worker, launcher = await running(subject)
+    monkeypatch.setattr(subject.queue, "cancel", subject.queue.prepare)
+    kill = Orders(None, 0, kill=frozenset({worker.name}))
+    os.kill(launcher.pid, signal.SIGSTOP)
+    await subject.fleet.apply(kill)
+    subject.fleet._workers[worker.name].link._lose_touch()  # The order has not been sent yet.
+    await subject.fleet.apply(kill)
+    os.kill(launcher.pid, signal.SIGCONT)
+    await eventually(lambda: launcher.poll() is not None)
+    assert launcher.returncode == 128 + signal.SIGKILL
+
+
+async def test_workers_that_are_wanted_together_are_submitted_without_a_pause(subject, monkeypatch):
+    """YARN would otherwise be asked for the first alone, and for the rest in a second call."""
+    queue, submit, seen = subject.queue, subject.queue.submit, []
+
+    async def noting(request):
+        asyncio.get_running_loop().call_soon(lambda: seen.append(len(queue.tickets)))
+        return await submit(request)
+
+    monkeypatch.setattr(queue, "submit", noting)
+    await subject.order(3)
+    records = await subject.records.load()
+    assert seen == [3, 3, 3]
+    assert all(records[f"worker/{name}"]["allocation"] == name for name in queue.tickets)
+
+
 async def test_a_lost_submission_counts_for_a_while_and_is_withdrawn_if_it_then_shows(
     subject, monkeypatch
 ):
@@ -150,7 +179,7 @@ async def test_a_lost_submission_counts_for_a_while_and_is_withdrawn_if_it_then_
     [lost] = queue.tickets
     monkeypatch.setattr(cluster, "DOUBT", 0)
     await subject.until(lambda: not subject.names())
-    queue.loses, queue.listed[lost] = False, Allocation(lost, Phase.PENDING)
+    queue.loses, queue.listed[lost] = False, Allocation(lost, AllocationPhase.PENDING)
     await subject.until(subject.names, lambda: subject.order(1))
     await eventually(lambda: list(queue.listed) == subject.names())
 

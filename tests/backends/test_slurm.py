@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ebbtide import config
-from ebbtide.backends.remote.scheduler import InDoubt, Phase, TryLater
+from ebbtide.backends.remote.scheduler import AllocationPhase, InDoubt, TryLater
 from ebbtide.backends.remote.ticket import Ticket
 from ebbtide.backends.slurm import job, queue
 from ebbtide.backends.slurm.scheduler import _job_id
@@ -56,7 +56,7 @@ def test_only_a_reason_that_waiting_cannot_remove_makes_a_job_impossible():
 
 def test_others_jobs_are_ignored_and_a_second_job_of_one_name_does_not_end_the_first():
     lines = row("RUNNING", id=9), row("COMPLETED", id=8), "w@theirs|1\n", "a|b|c\n"
-    assert (one(*lines).id, one(*lines).phase) == ("9", Phase.RUNNING)
+    assert (one(*lines).id, one(*lines).phase) == ("9", AllocationPhase.RUNNING)
     with pytest.raises(EbbtideError, match="cannot be read"):
         one("w@ours|7|RUNNING\n")
 

@@ -9,7 +9,7 @@ import sqlite3
 import psutil
 import pytest
 
-from ebbtide.backends.yarn.link import Link, MasterAddress
+from ebbtide.backends.yarn.link import MasterAddress, MasterLink
 from ebbtide.model.errors import NotReady
 from ebbtide.support.certificates import Authority
 from tests.support.controllers import Pair
@@ -154,7 +154,7 @@ def test_the_master_obeys_only_the_newest_controller_that_has_its_secret(site, p
     [container] = site.containers(application)
 
     async def answer(master, *greeting):
-        async with contextlib.aclosing(await Link.open(master, *greeting)) as link:
+        async with contextlib.aclosing(await MasterLink.open(master, *greeting)) as link:
             link.send("release", container)
             return await link.receive()
 
@@ -163,9 +163,9 @@ def test_the_master_obeys_only_the_newest_controller_that_has_its_secret(site, p
             assert await answer(master._replace(secret=secret), "lead", 99) == ["denied"]
         with pytest.raises(NotReady, match="certificate verify failed"):
             await answer(master._replace(certificate=Authority.generate().certificate), "lead", 99)
-        async with contextlib.aclosing(await Link.open(master, "lead", 50)) as old:
+        async with contextlib.aclosing(await MasterLink.open(master, "lead", 50)) as old:
             assert await old.receive() == ["following"]
-            async with contextlib.aclosing(await Link.open(master, "lead", 51)) as new:
+            async with contextlib.aclosing(await MasterLink.open(master, "lead", 51)) as new:
                 assert await new.receive() == ["following"]
                 old.send("release", container)
                 assert await answer(master, "lead", 51) == ["stale", "51"]

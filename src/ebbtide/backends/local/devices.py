@@ -4,14 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
-from ebbtide.model.devices import parse_addresses
-from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
-from ebbtide.model.settings import Command
-from ebbtide.probes.command import failure, inherited_environment, run_command
+from ebbtide.probes import discovery
+from ebbtide.probes.command import inherited_environment
 from ebbtide.support.text import plural
 
-DISCOVERY_TIMEOUT = 30.0
 _NVIDIA_SMI = ("nvidia-smi", "--query-gpu=index", "--format=csv,noheader")
 
 
@@ -19,15 +17,12 @@ async def discover(profile: Profile | None, directory: Path) -> dict[str, list[s
     """The addresses of each resource that has any. A licence, say, is only a count."""
     found = {}
     for name, resource in (profile.executor.resources if profile else {}).items():
-        try:
-            if resource.discovery_script:
-                found[name] = parse_addresses(
-                    name, await _run(resource.discovery_script, directory)
-                )
-            elif name == "gpu":
+        if script := resource.discovery_script:
+            variables = inherited_environment()
+            found[name] = await discovery.addresses(name, script, directory, variables)
+        elif name == "gpu":
+            with discovery.finding(name):
                 found[name] = await _nvidia_gpus(directory)
-        except EbbtideError as error:
-            raise EbbtideError(f"cannot find the {name} devices: {describe(error)}") from None
         if name in found and len(found[name]) < resource.amount:
             wanted = plural(resource.amount, f"{name} device")
             raise EbbtideError(f"a worker needs {wanted}, and this machine has {len(found[name])}")
@@ -40,11 +35,4 @@ async def _nvidia_gpus(directory: Path) -> list[str]:
         return [gpu for gpu in visible.replace(" ", "").split(",") if gpu and gpu != "-1"]
     if not shutil.which(_NVIDIA_SMI[0]):
         raise EbbtideError("there is no nvidia-smi; set CUDA_VISIBLE_DEVICES or a discovery_script")
-    return (await _run(_NVIDIA_SMI, directory)).split()
-
-
-async def _run(command: Command, directory: Path) -> str:
-    result = await run_command(command, directory, inherited_environment(), DISCOVERY_TIMEOUT)
-    if result.code != 0:
-        raise EbbtideError(f"the script {failure(result)}")
-    return result.stdout
+    return (await discovery.output_of(_NVIDIA_SMI, directory, inherited_environment())).split()

@@ -6,7 +6,12 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, Protocol
 
 from ebbtide.backends.identity import WorkerTokens
-from ebbtide.backends.remote.scheduler import Allocation, Phase, Scheduler, SchedulerContext
+from ebbtide.backends.remote.scheduler import (
+    Allocation,
+    AllocationPhase,
+    Scheduler,
+    SchedulerContext,
+)
 from ebbtide.backends.remote.worker import KEY, RemoteWorker
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.errors import EbbtideError, describe
@@ -21,7 +26,7 @@ _STUCK_AFTER = 30.0
 """An allocation that has no worker left stops counting after this long, as on a hung node."""
 
 
-class Follower(Protocol):
+class SurveyedFleet(Protocol):
     """What a cluster needs of a fleet."""
 
     @property
@@ -50,7 +55,7 @@ class RemoteCluster:
         self.context = context
         self.tokens = tokens
         self.workers: dict[str, RemoteWorker] = {}
-        self.fleets: dict[GroupId, Follower] = {}
+        self.fleets: dict[GroupId, SurveyedFleet] = {}
         self.has_surveyed = False
         self.outage: str | None = None
         """Why the last survey failed."""
@@ -124,9 +129,9 @@ class RemoteCluster:
     def _take_in(self, found: Mapping[str, Allocation], began: float) -> None:
         clock, url = self.context.clock, self.context.variables.get("EBBTIDE_URL", "")
         for name, leaving in list(self._leaving.items()):
-            phase = found[name].phase if name in found else Phase.ENDED
-            is_stuck = phase is Phase.RUNNING and began > leaving.since + _STUCK_AFTER
-            if (phase is Phase.ENDED and leaving.since < began) or is_stuck:
+            phase = found[name].phase if name in found else AllocationPhase.ENDED
+            is_stuck = phase is AllocationPhase.RUNNING and began > leaving.since + _STUCK_AFTER
+            if (phase is AllocationPhase.ENDED and leaving.since < began) or is_stuck:
                 del self._leaving[name]
                 self.openings += 1
         for name, worker in list(self.workers.items()):
@@ -147,17 +152,19 @@ class RemoteCluster:
         def is_unwanted(name: str, allocation: Allocation) -> bool:
             if worker := self.workers.get(name):
                 return worker.is_to_be_killed and not worker.link.is_in_touch
-            if allocation.phase is Phase.PENDING:
+            if allocation.phase is AllocationPhase.PENDING:
                 return True
             # A running allocation without a record may have work, as after a restored backup.
             return name in self._leaving and now >= self._leaving[name].since + _TIME_TO_LEAVE
 
-        live = ((name, each) for name, each in found.items() if each.phase is not Phase.ENDED)
+        live = (
+            (name, each) for name, each in found.items() if each.phase is not AllocationPhase.ENDED
+        )
         unwanted = [each for name, each in live if is_unwanted(name, each)]
         if unwanted and not self.context.dry_run:
             self.context.fence()
             await self.scheduler.cancel(unwanted)
-            self._is_urgent |= any(each.phase is Phase.PENDING for each in unwanted)
+            self._is_urgent |= any(each.phase is AllocationPhase.PENDING for each in unwanted)
 
 
 def _exit_of(worker: RemoteWorker, allocation: Allocation | None, began: float) -> Exit | None:
@@ -166,9 +173,12 @@ def _exit_of(worker: RemoteWorker, allocation: Allocation | None, began: float) 
         if began <= worker.submitted_by + (0 if worker.record.allocation else DOUBT):
             return None
         exit = Exit(None, "the scheduler no longer lists it")
-    elif allocation.phase is Phase.ENDED:
+    elif allocation.phase is AllocationPhase.ENDED:
         exit = allocation.exit or Exit(None)
-    elif allocation.phase is Phase.PENDING and (worker.record.admitted_at or math.inf) < began:
+    elif (
+        allocation.phase is AllocationPhase.PENDING
+        and (worker.record.admitted_at or math.inf) < began
+    ):
         exit = Exit(None, "the scheduler has put it back in the queue")
     else:
         return None

@@ -10,7 +10,7 @@ from typing import Any
 from ebbtide.api.launchers import LauncherOrders, LauncherReport
 from ebbtide.backends.processes.logs import LAST_LINES
 from ebbtide.backends.remote.cluster import RemoteCluster
-from ebbtide.backends.remote.scheduler import Phase, RemoteSettings
+from ebbtide.backends.remote.scheduler import AllocationPhase, RemoteSettings
 from ebbtide.backends.remote.submitter import Submitter
 from ebbtide.backends.remote.worker import RemoteWorker
 from ebbtide.model.backend import Completed, FleetView, LogChunk, Orders, Traits
@@ -157,7 +157,9 @@ class RemoteFleet:
             return
         if worker.probing:
             worker.probing.cancel()
-        has_gone = worker.allocation is not None and worker.allocation.phase is Phase.ENDED
+        has_gone = (
+            worker.allocation is not None and worker.allocation.phase is AllocationPhase.ENDED
+        )
         self._cluster.forget(worker, may_linger=not has_gone)
         if instance.stopping or (exit.code == 0 and instance.ready):
             self._report(instance, exit)
@@ -233,9 +235,10 @@ class RemoteFleet:
             return
         if not worker.is_stopping:
             worker.link.stop(worker.record.stop_signal)
+        if kill:
+            worker.link.kill()  # Repeat the order, since a link drops it when it loses touch.
         if kill and not worker.is_to_be_killed:
             worker.is_to_be_killed = True
-            worker.link.kill()
             self._cluster.survey_soon()  # The scheduler ends a worker whose launcher is silent.
         self._show(worker)
 

@@ -13,12 +13,9 @@ from pathlib import Path
 from ebbtide.backends.processes import system
 from ebbtide.backends.processes.network import PORTS, can_bind
 from ebbtide.backends.remote.ticket import Ticket
-from ebbtide.model.devices import parse_addresses
-from ebbtide.model.errors import EbbtideError, describe
-from ebbtide.probes.command import failure, run_command
+from ebbtide.model.errors import EbbtideError
+from ebbtide.probes import discovery
 from ebbtide.support.text import plural
-
-_DISCOVERY_TIMEOUT = 30.0
 
 
 @contextlib.contextmanager
@@ -56,14 +53,8 @@ async def devices(ticket: Ticket, variables: Mapping[str, str]) -> dict[str, lis
             found[name] = assigned.split(",")
         elif script := ticket.discovery_scripts.get(name):
             command = script if isinstance(script, str) else tuple(script)
-            try:
-                directory = Path(ticket.workdir or "")
-                result = await run_command(command, directory, variables, _DISCOVERY_TIMEOUT)
-                if result.code != 0:
-                    raise EbbtideError(f"the script {failure(result)}")
-                found[name] = parse_addresses(name, result.stdout)[:amount]
-            except EbbtideError as error:
-                raise EbbtideError(f"cannot find the {name} devices: {describe(error)}") from None
+            directory = Path(ticket.workdir or "")
+            found[name] = (await discovery.addresses(name, command, directory, variables))[:amount]
         elif name == "gpu":
             found[name] = [str(index) for index in range(amount)]
         if name in found and len(found[name]) < amount:

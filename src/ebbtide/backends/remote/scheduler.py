@@ -42,7 +42,7 @@ class InDoubt(EbbtideError):
 
 
 @dataclass(frozen=True, slots=True)
-class Request(Generic[S]):
+class WorkerRequest(Generic[S]):
     """One worker to ask a scheduler for."""
 
     name: str
@@ -53,7 +53,7 @@ class Request(Generic[S]):
     """Its `workdir` is the pool's, as it was written."""
 
 
-class Phase(Enum):
+class AllocationPhase(Enum):
     PENDING = auto()
     RUNNING = auto()
     """Also for any state that is unknown, so that the worker keeps counting."""
@@ -66,7 +66,7 @@ class Allocation:
 
     id: str
     """The scheduler's own name for it."""
-    phase: Phase
+    phase: AllocationPhase
     node: str | None = None
     reason: str | None = None
     """A clause on why it waits or has ended, such as "Slurm job 7 is pending (Resources)"."""
@@ -104,7 +104,7 @@ class Scheduler(Protocol[S]):
     async def prepare(self, settings: S) -> None:
         """Raises if a pool with these settings cannot work from this machine."""
 
-    async def submit(self, request: Request[S]) -> str:
+    async def submit(self, request: WorkerRequest[S]) -> str:
         """Asks for a launcher to be run with the ticket, and returns the allocation's id.
 
         Any error but `TryLater` and `InDoubt` is a refusal, which counts against the pool.

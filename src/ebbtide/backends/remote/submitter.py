@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ebbtide.backends.remote.cluster import RemoteCluster
-from ebbtide.backends.remote.scheduler import InDoubt, RemoteSettings, Request, TryLater
+from ebbtide.backends.remote.scheduler import InDoubt, RemoteSettings, TryLater, WorkerRequest
 from ebbtide.backends.remote.ticket import Ticket
 from ebbtide.backends.remote.worker import RemoteWorker, WorkerRecord
 from ebbtide.client._transport import read_text
@@ -67,6 +67,7 @@ class Submitter:
         unsent = dict(self._plan(next(ordinals), controller, certificate) for _ in range(count))
         for worker in unsent:
             add(worker)
+        sent: list[RemoteWorker] = []
         errors: list[EbbtideError] = []
 
         async def send(most: int) -> None:
@@ -74,6 +75,7 @@ class Submitter:
                 most, worker = most - 1, next(iter(unsent))
                 try:
                     await self._send(worker, unsent.pop(worker))
+                    sent.append(worker)
                 except EbbtideError as error:
                     errors.append(error)
                     if not isinstance(error, InDoubt):
@@ -81,12 +83,15 @@ class Submitter:
 
         try:
             await cluster.save(*unsent)
-            await send(1)  # A request that is refused is then refused only once.
-            parallel = cluster.scheduler.parallel_submissions
+            if (parallel := cluster.scheduler.parallel_submissions) > 1:
+                await send(1)  # A request that is refused is then refused only once.
             await asyncio.gather(*(send(count) for _ in range(parallel)))
         finally:
             for worker in unsent:
                 drop(worker)
+        # A quick worker may have ended already. After a crash here, a survey finds the ids again.
+        if live := [worker for worker in sent if worker.record.name in cluster.workers]:
+            cluster.save(*live)
         self._note(errors)
 
     def _note(self, errors: list[EbbtideError]) -> None:
@@ -104,19 +109,17 @@ class Submitter:
             self._retry_at = cluster.context.clock.now() + RETRY_INTERVAL
             cluster.wants_surveys_until = self._retry_at  # A survey wakes the group to try again.
 
-    async def _send(self, worker: RemoteWorker, request: Request[RemoteSettings]) -> None:
+    async def _send(self, worker: RemoteWorker, request: WorkerRequest[RemoteSettings]) -> None:
         cluster = self._cluster
         try:
             cluster.context.fence()
             worker.record.allocation = await cluster.scheduler.submit(request)
         finally:
             worker.submitted_by = cluster.context.clock.now()
-        if request.name in cluster.workers:  # A quick worker may have ended already.
-            cluster.save(worker)
 
     def _plan(
         self, ordinal: int, controller: dict[str, str], certificate: str | None
-    ) -> tuple[RemoteWorker, Request[RemoteSettings]]:
+    ) -> tuple[RemoteWorker, WorkerRequest[RemoteSettings]]:
         template, group, now = self.template, self._group, self._cluster.context.clock.now()
         name = f"{group.pool}-{secrets.token_hex(4)}"
         token, digest = self._cluster.tokens.issue(WorkerId(group, name, name))
@@ -146,7 +149,7 @@ class Submitter:
                 if each.discovery_script
             },
         )
-        return worker, Request(name, group, self.settings, template.profile, ticket)
+        return worker, WorkerRequest(name, group, self.settings, template.profile, ticket)
 
 
 def _plain(command: Command) -> str | list[str]:

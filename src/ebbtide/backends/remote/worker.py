@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ebbtide.backends.remote.link import SILENT_AFTER, LauncherLink
-from ebbtide.backends.remote.scheduler import Allocation, Phase
+from ebbtide.backends.remote.scheduler import Allocation, AllocationPhase
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, Hold, Instance, WorkerId
 from ebbtide.probes.readiness import Verdict
@@ -81,7 +81,7 @@ class RemoteWorker:
         before, self.allocation = self.allocation, allocation
         if before is None or before.ends_at != allocation.ends_at:
             self.ends_at = allocation.ends_at and allocation.ends_at - wall + now
-        is_running = allocation.phase is Phase.RUNNING
+        is_running = allocation.phase is AllocationPhase.RUNNING
         self._running_since = min(self._running_since, now) if is_running else math.inf
         if now > self._running_since + SILENT_AFTER:
             self.uncalled = f"it has a node, but does not reach the controller at {url}"

@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from ebbtide.backends.remote.scheduler import Allocation, Phase
+from ebbtide.backends.remote.scheduler import Allocation, AllocationPhase
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.worker import Exit
 from ebbtide.support.text import quoted
@@ -22,7 +22,7 @@ _IMPOSSIBLE = re.compile(
     r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(Assoc|QOS)(Max\w+Per(Job|Node)|Min)\w*"
 )
 """The reasons that no amount of waiting removes."""
-_PREFERRED = (Phase.RUNNING, Phase.PENDING, Phase.ENDED)
+_PREFERRED = (AllocationPhase.RUNNING, AllocationPhase.PENDING, AllocationPhase.ENDED)
 
 
 class _Row(NamedTuple):
@@ -62,16 +62,18 @@ def _allocation(row: _Row) -> Allocation:
     reason = f"Slurm has its job as {state}{why}"
     if row.state in _WAITING:
         is_impossible = bool(_IMPOSSIBLE.fullmatch(row.reason))
-        return Allocation(row.id, Phase.PENDING, reason=reason, is_impossible=is_impossible)
+        return Allocation(
+            row.id, AllocationPhase.PENDING, reason=reason, is_impossible=is_impossible
+        )
     if row.state in _ENDED:
         exit = _exit(row, f"Slurm job {row.id} ended as {row.state}{why}")
         return Allocation(
-            row.id, Phase.ENDED, row.node, is_removed=row.state in _REMOVED, exit=exit
+            row.id, AllocationPhase.ENDED, row.node, is_removed=row.state in _REMOVED, exit=exit
         )
     is_usual = row.state in ("RUNNING", "COMPLETING") and row.reason != "Prolog"
     return Allocation(
         row.id,
-        Phase.RUNNING,
+        AllocationPhase.RUNNING,
         row.node or None,
         reason=None if is_usual else reason,
         ends_at=float(row.end_time) if row.end_time.isdigit() else None,

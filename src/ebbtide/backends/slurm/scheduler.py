@@ -13,11 +13,11 @@ from ebbtide.backends.processes import logs
 from ebbtide.backends.remote.backend import RemoteBackend
 from ebbtide.backends.remote.scheduler import (
     Allocation,
+    AllocationPhase,
     InDoubt,
-    Phase,
-    Request,
     SchedulerContext,
     TryLater,
+    WorkerRequest,
 )
 from ebbtide.backends.slurm import commands, job, queue
 from ebbtide.backends.slurm.settings import SlurmSettings
@@ -58,7 +58,7 @@ class Slurm:
         if self._commands == Path():
             self._commands = commands.directory_of_commands()
 
-    async def submit(self, request: Request[SlurmSettings]) -> str:
+    async def submit(self, request: WorkerRequest[SlurmSettings]) -> str:
         keys, directory = request.settings.slurm, self._context.directory.absolute()
         log = logs.path_of(self._logs(request.settings, request.group), request.name)
         await self._make_room(log.parent)
@@ -87,7 +87,9 @@ class Slurm:
             "squeue", "--noheader", *filters, f"--Format={queue.FORMAT}"
         )
         found = queue.parse(text, self._installation)
-        self._live = {name for name, each in found.items() if each.phase is not Phase.ENDED}
+        self._live = {
+            name for name, each in found.items() if each.phase is not AllocationPhase.ENDED
+        }
         return found
 
     async def cancel(self, allocations: Sequence[Allocation]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ebbtide.backends.remote.scheduler import SchedulerContext
 from ebbtide.backends.yarn import submission
-from ebbtide.backends.yarn.link import Link, MasterAddress
+from ebbtide.backends.yarn.link import MasterAddress, MasterLink
 from ebbtide.backends.yarn.rest import Rest, listed, summary
 from ebbtide.backends.yarn.settings import Yarn
 from ebbtide.model.errors import EbbtideError, NotFound, NotReady
@@ -19,11 +19,11 @@ _ENDED = ("FINISHED", "FAILED", "KILLED")
 _MASTER_LOG_BYTES = 4000
 
 
-class Starting(NotReady):
+class MasterStarting(NotReady):
     """The application has no master at present, and YARN is starting one."""
 
 
-class Ended(EbbtideError):
+class ApplicationEnded(EbbtideError):
     """The application has ended, and all its containers with it."""
 
 
@@ -83,7 +83,7 @@ class YarnApplication:
                 await self.forget()
             raise
 
-    async def lead(self) -> Link:
+    async def lead(self) -> MasterLink:
         """Connects to the master, which from then on obeys no earlier controller."""
         record = self.record
         assert record
@@ -95,7 +95,7 @@ class YarnApplication:
             await self._context.records.save({self._key: asdict(record)})
             self._context.fence()
             async with contextlib.AsyncExitStack() as failing:
-                link = await Link.open(master, "lead", record.epoch)
+                link = await MasterLink.open(master, "lead", record.epoch)
                 failing.push_async_callback(link.aclose)
                 match await link.receive():
                     case ["following"]:
@@ -130,10 +130,10 @@ class YarnApplication:
         try:
             report = (await self._rest.manager(f"apps/{record.id}"))["app"]
         except NotFound:
-            raise Ended(f"YARN does not know {record.id}") from None
+            raise ApplicationEnded(f"YARN does not know {record.id}") from None
         reason = summary(report.get("diagnostics") or "")
         if (state := report["state"]) in _ENDED:
-            raise Ended(f"{record.id} has ended as {state}" + (reason and f": {reason}"))
+            raise ApplicationEnded(f"{record.id} has ended as {state}" + (reason and f": {reason}"))
 
         reply = await self._rest.manager(f"apps/{record.id}/appattempts")
         attempts = sorted(listed(reply, "appAttempts", "appAttempt"), key=lambda each: each["id"])
@@ -147,7 +147,7 @@ class YarnApplication:
         if number > self._reached + 1 and len(attempts) > 1:
             output = await self._output_of(attempts[-2])
             raise MasterFails(f"the ApplicationMaster of {record.id} does not start: {output}")
-        raise Starting(
+        raise MasterStarting(
             f"the ApplicationMaster of {record.id} is starting" + (reason and f": {reason}")
         )
 

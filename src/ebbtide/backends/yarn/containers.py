@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ebbtide.backends.remote.scheduler import Allocation, Phase
+from ebbtide.backends.remote.scheduler import Allocation, AllocationPhase
 from ebbtide.backends.yarn.rest import summary
 from ebbtide.model.backend import BackendContext
 from ebbtide.model.worker import Exit
@@ -132,15 +132,19 @@ class YarnContainers:
             is_removed = status in _TAKEN_AWAY
             words = record.diagnostics if status < 0 else ""
             exit = Exit(code, words, failed=status < 0 and not is_removed)
-            return Allocation(name, Phase.ENDED, node, is_removed=is_removed, exit=exit)
+            return Allocation(name, AllocationPhase.ENDED, node, is_removed=is_removed, exit=exit)
         if record.id in self._unlisted:
-            return Allocation(name, Phase.ENDED, node, exit=Exit(None, "YARN no longer lists it"))
+            return Allocation(
+                name, AllocationPhase.ENDED, node, exit=Exit(None, "YARN no longer lists it")
+            )
         reason = None
         if record.node in self.leaving_nodes:
             reason = "its node is being decommissioned"
         elif record.is_preempted:
             reason = "YARN has given notice that it will preempt it"
-        return Allocation(name, Phase.RUNNING, node, reason, is_preempted=reason is not None)
+        return Allocation(
+            name, AllocationPhase.RUNNING, node, reason, is_preempted=reason is not None
+        )
 
     def _end(self, name: str, status: int, diagnostics: str) -> None:
         self._records[name].status, self._records[name].diagnostics = status, diagnostics

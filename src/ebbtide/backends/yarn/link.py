@@ -51,7 +51,7 @@ class MasterAddress(NamedTuple):
     secret: str
 
 
-class Link:
+class MasterLink:
     """Owns one connection. Its failures are all `NotReady`."""
 
     def __init__(
@@ -104,7 +104,7 @@ class Link:
 
 async def upload(master: MasterAddress, path: Path, digest: str) -> None:
     size = (await asyncio.to_thread(path.stat)).st_size
-    async with contextlib.aclosing(await Link.open(master, "put", digest, size)) as link:
+    async with contextlib.aclosing(await MasterLink.open(master, "put", digest, size)) as link:
         if (answer := await link.receive()) == ["send"]:
             await link.send_file(path, size)
             answer = await link.receive()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ebbtide.backends.remote.ticket import Ticket
 from ebbtide.backends.yarn import submission
-from ebbtide.backends.yarn.link import Link, upload
+from ebbtide.backends.yarn.link import MasterLink, upload
 from ebbtide.backends.yarn.shapes import ContainerShape
 from ebbtide.backends.yarn.shipping import Parcel
 from ebbtide.model.clock import Clock
@@ -35,11 +35,11 @@ class _Upload(NamedTuple):
     began: float
 
 
-class Asking:
+class OpenRequests:
     """Owns the totals that one connection has asked for and been granted, and its uploads."""
 
     def __init__(
-        self, link: Link, reader_secret: str, clock: Clock, uploaded: Callable[[], None]
+        self, link: MasterLink, reader_secret: str, clock: Clock, uploaded: Callable[[], None]
     ) -> None:
         self.link = link
         self.room: Mapping[str, int] = {}

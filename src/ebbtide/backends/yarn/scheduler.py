@@ -6,9 +6,19 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from ebbtide.backends.processes.logs import MAX_READ
-from ebbtide.backends.remote.scheduler import Allocation, Phase, Request, SchedulerContext
+from ebbtide.backends.remote.scheduler import (
+    Allocation,
+    AllocationPhase,
+    SchedulerContext,
+    WorkerRequest,
+)
 from ebbtide.backends.remote.submitter import cluster_of
-from ebbtide.backends.yarn.application import Ended, MasterFails, Starting, YarnApplication
+from ebbtide.backends.yarn.application import (
+    ApplicationEnded,
+    MasterFails,
+    MasterStarting,
+    YarnApplication,
+)
 from ebbtide.backends.yarn.containers import YarnContainers
 from ebbtide.backends.yarn.requests import ContainerRequest
 from ebbtide.backends.yarn.rest import Rest
@@ -66,7 +76,7 @@ class YarnScheduler:
             await self._shipping.parcels(settings.yarn)
         self._need()
 
-    async def submit(self, request: Request[YarnSettings]) -> str:
+    async def submit(self, request: WorkerRequest[YarnSettings]) -> str:
         yarn, name = request.settings.yarn, request.name
         shape = ContainerShape.of(request.profile, yarn.resource_types)
         parcels = await self._shipping.parcels(yarn)
@@ -77,13 +87,15 @@ class YarnScheduler:
 
     async def survey(self) -> Mapping[str, Allocation]:
         await self._has_looked.wait()
-        if self._trouble and not isinstance(self._trouble, Starting):
+        if self._trouble and not isinstance(self._trouble, MasterStarting):
             raise NotReady(str(self._trouble))
         found = self._containers.allocations()
         for name, request in self._requests.items():
             waiting = f"it waits for {request.shape} in the YARN queue {self._settings.queue}"
             reason = request.refusal or str(self._trouble or waiting)
-            found[name] = Allocation(name, Phase.PENDING, None, reason, bool(request.refusal))
+            found[name] = Allocation(
+                name, AllocationPhase.PENDING, None, reason, bool(request.refusal)
+            )
         return found
 
     async def cancel(self, allocations: Sequence[Allocation]) -> None:
@@ -145,7 +157,7 @@ class YarnScheduler:
             began = self._clock.now()
             try:
                 await self._lead()
-            except Starting as starting:
+            except MasterStarting as starting:
                 self._note(starting)
                 await asyncio.sleep(0.25 if self._clock.now() < self._needed_at + 30 else 2)
             except Exception as error:
@@ -165,7 +177,7 @@ class YarnScheduler:
             await application.submit(self._settings)
         try:
             link = await application.lead()
-        except Ended as error:
+        except ApplicationEnded as error:
             was_idle = application.has_been_led and not containers.live()
             containers.lose_all(str(error))
             await application.forget()

@@ -9,8 +9,8 @@ from ebbtide.backends.remote.scheduler import SchedulerContext
 from ebbtide.backends.yarn import nodes
 from ebbtide.backends.yarn.application import YarnApplication
 from ebbtide.backends.yarn.containers import YarnContainers
-from ebbtide.backends.yarn.link import Link
-from ebbtide.backends.yarn.requests import Asking, ContainerRequest
+from ebbtide.backends.yarn.link import MasterLink
+from ebbtide.backends.yarn.requests import ContainerRequest, OpenRequests
 from ebbtide.backends.yarn.rest import Rest, summary
 from ebbtide.backends.yarn.shapes import ContainerShape, parse_amounts
 from ebbtide.model.errors import EbbtideError, describe
@@ -27,7 +27,7 @@ class MasterSession:
 
     def __init__(
         self,
-        link: Link,
+        link: MasterLink,
         context: SchedulerContext,
         rest: Rest,
         application: YarnApplication,
@@ -42,7 +42,7 @@ class MasterSession:
         self._application = application
         self._containers = containers
         self._requests = requests
-        self._asking = Asking(
+        self._open_requests = OpenRequests(
             link, application.record.reader_secret, context.backend.clock, self.wake
         )
         self._released: set[str] = set()
@@ -74,7 +74,7 @@ class MasterSession:
                 self._context.fence()
                 self._link.send("finish")
                 await self._application.forget()
-        await self._asking.close()
+        await self._open_requests.close()
 
     async def _listen(self, is_needed: Callable[[], bool]) -> None:
         while True:
@@ -82,7 +82,7 @@ class MasterSession:
                 case ["granted", shape, container, node, web_address]:
                     self._granted(shape, container, node, web_address)
                 case ["refused", shape, reason]:
-                    self._asking.refused(shape)
+                    self._open_requests.refused(shape)
                     reason = summary(reason.partition(", please note")[0])
                     self._refuse(shape, f"YARN refuses its container: {reason}")
                 case ["exited", container, status, diagnostics]:
@@ -95,8 +95,8 @@ class MasterSession:
                     self._audit_due.set()
                 case ["beat", preempted, room]:
                     self._link.send("beat")
-                    if (free := parse_amounts(room)) != self._asking.room:
-                        self._asking.room = free
+                    if (free := parse_amounts(room)) != self._open_requests.room:
+                        self._open_requests.room = free
                         self.wake()
                     if [id for id in preempted.split(",") if self._containers.preempted(id)]:
                         self._changed()
@@ -105,10 +105,10 @@ class MasterSession:
 
     def _granted(self, shape: str, container: str, node: str, web_address: str) -> None:
         self._context.fence()
-        if request := self._asking.match(shape, self._requests.values()):
+        if request := self._open_requests.match(shape, self._requests.values()):
             del self._requests[request.name]
             self._containers.granted(request.name, container, node, web_address)
-            self._asking.launch(request, container)
+            self._open_requests.launch(request, container)
             self._changed()
         else:
             self._link.send("release", container)
@@ -125,7 +125,7 @@ class MasterSession:
         while await self._orders_due.wait():
             self._orders_due.clear()
             self._context.fence()
-            self._asking.ask(self._requests.values())
+            self._open_requests.ask(self._requests.values())
             for id, record in self._containers.live().items():
                 if record.is_released and id not in self._released:
                     self._released.add(id)

@@ -14,12 +14,9 @@ from ebbtide.kinds.dask import internals, link
 from ebbtide.kinds.dask.messages import LEAVE
 from ebbtide.kinds.dask.slots import Slots
 from ebbtide.model.address import Address
-from ebbtide.model.devices import parse_addresses, share_out
-from ebbtide.model.errors import EbbtideError
+from ebbtide.model.devices import share_out
 from ebbtide.model.profile import Profile
-from ebbtide.probes.command import failure, run_command
-
-_DISCOVERY_TIMEOUT = 30.0
+from ebbtide.probes import discovery
 
 
 async def run(lane: str, profile: Profile) -> None:
@@ -71,10 +68,7 @@ async def _devices(profile: Profile) -> dict[str, list[str]]:
     for name in profile.task.resources.keys() - found.keys():
         wanted = profile.executor.resources[name]
         if script := wanted.discovery_script:
-            result = await run_command(script, Path.cwd(), os.environ, _DISCOVERY_TIMEOUT)
-            if result.code != 0:
-                raise EbbtideError(f"cannot find the {name} devices: the script {failure(result)}")
-            found[name] = parse_addresses(name, result.stdout)
+            found[name] = await discovery.addresses(name, script, Path.cwd(), os.environ)
         else:
             found[name] = [str(index) for index in range(wanted.amount)]
     return dict(found)
