@@ -152,7 +152,7 @@ async def test_silent_clients_make_way_at_a_followers_port_for_keda(monkeypatch)
     async with contextlib.AsyncExitStack() as stack:
         leader = await asyncio.start_server(echo, "127.0.0.1", 0)
         stack.callback(leader.close)
-        port, tunnel = Port(stack), stack.enter_context(contextlib.closing(Tunnel()))
+        port, tunnel = Port(stack), stack.enter_context(contextlib.closing(Tunnel("the port for KEDA")))
         listener = socket.create_server(("127.0.0.1", 0))
         port.address = listener.getsockname()
         tunnel.follow(Address(*leader.sockets[0].getsockname()))
