@@ -206,7 +206,8 @@ def test_a_polled_worker_finishes_its_task_and_takes_no_other(pool, backlog, tmp
             until(lambda: all(pool.project.workers(name, state="ready") for name in pools))
     else:
         remove_each(lambda name, _: client.pause(name, 0))
-        assert cluster.get("pods") == []
+        # A ReplicaSet replaces a deleted pod in the instant before its count is lowered.
+        until(lambda: not cluster.get("pods"))
     assert {pod for pod, _ in ledger.unfinished()} <= pool.pods()
     assert [text for name in pools for text in client.pool(name)["problems"]] == []
 

@@ -300,7 +300,7 @@ def test_a_namespaces_editor_runs_every_kind_under_the_guard(cluster, platform, 
     platform.apply(vision, "web", kind="service", image=image, run=RUN, listen=port)
     tenants = {"a": {"vreplicas": 1}}
     shards = {"kind": "shards", "capacity": 1, "tenants": tenants, "stop_timeout": 1}
-    platform.apply(vision, "feeds", **shards, image=image, run="sleep 600")
+    platform.apply(vision, "feeds", **shards, scale_step=1, image=image, run="sleep 600")
     platform.apply(vision, "etl", kind="dask", image=cluster.image(extra="dask"))
     platform.apply(speech, "batch", kind="jobs")
     ours, theirs = editor(vision), editor(speech)
