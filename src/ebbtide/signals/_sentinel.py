@@ -25,6 +25,6 @@ class _Master(Redis):
 def master_client(
     nodes: list[tuple[str, int]], for_nodes: dict[str, Any], name: str, for_master: dict[str, Any]
 ) -> Redis:
-    sentinel = Sentinel(nodes, sentinel_kwargs=for_nodes)
+    sentinel = Sentinel(nodes, sentinel_kwargs=for_nodes)  # type: ignore[no-untyped-call]
     client: Redis = sentinel.master_for(name, _Master, _Pool, **for_master)
     return client
