@@ -17,10 +17,10 @@ from ebbtide.client import Client
 from ebbtide.client._transport import Unreachable, route
 from ebbtide.dask._embedded import POOL, Embedded, document
 from ebbtide.kinds.dask import link
-from ebbtide.kinds.dask.certificates import Key
 from ebbtide.kinds.dask.messages import CLUSTER_CLIENT, SCALE, WAIT, Admission
 from ebbtide.model.errors import BadInput, EbbtideError, NotReady
 from ebbtide.model.profile import MANAGER, Profile
+from ebbtide.support.certificates import Key
 
 CONNECT_TIMEOUT = 120.0
 

@@ -62,6 +62,8 @@ class Key:
 
 
 class Authority:
+    """Anyone with a certificate from a Dask pool's authority can run any code on that pool."""
+
     def __init__(self, key: str, certificate: str) -> None:
         self.key = Key(key)
         self.certificate = certificate

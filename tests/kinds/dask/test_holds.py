@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from ebbtide.kinds.dask.certificates import Authority
 from ebbtide.kinds.dask.messages import SchedulerReport, WorkerUsage
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.starts import OBSTACLE_TIMEOUT, Starts
@@ -12,6 +11,7 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DrainCause, Instance, Worker, WorkerState
+from ebbtide.support.certificates import Authority
 from tests.scaling import builders
 
 READY = Worker(Instance("a", "a", 0, "v1"), WorkerState.READY, 0)

@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Mapping, Sequence
 
 from ebbtide.api.callers import LiveTokens
-from ebbtide.kinds.dask.certificates import Authority
 from ebbtide.kinds.dask.crowding import Crowding, Wait
 from ebbtide.kinds.dask.groups import Groups
 from ebbtide.kinds.dask.messages import (
@@ -26,6 +25,7 @@ from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.team import qualified
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+from ebbtide.support.certificates import Authority
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
 

@@ -9,10 +9,10 @@ from typing import Any
 from distributed import Security
 
 from ebbtide.client import _transport
-from ebbtide.kinds.dask.certificates import Key
 from ebbtide.kinds.dask.messages import LONG_POLL, Admission, Applicant, DaskMessage
 from ebbtide.model.address import LOOPBACK
 from ebbtide.model.errors import EbbtideError
+from ebbtide.support.certificates import Key
 from ebbtide.support.routing import address_towards
 
 log = logging.getLogger(__name__)
