@@ -50,7 +50,7 @@ class WorkerRequest(Generic[S]):
     settings: S
     profile: Profile | None
     ticket: Ticket
-    """Its `workdir` is the pool's, as it was written."""
+    """The ticket's `workdir` is the pool's, as it was written."""
 
 
 class AllocationPhase(Enum):
@@ -71,7 +71,7 @@ class Allocation:
     reason: str | None = None
     """A clause on why it waits or has ended, such as "Slurm job 7 is pending (Resources)"."""
     is_impossible: bool = False
-    """It is pending, and could never run."""
+    """Whether the worker is pending, and could never run."""
     ends_at: float | None = None
     """When its time limit runs out, on the wall clock."""
     is_preempted: bool = False

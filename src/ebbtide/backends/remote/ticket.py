@@ -39,7 +39,7 @@ class Ticket:
     """The scheduler's own SIGTERM goes to every process, so the launcher must not pass it on."""
 
     def encode(self) -> str:
-        """One line of ASCII."""
+        """Returns the ticket as one line of ASCII."""
         return json.dumps(asdict(self))
 
     @classmethod
