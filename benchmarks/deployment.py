@@ -137,17 +137,18 @@ def in_cluster(home: Path) -> None:
         controller.wait()
 
 
-def main() -> None:
+def run_in_new_cluster(script: str) -> None:
+    """Runs the script in a new cluster's network, with the cluster's directory as its argument."""
     subprocess.run([CLUSTER, "install"], check=True)
     with tempfile.TemporaryDirectory() as directory:
         cluster = [str(CLUSTER), "--dir", f"{directory}/cluster"]
         try:
             subprocess.run([*cluster, "up"], check=True)
-            inside = subprocess.run([*cluster, "exec", sys.executable, __file__, directory])
+            inside = subprocess.run([*cluster, "exec", sys.executable, script, directory])
         finally:
             subprocess.run([*cluster, "down"])
     sys.exit(inside.returncode)
 
 
 if __name__ == "__main__":
-    in_cluster(Path(sys.argv[1])) if sys.argv[1:] else main()
+    in_cluster(Path(sys.argv[1])) if sys.argv[1:] else run_in_new_cluster(__file__)

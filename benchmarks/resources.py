@@ -6,15 +6,13 @@ cluster of its own with tools/test-cluster, and so needs root. The cluster has n
 """
 
 import re
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import psutil
-from deployment import CLUSTER, Api, deployment
+from deployment import Api, deployment, run_in_new_cluster
 
 from ebbtide import Client, EbbtideError
 from ebbtide.config.crd import definition
@@ -132,17 +130,5 @@ def in_cluster(home: Path) -> None:
     sys.exit(seconds > TARGET_SECONDS or peak >= TARGET_MEBIBYTES or written > 0)
 
 
-def main() -> None:
-    subprocess.run([CLUSTER, "install"], check=True)
-    with tempfile.TemporaryDirectory() as directory:
-        cluster = [str(CLUSTER), "--dir", f"{directory}/cluster"]
-        try:
-            subprocess.run([*cluster, "up"], check=True)
-            inside = subprocess.run([*cluster, "exec", sys.executable, __file__, directory])
-        finally:
-            subprocess.run([*cluster, "down"])
-    sys.exit(inside.returncode)
-
-
 if __name__ == "__main__":
-    in_cluster(Path(sys.argv[1])) if sys.argv[1:] else main()
+    in_cluster(Path(sys.argv[1])) if sys.argv[1:] else run_in_new_cluster(__file__)
