@@ -49,14 +49,14 @@ def proxy(
     from ebbtide.app.tasks import background, second_ctrl_c
     from ebbtide.cli._console import Console
     from ebbtide.client._transport import Endpoint
-    from ebbtide.proxy.listener import Binding
+    from ebbtide.proxy.binding import OwnBinding
     from ebbtide.proxy.remote import Proxies
     from ebbtide.server.listen import bind
     from ebbtide.support.secrets import Redactor
 
     if listen and len(pools) != 1:
         raise BadInput("--listen is for one pool; name it, or give --host")
-    binding = Binding(listen.host, listen.port, True) if listen else Binding(host, None, True)
+    binding = OwnBinding(*(listen or (host, None)), share_port=True)
 
     def find() -> tuple[Endpoint, str]:
         return client._find(os.environ.get("EBBTIDE_PROXY_TOKEN"))

@@ -146,6 +146,7 @@ class Exchange(TimedRequest):
 
     def reply(self, status: int, body: str, content_type: str = _TEXT) -> None:
         """Answers in the worker's stead. A reply that has begun can only be cut off."""
+        self.status = status
         if self.was_answered:
             self.client.cut_off()
             return

@@ -1,12 +1,10 @@
 """A proxy's socket and certificate."""
 
 import asyncio
-import contextlib
 import logging
-import socket
 import ssl
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ebbtide.listening.accepting import Acceptor, Connection, ConnectionLimit
@@ -14,23 +12,15 @@ from ebbtide.listening.limits import SHARE_OF_SERVICES
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import describe
+from ebbtide.proxy.binding import Binding, cannot_listen
 from ebbtide.proxy.settings import ProxySettings, ProxyTls
 from ebbtide.proxy.sockets import keep_alive
 from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 
-_BACKLOG = 4096
 RETRY_INTERVAL = 1.0
 CERTIFICATE_INTERVAL = 30.0
-
-
-class Binding(NamedTuple):
-    """How a standalone proxy's address differs from the pool's `listen`."""
-
-    host: str | None = None
-    port: int | None = None
-    share_port: bool = False
 
 
 class Listener:
@@ -71,9 +61,7 @@ class Listener:
         self._closed = False
 
     async def follow(self, settings: ProxySettings) -> None:
-        host, port = Address.parse(settings.listen)
-        binding = self._binding
-        address = Address(binding.host or host, port if binding.port is None else binding.port)
+        address = self._binding.address(Address.parse(settings.listen))
         if (wanted := (address, settings.tls)) != self._wanted:
             self._wanted = wanted
             if await self._maintain() is not None:
@@ -130,11 +118,10 @@ class Listener:
         if address.port and (other := self._bound.setdefault(address, self)) is not self:
             return f"the proxy cannot listen on {address}: pool {other._about['pool']} does"
         try:
-            sockets = await _listening(address, share_port=self._binding.share_port)
-        except (OSError, UnicodeError) as error:
+            sockets = await self._binding.open(address)
+        except OSError as error:
             self._bound.pop(address, None)
-            cause = describe(error).rpartition(": ")[2]
-            return f"the proxy cannot listen on {address}: {cause}"
+            return cannot_listen(address, error)
         for listening in sockets:  # Connections inherit the option.
             keep_alive(listening)
         self._stop()
@@ -153,16 +140,3 @@ class Listener:
         if self._open:
             self._bound.pop(self._open[0], None)
         self._server = self._open = self.url = None
-
-
-async def _listening(address: Address, *, share_port: bool) -> list[socket.socket]:
-    """Opens a listening socket for each address that the host has."""
-    server = await asyncio.get_running_loop().create_server(
-        asyncio.Protocol, *address, reuse_port=share_port, start_serving=False
-    )
-    with contextlib.closing(server), contextlib.ExitStack() as undo:
-        sockets = [undo.enter_context(each.dup()) for each in server.sockets]
-        for each in sockets:
-            each.listen(_BACKLOG)
-        undo.pop_all()
-    return sockets

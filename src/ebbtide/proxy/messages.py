@@ -1,16 +1,18 @@
 """What the controller and a proxy tell each other."""
 
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ebbtide.model.history import Second
 from ebbtide.proxy.settings import ProxySettings
-from ebbtide.scaling.waiting import Tally
 
 MOST_SECONDS = 3600
 """The most seconds of history that a proxy keeps for a controller that is away."""
 UNLIMITED = 10**9
+WAIT_BOUNDS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+"""The upper bounds of the buckets in which waits are counted, in seconds."""
+RefusalCause = Literal["queue_full", "queue_timeout", "workers_failing", "stopping"]
 _Amount = Annotated[int, Field(ge=0, le=UNLIMITED)]
 _Figure = Annotated[float, Field(ge=0, le=UNLIMITED)]
 _Count = Annotated[int, Field(ge=0, le=2**40)]
@@ -37,6 +39,15 @@ class ProxyAssignment(ProxyMessage):
     """The workers that are ready."""
     expect_workers: bool = True
     target_wait: float | None = None
+    failure: str | None = None
+    """Why no worker is to be expected soon. Clients are told this."""
+
+
+class Outcomes(NamedTuple):
+    """How the attempts at one worker went. A failure is a 5xx, a timeout or a lost connection."""
+
+    good: _Count
+    failed: _Count
 
 
 class RequestStats(ProxyMessage):
@@ -48,20 +59,17 @@ class RequestStats(ProxyMessage):
     started: _Count = 0
     late: _Count = 0
     work_squared: _Sum = 0
+    outcomes: dict[str, Outcomes] = {}
+    """By worker."""
+    replies: dict[Annotated[int, Field(ge=0, le=9)], _Count] = {}
+    """By the first digit of the status. It is 0 if the client left before any reply."""
+    refusals: dict[RefusalCause, _Count] = {}
+    waits: dict[Annotated[int, Field(ge=0, le=len(WAIT_BOUNDS))], _Count] = {}
+    """By the index of their bucket, how long requests waited until they began or were given up."""
+    waited: _Sum = 0
 
     def history(self) -> list[Second]:
         return [Second(*each) for each in self.seconds]
-
-    def tally(self) -> Tally:
-        seconds = self.history()
-        return Tally(
-            arrived=sum(each.arrived for each in seconds),
-            started=self.started,
-            late=self.late,
-            finished=sum(each.finished for each in seconds),
-            work=sum(each.work for each in seconds),
-            work_squared=self.work_squared,
-        )
 
 
 class ProxyReport(ProxyMessage):

@@ -11,10 +11,11 @@ from typing import cast
 from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.clock import Clock
 from ebbtide.proxy.balancer import Balancer
+from ebbtide.proxy.binding import Binding, OwnBinding
 from ebbtide.proxy.downstream import Downstream
 from ebbtide.proxy.exchange import Exchange
-from ebbtide.proxy.listener import Binding, Listener
-from ebbtide.proxy.messages import ProxyAssignment, ProxyReport
+from ebbtide.proxy.listener import Listener
+from ebbtide.proxy.messages import ProxyAssignment, ProxyReport, RefusalCause
 from ebbtide.proxy.meter import TICK, RequestMeter
 from ebbtide.proxy.recorder import Recorder
 from ebbtide.proxy.settings import ProxySettings, Uncounted
@@ -31,7 +32,9 @@ CLOSE_TIMEOUT = 30.0
 """How long the requests of a removed pool are given to finish."""
 _URGENT_INTERVAL = 0.02
 _FAILURE_LOG_INTERVAL = 10.0
-_STOPPING = "the service is stopping\n"
+_STOPPING = "the service is stopping"
+PATIENCE = 5.0
+"""How long a request waits while workers fail to start, in case the next one does not."""
 
 
 class PoolProxy:
@@ -57,13 +60,14 @@ class PoolProxy:
         self._balancer = Balancer(self._report_soon)
         self._meter = RequestMeter(self.now())
         self._listener = Listener(
-            pool, clock, binding or Binding(), lambda: Downstream(self), self._report_soon
+            pool, clock, binding or OwnBinding(), lambda: Downstream(self), self._report_soon
         )
         self._orphaned: dict[Exchange, float] = {}
         """The requests whose clients have left, with the time at which each did."""
         self._is_closed = False
         self._version = 0
         self._expect_workers = True
+        self._failure: str | None = None
         self._last = ProxyReport()
         self._reported_at = self._failure_logged_at = self._swept_at = -_FAILURE_LOG_INTERVAL
         self._urgent: asyncio.TimerHandle | None = None
@@ -85,7 +89,7 @@ class PoolProxy:
         await self._listener.follow(settings)
 
     def assign(self, assignment: ProxyAssignment) -> None:
-        self._version = assignment.version
+        self._version, self._failure = assignment.version, assignment.failure
         self.recorder.target_wait = assignment.target_wait or math.inf
         self._balancer.assign(assignment.workers)
         self._expect(assignment.expect_workers)
@@ -165,7 +169,7 @@ class PoolProxy:
             exchange.begin(target)
         else:
             self._report_soon()
-            exchange.reply(503, "too many requests are waiting\n")
+            self._refuse(exchange, "queue_full", "too many requests are waiting")
 
     def connected(self, target: Target) -> None:
         """Notes that an attempt to connect to the worker has ended, in success or failure."""
@@ -176,6 +180,8 @@ class PoolProxy:
         balancer, target = self._balancer, exchange.target
         assert target
         exchange.target, exchange.failed_at = None, target
+        if exchange.is_counted:
+            self.recorder.attempt_failed(target.name)
         if refused:
             self.note_failure(exchange, f"{target.name} does not accept connections")
             balancer.cool(target)
@@ -192,12 +198,16 @@ class PoolProxy:
     def orphaned(self, exchange: Exchange) -> None:
         self._orphaned[exchange] = self.now()
         self._listener.limit.left_behind += 1
+        if exchange.is_counted and exchange.target:
+            self.recorder.replied(exchange, exchange.target.name)
 
     def ended(self, exchange: Exchange) -> None:
         if exchange.is_orphaned:
             del self._orphaned[exchange]
             self._listener.limit.left_behind -= 1
             self._nobody_left.set()
+        elif exchange.is_counted:
+            self.recorder.replied(exchange, exchange.target.name if exchange.target else None)
         if exchange.is_counted:
             self._meter.change(-1, now := self.now())
             self.recorder.ended(exchange, now)
@@ -225,13 +235,15 @@ class PoolProxy:
     def _queue(self, exchange: Exchange, *, first: bool) -> None:
         timeout = self.settings.queue_timeout
         deadline = exchange.arrived_at + timeout
-        cause = f"no worker was free within {duration(timeout)}\n"
+        cause = f"no worker was free within {duration(timeout)}"
         if not self._expect_workers and not self._balancer.targets:
-            exchange.reply(503, _STOPPING)
+            self._refuse(exchange, "stopping", _STOPPING)
         elif deadline <= self.now():
-            exchange.reply(503, cause)
+            self._refuse(exchange, "queue_timeout", cause)
         else:
-            exchange.timer = self._loop.call_at(deadline, exchange.reply, 503, cause)
+            exchange.timer = self._loop.call_at(
+                deadline, self._refuse, exchange, "queue_timeout", cause
+            )
             self._balancer.enqueue(exchange, first=first)
             self._report_soon()
 
@@ -239,7 +251,17 @@ class PoolProxy:
         self._expect_workers = expected
         waiting = self._balancer.waiting
         while waiting and not expected and not self._balancer.targets:
-            cast(Exchange, next(iter(waiting))).reply(503, _STOPPING)
+            self._refuse(cast(Exchange, next(iter(waiting))), "stopping", _STOPPING)
+
+    def _refuse_the_hopeless(self, now: float) -> None:
+        waiting = self._balancer.waiting
+        while self._failure and waiting and next(iter(waiting)).arrived_at <= now - PATIENCE:
+            self._refuse(cast(Exchange, next(iter(waiting))), "workers_failing", self._failure)
+
+    def _refuse(self, exchange: Exchange, cause: RefusalCause, message: str) -> None:
+        if exchange.is_counted:
+            self.recorder.refused(cause)
+        exchange.reply(503, f"{message}\n")
 
     def _uncounted(self, target: bytes) -> Uncounted | None:
         path = target.partition(b"?")[0].decode("latin-1")
@@ -268,6 +290,7 @@ class PoolProxy:
             self.keep_sweeping()
         if not self._meter.is_at_rest:
             self._meter.tick(now, self.settings.qps_window)
+        self._refuse_the_hopeless(now)
         for upstream in idle:
             if now - upstream.idle_since > KEEP_ALIVE:
                 upstream.close()

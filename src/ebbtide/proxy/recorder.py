@@ -1,10 +1,11 @@
 """What becomes of a proxy's counted requests, gathered between two reports."""
 
 import math
-from collections import defaultdict
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from ebbtide.proxy.messages import MOST_SECONDS, RequestStats
+from ebbtide.proxy.messages import MOST_SECONDS, WAIT_BOUNDS, Outcomes, RefusalCause, RequestStats
 
 
 class TimedRequest:
@@ -14,6 +15,8 @@ class TimedRequest:
     second = 0
     """The second in which the request arrived, on the wall clock."""
     begun_at: float | None = None
+    status = 0
+    """The reply's status, or that of the proxy's own error if it cut the reply off."""
     was_answered = False
     is_counted_as_tunnel = False
 
@@ -32,7 +35,7 @@ class Recorder:
 
     @property
     def has_stats(self) -> bool:
-        return bool(self._seconds or self._started)
+        return bool(self._seconds or self._started or self._statuses or self._retried)
 
     def arrived(self, exchange: TimedRequest) -> None:
         if not self._seconds:  # Measure the offset anew for each report: the wall clock can be set.
@@ -44,9 +47,19 @@ class Recorder:
         now = self._now()
         if exchange.begun_at is None:  # Otherwise it is another try.
             self.running += 1
-            self._started += 1
-            self._late += now - exchange.arrived_at > self.target_wait
+            self._stopped_waiting(now - exchange.arrived_at)
         exchange.begun_at = now
+
+    def attempt_failed(self, worker: str) -> None:
+        """Notes a failure that the client does not see, since the request is tried again."""
+        self._retried[worker] += 1
+
+    def refused(self, cause: RefusalCause) -> None:
+        self._refusals[cause] += 1
+
+    def replied(self, exchange: TimedRequest, worker: str | None) -> None:
+        """Notes that the client's part is over. The worker may still be on the request."""
+        self._statuses[worker, exchange.status] += 1
 
     def became_tunnel(self, exchange: TimedRequest) -> None:
         """How long a WebSocket stays open says nothing of how long a request takes."""
@@ -60,9 +73,8 @@ class Recorder:
         elif exchange.begun_at is not None:
             self._finished(exchange, now)
         else:
-            self._started += 1
             # An answer that no worker began is the proxy's own refusal, which counts as late.
-            self._late += exchange.was_answered or now - exchange.arrived_at > self.target_wait
+            self._stopped_waiting(now - exchange.arrived_at, is_late=exchange.was_answered)
 
     def trim(self) -> None:
         """Drops the oldest history, since the controller may be away for any length of time."""
@@ -71,6 +83,11 @@ class Recorder:
 
     def take(self) -> RequestStats:
         self.trim()
+        replies, good, failed = Counter[int](), Counter[str](), self._retried
+        for (worker, status), count in self._statuses.items():
+            replies[status // 100] += count
+            if worker and status:
+                (failed if status >= 500 else good)[worker] += count
         stats = RequestStats.model_construct(
             seconds=[
                 (at, int(new), int(done), work) for at, (new, done, work) in self._seconds.items()
@@ -78,9 +95,20 @@ class Recorder:
             started=self._started,
             late=self._late,
             work_squared=self._work_squared,
+            outcomes={worker: Outcomes(good[worker], failed[worker]) for worker in good | failed},
+            replies=dict(replies),
+            refusals=dict(self._refusals),
+            waits=dict(self._waits),
+            waited=self._waited,
         )
         self._forget()
         return stats
+
+    def _stopped_waiting(self, seconds: float, *, is_late: bool = False) -> None:
+        self._started += 1
+        self._late += is_late or seconds > self.target_wait
+        self._waited += seconds
+        self._waits[bisect_left(WAIT_BOUNDS, seconds)] += 1
 
     def _finished(self, exchange: TimedRequest, now: float) -> None:
         assert exchange.begun_at is not None
@@ -94,4 +122,8 @@ class Recorder:
     def _forget(self) -> None:
         self._seconds: dict[int, list[float]] = defaultdict(lambda: [0, 0, 0.0])
         self._started = self._late = 0
-        self._work_squared = 0.0
+        self._work_squared = self._waited = 0.0
+        self._statuses: dict[tuple[str | None, int], int] = defaultdict(int)
+        self._waits: dict[int, int] = defaultdict(int)
+        self._retried = Counter[str]()
+        self._refusals = Counter[RefusalCause]()

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ebbtide.client._transport import Endpoint, route, trusting
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, EbbtideError, describe
-from ebbtide.proxy.listener import Binding
+from ebbtide.proxy.binding import Binding
 from ebbtide.proxy.messages import ProxyAssignment
 from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, PoolProxy
 from ebbtide.support.text import quoted, suggest

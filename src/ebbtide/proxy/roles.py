@@ -22,6 +22,7 @@ class ProxiedRequest(Protocol):
     """`Exchange` implements this."""
 
     method: bytes
+    status: int
     upgrade: bytes | None
     is_http_11: bool
     is_received: bool

@@ -188,6 +188,8 @@ class Upstream(asyncio.Protocol):
         status, fields = parser.get_status_code(), wire.HeaderFields(self._fields, of_request=False)
         self._fields, self._unparsed = [], 0
         head = [b"HTTP/1.1 %d %b\r\n" % (status, self._reason), *fields.lines]
+        if status >= 200 or status == 101:
+            exchange.status = status
         if status == 101:
             if not (exchange.upgrade and parser.should_upgrade()):
                 raise wire.Refused(502, "unasked")

@@ -3,16 +3,21 @@
 import asyncio
 import time
 
-from ebbtide.proxy.messages import MOST_SECONDS, ProxyReport
-from ebbtide.scaling.waiting import Tally
+from ebbtide.kinds.service.kind import _tally
+from ebbtide.proxy.messages import MOST_SECONDS, ProxyReport, RequestStats
 
 UPGRADE = "Connection: Upgrade", "Upgrade: websocket"
 
 
+def stats(rig):
+    """The statistics, as they come off the wire."""
+    report = ProxyReport.model_validate_json(rig.proxy.take_report().model_dump_json())
+    return report.news or RequestStats()
+
+
 def counts(rig):
-    """Arrived, started, late and finished, as they come off the wire."""
-    news = ProxyReport.model_validate_json(rig.proxy.take_report().model_dump_json()).news
-    return (news.tally() if news else Tally())[:4]
+    """Arrived, started, late and finished."""
+    return _tally(stats(rig))[:4]
 
 
 async def until(condition):
@@ -63,6 +68,25 @@ async def test_a_request_that_is_tried_again_counts_once(rig):
     await (second := await rig.worker()).head()
     second.ok()
     assert (await client.status(), counts(rig), rig.report.running) == (200, (1, 1, 0, 1), 0)
+
+
+async def test_replies_are_counted_by_class_and_attempts_by_worker(rig):
+    await rig.start("a", max_queue=0)
+    for status in (200, 404, 500):
+        client = await rig.get(method="POST")
+        await (worker := await rig.worker()).head()
+        worker.send(f"HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n")
+        assert await client.status() == status
+    client = await rig.get()
+    for _ in range(2):  # The first try, and the second.
+        await (worker := await rig.worker()).head()
+        worker.close()
+    assert await client.status() == 502
+    await rig.assign()
+    assert await (await rig.get()).status() == 503
+    news = stats(rig)
+    assert (news.outcomes, news.replies) == ({"a": (2, 3)}, {2: 1, 4: 1, 5: 3})
+    assert (news.refusals, sum(news.waits.values())) == ({"queue_full": 1}, 5)
 
 
 async def test_an_uncounted_path_is_no_news(rig):

@@ -3,7 +3,7 @@
 import pytest
 
 from ebbtide.model.clock import Clock
-from ebbtide.proxy.listener import Binding
+from ebbtide.proxy.binding import OwnBinding
 from ebbtide.proxy.pool_proxy import PoolProxy
 from ebbtide.proxy.settings import ProxySettings
 from tests.support.servers import free_port
@@ -201,7 +201,7 @@ async def test_an_uncounted_path_waits_for_a_worker_that_is_only_busy(rig):
 
 async def test_two_pools_in_one_proxy_never_share_a_port():
     settings = ProxySettings(listen=f"127.0.0.1:{free_port()}")
-    proxies = [PoolProxy(name, Clock(), lambda: None, Binding(share_port=True)) for name in "ab"]
+    proxies = [PoolProxy(name, Clock(), lambda: None, OwnBinding(share_port=True)) for name in "ab"]
     for proxy in proxies:
         await proxy.listen(settings)
     assert [proxy.is_serving for proxy in proxies] == [True, False]

@@ -17,10 +17,10 @@ from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
-from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, ProxyReport, SlotGrant
+from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, ProxyReport, RequestStats, SlotGrant
 from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, OVERDUE_AFTER, PoolProxy
 from ebbtide.proxy.settings import ProxySettings
-from ebbtide.scaling.waiting import Backlog, Goal
+from ebbtide.scaling.waiting import Backlog, Goal, Tally
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker, earliest
 
@@ -211,7 +211,7 @@ class Service:
     def _record(self, report: ProxyReport) -> None:
         if news := report.news:
             self.history.add(news.history())
-            self._learning.observe(DEFAULT_GROUP, news.tally())
+            self._learning.observe(DEFAULT_GROUP, _tally(news))
 
     def _changed(self) -> None:
         self._context.changed(DEFAULT_GROUP)
@@ -286,6 +286,18 @@ class Service:
         proxy.sent = ProxyAssignment(version=self._version, **terms)
         assert proxy.send
         proxy.send(proxy.sent)
+
+
+def _tally(stats: RequestStats) -> Tally:
+    seconds = stats.history()
+    return Tally(
+        arrived=sum(each.arrived for each in seconds),
+        started=stats.started,
+        late=stats.late,
+        finished=sum(each.finished for each in seconds),
+        work=sum(each.work for each in seconds),
+        work_squared=stats.work_squared,
+    )
 
 
 def _takes_requests(worker: Worker | None) -> bool:
