@@ -9,7 +9,7 @@ from ebbtide.model.history import Page
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import Command
 from ebbtide.model.usage import Consumable, Meter
-from ebbtide.model.worker import Instance
+from ebbtide.model.worker import Instance, Outcomes
 
 
 class BacklogMetrics(NamedTuple):
@@ -38,6 +38,14 @@ class Dismissing(Protocol):
 
     def dismiss(self, group: str, worker: str) -> None:
         """Asks a worker to leave. This is repeated from its stop order until it has gone."""
+
+
+@runtime_checkable
+class CountsOutcomes(Protocol):
+    """For a `Kind` that sees its workers' work fail. Updates are then judged by that too."""
+
+    def outcomes(self, group: str, worker: str) -> Outcomes:
+        """The worker's totals, which never fall while it lives."""
 
 
 class HistoryReader(Protocol):

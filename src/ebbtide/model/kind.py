@@ -145,6 +145,8 @@ class KindSettings(PoolSettings):
     """Whether workers run what a team sends them, so that they cannot pass to another team."""
     gives_work: ClassVar[bool] = True
     """Whether the workers get their work from the kind, which therefore knows their holds."""
+    kept_in_rollback: ClassVar[frozenset[str]] = frozenset()
+    """The kind's keys that a rollback leaves as they are written, since clients rely on them."""
 
     @classmethod
     def open(cls, context: KindContext) -> Kind:

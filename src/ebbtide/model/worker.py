@@ -99,6 +99,13 @@ class LongestWork(NamedTuple):
     seen_at: float = 0.0
 
 
+class Outcomes(NamedTuple):
+    """How many pieces of work, such as requests, have ended well and badly."""
+
+    good: int = 0
+    failed: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Exit:
     code: int | None
