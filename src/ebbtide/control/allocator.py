@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
+from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of, device_key, is_device
 from ebbtide.model.settings import FrozenDict
 from ebbtide.model.worker import GroupId
 from ebbtide.scaling.allocation import (
@@ -50,7 +50,9 @@ class Allocator:
     """
 
     def __init__(self) -> None:
+        self.budget = NO_BUDGET
         self.capacity = NO_BUDGET
+        """The budget, and the sets of devices that fleets have reported."""
         self.used: dict[str, Decimal] = defaultdict(Decimal)
         self.used_by_team: dict[tuple[str | None, str], Decimal] = defaultdict(Decimal)
         """By team and resource."""
@@ -61,6 +63,8 @@ class Allocator:
         self._pools: dict[str, _Pool] = {}
         self._shares: dict[GroupId, WorkerShare] = {}
         self._wished: dict[str, Decimal] = defaultdict(Decimal)
+        self._working: dict[str, Decimal] = defaultdict(Decimal)
+        """The part of `_wished` that does not give way."""
         self._budgeted: Counter[str] = Counter()
         """By pool, how many of its bids the budget limits."""
         self._waiting: dict[GroupId, None] = {}
@@ -70,26 +74,24 @@ class Allocator:
         self._to_divide: dict[str, None] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def configure(self, capacity: Amounts, terms: Mapping[str, Terms] = FrozenDict()) -> None:
+    def configure(self, budget: Amounts, terms: Mapping[str, Terms] = FrozenDict()) -> None:
         """Sets the budget, and by pool its team's terms.
 
         No worker starts until `open`, since some may still be uncounted.
         """
         self._is_open = False
         before, self._terms = self._terms, terms
-        if capacity != self.capacity or any(
+        if budget != self.budget or any(
             before.get(group.pool) != terms.get(group.pool) for group in self._claims
         ):
-            self.capacity = capacity
-            self.used_by_team.clear()
-            for group, claim in self._claims.items():
-                self._add_to_team(group, claim, 1)
-            bids = [claim.bid for claim in self._claims.values() if claim.bid]
-            self._budgeted = Counter(bid.pool for bid in bids if cost_of(bid.cost, capacity))
-            self._to_divide |= dict.fromkeys(self._pools)
-            self._divide()
-            for group in self._claims:
-                self._wakes[group]()
+            self.budget = budget
+            devices = {key: count for key, count in self.capacity.items() if is_device(key)}
+            self._start_over({**budget, **devices})
+
+    def add_devices(self, devices: Mapping[str, Sequence[str]]) -> None:
+        counts = {device_key(name, each): Decimal(len(each)) for name, each in devices.items()}
+        if counts.keys() - self.capacity.keys():
+            self._start_over({**self.capacity, **counts})
 
     def open(self) -> None:
         self._is_open = True
@@ -137,7 +139,9 @@ class Allocator:
         claim, pool = self._claims.get(group, Claim()), self._pools.get(group.pool)
         others = pool.headcount - claim.headcount if pool else 0
         share = self._shares.get(group, WorkerShare(0))
-        return Grant(claim, share, self._room(group, claim), others, self._is_open)
+        cost = cost_of(claim.bid.cost, self.capacity) if claim.bid else NO_BUDGET
+        is_tight = any(self._working[name] > self.capacity[name] for name in cost)
+        return Grant(claim, share, self._room(group, claim), others, self._is_open, is_tight)
 
     def notify(self, acted: GroupId | None = None) -> None:
         """Wakes the groups that have more room than when they last acted."""
@@ -149,8 +153,7 @@ class Allocator:
         groups, self._to_check = self._to_check, {}
         for group in groups:
             # Compare with the grant that the group acted on. Comparing with the last one would let
-            # two
-            # groups whose starts come to nothing wake each other for ever.
+            # two groups whose starts come to nothing wake each other for ever.
             if group in self._known and _is_better(self.grant(group), self._known[group]):
                 del self._known[group]
                 self._wakes[group]()
@@ -167,6 +170,18 @@ class Allocator:
             elif max(self.used[name], promised.get(name, 0)) + amount > limit:
                 yield self._users(name, group)
 
+    def _start_over(self, capacity: Amounts) -> None:
+        self.capacity = capacity
+        self.used_by_team.clear()
+        for group, claim in self._claims.items():
+            self._add_to_team(group, claim, 1)
+        bids = [claim.bid for claim in self._claims.values() if claim.bid]
+        self._budgeted = Counter(bid.pool for bid in bids if cost_of(bid.cost, capacity))
+        self._to_divide |= dict.fromkeys(self._pools)
+        self._divide()
+        for group in self._claims:
+            self._wakes[group]()
+
     def _is_contended(self) -> bool:
         return any(self._wished[name] > limit for name, limit in self.capacity.items())
 
@@ -180,6 +195,7 @@ class Allocator:
             self._budgeted[group.pool] += sign * bool(cost_of(bid.cost, self.capacity))
             for name, amount in bid.cost.items():
                 self._wished[name] += sign * amount * bid.wish
+                self._working[name] += sign * amount * bid.working
 
     def _add_to_team(self, group: GroupId, claim: Claim, sign: int) -> None:
         for name, amount in claim.usage.amounts.items():

@@ -7,7 +7,9 @@ from ebbtide.control.context import Context
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
 from ebbtide.model.backend import Traits
+from ebbtide.model.budget import amounts_of, device_key
 from ebbtide.model.decision import Limit
+from ebbtide.model.devices import too_few_devices
 from ebbtide.model.kind import NO_HOLD_SOURCE
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
@@ -28,6 +30,8 @@ def problems(context: Context, group: Group, settings: PoolSettings) -> Iterator
             f"KEDA has left the count at {ignored.replicas}, so the drained pods go back to work; "
             "an HPA ignores a change of 10% or less."
         )
+    if not state.view.problems:  # The fleet says the same when one of its own starts falls short.
+        yield from _missing_devices(context, group)
     if group.problem:
         yield sentence(group.problem)
     if state.backoff.failures and (failure := group.journal.last_failure):
@@ -53,6 +57,15 @@ def problems(context: Context, group: Group, settings: PoolSettings) -> Iterator
             sharing[problem].append(worker.name)
     for problem, names in sharing.items():
         yield f"{listing(names, 3)}: {problem.rstrip('.')}."
+
+
+def _missing_devices(context: Context, group: Group) -> Iterator[str]:
+    bid = group.state.claim.bid
+    for name, addresses in group.state.view.devices.items():
+        amount = int(amounts_of(group.spec.template.profile).get(name, 0))
+        free = max(0, len(addresses) - int(context.allocator.used[device_key(name, addresses)]))
+        if bid and bid.working > len(group.workers) and free < amount:
+            yield sentence(too_few_devices(name, amount, free, len(addresses)))
 
 
 def warnings(context: Context, pool: Pool) -> Iterator[str]:
@@ -90,7 +103,7 @@ def waiting_for(context: Context, group: Group) -> Iterator[str]:
         yield _missing(group, group.desired - active, len(draining), now)
     if state.claim.wants_room or snapshot.grant.share.limit is Limit.BUDGET:
         for shortage in context.allocator.shortages(group.id, snapshot.amounts):
-            yield f"Room in the budget: {shortage}."
+            yield f"{'Room in the budget' if context.allocator.budget else 'Room'}: {shortage}."
     if old := [worker.name for worker in workers if worker.is_outdated(state.view.revision)]:
         yield f"The update, which has {plural(len(old), 'old worker')} left: {listing(old)}."
     for worker in draining[:_DRAINS_SHOWN]:

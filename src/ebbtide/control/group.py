@@ -12,7 +12,7 @@ from ebbtide.control.polled import PolledHolds
 from ebbtide.control.versions import Versions
 from ebbtide.model.abilities import Dismissing
 from ebbtide.model.backend import Backend, Orders
-from ebbtide.model.budget import NO_BUDGET, amounts_of
+from ebbtide.model.budget import NO_BUDGET, amounts_of, with_devices
 from ebbtide.model.decision import Bounds, Decision, Override, Proposal
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
@@ -155,6 +155,7 @@ class Group:
         context, pool, state = self._context, self._pool, self.state
         evidence = {uid: Evidence(declared=context.declared.of(uid)) for uid in state.saved}
         evidence |= {w.instance.uid: self._sources.evidence(w) for w in self.workers}
+        devices, versions = state.view.devices, pool.versions.amounts(self.id.name)
         return Snapshot(
             id=self.id,
             spec=self.spec,
@@ -174,8 +175,8 @@ class Group:
             listening_since=context.gaps.listening_since,
             grant=context.allocator.grant(self.id),
             capacity=context.allocator.capacity,
-            amounts=self._amounts,
-            old_amounts=pool.versions.amounts(self.id.name),
+            amounts=with_devices(self._amounts, devices),
+            old_amounts={old: with_devices(each, devices) for old, each in versions.items()},
         )
 
     def configure(self, spec: GroupSpec) -> None:
@@ -308,6 +309,9 @@ class Group:
         before, self.state = self.state, plan.state
         state, kind, gone = plan.state, self._pool.kind, []
         self._context.allocator.submit(self.id, state.claim)
+        if state.view.devices != before.view.devices:
+            self._context.allocator.add_devices(state.view.devices)
+            self.wake()
         if state.decision is not before.decision and state.decision and state.memory:
             self._context.changes.announce(self.id.pool)
             # Keep a shutdown's zero out of the store, so that a paused pool comes back at its

@@ -129,11 +129,11 @@ class Explanation(Reply):
 
 async def overview(controller: Controller, scope: Scope = EVERYTHING) -> Overview:
     pools = [pool_status(controller, pool) async for pool in controller.in_turns(scope)]
-    budget = controller.context.allocator
+    allocator = controller.context.allocator
     return Overview(
         budget={
-            name: ResourceStatus(capacity=float(limit), used=float(budget.used[name]))
-            for name, limit in budget.capacity.items()
+            name: ResourceStatus(capacity=float(limit), used=float(allocator.used[name]))
+            for name, limit in allocator.budget.items()
         },
         teams=team_budgets(controller, scope),
         pools=pools,
@@ -151,7 +151,7 @@ def team_budgets(controller: Controller, scope: Scope) -> dict[str, dict[str, Te
                 budget=float(roster.guarantee(team).get(name, 0)),
                 used=float(allocator.used_by_team.get((team, name), 0)),
             )
-            for name in allocator.capacity
+            for name in allocator.budget
         }
         for team in sorted(filter(scope.has, roster.names))
     }

@@ -1,6 +1,6 @@
 """Amounts of the resources that all pools share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -50,6 +50,25 @@ def amounts_of(profile: Profile | None) -> dict[str, Decimal]:
     if memory := profile.total_memory:
         amounts["memory"] = Decimal(memory)
     return amounts
+
+
+def device_key(resource: str, addresses: Sequence[str]) -> str:
+    """The name under which a machine's devices are divided, as if the budget listed them."""
+    return f"{resource}@{','.join(sorted(addresses))}"
+
+
+def resource_of(key: str) -> str:
+    return key.partition("@")[0]
+
+
+def is_device(key: str) -> bool:
+    return "@" in key
+
+
+def with_devices(amounts: Amounts, devices: Mapping[str, Sequence[str]]) -> Amounts:
+    """Adds what a worker takes of its machine's devices."""
+    taken = {device_key(n, each): amounts[n] for n, each in devices.items() if n in amounts}
+    return {**amounts, **taken} if taken else amounts
 
 
 def cost_of(amounts: Amounts, capacity: Amounts) -> dict[str, Decimal]:

@@ -27,6 +27,8 @@ class Demand:
     """What `target_wait` has learnt of the work, as a clause."""
     optional: int = 0
     """How many of the replicas give way, in a full pool or budget, to other groups' work."""
+    lingering: int = 0
+    """How many of the replicas are wanted only because there was work a moment ago."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,7 @@ class Limit(StrEnum):
     SHUTDOWN = "shutdown"
     SHARE = "share"
     BUDGET = "budget"
+    DEVICES = "devices"
 
     @property
     def is_by_operator(self) -> bool:

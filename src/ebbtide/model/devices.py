@@ -40,6 +40,11 @@ def parse_addresses(name: str, output: str) -> list[str]:
     return list(dict.fromkeys(found.addresses))
 
 
+def too_few_devices(name: str, needed: int, free: int, total: int) -> str:
+    wanted = plural(needed, f"{name} device")
+    return f"another worker needs {wanted}, and {free} of this machine's {total} are free"
+
+
 def share_out(
     profile: Profile, devices: Mapping[str, Sequence[str]]
 ) -> list[dict[str, ResourceInformation]]:

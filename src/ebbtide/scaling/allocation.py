@@ -5,6 +5,8 @@ the pool with the lowest dominant share for its weight. Within a pool, parties t
 
 With teams, each first gets what its guarantee pays for. The rest is lent, a worker at a time, to
 the team that has borrowed least for its weight. Minimums and priorities count only within a team.
+
+Workers that a pool only keeps idle come after every pool's work, unless a guarantee pays for them.
 """
 
 import heapq
@@ -14,7 +16,7 @@ from decimal import Decimal
 from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
-from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of
+from ebbtide.model.budget import NO_BUDGET, Amounts, cost_of, is_device, resource_of
 from ebbtide.model.decision import Limit
 from ebbtide.model.team import TeamSettings
 from ebbtide.support.text import listing, quantity
@@ -40,10 +42,18 @@ class Bid(NamedTuple):
     """The part of the wish for which there is work. The rest is kept in case more comes."""
     stuck_at: int | None = None
     """The group cannot start more than this, so it reserves no more of its pool's maximum."""
+    idle: int = 0
+    """The part of the wish that is idle workers, which only a delay keeps."""
+    lingering: int = 0
+    """More idle workers, whose work has only just ended. They give way to no lower priority."""
 
     @property
     def reserved(self) -> int:
         return self.wish if self.stuck_at is None else min(self.wish, self.stuck_at)
+
+    @property
+    def working(self) -> int:
+        return self.wish - self.idle - self.lingering
 
 
 class Terms(NamedTuple):
@@ -102,6 +112,8 @@ class Grant(NamedTuple):
     """The headcount of the pool's other groups."""
     is_open: bool = True
     """False while a file is being applied, whose pools may have workers that are not counted."""
+    is_tight: bool = False
+    """The groups' work needs more than there is of something that this group's workers take."""
 
 
 def divide(
@@ -118,7 +130,7 @@ def divide(
     free, had, maximums = dict(capacity), had or {}, maximums or {}
     teams: dict[str | None, _Team[K]] = {}
     pools: dict[str, _Bidder[K]] = {}
-    for key, bid in bids.items():
+    for key, bid in _by_priority(bids, terms or {}):
         its_terms = (terms or {}).get(bid.pool, Terms())
         if its_terms.team not in teams:
             teams[its_terms.team] = _Team(its_terms, capacity, free)
@@ -138,8 +150,22 @@ def divide(
         _take_turns(team.within_guarantee(unreserved, ceilings) for team in guaranteed)
     if None in teams:  # Unlike a team's minimums, these are the administrator's own.
         _take_turns([teams[None].turns(_Bidder[K].minimums)])
-    _take_turns(team.turns(_Bidder[K].minimums, _Bidder[K].wishes) for team in teams.values())
+    _take_turns(team.turns(_Bidder[K].minimums, _Bidder[K].work) for team in teams.values())
+    _take_turns(team.turns(_Bidder[K].idlers) for team in teams.values())
     return {key: pools[bid.pool].share(key) for key, bid in bids.items()}
+
+
+def _by_priority(bids: Mapping[K, Bid], terms: Mapping[str, Terms]) -> Iterator[tuple[K, Bid]]:
+    """The bids, with no lingering workers in those that outrank another of their team's.
+
+    Otherwise a gap between two requests would lose a service its worker to an hour's batch job.
+    """
+    teams = {key: terms.get(bid.pool, Terms()).team for key, bid in bids.items()}
+    lowest: dict[str | None, int] = {}
+    for key, bid in bids.items():
+        lowest[teams[key]] = min(bid.priority, lowest.get(teams[key], bid.priority))
+    for key, bid in bids.items():
+        yield key, bid._replace(lingering=0) if bid.priority > lowest[teams[key]] else bid
 
 
 def times_within(free: Amounts, cost: Amounts) -> int:
@@ -160,7 +186,8 @@ def who_has(resource: str, capacity: Amounts, by_pool: Mapping[str, Decimal]) ->
     most_first = sorted(by_pool.items(), key=lambda item: -item[1])
     users = [f"{pool} has {quantity(resource, amount)}" for pool, amount in most_first if amount]
     whole = quantity(resource, capacity[resource])
-    return f"of the budget's {whole} {resource}, {listing(users) or 'none is in use'}"
+    whose = "this machine's" if is_device(resource) else "the budget's"
+    return f"of {whose} {whole} {resource_of(resource)}, {listing(users) or 'none is in use'}"
 
 
 def seen_by(team: str | None, pool: str, terms: Mapping[str, Terms]) -> str:
@@ -196,7 +223,9 @@ class _Team(Generic[K]):
     def within_guarantee(self, unreserved: dict[str, Decimal], ceilings: Mapping[K, int]) -> _Turns:
         self._unreserved = unreserved
         yield from self.turns(
-            lambda pool: pool.minimums(ceilings), lambda pool: pool.reservations(ceilings)
+            lambda pool: pool.minimums(ceilings),
+            lambda pool: pool.reservations(ceilings),
+            lambda pool: pool.idlers(ceilings),
         )
         self._unreserved = None
         for pool in chain.from_iterable(self.ranks.values()):
@@ -268,19 +297,23 @@ class _Bidder(Generic[K]):
         return self._fill(lambda bid: min(bid.minimum, bid.reserved), ceilings)
 
     def reservations(self, ceilings: Mapping[K, int] | None = None) -> _Turns:
-        yield from self._fill(lambda bid: min(bid.need or 0, bid.reserved), ceilings)
-        yield from self._fill(lambda bid: bid.reserved, ceilings)
+        yield from self._fill(lambda bid: min(bid.need or 0, _at_work(bid)), ceilings)
+        yield from self._fill(_at_work, ceilings)
+
+    def idlers(self, ceilings: Mapping[K, int] | None = None) -> _Turns:
+        return self._fill(lambda bid: bid.reserved, ceilings)
 
     def may_borrow(self) -> None:
         """What a guarantee could not pay for is tried again."""
         self._unaffordable.clear()
 
-    def wishes(self) -> _Turns:
+    def work(self) -> _Turns:
         yield from self.reservations()
         # A stuck group goes on trying in whatever room its pool's other groups leave.
-        self._left = None
-        self._capped = {key for key, bid in self._bids.items() if self._counts[key] < bid.reserved}
-        yield from self._fill(lambda bid: bid.wish)
+        left, self._left = self._left, None
+        self._capped = {key for key, bid in self._bids.items() if self._counts[key] < _at_work(bid)}
+        yield from self._fill(lambda bid: bid.working)
+        self._left = left
 
     def _fill(
         self, limit_of: Callable[[Bid], int], ceilings: Mapping[K, int] | None = None
@@ -329,6 +362,10 @@ class _Bidder(Generic[K]):
             self._taken[name] += amount
             part = _share(self._taken[name], self._capacity[name], self._weight)
             self._dominant = max(self._dominant, part)
+
+
+def _at_work(bid: Bid) -> int:
+    return min(bid.working, bid.reserved)
 
 
 def _share(amount: Decimal, capacity: Decimal, weight: float) -> float:

@@ -18,13 +18,21 @@ def bid_for(
 ) -> Bid:
     """Under a budget, a delay keeps the workers that the group `had`, and never gets it others."""
     wish, minimum = decision.desired, min(decision.bounds.minimum, decision.desired)
-    steps, demand = decision.adjustments, decision.demand
-    if had is not None and not any(step.limit.is_by_operator for step in steps):
-        kept = [s.before for s in steps if s.limit in _KEEPING and s.before < s.after]
-        wish = min(wish, max(min(kept, default=wish), minimum, had))
+    demand = decision.demand
+    if had is not None:
+        wish = min(wish, max(undelayed(decision), had))
     party, weight = (demand.party, demand.weight) if demand else (None, 1)
     need = min(max(decision.wanted - (demand.optional if demand else 0), minimum), wish)
     return Bid(pool, cost, wish, minimum, settings.priority, settings.weight, party, weight, need)
+
+
+def undelayed(decision: Decision) -> int:
+    """The count without the workers that only a delay or a step limit keeps."""
+    steps, desired = decision.adjustments, decision.desired
+    if any(step.limit.is_by_operator for step in steps):
+        return desired
+    kept = [step.before for step in steps if step.limit in _KEEPING and step.before < step.after]
+    return min(desired, max(min(kept, default=desired), decision.bounds.minimum))
 
 
 def usage_of(state: GroupState, snapshot: Snapshot, starting: int = 0) -> BudgetUsage:

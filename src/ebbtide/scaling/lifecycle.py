@@ -61,6 +61,7 @@ class _Sync:
         self._saved = dict(state.saved)
         self._given = dict(state.given)
         self._backoff = state.backoff
+        self._start_time = state.start_time
         self._events: list[Event] = []
 
     def plan(self) -> Plan:
@@ -81,6 +82,7 @@ class _Sync:
             saved={},
             given=self._given,
             backoff=self._backoff,
+            start_time=self._start_time,
             ordered=state.ordered if self._snapshot.orders_pending else 0,
             is_cut_off=False,
             cut_off_until=now if state.is_cut_off else state.cut_off_until,
@@ -128,6 +130,8 @@ class _Sync:
             if instance.stopping:
                 worker = worker.moved(WorkerState.DRAINING, self._now, DrainCause.EXTERNAL)
             elif worker.state is not _working_state(instance):
+                if known and instance.ready:
+                    self._start_time = self._now - max(worker.since, instance.launched_at)
                 worker = worker.moved(_working_state(instance), self._now)
         self._workers[worker.name] = worker = _with_removal(worker, self._now)
         if not known or (known.state, known.cause) != (worker.state, worker.cause):

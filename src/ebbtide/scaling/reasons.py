@@ -35,6 +35,7 @@ _SENTENCES = {
     Limit.SHUTDOWN: "The controller is shutting down, so it goes to 0.",
     Limit.SHARE: "Its share of the pool's workers is {after}, instead of {before}.",
     Limit.BUDGET: "The budget allows {after} instead of {before}.",
+    Limit.DEVICES: "Its share of this machine's devices allows {after} instead of {before}.",
 }
 _NO_PROPOSAL = "No rule proposes a count."
 

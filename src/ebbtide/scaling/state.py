@@ -16,6 +16,7 @@ from ebbtide.scaling.allocation import Claim, Grant
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.decide import Memory
 from ebbtide.scaling.expiry import WorkTimes
+from ebbtide.scaling.giving_way import GivingWay
 from ebbtide.scaling.losses import Loss
 from ebbtide.scaling.recall import Recall
 
@@ -52,6 +53,9 @@ class GroupState:
     """By uid, the last holds that the kind gave a worker, and when they ended."""
     recall: Recall = field(default_factory=Recall)
     work_times: WorkTimes = field(default_factory=WorkTimes)
+    start_time: float = 0.0
+    """How long the last worker that became ready took to do so."""
+    giving_way: GivingWay = field(default_factory=GivingWay)
 
 
 class Evidence(NamedTuple):

@@ -8,14 +8,15 @@ before it can say that the worker is idle, and the allocator must answer a new c
 from dataclasses import replace
 
 from ebbtide.model.backend import Orders, StopTerms
-from ebbtide.model.budget import cost_of
+from ebbtide.model.budget import cost_of, is_device
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
 from ebbtide.model.worker import DrainCause, Worker, WorkerState
 from ebbtide.scaling.allocation import Claim, total
 from ebbtide.scaling.backoff import STABLE_AFTER, Backoff
-from ebbtide.scaling.claims import assumed_usage, bid_for, usage_of
+from ebbtide.scaling.claims import assumed_usage, bid_for, undelayed, usage_of
 from ebbtide.scaling.decide import Inputs, Memory, decide
 from ebbtide.scaling.expiry import expiry, work_times
+from ebbtide.scaling.giving_way import is_fixed, needed_now
 from ebbtide.scaling.holds import SETTLING, grace_until, holds_of, may_be_busy
 from ebbtide.scaling.lifecycle import drained, revived, sync, with_moves
 from ebbtide.scaling.resize import Allowance, Moves, Situation, resize
@@ -37,10 +38,11 @@ def step(state: GroupState, snapshot: Snapshot, now: float) -> Plan:
 
     state = _with_time_passed(state, snapshot, now)
     wish, memory = _decide(memory, snapshot, snapshot.wants, now)
+    state = _with_work_counted(state, snapshot, wish, now)
     claim = _claim(state, snapshot, wish, now)
     if claim != snapshot.grant.claim:
         return Plan(replace(state, claim=claim))
-    state, decision = _within_share(replace(state, claim=claim), snapshot, wish, memory)
+    state, decision = _within_share(replace(state, claim=claim), snapshot, wish, memory, now)
     if snapshot.may_act and state.view.synced:
         return _Acting(state, snapshot, decision, now).plan()
     return Plan(state, is_final=True, wake_at=decision.wake_at)
@@ -134,6 +136,23 @@ def _is_budgeted(snapshot: Snapshot) -> bool:
     return not snapshot.spec.supporting and bool(cost_of(snapshot.amounts, snapshot.capacity))
 
 
+def _with_work_counted(
+    state: GroupState, snapshot: Snapshot, wish: Decision, now: float
+) -> GroupState:
+    """Counts the workers that do not give way: those that are needed, or may be at work."""
+    if not _is_budgeted(snapshot):
+        return state
+    may_be_held = not (state.view.synced and snapshot.is_primed)
+    if is_fixed(wish) or may_be_held or now < grace_until(state, snapshot):
+        working = wish.desired
+    else:
+        active = (w for w in state.workers.values() if w.state is not WorkerState.DRAINING)
+        evidence = ((w, snapshot.evidence.get(w.instance.uid, Evidence())) for w in active)
+        held = sum(bool(holds_of(w, each, snapshot.traits, now)) for w, each in evidence)
+        working = max(needed_now(wish, undelayed(wish)), wish.bounds.lowest, held)
+    return replace(state, giving_way=state.giving_way.following(working, now))
+
+
 def _claim(state: GroupState, snapshot: Snapshot, wish: Decision, now: float) -> Claim:
     if snapshot.spec.supporting:
         return state.claim
@@ -145,22 +164,32 @@ def _claim(state: GroupState, snapshot: Snapshot, wish: Decision, now: float) ->
     bid = bid_for(snapshot.id.pool, snapshot.settings, wish, snapshot.amounts, had)
     if not bid.wish:
         return state.claim._replace(bid=None, pool_maximum=0)
+    if had is not None:
+        bid = state.giving_way.marked(bid, undelayed(wish))
     bid = bid._replace(stuck_at=len(state.workers) if now < state.stuck_until else None)
     return state.claim._replace(bid=bid, pool_maximum=_pool_maximum(snapshot))
 
 
 def _within_share(
-    state: GroupState, snapshot: Snapshot, wish: Decision, memory: Memory
+    state: GroupState, snapshot: Snapshot, wish: Decision, memory: Memory, now: float
 ) -> tuple[GroupState, Decision]:
     decision, share, bid = wish, snapshot.grant.share, state.claim.bid
-    if not snapshot.spec.supporting:
+    if not snapshot.spec.supporting and share.workers < wish.desired:
         # A bid that has been met can be below the wish only by the budget's rule about delays.
         limit = share.limit if bid and share.workers < bid.wish else Limit.BUDGET
-        decision = wish.lowered(limit, share.workers)
         if limit is Limit.BUDGET:  # A pause then keeps what the group has.
-            memory = replace(memory, desired=decision.desired)
-    budget_share = share.workers if _is_budgeted(snapshot) else None
-    return replace(state, decision=decision, memory=memory, budget_share=budget_share), decision
+            memory = replace(memory, desired=share.workers)
+            scarce = cost_of(snapshot.amounts, snapshot.capacity)
+            limit = Limit.DEVICES if scarce and all(map(is_device, scarce)) else limit
+        decision = wish.lowered(limit, share.workers)
+    budget_share, giving_way = None, state.giving_way
+    if _is_budgeted(snapshot):
+        budget_share = share.workers
+        giving_way = giving_way.answered(snapshot.grant, state.start_time, now)
+    state = replace(
+        state, decision=decision, memory=memory, budget_share=budget_share, giving_way=giving_way
+    )
+    return state, decision
 
 
 class _Acting:
@@ -385,6 +414,7 @@ class _Acting:
     def _next_timer(self, state: GroupState) -> float | None:
         backoff = state.backoff
         times = [backoff.until, backoff.failing_until, state.stuck_until, *state.recall.times]
+        times.append(state.giving_way.wake_at or 0)
         times += [self._grace_until, self._expiry.wake_at or 0] if self._workers else []
         for worker in self._workers:
             if worker.state is WorkerState.DRAINING:

@@ -120,10 +120,10 @@ def _losses(controller: Controller) -> Metric:
 def _budget(controller: Controller) -> list[Metric]:
     capacity = gauge("budget_capacity", "The budget. Memory is in mebibytes.", "resource")
     used = gauge("budget_used", "What the workers have of it.", "resource")
-    budget = controller.context.allocator
-    for name, limit in budget.capacity.items():
+    allocator = controller.context.allocator
+    for name, limit in allocator.budget.items():
         capacity.add_metric([name], float(limit))
-        used.add_metric([name], float(budget.used[name]))
+        used.add_metric([name], float(allocator.used[name]))
     return [capacity, used]
 
 

@@ -84,6 +84,7 @@ class LocalFleet:
             revision=self._template.revision,
             new_exits=ended,
             problems=[problem for problem in (self._shortage, advice) if problem],
+            devices=self._starter.known_devices or {},
         )
 
     async def apply(self, orders: Orders) -> None:
@@ -155,6 +156,10 @@ class LocalFleet:
             started, shortage = await self._starter.start(min(missing, BATCH))
             for process in started:
                 self._watch(process)
+        # Adopted workers have devices too, which another pool may be waiting for.
+        is_unsearched = self._processes and self._starter.known_devices is None
+        if is_unsearched and await self._starter.find_devices():
+            self._changed()
         if shortage:
             # Register only now: a failed start frees its devices, and would wake itself for ever.
             self._machine.claims.when_a_device_is_free(self._changed)

@@ -6,9 +6,9 @@ from ebbtide.backends.local.forks import ForkServers
 from ebbtide.backends.local.ordinary import ordinary
 from ebbtide.backends.local.process import Record
 from ebbtide.model.backend import BackendContext
+from ebbtide.model.devices import too_few_devices
 from ebbtide.model.profile import Profile
 from ebbtide.model.template import Template
-from ebbtide.support.text import plural
 
 
 class Shortage(Exception):
@@ -36,10 +36,7 @@ class Machine:
             amount = profile.executor.resources[name].amount
             free = self.claims.free_devices(name, addresses)
             if len(free) < amount:
-                raise Shortage(
-                    f"another worker needs {plural(amount, name + ' device')}, "
-                    f"and {len(free)} of this machine's {len(addresses)} are free"
-                )
+                raise Shortage(too_few_devices(name, amount, len(free), len(addresses)))
             share[name] = free[:amount]
         return share
 

@@ -44,19 +44,29 @@ class Starter:
         self._group = group
         self._logs = log_directory
         self._processes = running
+        self._template = template
+        self.known_devices: Mapping[str, Sequence[str]] | None = None
+        """What was last found for the present profile. None until the first search."""
         self.configure(template)
 
     def configure(self, template: Template) -> None:
         self.ports = Ports(self._machine.claims)
+        if template.profile != self._template.profile:
+            self.known_devices = None
         self._template = template
         self._devices: dict[str, list[str]] | None = None
 
-    async def start(self, count: int) -> Started:
+    async def find_devices(self) -> dict[str, list[str]]:
         template = self._template
         if (devices := self._devices) is None:
+            self.known_devices = self.known_devices or {}
             devices = await discover(template.profile, self._context.directory)
-            self._devices = devices if template is self._template else None
+            if template is self._template:
+                self._devices = self.known_devices = devices
+        return devices
 
+    async def start(self, count: int) -> Started:
+        template, devices = self._template, await self.find_devices()
         planned: list[tuple[Record, str]] = []
         children: list[spawn.Child] = []
         shortage, spawning = None, None

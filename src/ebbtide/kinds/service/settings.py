@@ -92,7 +92,9 @@ class ServiceSettings(ProxySettings, WaitSettings):
             reason += f", with {plural(load.waiting, 'request')} waiting"
         if targets:
             reason += f"; the target is {' or '.join(targets)} for each worker"
-        return Demand("requests", max(counts), reason)
+        # The rate remembers requests for a whole window after they have ended.
+        is_idle = not (load.active or load.concurrency) and load.qps <= 1
+        return Demand("requests", max(counts), reason, lingering=max(counts) * is_idle)
 
     def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
         qps, concurrency = readings["qps"], readings["concurrency"]

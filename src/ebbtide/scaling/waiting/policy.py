@@ -43,7 +43,7 @@ class WaitPolicy:
         self._began_at = math.inf
         self._planned_at = self._check_at = self._due = self._active_at = -math.inf
         self._planned_for: Goal | None = None
-        self._running = self._count = 0
+        self._running = self._count = self._lingering = 0
         self._moved_at = 0.0
         self._has_moved = False
         self._step = REPORT_INTERVAL
@@ -137,7 +137,9 @@ class WaitPolicy:
         self._tallies.clear()
         self._learn(tally, backlog, now, wall, start_delay + step, keep_for)
         slots, cause = self._need(tally, backlog, now, start_delay + step)
+        needed = 0 if cause is Cause.LULL else math.ceil(min(slots / goal.slots, MAX_PROPOSAL))
         self._count, cause = self._keep(slots, cause, backlog, now, keep_for)
+        self._lingering = self._count - needed
 
         if not self._is_quiet:
             self._active_at = now
@@ -152,7 +154,10 @@ class WaitPolicy:
         self._check_at = now + self._step
         due = min(self._due, self._check_at) if backlog.waiting else self._due
         until = None if due == math.inf else due
-        self._demand = Demand(self._name, self._count, reason, until, waiting=backlog.waiting)
+        lingering = 0 if backlog.waiting else self._lingering
+        self._demand = Demand(
+            self._name, self._count, reason, until, waiting=backlog.waiting, lingering=lingering
+        )
 
     def _falls_short(self, backlog: Backlog, now: float) -> bool:
         if self._estimates is None or self._lessons.service.finished < _FEW_TIMED:

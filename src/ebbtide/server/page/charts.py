@@ -88,7 +88,7 @@ class Charts:
 
     async def _sample(self) -> None:
         await asyncio.sleep(_INTERVAL)
-        pools, budget = self.controller.pools, self.controller.context.allocator
+        pools, allocator = self.controller.pools, self.controller.context.allocator
         names, self._changed = self._changed, set()
         async for name in paced(names, 100):
             if pool := pools.get(name):
@@ -100,8 +100,8 @@ class Charts:
         for team in (None, *teams):
             totals = self._totals[totals_of(team)]
             figures: dict[_Key, float] = {(name,): totals[name] for name in COUNTS}
-            for name in budget.capacity:
-                used = budget.used_by_team[team, name] if team else budget.used[name]
+            for name in allocator.budget:
+                used = allocator.used_by_team[team, name] if team else allocator.used[name]
                 figures["budget", name] = float(used)
             self._note(totals_of(team), figures)
 

@@ -120,7 +120,7 @@ _ORDERS: dict[str, Callable[[_Summary], Any]] = {
 async def get_overview_page(charts: Charts, call: Call[OverviewQuery]) -> OverviewPage:
     """Internal: the page's overview."""
     controller, query, scope = charts.controller, call.input, call.scope
-    budget = controller.context.allocator
+    allocator = controller.context.allocator
     axis, small = (charts.axis(query.span, steps) for steps in (CHART_STEPS, SPARK_STEPS))
     words, matching = query.text.lower().split(), []
     states, totals = Counter[str](), Counter[str]()
@@ -159,11 +159,11 @@ async def get_overview_page(charts: Charts, call: Call[OverviewQuery]) -> Overvi
             BudgetUse(
                 name=name,
                 capacity=float(capacity),
-                used=own[name].used if own else float(budget.used[name]),
+                used=own[name].used if own else float(allocator.used[name]),
                 guarantee=own[name].budget if own else None,
                 chart=charts.read(whole, ("budget", name), small),
             )
-            for name, capacity in budget.capacity.items()
+            for name, capacity in allocator.budget.items()
         ],
         problems=status.controller_problems(controller, scope),
         dry_run=controller.context.dry_run,
