@@ -103,7 +103,7 @@ class Host(Process):
         world.limits.restart(file)
         clock = _Clock(world)
         database = Database(world.disk.engine, world.disk.latency, self.lease and self.lease.fence)
-        options = ControllerOptions(Path(), Path(), world.specs.__getitem__, serves=False)
+        options = ControllerOptions(Path(), Path(), world.specs.__getitem__)
         self.controller = controller = Controller(clock, Store(database), options)
         self.queue = self.plugin("jobs").queue
         controller.term = controller.context.gaps.term = self.lease and self.lease.term

@@ -13,6 +13,7 @@ from prometheus_client import Metric
 from ebbtide.api.routes import Routes
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.model.gateway import GatewayOptions
 from ebbtide.model.kind import KINDS, Kind, KindContext
 from ebbtide.model.team import Teams
 from ebbtide.model.worker import Worker, WorkerId
@@ -42,6 +43,9 @@ class PluginContext(Generic[K]):
     """Whether the worker may be given new work at this moment."""
     kept_periods: Callable[[], Sequence[tuple[float, float]]]
     """The periods, on the wall clock, whose results are kept for pools that do not run."""
+    exists: Callable[[str], bool]
+    """Whether the pool is one of `pool_names`, or cannot open at present and may become one."""
+    gateway: GatewayOptions | None
 
 
 class ControllerKeys(Protocol):

@@ -25,7 +25,10 @@ class Options:
     peer_host: str | None = None
     backend: str | None = None
     dry_run: bool = False
-    no_proxy: bool = False
+    proxies: int = 1
+    """How many proxy processes take the services' requests."""
+    keeps_proxies: bool = False
+    """Whether they go on serving while the controller is away."""
     watch_pools: bool = False
     on_terminal: bool = False
     """Whether the log goes to a terminal and nowhere else, so that it may have a sign-in code."""

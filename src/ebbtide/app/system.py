@@ -19,6 +19,7 @@ from ebbtide.control.controller import Controller, ControllerOptions
 from ebbtide.model.address import Address
 from ebbtide.model.budget import Amounts
 from ebbtide.model.clock import Clock
+from ebbtide.model.gateway import GatewayOptions
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.leadership import Term
 from ebbtide.model.scaler import Scaler, ServedScaler
@@ -28,6 +29,7 @@ from ebbtide.server import leading, listen
 from ebbtide.server.api import ApiServer
 from ebbtide.server.connections import ApiSite
 from ebbtide.store.database import Database
+from ebbtide.store.directory import PROXIES
 from ebbtide.store.state import Store
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,7 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
     options = process.options
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(_database(process, term))
-        controller = Controller(Clock(), Store(database), _controller_options(process))
+        controller = Controller(Clock(), Store(database), _controller_options(process, term))
         stack.push_async_callback(controller.close)
         if term:
             _tie_to_term(controller, term)
@@ -99,7 +101,7 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
         yield System(controller, process.endpoint.url, servers.aclose)
 
 
-def _controller_options(process: ControllerProcess) -> ControllerOptions:
+def _controller_options(process: ControllerProcess, term: Term | None) -> ControllerOptions:
     options, state, endpoint = process.options, process.state, process.endpoint
     variables = {"EBBTIDE_URL": endpoint.url, "EBBTIDE_ENDPOINT_FILE": str(state.endpoint_file)}
     if endpoint.ca_file:
@@ -110,6 +112,11 @@ def _controller_options(process: ControllerProcess) -> ControllerOptions:
         options.redact.add(earlier.secrets)
         return next(iter(earlier.pools.values()))
 
+    def may_outlive() -> bool:
+        # A leader elsewhere would not know of these proxies, and would stop workers under them.
+        return options.keeps_proxies and not (term and (term.has_rivals or term.is_over))
+
+    gateway = GatewayOptions(state.path / PROXIES, options.proxies, may_outlive)
     return ControllerOptions(
         process.reloader.loaded.directory,
         state.path,
@@ -117,7 +124,7 @@ def _controller_options(process: ControllerProcess) -> ControllerOptions:
         variables,
         options.redact,
         options.dry_run,
-        not options.no_proxy,
+        None if options.dry_run else gateway,
     )
 
 

@@ -40,11 +40,13 @@ def proxy(
     health: Address | None,
     as_json: bool,
 ) -> None:
-    """Run the services' proxy as a process of its own.
+    """Run a proxy for the services, apart from those that `up` runs.
 
     SIGINT or SIGTERM lets its requests finish. Pressing Ctrl-C again cuts them off.
     """
     import asyncio
+
+    import uvloop
 
     from ebbtide.app.tasks import background, second_ctrl_c
     from ebbtide.cli._console import Console
@@ -56,7 +58,7 @@ def proxy(
 
     if listen and len(pools) != 1:
         raise BadInput("--listen is for one pool; name it, or give --host")
-    binding = OwnBinding(*(listen or (host, None)), share_port=True)
+    binding = OwnBinding(*listen, True) if listen else OwnBinding(host, None, True)
 
     def find() -> tuple[Endpoint, str]:
         return client._find(os.environ.get("EBBTIDE_PROXY_TOKEN"))
@@ -87,4 +89,4 @@ def proxy(
 
     find()  # Fail early if no controller can be found.
     with Console(Redactor(), as_json=as_json, live=False).attached():
-        asyncio.run(run())
+        uvloop.run(run())

@@ -46,12 +46,25 @@ def _flag(option: str) -> str:
 @click.option("--guard-service", metavar="NAMESPACE/NAME", help="The Service that leads to it.")
 @_options.backend
 @click.option("--watch-pools", is_flag=True, help="Also run the cluster's Pool resources.")
+@click.option(
+    "--proxies",
+    metavar="N",
+    type=click.IntRange(1, 64),
+    help="How many processes take services' requests. By default 1.",
+)
 @click.option("--no-proxy", is_flag=True, help="Leave services' requests to `ebbtide proxy`.")
 @click.option("--dry-run", is_flag=True, help="Decide, but start and stop nothing.")
 @click.option("--keep-workers", is_flag=True, help="Leave local workers for the next start.")
 @click.option("--plain", is_flag=True, help="Log lines only, even on a terminal.")
 @_options.json_lines
-def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None:
+def up(
+    proxies: int | None,
+    no_proxy: bool,
+    keep_workers: bool,
+    plain: bool,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
     """Run the controller.
 
     FILE (by default ebbtide.yaml) is reloaded when it changes. SIGINT or SIGTERM drains and stops
@@ -66,7 +79,14 @@ def up(keep_workers: bool, plain: bool, as_json: bool, **arguments: Any) -> None
 
     gc.freeze()
     gc.enable()
-    options = app.Options(**arguments, on_terminal=sys.stdout.isatty())
+    if proxies and no_proxy:
+        raise click.UsageError("give --proxies or --no-proxy, not both")
+    options = app.Options(
+        **arguments,
+        proxies=0 if no_proxy else proxies or 1,
+        keeps_proxies=True,
+        on_terminal=sys.stdout.isatty(),
+    )
     for option, needed in _NEEDS:
         if arguments[option] and not any(arguments[each] for each in needed):
             flags = " or ".join(map(_flag, needed))

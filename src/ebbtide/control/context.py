@@ -27,8 +27,6 @@ class Context:
     gaps: Gaps
     redact: Redactor
     dry_run: bool
-    serves: bool
-    """Whether kinds may take their users' traffic in this process."""
     shared: Shared
     recall: Callable[[str], PoolSpec]
     """Turns a stored `PoolSpec.source` back into its spec."""

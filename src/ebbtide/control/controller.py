@@ -28,6 +28,7 @@ from ebbtide.model.backend import BackendContext
 from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, NotFound, NotReady
+from ebbtide.model.gateway import GatewayOptions
 from ebbtide.model.kind import Kind, PoolSpec
 from ebbtide.model.leadership import Term
 from ebbtide.model.shared import Shared
@@ -52,8 +53,8 @@ class ControllerOptions:
     """What a process on this machine needs in order to find the controller."""
     redact: Redactor = field(default_factory=Redactor)
     dry_run: bool = False
-    serves: bool = True
-    """Whether kinds may take their users' traffic in this process."""
+    gateway: GatewayOptions | None = None
+    """Without this, the controller neither starts proxies nor looks for any."""
 
 
 class Controller:
@@ -80,7 +81,6 @@ class Controller:
             gaps=Gaps(clock),
             redact=redact,
             dry_run=options.dry_run,
-            serves=options.serves and not options.dry_run,
             shared=self._shared,
             recall=options.recall,
             open_kind=lambda spec, context: self.kinds.open(spec, context),
@@ -245,6 +245,11 @@ class Controller:
                 raise BadInput(f"pool {name} is not of kind {kind}")
             return found.kind
 
+        def exists(name: str) -> bool:
+            return (
+                is_own(self.pools[name]) if name in self.pools else name in self.pool_set.failures
+            )
+
         def may_work(worker: WorkerId) -> bool:
             group = self._group_of(worker)
             return group is not None and group.may_work(worker)
@@ -259,6 +264,8 @@ class Controller:
             worker=lambda worker: self.group_of(worker).find(worker),
             may_work=may_work,
             kept_periods=self.pool_set.kept_periods,
+            exists=exists,
+            gateway=self._options.gateway,
         )
 
     def _index_rules(self, specs: Mapping[str, PoolSpec]) -> None:

@@ -61,7 +61,6 @@ class Pool:
                 changed=self._kind_changed,
                 workers=self._workers,
                 group_names=self.groups.keys,
-                serves=context.serves,
                 shared=context.shared,
                 obstacle=self._obstacle,
                 sources=context.readings,

@@ -128,6 +128,12 @@ class _AcceptedSocket(socket.socket):
         self._made = None
         super().close()
 
+    def detach(self) -> int:
+        """uvloop calls this in place of `close`, and closes the descriptor itself."""
+        self._limit.sockets.discard(self)
+        self._made = None
+        return super().detach()
+
     async def _open(self, connection: Callable[[], Connection], tls: ssl.SSLContext | None) -> None:
         try:
             made = await asyncio.get_running_loop().connect_accepted_socket(

@@ -116,8 +116,6 @@ class KindContext:
     """A group's workers by name, as they are now. Those that have ended are left out."""
     group_names: Callable[[], Collection[str]] = tuple
     """The groups that exist, including those that are no longer listed and still drain."""
-    serves: bool = True
-    """Whether the kind may take its users' traffic in the controller's process."""
     shared: Shared = field(default_factory=Shared)
     obstacle: Callable[[str], str | None] = lambda group: None
     """Why the backend refuses a group's orders, or its workers keep failing."""

@@ -137,6 +137,8 @@ class Instance:
     pid: int | None = None
     problem: str | None = None
     """What keeps the instance from being ready."""
+    keeps_failing: bool = False
+    """The platform tries again and again to start the instance. `problem` says how that fails."""
     running: bool = True
     """False while the instance has no process that could have work or answer a probe."""
     restarted_at: float | None = None

@@ -1,6 +1,6 @@
 """What the controller and a proxy tell each other."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -43,13 +43,6 @@ class ProxyAssignment(ProxyMessage):
     """Why no worker is to be expected soon. Clients are told this."""
 
 
-class Outcomes(NamedTuple):
-    """How the attempts at one worker went. A failure is a 5xx, a timeout or a lost connection."""
-
-    good: _Count
-    failed: _Count
-
-
 class RequestStats(ProxyMessage):
     """What has become of counted requests since the last report. Each is sent only once."""
 
@@ -59,8 +52,8 @@ class RequestStats(ProxyMessage):
     started: _Count = 0
     late: _Count = 0
     work_squared: _Sum = 0
-    outcomes: dict[str, Outcomes] = {}
-    """By worker."""
+    outcomes: dict[str, tuple[_Count, _Count]] = {}
+    """By worker, the good attempts and the failed: a 5xx, a timeout or a lost connection."""
     replies: dict[Annotated[int, Field(ge=0, le=9)], _Count] = {}
     """By the first digit of the status. It is 0 if the client left before any reply."""
     refusals: dict[RefusalCause, _Count] = {}

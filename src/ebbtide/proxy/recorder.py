@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from ebbtide.proxy.messages import MOST_SECONDS, WAIT_BOUNDS, Outcomes, RefusalCause, RequestStats
+from ebbtide.proxy.messages import MOST_SECONDS, WAIT_BOUNDS, RefusalCause, RequestStats
 
 
 class TimedRequest:
@@ -95,7 +95,7 @@ class Recorder:
             started=self._started,
             late=self._late,
             work_squared=self._work_squared,
-            outcomes={worker: Outcomes(good[worker], failed[worker]) for worker in good | failed},
+            outcomes={worker: (good[worker], failed[worker]) for worker in good | failed},
             replies=dict(replies),
             refusals=dict(self._refusals),
             waits=dict(self._waits),

@@ -17,6 +17,7 @@ from ebbtide.model.errors import EbbtideError
 DATABASE_FILE = "state.db"
 LOCK_FILE = "lock"
 LOGS = "logs"
+PROXIES = "proxies"
 
 
 class StateDirectory:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ebbtide.client import _state, _transport
 from ebbtide.model.errors import EbbtideError
-from ebbtide.store.directory import DATABASE_FILE, LOCK_FILE, LOGS, flush
+from ebbtide.store.directory import DATABASE_FILE, LOCK_FILE, LOGS, PROXIES, flush
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def copy(old: Path, new: Path, record: bytes) -> None:
     draft = new.with_name(f".{new.name}.draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(mode=0o700)
-    sources = [each for each in contents(old) if each.name != LOGS]
+    sources = [each for each in contents(old) if each.name not in (LOGS, PROXIES)]
     # Running workers use the port in this file. A copied pointer has another controller's port.
     if (endpoint := old / _transport.ENDPOINT_FILE).exists() and not _state.is_pointer(old):
         sources.append(endpoint)
@@ -68,6 +68,8 @@ def clear(old: Path, new: Path) -> None:
     for each in left:
         if each.name == LOGS:
             _move_logs(each, new / LOGS)
+        elif each.name == PROXIES:  # Sockets cannot be copied. Without them, the proxies leave.
+            shutil.rmtree(each)
         elif not os.path.lexists(new / each.name) and not each.name.startswith(DATABASE_FILE + "-"):
             shutil.move(each, new / each.name)
         elif each.is_dir() and not each.is_symlink():

@@ -5,12 +5,20 @@ import contextlib
 import itertools
 
 import pytest
+import uvloop
 
 from ebbtide.app import background
 from ebbtide.model.clock import Clock
 from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, SlotGrant
 from ebbtide.proxy.pool_proxy import PoolProxy
 from ebbtide.proxy.settings import ProxySettings
+
+
+def pytest_asyncio_loop_factories(item):
+    """A proxy runs on uvloop. Virtual time needs the standard loop."""
+    if "rig" in item.fixturenames:
+        return {"uvloop": uvloop.new_event_loop}
+    return {"asyncio": asyncio.new_event_loop}
 
 
 class Peer:

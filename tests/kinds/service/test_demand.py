@@ -76,7 +76,7 @@ def test_slots_are_shared_out_exactly_and_the_oldest_request_gets_one(count, slo
 async def service_with(keys=""):
     text = f"pools: {{p: {{kind: service, run: x, max_replicas: 9, {keys}}}}}"
     workers = {}
-    context = KindContext(Clock(), None, lambda group: None, lambda group: workers, serves=False)
+    context = KindContext(Clock(), None, lambda group: None, lambda group: workers)
     service = Service(context)
     service.workers = workers
     await service.configure(config.parse(text, Path("f")).pools["p"])

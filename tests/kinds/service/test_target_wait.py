@@ -6,16 +6,10 @@ import pytest
 
 from ebbtide.kinds.history import WRITE_INTERVAL
 from ebbtide.kinds.learning import SAVE_INTERVAL
-from ebbtide.proxy.listener import Listener
 from ebbtide.proxy.messages import ProxyReport, RequestStats
 from ebbtide.store.state import OwnedRecords
 
 pytestmark = pytest.mark.looptime
-
-
-@pytest.fixture(autouse=True)
-def no_socket(monkeypatch):
-    monkeypatch.setattr(Listener, "follow", lambda self, settings: asyncio.sleep(0))
 
 
 def spec(world, keys="target_wait: 2s", run="serve"):

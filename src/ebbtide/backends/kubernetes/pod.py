@@ -12,6 +12,7 @@ from ebbtide.model.worker import Exit
 
 CONTAINER = "worker"
 """The name of the worker's container, in a pod that Ebbtide created."""
+_FAILING = {"CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _ROUTINE = {"ContainerCreating", "PodInitializing"}
 _DEFAULT_GRACE = 30
 
@@ -213,6 +214,11 @@ class Pod:
             if reason and reason not in _ROUTINE:
                 return f"{reason}: {message}"
         return None
+
+    @property
+    def keeps_failing(self) -> bool:
+        waiting = (status.get("state", {}).get("waiting", {}) for status in self._statuses())
+        return any(each.get("reason") in _FAILING for each in waiting)
 
     def _named(self) -> str | None:
         if label(self.json, labels.OWNER):

@@ -63,7 +63,13 @@ class Tracker:
         instance = self._described(pod)
         ready, problem, unhealthy = self._health.judge(pod, instance)
         problem = None if pod.terminating else pod.problem or problem
-        return replace(instance, ready=ready, problem=problem, unhealthy=unhealthy)
+        return replace(
+            instance,
+            ready=ready,
+            problem=problem,
+            unhealthy=unhealthy,
+            keeps_failing=pod.keeps_failing,
+        )
 
     def _described(self, pod: Pod) -> Instance:
         before = self.instances.get(pod.uid)

@@ -10,15 +10,18 @@ from typing import Any
 
 from ebbtide.kinds.history import History
 from ebbtide.kinds.learning import Learning
+from ebbtide.kinds.service.gateway import Gateway
+from ebbtide.kinds.service.metrics import RequestTotals
 from ebbtide.kinds.service.proxy_state import ProxyState
 from ebbtide.kinds.service.settings import Load, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
+from ebbtide.kinds.service.starts import FailingStarts
 from ebbtide.kinds.session import SilenceTimer
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
-from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Worker, WorkerState
+from ebbtide.model.worker import DEFAULT_GROUP, Hold, Instance, Outcomes, Worker, WorkerState
 from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, ProxyReport, RequestStats, SlotGrant
-from ebbtide.proxy.pool_proxy import CLOSE_TIMEOUT, OVERDUE_AFTER, PoolProxy
+from ebbtide.proxy.pool_proxy import OVERDUE_AFTER
 from ebbtide.proxy.settings import ProxySettings
 from ebbtide.scaling.waiting import Backlog, Goal, Tally
 from ebbtide.support.text import duration, plural
@@ -32,22 +35,23 @@ SILENT_HOLDS = 600.0
 """How long a silent proxy's last reported requests stay holds. Workers may still run them."""
 _RETURN_WITHIN = 2.0
 """How long proxies get to reconnect after a restart. Until then, their slots are unknown."""
-BUILT_IN = "built-in"
 
 
 class Service:
     """Owns the pool's proxies, and decides which slots of which workers each may use."""
 
-    def __init__(self, context: KindContext) -> None:
+    def __init__(self, context: KindContext, gateway: Gateway | None = None) -> None:
         self.closed: list[Callable[[], None]] = []
         """The callbacks to call when the pool is gone."""
         self.goal: Goal | None = None
+        self.totals = RequestTotals()
         journal = context.records
         self.history = History(journal, context.clock)
         self._learning = Learning(
             journal, context.clock, "requests", lambda group: context.workers(group).values()
         )
         self._context = context
+        self._gateway = gateway
         self._pool = ""
         self._settings: ServiceSettings
         self._for_proxies = ProxySettings()
@@ -59,8 +63,9 @@ class Service:
         self._workers_known = False
         self._inherited: set[str] = set()
         self._inherited_until = 0.0
-        self._expect_workers = True
-        self._built_in: PoolProxy | None = None
+        self._phase = PoolPhase.RUNNING
+        self._outcomes: dict[str, Outcomes] = {}
+        self._starts = FailingStarts()
         self._waker = Waker(context.clock, self._assign)
 
     async def configure(self, spec: PoolSpec[ServiceSettings]) -> None:
@@ -71,11 +76,8 @@ class Service:
         keys = {key: getattr(spec.settings, key) for key in ProxySettings.model_fields}
         self._for_proxies = ProxySettings.model_construct(**keys)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
-        if self._context.serves and self._built_in is None:
-            self._built_in = PoolProxy(spec.name, self._context.clock, self._on_built_in_report)
-            self._proxies[BUILT_IN] = ProxyState(BUILT_IN, self._built_in.assign)
-        if self._built_in:
-            await self._built_in.listen(self._for_proxies)
+        if self._gateway:
+            await self._gateway.serve(spec.name, self._for_proxies, self)
         self._waker.wake()
 
     def groups(self) -> Mapping[str, GroupSpec]:
@@ -113,6 +115,9 @@ class Service:
 
     def observe(self, group: str, worker: Worker) -> None:
         self._learning.observe_worker(group, worker)
+        self._starts.observe(worker)
+        if worker.state.has_ended:
+            self._outcomes.pop(worker.name, None)
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
@@ -135,9 +140,14 @@ class Service:
             return [Hold("proxy", since, detail, assumed=True)]
         return ()
 
+    def outcomes(self, group: str, worker: str) -> Outcomes:
+        return self._outcomes.get(worker, Outcomes())
+
     def report(self) -> KindReport:
         load, proxies = self._load(), self._proxies.values()
-        problems = [proxy.report.problem for proxy in proxies if proxy.report.problem]
+        gateway = self._gateway if self._gateway and self._gateway.serves else None
+        problems = gateway.problems(self._pool) if gateway else []
+        problems = problems or [proxy.report.problem for proxy in proxies if proxy.report.problem]
         problems += [f"proxy {p.name} is out of touch" for p in proxies if p.silence]
         overdue = sum((Counter(proxy.report.overdue) for proxy in proxies), Counter[str]())
         problems += [
@@ -145,10 +155,11 @@ class Service:
             f"in {duration(OVERDUE_AFTER)}; if it is stuck, end it with 'ebbtide drain --force'"
             for worker, count in overdue.items()
         ]
-        if not proxies and self._context.clock.now() > self._inherited_until > 0:
+        if not (proxies or gateway) and self._context.clock.now() > self._inherited_until > 0:
             problems.append("no proxy is connected; run 'ebbtide proxy', or set the chart's proxy")
+        urls = [gateway.url(self._pool) if gateway else None, *(p.report.url for p in proxies)]
         details = {
-            "url": next((proxy.report.url for proxy in proxies if proxy.report.url), None),
+            "url": next(filter(None, urls), None),
             "qps": load.qps,
             "in_flight": sum(sum(proxy.report.in_flight.values()) for proxy in proxies),
             "waiting": load.waiting,
@@ -159,37 +170,44 @@ class Service:
         return KindReport(details, list(dict.fromkeys(problems)))
 
     def expect(self, phase: PoolPhase) -> None:
-        self._expect_workers = phase is PoolPhase.RUNNING
+        self._phase = phase
         self._waker.wake()
 
     async def close(self) -> None:
         await self._waker.close()
         for notify in self.closed:
             notify()
-        if self._built_in:
-            await self._built_in.close(CLOSE_TIMEOUT, expect_workers=bool(self._ready()))
-            self._record(self._built_in.take_report())
+        if self._gateway:
+            has_workers = bool(self._context.workers(DEFAULT_GROUP))
+            has_ended = self._phase is not PoolPhase.RUNNING and not has_workers
+            await self._gateway.release(self._pool, has_ended=has_ended, has_workers=has_workers)
         self._learning.close()
         self.history.write()
 
     def join(
-        self, name: str, send: Callable[[ProxyAssignment], None], report: ProxyReport
+        self,
+        name: str,
+        send: Callable[[ProxyAssignment], None],
+        report: ProxyReport,
+        *,
+        is_own: bool = False,
     ) -> ProxyState:
         """Adds a proxy. One that reconnects replaces its earlier record."""
         before = self._proxies.get(name)
-        self._proxies[name] = proxy = ProxyState(name, send)
-        log.info(
-            "proxy %s %s", name, "is back" if before else "has joined", extra={"pool": self._pool}
-        )
+        self._proxies[name] = proxy = ProxyState(name, send, is_own=is_own)
+        self._log(proxy, "is back" if before else "has joined")
         # The first report covers all the time that the proxy was away. Keep it from the wait
         # policy, which would take it for a burst.
-        self.history.add(report.news.history() if report.news else ())
+        if report.news:
+            self._record(report.news)
         self.on_report(proxy, report.model_copy(update={"news": None}))
         return proxy
 
     def on_report(self, proxy: ProxyState, report: ProxyReport) -> None:
         proxy.report, now = report, self._context.clock.now()
-        self._record(report)
+        if report.news:
+            self._record(report.news)
+            self._learning.observe(DEFAULT_GROUP, _tally(report.news))
         busy = {worker for each in self._proxies.values() for worker in each.report.in_flight}
         self._busy_since = {worker: self._busy_since.get(worker, now) for worker in busy}
         self._changed()
@@ -200,18 +218,25 @@ class Service:
             proxy.fell_silent = silently
             if for_good:
                 del self._proxies[proxy.name]
-            change = "has left" if for_good else "is out of touch"
-            log.info("proxy %s %s", proxy.name, change, extra={"pool": self._pool})
+            self._log(proxy, "has left" if for_good else "is out of touch")
             self._changed()
 
-    def _on_built_in_report(self) -> None:
-        assert self._built_in
-        self.on_report(self._proxies[BUILT_IN], self._built_in.take_report())
+    def bury(self, proxy: ProxyState) -> None:
+        """A proxy is known to be dead. Only the requests that workers may still run count on."""
+        in_flight = {} if self._settings.cancel_on_disconnect else proxy.report.in_flight
+        proxy.sent, proxy.report = None, ProxyReport(in_flight=in_flight)
+        self.leave(proxy, for_good=not in_flight)
 
-    def _record(self, report: ProxyReport) -> None:
-        if news := report.news:
-            self.history.add(news.history())
-            self._learning.observe(DEFAULT_GROUP, _tally(news))
+    def _log(self, proxy: ProxyState, change: str) -> None:
+        if not proxy.is_own:
+            log.info("proxy %s %s", proxy.name, change, extra={"pool": self._pool})
+
+    def _record(self, stats: RequestStats) -> None:
+        self.history.add(stats.history())
+        self.totals.add(stats)
+        for worker in stats.outcomes.keys() & self._context.workers(DEFAULT_GROUP).keys():
+            (good, failed), before = stats.outcomes[worker], self.outcomes(DEFAULT_GROUP, worker)
+            self._outcomes[worker] = Outcomes(before.good + good, before.failed + failed)
 
     def _changed(self) -> None:
         self._context.changed(DEFAULT_GROUP)
@@ -263,7 +288,7 @@ class Service:
         self, proxy: ProxyState, share: Mapping[str, int], ready: Mapping[str, Instance]
     ) -> None:
         workers = {}
-        is_early = self._context.clock.now() < self._inherited_until and proxy.name != BUILT_IN
+        is_early = self._context.clock.now() < self._inherited_until and not proxy.is_own
         unsure = self._inherited if is_early else set()
         for name, slots in share.items():
             if (limit := self._settings.concurrency) is not None:
@@ -277,7 +302,8 @@ class Service:
         terms: dict[str, Any] = {
             "settings": self._for_proxies,
             "workers": workers,
-            "expect_workers": self._expect_workers,
+            "expect_workers": self._phase is PoolPhase.RUNNING,
+            "failure": None if ready else self._starts.cause(self._context),
             "target_wait": self._settings.target_wait,
         }
         if proxy.sent and all(getattr(proxy.sent, key) == terms[key] for key in terms):

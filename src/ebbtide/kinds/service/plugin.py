@@ -1,19 +1,22 @@
-"""What the service kind adds to the controller: its end of the links from `ebbtide proxy`."""
+"""What the service kind adds to the controller: its own proxies, and links to `ebbtide proxy`."""
 
 import asyncio
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import Any
 
 from aiohttp import WSMsgType, web
+from prometheus_client import Metric
 from pydantic import ValidationError
 
 from ebbtide.api.callers import Caller, Owner, Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Routes
-from ebbtide.kinds.service.kind import BUILT_IN, Service
+from ebbtide.kinds.service.gateway import Gateway
+from ebbtide.kinds.service.kind import Service
+from ebbtide.kinds.service.metrics import request_metrics
 from ebbtide.kinds.target_wait import goal_for_page
 from ebbtide.model.errors import BadInput, NotFound
 from ebbtide.model.kind import KindContext
@@ -37,7 +40,7 @@ async def connect(context: _Context, request: web.Request, caller: Caller) -> we
         service, name = context.pool(request.match_info["pool"]), request.match_info["name"]
     except BadInput as error:  # To a proxy, a pool of another kind is as good as gone.
         raise NotFound(str(error)) from None
-    if not re.fullmatch(r"[\w.-]{1,64}", name) or name == BUILT_IN:
+    if not re.fullmatch(r"[\w.-]{1,64}", name) or name.isdigit():  # Own proxies go by their pids.
         raise BadInput("invalid proxy name")
     socket = web.WebSocketResponse(heartbeat=HEARTBEAT, compress=False, timeout=1)
     await socket.prepare(request)
@@ -80,8 +83,29 @@ class ServicePlugin(KindPlugin[Service]):
     page_module = files(__package__) / "page.js"
     charted = ("qps", "in_flight", "waiting", "longest_wait")
 
+    def __init__(self, context: _Context) -> None:
+        super().__init__(context)
+        options = context.gateway
+        self._gateway = Gateway(options, context.clock, context.exists) if options else None
+
     def open(self, context: KindContext) -> Service:
-        return Service(context)
+        return Service(context, self._gateway)
+
+    async def load(self) -> None:
+        if self._gateway:
+            await self._gateway.adopt()
+
+    def start(self) -> None:
+        if self._gateway:
+            self._gateway.start()
+
+    async def close(self) -> None:
+        if self._gateway:
+            await self._gateway.close()
+
+    def metrics(self) -> Iterable[Metric]:
+        pools = self.context.pool_names()
+        return request_metrics({name: self.context.pool(name).totals for name in pools})
 
     def page_data(self, kind: Service) -> Mapping[str, Any]:
         return goal_for_page(kind.goal)

@@ -15,6 +15,8 @@ class ProxyState:
     send: Callable[[ProxyAssignment], None] | None
     """None while the proxy is disconnected. It may still be serving from its last assignment."""
     report: ProxyReport = field(default_factory=ProxyReport)
+    is_own: bool = False
+    """Whether this controller runs the proxy, and so knew of it from the start."""
     sent: ProxyAssignment | None = None
     silence: SilenceTimer | None = None
     """The time since the proxy's connection was lost."""
