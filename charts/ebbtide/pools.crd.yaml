@@ -678,6 +678,12 @@ spec:
                   tcp:
                     type: boolean
                     description: 'In place of `path` or `run`: passes once the worker''s port takes a connection. Default: false.'
+                  grpc:
+                    type: boolean
+                    description: 'In place of `path` or `run`: passes once the worker''s gRPC health check says SERVING. Default: false.'
+                  service:
+                    type: string
+                    description: The gRPC service to ask about. By default it is the server as a whole.
                   interval:
                     x-kubernetes-preserve-unknown-fields: true
                     description: 'How often a ready worker is asked. A starting worker is asked much more often. Default: 10.'
@@ -813,13 +819,44 @@ spec:
                   For shards: A worker that has been silent for this long loses its vreplicas. Default: 30.'
               listen:
                 x-kubernetes-preserve-unknown-fields: true
-                description: 'For service: Where the proxy takes requests. Default: 127.0.0.1:8080.'
+                description: 'For service: Where the proxy takes requests. Pools whose routes differ may share it. Default: 127.0.0.1:8080.'
+              route:
+                type: object
+                properties:
+                  host:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: One or more hosts, such as api.example or *.example.
+                  path:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: One or more prefixes of the path. /v1 covers /v1/chat, and not /v10.
+                  headers:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Headers that the request must have, each with this value, or with any for "*".
+                  model:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: One or more values of `model` in an OpenAI-style request.
+                description: 'For service: Which of the requests that come to `listen` are for this pool. By default all are.'
               balance:
                 type: string
                 enum:
                 - least_load
                 - round_robin
                 description: 'For service: How a worker is chosen. Default: least_load.'
+              affinity:
+                type: object
+                properties:
+                  header:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Requests with the same value of this header go to the same worker.
+                  cookie:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Requests with the same value of this cookie go to the same worker.
+                  prompt_prefix:
+                    x-kubernetes-int-or-string: true
+                    description: OpenAI-style requests whose prompts share this many first characters go to one worker.
+                description: 'For service: Sends related requests to one worker, unless it has far more load than the others.'
               concurrency:
                 x-kubernetes-int-or-string: true
                 description: 'For service: The most requests that one worker gets at once. Others wait in the queue.'
@@ -867,6 +904,12 @@ spec:
               qps_window:
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'For service: The time over which the rate of requests is averaged. Default: 10.'
+              protocol:
+                type: string
+                enum:
+                - http1
+                - http2
+                description: 'For service: What the workers speak. gRPC needs `http2`. Clients may speak either. Default: http1.'
               target_qps_per_replica:
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'For service: Requests a second for each worker.'
@@ -1686,7 +1729,7 @@ spec:
     expression: oldObject == null || object.spec != oldObject.spec
   variables:
   - name: keysBy_kind
-    expression: '{"dask": ["allocation_ratio", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "merge_conflicts", "min_replicas", "pod_template", "port", "priority", "profile", "profiles", "readiness_probe", "rules", "run", "scale", "scheduler_profile", "shape", "spare_replicas", "start_timeout", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"], "jobs": ["application", "applications", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "jobs_per_replica", "kind", "lease", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "min_replicas", "mode", "on_time", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "target_wait", "upscale_delay", "weight", "workdir", "workload"], "service": ["backend", "balance", "cancel_on_disconnect", "concurrency", "connection_reuse", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "listen", "max_downscale_step", "max_queue", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "on_time", "pod_template", "port", "priority", "profile", "qps_window", "queue_timeout", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "stream_timeout", "target_concurrency", "target_qps_per_replica", "target_wait", "trust_forwarded", "uncounted", "upscale_delay", "weight", "workdir", "workload"], "shards": ["backend", "capacity", "descheduler", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "handoff", "image", "kind", "lease", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "scale_step", "scheduler", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "tenants", "upscale_delay", "weight", "workdir", "workload"], "workers": ["backend", "busy_probe", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"]}'
+    expression: '{"dask": ["allocation_ratio", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "merge_conflicts", "min_replicas", "pod_template", "port", "priority", "profile", "profiles", "readiness_probe", "rules", "run", "scale", "scheduler_profile", "shape", "spare_replicas", "start_timeout", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"], "jobs": ["application", "applications", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "jobs_per_replica", "kind", "lease", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "min_replicas", "mode", "on_time", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "target_wait", "upscale_delay", "weight", "workdir", "workload"], "service": ["affinity", "backend", "balance", "cancel_on_disconnect", "concurrency", "connection_reuse", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "listen", "max_downscale_step", "max_queue", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "on_time", "pod_template", "port", "priority", "profile", "protocol", "qps_window", "queue_timeout", "readiness_probe", "route", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "stream_timeout", "target_concurrency", "target_qps_per_replica", "target_wait", "trust_forwarded", "uncounted", "upscale_delay", "weight", "workdir", "workload"], "shards": ["backend", "capacity", "descheduler", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "handoff", "image", "kind", "lease", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "scale_step", "scheduler", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "tenants", "upscale_delay", "weight", "workdir", "workload"], "workers": ["backend", "busy_probe", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"]}'
   - name: keysBy_type
     expression: '{"celery": ["activation", "add_holds", "control_exchange", "fallback", "inspect", "interval", "name", "password", "prefix", "queue", "sentinel", "separator", "target", "timeout", "tls", "type", "url", "username"], "cpu": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "cron": ["end", "max_replicas", "min_replicas", "name", "start", "timezone", "type"], "event": ["activation", "add", "add_holds", "fallback", "name", "signing_secret", "target", "token", "ttl", "type", "value"], "external": ["activation", "add_holds", "address", "fallback", "interval", "metadata", "metric", "name", "object_name", "stream", "target", "timeout", "tls", "type", "use_activity"], "formula": ["activation", "add_holds", "expression", "fallback", "name", "target", "type"], "http": ["activation", "add_holds", "fallback", "field", "headers", "interval", "metric", "name", "password", "target", "timeout", "tls", "token", "type", "url", "username"], "kafka": ["activation", "add_holds", "await_commit", "cap", "fallback", "group", "interval", "name", "offset_reset", "partitions", "sasl", "servers", "target", "timeout", "tls", "topic", "type"], "kubernetes_pods": ["activation", "add_holds", "fallback", "name", "selector", "target", "type"], "memory": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "object_storage": ["access_key_id", "activation", "add_holds", "endpoint", "external_id", "fallback", "glob", "interval", "measure", "name", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type", "url"], "prometheus": ["activation", "add_holds", "fallback", "headers", "interval", "name", "parameters", "password", "query", "target", "timeout", "tls", "token", "type", "url", "username"], "rabbitmq": ["activation", "add_holds", "fallback", "interval", "name", "password", "pattern", "queue", "target", "timeout", "tls", "token", "type", "url", "username", "vhost"], "redis": ["activation", "add_holds", "cluster", "fallback", "group", "interval", "key", "name", "password", "pattern", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "rq": ["activation", "add_holds", "fallback", "interval", "name", "password", "prefix", "queue", "requeue_stranded", "scheduled", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "sql": ["activation", "add_holds", "fallback", "interval", "name", "password", "query", "target", "timeout", "tls", "type", "url", "username"], "sqs": ["access_key_id", "activation", "add_holds", "delayed", "endpoint", "external_id", "fallback", "in_flight", "interval", "name", "queue", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type"]}'
   - name: wrong0
@@ -1696,7 +1739,7 @@ spec:
   - name: wrong2
     expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).rules) ? (type(dyn(object.spec).rules) == list ? dyn(object.spec).rules.map(each2, (type(each2) == map ? (has(each2.tls) ? (type(each2.tls) == map ? [each2.tls].map(it, it.filter(key, !(key in ["ca", "cert", "key", "key_password", "verify"])).join('', ''))[0] : '''') : '''') : '''')).filter(keys, keys != '''').join('', '') : '''') : '''') : '''')'
   - name: wrong3
-    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).readiness_probe) ? (type(dyn(object.spec).readiness_probe) == map ? [dyn(object.spec).readiness_probe].map(it, it.filter(key, !(key in ["path", "headers", "post_data", "run", "timeout", "tcp", "interval", "deadline", "failures"])).join('', ''))[0] : '''') : '''') : '''')'
+    expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).readiness_probe) ? (type(dyn(object.spec).readiness_probe) == map ? [dyn(object.spec).readiness_probe].map(it, it.filter(key, !(key in ["path", "headers", "post_data", "run", "timeout", "tcp", "grpc", "service", "interval", "deadline", "failures"])).join('', ''))[0] : '''') : '''') : '''')'
   - name: wrong4
     expression: '(type(dyn(object.spec)) == map ? (has(dyn(object.spec).uncounted) ? (type(dyn(object.spec).uncounted) == map ? [dyn(object.spec).uncounted].map(it, it.filter(key, !(key in ["path", "status", "body", "content_type"])).join('', ''))[0] : '''') : '''') : '''')'
   - name: wrong5

@@ -1,11 +1,15 @@
 """Settings for asking a worker a question, over HTTP or by a command."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ebbtide.model.settings import Command, Data, Flag, FrozenDict, Headers, SettingError, Settings
 from ebbtide.model.units import Period, PositiveCount
+
+HEALTH_CHECK = b"/grpc.health.v1.Health/Check"
+SERVING = b"\x00\x00\x00\x00\x02\x08\x01"
+"""A gRPC health check's reply: one message of two bytes, whose field `status` is SERVING."""
 
 
 class Probe(Settings):
@@ -31,7 +35,8 @@ class Probe(Settings):
 
     @model_validator(mode="after")
     def _one_way_to_ask(self) -> Self:
-        if (self.path is not None) + (self.run is not None) + getattr(self, "tcp", False) != 1:
+        flags = getattr(self, "tcp", False) + getattr(self, "grpc", False)
+        if (self.path is not None) + (self.run is not None) + flags != 1:
             raise ValueError("needs either 'path' or 'run'; write exactly one of them")
         if self.run is not None and (self.headers or self.post_data is not None):
             raise SettingError("cannot go with 'headers' or 'post_data'; remove those", "run")
@@ -41,16 +46,28 @@ class Probe(Settings):
 class ReadinessProbe(Probe):
     """Passes on status 200, or on exit code 0."""
 
-    safe_keys = "tcp interval deadline failures"
+    safe_keys = "tcp grpc service interval deadline failures"
 
     tcp: Flag = False
     """In place of `path` or `run`: passes once the worker's port takes a connection."""
+    grpc: Flag = False
+    """In place of `path` or `run`: passes once the worker's gRPC health check says SERVING."""
+    service: Annotated[str, Field(pattern=r"^[!-~]{0,100}$")] = ""
+    """The gRPC service to ask about. By default it is the server as a whole."""
     interval: Period = 10.0
     """How often a ready worker is asked. A starting worker is asked much more often."""
     deadline: Period = 1200.0
     """A worker that is not ready this long after its start is replaced."""
     failures: PositiveCount = 3
     """A ready worker that fails this many times in a row is replaced."""
+
+    @model_validator(mode="after")
+    def _has_only_its_own_keys(self) -> Self:
+        if self.service and not self.grpc:
+            raise SettingError("is for a gRPC health check; add 'grpc: true'", "service")
+        if self.grpc and (self.headers or self.post_data is not None):
+            raise SettingError("cannot go with 'headers' or 'post_data'; remove those", "grpc")
+        return self
 
 
 def path_alone(value: Any) -> Any:

@@ -9,6 +9,7 @@ from ebbtide.model.errors import EbbtideError, describe
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.worker import Instance
 from ebbtide.probes.command import failure
+from ebbtide.probes.grpc import check_health
 from ebbtide.probes.http import PortClosed, ask, listens
 from ebbtide.support.text import duration, plural
 
@@ -39,8 +40,11 @@ class Miss(NamedTuple):
 
 
 async def check_port(probe: ReadinessProbe, worker: Instance) -> Miss | None:
-    """Why an HTTP or TCP probe fails, or None."""
+    """Why an HTTP, gRPC or TCP probe fails, or None."""
     try:
+        if probe.grpc:
+            cause = await check_health(probe, worker)
+            return Miss(cause, was_answered=True) if cause else None
         if not probe.tcp:
             status, _ = await ask(probe, worker)
             return None if status == 200 else Miss(f"status {status}", was_answered=True)

@@ -1,1 +1,1 @@
-"""An HTTP/1.1 proxy on asyncio's protocols and llhttp. A request costs no task and no future."""
+"""An HTTP proxy on asyncio's protocols, llhttp and h2. A request costs no task and no future."""

@@ -1,11 +1,11 @@
-"""A connection from a client."""
+"""An HTTP/1.1 connection from a client."""
 
 import asyncio
 import contextlib
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import cast
 
 from httptools import (
     HttpParserError,
@@ -14,49 +14,32 @@ from httptools import (
     HttpRequestParser,
 )
 
-from ebbtide.listening.accepting import Connection, Idleness
+from ebbtide.listening.accepting import Idleness
 from ebbtide.proxy import sockets, wire
-from ebbtide.proxy.exchange import IDEMPOTENT, MAX_BUFFERED, Exchange, ExchangeOwner
-from ebbtide.proxy.settings import ProxySettings
+from ebbtide.proxy.clients import IDLE_TIMEOUT, LINGER, STALLED, ClientConnection, ClientOwner
+from ebbtide.proxy.exchange import MAX_BUFFERED, Exchange
+from ebbtide.proxy.http1_exchange import Http1Exchange
+from ebbtide.proxy.http2.client import Http2Client
 from ebbtide.proxy.sockets import HalfClosed
-from ebbtide.support.text import duration
 
-IDLE_TIMEOUT = 75
-"""The limit for a client that stops sending or reading. Above a load balancer's usual 60 s."""
-_LINGER = 2
-"""Closing on unread input resets the connection, which can destroy a reply still on its way."""
-_STALLED = 3
-"""Seconds without progress, after which a request may have to make way for another client."""
 MAX_PIPELINED = 128
 _AT_ONCE = 0.1
 """A client that half-closes this soon after its request has hardly given up on it."""
 _method_in = re.compile(rb"[\w!#$%&'*+.^`|~-]{1,64}(?= )").match
+_HTTP2_PREFACE = b"PRI * HTTP/2.0"
 
 
-class _Proxy(ExchangeOwner, Protocol):
-    """What a connection needs of the `PoolProxy` that accepted it."""
-
-    settings: ProxySettings
-    now: Callable[[], float]
-    clients: set["Downstream"]
-
-    def admit(self, exchange: Exchange) -> None: ...
-    def keep_sweeping(self) -> None: ...
-    def client_left(self, client: "Downstream") -> None: ...
-
-
-class Downstream(Connection):
+class Downstream(ClientConnection):
     """Owns a client's connection and its requests. The parser calls the `on_` methods, which only
     gather, and `data_received` then acts.
     """
 
-    def __init__(self, proxy: _Proxy) -> None:
-        self.proxy = proxy
-        self.now = proxy.now
-        self.transport: asyncio.Transport
+    def __init__(self, port: ClientOwner) -> None:
+        self.port = port
+        self.now = port.now
         self.write: Callable[[bytes], None]
         self.half_closed: HalfClosed | None = None
-        self.exchanges: deque[Exchange] = deque()
+        self.exchanges: deque[Http1Exchange] = deque()
         """The unanswered requests. Only the first is under way; any others were pipelined."""
         self.is_full = False
         self.is_paused = False
@@ -64,11 +47,11 @@ class Downstream(Connection):
         """The seconds without progress, counted by `sweep`."""
         self._idle_since = self.now()
         self._parser = HttpRequestParser(self)
-        self._origin: wire.RequestOrigin
+        self.origin: wire.RequestOrigin
         self._rare_method: bytes | None = None
         self._target = b""
         self._fields: list[wire.Field] = []
-        self._incoming: Exchange | None = None
+        self._incoming: Http1Exchange | None = None
         self._unparsed = 0
         self._early: bytes | None = None
         """What followed a request to upgrade, until the worker has agreed."""
@@ -77,21 +60,21 @@ class Downstream(Connection):
         self._refusal: wire.Refused | None = None
         self._unwritten = 0
         self._length = b"0"
+        self._opening: bytes | None = b""
+        """The first bytes, for as long as they could be the preface of HTTP/2."""
+        self._successor: Http2Client | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.write = self.transport.write
-        peer, ours = (transport.get_extra_info(key) or ("", 0) for key in ("peername", "sockname"))
-        scheme = b"https" if transport.get_extra_info("sslcontext") else b"http"
-        self._origin = wire.RequestOrigin(peer[0].encode(), scheme, b"%d" % ours[1])
-        self.proxy.clients.add(self)
-        self.proxy.keep_sweeping()
+        self.origin = wire.RequestOrigin.of(transport)
+        self.port.client_came(self)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._ignores_input = True
         while self.exchanges:
             self.exchanges.popleft().abandon()
-        self.proxy.client_left(self)
+        self.port.client_left(self)
 
     def eof_received(self) -> bool:
         """Keeps the connection open if a whole request has yet to be answered."""
@@ -113,33 +96,44 @@ class Downstream(Connection):
             self.half_closed.check()
         return self.transport.is_closing()
 
+    def requests(self) -> list[Exchange]:
+        return list(self.exchanges)
+
+    def wind_down(self, *, at_once: bool) -> None:
+        if at_once and not self.exchanges:
+            self.transport.close()
+
     def idleness(self) -> Idleness | None:
+        if self._successor:
+            return self._successor.idleness()
         if not self.exchanges and not self._buffer_size():
             return Idleness(False, self._idle_since)
         first = self.exchanges[0] if self.exchanges else None
         is_owing = first is None or self.is_full or not (first.is_received or self.is_paused)
-        is_stalled = is_owing and self.quiet_for >= _STALLED
+        is_stalled = is_owing and self.quiet_for >= STALLED
         return Idleness(True, self.now() - self.quiet_for) if is_stalled else None
 
     def pause_writing(self) -> None:
         self.is_full = True
         if self.exchanges and (upstream := self.exchanges[0].upstream):
-            upstream.transport.pause_reading()
+            upstream.pause_reading()
 
     def resume_writing(self) -> None:
         self.is_full, self.quiet_for = False, 0
         if self.exchanges and (upstream := self.exchanges[0].upstream):
-            upstream.transport.resume_reading()
+            upstream.resume_reading()
         self._advance()
 
     def data_received(self, data: bytes) -> None:
         if self._ignores_input:
             return
+        if self._opening is not None and not (data := self._open(self._opening + data)):
+            return
         if self._early is None:
             self._parse(data)
         elif (first := self.exchanges[0]).is_tunnel and first.upstream:
             self.quiet_for = 0
-            first.upstream.transport.write(data)
+            first.upstream.send(b"", data, False)
             return
         else:
             self._early += data
@@ -149,11 +143,9 @@ class Downstream(Connection):
         """Reads only as fast as the worker does."""
         pause = False
         if exchanges := self.exchanges:
-            first = exchanges[0]
             pause = (
                 len(exchanges) > 1
-                or first.buffered > MAX_BUFFERED
-                or (first.upstream is not None and first.upstream.is_full)
+                or exchanges[0].is_backed_up
                 or (self._early is not None and len(self._early) > MAX_BUFFERED)
             )
         if pause != self.is_paused and not self.transport.is_closing():
@@ -162,14 +154,12 @@ class Downstream(Connection):
 
     def become_tunnel(self) -> None:
         first = self.exchanges[0]
-        if first.is_counted:
-            self.proxy.recorder.became_tunnel(first)
         if self._early and first.upstream:
-            first.upstream.transport.write(self._early)
+            first.upstream.send(b"", self._early, False)
         self._early, first.keep_alive = b"", False
         self.regulate()
 
-    def finished(self, exchange: Exchange) -> None:
+    def finished(self, exchange: Http1Exchange) -> None:
         self.exchanges.popleft()
         self.quiet_for, self._idle_since = 0, self.now()
         if exchange.keep_alive:
@@ -196,15 +186,14 @@ class Downstream(Connection):
         else:
             sockets.reset(self.transport)
 
-    def sweep(self, stream_timeout: float | None) -> None:
-        """Applies the timeouts. Called once a second."""
+    def sweep(self) -> None:
         unwritten = self._buffer_size()
         self.quiet_for = 0 if unwritten < self._unwritten else self.quiet_for + 1
         self._unwritten = unwritten
         first = self.exchanges[0] if self.exchanges else None
         if first is None or not first.is_started:
-            hurried = self._ignores_input or self.proxy.is_closing
-            if self.quiet_for > (_LINGER if hurried and not unwritten else IDLE_TIMEOUT):
+            hurried = self._ignores_input or self.port.is_closing
+            if self.quiet_for > (LINGER if hurried and not unwritten else IDLE_TIMEOUT):
                 (self.transport.abort if unwritten else self.transport.close)()
             return
         if self.half_closed or (
@@ -212,7 +201,7 @@ class Downstream(Connection):
         ):
             half_closed = self._note_half_close()
             half_closed.check()
-            if self.quiet_for >= _STALLED:
+            if self.quiet_for >= STALLED:
                 self._probe(half_closed, first)
         if first.upstream is None or self.transport.is_closing():
             return
@@ -220,8 +209,20 @@ class Downstream(Connection):
             self.transport.abort()
         elif not (first.is_received or self.is_paused) and self.quiet_for > IDLE_TIMEOUT:
             first.reply(408, "the rest of the body did not come\n")
-        elif stream_timeout and self.quiet_for > stream_timeout:
-            first.reply(504, f"the worker sent nothing for {duration(stream_timeout)}\n")
+        else:
+            first.apply_stream_timeout(self.quiet_for)
+
+    def _open(self, data: bytes) -> bytes:
+        """Returns the first bytes if they are HTTP/1.1, and hands over a connection of HTTP/2."""
+        if data.startswith(_HTTP2_PREFACE):
+            self._successor = successor = Http2Client(self.port)
+            self.transport.set_protocol(successor)
+            successor.connection_made(self.transport)
+            self.port.client_left(self)
+            successor.data_received(data)
+            return b""
+        self._opening = data if _HTTP2_PREFACE.startswith(data) else None
+        return b"" if self._opening else data
 
     def _buffer_size(self) -> int:
         try:
@@ -235,11 +236,11 @@ class Downstream(Connection):
             self.write = self.half_closed.write
         return self.half_closed
 
-    def _probe(self, half_closed: HalfClosed, first: Exchange) -> None:
+    def _probe(self, half_closed: HalfClosed, first: Http1Exchange) -> None:
         """Finds out whether the client has left, if its request would then be dropped."""
         if first.was_answered or not first.is_started or self.transport.is_closing():
             return
-        if first.upstream is None or not self.proxy.awaits_workers:
+        if first.upstream is None or not first.pool.awaits_workers:
             half_closed.probe()
 
     def _advance(self) -> None:
@@ -250,8 +251,8 @@ class Downstream(Connection):
         while exchanges and not (first := exchanges[0]).is_started and not self.is_full:
             if first.refusal:
                 first.reply(first.refusal.status, f"{first.refusal}\n")
-            else:
-                self.proxy.admit(first)
+            elif not self.port.admit(first):
+                break
         self._advancing = False
         if exchanges:
             exchanges[0].flush()
@@ -300,7 +301,7 @@ class Downstream(Connection):
     def _refuse(self, refusal: wire.Refused) -> None:
         self._ignores_input, self._refusal = True, refusal
         if (exchange := self._incoming) is None:
-            exchange = Exchange(self, b"GET", b"", is_http_11=True, keep_alive=False)
+            exchange = Http1Exchange(self, b"GET", b"/", wire.HeaderFields([], of_request=True))
             self.exchanges.append(exchange)
         exchange.refusal, exchange.keep_alive = refusal, False
         if exchange.is_started and not exchange.is_over:
@@ -314,6 +315,10 @@ class Downstream(Connection):
 
     def on_headers_complete(self) -> None:
         target, fields = self._target, self._fields
+        # The input so far may include a body, so it is only an upper bound of the head's size.
+        if self._unparsed > wire.MAX_HEAD and wire.size_of(target, fields) > wire.MAX_HEAD:
+            self._refusal = wire.Refused(431, "the headers are too large")
+            raise self._refusal
         self._target, self._fields, self._unparsed, self.quiet_for = b"", [], 0, 0
         if self._incoming is None:
             try:
@@ -325,62 +330,42 @@ class Downstream(Connection):
 
     def on_body(self, data: bytes) -> None:
         self._unparsed = self.quiet_for = 0
-        incoming = cast(Exchange, self._incoming)
-        incoming.add(wire.chunk(data) if incoming.is_chunked else data)
+        cast(Http1Exchange, self._incoming).add(data)
 
     def on_message_complete(self) -> None:
-        incoming = cast(Exchange, self._incoming)
+        incoming = cast(Http1Exchange, self._incoming)
         if self._parser.should_upgrade() and not incoming.upgrade:
             return
         if incoming.is_chunked:
-            incoming.add(wire.last_chunk(self._fields))
-            self._fields = []
+            incoming.trailers, self._fields = self._fields, []
         incoming.is_received, incoming.expects_continue = True, False
         self._incoming, self._unparsed = None, 0
 
-    def _exchange(self, target: bytes, fields: wire.HeaderFields) -> Exchange:
+    def _exchange(self, target: bytes, fields: wire.HeaderFields) -> Http1Exchange:
         parser, read = self._parser, fields.read
         method, version = parser.get_method(), parser.get_http_version()
         if self._rare_method:
             method, self._rare_method = self._rare_method, None
         if version != "1.1" and version != "1.0":
-            raise wire.Refused(505, "this proxy speaks HTTP/1.1")
+            raise wire.Refused(505, "this proxy speaks HTTP/1.1 and HTTP/2")
         if version == "1.1" and b"host" not in read:
             raise wire.Refused(400, "there is no Host")
         if len(self.exchanges) >= MAX_PIPELINED:
             raise wire.Refused(429, "too many requests were sent without waiting for a reply")
         if method == b"CONNECT":
             raise wire.Refused(405, "this is not a forward proxy")
-        exchange = Exchange(
-            self, method, target, is_http_11=version == "1.1", keep_alive=parser.should_keep_alive()
-        )
-        settings = self.proxy.settings
-        trusted = settings.trust_forwarded
-        lines = wire.request_head(method, target, fields, self._origin, trusted=trusted)
+        exchange = Http1Exchange(self, method, target, fields)
+        exchange.is_http_11, exchange.keep_alive = version == "1.1", parser.should_keep_alive()
         if fields.is_chunked():
             exchange.is_chunked = True
-            lines.append(b"Transfer-Encoding: chunked\r\n")
             # An HTTP/1.0 sender of chunks may disagree with us about where the next request begins.
             exchange.keep_alive &= exchange.is_http_11
         if b"expect" in read and exchange.is_http_11 and read[b"expect"].lower() == b"100-continue":
             exchange.expects_continue = True
-            lines.append(b"Expect: 100-continue\r\n")
         if parser.should_upgrade():
             self._length = read.get(b"content-length", b"0")
             has_body = exchange.is_chunked or int(self._length) > 0
-            # Through h2c, requests would pass uncounted and with any headers.
+            # Through a tunnel of h2c, requests would pass uncounted and with any headers.
             if not has_body and exchange.is_http_11 and b"h2c" not in read[b"upgrade"].lower():
                 exchange.upgrade, exchange.keep_alive = read[b"upgrade"], False
-                lines.append(wire.upgrade_to(exchange.upgrade))
-        is_large = b"content-length" in read and int(read[b"content-length"]) > MAX_BUFFERED
-        is_repeatable = method in IDEMPOTENT and not is_large and not exchange.is_chunked
-        if not is_repeatable and settings.connection_reuse == "safe":
-            exchange.may_reuse = False
-            if not exchange.upgrade:
-                exchange.is_last_on_connection = True
-                lines.append(b"Connection: close\r\n")
-        lines.append(b"\r\n")
-        if len(head := b"".join(lines)) > wire.MAX_HEAD:
-            raise wire.Refused(431, "the headers are too large")
-        exchange.unsent.append(head)
         return exchange

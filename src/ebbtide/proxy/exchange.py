@@ -2,28 +2,31 @@
 
 import asyncio
 import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Protocol
 
 from ebbtide.proxy import wire
 from ebbtide.proxy.recorder import Recorder, TimedRequest
-from ebbtide.proxy.roles import ProxiedClient
-from ebbtide.proxy.sockets import HalfClosed
-from ebbtide.proxy.upstream import Target, Upstream
+from ebbtide.proxy.roles import ProxiedClient, WorkerLink
+from ebbtide.proxy.settings import ProxySettings
+from ebbtide.proxy.target import Target
+from ebbtide.support.text import duration
 
 _CONNECT_TIMEOUTS = (0.05, 0.1, 0.2, 0.5, 2.0)
 """A full listen queue drops our request, and the system would wait a second to repeat it."""
 MAX_BUFFERED = 64 * 1024
 """How much of a body is read ahead, and how much is kept for another try."""
+TEXT = "text/plain; charset=utf-8"
 _CONTINUE_AFTER = 1.0
 """A worker that speaks HTTP/1.0 never says `100 Continue`, so the proxy then says it."""
-IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"})
-_TEXT = "text/plain; charset=utf-8"
+_IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE", b"TRACE"})
 
 
 class ExchangeOwner(Protocol):
     """What a request needs of the `PoolProxy` that admitted it."""
 
-    is_closing: bool
+    settings: ProxySettings
     recorder: Recorder
 
     @property
@@ -35,32 +38,30 @@ class ExchangeOwner(Protocol):
     def note_failure(self, exchange: "Exchange", cause: str) -> None: ...
 
 
-class _Client(ProxiedClient, Protocol):
-    """What a request needs of the `Downstream` on which it came."""
-
-    half_closed: HalfClosed | None
-    is_paused: bool
-
-    @property
-    def proxy(self) -> ExchangeOwner: ...
-    def has_left(self) -> bool: ...
-    def cut_off(self) -> None: ...
-    def finished(self, exchange: "Exchange") -> None: ...
-
-
-class Exchange(TimedRequest):
-    """Owns a request's place in the queue, or its slot and its connection to a worker.
+class Exchange(TimedRequest, ABC):
+    """Owns a request's place in the queue, or its slot and its link to a worker.
 
     The client's part ends with `abandon`. The slot is freed only by `end`, which comes later
-    if the worker is still on the request.
+    if the worker is still on the request. A subclass speaks the client's protocol.
     """
+
+    client: ProxiedClient
+    pool: ExchangeOwner
+    """The pool that the request was routed to. It is there once `is_started` is set."""
 
     # The defaults are the class's, so that a request sets only what is special about it.
     is_chunked = False
+    """The body's length is not known in advance."""
     upgrade: bytes | None = None
     expects_continue = False
+    trailers: Sequence[wire.Field] = ()
+    deadline: float | None = None
+    affinity_key: int | None = None
+    is_inspected = False
+    """The body is being read in full, since it decides where the request goes."""
     is_received = False
     """The whole request has come from the client."""
+    is_sent = False
     is_started = False
     is_counted = False
     is_tunnel = False
@@ -72,105 +73,153 @@ class Exchange(TimedRequest):
     is_last_on_connection = False
     worker_has_replied = False
     """The worker has sent something, so it has certainly seen the request."""
-    chunks_reply = False
-    buffered = 0
     target: Target | None = None
     failed_at: Target | None = None
-    upstream: Upstream | None = None
+    upstream: WorkerLink | None = None
     timer: asyncio.TimerHandle | None = None
-    refusal: wire.Refused | None = None
+    _head = b""
+    _sent: bytes | None = b""
+    """The part of the body that a second try would have to repeat. None if there can be none."""
     _connecting: asyncio.Task[None] | None = None
-    _size = 0
 
-    def __init__(
-        self, client: _Client, method: bytes, path: bytes, *, is_http_11: bool, keep_alive: bool
-    ) -> None:
-        self.client = client
+    def __init__(self, method: bytes, target: bytes, fields: wire.HeaderFields) -> None:
+        """Raises `Refused` if the request's host or target is malformed."""
         self.method = method
-        self.path = path
-        self.is_http_11 = is_http_11
-        self.keep_alive = keep_alive
-        self.unsent: list[bytes] = []
-        self._sent: list[bytes] | None = [] if method in IDEMPOTENT else None
-        """What a second try would have to repeat. None if the request must not be retried."""
+        self.host, self.path = wire.locate(target, fields)
+        self.fields = fields
+        self.unsent = bytearray()
 
-    @property
-    def is_sent(self) -> bool:
-        return self.is_received and not self.unsent
+    @abstractmethod
+    def inform(self, status: int, reason: bytes, lines: list[bytes]) -> None:
+        """Gathers a reply whose status is below 200."""
+
+    @abstractmethod
+    def answer(
+        self, status: int, reason: bytes, lines: list[bytes], has_body: bool, has_length: bool
+    ) -> None:
+        """Gathers the reply's head. If the reply has a body, `conclude` must follow."""
+
+    @abstractmethod
+    def relay(self, data: bytes) -> None: ...
+    @abstractmethod
+    def conclude(self, trailers: Sequence[wire.Field]) -> None: ...
+
+    @abstractmethod
+    def deliver(self) -> None:
+        """Sends the client what has been gathered, or drops it if the client's part is over."""
+
+    @abstractmethod
+    def cut_off(self) -> None:
+        """Ends the client's part so that it cannot take half a reply for a whole one."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Ends the client's part after a whole reply."""
+
+    def become_tunnel(self) -> None:
+        raise NotImplementedError("only a request that asks for an upgrade gets one")
+
+    def start(self, pool: ExchangeOwner) -> None:
+        """Writes the head for this pool's workers."""
+        settings, fields = pool.settings, self.fields
+        origin, trusted = self.client.origin, settings.trust_forwarded
+        lines = wire.request_head(
+            self.method, self.host, self.path, fields, origin, trusted=trusted
+        )
+        if self.is_chunked:
+            lines.append(b"Transfer-Encoding: chunked\r\n")
+        if self.expects_continue:
+            lines.append(b"Expect: 100-continue\r\n")
+        if self.upgrade:
+            lines.append(wire.upgrade_to(self.upgrade))
+        length = fields.read.get(b"content-length")
+        is_large = self.is_chunked or (length is not None and int(length) > MAX_BUFFERED)
+        if (is_large or self.method not in _IDEMPOTENT) and settings.connection_reuse == "safe":
+            self.may_reuse = False
+            if not self.upgrade:
+                self.is_last_on_connection = True
+                lines.append(b"Connection: close\r\n")
+        lines.append(b"\r\n")
+        self._head = b"".join(lines)
+        self.pool, self.is_started = pool, True
 
     def add(self, data: bytes) -> None:
         if not self.is_over:
-            self.unsent.append(data)
-            self.buffered += len(data)
-            self._size += len(data)
+            self.unsent += data
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether reading from the client must stop until the worker has caught up."""
+        if self.upstream and self.upstream.is_full:
+            return True
+        return len(self.unsent) > MAX_BUFFERED and not self.is_inspected
 
     def begin(self, target: Target) -> None:
         """Sends the request to a worker at which it has just been given a slot."""
         self.target = target
-        self._stop_timer()
-        if self.client.half_closed and self.client.has_left():
-            return  # The loss of its connection frees the slot in a moment.
+        if self.timer:
+            self._stop_timer()
         if self.is_counted:
-            self.client.proxy.recorder.began(self)
-        if self.may_reuse:
-            while target.idle:
-                upstream, _ = target.idle.popitem()
-                if not upstream.transport.is_closing():
-                    self._attach(upstream)
-                    return
-        elif target.idle and target.load == 1:
-            # A server with one thread would wait on its idle connection, and accept no other.
-            next(iter(target.idle)).close()
+            self.pool.recorder.began(self)
+        if link := target.reuse(self.may_reuse):
+            self._attach(link)
+            return
         target.connecting += 1
+        target.dialled_at = self.client.now()
         self._connecting = asyncio.create_task(self._connect(target))
-        self._connecting.add_done_callback(lambda _: self.client.proxy.connected(target))
+        self._connecting.add_done_callback(lambda _: self.pool.connected(target))
 
-    def flush(self) -> None:
-        if self.upstream and (unsent := self.unsent):
-            self.unsent, self.buffered = [], 0
-            if self._sent is not None:
-                self._sent = self._sent + unsent if self._size <= MAX_BUFFERED else None
-            self.upstream.transport.write(b"".join(unsent))
+    def flush(self, head: bytes = b"") -> None:
+        if (upstream := self.upstream) is None or self.is_sent or self.is_over:
+            return
+        body = self.unsent
+        if body:
+            self.unsent = bytearray()
+            if (sent := self._sent) is not None:
+                self._sent = sent + body if len(sent) + len(body) <= MAX_BUFFERED else None
+        self.is_sent = self.is_received
+        upstream.send(head, body, self.is_sent)
 
-    def framing(self, *, length_is_known: bool) -> bytes:
-        """The reply's own hop-by-hop fields."""
-        self.was_answered = True
-        self.chunks_reply = not length_is_known and self.is_http_11
-        can_end = length_is_known or self.chunks_reply
-        if not (can_end and self.is_received) or self.client.proxy.is_closing:
-            self.keep_alive = False
-        fields = b"Transfer-Encoding: chunked\r\n" if self.chunks_reply else b""
-        if not self.keep_alive:
-            return fields + b"Connection: close\r\n"
-        return fields if self.is_http_11 else b"Connection: keep-alive\r\n"
+    def ask_for_body(self) -> None:
+        if self.expects_continue and not self.worker_has_replied:
+            self.expects_continue = False
+            self.inform(100, b"Continue", [])
+            self.deliver()
 
-    def reply(self, status: int, body: str, content_type: str = _TEXT) -> None:
+    def reply(self, status: int, body: str, content_type: str = TEXT) -> None:
         """Answers in the worker's stead. A reply that has begun can only be cut off."""
         self.status = status
         if self.was_answered:
-            self.client.cut_off()
+            self.cut_off()
             return
-        extra = self.framing(length_is_known=True) + (b"Retry-After: 5\r\n" * (status == 503))
-        head_only = self.method == b"HEAD"
-        self.client.write(wire.own_reply(status, body, content_type, extra, head_only=head_only))
+        lines, content = wire.own_reply(status, body, content_type)
+        has_body = bool(content) and self.method != b"HEAD"
+        self.answer(status, wire.phrase(status), lines, has_body, True)
+        if has_body:
+            self.relay(content)
+            self.conclude(())
+        self.deliver()
         self.finish()
 
-    def finish(self) -> None:
-        self.abandon()
-        self.client.finished(self)
+    def apply_stream_timeout(self, quiet_for: int) -> None:
+        if self.upstream and (limit := self.pool.settings.stream_timeout) and quiet_for > limit:
+            self.reply(504, f"the worker sent nothing for {duration(limit)}\n")
 
     def abandon(self) -> None:
         """Ends the client's part: nothing more is sent to it, or read from it."""
         if self.is_over:
             return
-        self.is_over, self.unsent, self.buffered = True, [], 0
+        self.is_over = True
+        self.unsent.clear()
         if self._connecting:
             self._connecting.cancel()
-        self._stop_timer()
-        upstream, proxy = self.upstream, self.client.proxy
-        if upstream and upstream.exchange is self and not self.is_tunnel and proxy.awaits_workers:
+        if self.timer:
+            self._stop_timer()
+        upstream = self.upstream
+        is_with_worker = upstream is not None and upstream.exchange is self and not self.is_tunnel
+        if upstream and is_with_worker and self.pool.awaits_workers:
             self.is_orphaned = True
-            proxy.orphaned(self)
+            self.pool.orphaned(self)
             upstream.wait_for_the_end()
         else:
             self.end()
@@ -181,52 +230,46 @@ class Exchange(TimedRequest):
             self.upstream.close()
         self.upstream = None
         if self.is_started:
-            self.client.proxy.ended(self)
+            self.pool.ended(self)
 
-    def broken(self, cause: str) -> None:
-        """The connection failed after the request may have been sent."""
+    def broken(self, cause: str, *, is_unseen: bool = False) -> None:
+        """The link failed. Unless the worker said otherwise, it may have begun the request."""
         self.upstream = None
         self._stop_timer()
-        if self.worker_has_replied or self._sent is None:
-            self.client.proxy.note_failure(self, cause)
+        may_repeat = is_unseen or self.method in _IDEMPOTENT
+        if self.worker_has_replied or self._sent is None or not may_repeat:
+            self.pool.note_failure(self, cause)
             self.reply(502, f"{cause}\n")
             return
         # There is only one more try, since the request itself may be what kills workers. It gets a
         # new connection, so that it cannot fail for meeting another that is being closed.
-        self.unsent, self._sent, self.may_reuse = self._sent + self.unsent, None, False
-        self.buffered = self._size
-        self.client.proxy.try_again(self, refused=False)
+        self.unsent[:0] = self._sent
+        self._sent, self.is_sent, self.may_reuse = None, False, False
+        self.pool.try_again(self, refused=False)
         self.client.regulate()
 
     async def _connect(self, target: Target) -> None:
         try:
-            upstream = await _dial(target)
-            if upstream.transport.is_closing():
-                raise ConnectionResetError
+            link = await _dial(target)
         except OSError:
             # Nothing was sent, so any request can go elsewhere.
             self._connecting = None
-            self.client.proxy.try_again(self, refused=True)
+            self.pool.try_again(self, refused=True)
         else:
             self._connecting = None
-            self._attach(upstream)
+            self._attach(link)
 
-    def _attach(self, upstream: Upstream) -> None:
-        self.upstream, upstream.exchange = upstream, self
+    def _attach(self, link: WorkerLink) -> None:
+        self.upstream, link.exchange = link, self
         client = self.client
         client.quiet_for = 0
         if self.expects_continue:
-            self.timer = asyncio.get_running_loop().call_later(_CONTINUE_AFTER, self._ask_for_body)
+            self.timer = asyncio.get_running_loop().call_later(_CONTINUE_AFTER, self.ask_for_body)
         if client.is_full:
-            upstream.transport.pause_reading()
-        self.flush()
+            link.pause_reading()
+        self.flush(self._head)
         if client.is_paused:
             client.regulate()
-
-    def _ask_for_body(self) -> None:
-        if self.expects_continue and not self.worker_has_replied:
-            self.expects_continue = False
-            self.client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _stop_timer(self) -> None:
         if self.timer:
@@ -234,13 +277,9 @@ class Exchange(TimedRequest):
             self.timer = None
 
 
-async def _dial(target: Target) -> Upstream:
-    loop = asyncio.get_running_loop()
+async def _dial(target: Target) -> WorkerLink:
     for timeout in _CONNECT_TIMEOUTS:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                _, upstream = await loop.create_connection(
-                    lambda: Upstream(target), target.host, target.port
-                )
-                return upstream
+                return await target.dial()
     raise TimeoutError

@@ -49,7 +49,7 @@ class Listener:
         self.limit = self._limits[loop]
         self._about = {"pool": pool}
         self._clock = clock
-        self._binding = binding
+        self.binding = binding
         self._accept = accept
         self._changed = changed
         self._wanted: tuple[Address, ProxyTls | None] | None = None
@@ -61,7 +61,7 @@ class Listener:
         self._closed = False
 
     async def follow(self, settings: ProxySettings) -> None:
-        address = self._binding.address(Address.parse(settings.listen))
+        address = self.binding.address(Address.parse(settings.listen))
         if (wanted := (address, settings.tls)) != self._wanted:
             self._wanted = wanted
             if await self._maintain() is not None:
@@ -93,7 +93,7 @@ class Listener:
 
         def load() -> ssl.SSLContext:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.set_alpn_protocols(["http/1.1"])
+            context.set_alpn_protocols(["h2", "http/1.1"])
             context.load_cert_chain(tls.cert_file, tls.key_file, password="")
             context.sni_callback = self._use_latest_certificate
             return context
@@ -118,7 +118,7 @@ class Listener:
         if address.port and (other := self._bound.setdefault(address, self)) is not self:
             return f"the proxy cannot listen on {address}: pool {other._about['pool']} does"
         try:
-            sockets = await self._binding.open(address)
+            sockets = await self.binding.open(address)
         except OSError as error:
             self._bound.pop(address, None)
             return cannot_listen(address, error)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from ebbtide.model.history import Second
-from ebbtide.proxy.settings import ProxySettings
+from ebbtide.proxy.settings import ProxySettings, WorkerProtocol
 
 MOST_SECONDS = 3600
 """The most seconds of history that a proxy keeps for a controller that is away."""
@@ -30,6 +30,7 @@ class SlotGrant(ProxyMessage):
     port: int
     slots: _Amount
     """How many requests this proxy may have there at once."""
+    protocol: WorkerProtocol = "http1"
 
 
 class ProxyAssignment(ProxyMessage):

@@ -12,14 +12,13 @@ from ebbtide.listening.limits import allow_more_descriptors
 from ebbtide.model.clock import Clock
 from ebbtide.proxy.balancer import Balancer
 from ebbtide.proxy.binding import Binding, OwnBinding
-from ebbtide.proxy.downstream import Downstream
 from ebbtide.proxy.exchange import Exchange
-from ebbtide.proxy.listener import Listener
 from ebbtide.proxy.messages import ProxyAssignment, ProxyReport, RefusalCause
 from ebbtide.proxy.meter import TICK, RequestMeter
+from ebbtide.proxy.port import Port
 from ebbtide.proxy.recorder import Recorder
 from ebbtide.proxy.settings import ProxySettings, Uncounted
-from ebbtide.proxy.upstream import Target
+from ebbtide.proxy.target import Target
 from ebbtide.support.text import duration
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ PATIENCE = 5.0
 
 
 class PoolProxy:
-    """Owns a service's listener, its clients, and the requests that have outlived their clients."""
+    """Owns a service's place on a port, and its requests, also those whose clients have left."""
 
     def __init__(
         self,
@@ -52,16 +51,16 @@ class PoolProxy:
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
         self.settings = ProxySettings()
-        self.clients: set[Downstream] = set()
+        self.name = pool
+        self.binding = binding or OwnBinding()
+        self.port: Port
         self.is_closing = False
         self.recorder = Recorder(self.now, clock.wall)
-        self._pool = pool
+        self._clock = clock
+        self._is_on_port = False
         self._reported = reported
-        self._balancer = Balancer(self._report_soon)
+        self._balancer = Balancer(self.report_soon)
         self._meter = RequestMeter(self.now())
-        self._listener = Listener(
-            pool, clock, binding or OwnBinding(), lambda: Downstream(self), self._report_soon
-        )
         self._orphaned: dict[Exchange, float] = {}
         """The requests whose clients have left, with the time at which each did."""
         self._is_closed = False
@@ -69,14 +68,14 @@ class PoolProxy:
         self._expect_workers = True
         self._failure: str | None = None
         self._last = ProxyReport()
-        self._reported_at = self._failure_logged_at = self._swept_at = -_FAILURE_LOG_INTERVAL
+        self._reported_at = self._failure_logged_at = -_FAILURE_LOG_INTERVAL
         self._urgent: asyncio.TimerHandle | None = None
         self._ticker: asyncio.TimerHandle | None = None
-        self._nobody_left = asyncio.Event()
+        self._has_ended = asyncio.Event()
 
     @property
     def is_serving(self) -> bool:
-        return self._listener.url is not None
+        return self._is_on_port and self.port.url(self) is not None
 
     @property
     def awaits_workers(self) -> bool:
@@ -86,7 +85,13 @@ class PoolProxy:
     async def listen(self, settings: ProxySettings) -> None:
         self.settings = settings
         self._balancer.round_robin = settings.balance == "round_robin"
-        await self._listener.follow(settings)
+        if self.is_closing:
+            return
+        before = self.port if self._is_on_port else None
+        self.port, self._is_on_port = Port.find(self, self._clock, before), True
+        await self.port.join(self)
+        if before and before is not self.port:
+            await before.leave(self)
 
     def assign(self, assignment: ProxyAssignment) -> None:
         self._version, self._failure = assignment.version, assignment.failure
@@ -115,8 +120,8 @@ class PoolProxy:
             tunnels=self.recorder.tunnels,
             waiting=len(balancer.waiting),
             longest_wait=self.now() - oldest.arrived_at if oldest else 0.0,
-            url=self._listener.url,
-            problem=self._listener.problem,
+            url=self.port.url(self) if self._is_on_port else None,
+            problem=self.port.problem(self) if self._is_on_port else None,
         )
 
     def take_report(self) -> ProxyReport:
@@ -126,32 +131,39 @@ class PoolProxy:
             return report.model_copy(update={"news": self.recorder.take()})
         return report
 
-    async def close(self, timeout: float | None, *, expect_workers: bool) -> None:
-        """Takes no more connections, and waits for the requests that it has."""
+    def expect_close(self) -> None:
+        """Call this on all pools that are to close together, before any does. They then keep their
+        routes to the end, or one would get another's last requests.
+        """
         self.is_closing = True
+
+    async def close(self, timeout: float | None, *, expect_workers: bool) -> None:
+        """Takes no more requests, and waits for those that it has."""
+        self.is_closing = True
+        if not self._is_on_port:
+            return
         try:
-            await self._listener.close()
             self._expect(expect_workers and self._expect_workers)
-            # Otherwise an idle client gets a moment, in case its next request is on the way.
-            for client in [] if self._expect_workers else list(self.clients):
-                if not client.exchanges:
-                    client.transport.close()
+            if self.port.is_needed:
+                await self.port.leave(self)
+            else:
+                await self.port.stop(at_once=not self._expect_workers)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    while self.clients or self._orphaned:
-                        self._nobody_left.clear()
-                        await self._nobody_left.wait()
+                    if self.port.is_closing:
+                        await self.port.until_empty()
+                    while self._has_requests:
+                        self._has_ended.clear()
+                        await self._has_ended.wait()
         finally:
             self._is_closed = True
-            for client in list(self.clients):
-                client.transport.abort()
-            self._balancer.assign({})
-            for exchange in list(self._orphaned):
-                exchange.end()
+            self._cut_off_requests()
             self._reported = lambda: None
 
     def admit(self, exchange: Exchange) -> None:
-        exchange.is_started = True
+        exchange.start(self)
+        if self._ticker is None:
+            self._ticker = self._loop.call_later(TICK, self._tick)
         exchange.arrived_at = now = self.now()
         balancer = self._balancer
         uncounted = self._uncounted(exchange.path) if self.settings.uncounted else None
@@ -168,7 +180,7 @@ class PoolProxy:
         elif target := balancer.take(exchange, limit_connecting=False):
             exchange.begin(target)
         else:
-            self._report_soon()
+            self.report_soon()
             self._refuse(exchange, "queue_full", "too many requests are waiting")
 
     def connected(self, target: Target) -> None:
@@ -197,15 +209,14 @@ class PoolProxy:
 
     def orphaned(self, exchange: Exchange) -> None:
         self._orphaned[exchange] = self.now()
-        self._listener.limit.left_behind += 1
+        self.port.limit.left_behind += 1
         if exchange.is_counted and exchange.target:
             self.recorder.replied(exchange, exchange.target.name)
 
     def ended(self, exchange: Exchange) -> None:
         if exchange.is_orphaned:
             del self._orphaned[exchange]
-            self._listener.limit.left_behind -= 1
-            self._nobody_left.set()
+            self.port.limit.left_behind -= 1
         elif exchange.is_counted:
             self.recorder.replied(exchange, exchange.target.name if exchange.target else None)
         if exchange.is_counted:
@@ -215,22 +226,36 @@ class PoolProxy:
             self._balancer.release(target)
         else:
             self._balancer.waiting.pop(exchange, None)
+        if self.is_closing:
+            self._has_ended.set()
 
     def note_failure(self, exchange: Exchange, cause: str) -> None:
         # Never log the request's path, which may hold a secret.
         if (now := self.now()) > self._failure_logged_at + _FAILURE_LOG_INTERVAL:
             self._failure_logged_at = now
             where = f" at {exchange.target.name}" if exchange.target else ""
-            log.warning("a request attempt failed%s: %s", where, cause, extra={"pool": self._pool})
+            log.warning("a request attempt failed%s: %s", where, cause, extra={"pool": self.name})
 
-    def client_left(self, client: Downstream) -> None:
-        self.clients.discard(client)
-        if not self.clients:
-            self._nobody_left.set()
+    def report_soon(self) -> None:
+        """Reports soon, and at once after a quiet spell, since this wakes a sleeping service."""
+        if self._urgent is None:
+            self._urgent = self._loop.call_at(self._reported_at + _URGENT_INTERVAL, self._report)
 
-    def keep_sweeping(self) -> None:
-        if self._ticker is None:
-            self._ticker = self._loop.call_later(TICK, self._tick)
+    @property
+    def _has_requests(self) -> bool:
+        balancer = self._balancer
+        return bool(balancer.waiting or balancer.leaving or any(t.load for t in balancer.targets))
+
+    def _cut_off_requests(self) -> None:
+        self._balancer.assign({})
+        if self.port.is_closing:
+            self.port.drop_clients()
+        else:
+            for exchange in [each for client in self.port.clients for each in client.requests()]:
+                if exchange.is_started and exchange.pool is self and not exchange.is_over:
+                    exchange.reply(503, f"{_STOPPING}\n")
+        for exchange in list(self._orphaned):
+            exchange.end()
 
     def _queue(self, exchange: Exchange, *, first: bool) -> None:
         timeout = self.settings.queue_timeout
@@ -245,7 +270,7 @@ class PoolProxy:
                 deadline, self._refuse, exchange, "queue_timeout", cause
             )
             self._balancer.enqueue(exchange, first=first)
-            self._report_soon()
+            self.report_soon()
 
     def _expect(self, expected: bool) -> None:
         self._expect_workers = expected
@@ -270,11 +295,6 @@ class PoolProxy:
                 return each
         return None
 
-    def _report_soon(self) -> None:
-        """Reports soon, and at once after a quiet spell, since this wakes a sleeping service."""
-        if self._urgent is None:
-            self._urgent = self._loop.call_at(self._reported_at + _URGENT_INTERVAL, self._report)
-
     def _report(self) -> None:
         if self._urgent:
             self._urgent.cancel()
@@ -285,18 +305,14 @@ class PoolProxy:
 
     def _tick(self) -> None:
         self._ticker, now = None, self.now()
-        idle = [upstream for target in self._balancer.targets for upstream in target.idle]
-        if self.clients or self._orphaned or idle or not self._meter.is_at_rest:
-            self.keep_sweeping()
+        targets = self._balancer.targets
+        is_connected = any(target.idle or target.multiplexed for target in targets)
+        if is_connected or self._has_requests or not self._meter.is_at_rest:
+            self._ticker = self._loop.call_later(TICK, self._tick)
         if not self._meter.is_at_rest:
             self._meter.tick(now, self.settings.qps_window)
         self._refuse_the_hopeless(now)
-        for upstream in idle:
-            if now - upstream.idle_since > KEEP_ALIVE:
-                upstream.close()
-        if now - self._swept_at >= 1:
-            self._swept_at = now
-            self.recorder.trim()
-            for client in list(self.clients):
-                client.sweep(self.settings.stream_timeout)
+        for target in targets:
+            target.close_idle(now - KEEP_ALIVE)
+        self.recorder.trim()
         self._report()

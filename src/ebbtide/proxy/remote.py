@@ -26,6 +26,8 @@ _HEARTBEAT = 4.0
 _RETRY_INTERVAL = 0.5
 """A restarted controller stops no worker for 10 s, and must know of our requests by then."""
 _DISCOVERY_INTERVAL = 2.0
+_START_TIMEOUT = 2.0
+"""One pool that gets no settings must not keep the others from being served."""
 _FAILURES = (aiohttp.ClientError, OSError, ValueError, KeyError, EbbtideError)
 
 _Finder = Callable[[], tuple[Endpoint, str]]
@@ -51,8 +53,12 @@ class _Controller:
 class _Link:
     """Owns one pool's proxy and its WebSocket. The proxy serves on if the WebSocket fails."""
 
-    def __init__(self, controller: _Controller, pool: str, binding: Binding) -> None:
+    def __init__(
+        self, controller: _Controller, pool: str, binding: Binding, start: asyncio.Barrier
+    ) -> None:
+        """The pool is first served once all links that share `start` have their settings."""
         self._controller = controller
+        self._start: asyncio.Barrier | None = start
         self._pool = pool
         self._has_report = asyncio.Event()
         self.proxy = PoolProxy(pool, Clock(), self._has_report.set, binding)
@@ -99,12 +105,22 @@ class _Link:
             async for message in socket:
                 if message.type is aiohttp.WSMsgType.TEXT:
                     assignment = ProxyAssignment.model_validate_json(message.data)
+                    await self._wait_for_the_others()
                     await self.proxy.listen(assignment.settings)
                     self.proxy.assign(assignment)
         except ValidationError:
             log.error("this proxy cannot read the controller's messages; run one release on both")
         finally:
             reporter.cancel()
+
+    async def _wait_for_the_others(self) -> None:
+        """On a shared port, a wide route would otherwise get the requests of a narrow one."""
+        if start := self._start:
+            self._start = None
+            try:
+                await asyncio.wait_for(start.wait(), _START_TIMEOUT)
+            except (TimeoutError, asyncio.BrokenBarrierError):
+                await start.abort()
 
 
 class Proxies:
@@ -147,6 +163,8 @@ class Proxies:
     async def close(self) -> None:
         """Returns once every request has ended."""
         try:
+            for link in self._links.values():
+                link.proxy.expect_close()
             closings = (link.close(None, expect_workers=True) for link in self._links.values())
             await asyncio.gather(*closings, *self._closing)
         finally:
@@ -176,8 +194,11 @@ class Proxies:
         self._has_connected = self._is_connected = True
 
         wanted = services & set(self._pools or services)
-        for name in wanted - self._links.keys():
-            self._links[name] = _Link(self._controller, name, self._binding)
+        if new := wanted - self._links.keys():
+            start = asyncio.Barrier(len(new))
+            self._links |= {
+                name: _Link(self._controller, name, self._binding, start) for name in new
+            }
         for name in self._links.keys() - wanted:
             task = asyncio.create_task(
                 self._links.pop(name).close(CLOSE_TIMEOUT, expect_workers=False)

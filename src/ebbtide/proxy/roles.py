@@ -1,43 +1,73 @@
-"""What a connection to a worker needs of the request that it carries, and of its client."""
+"""What the two ends of a request need of each other. Either may speak HTTP/1.1 or HTTP/2."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
+
+from ebbtide.proxy.wire import Field, RequestOrigin
 
 
 class ProxiedClient(Protocol):
-    """`Downstream` implements this."""
+    """Where a request came from: an HTTP/1.1 connection, or one stream of an HTTP/2 connection."""
 
-    transport: asyncio.Transport
-    write: Callable[[bytes], None]
+    origin: RequestOrigin
     now: Callable[[], float]
     is_full: bool
+    """The client has yet to read what it was sent."""
+    is_paused: bool
     quiet_for: int
 
-    def regulate(self) -> None: ...
-    def become_tunnel(self) -> None: ...
+    def regulate(self) -> None:
+        """Reads from the client only as fast as the worker does."""
 
 
 class ProxiedRequest(Protocol):
-    """`Exchange` implements this."""
+    """`Exchange` implements this.
+
+    A reply is passed on with `inform`, `answer`, `relay` and `conclude`, which only gather. Then
+    `deliver` sends what they gathered.
+    """
 
     method: bytes
-    status: int
     upgrade: bytes | None
-    is_http_11: bool
+    trailers: Sequence[Field]
+    deadline: float | None
+    is_chunked: bool
     is_received: bool
+    is_sent: bool
     is_tunnel: bool
     is_orphaned: bool
     is_last_on_connection: bool
     worker_has_replied: bool
-    was_answered: bool
-    chunks_reply: bool
 
     @property
     def client(self) -> ProxiedClient: ...
-    @property
-    def is_sent(self) -> bool: ...
-    def framing(self, *, length_is_known: bool) -> bytes: ...
+    def inform(self, status: int, reason: bytes, lines: list[bytes]) -> None: ...
+    def answer(
+        self, status: int, reason: bytes, lines: list[bytes], has_body: bool, has_length: bool
+    ) -> None: ...
+    def relay(self, data: bytes) -> None: ...
+    def conclude(self, trailers: Sequence[Field]) -> None: ...
+    def deliver(self) -> None: ...
+    def become_tunnel(self) -> None: ...
     def finish(self) -> None: ...
     def end(self) -> None: ...
-    def broken(self, cause: str) -> None: ...
+    def broken(self, cause: str, *, is_unseen: bool = False) -> None: ...
+
+
+class WorkerLink(Protocol):
+    """What carries a request to a worker: an HTTP/1.1 connection, or an HTTP/2 stream."""
+
+    exchange: ProxiedRequest | None
+    is_full: bool
+    """The worker has yet to read what it was sent."""
+
+    def send(self, head: bytes, body: bytes | bytearray, is_last: bool) -> None:
+        """Sends a part of the request. The first part has the head, in the form of HTTP/1.1."""
+
+    def pause_reading(self) -> None: ...
+    def resume_reading(self) -> None: ...
+
+    def wait_for_the_end(self) -> None:
+        """The client has left. Calls the exchange's `end` once the worker is done."""
+
+    def close(self) -> None: ...

@@ -1,13 +1,16 @@
 """The keys of a service that its proxies need."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ebbtide.model.address import Address
 from ebbtide.model.probe import path_alone
+from ebbtide.model.route import Route, Token
 from ebbtide.model.settings import FilePath, Flag, Settings, Text
 from ebbtide.model.units import Count, Period, PositiveCount
+
+WorkerProtocol = Literal["http1", "http2"]
 
 
 def _path(path: str) -> str:
@@ -34,6 +37,23 @@ class ProxyTls(Settings):
     """Its key, if that is in another file."""
 
 
+class Affinity(Settings):
+    safe_keys = "header cookie prompt_prefix"
+
+    header: Token | None = None
+    """Requests with the same value of this header go to the same worker."""
+    cookie: Token | None = None
+    """Requests with the same value of this cookie go to the same worker."""
+    prompt_prefix: PositiveCount | None = None
+    """OpenAI-style requests whose prompts share this many first characters go to one worker."""
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if sum(map(bool, (self.header, self.cookie, self.prompt_prefix))) != 1:
+            raise ValueError("needs 'header', 'cookie' or 'prompt_prefix'; write exactly one")
+        return self
+
+
 def _several(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
@@ -48,17 +68,21 @@ class ProxySettings(Settings):
 
     safe_keys = (
         "listen balance concurrency max_queue queue_timeout stream_timeout cancel_on_disconnect "
-        "connection_reuse uncounted trust_forwarded qps_window"
+        "connection_reuse uncounted trust_forwarded qps_window route affinity"
     )
 
     listen: Annotated[Text, AfterValidator(lambda text: str(Address.parse(text)))] = (
         "127.0.0.1:8080"
     )
-    """Where the proxy takes requests."""
+    """Where the proxy takes requests. Pools whose routes differ may share it."""
+    route: Route = Route()
+    """Which of the requests that come to `listen` are for this pool. By default all are."""
     tls: ProxyTls | None = None
     """Makes the proxy serve HTTPS."""
     balance: Literal["least_load", "round_robin"] = "least_load"
     """How a worker is chosen."""
+    affinity: Affinity | None = None
+    """Sends related requests to one worker, unless it has far more load than the others."""
     concurrency: PositiveCount | None = None
     """The most requests that one worker gets at once. Others wait in the queue."""
     max_queue: Count = 10_000

@@ -95,6 +95,7 @@ class _ServedPool:
             await self._reporting.close()
             self._send_report(is_last=True)
 
+        self.proxy.expect_close()
         self._closing = self._closing or asyncio.create_task(close())
         return self._closing
 

@@ -1,9 +1,10 @@
-"""A worker, and a connection to it."""
+"""An HTTP/1.1 connection to a worker."""
 
 import asyncio
 import contextlib
 import os
-from typing import cast
+import re
+from typing import Protocol, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -12,23 +13,14 @@ from ebbtide.proxy.roles import ProxiedRequest
 
 _CLOSE_WITHIN = 1.0
 """How long a worker that has said that it will close the connection is given to do so."""
+_is_settings_frame = re.compile(rb"\x00..\x04\x00{5}", re.DOTALL).match
 
 
-class Target:
-    """A worker as the proxy sees it. Owns its slots, its load and its idle connections."""
+class _Worker(Protocol):
+    """What a connection needs of its `Target`."""
 
-    __slots__ = ("connecting", "cooling", "host", "idle", "load", "name", "port", "slots")
-
-    def __init__(self, name: str, host: str, port: int) -> None:
-        self.name = name
-        self.host = host
-        self.port = port
-        self.slots = 0
-        self.load = 0
-        self.connecting = 0
-        self.cooling = False
-        self.idle: dict[Upstream, None] = {}
-        """Open connections, the freshest last."""
+    slots: int
+    idle: dict["Upstream", None]
 
 
 class Upstream(asyncio.Protocol):
@@ -36,7 +28,7 @@ class Upstream(asyncio.Protocol):
     `data_received` then acts.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: _Worker) -> None:
         self.exchange: ProxiedRequest | None = None
         self.transport: asyncio.Transport
         self.is_full = False
@@ -45,7 +37,6 @@ class Upstream(asyncio.Protocol):
         self._parser = HttpResponseParser(self)
         self._reason = b""
         self._fields: list[wire.Field] = []
-        self._output: list[bytes] = []
         self._unparsed = 0
         self._in_body = False
         self._got_body = False
@@ -53,6 +44,19 @@ class Upstream(asyncio.Protocol):
         self._complete = False
         self._reusable = False
         self._closing: asyncio.TimerHandle | None = None
+
+    def send(self, head: bytes, body: bytes | bytearray, is_last: bool) -> None:
+        if (exchange := self.exchange) and exchange.is_chunked:
+            body = wire.chunk(body) if body else b""
+            if is_last:
+                body += wire.last_chunk(exchange.trailers)
+        self.transport.write(head + body if body else head)
+
+    def pause_reading(self) -> None:
+        self.transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        self.transport.resume_reading()
 
     def close(self) -> None:
         self.exchange = None
@@ -84,8 +88,8 @@ class Upstream(asyncio.Protocol):
             if exchange.is_orphaned:
                 exchange.end()
             elif exchange.is_tunnel or (self._in_body and self._ends_with_connection and not error):
-                if exchange.chunks_reply:
-                    exchange.client.write(wire.last_chunk(()))
+                exchange.conclude(())
+                exchange.deliver()
                 exchange.finish()
             else:
                 exchange.broken("the worker closed the connection")
@@ -110,13 +114,13 @@ class Upstream(asyncio.Protocol):
         client = exchange.client
         client.quiet_for = 0
         if exchange.is_tunnel:
-            client.transport.write(data)
+            exchange.relay(data)
+            exchange.deliver()
             return
         exchange.worker_has_replied = True
         failure = self._parse(data, exchange)
-        if output := self._output:
-            client.write(output[0] if len(output) == 1 else b"".join(output))
-            output.clear()
+        was_full = client.is_full
+        exchange.deliver()
         if self._complete:
             reusable = self._reusable and not failure and exchange.is_sent and not self.is_full
             self._complete = self._in_body = False
@@ -125,7 +129,7 @@ class Upstream(asyncio.Protocol):
                 # Whoever closes first keeps its port for a minute, and a busy proxy would run out.
                 self._closing = asyncio.get_running_loop().call_later(_CLOSE_WITHIN, self.close)
             elif reusable and self._target.slots and not exchange.is_last_on_connection:
-                if client.is_full:
+                if was_full or client.is_full:
                     self.transport.resume_reading()
                 self.idle_since = client.now()
                 self._target.idle[self] = None
@@ -136,11 +140,11 @@ class Upstream(asyncio.Protocol):
             self.close()
             exchange.broken(failure)
         elif exchange.is_tunnel:
-            client.become_tunnel()
+            exchange.become_tunnel()
 
     def _discard(self, data: bytes, exchange: ProxiedRequest) -> None:
         failure = self._parse(data, exchange)
-        self._output.clear()
+        exchange.deliver()
         if failure or self._complete or self._got_body or exchange.is_tunnel:
             exchange.end()  # If the worker has more to send, its next write fails.
         else:
@@ -166,8 +170,10 @@ class Upstream(asyncio.Protocol):
         except HttpParserUpgrade as upgrade:
             if not exchange.is_tunnel:
                 return "the worker changed protocols unasked"
-            self._output.append(data[upgrade.args[0] :])
+            exchange.relay(data[upgrade.args[0] :])
         except HttpParserError:
+            if _is_settings_frame(data):
+                return "the worker speaks HTTP/2; give its pool 'protocol: http2'"
             return "the worker's reply is not valid HTTP"
         return "the worker's headers are too large" if self._unparsed > wire.MAX_HEAD else None
 
@@ -187,44 +193,36 @@ class Upstream(asyncio.Protocol):
         exchange, parser = cast(ProxiedRequest, self.exchange), self._parser
         status, fields = parser.get_status_code(), wire.HeaderFields(self._fields, of_request=False)
         self._fields, self._unparsed = [], 0
-        head = [b"HTTP/1.1 %d %b\r\n" % (status, self._reason), *fields.lines]
-        if status >= 200 or status == 101:
-            exchange.status = status
+        lines = fields.lines
         if status == 101:
             if not (exchange.upgrade and parser.should_upgrade()):
                 raise wire.Refused(502, "unasked")
-            head.append(wire.upgrade_to(fields.read[b"upgrade"]))
-            exchange.is_tunnel = exchange.was_answered = True
-        elif status < 200:
-            if not exchange.is_http_11:
-                return
-        else:
-            if status == 426 and b"upgrade" in fields.read:
-                head.append(wire.upgrade_to(fields.read[b"upgrade"]))
-            has_body = exchange.method != b"HEAD" and status != 204 and status != 304
-            chunked, has_length = fields.is_chunked(), b"content-length" in fields.read
-            self._in_body = has_body
-            self._ends_with_connection = not chunked and not has_length
-            head.append(exchange.framing(length_is_known=has_length or not has_body))
-            if not has_body:
-                # The parser does not know of HEAD, and would wait for the body.
-                self._complete, self._reusable = True, parser.should_keep_alive()
-                self._parser = HttpResponseParser(self)
-        head.append(b"\r\n")
-        self._output += head
+            lines.append(wire.upgrade_to(fields.read[b"upgrade"]))
+            exchange.is_tunnel = True
+        if status < 200:
+            exchange.inform(status, self._reason, lines)
+            return
+        if status == 426 and b"upgrade" in fields.read:
+            lines.append(wire.upgrade_to(fields.read[b"upgrade"]))
+        has_body = exchange.method != b"HEAD" and status not in wire.BODILESS
+        chunked, has_length = fields.is_chunked(), b"content-length" in fields.read
+        self._in_body = has_body
+        self._ends_with_connection = not chunked and not has_length
+        exchange.answer(status, self._reason, lines, has_body, has_length)
+        if not has_body:
+            # The parser does not know of HEAD, and would wait for the body.
+            self._complete, self._reusable = True, parser.should_keep_alive()
+            self._parser = HttpResponseParser(self)
 
     def on_body(self, data: bytes) -> None:
         self._unparsed, self._got_body = 0, True
         if self._complete:
             self._reusable = False
-        else:
-            self._output.append(
-                wire.chunk(data) if cast(ProxiedRequest, self.exchange).chunks_reply else data
-            )
+        elif self.exchange:
+            self.exchange.relay(data)
 
     def on_message_complete(self) -> None:
-        if self._in_body and not self._complete:
+        if self._in_body and not self._complete and self.exchange:
             self._complete, self._reusable = True, self._parser.should_keep_alive()
             self._unparsed = 0
-            if cast(ProxiedRequest, self.exchange).chunks_reply:
-                self._output.append(wire.last_chunk(self._fields))
+            self.exchange.conclude(self._fields)

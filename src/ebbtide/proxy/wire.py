@@ -1,11 +1,13 @@
 """The bytes that the proxy sends: heads without their hop-by-hop fields, and its own replies."""
 
+import asyncio
 import re
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 MAX_HEAD = 64 * 1024
+BODILESS = (204, 304)
 Field = tuple[bytes, bytes]
 
 _HOP_BY_HOP = frozenset(
@@ -29,6 +31,7 @@ _is_about_the_client = re.compile(rb"x[\W_](forwarded([\W_].*)?|real[\W_]ip)").f
 _is_plainly_spelt = re.compile(rb"[a-z0-9-]+").fullmatch
 _is_host = re.compile(rb"(\[[\w:.%~-]+\]|[\w.~%!$&'()*+;=-]*)(:\d*)?").fullmatch
 _X = ord("x")
+_PHRASES = {each.value: each.phrase.encode() for each in HTTPStatus}
 
 
 class Refused(Exception):
@@ -44,13 +47,20 @@ class RequestOrigin(NamedTuple):
     scheme: bytes
     port: bytes
 
+    @classmethod
+    def of(cls, transport: asyncio.BaseTransport) -> Self:
+        peer, ours = (transport.get_extra_info(key) or ("", 0) for key in ("peername", "sockname"))
+        scheme = b"https" if transport.get_extra_info("sslcontext") else b"http"
+        return cls(peer[0].encode(), scheme, b"%d" % ours[1])
+
 
 class HeaderFields:
     """A head's fields, sorted into those that pass untouched and those that the proxy reads."""
 
-    __slots__ = ("lines", "read")
+    __slots__ = ("given", "lines", "read")
 
     def __init__(self, fields: list[Field], *, of_request: bool) -> None:
+        self.given = fields
         self.lines: list[bytes] = []
         self.read: dict[bytes, bytes] = {}
         lines, read = self.lines, self.read
@@ -68,6 +78,11 @@ class HeaderFields:
         if (length := read.get(b"content-length")) is not None:
             lines.append(b"Content-Length: %b\r\n" % length)
 
+    def get(self, key: bytes) -> bytes | None:
+        """The value of any field, by its name in lower case. Repeated fields are joined."""
+        values = [value.strip() for name, value in self.given if name.lower() == key]
+        return b", ".join(values) if values else None
+
     def is_chunked(self) -> bool:
         if (coding := self.read.get(b"transfer-encoding")) is None:
             return False
@@ -76,12 +91,13 @@ class HeaderFields:
         return True
 
 
-def request_head(
-    method: bytes, target: bytes, fields: HeaderFields, origin: RequestOrigin, *, trusted: bool
-) -> list[bytes]:
-    """The lines of the request's head for the worker, without the empty line that ends it."""
-    read = fields.read
-    host = read.get(b"host", b"").rstrip()
+def size_of(target: bytes, fields: list[Field]) -> int:
+    return len(target) + sum(len(name) + len(value) + len(": \r\n") for name, value in fields)
+
+
+def locate(target: bytes, fields: HeaderFields) -> tuple[bytes, bytes]:
+    """The request's host, and its path with the query."""
+    host = fields.read.get(b"host", b"").rstrip()
     if not _is_host(host):
         raise Refused(400, "there must be one Host, with a name or an address")
     if not target.startswith(b"/") and target != b"*":
@@ -95,10 +111,22 @@ def request_head(
         )
         if not _is_host(host):
             raise Refused(400, "the target has no valid host")
+    return host, target
 
+
+def request_head(
+    method: bytes,
+    host: bytes,
+    target: bytes,
+    fields: HeaderFields,
+    origin: RequestOrigin,
+    *,
+    trusted: bool,
+) -> list[bytes]:
+    """The lines of the request's head for the worker, without the empty line that ends it."""
     lines = [b"%b %b HTTP/1.1\r\nHost: %b\r\n" % (method, target, host), *fields.lines]
     if trusted:
-        return lines + _passed_on(read, origin, host)
+        return lines + _passed_on(fields.read, origin, host)
     lines.append(
         b"X-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\n"
         b"X-Forwarded-Host: %b\r\nX-Forwarded-Port: %b\r\n"
@@ -127,23 +155,34 @@ def upgrade_to(protocol: bytes) -> bytes:
     return b"Connection: Upgrade\r\nUpgrade: %b\r\n" % protocol
 
 
-def chunk(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data)
+def chunk(data: bytes | bytearray) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), bytes(data))
 
 
-def last_chunk(trailers: Iterable[Field]) -> bytes:
-    allowed = (
+def allowed_trailers(trailers: Iterable[Field]) -> list[Field]:
+    return [
         (name, value)
         for name, value in trailers
         if (key := name.lower()) not in _OF_REQUESTS and not _is_about_the_client(key)
-    )
-    return b"0\r\n%b\r\n" % b"".join(b"%b: %b\r\n" % field for field in allowed)
+    ]
 
 
-def own_reply(status: int, body: str, content_type: str, extra: bytes, *, head_only: bool) -> bytes:
-    phrase = next((each.phrase for each in HTTPStatus if each == status), "")
-    head = f"HTTP/1.1 {status} {phrase}\r\nCache-Control: no-store\r\n"
-    content = b"" if status in (204, 304) else body.encode()
-    if status not in (204, 304):
-        head += f"Content-Type: {content_type}\r\nContent-Length: {len(content)}\r\n"
-    return head.encode() + extra + b"\r\n" + (b"" if head_only else content)
+def last_chunk(trailers: Iterable[Field]) -> bytes:
+    return b"0\r\n%b\r\n" % b"".join(b"%b: %b\r\n" % each for each in allowed_trailers(trailers))
+
+
+def phrase(status: int) -> bytes:
+    return _PHRASES.get(status, b"")
+
+
+def own_reply(status: int, body: str, content_type: str) -> tuple[list[bytes], bytes]:
+    """The lines of the reply's fields, and its body."""
+    lines = [b"Cache-Control: no-store\r\n"]
+    if status in BODILESS:
+        return lines, b""
+    content = body.encode()
+    lines.append(b"Content-Type: %b\r\n" % content_type.encode())
+    lines.append(b"Content-Length: %d\r\n" % len(content))
+    if status == 503:
+        lines.append(b"Retry-After: 5\r\n")
+    return lines, content

@@ -70,8 +70,9 @@ class Rig:
         self.arrivals = asyncio.Queue()
         self._versions = itertools.count(1)
 
-    async def start(self, *workers, slots=UNLIMITED, **settings):
-        self.settings = ProxySettings(listen="127.0.0.1:0", **settings)
+    async def start(self, *workers, slots=UNLIMITED, protocol="http1", **settings):
+        self.settings = ProxySettings(**{"listen": "127.0.0.1:0", **settings})
+        self.protocol = protocol
         await self.proxy.listen(self.settings)
         await self.assign(*workers, slots=slots)
 
@@ -85,7 +86,9 @@ class Rig:
             self.servers[name] = await asyncio.start_server(arrive, "127.0.0.1", 0)
             self.ports[name] = self.servers[name].sockets[0].getsockname()[1]
         grants = {
-            name: SlotGrant(host="127.0.0.1", port=self.ports[name], slots=slots)
+            name: SlotGrant(
+                host="127.0.0.1", port=self.ports[name], slots=slots, protocol=self.protocol
+            )
             for name in workers
         }
         self.proxy.assign(

@@ -64,7 +64,7 @@ async def exchange(request, reply, cut):
     client.send(request[cut:])
     await turns(40)
     client.close()
-    await eventually(lambda: not rig.proxy.clients and not rig.report.active)
+    await eventually(lambda: not rig.proxy.port.clients and not rig.report.active)
     working.cancel()
     assert (rig.report.active, rig.report.waiting, rig.report.in_flight) == (0, 0, {})
     for peer in rig.peers:

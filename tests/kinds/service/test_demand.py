@@ -3,6 +3,7 @@
 import asyncio
 import random
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from hypothesis import given
@@ -76,7 +77,9 @@ def test_slots_are_shared_out_exactly_and_the_oldest_request_gets_one(count, slo
 async def service_with(keys=""):
     text = f"pools: {{p: {{kind: service, run: x, max_replicas: 9, {keys}}}}}"
     workers = {}
-    context = KindContext(Clock(), None, lambda group: None, lambda group: workers)
+    context = KindContext(
+        Clock(), Mock(load=AsyncMock(return_value={})), lambda group: None, lambda group: workers
+    )
     service = Service(context)
     service.workers = workers
     await service.configure(config.parse(text, Path("f")).pools["p"])

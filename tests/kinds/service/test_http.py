@@ -142,7 +142,6 @@ async def test_an_absolute_target_names_only_the_host_field(rig):
         ("POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
         ("POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: gzip, chunked\r\n\r\n", 501),
         ("CONNECT h:443 HTTP/1.1\r\nHost: h\r\n\r\n", 405),
-        ("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400),
         pytest.param(f"GET / HTTP/1.1\r\nHost: h\r\nX: {'x' * 70_000}\r\n\r\n", 431, id="large"),
         pytest.param(f"GET /{'x' * 500_000}", 431, id="endless"),
     ],
@@ -312,7 +311,7 @@ async def test_a_slow_reader_slows_the_sender_and_gets_everything(rig, upwards):
             await sender.send(bytes(2**20)).writer.drain()
 
     sending = asyncio.create_task(send())
-    [ours] = rig.proxy.clients
+    [ours] = rig.proxy.port.clients
     upstream = ours.exchanges[0].upstream
     source, sink = (ours, upstream) if upwards else (upstream, ours)
     await eventually(lambda: not source.transport.is_reading())

@@ -20,12 +20,12 @@ async def under_way(rig, method="POST", **settings):
 
 async def leave(rig, client, how):
     """Returns once the proxy has noticed."""
-    [ours] = rig.proxy.clients
+    [ours] = rig.proxy.port.clients
     if how == "reset":
         sockets.reset(client.writer.transport)
     else:
         client.writer.close()
-    await eventually(lambda: ours.half_closed or ours not in rig.proxy.clients)
+    await eventually(lambda: ours.half_closed or ours not in rig.proxy.port.clients)
 
 
 @pytest.mark.parametrize("how", ["close", "reset", "timeout"])
@@ -114,11 +114,13 @@ async def test_a_worker_is_told_that_an_upload_was_cut_short(rig):
 @pytest.mark.parametrize("size", [2, 200_000])
 async def test_a_half_closed_client_is_served_from_zero(rig, monkeypatch, cancels, at_once, size):
     monkeypatch.setattr(downstream, "_AT_ONCE", at_once)
-    monkeypatch.setattr(downstream, "_STALLED", 0 if at_once == 0 else 600)
+    monkeypatch.setattr(downstream, "STALLED", 0 if at_once == 0 else 600)
     await rig.start(cancel_on_disconnect=cancels)
     client = (await rig.get("/", f"Content-Length: {size}", method="POST")).send("x" * size)
     client.writer.write_eof()
-    await eventually(lambda: any(each.half_closed or each.is_paused for each in rig.proxy.clients))
+    await eventually(
+        lambda: any(each.half_closed or each.is_paused for each in rig.proxy.port.clients)
+    )
     await rig.assign("a")
     worker = await rig.worker()
     assert len((await worker.message())[2]) == size
@@ -132,7 +134,7 @@ async def test_a_client_that_half_closes_in_a_stream_gets_all_of_it(rig, monkeyp
     worker.send(STREAM)
     await client.head()
     client.writer.write_eof()
-    await eventually(lambda: next(iter(rig.proxy.clients)).half_closed)
+    await eventually(lambda: next(iter(rig.proxy.port.clients)).half_closed)
     worker.send(f"{CHUNK}0\r\n\r\n")
     assert await client.rest() == f"{CHUNK}0\r\n\r\n"
 

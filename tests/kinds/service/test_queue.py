@@ -56,7 +56,7 @@ async def test_a_client_that_leaves_the_queue_stops_counting(rig, body):
     await rig.start()
     client = (await rig.get("/", f"Content-Length: {body}", method="POST")).send(bytes(body))
     await eventually(
-        lambda: rig.report.waiting and (not body or next(iter(rig.proxy.clients)).is_paused)
+        lambda: rig.report.waiting and (not body or next(iter(rig.proxy.port.clients)).is_paused)
     )
     client.writer.close()
     await eventually(lambda: (rig.report.active, rig.report.waiting) == (0, 0))
@@ -199,13 +199,13 @@ async def test_an_uncounted_path_waits_for_a_worker_that_is_only_busy(rig):
     assert (await client.message())[2] == "the file"
 
 
-async def test_two_pools_in_one_proxy_never_share_a_port():
+async def test_two_pools_in_one_proxy_never_share_a_route():
     settings = ProxySettings(listen=f"127.0.0.1:{free_port()}")
     proxies = [PoolProxy(name, Clock(), lambda: None, OwnBinding(share_port=True)) for name in "ab"]
     for proxy in proxies:
         await proxy.listen(settings)
     assert [proxy.is_serving for proxy in proxies] == [True, False]
-    assert proxies[1].report().problem.endswith("pool a does")
+    assert "with pool a: both take the same requests" in proxies[1].report().problem
     await proxies[0].close(0, expect_workers=False)
     await eventually(lambda: proxies[1].is_serving)
     await proxies[1].close(0, expect_workers=False)

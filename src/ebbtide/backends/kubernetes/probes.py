@@ -49,6 +49,8 @@ def for_kubelet(probe: ReadinessProbe, port: int) -> Json:
     ask: Json = {"timeoutSeconds": whole_seconds(probe.timeout)}
     if probe.run is not None:
         ask["exec"] = {"command": container_command(probe.run)}
+    elif probe.grpc:
+        ask["grpc"] = {"port": port, "service": probe.service}
     elif probe.tcp or probe.post_data is not None:  # A kubelet cannot send a POST.
         ask["tcpSocket"] = {"port": port}
     else:

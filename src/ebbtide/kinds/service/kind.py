@@ -12,6 +12,7 @@ from ebbtide.kinds.history import History
 from ebbtide.kinds.learning import Learning
 from ebbtide.kinds.service.gateway import Gateway
 from ebbtide.kinds.service.metrics import RequestTotals
+from ebbtide.kinds.service.protocols import Protocols
 from ebbtide.kinds.service.proxy_state import ProxyState
 from ebbtide.kinds.service.settings import Load, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
@@ -66,9 +67,12 @@ class Service:
         self._phase = PoolPhase.RUNNING
         self._outcomes: dict[str, Outcomes] = {}
         self._starts = FailingStarts()
+        self._protocols = Protocols(journal)
+        self._worker_version = ""
         self._waker = Waker(context.clock, self._assign)
 
     async def configure(self, spec: PoolSpec[ServiceSettings]) -> None:
+        await self._protocols.load()
         if goal := spec.settings.goal(spec.template.profile):
             await self._learning.load(goal)
         self._learning.follow(DEFAULT_GROUP, goal, spec.template.revision)
@@ -76,6 +80,8 @@ class Service:
         keys = {key: getattr(spec.settings, key) for key in ProxySettings.model_fields}
         self._for_proxies = ProxySettings.model_construct(**keys)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
+        self._worker_version = spec.template.revision
+        self._follow_protocol()
         if self._gateway:
             await self._gateway.serve(spec.name, self._for_proxies, self)
         self._waker.wake()
@@ -123,6 +129,7 @@ class Service:
     def adopted(self, group: str) -> None:
         # Before adoption, an assignment would have been empty and taken the proxies' workers away.
         self._workers_known = True
+        self._follow_protocol()
         self._inherited = set(self._ready())
         self._inherited_until = self._context.clock.now() + _RETURN_WITHIN
         self._waker.wake()
@@ -238,6 +245,11 @@ class Service:
             (good, failed), before = stats.outcomes[worker], self.outcomes(DEFAULT_GROUP, worker)
             self._outcomes[worker] = Outcomes(before.good + good, before.failed + failed)
 
+    def _follow_protocol(self) -> None:
+        if self._workers_known:
+            workers = self._context.workers(DEFAULT_GROUP).values()
+            self._protocols.follow(self._worker_version, self._settings.protocol, workers)
+
     def _changed(self) -> None:
         self._context.changed(DEFAULT_GROUP)
         self._waker.wake()
@@ -298,7 +310,12 @@ class Service:
                 if name in unsure:
                     slots = min(slots, proxy.claim(name))
             instance = ready[name]
-            workers[name] = SlotGrant(host=instance.host, port=instance.port, slots=slots)
+            workers[name] = SlotGrant(
+                host=instance.host,
+                port=instance.port,
+                slots=slots,
+                protocol=self._protocols.of(instance),
+            )
         terms: dict[str, Any] = {
             "settings": self._for_proxies,
             "workers": workers,

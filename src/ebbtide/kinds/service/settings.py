@@ -16,7 +16,7 @@ from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import SettingError
 from ebbtide.model.template import Template
 from ebbtide.model.units import PositiveNumber
-from ebbtide.proxy.settings import ProxySettings
+from ebbtide.proxy.settings import ProxySettings, WorkerProtocol
 from ebbtide.scaling.decide import replicas_for
 from ebbtide.support.text import duration, number, plural
 
@@ -35,8 +35,10 @@ class ServiceSettings(ProxySettings, WaitSettings):
     measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency", "service_time")
     # Requests can only wait where a worker's slots are limited.
     with_target_wait = WaitSettings.with_target_wait | {"concurrency": 1}
-    safe_keys = "target_qps_per_replica target_concurrency"
+    safe_keys = "protocol target_qps_per_replica target_concurrency"
 
+    protocol: WorkerProtocol = "http1"
+    """What the workers speak. gRPC needs `http2`. Clients may speak either."""
     target_qps_per_replica: PositiveNumber | None = None
     """Requests a second for each worker."""
     target_concurrency: PositiveNumber | None = None
