@@ -5,10 +5,12 @@ import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from redis import Redis
 
 from ebbtide import EbbtideError
+from ebbtide.kinds.shards.planning import LARGE_POOL
 from tests.support.project import ROOT
 from tests.support.shards import CONSUMER, History
 from tests.support.waiting import until
@@ -51,6 +53,33 @@ def test_the_example_works_as_it_says(project):
     assert "reading clicks, part 11" in project.run("logs", "consumers")
     assert "is in the file" in project.run("tenants", "remove", "consumers", "orders", code=2)
     assert project.stop() == 0
+
+
+def test_a_large_pool_is_planned_in_another_process_whose_death_moves_nothing(project):
+    def planners():
+        children = psutil.Process(project.process.pid).children()
+        return [each for each in children if "planner_process" in " ".join(each.cmdline())]
+
+    run = [sys.executable, "-c", "import ebbtide.worker as w\nfor _ in w.assignments(): pass"]
+    client = start(project, run=run, capacity=LARGE_POOL, min_replicas=2, max_replicas=2)
+    project.wait_for(2, state="ready")
+    client.set_tenant("p", "small", 3)
+    placed = runs(project, "small", 3)["placed"]
+    assert planners() == []
+
+    client.set_tenant("p", "large", LARGE_POOL)
+    runs(project, "large", LARGE_POOL)
+    assert client.tenant("p", "small")["placed"] == placed
+    [first] = planners()
+    first.kill()
+    client.set_tenant("p", "large", LARGE_POOL + 1)
+    runs(project, "large", LARGE_POOL + 1)
+    assert (client.tenant("p", "small")["placed"], "is moving" in project.log) == (placed, False)
+    assert "It has 3 of 3" in project.run("explain", "p", "--tenant", "small")
+
+    [second] = planners()
+    project.stop(signal.SIGKILL)
+    until(lambda: second not in project.descendants())
 
 
 def test_exclusive_owners_never_overlap_through_growth_a_restart_and_compaction(project, history):

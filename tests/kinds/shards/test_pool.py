@@ -288,13 +288,12 @@ async def test_the_promises_hold_when_all_is_done_in_turns_as_in_a_large_pool(
 ):
     monkeypatch.setattr("ebbtide.kinds.shards.membership.FEW_VREPLICAS", 0)
     monkeypatch.setattr("ebbtide.kinds.shards.tenants.TENANTS_AT_ONCE", 1)
-    offload = world.clock.offload
 
-    async def slowly(work):
-        await asyncio.sleep(0.015)  # Acknowledgements come meanwhile.
-        return await offload(work)
+    async def slowly():
+        await asyncio.sleep(0.005)  # Acknowledgements come meanwhile.
 
-    monkeypatch.setattr(world.clock, "offload", slowly)
+    for module in ("support.pacing", "kinds.shards.membership", "kinds.shards.kind"):
+        monkeypatch.setattr(f"ebbtide.{module}.give_way", slowly)
     await stage.up(handoff=handoff, downscale_delay=1)
     rules = [{"type": "event", "name": "load", "target": 1}]
     for name in "abc":

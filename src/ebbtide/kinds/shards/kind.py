@@ -1,6 +1,5 @@
 """One shards pool. A single step plans, hands over and sizes, so that none of these can race."""
 
-import asyncio
 import logging
 import math
 from collections import Counter
@@ -14,7 +13,8 @@ from ebbtide.kinds.shards.bursts import Bursts
 from ebbtide.kinds.shards.membership import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.kinds.shards.placement_inputs import PlacementInputs
-from ebbtide.kinds.shards.planning import Answer, Planning, Question
+from ebbtide.kinds.shards.planning import Planning
+from ebbtide.kinds.shards.questions import Answer, Question, Wish
 from ebbtide.kinds.shards.settings import ShardsSettings
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import EbbtideError, describe
@@ -23,7 +23,7 @@ from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.settings import typed
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Instance, Worker, WorkerState
 from ebbtide.placement import Availability
-from ebbtide.support.pacing import paced
+from ebbtide.support.pacing import give_way, paced
 from ebbtide.support.text import listing, plural
 from ebbtide.support.waker import Waker, earliest
 
@@ -42,7 +42,7 @@ class Shards:
         self.ownership = Ownership()
         self.membership = membership.Membership(context, self.ownership, self._wake)
         self.tenants = tenants.Tenants(context, self._tenant_changed)
-        self.planning = Planning(context.clock)
+        self.planning = Planning(context.clock, self._wake)
         self.answer: Answer | None = None
         self.placement_inputs: PlacementInputs
         self.redact = context.redact
@@ -144,6 +144,7 @@ class Shards:
 
     async def close(self) -> None:
         await self._waker.close(_PLAN_TIMEOUT)
+        await self.planning.close()
         await self.tenants.close()
         if self._settings:
             self.placement_inputs.close()
@@ -212,7 +213,7 @@ class Shards:
                 await self._plan(now)
             while self.ownership.has_work:
                 self.ownership.settle(_CHUNK)
-                await asyncio.sleep(0)
+                await give_way()
             await self.membership.publish(self._configs.__getitem__)
             self._failure = None
             times = *self._replace_workers(now), *self._join_windows()
@@ -241,6 +242,8 @@ class Shards:
         return node is not None and node.is_unreachable
 
     async def _plan(self, now: float) -> None:
+        if is_new := await self.planning.prepare(self.tenants.most):
+            self._changed_tenants |= dict.fromkeys([*self.tenants.all, *self.ownership.targets])
         self._must_plan = False
         self._bursts.plan_begins()
         described, before = self._describe_workers(now), self._planned
@@ -253,13 +256,13 @@ class Shards:
             if each.availability is Availability.SCHEDULABLE and not member.seat.is_open
             for vreplica in member.seat.granted
         }
-        anew = changed.keys() if self.answer is None else kept
+        anew = changed.keys() if is_new or self.answer is None else kept
         seats = {each.name: member.seat for member, each in described.items()}
         starts = {
             name: {
                 s.name: n for s, n in self.ownership.layout(name).items() if seats.get(s.name) is s
             }
-            for name in anew
+            async for name in paced(anew, tenants.TENANTS_AT_ONCE)
         }
         names = paced((*changed, *sorted(kept)), tenants.TENANTS_AT_ONCE)
         question = Question(
@@ -317,15 +320,11 @@ class Shards:
         step = self._settings.scale_step
         return placement.Cluster(capacity=self.ownership.capacity, nodes=nodes, scale_step=step)
 
-    def _for_planner(self, name: str) -> placement.Tenant | None:
+    def _for_planner(self, name: str) -> Wish | None:
         if (tenant := self.tenants.all.get(name)) is None:
             return None
-        return placement.Tenant(
-            name=name,
-            vreplicas=0 if self._ending else tenant.wanted,
-            node_selector=tenant.settings.node_selector,
-            partitions=tenant.settings.partitions,
-        )
+        own = tenant.settings
+        return 0 if self._ending else tenant.wanted, own.node_selector, own.partitions
 
     def _follow_config(self, name: str, total: int) -> None:
         if not total:

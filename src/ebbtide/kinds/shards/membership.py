@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +15,7 @@ from ebbtide.kinds.shards.ownership import Ownership, Seat, Vreplica
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DEFAULT_GROUP, Worker, WorkerState
+from ebbtide.support.pacing import give_way
 from ebbtide.support.waker import earliest
 
 _Workers = Callable[[], Mapping[str, Worker]]
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 RECORD = "worker/"
 EPOCH = "epoch"
 _LONGEST_POLL = 5.0
-FEW_VREPLICAS = 500
+FEW_VREPLICAS = 100
 
 
 @dataclass(eq=False, slots=True)
@@ -115,6 +115,12 @@ class _Change(NamedTuple):
     """None for a worker that has gone."""
 
 
+async def _give_way_if_large(member: Member) -> None:
+    """A large assignment takes milliseconds to build, send, acknowledge, and even to free."""
+    if member.load > FEW_VREPLICAS:
+        await give_way()
+
+
 class Membership:
     """Owns the members' leases, and stores each assignment before its worker hears of it."""
 
@@ -130,6 +136,7 @@ class Membership:
         self._ownership = ownership
         self._changed = changed
         self._by_seat: dict[Seat, Member] = {}
+        self._acknowledging = asyncio.Lock()
         self._workers = partial(context.workers, DEFAULT_GROUP)
 
     @property
@@ -154,8 +161,13 @@ class Membership:
         self._changed(True)
 
     async def poll(self, worker: Worker, progress: Progress) -> Assignment:
-        member, now = self.members[worker.instance.uid], self._context.clock.now()
-        seat, lease = member.seat, self.lease
+        member = self.members[worker.instance.uid]
+        if progress.acknowledged > member.seat.acknowledged:
+            async with self._acknowledging:  # All the workers may answer a change at once.
+                await _give_way_if_large(member)
+            if member.worker is None:
+                raise NotReady(f"{worker.name} has ended")
+        seat, lease, now = member.seat, self.lease, self._context.clock.now()
         if lease > member.lease or (
             member.published and member.published.lease != self._announced_lease
         ):
@@ -232,16 +244,13 @@ class Membership:
 
         present = {member for member in members if member.worker}
 
-        def serialise() -> list[_Change]:
-            changes = []
-            for member in members:
-                copy = copies.pop(member)
-                sent = self._assignment(copy.seat, config_of, terms) if member in present else None
-                changes.append(_Change(member, copy.record(), sent))
-            return changes
-
-        is_large = sum(each.load for each in members) > FEW_VREPLICAS
-        changes = await self._context.clock.offload(serialise) if is_large else serialise()
+        changes = []
+        for member in members:
+            copy = copies.pop(member)
+            await _give_way_if_large(copy)
+            sent = self._assignment(copy.seat, config_of, terms) if member in present else None
+            await _give_way_if_large(copy)
+            changes.append(_Change(member, copy.record(), sent))
         try:
             # Use one commit, so that a release is stored with the grant that it made room for.
             await records.save({EPOCH: epoch} | {RECORD + c.member.uid: c.record for c in changes})
@@ -252,8 +261,7 @@ class Membership:
             member, _, assignment = changes.pop(0)
             if assignment:
                 member.publish(assignment)
-            if is_large:  # A large assignment takes milliseconds to send, and even to free.
-                await asyncio.sleep(0)
+            await _give_way_if_large(member)
         if gone:
             records.delete([RECORD + member.uid for member in gone])
         for member in gone:
@@ -270,13 +278,11 @@ class Membership:
     def _assignment(
         self, seat: Seat, config_of: Callable[[str], dict[str, Any]], terms: float | None
     ) -> Assignment:
-        epochs: dict[str, dict[int, int]] = defaultdict(dict)
-        for (tenant, number), epoch in sorted(seat.granted.items()):
-            epochs[tenant][number] = epoch
-        shares = {
-            tenant: TenantShare.model_construct(
-                vreplicas=each, total=len(self._ownership.targets[tenant]), config=config_of(tenant)
-            )
-            for tenant, each in epochs.items()
-        }
+        shares: dict[str, TenantShare] = {}
+        for vreplica in sorted(seat.granted):
+            tenant, number = vreplica
+            if tenant not in shares:
+                total = len(self._ownership.targets[tenant])
+                shares[tenant] = TenantShare({}, total, config_of(tenant))
+            shares[tenant].vreplicas[number] = seat.granted[vreplica]
         return Assignment.model_construct(version=seat.version, tenants=shares, lease=terms)

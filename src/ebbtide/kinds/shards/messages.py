@@ -1,8 +1,9 @@
 """What a worker and the controller tell each other."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, with_config
 
 from ebbtide.model.described import Described
 
@@ -20,7 +21,9 @@ class Progress(Message):
     """The version that the worker has. The reply waits a few seconds for another."""
 
 
-class TenantShare(Message):
+@with_config(use_attribute_docstrings=True)
+@dataclass(slots=True)  # A pool may have 100,000 of these, and a model costs ten times as much.
+class TenantShare:
     vreplicas: dict[int, int]
     """The epoch of each vreplica that this worker has, by the vreplica's number."""
     total: int

@@ -1,81 +1,57 @@
-"""The planner, kept off the event loop."""
+"""The planner, kept off the event loop, and for a large pool out of the controller's process."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TypeVar
 
+from ebbtide.kinds.shards.planner_process import PlannerLost, PlannerProcess
+from ebbtide.kinds.shards.questions import Answer, Answerer, Question
 from ebbtide.model.clock import Clock
-from ebbtide.placement import Cluster, Descheduler, PlacementPlan, Scheduler, Size, Tenant, Worker
-from ebbtide.support.text import plural
 
-if TYPE_CHECKING:
-    from ebbtide.placement.planner import Planner
+T = TypeVar("T")
 
-
-class Question(NamedTuple):
-    policies: tuple[Scheduler, Descheduler | None]
-    cluster: Cluster
-    workers: Sequence[Worker]
-    """All of the pool's workers."""
-    tenants: Mapping[str, Tenant | None]
-    """The tenants that have changed, with None for a removed one."""
-    starts: Mapping[str, Mapping[str, int]]
-    """Layouts to take in place of the planner's own."""
-
-
-class Answer(NamedTuple):
-    plan: PlacementPlan
-    layouts: Mapping[str, Mapping[str, int]]
-    """The layout of each tenant that was asked about or has changed."""
-    size: Size
-    spreads_widely: bool
+LARGE_POOL = 2000
+"""Above this many vreplicas, a thread that plans would slow the event loop for too long."""
 
 
 class Planning:
     """Owns the planner, and the lock that lets one call use it at a time."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, plan_again: Callable[[], None]) -> None:
         self._clock = clock
+        self._plan_again = plan_again
         self._turn = asyncio.Lock()
-        self._workers: set[str] = set()
+        self._planner: Answerer | PlannerProcess | None = None
+
+    async def prepare(self, vreplicas: int) -> bool:
+        """Returns whether the planner is a new one, which must be told of every tenant."""
+        is_large = vreplicas > LARGE_POOL
+        if self._planner and (isinstance(self._planner, PlannerProcess) or not is_large):
+            return False
+        async with self._turn:
+            self._planner = PlannerProcess() if is_large else Answerer()
+        return True
 
     async def answer(self, question: Question) -> Answer:
-        async with self._turn:
-            return await self._clock.offload(lambda: self._answer(question))
+        return await self._ask(lambda planner: planner.answer(question))
 
     async def explain(self, tenant: str) -> list[str]:
+        try:
+            return await self._ask(lambda planner: planner.explain(tenant))
+        except PlannerLost:
+            self._plan_again()
+            raise
+
+    async def close(self) -> None:
+        planner, self._planner = self._planner, None
+        if isinstance(planner, PlannerProcess):
+            await self._clock.offload(planner.close)
+
+    async def _ask(self, call: Callable[[Answerer | PlannerProcess], T]) -> T:
         async with self._turn:
-            return await self._clock.offload(lambda: self._planner.explain(tenant))
-
-    @cached_property
-    def _planner(self) -> "Planner":
-        from ebbtide.placement.planner import Planner  # NumPy is slow to import.
-
-        return Planner()
-
-    def _answer(self, question: Question) -> Answer:
-        planner, names = self._planner, {worker.name for worker in question.workers}
-        planner.set_policy(*question.policies)
-        for name in self._workers - names:
-            planner.remove_worker(name)
-        self._workers = names
-        for worker in question.workers:
-            planner.set_worker(worker)
-        for name, tenant in question.tenants.items():
-            if tenant:
-                planner.set_tenant(tenant, question.starts.get(name))
-            else:
-                planner.remove_tenant(name)
-        plan = planner.plan()
-        asked = {name: planner.placed(name) if t else {} for name, t in question.tenants.items()}
-
-        size = planner.workers_wanted(question.cluster)
-        # The loop's downscale_delay is the quiet period, and its drain empties the top.
-        if (compacted := planner.compacted(question.cluster)) < size.workers <= _span(question):
-            size = Size(compacted, f"{size.reason}, and {plural(compacted, 'worker')} would do")
-        return Answer(plan, asked | dict(plan.changed), size, planner.spreads_widely)
-
-
-def _span(question: Question) -> int:
-    return max((worker.ordinal + 1 for worker in question.workers), default=0)
+            planner = self._planner or Answerer()
+            try:
+                return await self._clock.offload(lambda: call(planner))
+            except PlannerLost:
+                await self.close()
+                raise

@@ -65,6 +65,8 @@ class Tenants:
         self.all: dict[str, LiveTenant] = {}
         self.in_file: Mapping[str, TenantSettings] = {}
         self.problems: dict[str, str] = {}
+        self.most = 0
+        """The most vreplicas that the tenants may want together."""
         self._context = context
         self._changed = changed
         self._pool = ""
@@ -75,7 +77,6 @@ class Tenants:
         """The records whose rules cannot be loaded, which a change must not lose."""
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
         self._had: Mapping[str, int] = {}
-        self._most = 0
         self._due = Timetable[LiveTenant]()
         self._waker = Waker(context.clock, self._decide_those_due)
 
@@ -130,7 +131,7 @@ class Tenants:
         self.check_not_in_file(name)
         await self._load_extras(settings)
         old = self.all.get(name)
-        most = self._most + settings.most - (old.settings.most if old else 0)
+        most = self.most + settings.most - (old.settings.most if old else 0)
         if most > MAX_VREPLICAS or (not old and len(self.all) >= MAX_TENANTS):
             raise BadInput(
                 f"a pool has at most {MAX_TENANTS} tenants and {MAX_VREPLICAS} vreplicas"
@@ -176,14 +177,14 @@ class Tenants:
         if (settings, self._team) == ((old.settings, old.team) if old else (None, self._team)):
             return
         if old:
-            self._most -= old.settings.most
+            self.most -= old.settings.most
             self._due.set(old, None)
         if settings is None:
             del self.all[name]
         else:
             had = old.wanted if old else self._had.get(name, 0)
             self.all[name] = tenant = LiveTenant(name, settings, settings.vreplicas, self._team)
-            self._most += settings.most
+            self.most += settings.most
             if settings.rules:
                 tenant.memory = Memory.adopting(had, had)
                 self._subscribe(tenant)
