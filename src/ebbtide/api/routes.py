@@ -166,19 +166,22 @@ class Routes(Generic[_OwnerT]):
 
 
 @contextlib.contextmanager
-def checking(model: type[BaseModel]) -> Iterator[None]:
-    """Turns a failed validation into a `BadInput` that names the first mistake."""
+def checking(model: type[BaseModel], *within: str | int) -> Iterator[None]:
+    """Turns a failed validation into a `BadInput` that names the first mistake.
+
+    `within` leads to the model, if that is only a part of the body.
+    """
     try:
         yield
     except ValidationError as error:
         if (count := error.error_count()) > _MOST_MISTAKES:  # Listing them all is slow.
             raise BadInput(f"the body has {count} mistakes; send a part to see the first") from None
         first = error.errors(include_input=False)[0]
-        key = ".".join(map(str, first["loc"]))
+        key = ".".join(map(str, (*within, *first["loc"])))
         if first["type"] == "extra_forbidden":
             advice = suggest(str(first["loc"][-1]), keys_at(model, first["loc"][:-1]))
             raise BadInput(f"unknown key {quoted(key)}; {advice}") from None
         below = getattr(first.get("ctx", {}).get("error"), "path", ())
-        key = ".".join(map(str, (*first["loc"], *below)))
+        key = ".".join(map(str, (*within, *first["loc"], *below)))
         cause = first["msg"].removeprefix("Value error, ")
         raise BadInput(f"{key or 'the body'}: {cause[:1].lower()}{cause[1:]}") from None

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import chain, islice
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import JSON, Connection, Executable, Row, Table, bindparam, delete, text
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -49,15 +51,15 @@ def _add_to_sqlite(
     connection: Connection, table: Table, names: str, rows: Sequence[_Values]
 ) -> None:
     """Inserts many rows per statement, since the thread waits for the GIL after each one."""
-    is_json = {name: isinstance(table.c[name].type, JSON) for name in rows[0]}
-    marks, at_once = f"({', '.join('?' * len(is_json))})", _MOST_PARAMETERS // len(is_json)
-    for start in range(0, len(rows), at_once):
-        some = rows[start : start + at_once]
-        values = (
-            json.dumps(r[name]) if so else r[name] for r in some for name, so in is_json.items()
-        )
+    columns = [[row[name] for row in rows] for name in rows[0]]
+    for index, name in enumerate(rows[0]):
+        if isinstance(table.c[name].type, JSON):  # `json.dumps` would take five times as long.
+            columns[index] = [to_json(each, ensure_ascii=True).decode() for each in columns[index]]
+    marks, at_once = f"({', '.join('?' * len(columns))})", _MOST_PARAMETERS // len(columns)
+    values = zip(*columns, strict=True)
+    while some := list(islice(values, at_once)):
         statement = f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))}"
-        connection.exec_driver_sql(statement, tuple(values))
+        connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
 
 
 def put(connection: Connection, table: Table, rows: Sequence[_Values]) -> None:

@@ -2,12 +2,13 @@
 
 import asyncio
 import base64
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, SkipValidation, Tag, model_validator
 
 from ebbtide.api.callers import Owner, Permission
-from ebbtide.api.routes import Call, Input, Reply, Routes
+from ebbtide.api.routes import Call, Input, Reply, Routes, checking
 from ebbtide.evaluator.output import BLOCK
 from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.queue import JobQueue
@@ -27,6 +28,7 @@ from ebbtide.model.team import Scope, name_in, team_in
 from ebbtide.model.units import Count, Label, Name, Period
 from ebbtide.store.statements import AnyRow
 from ebbtide.support.masking import has_mask, masked_command
+from ebbtide.support.pacing import paced
 from ebbtide.support.secrets import Redactor, secrets_within
 from ebbtide.support.text import duration, quoted
 
@@ -36,6 +38,7 @@ MAX_BATCH = 10_000
 MAX_JOB = 128 * 1024
 """Characters in a job's command and environment together."""
 LARGE_BODY = 16 * 2**20
+_CHECKED_IN_A_TURN = 100
 
 _JobId = Annotated[int, Field(ge=0, lt=2**63)]
 Applications = Annotated[
@@ -47,6 +50,14 @@ ProfileChoice = Annotated[
     Annotated[Name, Tag("name")] | Annotated[Profile, Tag("map")],
     Discriminator(lambda value: "name" if isinstance(value, str) else "map"),
 ]
+
+
+@lru_cache(maxsize=64)
+def _definition(
+    project: str, name: str, applications: tuple[str, ...], profile: str | Profile | None
+) -> Definition:
+    """The jobs of a sweep share one object, which saves most of the cost of making each."""
+    return Definition(DefinitionId(project, name), applications, profile)
 
 
 class JobInput(Input):
@@ -87,8 +98,8 @@ class JobInput(Input):
         return self
 
     def as_new(self, scope: Scope) -> NewJob:
-        id = DefinitionId(scope.key(self.project), self.task_definition)
-        definition = Definition(id, self.applications or (), self.profile)
+        project, applications = scope.key(self.project), self.applications or ()
+        definition = _definition(project, self.task_definition, applications, self.profile)
         limits = self.retries, self.timeout
         return NewJob(
             definition, self.command, self.env or {}, self.priority or 0, *limits, self.key
@@ -96,7 +107,15 @@ class JobInput(Input):
 
 
 class Submission(Input):
-    jobs: Annotated[list[JobInput], Field(max_length=MAX_BATCH, fail_fast=True)]
+    jobs: Annotated[list[SkipValidation[JobInput]], Field(max_length=MAX_BATCH)]
+
+    async def checked(self, scope: Scope) -> list[NewJob]:
+        """Checks the jobs in turns with other work. A thread would contend for the interpreter."""
+        jobs = []
+        async for index, given in paced(enumerate(self.jobs), _CHECKED_IN_A_TURN):
+            with checking(JobInput, "jobs", index):
+                jobs.append(JobInput.model_validate(given).as_new(scope))
+        return jobs
 
 
 class ExistingJob(Reply):
@@ -122,8 +141,7 @@ class SubmissionReply(Reply):
 )
 async def submit_jobs(queue: JobQueue, call: Call[Submission]) -> SubmissionReply:
     """Adds all of the jobs or none. Replies once they are stored."""
-    jobs = await asyncio.to_thread(lambda: [job.as_new(call.scope) for job in call.input.jobs])
-    added = await queue.submit(jobs)
+    added = await queue.submit(await call.input.checked(call.scope))
     if new := set(added.ids) - added.existing.keys():
         call.notes.append(f"jobs {min(new)} to {max(new)}" if len(new) > 1 else f"job {min(new)}")
     states = {id: stage.state for id, stage in sorted(added.existing.items())}

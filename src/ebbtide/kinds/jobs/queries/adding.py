@@ -1,6 +1,6 @@
 """Submitting jobs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -43,39 +43,33 @@ def submit(
     lacks_room: Callable[[str, int], str | None] = lambda team, size: None,
 ) -> Added:
     """Adds jobs. A job whose key is already known gets the stored job's id, and is not added."""
-    definitions.use(db, changes, dict.fromkeys(job.definition for job in new))
+    used = dict.fromkeys(job.definition for job in new)
+    definitions.use(db, changes, used)
     stored = _with_the_keys_of(db, new)
     known = {(r.project, r.key): (r.id, _Work(r.task_definition, r.command, r.env)) for r in stored}
     existing = {row.id: Stage(row.stage) for row in stored}
     # Use a counter. The table's highest id could be reused after pruning, and an old result could
     # then pass for a new job's.
     last_id = db.scalar(_LAST_ID) or 0
-    ids, rows = [], []
+    ids, rows, added, pending = [], [], [], Stage.PENDING.value
     for job in new:
         project, name = job.definition.id
-        work = _Work(name, list(job.command), dict(job.env))
-        id, earlier = known.get((project, job.key), (last_id + 1, work))
-        if earlier != work:
-            differing = [n for n, a, b in zip(work._fields, work, earlier, strict=True) if a != b]
-            owner = f"job {id}" if id in existing else "another of these jobs"
-            raise BadInput(
-                f"the key {quoted(job.key or '')} belongs to {owner}, which differs in its "
-                f"{listing(differing)}; give this one another key"
-            )
-        ids.append(id)
-        if id <= last_id:
-            continue
-        last_id = id
         if job.key is not None:
-            known[project, job.key] = id, work
-        changes.counts[job.definition.id, Stage.PENDING] += 1
-        changes.due[job.definition.id, now] += 1
+            work = _Work(name, list(job.command), dict(job.env))
+            id, earlier = known.setdefault((project, job.key), (last_id + 1, work))
+            if earlier != work:
+                raise _conflict(job.key, work, earlier, id if id in existing else None)
+            if id <= last_id:
+                ids.append(id)
+                continue
+        ids.append(last_id := last_id + 1)
+        added.append(job.definition.id)
         rows.append(
             {
-                "id": id,
+                "id": last_id,
                 "project": project,
                 "task_definition": name,
-                "stage": Stage.PENDING.value,
+                "stage": pending,
                 "priority": job.priority,
                 "key": job.key,
                 "command": job.command,
@@ -86,15 +80,27 @@ def submit(
                 "due_at": now,
             }
         )
+    for definition, count in Counter(added).items():
+        changes.counts[definition, Stage.PENDING] += count
+        changes.due[definition, now] += count
     if rows:
         add(db, jobs, rows)
         put(db, counters, [{"name": "job", "value": last_id}])
-        for team in filter(None, {job.definition.id.team for job in new}):
-            own = {job.definition.id.project for job in new if job.definition.id.team == team}
+        for team in filter(None, {each.id.team for each in used}):
+            own = {each.id.project for each in used if each.id.team == team}
             size = storage.size_of_jobs(db, jobs.c.id >= rows[0]["id"], jobs.c.project.in_(own))
             if refusal := lacks_room(team, storage.charge(db, changes, team, size)):
                 raise BadInput(refusal)
     return Added(ids, existing)
+
+
+def _conflict(key: str, work: _Work, earlier: _Work, stored: int | None) -> BadInput:
+    differing = [name for name, a, b in zip(work._fields, work, earlier, strict=True) if a != b]
+    owner = "another of these jobs" if stored is None else f"job {stored}"
+    return BadInput(
+        f"the key {quoted(key)} belongs to {owner}, which differs in its "
+        f"{listing(differing)}; give this one another key"
+    )
 
 
 def _with_the_keys_of(db: Connection, new: Sequence[NewJob]) -> list[AnyRow]:
