@@ -4,53 +4,39 @@ import asyncio
 import gc
 import sys
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine
 from typing import Any
 
 from ebbtide.app.tasks import background
 
 _SWITCH_INTERVAL = 0.0001
-"""Beside a busy thread, the loop waits this long after each system call. The default is 5 ms."""
-LONG_PAUSE = 0.005
+"""The loop waits this long after each system call while a thread reads a large file. The default
+is 5 ms."""
+LARGE_HEAP = 300_000
+"""In blocks beyond those of the imports. A full collection then takes tens of milliseconds."""
+BETWEEN_COLLECTIONS = 600.0
 _CHECK_INTERVAL = 5.0
-BETWEEN_SWEEPS = 600.0
 _IDLE_SHARE = 0.05
-_OLDEST = 2
+_NEVER = 2**31 - 1
 
 
 class Collector:
-    """Freezes the objects that survive a slow garbage collection, so later ones skip them.
-
-    A full collection stops every thread while it visits all objects. Cycles that die while frozen
-    wait for a sweep of everything.
-    """
+    """Owns the timing of a large heap's full collections. A small heap is left to Python."""
 
     def __init__(self) -> None:
-        self._began = 0.0
-        self._has_frozen = False
-        self._swept_at = time.monotonic()
-        self._size: int | None = None
-
-    def follow(self, phase: str, details: Mapping[str, int]) -> None:
-        if details["generation"] != _OLDEST:
-            return
-        if phase == "start":
-            self._began = time.thread_time()
-        elif time.thread_time() - self._began > LONG_PAUSE:
-            gc.freeze()
-            self._has_frozen = True
+        self._usual = gc.get_threshold()
+        self._collected_at = time.monotonic()
+        self._large = self._size = sys.getallocatedblocks() + LARGE_HEAP
 
     def check(self, now: float, *, is_idle: bool) -> None:
-        """A sweep waits for a lull, unless the heap has doubled."""
-        size = sys.getallocatedblocks()
-        self._size = self._size or size
-        is_due = self._has_frozen and now - self._swept_at > BETWEEN_SWEEPS
+        """A full collection waits for a lull, unless the heap has doubled."""
+        young, middle, old = self._usual
+        is_large = (size := sys.getallocatedblocks()) > self._large
+        gc.set_threshold(young, middle, _NEVER if is_large else old)
+        is_due = is_large and now - self._collected_at > BETWEEN_COLLECTIONS
         if is_due and (is_idle or size > 2 * self._size):
-            gc.unfreeze()
             gc.collect()
-            # Collect again, with nothing to free, to reset the full collection's threshold.
-            gc.collect()
-            self._has_frozen, self._swept_at, self._size = False, now, sys.getallocatedblocks()
+            self._collected_at, self._size = now, sys.getallocatedblocks()
 
     async def watch(self) -> None:
         while True:
@@ -62,15 +48,10 @@ class Collector:
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     """Runs `main` as `asyncio.run` would, with the interpreter tuned for short pauses."""
-    collector = Collector()
     sys.setswitchinterval(_SWITCH_INTERVAL)
-    young, middle, _ = gc.get_threshold()
-    # Run full collections sooner, so that each has less to visit.
-    gc.set_threshold(young, middle, 1)
-    gc.callbacks.append(collector.follow)
 
     async def watched() -> None:
-        async with background(collector.watch()):
+        async with background(Collector().watch()):
             await main
 
     asyncio.run(watched())
