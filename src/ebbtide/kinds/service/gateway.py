@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ebbtide.kinds.service import proxy_process
 from ebbtide.kinds.service.ports import PoolSockets, ServicePorts
-from ebbtide.kinds.service.proxy_process import OUTPUT_FILE, ProxyProcess, Served
+from ebbtide.kinds.service.proxy_process import EXIT_TIMEOUT, OUTPUT_FILE, ProxyProcess, Served
 from ebbtide.kinds.session import LongPoll
 from ebbtide.model.address import Address
 from ebbtide.model.clock import Clock
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 _HUNG_AFTER = 60.0
 """A proxy that has been silent for this long is killed."""
 _HELLO_TIMEOUT = 15.0
-_EXIT_TIMEOUT = 5.0
 _STABLE_AFTER = 10.0
 """A proxy that has lived for this long is replaced at once when it dies."""
 _FIRST_DELAY = 0.05
@@ -81,6 +80,7 @@ class Gateway:
         )
         for process in found:
             if process.code is None:
+                process.is_leaving = True  # Either it was just exiting, or it hangs.
                 process.kill()
             elif process.code != installed_code():
                 log.info("proxy %d runs other code, and will be replaced", process.pid)
@@ -115,7 +115,7 @@ class Gateway:
             await self._drop(name, expect_workers=has_workers)
             await self._changes.until(
                 lambda: not any(name in each.members for each in self._processes),
-                CLOSE_TIMEOUT + _EXIT_TIMEOUT,
+                CLOSE_TIMEOUT + EXIT_TIMEOUT,
             )
         for process in self._processes:
             process.members.pop(name, None)
@@ -137,7 +137,7 @@ class Gateway:
             self._ports.close(name)
         for process in ending:
             (process.dismiss if process.code else process.kill)()
-        await self._changes.until(lambda: not any(each.is_alive for each in ending), _EXIT_TIMEOUT)
+        await self._changes.until(lambda: not any(each.is_alive for each in ending), EXIT_TIMEOUT)
         for process in self._processes:
             if not process.is_alive:
                 await self._clear_up(process)

@@ -32,6 +32,7 @@ from ebbtide.proxy.messages import ProxyAssignment, ProxyReport
 log = logging.getLogger(__name__)
 
 OUTPUT_FILE = "output.log"
+EXIT_TIMEOUT = 5.0
 
 
 class Served(Protocol):
@@ -109,7 +110,14 @@ class ProxyProcess:
                 os.kill(self.pid, signal.SIGKILL)
 
     async def exit_code(self) -> int | None:
-        return await asyncio.to_thread(self.child.wait) if self.child else None
+        """Call this once the channel has closed. A child that lives on without it is killed."""
+        if self.child is None:
+            return None
+        try:
+            return await asyncio.to_thread(self.child.wait, EXIT_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            self.child.kill()
+            return await asyncio.to_thread(self.child.wait)
 
     def _receive(self, message: Message, sockets: list[socket.socket]) -> None:
         self.silence = SilenceTimer(self._clock.now())
