@@ -56,7 +56,11 @@ def up(home: Path, *options: str) -> Iterator[Controller]:
     endpoint = home / ".ebbtide/endpoint.json"
     endpoint.unlink(missing_ok=True)
     command = [sys.executable, "-m", "ebbtide", "up", "--listen", "127.0.0.1:0", *options]
-    with (home / "log").open("w") as log, running(*command, cwd=home, stdout=log) as process:
+    # Linux shares the processors among sessions, so the load must not be in the controller's.
+    with (
+        (home / "log").open("w") as log,
+        running(*command, cwd=home, stdout=log, start_new_session=True) as process,
+    ):
         until(lambda: process.poll() is not None or endpoint.exists())
         if process.poll() is not None:
             sys.exit(f"the controller did not start:\n{(home / 'log').read_text()}")

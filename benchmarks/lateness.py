@@ -5,6 +5,7 @@ before the load began, and each stops one. Both are timed from when they were du
 decision, by the controller's log, and until the worker itself says so through a pipe.
 
 The arguments name the loads to apply, by default all: proxy, placement and jobs.
+`none` gives the figures of an idle controller.
 """
 
 import contextlib
@@ -36,7 +37,8 @@ LEAD = 6.0
 """From setting the timers until the first is due. The loads get under way in its second half."""
 LOAD_SECONDS = LEAD / 2 + PROBES * SPACING
 TENANTS = 10_000
-TARGET = 100
+TARGETS = {"the decision": 25, "worker": 100}
+"""The most milliseconds at the 99th percentile, by how a figure's name ends."""
 CONSUMER = "from ebbtide.worker import assignments\nfor _ in assignments(): pass"
 
 Load = Callable[[Client, int], str]
@@ -172,23 +174,28 @@ def measure(running: Controller, port: int, loads: list[Load]) -> dict[str, list
     }
 
 
+def p99(delays: list[float]) -> float:
+    return statistics.quantiles(delays, n=100, method="inclusive")[-1]
+
+
 def summary(delays: list[float]) -> str:
-    p99 = statistics.quantiles(delays, n=100, method="inclusive")[-1]
-    return f"median {statistics.median(delays):.0f}, p99 {p99:.0f}, worst {max(delays):.0f} ms"
+    median = statistics.median(delays)
+    return f"median {median:.0f}, p99 {p99(delays):.0f}, worst {max(delays):.0f} ms"
 
 
 def main() -> None:
     known: dict[str, Load] = {"proxy": proxy, "placement": placement, "jobs": jobs}
-    loads, port, targets = [known[name] for name in sys.argv[1:] or known], free_port(), Targets()
+    loads = [known[name] for name in sys.argv[1:] or known if name != "none"]
+    port, targets = free_port(), Targets()
     with directory() as home:
         write(home, pools(port))
         os.mkfifo(home / "pipe")
         with up(home, "--json") as running:
             until(lambda: is_placed(running.client, 5), interval=0.5)
-            for name, delays in measure(running, port, []).items():
-                print(f"  {name}: {summary(delays)}")
+            running.client.event("size", 5)  # A first event is slow, and would shift every timer.
             for name, delays in measure(running, port, loads).items():
-                targets.check(f"  {name}: {summary(delays)}", f"{TARGET} ms", max(delays) <= TARGET)
+                most = next(ms for end, ms in TARGETS.items() if name.endswith(end))
+                targets.check(f"  {name}: {summary(delays)}", f"{most} ms", p99(delays) <= most)
     targets.exit()
 
 

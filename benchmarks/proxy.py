@@ -1,4 +1,7 @@
-"""The proxy's CPU for each request, the cost of a cold start, and its memory under 1 GB."""
+"""The proxy's CPU for each request, the cost of a cold start, and its memory under 1 GB.
+
+The arguments name the parts to run, by default all: cpu, cold and memory.
+"""
 
 import contextlib
 import http.client
@@ -11,7 +14,7 @@ import time
 from pathlib import Path
 
 import psutil
-from harness import controller, free_port, listens, running, until, verdict
+from harness import Targets, controller, cpu_seconds, free_port, listens, mebibytes, running, until
 
 ROUNDS = 5
 COLD_ROUNDS = 15
@@ -52,18 +55,25 @@ def service(listen: int, run: object, **keys: object) -> dict[str, object]:
     return {"p": {"kind": "service", "listen": str(listen), "run": run, "max_replicas": 1, **keys}}
 
 
-def cpu_per_request(pid: int, port: int) -> float:
-    process = psutil.Process(pid)
-    before = sum(process.cpu_times()[:2])
+def proxy_of(controller: int) -> int:
+    def found() -> list[int]:
+        children = psutil.Process(controller).children()
+        return [each.pid for each in children if "ebbtide.proxy" in each.cmdline()]
+
+    until(found)
+    return found()[0]
+
+
+def cpu_per_request(pids: list[int], port: int) -> float:
+    before = sum(map(cpu_seconds, pids))
     command = ["wrk", "-t1", "-c32", "-d4s", "--timeout", "30s", f"http://127.0.0.1:{port}/"]
     report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert "Non-2xx" not in report and "Socket errors" not in report, report
-    return (sum(process.cpu_times()[:2]) - before) / int(
-        re.findall(r"(\d+) requests in", report)[0]
-    )
+    requests = int(re.findall(r"(\d+) requests in", report)[0])
+    return (sum(map(cpu_seconds, pids)) - before) / requests
 
 
-def cpu() -> None:
+def cpu(targets: Targets) -> None:
     ours, haproxy, fastapi, origin = (free_port() for _ in range(4))
     run = f"echo '{ORIGIN.format(port=origin)}' > origin.cfg; exec haproxy -f origin.cfg"
     with contextlib.ExitStack() as stack:
@@ -77,14 +87,15 @@ def cpu() -> None:
             running("haproxy", "-f", home / "peer.cfg"),
             running(*uvicorn, "--port", str(fastapi), cwd=Path(__file__).parent, env=variables),
         )
-        pids = [pid, *(stack.enter_context(peer).pid for peer in peers)]
+        # The controller counts too, since it reads the proxy's reports.
+        pids = [[pid, proxy_of(pid)], *([stack.enter_context(peer).pid] for peer in peers)]
         ports = [ours, haproxy, fastapi]
         until(lambda: all(map(listens, [*ports, origin])) and client.pool("p")["workers"])
         rounds = [list(map(cpu_per_request, pids, ports)) for _ in range(ROUNDS)]
     we, floor, peer = (statistics.median(costs) * 1e6 for costs in zip(*rounds, strict=True))
     print(f"CPU per request: Ebbtide {we:.0f} µs, HAProxy {floor:.0f} µs, FastAPI {peer:.0f} µs")
-    print(f"  {we / peer:.3f}x FastAPI and httpx (target 0.1x {verdict(we <= peer / 10)})")
-    print(f"  {we / floor:.1f}x HAProxy (target 5x {verdict(we <= floor * 5)})")
+    targets.check(f"  {we / peer:.3f}x FastAPI and httpx", "0.1x", we <= peer / 10)
+    targets.check(f"  {we / floor:.2f}x HAProxy", "2x", we <= floor * 2)
 
 
 def post(port: int, size: int = 0) -> None:
@@ -96,7 +107,7 @@ def post(port: int, size: int = 0) -> None:
     assert (reply.status, received) == (200, size)
 
 
-def cold_start() -> None:
+def cold_start(targets: Targets) -> None:
     port, run = free_port(), [sys.executable, "-c", MIRROR]
 
     def directly() -> float:
@@ -117,29 +128,29 @@ def cold_start() -> None:
 
         rounds = [(directly(), from_zero()) for _ in range(COLD_ROUNDS)]
     floor, ours = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
-    print(
-        f"cold request: {ours:.0f} ms, the server's own start {floor:.0f} ms: "
-        f"{ours - floor:+.0f} ms (target +50 ms {verdict(ours - floor <= 50)})"
-    )
+    figures = f"{ours:.0f} ms, the server's own start {floor:.0f} ms: {ours - floor:+.0f} ms"
+    targets.check(f"cold request: {figures}", "+50 ms", ours - floor <= 50)
 
 
-def memory() -> None:
+def memory(targets: Targets) -> None:
     port = free_port()
     with controller(service(port, [sys.executable, "-c", MIRROR])) as (_, pid, _):
 
         def peak_after(size: int) -> float:
             post(port, size)
-            status = Path(f"/proc/{pid}/status").read_text()
-            return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+            return mebibytes(proxy_of(pid), "VmHWM")
 
         small, large = peak_after(GIGABYTE // 1000), peak_after(GIGABYTE)
-    print(
-        f"peak memory: {small:.1f} MiB after 1 MB each way, {large:.1f} MiB after 1 GB: "
-        f"{large / small:.2f}x (target 1.1x {verdict(large <= small * 1.1)})"
-    )
+    figures = f"{small:.1f} MiB after 1 MB each way, {large:.1f} MiB after 1 GB"
+    targets.check(f"peak memory: {figures}: {large / small:.2f}x", "1.1x", large <= small * 1.1)
+
+
+def main() -> None:
+    parts, targets = {"cpu": cpu, "cold": cold_start, "memory": memory}, Targets()
+    for name in sys.argv[1:] or parts:
+        parts[name](targets)
+    targets.exit()
 
 
 if __name__ == "__main__":
-    cpu()
-    cold_start()
-    memory()
+    main()
