@@ -254,8 +254,10 @@ class Downstream(ClientConnection):
             elif not self.port.admit(first):
                 break
         self._advancing = False
-        if exchanges:
+        if exchanges and not exchanges[0].is_sent:
             exchanges[0].flush()
+        elif len(exchanges) == 1 and self._early is None and not self.is_paused:
+            return  # The only request has gone to its worker whole, so nothing can back up.
         self.regulate()
 
     def _parse(self, data: bytes) -> None:
@@ -301,7 +303,9 @@ class Downstream(ClientConnection):
     def _refuse(self, refusal: wire.Refused) -> None:
         self._ignores_input, self._refusal = True, refusal
         if (exchange := self._incoming) is None:
-            exchange = Http1Exchange(self, b"GET", b"/", wire.HeaderFields([], of_request=True))
+            exchange = Http1Exchange(
+                self, b"GET", b"", b"/", wire.HeaderFields([], of_request=True)
+            )
             self.exchanges.append(exchange)
         exchange.refusal, exchange.keep_alive = refusal, False
         if exchange.is_started and not exchange.is_over:
@@ -322,7 +326,7 @@ class Downstream(ClientConnection):
         self._target, self._fields, self._unparsed, self.quiet_for = b"", [], 0, 0
         if self._incoming is None:
             try:
-                self._incoming = self._exchange(target, wire.HeaderFields(fields, of_request=True))
+                self._incoming = self._exchange(target, wire.HeaderFields(fields, True))
             except wire.Refused as refusal:
                 self._refusal = refusal  # The parser turns it into an error of its own.
                 raise
@@ -330,10 +334,12 @@ class Downstream(ClientConnection):
 
     def on_body(self, data: bytes) -> None:
         self._unparsed = self.quiet_for = 0
-        cast(Http1Exchange, self._incoming).add(data)
+        assert self._incoming
+        self._incoming.add(data)
 
     def on_message_complete(self) -> None:
-        incoming = cast(Http1Exchange, self._incoming)
+        incoming = self._incoming
+        assert incoming
         if self._parser.should_upgrade() and not incoming.upgrade:
             return
         if incoming.is_chunked:
@@ -354,9 +360,12 @@ class Downstream(ClientConnection):
             raise wire.Refused(429, "too many requests were sent without waiting for a reply")
         if method == b"CONNECT":
             raise wire.Refused(405, "this is not a forward proxy")
-        exchange = Http1Exchange(self, method, target, fields)
-        exchange.is_http_11, exchange.keep_alive = version == "1.1", parser.should_keep_alive()
-        if fields.is_chunked():
+        host, path = wire.locate(target, fields)
+        exchange = Http1Exchange(self, method, host, path, fields)
+        exchange.keep_alive = parser.should_keep_alive()
+        if version == "1.0":
+            exchange.is_http_11, exchange.via = False, wire.VIA_HTTP_10
+        if b"transfer-encoding" in read and fields.is_chunked():
             exchange.is_chunked = True
             # An HTTP/1.0 sender of chunks may disagree with us about where the next request begins.
             exchange.keep_alive &= exchange.is_http_11

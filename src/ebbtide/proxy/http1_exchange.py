@@ -1,6 +1,7 @@
 """A request from an HTTP/1.1 client, and the bytes of its reply."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from ebbtide.proxy import wire
@@ -24,21 +25,16 @@ class _Client(ProxiedClient, Protocol):
     def finished(self, exchange: "Http1Exchange") -> None: ...
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Http1Exchange(Exchange):
     """Also owns the reply's framing, and whether the connection takes another request."""
 
     client: _Client
-    is_http_11 = True
-    keep_alive = False
+    is_http_11: bool = True
+    keep_alive: bool = False
     refusal: wire.Refused | None = None
-    _chunks_reply = False
-
-    def __init__(
-        self, client: _Client, method: bytes, target: bytes, fields: wire.HeaderFields
-    ) -> None:
-        Exchange.__init__(self, method, target, fields)
-        self.client = client
-        self._output: list[bytes] = []
+    _chunks_reply: bool = False
+    _output: list[bytes] = field(default_factory=list)
 
     def begin(self, target: Target) -> None:
         if self.client.half_closed and self.client.has_left():
@@ -70,7 +66,7 @@ class Http1Exchange(Exchange):
             lines.append(b"Connection: close\r\n")
         elif not self.is_http_11:
             lines.append(b"Connection: keep-alive\r\n")
-        self._output += b"HTTP/1.1 %d %b\r\n" % (status, reason), *lines, b"\r\n"
+        self._output.append(b"HTTP/1.1 %d %b\r\n%b\r\n" % (status, reason, b"".join(lines)))
 
     def relay(self, data: bytes) -> None:
         self._output.append(wire.chunk(data) if self._chunks_reply else data)

@@ -192,7 +192,8 @@ class PoolProxy:
         balancer, target = self._balancer, exchange.target
         assert target
         exchange.target, exchange.failed_at = None, target
-        if exchange.is_counted:
+        # A worker may close an idle connection at any time, which is no failure of its own.
+        if exchange.is_counted and not exchange.has_reused:
             self.recorder.attempt_failed(target.name)
         if refused:
             self.note_failure(exchange, f"{target.name} does not accept connections")

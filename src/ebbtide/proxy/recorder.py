@@ -4,21 +4,20 @@ import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import Protocol
 
 from ebbtide.proxy.messages import MOST_SECONDS, WAIT_BOUNDS, RefusalCause, RequestStats
 
 
-class TimedRequest:
+class TimedRequest(Protocol):
     """The part of a request that the recorder reads and writes."""
 
-    arrived_at = 0.0
-    second = 0
-    """The second in which the request arrived, on the wall clock."""
-    begun_at: float | None = None
-    status = 0
-    """The reply's status, or that of the proxy's own error if it cut the reply off."""
-    was_answered = False
-    is_counted_as_tunnel = False
+    arrived_at: float
+    second: int
+    begun_at: float | None
+    status: int
+    was_answered: bool
+    is_counted_as_tunnel: bool
 
 
 class Recorder:
@@ -47,7 +46,7 @@ class Recorder:
         now = self._now()
         if exchange.begun_at is None:  # Otherwise it is another try.
             self.running += 1
-            self._stopped_waiting(now - exchange.arrived_at)
+            self._stopped_waiting(now - exchange.arrived_at, False)
         exchange.begun_at = now
 
     def attempt_failed(self, worker: str) -> None:
@@ -74,7 +73,7 @@ class Recorder:
             self._finished(exchange, now)
         else:
             # An answer that no worker began is the proxy's own refusal, which counts as late.
-            self._stopped_waiting(now - exchange.arrived_at, is_late=exchange.was_answered)
+            self._stopped_waiting(now - exchange.arrived_at, exchange.was_answered)
 
     def trim(self) -> None:
         """Drops the oldest history, since the controller may be away for any length of time."""
@@ -104,9 +103,10 @@ class Recorder:
         self._forget()
         return stats
 
-    def _stopped_waiting(self, seconds: float, *, is_late: bool = False) -> None:
+    def _stopped_waiting(self, seconds: float, is_late: bool) -> None:
         self._started += 1
-        self._late += is_late or seconds > self.target_wait
+        if is_late or seconds > self.target_wait:
+            self._late += 1
         self._waited += seconds
         self._waits[bisect_left(WAIT_BOUNDS, seconds)] += 1
 

@@ -190,8 +190,9 @@ class Upstream(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         if self._complete:
             return
-        exchange, parser = cast(ProxiedRequest, self.exchange), self._parser
-        status, fields = parser.get_status_code(), wire.HeaderFields(self._fields, of_request=False)
+        exchange, parser = self.exchange, self._parser
+        assert exchange
+        status, fields = parser.get_status_code(), wire.HeaderFields(self._fields, False)
         self._fields, self._unparsed = [], 0
         lines = fields.lines
         if status == 101:
@@ -205,7 +206,8 @@ class Upstream(asyncio.Protocol):
         if status == 426 and b"upgrade" in fields.read:
             lines.append(wire.upgrade_to(fields.read[b"upgrade"]))
         has_body = exchange.method != b"HEAD" and status not in wire.BODILESS
-        chunked, has_length = fields.is_chunked(), b"content-length" in fields.read
+        chunked = b"transfer-encoding" in fields.read and fields.is_chunked()
+        has_length = b"content-length" in fields.read
         self._in_body = has_body
         self._ends_with_connection = not chunked and not has_length
         exchange.answer(status, self._reason, lines, has_body, has_length)

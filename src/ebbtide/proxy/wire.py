@@ -3,10 +3,12 @@
 import asyncio
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from http import HTTPStatus
 from typing import NamedTuple, Self
 
 MAX_HEAD = 64 * 1024
+VIA_HTTP_10, VIA_HTTP_11, VIA_HTTP_2 = (b"Via: %b ebbtide\r\n" % v for v in (b"1.0", b"1.1", b"2"))
 BODILESS = (204, 304)
 Field = tuple[bytes, bytes]
 
@@ -29,9 +31,15 @@ _OF_REQUESTS = _OF_RESPONSES | {b"host", b"expect", b"forwarded"}
 # WSGI and CGI servers give `X_Real_IP` and `X.Real.IP` the same name as `X-Real-IP`.
 _is_about_the_client = re.compile(rb"x[\W_](forwarded([\W_].*)?|real[\W_]ip)").fullmatch
 _is_plainly_spelt = re.compile(rb"[a-z0-9-]+").fullmatch
-_is_host = re.compile(rb"(\[[\w:.%~-]+\]|[\w.~%!$&'()*+;=-]*)(:\d*)?").fullmatch
+_HOST = re.compile(rb"(\[[\w:.%~-]{1,255}\]|[\w.~%!$&'()*+;=-]{0,255})(:\d{0,5})?")
+_PLAIN = (b"keep-alive", b"close")
 _X = ord("x")
 _PHRASES = {each.value: each.phrase.encode() for each in HTTPStatus}
+
+
+@lru_cache(maxsize=64)
+def _is_host(text: bytes) -> bool:
+    return _HOST.fullmatch(text) is not None
 
 
 class Refused(Exception):
@@ -59,11 +67,10 @@ class HeaderFields:
 
     __slots__ = ("given", "lines", "read")
 
-    def __init__(self, fields: list[Field], *, of_request: bool) -> None:
-        self.given = fields
-        self.lines: list[bytes] = []
-        self.read: dict[bytes, bytes] = {}
-        lines, read = self.lines, self.read
+    def __init__(self, fields: list[Field], of_request: bool) -> None:
+        lines: list[bytes] = []
+        read: dict[bytes, bytes] = {}
+        self.given, self.lines, self.read = fields, lines, read
         special = _OF_REQUESTS if of_request else _OF_RESPONSES
         for name, value in fields:
             key = name.lower()
@@ -71,8 +78,7 @@ class HeaderFields:
                 read[key] = b"%b, %b" % (read[key], value) if key in read else value
             else:
                 lines.append(b"%b: %b\r\n" % (name, value))
-        connection = read.get(b"connection", b"close").lower()
-        if connection != b"keep-alive" and connection != b"close":
+        if b"connection" in read and (connection := read[b"connection"].lower()) not in _PLAIN:
             named = {word.strip() for word in connection.split(b",")} - _INDISPENSABLE
             lines[:] = [line for line in lines if line.partition(b":")[0].lower() not in named]
         if (length := read.get(b"content-length")) is not None:
@@ -114,28 +120,18 @@ def locate(target: bytes, fields: HeaderFields) -> tuple[bytes, bytes]:
     return host, target
 
 
-def request_head(
-    method: bytes,
-    host: bytes,
-    target: bytes,
-    fields: HeaderFields,
-    origin: RequestOrigin,
-    *,
-    trusted: bool,
-) -> list[bytes]:
-    """The lines of the request's head for the worker, without the empty line that ends it."""
-    lines = [b"%b %b HTTP/1.1\r\nHost: %b\r\n" % (method, target, host), *fields.lines]
-    if trusted:
-        return lines + _passed_on(fields.read, origin, host)
-    lines.append(
-        b"X-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\n"
-        b"X-Forwarded-Host: %b\r\nX-Forwarded-Port: %b\r\n"
-        % (origin.address, origin.scheme, host, origin.port)
+@lru_cache(maxsize=1024)
+def forwarded(origin: RequestOrigin, host: bytes) -> tuple[bytes, ...]:
+    """The lines that say who the client is. They are the same for each of its requests."""
+    return (
+        b"X-Forwarded-For: %b\r\n" % origin.address,
+        b"X-Forwarded-Proto: %b\r\n" % origin.scheme,
+        b"X-Forwarded-Host: %b\r\n" % host,
+        b"X-Forwarded-Port: %b\r\n" % origin.port,
     )
-    return lines
 
 
-def _passed_on(read: dict[bytes, bytes], origin: RequestOrigin, host: bytes) -> list[bytes]:
+def passed_on(read: dict[bytes, bytes], origin: RequestOrigin, host: bytes) -> list[bytes]:
     """What a trusted proxy says of the client, with this hop added."""
     # That proxy sets only the usual spellings, and may have let a client's other ones through.
     given = {k: v for k, v in read.items() if _is_about_the_client(k) and _is_plainly_spelt(k)}

@@ -35,6 +35,7 @@ async def test_hop_by_hop_fields_stop_here_in_both_directions(rig):
     worker = await rig.worker()
     line, fields = await worker.head()
     assert line == "GET /a%2Fb//../c?d=%20 HTTP/1.1"
+    assert fields.pop("via") == "1.1 ebbtide"
     assert fields.pop("x-forwarded-port") == rig.report.url.rpartition(":")[2]
     assert fields == {
         "host": "h",

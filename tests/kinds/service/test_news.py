@@ -89,6 +89,21 @@ async def test_replies_are_counted_by_class_and_attempts_by_worker(rig):
     assert (news.refusals, sum(news.waits.values())) == ({"queue_full": 1}, 5)
 
 
+async def test_an_idle_connection_that_the_worker_closes_is_no_failure(rig, monkeypatch):
+    monkeypatch.setattr("ebbtide.proxy.pool_proxy.KEEP_ALIVE", 600)
+    await rig.start("a")
+    client = await rig.get()
+    await (worker := await rig.worker()).head()
+    worker.ok()
+    await client.status()
+    client = await rig.get()
+    await worker.head()
+    worker.close()
+    await (worker := await rig.worker()).head()
+    worker.ok()
+    assert (await client.status(), stats(rig).outcomes) == (200, {"a": (2, 0)})
+
+
 async def test_an_uncounted_path_is_no_news(rig):
     await rig.start("a", uncounted=["/healthz"])
     client = await rig.get("/healthz")

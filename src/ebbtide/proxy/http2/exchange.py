@@ -52,8 +52,7 @@ class Http2Exchange(Exchange):
             head.read[b"host"] = pseudo[b":authority"]
         if not head.read.get(b"content-length", b"0").isdigit():
             raise wire.Refused(400, "there must be one Content-Length")
-        super().__init__(method, path, head)
-        self.client = client
+        super().__init__(client, method, *wire.locate(path, head), head, wire.VIA_HTTP_2)
         self.expects_continue = head.read.get(b"expect", b"").lower() == b"100-continue"
         named = dict(given)
         self.is_grpc = grpc.is_call(named.get(b"content-type"))
