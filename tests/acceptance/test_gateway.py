@@ -124,15 +124,17 @@ def test_pools_come_move_and_go_and_a_dead_proxy_is_replaced(project):
     assert not listens(second)
 
 
-def test_a_proxy_that_was_left_ends_when_it_is_not_wanted_or_cannot_be_found(project):
-    write(project, p={"listen": f"127.0.0.1:{(port := free_port())}"})
+def test_a_proxy_that_was_left_serves_until_it_is_not_wanted_or_cannot_be_found(project):
+    write(project, p={"listen": f"127.0.0.1:{(port := free_port())}", "uncounted": "/up"})
 
     def leave_a_proxy():
         project.up("--keep-workers")
         until(lambda: project.client.pool("p")["details"]["proxies"])
-        assert (project.stop(), listens(port)) == (0, True)
+        assert project.stop() == 0
+        assert urlopen(f"http://127.0.0.1:{port}/up").status == 200
+        return proxies(project)
 
-    leave_a_proxy()
+    assert leave_a_proxy() == leave_a_proxy()
     project.up("--no-proxy")
     until(lambda: not proxies(project))
     assert (listens(port), project.stop()) == (False, 0)

@@ -113,6 +113,13 @@ def close_all(sockets: Iterable[socket.socket]) -> None:
         each.close()
 
 
+def _passed_socket(descriptor: int) -> socket.socket:
+    passed = socket.socket(fileno=descriptor)
+    # `dup` applies the object's mode to the socket, which would make every proxy's `accept` block.
+    passed.setblocking(False)
+    return passed
+
+
 class Channel:
     """Owns a connected socket, and the messages that it has not yet read or written whole.
 
@@ -197,7 +204,7 @@ class Channel:
                     self.close()
                     self._lost()
                     return
-                self._passed.extend(socket.socket(fileno=each) for each in descriptors)
+                self._passed.extend(map(_passed_socket, descriptors))
                 self._input += data
                 if b"\n" in data:
                     *lines, self._input = self._input.split(b"\n")
