@@ -238,10 +238,37 @@ def test_the_pods_port_is_found_behind_the_services(convert):
     [("", 100), ("targetPendingRequests: 7", 7), ("scalingMetric: {concurrency: {}}", 100)],
 )
 def test_an_http_scaled_object_counts_concurrency_by_default(convert, spec, target):
-    text = HTTP[: HTTP.index("scalingMetric")] + f"pathPrefixes: [/v1]\n  {spec}"
+    text = HTTP[: HTTP.index("scalingMetric")] + spec
     result = convert(text)
     assert result.data["api"]["target_concurrency"] == target
-    assert "'pathPrefixes' is ignored" in result.said
+
+
+def test_http_scaled_objects_keep_their_routes_and_share_a_port_where_they_can(convert):
+    def routed(name, **keys):
+        source = yaml.safe_load(HTTP)
+        source["metadata"]["name"] = source["spec"]["scaleTargetRef"]["name"] = name
+        source["spec"] |= keys
+        return source
+
+    headers = [{"name": "X-Tier", "value": "1"}, {"name": "X-Key"}]
+    result = convert(
+        [
+            routed("a", pathPrefixes=["/"]),
+            routed("b", hosts=["api.example:80"], pathPrefixes=["v1/", "/v2"], headers=headers),
+            routed("c", hosts=["*"]),
+            routed("d", hosts=["*.example"], pathPrefixes=["/v3"]),
+        ]
+    )
+    narrow = {"path": ["/v1", "/v2"], "headers": {"X-Tier": "1", "X-Key": "*"}}
+    assert [(pool["listen"][-4:], pool.get("route")) for pool in result.data.values()] == [
+        ("8080", {"host": "api.example"}),
+        ("8080", {"host": "api.example", **narrow}),
+        ("8080", None),
+        ("8081", {"host": "*.example", "path": "/v3"}),
+    ]
+    assert "cannot share port 8080 with pool shop/a" in result.said
+    with pytest.raises(ConfigError, match="cannot be imported: its host must be a name"):
+        convert([routed("a", hosts=["a b"])])
 
 
 def test_a_knative_service_runs_the_same_pod(convert):
@@ -298,7 +325,8 @@ def test_a_knative_service_takes_the_clusters_defaults_and_names_what_it_loses(c
         [source, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": head, "data": data}]
     )
     assert result.data["hello"].items() >= {("target_concurrency", 50), ("min_replicas", 1)}
-    for said in ("the 90% of requests that go to 'old'", "'tag'", "port private", "gRPC"):
+    assert result.data["hello"]["protocol"] == "http2"
+    for said in ("the 90% of requests that go to 'old'", "'tag'", "port private"):
         assert said in result.said
 
 

@@ -34,9 +34,7 @@ labels: {{- merge (include "ebbtide.proxy.selector" . | fromYaml) (include "ebbt
     {{- if and (kindIs "map" $pool) (eq (toString $pool.kind) "service") -}}
       {{- $port := $pool.listen | default "8080" | toString | regexFind "(^|:)[1-9][0-9]*$" | trimPrefix ":" -}}
       {{- if not $port }}{{ fail (printf "the port in `listen` of pool %s is not a number; set proxy.ports" $name) }}{{ end -}}
-      {{- $entry := dict "port" (atoi $port) -}}
-      {{- if has $entry $given }}{{ fail (printf "two services listen on port %s; give pool %s another `listen`" $port $name) }}{{ end -}}
-      {{- $given = append $given $entry -}}
+      {{- $given = append $given (dict "port" (atoi $port)) | uniq -}}
     {{- end -}}
   {{- end -}}
   {{- range $team := ternary $file.teams dict (kindIs "map" $file.teams) -}}

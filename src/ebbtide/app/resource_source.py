@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import NamedTuple
 
 from ebbtide.app.file_source import FileSource
-from ebbtide.app.resource_status import Verdict
+from ebbtide.app.port_users import PortUsers
+from ebbtide.app.resource_status import INVALID, Verdict
 from ebbtide.app.resource_writer import ResourceWriter
 from ebbtide.config.resources import Grant, pool_name, read_resource
 from ebbtide.control.controller import Controller
@@ -116,12 +117,12 @@ class ResourceSource:
     def _verdicts(self) -> dict[str, Verdict]:
         self._has_synced |= self._selection.in_sync
         loaded, verdicts, reads = self._file.loaded, {}, {}
-        # A port stays with the pool that has it, whatever an older resource is changed to.
-        running = (pool.spec for pool in self._controller.pools.values())
-        specs = (*running, *loaded.pools.values())
-        owners = {port: spec.name for spec in specs for port in spec.settings.ports().values()}
+        ports = PortUsers((pool.spec for pool in self._controller.pools.values()), loaded.pools)
         surplus = beyond_the_limit(self._selection.items.values())
-        for key, resource in self._selection.items.items():
+        # After a restart no pool runs yet, and those that ran before must get their routes first.
+        for key, resource in sorted(
+            self._selection.items.items(), key=lambda i: not _was_valid(i[1])
+        ):
             name = pool_name(resource)
             outcome: PoolSpec | EbbtideError | None = None
             if name in surplus:
@@ -131,9 +132,8 @@ class ResourceSource:
                 outcome = reads[name].outcome
             if outcome and name in loaded.pools:
                 outcome = BadInput(f"the controller's file has a pool {name}; rename one of them")
-            for port in outcome.settings.ports().values() if isinstance(outcome, PoolSpec) else ():
-                if (owner := owners.setdefault(port, name)) != name:
-                    outcome = BadInput(f"port {port} is in use by pool {owner}; choose another")
+            if isinstance(outcome, PoolSpec) and (refusal := ports.admit(outcome)):
+                outcome = BadInput(refusal)
             verdicts[name] = Verdict(key, edition(resource), outcome)
         self._reads = reads
         return verdicts
@@ -151,6 +151,11 @@ class ResourceSource:
         except Exception as error:  # A bug that one resource meets must not stop all the others.
             return _Read(inputs, BadInput(f"reading it raised {type(error).__name__}; report this"))
         return _Read(inputs, spec)
+
+
+def _was_valid(resource: Json) -> bool:
+    conditions = (resource.get("status") or {}).get("conditions") or ()
+    return bool(conditions) and all(each.get("reason") != INVALID for each in conditions)
 
 
 def beyond_the_limit(resources: Collection[Json]) -> set[str]:

@@ -1,5 +1,6 @@
 """The top level of the file."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,9 +14,12 @@ from ebbtide.config.teams import check_teams
 from ebbtide.config.tree import Map, Node, Part, Scalar, is_null, shown, to_data
 from ebbtide.config.variables import Variables
 from ebbtide.config.writing import pool_source
+from ebbtide.model.abilities import entrance_of
+from ebbtide.model.address import Address
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import Profile
+from ebbtide.model.route import Entrance
 
 KEYS = ("version", "backend", *ControllerSettings.model_fields, "profiles", "pools")
 MAX_NAMES = 25_000
@@ -69,13 +73,14 @@ class _Document:
         top = TopLevel(self._checker.plugin(backend, "backend", plugins.BACKENDS), self.profiles)
         pools = {}
         characters = 0
-        owners: dict[tuple[str, object], str] = {}
+        entrances: dict[Address, dict[str, Entrance]] = defaultdict(dict)
         for name, part in self._named("pools", "pool"):
             if spec := read_pool(name, part, top, self._checker):
-                for key, value in spec.settings.exclusive().items():
-                    if (other := owners.setdefault((key, value), name)) != name:
-                        message = f"has the same {key!r} as pool {shown(other)}; give it its own"
-                        self._checker.report(part, message)
+                if entrance := entrance_of(spec.settings):
+                    if clash := entrance.clash(entrances[entrance.address]):
+                        self._checker.report(part, clash)
+                    else:
+                        entrances[entrance.address][name] = entrance
                 self.parts[name] = part
                 profiles = [spec.settings.profile] if spec.settings.profile else []
                 source = pool_source(self._root, name, profiles, spec.team)

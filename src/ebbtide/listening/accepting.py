@@ -59,6 +59,8 @@ class ConnectionLimit:
         self.sockets: set[_AcceptedSocket] = set()
         self.left_behind = 0
         """Descriptors that are still open on behalf of connections that have gone."""
+        self.streams = 0
+        """The requests on HTTP/2 connections, each of which may need a descriptor."""
         self._share = share
         self._cost = cost
         self._looked_at = self._warned_at = -_WARNING_INTERVAL
@@ -93,7 +95,7 @@ class ConnectionLimit:
             log.warning("%s %s", self.name, trouble)
 
     def _used(self) -> int:
-        return len(self.sockets) * self._cost + self.left_behind
+        return len(self.sockets) * self._cost + self.left_behind + self.streams
 
 
 class _AcceptedSocket(socket.socket):

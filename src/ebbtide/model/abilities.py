@@ -7,6 +7,7 @@ from ebbtide.model.backend import Completed, LogChunk
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.history import Page
 from ebbtide.model.profile import Profile
+from ebbtide.model.route import Entrance
 from ebbtide.model.settings import Command
 from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Instance, Outcomes
@@ -22,6 +23,18 @@ class BacklogMetrics(NamedTuple):
     per_replica: int
     max_replicas: int | None = None
     """The group's own cap, within the pool's."""
+
+
+@runtime_checkable
+class Routed(Protocol):
+    """For a `KindSettings` whose pool takes requests on a port that others may share."""
+
+    def entrance(self) -> Entrance | None:
+        """None if the system chooses the port."""
+
+
+def entrance_of(settings: object) -> Entrance | None:
+    return settings.entrance() if isinstance(settings, Routed) else None
 
 
 @runtime_checkable

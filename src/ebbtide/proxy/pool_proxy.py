@@ -78,6 +78,10 @@ class PoolProxy:
         return self._is_on_port and self.port.url(self) is not None
 
     @property
+    def is_leaving(self) -> bool:
+        return not self._expect_workers
+
+    @property
     def awaits_workers(self) -> bool:
         """Whether a request keeps its slot after its client has left, until the worker is done."""
         return not (self.settings.cancel_on_disconnect or self._is_closed)
@@ -89,9 +93,9 @@ class PoolProxy:
             return
         before = self.port if self._is_on_port else None
         self.port, self._is_on_port = Port.find(self, self._clock, before), True
-        await self.port.join(self)
         if before and before is not self.port:
-            await before.leave(self)
+            await before.leave(self)  # Its socket may block the new one.
+        await self.port.join(self)
 
     def assign(self, assignment: ProxyAssignment) -> None:
         self._version, self._failure = assignment.version, assignment.failure
@@ -142,22 +146,23 @@ class PoolProxy:
         self.is_closing = True
         if not self._is_on_port:
             return
+        closes_port = not self.port.is_needed
         try:
             self._expect(expect_workers and self._expect_workers)
-            if self.port.is_needed:
-                await self.port.leave(self)
-            else:
+            if closes_port:
                 await self.port.stop(at_once=not self._expect_workers)
+            else:
+                await self.port.leave(self)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    if self.port.is_closing:
+                    if closes_port:
                         await self.port.until_empty()
                     while self._has_requests:
                         self._has_ended.clear()
                         await self._has_ended.wait()
         finally:
             self._is_closed = True
-            self._cut_off_requests()
+            self._cut_off_requests(closes_port)
             self._reported = lambda: None
 
     def admit(self, exchange: Exchange) -> None:
@@ -247,9 +252,9 @@ class PoolProxy:
         balancer = self._balancer
         return bool(balancer.waiting or balancer.leaving or any(t.load for t in balancer.targets))
 
-    def _cut_off_requests(self) -> None:
+    def _cut_off_requests(self, closes_port: bool) -> None:
         self._balancer.assign({})
-        if self.port.is_closing:
+        if closes_port:
             self.port.drop_clients()
         else:
             for exchange in [each for client in self.port.clients for each in client.requests()]:
@@ -274,7 +279,9 @@ class PoolProxy:
             self.report_soon()
 
     def _expect(self, expected: bool) -> None:
-        self._expect_workers = expected
+        before, self._expect_workers = self._expect_workers, expected
+        if expected != before and self._is_on_port:
+            self.port.review_routes()
         waiting = self._balancer.waiting
         while waiting and not expected and not self._balancer.targets:
             self._refuse(cast(Exchange, next(iter(waiting))), "stopping", _STOPPING)

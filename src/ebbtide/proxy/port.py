@@ -24,6 +24,8 @@ class PortMember(Destination, Protocol):
     binding: Binding
     is_closing: bool
 
+    @property
+    def is_leaving(self) -> bool: ...
     def report_soon(self) -> None: ...
 
 
@@ -31,7 +33,8 @@ class Port:
     """Owns a listener, the clients that it accepted, and the list of the pools that share it.
 
     The controller refuses routes that are ambiguous. They can still meet here, since pools change
-    one at a time. The later one then gets no requests until the other has changed or gone.
+    one at a time. The later one then gets no requests until the other has changed or gone. A pool
+    that is only finishing its requests gives up its route to one that wants it, as in a rename.
     """
 
     _shared: ClassVar[WeakValueDictionary[tuple[object, Address], "Port"]] = WeakValueDictionary()
@@ -87,6 +90,28 @@ class Port:
         if not self._members:
             await self.stop(at_once=False)
 
+    def review_routes(self) -> None:
+        """Gives its route to each pool that lacks it and can have it."""
+        served = {pool: each for pool, each in self._members.items() if pool not in self._refused}
+        for pool in list(self._refused):
+            entrance = self._members[pool]
+            clashes = {
+                other: clash
+                for other, theirs in served.items()
+                if (clash := entrance.clash({other.name: theirs}))
+            }
+            firm = [clash for other, clash in clashes.items() if not other.is_leaving]
+            if firm or (clashes and pool.is_leaving):
+                self._refused[pool] = f"it {firm[0]}" if firm and not pool.is_leaving else ""
+            else:
+                for other in clashes:
+                    del served[other]
+                    self._refused[other] = ""
+                del self._refused[pool]
+                served[pool] = entrance
+            pool.report_soon()
+        self._reception.follow({pool: entrance.route for pool, entrance in served.items()})
+
     async def stop(self, *, at_once: bool) -> None:
         """Takes no more connections. The routes stay, for the clients that are still there."""
         self.is_closing = True
@@ -121,19 +146,8 @@ class Port:
             self._shared[self._loop, address] = self
 
     async def _settle(self) -> None:
-        """Gives a route to each pool that has none and can have one."""
-        served = {pool: each for pool, each in self._members.items() if pool not in self._refused}
-        others = {pool.name: entrance for pool, entrance in served.items()}
-        for pool in list(self._refused):
-            entrance = self._members[pool]
-            if clash := entrance.clash(others):
-                self._refused[pool] = f"it {clash}"
-            else:
-                del self._refused[pool]
-                served[pool] = others[pool.name] = entrance
-            pool.report_soon()
-        self._reception.follow({pool: entrance.route for pool, entrance in served.items()})
-        if first := next(iter(served), None):
+        self.review_routes()
+        if first := next((pool for pool in self._members if pool not in self._refused), None):
             self._listener.binding = first.binding
             await self._listener.follow(first.settings)
 

@@ -197,7 +197,7 @@ def test_the_proxies_ports_come_from_the_values_or_else_from_the_file(release):
         service = next(o for o in yaml.safe_load_all(rendered) if o["kind"] == "Service")
         return [(each["port"], each["targetPort"]) for each in service["spec"]["ports"]]
 
-    assert ports(config=services(None, "[::1]:81")) == [(8080, 8080), (81, 81)]
+    assert ports(config=services(None, "[::1]:81", ":8080")) == [(8080, 8080), (81, 81)]
     assert ports(config="pools: {a: {kind: service, listen: ':90'}, b: {run: x}}") == [(90, 90)]
     given = [{"port": 80, "targetPort": 90}, {"port": 91}]
     assert ports(config=services(":${PORT}"), proxy={"ports": given}) == [(80, 90), (91, 91)]
@@ -224,7 +224,6 @@ def test_wrong_values_are_refused(release):
         "either config or": {"config": "pools: {}", "existingConfigMap": "own"},
         "serviceAccount.name is needed": {"serviceAccount": {"create": False}},
         "set proxy.ports": {"config": services(":${PORT}")},
-        "two services listen on port 8080": {"config": services(None, ":8080")},
         "listens on proxy.healthPort": {"config": services(":7312")},
     }.items():
         release.values = dict(right)

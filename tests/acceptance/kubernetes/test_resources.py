@@ -193,7 +193,7 @@ def test_a_resource_is_confined_fails_alone_and_survives_a_restart(cluster, plat
         platform.apply(namespace, "app", **own, rules=[LOAD])
         platform.says(namespace, "app", "Running")
 
-    # A port is the file's to give, and stays with the pool that has it.
+    # A port is the file's to give, and a route stays with the pool that has it.
     service = {"kind": "service", "image": "none", "listen": (port := free_port())}
     platform.apply(vision, "older", image="none")
     platform.apply(vision, "web", **service)
@@ -203,7 +203,11 @@ def test_a_resource_is_confined_fails_alone_and_survives_a_restart(cluster, plat
     )
     platform.says(vision, "web", "Running")
     platform.apply(vision, "older", **service)
-    assert f"in use by pool {vision}.web" in platform.says(vision, "older", "InvalidSpec")
+    assert f"with pool {vision}.web: both take" in platform.says(vision, "older", "InvalidSpec")
+    platform.apply(vision, "older", **service, route={"path": "/a", "headers": {"X-A": "*"}})
+    platform.says(vision, "older", "Running")
+    platform.apply(vision, "older", **service)
+    platform.says(vision, "older", "InvalidSpec")
     cluster.kubectl(f"-n{vision}", "delete", "pool", "web", "--timeout=60s")
     platform.says(vision, "older", "Running")
     cluster.kubectl(f"-n{vision}", "delete", "pool", "older", "--timeout=60s")

@@ -1,6 +1,7 @@
 """Load to workers, slots to proxies, and proxies' part in a drain."""
 
 import asyncio
+import json
 import random
 from pathlib import Path
 from unittest.mock import AsyncMock, Mock
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from ebbtide import config
 from ebbtide.kinds.service.kind import FORGET_AFTER, SILENT_HOLDS, Service
+from ebbtide.kinds.service.protocols import Protocols
 from ebbtide.kinds.service.settings import Load, ServiceSettings
 from ebbtide.kinds.service.slots import Need, share_slots
 from ebbtide.model.clock import Clock
@@ -245,7 +247,19 @@ async def test_after_a_restart_the_first_proxy_back_does_not_get_the_others_slot
     assert inbox[-1].workers["w"].slots == 2
 
 
-def test_two_services_cannot_have_one_address():
-    pool = "{kind: service, run: x, max_replicas: 1}"
-    with pytest.raises(config.ConfigError, match="pool 'b' has the same 'listen' as pool 'a'"):
-        config.parse(f"pools: {{a: {pool}, b: {pool}}}", Path("f"))
+async def test_a_worker_is_spoken_to_in_the_protocol_of_its_own_version():
+    stored = {}
+    journal = Mock(load=AsyncMock(side_effect=lambda: json.loads(json.dumps(stored))))
+    journal.save = stored.update
+    old, new = (Mock(instance=Mock(revision=revision)) for revision in ("old pods", "new pods"))
+
+    async def after_a_restart(version, protocol, *workers):
+        await (protocols := Protocols(journal)).load()
+        protocols.follow(version, protocol, workers)
+        return [protocols.of(each.instance) for each in (old, new)]
+
+    assert await after_a_restart("1", "http2") == ["http2", "http2"]
+    assert await after_a_restart("1", "http1", old) == ["http1", "http1"]  # A slip is mended.
+    assert await after_a_restart("2", "http1", old) == ["http1", "http1"]
+    assert await after_a_restart("2", "http2", old, new) == ["http1", "http2"]
+    assert await after_a_restart("1", "http1", old, new) == ["http1", "http2"]  # It is rolled back.

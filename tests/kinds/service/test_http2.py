@@ -215,9 +215,18 @@ async def test_streams_beyond_the_workers_limit_get_another_connection(rig):
     assert (await (await worker_of(rig)).head(1))[":path"] == "/third"
 
 
+async def test_a_head_that_the_worker_would_hang_up_on_is_refused_alone(rig):
+    client, worker = await both_ends(rig)
+    await worker.whole(other := client.request())
+    large = client.request("/", ("x", "x" * 65_300))
+    assert (await client.whole(large)).head[":status"] == "431"
+    worker.reply(other)
+    assert (await client.whole(other)).body == b"ok"
+
+
 async def test_resetting_streams_gets_a_client_no_more_than_its_limit(rig, monkeypatch):
     monkeypatch.setattr(http2_client, "MAX_STREAMS", 2)
-    monkeypatch.setattr(http2_client, "MAX_STREAMS_IN_ALL", 3)
+    monkeypatch.setattr(http2_client, "MAX_STREAMS_IN_ALL", 2)
     client, worker = await both_ends(rig)
     await worker.whole(stream := client.request())
     client.reset(stream)

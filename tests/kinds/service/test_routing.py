@@ -127,8 +127,10 @@ async def test_pools_come_change_and_go_without_disturbing_the_others(rig, pools
     await pools(c={"host": "h", "path": "/a"})
     assert "with pool a: both take the same requests" in opened["c"].report().problem
     assert await served_by(rig, "/a") == "a"
-    await opened["a"].close(None, expect_workers=False)
+    old = opened["a"]
+    old.assign(ProxyAssignment(version=2, settings=old.settings, workers={}, expect_workers=False))
     assert (await served_by(rig, "/a"), opened["c"].report().problem) == ("c", None)
+    await old.close(None, expect_workers=False)
     assert await (await rig.get("/nowhere")).status() == 404
 
     await opened["c"].listen(ProxySettings(listen="127.0.0.1:0"))

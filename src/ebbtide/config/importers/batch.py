@@ -8,7 +8,8 @@ from ebbtide.config.importers.building import Value, build_map, literal, text_no
 from ebbtide.config.importers.objects import ImportedPool, Object, distinct
 from ebbtide.config.importers.references import References
 from ebbtide.config.resources import BACKEND
-from ebbtide.model.address import LOOPBACK
+from ebbtide.model.address import LOOPBACK, Address
+from ebbtide.model.route import Entrance, Route
 
 _FIRST_PORT = 8080
 
@@ -26,6 +27,7 @@ class Batch:
         self.read: set[Object] = set()
         """The objects that became part of a pool, or that the user was warned about."""
         self._ports = count(_FIRST_PORT)
+        self._routed: dict[str | None, dict[Address, dict[str, Entrance]]] = defaultdict(dict)
         self._named: dict[tuple[str, str, str], list[Object]] = defaultdict(list)
         for each in objects:
             self._named[each.group, each.kind, each.name].append(each)
@@ -73,3 +75,22 @@ class Batch:
             f"on that port; send {senders} there"
         )
         return {"kind": "service", "listen": f"{LOOPBACK}:{port}"}
+
+    def routed_service(self, source: Object, route: Route, senders: str) -> Keys:
+        """The keys that make a pool a service, on the first port whose routes allow this one."""
+        # A port belongs to one team, and each namespace may be another's.
+        shared = self._routed[source.namespace if self.as_resources else None]
+        clashes = []
+        for address, others in shared.items():
+            if not (clash := Entrance(address, None, route).clash(others)):
+                break
+            clashes.append(clash)
+        else:
+            address = Address(LOOPBACK, next(self._ports))
+        name = "/".join(filter(None, [source.namespace, source.name]))
+        shared.setdefault(address, {})[name] = Entrance(address, None, route)
+        source.warn(
+            f"becomes a service on port {address.port} of Ebbtide's proxy; send {senders} there"
+            + (f" (it {clashes[0]})" if clashes else "")
+        )
+        return {"kind": "service", "listen": str(address)}

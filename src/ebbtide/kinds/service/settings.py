@@ -13,6 +13,7 @@ from ebbtide.model.decision import Demand
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading, Unavailable
+from ebbtide.model.route import Entrance
 from ebbtide.model.settings import SettingError
 from ebbtide.model.template import Template
 from ebbtide.model.units import PositiveNumber
@@ -62,8 +63,9 @@ class ServiceSettings(ProxySettings, WaitSettings):
         probe = self.readiness_probe or ReadinessProbe(tcp=True)
         return super().template(profile).model_copy(update={"readiness_probe": probe})
 
-    def exclusive(self) -> Mapping[str, object]:
-        return {"listen": self.listen} if Address.parse(self.listen).port else {}
+    def entrance(self) -> Entrance | None:
+        address = Address.parse(self.listen)
+        return Entrance(address, self.tls, self.route) if address.port else None
 
     def ports(self) -> Mapping[str, int]:
         return {"listen": Address.parse(self.listen).port}

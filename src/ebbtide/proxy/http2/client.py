@@ -129,11 +129,11 @@ class ClientStream(Stream):
         self._client = client
         limit = client.port.limit
         # A stream may need a connection of its own to a worker, so it counts as a descriptor.
-        self._is_surplus = limit.left_behind >= MAX_STREAMS_IN_ALL or (
+        self._is_surplus = limit.streams >= MAX_STREAMS_IN_ALL or (
             client.unsettled > 0 and limit.free_slots() <= 0
         )
         client.unsettled += 1
-        limit.left_behind += 1
+        limit.streams += 1
 
     @property
     def is_owing(self) -> bool:
@@ -208,7 +208,7 @@ class ClientStream(Stream):
         if self._is_released and self.exchange.has_ended and not self._is_settled:
             self._is_settled = True
             self._client.unsettled -= 1
-            self._client.port.limit.left_behind -= 1
+            self._client.port.limit.streams -= 1
 
     def sweep(self) -> None:
         self.quiet_for += 1

@@ -165,7 +165,6 @@ class Multiplexer(asyncio.Protocol, ABC, Generic[S]):
         self.transport = cast(asyncio.Transport, transport)
         self.engine.initiate_connection()
         self._renew_window()
-        self.flush_soon()
 
     def pause_writing(self) -> None:
         self.is_full = True

@@ -17,6 +17,8 @@ from ebbtide.proxy.http2.engine import Engine
 from ebbtide.proxy.roles import ProxiedRequest
 
 _LAST_STREAM_ID = 2**31 - 2**16
+_FIELD_OVERHEAD = 32
+"""What RFC 9113 adds for each field, in the size of a head."""
 _is_status = re.compile(rb"[1-9]\d\d").fullmatch
 _NOT_HTTP2 = "the worker does not answer in HTTP/2; check its pool's 'protocol'"
 
@@ -44,6 +46,7 @@ class WorkerConnection(Multiplexer["WorkerStream"]):
         self._next_id += 2
         if stream.id == 1:
             self._usable.append(self)
+            self._loop.call_soon(self._take_turn)
         elif stream.id > _LAST_STREAM_ID:
             self.retire()
         return stream
@@ -76,6 +79,9 @@ class WorkerConnection(Multiplexer["WorkerStream"]):
         if not self._has_settings and data.startswith((b"HTTP/", b"<")):
             self._cause = _NOT_HTTP2
             abort(self.transport)
+        elif self._next_id == 1:
+            # Answer nothing yet: if the dial is cancelled, uvloop closes without telling us.
+            self._unread += data
         else:
             super().data_received(data)
 
@@ -111,6 +117,9 @@ class WorkerStream(Stream):
         is_bare = is_last and not body and not trailers
         if head:
             request = _request(head, self.exchange)
+            if self._is_too_large(request):
+                asyncio.get_running_loop().call_soon(self._refuse_head)
+                return
             self._engine.send_headers(self.id, request, end_stream=is_bare)
         if not (head and is_bare):
             self.queue_data(body)
@@ -187,6 +196,19 @@ class WorkerStream(Stream):
             exchange.end()
         elif exchange:
             exchange.broken(cause, is_unseen=is_unseen)
+
+    def _is_too_large(self, head: list[wire.Field]) -> bool:
+        """Some servers would close the connection, and so fail other clients' requests too."""
+        limit = self._engine.remote_settings.max_header_list_size or wire.MAX_HEAD
+        return sum(len(name) + len(value) + _FIELD_OVERHEAD for name, value in head) > limit
+
+    def _refuse_head(self) -> None:
+        exchange = self.exchange
+        self.close()
+        if exchange and exchange.is_orphaned:
+            exchange.end()
+        elif exchange:
+            exchange.reply(431, "the headers are too large for the worker\n")
 
     def _on_head(
         self, exchange: ProxiedRequest, code: bytes, given: list[wire.Field], is_last: bool

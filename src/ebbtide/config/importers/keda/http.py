@@ -1,15 +1,22 @@
 """An HTTPScaledObject of KEDA's HTTP add-on, as a service on the same workload."""
 
+import re
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
 from ebbtide.config.importers.batch import Batch, Keys
 from ebbtide.config.importers.behavior import Cooldown, read_pace
-from ebbtide.config.importers.building import seconds
+from ebbtide.config.importers.building import Value, literal, seconds, text_node
 from ebbtide.config.importers.fields import ObjectFields, parse_port, parse_positive
 from ebbtide.config.importers.keda import pausing
 from ebbtide.config.importers.keda.rules import Rules
 from ebbtide.config.importers.keda.trigger import Owner
 from ebbtide.config.importers.objects import Object, item_named, items_at, text_at
 from ebbtide.config.importers.workloads import containers_of, read_range, read_workload
+from ebbtide.config.problems import Place
 from ebbtide.config.tree import Node
+from ebbtide.model.route import PRESENT, Route
 from ebbtide.model.units import parse_duration
 from ebbtide.support.text import listing, quoted
 
@@ -19,7 +26,7 @@ NO_INITIAL_COOLDOWN = "the count that is found is kept for 'downscale_delay'"
 _SKIP = "httpscaledobject.keda.sh/skip-scaledobject-creation"
 _TARGET = 100.0
 _WINDOW = 60.0
-_ONE_PORT = "the proxy does not route, so do that in front of it"
+_PORT = re.compile(r":\d+$")
 
 
 def read_http_scaled_object(source: Object, batch: Batch) -> Keys | None:
@@ -67,19 +74,51 @@ def take_trigger(scaled_object: Object, triggers: list[ObjectFields], batch: Bat
 
 
 def _service(source: Object, spec: ObjectFields, target: ObjectFields, batch: Batch) -> Keys:
-    hosts = [text_at(each) for each in items_at(spec.node, "hosts")] or [spec.text("host", "*")]
-    spec.get("hosts")
-    spec.ignore({"pathPrefixes": _ONE_PORT, "headers": _ONE_PORT})
+    route = _route(spec)
+    senders = f"the requests for {listing(map(quoted, route.host or ['*']))}"
     spec.ignore({"coldStartTimeoutFailoverRef": "a request waits for a worker, or gets 503"})
     timeouts = spec.map("timeouts")
     timeouts.ignore_if_set({"responseHeader": "'stream_timeout' would also end a quiet stream"})
     wait = timeouts.value("conditionWait", parse_duration, 0.0)
     return {
-        **batch.service(source, f"the requests for {listing(map(quoted, hosts))}"),
+        **batch.routed_service(source, route, senders),
+        "route": _written(route, spec.node.at) or None,
         "port": _port(source, target, batch),
         **_target(spec),
         "queue_timeout": seconds(wait) if wait else None,
     }
+
+
+def _route(spec: ObjectFields) -> Route:
+    """To the add-on, an empty host or `*` is any host, and slashes around a prefix mean nothing."""
+    spec.get("hosts")
+    spec.get("pathPrefixes")
+    hosts = [text_at(each) for each in items_at(spec.node, "hosts")] or [spec.text("host")]
+    paths = [text_at(each).strip("/") for each in items_at(spec.node, "pathPrefixes")]
+    headers = {each.required("name"): each.text("value", PRESENT) for each in spec.maps("headers")}
+    keys = {
+        "host": None if {"", "*"} & {*hosts} else [_PORT.sub("", host) for host in hosts],
+        "path": [f"/{path}" for path in paths] if paths and all(paths) else None,
+        "headers": headers,
+    }
+    try:
+        return Route.model_validate(keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = " ".join(map(str, first["loc"][:1])) or "route"
+        cause = first["msg"].removeprefix("Value error, ")
+        spec.checker.report(spec.part, f"cannot be imported: its {where} {cause}")
+        return Route()
+
+
+def _written(route: Route, at: Place) -> Keys:
+    def texts(values: Sequence[str] | None) -> Value:
+        nodes: list[Value] = [text_node(literal(each), at) for each in values or ()]
+        return nodes[0] if len(nodes) == 1 else nodes or None
+
+    headers = {name: texts([value]) for name, value in route.headers.items()}
+    keys = {"host": texts(route.host), "path": texts(route.path), "headers": headers or None}
+    return {key: value for key, value in keys.items() if value is not None}
 
 
 def _target(spec: ObjectFields) -> Keys:

@@ -45,6 +45,8 @@ def _read(source: Object, batch: Batch) -> Keys | None:
     scaling = Autoscaling(source, annotations, batch).keys(limit)
     pod.annotations = {key: v for key, v in pod.annotations.items() if not key.startswith(PREFIX)}
 
+    ports = [each for container in pod.containers for each in items_at(container.node, "ports")]
+    is_h2c = bool(ports) and text_at(ports[0], "name") == "h2c"
     port, probe = _serve(pod)
     _name_init_containers(pod)
     names = {"K_SERVICE": source.name, "K_CONFIGURATION": source.name}
@@ -55,6 +57,7 @@ def _read(source: Object, batch: Batch) -> Keys | None:
         **batch.service(source, "what its Knative route gets"),
         "image": pod_keys.get("image"),
         "port": port,
+        "protocol": "http2" if is_h2c else None,
         "env": {key: text_node(literal(name), source.node.at) for key, name in names.items()},
         "readiness_probe": probe,
         "concurrency": limit or None,
@@ -95,8 +98,6 @@ def _serve(pod: PodTemplate) -> tuple[int, Value]:
         entry.accept_rest()
         if entry.text("containerPort") != "0":
             port = entry.value("containerPort", parse_port, _PORT)
-        if entry.text("name") == "h2c":
-            entry.warn("name", "is h2c, but the proxy speaks only HTTP/1.1, so gRPC will not work")
     for container in pod.containers:
         pod.changes[container] |= {key: _probe(container, key, port) for key in _PERIODS}
     pod.changes[worker]["ports"] = None
