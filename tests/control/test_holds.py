@@ -129,7 +129,7 @@ async def test_a_broken_new_command_never_takes_the_old_workers_down(world):
     await world.up(world.spec("min_replicas: 2"))
     await world.reload(world.spec("min_replicas: 2", run="crash"))
     await world.wait(3600)
-    assert world.fleet.signals == []
+    assert world.states() == {"w1": "ready", "w2": "ready"}
 
 
 async def test_work_in_progress_can_be_added_to_a_source_that_hides_it(world):

@@ -15,6 +15,7 @@ from ebbtide.control.allocator import Allocator
 from ebbtide.control.declared import DeclaredHolds
 from ebbtide.control.group import Group
 from ebbtide.control.polled import Poller
+from ebbtide.control.updates import Updates
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.jobs import outcomes
 from ebbtide.kinds.service.kind import Service
@@ -22,7 +23,9 @@ from ebbtide.kinds.shards.membership import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.model.leadership import Term
 from ebbtide.model.worker import WorkerState
-from ebbtide.scaling import claims, step
+from ebbtide.scaling import claims, judging, step
+from ebbtide.scaling.error_rate import ErrorRate
+from ebbtide.scaling.trial import Finding
 from ebbtide.store.database import Database
 from ebbtide.store.state import Store
 
@@ -164,3 +167,18 @@ def deposed_leader_gives_orders(real, self):
 @_instead_of(Database, "__init__", "leader", "standby", "freeze_controller")
 def deposed_leader_writes(real, self, engine, executor, fence):
     real(self, engine, executor)
+
+
+@_instead_of(judging._Judge, "check", "converges", "workers", "update_in_outage")
+def rollback_needs_no_check(real, self, suspicion):
+    return replace(self._trial, finding=Finding.WORSE)
+
+
+@_instead_of(Updates, "_recalled", "converges", "workers", "restart_in_update")
+def restart_forgets_good_version(real, self, version):
+    return None
+
+
+@_instead_of(ErrorRate, "is_worse_than", "converges", "failing_version")
+def errors_do_not_count(real, self, other):
+    return False

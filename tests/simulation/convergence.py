@@ -48,8 +48,8 @@ def _gaps(world):
         for worker in workers:
             if not worker.ready or worker.stopping:
                 yield f"{worker} is not ready"
-            elif worker.template.env["VERSION"] != str(pool.version):
-                yield f"{worker} is of an old version"
+            elif worker.template.env["VERSION"] != str(model.rolled_back_to or pool.version):
+                yield f"{worker} is of the wrong version"
             elif worker.group.name == "default" and worker.takes != PROFILES[pool.profile]:
                 yield f"{worker} has an old profile"
         count, due = len(_proper(model)), _due(world, pool)

@@ -6,6 +6,7 @@ The invariants that belong to one kind are with its model.
 import asyncio
 from collections import Counter
 
+from ebbtide.scaling.trial import UpdateStage
 from tests.simulation.loop import Violation
 
 UNDER_WAY = 3.0
@@ -52,6 +53,9 @@ def check_start(site):
         for each in sites
         for worker in (*each.workers.values(), *each.fleet.shown)
     )
+    # A check starts one more worker of the good version, also when no suspect one is left.
+    pool = world.host.controller.pools.get(name)
+    is_updating |= bool(pool) and pool.trial_terms.stage is UpdateStage.CHECK
     pools = [(file.pools[name], wall) for file, wall in in_force if name in file.pools]
     maximum = world.operators[name].maximum
     most = max((maximum(p.bounds(wall)[1]) + p.surge * is_updating for p, wall in pools), default=0)

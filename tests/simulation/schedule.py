@@ -29,7 +29,9 @@ EXTRAS = (
     *("steered", "autoscaled", "autoscaler_outage", "pause", "drain_timeout"),
     *("default_stop_timeout", "standby", "cut_off_leader", "teams"),
     *("guarded", "delete_pod"),
+    *("crashing_version", "failing_version", "update_in_outage", "restart_in_update"),
 )
+GOOD_VERSION, LAST_VERSION = 4, 5
 KEEP, RESUME = "pause", "resume"
 MOST_PAUSED = 6
 """No pause, and no file that has faults, allows more workers than this."""
@@ -162,6 +164,9 @@ class Schedule(NamedTuple):
     has_standby: bool = False
     """Another controller takes over when the leader's lease runs out."""
     is_extended: bool = False
+    update: tuple[str, str] | None = None
+    """A pool, and the trouble that its last update has. See `updates.py`."""
+    has_restart_in_update: bool = False
 
     def files(self):
         return [self.file, *(event.argument for event in self.events if event.what == "reload")]
@@ -172,7 +177,8 @@ class Schedule(NamedTuple):
         standby = ["standby"] * self.has_standby
         budget = ["budget"] * bool(self.file.budget and len(self.file.pools) > 1)
         budget += ["teams"] * bool(budget and self.file.in_teams())
-        return {*of_pools, *budget, *standby, *(event.what for event in self.events)}
+        update = [*(self.update or ())[1:], *["restart_in_update"] * self.has_restart_in_update]
+        return {*of_pools, *budget, *standby, *update, *(event.what for event in self.events)}
 
 
 def schedule_for(seed, seconds):
@@ -183,8 +189,21 @@ def schedule_for(seed, seconds):
     is_steered = any(pool.backend == "steered" for pool in schedule.pools)
     if is_steered and (dice := random.Random(f"guard {seed}")).random() < 0.5:
         schedule = _with_guard(dice, schedule)
+    if (dice := random.Random(f"update {seed}")).random() < 0.15:
+        schedule = _with_update(dice, schedule)
     dice = random.Random(f"teams {seed}")
     return _with_teams(dice, schedule) if dice.random() < 0.4 else schedule
+
+
+def _with_update(dice, schedule):
+    # A pool that runs one worker for each job can have no minimum.
+    if not (pools := [p for p in schedule.files()[-1].pools.values() if p.style != "job"]):
+        return schedule
+    pool = dice.choice(pools)
+    of_requests = ["failing_version"] * 3 * (pool.kind == "service")
+    trouble = dice.choice(["crashing_version", "update_in_outage", *of_requests])
+    restarts = trouble != "update_in_outage" and dice.random() < 0.5
+    return schedule._replace(update=(pool.name, trouble), has_restart_in_update=restarts)
 
 
 def _with_guard(dice, schedule):

@@ -15,6 +15,7 @@ from tests.simulation.loop import Loop, Process
 from tests.simulation.pauses import Operator
 from tests.simulation.schedule import HOUR, RESUME, schedule_for
 from tests.simulation.store import Disk
+from tests.simulation.updates import update_in_trouble
 from tests.support.virtual import MONDAY
 
 
@@ -92,7 +93,7 @@ class World(Process):
             elif what == "pause":
                 self._command(*argument)
             else:
-                self._inflict(what, argument)
+                self.inflict(what, argument)
         await asyncio.sleep(self.schedule.seconds - self.loop.now)
         self.note("the faults end")
         self.is_calm, self._until, self.host.fuse = True, {}, None
@@ -101,6 +102,8 @@ class World(Process):
         await converge(self)
         if self._resume(self.schedule.pools):
             await converge(self)
+        if self.schedule.update:
+            await update_in_trouble(self, *self.schedule.update)
         self.note("it has converged")
 
     def _command(self, pool, command):
@@ -113,7 +116,7 @@ class World(Process):
             self._command(name, RESUME)
         return paused
 
-    def _inflict(self, fault, seconds):
+    def inflict(self, fault, seconds):
         dice, host = self.dice, self.host
         workers = [worker for site in self.sites.values() for worker in site.workers.values()]
         peers = [*workers, *(peer for model in self.models.values() for peer in model.peers)]

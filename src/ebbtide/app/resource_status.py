@@ -51,7 +51,7 @@ def is_settled(controller: Controller, name: str, verdict: Verdict) -> bool:
     """False while the pool is still finding out its state, as it does after each restart."""
     pool, outcome = pool_of(controller, name), verdict.outcome
     if isinstance(outcome, PoolSpec) and name not in controller.pool_set.failures:
-        is_applied = pool and (pool.removed or pool.spec is outcome or pool.spec == outcome)
+        is_applied = pool and (pool.removed or pool.written is outcome or pool.written == outcome)
         if not is_applied:
             return False
     if pool is None or any(_obstacle(group) for group in pool.groups.values()):

@@ -15,7 +15,7 @@ _COMMANDS = (
     *("up", "proxy", "page", "token", "demo", "init"),
     *("validate", "check", "plan", "simulate", "place", "import", "manifests"),
     *("status", "explain", "export", "logs", "event", "pause", "resume", "drain", "hold"),
-    *("forget", "crds"),
+    *("rollback", "forget", "crds"),
     *("submit", "jobs", "evaluator", "tenants"),
     *("backup", "restore", "clean-up"),
 )

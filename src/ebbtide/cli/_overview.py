@@ -29,6 +29,9 @@ def overview(reply: _Json) -> RenderableType:
         parts.append(Text(printable(line)))
     if reply["dry_run"]:
         parts.append(Text("This is a dry run: nothing is started or stopped.", "yellow"))
+    for pool in pools:
+        if (update := pool.get("update")) and update["message"] not in pool["problems"]:
+            parts.append(Text(printable(f"{pool['name']}: {update['message']}")))
     problems = [f"{pool['name']}: {text}" for pool in pools for text in _problems(pool)]
     parts += [_problem(text) for text in (*reply["problems"], *problems)]
     return Group(*parts, *_warnings(pools))

@@ -85,6 +85,10 @@ class Client:
     def resume(self, pool: str) -> dict[str, Any]:
         return self._request("POST", route("pools", pool, "resume"), repeatable=True)
 
+    def rollback(self, pool: str) -> dict[str, Any]:
+        """Goes back to the last good version, until the pool's settings next change."""
+        return self._request("POST", route("pools", pool, "rollback"), repeatable=True)
+
     def forget(self, pool: str) -> None:
         """Deletes what is kept of a pool that has been removed, such as its tenants."""
         self._request("POST", route("pools", pool, "forget"))

@@ -10,11 +10,11 @@ from ebbtide.control.holds import HoldSources
 from ebbtide.control.journal import GroupJournal
 from ebbtide.control.polled import PolledHolds
 from ebbtide.control.versions import Versions
-from ebbtide.model.abilities import Dismissing
+from ebbtide.model.abilities import CountsOutcomes, Dismissing
 from ebbtide.model.backend import Backend, Orders
 from ebbtide.model.budget import NO_BUDGET, amounts_of, with_devices
 from ebbtide.model.decision import Bounds, Decision, Override, Proposal
-from ebbtide.model.errors import EbbtideError, NotReady, describe
+from ebbtide.model.errors import CannotStart, EbbtideError, NotReady, describe
 from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
 from ebbtide.model.leadership import Deposed
 from ebbtide.model.worker import (
@@ -46,6 +46,7 @@ from ebbtide.scaling.state import (
     Wants,
 )
 from ebbtide.scaling.step import after_new_version, after_orders, after_saving_stops, step
+from ebbtide.scaling.trial import TrialTerms, UpdateStage
 from ebbtide.store.state import SavedGroup, SavedHold
 from ebbtide.support.waker import Waker, earliest
 
@@ -62,6 +63,12 @@ class _Parent(Protocol):
     kind: Kind
     override: Override | None
     versions: Versions
+
+    @property
+    def trial_terms(self) -> TrialTerms: ...
+
+    def reconsider(self) -> None:
+        """A group has a new finding about the pool's version."""
 
     def bounds(self) -> Bounds: ...
 
@@ -96,12 +103,15 @@ class Group:
         self.gone = False
         self.problem: str | None = None
         """Why the last orders failed."""
+        self.redact = context.redact
         self._context = context
         self._pool = pool
         self._shutdown: Phase | None = None
         self._amounts = NO_BUDGET
         self._orders_pending = False
         self._retry = Backoff()
+        self._blames_template = False
+        self._counts_outcomes = isinstance(pool.kind, CountsOutcomes)
         self._waker = Waker(context.clock, self._reconcile)
         self.wake = self._waker.wake
         self.fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
@@ -177,6 +187,9 @@ class Group:
             capacity=context.allocator.capacity,
             amounts=with_devices(self._amounts, devices),
             old_amounts={old: with_devices(each, devices) for old, each in versions.items()},
+            trial=pool.trial_terms,
+            counts_outcomes=self._counts_outcomes,
+            refusals=self._retry.failures if self._blames_template else 0,
         )
 
     def configure(self, spec: GroupSpec) -> None:
@@ -185,6 +198,7 @@ class Group:
         self.fleet.configure(self._pool.spec.backend_settings, spec.template)
         self._settle()
         if self.state.view.revision != revision:
+            self._retry = Backoff()
             self._commit(Plan(after_new_version(self.state)))
         if not self._context.dry_run:  # A probe may run commands, and write.
             self._polled.configure(self._pool.spec, self.state.view.revision, self._amounts)
@@ -214,7 +228,10 @@ class Group:
         worker = self._known(caller)
         if worker is None or worker.state is not WorkerState.READY:
             return False
-        return not worker.is_outdated(self.state.view.revision)
+        # While a roll is held, the old workers are most of the pool, and nothing replaces them.
+        trial = self.state.trial
+        is_held = trial.holds_roll or (trial.terms.stage is UpdateStage.CHECK and not trial.checks)
+        return is_held or not worker.is_outdated(self.state.view.revision)
 
     async def take_hold(
         self, caller: WorkerId, hold: SavedHold, *, running: bool, pid_namespace: str | None
@@ -340,6 +357,8 @@ class Group:
                     log.warning("%s", message, extra={"pool": self.id.pool})
                 case Adopted():
                     kind.adopted(self.id.name)
+        if state.trial.finding is not before.trial.finding:
+            self._pool.reconsider()
         if gone:
             self.journal.forget(gone)
         if state.view.synced:
@@ -371,7 +390,7 @@ class Group:
         problem, now = self._context.redact(describe(error)), self._context.clock.now()
         if problem != self.problem:
             log.error("%s", problem, extra={"pool": self.id.pool})
-        self.problem = problem
+        self.problem, self._blames_template = problem, isinstance(error, CannotStart)
         if now >= self._retry.until:  # A try that came early must not put off the next.
             self._retry = self._retry.after_failure(now, now)
         return self._retry.until

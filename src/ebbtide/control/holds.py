@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 
 from ebbtide.control.context import Context
 from ebbtide.control.polled import PolledHolds
-from ebbtide.model.abilities import EventLog, WatchesProcesses
+from ebbtide.model.abilities import CountsOutcomes, EventLog, WatchesProcesses
 from ebbtide.model.backend import Fleet
 from ebbtide.model.kind import Kind
-from ebbtide.model.worker import GroupId, Instance, Worker
+from ebbtide.model.worker import GroupId, Instance, Outcomes, Worker
 from ebbtide.scaling.losses import Loss, LossCause
 from ebbtide.scaling.state import Evidence
 
@@ -34,10 +34,12 @@ class HoldSources:
         self._kind = kind
         self._fleet = fleet
         self._processes = fleet if isinstance(fleet, WatchesProcesses) else None
+        self._counting = kind if isinstance(kind, CountsOutcomes) else None
         self._swept_at = 0.0
 
     def evidence(self, worker: Worker) -> Evidence:
         uid, polled = worker.instance.uid, self._polled
+        counting = self._counting
         return Evidence(
             given=self._kind.holds(self._group.name, worker.name),
             declared=self._declared.of(uid),
@@ -47,6 +49,7 @@ class HoldSources:
             is_polled=polled.covers(worker),
             finishes_all=polled.finishes_all(worker),
             finishes_tasks=polled.finishes_tasks(worker),
+            outcomes=counting.outcomes(self._group.name, worker.name) if counting else Outcomes(),
         )
 
     def visible_pid(self, worker: str, pid: int | None, namespace: str | None) -> int | None:

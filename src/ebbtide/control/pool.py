@@ -10,15 +10,17 @@ from ebbtide.control.context import Context
 from ebbtide.control.group import Group
 from ebbtide.control.one_way import OneWayRules
 from ebbtide.control.readings import Subscription, note_finished
+from ebbtide.control.updates import Updates
 from ebbtide.control.versions import Versions
 from ebbtide.model.abilities import KeepsLogs, Resumable
 from ebbtide.model.backend import Backend, LogChunk
 from ebbtide.model.decision import Bounds, Limit, Override, Proposal
-from ebbtide.model.errors import NotFound, NotReady
+from ebbtide.model.errors import BadInput, NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, PoolPhase, PoolSpec
 from ebbtide.model.signal import PoolWorkers
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Worker, WorkerState
 from ebbtide.scaling.schedule import bounds_at
+from ebbtide.scaling.trial import TrialTerms, UpdateStage
 from ebbtide.store.state import SavedGroup, SavedPool
 from ebbtide.support.secrets import Redactor
 from ebbtide.support.text import quoted, suggest
@@ -36,14 +38,21 @@ class Pool:
         backend: Backend,
         saved: SavedPool,
         versions: Versions,
+        updates: Updates,
         shrank: Callable[["Pool"], None],
+        reconsider: Callable[["Pool"], None],
     ) -> None:
         if spec.namespace:
             own = context.readings.confined_to(spec.namespace)
             context = replace(context, readings=own, credentials=own.credentials, redact=own.redact)
         self.redact = Redactor(wider=context.redact)
         context = replace(context, redact=self.redact)
+        self.written = spec
+        """The settings as their source gives them."""
         self.spec = spec
+        """The settings in force. After a rollback, they have the last good version's workers."""
+        self.updates = updates
+        self.reconsider = partial(reconsider, self)
         self.groups: dict[str, Group] = {}
         self.subscriptions: Sequence[Subscription] = ()
         self.override = _override(saved.override) if saved.paused else None
@@ -79,22 +88,40 @@ class Pool:
         self._shutting_down = False
         self._bounds: tuple[float, Bounds] | None = None
 
-    async def configure(self, spec: PoolSpec, *, removed: bool = False) -> None:
+    @property
+    def trial_terms(self) -> TrialTerms:
+        return self.updates.terms
+
+    @property
+    def owns_template(self) -> bool:
+        """False if the workers are made from somebody else's template, such as a Deployment's."""
+        views = (group.state.view for group in self.groups.values())
+        return not any(view.synced and view.revision is None for view in views)
+
+    async def configure(self, written: PoolSpec, *, removed: bool = False) -> None:
         """A removed pool keeps its last settings, by which it is drained."""
         if removed != self.removed and self._configured:
             self.kind.expect(PoolPhase.REMOVED if removed else PoolPhase.RUNNING)
         self.removed = removed
+        course = self.updates.next_course(written, self.groups.values())
+        spec = course.spec
         self._context.readings.redact.add(spec.secrets)
         if spec == self.spec and self._configured:
-            self.spec = spec
+            if course.terms != self.trial_terms:
+                self._wake()
+            self.written, self.spec = written, spec
+            self.updates.follow(course, written)
             self._save_source()
             self._sync()
             return
+        if spec is not written:
+            await self._backend.prepare(spec.backend_settings)
         await self._one_way_rules.configure(spec.rules)
         await self.kind.configure(spec)
         if removed and not self._configured:
             self.kind.expect(PoolPhase.REMOVED)
-        self.spec, self._bounds, self._configured = spec, None, True
+        self.written, self.spec, self._bounds, self._configured = written, spec, None, True
+        self.updates.follow(course, written)
         self._save_source()
         # Subscribe before unsubscribing, so that a reader which old and new rules share keeps its
         # reading.
@@ -139,7 +166,21 @@ class Pool:
     def shrank(self, name: str) -> None:
         if name in self.groups and self.groups[name].gone:
             self._sync([name])
+            if self.trial_terms.stage is UpdateStage.CHECK:  # The check may have been this group's.
+                self.reconsider()
         self._shrank(self)
+
+    async def roll_back(self) -> None:
+        name = self.spec.name
+        if not self.owns_template:
+            raise BadInput(
+                f"pool {name} scales a workload whose template is not Ebbtide's; "
+                "go back with 'kubectl rollout undo', or with the tool that deployed it"
+            )
+        self.updates.roll_back()
+        self.reconsider()  # If the next line fails, the order must still be carried out.
+        await self.configure(self.written, removed=self.removed)
+        await self.updates.flush()
 
     async def pause(self, replicas: int | None) -> None:
         await self._context.store.save_override(self.spec.name, replicas)

@@ -14,6 +14,7 @@ from ebbtide.control.pool import Pool
 from ebbtide.control.removed import RemovedPools
 from ebbtide.control.retried_writes import RETRY_INTERVAL
 from ebbtide.control.roster import Roster
+from ebbtide.control.updates import Updates
 from ebbtide.control.versions import Versions
 from ebbtide.model.errors import BadInput, EbbtideError, NotFound, describe
 from ebbtide.model.kind import PoolSpec
@@ -67,6 +68,8 @@ class PoolSet:
         self._shutting_down = False
         self._changing = asyncio.Lock()
         self._waker = Waker(context.clock, self._catch_up)
+        self._with_findings: dict[Pool, None] = {}
+        self._reviewer = Waker(context.clock, self._review)
 
     async def start(self, listed: Listing) -> None:
         """Raises a pool's error only if no pool at all can be opened."""
@@ -99,6 +102,12 @@ class PoolSet:
             self._waker.wake()
         if self.failures:
             self._waker.wake()
+
+    async def roll_back(self, pool: Pool) -> None:
+        async with self._changing:
+            if pool.removed:
+                raise BadInput(f"pool {pool.spec.name} is being removed")
+            await pool.roll_back()
 
     async def forget(self, name: str) -> None:
         """Deletes what is kept of a pool that has been removed."""
@@ -149,13 +158,14 @@ class PoolSet:
 
     async def close(self) -> None:
         await self._waker.close(timeout=10)
+        await self._reviewer.close(timeout=10)
         await asyncio.gather(*(pool.close() for pool in self.open.values()))
         await self._removed.close()
 
     def _want(self, listed: Listing) -> None:
         """Sets the wanted pools. A pool that its source cannot read keeps its last settings."""
         last_good = {name: pool.spec for name, pool in self._closed.items() if pool.spec}
-        last_good |= {name: pool.spec for name, pool in self.open.items() if not pool.removed}
+        last_good |= {name: pool.written for name, pool in self.open.items() if not pool.removed}
         in_doubt = last_good.keys() if not listed.is_complete else listed.errors.keys()
         granted = (self._roster.as_now_granted(s) for s in last_good.values() if s.name in in_doubt)
         kept = {spec.name: spec for spec in granted if spec}
@@ -180,6 +190,27 @@ class PoolSet:
         except StoreError:
             return now() + RETRY_INTERVAL
         return now() + _REOPEN_INTERVAL if self.failures else None
+
+    def _reconsider(self, pool: Pool) -> None:
+        self._with_findings[pool] = None
+        self._reviewer.wake()
+
+    async def _review(self) -> float | None:
+        """Lets pools act on what their groups have found. Returns when to try again."""
+        async with self._changing:
+            pools, self._with_findings = self._with_findings, {}
+            async for pool in paced(pools, BATCH):
+                name = pool.spec.name
+                if self.open.get(name) is not pool or pool.removed or self._shutting_down:
+                    continue
+                try:
+                    await pool.configure(pool.written)
+                except Exception as error:
+                    self._with_findings[pool] = None
+                    if not isinstance(error, StoreError):
+                        self._fail(name, error)
+                        self._waker.wake()
+        return self._context.clock.now() + RETRY_INTERVAL if self._with_findings else None
 
     async def _reconcile(self) -> None:
         """Raises `StoreError` at the end, so a pool that waits for the store holds up no other."""
@@ -208,12 +239,13 @@ class PoolSet:
                 await self._backends.prepare(wanted)
             # A pool whose kind or backend changed starts anew once the old one is gone.
             stays = wanted is not None and wanted.identity == pool.spec.identity
-            await pool.configure(wanted if wanted and stays else pool.spec, removed=not stays)
+            await pool.configure(wanted if wanted and stays else pool.written, removed=not stays)
             self._clear(name)
         if pool.removed and not pool.groups:
             await pool.close()
             del self.open[name]
             self._context.writes.cancel(name)
+            pool.updates.close()
             replicas = pool.override.replicas if pool.override else None
             saved = SavedPool(paused=pool.override is not None, override=replicas)
             self._removed.add(pool.spec, saved, left_workers=pool.left_workers)
@@ -230,15 +262,18 @@ class PoolSet:
         sources = {spec.name: spec.source for spec in new}
         stored = self._context.store.save_pools(sources) if sources else None
         versions = await Versions.load(self._context, list(choices))
+        updates = await Updates.load(self._context, list(choices))
         if stored:
             await stored
         for spec in new:
             self._closed.setdefault(spec.name, _Closed(SavedPool(spec.source), spec))
 
-        for (name, some), its_versions in zip(choices.items(), versions, strict=True):
+        for (name, some), its_versions, its_updates in zip(
+            choices.items(), versions, updates, strict=True
+        ):
             for choice in some:
                 if name not in self.open:
-                    await self._open(choice, its_versions)
+                    await self._open(choice, its_versions, its_updates)
 
     async def _choices(self, name: str) -> list[_Choice]:
         """The settings with which to open a pool, in the order in which to try them."""
@@ -258,11 +293,20 @@ class PoolSet:
             return [fallback] if to_drain else [*choices, fallback]
         return choices
 
-    async def _open(self, choice: _Choice, versions: Versions) -> None:
+    async def _open(self, choice: _Choice, versions: Versions, updates: Updates) -> None:
         spec, name = choice.spec, choice.spec.name
         backend, saved = self._backends[spec.backend], self._closed[name].saved
         with _failing_alone(partial(self._cannot_open, choice)):
-            pool = Pool(self._context, spec, backend, saved, versions, self._pool_shrank)
+            pool = Pool(
+                self._context,
+                spec,
+                backend,
+                saved,
+                versions,
+                updates,
+                self._pool_shrank,
+                self._reconsider,
+            )
             async with contextlib.AsyncExitStack() as on_failure:
                 on_failure.push_async_callback(pool.close)
                 await pool.configure(spec, removed=choice.to_drain)

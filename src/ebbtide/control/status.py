@@ -6,6 +6,7 @@ from ebbtide.control import explain
 from ebbtide.control.controller import Controller
 from ebbtide.control.group import Group
 from ebbtide.control.pool import Pool
+from ebbtide.control.update_status import UpdateStatus, update_status
 from ebbtide.model.errors import describe
 from ebbtide.model.kind import KindReport
 from ebbtide.model.team import EVERYTHING, Scope
@@ -60,6 +61,8 @@ class PoolStatus(Reply):
     """The minimum in effect, which cron rules may have set."""
     max_replicas: int
     paused: bool
+    update: UpdateStatus | None
+    """Null unless an update is under way, is being watched, or has been rolled back."""
     reasons: list[str]
     problems: list[str]
     warnings: list[str]
@@ -172,6 +175,7 @@ def pool_status(controller: Controller, pool: Pool) -> PoolStatus:
         min_replicas=pool.bounds().lowest,
         max_replicas=pool.bounds().maximum,
         paused=pool.override is not None,
+        update=update_status(pool, now),
         reasons=[about(group, text) for group in groups for text in _reasons(group, now)],
         problems=pool_problems(controller, pool, report),
         warnings=list(explain.warnings(controller.context, pool)),
@@ -198,6 +202,8 @@ async def explanation(controller: Controller, pool: Pool, scope: Scope = EVERYTH
         for group in pool.groups.values()
         for text in explain.waiting_for(context, group)
     ]
+    if status.update and not status.update.is_a_problem:
+        waiting_for.append(status.update.message)
     return Explanation(
         name=status.name,
         desired=status.desired,
@@ -215,6 +221,8 @@ def pool_problems(controller: Controller, pool: Pool, report: KindReport) -> lis
     problems = [sentence(problem) for problem in report.problems]
     if error := controller.pool_set.failures.get(pool.spec.name):
         problems.append(sentence(f"its new settings cannot be used: {describe(error)}"))
+    if (update := update_status(pool, controller.context.clock.now())) and update.is_a_problem:
+        problems.append(update.message)
     for group in groups:
         problems += [
             about(group, text)

@@ -236,6 +236,10 @@ class BackendSettings(Settings):
     def check(self, template: Template) -> None:
         """Raises `SettingError` if this backend could not start such a worker."""
 
+    def of_workers(self) -> object:
+        """As JSON, the settings that workers are started with. A change is an update."""
+        return None
+
     def holds_every_worker(self) -> bool:
         """Whether these settings give each worker a hold for as long as it runs."""
         return False

@@ -17,6 +17,10 @@ class Draining(EbbtideError):
     """This worker is being stopped, and must take no more work."""
 
 
+class CannotStart(EbbtideError):
+    """A fleet cannot start a worker with these settings, though it might with others."""
+
+
 class NotReady(EbbtideError):
     """The controller cannot do this at the moment. It is safe to try again."""
 

@@ -4,13 +4,13 @@ A kind registers its `KindSettings` class in the entry point group `ebbtide.kind
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self
 
 from typing_extensions import TypeVar
 
-from ebbtide.model.backend import BackendSettings
+from ebbtide.model.backend import BackendSettings, PoolOutline
 from ebbtide.model.clock import Clock
 from ebbtide.model.cron import CronRule
 from ebbtide.model.decision import Demand
@@ -21,7 +21,7 @@ from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Reading
 from ebbtide.model.shared import Shared
 from ebbtide.model.signal import HoldProbe, Rule, SignalRule
-from ebbtide.model.template import Template
+from ebbtide.model.template import Template, fingerprint
 from ebbtide.model.worker import DrainCause, Hold, Worker
 from ebbtide.support.secrets import Redactor
 
@@ -143,8 +143,11 @@ class KindSettings(PoolSettings):
     """Whether workers run what a team sends them, so that they cannot pass to another team."""
     gives_work: ClassVar[bool] = True
     """Whether the workers get their work from the kind, which therefore knows their holds."""
-    kept_in_rollback: ClassVar[frozenset[str]] = frozenset()
-    """The kind's keys that a rollback leaves as they are written, since clients rely on them."""
+    worker_keys: ClassVar[str] = (
+        "run image env workdir port profile readiness_probe stop_signal finishes_on_sigterm"
+    )
+    """The keys that describe the worker's program, with spaces between them. A rollback takes
+    these back, and leaves the others as they are written."""
 
     @classmethod
     def open(cls, context: KindContext) -> Kind:
@@ -248,6 +251,29 @@ class PoolSpec(Generic[S_co]):
             return True
         probes = self.open_probes(lambda rule: rule.open_probe())
         return bool(probes) or self.backend_settings.holds_every_worker()
+
+    @property
+    def version(self) -> str:
+        """A fingerprint of what the pool's workers are started with."""
+        return fingerprint([self.template.revision, self.backend_settings.of_workers()])
+
+    def with_workers_of(self, good: Self) -> Self:
+        """The pool with an earlier version's workers, and with the rules that find their holds."""
+        keys = {key: getattr(good.settings, key) for key in self.settings.worker_keys.split()}
+        changes = {key: old for key, old in keys.items() if old != getattr(self.settings, key)}
+        settings = self.settings.model_copy(update=changes)
+        template = good.template.model_copy(update={"stop_timeout": self.template.stop_timeout})
+        probing = {rule.name: rule for rule in good.rules if rule.open_probe()}
+        rules = tuple(({rule.name: rule for rule in self.rules} | probing).values())
+        outline = PoolOutline(self.name, settings, template, bool(rules or self.schedules))
+        return replace(
+            self,
+            settings=settings,
+            template=template,
+            backend_settings=good.backend_settings.within(outline),
+            rules=rules,
+            secrets=self.secrets | good.secrets,
+        )
 
     @property
     def identity(self) -> object:

@@ -32,7 +32,7 @@ class PoolSettings(Settings):
         "run image env workdir port profile readiness_probe min_replicas max_replicas "
         "spare_replicas scale upscale_delay downscale_delay max_upscale_step max_downscale_step "
         "step_interval priority weight drain_order drain_timeout stop_signal stop_timeout "
-        "finishes_on_sigterm max_surge"
+        "finishes_on_sigterm max_surge canary_time rollback_window"
     )
 
     team: Name | None = None
@@ -91,5 +91,10 @@ class PoolSettings(Settings):
     """The worker completes its task after its stop signal, so its holds need not delay that."""
     max_surge: Count = 1
     """Extra workers that may run during an update, or to replace those that a cluster will end."""
+    canary_time: Duration | None = None
+    """How long an update's first workers run before the rest are replaced. By default 2s, and in
+    a service that has traffic, until they have answered 50 requests or run for 30s."""
+    rollback_window: Duration = 600.0
+    """For how long after an update a version that does worse is rolled back. 0s means never."""
 
     _ordered = field_validator("max_replicas")(check_maximum)

@@ -139,6 +139,8 @@ class Instance:
     """What keeps the instance from being ready."""
     keeps_failing: bool = False
     """The platform tries again and again to start the instance. `problem` says how that fails."""
+    is_stuck: bool = False
+    """The platform cannot start the instance as it is described, as when its image is missing."""
     running: bool = True
     """False while the instance has no process that could have work or answer a probe."""
     restarted_at: float | None = None

@@ -43,6 +43,10 @@ class Situation:
     """Workers near their time limit. Each works on until another has taken its place."""
     expired: Collection[str] = ()
     """The expiring workers that can wait for that no longer."""
+    holds_roll: bool = False
+    """New workers run beside the old ones, and displace none."""
+    old_are_suspect: bool = False
+    """The update is a step back, from a version that may be broken."""
 
 
 @dataclass(slots=True)
@@ -126,7 +130,7 @@ class _Planner:
         return old, [worker for worker in self._active if not worker.is_outdated(self._revision)]
 
     def _settled_at(self, worker: Worker) -> float:
-        if worker.state is not WorkerState.READY:
+        if worker.state is not WorkerState.READY or self._situation.holds_roll:
             return math.inf
         return worker.since + (STABLE_AFTER if self._situation.failing else SETTLED_AFTER)
 
@@ -139,6 +143,7 @@ class _Planner:
         outdated = worker.is_outdated(self._revision)
         # The new version may be broken. Scaling in must not leave only workers that cannot work.
         unproven = self._updating and not outdated and self._settled_at(worker) > self._now
+        unproven &= not self._situation.old_are_suspect
         return (
             not instance.is_queued,
             worker.name in self._situation.held,
@@ -169,6 +174,8 @@ class _Planner:
         if worker.stop_ordered_at is not None or instance.stopping or instance.unhealthy:
             return False
         if instance.displaced or instance.is_preempted or worker.name in self._situation.expiring:
+            return False
+        if self._situation.old_are_suspect and worker.is_outdated(self._revision):
             return False
         if worker.cause is DrainCause.UPDATE:
             return self._situation.failing or not worker.is_outdated(self._revision)
@@ -203,13 +210,17 @@ class _Planner:
         if not self._situation.failing:
             queued = [worker for worker in self._split()[0] if worker.instance.is_queued]
             self._drain(queued, len(queued), DrainCause.UPDATE)
+        if self._situation.old_are_suspect:
+            unready = [w for w in self._split()[0] if w.state is WorkerState.STARTING]
+            self._drain(unready, len(unready), DrainCause.UPDATE)
         old, new = self._split()
         if not old:
             return
         situation = self._situation
         settled_at = [self._settled_at(w) for w in new if w.state is WorkerState.READY]
         settled = sum(time <= self._now for time in settled_at)
-        self._moves.wake_at = min((time for time in settled_at if time > self._now), default=None)
+        due = (time for time in settled_at if self._now < time < math.inf)
+        self._moves.wake_at = min(due, default=None)
 
         excess = len(old) + settled - situation.desired
         draining = any(worker.state is WorkerState.DRAINING for worker in situation.workers)

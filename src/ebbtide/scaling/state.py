@@ -11,7 +11,7 @@ from ebbtide.model.budget import NO_BUDGET, Amounts
 from ebbtide.model.decision import Bounds, Decision, Demand, Override, Proposal
 from ebbtide.model.kind import GroupSpec, KindSettings
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.worker import DEFAULT_GROUP, Exit, GroupId, Hold, SavedWorker, Worker
+from ebbtide.model.worker import DEFAULT_GROUP, Exit, GroupId, Hold, Outcomes, SavedWorker, Worker
 from ebbtide.scaling.allocation import Claim, Grant
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.decide import Memory
@@ -19,6 +19,7 @@ from ebbtide.scaling.expiry import WorkTimes
 from ebbtide.scaling.giving_way import GivingWay
 from ebbtide.scaling.losses import Loss
 from ebbtide.scaling.recall import Recall
+from ebbtide.scaling.trial import Trial, TrialTerms
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ class GroupState:
     start_time: float = 0.0
     """How long the last worker that became ready took to do so."""
     giving_way: GivingWay = field(default_factory=GivingWay)
+    trial: Trial = field(default_factory=Trial)
 
 
 class Evidence(NamedTuple):
@@ -75,6 +77,7 @@ class Evidence(NamedTuple):
     """The worker's version said that it finishes its work after its stop signal."""
     finishes_tasks: bool = False
     """The worker finishes at least the tasks that its framework has taken, as RQ does."""
+    outcomes: Outcomes = Outcomes()
 
 
 class Phase(Enum):
@@ -126,6 +129,11 @@ class Snapshot:
     """What a new worker takes."""
     old_amounts: Mapping[str, Amounts] = field(default_factory=dict)
     """By revision, what a worker of an earlier version takes."""
+    trial: TrialTerms = field(default_factory=TrialTerms)
+    counts_outcomes: bool = False
+    """The kind sees its workers' work fail."""
+    refusals: int = 0
+    """How many times in a row the fleet has found fault with the template."""
 
     @property
     def gives_work(self) -> bool:

@@ -18,10 +18,13 @@ from ebbtide.scaling.decide import Inputs, Memory, decide
 from ebbtide.scaling.expiry import expiry, work_times
 from ebbtide.scaling.giving_way import is_fixed, needed_now
 from ebbtide.scaling.holds import SETTLING, grace_until, holds_of, may_be_busy
+from ebbtide.scaling.judging import judged
 from ebbtide.scaling.lifecycle import drained, revived, sync, with_moves
 from ebbtide.scaling.resize import Allowance, Moves, Situation, resize
 from ebbtide.scaling.state import Evidence, GroupState, Moved, Overdue, Phase, Plan, Snapshot, Wants
 from ebbtide.scaling.stopping import Stops, stop_terms, stops_due
+from ebbtide.scaling.symptoms import with_symptoms
+from ebbtide.scaling.trial import Symptom, UpdateStage
 from ebbtide.support.waker import earliest
 
 _STUCK_FOR = 60.0
@@ -29,7 +32,7 @@ _STUCK_FOR = 60.0
 
 
 def step(state: GroupState, snapshot: Snapshot, now: float) -> Plan:
-    synced = sync(state, snapshot, now)
+    synced = with_symptoms(state.workers, sync(state, snapshot, now), snapshot, now)
     if synced.events or synced.state.workers != state.workers:
         return synced
     state = _with_usage(synced.state, snapshot)
@@ -44,6 +47,8 @@ def step(state: GroupState, snapshot: Snapshot, now: float) -> Plan:
         return Plan(replace(state, claim=claim))
     state, decision = _within_share(replace(state, claim=claim), snapshot, wish, memory, now)
     if snapshot.may_act and state.view.synced:
+        if (trial := judged(state, snapshot, now)) is not state.trial:
+            state = replace(state, trial=trial)
         return _Acting(state, snapshot, decision, now).plan()
     return Plan(state, is_final=True, wake_at=decision.wake_at)
 
@@ -253,7 +258,9 @@ class _Acting:
 
     def _resize(self) -> Moves:
         state, snapshot, now = self._state, self._snapshot, self._now
-        settings, desired = snapshot.settings, max(self._decision.desired, state.recall.floor)
+        # A recall's floor keeps workers from being drained in vain, and is no reason to start one.
+        floor = min(state.recall.floor, sum(not w.instance.stopping for w in self._workers))
+        settings, desired = snapshot.settings, max(self._decision.desired, floor)
         if snapshot.spec.supporting or not snapshot.traits.surges:
             settings = settings.model_copy(update={"max_surge": 0})
         if state.view.pinned:  # A worker that cannot be removed should keep working.
@@ -278,7 +285,25 @@ class _Acting:
             expiring=self._expiry.expiring,
             expired=self._expiry.expired,
         )
-        return resize(settings, situation, now)
+        return resize(settings, self._during_trial(situation, settings.max_surge), now)
+
+    def _during_trial(self, situation: Situation, surge: int) -> Situation:
+        trial = self._state.trial
+        if trial.terms.stage is not UpdateStage.CHECK:
+            return replace(situation, holds_roll=True) if trial.holds_roll else situation
+        if trial.checks is None:  # The check is another group's, and may well come to nothing.
+            return replace(situation, revision=None)
+        situation = replace(situation, holds_roll=True, old_are_suspect=True)
+        workers, desired, revision = self._workers, situation.desired, situation.revision
+        active = (w for w in workers if w.state is not WorkerState.DRAINING)
+        earlier = [w for w in active if w.instance.started_at < trial.began_at]
+        is_full = 0 < desired <= sum(not worker.is_outdated(revision) for worker in earlier)
+        may_surge = surge and not situation.traits.removes_highest_ordinal
+        if trial.checks is Symptom.ERRORS or not (is_full and may_surge):
+            return situation
+        # Only a worker that starts now can show whether the good version still starts.
+        extra = not any(worker.is_outdated(revision) for worker in workers)
+        return replace(situation, desired=desired + 1, ceiling=situation.ceiling + extra)
 
     def _ceiling(self) -> int:
         snapshot, decision = self._snapshot, self._decision
@@ -414,7 +439,7 @@ class _Acting:
     def _next_timer(self, state: GroupState) -> float | None:
         backoff = state.backoff
         times = [backoff.until, backoff.failing_until, state.stuck_until, *state.recall.times]
-        times.append(state.giving_way.wake_at or 0)
+        times += [state.giving_way.wake_at or 0, state.trial.wake_at or 0]
         times += [self._grace_until, self._expiry.wake_at or 0] if self._workers else []
         for worker in self._workers:
             if worker.state is WorkerState.DRAINING:

@@ -72,17 +72,19 @@ def _term(term: Term) -> list[Metric]:
 async def _pools(controller: Controller, scope: Scope) -> list[Metric]:
     maximum = gauge("max_replicas", "The maximum, as cron rules set it at present.", "pool")
     paused = gauge("paused", "1 while an operator has fixed the count.", "pool")
+    back = gauge("rolled_back", "1 while the pool runs its last good version instead.", "pool")
     value = gauge("rule_value", "A rule's reading. Absent while unavailable.", "pool", "rule")
     available = gauge("rule_available", "0 while a rule cannot be read.", "pool", "rule")
     async for pool in controller.in_turns(scope):
         name = pool.spec.name
         maximum.add_metric([name], pool.bounds().maximum)
         paused.add_metric([name], pool.override is not None)
+        back.add_metric([name], bool(pool.updates.state and pool.updates.state.rollback))
         for each in pool.subscriptions:
             available.add_metric([name, each.rule.name], isinstance(each.reading, Value))
             if isinstance(each.reading, Value):
                 value.add_metric([name, each.rule.name], each.reading.value)
-    return [maximum, paused, value, available]
+    return [maximum, paused, back, value, available]
 
 
 async def _groups(controller: Controller, scope: Scope) -> list[Metric]:

@@ -10,7 +10,7 @@ from ebbtide.store.statements import put, remove
 
 _NOTES = "removed"
 """The owner of the records that describe the removed pools."""
-_PARTS = ("kind", "rules", "versions")
+_PARTS = ("kind", "rules", "versions", "updates")
 """A pool's records and history are owned by pool/NAME/PART."""
 _PROBES = "/probes/"
 """The notes of a group's probes are owned by pool/NAME/probes/GROUP."""

@@ -6,7 +6,7 @@ import math
 from ebbtide.model.worker import Exit, WorkerId
 from tests.simulation.invariants import takes
 from tests.simulation.loop import Process
-from tests.simulation.schedule import PROFILES
+from tests.simulation.schedule import LAST_VERSION, PROFILES
 from tests.simulation.timeouts import DrainTimer
 
 RETRY_INTERVAL = 0.5
@@ -41,6 +41,7 @@ class Worker(Peer):
         self.ready = self.stopping = False
         self.ordinal = self.unhealthy = self.exit = self.seen_by = None
         self.drain_timer = model.drain_timeout and DrainTimer(self, model.drain_timeout)
+        self.trouble = model.trouble if site.template.env["VERSION"] == str(LAST_VERSION) else None
         self.spawn(self._live())
 
     def __repr__(self):
@@ -111,6 +112,8 @@ class Worker(Peer):
             return
         self.ready = not self.unhealthy
         self.site.changed(self)
+        if self.trouble == "crashing_version":
+            self.later(world.dice.uniform(0, 4), self.end, 1)
         await self.work()
 
 
@@ -125,6 +128,7 @@ class Model:
         self.peers = []
         self.forced = set()
         self.was_removed = False
+        self.trouble = self.rolled_back_to = None
 
     def worker(self, site, name, uid):
         return self.worker_class(self, site, name, uid)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ebbtide.kinds.service.kind import FORGET_AFTER
 from ebbtide.kinds.service.plugin import HEARTBEAT
-from ebbtide.proxy.messages import ProxyReport
+from ebbtide.proxy.messages import ProxyReport, RequestStats
 from ebbtide.scaling.holds import GRACE_PERIOD
 from tests.simulation.invariants import require
 from tests.simulation.kinds.base import RETRY_INTERVAL, Model, Peer, Worker
@@ -49,7 +49,8 @@ class _Server(Worker):
 
     def _answer(self, request):
         self.requests.remove(request)
-        request.proxy.later(0, request.proxy.finished, self.name)
+        has_failed = not self.alive or self.trouble == "failing_version"
+        request.proxy.later(0, request.proxy.finished, self.name, has_failed)
 
 
 class _Connection:
@@ -130,11 +131,11 @@ class _Proxy(Peer):
         self._version, self._grants = assignment.version, assignment.workers
         self.advance()
 
-    def finished(self, worker):
+    def finished(self, worker, has_failed):
         self.in_flight -= Counter([worker])
-        self.advance()
+        self.advance(RequestStats(outcomes={worker: (int(not has_failed), int(has_failed))}))
 
-    def advance(self):
+    def advance(self, news=None):
         listening = {w.uid: w for w in self._model.workers() if not w.stopping}
         while self.waiting:
             free = [
@@ -149,9 +150,9 @@ class _Proxy(Peer):
             self.in_flight[name] += 1
             listening[self._grants[name].host].serve(_Request(self, self.loop.now))
         if self._connection:
-            self._connection.report(self._report())
+            self._connection.report(self._report(news))
 
-    def _report(self):
+    def _report(self, news):
         active = len(self.waiting) + self.in_flight.total()
         return ProxyReport(
             version=self._version,
@@ -162,6 +163,7 @@ class _Proxy(Peer):
             running=self.in_flight.total(),
             waiting=len(self.waiting),
             longest_wait=self.loop.now - self.waiting[0] if self.waiting else 0,
+            news=news,
         )
 
 

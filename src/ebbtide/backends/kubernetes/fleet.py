@@ -32,7 +32,7 @@ from ebbtide.backends.kubernetes.usage import MeteredPods, PodMeter
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import Json
 from ebbtide.model.backend import BackendContext, Completed, FleetView, LogChunk, Orders, Traits
-from ebbtide.model.errors import NotFound
+from ebbtide.model.errors import CannotStart, NotFound
 from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.usage import Consumable, Meter
@@ -66,6 +66,10 @@ class FleetContext(NamedTuple):
     released_pods: ReleasedPods
     released: Callable[["KubernetesFleet[Any]"], None]
     guard: Registration | None = None
+
+
+class _InvalidObject(KubeError, CannotStart):
+    """The API server has found fault with an object that was made from the pool's settings."""
 
 
 class KubernetesFleet(Generic[S]):
@@ -154,8 +158,10 @@ class KubernetesFleet(Generic[S]):
             try:
                 await self._carry_out(orders)
             except KubeError as error:
-                self._failure = error, site.clock.now() + PAUSE_AFTER_FAILURE
-                raise
+                is_invalid = error.status in (400, 422)
+                failure = _InvalidObject(str(error), error.status) if is_invalid else error
+                self._failure = failure, site.clock.now() + PAUSE_AFTER_FAILURE
+                raise failure from None
         finally:
             # A worker that has been signalled from inside its pod still needs its marks.
             signalled = {

@@ -220,6 +220,14 @@ class Pod:
         waiting = (status.get("state", {}).get("waiting", {}) for status in self._statuses())
         return any(each.get("reason") in _FAILING for each in waiting)
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a container cannot be made, as when its image or a Secret is missing."""
+        waiting = (status.get("state", {}).get("waiting", {}) for status in self._statuses())
+        return any(
+            each.get("reason") not in (None, "CrashLoopBackOff", *_ROUTINE) for each in waiting
+        )
+
     def _named(self) -> str | None:
         if label(self.json, labels.OWNER):
             return CONTAINER  # The annotation may name a sidecar, whose end is not the worker's.

@@ -129,7 +129,8 @@ class KubernetesSettings(BackendSettings):
 
     def within(self, pool: PoolOutline) -> Self:
         if self.workload:
-            refuse(pool, ["max_surge"], "a workload's own strategy decides how it is updated")
+            of_updates = ["max_surge", "canary_time", "rollback_window"]
+            refuse(pool, of_updates, "a workload's own strategy decides how it is updated")
             if self.workload.resource == STATEFUL_SETS:
                 refuse(pool, ["drain_order"], "a StatefulSet shrinks from its highest ordinal")
         return self
@@ -139,6 +140,9 @@ class KubernetesSettings(BackendSettings):
         metadata = typed(self.pod_template or {}).get("metadata", {})
         for key in sorted(metadata.keys() - {"labels", "annotations"}):
             raise SettingError(f"{WITHHELD}; remove it", "pod_template", "metadata", key)
+
+    def of_workers(self) -> object:
+        return [self.pod_template, self.ebbtide_image]
 
     def holds_every_worker(self) -> bool:
         return labels.hold({"metadata": {}, **typed(self.pod_template or {})}) is not None

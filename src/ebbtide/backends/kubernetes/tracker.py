@@ -84,6 +84,7 @@ class Tracker:
             node=pod.node,
             host=pod.status.get("podIP"),
             port=self.port or next(iter(ports), None),
+            is_stuck=pod.is_stuck,
             running=pod.running,
             restarted_at=pod.restarted_at,
             holds=self._holds(pod, before),

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from ebbtide.model.errors import EbbtideError
+from ebbtide.model.errors import CannotStart, EbbtideError
 from ebbtide.model.profile import Profile
 from ebbtide.probes import discovery
 from ebbtide.probes.command import inherited_environment
@@ -25,7 +25,7 @@ async def discover(profile: Profile | None, directory: Path) -> dict[str, list[s
                 found[name] = await _nvidia_gpus(directory)
         if name in found and len(found[name]) < resource.amount:
             wanted = plural(resource.amount, f"{name} device")
-            raise EbbtideError(f"a worker needs {wanted}, and this machine has {len(found[name])}")
+            raise CannotStart(f"a worker needs {wanted}, and this machine has {len(found[name])}")
     return found
 
 

@@ -16,7 +16,7 @@ from ebbtide.backends.local.machine import Machine, Shortage
 from ebbtide.backends.local.ports import Ports
 from ebbtide.backends.local.process import Process, Record
 from ebbtide.backends.processes import logs, spawn, system
-from ebbtide.model.errors import EbbtideError
+from ebbtide.model.errors import CannotStart
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, WorkerId
 from ebbtide.probes.command import inherited_environment
@@ -162,4 +162,4 @@ class Starter:
                 record.birth = system.birth(record.pid) or ""
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
-            raise EbbtideError(f"cannot start a worker: {error.strerror}{where}") from None
+            raise CannotStart(f"cannot start a worker: {error.strerror}{where}") from None

@@ -36,6 +36,7 @@ class ServiceSettings(ProxySettings, WaitSettings):
     measures: ClassVar[tuple[str, ...]] = ("qps", "concurrency", "service_time")
     # Requests can only wait where a worker's slots are limited.
     with_target_wait = WaitSettings.with_target_wait | {"concurrency": 1}
+    worker_keys = f"{WaitSettings.worker_keys} protocol concurrency cancel_on_disconnect"
     safe_keys = "protocol target_qps_per_replica target_concurrency"
 
     protocol: WorkerProtocol = "http1"

@@ -24,6 +24,7 @@ from ebbtide.model.worker import DEFAULT_GROUP, Hold, Worker
 
 class WorkersSettings(KindSettings):
     gives_work: ClassVar[bool] = False
+    worker_keys = f"{KindSettings.worker_keys} busy_probe"
     safe_keys = "busy_probe"
 
     busy_probe: Annotated[

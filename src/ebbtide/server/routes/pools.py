@@ -57,6 +57,14 @@ async def resume_pool(controller: Controller, call: Call[Input]) -> PoolStatus:
     return status.pool_status(controller, pool)
 
 
+@routes.add("POST", "/v1/pools/{pool}/rollback", needs=Permission.MANAGE, touches=Owner.POOL)
+async def roll_back_pool(controller: Controller, call: Call[Input]) -> PoolStatus:
+    """Goes back to the last good version, until the pool's settings next change."""
+    pool = controller.pool(call.path["pool"])
+    await controller.pool_set.roll_back(pool)
+    return status.pool_status(controller, pool)
+
+
 @routes.add(
     "POST", "/v1/pools/{pool}/forget", needs=Permission.ADMINISTER, touches=Owner.CONTROLLER
 )
