@@ -103,6 +103,9 @@ async def test_a_stream_that_could_forge_a_request_is_reset_alone(rig):
     assert ("transfer-encoding" in seen, body) == (False, "0\r\n\r\n")
     worker.ok()
     assert (await client.whole(stream)).body == b"ok"
+    client.request("/", GRPC, body=b"GET /other HTTP/1.1")
+    worker = await rig.worker()
+    assert (await worker.head())[1]["transfer-encoding"] == "chunked"
 
 
 async def test_each_stream_is_demand_waits_at_zero_and_takes_a_slot(rig):

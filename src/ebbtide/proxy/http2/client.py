@@ -226,8 +226,11 @@ class ClientStream(Stream):
         exchange, head = self.exchange, self.exchange.fields
         if b"content-length" in head.read:
             return
-        exchange.is_chunked = not exchange.is_received or bool(exchange.trailers)
+        # A gRPC server would show a length among the call's metadata.
+        exchange.is_chunked = (
+            exchange.is_grpc or bool(exchange.trailers) or not exchange.is_received
+        )
         has_body = self._received or exchange.method in (b"POST", b"PUT", b"PATCH")
-        if has_body and not exchange.is_chunked and not exchange.is_grpc:
+        if has_body and not exchange.is_chunked:
             head.read[b"content-length"] = length = b"%d" % self._received
             head.lines.append(b"Content-Length: %b\r\n" % length)
