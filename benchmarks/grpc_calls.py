@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import psutil
-from harness import controller, cpu_seconds, free_port, listens, running, until
+from harness import controller, cpu_seconds, free_port, listens, proxy_of, running, until
 
 ROUNDS = 3
 SECONDS = 2.0
@@ -94,9 +94,11 @@ def main() -> None:
             for port in (ours, haproxy, origin)
         ]
         list(map(call, channels))
-        children = psutil.Process(pid).children()
-        [proxy] = (each.pid for each in children if "ebbtide.proxy" in each.cmdline())
-        sides = [(proxy, channels[0]), (peer.pid, channels[1]), (origin_pid(origin), channels[2])]
+        sides = [
+            (proxy_of(pid), channels[0]),
+            (peer.pid, channels[1]),
+            (origin_pid(origin), channels[2]),
+        ]
         for name, load, callers in (
             ("a unary call", call, CALLERS),
             ("a streamed message", stream, 4),

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+import psutil
 import yaml
 
 from ebbtide import Client
@@ -128,6 +129,15 @@ def until(condition: Callable[[], object], interval: float = 0.02) -> None:
 def cpu_seconds(pid: int) -> float:
     """Of all its threads, and finer than the ticks in /proc."""
     return time.clock_gettime(~pid << 3 | 2)  # Linux's clock_getcpuclockid.
+
+
+def proxy_of(controller: int) -> int:
+    def found() -> list[int]:
+        children = psutil.Process(controller).children()
+        return [each.pid for each in children if "ebbtide.proxy" in each.cmdline()]
+
+    until(found)
+    return found()[0]
 
 
 def mebibytes(pid: int, field: str = "VmRSS") -> float:

@@ -13,8 +13,17 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
-from harness import Targets, controller, cpu_seconds, free_port, listens, mebibytes, running, until
+from harness import (
+    Targets,
+    controller,
+    cpu_seconds,
+    free_port,
+    listens,
+    mebibytes,
+    proxy_of,
+    running,
+    until,
+)
 
 ROUNDS = 5
 COLD_ROUNDS = 15
@@ -53,15 +62,6 @@ HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 
 def service(listen: int, run: object, **keys: object) -> dict[str, object]:
     return {"p": {"kind": "service", "listen": str(listen), "run": run, "max_replicas": 1, **keys}}
-
-
-def proxy_of(controller: int) -> int:
-    def found() -> list[int]:
-        children = psutil.Process(controller).children()
-        return [each.pid for each in children if "ebbtide.proxy" in each.cmdline()]
-
-    until(found)
-    return found()[0]
 
 
 def cpu_per_request(pids: list[int], port: int) -> float:
