@@ -80,6 +80,9 @@ def test_no_request_fails_when_the_controller_is_killed_restarted_or_upgraded(pr
         traffic.flows()
         assert max(reply["most"] for reply in traffic.replies) <= 3
 
+    # A restarted controller would wait for 10 s before it stopped the worker by itself.
+    project.client.pause("p", 0)
+    project.client.drain("p", traffic.replies[-1]["worker"], force=True)
     assert project.stop() == 0
     assert (project.descendants(), "error" in project.log) == ([], False)
 

@@ -4,6 +4,7 @@ import json
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
@@ -135,6 +136,26 @@ def test_a_post_probe_a_fixed_port_an_unhealthy_pod_and_broken_versions(pool):
         write(run="echo broken; exit 3")
         until(lambda: 3 in [worker["exit_code"] for worker in project.client.pool("p")["ended"]])
         all_serve(good)
+
+
+def test_a_request_is_told_of_a_bad_image_and_the_proxy_stays_with_the_pods(pool):
+    project, listen = pool.project, f"127.0.0.1:{free_port()}"
+
+    def write(**keys):
+        keys = service(pool.cluster, listen=listen, **keys)
+        project.write(json.dumps({"backend": "kubernetes", "pools": {"p": keys}}))
+
+    write(image="Not-An-Image", downscale_delay="1h")
+    pool.up()
+    with pytest.raises(HTTPError, match="503") as refusal:
+        urlopen(f"http://{listen}/work")
+    assert refusal.value.read().endswith(b"its image Not-An-Image cannot be pulled\n")
+
+    write(min_replicas=1)
+    project.wait_for(1, state="ready")
+    until(lambda: answers(f"http://{listen}/work"))
+    assert project.stop() == 0
+    assert urlopen(f"http://{listen}/work").status == 200
 
 
 def test_a_pod_that_the_kubelet_finds_unready_in_a_request_is_kept(pool):
