@@ -99,7 +99,8 @@ class Gateway:
         pool = self._pools.setdefault(name, _OpenPool(service, settings))
         pool.settings, pool.bind_failures = settings, 0
         await self._bind(name, pool)
-        self._waker.wake()
+        if pool.bind_at is not None or len(self._current()) < self._options.processes:
+            self._waker.wake()
 
     def url(self, name: str) -> str | None:
         return self._pools[name].url if name in self._pools else None
@@ -123,7 +124,8 @@ class Gateway:
 
     async def close(self) -> None:
         await self._waker.close()
-        served = sorted(self._ports.of) if self._options.may_outlive() else []
+        bound = sorted(name for name, own in self._ports.of.items() if own.sockets)
+        served = bound if self._options.may_outlive() else []
         # A process that has not said hello has been given nothing to serve.
         staying = [each for each in self._processes if served and each in self._told]
         ending = [each for each in self._processes if each not in staying]
