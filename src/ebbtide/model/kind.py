@@ -168,10 +168,6 @@ class KindSettings(PoolSettings):
         """By name, the rules of the pool's parts, which the kind reads through `Sources`."""
         return {}
 
-    def exclusive(self) -> Mapping[str, object]:
-        """By key, the values that no other pool may have."""
-        return {}
-
     def ports(self) -> Mapping[str, int]:
         """By key, the ports that the pool opens in the controller or in its proxies."""
         return {}

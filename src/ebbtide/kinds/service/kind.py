@@ -80,7 +80,7 @@ class Service:
         keys = {key: getattr(spec.settings, key) for key in ProxySettings.model_fields}
         self._for_proxies = ProxySettings.model_construct(**keys)
         self._groups = {DEFAULT_GROUP: GroupSpec(spec.template)}
-        self._worker_version = spec.template.revision
+        self._worker_version = spec.version
         self._follow_protocol()
         if self._gateway:
             await self._gateway.serve(spec.name, self._for_proxies, self)
