@@ -80,12 +80,18 @@ class HttpSource(ServerSource):
         )
 
 
+class ReplyTooLarge(EbbtideError):
+    """The server has answered, but with more than `MAX_REPLY`."""
+
+
 class HttpReply(NamedTuple):
     server: str
     """HOST:PORT of the server that answered, after any redirects."""
     status: int
     content_type: str
     body: bytes
+    date: str
+    """The Date header, or nothing."""
 
     def checked(self) -> Self:
         if 200 <= self.status < 300:
@@ -144,8 +150,8 @@ class HttpClient:
                 ) as response:
                     location = response.headers.get("Location")
                     if response.status not in _REDIRECTS or not location:
-                        body = await _body(response)
-                        return HttpReply(server, response.status, response.content_type, body)
+                        body, date = await _body(response), response.headers.get("Date", "")
+                        return HttpReply(server, response.status, response.content_type, body, date)
                 url = url.join(URL(location))
             except ClientError as error:
                 raise EbbtideError(_cause(error, server)) from None
@@ -192,7 +198,7 @@ async def _body(response: "ClientResponse") -> bytes:
     async for chunk in response.content.iter_chunked(SMALL_REPLY):
         body += chunk
         if len(body) > MAX_REPLY:
-            raise EbbtideError(f"the reply is larger than {MAX_REPLY >> 20} MiB")
+            raise ReplyTooLarge(f"the reply is larger than {MAX_REPLY >> 20} MiB")
     return bytes(body)
 
 
