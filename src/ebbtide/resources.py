@@ -6,8 +6,12 @@ from typing import Any, Self, TypeVar
 from pydantic import ValidationError
 
 from ebbtide.model.devices import ResourceInformation
-from ebbtide.model.errors import BadInput
-from ebbtide.model.profile import SPARK_NAMES, ExecutorResourceRequest, TaskResourceRequest
+from ebbtide.model.profile import (
+    SPARK_NAMES,
+    ExecutorResourceRequest,
+    InvalidProfile,
+    TaskResourceRequest,
+)
 from ebbtide.model.profile import Profile as ResourceProfile
 from ebbtide.model.profile import ProfileManager as ResourceProfileManager
 from ebbtide.model.settings import SettingError
@@ -26,10 +30,6 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
-
-
-class InvalidProfile(BadInput, ValueError):
-    """No worker could have this, or no task could run on it."""
 
 
 class ExecutorResourceRequests:

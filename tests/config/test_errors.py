@@ -70,8 +70,13 @@ CASES = [
         "5:14: unknown profile 'gpus'; did you mean 'gpu'?",
     ),
     (
-        pool_with("profile: a") + "profiles: {a: {task: {cpus: 2}}}",
+        pool_with("profile: a") + "profiles: {a: {task: {cpus: 2}, executor: {cores: 1}}}",
         "6:29: 'cpus' is more than the executor has; lower it",
+    ),
+    (
+        pool_with("profile: a") + "profiles: {a: {task: {cpus: 2}}}",
+        "5:14: 'profile' has no executor of its own, and task(cpus=2) does not fit the default "
+        "profile's executor(cores=1): task.cpus is more than the executor has; lower it",
     ),
     (pool_with("profile: a") + "profiles: [a]", f"6:1: 'profiles' {NOT_A_MAP}"),
     (

@@ -31,6 +31,14 @@ def test_the_sample_loads_in_file_order():
     assert render.settings.busy_probe.path == "/busy"
 
 
+def test_task_requests_alone_take_the_default_executor_also_in_a_stored_pool():
+    profiles = "profiles: {default: {executor: {cores: 6}}, wide: {task: {cpus: 3}}}"
+    pool = loaded(pool_with("profile: wide") + profiles).pools["web"]
+    assert (pool.template.profile.executor.cores, pool.settings.profile) == (6, "wide")
+    assert pool.template.profile.tasks_per_executor == 2
+    assert loaded(pool.source).pools["web"].template == pool.template
+
+
 @pytest.mark.filterwarnings("error")
 def test_specs_can_be_hashed_and_fingerprinted():
     first, second = (load(SAMPLE, {}).pools["render"] for _ in range(2))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from ebbtide.model.profile import Profile
+from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.model.units import parse_mebibytes
 
 SPARK = json.loads((Path(__file__).parents[1] / "data" / "spark.json").read_text())
@@ -45,8 +45,8 @@ def profile_of(spark):
 )
 def test_slots_and_the_limiting_resource(case):
     if "error" in case["result"]:
-        with pytest.raises(ValidationError):
-            profile_of(case["profile"])
+        with pytest.raises((ValidationError, InvalidProfile)):
+            profile_of(case["profile"]).resolve(None)
     else:
         profile = profile_of(case["profile"])
         assert case["result"] == {

@@ -7,7 +7,7 @@ from ebbtide.config import plugins
 from ebbtide.config.budget import check_budget
 from ebbtide.config.checking import Checker
 from ebbtide.config.controller import ControllerSettings
-from ebbtide.config.pools import TopLevel, read_pool
+from ebbtide.config.pools import TopLevel, profiles_named, read_pool
 from ebbtide.config.problems import START, Problems
 from ebbtide.config.teams import check_teams
 from ebbtide.config.tree import Map, Node, Part, Scalar, is_null, shown, to_data
@@ -77,7 +77,7 @@ class _Document:
                         message = f"has the same {key!r} as pool {shown(other)}; give it its own"
                         self._checker.report(part, message)
                 self.parts[name] = part
-                profiles = [spec.settings.profile] if spec.settings.profile else []
+                profiles = profiles_named(spec, self.profiles or {})
                 source = pool_source(self._root, name, profiles, spec.team)
                 pools[name] = replace(spec, source=source)
                 # Each pool has a copy of its profile, so a small file can still fill the memory.

@@ -11,9 +11,10 @@ from ebbtide.model.backend import BackendSettings, PoolOutline
 from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings, PoolSpec
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.profile import Profile
+from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.model.settings import FrozenDict, SettingError, Settings
 from ebbtide.model.signal import SignalRule
+from ebbtide.model.worker import DEFAULT_GROUP
 from ebbtide.support.text import closest
 
 OWN_KEYS = ("kind", "backend", "rules")
@@ -86,6 +87,15 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
     return None
 
 
+def profiles_named(spec: PoolSpec, profiles: Mapping[str, Profile | None]) -> list[str]:
+    """The names of the profiles without which the pool's own keys cannot be read again."""
+    if not (name := spec.settings.profile):
+        return []
+    own = profiles[name]
+    inherits = own and own.is_task_only and name != DEFAULT_GROUP and DEFAULT_GROUP in profiles
+    return [name, DEFAULT_GROUP] if inherits else [name]
+
+
 def _offered(top: TopLevel) -> dict[str, Profile]:
     return {name: profile for name, profile in (top.profiles or {}).items() if profile}
 
@@ -118,4 +128,13 @@ def _profile(part: Part, top: TopLevel, checker: Checker) -> Profile | None:
         checker.report(part, "names a profile, but the file has none; add it under 'profiles'")
         return None
     name = checker.choice(part, "profile", top.profiles)
-    return None if name is None else top.profiles[name]
+    if name is None or (profile := top.profiles[name]) is None:
+        return None
+    default = None if name == DEFAULT_GROUP else top.profiles.get(DEFAULT_GROUP, Profile())
+    if profile.is_task_only and name != DEFAULT_GROUP and default is None:
+        return None  # The default profile has errors, which have been reported.
+    try:
+        return profile.resolve(default)
+    except InvalidProfile as error:
+        checker.report(part, f"has no executor of its own, and {error}")
+        return None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from ebbtide.config import plugins
 from ebbtide.config.advice import MAX_DEPTH
 from ebbtide.config.checking import Checker
-from ebbtide.config.pools import TopLevel, read_pool
+from ebbtide.config.pools import TopLevel, profiles_named, read_pool
 from ebbtide.config.problems import ConfigError, Place, Problems
 from ebbtide.config.tree import Items, Map, MapEntry, Node, Part, Scalar
 from ebbtide.model.confinement import WITHHELD, confined, is_offered
@@ -160,7 +160,7 @@ def _stored(resource: Mapping[str, Any], spec: PoolSpec, grant: Grant) -> str:
     used = {
         name: profile.model_dump(mode="json", exclude_defaults=True)
         for name, profile in grant.profiles.items()
-        if name in spec.profiles or name == spec.settings.profile
+        if name in spec.profiles or name in profiles_named(spec, grant.profiles)
     }
     return json.dumps(
         {

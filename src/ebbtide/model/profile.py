@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from ebbtide.model.errors import BadInput
 from ebbtide.model.settings import Command, Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.units import Amount, Mebibytes, Name, PositiveCount
 
@@ -23,6 +24,10 @@ SPARK_NAMES = {
 """An executor's own keys, and what Spark calls them."""
 
 T = TypeVar("T", int, Decimal)
+
+
+class InvalidProfile(BadInput, ValueError):
+    """No worker could have this, or no task could run on it."""
 
 
 class ExecutorResourceRequest(NamedTuple):
@@ -88,21 +93,36 @@ class Profile(Settings):
     """Immutable. Profiles with equal contents are equal."""
 
     executor: Executor = Executor()
-    """What one worker has."""
+    """What one worker has. A profile with only `task` takes this from the default profile."""
     task: Task = Task()
     """What one task needs."""
 
     @model_validator(mode="after")
     def _a_task_fits(self) -> Self:
-        for name in self.task.resources:
-            if name not in self.executor.resources:
-                message = "is not among the executor's resources; add it there"
-                raise SettingError(message, "task", "resources", name)
-        if self.tasks_per_executor == 0:
-            name = self.limiting_resource
-            path = ("resources", name) if name in self.task.resources else ("cpus",)
-            raise SettingError("is more than the executor has; lower it", "task", *path)
+        if not self.is_task_only and (misfit := _misfit(self.executor, self.task)):
+            raise misfit
         return self
+
+    @property
+    def is_task_only(self) -> bool:
+        """Whether the profile has task requests alone. `resolve` gives it an executor."""
+        return self.executor == Executor() and self.task != Task()
+
+    def resolve(self, default: "Profile | None") -> "Profile":
+        """The profile that workers get. A task-only one takes the default's executor and cpus.
+
+        Raises `InvalidProfile` if the task does not fit that executor.
+        """
+        if not self.is_task_only:
+            return self
+        default = default or Profile()
+        task = Task(cpus=self.task.cpus or default.task.cpus, resources=self.task.resources)
+        if misfit := _misfit(default.executor, task):
+            raise InvalidProfile(
+                f"task({_listed(self.taskResources)}) does not fit the default profile's "
+                f"executor({_listed(default.executorResources) or 'cores=1'}): {_stated(misfit)}"
+            )
+        return Profile(executor=default.executor, task=task)
 
     @property
     def tasks_per_executor(self) -> int:
@@ -156,48 +176,76 @@ class Profile(Settings):
         """The workers that the tasks need. 100 at a ratio of 0.07 need 7, not Spark's 8."""
         return math.ceil(tasks * Fraction(ratio) / self.tasks_per_executor)
 
-    def merge(self, other: "Profile") -> "Profile":
-        """Every resource that either names, at its larger amount and with that one's script."""
-        both = self, other
-        executor: dict[str, Any] = {
-            key: _largest(getattr(each.executor, key) for each in both) for key in SPARK_NAMES
+    def merge(self, *others: "Profile", default: "Profile | None" = None) -> "Profile":
+        """Every resource that any names, at its largest amount and with that one's script.
+
+        As in Spark, a task-only profile adds nothing to the executor, except that it brings the
+        cores of `default` if no other names any. Raises `InvalidProfile` if no task would fit.
+        """
+        merged = self, *others
+        shaped = [each.executor for each in merged if not each.is_task_only]
+        sizes: dict[str, Any] = {
+            key: _largest(getattr(each, key) for each in shaped) for key in SPARK_NAMES
         }
-        if executor["cores"]:  # A profile that names no cores has 1, which may be the larger.
-            executor["cores"] = max(each.executor.cores or 1 for each in both)
-        devices = [item for each in both for item in each.executor.resources.items()]
-        needs = [item for each in both for item in each.task.resources.items()]
-        return Profile.model_validate(
-            {
-                "executor": executor | {"resources": dict(sorted(devices, key=_device_order))},
-                "task": {
-                    "cpus": _largest(each.task.cpus for each in both),
-                    "resources": dict(sorted(needs)),
-                },
-            }
-        )
+        if sizes["cores"]:  # An executor that names no cores has 1, which may be the largest.
+            sizes["cores"] = max(each.cores or 1 for each in shaped)
+        elif default and 0 < len(shaped) < len(merged):
+            sizes["cores"] = default.executor.cores
+        devices = sorted((item for each in shaped for item in each.resources.items()), key=_by_size)
+        needs = sorted(item for each in merged for item in each.task.resources.items())
+        executor = Executor(**sizes, resources=FrozenDict(devices))
+        task = Task(cpus=_largest(each.task.cpus for each in merged), resources=FrozenDict(needs))
+        if executor != Executor() and (misfit := _misfit(executor, task)):
+            both = " and ".join(f"[{each}]" for each in merged)
+            raise InvalidProfile(f"the profiles {both} cannot be merged: {_stated(misfit)}")
+        return Profile(executor=executor, task=task)
 
     def __str__(self) -> str:
-        def listed(requests: Mapping[str, ExecutorResourceRequest | TaskResourceRequest]) -> str:
-            return ", ".join(f"{name}={each.amount:.12g}" for name, each in requests.items())
-
-        executor, task = listed(self.executorResources), listed(self.taskResources)
-        return f"executor({executor}) task({task})"
+        return f"executor({_listed(self.executorResources)}) task({_listed(self.taskResources)})"
 
     def _slots(self) -> list[tuple[str, int]]:
-        cores = Fraction(self.executor.cores or 1)
-        slots = [("cpus", cores // Fraction(self.task.cpus or min(cores, Fraction(1))))]
-        for name, amount in sorted(self.task.resources.items()):
-            devices, need = self.executor.resources[name].amount, Fraction(amount)
-            # A fraction never spans two devices: 0.34 gives two tasks on each.
-            slots.append((name, devices * (1 // need) if need < 1 else devices // need))
-        return slots
+        if self.is_task_only and _misfit(self.executor, self.task):
+            raise InvalidProfile(f"{self} has no slots without an executor; use resolve(default)")
+        return _slots(self.executor, self.task)
+
+
+def _slots(executor: Executor, task: Task) -> list[tuple[str, int]]:
+    """For each resource, how many of these tasks the executor has room for."""
+    cores = Fraction(executor.cores or 1)
+    slots = [("cpus", cores // Fraction(task.cpus or min(cores, Fraction(1))))]
+    for name, amount in sorted(task.resources.items()):
+        devices, need = executor.resources[name].amount, Fraction(amount)
+        # A fraction never spans two devices: 0.34 gives two tasks on each.
+        slots.append((name, devices * (1 // need) if need < 1 else devices // need))
+    return slots
+
+
+def _misfit(executor: Executor, task: Task) -> SettingError | None:
+    """Why the task cannot run on the executor, if it cannot."""
+    for name in task.resources:
+        if name not in executor.resources:
+            message = "is not among the executor's resources; add it there"
+            return SettingError(message, "task", "resources", name)
+    for name, slots in _slots(executor, task):
+        if slots == 0:
+            path = ("resources", name) if name in task.resources else ("cpus",)
+            return SettingError("is more than the executor has; lower it", "task", *path)
+    return None
+
+
+def _stated(error: SettingError) -> str:
+    return f"{'.'.join(map(str, error.path))} {error}"
+
+
+def _listed(requests: Mapping[str, ExecutorResourceRequest | TaskResourceRequest]) -> str:
+    return ", ".join(f"{name}={each.amount:.12g}" for name, each in requests.items())
 
 
 def _largest(amounts: Iterable[T | None]) -> T | None:
     return max((amount for amount in amounts if amount is not None), default=None)
 
 
-def _device_order(item: tuple[str, ExecutorResource]) -> tuple[object, ...]:
+def _by_size(item: tuple[str, ExecutorResource]) -> tuple[object, ...]:
     """Sorts so that the larger amount is last, and a tie ignores the profiles' order."""
     name, resource = item
     return name, resource.amount, str(resource.discovery_script or ""), resource.vendor or ""

@@ -62,7 +62,7 @@ def test_slots_and_validation():
             assert built(case["profile"]).executor.memory == 1536
         elif "error" in case["result"]:
             with pytest.raises(InvalidProfile):
-                built(case["profile"])
+                slots(built(case["profile"]))
         else:
             assert slots(profile := built(case["profile"])) == case["result"], case
             assert decode(encode(profile)) == pickle.loads(pickle.dumps(profile)) == profile
@@ -78,6 +78,33 @@ def test_merging(case):
     # Between two custom resources, Spark's choice is that of a hash table.
     if len(merged.task.resources) < 2:
         assert slots(merged) == case["result"]["slots"]
+
+
+def tasks_alone(**task):
+    return built({"executor": {}, "task": task})
+
+
+def test_task_requests_alone_take_the_executor_of_the_default_profile():
+    default = built({"executor": {"cores": 8, "gpu": 2}, "task": {"cpus": 2, "gpu": 0.5}})
+    whole = tasks_alone(gpu=1).resolve(default)
+    assert as_spark(whole) == {"executor": {"cores": 8, "gpu": 2}, "task": {"cpus": 2, "gpu": 1}}
+    assert tasks_alone(cpus=1).resolve(default).tasks_per_executor == 8
+    assert whole.resolve(Profile()) is whole
+    with pytest.raises(InvalidProfile, match=r"task\(cpus=9\) does not fit .*\(cores=8, gpu=2\)"):
+        tasks_alone(cpus=9).resolve(default)
+    with pytest.raises(InvalidProfile, match=r"use resolve\(default\)"):
+        slots(tasks_alone(gpu=1))
+
+
+def test_task_requests_alone_add_nothing_to_a_merged_executor():
+    default, gpu = built({"executor": {"cores": 8}}), built({"executor": {"cores": 2, "gpu": 1}})
+    assert tasks_alone(cpus=2).merge(tasks_alone(cpus=1, gpu=1)) == tasks_alone(cpus=2, gpu=1)
+    merged = tasks_alone(gpu=1).merge(built({"executor": {"cores": 0.5}}), gpu, default=default)
+    assert as_spark(merged) == {"executor": {"cores": 2, "gpu": 1}, "task": {"gpu": 1}}
+    merged = tasks_alone(cpus=4).merge(built({"executor": {"memory": "2g"}}), default=default)
+    assert as_spark(merged) == {"executor": {"cores": 8, "memory": 2048}, "task": {"cpus": 4}}
+    with pytest.raises(InvalidProfile, match=r"cannot be merged: task\.cpus is more than"):
+        tasks_alone(cpus=4).merge(gpu, default=default)
 
 
 def test_the_allocation_ratio_is_sparks_but_exact():
@@ -144,7 +171,7 @@ def test_the_manager_numbers_profiles_by_their_contents():
     [
         ({"executor": {"memory": "lots"}}, "memory must be an amount of memory"),
         ({"executor": {"cores": None}}, "cores must be a finite number"),
-        ({"executor": {}, "task": {"gpu": 1}}, "task.resources.gpu is not among the executor's"),
+        ({"executor": {"cores": 1}, "task": {"gpu": 1}}, "task.resources.gpu is not among the"),
     ],
 )
 def test_an_error_names_the_request(spark, message):

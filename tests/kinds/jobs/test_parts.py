@@ -15,6 +15,7 @@ FILE = """
 profiles:
   gpu: {executor: {cores: 4, resources: {gpu: 2}}, task: {resources: {gpu: 1}}}
   big: {executor: {cores: 8}, task: {cpus: 8}}
+  half: {task: {resources: {gpu: 0.5}}}
 pools:
   any: {kind: jobs, max_replicas: 9, applications: [python, "maxwell:24"]}
   fluent: {kind: jobs, mode: deployment, application: fluent, profile: gpu, max_replicas: 9}
@@ -37,6 +38,8 @@ def load(text):
         (("fluent:23",), {"image": "new"}, "fluent"),
         (("maxwell:25",), {}, "any does not have maxwell:25"),
         (("fluent",), {"profile": "big"}, "fluent has too little cpu for each job"),
+        (("fluent:24",), {"profile": "half"}, "fluent"),
+        ((), {"profile": "half"}, "any has no executor for it, since task(gpu=0.5) does not fit"),
         ((), {"profile": "gone"}, "any knows no profile 'gone'"),
     ],
 )
@@ -45,6 +48,17 @@ def test_a_definition_goes_to_the_choosiest_pool_that_can_run_it(needs, keys, ex
     offers = [Offer(s.name, s.settings, s.template.profile, s.profiles) for s in specs]
     found = route(Definition(DefinitionId("p", "t"), needs, **keys), offers)
     assert expected in found if " " in expected else found.pool == expected
+
+
+@pytest.mark.parametrize(("key", "cores"), [("", 6), (", profile: big", 8)])
+def test_task_requests_alone_take_the_pools_executor_or_else_the_files_default(key, cores):
+    profiles = (
+        "{default: {executor: {cores: 6}}, big: {executor: {cores: 8}}, a: {task: {cpus: 2}}}"
+    )
+    [s] = load(f"profiles: {profiles}\npools: {{p: {{kind: jobs, max_replicas: 1{key}}}}}").values()
+    offer = Offer(s.name, s.settings, s.template.profile, s.profiles)
+    profile = offer.profile_for(Definition(DefinitionId("p", "t"), (), "a"))
+    assert (profile.executor.cores, profile.tasks_per_executor) == (cores, cores // 2)
 
 
 def test_group_names_are_distinct_for_any_names():

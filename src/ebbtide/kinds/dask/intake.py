@@ -1,7 +1,7 @@
 """Giving each task of a new graph its lane."""
 
 from collections.abc import Collection, Hashable
-from functools import lru_cache, reduce
+from functools import cache, partial
 
 from distributed.scheduler import TaskState
 
@@ -10,10 +10,8 @@ from ebbtide.kinds.dask.ledger import Entry, LaneLedger
 from ebbtide.kinds.dask.marks import Mark
 from ebbtide.kinds.dask.messages import DEFAULT_LANE, SchedulerInstructions, decode, encode
 from ebbtide.kinds.dask.stages import TaskNode, profiles_by_task
-from ebbtide.model.profile import Profile
+from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.support.text import quoted, suggest
-
-_merged = lru_cache(maxsize=1024)(Profile.merge)
 
 
 def entries_for(
@@ -36,9 +34,10 @@ def entries_for(
         _follow_markers(list(filter(internals.is_marker, marks)), graph, profiles)
 
     entries = {}
+    lane_for = cache(partial(_lane, instructions))
     for task in tasks:
         if task not in ledger.entries or task.state == "released":
-            lane, problem = _lane(profiles.get(task.key, ()), instructions)
+            lane, problem = lane_for(frozenset(profiles.get(task.key, ())))
             if internals.asks_for_resources(task):
                 problem = "this pool's workers have no Dask resources; use with_resources instead"
             entries[task] = Entry(
@@ -98,22 +97,29 @@ def _node(
     )
 
 
-def _lane(texts: Collection[str], instructions: SchedulerInstructions) -> tuple[str, str | None]:
+def _lane(instructions: SchedulerInstructions, texts: Collection[str]) -> tuple[str, str | None]:
     """Returns the lane for these profiles, and the problem if the task cannot run."""
     if not texts:
         return DEFAULT_LANE, None
     for name in (text for text in texts if not text.startswith("{")):
         advice = suggest(name, {DEFAULT_LANE, *instructions.named})
         return DEFAULT_LANE, f"the file has no profile {quoted(name)}; {advice}"
-    profiles = [decode(text) for text in sorted(texts)]
-    if len(profiles) > 1 and not instructions.merge_conflicts:
+    profiles, default = [decode(text) for text in sorted(texts)], instructions.default
+    try:
+        if instructions.merge_conflicts:
+            shapes = {Profile.merge(*profiles, default=default).resolve(default)}
+        else:
+            shapes = {profile.resolve(default) for profile in profiles}
+    except InvalidProfile as error:
+        return DEFAULT_LANE, str(error)
+    if len(shapes) > 1:
         both = " and ".join(_described(profile, instructions) for profile in profiles)
         return DEFAULT_LANE, (
             f"one stage has the profiles {both}; "
             'set merge_conflicts, or give one of them scope="step"'
         )
-    profile = reduce(_merged, profiles)
-    return DEFAULT_LANE if profile == instructions.default else encode(profile), None
+    [profile] = shapes
+    return DEFAULT_LANE if profile == default else encode(profile), None
 
 
 def _described(profile: Profile, instructions: SchedulerInstructions) -> str:

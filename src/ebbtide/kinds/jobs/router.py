@@ -10,7 +10,7 @@ from ebbtide.kinds.jobs.ledger import DefinitionQueue, Flow, Ledger, LedgerUpdat
 from ebbtide.kinds.jobs.settings import JobsSettings, slots
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, application_name
 from ebbtide.model.kind import KindContext
-from ebbtide.model.profile import Profile
+from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.model.worker import DEFAULT_GROUP, GroupId, Worker
 from ebbtide.support.text import listing, quoted
 
@@ -24,9 +24,14 @@ class Offer(NamedTuple):
     profiles: Mapping[str, Profile]
 
     def profile_for(self, definition: Definition) -> Profile | None:
-        if isinstance(wanted := definition.profile, str):
-            return self.profiles.get(wanted)
-        return wanted or self.profile
+        """Raises `InvalidProfile` if a task-only profile does not fit the pool's executor."""
+        wanted = definition.profile
+        profile = self.profiles.get(wanted) if isinstance(wanted, str) else wanted
+        if profile is None:
+            return None if wanted else self.profile
+        # Evaluators that all definitions share have the pool's profile, even if that is none.
+        fallback = self.profiles.get(DEFAULT_GROUP) if self.settings.is_per_definition else None
+        return profile.resolve(self.profile or fallback)
 
 
 def route(definition: Definition, offers: Iterable[Offer]) -> GroupId | str:
@@ -62,7 +67,10 @@ def _refusal(definition: Definition, offer: Offer) -> str | None:
     for each in needed if settings.applications is not None else ():
         if not any(_meets(had, each) for had in (*own, *(settings.applications or ()))):
             return f"does not have {each}"
-    profile = offer.profile_for(definition)
+    try:
+        profile = offer.profile_for(definition)
+    except InvalidProfile as error:
+        return f"has no executor for it, since {error}"
     if isinstance(definition.profile, str) and profile is None:
         return f"knows no profile {quoted(definition.profile)}"
     if settings.is_per_definition:
