@@ -4,9 +4,7 @@ import html
 import math
 import numbers
 import os
-import time
-import weakref
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any, Self
 
 import distributed
@@ -14,51 +12,21 @@ from dask.utils import parse_timedelta
 from distributed.core import Status
 
 from ebbtide.client import Client
-from ebbtide.client._transport import Unreachable, route
-from ebbtide.dask._embedded import POOL, Embedded, document
+from ebbtide.embedded.cluster import CONNECT_TIMEOUT, EngineCluster
 from ebbtide.kinds.dask import link
 from ebbtide.kinds.dask.messages import CLUSTER_CLIENT, SCALE, WAIT, Admission
-from ebbtide.model.errors import BadInput, EbbtideError, NotReady
-from ebbtide.model.profile import MANAGER, Profile
+from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.model.profile import MANAGER
 from ebbtide.support.certificates import Key
 
-CONNECT_TIMEOUT = 120.0
 
-
-class Cluster:
+class Cluster(EngineCluster):
     """A dask pool. Pass it to `distributed.Client`."""
 
-    controller: Client
-    """For the pool's status, as in `cluster.controller.explain(cluster.pool)`."""
-    pool: str
+    kind, coordinator = "dask", SCHEDULER_GROUP
     _client: distributed.Client | None = None
     """The client is made on first use. What `scale` asks for lasts as long as its connection."""
-
-    def __init__(
-        self,
-        *,
-        max_replicas: int,
-        profile: Profile | None = None,
-        profiles: Mapping[Profile | str, Mapping[str, Any]] | None = None,
-        listen: str = "127.0.0.1:0",
-        advertise: str | None = None,
-        timeout: float = CONNECT_TIMEOUT,
-        **keys: Any,
-    ) -> None:
-        """Runs a controller with one pool, which ends with `close` or with this program.
-
-        `profile` is the default one. `profiles` has the settings of a profile or of "default",
-        and the other keys are a pool's, as in the file. `listen` and `advertise` are those of
-        `ebbtide up`, for pods.
-        """
-        content = document({"max_replicas": max_replicas, **keys}, profile, profiles or {})
-        embedded = Embedded(content, listen, advertise)
-        self._finalizer: weakref.finalize[..., Any] | None = weakref.finalize(self, embedded.close)
-        try:
-            self._join(embedded.client(), POOL, timeout)
-        except BaseException:
-            self.close()
-            raise
 
     @classmethod
     def connect(
@@ -75,9 +43,7 @@ class Cluster:
 
         `address` is where this machine reaches the scheduler, if not at its own.
         """
-        cluster = cls.__new__(cls)
-        cluster._finalizer = None
-        cluster._join(Client(url, token, state=state), pool, timeout)
+        cluster = cls._connect(Client(url, token, state=state), pool, timeout)
         if address:
             cluster.scheduler_address = f"tls://{address.removeprefix('tls://')}"
         return cluster
@@ -103,15 +69,7 @@ class Cluster:
         if client := self._client:
             self._client = None
             client.close()  # type: ignore[no-untyped-call]
-        if self._finalizer:
-            self._finalizer()
-        return self
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        return super().close()
 
     def __await__(self) -> Generator[None, None, Self]:
         """`distributed.Client` awaits its cluster."""
@@ -141,26 +99,10 @@ class Cluster:
         self._client.sync(call, client=self._client.id, **arguments)  # type: ignore[no-untyped-call]
         return self
 
-    def _join(self, controller: Client, pool: str, timeout: float) -> None:
-        key, deadline = Key(), time.monotonic() + timeout
-        path, body = route("pools", pool, "dask"), {"public_key": key.public}
-        while True:
-            try:
-                reply = controller._request("POST", path, body, repeatable=True)
-                admission = Admission.model_validate(reply)
-                break
-            except Unreachable:
-                raise
-            except NotReady as error:
-                status = controller.pool(pool)
-                failed = [each for each in status["ended"] if each["state"] == "failed"]
-                hopeless = controller.status()["dry_run"] or (
-                    failed and not status["details"]["scheduler"]
-                )
-                if hopeless or time.monotonic() > deadline:
-                    raise EbbtideError(" ".join([f"{error}.", *status["problems"]])) from None
-                time.sleep(link.RETRY_INTERVAL)
-        self.controller, self.pool, self.status = controller, pool, Status.running
+    def _join(self, timeout: float) -> None:
+        key = Key()
+        admission = Admission.model_validate(self._admission({"public_key": key.public}, timeout))
+        self.status = Status.running
         self.scheduler_address = str(admission.address)
         self.security = link.security(admission, key)
         MANAGER.default = admission.default

@@ -7,8 +7,8 @@ from distributed import Future, get_worker
 
 from ebbtide.kinds.dask import graphs, planning
 from ebbtide.kinds.dask.marks import Mark, Scope, marked_function
-from ebbtide.kinds.dask.messages import encode
 from ebbtide.kinds.dask.slots import Slots
+from ebbtide.kinds.engines.lanes import encode
 from ebbtide.model.devices import ResourceInformation
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile

@@ -6,7 +6,8 @@ import pytest
 
 from ebbtide.kinds.dask.messages import SchedulerReport, WorkerUsage
 from ebbtide.kinds.dask.processes import Processes
-from ebbtide.kinds.dask.starts import OBSTACLE_TIMEOUT, Starts
+from ebbtide.kinds.engines.groups import Groups
+from ebbtide.kinds.engines.starts import OBSTACLE_TIMEOUT, Starts
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import KindContext
@@ -24,7 +25,9 @@ class Observed(Processes):
 
     def __init__(self):
         self.view = view = {"default": {}, "scheduler": {}}
-        super().__init__(KindContext(Clock(), None, None, view.get, view.keys))
+        context = KindContext(Clock(), None, lambda group: None, view.get, view.keys)
+        self.groups = Groups(context, "scheduler")
+        super().__init__(context, self.groups)
 
     def note(self, group, worker):
         self.view[group] = {} if worker.state.has_ended else {worker.name: worker}
@@ -52,7 +55,7 @@ async def test_a_silent_scheduler_holds_its_workers_and_a_dead_one_does_not():
     processes.note("default", DRAINING)
     assert holds(processes) == ["scheduler"]
     processes.note("scheduler", SCHEDULER)
-    processes.adopted.add("scheduler")
+    processes.groups.adopted("scheduler")
     assert holds(processes) == ["scheduler"]
     processes.report = SchedulerReport(address="", workers={"a": WorkerUsage(running=1)})
     processes.note("scheduler", SCHEDULER.moved(WorkerState.FAILED, 0))

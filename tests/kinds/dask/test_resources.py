@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from ebbtide import EbbtideError
-from ebbtide.kinds.dask.messages import decode, encode
 from ebbtide.kinds.dask.settings import DaskSettings
+from ebbtide.kinds.engines.lanes import decode, encode
 from ebbtide.model.devices import share_out
 from ebbtide.model.profile import Profile
 from ebbtide.model.reading import Value

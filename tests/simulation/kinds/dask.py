@@ -6,16 +6,10 @@ import itertools
 from collections import Counter
 
 from ebbtide.kinds.dask.controller_plugin import hear_dask, instruct_dask
-from ebbtide.kinds.dask.messages import (
-    DEFAULT_LANE,
-    LONG_POLL,
-    Known,
-    LaneLoad,
-    SchedulerReport,
-    WorkerUsage,
-    encode,
-)
+from ebbtide.kinds.dask.messages import Known, LaneLoad, SchedulerReport, WorkerUsage
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE, encode
+from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
 from ebbtide.scaling.holds import GRACE_PERIOD

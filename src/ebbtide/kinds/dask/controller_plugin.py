@@ -69,7 +69,7 @@ def _scheduled(context: _Context, call: Call[Any]) -> "Dask":
 
 class DaskPlugin(KindPlugin["Dask"]):
     routes = Routes[KindPlugin["Dask"]]().include(_routes, lambda plugin: plugin.context)
-    page_module = files(__package__) / "page.js"
+    page_module = files("ebbtide.kinds.engines") / "page.js"
     charted = ("waiting", "ready", "running")
 
     def open(self, context: KindContext) -> "Dask":

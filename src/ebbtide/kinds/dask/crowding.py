@@ -7,8 +7,9 @@ pool for as long as the program likes, so waiting for that place could be waitin
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ebbtide.kinds.dask.groups import Groups
 from ebbtide.kinds.dask.processes import Processes
+from ebbtide.kinds.dask.settings import DaskSettings
+from ebbtide.kinds.engines.groups import Groups
 from ebbtide.model.profile import Profile
 from ebbtide.model.worker import DEFAULT_GROUP
 
@@ -34,14 +35,16 @@ class Crowding:
         self._processes = processes
         self._since: dict[str, float] = {}
 
-    def review(self, groups: Groups, with_work: Iterable[str], now: float) -> dict[str, Wait]:
+    def review(
+        self, groups: Groups[DaskSettings], with_work: Iterable[str], now: float
+    ) -> dict[str, Wait]:
         waiting = (group for group in with_work if not self._processes.staying(group))
         self._since = {group: self._since.get(group, now) for group in waiting}
         return {
             group: self._wait(groups, group, now - since) for group, since in self._since.items()
         }
 
-    def _wait(self, groups: Groups, group: str, waited: float) -> Wait:
+    def _wait(self, groups: Groups[DaskSettings], group: str, waited: float) -> Wait:
         settings, anchored = groups.settings, self._anchored(groups)
         if settings.cap(group) == 0:  # The group's tasks fail, so they do not wait.
             return Wait()
@@ -62,7 +65,7 @@ class Crowding:
             return Wait(reason=f"{subject}, and none can start; `ebbtide explain` says why")
         return Wait()
 
-    def _anchored(self, groups: Groups) -> dict[str, str]:
+    def _anchored(self, groups: Groups[DaskSettings]) -> dict[str, str]:
         """Returns the group of each anchored worker, by the worker's name."""
         usage = self._processes.report.workers if self._processes.report else {}
         return {
@@ -73,7 +76,7 @@ class Crowding:
         }
 
 
-def _can_stand_in(groups: Groups, donor: str, group: str) -> bool:
+def _can_stand_in(groups: Groups[DaskSettings], donor: str, group: str) -> bool:
     has, needs = groups.profile(donor), groups.profile(group)
     devices = has.task.resources
     if any(devices.get(name, 0) < amount for name, amount in needs.task.resources.items()):

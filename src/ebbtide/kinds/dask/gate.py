@@ -9,8 +9,8 @@ from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
-from ebbtide.kinds.dask.messages import DEFAULT_LANE
 from ebbtide.kinds.dask.shuffles import Shuffles
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE
 
 _BRIEF = 0.02
 _DEPTH = 4

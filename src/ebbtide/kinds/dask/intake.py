@@ -8,8 +8,9 @@ from distributed.scheduler import TaskState
 from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.ledger import Entry, LaneLedger
 from ebbtide.kinds.dask.marks import Mark
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, SchedulerInstructions, decode, encode
+from ebbtide.kinds.dask.messages import SchedulerInstructions
 from ebbtide.kinds.dask.stages import TaskNode, profiles_by_task
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode, encode
 from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.support.text import quoted, suggest
 

@@ -5,10 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ebbtide.api.callers import LiveTokens
 from ebbtide.kinds.dask.crowding import Crowding, Wait
-from ebbtide.kinds.dask.groups import Groups
 from ebbtide.kinds.dask.messages import (
-    DEFAULT_LANE,
-    LONG_POLL,
     Admission,
     LaneLoad,
     SchedulerInstructions,
@@ -18,13 +15,14 @@ from ebbtide.kinds.dask.messages import (
 )
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
-from ebbtide.kinds.dask.starts import Starts
+from ebbtide.kinds.engines.groups import Groups
+from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.kinds.session import LongPoll
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.team import qualified
-from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker
 from ebbtide.support.certificates import Authority
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
@@ -39,13 +37,11 @@ class Dask:
     def __init__(self, context: KindContext) -> None:
         self._context = context
         self._spec: PoolSpec[DaskSettings]
-        self._groups: Groups
+        self._groups = Groups[DaskSettings](context, SCHEDULER_GROUP)
         self._authority: Authority
-        self._starts = Starts({})
-        self._processes = Processes(context)
+        self._processes = Processes(context, self._groups)
         self._crowding = Crowding(self._processes)
         self._waits: dict[str, Wait] = {}
-        self._in_use: set[str] = set()
         self._instructions: SchedulerInstructions | None = None
         self._changes = LongPoll()
         self._waker = Waker(context.clock, self._instruct)
@@ -57,7 +53,8 @@ class Dask:
         if not hasattr(self, "_spec"):
             await self._load(spec.team)
             self._tokens.listeners.add(self._waker.wake)
-        self._spec, self._groups = spec, Groups(spec, self._in_use)
+        self._spec = spec
+        self._groups.configure(spec)
         self._waker.wake()
 
     def groups(self) -> Mapping[str, GroupSpec]:
@@ -69,11 +66,11 @@ class Dask:
         if group not in self._groups.lanes:
             return None
         if self._processes.report is None:
-            unknown = self._processes.scheduler_may_run
+            unknown = self._groups.coordinator_may_run
             return Demand("tasks", None if unknown else 0, "the scheduler has not reported")
         load, profile = self._load_of(group), self._groups.profile(group)
         ratio = self._groups.settings.allocation_ratio
-        soon = f"within a worker's start time of {duration(self._starts.time(group))}"
+        soon = f"within a worker's start time of {duration(self._groups.starts.time(group))}"
         staying = self._processes.staying(group)
         kept = min(profile.executors_for(load.expected, ratio), len(staying))
         busy = profile.executors_for(load.ready + load.running, ratio)
@@ -115,18 +112,11 @@ class Dask:
 
     def observe(self, group: str, worker: Worker) -> None:
         self._processes.observe(group, worker)
-        if group != SCHEDULER_GROUP:
-            is_adopted = group not in self._processes.adopted
-            self._starts.see(group, worker.name, self._context.clock.now(), is_adopted=is_adopted)
-        if worker.state.has_ended:
-            self._starts.end(group, worker.name, failed=worker.state is WorkerState.FAILED)
-            self._wake_groups()  # A scheduler and its workers hold each other.
+        self._groups.observe(group, worker)
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
-        self._processes.adopted.add(group)
-        if group == SCHEDULER_GROUP:
-            self._wake_groups()
+        self._groups.adopted(group)
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         return self._processes.holds(group, worker)
@@ -193,19 +183,17 @@ class Dask:
         if (last := self._processes.report) and report.precedes(last):
             return
         self._processes.report = report
-        if self._starts.joined(report.workers, self._context.clock.now()):
-            self._context.records.save({"start_times": self._starts.samples})
+        self._groups.joined(report.workers)
         for group in self._groups.lanes:
             for name in set(report.restarting).intersection(self._processes.staying(group)):
                 self._context.replace(group, name, DrainCause.OPERATOR)
-        self._follow_lanes()
-        self._wake_groups()
+        self._groups.follow(report.lanes)
+        self._groups.wake()
         self._waker.wake()
 
     async def _load(self, team: str | None) -> None:
         records = await self._context.records.load()
-        self._starts = Starts(records.get("start_times", {}))
-        self._in_use = set(records.get("lanes", ()))
+        self._groups.restore(records)
         self._admitted = set(records.get("admitted", ()))
         # A pool that passes to another team must not accept the old team's certificates.
         key = qualified(team, "authority")
@@ -215,26 +203,6 @@ class Dask:
             self._authority = authority = Authority.generate()
             pair = [authority.key.private, authority.certificate]
             await self._context.records.save({key: pair})
-
-    def _wake_groups(self) -> None:
-        for group in dict.fromkeys([*self._groups.specs, *self._context.group_names()]):
-            self._context.changed(group)
-
-    def _follow_lanes(self) -> None:
-        """A program's own profile has a group for as long as it has tasks or workers."""
-        if (report := self._processes.report) is None:
-            return
-        staffed = {
-            lane
-            for group, lane in self._groups.lanes.items()
-            if self._context.workers(group) or group not in self._processes.adopted
-        }
-        if (in_use := {*report.lanes, *staffed} - {DEFAULT_LANE}) != self._in_use:
-            before = self._groups.specs
-            self._in_use, self._groups = in_use, Groups(self._spec, in_use)
-            self._context.records.save({"lanes": sorted(in_use)})
-            for group in before.keys() ^ self._groups.specs.keys():
-                self._context.changed(group)
 
     def _load_of(self, group: str) -> LaneLoad:
         lanes = self._processes.report.lanes if self._processes.report else {}
@@ -262,7 +230,8 @@ class Dask:
         )
 
     async def _instruct(self) -> float | None:
-        self._follow_lanes()
+        if report := self._processes.report:
+            self._groups.follow(report.lanes)
         groups, now = self._groups, self._context.clock.now()
         # Without surge, an update starts no worker until an old one has gone, even with room.
         must_make_room = self._is_full() or not groups.settings.max_surge
@@ -295,7 +264,7 @@ class Dask:
             self._context.workers(DEFAULT_GROUP)
         ) >= cap:
             return True
-        return len(self._processes.workers()) >= settings.max_replicas
+        return len(self._groups.workers()) >= settings.max_replicas
 
     def _has_work(self, group: str) -> bool:
         load = self._load_of(group)
@@ -315,7 +284,7 @@ class Dask:
         refusal = None if wait.stand_ins else self._refusal(group, now) or wait.refusal
         profile = self._groups.profile(group)
         return Supply(
-            start_time=self._starts.time(group),
+            start_time=self._groups.starts.time(group),
             starting=sum(name not in joined for name in self._processes.staying(group)),
             refusal=refusal and f"group {group}, for {profile}, can have no worker: {refusal}",
             delay=wait.reason,
@@ -327,9 +296,11 @@ class Dask:
         if settings.cap(group) == 0:
             return "its max_replicas is 0"
         unserved = self._is_unserved(group)
-        obstacle = self._starts.lasting(group, self._obstacle(group) if unserved else None, now)
+        obstacle = self._groups.starts.lasting(
+            group, self._obstacle(group) if unserved else None, now
+        )
         if unserved and (workers := self._context.workers(group)):  # That start may yet succeed.
-            return self._starts.overdue(workers, settings.start_timeout, now)
+            return self._groups.starts.overdue(workers, settings.start_timeout, now)
         return obstacle
 
     def _obstacle(self, group: str) -> str | None:
@@ -339,7 +310,7 @@ class Dask:
             load = self._load_of(other)
             if self._keepers(other) and not load.ready + load.running:
                 return "the pool's only worker has to keep results; raise max_replicas to 2"
-        return None if self._starts.crashed_at_work(group) else self._context.obstacle(group)
+        return None if self._groups.starts.crashed_at_work(group) else self._context.obstacle(group)
 
 
 def _are(tasks: int) -> str:

@@ -7,7 +7,8 @@ from distributed import Scheduler
 from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, SchedulerInstructions, Supply
+from ebbtide.kinds.dask.messages import SchedulerInstructions, Supply
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE
 
 _UNFINISHED = ("waiting", "no-worker", "processing")
 _MOVES = "any task that moves data"

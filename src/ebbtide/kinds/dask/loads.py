@@ -9,7 +9,8 @@ from distributed.scheduler import TaskState
 
 from ebbtide.kinds.dask import forecast, internals
 from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, LaneLoad
+from ebbtide.kinds.dask.messages import LaneLoad
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE
 
 _INTERVAL = 0.1
 _CPU_SHARE = 0.05

@@ -1,21 +1,13 @@
-"""What the controller and a pool's processes tell each other.
+"""What the controller and a pool's processes tell each other."""
 
-A lane is the tasks and workers of one profile. It is named `default`, or else by the profile's
-JSON, so that nobody has to ask what a name stands for.
-"""
-
-import json
-from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode, encode
 from ebbtide.model.described import Described
 from ebbtide.model.profile import Profile
-from ebbtide.model.worker import DEFAULT_GROUP
 
-DEFAULT_LANE = DEFAULT_GROUP
-LONG_POLL = 10.0
 LEAVE = "ebbtide_leave"
 """What a worker asks of the scheduler when it gets SIGTERM."""
 SCALE = "ebbtide_scale"
@@ -23,16 +15,6 @@ WAIT = "ebbtide_wait"
 """What a `Cluster` asks of the scheduler for `scale` and `adapt`, and for `wait_for_workers`."""
 CLUSTER_CLIENT = "ebbtide-cluster"
 """The name of the client that a `Cluster` uses, which does not count as a program."""
-
-
-@lru_cache(maxsize=1024)
-def encode(profile: Profile) -> str:
-    return json.dumps(profile.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-
-
-@lru_cache(maxsize=1024)
-def decode(text: str) -> Profile:
-    return Profile.model_validate(json.loads(text))
 
 
 def _lane(text: str) -> str:

@@ -14,7 +14,6 @@ from ebbtide.kinds.dask.gate import Gate
 from ebbtide.kinds.dask.ledger import Entry, LaneLedger, lane_of
 from ebbtide.kinds.dask.loads import Loads
 from ebbtide.kinds.dask.messages import (
-    DEFAULT_LANE,
     LEAVE,
     LaneLoad,
     SchedulerInstructions,
@@ -25,6 +24,7 @@ from ebbtide.kinds.dask.requests import Requests
 from ebbtide.kinds.dask.retirement import Retirement
 from ebbtide.kinds.dask.setups import Setups
 from ebbtide.kinds.dask.shuffles import Shuffles
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE
 from ebbtide.kinds.session import LongPoll
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput, describe

@@ -3,9 +3,10 @@
 import secrets
 
 from ebbtide.kinds.dask.messages import SchedulerReport, WorkerUsage
-from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
+from ebbtide.kinds.engines.groups import Groups
 from ebbtide.model.kind import KindContext
-from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
+from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 from ebbtide.support.text import plural
 
 _REPLACED = (
@@ -17,9 +18,9 @@ _REPLACED = (
 class Processes:
     """Owns the scheduler's last report, and a ticket for each drain that it must confirm."""
 
-    def __init__(self, context: KindContext) -> None:
+    def __init__(self, context: KindContext, groups: Groups[DaskSettings]) -> None:
         self.members = context.workers
-        self.adopted: set[str] = set()
+        self._groups = groups
         self.report: SchedulerReport | None = None
         """The last report from the scheduler that is running now."""
         self.tickets: dict[str, str] = {}
@@ -28,10 +29,6 @@ class Processes:
         self._works_on: str | None = None
         self._context = context
         self._since: dict[str, dict[str, float]] = {}
-
-    @property
-    def scheduler_may_run(self) -> bool:
-        return SCHEDULER_GROUP not in self.adopted or bool(self.members(SCHEDULER_GROUP))
 
     def staying(self, group: str) -> list[str]:
         return [name for name in self.members(group) if name not in self.tickets]
@@ -52,7 +49,7 @@ class Processes:
         If all workers of a full pool are to be replaced, none can leave, since its results have
         nowhere to go. Then one works on, until the others have made room.
         """
-        workers = self.workers()
+        workers = self._groups.workers()
         usage = self.report.workers if self.report else {}
         holders = [
             worker.name
@@ -66,12 +63,6 @@ class Processes:
             self._works_on = holders[0]
             self.tickets[holders[0]] = secrets.token_hex(4)
         return {name: ticket for name, ticket in self.tickets.items() if name != self._works_on}
-
-    def workers(self) -> list[Worker]:
-        """Returns the workers without the scheduler, those of the default group first."""
-        groups = [name for name in self._context.group_names() if name != SCHEDULER_GROUP]
-        groups.sort(key=lambda group: group != DEFAULT_GROUP)
-        return [worker for group in groups for worker in self.members(group).values()]
 
     def holds(self, group: str, worker: str) -> list[Hold]:
         reasons = self._of_scheduler() if group == SCHEDULER_GROUP else self._of_worker(worker)
@@ -88,7 +79,7 @@ class Processes:
         if self.report is None:
             return {}
         if self.ending:
-            return {"workers": f"{count} left"} if (count := len(self.workers())) else {}
+            return {"workers": f"{count} left"} if (count := len(self._groups.workers())) else {}
         if self.report.clients:
             return {"clients": f"{self.report.clients} connected"}
         has_results = any(usage.results for usage in self.report.workers.values())
@@ -96,7 +87,7 @@ class Processes:
 
     def _of_worker(self, worker: str) -> dict[str, str]:
         if self.report is None:
-            return {"scheduler": "it has not reported"} if self.scheduler_may_run else {}
+            return {"scheduler": "it has not reported"} if self._groups.coordinator_may_run else {}
         ticket = self.tickets.get(worker)
         if ticket and self.report.released.get(worker) == ticket:
             return {}

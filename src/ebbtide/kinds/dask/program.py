@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 from distributed.versions import get_versions
 
 from ebbtide.kinds.dask import scheduler, worker
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, Admission, Applicant, decode
+from ebbtide.kinds.dask.messages import Admission, Applicant
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
 

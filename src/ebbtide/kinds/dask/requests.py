@@ -10,7 +10,8 @@ from distributed.exceptions import WorkerStartTimeoutError
 
 from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.ledger import LaneLedger
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, SCALE, WAIT
+from ebbtide.kinds.dask.messages import SCALE, WAIT
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
 from ebbtide.support.text import duration

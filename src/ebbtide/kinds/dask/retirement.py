@@ -8,7 +8,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
-from ebbtide.kinds.dask.messages import DEFAULT_LANE, decode
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode
 
 _ASK_AGAIN = 10.0
 

@@ -14,6 +14,7 @@ from distributed import Scheduler
 from ebbtide.kinds.dask import internals, link
 from ebbtide.kinds.dask.messages import Known, SchedulerInstructions, SchedulerReport
 from ebbtide.kinds.dask.plugin import PoolPlugin
+from ebbtide.kinds.engines.link import Link, own_address
 from ebbtide.model.address import LOOPBACK
 
 _CONFIG: dict[str, object] = {
@@ -40,7 +41,7 @@ class _Reporter:
         self._due.set()
 
     def run(self) -> None:
-        connection, session, numbers = link.Link(), secrets.token_hex(8), itertools.count(1)
+        connection, session, numbers = Link("dask"), secrets.token_hex(8), itertools.count(1)
 
         def latest() -> SchedulerReport:
             order = {"session": session, "sequence": next(numbers)}
@@ -56,7 +57,7 @@ async def run() -> None:
     dask.config.set(_CONFIG)
     internals.keep_shuffle_outputs_apart()
     _, security = link.join()
-    connection, reporter, loop = link.Link(), _Reporter(), asyncio.get_running_loop()
+    connection, reporter, loop = Link("dask"), _Reporter(), asyncio.get_running_loop()
 
     def fetch(version: str) -> SchedulerInstructions:
         return SchedulerInstructions.model_validate(
@@ -73,7 +74,7 @@ async def run() -> None:
 
     scheduler = Scheduler(
         # Listen on loopback too, which is where a port-forward arrives.
-        host=list(dict.fromkeys([link.own_address(), LOOPBACK])),  # type: ignore[arg-type]
+        host=list(dict.fromkeys([own_address(), LOOPBACK])),  # type: ignore[arg-type]
         port=int(os.environ["PORT"]),
         protocol="tls",
         security=security,

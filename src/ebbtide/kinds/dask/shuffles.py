@@ -6,7 +6,7 @@ from distributed.scheduler import TaskState, WorkerState
 
 from ebbtide.kinds.dask import internals
 from ebbtide.kinds.dask.ledger import LaneLedger, lane_of
-from ebbtide.kinds.dask.messages import DEFAULT_LANE
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE
 
 
 class Shuffles:

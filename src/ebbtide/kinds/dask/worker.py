@@ -13,6 +13,7 @@ import dask
 from ebbtide.kinds.dask import internals, link
 from ebbtide.kinds.dask.messages import LEAVE
 from ebbtide.kinds.dask.slots import Slots
+from ebbtide.kinds.engines.link import own_address
 from ebbtide.model.address import Address
 from ebbtide.model.devices import share_out
 from ebbtide.model.profile import Profile
@@ -24,7 +25,7 @@ async def run(lane: str, profile: Profile) -> None:
     slots = Slots(share_out(profile, await _devices(profile)))
     admission, security = link.join()
     assert admission.address
-    name, host = os.environ["EBBTIDE_WORKER"], link.own_address()
+    name, host = os.environ["EBBTIDE_WORKER"], own_address()
     worker = internals.PoolWorker(
         admission.address,
         name=name,

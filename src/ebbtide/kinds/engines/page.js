@@ -1,4 +1,4 @@
-// A dask pool: a timeline of its groups, one for each profile.
+// A dask or spark pool: a timeline of its groups, one for each profile.
 
 import { chart, workerSeries } from "./chart.js";
 import { h } from "./dom.js";

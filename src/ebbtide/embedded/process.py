@@ -14,39 +14,41 @@ from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.profile import Profile
 from ebbtide.model.worker import DEFAULT_GROUP
 
-POOL = "dask"
 DOWNSCALE_DELAY = "2s"
 
 
 def document(
+    kind: str,
     keys: Mapping[str, Any],
     default: Profile | None,
     profiles: Mapping[Profile | str, Mapping[str, Any]],
 ) -> str:
-    """The file that the arguments of `Cluster` stand for."""
+    """The file that the arguments of `Cluster` stand for. Its pool is named after the kind."""
     if not isinstance(default, Profile | None):
         raise BadInput(f"profile must be a built profile, not {type(default).__name__}")
     keys = {key: value for key, value in keys.items() if value is not None}
     for key, value in (("profiles", profiles), ("env", keys.get("env", {}))):
         if not isinstance(value, Mapping):
             raise BadInput(f"{key} must be a dict, not {type(value).__name__}")
-    named = {DEFAULT_GROUP: default or Profile()}
+    named = {DEFAULT_GROUP: default} if default else {}
     groups = {}
     for profile, settings in profiles.items():
-        if isinstance(profile, Profile) and profile != named[DEFAULT_GROUP]:
+        if isinstance(profile, Profile) and profile != (default or Profile()):
             named[name := f"profile-{profile.id}"] = profile
-        elif profile in (DEFAULT_GROUP, named[DEFAULT_GROUP]):
+        elif profile in (DEFAULT_GROUP, default or Profile()):
             name = DEFAULT_GROUP
         else:
             raise BadInput(f"a key of profiles must be a profile or 'default', not {profile!r}")
         groups[name] = settings
-    pool = {**keys, "kind": "dask", "profile": DEFAULT_GROUP, "profiles": groups}
+    pool = {**keys, "kind": kind, "profiles": groups}
+    if default:
+        pool["profile"] = DEFAULT_GROUP
     if keys.get("backend", "local") == "local":
-        # Workers import what the program can, and are forked in no time.
+        # Local workers import what the program can, and start quickly enough to be let go soon.
         path = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
         pool["env"] = {"PYTHONPATH": path, **keys.get("env", {})}
         pool.setdefault("downscale_delay", DOWNSCALE_DELAY)
-    text = json.dumps({"profiles": named, "pools": {POOL: pool}}, default=_plain)
+    text = json.dumps({"profiles": named, "pools": {kind: pool}}, default=_plain)
     return text.replace("${", "$${")
 
 
@@ -62,7 +64,7 @@ class Embedded:
     def __init__(self, content: str, listen: str, advertise: str | None) -> None:
         self._state = tempfile.mkdtemp(prefix="ebbtide-")
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ebbtide.dask._controller"],
+            [sys.executable, "-P", "-m", "ebbtide.embedded.controller"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,0 +1,1 @@
+"""What the `Cluster` classes for Dask and Spark share: a pool that a program starts or joins."""

@@ -1,0 +1,1 @@
+"""What the kinds for Dask and Spark share: a coordinator, and a group for each profile."""

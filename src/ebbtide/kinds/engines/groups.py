@@ -1,0 +1,130 @@
+"""Which group serves which profile."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Generic, TypeVar
+
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode, encode
+from ebbtide.kinds.engines.settings import EngineSettings, GroupSettings
+from ebbtide.kinds.engines.starts import Starts
+from ebbtide.model.kind import GroupSpec, KindContext, PoolSpec
+from ebbtide.model.profile import Profile
+from ebbtide.model.template import fingerprint
+from ebbtide.model.worker import DEFAULT_GROUP, Worker, WorkerState
+
+S = TypeVar("S", bound=EngineSettings)
+
+
+class Groups(Generic[S]):
+    """Owns the pool's groups and their start times.
+
+    There is a group for the coordinator, one for each profile that the pool lists, and one for
+    each other lane that is in use.
+    """
+
+    def __init__(self, context: KindContext, coordinator: str) -> None:
+        self._context = context
+        self._coordinator = coordinator
+        self._in_use: set[str] = set()
+        self._adopted: set[str] = set()
+        self.starts = Starts({})
+        self.lanes: dict[str, str] = {}
+        """The lane of each group of workers."""
+        self.specs: dict[str, GroupSpec] = {}
+
+    def restore(self, records: Mapping[str, Any]) -> None:
+        self.starts = Starts(records.get("start_times", {}))
+        self._in_use = set(records.get("lanes", ()))
+
+    def configure(self, spec: PoolSpec[S]) -> None:
+        self.settings = spec.settings
+        self.named = dict(spec.profiles)
+        given = spec.template.profile or self.named.get(DEFAULT_GROUP)
+        self.default = given or self.settings.default_profile()
+        self._build()
+
+    @property
+    def coordinator_may_run(self) -> bool:
+        group = self._coordinator
+        return group not in self._adopted or bool(self._context.workers(group))
+
+    def profile(self, group: str) -> Profile:
+        lane = self.lanes[group]
+        return self.default if lane == DEFAULT_LANE else decode(lane)
+
+    def workers(self) -> list[Worker]:
+        """Returns the workers without the coordinator, those of the default group first."""
+        groups = [name for name in self._context.group_names() if name != self._coordinator]
+        groups.sort(key=lambda group: group != DEFAULT_GROUP)
+        return [worker for group in groups for worker in self._context.workers(group).values()]
+
+    def observe(self, group: str, worker: Worker) -> None:
+        if group != self._coordinator:
+            now = self._context.clock.now()
+            self.starts.see(group, worker.name, now, is_adopted=group not in self._adopted)
+        if worker.state.has_ended:
+            self.starts.end(group, worker.name, failed=worker.state is WorkerState.FAILED)
+            self.wake()  # A coordinator and its workers hold each other.
+
+    def adopted(self, group: str) -> None:
+        self._adopted.add(group)
+        if group == self._coordinator:
+            self.wake()
+
+    def joined(self, workers: Collection[str]) -> None:
+        if self.starts.joined(workers, self._context.clock.now()):
+            self._context.records.save({"start_times": self.starts.samples})
+
+    def follow(self, lanes: Iterable[str]) -> None:
+        """A program's own profile has a group for as long as it has work or workers."""
+        staffed = {
+            lane
+            for group, lane in self.lanes.items()
+            if self._context.workers(group) or group not in self._adopted
+        }
+        if (in_use := {*lanes, *staffed} - {DEFAULT_LANE}) != self._in_use:
+            before, self._in_use = self.specs, in_use
+            self._build()
+            self._context.records.save({"lanes": sorted(in_use)})
+            for group in before.keys() ^ self.specs.keys():
+                self._context.changed(group)
+
+    def wake(self) -> None:
+        for group in dict.fromkeys([*self.specs, *self._context.group_names()]):
+            self._context.changed(group)
+
+    def _build(self) -> None:
+        listed = [self.named[name] for name in self.settings.profiles if name != DEFAULT_GROUP]
+        lanes = [encode(profile) for profile in listed if profile != self.default]
+        lanes = [DEFAULT_LANE, *lanes, *sorted(self._in_use)]
+        self.lanes = {self._name(lane): lane for lane in lanes}
+        self.specs = {self._coordinator: self._coordinator_spec()}
+        self.specs |= {group: self._worker_spec(group) for group in self.lanes}
+
+    def _name(self, lane: str) -> str:
+        if lane == DEFAULT_LANE:
+            return DEFAULT_GROUP
+        # Equal profiles share a group. Prefer the name that has settings in the pool.
+        for name in (*self.settings.profiles, *self.named):
+            is_reserved = name in (DEFAULT_GROUP, self._coordinator)
+            if not is_reserved and self.named.get(name) == decode(lane):
+                return name
+        return f"profile-{fingerprint(lane)[:6]}"
+
+    def _worker_spec(self, group: str) -> GroupSpec:
+        settings, profile = self.settings, self.profile(group)
+        role = "default" if group == DEFAULT_GROUP else "worker"
+        changes = {
+            "run": (*settings.program, role, encode(profile)),
+            "image": settings.profiles.get(group, GroupSettings()).image or settings.image,
+        }
+        return GroupSpec(settings.template(profile).model_copy(update=changes), settings.cap(group))
+
+    def _coordinator_spec(self) -> GroupSpec:
+        settings = self.settings
+        changes = {
+            "run": (*settings.program, self._coordinator),
+            "profile": self.named.get(settings.coordinator_profile or ""),
+            "port": settings.port,
+            "readiness_probe": None,
+        }
+        return GroupSpec(settings.template(None).model_copy(update=changes), supporting=True)

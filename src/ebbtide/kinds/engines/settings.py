@@ -1,0 +1,85 @@
+"""The keys of a pool that has a group for each profile."""
+
+import math
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator
+
+from ebbtide.model.decision import Demand
+from ebbtide.model.kind import KindSettings
+from ebbtide.model.pool import Image
+from ebbtide.model.profile import Profile
+from ebbtide.model.reading import Reading, Unavailable
+from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Settings
+from ebbtide.model.units import Amount, Count, Name, PositiveCount
+from ebbtide.model.worker import DEFAULT_GROUP
+from ebbtide.support.text import plural, suggest
+
+
+def _at_most_one(ratio: Decimal) -> Decimal:
+    if ratio > 1:
+        raise ValueError("is more than 1; write a fraction such as 0.5")
+    return ratio
+
+
+class GroupSettings(Settings):
+    safe_keys = "max_replicas image"
+
+    max_replicas: Count | None = None
+    """The most workers with this profile."""
+    image: Image | None = None
+    """The image for this profile's workers, in place of the pool's."""
+
+
+class EngineSettings(KindSettings):
+    coordinator: ClassVar[str]
+    """What the engine calls the process that its workers join. That is also its group's name."""
+    program: ClassVar[tuple[str, ...]]
+    """Takes the coordinator's name, or else `default` or `worker` and a profile as JSON."""
+    measures: ClassVar[tuple[str, ...]] = ("tasks",)
+    chooses_profiles: ClassVar[bool] = True
+    runs_submitted_code: ClassVar[bool] = True
+    safe_keys = "profiles max_replicas_per_group allocation_ratio"
+
+    profiles: Frozen[Name, GroupSettings] = FrozenDict()
+    """Settings for the group of `default`, or of one of the file's profiles."""
+    max_replicas_per_group: PositiveCount | None = None
+    """The most workers for a profile that has no maximum of its own."""
+    allocation_ratio: Annotated[Amount, AfterValidator(_at_most_one)] = Decimal(1)
+    """The share of the outstanding tasks for which there should be slots."""
+
+    @property
+    def coordinator_profile(self) -> str | None:
+        """The value of the key that is named after the coordinator, such as `master_profile`."""
+        name: str | None = getattr(self, f"{self.coordinator}_profile")
+        return name
+
+    def check_profiles(self, names: Collection[str]) -> None:
+        for name in self.profiles:
+            if name == self.coordinator:
+                raise SettingError(f"is the {name}'s group; rename the profile", "profiles", name)
+            if name not in (DEFAULT_GROUP, *names):
+                advice = suggest(name, {DEFAULT_GROUP, *names})
+                raise SettingError(f"is not one of the file's profiles; {advice}", "profiles", name)
+        if self.coordinator_profile not in (None, *names):
+            key = f"{self.coordinator}_profile"
+            raise SettingError("is not one of the file's profiles; add it", key)
+
+    def default_profile(self) -> Profile:
+        """The default group's profile, if the file gives it none."""
+        return Profile()
+
+    def cap(self, group: str) -> int | None:
+        own = self.profiles.get(group, GroupSettings()).max_replicas
+        return self.max_replicas_per_group if own is None else own
+
+    def planned_demand(self, readings: Mapping[str, Reading], profile: Profile | None) -> Demand:
+        if isinstance(reading := readings["tasks"], Unavailable):
+            return Demand("tasks", None, "the number of tasks is unavailable")
+        tasks = math.ceil(reading.value)
+        replicas = (profile or Profile()).executors_for(tasks, self.allocation_ratio)
+        reason = f"its work is {plural(tasks, 'task')}"
+        cap = self.cap(DEFAULT_GROUP)
+        return Demand("tasks", replicas if cap is None else min(replicas, cap), reason)
