@@ -21,7 +21,8 @@ from ebbtide.store.database import Database
 from ebbtide.store.state import Store
 
 GROUP = GroupId("p", "default")
-TIMEOUT = 60
+TIMEOUT = 150
+"""One wait may include the start of a JVM, on a loaded machine."""
 
 _PROGRAM = """
 import http.server, json, os, signal, socketserver

@@ -15,7 +15,7 @@ from ebbtide.backends.remote.scheduler import Allocation, AllocationPhase, InDou
 from ebbtide.backends.remote.ticket import LAUNCHER
 from ebbtide.model.backend import Orders
 from ebbtide.model.errors import NotFound
-from ebbtide.model.worker import LongestWork
+from ebbtide.model.worker import Exit, LongestWork
 from tests.backends.remote import RemoteSubject
 from tests.backends.test_contract import spec_of
 from tests.probes.processes import alive
@@ -122,7 +122,7 @@ async def test_a_schedulers_sigterm_is_passed_on_once_and_its_sigkill_leaves_not
     await subject.until(lambda: subject.workers()[0].stopping)
     launcher.terminate()
     await subject.order(0, stop=[worker.name])
-    await subject.fleet.execute(worker.name, "true", 30)
+    await subject.fleet.execute(worker.name, "true", 60)
     assert (await subject.ask(worker))["signals"] == ["SIGTERM"]
     launcher.kill()
     await eventually(lambda: not any(alive(child.pid) for child in children))
@@ -151,6 +151,24 @@ async def test_a_kill_is_ordered_again_when_a_silent_launcher_comes_back(subject
     os.kill(launcher.pid, signal.SIGCONT)
     await eventually(lambda: launcher.poll() is not None)
     assert launcher.returncode == 128 + signal.SIGKILL
+
+
+async def test_an_end_without_a_code_is_believed_as_soon_as_the_launcher_is_silent(
+    subject, monkeypatch
+):
+    """YARN reports a released container as ended first, and kills its launcher afterwards."""
+    worker, launcher = await running(subject)
+    known, ended = subject.fleet._workers[worker.name], AllocationPhase.ENDED
+    subject.queue.listed[worker.name] = Allocation(worker.name, ended, exit=Exit(None))
+    await eventually(lambda: known.allocation and known.allocation.phase is ended)
+    assert subject.names() == [worker.name]
+    monkeypatch.setattr(type(subject.spec.backend_settings), "survey_interval", lambda _: 3600)
+    launcher.kill()
+    launcher.wait()
+    # A last report may still be on its way, and would put the launcher in touch again.
+    monkeypatch.setattr(link, "SILENT_AFTER", 0)
+    known.link._lose_touch()
+    await subject.until(lambda: not subject.names())
 
 
 async def test_workers_that_are_wanted_together_are_submitted_without_a_pause(subject, monkeypatch):

@@ -6,8 +6,8 @@ import time
 TIMEOUT = 60
 
 
-def until(condition, timeout=TIMEOUT):
-    """Returns the condition's first true value."""
+def until(condition, timeout=2 * TIMEOUT):
+    """Returns the condition's first true value. The wait may span the start of several programs."""
     began = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - began

@@ -16,6 +16,7 @@ from ebbtide.backends.yarn.rest import listed
 from tests.support.cluster import _enter
 from tests.support.project import ROOT
 from tests.support.servers import missing, program
+from tests.support.waiting import until
 
 TOOL = ROOT / "tools" / "yarn-cluster"
 HOST = "10.202.0.1"
@@ -85,6 +86,17 @@ class YarnCluster:
 
     def kill(self, application):
         self.ask(f"apps/{application['id']}/state", "PUT", {"state": "KILLED"})
+
+    def kill_all(self):
+        """Waits for the ends, since YARN lists an application for a while after the order."""
+
+        def are_gone():
+            left = self.applications("NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING")
+            for application in left:
+                self.kill(application)
+            return not left
+
+        until(are_gone)
 
     def attempts(self, application):
         attempts = self.ask(f"apps/{application['id']}/appattempts")["appAttempts"]["appAttempt"]

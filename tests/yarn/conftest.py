@@ -17,8 +17,7 @@ def site(yarn_cluster):
     """Moves the test into the cluster's network. Name it before fixtures that start servers."""
     with yarn_cluster.network():
         yield yarn_cluster
-        for application in yarn_cluster.applications():
-            yarn_cluster.kill(application)
+        yarn_cluster.kill_all()
 
 
 @pytest.fixture

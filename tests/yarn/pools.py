@@ -8,7 +8,9 @@ import pytest
 from tests.support.waiting import until
 from tests.support.yarn import HOST
 
-ONE_CLUSTER = [pytest.mark.slow, pytest.mark.xdist_group("yarn")]
+SLOW = [pytest.mark.slow, pytest.mark.timeout(600)]
+"""A test may start a cluster and several masters, each of which is a JVM."""
+ONE_CLUSTER = [*SLOW, pytest.mark.xdist_group("yarn")]
 PORT = 7311
 
 WORKER = """

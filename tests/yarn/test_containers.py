@@ -4,6 +4,7 @@ import sys
 import tarfile
 import zipfile
 
+from ebbtide.backends.processes.system import command_of
 from tests.support.waiting import until
 from tests.yarn.pools import ONE_CLUSTER, facts, pool, says, up, write
 
@@ -118,12 +119,13 @@ def test_files_reach_the_nodes_and_secrets_reach_only_the_worker(site, project):
     }
     shown = [str(site.ask(path)) for path in ("apps", "scheduler", f"apps/{application['id']}")]
     shown += [str(site.containers(application)), project.log]
-    shown += [" ".join(process.cmdline()) for process, _ in site.processes()]
+    shown += [" ".join(command_of(process.pid)) for process, _ in site.processes()]
     logs = [*site.directory.glob("*.log"), *site.directory.glob(f"*/logs/{application['id']}/*/*")]
     assert any(path.name == "launch_container.sh" for path in logs)
     shown += [path.read_text() for path in logs]
     assert not [text for text in shown for secret in (SECRET, token) if secret in text]
-    assert not list(site.directory.glob(f"*/local/usercache/*/*/{application['id']}/*/*_tokens"))
+    credentials = f"*/local/usercache/*/*/{application['id']}/*/*_tokens"
+    until(lambda: not list(site.directory.glob(credentials)))
 
     # The application goes after the last worker, and comes back for the next.
     project.client.event("p", 0)

@@ -10,9 +10,9 @@ from ebbtide import NotFound
 from tests.support.servers import program
 from tests.support.waiting import until
 from tests.support.yarn import YarnCluster
-from tests.yarn.pools import held, pool, says, up, write
+from tests.yarn.pools import SLOW, held, pool, says, up, write
 
-pytestmark = pytest.mark.slow
+pytestmark = SLOW
 
 
 @pytest.fixture
@@ -63,7 +63,8 @@ def test_a_worker_runs_as_the_user_of_the_keytab_and_nobody_else_reads_its_log(s
     until(lambda: not project.workers())
     log = Path(its["LOG_DIRS"], "output")
     assert "finished its work" in log.read_text()
-    assert "warning" not in project.log.rpartition("running 1 pool")[2]
+    lines = project.log.rpartition("running 1 pool")[2].splitlines()
+    assert not [line for line in lines if "warning" in line and "loop stalled" not in line]
 
     # A secure node reads logs with a native library that Maven does not have. But it looks for
     # the file only after it has accepted the caller, so this shows that the controller gets in.

@@ -126,7 +126,7 @@ def test_a_paused_leader_is_replaced_and_gives_no_more_orders(site, tmp_path):
             assert pair.roles() == [follower, leader]
         assert worker["id"] in {each["id"] for each in workers}
         assert len(site.applications()) == 1
-        assert len(site.workers("p")) == 2
+        until(lambda: site.workers("p") == {each["id"] for each in workers})
 
 
 def test_the_master_obeys_only_the_newest_controller_that_has_its_secret(site, project):

@@ -49,7 +49,7 @@ class Handler(BaseHTTPRequestHandler):
 print("hello from", os.environ["EBBTIDE_WORKER"])
 TCPServer((os.environ["HOST"], int(os.environ["PORT"])), Handler).serve_forever()
 """
-SERVER = {"run": ["python", "-c", WORKER], "readiness_probe": {"path": "/", "timeout": 30}}
+SERVER = {"run": ["python", "-c", WORKER], "readiness_probe": {"path": "/", "timeout": 60}}
 TIMEOUT = 150
 
 
@@ -108,8 +108,8 @@ class Stories:
             "plain": on_event(
                 "plain",
                 run="cd / && echo $EBBTIDE_ORDINAL on $HOST && sleep 600",
-                readiness_probe={"run": 'kill -0 "$EBBTIDE_PID"', "timeout": 30},
-                busy_probe={"run": f"test -e {busy}$EBBTIDE_ORDINAL", "timeout": 30},
+                readiness_probe={"run": 'kill -0 "$EBBTIDE_PID"', "timeout": 60},
+                busy_probe={"run": f"test -e {busy}$EBBTIDE_ORDINAL", "timeout": 60},
             ),
             "web": {"kind": "service", "listen": f"127.0.0.1:{port}", **SERVER},
             "sweep": {"kind": "jobs"},

@@ -214,7 +214,13 @@ class RemoteFleet:
 
     def _add(self, worker: RemoteWorker) -> None:
         self._workers[worker.record.name] = self._cluster.workers[worker.record.name] = worker
-        worker.changed = lambda: self._show(worker)
+        worker.link.fell_silent = lambda: self._on_silence(worker)
+
+    def _on_silence(self, worker: RemoteWorker) -> None:
+        self._show(worker)
+        # While a launcher is in touch, surveys neither cancel it nor believe an end without an exit
+        # code. Survey again now, or a dead worker would count until the next regular survey.
+        self._cluster.survey_soon()
 
     def _drop(self, worker: RemoteWorker) -> None:
         """Forgets a worker that was never submitted."""

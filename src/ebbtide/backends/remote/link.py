@@ -19,13 +19,13 @@ _ROUND_TRIP = 3.0
 class LauncherLink:
     """Owns a launcher's last report, the orders that wait for it, and the timer for its silence."""
 
-    def __init__(self, fell_silent: Callable[[], None]) -> None:
+    def __init__(self) -> None:
+        self.fell_silent: Callable[[], None] = lambda: None
         self.report: LauncherReport | None = None
         self.is_in_touch = False
         self.stop_signal: str | None = None
         self._kill = False
         self._commands: dict[str, tuple[CommandOrder, asyncio.Future[CommandResult]]] = {}
-        self._fell_silent = fell_silent
         self._timer: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
 
@@ -98,7 +98,7 @@ class LauncherLink:
         # The worker may take work before it is heard again, so the loop must decide anew.
         self.stop_signal, self._kill = None, False
         self._hang_up()
-        self._fell_silent()
+        self.fell_silent()
 
     def _notify(self) -> None:
         self._changed.set()

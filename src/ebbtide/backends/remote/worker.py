@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from ebbtide.backends.remote.link import SILENT_AFTER, LauncherLink
@@ -48,8 +47,7 @@ class RemoteWorker:
 
     def __init__(self, record: WorkerRecord, now: float) -> None:
         self.record = record
-        self.changed: Callable[[], None] = lambda: None
-        self.link = LauncherLink(self._fell_silent)
+        self.link = LauncherLink()
         self.template: Template | None = None
         """None for an adopted worker of an older version."""
         self.allocation: Allocation | None = None
@@ -120,6 +118,3 @@ class RemoteWorker:
         if self.record.allocation is None and not self.is_admitted:
             return "its submission got no answer, so it counts until the queue shows otherwise"
         return reason or self.uncalled
-
-    def _fell_silent(self) -> None:
-        self.changed()
