@@ -1,8 +1,11 @@
 import pytest
+import yaml
 
 from ebbtide.config import recall
 from ebbtide.model.errors import BadInput
+from ebbtide.model.team import TeamSettings
 from tests.config.files import PATH, errors, loaded, pool_with
+from tests.support.project import ROOT
 
 TEAMS = "teams: {vision: {namespaces: [vision-dev], budget: {cores: 6}, weight: 2}, speech: {}}\n"
 FILE = pool_with("team: vision") + "budget: {cores: 8}\n" + TEAMS
@@ -69,3 +72,8 @@ def test_only_a_trusted_team_may_run_code_as_the_controllers_user(kind):
     assert loaded(file(pool="backend: kubernetes, image: a")).pools
     spec = loaded(file(team="trusted: true")).pools["a"]
     assert recall(spec.source, PATH).pools["a"].identity == spec.identity
+
+
+def test_three_teams_with_the_default_storage_leave_room_on_the_charts_default_volume():
+    size = yaml.safe_load((ROOT / "charts/ebbtide/values.yaml").read_text())["persistence"]["size"]
+    assert 4 * TeamSettings().storage <= TeamSettings(storage=size).storage

@@ -30,7 +30,7 @@ class TeamSettings(Settings):
     """The part of the file's `budget` that the team can always get. What it leaves is lent."""
     weight: Annotated[PositiveNumber, Field(ge=0.001, le=10**6)] = 1.0
     """The team's share of what is lent, against the other teams."""
-    storage: Mebibytes = 10 * 1024
+    storage: Mebibytes = 256
     """The most that the team's jobs and their output may take up in the store."""
     trusted: Flag = False
     """Lets the team submit code to workers that run as the controller's user, as local ones do."""
