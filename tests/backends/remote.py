@@ -2,11 +2,19 @@
 
 import contextlib
 import socket
+import ssl
 
 from aiohttp import web
 
 from ebbtide.api.launchers import LauncherReport
+from ebbtide.support.certificates import Authority
 from tests.backends.contract import Subject
+
+
+def server_for(host, authority):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.certify_server(context, host)
+    return context
 
 
 class RemoteSubject(Subject):
@@ -15,7 +23,10 @@ class RemoteSubject(Subject):
     def __init__(self, spec, directory, host):
         super().__init__(spec, directory)
         self._listener = socket.create_server((host, 0))
-        self.variables = {"EBBTIDE_URL": f"http://{host}:{self._listener.getsockname()[1]}"}
+        self._tls = server_for(host, authority := Authority.generate())
+        (ca_file := directory / "certificate.pem").write_text(authority.certificate)
+        url = f"https://{host}:{self._listener.getsockname()[1]}"
+        self.variables = {"EBBTIDE_URL": url, "EBBTIDE_CA_FILE": str(ca_file)}
         self._is_open = False
 
     async def leftovers(self):
@@ -26,7 +37,7 @@ class RemoteSubject(Subject):
         application = web.Application()
         application.router.add_post("/v1/launcher", self._hear)
         await (runner := web.AppRunner(application, shutdown_timeout=0.1)).setup()
-        await web.SockSite(runner, self._listener).start()
+        await web.SockSite(runner, self._listener, ssl_context=self._tls).start()
         try:
             async with super().running():
                 yield self

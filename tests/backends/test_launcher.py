@@ -1,8 +1,11 @@
 """The launcher as a process, with a scheduler that runs it on this machine and can misbehave."""
 
 import asyncio
+import json
 import os
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,14 +15,15 @@ import pytest
 
 from ebbtide.backends.remote import backend, cluster, link
 from ebbtide.backends.remote.scheduler import Allocation, AllocationPhase, InDoubt, RemoteSettings
-from ebbtide.backends.remote.ticket import LAUNCHER
+from ebbtide.backends.remote.ticket import LAUNCHER, Ticket
 from ebbtide.model.backend import Orders
 from ebbtide.model.errors import NotFound
 from ebbtide.model.worker import Exit, LongestWork
-from tests.backends.remote import RemoteSubject
+from ebbtide.support.certificates import Authority
+from tests.backends.remote import RemoteSubject, server_for
 from tests.backends.test_contract import spec_of
 from tests.probes.processes import alive
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -101,6 +105,40 @@ async def running(subject):
 def test_it_imports_little_since_it_runs_beside_every_worker():
     code = f"import sys, {LAUNCHER}; sys.exit(bool({{'pydantic', 'aiohttp'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_it_sends_nothing_to_an_impostor_at_the_controllers_address(tmp_path):
+    real, false = Authority.generate(), Authority.generate()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(TIMEOUT)
+        url, planted = f"https://127.0.0.1:{listener.getsockname()[1]}", tmp_path / "endpoint.json"
+        controller = {"EBBTIDE_URL": url, "EBBTIDE_ENDPOINT_FILE": str(planted)}
+        ticket = Ticket("w", "p", 0, "token", controller, "true", certificate=real.certificate)
+
+        def accept(authority):
+            connection, _ = listener.accept()
+            connection.settimeout(TIMEOUT)
+            with server_for("127.0.0.1", authority).wrap_socket(connection, True) as tls:
+                return tls.recv(4096)
+
+        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-m", LAUNCHER], **pipes) as launcher:
+            try:
+                with launcher.stdin:
+                    launcher.stdin.write(ticket.encode())
+                with pytest.raises(ssl.SSLError, match="ALERT"):
+                    accept(false)
+                assert "certificate verify failed" in launcher.stderr.readline()
+
+                # Nor does it help to make a state directory where the node has none.
+                (ca_file := tmp_path / "false.pem").write_text(false.certificate)
+                planted.write_text(json.dumps({"url": url, "ca_file": str(ca_file)}))
+                for _ in range(2):  # The first call may have begun before the file was there.
+                    with pytest.raises(ssl.SSLError, match="ALERT"):
+                        accept(false)
+                assert accept(real).startswith(b"POST /v1/launcher")
+            finally:
+                launcher.kill()
 
 
 async def test_a_request_that_was_withdrawn_or_is_run_twice_starts_no_worker(subject):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from ebbtide import NotFound
+from tests.acceptance.clusters.stories import tls_flags
 from tests.support.servers import program
 from tests.support.waiting import until
 from tests.support.yarn import YarnCluster
@@ -47,7 +48,7 @@ def test_a_worker_runs_as_the_user_of_the_keytab_and_nobody_else_reads_its_log(s
 
     project.environment |= credentials("alice")
     project.touch("p.busy")
-    up(project)
+    up(project, *tls_flags(project.directory, secure.host))  # The user's own certificate.
     project.client.event("p", 1)
     [worker] = held(project, "p")
     its = next(its for _, its in secure.processes() if its.get("EBBTIDE_WORKER") == worker["id"])

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from ebbtide import config
 from ebbtide.api.plugin import installed_plugins
+from ebbtide.app.own_tls import OwnTls
 from ebbtide.app.process import ControllerProcess
 from ebbtide.app.tasks import background
 from ebbtide.model.address import Address
@@ -55,7 +56,7 @@ class Standby:
         # The calls that are waiting for a leader go to this controller's own guard.
         self._guard_tunnel.follow(_guard(self._election.lease.card))
         self._forwarder.leads = True
-        await self._forwarder.follow(_peer(self._election.lease.card))
+        await self._forwarder.follow(self._peer(self._election.lease.card))
         return term
 
     async def follow(self) -> None:
@@ -65,7 +66,10 @@ class Standby:
         # An earlier controller at this very address is dead, and to forward to it would be a loop.
         leader = None if leader and (leader.host, leader.port) == (me.host, me.port) else leader
         self._forwarder.leads = False
-        await self._forwarder.follow(_peer(leader) if leader else None)
+        if leader and leader.authority and isinstance(self._process.tls, OwnTls):
+            self._process.tls.serve(leader.authority)
+            self._process.share_authority()
+        await self._forwarder.follow(self._peer(leader) if leader else None)
         self._tunnel.follow(_scaler(leader) if leader and _scaler(leader) != _scaler(me) else None)
         self._guard_tunnel.follow(
             _guard(leader) if leader and _guard(leader) != _guard(me) else None
@@ -93,7 +97,7 @@ class Standby:
             await stack.enter_async_context(self._listening())
             await stack.enter_async_context(process.reloader.watching(self._prepare))
             self._following = following = stack.pop_all()
-        process.state.publish(process.endpoint)
+        process.publish()
         self._on_standby()
         log.info("standing by with %s", process.summary)
         return following
@@ -108,7 +112,7 @@ class Standby:
         process = self._process
         await (site := ApiSite(self._runner, process.listener, process.tls)).start()
         try:
-            if process.tls:
+            if process.options.tls_cert:
                 await listen.check_certificate(process.listener, process.endpoint)
             if process.keda:
                 await self._tunnel.open(listen.bind([process.keda])[0])
@@ -136,11 +140,13 @@ class Standby:
         if problem := await self._forwarder.check(self._process.token):
             log.warning("%s", problem)
 
-
-def _peer(card: "ControllerInfo") -> Peer:
-    return Peer(
-        card.id, Address(card.host, card.port), card.certificate, urlsplit(card.url).hostname
-    )
+    def _peer(self, card: "ControllerInfo") -> Peer:
+        # A leader that has just restarted serves the store's authority before its card has it.
+        authority = card.authority or self._election.lease.card.authority or {}
+        certificate = card.certificate or authority.get("certificate")
+        return Peer(
+            card.id, Address(card.host, card.port), certificate, urlsplit(card.url).hostname
+        )
 
 
 def _scaler(card: "ControllerInfo") -> Address | None:

@@ -7,20 +7,24 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from ebbtide import config
 from ebbtide.app.options import Options
+from ebbtide.app.own_tls import OwnTls
 from ebbtide.app.reloading import Reloader
 from ebbtide.client._transport import CERTIFICATE_FILE, Endpoint
 from ebbtide.externalscaler import GRPC
 from ebbtide.model.address import LOOPBACK, Address
+from ebbtide.model.backend import Records
 from ebbtide.model.errors import BadInput
 from ebbtide.model.guard import GuardAddress
 from ebbtide.model.plugins import Extra
+from ebbtide.model.shared import Shared
+from ebbtide.model.worker_tls import WorkerTls
 from ebbtide.server import listen
 from ebbtide.store import location
 from ebbtide.store.directory import StateDirectory
@@ -51,7 +55,8 @@ class ControllerProcess:
     token: str
     listener: socket.socket
     """The socket stays open throughout, so connections wait in its queue while the role changes."""
-    tls: ssl.SSLContext | None
+    tls: ssl.SSLContext | OwnTls
+    """The user's certificate, or else the one that Ebbtide makes when workers need it."""
     endpoint: Endpoint
     keda: Address | None
     guard: GuardPort | None
@@ -62,6 +67,32 @@ class ControllerProcess:
     def summary(self) -> str:
         pools = plural(len(self.reloader.loaded.pools), "pool")
         return f"{pools} from {self.options.file} at {self.endpoint.url}"
+
+    def publish(self) -> None:
+        """Tells commands and local workers where the controller is."""
+        self.state.publish(self.tls.endpoint if isinstance(self.tls, OwnTls) else self.endpoint)
+
+    async def open_tls(self, records: Records, shared: Shared) -> None:
+        """Serves the TLS that workers already rely on, and lets a backend ask for it."""
+        tls = self.tls
+        if not isinstance(tls, OwnTls) or self.options.dry_run:
+            return
+
+        async def require() -> Mapping[str, str]:
+            await tls.load(records, create=True)
+            self.share_authority()
+            url, ca_file = tls.endpoint.secured
+            return {"EBBTIDE_URL": url, "EBBTIDE_CA_FILE": str(ca_file)}
+
+        await tls.load(records, create=False)
+        self.share_authority()
+        shared.get(WorkerTls).require = require
+
+    def share_authority(self) -> None:
+        """Lets followers serve the workers' TLS too, since they cannot read the store's records."""
+        if self.election and isinstance(self.tls, OwnTls):
+            lease = self.election.lease
+            lease.card = replace(lease.card, authority=self.tls.authority)
 
     def share_token(self) -> None:
         """Adopts the administrator's token that an earlier leader generated."""
@@ -87,7 +118,7 @@ async def open_process(options: Options) -> AsyncIterator[ControllerProcess]:
         raise BadInput(
             "several controllers need a PostgreSQL 'store'; add one, or drop --peer-host"
         )
-    tls = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
+    given = listen.tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None
 
     async with contextlib.AsyncExitStack() as stack:
         state = stack.enter_context(
@@ -107,6 +138,7 @@ async def open_process(options: Options) -> AsyncIterator[ControllerProcess]:
         stack.enter_context(listener)
         if guard := await _guard(options, is_shared=bool(loaded.controller.store)):
             stack.enter_context(guard.listener)
+        tls = given or OwnTls(state, endpoint)
         process = ControllerProcess(
             options, reloader, state, token, listener, tls, endpoint, await _keda(options), guard
         )

@@ -55,6 +55,8 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
         stack.push_async_callback(controller.close)
         if term:
             _tie_to_term(controller, term)
+        # Load the certificate before the API opens, since running workers are calling already.
+        await process.open_tls(controller.context.store.records("tls"), controller.context.shared)
 
         api = ApiServer(
             controller, process.token, os.environ.get("EBBTIDE_PROXY_TOKEN", "").strip()
@@ -67,7 +69,7 @@ async def open_system(process: ControllerProcess, term: Term | None) -> AsyncIte
             )
         await servers.enter_async_context(_api(process, api, term))
         servers.callback(controller.context.gaps.stop_listening)
-        process.state.publish(process.endpoint)
+        process.publish()
 
         file = FileSource(process, controller)
         sources: list[PoolSource] = [file, *options.sources]
@@ -168,7 +170,7 @@ async def _api(
     await runner.setup()
     try:
         await ApiSite(runner, process.listener, process.tls).start()
-        if process.tls:
+        if process.options.tls_cert:
             await listen.check_certificate(process.listener, process.endpoint)
         yield
     finally:

@@ -68,6 +68,13 @@ class Endpoint(NamedTuple):
         """With a scheme, which a user may leave out."""
         return self.url if "://" in self.url else f"http://{self.url}"
 
+    @property
+    def secured(self) -> "Endpoint":
+        """A controller that publishes a certificate with a plain URL serves TLS there too."""
+        if self.ca_file and self.url.startswith("http://"):
+            return Endpoint(self.url.replace("http", "https", 1), self.ca_file)
+        return self
+
 
 Connections = dict[Endpoint, list[tuple["HTTPConnection", str]]]
 
@@ -91,8 +98,8 @@ def worker_credentials() -> tuple[Endpoint, str]:
     variables = os.environ
     endpoint = Endpoint(variables.get("EBBTIDE_URL", ""), variables.get("EBBTIDE_CA_FILE"))
     # Both files are read each time: a controller may move, and a pod's token is rotated.
-    if path := variables.get("EBBTIDE_ENDPOINT_FILE"):
-        endpoint = read_endpoint(Path(path)) or endpoint
+    if (path := variables.get("EBBTIDE_ENDPOINT_FILE")) and (found := read_endpoint(Path(path))):
+        endpoint = found.secured
     token_file = Path(variables.get("EBBTIDE_WORKER_TOKEN_FILE") or POD_TOKEN_FILE)
     token = variables.get("EBBTIDE_WORKER_TOKEN") or read_text(token_file)
     if not endpoint.url:

@@ -13,6 +13,7 @@ import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 from weakref import WeakSet
 
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 _GRACE = 0.25
 """No connection is closed sooner than this, since its request may be about to arrive."""
 HANDSHAKE_TIMEOUT = 10.0
+_HANDSHAKE = b"\x16"
+"""The first byte that a TLS client sends. No HTTP request begins with it."""
 _BATCH = 128
 _PAUSE = 0.02
 _WARNING_INTERVAL = 60.0
@@ -35,6 +38,17 @@ class Idleness(NamedTuple):
     is_active: bool
     """Whether the client has shown a token, or has a request under way."""
     since: float
+
+
+@dataclass(slots=True)
+class OptionalTls:
+    """TLS for the clients that ask for it, on a port that also serves plain connections."""
+
+    context: ssl.SSLContext | None = None
+    """It may be set while the port is open."""
+
+
+Tls = ssl.SSLContext | OptionalTls | None
 
 
 class Connection(asyncio.Protocol, ABC):
@@ -101,12 +115,7 @@ class _AcceptedSocket(socket.socket):
 
     __slots__ = ("_accepted_at", "_limit", "_made", "_opening")
 
-    def serve(
-        self,
-        limit: ConnectionLimit,
-        connection: Callable[[], Connection],
-        tls: ssl.SSLContext | None,
-    ) -> None:
+    def serve(self, limit: ConnectionLimit, connection: Callable[[], Connection], tls: Tls) -> None:
         loop = asyncio.get_running_loop()
         self._limit, self._accepted_at = limit, loop.time()
         self._made: tuple[asyncio.Transport, Connection] | None = None
@@ -128,7 +137,9 @@ class _AcceptedSocket(socket.socket):
         self._made = None
         super().close()
 
-    async def _open(self, connection: Callable[[], Connection], tls: ssl.SSLContext | None) -> None:
+    async def _open(self, connection: Callable[[], Connection], tls: Tls) -> None:
+        if isinstance(tls, OptionalTls):
+            tls = tls.context if tls.context and await self._asks_for_tls() else None
         try:
             made = await asyncio.get_running_loop().connect_accepted_socket(
                 connection, self, ssl=tls, ssl_handshake_timeout=HANDSHAKE_TIMEOUT if tls else None
@@ -137,6 +148,18 @@ class _AcceptedSocket(socket.socket):
             return
         if self.fileno() >= 0:
             self._made = made
+
+    async def _asks_for_tls(self) -> bool:
+        """Looks at the first byte without taking it. A silent client counts as a plain one."""
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self.fileno(), readable.set)
+        try:
+            await asyncio.wait_for(readable.wait(), HANDSHAKE_TIMEOUT)
+            return self.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) == _HANDSHAKE
+        except OSError:  # This includes the timeout.
+            return False
+        finally:
+            loop.remove_reader(self.fileno())
 
 
 class Acceptor:
@@ -147,7 +170,7 @@ class Acceptor:
         listeners: Iterable[socket.socket],
         limit: ConnectionLimit,
         connection: Callable[[], Connection],
-        tls: ssl.SSLContext | None = None,
+        tls: Tls = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._listeners = list(listeners)

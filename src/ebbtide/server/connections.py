@@ -3,14 +3,13 @@
 import asyncio
 import select
 import socket
-import ssl
 from typing import cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ebbtide.listening import limits
-from ebbtide.listening.accepting import Acceptor, Connection, ConnectionLimit, Idleness, abort
+from ebbtide.listening.accepting import Acceptor, Connection, ConnectionLimit, Idleness, Tls, abort
 from ebbtide.server import replies
 
 MAX_UNAUTHENTICATED = 1024
@@ -168,10 +167,9 @@ class _Http(web.RequestHandler):
 class ApiSite(web.BaseSite):
     """Serves an application on an existing socket. Stopping the site leaves the socket open."""
 
-    def __init__(
-        self, runner: web.AppRunner, listener: socket.socket, tls: ssl.SSLContext | None
-    ) -> None:
-        super().__init__(runner, ssl_context=tls)
+    def __init__(self, runner: web.AppRunner, listener: socket.socket, tls: Tls) -> None:
+        super().__init__(runner)
+        self._tls = tls
         self._listener = listener
         self._acceptor: Acceptor | None = None
 
@@ -188,7 +186,7 @@ class ApiSite(web.BaseSite):
             [self._listener.dup()],
             limit,
             lambda: _ApiConnection(limit, _Http(server)),
-            self._ssl_context,
+            self._tls,
         )
 
     async def stop(self) -> None:

@@ -7,6 +7,7 @@ are outside the store's format: they are needed before anyone may migrate it, an
 import asyncio
 import contextlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
@@ -76,6 +77,8 @@ class ControllerInfo:
     guard_host: str | None = None
     guard_port: int | None = None
     certificate: str | None = None
+    authority: Mapping[str, str] | None = None
+    """The key and certificate of the authority that Ebbtide made, if workers rely on one."""
     token: str | None = None
     """The administrator's token, but only if Ebbtide generated it."""
     alone: bool = False

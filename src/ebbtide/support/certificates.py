@@ -1,6 +1,9 @@
 """Private certificate authorities, and the keys that they certify."""
 
 import ipaddress
+import ssl
+import tempfile
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
@@ -16,6 +19,17 @@ _LIFETIME = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
 _AUTHORITY = "Ebbtide pool authority"
+_SIGNING = x509.KeyUsage(
+    digital_signature=True,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=False,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 class Key:
@@ -56,6 +70,12 @@ class Key:
             not_valid_before=now - _CLOCK_SKEW,
             not_valid_after=now + lifetime,
         ).add_extension(x509.BasicConstraints(name == _AUTHORITY, None), critical=True)
+        # Strict clients, such as those of Python 3.13, refuse a chain without these extensions.
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        builder = builder.add_extension(issuer, False)
+        builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), False)
+        if name == _AUTHORITY:
+            builder = builder.add_extension(_SIGNING, True)
         if is_host:
             builder = builder.add_extension(x509.SubjectAlternativeName([_host(name)]), False)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
@@ -72,6 +92,26 @@ class Authority:
     def generate(cls) -> Self:
         key = Key()
         return cls(key.private, key.certify(key.public, _AUTHORITY))
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, str] | None) -> Self:
+        """The stored authority, renewed if that is due, or a new one if none is stored."""
+        return cls(**record).renewed() if record else cls.generate()
+
+    @property
+    def record(self) -> dict[str, str]:
+        return {"key": self.key.private, "certificate": self.certificate}
+
+    def certify_server(
+        self, server: ssl.SSLContext, host: str, lifetime: timedelta = _LIFETIME
+    ) -> None:
+        """Gives the server a new key, and a certificate for this host."""
+        key = Key()
+        certificate = self.key.certify(key.public, host, is_host=True, lifetime=lifetime)
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.write(certificate + key.private)
+            file.flush()
+            server.load_cert_chain(file.name)
 
     def renewed(self) -> Self:
         """A new certificate, once half of this one's life is over. Both verify the same chains."""

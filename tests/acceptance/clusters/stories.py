@@ -8,12 +8,14 @@ cluster's network, and has these members:
 - `workers(pool)`, the names of the workers that the scheduler has as pending or running.
 """
 
+import contextlib
 import json
 import signal
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPSConnection
 
 import yaml
 
@@ -96,8 +98,20 @@ def tls_flags(directory, host):
     return "--tls-cert", str(certificate), "--tls-key", str(key)
 
 
+def check_default_tls(project, address, variables):
+    """Workers and commands verify the controller, and a browser still gets plain HTTP."""
+    assert variables["EBBTIDE_URL"] == f"https://{address}"
+    strict = ssl.create_default_context(cadata=project.read(project.state / "certificate.pem"))
+    strict.verify_flags |= ssl.VERIFY_X509_STRICT
+    assert project.run("page").startswith(f"http://{address}/")
+    for connection in (HTTPConnection(address), HTTPSConnection(address, context=strict)):
+        with contextlib.closing(connection):
+            connection.request("GET", "/")
+            assert connection.getresponse().status == 200
+
+
 class Stories:
-    def test_every_kind_goes_from_zero_and_back_over_tls(self, site, project):
+    def test_every_kind_goes_from_zero_and_back(self, site, project):
         history, port = History(project.directory / "history"), free_port()
         example = yaml.safe_load((ROOT / "examples/stages/ebbtide.yaml").read_text())
         etl = {key: example["pools"]["etl"][key] for key in ("kind", "max_replicas", "profiles")}
@@ -122,8 +136,7 @@ class Stories:
             },
             "etl": {**etl, "downscale_delay": 2},
         }
-        flags = tls_flags(project.directory, site.host)
-        up(site, project, pools, *flags, profiles=example["profiles"])
+        up(site, project, pools, profiles=example["profiles"])
         client = project.client
 
         def workers():
@@ -186,6 +199,7 @@ class Stories:
         until(lambda: len(project.workers("held", state="ready")) == 2, TIMEOUT)
         held, _ = project.workers("held")
         before = tell(held, "hold")
+        check_default_tls(project, arguments[1], before["env"])
         project.client.event("load", 0)
         until(lambda: site.workers("held") == {held["id"]}, TIMEOUT)
 

@@ -22,6 +22,7 @@ from tests.acceptance.clusters.stories import (
     file_for,
     on_event,
     tell,
+    tls_flags,
     up,
 )
 from tests.acceptance.test_guides import blocks, type_in
@@ -128,7 +129,8 @@ def preemption_starts_a_drain_and_a_cancelled_job_is_a_reported_loss(site, proje
 
 def a_job_that_slurm_cuts_short_runs_again_and_one_that_fails_does_not(site, project):
     profiles = {"two": {"executor": {"cores": 2}}}
-    up(site, project, {"cut": {"kind": "jobs", "profile": "two"}}, profiles=profiles)
+    flags = tls_flags(project.directory, site.host)  # This story has the user's own certificate.
+    up(site, project, {"cut": {"kind": "jobs", "profile": "two"}}, *flags, profiles=profiles)
     client, job = project.client, {"project": "a", "task_definition": "b"}
     first_try = "[ $EBBTIDE_ATTEMPT = 2 ] || { touch $EBBTIDE_JOB; sleep 600; }"
     scripts = first_try, f"trap 'exit 1' TERM; {first_try}"
@@ -277,6 +279,11 @@ def a_second_controller_takes_over_and_the_first_is_fenced(site, project):
         client.event("load", 1)
         [held] = first.wait_for(1, "shared", state="ready")
         before = tell(held, "hold")
+        with pair.without(first):  # A follower shows workers a certificate that they trust.
+            url, ca_file = before["env"]["EBBTIDE_URL"], str(first.state / "certificate.pem")
+            assert url == pair.url.replace("http:", "https:")
+            first.client = Client(url, first.token, ca_file=ca_file)
+            first.wait_for(1, "shared", holds=["work"])
 
         # It is paused with one submission on its way, and two more to make.
         first.touch("slow")

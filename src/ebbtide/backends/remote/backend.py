@@ -7,6 +7,7 @@ import secrets
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Generic
 from urllib.parse import urlsplit
@@ -23,6 +24,7 @@ from ebbtide.model.backend import BackendContext, Fleet
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.template import Template
 from ebbtide.model.worker import GroupId, LongestWork, WorkerId
+from ebbtide.model.worker_tls import WorkerTls
 
 
 class RemoteBackend(ABC, Generic[S]):
@@ -43,6 +45,8 @@ class RemoteBackend(ABC, Generic[S]):
 
     async def start(self) -> None:
         allow_more_descriptors()
+        if require_tls := self._context.shared.get(WorkerTls).require:
+            self._context = replace(self._context, variables=await require_tls())
         stored = await self._context.records.load()
         self._installation = stored.get("installation", self._installation)
         if "installation" not in stored and not self._context.dry_run:

@@ -24,10 +24,6 @@ from ebbtide.probes import readiness
 BATCH = 50
 """The most workers to submit before the loop gets another look at the demand."""
 _LOG_TIMEOUT = 2.0
-_NO_TLS = (
-    "its workers reach the controller without TLS, so another user of the cluster could pose as "
-    "the controller and have them run commands; give 'ebbtide up' a --tls-cert"
-)
 
 
 def work_key(group: GroupId) -> str:
@@ -105,7 +101,6 @@ class RemoteFleet:
             new_exits=ended,
             synced=cluster.has_surveyed,
             problems=[each] if (each := cluster.outage or self._submitter.obstacle) else [],
-            warnings=[] if "EBBTIDE_CA_FILE" in self._context.variables else [_NO_TLS],
             refused_hold_at=self._heard_again_at,
             longest_work=self._longest_work,
         )

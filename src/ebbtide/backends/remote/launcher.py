@@ -10,7 +10,6 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -231,7 +230,7 @@ class _Launcher:
     def _send(self, body: dict[str, Any]) -> Any:
         # Where nodes see the state directory, it has a moved controller's address and certificate.
         path = Path(self._controller.get("EBBTIDE_ENDPOINT_FILE", os.devnull))
-        endpoint = _transport.read_endpoint(path) or self._endpoint
+        endpoint = (_transport.read_endpoint(path) or self._endpoint).secured
         return _transport.request(
             *(endpoint, self._ticket.token, "POST", _transport.route("launcher")),
             body=body,
@@ -255,12 +254,14 @@ def run(ticket: Ticket) -> int:
     """Returns the code to exit with: the worker's, or 128 plus the signal that ended it."""
     spawn.let_children_hear_signals()
     controller = dict(ticket.controller)
+    # On a node that does not see the state directory, another user could make a file at its path.
+    if not node.is_own_file(controller.get("EBBTIDE_ENDPOINT_FILE", "")):
+        controller.pop("EBBTIDE_ENDPOINT_FILE", None)
     try:
         with contextlib.ExitStack() as stack:
             guard = stack.enter_context(node.watchdog())
             if ticket.certificate:
-                directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="ebbtide-"))
-                (path := Path(directory, "controller.pem")).write_text(ticket.certificate)
+                path = stack.enter_context(node.certificate_file(ticket.certificate))
                 controller["EBBTIDE_CA_FILE"] = str(path)
             host = address_towards(controller["EBBTIDE_URL"])
             port = stack.enter_context(node.reserved_port(host, ticket.port))

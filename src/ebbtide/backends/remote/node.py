@@ -1,12 +1,14 @@
-"""What a launcher arranges on its node: a port, devices, variables, and a watchdog."""
+"""What a launcher arranges on its node: a port, a certificate, devices, variables, a watchdog."""
 
 import contextlib
+import fcntl
 import os
 import pwd
 import random
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -31,6 +33,27 @@ def reserved_port(host: str, preferred: int | None) -> Iterator[int]:
                 yield port
                 return
     raise EbbtideError(f"no port between {PORTS[0]} and {PORTS[-1]} is free")
+
+
+@contextlib.contextmanager
+def certificate_file(certificate: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="ebbtide-") as directory:
+        (path := Path(directory, "controller.pem")).write_text(certificate)
+        lock = os.open(directory, os.O_RDONLY)
+        try:
+            # systemd deletes old files in /tmp, but not in a directory that is locked.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            yield path
+        finally:
+            os.close(lock)
+
+
+def is_own_file(path: str) -> bool:
+    try:
+        return os.lstat(path).st_uid == os.getuid()
+    except OSError:
+        return False
 
 
 def base_variables() -> dict[str, str]:

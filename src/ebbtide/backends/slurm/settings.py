@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import AfterValidator, Field
 
 from ebbtide.backends.remote.scheduler import RemoteSettings
+from ebbtide.model.plugins import Extra
 from ebbtide.model.settings import Directory, Frozen, FrozenDict, Settings, Text, Texts
 from ebbtide.model.units import Name, Period
 
@@ -61,6 +62,7 @@ class SlurmJob(Settings):
 
 
 class SlurmSettings(RemoteSettings):
+    needs = Extra("cryptography", "slurm")
     implementation = "ebbtide.backends.slurm.scheduler:SlurmBackend"
     portable: ClassVar[frozenset[str]] = frozenset({"slurm"})
 

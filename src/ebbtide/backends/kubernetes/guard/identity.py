@@ -3,11 +3,10 @@
 import hashlib
 import hmac
 import ssl
-import tempfile
 from datetime import timedelta
 
 from ebbtide.model.backend import Records
-from ebbtide.support.certificates import Authority, Key
+from ebbtide.support.certificates import Authority
 
 RECORD = "identity"
 RENEWAL_INTERVAL = 86400.0
@@ -26,19 +25,11 @@ class GuardIdentity:
     async def renew(self) -> None:
         """Issues a new certificate. The authority keeps its key, so no caller sees a gap."""
         stored = (await self._records.load()).get(RECORD)
-        authority = (Authority(**stored) if stored else Authority.generate()).renewed()
-        if (
-            record := {"key": authority.key.private, "certificate": authority.certificate}
-        ) != stored:
-            await self._records.save({RECORD: record})
-        self.authority, key = authority, Key()
-        certificate = authority.key.certify(
-            key.public, self._host, is_host=True, lifetime=_LIFETIME
-        )
-        with tempfile.NamedTemporaryFile("w") as file:
-            file.write(certificate + key.private)
-            file.flush()
-            self.tls.load_cert_chain(file.name)
+        authority = Authority.from_record(stored)
+        if authority.record != stored:
+            await self._records.save({RECORD: authority.record})
+        self.authority = authority
+        authority.certify_server(self.tls, self._host, _LIFETIME)
 
     def path(self, *purpose: str) -> str:
         """A path that only those who may read the webhooks can know.
