@@ -75,6 +75,7 @@ spec:
                       description: What the rule reads, or cron.
                       type: string
                       enum:
+                      - ballista
                       - celery
                       - cpu
                       - cron
@@ -97,25 +98,25 @@ spec:
                       description: 'Defaults to the type: cron, cron-2, and so on.'
                     activation:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, event, external, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The rule proposes 0 while the value is no more than this. Default: 0.
+                      description: 'For ballista, celery, event, external, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The rule proposes 0 while the value is no more than this. Default: 0.
 
                         For cpu, memory: The rule proposes 0 while all workers together use no more. By default the target. Default: 0.'
                     fallback:
                       x-kubernetes-int-or-string: true
-                      description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The count to propose while the reading is unavailable. Without it the count is kept.'
+                      description: 'For ballista, celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The count to propose while the reading is unavailable. Without it the count is kept.'
                     add_holds:
                       type: boolean
-                      description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the value, for a source that cannot see work in progress. Default: false.'
+                      description: 'For ballista, celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the value, for a source that cannot see work in progress. Default: false.'
                     target:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, event, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: How much of the reading one worker should have. The rule proposes ceil(value / target). Without it, the rule only supplies a value to a formula.
+                      description: 'For ballista, celery, event, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: How much of the reading one worker should have. The rule proposes ceil(value / target). Without it, the rule only supplies a value to a formula.
 
                         For cpu, memory: The share that each worker should use of what it has: 70%, or 0.7.
 
                         For external: How much of the value one worker should have. By default the scaler''s own target.'
                     interval:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, external, http, kafka, rabbitmq, redis, rq: The time between two reads. Default: 1.
+                      description: 'For ballista, celery, external, http, kafka, rabbitmq, redis, rq: The time between two reads. Default: 1.
 
                         For cpu, memory, prometheus, sql: The time between two reads. Default: 5.
 
@@ -124,7 +125,7 @@ spec:
                         For sqs: The time between two reads. AWS charges for each. Default: 5.'
                     timeout:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For celery, cpu, external, http, kafka, memory, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
+                      description: 'For ballista, celery, cpu, external, http, kafka, memory, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
 
                         For object_storage: A read that takes longer is unavailable. Default: 30.'
                     url:
@@ -140,9 +141,9 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For celery: The broker: redis://, rediss://, unix://, amqp:// or amqps://.
+                      description: 'For ballista, http, prometheus: http://HOST:PORT/PATH, or https:// for TLS.
 
-                        For http, prometheus: http://HOST:PORT/PATH, or https:// for TLS.
+                        For celery: The broker: redis://, rediss://, unix://, amqp:// or amqps://.
 
                         For object_storage: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX, or a directory''s path.
 
@@ -164,7 +165,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the username in the URL.'
+                      description: 'For ballista, celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the username in the URL.'
                     password:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -178,7 +179,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
+                      description: 'For ballista, celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
                     tls:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -241,7 +242,7 @@ spec:
                         verify:
                           type: boolean
                           description: 'With false, any certificate is accepted. Default: true.'
-                      description: 'For celery, http, prometheus, rabbitmq, redis, rq: Certificates, for a URL whose scheme has TLS.
+                      description: 'For ballista, celery, http, prometheus, rabbitmq, redis, rq: Certificates, for a URL whose scheme has TLS.
 
                         For external: true, or a map of certificates.
 
@@ -250,6 +251,43 @@ spec:
                         For object_storage, sqs: Certificates, for an https:// endpoint.
 
                         For sql: Makes TLS required, with these certificates. Without it, the URL''s sslmode applies.'
+                    token:
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        secret:
+                          type: string
+                          description: A Secret in the resource's namespace.
+                        key:
+                          type: string
+                          description: The key within the Secret.
+                      required:
+                      - secret
+                      - key
+                      maxProperties: 2
+                      description: 'For ballista, http, prometheus: A bearer token.
+
+                        For event: A bearer token that can push this event, and do nothing else.
+
+                        For rabbitmq: An OAuth 2 token, in place of a username and password.'
+                    headers:
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          secret:
+                            type: string
+                            description: A Secret in the resource's namespace.
+                          key:
+                            type: string
+                            description: The key within the Secret.
+                        required:
+                        - secret
+                        - key
+                        maxProperties: 2
+                      description: 'For ballista, http, prometheus: Headers to send with each request.'
+                    result_ttl:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'For ballista: How long after a job''s end its result holds an executor. The default is the time for which a stock scheduler keeps the files. Default: 300.'
                     queue:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For celery, rabbitmq, rq: A queue, or a list of them to sum.
@@ -337,24 +375,6 @@ spec:
                     ttl:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For event: The reading returns to 0 this long after the last push.'
-                    token:
-                      x-kubernetes-preserve-unknown-fields: true
-                      properties:
-                        secret:
-                          type: string
-                          description: A Secret in the resource's namespace.
-                        key:
-                          type: string
-                          description: The key within the Secret.
-                      required:
-                      - secret
-                      - key
-                      maxProperties: 2
-                      description: 'For event: A bearer token that can push this event, and do nothing else.
-
-                        For http, prometheus: A bearer token.
-
-                        For rabbitmq: An OAuth 2 token, in place of a username and password.'
                     signing_secret:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -411,22 +431,6 @@ spec:
                     expression:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For formula: A formula such as "max(a, b) / 2", where a and b are the names of rules.'
-                    headers:
-                      type: object
-                      additionalProperties:
-                        x-kubernetes-preserve-unknown-fields: true
-                        properties:
-                          secret:
-                            type: string
-                            description: A Secret in the resource's namespace.
-                          key:
-                            type: string
-                            description: The key within the Secret.
-                        required:
-                        - secret
-                        - key
-                        maxProperties: 2
-                      description: 'For http, prometheus: Headers to send with each request.'
                     field:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For http: For JSON: a path such as queues.mail.depth, or a list of them to sum.'
@@ -993,6 +997,7 @@ spec:
                             description: What the rule reads, or cron.
                             type: string
                             enum:
+                            - ballista
                             - celery
                             - cpu
                             - cron
@@ -1015,25 +1020,25 @@ spec:
                             description: 'Defaults to the type: cron, cron-2, and so on.'
                           activation:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For celery, event, external, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The rule proposes 0 while the value is no more than this. Default: 0.
+                            description: 'For ballista, celery, event, external, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The rule proposes 0 while the value is no more than this. Default: 0.
 
                               For cpu, memory: The rule proposes 0 while all workers together use no more. By default the target. Default: 0.'
                           fallback:
                             x-kubernetes-int-or-string: true
-                            description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The count to propose while the reading is unavailable. Without it the count is kept.'
+                            description: 'For ballista, celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: The count to propose while the reading is unavailable. Without it the count is kept.'
                           add_holds:
                             type: boolean
-                            description: 'For celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the value, for a source that cannot see work in progress. Default: false.'
+                            description: 'For ballista, celery, cpu, event, external, formula, http, kafka, kubernetes_pods, memory, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: Adds the pool''s holds to the value, for a source that cannot see work in progress. Default: false.'
                           target:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For celery, event, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: How much of the reading one worker should have. The rule proposes ceil(value / target). Without it, the rule only supplies a value to a formula.
+                            description: 'For ballista, celery, event, formula, http, kafka, kubernetes_pods, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs: How much of the reading one worker should have. The rule proposes ceil(value / target). Without it, the rule only supplies a value to a formula.
 
                               For cpu, memory: The share that each worker should use of what it has: 70%, or 0.7.
 
                               For external: How much of the value one worker should have. By default the scaler''s own target.'
                           interval:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For celery, external, http, kafka, rabbitmq, redis, rq: The time between two reads. Default: 1.
+                            description: 'For ballista, celery, external, http, kafka, rabbitmq, redis, rq: The time between two reads. Default: 1.
 
                               For cpu, memory, prometheus, sql: The time between two reads. Default: 5.
 
@@ -1042,7 +1047,7 @@ spec:
                               For sqs: The time between two reads. AWS charges for each. Default: 5.'
                           timeout:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For celery, cpu, external, http, kafka, memory, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
+                            description: 'For ballista, celery, cpu, external, http, kafka, memory, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
 
                               For object_storage: A read that takes longer is unavailable. Default: 30.'
                           url:
@@ -1058,9 +1063,9 @@ spec:
                             - secret
                             - key
                             maxProperties: 2
-                            description: 'For celery: The broker: redis://, rediss://, unix://, amqp:// or amqps://.
+                            description: 'For ballista, http, prometheus: http://HOST:PORT/PATH, or https:// for TLS.
 
-                              For http, prometheus: http://HOST:PORT/PATH, or https:// for TLS.
+                              For celery: The broker: redis://, rediss://, unix://, amqp:// or amqps://.
 
                               For object_storage: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX, or a directory''s path.
 
@@ -1082,7 +1087,7 @@ spec:
                             - secret
                             - key
                             maxProperties: 2
-                            description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the username in the URL.'
+                            description: 'For ballista, celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the username in the URL.'
                           password:
                             x-kubernetes-preserve-unknown-fields: true
                             properties:
@@ -1096,7 +1101,7 @@ spec:
                             - secret
                             - key
                             maxProperties: 2
-                            description: 'For celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
+                            description: 'For ballista, celery, http, prometheus, rabbitmq, redis, rq, sql: Overrides the password in the URL, and needs no percent-encoding.'
                           tls:
                             x-kubernetes-preserve-unknown-fields: true
                             properties:
@@ -1159,7 +1164,7 @@ spec:
                               verify:
                                 type: boolean
                                 description: 'With false, any certificate is accepted. Default: true.'
-                            description: 'For celery, http, prometheus, rabbitmq, redis, rq: Certificates, for a URL whose scheme has TLS.
+                            description: 'For ballista, celery, http, prometheus, rabbitmq, redis, rq: Certificates, for a URL whose scheme has TLS.
 
                               For external: true, or a map of certificates.
 
@@ -1168,6 +1173,43 @@ spec:
                               For object_storage, sqs: Certificates, for an https:// endpoint.
 
                               For sql: Makes TLS required, with these certificates. Without it, the URL''s sslmode applies.'
+                          token:
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              secret:
+                                type: string
+                                description: A Secret in the resource's namespace.
+                              key:
+                                type: string
+                                description: The key within the Secret.
+                            required:
+                            - secret
+                            - key
+                            maxProperties: 2
+                            description: 'For ballista, http, prometheus: A bearer token.
+
+                              For event: A bearer token that can push this event, and do nothing else.
+
+                              For rabbitmq: An OAuth 2 token, in place of a username and password.'
+                          headers:
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                secret:
+                                  type: string
+                                  description: A Secret in the resource's namespace.
+                                key:
+                                  type: string
+                                  description: The key within the Secret.
+                              required:
+                              - secret
+                              - key
+                              maxProperties: 2
+                            description: 'For ballista, http, prometheus: Headers to send with each request.'
+                          result_ttl:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'For ballista: How long after a job''s end its result holds an executor. The default is the time for which a stock scheduler keeps the files. Default: 300.'
                           queue:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For celery, rabbitmq, rq: A queue, or a list of them to sum.
@@ -1255,24 +1297,6 @@ spec:
                           ttl:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For event: The reading returns to 0 this long after the last push.'
-                          token:
-                            x-kubernetes-preserve-unknown-fields: true
-                            properties:
-                              secret:
-                                type: string
-                                description: A Secret in the resource's namespace.
-                              key:
-                                type: string
-                                description: The key within the Secret.
-                            required:
-                            - secret
-                            - key
-                            maxProperties: 2
-                            description: 'For event: A bearer token that can push this event, and do nothing else.
-
-                              For http, prometheus: A bearer token.
-
-                              For rabbitmq: An OAuth 2 token, in place of a username and password.'
                           signing_secret:
                             x-kubernetes-preserve-unknown-fields: true
                             properties:
@@ -1329,22 +1353,6 @@ spec:
                           expression:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For formula: A formula such as "max(a, b) / 2", where a and b are the names of rules.'
-                          headers:
-                            type: object
-                            additionalProperties:
-                              x-kubernetes-preserve-unknown-fields: true
-                              properties:
-                                secret:
-                                  type: string
-                                  description: A Secret in the resource's namespace.
-                                key:
-                                  type: string
-                                  description: The key within the Secret.
-                              required:
-                              - secret
-                              - key
-                              maxProperties: 2
-                            description: 'For http, prometheus: Headers to send with each request.'
                           field:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For http: For JSON: a path such as queues.mail.depth, or a list of them to sum.'
@@ -1688,7 +1696,7 @@ spec:
   - name: keysBy_kind
     expression: '{"dask": ["allocation_ratio", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "merge_conflicts", "min_replicas", "pod_template", "port", "priority", "profile", "profiles", "readiness_probe", "rules", "run", "scale", "scheduler_profile", "shape", "spare_replicas", "start_timeout", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"], "jobs": ["application", "applications", "backend", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "jobs_per_replica", "kind", "lease", "max_downscale_step", "max_replicas", "max_replicas_per_group", "max_surge", "max_upscale_step", "min_replicas", "mode", "on_time", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "target_wait", "upscale_delay", "weight", "workdir", "workload"], "service": ["backend", "balance", "cancel_on_disconnect", "concurrency", "connection_reuse", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "listen", "max_downscale_step", "max_queue", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "on_time", "pod_template", "port", "priority", "profile", "qps_window", "queue_timeout", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "stream_timeout", "target_concurrency", "target_qps_per_replica", "target_wait", "trust_forwarded", "uncounted", "upscale_delay", "weight", "workdir", "workload"], "shards": ["backend", "capacity", "descheduler", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "handoff", "image", "kind", "lease", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "scale_step", "scheduler", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "tenants", "upscale_delay", "weight", "workdir", "workload"], "workers": ["backend", "busy_probe", "downscale_delay", "drain_order", "drain_timeout", "ebbtide_image", "env", "finishes_on_sigterm", "image", "kind", "max_downscale_step", "max_replicas", "max_surge", "max_upscale_step", "min_replicas", "pod_template", "port", "priority", "profile", "readiness_probe", "rules", "run", "scale", "shape", "spare_replicas", "step_interval", "stop_signal", "stop_timeout", "upscale_delay", "weight", "workdir", "workload"]}'
   - name: keysBy_type
-    expression: '{"celery": ["activation", "add_holds", "control_exchange", "fallback", "inspect", "interval", "name", "password", "prefix", "queue", "sentinel", "separator", "target", "timeout", "tls", "type", "url", "username"], "cpu": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "cron": ["end", "max_replicas", "min_replicas", "name", "start", "timezone", "type"], "event": ["activation", "add", "add_holds", "fallback", "name", "signing_secret", "target", "token", "ttl", "type", "value"], "external": ["activation", "add_holds", "address", "fallback", "interval", "metadata", "metric", "name", "object_name", "stream", "target", "timeout", "tls", "type", "use_activity"], "formula": ["activation", "add_holds", "expression", "fallback", "name", "target", "type"], "http": ["activation", "add_holds", "fallback", "field", "headers", "interval", "metric", "name", "password", "target", "timeout", "tls", "token", "type", "url", "username"], "kafka": ["activation", "add_holds", "await_commit", "cap", "fallback", "group", "interval", "name", "offset_reset", "partitions", "sasl", "servers", "target", "timeout", "tls", "topic", "type"], "kubernetes_pods": ["activation", "add_holds", "fallback", "name", "selector", "target", "type"], "memory": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "object_storage": ["access_key_id", "activation", "add_holds", "endpoint", "external_id", "fallback", "glob", "interval", "measure", "name", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type", "url"], "prometheus": ["activation", "add_holds", "fallback", "headers", "interval", "name", "parameters", "password", "query", "target", "timeout", "tls", "token", "type", "url", "username"], "rabbitmq": ["activation", "add_holds", "fallback", "interval", "name", "password", "pattern", "queue", "target", "timeout", "tls", "token", "type", "url", "username", "vhost"], "redis": ["activation", "add_holds", "cluster", "fallback", "group", "interval", "key", "name", "password", "pattern", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "rq": ["activation", "add_holds", "fallback", "interval", "name", "password", "prefix", "queue", "requeue_stranded", "scheduled", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "sql": ["activation", "add_holds", "fallback", "interval", "name", "password", "query", "target", "timeout", "tls", "type", "url", "username"], "sqs": ["access_key_id", "activation", "add_holds", "delayed", "endpoint", "external_id", "fallback", "in_flight", "interval", "name", "queue", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type"]}'
+    expression: '{"ballista": ["activation", "add_holds", "fallback", "headers", "interval", "name", "password", "result_ttl", "target", "timeout", "tls", "token", "type", "url", "username"], "celery": ["activation", "add_holds", "control_exchange", "fallback", "inspect", "interval", "name", "password", "prefix", "queue", "sentinel", "separator", "target", "timeout", "tls", "type", "url", "username"], "cpu": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "cron": ["end", "max_replicas", "min_replicas", "name", "start", "timezone", "type"], "event": ["activation", "add", "add_holds", "fallback", "name", "signing_secret", "target", "token", "ttl", "type", "value"], "external": ["activation", "add_holds", "address", "fallback", "interval", "metadata", "metric", "name", "object_name", "stream", "target", "timeout", "tls", "type", "use_activity"], "formula": ["activation", "add_holds", "expression", "fallback", "name", "target", "type"], "http": ["activation", "add_holds", "fallback", "field", "headers", "interval", "metric", "name", "password", "target", "timeout", "tls", "token", "type", "url", "username"], "kafka": ["activation", "add_holds", "await_commit", "cap", "fallback", "group", "interval", "name", "offset_reset", "partitions", "sasl", "servers", "target", "timeout", "tls", "topic", "type"], "kubernetes_pods": ["activation", "add_holds", "fallback", "name", "selector", "target", "type"], "memory": ["activation", "add_holds", "container", "fallback", "interval", "name", "of", "target", "timeout", "type", "warmup"], "object_storage": ["access_key_id", "activation", "add_holds", "endpoint", "external_id", "fallback", "glob", "interval", "measure", "name", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type", "url"], "prometheus": ["activation", "add_holds", "fallback", "headers", "interval", "name", "parameters", "password", "query", "target", "timeout", "tls", "token", "type", "url", "username"], "rabbitmq": ["activation", "add_holds", "fallback", "interval", "name", "password", "pattern", "queue", "target", "timeout", "tls", "token", "type", "url", "username", "vhost"], "redis": ["activation", "add_holds", "cluster", "fallback", "group", "interval", "key", "name", "password", "pattern", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "rq": ["activation", "add_holds", "fallback", "interval", "name", "password", "prefix", "queue", "requeue_stranded", "scheduled", "sentinel", "target", "timeout", "tls", "type", "url", "username"], "sql": ["activation", "add_holds", "fallback", "interval", "name", "password", "query", "target", "timeout", "tls", "type", "url", "username"], "sqs": ["access_key_id", "activation", "add_holds", "delayed", "endpoint", "external_id", "fallback", "in_flight", "interval", "name", "queue", "region", "role_arn", "secret_access_key", "session_token", "target", "timeout", "tls", "type"]}'
   - name: wrong0
     expression: '(type(dyn(object.spec)) == map ? [dyn(object.spec)].map(it, it.filter(key, !(key in variables.keysBy_kind[(has(it.kind) ? it.kind : ''workers'')])).join('', ''))[0] : '''')'
   - name: wrong1

@@ -126,6 +126,7 @@ def outside():
 def aimed_at(at):
     return {
         "http": {"url": f"http://{at}"},
+        "ballista": {"url": f"http://{at}"},
         "prometheus": {"url": f"http://{at}", "query": "up"},
         "redis": {"url": f"redis://{at}", "key": "a"},
         "redis cluster": {"url": f"redis://{at}", "key": "a", "cluster": True},
