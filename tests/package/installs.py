@@ -107,11 +107,20 @@ def use_object_storage(project, request):
             assert reads(project, **keys_for(scheme, web, "small/in/")) == 4
 
 
-def use_yarn(project, request):
-    """The backend has loaded by the time that it looks at the controller's address."""
-    pool = {"run": "true", "max_replicas": 1, "yarn": {"url": "http://127.0.0.1:1"}}
-    project.write(json.dumps({"backend": "yarn", "pools": {"p": pool}}))
+def use_cluster(project, backend, **keys):
+    """The backend makes its certificate before it looks at the controller's address."""
+    pool = {"run": "true", "max_replicas": 1, backend: keys}
+    project.write(json.dumps({"backend": backend, "pools": {"p": pool}}))
     assert "a loopback address" in project.run("up", "--listen", "127.0.0.1:0", code=1)
+    assert (project.state / "certificate.pem").exists()
+
+
+def use_slurm(project, request):
+    use_cluster(project, "slurm")
+
+
+def use_yarn(project, request):
+    use_cluster(project, "yarn", url="http://127.0.0.1:1")
 
 
 def use_postgres(project, request):
@@ -152,6 +161,7 @@ USES = {
     "postgres": use_postgres,
     "rabbitmq": use_rabbitmq,
     "redis": use_redis,
+    "slurm": use_slurm,
     "sqs": use_sqs,
     "yarn": use_yarn,
 }
