@@ -39,6 +39,19 @@ def test_task_requests_alone_take_the_default_executor_also_in_a_stored_pool():
     assert loaded(pool.source).pools["web"].template == pool.template
 
 
+def test_the_profiles_that_an_engine_lists_must_fit_and_are_stored_with_its_pool():
+    file = """
+    profiles: {default: {executor: {cores: 4}}, wide: {task: {cpus: 4}}, small: {}}
+    pools: {etl: {kind: dask, max_replicas: 1, profiles: {wide: {}}, scheduler_profile: small}}
+    """
+    pool = loaded(file).pools["etl"]
+    assert loaded(pool.source).pools["etl"] == pool
+    [error] = errors(file.replace("kind: dask", "kind: dask, profile: small"))
+    assert "'wide' has no executor of its own, and task(cpus=4) does not fit" in error
+    [error] = errors(file.replace("executor: {cores: 4}", "task: {cpus: 2}"))
+    assert "has a default profile without an executor, and task(cpus=2) does not fit" in error
+
+
 @pytest.mark.filterwarnings("error")
 def test_specs_can_be_hashed_and_fingerprinted():
     first, second = (load(SAMPLE, {}).pools["render"] for _ in range(2))

@@ -7,6 +7,7 @@ from ebbtide.config import plugins
 from ebbtide.config.checking import Checker
 from ebbtide.config.rules import check_rules, read_rules
 from ebbtide.config.tree import Map, Part, shown
+from ebbtide.model.abilities import ListsProfiles
 from ebbtide.model.backend import BackendSettings, PoolOutline
 from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings, PoolSpec
@@ -60,6 +61,8 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
         settings.check(rules)
         if top.profiles is not None:
             settings.check_profiles(top.profiles)
+            if isinstance(settings, ListsProfiles) and all(top.profiles.values()):
+                settings.check_fit(_offered(top), profile)
         template = settings.template(profile)
         if settings.stop_signal != "SIGTERM" and (template.module or template.forks):
             message = "has no effect, since the worker is Ebbtide's own program; remove it"
@@ -89,11 +92,13 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
 
 def profiles_named(spec: PoolSpec, profiles: Mapping[str, Profile | None]) -> list[str]:
     """The names of the profiles without which the pool's own keys cannot be read again."""
-    if not (name := spec.settings.profile):
-        return []
-    own = profiles[name]
-    inherits = own and own.is_task_only and name != DEFAULT_GROUP and DEFAULT_GROUP in profiles
-    return [name, DEFAULT_GROUP] if inherits else [name]
+    listed = spec.settings.listed_profiles() if isinstance(spec.settings, ListsProfiles) else {}
+    names = [
+        name for name in (spec.settings.profile, *listed.values()) if name and name in profiles
+    ]
+    if any(profile and profile.is_task_only for profile in map(profiles.get, names)):
+        names += [DEFAULT_GROUP] if DEFAULT_GROUP in profiles else []
+    return list(dict.fromkeys(names))
 
 
 def _offered(top: TopLevel) -> dict[str, Profile]:

@@ -1,8 +1,10 @@
 """What a kind or a backend may offer beyond its protocol."""
 
+import ssl
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from ebbtide.model.address import Address
 from ebbtide.model.backend import Completed, LogChunk
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.history import Page
@@ -33,6 +35,17 @@ class Measured(Protocol):
 
 
 @runtime_checkable
+class ListsProfiles(Protocol):
+    """For a `KindSettings` that names profiles besides the pool's own."""
+
+    def listed_profiles(self) -> Mapping[tuple[str, ...], str]:
+        """The names, by the path of the key that has each."""
+
+    def check_fit(self, profiles: Mapping[str, Profile], own: Profile | None) -> None:
+        """Raises `SettingError` if a task-only one does not fit the pool's default executor."""
+
+
+@runtime_checkable
 class Dismissing(Protocol):
     """For a `Kind` that talks to its workers, and so can ask one to leave without a signal."""
 
@@ -57,6 +70,23 @@ class Locating(Protocol):
     """For a `Kind` that knows where its workers are."""
 
     def zone_of(self, worker: Instance) -> str | None: ...
+
+
+class Dashboard(NamedTuple):
+    """An engine's own web pages, as the controller reaches them. Their links must be relative."""
+
+    address: Address
+    tls: ssl.SSLContext
+    home: str
+    """The path of the first page, without a leading slash."""
+
+
+@runtime_checkable
+class HasDashboard(Protocol):
+    """For a `Kind` whose engine has web pages, which the page shows to those who may read it."""
+
+    def dashboard(self) -> Dashboard:
+        """Raises `NotFound` while there is none."""
 
 
 @runtime_checkable

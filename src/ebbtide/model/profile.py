@@ -176,13 +176,15 @@ class Profile(Settings):
         """The workers that the tasks need. 100 at a ratio of 0.07 need 7, not Spark's 8."""
         return math.ceil(tasks * Fraction(ratio) / self.tasks_per_executor)
 
-    def merge(self, *others: "Profile", default: "Profile | None" = None) -> "Profile":
+    def merge(
+        self, other: "Profile", *more: "Profile", default: "Profile | None" = None
+    ) -> "Profile":
         """Every resource that any names, at its largest amount and with that one's script.
 
         As in Spark, a task-only profile adds nothing to the executor, except that it brings the
         cores of `default` if no other names any. Raises `InvalidProfile` if no task would fit.
         """
-        merged = self, *others
+        merged = self, other, *more
         shaped = [each.executor for each in merged if not each.is_task_only]
         sizes: dict[str, Any] = {
             key: _largest(getattr(each, key) for each in shaped) for key in SPARK_NAMES

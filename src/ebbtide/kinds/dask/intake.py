@@ -107,7 +107,7 @@ def _lane(instructions: SchedulerInstructions, texts: Collection[str]) -> tuple[
         return DEFAULT_LANE, f"the file has no profile {quoted(name)}; {advice}"
     profiles, default = [decode(text) for text in sorted(texts)], instructions.default
     try:
-        if instructions.merge_conflicts:
+        if instructions.merge_conflicts and len(profiles) > 1:
             shapes = {Profile.merge(*profiles, default=default).resolve(default)}
         else:
             shapes = {profile.resolve(default) for profile in profiles}

@@ -1,5 +1,6 @@
 """Which group serves which profile."""
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -7,7 +8,7 @@ from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode, encode
 from ebbtide.kinds.engines.settings import EngineSettings, GroupSettings
 from ebbtide.kinds.engines.starts import Starts
 from ebbtide.model.kind import GroupSpec, KindContext, PoolSpec
-from ebbtide.model.profile import Profile
+from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.model.template import fingerprint
 from ebbtide.model.worker import DEFAULT_GROUP, Worker, WorkerState
 
@@ -37,9 +38,14 @@ class Groups(Generic[S]):
 
     def configure(self, spec: PoolSpec[S]) -> None:
         self.settings = spec.settings
-        self.named = dict(spec.profiles)
-        given = spec.template.profile or self.named.get(DEFAULT_GROUP)
-        self.default = given or self.settings.default_profile()
+        self.written = dict(spec.profiles)
+        """The file's profiles, of which some may have task requests alone."""
+        self.default = self.settings.default_among(self.written, spec.template.profile)
+        self.named: dict[str, Profile] = {}
+        """The file's profiles as this pool's workers have them, without those that cannot fit."""
+        for name, profile in self.written.items():
+            with contextlib.suppress(InvalidProfile):
+                self.named[name] = profile.resolve(self.default)
         self._build()
 
     @property

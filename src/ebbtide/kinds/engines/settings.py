@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from ebbtide.model.decision import Demand
 from ebbtide.model.kind import KindSettings
 from ebbtide.model.pool import Image
-from ebbtide.model.profile import Profile
+from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.model.reading import Reading, Unavailable
 from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Settings
 from ebbtide.model.units import Amount, Count, Name, PositiveCount
@@ -66,6 +66,29 @@ class EngineSettings(KindSettings):
         if self.coordinator_profile not in (None, *names):
             key = f"{self.coordinator}_profile"
             raise SettingError("is not one of the file's profiles; add it", key)
+
+    def listed_profiles(self) -> dict[tuple[str, ...], str]:
+        listed: dict[tuple[str, ...], str] = {("profiles", name): name for name in self.profiles}
+        if name := self.coordinator_profile:
+            listed[(f"{self.coordinator}_profile",)] = name
+        return listed
+
+    def check_fit(self, profiles: Mapping[str, Profile], own: Profile | None) -> None:
+        try:
+            default = self.default_among(profiles, own)
+        except InvalidProfile as error:
+            raise SettingError(f"has a default profile without an executor, and {error}") from None
+        for path, name in self.listed_profiles().items():
+            try:
+                if name != DEFAULT_GROUP:
+                    profiles[name].resolve(default)
+            except InvalidProfile as error:
+                raise SettingError(f"has no executor of its own, and {error}", *path) from None
+
+    def default_among(self, profiles: Mapping[str, Profile], own: Profile | None) -> Profile:
+        """The default group's profile: the pool's own, the file's `default`, or the engine's."""
+        fallback = self.default_profile()
+        return (own or profiles.get(DEFAULT_GROUP) or fallback).resolve(fallback)
 
     def default_profile(self) -> Profile:
         """The default group's profile, if the file gives it none."""
