@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BENCHMARKS ?= imports burst deployment guard schedulers proxy flood jobs rq_stops growth placement stages policy replay agreement pools resources lateness soak
 STUBS ?= src
 
-.PHONY: demo quick test lint servers benchmarks package schema stubs interface pins simulation
+.PHONY: demo quick test oldest-dask lint servers benchmarks package schema stubs interface pins simulation
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
@@ -19,6 +19,11 @@ test:
 	$(MAKE) --no-print-directory -j2 lint servers
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
+
+# `make test` runs only a few of these with the oldest release.
+oldest-dask: .venv/.tests servers
+	PYTHONPATH=$(CURDIR)/.venv/oldest-dask $(BIN)/pytest tests/kinds/dask \
+		tests/acceptance/test_stages*.py tests/page/test_dask_dashboard.py
 
 lint: .venv/.tests
 	$(BIN)/ruff check
@@ -70,7 +75,11 @@ pins: .venv/.runs
 .venv/protoc: | .venv/.runs
 	$(PIP) --no-deps --target $@ grpcio-tools==1.72.1
 
-.venv/.tests: .venv/.runs | .venv/protoc
+# The oldest release that pyproject.toml allows. Tests put it on the path before the pinned one.
+.venv/oldest-dask: | .venv/.runs
+	$(PIP) --no-deps --target $@ dask==2026.6.0 distributed==2026.6.0
+
+.venv/.tests: .venv/.runs | .venv/protoc .venv/oldest-dask
 	$(PIP) 'pip>=25.1'
 	$(PIP) -c constraints.txt -e '.[all]' --group dev
 	touch $@

@@ -21,7 +21,7 @@ from ebbtide.model.errors import BadInput
 from ebbtide.model.profile import MANAGER, Profile
 from ebbtide.resources import ExecutorResourceRequests, ResourceProfileBuilder, TaskResourceRequests
 from tests.support.project import ROOT
-from tests.support.stages import FOUR_GPUS, GPU, WIDE, Etl, arrivals, wait_at, where
+from tests.support.stages import FOUR_GPUS, GPU, PYTHONPATH, WIDE, Etl, arrivals, wait_at, where
 from tests.support.waiting import until
 
 
@@ -119,7 +119,7 @@ def test_slow_starts_are_foreseen_and_waited_for_and_hopeless_ones_fail_tasks(et
     etl.project.write("import time\n\ndef dask_setup(worker):\n    time.sleep(2)\n", "slow.py")
     durations = "DASK_DISTRIBUTED__SCHEDULER__DEFAULT_TASK_DURATIONS"
     env = {
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": PYTHONPATH,
         "DASK_DISTRIBUTED__WORKER__PRELOAD": "['slow']",
         durations: "{'upstream': '1s'}",
     }

@@ -13,6 +13,8 @@ from ebbtide.model.profile import Profile
 from tests.support.project import ROOT
 from tests.support.waiting import until
 
+PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+"""Workers import the tests' tasks, and the release of Dask that the tests have."""
 FOUR_GPUS = """echo '{"name": "gpu", "addresses": ["a", "b", "c", "d"]}'"""
 
 
@@ -78,7 +80,7 @@ class Etl:
             "max_replicas": 6,
             "downscale_delay": 0,
             # The scheduler checks its own invariants after every transition.
-            "env": {"PYTHONPATH": str(ROOT), "DASK_DISTRIBUTED__SCHEDULER__VALIDATE": "True"},
+            "env": {"PYTHONPATH": PYTHONPATH, "DASK_DISTRIBUTED__SCHEDULER__VALIDATE": "True"},
             **keys,
         }
         self.project.write(json.dumps({"profiles": profiles, "pools": {"etl": pool}, **dict(file)}))

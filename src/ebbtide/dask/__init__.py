@@ -2,8 +2,8 @@
 
 from ebbtide.model.plugins import Extra
 
-for _module in ("distributed", "cryptography"):
-    Extra(_module, "dask").load("ebbtide.dask")
+# Importing `link` checks for cryptography, and for a release of Dask that fits.
+Extra("ebbtide.kinds.dask.link", "dask").load("ebbtide.dask")
 
 from ebbtide.dask._cluster import Cluster  # noqa: E402
 from ebbtide.dask._profiles import task_resources, with_resources  # noqa: E402

@@ -37,3 +37,9 @@ def test_a_dataframe_with_a_profile_can_be_optimised_and_converted(tables, scope
     mark = partial(with_resources, profile=GPU, scope=scope)
     for actual, expected in zip(results(mark), results(lambda step: step), strict=True):
         assert_same(actual, expected)
+
+
+def test_a_step_can_follow_a_profile_on_a_shuffle():
+    rows = dd.from_dict({"n": range(8)}, npartitions=2).shuffle("n", shuffle_method="tasks")
+    step = with_resources(rows, "gpu").map_partitions(abs, meta=rows._meta)
+    assert sorted(step.compute(scheduler="sync").n) == list(range(8))

@@ -7,16 +7,15 @@ the steps that had one, and markers go into the finished plan.
 
 # mypy: disable-error-code="no-untyped-call, misc"
 
-from collections import defaultdict
+from collections import UserDict, defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from dask._collections import new_collection
-from dask._expr import Expr as AnyExpr
-from dask._task_spec import Task, TaskRef
+from dask import Expr as AnyExpr  # type: ignore[attr-defined]
 from dask.dataframe.dask_expr._expr import ArrowStringConversion, Blockwise, Expr, Fused, Partitions
 from dask.dataframe.dask_expr._quantiles import RepartitionQuantiles
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from ebbtide.kinds.dask import lineage, markers
@@ -27,8 +26,8 @@ from ebbtide.kinds.dask.marks import Mark, same
 def marked(collection: Any, mark: Mark) -> Any:
     step = collection.expr
     if isinstance(step, ArrowStringConversion):  # Dask adds this after the step that reads data.
-        return new_collection(ArrowStringConversion(Profiled(step.frame, *mark)))
-    return new_collection(Profiled(step, *mark))
+        return type(collection)(ArrowStringConversion(Profiled(step.frame, *mark)))
+    return type(collection)(Profiled(step, *mark))
 
 
 class _Identity(Expr):
@@ -62,6 +61,19 @@ class Profiled(_Identity, Blockwise):
     def _lower(self) -> Any:
         """Dask gets here only when it makes a graph without optimising it."""
         return _Marker(*self.operands)
+
+    def __dask_graph__(self) -> Any:
+        """Older releases call this only to recognise a node, while its inputs have no tasks yet."""
+        return _LazyGraph(super().__dask_graph__)
+
+
+class _LazyGraph(UserDict[Key, Any]):
+    def __init__(self, make: Callable[[], dict[Key, Any]]) -> None:
+        self._make = make
+
+    @cached_property
+    def data(self) -> dict[Key, Any]:  # type: ignore[override]
+        return self._make()
 
 
 class _Fence(_Identity):

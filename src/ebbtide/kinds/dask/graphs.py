@@ -9,15 +9,16 @@ here. Dask must see the whole program at once, or a step that two branches share
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dask._task_spec import Task, convert_legacy_graph
+from dask._task_spec import convert_legacy_graph
 from dask.base import get_name_from_key, replace_name_in_key
 from dask.core import flatten
 from dask.delayed import Delayed, DelayedLeaf, delayed
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.task_spec import Task
 from dask.tokenize import tokenize
 from dask.typing import Key
 
-from ebbtide.kinds.dask import markers
+from ebbtide.kinds.dask import markers, releases
 from ebbtide.kinds.dask.marks import Mark, listed, marked_function
 
 
@@ -29,6 +30,7 @@ def marked(collection: Any, mark: Mark) -> Any:
     modules = (each.__module__ for each in type(collection).__mro__)
     family = next((module for module in modules if module.startswith("dask.")), "")
     if family.startswith("dask.dataframe"):
+        releases.check_dataframes()
         from ebbtide.kinds.dask import frames
 
         return frames.marked(collection, mark)
@@ -39,7 +41,7 @@ def marked(collection: Any, mark: Mark) -> Any:
     name = f"{markers.NAME}-{tokenize(keys[0], mark)}"
     if isinstance(collection, Delayed):
         graph = _with_markers(collection, name, {name: collection.key}, mark)
-        return Delayed(name, graph, collection._length)
+        return Delayed(name, graph, _length(collection))
 
     rename = {get_name_from_key(keys[0]): name}
     graph = _with_markers(collection, name, {replace_name_in_key(k, rename): k for k in keys}, mark)
@@ -49,6 +51,14 @@ def marked(collection: Any, mark: Mark) -> Any:
         graph = _rewritten(graph, inputs, _eager)
     rebuild, arguments = collection.__dask_postpersist__()
     return rebuild(graph, *arguments, rename=rename)
+
+
+def _length(value: Delayed) -> int | None:
+    """The `nout` of the call that makes the value."""
+    try:
+        return len(value)
+    except TypeError:
+        return None
 
 
 def _with_markers(

@@ -1,39 +1,42 @@
 """What the scheduler and the workers need of Dask that it does not document.
 
-Go through this module, `markers`, `graphs`, `planning`, `frames` and `lineage` for each new
-version.
+`graphs`, `planning`, `frames` and `lineage` have what programs need. List each such name in
+`releases`, so that a release without it is refused at the start.
 """
 
 # mypy: disable-error-code="no-untyped-call"
 
 import logging
 import re
+import weakref
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from dask._task_spec import Alias, Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 from dask.typing import Key
 from dask.utils import funcname
 from distributed import Scheduler, Worker
 from distributed.core import Status, error_message
 from distributed.scheduler import TaskState, WorkerState
 from distributed.shuffle._core import id_from_key
-from distributed.worker import WORKER_ANY_RUNNING
 from distributed.worker_state_machine import (
     GatherDepFailureEvent,
     GatherDepSuccessEvent,
     StateMachineEvent,
 )
 
+from ebbtide.kinds.dask.link import peer_name
 from ebbtide.kinds.dask.marks import Mark, Marked, listed, same
 from ebbtide.kinds.dask.messages import CLUSTER_CLIENT
 
 _CLOSED = {"ebbtide-gate": 1.0}
 """A resource that no worker has. A ready task that needs it waits in `no-worker`."""
 _STIMULUS = "ebbtide"
-_UNFETCHABLE = "ebbtide-unfetchable"
+UNFETCHABLE = "ebbtide-unfetchable"
+"""The topic of the event with which a worker names a result that it cannot fetch."""
+_AT_WORK = (Status.running, Status.paused, Status.closing_gracefully)
 _P2P = "distributed.shuffle."
 _MOVERS = {
     "_operator.getitem",
@@ -233,17 +236,17 @@ class PoolWorker(Worker):
             return outcome
 
         outcome = await fetch(to_gather, total_nbytes)
-        if not isinstance(outcome, GatherDepFailureEvent) or self.status not in WORKER_ANY_RUNNING:
+        if not isinstance(outcome, GatherDepFailureEvent) or self.status not in _AT_WORK:
             return outcome
         data: dict[Key, object] = {}
         for key in to_gather:
             alone = await fetch([key], 0)
             if isinstance(alone, GatherDepSuccessEvent):
                 data |= alone.data
-            elif isinstance(alone, GatherDepFailureEvent) and self.status in WORKER_ANY_RUNNING:
+            elif isinstance(alone, GatherDepFailureEvent) and self.status in _AT_WORK:
                 # The exception text is a repr, in which a traceback may follow the first line.
                 cause = re.sub(r"\\n.*(..)", r"\1", alone.exception_text)[:200]
-                self.batched_send({"op": _UNFETCHABLE, "key": key, "cause": cause})
+                self.log_event(UNFETCHABLE, {"key": key, "cause": cause, "reader": self.address})
         # Dask asks again for the keys that are left out, unless the scheduler says to stop.
         return GatherDepSuccessEvent(
             worker=worker, total_nbytes=total_nbytes, data=data, stimulus_id=outcome.stimulus_id
@@ -257,19 +260,10 @@ def ignore_lost_heartbeats() -> None:
     )
 
 
-def on_unfetchable(
-    scheduler: Scheduler, handler: Callable[[TaskState, WorkerState, str], None]
-) -> None:
-    """Calls `handler` when a fetch fails. It must `take_back` the tasks that need the result."""
-
-    def hear(key: Key, cause: str, worker: str) -> None:
-        result, reader = scheduler.tasks.get(key), scheduler.workers.get(worker)
-        if result and reader and result.who_has and reader not in result.who_has:
-            handler(result, reader, cause)
-            stop = {"op": "free-keys", "keys": [key], "stimulus_id": _STIMULUS}
-            scheduler.worker_send(worker, stop)
-
-    scheduler.stream_handlers[_UNFETCHABLE] = hear
+def stop_fetching(scheduler: Scheduler, result: TaskState, worker: WorkerState) -> None:
+    """Call `take_back` first, for the worker's tasks that need the result."""
+    message = {"op": "free-keys", "keys": [result.key], "stimulus_id": _STIMULUS}
+    scheduler.worker_send(worker.address, message)
 
 
 def set_retiring(scheduler: Scheduler, worker: WorkerState, retiring: bool) -> None:
@@ -320,22 +314,22 @@ def refuse_peers(scheduler: Scheduler) -> Callable[[Collection[str]], None]:
     Call this before the scheduler listens.
     """
     refused: set[str] = set()
+    comms: weakref.WeakSet[Any] = weakref.WeakSet()
     handle = scheduler.handle_comm
 
     def cut_off(comm: Any) -> None:
-        if refused and not comm.closed():
-            [[(_, name)]] = comm.stream.socket.getpeercert()["subject"]
-            if name in refused:
-                comm.stream.close()
+        if refused and not comm.closed() and peer_name(comm.stream.socket) in refused:
+            comm.stream.close()
 
     def handle_unless_refused(comm: Any) -> Any:
+        comms.add(comm)
         cut_off(comm)
         return handle(comm)
 
     def refuse(names: Collection[str]) -> None:
         if new := set(names) - refused:
             refused.update(new)
-            for comm in list(scheduler._comms):
+            for comm in list(comms):
                 cut_off(comm)
 
     scheduler.handle_comm = handle_unless_refused  # type: ignore[method-assign]

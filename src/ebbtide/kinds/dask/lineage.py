@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from dask._expr import Expr
+from dask import Expr  # type: ignore[attr-defined]
 from dask.dataframe.dask_expr._expr import Blockwise, Head, Tail
 
 from ebbtide.kinds.dask.marks import Mark

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dask._task_spec import Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from ebbtide.kinds.dask.internals import _Unfusable

@@ -4,7 +4,7 @@ from typing import Any
 
 import dask._expr
 
-from ebbtide.kinds.dask import internals
+from ebbtide.kinds.dask import internals, releases
 
 _dask_optimize_until = dask._expr.optimize_until
 
@@ -20,6 +20,7 @@ def _optimize_until(expr: Any, stage: Any) -> Any:
     has_frame = any(type(node).__module__.startswith("dask.dataframe") for node in expr.walk())
     if not has_frame or stage not in ("simplified-physical", "fused"):
         return _dask_optimize_until(expr, stage)
+    releases.check_dataframes()
     from ebbtide.kinds.dask import frames
 
     plan = frames.planned(expr, lambda query: _dask_optimize_until(query, "simplified-physical"))

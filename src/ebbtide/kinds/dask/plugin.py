@@ -7,7 +7,7 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
-from distributed.scheduler import TaskState, WorkerState
+from distributed.scheduler import TaskState
 
 from ebbtide.kinds.dask import intake, internals
 from ebbtide.kinds.dask.gate import Gate
@@ -66,7 +66,6 @@ class PoolPlugin(SchedulerPlugin):
         self._dispatcher = Waker(self._clock, self._dispatch)
         self._reviewer = Waker(self._clock, self._review)
         internals.serve(scheduler, LEAVE, self._leave)
-        internals.on_unfetchable(scheduler, self._pin_readers)
 
     def instruct(self, instructions: SchedulerInstructions) -> None:
         self._ledger.instructions = instructions
@@ -115,6 +114,8 @@ class PoolPlugin(SchedulerPlugin):
         self._wake()
 
     def log_event(self, topic: str, msg: Any) -> None:
+        if topic == internals.UNFETCHABLE:
+            self._pin_readers(msg["key"], msg["reader"], msg["cause"])
         # `add_worker` comes before the worker runs. Its status changes only with an event, and so
         # does the number of clients.
         self._wake()
@@ -208,15 +209,18 @@ class PoolPlugin(SchedulerPlugin):
             problem = "feeding a shuffle takes a default worker too; raise max_replicas to 2"
             self._to_fail |= dict.fromkeys(self._gate.without_receivers(), problem)
 
-    def _pin_readers(self, result: TaskState, worker: WorkerState, cause: str) -> None:
-        """The worker could not fetch the result, so the tasks that need it go to where it is."""
+    def _pin_readers(self, key: Key, address: str, cause: str) -> None:
+        """A worker could not fetch the result, so the tasks that need it go to where it is."""
+        result, reader = self._scheduler.tasks.get(key), self._scheduler.workers.get(address)
+        if not (result and reader and result.who_has) or reader in result.who_has:
+            return
         self._ledger.immovable[result] = cause
         for task in list(result.waiters or ()):
             if task.processing_on and task.processing_on not in (result.who_has or ()):
                 internals.take_back(self._scheduler, task)
             elif task.state == "no-worker" and task in self._ledger.entries:
                 self._file(task)
-        self._wake()
+        internals.stop_fetching(self._scheduler, result, reader)
 
     def _why_torn(self, task: TaskState) -> str:
         inputs = self._ledger.immovable_inputs(task)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from distributed.versions import get_versions
 
-from ebbtide.kinds.dask import scheduler, worker
+from ebbtide.kinds.dask import releases
 from ebbtide.kinds.dask.messages import Admission, Applicant
 from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode
 from ebbtide.model.errors import EbbtideError
@@ -24,6 +24,8 @@ _LIBRARIES = (
     "distributed.http.health",
     "distributed.protocol.numpy",
     "ebbtide.dask",
+    "ebbtide.kinds.dask.scheduler",
+    "ebbtide.kinds.dask.worker",
     "tornado.platform.asyncio",
 )
 
@@ -31,7 +33,7 @@ _LIBRARIES = (
 def warm_up() -> None:
     """Preloads libraries in the fork server, but no user code, which must be fresh in a worker."""
     for name in _LIBRARIES:
-        with contextlib.suppress(ImportError):
+        with contextlib.suppress(ImportError, EbbtideError):  # `main` refuses an unfit release.
             importlib.import_module(name)
     get_versions()
     for model in (Admission, Applicant, Profile):  # Pydantic would build each in every fork.
@@ -42,22 +44,29 @@ def warm_up() -> None:
 def main(arguments: list[str]) -> None:
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed()  # Forks would all draw the same numbers.
+    try:
+        asyncio.run(_then_exit(_work(arguments)))
+    except EbbtideError as error:
+        sys.exit(str(error))
+
+
+def _work(arguments: list[str]) -> Coroutine[Any, Any, None]:
+    releases.check_core()  # With a release that does not fit, the next line might fail obscurely.
+    from ebbtide.kinds.dask import scheduler, worker
+
     match arguments:
         case ["scheduler"]:
-            asyncio.run(_then_exit(scheduler.run()))
+            releases.check_dataframes()
+            return scheduler.run()
         case ["default", profile]:
-            asyncio.run(_then_exit(worker.run(DEFAULT_LANE, decode(profile))))
+            return worker.run(DEFAULT_LANE, decode(profile))
         case ["worker", profile]:
-            asyncio.run(_then_exit(worker.run(profile, decode(profile))))
-        case _:
-            sys.exit("this program is started by a pool of kind dask")
+            return worker.run(profile, decode(profile))
+    raise EbbtideError("this program is started by a pool of kind dask")
 
 
 async def _then_exit(work: Coroutine[Any, Any, None]) -> NoReturn:
-    try:
-        await work
-    except EbbtideError as error:
-        sys.exit(str(error))
+    await work
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(0)  # The thread of a cancelled task would hold up an ordinary exit.
