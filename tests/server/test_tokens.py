@@ -59,7 +59,7 @@ def may_use(method, path):
         return {"administrator", "code"}
     if path.startswith("/v1/tokens"):
         return {"administrator"}
-    is_for_the_page = method == "GET" or f"{method} {path}" in OF_THE_PAGE
+    is_for_the_page = method in ("GET", "HEAD") or f"{method} {path}" in OF_THE_PAGE
     return {"administrator", "session"} if is_for_the_page else {"administrator"}
 
 

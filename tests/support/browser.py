@@ -84,6 +84,24 @@ class Browser:
         assert "exceptionDetails" not in reply, reply["exceptionDetails"]
         return reply["result"].get("value")
 
+    @contextlib.contextmanager
+    def in_frame(self):
+        """Addresses the tab's sandboxed frame, which has a process of its own."""
+
+        def frames():
+            targets = self.call("Target.getTargets")["targetInfos"]
+            return [each for each in targets if each["type"] == "iframe" and each["url"]]
+
+        target = {"targetId": until(frames)[0]["targetId"], "flatten": True}
+        tab, self._session = (
+            self._session,
+            self.call("Target.attachToTarget", **target)["sessionId"],
+        )
+        try:
+            yield
+        finally:
+            self._session = tab
+
     def texts(self, selector):
         return self.run(f"{_all(selector)}.map((each) => each.innerText)")
 

@@ -26,6 +26,7 @@ from ebbtide.model.errors import NotFound
 from ebbtide.model.team import Scope
 from ebbtide.server import connections, senders
 from ebbtide.server.cluster_users import RIGHTS, ClusterUsers
+from ebbtide.server.page.passes import Passes
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.senders import EventSender
 from ebbtide.server.throttle import Throttle
@@ -38,8 +39,11 @@ TOKENS_OF_A_TEAM = 3
 """A team may ask as much as this many tokens. On a cluster it can make any number of accounts."""
 
 
+_ROUTE = web.RequestKey("route", Route)
+
+
 class Access:
-    """Owns the administrator's and the proxies' tokens, and the limits on teams' requests.
+    """Owns the administrator's and proxies' tokens, the passes, and the limits on teams' requests.
 
     It knows whom to ask about any other token.
     """
@@ -52,6 +56,7 @@ class Access:
         token: str,
         proxy_token: str | None,
     ) -> None:
+        self.passes = Passes(controller.context.clock)
         self._controller = controller
         self._sign_in = sign_in
         self._tokens = tokens
@@ -73,6 +78,7 @@ class Access:
         needs = self._needs(request, route)
         if needs is Permission.PUBLIC:
             return await handle(Anonymous())
+        request[_ROUTE] = route
         caller = await self.authenticate(request, needs)
         key = _throttled_as(caller, request)
         async with self._by_token.turn(key) as charge_token:
@@ -93,6 +99,12 @@ class Access:
         if route.touches is Owner.POOL:
             self._controller.check_scope(request.match_info["pool"], caller.scope)
 
+    async def check_again(self, request: web.Request) -> None:
+        """Raises if a request that is still being served would now be refused."""
+        route = request[_ROUTE]
+        caller = await self.authenticate(request, route.needs)
+        self.check_pool(await self._admit(caller, request, route, route.needs), route, request)
+
     def until_revoked(self, caller: Caller) -> contextlib.AbstractAsyncContextManager[None]:
         if isinstance(caller, Member):
             return self._tokens.until_revoked(caller.login.key)
@@ -101,6 +113,10 @@ class Access:
     async def authenticate(self, request: web.Request, needs: Permission) -> Caller:
         # The credentials of an event or a proxy mean nothing on any other route.
         token = connections.bearer_token(request)
+        if not token and (secret := request.match_info.get("pass")):
+            token = self.passes.token_behind(secret, request.match_info["pool"])
+            if not token:
+                raise web.HTTPUnauthorized(text="this address has lapsed; open the pool's page")
         if needs is Permission.PUSH_EVENT:
             caller = await senders.identify(
                 self._controller, request, lambda: self._holder(token, needs)

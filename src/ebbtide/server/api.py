@@ -24,6 +24,7 @@ from ebbtide.server.access import Access
 from ebbtide.server.coalescing import Coalesced
 from ebbtide.server.page import files
 from ebbtide.server.page.charts import Charts
+from ebbtide.server.page.dashboards import Dashboards
 from ebbtide.server.page.sign_in import SignIn
 from ebbtide.server.routes import history, launchers, page_overview, page_pool, pools
 from ebbtide.server.tokens import Tokens
@@ -49,6 +50,7 @@ def table() -> Routes["ApiServer"]:
     for of_charts in (page_overview.routes, page_pool.routes):
         routes.include(of_charts, lambda api: api.charts)
     routes.include(SignIn.routes, lambda api: api.sign_in)
+    routes.include(Dashboards.routes, lambda api: api.dashboards)
     routes.include(Tokens.routes, lambda api: api.tokens)
     routes.include(files.routes, lambda api: api.files)
     for plugin, kind in {plugin: kind for kind, plugin in installed_plugins().items()}.items():
@@ -67,6 +69,7 @@ class ApiServer:
         self.controller = controller
         self.tokens = Tokens(controller)
         self._access = Access(controller, self.sign_in, self.tokens, token, proxy_token)
+        self.dashboards = Dashboards(controller, self._access)
         self._document: bytes | None = None
         self._description = Coalesced(self._describe)
         self._scrapes: dict[Scope, Coalesced] = {}
@@ -86,9 +89,11 @@ class ApiServer:
 
         application = connections.application()
         application.middlewares.append(guard)
+        application.on_shutdown.append(self.dashboards.close)
         for route in self._table:
             # aiohttp's own pattern refuses braces, which a hold's name may have.
             path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path)
+            path = path.replace("{rest:[^/]+}", "{rest:.*}")  # It is all the rest of the path.
             has_head = route.method == "GET" and not isinstance(route, JsonRoute)
             for method in (route.method, "HEAD") if has_head else (route.method,):
                 application.router.add_route(method, path, partial(self._serve, route))

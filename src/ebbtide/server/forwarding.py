@@ -1,13 +1,12 @@
 """A follower's API, which passes each request to the leader."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import aiohttp
-from aiohttp import WSMsgType, web
+from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -16,7 +15,7 @@ from ebbtide.api.metrics import CONTENT_TYPE, render
 from ebbtide.client._transport import trusting
 from ebbtide.model.address import Address
 from ebbtide.model.errors import describe
-from ebbtide.server import bodies, connections, metrics, replies
+from ebbtide.server import bodies, connections, metrics, relaying, replies
 from ebbtide.server.api import table
 from ebbtide.server.leading import in_doubt, not_attempted
 
@@ -31,7 +30,6 @@ _RETRY_INTERVAL = 0.05
 _HOP_BY_HOP = frozenset(
     ("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect")
 )
-_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Peer(NamedTuple):
@@ -74,28 +72,18 @@ class _Link:
         return web.Response(status=reply.status, body=content, headers=_passed_on(reply.headers))
 
     async def join(self, request: web.Request, headers: CIMultiDict[str]) -> web.StreamResponse:
-        """Relays a WebSocket. Pings pass through, so each end notices if the other is silent."""
-        url = self._url(request.raw_path)
         try:
             far = await self._fresh.ws_connect(
-                url, headers=headers, autoping=False, **self._options
+                self._url(request.raw_path),
+                headers=headers,
+                protocols=relaying.subprotocols(request),
+                autoping=False,
+                max_msg_size=relaying.MAX_MESSAGE,
+                **self._options,
             )
         except aiohttp.WSServerHandshakeError as error:
             return replies.failure(error.status, "the leader refused the WebSocket")
-        near = web.WebSocketResponse(autoping=False, compress=False, timeout=1)
-        pumps = []
-        try:
-            await near.prepare(request)
-            pumps = [asyncio.create_task(_pump(*ends)) for ends in ((near, far), (far, near))]
-            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.gather(near.close(), far.close())
-        except asyncio.CancelledError:  # The reply has begun, so hanging up is all that is left.
-            if request.transport:
-                request.transport.close()
-        finally:
-            for pump in pumps:
-                pump.cancel()
-        return near
+        return await relaying.relay(request, far)
 
     def _url(self, path: str) -> URL:
         scheme = "https" if self.peer.certificate else "http"
@@ -204,7 +192,7 @@ class Forwarder:
     ) -> web.StreamResponse:
         task: asyncio.Task[web.StreamResponse] = asyncio.create_task(
             link.join(request, headers)
-            if request.method == "GET" and web.WebSocketResponse().can_prepare(request)
+            if relaying.wants_socket(request)
             else link.send(request.method, request.rel_url.raw_path_qs, headers, body)
         )
         link.tasks.add(task)
@@ -247,12 +235,3 @@ def _was_not_attempted(response: web.StreamResponse) -> bool:
 def _unreachable(link: _Link, error: Exception) -> str:
     cause = getattr(error, "strerror", None) or type(error).__name__
     return f"the leader cannot be reached at {link.peer.address} ({cause})"
-
-
-async def _pump(source: _Socket, sink: _Socket) -> None:
-    with contextlib.suppress(OSError, aiohttp.ClientError):
-        async for message in source:
-            if message.type is WSMsgType.ERROR:
-                return
-            data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
-            await sink.send_frame(bytes(data), message.type)

@@ -16,7 +16,7 @@ from ebbtide.api.routes import Routes
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "frame-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     # These directives make a browser refuse to turn any string into markup or code.
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )

@@ -6,7 +6,7 @@ from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Reply, Routes
 from ebbtide.control import status
 from ebbtide.control.status import Explanation, PoolStatus
-from ebbtide.model.abilities import Locating
+from ebbtide.model.abilities import HasDashboard, Locating
 from ebbtide.model.budget import amounts_of
 from ebbtide.model.worker import DEFAULT_GROUP
 from ebbtide.server.page import files, windows
@@ -64,6 +64,7 @@ class PoolPage(Charted):
     """The JavaScript file that shows what is special to the pool's kind."""
     kind: dict[str, Any]
     """The extra data that the kind's module needs."""
+    has_dashboard: bool
     details: dict[str, Series]
     rules: dict[str, RuleView]
     workers: dict[str, WorkerView]
@@ -107,6 +108,7 @@ async def get_pool_page(charts: Charts, call: Call[ChartQuery]) -> PoolPage:
         explanation=explanation,
         counts={count: whole[count] for count in COUNTS},
         override=pool.override.replicas if pool.override else None,
+        has_dashboard=isinstance(pool.kind, HasDashboard),
         module=files.module_name(pool.spec.kind) if plugin and plugin.page_module else None,
         kind=dict(plugin.page_data(pool.kind)) if plugin else {},
         details={

@@ -1,6 +1,7 @@
 // The frame around the views: signing in, the way back, and the state of the connection.
 
 import { session, signIn, signOut } from "./api.js";
+import * as dashboard from "./dashboard.js";
 import { h, render } from "./dom.js";
 import { clock } from "./format.js";
 import { follow, live, refresh } from "./live.js";
@@ -15,17 +16,20 @@ let isSigningIn = false;
 let wantsFocus = false;
 let wayBack = {};
 
+const viewAt = (at) => (at.dashboard ? dashboard : at.pool ? pool : overview);
+const idOf = (at) => `${at.pool ?? ""}${at.dashboard ?? ""}`;
+
 live.redraw = () => {
   const at = place();
   // The address changes a moment before the event that says so.
-  const data = live.view?.id === (at.pool ?? "") && live.data;
+  const data = live.view?.id === idOf(at) && live.data;
   const isIn = Boolean(session());
   document.title = [live.lost && "Lost", at.pool, "Ebbtide"].filter(Boolean).join(" · ");
   render(root, [
     bar(at, isIn),
     h("div", { role: "alert" }, isIn && live.lost && lost()),
-    h("main", { key: isIn && (at.pool ?? ""), class: isIn && live.lost && "stale" },
-      isSigningIn ? null : !isIn ? signInForm() : data ? (at.pool ? pool : overview).render(data, at) : nothing()),
+    h("main", { key: isIn && idOf(at), class: isIn && live.lost && "stale" },
+      isSigningIn ? null : !isIn ? signInForm(at) : data ? viewAt(at).render(data, at) : nothing()),
     h("div", { role: "status" }, live.notice && h("p.notice", { class: live.notice.failed && "bad" }, live.notice.text)),
   ]);
   if (wantsFocus && data) {
@@ -42,7 +46,8 @@ function bar(at, isIn) {
   return h("header.bar",
     h("nav", { "aria-label": "Where you are" },
       h("a.brand", { href: href({ ...wayBack, span: at.span }) }, h("img", { src: "page/icon.svg", alt: "" }), "Ebbtide"),
-      isIn && at.pool && h("span.crumb", at.pool)),
+      isIn && at.pool && h("span.crumb", at.dashboard ? h("a", { href: href({ pool: at.pool }) }, at.pool) : at.pool),
+      isIn && at.dashboard && h("span.crumb", "Dashboard")),
     h("div.aside",
       isIn && h("span.pulse", h("i.dot", { class: live.lost ? "problems" : "active" }), live.lost ? "Lost" : "Live"),
       button(`Theme: ${theme()}`, () => setTheme(THEMES[(THEMES.indexOf(theme()) + 1) % THEMES.length])),
@@ -60,17 +65,18 @@ function nothing() {
   return [problems([sentence(live.refusal)]), empty(h("a", { href: "#/" }, "Show all pools"))];
 }
 
-function signInForm() {
+function signInForm(at) {
   const onsubmit = (event) => {
     event.preventDefault();
     const secret = event.target.elements.token.value.trim();
     event.target.reset();
-    enter(secret.replace(/^.*#code=/, "")).then(refresh);
+    enter(secret.replace(/^.*#code=([^/]*).*$/, "$1")).then(refresh);
   };
   return h("form.card.entrance", { onsubmit },
     h("h1", "Sign in"),
     live.signedOut && h("p.bad", { role: "alert" }, sentence(live.signedOut)),
     h("p", "Run ", h("code", "ebbtide page"), " where the controller runs, and open the link that it prints."),
+    at.dashboard && h("p", "If your program made its own ", h("code", "Cluster"), ", read ", h("code", "dashboard_link"), " again for a new link."),
     h("label", { for: "token" }, "Or paste your team's token, or the administrator's"),
     h("div.joined",
       h("input", { id: "token", type: "password", required: true, autocomplete: "off", autofocus: true }),
@@ -107,13 +113,13 @@ async function arrive() {
     isSigningIn = false;
   }
   const at = place();
-  const id = at.pool ?? "";
+  const id = idOf(at);
   if (!at.pool) wayBack = at;
   if (live.view && live.view.id !== id) {
     wantsFocus = true;
     scrollTo(0, 0);
   }
-  follow({ id, load: () => (at.pool ? pool : overview).load(at) });
+  follow({ id, load: () => viewAt(at).load(at) });
 }
 
 addEventListener("hashchange", arrive);

@@ -2,12 +2,13 @@
 
 export function place() {
   const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
-  return { ...Object.fromEntries(new URLSearchParams(query)), pool: path.match(/^\/pools\/([\w.-]+)$/)?.[1] };
+  const [, pool, dashboard] = path.match(/^\/pools\/([\w.-]+)(\/dashboard)?$/) ?? [];
+  return { ...Object.fromEntries(new URLSearchParams(query)), pool, dashboard };
 }
 
-export function href({ pool, ...rest }) {
+export function href({ pool, dashboard, ...rest }) {
   const query = String(new URLSearchParams(Object.entries(rest).filter(([, value]) => value)));
-  return `#/${pool ? `pools/${pool}` : ""}${query && `?${query}`}`;
+  return `#/${pool ? `pools/${pool}${dashboard ? "/dashboard" : ""}` : ""}${query && `?${query}`}`;
 }
 
 export const near = (changes) => href({ ...place(), ...changes });
@@ -18,9 +19,10 @@ export function adjust(changes) {
   dispatchEvent(new Event("hashchange"));
 }
 
-// Returns a link's code, and removes it from the address bar and the tab's history.
+// Returns a link's code, and removes it from the address bar and the tab's history. A place may
+// follow the code.
 export function takeCode() {
-  const code = location.hash.match(/^#code=(.*)$/)?.[1];
-  if (code != null) history.replaceState(null, "", "#/");
+  const [, code, next] = location.hash.match(/^#code=([^/]*)\/?(.*)$/) ?? [];
+  if (code != null) history.replaceState(null, "", `#/${next}`);
   return code;
 }

@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import { age, clock, day, duration, NONE, number, plain, plural } from "./format.js";
 import { act } from "./live.js";
 import { badge, button, card, problems, spans, table } from "./parts.js";
+import { href } from "./place.js";
 import * as workers from "./workers.js";
 
 const REASONS_SHOWN = 12;
@@ -36,6 +37,7 @@ export function render(data, at) {
     h("div.title", h("h1", { tabindex: -1 }, pool.name), h("span.facts", facts.join(" · ")),
       pool.paused && badge("paused", data.override === null ? "paused" : `set to ${data.override}`),
       data.dry_run && badge("paused", "dry run"),
+      data.has_dashboard && h("a.onward", { href: href({ pool: pool.name, dashboard: true }) }, "Dashboard"),
       controls(pool)),
     problems(explanation.problems),
     h("div.columns",
