@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+from concurrent.futures import CancelledError
 
 import dask
 import dask.dataframe as dd
@@ -10,8 +11,8 @@ import distributed
 import pytest
 
 from ebbtide import EbbtideError
-from ebbtide.dask import with_resources
-from ebbtide.model.profile import Profile
+from ebbtide.dask import Cluster, with_resources
+from ebbtide.model.profile import MANAGER, Profile
 from tests.support.project import Project
 from tests.support.stages import GPU, WIDE, Etl, arrivals, wait_at, where
 from tests.support.waiting import until
@@ -66,6 +67,14 @@ def fill_with_models(etl, gate, profile, **options):
     (gate / "open").touch()
     distributed.wait(models)
     return models
+
+
+def test_the_pool_runs_the_release_that_the_program_has(etl):
+    def release():
+        return dask.__version__, distributed.__version__
+
+    expected = (os.environ.get("DASK_RELEASE", dask.__version__),) * 2
+    assert etl.client.submit(release).result() == etl.client.run_on_scheduler(release) == expected
 
 
 def test_tasks_go_to_the_model_that_they_need(etl, tmp_path):
@@ -196,6 +205,19 @@ def test_a_direct_scatter_starts_a_default_worker(etl):
     etl.wait_for(0)
 
 
+def test_a_broadcast_waits_for_a_worker_if_all_are_retiring(etl):
+    future = etl.client.scatter(1, direct=True)
+    etl.project.client.pause("etl", 0)
+    until(
+        lambda: not etl.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running))
+    )
+    resume = threading.Timer(0.5, etl.project.client.resume, ["etl"])
+    resume.start()
+    etl.client.replicate(future)
+    resume.join()
+    assert future.result() == 1
+
+
 def test_scale_fixes_the_count_and_gives_way_to_other_profiles(etl, tmp_path):
     cluster = etl.client.cluster
     for count in (-1, 1.5, "2", 3):
@@ -232,3 +254,74 @@ def test_restart_gives_new_workers_and_is_no_failure(etl, tmp_path):
     assert running.cancelled() and client.submit(where).result() == "default"
     assert not etl.status()["problems"]
     assert not [each for each in etl.status()["ended"] if each["state"] == "failed"]
+
+
+def test_a_program_that_stops_waiting_leaves_no_demand(etl):
+    def asked_for(dask_scheduler):
+        return dask_scheduler.plugins["ebbtide"]._requests.minimum()
+
+    etl.project.client.pause("etl", 0)
+    try:
+        wait = threading.Thread(target=wait_until_closed, args=[etl.client])
+        wait.start()
+        until(lambda: etl.client.run_on_scheduler(asked_for) == 2)
+        etl.client.cluster.close()
+        until(lambda: etl.client.run_on_scheduler(asked_for) == 0)
+        wait.join()
+    finally:
+        etl.project.client.resume("etl")
+
+
+def wait_until_closed(client):
+    with contextlib.suppress(OSError, CancelledError):
+        client.wait_for_workers(2)
+
+
+@pytest.mark.parametrize("is_embedded", [True, False], ids=["embedded", "file"])
+def test_a_programs_calls_act_at_once_whatever_the_delay(project, monkeypatch, is_embedded):
+    monkeypatch.setattr(MANAGER, "default", MANAGER.default)
+    default = Profile(executor={"cores": 2, "memory": "616m"})
+    whole, half = Profile(task={"cpus": 2}), Profile(task={"cpus": 0.5})
+    keys = {"max_replicas": 2, "downscale_delay": "1h", "merge_conflicts": True}
+    if is_embedded:
+        cluster = Cluster(profile=default, profiles={whole: {"max_replicas": 1}}, **keys)
+    else:
+        profiles = {"default": default.model_dump(mode="json"), "whole": {"task": {"cpus": 2}}}
+        Etl(project).write({"profiles": profiles}, profiles={"whole": {"max_replicas": 1}}, **keys)
+        project.up()
+        cluster, whole = Cluster.connect("etl", state=project.directory / ".ebbtide"), "whole"
+
+    def has(count):
+        until(lambda: len(cluster.controller.pool(cluster.pool)["workers"]) == count)
+
+    with cluster, distributed.Client(cluster) as client:
+        client.restart()
+        client.wait_for_workers(2)
+        cluster.scale(1)
+        has(1)
+        cluster.scale(0)
+        has(0)
+        assert client.scatter(7, direct=True, broadcast=True).result() == 7
+        cluster.scale(cores=3)
+        client.wait_for_workers(2)
+        before = set(client.nthreads())
+        client.restart()
+        assert len(after := set(client.nthreads())) == 2 and not before & after
+        with pytest.warns(UserWarning, match="ignores interval"):
+            cluster.adapt(maximum_memory="1500MiB", interval="1s")
+        has(1)
+        cluster.scale(0)
+        has(0)
+
+        # Task requests alone have the default executor, and are merged before they get it.
+        both = with_resources(with_resources(dask.delayed(shape)(), half), whole)
+        assert both.compute() == (1, 1000 * 2**20)
+        with pytest.raises(EbbtideError, match=r"task\(cpus=3\) does not fit the default"):
+            client.submit(with_resources(shape, Profile(task={"cpus": 3}))).result()
+        groups = {each["group"] for each in cluster.controller.pool(cluster.pool)["workers"]}
+        assert (f"profile-{whole.id}" if is_embedded else "whole") in groups
+
+
+def shape():
+    worker = distributed.get_worker()
+    return worker.state.nthreads, worker.memory_manager.memory_limit

@@ -41,6 +41,14 @@ def test_a_kinds_demand_competes_with_the_rules_and_expires():
     assert pool.at(500, 0, demand=Demand("jobs", None, "not known")) == 5
 
 
+def test_the_delay_keeps_no_more_than_a_kinds_ceiling():
+    pool = Timeline(downscale_delay=60)
+    assert pool.at(0, 0, demand=Demand("tasks", 5, "busy")) == 5
+    assert pool.at(1, 0, demand=Demand("tasks", 1, "asked", ceiling=3)) == 3
+    assert pool.at(2, 2, demand=Demand("tasks", 0, "asked", ceiling=0)) == 2
+    assert pool.at(3, 0, demand=Demand("tasks", 0, "idle")) == 2
+
+
 def test_a_minimum_is_a_floor_and_spares_come_on_top():
     assert Timeline(min_replicas=20, max_replicas=200).at(0, 100) == 100
     assert Timeline(spare_replicas=20, max_replicas=200).at(0, 100) == 120

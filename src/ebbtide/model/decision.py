@@ -25,6 +25,8 @@ class Demand:
     """How much of the work has yet to start, if the kind counts that."""
     learnt: str | None = None
     """What `target_wait` has learnt of the work, as a clause."""
+    ceiling: int | None = None
+    """The most workers that `downscale_delay` may keep, once a user has asked for fewer."""
     optional: int = 0
     """How many of the replicas give way, in a full pool or budget, to other groups' work."""
 

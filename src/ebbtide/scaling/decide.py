@@ -106,7 +106,7 @@ def decide(
     recent = memory.recent.record(
         trail.count, now, settings.upscale_delay, settings.downscale_delay
     )
-    _delay(trail, settings, memory, recent)
+    _delay(trail, settings, memory, recent, inputs.demand.ceiling if inputs.demand else None)
     bounds = inputs.bounds
     before = _clamp(memory.level, bounds)
     _step(trail, settings, memory, before, bounds, now)
@@ -147,7 +147,9 @@ def _clamp(count: int, bounds: Bounds) -> int:
     return min(max(count, bounds.minimum), bounds.maximum)
 
 
-def _delay(trail: _Trail, settings: PoolSettings, memory: Memory, recent: RecentCounts) -> None:
+def _delay(
+    trail: _Trail, settings: PoolSettings, memory: Memory, recent: RecentCounts, ceiling: int | None
+) -> None:
     """A delay lets go when the last of the counts that hold it has left the window."""
     if trail.count > memory.level and memory.desired > 0 and recent.troughs:
         count = max(memory.level, recent.lowest)
@@ -155,6 +157,8 @@ def _delay(trail: _Trail, settings: PoolSettings, memory: Memory, recent: Recent
         trail.adjust(Limit.UPSCALE_DELAY, count, last + settings.upscale_delay)
     elif trail.count < memory.level and recent.peaks:
         count = min(memory.level, recent.highest)
+        if ceiling is not None:
+            count = min(count, max(ceiling, trail.count))
         last = max(past.until for past in recent.peaks if past.replicas >= count)
         trail.adjust(Limit.DOWNSCALE_DELAY, count, last + settings.downscale_delay)
 

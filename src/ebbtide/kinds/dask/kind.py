@@ -1,9 +1,12 @@
 """The controller's side of a dask pool: what its scheduler reports, and what it is told."""
 
 import secrets
+import ssl
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from ebbtide.api.callers import LiveTokens
+from ebbtide.kinds.dask import link
 from ebbtide.kinds.dask.crowding import Crowding, Wait
 from ebbtide.kinds.dask.messages import (
     Admission,
@@ -18,12 +21,14 @@ from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
 from ebbtide.kinds.engines.groups import Groups
 from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.kinds.session import LongPoll
+from ebbtide.model.abilities import Dashboard
+from ebbtide.model.address import Address
 from ebbtide.model.decision import Demand
-from ebbtide.model.errors import NotReady
+from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.team import qualified
 from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker
-from ebbtide.support.certificates import Authority
+from ebbtide.support.certificates import Authority, Key
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
 
@@ -44,6 +49,7 @@ class Dask:
         self._waits: dict[str, Wait] = {}
         self._instructions: SchedulerInstructions | None = None
         self._changes = LongPoll()
+        self._ended_schedulers = 0
         self._waker = Waker(context.clock, self._instruct)
         self._admitted: set[str] = set()
         """The keys of the teams' tokens with which programs have been given a certificate."""
@@ -90,15 +96,17 @@ class Dask:
         # Results are safe where they are. A new worker for them must not take the place that
         # another group's tasks need: it might be unable to start until those tasks have run.
         optional = max(0, replicas - max(for_tasks, len(staying)))
+        ceiling = None
         if group == DEFAULT_GROUP:
             replicas, reason = self._within_request(replicas, reason, now)
-        return Demand("tasks", replicas, reason, optional=min(optional, replicas))
+            ceiling = self._processes.report.maximum
+        return Demand("tasks", replicas, reason, optional=min(optional, replicas), ceiling=ceiling)
 
     def _within_request(self, replicas: int, reason: str, now: float) -> tuple[int, str]:
         """Applies the bounds of `Cluster.scale`. Idle workers give way to other profiles' tasks."""
         report = self._processes.report
         assert report
-        if report.maximum is not None and replicas > report.maximum:
+        if report.maximum and replicas > report.maximum:
             return report.maximum, f"a program has asked for at most {report.maximum}"
         if report.minimum > replicas:
             others = (
@@ -113,6 +121,7 @@ class Dask:
     def observe(self, group: str, worker: Worker) -> None:
         self._processes.observe(group, worker)
         self._groups.observe(group, worker)
+        self._ended_schedulers += group == SCHEDULER_GROUP and worker.state.has_ended
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
@@ -139,6 +148,19 @@ class Dask:
         problems += [wait.reason for wait in self._waits.values() if wait.reason]
         return KindReport(details, problems if report else ["the scheduler has not reported yet"])
 
+    def dashboard(self) -> Dashboard:
+        # Take the host from the backend. A team's code could make the scheduler report any other.
+        hosts = [each.instance.host for each in self._context.workers(SCHEDULER_GROUP).values()]
+        host, report = next(filter(None, hosts), None), self._processes.report
+        if not (host and report):
+            raise NotFound(f"the scheduler of pool {self._spec.name} has not started")
+        if report.dashboard_port is None:
+            raise NotFound(
+                "the scheduler has no dashboard; install this release's 'dask' extra where it "
+                "runs, and replace it with 'ebbtide drain'"
+            )
+        return Dashboard(Address(host, report.dashboard_port), self._dashboard_tls, "status")
+
     def expect(self, phase: PoolPhase) -> None:
         self._processes.ending = phase is not PoolPhase.RUNNING
         self._waker.wake()
@@ -157,10 +179,13 @@ class Dask:
 
     async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
         certificate = self._authority.key.certify(public_key, name)
-        if not is_scheduler and not await self._changes.until(
-            lambda: self._processes.report, LONG_POLL
-        ):
-            raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
+        if not is_scheduler:
+            ended = self._ended_schedulers  # A program should hear at once that a start has failed.
+            await self._changes.until(
+                lambda: self._processes.report or self._ended_schedulers > ended, LONG_POLL
+            )
+            if self._processes.report is None:
+                raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
         return Admission(
             address=self._processes.report.address
             if self._processes.report and not is_scheduler
@@ -190,6 +215,17 @@ class Dask:
         self._groups.follow(report.lanes)
         self._groups.wake()
         self._waker.wake()
+
+    @cached_property
+    def _dashboard_tls(self) -> ssl.SSLContext:
+        key = Key()
+        admission = Admission(
+            address=None,
+            authority=self._authority.certificate,
+            certificate=self._authority.key.certify(key.public, link.CONTROLLER),
+            default=self._groups.default,
+        )
+        return link.client_context(admission, key)
 
     async def _load(self, team: str | None) -> None:
         records = await self._context.records.load()
@@ -239,7 +275,7 @@ class Dask:
         instructions = SchedulerInstructions(
             version=self._instructions.version if self._instructions else "",
             default=groups.default,
-            named=groups.named,
+            named=groups.written,
             merge_conflicts=groups.settings.merge_conflicts,
             max_replicas=groups.settings.max_replicas,
             max_default=groups.settings.cap(DEFAULT_GROUP),

@@ -57,6 +57,7 @@ class WorkerUsage(DaskMessage):
 
 class SchedulerReport(DaskMessage):
     address: str
+    dashboard_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     lanes: dict[Annotated[str, AfterValidator(_lane)], LaneLoad] = {}
     workers: dict[str, WorkerUsage] = {}
     released: dict[str, str] = {}
@@ -68,7 +69,8 @@ class SchedulerReport(DaskMessage):
     """The workers that `Client.restart` wants replaced."""
     minimum: _Count = 0
     maximum: _Count | None = None
-    """The bounds that programs have asked for, on the number of default workers."""
+    """The bounds that programs have asked for, on the number of default workers. A maximum of
+    zero only lets idle workers go at once, or the next task would wait for ever."""
     session: str = ""
     """An id that differs for each scheduler process."""
     sequence: int = 0

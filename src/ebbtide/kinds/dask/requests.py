@@ -50,6 +50,7 @@ class Requests:
         internals.serve(scheduler, WAIT, self._wait_for_workers)
         internals.on_restart(scheduler, self._restart_workers)
         internals.serve(scheduler, "scatter", self._scatter)
+        internals.serve(scheduler, "replicate", self._replicate)
         internals.serve(scheduler, "ncores_running", self._begin_direct_scatter)
         internals.serve(scheduler, "update_data", self._end_direct_scatter)
 
@@ -62,7 +63,8 @@ class Requests:
         limits = [most for _, most in self._bounds.values() if most is not None]
         if not limits or len(limits) < len(internals.programs(self._scheduler)):
             return None
-        return max(*limits, self.minimum())
+        # After `scale(0)` the pool autoscales, whatever a call is waiting for.
+        return max(*limits, self.minimum()) if any(limits) or not self.minimum() else None
 
     def are_using_workers(self, now: float) -> bool:
         """Whether data or a call may be on its way to a worker, unknown to the scheduler."""
@@ -72,6 +74,7 @@ class Requests:
 
     def work_arrived(self) -> None:
         self._kept.clear()
+        self._bounds = {client: each for client, each in self._bounds.items() if each[1] != 0}
 
     def forget(self, client: str) -> None:
         self._bounds.pop(client, None)
@@ -109,15 +112,14 @@ class Requests:
 
     async def _scale(self, client: str, minimum: int, maximum: int | None) -> None:
         self._check(minimum)
-        # With a maximum of zero, the next task would wait for ever.
-        self._bounds[client] = minimum, maximum or None
+        self._bounds[client] = minimum, maximum
         self._kept.pop(client, None)
         self._wake()
 
     async def _wait_for_workers(self, client: str, count: int, timeout: float | None) -> None:
         if count > len(self._ledger.lasting()):
             self._check(count)
-        await self._until_there_are(count, timeout)
+        await self._until_there_are(count, timeout, client)
         if client in self._scheduler.clients:
             self._kept[client] = count
 
@@ -126,11 +128,15 @@ class Requests:
         if count > (limit := most if own is None else min(most, own)):
             raise BadInput(f"there cannot be {count} workers, since max_replicas is {limit}")
 
-    async def _until_there_are(self, count: int, timeout: float | None) -> None:
+    async def _until_there_are(
+        self, count: int, timeout: float | None, client: str | None = None
+    ) -> None:
         began = self._clock.now()
         self._awaited.append(count)
         try:
             while (present := len(self._ledger.lasting())) < count:
+                if client and client not in self._scheduler.clients:
+                    return  # Nobody is waiting any more, so the workers must not be kept.
                 if timeout and self._clock.now() > began + timeout:
                     raise WorkerStartTimeoutError(present, count, timeout)
                 await self._wait_unless_refused()
@@ -154,6 +160,11 @@ class Requests:
         """Scatters to default workers. Dask would use any profile, and fail in an empty pool."""
         async with self.using(workers) as targets:
             return await self._scheduler.scatter(workers=targets, **arguments)
+
+    async def _replicate(self, **arguments: Any) -> None:
+        """A direct scatter with `broadcast` ends here. Dask fails if all workers are retiring."""
+        async with self.using([worker.address for worker in self._scheduler.running]):
+            await self._scheduler.replicate(**arguments)
 
     async def _begin_direct_scatter(self, workers: list[str] | None = None) -> dict[str, int]:
         """A client asks this only to choose the workers to which it sends data itself."""

@@ -11,7 +11,7 @@ from typing import cast
 import dask
 from distributed import Scheduler
 
-from ebbtide.kinds.dask import internals, link
+from ebbtide.kinds.dask import dashboard, internals, link
 from ebbtide.kinds.dask.messages import Known, SchedulerInstructions, SchedulerReport
 from ebbtide.kinds.dask.plugin import PoolPlugin
 from ebbtide.kinds.engines.link import Link, own_address
@@ -21,14 +21,15 @@ _CONFIG: dict[str, object] = {
     "distributed.scheduler.work-stealing": False,  # Dask would steal across profiles.
     "distributed.scheduler.no-workers-timeout": None,  # Every ready task waits in `no-worker`.
     "distributed.scheduler.idle-timeout": None,
-    "distributed.scheduler.http.routes": [],  # Dask would serve these routes without TLS.
+    "distributed.scheduler.http.routes": dashboard.ROUTES,
 }
 
 
 class _Reporter:
     """Owns the latest report, and sends it to the controller from a thread of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, dashboard_port: int | None) -> None:
+        self._dashboard_port = dashboard_port
         self._report: SchedulerReport | None = None
         self._due = threading.Event()
 
@@ -45,7 +46,8 @@ class _Reporter:
 
         def latest() -> SchedulerReport:
             order = {"session": session, "sequence": next(numbers)}
-            return cast(SchedulerReport, self._report).model_copy(update=order)
+            update = {**order, "dashboard_port": self._dashboard_port}
+            return cast(SchedulerReport, self._report).model_copy(update=update)
 
         while self._due.wait():
             self._due.clear()
@@ -57,7 +59,7 @@ async def run() -> None:
     dask.config.set(_CONFIG)
     internals.keep_shuffle_outputs_apart()
     _, security = link.join()
-    connection, reporter, loop = Link("dask"), _Reporter(), asyncio.get_running_loop()
+    connection, host, loop = Link("dask"), own_address(), asyncio.get_running_loop()
 
     def fetch(version: str) -> SchedulerInstructions:
         return SchedulerInstructions.model_validate(
@@ -74,13 +76,14 @@ async def run() -> None:
 
     scheduler = Scheduler(
         # Listen on loopback too, which is where a port-forward arrives.
-        host=list(dict.fromkeys([own_address(), LOOPBACK])),  # type: ignore[arg-type]
+        host=list(dict.fromkeys([host, LOOPBACK])),  # type: ignore[arg-type]
         port=int(os.environ["PORT"]),
         protocol="tls",
         security=security,
         dashboard=False,
         dashboard_address=f"{LOOPBACK}:0",
     )
+    reporter = _Reporter(dashboard.serve(scheduler, security, host))
     first, refuse = fetch(""), internals.refuse_peers(scheduler)
     refuse(first.revoked)
     plugin = PoolPlugin(scheduler, first, reporter.notify)
