@@ -119,6 +119,7 @@ def test_a_query_goes_from_zero_to_three_executors_and_back(scheduler, table, pr
     assert not re.findall("Reset .*|Roll back .*", scheduler.log)
     assert sorted(table.reads) == list(range(FILES))
     assert project.client.pool("sql")["problems"] == []
+    assert list(project.directory.rglob("*.arrow")) == []
 
 
 def test_the_log_does_show_a_reset_when_holds_are_disregarded(scheduler, table, project):

@@ -118,8 +118,8 @@ class BallistaProbe:
         unlocated = (job for job, result in self._results.items() if result.locations is None)
         if job_id := own_result or next(unlocated, None):
             return (
-                f"{'has' if own_result else 'may have'} a result of job {quoted(job_id)}, which "
-                f"its client can fetch for {duration(self._result_ttl)} after the job's end"
+                f"{'has' if own_result else 'may have'} a result of job {quoted(job_id)} "
+                f"that is within its result_ttl of {duration(self._result_ttl)}"
             )
         return None
 
