@@ -3,8 +3,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BENCHMARKS ?= imports burst deployment guard schedulers proxy flood jobs rq_stops growth placement stages policy replay agreement pools resources lateness soak
 STUBS ?= src
+BALLISTA_DIR ?= build/ballista
 
-.PHONY: demo quick test oldest-dask lint servers benchmarks package schema stubs interface pins simulation
+.PHONY: demo quick test oldest-dask lint servers benchmarks package schema stubs interface pins simulation ballista
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
@@ -43,6 +44,13 @@ benchmarks: .venv/.tests servers
 simulation: .venv/.tests
 	$(BIN)/python -m tests.simulation --seeds 10000 --seconds 12
 
+# A debug build without symbols is the quickest to compile.
+ballista: .venv/.tests
+	CARGO_TARGET_DIR=$(BALLISTA_DIR)/target CARGO_PROFILE_DEV_DEBUG=0 cargo install --debug --locked \
+		--root $(BALLISTA_DIR) ballista-scheduler@55.0.0 ballista-executor@55.0.0
+	$(PIP) -c constraints.txt --group ballista
+	PATH="$(abspath $(BALLISTA_DIR))/bin:$$PATH" $(BIN)/pytest tests/ballista/stories.py
+
 package: .venv/.tests servers
 	$(BIN)/hatchling build
 	$(BIN)/pytest tests/package/installs.py
@@ -63,7 +71,7 @@ interface: .venv/.tests
 pins: .venv/.runs
 	$(PIP) uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev --group benchmarks pyproject.toml -o constraints.txt
+		--all-extras --group dev --group benchmarks --group ballista pyproject.toml -o constraints.txt
 
 .venv/.runs: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
