@@ -5,8 +5,10 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
+# PySpark is large, and only the image of a spark pool needs it.
 RUN python -m venv /opt/ebbtide \
-    && /opt/ebbtide/bin/pip install --constraint constraints.txt '.[all]'
+    && /opt/ebbtide/bin/pip install --constraint constraints.txt '.[all]' \
+    && /opt/ebbtide/bin/pip uninstall --yes pyspark py4j
 
 FROM ${BASE}
 COPY --from=build /opt/ebbtide /opt/ebbtide

@@ -10,7 +10,7 @@ from ebbtide.config.schema import schema
 from ebbtide.model.settings import Settings
 from tests.support.routes import ROUTES
 
-MODULES = "ebbtide", "ebbtide.worker", "ebbtide.resources", "ebbtide.dask"
+MODULES = "ebbtide", "ebbtide.worker", "ebbtide.resources", "ebbtide.dask", "ebbtide.spark"
 PUBLIC_ROUTES = [each for each in ROUTES if not each.summary.startswith("Internal:")]
 
 

@@ -16,7 +16,7 @@ _COMMANDS = (
     *("validate", "check", "plan", "simulate", "place", "import", "manifests"),
     *("status", "explain", "export", "logs", "event", "pause", "resume", "drain", "hold"),
     *("forget", "crds"),
-    *("submit", "jobs", "evaluator", "tenants"),
+    *("submit", "jobs", "evaluator", "tenants", "spark"),
     *("backup", "restore", "clean-up"),
 )
 

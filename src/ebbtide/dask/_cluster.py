@@ -30,7 +30,7 @@ _TUNING = {"interval", "target_duration", "wait_count", "worker_key"}
 class Cluster(EngineCluster):
     """A dask pool. Pass it to `distributed.Client`."""
 
-    kind, coordinator = "dask", SCHEDULER_GROUP
+    _kind, _coordinator = "dask", SCHEDULER_GROUP
     _client: distributed.Client | None = None
     """The client is made on first use. What `scale` asks for lasts as long as its connection."""
 

@@ -18,8 +18,8 @@ CONNECT_TIMEOUT = 120.0
 class EngineCluster:
     """Owns a program's access to one pool, and the pool's controller if the program started it."""
 
-    kind: ClassVar[str]
-    coordinator: ClassVar[str]
+    _kind: ClassVar[str]
+    _coordinator: ClassVar[str]
     controller: Client
     """For the pool's status, as in `cluster.controller.explain(cluster.pool)`."""
     pool: str
@@ -43,10 +43,10 @@ class EngineCluster:
         `ebbtide up`, for pods.
         """
         keys = {"max_replicas": max_replicas, **keys}
-        embedded = Embedded(document(self.kind, keys, profile, profiles or {}), listen, advertise)
+        embedded = Embedded(document(self._kind, keys, profile, profiles or {}), listen, advertise)
         self._finalizer = weakref.finalize(self, embedded.close)
         try:
-            self.controller, self.pool = embedded.client(), self.kind
+            self.controller, self.pool = embedded.client(), self._kind
             self._join(timeout)
         except BaseException:
             self.close()
@@ -80,7 +80,7 @@ class EngineCluster:
         controller, deadline = self.controller, time.monotonic() + timeout
         while True:
             try:
-                path = route("pools", self.pool, self.kind)
+                path = route("pools", self.pool, self._kind)
                 return controller._request("POST", path, dict(body), repeatable=True)
             except Unreachable:
                 raise
@@ -88,7 +88,7 @@ class EngineCluster:
                 status = controller.pool(self.pool)
                 failed = [each for each in status["ended"] if each["state"] == "failed"]
                 hopeless = controller.status()["dry_run"] or (
-                    failed and not status["details"][self.coordinator]
+                    failed and not status["details"][self._coordinator]
                 )
                 if hopeless or time.monotonic() > deadline:
                     raise EbbtideError(" ".join([f"{error}.", *status["problems"]])) from None

@@ -140,7 +140,7 @@ class Profile(Settings):
         if executor.memory is None:
             return None
         if (overhead := executor.memory_overhead) is None:
-            overhead = max(executor.memory // 10, _MIN_OVERHEAD_MEBIBYTES)
+            overhead = default_overhead(executor.memory)
         extras = (executor.pyspark_memory or 0) + (executor.offheap_memory or 0)
         return executor.memory + overhead + extras
 
@@ -241,6 +241,11 @@ def _stated(error: SettingError) -> str:
 
 def _listed(requests: Mapping[str, ExecutorResourceRequest | TaskResourceRequest]) -> str:
     return ", ".join(f"{name}={each.amount:.12g}" for name, each in requests.items())
+
+
+def default_overhead(memory: int) -> int:
+    """Spark's rule, in mebibytes."""
+    return max(memory // 10, _MIN_OVERHEAD_MEBIBYTES)
 
 
 def _largest(amounts: Iterable[T | None]) -> T | None:

@@ -33,6 +33,7 @@ from tests.support import slurm
 from tests.support.controllers import Pair
 from tests.support.project import EBBTIDE, ROOT, Project
 from tests.support.servers import Postgres, RedisServer, free_port
+from tests.support.spark import DYNAMIC, SparkShell, run_the_stages
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, slurm.ON_SLURM, pytest.mark.timeout(600)]
@@ -398,6 +399,23 @@ class TestStories(Stories):
             job = site.show(worker)
             shape = job["CPUs/Task"], job.get("MinMemoryNode"), job.get("TresPerNode")
             assert shape == (("2", "1408M", "gres:gpu:1") if group == "gpu" else ("1", None, None))
+
+
+@pytest.mark.timeout(900)
+def test_each_spark_stage_gets_jobs_of_its_shape_and_no_task_is_repeated(site, project):
+    pool = {"kind": "spark", "downscale_delay": 1, "slurm": OFTEN}
+    arguments = up(site, project, {"etl": pool})
+
+    def restart():
+        project.stop(signal.SIGKILL)
+        project.up(*arguments)
+
+    def check(worker):
+        job = site.show(worker["id"])
+        shape = job["CPUs/Task"], job["MinMemoryNode"], job["TresPerNode"]
+        assert shape == ("2", "10G", "gres:gpu:2")
+
+    run_the_stages(project, SparkShell(project, "etl", **DYNAMIC), restart, check)
 
 
 def test_workers_are_served_and_drained_while_slurmctld_is_down(site, project):

@@ -2,27 +2,25 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import resource
 import signal
-from pathlib import Path
 
 import dask
 
 from ebbtide.kinds.dask import internals, link
 from ebbtide.kinds.dask.messages import LEAVE
 from ebbtide.kinds.dask.slots import Slots
+from ebbtide.kinds.engines.devices import own_devices
 from ebbtide.kinds.engines.link import own_address
 from ebbtide.model.address import Address
 from ebbtide.model.devices import share_out
 from ebbtide.model.profile import Profile
-from ebbtide.probes import discovery
 
 
 async def run(lane: str, profile: Profile) -> None:
     dask.config.set({"distributed.worker.http.routes": ["distributed.http.health"]})
-    slots = Slots(share_out(profile, await _devices(profile)))
+    slots = Slots(share_out(profile, await own_devices(profile, profile.task.resources)))
     admission, security = link.join()
     assert admission.address
     name, host = os.environ["EBBTIDE_WORKER"], own_address()
@@ -61,15 +59,3 @@ def _memory_limit(profile: Profile) -> int | str:
     # would take only one core's share of it, and the worker would pause for ever.
     _, own = resource.getrlimit(resource.RLIMIT_RSS)
     return own if own > 0 else "auto"
-
-
-async def _devices(profile: Profile) -> dict[str, list[str]]:
-    """Returns the devices that the local backend assigned, or discovers them in a pod."""
-    found = json.loads(os.environ.get("EBBTIDE_RESOURCES", "{}"))
-    for name in profile.task.resources.keys() - found.keys():
-        wanted = profile.executor.resources[name]
-        if script := wanted.discovery_script:
-            found[name] = await discovery.addresses(name, script, Path.cwd(), os.environ)
-        else:
-            found[name] = [str(index) for index in range(wanted.amount)]
-    return dict(found)

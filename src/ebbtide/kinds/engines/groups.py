@@ -30,6 +30,8 @@ class Groups(Generic[S]):
         self.starts = Starts({})
         self.lanes: dict[str, str] = {}
         """The lane of each group of workers."""
+        self.listed: dict[str, Profile] = {}
+        """The profile of each lane that the pool has even while nothing uses it."""
         self.specs: dict[str, GroupSpec] = {}
 
     def restore(self, records: Mapping[str, Any]) -> None:
@@ -56,6 +58,16 @@ class Groups(Generic[S]):
     def profile(self, group: str) -> Profile:
         lane = self.lanes[group]
         return self.default if lane == DEFAULT_LANE else decode(lane)
+
+    def name_of(self, lane: str) -> str:
+        if lane == DEFAULT_LANE:
+            return DEFAULT_GROUP
+        # Equal profiles share a group. Prefer the name that has settings in the pool.
+        for name in (*self.settings.profiles, *self.named):
+            is_reserved = name in (DEFAULT_GROUP, self._coordinator)
+            if not is_reserved and self.named.get(name) == decode(lane):
+                return name
+        return f"profile-{fingerprint(lane)[:6]}"
 
     def workers(self) -> list[Worker]:
         """Returns the workers without the coordinator, those of the default group first."""
@@ -99,22 +111,12 @@ class Groups(Generic[S]):
             self._context.changed(group)
 
     def _build(self) -> None:
-        listed = [self.named[name] for name in self.settings.profiles if name != DEFAULT_GROUP]
-        lanes = [encode(profile) for profile in listed if profile != self.default]
-        lanes = [DEFAULT_LANE, *lanes, *sorted(self._in_use)]
-        self.lanes = {self._name(lane): lane for lane in lanes}
+        named = [self.named[name] for name in self.settings.profiles if name != DEFAULT_GROUP]
+        self.listed = {DEFAULT_LANE: self.default}
+        self.listed |= {encode(profile): profile for profile in named if profile != self.default}
+        self.lanes = {self.name_of(lane): lane for lane in (*self.listed, *sorted(self._in_use))}
         self.specs = {self._coordinator: self._coordinator_spec()}
         self.specs |= {group: self._worker_spec(group) for group in self.lanes}
-
-    def _name(self, lane: str) -> str:
-        if lane == DEFAULT_LANE:
-            return DEFAULT_GROUP
-        # Equal profiles share a group. Prefer the name that has settings in the pool.
-        for name in (*self.settings.profiles, *self.named):
-            is_reserved = name in (DEFAULT_GROUP, self._coordinator)
-            if not is_reserved and self.named.get(name) == decode(lane):
-                return name
-        return f"profile-{fingerprint(lane)[:6]}"
 
     def _worker_spec(self, group: str) -> GroupSpec:
         settings, profile = self.settings, self.profile(group)

@@ -1,0 +1,3 @@
+#!/bin/sh
+# A made-up GPU, so that the example runs on any machine.
+echo '{"name": "gpu", "addresses": ["0"]}'

@@ -1,0 +1,236 @@
+"""The controller's side of a spark pool: what its master and workers report, and are told."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+
+from ebbtide.api.callers import LiveTokens
+from ebbtide.kinds.engines.groups import Groups
+from ebbtide.kinds.engines.link import LONG_POLL
+from ebbtide.kinds.session import LongPoll
+from ebbtide.kinds.spark.census import Census, Member
+from ebbtide.kinds.spark.closing import Closing
+from ebbtide.kinds.spark.messages import (
+    MasterAccess,
+    MasterOrders,
+    MasterReport,
+    SparkWorkerOrders,
+    SparkWorkerStatus,
+)
+from ebbtide.kinds.spark.plan import Plan, Reason
+from ebbtide.kinds.spark.settings import MASTER_GROUP, SparkSettings
+from ebbtide.kinds.spark.shapes import home_of, rank
+from ebbtide.kinds.spark.stalls import Stalls
+from ebbtide.model.decision import Demand
+from ebbtide.model.errors import NotReady
+from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
+from ebbtide.model.profile import Executor
+from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+
+log = logging.getLogger(__name__)
+
+_WORKER_POLL = 1.0
+_FRESH = 1.0
+"""For how long the master's report is good enough to close a worker on."""
+_JVM_START = 5.0
+"""About how long Spark's worker takes to register, once its machine is there."""
+
+
+class Spark:
+    """Owns the pool's groups, the last word from its master and each worker, and their plan."""
+
+    def __init__(self, context: KindContext) -> None:
+        self._context = context
+        self._groups = Groups[SparkSettings](context, MASTER_GROUP)
+        self._name = ""
+        self._report: MasterReport | None = None
+        self._reported_at = -math.inf
+        self._statuses: dict[str, SparkWorkerStatus] = {}
+        self._cached_plan: Plan | None = None
+        self._held_since: dict[str, dict[str, float]] = {}
+        self._is_ending = False
+        self._stalls = Stalls(context, self._groups)
+        self._changes = LongPoll()
+        self._admitted: set[str] = set()
+        """The keys of the teams' tokens that have been given the present master's secret."""
+        self._tokens = context.shared.get(LiveTokens)
+
+    async def configure(self, spec: PoolSpec[SparkSettings]) -> None:
+        if not self._name:
+            records = await self._context.records.load()
+            self._groups.restore(records)
+            self._admitted = set(records.get("admitted", ()))
+        self._name = spec.name
+        self._groups.configure(spec)
+        self._replan()
+
+    def groups(self) -> Mapping[str, GroupSpec]:
+        return self._groups.specs
+
+    def demand(self, group: str, now: float) -> Demand | None:
+        if group == MASTER_GROUP:
+            return Demand("tasks", 1, "programs must be able to connect")
+        if group not in self._groups.lanes:
+            return None
+        if self._report is None:
+            unknown = self._groups.coordinator_may_run
+            return Demand("tasks", None if unknown else 0, "the master has not reported")
+        return self._plan.demand(group)
+
+    def observe(self, group: str, worker: Worker) -> None:
+        if worker.state.has_ended:
+            self._statuses.pop(worker.name, None)
+            self._held_since.pop(worker.name, None)
+            if group == MASTER_GROUP:
+                self._report, self._admitted = None, set()
+                self._context.records.save({"admitted": []})
+        self._groups.observe(group, worker)
+        self._replan()
+
+    def adopted(self, group: str) -> None:
+        self._groups.adopted(group)
+
+    def holds(self, group: str, worker: str) -> Sequence[Hold]:
+        reasons = (
+            self._holds_of_master() if group == MASTER_GROUP else self._holds_of(group, worker)
+        )
+        before, now = self._held_since.get(worker, {}), self._context.clock.now()
+        self._held_since[worker] = since = {name: before.get(name, now) for name in reasons}
+        return [Hold(name, since[name], **reason._asdict()) for name, reason in reasons.items()]
+
+    def report(self) -> KindReport:
+        report = self._report
+        programs = report.programs.values() if report else ()
+        loads = [load for program in programs for load in program.loads.values()]
+        running = sum(use.tasks for program in programs for use in program.executors.values())
+        details = {
+            "master": next(iter(self._context.workers(MASTER_GROUP)), None),
+            "address": report.access.url if report else None,
+            "clients": len(programs) if report else None,
+            "waiting": sum(load.next_tasks for load in loads),
+            "ready": max(0, sum(load.tasks for load in loads) - running),
+            "running": running,
+        }
+        return KindReport(details, self._problems() if report else ["the master has not reported"])
+
+    def expect(self, phase: PoolPhase) -> None:
+        self._is_ending = phase is not PoolPhase.RUNNING
+        self._replan()
+
+    async def close(self) -> None:
+        pass
+
+    async def admit_program(self, token_key: str | None) -> MasterAccess:
+        await self._changes.until(lambda: self._report, LONG_POLL)
+        if (report := self._report) is None:
+            raise NotReady(f"the master of pool {self._name} has not started")
+        if token_key:
+            self._admitted.add(token_key)
+            await self._context.records.save({"admitted": sorted(self._admitted)})
+        return report.access
+
+    def hear_master(self, report: MasterReport) -> MasterOrders:
+        known, now = set(self._problems()), self._context.clock.now()
+        self._reported_at = now
+        if report != self._report:
+            self._report = report
+            self._replan()
+        self._follow_lanes()
+        self._stalls.review(self._plan, now)
+        self._changes.notify()
+        for problem in set(self._problems()) - known:
+            log.warning("%s", problem, extra={"pool": self._name})
+        # The secret cannot be taken back from a revoked token, so a new master makes another.
+        if self._admitted - self._tokens.keys:
+            for name in self._context.workers(MASTER_GROUP):
+                self._context.replace(MASTER_GROUP, name, DrainCause.OPERATOR)
+        return MasterOrders(executors=self._plan.extra_executors(report.workers))
+
+    async def hear_worker(self, name: str, status: SparkWorkerStatus) -> SparkWorkerOrders:
+        """Answers when the worker should open or close, and otherwise after a second."""
+        self._groups.joined([name])
+        self._note(name, status)
+        was_open = status.state == "open"
+        if status.state != "closing":
+            await self._changes.until(lambda: self._should_be_open(name) != was_open, _WORKER_POLL)
+        else:
+            await self._changes.until(lambda: False, _WORKER_POLL / 2)
+        is_open = self._should_be_open(name)
+        if is_open and status.state == "closed":  # From here on it may get an executor.
+            self._note(name, status.model_copy(update={"state": "open"}))
+        return SparkWorkerOrders(is_open=is_open, master=self._report and self._report.access)
+
+    @property
+    def _plan(self) -> Plan:
+        if self._cached_plan is None:
+            groups = self._groups
+            members = [
+                Member(
+                    name,
+                    group,
+                    self._statuses.get(name) or SparkWorkerStatus(),
+                    is_leaving=worker.state is WorkerState.DRAINING,
+                    is_preempted=worker.cause is DrainCause.PREEMPTED,
+                )
+                for group in self._context.group_names()
+                if group != MASTER_GROUP
+                for name, worker in self._context.workers(group).items()
+            ]
+            programs = self._report.programs if self._report else {}
+            census = Census(programs, members, self._home, groups.settings.allocation_ratio)
+            costs = {group: rank(group, groups.profile(group)) for group in groups.lanes}
+            closing = Closing(census, lambda group: costs.get(group, 0), is_ending=self._is_ending)
+            self._cached_plan = Plan(census, closing, lambda g: groups.starts.time(g) + _JVM_START)
+        return self._cached_plan
+
+    def _replan(self) -> None:
+        self._cached_plan = None
+        self._groups.wake()
+        self._changes.notify()
+
+    def _note(self, name: str, status: SparkWorkerStatus) -> None:
+        last, self._statuses[name] = self._statuses.get(name), status
+        if last is None or last.outline() != status.outline():
+            self._replan()
+
+    def _home(self, executor: Executor) -> tuple[str, int]:
+        home = home_of(executor, self._groups.listed)
+        return self._groups.name_of(home.lane), home.per_worker
+
+    def _follow_lanes(self) -> None:
+        self._cached_plan = None  # The workers' sizes of data have changed without a new plan.
+        needs = [need for need in self._plan.census.needs if need.now or need.for_next_stage]
+        self._groups.follow(home_of(n.load.executor, self._groups.listed).lane for n in needs)
+
+    def _should_be_open(self, name: str) -> bool:
+        if (member := self._plan.census.members.get(name)) is None:
+            return False
+        if not member.is_open:
+            return (
+                member.status.state == "closed"
+                and bool(self._report)
+                and self._plan.may_open(member)
+            )
+        is_current = self._context.clock.now() - self._reported_at < _FRESH
+        return not (
+            name in self._plan.closing.chosen and (is_current or not member.status.executors)
+        )
+
+    def _holds_of(self, group: str, name: str) -> dict[str, Reason]:
+        if name in self._statuses and (member := self._plan.census.members.get(name)):
+            return self._plan.holds(member)
+        worker = self._context.workers(group).get(name)
+        may_have_work = worker and worker.instance.running
+        return {"executors": Reason("it has not reported", assumed=True)} if may_have_work else {}
+
+    def _holds_of_master(self) -> dict[str, Reason]:
+        if self._is_ending:
+            count = len(self._groups.workers())
+            return {"workers": Reason(f"{count} left")} if count else {}
+        count = len(self._report.programs) if self._report else 0
+        return {"programs": Reason(f"{count} connected")} if count else {}
+
+    def _problems(self) -> list[str]:
+        programs = self._report.programs.values() if self._report else ()
+        own = [f"{each.name}: {each.problem}" for each in programs if each.problem]
+        return [*own, *self._stalls.problems]

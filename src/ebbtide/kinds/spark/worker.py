@@ -1,0 +1,57 @@
+"""A worker's process. Without a controller it stays as it is, open or closed."""
+
+import asyncio
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from ebbtide.kinds.engines.devices import own_devices
+from ebbtide.kinds.engines.link import Link, own_address
+from ebbtide.kinds.spark.daemon import Daemon
+from ebbtide.kinds.spark.launching import Launch
+from ebbtide.kinds.spark.messages import SparkWorkerOrders
+from ebbtide.kinds.spark.shapes import id_pattern, rank
+from ebbtide.model.profile import Profile
+
+_INTERVAL = 0.25
+_FAREWELL_TIMEOUT = 3.0
+
+
+def run(role: str, profile: Profile) -> None:
+    link, stopping = Link("spark"), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    devices = asyncio.run(own_devices(profile, profile.executor.resources))
+    pattern = id_pattern(rank(role, profile), os.environ["EBBTIDE_WORKER"])
+    with tempfile.TemporaryDirectory(prefix="ebbtide-spark-", ignore_cleanup_errors=True) as path:
+        launch = Launch(Path(path), own_address(), pattern, profile, devices)
+        daemon, has_said_farewell = Daemon(launch), threading.Event()
+
+        def obey() -> None:
+            while True:
+                is_last = stopping.is_set() and daemon.status().state == "closed"
+                orders = SparkWorkerOrders.model_validate(link.send("worker", daemon.status))
+                if is_last:
+                    return has_said_farewell.set()
+                daemon.follow(orders)
+
+        os.mkfifo(launch.output)
+        threading.Thread(target=_copy_output, args=[launch.output], daemon=True).start()
+        threading.Thread(target=obey, daemon=True).start()
+        while daemon.advance():
+            if stopping.is_set():
+                daemon.end()
+            time.sleep(_INTERVAL)
+        # Without a last status, the controller would report the worker's holds as lost.
+        has_said_farewell.wait(_FAREWELL_TIMEOUT)
+
+
+def _copy_output(pipe: Path) -> None:
+    """Puts the executors' output in the worker's log. Spark would keep it in files of its own."""
+    source = os.open(pipe, os.O_RDWR)  # Being a writer too keeps the pipe open between executors.
+    while chunk := os.read(source, 65536):
+        sys.stderr.buffer.write(chunk)
+        sys.stderr.buffer.flush()
