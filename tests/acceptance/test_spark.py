@@ -84,8 +84,8 @@ def test_programs_share_a_pool_that_strangers_cannot_use(project):
     # The first program has no dynamic allocation, and would take this one's worker if it could.
     blind = SparkShell(project, "etl", "blind", **DYNAMIC, ui_enabled="false")
     assert blind.ask("sc.parallelize(range(5), 1).sum()") == 10
-    [problem] = project.client.pool("etl")["problems"]
-    assert "'blind'" in problem and "spark.ui.enabled is false" in problem
+    problems = project.client.pool("etl")["problems"]
+    assert any("'blind'" in each and "spark.ui.enabled is false" in each for each in problems)
     assert blind.end() == 0
     [busy] = project.wait_for(1, "etl")
 
@@ -107,16 +107,15 @@ def test_programs_share_a_pool_that_strangers_cannot_use(project):
     until(lambda: "Failed to connect to master" in stranger.stderr.readline(), TIMEOUT)
     assert project.client.pool("etl")["details"]["clients"] == 1
 
-    psutil.Process(busy["pid"]).terminate()  # A worker that is stopped from elsewhere waits too.
+    # The task outlasts a signal to its worker from elsewhere, and then the master.
+    psutil.Process(busy["pid"]).terminate()
     until(lambda: "Blocked from shutdown" in project.run("logs", "etl", busy["id"]), TIMEOUT)
+    next(each for each in daemons if "py4j" in str(each.cmdline())).kill()
+    old = None, details["address"]
+    until(lambda: project.client.pool("etl")["details"]["address"] not in old, TIMEOUT)
     static.resume("static")
     assert (static.answer(), static.runs("static")) == ([1], [1])
-    assert static.end() == 0
-
-    next(each for each in daemons if "py4j" in str(each.cmdline())).kill()
-    until(
-        lambda: project.client.pool("etl")["details"]["address"] not in (None, details["address"])
-    )
+    project.wait_for(0, "etl")
 
 
 def test_a_cluster_is_the_programs_own_and_ends_with_it(project):

@@ -52,6 +52,8 @@ class Cluster(EngineCluster):
         self.master_url = access.url
         # Executors connect to the driver, and its host's name often leads nowhere from them.
         host = {"spark.driver.host": bracketed(address_towards(access.url))}
-        self.conf = authentication(access.secret) | host
+        # An executor that is decommissioned as it starts would otherwise stay for ever.
+        remembered = {"spark.scheduler.maxRetainedUnknownDecommissionExecutors": "1000"}
+        self.conf = authentication(access.secret) | remembered
         self._defaults = contextlib.ExitStack()
-        self._defaults.enter_context(spark_defaults(self.conf))
+        self._defaults.enter_context(spark_defaults(self.conf | host))

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from ebbtide.kinds.spark.census import Census, Member
+from ebbtide.kinds.spark.census import Census, SparkWorker
 from ebbtide.kinds.spark.closing import Closing
 from ebbtide.kinds.spark.messages import (
     ExecutorProcess,
@@ -24,7 +24,7 @@ class Pool:
     """Programs and workers. Each worker is on a host of its own unless it is given one."""
 
     def __init__(self):
-        self.programs, self.members = {}, []
+        self.programs, self.workers, self.per_worker = {}, [], 1
 
     def load(self, profile, program="app", **load):
         found = self.programs.setdefault(program, SparkProgram(name=program))
@@ -44,14 +44,14 @@ class Pool:
             process = ExecutorProcess(program=program, id=name, profile=profile)
             status.executors = [process.model_copy(update={"shuffle_bytes": shuffle})]
         group = "gpu" if name.startswith("gpu") else "default"
-        self.members.append(Member(name, group, status, leaving, is_preempted))
+        self.workers.append(SparkWorker(name, group, status, leaving, is_preempted))
 
-    def plan(self, *, is_ending=False, ratio="1"):
+    def plan(self, *, finishing=None, ratio="1"):
         def home(executor):
-            return "gpu" if executor == SHAPES[GPU] else "default", 1
+            return "gpu" if executor == SHAPES[GPU] else "default", self.per_worker
 
-        census = Census(self.programs, self.members, home, Decimal(ratio))
-        closing = Closing(census, lambda group: group == "gpu", is_ending=is_ending)
+        census = Census(self.programs, self.workers, home, Decimal(ratio))
+        closing = Closing(census, lambda group: group == "gpu", finishing)
         return Plan(census, closing, lambda group: 10)
 
     def obstacle(self, name):
@@ -63,7 +63,7 @@ class Pool:
         return self.plan().demand(group).replicas
 
     def may_open(self, name):
-        return (plan := self.plan()).may_open(plan.census.members[name])
+        return (plan := self.plan()).may_open(plan.census.workers[name])
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_the_data_of_the_last_gpu_executor_gets_a_default_executor_to_go_to(pool
     pool.worker("cpu1")
     assert pool.plan().extra_executors(registered=[]) == {}
     assert pool.plan().extra_executors(registered=["cpu1"]) == {"app": 1}
-    pool.members.pop()
+    pool.workers.pop()
     pool.worker("cpu1", CPU)
     assert (pool.obstacle("gpu1"), pool.wants("default")) == (None, 1)
     assert pool.plan().extra_executors(registered=["cpu1"]) == {}
@@ -184,11 +184,11 @@ def test_what_is_not_known_is_held(pool):
     pool.worker("cpu1", CPU, leaving=True)
     pool.programs["app"].is_stale = True
     assert "slow to answer" in pool.obstacle("cpu1")
-    pool.programs["app"].immovable = "its driver's API cannot be read"
+    pool.programs["app"].why_immovable = "its driver's API cannot be read"
     assert "cannot be read" in pool.obstacle("cpu1")
     del pool.programs["app"]
     assert "does not know" in pool.obstacle("cpu1")
-    assert list(pool.plan().holds(pool.members[0])) == ["executors"]
+    assert list(pool.plan().holds(pool.workers[0])) == ["executors"]
 
 
 @pytest.mark.parametrize(
@@ -212,8 +212,32 @@ def test_a_worker_that_other_executors_take_is_cleared_or_replaced(
     assert pool.wants("gpu") == (1 if is_cleared else 2)
 
 
-def test_a_pool_that_ends_waits_for_stages_and_not_for_data(pool):
+def test_a_pool_that_ends_waits_for_its_last_jobs_and_not_for_data(pool):
     pool.worker("cpu1", CPU, leaving=True, shuffle=5)
-    assert pool.plan(is_ending=True).closing.chosen == {"cpu1"}
-    pool.load(CPU, wanted=1, tasks=1)
-    assert not pool.plan(is_ending=True).closing.chosen
+    assert pool.plan(finishing=[]).closing.chosen == {"cpu1"}
+    assert not pool.plan(finishing=["app"]).closing.chosen
+
+
+@pytest.mark.parametrize("state", ["open", "closing"])
+def test_an_empty_executor_stays_while_it_is_the_only_place_for_data(pool, state):
+    pool.worker("cpu1", CPU, leaving=True, shuffle=5, state=state)
+    pool.worker("cpu2", CPU, leaving=True)
+    assert pool.plan().closing.chosen == {"cpu1"}
+
+
+def test_an_executor_that_is_starting_is_waited_for(pool):
+    pool.worker("cpu1", CPU, leaving=True)
+    pool.programs["app"].executors.clear()
+    assert "still starting" in pool.obstacle("cpu1")
+
+
+def test_cores_that_an_idle_program_occupies_are_not_free_for_another(pool):
+    pool.per_worker = 4
+    pool.worker("cpu1", CPU, shuffle=5, cores=4)
+    pool.load(CPU, "other", wanted=3, tasks=3)
+    assert pool.wants("default") == 1
+    pool.workers[0].status.executors[0].cores = 4
+    assert pool.wants("default") == 2
+    pool.worker("cpu2", CPU, program="other", cores=4)
+    pool.workers[1].status.executors[0].cores = 4
+    assert (pool.wants("default"), pool.plan().census.lacks_executors("default")) == (2, False)

@@ -115,4 +115,4 @@ def test_data_stays_in_use_between_two_jobs():
 def test_an_idle_executor_is_trusted_only_well_before_its_timeout(timeout, safe, is_immovable):
     given = {"enabled": "TRUE", "executorIdleTimeout": timeout}
     settings = ProgramSettings({f"spark.dynamicAllocation.{k}": v for k, v in given.items() if v})
-    assert (settings.safe_idle_time, bool(settings.immovable)) == (safe, is_immovable)
+    assert (settings.safe_idle_time, bool(settings.why_immovable)) == (safe, is_immovable)

@@ -19,7 +19,7 @@ from ebbtide.kinds.spark.messages import (
 from ebbtide.model.profile import Executor
 
 
-class Member(NamedTuple):
+class SparkWorker(NamedTuple):
     """One of the pool's workers."""
 
     name: str
@@ -41,12 +41,14 @@ class Member(NamedTuple):
 class Placed:
     """An executor, with what its worker and its driver know of it."""
 
-    member: Member
+    worker: SparkWorker
     process: ExecutorProcess
     program: SparkProgram | None
     """None if the master does not know the program, as after the master has been replaced."""
     is_at_home: bool = False
     """The worker's group is the one for this shape. The master uses any worker that has room."""
+    share: Fraction = Fraction(1)
+    """How much of its worker it occupies."""
     is_wanted: bool = False
 
     @property
@@ -63,7 +65,7 @@ class Placed:
         return bool(self.process.shuffle_bytes or (self.use and self.use.cached_blocks))
 
     @property
-    def has_state(self) -> bool:
+    def may_have_data(self) -> bool:
         """Whether it has data or may make some. A driver's count of its tasks can be 10 s old."""
         return self.has_data or bool(self.load and self.load.is_active)
 
@@ -84,7 +86,8 @@ class Need:
     missing: int = 0
 
     @property
-    def now(self) -> int:
+    def count(self) -> int:
+        """The executors that are needed now."""
         return max(self.for_tasks, self.keeps_data)
 
 
@@ -94,17 +97,17 @@ class Census:
     def __init__(
         self,
         programs: Mapping[str, SparkProgram],
-        members: Sequence[Member],
+        workers: Sequence[SparkWorker],
         home: Callable[[Executor], tuple[str, int]],
         ratio: Decimal = Decimal(1),
     ) -> None:
-        self.members = {member.name: member for member in members}
+        self.workers = {worker.name: worker for worker in workers}
         self.on_worker: dict[str, list[Placed]] = {}
         self.of_program: dict[str, list[Placed]] = defaultdict(list)
-        for member in members:
-            self.on_worker[member.name] = own = [
-                Placed(member, process, programs.get(process.program))
-                for process in member.status.executors
+        for worker in workers:
+            self.on_worker[worker.name] = own = [
+                Placed(worker, process, programs.get(process.program))
+                for process in worker.status.executors
             ]
             for executor in own:
                 self.of_program[executor.process.program].append(executor)
@@ -120,53 +123,75 @@ class Census:
                 for profile, load in program.loads.items()
             }
             self.needs += needs.values()
-            self._match(needs, self.of_program[name], can_move=not program.immovable)
+            self._match(needs, self.of_program[name], can_move=not program.why_immovable)
 
     def workers_for(self, group: str, executors: Callable[[Need], int]) -> int:
         own = (need for need in self.needs if need.group == group)
         return math.ceil(sum(Fraction(executors(need), need.per_worker) for need in own))
 
-    def staying(self, group: str) -> list[Member]:
-        return [m for m in self.members.values() if m.group == group and not m.is_leaving]
+    def staying(self, group: str) -> list[SparkWorker]:
+        return [m for m in self.workers.values() if m.group == group and not m.is_leaving]
 
-    def is_taken(self, member: Member) -> bool:
+    def is_blocked(self, worker: SparkWorker) -> bool:
         """Whether the worker has executors, and its own group's work has no use for any of them."""
-        executors = self.on_worker[member.name]
+        executors = self.on_worker[worker.name]
         return bool(executors) and not any(e.is_wanted and e.is_at_home for e in executors)
 
     def lacks_executors(self, group: str) -> bool:
         return any(need.missing for need in self.needs if need.group == group)
 
+    def workers_needed(self, group: str) -> int:
+        """The workers for the group's present needs, not counting those that are blocked."""
+        usable = [worker for worker in self.staying(group) if not self.is_blocked(worker)]
+        in_use = sum(bool(self.on_worker[worker.name]) for worker in usable)
+        count = max(self.workers_for(group, lambda need: need.count), in_use)
+        # Count what is really free, since idle executors can fill a worker beside a wanted one.
+        needs = (need for need in self.needs if need.group == group)
+        missing = sum(Fraction(need.missing, need.per_worker) for need in needs)
+        return max(count, math.ceil(sum(map(self.occupancy, usable)) + missing))
+
     def shortfall(self, group: str) -> int:
-        """How many more workers the group's work needs, not counting those that are taken."""
-        usable = sum(not self.is_taken(member) for member in self.staying(group))
-        return max(0, self.workers_for(group, lambda need: need.now) - usable)
+        usable = sum(not self.is_blocked(worker) for worker in self.staying(group))
+        return max(0, self.workers_needed(group) - usable)
+
+    def occupancy(self, worker: SparkWorker) -> Fraction:
+        return min(
+            sum((each.share for each in self.on_worker[worker.name]), Fraction()), Fraction(1)
+        )
 
     def executors_for(self, need: Need) -> list[Placed]:
         return [e for e in self.of_program[need.program] if e.process.profile == need.profile]
 
     def _match(self, needs: Mapping[int, Need], executors: list[Placed], *, can_move: bool) -> None:
         for executor in executors:
-            need = needs.get(executor.process.profile)
-            executor.is_at_home = bool(need and need.group == executor.member.group)
+            need, worker = needs.get(executor.process.profile), executor.worker
+            executor.share = Fraction(executor.process.cores, worker.status.cores)
+            if need and need.group == worker.group:
+                executor.is_at_home = True
+                executor.share = max(executor.share, Fraction(1, need.per_worker))
         if can_move and DEFAULT_PROFILE in needs:
             needs[DEFAULT_PROFILE].keeps_data = _needs_default_executor(executors)
         for need in needs.values():
-            own = [e for e in self.executors_for(need) if e.member.is_serving]
-            own.sort(key=lambda e: (e.is_at_home, bool(e.use and e.use.tasks), e.has_data))
-            wanted = own[::-1][: need.now]
-            if not need.for_tasks:  # Data must not keep a costly worker of another shape.
-                wanted = [executor for executor in wanted if executor.is_at_home]
-            for executor in wanted:
-                executor.is_wanted = True
-            need.missing = need.now - len(wanted)
+            need.missing = need.count
+            own = (each for each in self.executors_for(need) if each.worker.is_serving)
+            for executor in sorted(own, key=_worth, reverse=True):
+                # Data alone must not keep a costly worker of another shape.
+                if need.missing and (need.for_tasks or executor.is_at_home):
+                    executor.is_wanted = True
+                    # Without `spark.executor.cores`, one executor takes all of a worker's cores.
+                    counts_as = executor.process.cores // math.ceil(need.load.executor.cores or 1)
+                    need.missing = max(0, need.missing - max(1, counts_as))
+
+
+def _worth(executor: Placed) -> tuple[bool, bool, bool]:
+    return executor.is_at_home, bool(executor.use and executor.use.tasks), executor.has_data
 
 
 def _needs_default_executor(executors: Sequence[Placed]) -> bool:
     """Data moves only between a program's own executors, so one of them has to stay."""
     default = [each for each in executors if each.process.profile == DEFAULT_PROFILE]
     others = [each for each in executors if each.process.profile != DEFAULT_PROFILE]
-    another_stays = any(each.is_at_home and each.member.is_serving for each in others)
+    another_stays = any(each.is_at_home and each.worker.is_serving for each in others)
     return any(each.has_data for each in default) or (
-        any(each.has_state for each in executors) and not another_stays
+        any(each.may_have_data for each in executors) and not another_stays
     )

@@ -4,9 +4,10 @@ Spark's decommissioning waits for running tasks and copies data, but it does not
 by itself. Each condition here is a case in which it would repeat tasks.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from ebbtide.kinds.spark.census import Census, Member, Need, Placed
+from ebbtide.kinds.spark.census import Census, Need, Placed, SparkWorker
 
 _DISK_SHARE = 0.5
 """How much of a worker's free disk other workers' data may fill."""
@@ -19,18 +20,25 @@ class Closing:
     its own group's work. `cost` orders the groups, and the costliest go first.
     """
 
-    def __init__(self, census: Census, cost: Callable[[str], int], *, is_ending: bool) -> None:
+    def __init__(
+        self, census: Census, cost: Callable[[str], int], finishing: Collection[str] | None = None
+    ) -> None:
+        """In a pool that is ending, `finishing` has the programs whose jobs are waited for."""
         self._census = census
-        self._is_ending = is_ending
-        self.chosen = {name for name, m in census.members.items() if m.status.state == "closing"}
+        self._finishing = finishing
+        self._readers: dict[str, list[Need]] = defaultdict(list)
+        for need in census.needs:
+            if need.load.reads and not self._waits_for_room(need):
+                self._readers[need.program].append(need)
+        self.chosen = {name for name, w in census.workers.items() if w.status.state == "closing"}
         """The workers that are closing, or can be."""
         self.obstacles: dict[str, str] = {}
         """Why each of the others that should close cannot."""
-        members = sorted(census.members.values(), key=lambda each: -cost(each.group))
-        for member in members:
-            if member.is_leaving and member.is_open:
-                self._choose(member)
-        for group in dict.fromkeys(member.group for member in members):
+        workers = sorted(census.workers.values(), key=lambda each: -cost(each.group))
+        for worker in workers:
+            if worker.is_leaving and worker.is_open:
+                self._choose(worker)
+        for group in dict.fromkeys(worker.group for worker in workers):
             self._clear(group)
 
     def is_moving_input_of(self, group: str) -> bool:
@@ -44,69 +52,68 @@ class Closing:
 
     def is_being_read(self, executor: Placed) -> bool:
         """Executors remember where a stage's input was, so its tasks fail if that has moved."""
-        return any(
-            _may_read(need, executor) and not self._waits_for_room(need)
-            for need in self._census.needs
-            if need.program == executor.process.program
-        )
+        return any(_may_read(need, executor) for need in self._readers[executor.process.program])
 
     def _clear(self, group: str) -> None:
         census = self._census
         short = census.shortfall(group) if census.lacks_executors(group) else 0
-        for member in filter(census.is_taken, census.staying(group)):
-            is_idle = not any(each.is_wanted for each in census.on_worker[member.name])
-            if short and (member.name in self.chosen or (is_idle and self._choose(member))):
+        for worker in filter(census.is_blocked, census.staying(group)):
+            is_idle = not any(each.is_wanted for each in census.on_worker[worker.name])
+            if short and (worker.name in self.chosen or (is_idle and self._choose(worker))):
                 short -= 1
 
-    def _choose(self, member: Member) -> bool:
-        obstacles = (self._obstacle(each) for each in self._census.on_worker[member.name])
+    def _choose(self, worker: SparkWorker) -> bool:
+        obstacles = (self._obstacle(each) for each in self._census.on_worker[worker.name])
         if obstacle := next(filter(None, obstacles), None):
-            self.obstacles[member.name] = obstacle
+            self.obstacles[worker.name] = obstacle
         else:
-            self.chosen.add(member.name)
+            self.chosen.add(worker.name)
         return not obstacle
 
     def _obstacle(self, executor: Placed) -> str | None:
         if (program := executor.program) is None:
             return "the master does not know its executor's program"
-        siblings = self._census.of_program[executor.process.program]
-        if self._is_ending:
-            is_working = any(each.load and each.load.is_active for each in siblings)
-            return f"{program.name} is running a stage" if is_working else None
-        if program.immovable:
-            return f"only {program.name} can release its executor, since {program.immovable}"
+        if self._finishing is not None:
+            is_working = executor.process.program in self._finishing
+            return f"{program.name} is running a job" if is_working else None
+        if program.why_immovable:
+            return f"only {program.name} can release its executor, since {program.why_immovable}"
         if program.is_stale:
             return f"the driver of {program.name} is slow to answer"
-        if not executor.has_state:
+        if executor.use is None:  # By default, a driver forgets that it is to leave.
+            return f"an executor of {program.name} is still starting"
+        # An executor without data may be where that of the other leaving ones is going.
+        moving = [executor, *self._leaving(executor.process.program)]
+        if not any(each.may_have_data for each in moving):
             return None
-        member = executor.member
+        worker = executor.worker
         peers = [
             each
-            for each in siblings
-            if each.use and each.member.is_open
-            if each.member.name != member.name and each.member.name not in self.chosen
+            for each in self._census.of_program[executor.process.program]
+            if each.use and each.worker.is_open
+            if each.worker.name != worker.name and each.worker.name not in self.chosen
         ]
         if not any(peer.has_data or (peer.use and not peer.use.may_expire) for peer in peers):
             return f"{program.name} has no other executor to take its data"
-        if not _has_room(peers, [executor, *self._leaving(executor.process.program)]):
+        if not _has_room(peers, moving):
             return f"the other executors of {program.name} have no room for its data"
-        if member.is_preempted:  # Waiting would lose more than moving can.
+        if worker.is_preempted:  # Waiting would lose more than moving can.
             return None
         if self.is_being_read(executor):
             return f"a stage of {program.name} reads its shuffle data"
         # Spark runs a task of an active stage again if its output has moved within one host.
-        shares_host = any(peer.member.status.host == member.status.host for peer in peers)
+        shares_host = any(peer.worker.status.host == worker.status.host for peer in peers)
         if shares_host and executor.load and executor.load.may_write:
             return f"a stage of {program.name} is writing shuffle data to it"
         return None
 
     def _leaving(self, program: str) -> list[Placed]:
-        return [e for e in self._census.of_program[program] if e.member.name in self.chosen]
+        return [e for e in self._census.of_program[program] if e.worker.name in self.chosen]
 
     def _waits_for_room(self, need: Need) -> bool:
         """Whether an active stage cannot start until other workers have given up their places."""
         census = self._census
-        ready = (m for m in census.staying(need.group) if m.is_open and not census.is_taken(m))
+        ready = (m for m in census.staying(need.group) if m.is_open and not census.is_blocked(m))
         is_short = bool(need.load.tasks and census.shortfall(need.group))
         return is_short and not census.executors_for(need) and not any(ready)
 
@@ -125,6 +132,6 @@ def _has_room(peers: Sequence[Placed], leaving: Iterable[Placed]) -> bool:
         disk += executor.process.shuffle_bytes
         if use := executor.use:
             memory, disk = memory + use.cached_in_memory, disk + use.cached_on_disk
-    disks = {peer.member.status.host: peer.member.status.free_disk for peer in peers}
+    disks = {peer.worker.status.host: peer.worker.status.free_disk for peer in peers}
     free_memory = sum(peer.use.free_memory for peer in peers if peer.use)
     return memory <= free_memory and disk <= _DISK_SHARE * len(disks) * min(disks.values())

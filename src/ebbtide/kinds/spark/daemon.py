@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import threading
 from itertools import pairwise
@@ -18,6 +17,7 @@ from ebbtide.kinds.spark.messages import (
     SparkWorkerOrders,
     SparkWorkerStatus,
 )
+from ebbtide.kinds.spark.shapes import worker_cores
 from ebbtide.model.errors import EbbtideError
 
 
@@ -45,8 +45,11 @@ class Daemon:
                     self._open(orders.master)
                 return
             # The order rests on the last status. An executor may have come or got data since.
-            may_close = not orders.is_open and self._status().outline() == self._reported.outline()
-            if may_close or orders.master not in (None, self._master):
+            status = self._status()
+            may_close = not orders.is_open and status.essentials() == self._reported.essentials()
+            # The programs of a master that has died can still finish on the executors they have.
+            is_orphaned = orders.master not in (None, self._master) and not status.executors
+            if may_close or is_orphaned:
                 self._close()
 
     def end(self) -> None:
@@ -73,9 +76,10 @@ class Daemon:
         )
 
     def _close(self) -> None:
+        # Never signal an executor too. One that the driver decommissions meanwhile crashes.
         if self._jvm and not self._is_closing:
             self._is_closing = True
-            self._jvm.send_signal(signal.Signals[f"SIG{DECOMMISSION_SIGNAL}"])
+            self._jvm.send_signal(DECOMMISSION_SIGNAL)
 
     def _children(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -86,7 +90,8 @@ class Daemon:
         directories = os.environ.get("SPARK_LOCAL_DIRS", str(self._launch.directory)).split(",")
         executors = filter(None, map(_executor, self._children()))
         return SparkWorkerStatus(
-            state="closed" if self._jvm is None else "closing" if self._is_closing else "open",
+            state="closing" if self._is_closing else "open" if self._jvm else "closed",
+            cores=worker_cores(self._launch.profile),
             host=self._launch.host,
             executors=sorted(executors, key=lambda each: (each.program, each.id)),
             free_disk=sum(shutil.disk_usage(d).free for d in directories if Path(d).exists()),
@@ -102,6 +107,7 @@ def _executor(process: psutil.Process) -> ExecutorProcess | None:
             program=options["--app-id"],
             id=options["--executor-id"],
             profile=int(options["--resourceProfileId"]),
+            cores=int(options["--cores"]),
             shuffle_bytes=sum(map(_shuffle_bytes, variables["SPARK_EXECUTOR_DIRS"].split(":"))),
         )
     except (psutil.Error, KeyError):

@@ -55,11 +55,13 @@ class Driver:
         used = {DEFAULT_PROFILE, *(each["resourceProfileId"] for each in (*listed, *executors))}
         if used - self._profiles.keys():
             self._read_environment()
+        jobs = self._json("jobs?status=running") if listed else []
         program = SparkProgram(
+            jobs=[job["jobId"] for job in jobs],
             name=self._name,
-            loads=self._loads(self._stages(listed), executors),
+            loads=self._loads(self._stages(listed, jobs), executors),
             executors=self._uses(executors),
-            immovable=self.settings.immovable,
+            why_immovable=self.settings.why_immovable,
         )
         self._last_began = began
         return program
@@ -68,8 +70,11 @@ class Driver:
         profiles = self._profiles
         if not self.settings.is_dynamic:
             profiles = {DEFAULT_PROFILE: profiles[DEFAULT_PROFILE]}
-        counts = Counter(each["resourceProfileId"] for each in executors if each["isActive"])
-        slots = {id: counts[id] * profile.tasks_per_executor for id, profile in profiles.items()}
+        slots: Counter[int] = Counter()
+        for each in executors:
+            if each["isActive"] and (profile := profiles.get(id := each["resourceProfileId"])):
+                counts_as = max(1, each["totalCores"] // int(profile.executor.cores or 1))
+                slots[id] += counts_as * profile.tasks_per_executor
         loads = stages.loads(found, profiles, self.settings.limits, slots, self._writers)
         now = time.monotonic()
         self._recent = [*(each for each in self._recent if now - each[0] < _LINGER), (now, loads)]
@@ -89,8 +94,9 @@ class Driver:
             each["id"]: ExecutorUse(
                 tasks=max(0, each["activeTasks"]),
                 cached_blocks=max(0, each["rddBlocks"]),
-                cached_in_memory=max(0, each["memoryUsed"]),
-                cached_on_disk=max(0, each["diskUsed"]),
+                # These sizes include broadcasts, which never move.
+                cached_in_memory=max(0, each["memoryUsed"]) if each["rddBlocks"] else 0,
+                cached_on_disk=max(0, each["diskUsed"]) if each["rddBlocks"] else 0,
                 free_memory=max(0, each["maxMemory"] - each["memoryUsed"]),
                 may_have_received=each["addTime"] < max(moves, default=""),
                 may_expire=self._idle_since[key] < expiring_before,
@@ -98,8 +104,7 @@ class Driver:
             for key, each in live.items()
         }
 
-    def _stages(self, listed: list[dict[str, Any]]) -> list[Stage]:
-        jobs = self._json("jobs?status=running") if listed else []
+    def _stages(self, listed: list[dict[str, Any]], jobs: list[dict[str, Any]]) -> list[Stage]:
         self._edges = {job["jobId"]: self._edges_of(job) for job in jobs}
         edges = {id: self._edges[job["jobId"]] for job in jobs for id in job["stageIds"]}
         now, keys = time.monotonic(), [(s["stageId"], s["numCompletedIndices"]) for s in listed]

@@ -1,5 +1,6 @@
 """The controller's side of a spark pool: what its master and workers report, and are told."""
 
+import asyncio
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -8,12 +9,13 @@ from ebbtide.api.callers import LiveTokens
 from ebbtide.kinds.engines.groups import Groups
 from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.kinds.session import LongPoll
-from ebbtide.kinds.spark.census import Census, Member
+from ebbtide.kinds.spark.census import Census, SparkWorker
 from ebbtide.kinds.spark.closing import Closing
 from ebbtide.kinds.spark.messages import (
     MasterAccess,
     MasterOrders,
     MasterReport,
+    SparkProgram,
     SparkWorkerOrders,
     SparkWorkerStatus,
 )
@@ -26,12 +28,15 @@ from ebbtide.model.errors import NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.profile import Executor
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
+from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
 
 _WORKER_POLL = 1.0
-_FRESH = 1.0
+_SAFE_REPORT_AGE = 1.0
 """For how long the master's report is good enough to close a worker on."""
+_REPLAN_INTERVAL = 0.1
+"""When many workers change at once, a plan for each change would hold up the controller."""
 _JVM_START = 5.0
 """About how long Spark's worker takes to register, once its machine is there."""
 
@@ -48,7 +53,9 @@ class Spark:
         self._statuses: dict[str, SparkWorkerStatus] = {}
         self._cached_plan: Plan | None = None
         self._held_since: dict[str, dict[str, float]] = {}
-        self._is_ending = False
+        self._last_jobs: dict[str, set[int]] | None = None
+        """By program, the jobs that were running when the pool began to end. None until then."""
+        self._replanner = Waker(context.clock, self._replan_and_rest)
         self._stalls = Stalls(context, self._groups)
         self._changes = LongPoll()
         self._admitted: set[str] = set()
@@ -99,8 +106,7 @@ class Spark:
         return [Hold(name, since[name], **reason._asdict()) for name, reason in reasons.items()]
 
     def report(self) -> KindReport:
-        report = self._report
-        programs = report.programs.values() if report else ()
+        report, programs = self._report, self._programs.values()
         loads = [load for program in programs for load in program.loads.values()]
         running = sum(use.tasks for program in programs for use in program.executors.values())
         details = {
@@ -114,11 +120,14 @@ class Spark:
         return KindReport(details, self._problems() if report else ["the master has not reported"])
 
     def expect(self, phase: PoolPhase) -> None:
-        self._is_ending = phase is not PoolPhase.RUNNING
+        if phase is PoolPhase.RUNNING:
+            self._last_jobs = None
+        elif self._last_jobs is None:
+            self._last_jobs = {id: set(program.jobs) for id, program in self._programs.items()}
         self._replan()
 
     async def close(self) -> None:
-        pass
+        await self._replanner.close()
 
     async def admit_program(self, token_key: str | None) -> MasterAccess:
         await self._changes.until(lambda: self._report, LONG_POLL)
@@ -136,7 +145,7 @@ class Spark:
             self._report = report
             self._replan()
         self._follow_lanes()
-        self._stalls.review(self._plan, now)
+        self._stalls.review(self._plan, report.workers, now)
         self._changes.notify()
         for problem in set(self._problems()) - known:
             log.warning("%s", problem, extra={"pool": self._name})
@@ -151,21 +160,24 @@ class Spark:
         self._groups.joined([name])
         self._note(name, status)
         was_open = status.state == "open"
-        if status.state != "closing":
-            await self._changes.until(lambda: self._should_be_open(name) != was_open, _WORKER_POLL)
-        else:
-            await self._changes.until(lambda: False, _WORKER_POLL / 2)
-        is_open = self._should_be_open(name)
+        await self._changes.until(
+            lambda: self._should_be_open(name, was_open) != was_open, _WORKER_POLL
+        )
+        is_open = self._should_be_open(name, was_open)
         if is_open and status.state == "closed":  # From here on it may get an executor.
             self._note(name, status.model_copy(update={"state": "open"}))
         return SparkWorkerOrders(is_open=is_open, master=self._report and self._report.access)
 
     @property
+    def _programs(self) -> Mapping[str, SparkProgram]:
+        return self._report.programs if self._report else {}
+
+    @property
     def _plan(self) -> Plan:
         if self._cached_plan is None:
             groups = self._groups
-            members = [
-                Member(
+            workers = [
+                SparkWorker(
                     name,
                     group,
                     self._statuses.get(name) or SparkWorkerStatus(),
@@ -176,10 +188,9 @@ class Spark:
                 if group != MASTER_GROUP
                 for name, worker in self._context.workers(group).items()
             ]
-            programs = self._report.programs if self._report else {}
-            census = Census(programs, members, self._home, groups.settings.allocation_ratio)
+            census = Census(self._programs, workers, self._home, groups.settings.allocation_ratio)
             costs = {group: rank(group, groups.profile(group)) for group in groups.lanes}
-            closing = Closing(census, lambda group: costs.get(group, 0), is_ending=self._is_ending)
+            closing = Closing(census, lambda group: costs.get(group, 0), self._finishing())
             self._cached_plan = Plan(census, closing, lambda g: groups.starts.time(g) + _JVM_START)
         return self._cached_plan
 
@@ -188,10 +199,19 @@ class Spark:
         self._groups.wake()
         self._changes.notify()
 
+    async def _replan_and_rest(self) -> None:
+        self._replan()
+        await asyncio.sleep(_REPLAN_INTERVAL)
+
+    def _finishing(self) -> list[str] | None:
+        if (last := self._last_jobs) is None:
+            return None
+        return [id for id, each in self._programs.items() if last.get(id, set()) & set(each.jobs)]
+
     def _note(self, name: str, status: SparkWorkerStatus) -> None:
         last, self._statuses[name] = self._statuses.get(name), status
-        if last is None or last.outline() != status.outline():
-            self._replan()
+        if last is None or last.essentials() != status.essentials():
+            self._replanner.wake()
 
     def _home(self, executor: Executor) -> tuple[str, int]:
         home = home_of(executor, self._groups.listed)
@@ -199,38 +219,39 @@ class Spark:
 
     def _follow_lanes(self) -> None:
         self._cached_plan = None  # The workers' sizes of data have changed without a new plan.
-        needs = [need for need in self._plan.census.needs if need.now or need.for_next_stage]
+        needs = [need for need in self._plan.census.needs if need.count or need.for_next_stage]
         self._groups.follow(home_of(n.load.executor, self._groups.listed).lane for n in needs)
 
-    def _should_be_open(self, name: str) -> bool:
-        if (member := self._plan.census.members.get(name)) is None:
-            return False
-        if not member.is_open:
-            return (
-                member.status.state == "closed"
-                and bool(self._report)
-                and self._plan.may_open(member)
-            )
-        is_current = self._context.clock.now() - self._reported_at < _FRESH
-        return not (
-            name in self._plan.closing.chosen and (is_current or not member.status.executors)
-        )
+    def _planned(self, name: str) -> SparkWorker | None:
+        """The worker in the plan, unless its status has changed since the plan was made."""
+        worker, status = self._plan.census.workers.get(name), self._statuses.get(name)
+        is_current = worker and status and worker.status.essentials() == status.essentials()
+        return worker if is_current else None
+
+    def _should_be_open(self, name: str, was_open: bool) -> bool:
+        if (worker := self._planned(name)) is None or worker.status.state == "closing":
+            return was_open
+        if not worker.is_open:
+            return bool(self._report) and self._plan.may_open(worker)
+        is_current = self._context.clock.now() - self._reported_at < _SAFE_REPORT_AGE
+        may_close = is_current or not worker.status.executors
+        return not (may_close and name in self._plan.closing.chosen)
 
     def _holds_of(self, group: str, name: str) -> dict[str, Reason]:
-        if name in self._statuses and (member := self._plan.census.members.get(name)):
-            return self._plan.holds(member)
+        planned = self._plan.census.workers.get(name) if name in self._statuses else None
+        reasons = self._plan.holds(planned) if planned else {}
         worker = self._context.workers(group).get(name)
-        may_have_work = worker and worker.instance.running
-        return {"executors": Reason("it has not reported", assumed=True)} if may_have_work else {}
+        if reasons or self._planned(name) or not (worker and worker.instance.running):
+            return reasons
+        return {"executors": Reason("its state is not known yet", assumed=True)}
 
     def _holds_of_master(self) -> dict[str, Reason]:
-        if self._is_ending:
+        if self._last_jobs is not None:
             count = len(self._groups.workers())
             return {"workers": Reason(f"{count} left")} if count else {}
-        count = len(self._report.programs) if self._report else 0
+        count = len(self._programs)
         return {"programs": Reason(f"{count} connected")} if count else {}
 
     def _problems(self) -> list[str]:
-        programs = self._report.programs.values() if self._report else ()
-        own = [f"{each.name}: {each.problem}" for each in programs if each.problem]
+        own = [f"{each.name}: {each.problem}" for each in self._programs.values() if each.problem]
         return [*own, *self._stalls.problems]

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shlex
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from ebbtide.kinds.spark.shapes import worker_cores
 from ebbtide.model.address import LOOPBACK
 from ebbtide.model.profile import Profile
 
-DECOMMISSION_SIGNAL = "USR1"
+DECOMMISSION_SIGNAL = signal.SIGUSR1
 """Spark's own choice is SIGPWR, which only Linux has."""
 _EXECUTOR_DEFAULTS = {
     **dict.fromkeys(MOVING_DATA, "true"),
@@ -84,7 +85,9 @@ class Launch:
         (resources := self.directory / "resources.json").write_text(json.dumps(allocations))
         settings = runtime.daemon_settings(master.secret) | {
             "spark.worker.idPattern": self.id_pattern,
-            "spark.worker.decommission.signal": DECOMMISSION_SIGNAL,
+            "spark.worker.decommission.signal": DECOMMISSION_SIGNAL.name.removeprefix("SIG"),
+            # A worker that gave up on a dead master would kill its executors.
+            "spark.worker.maxRegistrationRetries": str(2**31 - 1),
             "spark.worker.resourcesFile": str(resources),
             "spark.worker.cleanup.enabled": "true",
         }

@@ -59,7 +59,9 @@ class SparkProgram(Described):
     loads: dict[int, ProfileLoad] = {}
     """By the id of the resource profile."""
     executors: dict[str, ExecutorUse] = {}
-    immovable: str | None = None
+    jobs: list[int] = []
+    """The ids of the jobs that are running."""
+    why_immovable: str | None = None
     """Why only the driver can release the program's executors."""
     is_stale: bool = False
     """The driver's last reply is too old to close a worker on."""
@@ -83,16 +85,19 @@ class ExecutorProcess(Described):
     program: str
     id: str
     profile: int
+    cores: Annotated[int, Field(ge=1)] = 1
     shuffle_bytes: _Count = 0
 
 
 class SparkWorkerStatus(Described):
     state: Literal["closed", "open", "closing"] = "closed"
+    """Closed: Spark's worker does not run. Open: it runs. Closing: it is being decommissioned."""
     host: str = ""
+    cores: Annotated[int, Field(ge=1)] = 1
     executors: list[ExecutorProcess] = []
     free_disk: _Count = 0
 
-    def outline(self) -> object:
+    def essentials(self) -> object:
         """The part of the status on which it depends whether the worker may close."""
         return self.state, [(e.program, e.id, bool(e.shuffle_bytes)) for e in self.executors]
 

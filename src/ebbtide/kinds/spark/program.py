@@ -11,7 +11,7 @@ from ebbtide.model.errors import EbbtideError
 
 
 def warm_up() -> None:
-    """Importing this module in the fork server is all that a worker can be spared."""
+    """The fork server calls this. Importing this module has already loaded all that is needed."""
 
 
 def main(arguments: list[str]) -> None:

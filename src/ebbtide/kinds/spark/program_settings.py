@@ -29,7 +29,7 @@ class ProgramSettings:
         return self._is_on("spark.dynamicAllocation.enabled", default=False)
 
     @property
-    def immovable(self) -> str | None:
+    def why_immovable(self) -> str | None:
         """Why the program's data cannot be moved safely."""
         for key in MOVING_DATA:
             if not self._is_on(key, default=True):

@@ -25,8 +25,8 @@ from ebbtide.model.errors import EbbtideError, describe
 _INTERVAL = 0.5
 _IDLE_INTERVAL = 3.0
 """How often an unchanged report is sent again, for a controller that has restarted."""
-_FRESH = 2.5
-_STALE = 10.0
+_SAFE_AGE = 2.5
+_USEFUL_AGE = 10.0
 """For how long a driver's last reply is good enough to close a worker on, and to count demand."""
 _PATIENCE = 60.0
 """How long a driver may be silent before that is a problem. Its API starts after it connects."""
@@ -58,15 +58,15 @@ class _Watch:
                 self._failure = describe(error)
             else:
                 self._last, self._last_at = reading.result(), self._began
-        if self._last is None or (age := time.monotonic() - self._last_at) > _STALE:
+        if self._last is None or (age := time.monotonic() - self._last_at) > _USEFUL_AGE:
             return None
-        return self._last.model_copy(update={"is_stale": age > _FRESH})
+        return self._last.model_copy(update={"is_stale": age > _SAFE_AGE})
 
     def without_driver(self, application: Application) -> SparkProgram:
         """The program's needs, as far as the master knows them."""
         cause = f"its driver's API cannot be read ({self._failure})"
         is_lasting = not self._has_api or time.monotonic() - self._last_at > _PATIENCE
-        program = SparkProgram(name=self.name, immovable=cause)
+        program = SparkProgram(name=self.name, why_immovable=cause)
         if is_lasting:
             program.problem = f"{cause}, so its executors leave only when it releases them"
         try:
@@ -133,7 +133,8 @@ class Watcher:
         wanted = target if is_dynamic else program.loads[DEFAULT_PROFILE].wanted
         if least > max(target, application.default_executors()):
             self._master.set_target(application, target := least)  # It is placed at once.
-        if wanted != target:
+        # The driver may have made a request of its own meanwhile, and would not repeat it.
+        if wanted != target == application.targets()[DEFAULT_PROFILE]:
             self._master.set_target(application, wanted)
 
 

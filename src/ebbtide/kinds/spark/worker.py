@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ from ebbtide.kinds.engines.link import Link, own_address
 from ebbtide.kinds.spark.daemon import Daemon
 from ebbtide.kinds.spark.launching import Launch
 from ebbtide.kinds.spark.messages import SparkWorkerOrders
+from ebbtide.kinds.spark.scratch import scratch_directory
 from ebbtide.kinds.spark.shapes import id_pattern, rank
 from ebbtide.model.profile import Profile
 
@@ -26,8 +26,8 @@ def run(role: str, profile: Profile) -> None:
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     devices = asyncio.run(own_devices(profile, profile.executor.resources))
     pattern = id_pattern(rank(role, profile), os.environ["EBBTIDE_WORKER"])
-    with tempfile.TemporaryDirectory(prefix="ebbtide-spark-", ignore_cleanup_errors=True) as path:
-        launch = Launch(Path(path), own_address(), pattern, profile, devices)
+    with scratch_directory() as directory:
+        launch = Launch(directory, own_address(), pattern, profile, devices)
         daemon, has_said_farewell = Daemon(launch), threading.Event()
 
         def obey() -> None:
