@@ -40,7 +40,7 @@ def test_the_example_runs_on_pods_and_its_scheduler_outlives_the_controller(clus
     assert pool["details"]["address"] == before["address"]
     entrance = project.client._request("GET", "/v1/page/pools/etl/dashboard")["path"]
     with urlopen(f"http://{listen[1]}/{entrance}", timeout=120) as dashboard:
-        assert b"Dask: Status" in dashboard.read()
+        assert b"statics/css/status.css" in dashboard.read()
     until(lambda: [p["metadata"]["name"] for p in cluster.get("pods")] == [before["scheduler"]])
 
 
