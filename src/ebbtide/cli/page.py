@@ -14,6 +14,6 @@ def page(client: Client, as_json: bool) -> None:
     from ebbtide.server.page.sign_in import link
 
     reply = client._request("POST", route("page", "code"), repeatable=True)
-    url = client._find()[0].url
+    url = client._find(for_browser=True)[0].url
     address = link(url if "://" in url else f"http://{url}", reply["code"])
     say_result({"link": address, "lasts": reply["lasts"]}, address, as_json)

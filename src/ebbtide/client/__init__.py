@@ -263,7 +263,7 @@ class Client:
         patiently = partial(_transport.when_allowed, send, self._timeout)
         return dict(_transport.through_a_takeover(patiently, self._timeout, repeatable=repeatable))
 
-    def _find(self, token: str | None = None) -> tuple[Endpoint, str]:
+    def _find(self, token: str | None = None, *, for_browser: bool = False) -> tuple[Endpoint, str]:
         """Finds the controller anew for each request, since a restart may move it."""
         token, ca_file = token or self._token, self._ca_file
         if self._url and token and (ca_file or not self._url.startswith("https:")):
@@ -279,11 +279,17 @@ class Client:
                 "start one with 'ebbtide up', or set EBBTIDE_URL"
             )
         # The token on disk is for that controller alone.
-        if local and url.rstrip("/") in (local.url, local.url.partition("://")[2]):
+        if local and url.rstrip("/") in (
+            local.url,
+            local.secured.url,
+            local.url.partition("://")[2],
+        ):
             # A job runs in the project's folder, but is not thereby its administrator.
             if self._state or "EBBTIDE_JOB" not in os.environ:
                 token = token or _transport.read_text(state / _transport.TOKEN_FILE)
             ca_file = ca_file or local.ca_file
+            if local.secured != local and not for_browser:
+                url, ca_file = local.secured
         if not token:
             raise EbbtideError("there is no token for this controller; set EBBTIDE_TOKEN")
         return Endpoint(url, ca_file), token.strip()

@@ -100,7 +100,7 @@ def tls_flags(directory, host):
 
 def check_default_tls(project, address, variables):
     """Workers and commands verify the controller, and a browser still gets plain HTTP."""
-    assert variables["EBBTIDE_URL"] == f"https://{address}"
+    assert variables["EBBTIDE_URL"] == project.client._find()[0].url == f"https://{address}"
     strict = ssl.create_default_context(cadata=project.read(project.state / "certificate.pem"))
     strict.verify_flags |= ssl.VERIFY_X509_STRICT
     assert project.run("page").startswith(f"http://{address}/")
