@@ -78,6 +78,14 @@ def test_an_embedded_clusters_link_leads_to_live_plots_in_a_sandbox(browser, mon
         browser.open("about:blank")
 
 
+def test_the_link_stays_plain_where_workers_use_tls(company, tmp_path, monkeypatch):
+    """A browser would not trust the authority that the controller makes for a cluster."""
+    endpoint = {"url": company.url, "ca_file": str(tmp_path / "certificate.pem")}
+    (tmp_path / "endpoint.json").write_text(json.dumps(endpoint))
+    monkeypatch.setattr(company.cluster, "controller", Client(token="any", state=tmp_path))
+    assert company.cluster.dashboard_link == f"{company.url}/#/pools/etl/dashboard"
+
+
 def test_only_those_who_may_read_the_pool_see_its_dashboard(company):
     assert company.cluster.dashboard_link == f"{company.url}/#/pools/etl/dashboard"
     own, other = viewer(company, "vision", "ada"), viewer(company, "speech", "bo")

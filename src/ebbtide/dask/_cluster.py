@@ -61,7 +61,7 @@ class Cluster(EngineCluster):
         A controller that this program started has no other way in, so each link to it is new, and
         signs in once.
         """
-        url, code = self.controller._find()[0].full_url, ""
+        url, code = self.controller._find(for_browser=True)[0].full_url, ""
         if self._finalizer and self.status is Status.running:
             reply = self.controller._request("POST", route("page", "code"), repeatable=True)
             code = f"code={reply['code']}"
