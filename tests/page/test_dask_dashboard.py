@@ -49,8 +49,8 @@ def company(tmp_path_factory):
         assert "Traceback" not in site.log
 
 
-def viewer(site, team, name):
-    return Client(site.url, site.token, team=team).create_token(name, "viewer")
+def member(site, team, name, role="submitter"):
+    return Client(site.url, site.token, team=team).create_token(name, role)
 
 
 def entrance(site, token):
@@ -86,19 +86,22 @@ def test_the_link_stays_plain_where_workers_use_tls(company, tmp_path, monkeypat
     assert company.cluster.dashboard_link == f"{company.url}/#/pools/etl/dashboard"
 
 
-def test_only_those_who_may_read_the_pool_see_its_dashboard(company):
+def test_only_those_who_may_run_code_on_the_pool_see_its_dashboard(company):
     assert company.cluster.dashboard_link == f"{company.url}/#/pools/etl/dashboard"
-    own, other = viewer(company, "vision", "ada"), viewer(company, "speech", "bo")
+    own, other = member(company, "vision", "ada"), member(company, "speech", "bo")
     session = company.ask("POST", "/v1/page/session", own, {})[1]["session"]
     inside = entrance(company, session)
     assert entrance(company, session) == inside and session not in inside
     assert company.ask("GET", f"{inside}json/counts.json", "")[1]["workers"] == 0
     assert "Scheduler tls://" in company.ask("GET", f"{inside}info/main/workers.html", "")[1]
 
-    secret = inside.split("/")[-2]
+    # Dask shows logs and errors with any secrets in them, which a viewer cannot otherwise get.
+    secret, viewer = inside.split("/")[-2], member(company, "vision", "cy", "viewer")
     for path, token, status in (
         ("/v1/page/pools/etl/dashboard", "", 401),
         ("/v1/page/pools/etl/dashboard", other, 404),
+        ("/v1/page/pools/etl/dashboard", viewer, 403),
+        ("/v1/page/dashboards/etl/guess/status", viewer, 403),
         ("/v1/page/pools/plain/dashboard", own, 404),
         ("/v1/page/dashboards/etl/guess/status", "", 401),
         ("/v1/page/dashboards/etl/guess/status", other, 404),
@@ -130,7 +133,7 @@ def test_no_port_of_the_scheduler_shows_the_dashboard_to_anyone_else(company):
 
 @pytest.mark.parametrize("end", ["sign_out", "revoke"])
 async def test_a_socket_passes_through_a_follower_and_ends_with_its_session(company, end):
-    token = viewer(company, "vision", end)
+    token = member(company, "vision", end)
     session = company.ask("POST", "/v1/page/session", token, {})[1]["session"]
     follower = Forwarder(lambda: None)
     await follower.follow(

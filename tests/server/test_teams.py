@@ -29,9 +29,16 @@ LEAST = {
     **dict.fromkeys((Permission.PUBLIC, Permission.READ), "viewer"),
     **dict.fromkeys((Permission.INVITE, Permission.SIGN_IN), "viewer"),
     **dict.fromkeys((Permission.SUBMIT, Permission.CANCEL, Permission.PUSH_EVENT), "submitter"),
+    Permission.INSPECT: "submitter",
     **dict.fromkeys((Permission.OPERATE, Permission.MANAGE), "operator"),
 }
-OF_THE_PAGE = Permission.PUBLIC, Permission.READ, Permission.CANCEL, Permission.OPERATE
+OF_THE_PAGE = (
+    Permission.PUBLIC,
+    Permission.READ,
+    Permission.INSPECT,
+    Permission.CANCEL,
+    Permission.OPERATE,
+)
 POSTS_THAT_CHANGE_NOTHING = "/v1/jobs/states", "/v1/page/"
 
 

@@ -19,6 +19,8 @@ class Permission(Enum):
     """Pause and resume a pool."""
     CANCEL = auto()
     """Cancel and retry jobs. Like `OPERATE`, this cannot bring in a command to run."""
+    INSPECT = auto()
+    """See an engine's dashboard. It does not hide secrets, so this goes with `SUBMIT`."""
     SUBMIT = auto()
     """Have workers run the caller's code."""
     MANAGE = auto()
@@ -61,7 +63,12 @@ class Role(StrEnum):
 
 
 _VIEWING = {Permission.READ, Permission.INVITE, Permission.SIGN_IN}
-_SUBMITTING = _VIEWING | {Permission.SUBMIT, Permission.CANCEL, Permission.PUSH_EVENT}
+_SUBMITTING = _VIEWING | {
+    Permission.SUBMIT,
+    Permission.INSPECT,
+    Permission.CANCEL,
+    Permission.PUSH_EVENT,
+}
 _OF_ROLE = {
     Role.VIEWER: _VIEWING,
     Role.SUBMITTER: _SUBMITTING,
@@ -96,7 +103,9 @@ class Administrator(Caller):
 
 @dataclass(frozen=True, slots=True)
 class PageSession(Caller):
-    permissions = frozenset({Permission.READ, Permission.OPERATE, Permission.CANCEL})
+    permissions = frozenset(
+        {Permission.READ, Permission.INSPECT, Permission.OPERATE, Permission.CANCEL}
+    )
     refusal = "a session is good only for what the page does"
 
     scope: Scope = EVERYTHING

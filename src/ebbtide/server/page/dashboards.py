@@ -1,4 +1,4 @@
-"""Showing an engine's own dashboard to those who may read its pool.
+"""Showing an engine's own dashboard to those who may run code on its pool.
 
 A team can run any code in its engine, so the dashboard is not trusted. It gets none of the
 caller's headers, and the browser runs it in a sandbox, away from the page's session.
@@ -65,7 +65,7 @@ class Dashboards:
         self._closing.set()
 
     @routes.add_raw(
-        "GET", "/v1/page/pools/{pool}/dashboard", needs=Permission.READ, touches=Owner.POOL
+        "GET", "/v1/page/pools/{pool}/dashboard", needs=Permission.INSPECT, touches=Owner.POOL
     )
     async def _enter(self, request: web.Request, caller: Caller) -> web.Response:
         pool = request.match_info["pool"]
@@ -77,7 +77,7 @@ class Dashboards:
         return replies.success(Entrance(path=path))
 
     @routes.add_raw(
-        "GET", _PREFIX + "/{pool}/{pass}/{rest}", needs=Permission.READ, touches=Owner.POOL
+        "GET", _PREFIX + "/{pool}/{pass}/{rest}", needs=Permission.INSPECT, touches=Owner.POOL
     )
     async def _show(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         dashboard = self._find(request.match_info["pool"])
