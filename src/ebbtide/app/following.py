@@ -141,7 +141,7 @@ class Standby:
             log.warning("%s", problem)
 
     def _peer(self, card: "ControllerInfo") -> Peer:
-        # A leader that has just restarted serves the store's authority before its card has it.
+        # A restarted leader serves TLS before it has shared the authority, so use our own copy.
         authority = card.authority or self._election.lease.card.authority or {}
         certificate = card.certificate or authority.get("certificate")
         return Peer(

@@ -58,8 +58,8 @@ class Cluster(EngineCluster):
     def dashboard_link(self) -> str:
         """The address of Dask's dashboard, on the controller's page.
 
-        A controller that this program started has no other way in, so each link to it is new, and
-        signs in once.
+        If this program started the controller, the link also signs in. It does that only once, so
+        each read of this property gives a new link.
         """
         url, code = self.controller._find(for_browser=True)[0].full_url, ""
         if self._finalizer and self.status is Status.running:

@@ -15,7 +15,7 @@ from ebbtide.signals._http import HttpSource
 from ebbtide.support.text import duration, quoted
 
 LOOKUPS_IN_A_POLL = 20
-"""A result that has yet to be looked up holds every executor, so the rest can wait."""
+"""The most results that one poll locates. Until its turn, a result holds every executor."""
 
 
 @dataclass(slots=True)
@@ -99,7 +99,7 @@ class BallistaProbe:
     async def _locate_results(self, api: SchedulerApi) -> None:
         waiting = [pair for pair in self._results.items() if not pair[1].was_looked_up]
         for job_id, result in waiting[:LOOKUPS_IN_A_POLL]:
-            # Mark it first, or a reply that always comes too late would fail every poll.
+            # Mark the result before asking, or one slow lookup would make every poll time out.
             result.was_looked_up = True
             with contextlib.suppress(EbbtideError):
                 result.locations = await api.result_locations(job_id)

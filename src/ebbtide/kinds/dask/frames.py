@@ -63,7 +63,7 @@ class Profiled(_Identity, Blockwise):
         return _Marker(*self.operands)
 
     def __dask_graph__(self) -> Any:
-        """Older releases call this only to recognise a node, while its inputs have no tasks yet."""
+        """Builds the graph on first use. Older Dask calls this before the inputs have tasks."""
         return _LazyGraph(super().__dask_graph__)
 
 

@@ -63,7 +63,7 @@ class Requests:
         limits = [most for _, most in self._bounds.values() if most is not None]
         if not limits or len(limits) < len(internals.programs(self._scheduler)):
             return None
-        # After `scale(0)` the pool autoscales, whatever a call is waiting for.
+        # Drop the zero of `scale(0)` while a call waits for workers, or its count becomes a cap.
         return max(*limits, self.minimum()) if any(limits) or not self.minimum() else None
 
     def are_using_workers(self, now: float) -> bool:
