@@ -29,6 +29,7 @@ OF_WORKERS = {
     *("PUT /v1/holds/{name}", "DELETE /v1/holds/{name}", "POST /v1/assignment"),
     *("POST /v1/evaluator", "POST /v1/dask/admission", "POST /v1/dask/instructions"),
     *("POST /v1/dask/report", "POST /v1/launcher"),
+    *("POST /v1/spark/master", "POST /v1/spark/worker"),
 }
 OF_THE_PAGE = {
     *("POST /v1/pools/{pool}/pause", "POST /v1/pools/{pool}/resume", "POST /v1/page/sign_out"),
