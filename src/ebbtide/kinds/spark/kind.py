@@ -11,6 +11,7 @@ from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.kinds.session import LongPoll
 from ebbtide.kinds.spark.census import Census, SparkWorker
 from ebbtide.kinds.spark.closing import Closing
+from ebbtide.kinds.spark.ending import LastJobs
 from ebbtide.kinds.spark.messages import (
     MasterAccess,
     MasterOrders,
@@ -53,8 +54,8 @@ class Spark:
         self._statuses: dict[str, SparkWorkerStatus] = {}
         self._cached_plan: Plan | None = None
         self._held_since: dict[str, dict[str, float]] = {}
-        self._last_jobs: dict[str, set[int]] | None = None
-        """By program, the jobs that were running when the pool began to end. None until then."""
+        self._last_jobs: LastJobs | None = None
+        """None until the pool begins to end."""
         self._replanner = Waker(context.clock, self._replan_and_rest)
         self._stalls = Stalls(context, self._groups)
         self._changes = LongPoll()
@@ -120,10 +121,7 @@ class Spark:
         return KindReport(details, self._problems() if report else ["the master has not reported"])
 
     def expect(self, phase: PoolPhase) -> None:
-        if phase is PoolPhase.RUNNING:
-            self._last_jobs = None
-        elif self._last_jobs is None:
-            self._last_jobs = {id: set(program.jobs) for id, program in self._programs.items()}
+        self._last_jobs = None if phase is PoolPhase.RUNNING else self._last_jobs or LastJobs()
         self._replan()
 
     async def close(self) -> None:
@@ -190,7 +188,10 @@ class Spark:
             ]
             census = Census(self._programs, workers, self._home, groups.settings.allocation_ratio)
             costs = {group: rank(group, groups.profile(group)) for group in groups.lanes}
-            closing = Closing(census, lambda group: costs.get(group, 0), self._finishing())
+            finishing = (
+                self._last_jobs.programs_at_work(self._programs) if self._last_jobs else None
+            )
+            closing = Closing(census, lambda group: costs.get(group, 0), finishing)
             self._cached_plan = Plan(census, closing, lambda g: groups.starts.time(g) + _JVM_START)
         return self._cached_plan
 
@@ -202,11 +203,6 @@ class Spark:
     async def _replan_and_rest(self) -> None:
         self._replan()
         await asyncio.sleep(_REPLAN_INTERVAL)
-
-    def _finishing(self) -> list[str] | None:
-        if (last := self._last_jobs) is None:
-            return None
-        return [id for id, each in self._programs.items() if last.get(id, set()) & set(each.jobs)]
 
     def _note(self, name: str, status: SparkWorkerStatus) -> None:
         last, self._statuses[name] = self._statuses.get(name), status

@@ -59,8 +59,8 @@ class SparkProgram(Described):
     loads: dict[int, ProfileLoad] = {}
     """By the id of the resource profile."""
     executors: dict[str, ExecutorUse] = {}
-    jobs: list[int] = []
-    """The ids of the jobs that are running."""
+    jobs: list[int] | None = None
+    """The ids of the jobs that are running. None if the driver cannot be read."""
     why_immovable: str | None = None
     """Why only the driver can release the program's executors."""
     is_stale: bool = False
