@@ -1,6 +1,7 @@
 """Spark's worker process: opening it, closing it, and what its executors have."""
 
 import contextlib
+import glob
 import os
 import shutil
 import subprocess
@@ -117,7 +118,8 @@ def _executor(process: psutil.Process) -> ExecutorProcess | None:
 def _shuffle_bytes(directory: str) -> int:
     """Only the files show data that has moved here, or that the driver has since let go."""
     size = 0
-    for path in Path(directory).glob("blockmgr-*/*/shuffle_*"):
+    # Unlike `Path.glob`, this does not raise when an executor deletes its directories meanwhile.
+    for name in glob.iglob("blockmgr-*/*/shuffle_*", root_dir=directory):  # noqa: PTH207
         with contextlib.suppress(FileNotFoundError):
-            size += path.stat().st_size
+            size += Path(directory, name).stat().st_size
     return size

@@ -2,8 +2,6 @@
 
 import os
 import sys
-import threading
-import traceback
 
 from ebbtide.kinds.engines.lanes import decode
 from ebbtide.kinds.spark import runtime, worker
@@ -15,7 +13,6 @@ def warm_up() -> None:
 
 
 def main(arguments: list[str]) -> None:
-    threading.excepthook = _crash
     try:
         runtime.check()
         match arguments:
@@ -30,12 +27,6 @@ def main(arguments: list[str]) -> None:
     except EbbtideError as error:
         sys.exit(str(error))
     os._exit(0)  # A thread that waits for a driver would hold up an ordinary exit.
-
-
-def _crash(failure: threading.ExceptHookArgs) -> None:
-    """A process whose reporting thread has died must be replaced, or it would seem healthy."""
-    traceback.print_exception(failure.exc_value)
-    os._exit(1)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import traceback
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from py4j.protocol import Py4JError, Py4JJavaError
@@ -101,10 +102,15 @@ class Watcher:
         self._is_due.set()
 
     def report_for_ever(self, link: Link) -> None:
-        while True:
-            self._is_due.wait(_IDLE_INTERVAL)
-            self._is_due.clear()
-            self._orders = MasterOrders.model_validate(link.send("master", lambda: self._report))
+        try:
+            while True:
+                self._is_due.wait(_IDLE_INTERVAL)
+                self._is_due.clear()
+                orders = link.send("master", lambda: self._report)
+                self._orders = MasterOrders.model_validate(orders)
+        except Exception:  # A master that no longer reports would seem healthy, so it must exit.
+            traceback.print_exc()
+            os._exit(1)
 
     def look(self) -> None:
         applications, workers = self._master.state()
@@ -155,7 +161,10 @@ def _run() -> None:
     watcher.look()
     threading.Thread(target=watcher.report_for_ever, args=[link], daemon=True).start()
     while not stopping.wait(_INTERVAL):
-        watcher.look()
+        try:
+            watcher.look()
+        except Py4JJavaError:  # The master changes its objects while they are being read.
+            traceback.print_exc()
     if applications := master.state()[0]:
         for application in applications:
             master.dismiss(application, "its Ebbtide pool has stopped")

@@ -31,12 +31,15 @@ def run(role: str, profile: Profile) -> None:
         daemon, has_said_farewell = Daemon(launch), threading.Event()
 
         def obey() -> None:
-            while True:
-                is_last = stopping.is_set() and daemon.status().state == "closed"
-                orders = SparkWorkerOrders.model_validate(link.send("worker", daemon.status))
-                if is_last:
-                    return has_said_farewell.set()
-                daemon.follow(orders)
+            try:
+                is_last = False
+                while not is_last:
+                    is_last = stopping.is_set() and daemon.status().state == "closed"
+                    orders = link.send("worker", daemon.status)
+                    daemon.follow(SparkWorkerOrders.model_validate(orders))
+            finally:  # A worker that can no longer report must leave, but not drop its tasks.
+                stopping.set()
+                has_said_farewell.set()
 
         os.mkfifo(launch.output)
         threading.Thread(target=_copy_output, args=[launch.output], daemon=True).start()
