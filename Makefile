@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-BENCHMARKS ?= imports burst deployment guard schedulers proxy grpc_calls flood jobs rq_stops growth placement stages policy replay agreement pools resources lateness soak
+BENCHMARKS ?= imports burst deployment guard schedulers proxy grpc_calls flood jobs rq_stops growth placement stages spark policy replay agreement pools resources lateness soak
 STUBS ?= src
+BALLISTA_DIR ?= build/ballista
 
-.PHONY: demo quick test lint servers benchmarks package schema stubs interface pins simulation
+.PHONY: demo quick test oldest-dask lint servers benchmarks package schema stubs interface pins simulation ballista
 
 demo: .venv/.runs
 	$(BIN)/ebbtide demo
@@ -19,6 +20,11 @@ test:
 	$(MAKE) --no-print-directory -j2 lint servers
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
+
+# `make test` runs only a few of these with the oldest release.
+oldest-dask: .venv/.tests servers
+	PYTHONPATH=$(CURDIR)/.venv/oldest-dask $(BIN)/pytest tests/kinds/dask \
+		tests/acceptance/test_stages*.py tests/page/test_dask_dashboard.py
 
 lint: .venv/.tests
 	$(BIN)/ruff check
@@ -37,6 +43,13 @@ benchmarks: .venv/.tests servers
 
 simulation: .venv/.tests
 	$(BIN)/python -m tests.simulation --seeds 10000 --seconds 12
+
+# A debug build without symbols is the quickest to compile.
+ballista: .venv/.tests
+	CARGO_TARGET_DIR=$(BALLISTA_DIR)/target CARGO_PROFILE_DEV_DEBUG=0 cargo install --debug --locked \
+		--root $(BALLISTA_DIR) ballista-scheduler@55.0.0 ballista-executor@55.0.0
+	$(PIP) -c constraints.txt --group ballista
+	PATH="$(abspath $(BALLISTA_DIR))/bin:$$PATH" $(BIN)/pytest tests/ballista/stories.py
 
 package: .venv/.tests servers
 	$(BIN)/hatchling build
@@ -58,7 +71,7 @@ interface: .venv/.tests
 pins: .venv/.runs
 	$(PIP) uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev --group benchmarks pyproject.toml -o constraints.txt
+		--all-extras --group dev --group benchmarks --group ballista pyproject.toml -o constraints.txt
 
 .venv/.runs: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -70,7 +83,11 @@ pins: .venv/.runs
 .venv/protoc: | .venv/.runs
 	$(PIP) --no-deps --target $@ grpcio-tools==1.72.1
 
-.venv/.tests: .venv/.runs | .venv/protoc
+# The oldest release that pyproject.toml allows. Tests put it on the path before the pinned one.
+.venv/oldest-dask: | .venv/.runs
+	$(PIP) --no-deps --target $@ dask==2026.6.0 distributed==2026.6.0
+
+.venv/.tests: .venv/.runs | .venv/protoc .venv/oldest-dask
 	$(PIP) 'pip>=25.1'
 	$(PIP) -c constraints.txt -e '.[all]' --group dev
 	touch $@

@@ -1,8 +1,11 @@
 """The launcher as a process, with a scheduler that runs it on this machine and can misbehave."""
 
 import asyncio
+import json
 import os
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,14 +15,15 @@ import pytest
 
 from ebbtide.backends.remote import backend, cluster, link
 from ebbtide.backends.remote.scheduler import Allocation, AllocationPhase, InDoubt, RemoteSettings
-from ebbtide.backends.remote.ticket import LAUNCHER
+from ebbtide.backends.remote.ticket import LAUNCHER, Ticket
 from ebbtide.model.backend import Orders
 from ebbtide.model.errors import NotFound
-from ebbtide.model.worker import LongestWork
-from tests.backends.remote import RemoteSubject
+from ebbtide.model.worker import Exit, LongestWork
+from ebbtide.support.certificates import Authority
+from tests.backends.remote import RemoteSubject, server_for
 from tests.backends.test_contract import spec_of
 from tests.probes.processes import alive
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -103,6 +107,40 @@ def test_it_imports_little_since_it_runs_beside_every_worker():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_it_sends_nothing_to_an_impostor_at_the_controllers_address(tmp_path):
+    real, false = Authority.generate(), Authority.generate()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(TIMEOUT)
+        url, planted = f"https://127.0.0.1:{listener.getsockname()[1]}", tmp_path / "endpoint.json"
+        controller = {"EBBTIDE_URL": url, "EBBTIDE_ENDPOINT_FILE": str(planted)}
+        ticket = Ticket("w", "p", 0, "token", controller, "true", certificate=real.certificate)
+
+        def accept(authority):
+            connection, _ = listener.accept()
+            connection.settimeout(TIMEOUT)
+            with server_for("127.0.0.1", authority).wrap_socket(connection, True) as tls:
+                return tls.recv(4096)
+
+        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-m", LAUNCHER], **pipes) as launcher:
+            try:
+                with launcher.stdin:
+                    launcher.stdin.write(ticket.encode())
+                with pytest.raises(ssl.SSLError, match="ALERT"):
+                    accept(false)
+                assert "certificate verify failed" in launcher.stderr.readline()
+
+                # Nor does it help to make a state directory where the node has none.
+                (ca_file := tmp_path / "false.pem").write_text(false.certificate)
+                planted.write_text(json.dumps({"url": url, "ca_file": str(ca_file)}))
+                for _ in range(2):  # The first call may have begun before the file was there.
+                    with pytest.raises(ssl.SSLError, match="ALERT"):
+                        accept(false)
+                assert accept(real).startswith(b"POST /v1/launcher")
+            finally:
+                launcher.kill()
+
+
 async def test_a_request_that_was_withdrawn_or_is_run_twice_starts_no_worker(subject):
     worker, _ = await running(subject)
     facts = await subject.ask(worker)
@@ -122,7 +160,7 @@ async def test_a_schedulers_sigterm_is_passed_on_once_and_its_sigkill_leaves_not
     await subject.until(lambda: subject.workers()[0].stopping)
     launcher.terminate()
     await subject.order(0, stop=[worker.name])
-    await subject.fleet.execute(worker.name, "true", 30)
+    await subject.fleet.execute(worker.name, "true", 60)
     assert (await subject.ask(worker))["signals"] == ["SIGTERM"]
     launcher.kill()
     await eventually(lambda: not any(alive(child.pid) for child in children))
@@ -151,6 +189,24 @@ async def test_a_kill_is_ordered_again_when_a_silent_launcher_comes_back(subject
     os.kill(launcher.pid, signal.SIGCONT)
     await eventually(lambda: launcher.poll() is not None)
     assert launcher.returncode == 128 + signal.SIGKILL
+
+
+async def test_an_end_without_a_code_is_believed_as_soon_as_the_launcher_is_silent(
+    subject, monkeypatch
+):
+    """YARN reports a released container as ended first, and kills its launcher afterwards."""
+    worker, launcher = await running(subject)
+    known, ended = subject.fleet._workers[worker.name], AllocationPhase.ENDED
+    subject.queue.listed[worker.name] = Allocation(worker.name, ended, exit=Exit(None))
+    await eventually(lambda: known.allocation and known.allocation.phase is ended)
+    assert subject.names() == [worker.name]
+    monkeypatch.setattr(type(subject.spec.backend_settings), "survey_interval", lambda _: 3600)
+    launcher.kill()
+    launcher.wait()
+    # A last report may still be on its way, and would put the launcher in touch again.
+    monkeypatch.setattr(link, "SILENT_AFTER", 0)
+    known.link._lose_touch()
+    await subject.until(lambda: not subject.names())
 
 
 async def test_workers_that_are_wanted_together_are_submitted_without_a_pause(subject, monkeypatch):

@@ -29,6 +29,7 @@ OF_WORKERS = {
     *("PUT /v1/holds/{name}", "DELETE /v1/holds/{name}", "POST /v1/assignment"),
     *("POST /v1/evaluator", "POST /v1/dask/admission", "POST /v1/dask/instructions"),
     *("POST /v1/dask/report", "POST /v1/launcher"),
+    *("POST /v1/spark/master", "POST /v1/spark/worker"),
 }
 OF_THE_PAGE = {
     *("POST /v1/pools/{pool}/pause", "POST /v1/pools/{pool}/resume", "POST /v1/page/sign_out"),
@@ -59,7 +60,7 @@ def may_use(method, path):
         return {"administrator", "code"}
     if path.startswith("/v1/tokens"):
         return {"administrator"}
-    is_for_the_page = method == "GET" or f"{method} {path}" in OF_THE_PAGE
+    is_for_the_page = method in ("GET", "HEAD") or f"{method} {path}" in OF_THE_PAGE
     return {"administrator", "session"} if is_for_the_page else {"administrator"}
 
 

@@ -7,13 +7,15 @@ from ebbtide.config import plugins
 from ebbtide.config.checking import Checker
 from ebbtide.config.rules import check_rules, read_rules
 from ebbtide.config.tree import Map, Part, shown
+from ebbtide.model.abilities import ListsProfiles
 from ebbtide.model.backend import BackendSettings, PoolOutline
 from ebbtide.model.cron import CronRule
 from ebbtide.model.kind import KindSettings, PoolSpec
 from ebbtide.model.pool import PoolSettings
-from ebbtide.model.profile import Profile
+from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.model.settings import FrozenDict, SettingError, Settings
 from ebbtide.model.signal import SignalRule
+from ebbtide.model.worker import DEFAULT_GROUP
 from ebbtide.support.text import closest
 
 OWN_KEYS = ("kind", "backend", "rules")
@@ -59,6 +61,8 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
         settings.check(rules)
         if top.profiles is not None:
             settings.check_profiles(top.profiles)
+            if isinstance(settings, ListsProfiles) and all(top.profiles.values()):
+                settings.check_fit(_offered(top), profile)
         template = settings.template(profile)
         if settings.stop_signal != "SIGTERM" and (template.module or template.forks):
             message = "has no effect, since the worker is Ebbtide's own program; remove it"
@@ -84,6 +88,17 @@ def read_pool(name: str, part: Part, top: TopLevel, checker: Checker) -> PoolSpe
                 profiles=FrozenDict(_offered(top) if settings.chooses_profiles else {}),
             )
     return None
+
+
+def profiles_named(spec: PoolSpec, profiles: Mapping[str, Profile | None]) -> list[str]:
+    """The names of the profiles without which the pool's own keys cannot be read again."""
+    listed = spec.settings.listed_profiles() if isinstance(spec.settings, ListsProfiles) else {}
+    names = [
+        name for name in (spec.settings.profile, *listed.values()) if name and name in profiles
+    ]
+    if any(profile and profile.is_task_only for profile in map(profiles.get, names)):
+        names += [DEFAULT_GROUP] if DEFAULT_GROUP in profiles else []
+    return list(dict.fromkeys(names))
 
 
 def _offered(top: TopLevel) -> dict[str, Profile]:
@@ -118,4 +133,13 @@ def _profile(part: Part, top: TopLevel, checker: Checker) -> Profile | None:
         checker.report(part, "names a profile, but the file has none; add it under 'profiles'")
         return None
     name = checker.choice(part, "profile", top.profiles)
-    return None if name is None else top.profiles[name]
+    if name is None or (profile := top.profiles[name]) is None:
+        return None
+    default = None if name == DEFAULT_GROUP else top.profiles.get(DEFAULT_GROUP, Profile())
+    if profile.is_task_only and name != DEFAULT_GROUP and default is None:
+        return None  # The default profile has errors, which have been reported.
+    try:
+        return profile.resolve(default)
+    except InvalidProfile as error:
+        checker.report(part, f"has no executor of its own, and {error}")
+        return None

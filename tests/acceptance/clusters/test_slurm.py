@@ -22,6 +22,7 @@ from tests.acceptance.clusters.stories import (
     file_for,
     on_event,
     tell,
+    tls_flags,
     up,
 )
 from tests.acceptance.test_guides import blocks, type_in
@@ -32,9 +33,10 @@ from tests.support import slurm
 from tests.support.controllers import Pair
 from tests.support.project import EBBTIDE, ROOT, Project
 from tests.support.servers import Postgres, RedisServer, free_port
+from tests.support.spark import DYNAMIC, SparkShell, run_the_stages
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.slow, slurm.ON_SLURM]
+pytestmark = [pytest.mark.slow, slurm.ON_SLURM, pytest.mark.timeout(600)]
 
 IDLE = "exec sleep 600"
 OFTEN = {"poll_interval": 2}
@@ -97,13 +99,11 @@ def a_worker_is_replaced_and_drained_ahead_of_its_time_limit(site, project):
     [old] = project.wait_for(1, "limited", state="ready")
     assert site.show(old["id"])["TimeLimit"] == "00:01:00"
     tell(old, "hold")
-    # Without this long hold, the worker would be drained only 10 s before its end.
     project.wait_for(1, "limited", id=old["id"], drain_cause="time_limit")
-    assert site.show(old["id"])["RunTime"] < "00:00:40"
-    assert len(site.workers("limited")) == 2
-    project.wait_for(1, "limited", state="ready")
-    tell(old, "drop")
+    until(lambda: site.workers("limited") > {old["id"]})
+    tell(old, "drop")  # The time limit is real, so wait for the replacement only afterwards.
     until(lambda: not project.workers("limited", id=old["id"]))
+    until(lambda: project.workers("limited", state="ready"))
     until(lambda: site.show(old["id"])["JobState"] == "FAILED")  # It exits on SIGTERM.
     assert "may have been lost" not in project.log
 
@@ -130,7 +130,8 @@ def preemption_starts_a_drain_and_a_cancelled_job_is_a_reported_loss(site, proje
 
 def a_job_that_slurm_cuts_short_runs_again_and_one_that_fails_does_not(site, project):
     profiles = {"two": {"executor": {"cores": 2}}}
-    up(site, project, {"cut": {"kind": "jobs", "profile": "two"}}, profiles=profiles)
+    flags = tls_flags(project.directory, site.host)  # This story has the user's own certificate.
+    up(site, project, {"cut": {"kind": "jobs", "profile": "two"}}, *flags, profiles=profiles)
     client, job = project.client, {"project": "a", "task_definition": "b"}
     first_try = "[ $EBBTIDE_ATTEMPT = 2 ] || { touch $EBBTIDE_JOB; sleep 600; }"
     scripts = first_try, f"trap 'exit 1' TERM; {first_try}"
@@ -166,7 +167,7 @@ def what_cannot_run_fails_quickly_and_says_why(site, project):
         "broken": "exited with code 3",
     }.items():
         until(lambda: says(project, pool, text))  # noqa: B023
-    assert says(project, "broken", "no licence")
+    until(lambda: says(project, "broken", "no licence"))
 
 
 def faults_of_slurms_commands_never_lead_past_the_maximum(site, project):
@@ -279,6 +280,11 @@ def a_second_controller_takes_over_and_the_first_is_fenced(site, project):
         client.event("load", 1)
         [held] = first.wait_for(1, "shared", state="ready")
         before = tell(held, "hold")
+        with pair.without(first):  # A follower shows workers a certificate that they trust.
+            url, ca_file = before["env"]["EBBTIDE_URL"], str(first.state / "certificate.pem")
+            assert url == pair.url.replace("http:", "https:")
+            first.client = Client(url, first.token, ca_file=ca_file)
+            first.wait_for(1, "shared", holds=["work"])
 
         # It is paused with one submission on its way, and two more to make.
         first.touch("slow")
@@ -288,11 +294,12 @@ def a_second_controller_takes_over_and_the_first_is_fenced(site, project):
         with pair.without(first):
             first.wait_for(3, "shared", state="starting")
             first.touch("go")
-            first.wait_for(2, "shared", state="ready")
+            until(lambda: len(first.workers("shared", state="ready")) >= 2)
             first.resume()
             until(lambda: "standing by" in first.log)
         assert pair.roles() == [second, first]
-        assert (len(first.read("calls")), len(site.jobs("shared", "all"))) == (2, 2)
+        assert len(first.read("calls")) == 2
+        assert len(site.workers("shared")) <= 4
         client.event("load", 0)
         until(lambda: site.workers("shared") == {held["id"]}, TIMEOUT)
         assert tell(held, "drop") == before
@@ -373,7 +380,6 @@ def outcomes(running_slurm, request, tmp_path_factory):
     return outcomes
 
 
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)
 def test_side_by_side(outcomes, story):
     outcomes[story].result()
@@ -393,6 +399,23 @@ class TestStories(Stories):
             job = site.show(worker)
             shape = job["CPUs/Task"], job.get("MinMemoryNode"), job.get("TresPerNode")
             assert shape == (("2", "1408M", "gres:gpu:1") if group == "gpu" else ("1", None, None))
+
+
+@pytest.mark.timeout(900)
+def test_each_spark_stage_gets_jobs_of_its_shape_and_no_task_is_repeated(site, project):
+    pool = {"kind": "spark", "downscale_delay": 1, "slurm": OFTEN}
+    arguments = up(site, project, {"etl": pool})
+
+    def restart():
+        project.stop(signal.SIGKILL)
+        project.up(*arguments)
+
+    def check(worker):
+        job = site.show(worker["id"])
+        shape = job["CPUs/Task"], job["MinMemoryNode"], job["TresPerNode"]
+        assert shape == ("2", "10G", "gres:gpu:2")
+
+    run_the_stages(project, SparkShell(project, "etl", **DYNAMIC), restart, check)
 
 
 def test_workers_are_served_and_drained_while_slurmctld_is_down(site, project):

@@ -24,10 +24,6 @@ from ebbtide.probes import readiness
 BATCH = 50
 """The most workers to submit before the loop gets another look at the demand."""
 _LOG_TIMEOUT = 2.0
-_NO_TLS = (
-    "its workers reach the controller without TLS, so another user of the cluster could pose as "
-    "the controller and have them run commands; give 'ebbtide up' a --tls-cert"
-)
 
 
 def work_key(group: GroupId) -> str:
@@ -105,7 +101,6 @@ class RemoteFleet:
             new_exits=ended,
             synced=cluster.has_surveyed,
             problems=[each] if (each := cluster.outage or self._submitter.obstacle) else [],
-            warnings=[] if "EBBTIDE_CA_FILE" in self._context.variables else [_NO_TLS],
             refused_hold_at=self._heard_again_at,
             longest_work=self._longest_work,
         )
@@ -214,7 +209,13 @@ class RemoteFleet:
 
     def _add(self, worker: RemoteWorker) -> None:
         self._workers[worker.record.name] = self._cluster.workers[worker.record.name] = worker
-        worker.changed = lambda: self._show(worker)
+        worker.link.fell_silent = lambda: self._on_silence(worker)
+
+    def _on_silence(self, worker: RemoteWorker) -> None:
+        self._show(worker)
+        # While a launcher is in touch, surveys neither cancel it nor believe an end without an exit
+        # code. Survey again now, or a dead worker would count until the next regular survey.
+        self._cluster.survey_soon()
 
     def _drop(self, worker: RemoteWorker) -> None:
         """Forgets a worker that was never submitted."""

@@ -1,14 +1,14 @@
 """The controller's side of a dask pool: what its scheduler reports, and what it is told."""
 
 import secrets
+import ssl
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from ebbtide.api.callers import LiveTokens
+from ebbtide.kinds.dask import link
 from ebbtide.kinds.dask.crowding import Crowding, Wait
-from ebbtide.kinds.dask.groups import Groups
 from ebbtide.kinds.dask.messages import (
-    DEFAULT_LANE,
-    LONG_POLL,
     Admission,
     LaneLoad,
     SchedulerInstructions,
@@ -18,14 +18,17 @@ from ebbtide.kinds.dask.messages import (
 )
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
-from ebbtide.kinds.dask.starts import Starts
+from ebbtide.kinds.engines.groups import Groups
+from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.kinds.session import LongPoll
+from ebbtide.model.abilities import Dashboard
+from ebbtide.model.address import Address
 from ebbtide.model.decision import Demand
-from ebbtide.model.errors import NotReady
+from ebbtide.model.errors import NotFound, NotReady
 from ebbtide.model.kind import GroupSpec, KindContext, KindReport, PoolPhase, PoolSpec
 from ebbtide.model.team import qualified
-from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker, WorkerState
-from ebbtide.support.certificates import Authority
+from ebbtide.model.worker import DEFAULT_GROUP, DrainCause, Hold, Worker
+from ebbtide.support.certificates import Authority, Key
 from ebbtide.support.text import duration, plural
 from ebbtide.support.waker import Waker
 
@@ -39,15 +42,14 @@ class Dask:
     def __init__(self, context: KindContext) -> None:
         self._context = context
         self._spec: PoolSpec[DaskSettings]
-        self._groups: Groups
+        self._groups = Groups[DaskSettings](context, SCHEDULER_GROUP)
         self._authority: Authority
-        self._starts = Starts({})
-        self._processes = Processes(context)
+        self._processes = Processes(context, self._groups)
         self._crowding = Crowding(self._processes)
         self._waits: dict[str, Wait] = {}
-        self._in_use: set[str] = set()
         self._instructions: SchedulerInstructions | None = None
         self._changes = LongPoll()
+        self._ended_schedulers = 0
         self._waker = Waker(context.clock, self._instruct)
         self._admitted: set[str] = set()
         """The keys of the teams' tokens with which programs have been given a certificate."""
@@ -57,7 +59,8 @@ class Dask:
         if not hasattr(self, "_spec"):
             await self._load(spec.team)
             self._tokens.listeners.add(self._waker.wake)
-        self._spec, self._groups = spec, Groups(spec, self._in_use)
+        self._spec = spec
+        self._groups.configure(spec)
         self._waker.wake()
 
     def groups(self) -> Mapping[str, GroupSpec]:
@@ -69,11 +72,11 @@ class Dask:
         if group not in self._groups.lanes:
             return None
         if self._processes.report is None:
-            unknown = self._processes.scheduler_may_run
+            unknown = self._groups.coordinator_may_run
             return Demand("tasks", None if unknown else 0, "the scheduler has not reported")
         load, profile = self._load_of(group), self._groups.profile(group)
         ratio = self._groups.settings.allocation_ratio
-        soon = f"within a worker's start time of {duration(self._starts.time(group))}"
+        soon = f"within a worker's start time of {duration(self._groups.starts.time(group))}"
         staying = self._processes.staying(group)
         kept = min(profile.executors_for(load.expected, ratio), len(staying))
         busy = profile.executors_for(load.ready + load.running, ratio)
@@ -93,15 +96,17 @@ class Dask:
         # Results are safe where they are. A new worker for them must not take the place that
         # another group's tasks need: it might be unable to start until those tasks have run.
         optional = max(0, replicas - max(for_tasks, len(staying)))
+        ceiling = None
         if group == DEFAULT_GROUP:
             replicas, reason = self._within_request(replicas, reason, now)
-        return Demand("tasks", replicas, reason, optional=min(optional, replicas))
+            ceiling = self._processes.report.maximum
+        return Demand("tasks", replicas, reason, optional=min(optional, replicas), ceiling=ceiling)
 
     def _within_request(self, replicas: int, reason: str, now: float) -> tuple[int, str]:
         """Applies the bounds of `Cluster.scale`. Idle workers give way to other profiles' tasks."""
         report = self._processes.report
         assert report
-        if report.maximum is not None and replicas > report.maximum:
+        if report.maximum and replicas > report.maximum:
             return report.maximum, f"a program has asked for at most {report.maximum}"
         if report.minimum > replicas:
             others = (
@@ -115,18 +120,12 @@ class Dask:
 
     def observe(self, group: str, worker: Worker) -> None:
         self._processes.observe(group, worker)
-        if group != SCHEDULER_GROUP:
-            is_adopted = group not in self._processes.adopted
-            self._starts.see(group, worker.name, self._context.clock.now(), is_adopted=is_adopted)
-        if worker.state.has_ended:
-            self._starts.end(group, worker.name, failed=worker.state is WorkerState.FAILED)
-            self._wake_groups()  # A scheduler and its workers hold each other.
+        self._groups.observe(group, worker)
+        self._ended_schedulers += group == SCHEDULER_GROUP and worker.state.has_ended
         self._waker.wake()
 
     def adopted(self, group: str) -> None:
-        self._processes.adopted.add(group)
-        if group == SCHEDULER_GROUP:
-            self._wake_groups()
+        self._groups.adopted(group)
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
         return self._processes.holds(group, worker)
@@ -149,6 +148,19 @@ class Dask:
         problems += [wait.reason for wait in self._waits.values() if wait.reason]
         return KindReport(details, problems if report else ["the scheduler has not reported yet"])
 
+    def dashboard(self) -> Dashboard:
+        # Take the host from the backend. A team's code could make the scheduler report any other.
+        hosts = [each.instance.host for each in self._context.workers(SCHEDULER_GROUP).values()]
+        host, report = next(filter(None, hosts), None), self._processes.report
+        if not (host and report):
+            raise NotFound(f"the scheduler of pool {self._spec.name} has not started")
+        if report.dashboard_port is None:
+            raise NotFound(
+                "the scheduler has no dashboard; install this release's 'dask' extra where it "
+                "runs, and replace it with 'ebbtide drain'"
+            )
+        return Dashboard(Address(host, report.dashboard_port), self._dashboard_tls, "status")
+
     def expect(self, phase: PoolPhase) -> None:
         self._processes.ending = phase is not PoolPhase.RUNNING
         self._waker.wake()
@@ -167,10 +179,13 @@ class Dask:
 
     async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
         certificate = self._authority.key.certify(public_key, name)
-        if not is_scheduler and not await self._changes.until(
-            lambda: self._processes.report, LONG_POLL
-        ):
-            raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
+        if not is_scheduler:
+            ended = self._ended_schedulers  # A program should hear at once that a start has failed.
+            await self._changes.until(
+                lambda: self._processes.report or self._ended_schedulers > ended, LONG_POLL
+            )
+            if self._processes.report is None:
+                raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
         return Admission(
             address=self._processes.report.address
             if self._processes.report and not is_scheduler
@@ -193,19 +208,28 @@ class Dask:
         if (last := self._processes.report) and report.precedes(last):
             return
         self._processes.report = report
-        if self._starts.joined(report.workers, self._context.clock.now()):
-            self._context.records.save({"start_times": self._starts.samples})
+        self._groups.joined(report.workers)
         for group in self._groups.lanes:
             for name in set(report.restarting).intersection(self._processes.staying(group)):
                 self._context.replace(group, name, DrainCause.OPERATOR)
-        self._follow_lanes()
-        self._wake_groups()
+        self._groups.follow(report.lanes)
+        self._groups.wake()
         self._waker.wake()
+
+    @cached_property
+    def _dashboard_tls(self) -> ssl.SSLContext:
+        key = Key()
+        admission = Admission(
+            address=None,
+            authority=self._authority.certificate,
+            certificate=self._authority.key.certify(key.public, link.CONTROLLER),
+            default=self._groups.default,
+        )
+        return link.client_context(admission, key)
 
     async def _load(self, team: str | None) -> None:
         records = await self._context.records.load()
-        self._starts = Starts(records.get("start_times", {}))
-        self._in_use = set(records.get("lanes", ()))
+        self._groups.restore(records)
         self._admitted = set(records.get("admitted", ()))
         # A pool that passes to another team must not accept the old team's certificates.
         key = qualified(team, "authority")
@@ -215,26 +239,6 @@ class Dask:
             self._authority = authority = Authority.generate()
             pair = [authority.key.private, authority.certificate]
             await self._context.records.save({key: pair})
-
-    def _wake_groups(self) -> None:
-        for group in dict.fromkeys([*self._groups.specs, *self._context.group_names()]):
-            self._context.changed(group)
-
-    def _follow_lanes(self) -> None:
-        """A program's own profile has a group for as long as it has tasks or workers."""
-        if (report := self._processes.report) is None:
-            return
-        staffed = {
-            lane
-            for group, lane in self._groups.lanes.items()
-            if self._context.workers(group) or group not in self._processes.adopted
-        }
-        if (in_use := {*report.lanes, *staffed} - {DEFAULT_LANE}) != self._in_use:
-            before = self._groups.specs
-            self._in_use, self._groups = in_use, Groups(self._spec, in_use)
-            self._context.records.save({"lanes": sorted(in_use)})
-            for group in before.keys() ^ self._groups.specs.keys():
-                self._context.changed(group)
 
     def _load_of(self, group: str) -> LaneLoad:
         lanes = self._processes.report.lanes if self._processes.report else {}
@@ -262,7 +266,8 @@ class Dask:
         )
 
     async def _instruct(self) -> float | None:
-        self._follow_lanes()
+        if report := self._processes.report:
+            self._groups.follow(report.lanes)
         groups, now = self._groups, self._context.clock.now()
         # Without surge, an update starts no worker until an old one has gone, even with room.
         must_make_room = self._is_full() or not groups.settings.max_surge
@@ -270,7 +275,7 @@ class Dask:
         instructions = SchedulerInstructions(
             version=self._instructions.version if self._instructions else "",
             default=groups.default,
-            named=groups.named,
+            named=groups.written,
             merge_conflicts=groups.settings.merge_conflicts,
             max_replicas=groups.settings.max_replicas,
             max_default=groups.settings.cap(DEFAULT_GROUP),
@@ -295,7 +300,7 @@ class Dask:
             self._context.workers(DEFAULT_GROUP)
         ) >= cap:
             return True
-        return len(self._processes.workers()) >= settings.max_replicas
+        return len(self._groups.workers()) >= settings.max_replicas
 
     def _has_work(self, group: str) -> bool:
         load = self._load_of(group)
@@ -315,7 +320,7 @@ class Dask:
         refusal = None if wait.stand_ins else self._refusal(group, now) or wait.refusal
         profile = self._groups.profile(group)
         return Supply(
-            start_time=self._starts.time(group),
+            start_time=self._groups.starts.time(group),
             starting=sum(name not in joined for name in self._processes.staying(group)),
             refusal=refusal and f"group {group}, for {profile}, can have no worker: {refusal}",
             delay=wait.reason,
@@ -327,9 +332,11 @@ class Dask:
         if settings.cap(group) == 0:
             return "its max_replicas is 0"
         unserved = self._is_unserved(group)
-        obstacle = self._starts.lasting(group, self._obstacle(group) if unserved else None, now)
+        obstacle = self._groups.starts.lasting(
+            group, self._obstacle(group) if unserved else None, now
+        )
         if unserved and (workers := self._context.workers(group)):  # That start may yet succeed.
-            return self._starts.overdue(workers, settings.start_timeout, now)
+            return self._groups.starts.overdue(workers, settings.start_timeout, now)
         return obstacle
 
     def _obstacle(self, group: str) -> str | None:
@@ -339,7 +346,7 @@ class Dask:
             load = self._load_of(other)
             if self._keepers(other) and not load.ready + load.running:
                 return "the pool's only worker has to keep results; raise max_replicas to 2"
-        return None if self._starts.crashed_at_work(group) else self._context.obstacle(group)
+        return None if self._groups.starts.crashed_at_work(group) else self._context.obstacle(group)
 
 
 def _are(tasks: int) -> str:

@@ -1,21 +1,13 @@
-"""What the controller and a pool's processes tell each other.
+"""What the controller and a pool's processes tell each other."""
 
-A lane is the tasks and workers of one profile. It is named `default`, or else by the profile's
-JSON, so that nobody has to ask what a name stands for.
-"""
-
-import json
-from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode, encode
 from ebbtide.model.described import Described
 from ebbtide.model.profile import Profile
-from ebbtide.model.worker import DEFAULT_GROUP
 
-DEFAULT_LANE = DEFAULT_GROUP
-LONG_POLL = 10.0
 LEAVE = "ebbtide_leave"
 """What a worker asks of the scheduler when it gets SIGTERM."""
 SCALE = "ebbtide_scale"
@@ -23,16 +15,6 @@ WAIT = "ebbtide_wait"
 """What a `Cluster` asks of the scheduler for `scale` and `adapt`, and for `wait_for_workers`."""
 CLUSTER_CLIENT = "ebbtide-cluster"
 """The name of the client that a `Cluster` uses, which does not count as a program."""
-
-
-@lru_cache(maxsize=1024)
-def encode(profile: Profile) -> str:
-    return json.dumps(profile.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-
-
-@lru_cache(maxsize=1024)
-def decode(text: str) -> Profile:
-    return Profile.model_validate(json.loads(text))
 
 
 def _lane(text: str) -> str:
@@ -75,6 +57,7 @@ class WorkerUsage(DaskMessage):
 
 class SchedulerReport(DaskMessage):
     address: str
+    dashboard_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     lanes: dict[Annotated[str, AfterValidator(_lane)], LaneLoad] = {}
     workers: dict[str, WorkerUsage] = {}
     released: dict[str, str] = {}
@@ -86,7 +69,8 @@ class SchedulerReport(DaskMessage):
     """The workers that `Client.restart` wants replaced."""
     minimum: _Count = 0
     maximum: _Count | None = None
-    """The bounds that programs have asked for, on the number of default workers."""
+    """The bounds that programs have asked for, on the number of default workers. A maximum of
+    zero only lets idle workers go at once, or the next task would wait for ever."""
     session: str = ""
     """An id that differs for each scheduler process."""
     sequence: int = 0
