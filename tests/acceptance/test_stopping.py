@@ -44,7 +44,7 @@ def with_block():
         return record("with_block")
 """
 WAITS = """
-import time
+import os, time
 from pathlib import Path
 from ebbtide.worker import Draining, hold
 
@@ -121,13 +121,14 @@ with hold("outer"):
         results.append(fetches_its_own())
     except Draining:
         results.append("refused")
-    Path("results").write_text(" ".join(results))
+    # The drained worker's replacement runs this too, and is refused nothing.
+    Path(os.environ["EBBTIDE_WORKER"]).write_text(" ".join(results))
 """
     worker = start(project, project.script(script))
     project.wait_for(1, holds=["outer"])
     project.run("drain", "p", worker["id"])
     project.touch("try")
-    assert until(lambda: project.read("results")) == "ran ran refused"
+    assert until(lambda: project.read(worker["id"])) == "ran ran refused"
 
 
 @pytest.mark.parametrize(
