@@ -59,10 +59,12 @@ class Cluster(EngineCluster):
         """The address of Dask's dashboard, on the controller's page.
 
         If this program started the controller, the link also signs in. It does that only once, so
-        each read of this property gives a new link.
+        each read of this property gives a new link. It is empty once the cluster is closed.
         """
+        if self.status is Status.closed:
+            return ""
         url, code = self.controller._find(for_browser=True)[0].full_url, ""
-        if self._finalizer and self.status is Status.running:
+        if self._finalizer:
             reply = self.controller._request("POST", route("page", "code"), repeatable=True)
             code = f"code={reply['code']}"
         return f"{url.rstrip('/')}/#{code}/pools/{self.pool}/dashboard"
