@@ -115,14 +115,14 @@ class ConnectionLimit:
 class _AcceptedSocket(socket.socket):
     """A socket that counts against its limit from before the TLS handshake until it is closed."""
 
-    __slots__ = ("_accepted_at", "_limit", "_made", "_opening")
+    __slots__ = ("_accepted_at", "_limit", "_made", "opening")
 
     def serve(self, limit: ConnectionLimit, connection: Callable[[], Connection], tls: Tls) -> None:
         loop = asyncio.get_running_loop()
         self._limit, self._accepted_at = limit, loop.time()
         self._made: tuple[asyncio.Transport, Connection] | None = None
         limit.sockets.add(self)
-        self._opening = loop.create_task(self._open(connection, tls))
+        self.opening = loop.create_task(self._open(connection, tls))
 
     def idleness(self) -> Idleness | None:
         return self._made[1].idleness() if self._made else Idleness(False, self._accepted_at)
@@ -185,6 +185,8 @@ class Acceptor:
         self._limit = limit
         self._connection = connection
         self._tls = tls
+        self.opening: set[asyncio.Task[None]] = set()
+        """A task for each accepted socket that is no connection yet, as during a TLS handshake."""
         self._resume()
 
     def close(self) -> None:
@@ -222,3 +224,5 @@ class Acceptor:
                 accepted.family, accepted.type, socket.IPPROTO_TCP, accepted.detach()
             )
             sock.serve(self._limit, self._connection, self._tls)
+            self.opening.add(sock.opening)
+            sock.opening.add_done_callback(self.opening.discard)

@@ -36,6 +36,15 @@ class Serve(ProxyMessage):
     """The `listen` for which the sockets were bound. None while there are none."""
 
 
+class Start(ProxyMessage):
+    """The proxy has been sent every pool, and may take connections.
+
+    Until then it does not, since on a shared port a request could reach the wrong pool.
+    """
+
+    type: Literal["start"] = "start"
+
+
 class Assign(ProxyMessage):
     type: Literal["assign"] = "assign"
     pool: str
@@ -58,7 +67,10 @@ class Outlive(ProxyMessage):
 
 
 class Leave(ProxyMessage):
-    """The proxy takes no more connections, and exits after its last request. Either may say so."""
+    """The proxy takes no more connections, and exits after its last request.
+
+    The controller sends this as an order, and the proxy as a notice.
+    """
 
     type: Literal["leave"] = "leave"
 
@@ -97,7 +109,8 @@ class Heartbeat(ProxyMessage):
     type: Literal["heartbeat"] = "heartbeat"
 
 
-Message = Serve | Assign | Drop | Outlive | Leave | Serving | Hello | Report | LogLine | Heartbeat
+_ToProxy = Serve | Start | Assign | Drop | Outlive
+Message = _ToProxy | Leave | Serving | Hello | Report | LogLine | Heartbeat
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
 
@@ -193,7 +206,6 @@ class Channel:
             self.flushed.set()
 
     def _read(self) -> None:
-        """Reads all that has come, so that pools which share a port are taken up together."""
         with contextlib.suppress(BlockingIOError):
             while self.is_open:
                 try:

@@ -55,6 +55,7 @@ class Listener:
         self._wanted: tuple[Address, ProxyTls | None] | None = None
         self._open: tuple[Address, bool] | None = None
         self._server: Acceptor | None = None
+        self._opening: set[asyncio.Task[None]] = set()
         self._certificate: ssl.SSLContext | None = None
         self._lock = asyncio.Lock()
         self._waker = Waker(clock, self._maintain)
@@ -71,6 +72,11 @@ class Listener:
         self._closed = True
         await self._waker.close()
         self._stop()
+
+    async def finish_handshakes(self) -> None:
+        """Waits until each socket that was accepted has become a connection, or has failed."""
+        if self._opening:
+            await asyncio.wait(self._opening)
 
     async def _maintain(self) -> float | None:
         async with self._lock:
@@ -127,7 +133,7 @@ class Listener:
         self._stop()
         tls = self._certificate if secure else None
         self._server = Acceptor(sockets, self.limit, self._accept, tls)
-        self._open = address, secure
+        self._open, self._opening = (address, secure), self._server.opening
         bound = Address(address.host, sockets[0].getsockname()[1])
         self.url = f"{'https' if secure else 'http'}://{bound}"
         log.info("takes requests at %s", self.url, extra=self._about)

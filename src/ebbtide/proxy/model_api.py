@@ -40,14 +40,14 @@ class ModelRequest:
         return bool(self._boundary) or self._may_be_json
 
     def model(self) -> str | None:
-        """Raises `Refused` if the body may name a model, and is too large to tell."""
+        """Raises `Refused` if the body may be a JSON object, and is too large to parse."""
         if self._boundary:
             field = re.escape(b"--" + self._boundary[1]) + _MODEL_FIELD + rb"\r\n(.{0,1024})\r\n"
-            found = re.search(field, self._exchange.unsent)
-            return found[1].decode(errors="replace") if found else None
-        if self._document is None:
+            if found := re.search(field, self._exchange.unsent):
+                return found[1].decode(errors="replace")
+        elif self._document is None:
             raise Refused(413, "the body is too large to be routed by its 'model'")
-        if isinstance(model := self._document.get("model"), str):
+        elif isinstance(model := self._document.get("model"), str):
             return model
         query = self._exchange.path.partition(b"?")[2].decode("latin-1")
         return parse_qs(query).get("model", [None])[0]

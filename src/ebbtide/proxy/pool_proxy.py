@@ -156,6 +156,8 @@ class PoolProxy:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
                     if closes_port:
+                        if self._expect_workers:
+                            await self.port.finish_handshakes()
                         await self.port.until_empty()
                     while self._has_requests:
                         self._has_ended.clear()
@@ -286,7 +288,7 @@ class PoolProxy:
         while waiting and not expected and not self._balancer.targets:
             self._refuse(cast(Exchange, next(iter(waiting))), "stopping", _STOPPING)
 
-    def _refuse_the_hopeless(self, now: float) -> None:
+    def _refuse_if_workers_fail(self, now: float) -> None:
         waiting = self._balancer.waiting
         while self._failure and waiting and next(iter(waiting)).arrived_at <= now - PATIENCE:
             self._refuse(cast(Exchange, next(iter(waiting))), "workers_failing", self._failure)
@@ -319,7 +321,7 @@ class PoolProxy:
             self._ticker = self._loop.call_later(TICK, self._tick)
         if not self._meter.is_at_rest:
             self._meter.tick(now, self.settings.qps_window)
-        self._refuse_the_hopeless(now)
+        self._refuse_if_workers_fail(now)
         for target in targets:
             target.close_idle(now - KEEP_ALIVE)
         self.recorder.trim()

@@ -53,12 +53,13 @@ class Port:
             first.name, clock, first.binding, lambda: Downstream(self), self._changed
         )
         self.limit = self._listener.limit
+        self.finish_handshakes = self._listener.finish_handshakes
         self._sweeper: asyncio.TimerHandle | None = None
         self._is_empty = asyncio.Event()
 
     @classmethod
     def find(cls, pool: PortMember, clock: Clock, current: Self | None) -> "Port":
-        """The port for the pool's settings. A pool that is alone takes its port along."""
+        """The port for the pool's settings. A pool that shares with none keeps its `Port`."""
         address = _entrance(pool).address
         if shared := cls._shared.get((asyncio.get_running_loop(), address)):
             return shared
@@ -91,7 +92,7 @@ class Port:
             await self.stop(at_once=False)
 
     def review_routes(self) -> None:
-        """Gives its route to each pool that lacks it and can have it."""
+        """Serves each refused pool whose route no longer clashes with that of a pool that stays."""
         served = {pool: each for pool, each in self._members.items() if pool not in self._refused}
         for pool in list(self._refused):
             entrance = self._members[pool]

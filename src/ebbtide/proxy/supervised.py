@@ -26,6 +26,7 @@ from ebbtide.proxy.channel import (
     Report,
     Serve,
     Serving,
+    Start,
     close_all,
     installed_code,
 )
@@ -66,11 +67,13 @@ class _HandedSockets:
 class _ServedPool:
     """Owns one pool's proxy and sockets, and sends its reports."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, started: asyncio.Event) -> None:
+        """The pool takes no connections until `started` is set."""
         self.channel: Channel | None = None
         """Where reports go. None until the present controller has asked for this pool."""
         self.sockets = _HandedSockets()
         self._name = name
+        self._started = started
         self._order: Serve | None = None
         self._listening = Waker(Clock(), self._listen)
         self._reporting = Waker(Clock(), self._report)
@@ -100,6 +103,7 @@ class _ServedPool:
         return self._closing
 
     async def _listen(self) -> None:
+        await self._started.wait()
         if self._order and (self.sockets.sockets or self.proxy.is_serving):
             await self.proxy.listen(self._order.settings)
 
@@ -138,6 +142,7 @@ class SupervisedProxy:
         self._closing: set[asyncio.Task[None]] = set()
         self._unsent: deque[LogLine] = deque(maxlen=_LINES_KEPT)
         self._may_outlive = False
+        self._started = asyncio.Event()
         self._leaving = asyncio.Event()
 
     async def run(self) -> None:
@@ -179,7 +184,7 @@ class SupervisedProxy:
         match message:
             case Serve(pool=name) if name in self._pools or not self._leaving.is_set():
                 if name not in self._pools:
-                    self._pools[name] = _ServedPool(name)
+                    self._pools[name] = _ServedPool(name, self._started)
                 self._pools[name].serve(message, sockets, self._channel)
             case Serve(pool=name):
                 close_all(sockets)
@@ -188,6 +193,8 @@ class SupervisedProxy:
                 self._pools[name].proxy.assign(message.assignment)
             case Drop(pool=name) if name in self._pools:
                 self._close(self._pools.pop(name), CLOSE_TIMEOUT, message.expect_workers)
+            case Start():
+                self._started.set()
             case Outlive():
                 self._may_outlive = message.allowed
             case Leave():
@@ -195,7 +202,7 @@ class SupervisedProxy:
 
     def _lose_controller(self) -> None:
         self._channel = None
-        if not (self._may_outlive and self._pools):
+        if not (self._may_outlive and self._pools and self._started.is_set()):
             self._leave(CLOSE_TIMEOUT)
 
     def _leave(self, timeout: float | None = None) -> None:

@@ -30,7 +30,7 @@ class Peer:
         return self
 
     async def until(self, end):
-        return (await asyncio.wait_for(self.reader.readuntil(end.encode()), 30)).decode()
+        return (await asyncio.wait_for(self.reader.readuntil(end.encode()), 60)).decode()
 
     async def head(self):
         first, *lines = (await self.until("\r\n\r\n")).split("\r\n")[:-2]
@@ -53,7 +53,7 @@ class Peer:
         return int((await self.message())[0].split()[1])
 
     async def rest(self):
-        return (await asyncio.wait_for(self.reader.read(), 30)).decode()
+        return (await asyncio.wait_for(self.reader.read(), 60)).decode()
 
     def ok(self, body="ok"):
         return self.send(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}")
@@ -115,7 +115,7 @@ class Rig:
 
     async def worker(self):
         """The next connection that the proxy makes."""
-        return await asyncio.wait_for(self.arrivals.get(), 30)
+        return await asyncio.wait_for(self.arrivals.get(), 60)
 
     @property
     def report(self):

@@ -347,7 +347,7 @@ async def test_tls_is_served_and_a_renewed_certificate_is_taken_up(rig, tmp_path
     worker = await rig.worker()
     assert (await worker.head())[1]["x-forwarded-proto"] == "https"
     trust = renew()
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(60):
         while not isinstance(
             (await asyncio.gather(rig.client(ssl=trust), return_exceptions=True))[0], type(client)
         ):

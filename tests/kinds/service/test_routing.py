@@ -81,6 +81,8 @@ async def test_the_model_in_the_body_chooses_the_pool(rig, pools):
     form = '--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nsmall\r\n--b--\r\n'
     multipart = "Content-Type: multipart/form-data; boundary=b"
     assert await served_by(rig, "/", multipart, body=form) == "small"
+    unnamed = form.replace('"model"', '"file"')
+    assert await served_by(rig, "/?model=big", multipart, body=unnamed) == "large"
     assert await served_by(rig, "/v1/realtime?model=org%2Flarge") == "large"
 
     client = await rig.get("/", "Expect: 100-continue", "Content-Length: 16", method="POST")

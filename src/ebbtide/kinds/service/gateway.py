@@ -32,7 +32,7 @@ _FIRST_DELAY = 0.05
 _LONGEST_START_DELAY = 30.0
 _LONGEST_BIND_DELAY = 1.0
 _QUIET_BIND_FAILURES = 3
-"""A port that the proxies are about to let go of is worth no error in the log."""
+"""This many failures to bind are not logged, since a proxy may be about to release the port."""
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class Gateway:
         self._processes: list[ProxyProcess] = []
         self._outdated: set[ProxyProcess] = set()
         self._told: dict[ProxyProcess, bool] = {}
-        """Whether each process has been told that it may outlive the controller."""
+        """What each process was last told about whether it may outlive the controller."""
         self._pools_have_opened = False
         self._crashes = 0
         self._start_at = -math.inf
@@ -110,7 +110,7 @@ class Gateway:
         return list(filter(None, [self._ports.of.get(name, PoolSockets()).problem, failure]))
 
     async def release(self, name: str, *, has_ended: bool, has_workers: bool) -> None:
-        """A pool has closed. Unless it has ended, it is served on for the next controller."""
+        """A pool has closed. Unless it has ended, the proxies go on serving it."""
         self._pools.pop(name, None)
         if has_ended or not self._options.may_outlive():
             await self._drop(name, expect_workers=has_workers)
@@ -190,7 +190,7 @@ class Gateway:
     async def _supervise(self) -> float | None:
         for process in [each for each in self._processes if not each.is_alive]:
             self._processes.remove(process)
-            await self._mourn(process)
+            await self._note_exit(process)
         for name, pool in list(self._pools.items()):
             if pool.bind_at is not None and pool.bind_at <= self._clock.now():
                 await self._bind(name, pool)
@@ -219,6 +219,8 @@ class Gateway:
                 for name in self._pools.keys() - process.members.keys():
                     self._offer(name, process)
             self._told[process] = allowed
+        if process in self._told and self._pools_have_opened:
+            process.start_accepting()
 
     def _resize(self, now: float) -> None:
         is_needed = self._pools or self._ports.of or not self._pools_have_opened
@@ -237,7 +239,7 @@ class Gateway:
                 return
             self._processes.append(process)
 
-    async def _mourn(self, process: ProxyProcess) -> None:
+    async def _note_exit(self, process: ProxyProcess) -> None:
         code = await self._clear_up(process)
         if process.is_leaving and not code:
             return

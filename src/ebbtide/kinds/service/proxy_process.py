@@ -26,6 +26,7 @@ from ebbtide.proxy.channel import (
     Report,
     Serve,
     Serving,
+    Start,
 )
 from ebbtide.proxy.messages import ProxyAssignment, ProxyReport
 
@@ -70,6 +71,7 @@ class ProxyProcess:
         self.code: str | None = None
         """The fingerprint of its code. None until it has said hello."""
         self.is_leaving = False
+        self._is_started = False
         self.inherited: dict[str, tuple[Serving, list[socket.socket]]] = {}
         """The pools that it had under an earlier controller, and that have yet to open here."""
         self.members: dict[str, tuple[Served, ProxyState]] = {}
@@ -94,6 +96,12 @@ class ProxyProcess:
             report = serving.report if serving else ProxyReport()
             self.members[pool] = service, service.join(str(self.pid), send, report, is_own=True)
         self.channel.send(order, sockets)
+
+    def start_accepting(self) -> None:
+        """Call this once the process has been given every pool."""
+        if not self._is_started:
+            self._is_started = True
+            self.channel.send(Start())
 
     def drop(self, pool: str, *, expect_workers: bool) -> None:
         """The process stays a member of the pool until its last report."""
@@ -152,7 +160,7 @@ def start(directory: Path, clock: Clock, changed: Callable[[], None]) -> ProxyPr
     """Starts a process in a session of its own, where a terminal's Ctrl-C does not reach it."""
     directory.mkdir(mode=0o700, exist_ok=True)
     (draft := directory / "new").unlink(missing_ok=True)
-    # A proxy faces the world, so it is not told the controller's tokens.
+    # Anybody can reach a proxy, so keep the controller's tokens out of its environment.
     variables = {key: value for key, value in os.environ.items() if not key.startswith("EBBTIDE_")}
     with (
         _opened(directory) as (descriptor, short),
@@ -191,7 +199,7 @@ def find(directory: Path, clock: Clock, changed: Callable[[], None]) -> Iterator
 
 @contextlib.contextmanager
 def _opened(directory: Path) -> Iterator[tuple[int, Path]]:
-    """The directory's descriptor and a short path to it, since a socket's may have 107 bytes."""
+    """The directory's descriptor and a short path to it. A socket's path is at most 107 bytes."""
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         yield (

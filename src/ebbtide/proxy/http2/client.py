@@ -22,7 +22,7 @@ _ANY_STREAM = 2**31 - 1
 
 
 class Http2Client(Multiplexer["ClientStream"], ClientConnection):
-    """Also owns the count of the client's requests, and the two steps of saying goodbye.
+    """Owns the count of the client's requests, and closes the connection in two steps.
 
     The first GOAWAY tells the client to go elsewhere, and refuses nothing, since its next request
     may be on the way. The second names the last stream that is served.
@@ -50,13 +50,13 @@ class Http2Client(Multiplexer["ClientStream"], ClientConnection):
         self.port.client_left(self)
 
     def on_violation(self) -> None:
-        """The client is told, and the proxy's log is not the place for it."""
+        """Logs nothing, since the GOAWAY tells the client of its own fault."""
 
     def on_event(self, event: events.Event) -> "ClientStream | None":
         if not isinstance(event, events.RequestReceived):
             return None
         if not self.engine.is_open(stream_id := event.stream_id):
-            return None  # It was reset in the same breath.
+            return None  # The client reset the stream in the same batch of frames.
         if self.unsettled >= MAX_STREAMS or self._last_served is not None:
             self.engine.reset_stream(stream_id, ErrorCodes.REFUSED_STREAM)
             return None
@@ -139,7 +139,8 @@ class ClientStream(Stream):
     def is_owing(self) -> bool:
         """Whether the proxy waits for the client to read, or to send the rest of a body.
 
-        Either may take any time in a gRPC call, as may sending once the reply has begun.
+        A gRPC client may take any time over both, and any client may pause its upload once the
+        reply has begun.
         """
         exchange = self.exchange
         is_uploading = not (exchange.is_received or exchange.was_answered or self.is_paused)

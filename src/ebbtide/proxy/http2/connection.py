@@ -15,7 +15,7 @@ from ebbtide.proxy.wire import Field
 _STREAM_WINDOW = 65_535
 """What a peer may send on a stream ahead of our reading. This is the protocol's default."""
 _CONNECTION_WINDOW = 2**24
-"""It is renewed whether or not streams are read, so that a stream that waits blocks no other."""
+"""This window is renewed even if no stream is read, so that a waiting stream blocks no other."""
 _TURN = 32 * 1024
 """The most input that is handled before other connections get their turn."""
 _MAX_UNREAD = 2**20

@@ -128,8 +128,8 @@ class WorkerStream(Stream):
         self.pump()
 
     def wait_for_the_end(self) -> None:
-        """A worker that is told to cancel does not say when it has stopped. So it is told only if
-        it may otherwise never finish, and else its reply is the sign.
+        """A worker does not say when it has stopped a cancelled call. So cancel only a call that
+        might never finish. For any other, wait for the reply.
         """
         assert self.exchange
         if self._has_head or not self.exchange.is_sent:
