@@ -150,6 +150,14 @@ async def test_a_stream_that_is_not_read_stops_its_sender_and_no_other(rig, upwa
     await eventually(lambda: client.seen[3].reset == "NO_ERROR" and not ours.unsettled)
 
 
+async def test_the_window_of_an_upload_grows_while_it_is_read(rig):
+    client, worker = await both_ends(rig)
+    client.request(method="POST", end=False)
+    await worker.head(3)
+    await client.fill(3, 2 * MEGABYTE)
+    await eventually(lambda: MEGABYTE // 2 < client.h2.local_flow_control_window(3) <= MEGABYTE)
+
+
 async def test_a_cancelled_call_holds_its_worker_until_it_replies_and_a_stream_ends_at_once(rig):
     client, worker = await both_ends(rig)
     unary, streaming = client.request(), client.request()

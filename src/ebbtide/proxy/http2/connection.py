@@ -13,7 +13,9 @@ from ebbtide.proxy.http2.engine import Engine
 from ebbtide.proxy.wire import Field
 
 _STREAM_WINDOW = 65_535
-"""What a peer may send on a stream ahead of our reading. This is the protocol's default."""
+"""What a peer may send on a new stream ahead of our reading. This is the protocol's default."""
+_LARGEST_STREAM_WINDOW = 2**20
+"""A window grows as its stream is read. At 64 KiB, an upload over a 50 ms link makes 1.3 MB/s."""
 _CONNECTION_WINDOW = 2**24
 """This window is renewed even if no stream is read, so that a waiting stream blocks no other."""
 _TURN = 32 * 1024
@@ -33,6 +35,7 @@ class Stream(ABC):
     is_paused = False
     quiet_for = 0
     _owed = 0
+    _window = _STREAM_WINDOW
     _trailers: list[Field] | None = None
     """Not None once the end of the stream is queued."""
     _has_ended = False
@@ -116,10 +119,11 @@ class Stream(ABC):
 
     def renew_window(self, received: int = 0) -> None:
         self._owed += received
-        is_due = self._owed >= _STREAM_WINDOW // 4 and not self.is_paused
+        is_due = self._owed >= self._window // 4 and not self.is_paused
         if is_due and self._engine.is_open(self.id):
-            self._engine.increment_flow_control_window(self._owed, self.id)
-            self._owed = 0
+            growth = min(self._owed, _LARGEST_STREAM_WINDOW - self._window)
+            self._engine.increment_flow_control_window(self._owed + growth, self.id)
+            self._owed, self._window = 0, self._window + growth
             self._connection.flush_soon()
 
     def release(self, code: ErrorCodes) -> None:
