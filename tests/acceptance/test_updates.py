@@ -73,6 +73,18 @@ def test_a_service_goes_back_by_itself_and_on_command(project):
     assert b"an-unguessable-value" not in stored
 
 
+def test_a_jobs_pool_goes_back_although_its_group_ends_with_each_job(project):
+    def run_a_job():
+        project.run("submit", "--project", "a", "--task-definition", "t", "--wait", "--", "true")
+        return (project.client.pool("p")["update"] or {}).get("state")
+
+    project.write("pools: {p: {kind: jobs, max_replicas: 1}}")
+    project.up()
+    project.write("pools: {p: {kind: jobs, max_replicas: 1, env: {PYTHONHOME: /nowhere}}}")
+    until(lambda: "reloaded" in project.log)
+    until(lambda: run_a_job() == "rolled_back", timeout=120)
+
+
 def test_two_models_take_turns_on_one_gpu_without_waiting_for_the_delay(project):
     ports = {"a": free_port(), "b": free_port()}
     keys = {"profile": "gpu", "downscale_delay": "1h", "qps_window": "1h"}

@@ -116,10 +116,12 @@ def freed_budget_wakes_nobody(real, self, acted=None):
     pass
 
 
-@_instead_of(Group, "_fail", "converges", "workers", "failing_calls")
-def failed_order_is_not_repeated(real, self, error):
-    real(self, error)
-    return math.inf
+@_instead_of(Group, "_give", "converges", "workers", "failing_calls")
+async def failed_order_is_not_repeated(real, self, orders):
+    gist = orders.size, orders.stop, orders.kill
+    if self.problem is None or gist != getattr(self, "last_gist", None):
+        self.last_gist = gist
+        await real(self, orders)
 
 
 @_instead_of(Steering, "_note", "holds", "steered")

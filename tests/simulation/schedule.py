@@ -84,6 +84,8 @@ class Pool:
             "env": {"VERSION": str(self.version)},
             "rules": [],
         }
+        if self.version < GOOD_VERSION:  # A long window's timer would hide a lost wake-up.
+            keys["rollback_window"] = 3
         timeouts = {"stop_timeout": self.stop_timeout, "drain_timeout": self.drain_timeout}
         keys |= {key: seconds for key, seconds in timeouts.items() if seconds}
         if self.kind not in ("jobs", "dask"):

@@ -46,7 +46,7 @@ from ebbtide.scaling.state import (
     Wants,
 )
 from ebbtide.scaling.step import after_new_version, after_orders, after_saving_stops, step
-from ebbtide.scaling.trial import TrialTerms, UpdateStage
+from ebbtide.scaling.trial import Trial, TrialTerms, UpdateStage
 from ebbtide.store.state import SavedGroup, SavedHold
 from ebbtide.support.waker import Waker, earliest
 
@@ -94,11 +94,14 @@ class Group:
         spec: GroupSpec,
         backend: Backend,
         saved: SavedGroup,
+        trial: Trial,
     ) -> None:
         self.id = GroupId(pool.spec.name, name)
         self.spec = spec
         ordered = max(len(saved.workers), saved.desired or 0)
-        self.state = GroupState(saved=saved.workers, saved_count=saved.desired, ordered=ordered)
+        self.state = GroupState(
+            saved=saved.workers, saved_count=saved.desired, ordered=ordered, trial=trial
+        )
         self.removed = False
         self.gone = False
         self.problem: str | None = None

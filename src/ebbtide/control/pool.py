@@ -312,6 +312,7 @@ class Pool:
         for name in names or dict.fromkeys([*self.groups, *self._saved, *wanted]):
             if (group := self.groups.get(name)) and group.gone:
                 self.left_workers |= group.fleet.traits.externally_owned
+                self.updates.note_gone(group.state.trial)
                 del self.groups[name]
                 group = None
             if group is None and name not in wanted and name not in self._saved:
@@ -319,7 +320,8 @@ class Pool:
             spec = listed.get(name) or (group.spec if group else GroupSpec(self.spec.template))
             if group is None:
                 saved = self._saved.pop(name, None) or SavedGroup()
-                group = Group(self._context, self, name, spec, self._backend, saved)
+                trial = self.updates.left_behind.handed_on()
+                group = Group(self._context, self, name, spec, self._backend, saved, trial)
                 self.groups[name] = group
                 group.configure(spec)
                 if self._shutting_down:

@@ -11,7 +11,7 @@ from ebbtide.control.group import Group
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.kind import PoolSpec
 from ebbtide.model.template import Template
-from ebbtide.scaling.trial import Finding, Symptom, TrialTerms, UpdateStage
+from ebbtide.scaling.trial import Finding, Symptom, Trial, TrialTerms, UpdateStage
 from ebbtide.scaling.updates import PoolVersion, Rollback, UpdateState
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ class Updates:
         self.terms = TrialTerms()
         self.suspicion = ""
         """Why the last check began, as a clause."""
+        self.left_behind = Trial()
+        """The trial of a group that has gone."""
         self._context = context
         self._pool = pool
         self._records = context.store.records(_owner(pool))
@@ -65,6 +67,7 @@ class Updates:
             state = UpdateState(version)
         elif state.stage is UpdateStage.CHECK:
             findings = [g.state.trial.finding for g in groups if g.state.trial.checks]
+            findings += [Finding.WORSE] * (self.left_behind.finding is Finding.WORSE)
             state = state.after_checking(findings, Rollback(suspicion, self._context.clock.wall()))
         elif state.stage is not UpdateStage.SETTLED:
             judged = [group for group in groups if group.state.trial.terms == self.terms]
@@ -84,6 +87,8 @@ class Updates:
 
     def follow(self, course: Course, written: PoolSpec) -> None:
         before, state = self.state, course.state
+        if course.terms != self.terms:
+            self.left_behind = self.left_behind.handed_on()
         self.state, self.terms, self.suspicion = state, course.terms, course.suspicion
         self._specs = {each: spec for each, spec in self._specs.items() if each == state.good}
         self._specs[state.written] = written
@@ -91,6 +96,15 @@ class Updates:
             self._save(state)
         if before and before.number == state.number and before.stage is not state.stage:
             self._log(before.stage, state)
+
+    def note_gone(self, trial: Trial) -> None:
+        """Keeps a group's trial, unless that would lose the result of another group's check."""
+        kept = self.left_behind
+        is_outdated = kept.terms.number != trial.terms.number
+        if trial.terms == self.terms and (
+            trial.checks or is_outdated or kept.doubts == trial.doubts
+        ):
+            self.left_behind = trial
 
     def roll_back(self) -> None:
         """The pool carries the order out when it is next configured."""

@@ -36,7 +36,8 @@ _AS_BAD = 0.75
 
 def judged(state: GroupState, snapshot: Snapshot, now: float) -> Trial:
     trial, stage = state.trial, state.trial.terms.stage
-    can_tell = snapshot.phase is Phase.RUNNING and state.view.revision is not None
+    # A group that is removed because its work is done has shown that its version works.
+    can_tell = snapshot.phase in (Phase.RUNNING, Phase.REMOVED) and state.view.revision is not None
     if stage is UpdateStage.SETTLED or trial.finding.ends_the_stage or not can_tell:
         return trial
     judge = _Judge(state, snapshot, now)

@@ -20,7 +20,7 @@ def with_symptoms(
     state, revision = synced.state, snapshot.view.revision
     trial = _with_outcomes(state.trial.under(snapshot.trial, revision, now), before, snapshot, now)
     if trial.terms.stage is not UpdateStage.SETTLED:
-        trial = _with_crashes(trial, before, synced, revision, now)
+        trial = _with_crashes(trial, before, synced, snapshot, now)
     return synced if trial is state.trial else synced._replace(state=replace(state, trial=trial))
 
 
@@ -52,9 +52,11 @@ def _with_outcomes(
 
 
 def _with_crashes(
-    trial: Trial, before: Mapping[str, Worker], synced: Plan, revision: str | None, now: float
+    trial: Trial, before: Mapping[str, Worker], synced: Plan, snapshot: Snapshot, now: float
 ) -> Trial:
-    crashes, has_finished = trial.crashes, trial.has_finished
+    crashes, has_finished, revision = trial.crashes, trial.has_finished, snapshot.view.revision
+    # A group that exists only for some work sends its workers away as soon as that is done.
+    when_done = (None,) if snapshot.is_default else (None, DrainCause.SCALE_IN)
     for worker in synced.state.workers.values():
         was = before.get(worker.name)
         if was and was.instance.uid == worker.instance.uid and not was.is_outdated(revision):
@@ -65,7 +67,7 @@ def _with_crashes(
             continue
         if ended.state is WorkerState.FAILED and ended.cause is not DrainCause.UNHEALTHY:
             crashes = crashes.adding(ended.instance.started_at, now, _ready_for(was, now))
-        elif ended.cause is None:
+        elif ended.cause in when_done and ended.instance.ready:
             crashes, has_finished = Crashes(crashes.total), True
     return replace(trial, crashes=crashes, has_finished=has_finished)
 

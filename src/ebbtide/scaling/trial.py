@@ -119,6 +119,10 @@ class Trial:
         is_checking = self.terms.stage is UpdateStage.CHECK and self.suspicion
         return self.suspicion.symptom if is_checking and self.suspicion else None
 
+    def handed_on(self) -> Self:
+        """What the pool's next group starts with, where groups come and go with their work."""
+        return type(self)(self.terms, doubts=self.doubts, watched_for=self.watched_for)
+
     def under(self, terms: TrialTerms, revision: str | None, now: float) -> Self:
         """Starts afresh if the stage or the version has changed."""
         if terms == self.terms:
