@@ -298,11 +298,11 @@ class _Acting:
         active = (w for w in workers if w.state is not WorkerState.DRAINING)
         earlier = [w for w in active if w.instance.started_at < trial.began_at]
         is_full = 0 < desired <= sum(not worker.is_outdated(revision) for worker in earlier)
-        may_surge = surge and not situation.traits.removes_highest_ordinal
-        if trial.checks is Symptom.ERRORS or not (is_full and may_surge):
+        if trial.checks is Symptom.ERRORS or not is_full:
             return situation
         # Only a worker that starts now can show whether the good version still starts.
-        extra = not any(worker.is_outdated(revision) for worker in workers)
+        may_surge = surge > 0 and not situation.traits.removes_highest_ordinal
+        extra = may_surge and not any(worker.is_outdated(revision) for worker in workers)
         return replace(situation, desired=desired + 1, ceiling=situation.ceiling + extra)
 
     def _ceiling(self) -> int:
