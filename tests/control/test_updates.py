@@ -120,6 +120,15 @@ async def test_a_canary_waits_only_for_what_traffic_can_tell(world, begin, rate,
     assert programs.running == ["new"] * 3
 
 
+async def test_a_canary_that_vanishes_has_proved_nothing(world, begin):
+    programs = await begin(rate=2)
+    await programs.deploy("new")
+    await world.wait(3)
+    world.fleet.end("w4", None)
+    await world.wait(15)
+    assert programs.running == ["new", "old", "old", "old"]
+
+
 async def test_canary_time_holds_the_roll_of_any_kind(world, begin):
     programs = await begin()
     await programs.deploy("new", "canary_time: 5m")
@@ -246,6 +255,57 @@ async def test_a_broken_version_goes_back_once_an_outage_has_stopped_hiding_it(w
     assert (programs.running, state(world)) == (["old"] * 3, "rolled_back")
 
 
+async def test_a_version_that_crashed_at_first_and_then_worked_is_a_good_one(world):
+    programs = Programs(world)
+    await world.up(world.spec("min_replicas: 1", run="old"))
+    for _ in range(10):  # The database is not up yet.
+        for name in list(world.fleet.instances):
+            world.fleet.end(name, 3)
+        await world.wait(0.5)
+    await world.wait(30)
+    await world.reload(world.spec("min_replicas: 1", run="new"))
+    await world.controller.pool_set.roll_back(world.pool)
+    await world.wait(30)
+    assert programs.running == ["old"]
+
+
+async def test_a_roll_that_cannot_go_back_goes_on_once_the_crashes_have_ended(world, begin):
+    programs = await begin(rate=2)
+    programs.crashes = lambda run, age: run == "new"
+    await programs.deploy("new", "rollback_window: 0s")
+    await world.wait(20)
+    assert state(world) == "failing"
+    programs.crashes = lambda run, age: False
+    await world.wait(300)
+    assert (programs.running, state(world)) == (["new"] * 3, None)
+
+
+async def test_a_lone_crash_long_after_an_outage_causes_no_rollback(world, begin):
+    programs = await begin()
+    programs.crashes = lambda run, age: run == "new"
+    await programs.deploy("new")
+    await world.wait(5)
+    assert state(world) == "checking"
+    programs.crashes = lambda run, age: False
+    await world.wait(200)
+    world.fleet.end(next(iter(world.fleet.instances)), 137)
+    await world.wait(1500)
+    assert programs.running == ["new"] * 3
+
+
+@pytest.mark.parametrize(("new", "end"), [(0.3, "new"), (1, "old")])
+async def test_workers_that_exit_when_done_may_fail_as_often_as_before(world, begin, new, end):
+    programs, dice = await begin("min_replicas: 1"), random.Random(1)
+    for turn in range(500):
+        if turn == 100:
+            await programs.deploy("new")
+        for name in list(world.fleet.instances):
+            odds = new if programs.runs[name] == "new" else 0.3
+            world.fleet.end(name, int(dice.random() < odds))
+        await world.wait(2)
+    assert world.fleet.template.run == end
+
+
 async def test_a_rollback_keeps_held_workers_and_the_written_limits(world, begin):
     programs = await begin("min_replicas: 1")
     await world.reload(world.spec("min_replicas: 1, drain_timeout: 1s", run="old"))
@@ -333,6 +393,22 @@ async def test_someone_elses_template_is_not_rolled_back(world, monkeypatch):
     assert state(world) is None
     with pytest.raises(BadInput, match="kubectl rollout undo"):
         await world.controller.pool_set.roll_back(world.pool)
+
+
+async def test_the_images_of_an_engines_groups_go_back_together(world, monkeypatch):
+    async def restart(tag):
+        monkeypatch.setenv("TAG", tag)
+        pool = {"kind": "spark", "max_replicas": 2, "image": "cpu:${TAG}"}
+        pool["profiles"] = {"gpu": {"image": "gpu:${TAG}"}}
+        file = {"profiles": {"gpu": {"executor": {"cores": 2}}}, "pools": {"p": pool}}
+        await world.run_file(json.dumps(file), restart=True)
+
+    await restart("1")
+    await restart("2")
+    await world.controller.pool_set.roll_back(world.pool)
+    await restart("2")
+    images = {name: group.spec.template.image for name, group in world.pool.groups.items()}
+    assert images == {"master": "cpu:1", "default": "cpu:1", "gpu": "gpu:1"}
 
 
 async def test_variables_are_not_stored_and_an_image_still_goes_back(world, monkeypatch):

@@ -62,7 +62,8 @@ class Updates:
     def next_course(self, written: PoolSpec, groups: Collection[Group]) -> Course:
         """Changes nothing, since the pool may fail to take the course."""
         state, suspicion = self.state, self.suspicion
-        version = PoolVersion(written.version, written.source, written.template.image)
+        images = tuple(written.settings.group_images().items())
+        version = PoolVersion(written.version, written.source, written.template.image, images)
         if state is None:
             state = UpdateState(version)
         elif state.stage is UpdateStage.CHECK:
@@ -139,7 +140,7 @@ class Updates:
     def _recalled(self, version: PoolVersion) -> PoolSpec | None:
         """Variables get their present values, so the good version gets a new password too."""
         try:
-            spec = _with_image(self._context.recall(version.source), version.image)
+            spec = _with_images(self._context.recall(version.source), version)
         except EbbtideError:
             return None
         # A variable that is no longer set is left as it was written, and no worker can use that.
@@ -184,8 +185,9 @@ def _finding(group: Group) -> Finding | None:
     return None if is_good and group.spec.supporting else finding
 
 
-def _with_image(spec: PoolSpec, image: str | None) -> PoolSpec:
-    if image == spec.template.image:
+def _with_images(spec: PoolSpec, version: PoolVersion) -> PoolSpec:
+    spec = replace(spec, settings=spec.settings.with_group_images(dict(version.group_images)))
+    if (image := version.image) == spec.template.image:
         return spec
     # Build a new template, since a copy would keep the cached revision.
     keys: dict[str, Any] = {**dict(spec.template), "image": image}
@@ -207,12 +209,17 @@ def _dumped(state: UpdateState) -> dict[str, Any]:
 
 def _loaded(record: Mapping[str, Any]) -> UpdateState:
     return UpdateState(
-        PoolVersion(**record["written"]),
+        _version(record["written"]),
         UpdateStage[record["stage"]],
         Finding[record["standing"]],
-        record["good"] and PoolVersion(**record["good"]),
+        record["good"] and _version(record["good"]),
         record["rollback"] and Rollback(**record["rollback"]),
     )
+
+
+def _version(record: Mapping[str, Any]) -> PoolVersion:
+    images = tuple((group, image) for group, image in record["group_images"])
+    return PoolVersion(record["fingerprint"], record["source"], record["image"], images)
 
 
 def _owner(pool: str) -> str:

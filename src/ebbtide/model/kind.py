@@ -160,6 +160,13 @@ class KindSettings(PoolSettings):
     def check_profiles(self, names: Collection[str]) -> None:
         """Raises `SettingError` if the pool names a profile that is not among the file's."""
 
+    def group_images(self) -> Mapping[str, str]:
+        """By group, the images that take the place of the pool's. They are part of its version."""
+        return {}
+
+    def with_group_images(self, images: Mapping[str, str]) -> Self:
+        return self
+
     def retention(self) -> float:
         """How long the pool keeps results that are stored outside its own records."""
         return 0.0
@@ -251,13 +258,15 @@ class PoolSpec(Generic[S_co]):
     @property
     def version(self) -> str:
         """A fingerprint of what the pool's workers are started with."""
-        return fingerprint([self.template.revision, self.backend_settings.of_workers()])
+        images = self.settings.group_images()
+        return fingerprint([self.template.revision, self.backend_settings.of_workers(), images])
 
     def with_workers_of(self, good: Self) -> Self:
         """The pool with an earlier version's workers, and with the rules that find their holds."""
         keys = {key: getattr(good.settings, key) for key in self.settings.worker_keys.split()}
         changes = {key: old for key, old in keys.items() if old != getattr(self.settings, key)}
         settings = self.settings.model_copy(update=changes)
+        settings = settings.with_group_images(good.settings.group_images())
         template = good.template.model_copy(update={"stop_timeout": self.template.stop_timeout})
         probing = {rule.name: rule for rule in good.rules if rule.open_probe()}
         rules = tuple(({rule.name: rule for rule in self.rules} | probing).values())

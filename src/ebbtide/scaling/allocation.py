@@ -156,7 +156,7 @@ def divide(
 
 
 def _by_priority(bids: Mapping[K, Bid], terms: Mapping[str, Terms]) -> Iterator[tuple[K, Bid]]:
-    """The bids, with no lingering workers in those that outrank another of their team's.
+    """The bids. Lingering workers count as working if their team has a bid of lower priority.
 
     Otherwise a gap between two requests would lose a service its worker to an hour's batch job.
     """

@@ -32,7 +32,7 @@ class ErrorRate:
         return type(self)(weight * self.failed + news.failed, weight * self.total + count)
 
     def as_usual(self) -> Self:
-        """The rate as if it rested on enough outcomes to cast doubt on another. None means 0%."""
+        """The same rate over at least 100 outcomes, as a baseline. With no outcomes it is 0%."""
         total = max(self.total, _USUAL_TOTAL)
         return type(self)(self.share * total, total)
 

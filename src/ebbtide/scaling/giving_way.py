@@ -12,6 +12,7 @@ LEAST_PATIENCE = 5.0
 MISSED_WITHIN = 60.0
 """A group that needs a worker back this soon after giving way should have kept it."""
 PATIENT_FOR = 600.0
+"""How long such a group then stays slow to give way."""
 
 
 def needed_now(decision: Decision, undelayed: int) -> int:

@@ -8,10 +8,11 @@ import math
 from dataclasses import replace
 
 from ebbtide.model.worker import Worker, WorkerState
+from ebbtide.scaling.backoff import STABLE_AFTER
 from ebbtide.scaling.error_rate import FEWEST_FAILURES, REMEMBERED, ErrorRate
 from ebbtide.scaling.resize import SETTLED_AFTER
 from ebbtide.scaling.state import GroupState, Phase, Snapshot
-from ebbtide.scaling.symptoms import CRASH_LOOP
+from ebbtide.scaling.symptoms import CRASH_LOOP, crash_limit
 from ebbtide.scaling.trial import Doubts, Finding, Suspicion, Symptom, Trial, UpdateStage
 from ebbtide.support.backoff import retry_delay
 
@@ -31,7 +32,9 @@ _SIDE_BY_SIDE_FOR = 600.0
 _EXPECTED_FAILURES = 15
 """A check needs so many outcomes that the suspect rate would give this many failures."""
 _FEWEST_ALONE, _MOST_ALONE = 10, 100
+"""How many outcomes a check needs when no suspect worker runs beside the good ones."""
 _AS_BAD = 0.75
+"""A good version with this fraction of the suspect error rate does no better."""
 
 
 def judged(state: GroupState, snapshot: Snapshot, now: float) -> Trial:
@@ -63,8 +66,8 @@ class _Judge:
         self._others = [worker for worker in active if worker.is_outdated(self._revision)]
 
     def watch(self) -> Trial:
-        trial, settings = self._trial, self._snapshot.settings
-        symptom = self._symptom()
+        trial, settings = self._with_recovery(self._trial), self._snapshot.settings
+        symptom = self._symptom(trial)
         if symptom and trial.terms.may_go_back and settings.rollback_window:
             if self._is_past(trial.doubts.no_check_until):
                 return self._suspecting(symptom)
@@ -101,11 +104,21 @@ class _Judge:
             return self._after_good_one_worked(suspicion.life)
         return trial
 
-    def _symptom(self) -> Symptom | None:
-        trial = self._trial
+    def _with_recovery(self, trial: Trial) -> Trial:
+        """A run of crashes is over once a worker that started after the last one has stayed up."""
+        crashes = trial.crashes
+        if not crashes.in_a_row:
+            return trial
+        began = ((w, w.instance.restarted_at or w.instance.started_at) for w in self._own)
+        later = [worker for worker, time in began if time >= crashes.last_at]
+        needed = max(STABLE_AFTER, _OUTLIVES_BY * crashes.longest_life)
+        is_over = self._is_past(self._ready_since(later) + needed)
+        return replace(trial, crashes=crashes._replace(in_a_row=0)) if is_over else trial
+
+    def _symptom(self, trial: Trial) -> Symptom | None:
         if self._cannot_start():
             return Symptom.CANNOT_START
-        if trial.crashes.in_a_row >= (1 if trial.doubts.good_one_worked else CRASH_LOOP):
+        if trial.crashes.in_a_row >= crash_limit(trial):
             return Symptom.CRASHES
         return Symptom.ERRORS if trial.own.is_worse_than(self._expected()) else None
 

@@ -1,5 +1,6 @@
 """Taking a group's crashes and errors into its trial."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,6 +12,20 @@ CRASH_LOOP = 3
 """This many crashes in a row make a version suspect."""
 _LONG_START = 300.0
 """A worker that is given up after so long a start counts as a whole loop, to save two more."""
+_BY_CHANCE = 1e-4
+"""A run of crashes that is likelier than this, at the usual rate of failure, is no symptom."""
+_PRESUMED_GOOD = 10
+"""So many clean exits are added to those seen, so that one early failure sets no high rate."""
+
+
+def crash_limit(trial: Trial) -> int:
+    """How many crashes in a row make the version suspect."""
+    exits = trial.exits
+    if exits.failed >= 1:  # Some of the pool's jobs fail for reasons of their own.
+        usual = exits.failed / (exits.total + _PRESUMED_GOOD)
+        return max(CRASH_LOOP, math.ceil(math.log(_BY_CHANCE, usual)))
+    is_second_try = trial.doubts.good_one_worked and not trial.is_proven
+    return 1 if is_second_try else CRASH_LOOP
 
 
 def with_symptoms(
@@ -19,7 +34,7 @@ def with_symptoms(
     """`before` has the workers as they were before the view was taken in."""
     state, revision = synced.state, snapshot.view.revision
     trial = _with_outcomes(state.trial.under(snapshot.trial, revision, now), before, snapshot, now)
-    if trial.terms.stage is not UpdateStage.SETTLED:
+    if synced.events or trial.terms.stage is not UpdateStage.SETTLED:
         trial = _with_crashes(trial, before, synced, snapshot, now)
     return synced if trial is state.trial else synced._replace(state=replace(state, trial=trial))
 
@@ -61,15 +76,21 @@ def _with_crashes(
         was = before.get(worker.name)
         if was and was.instance.uid == worker.instance.uid and not was.is_outdated(revision):
             crashes = _after_change(crashes, was, worker, now)
-    for ended in (event.worker for event in synced.events if isinstance(event, Ended)):
+    exits = trial.exits
+    for event in (event for event in synced.events if isinstance(event, Ended)):
+        ended = event.worker
         was = before.get(ended.name, ended)
         if ended.is_outdated(revision) or was.instance.unhealthy:  # That has been counted.
             continue
         if ended.state is WorkerState.FAILED and ended.cause is not DrainCause.UNHEALTHY:
             crashes = crashes.adding(ended.instance.started_at, now, _ready_for(was, now))
+        elif ended.cause is None and event.exit.code is None:
+            continue  # A worker that vanished, as with its node, has neither crashed nor finished.
         elif ended.cause in when_done and ended.instance.ready:
+            if ended.cause is None:
+                exits = exits.adding(Outcomes(good=1, failed=min(crashes.in_a_row, CRASH_LOOP)))
             crashes, has_finished = Crashes(crashes.total), True
-    return replace(trial, crashes=crashes, has_finished=has_finished)
+    return replace(trial, crashes=crashes, exits=exits, has_finished=has_finished)
 
 
 def _after_change(crashes: Crashes, was: Worker, worker: Worker, now: float) -> Crashes:

@@ -82,6 +82,7 @@ class Doubts(NamedTuple):
     life: float = 0.0
     """How long a worker of the new version lasted before that check."""
     acquittals: int = 0
+    """How many checks have found the good version to do no better."""
     no_check_until: float = -math.inf
 
 
@@ -102,6 +103,8 @@ class Trial:
     """By uid, the totals that have been taken in."""
     last_outcome_at: float = -math.inf
     crashes: Crashes = field(default_factory=Crashes)
+    exits: ErrorRate = field(default_factory=ErrorRate)
+    """How workers of any version have exited, up to the last one that finished its work."""
     has_finished: bool = False
     """A worker has done its work and exited with 0."""
     is_proven: bool = False
@@ -135,6 +138,7 @@ class Trial:
         fresh = type(self)(
             terms, revision, now, counted=self.counted, last_outcome_at=self.last_outcome_at
         )
+        fresh = replace(fresh, exits=self.exits)
         if terms.number != self.terms.number:
             return replace(fresh, usual=self.own if was_good and self.own.total else self.usual)
         suspicion = self.suspicion if terms.stage is UpdateStage.CHECK else None

@@ -13,6 +13,8 @@ class PoolVersion(NamedTuple):
     """The pool's text, with its variables not filled in, since they may be secrets."""
     image: str | None
     """The image as it was filled in. It is no secret, and its tag often comes from a variable."""
+    group_images: tuple[tuple[str, str], ...]
+    """The groups that have an image of their own, each with that image as it was filled in."""
 
 
 class Rollback(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator
 
@@ -66,6 +66,16 @@ class EngineSettings(KindSettings):
         if self.coordinator_profile not in (None, *names):
             key = f"{self.coordinator}_profile"
             raise SettingError("is not one of the file's profiles; add it", key)
+
+    def group_images(self) -> Mapping[str, str]:
+        return {name: group.image for name, group in self.profiles.items() if group.image}
+
+    def with_group_images(self, images: Mapping[str, str]) -> Self:
+        groups = {
+            name: group.model_copy(update={"image": images.get(name)})
+            for name, group in self.profiles.items()
+        }
+        return self.model_copy(update={"profiles": FrozenDict(groups)})
 
     def listed_profiles(self) -> dict[tuple[str, ...], str]:
         listed: dict[tuple[str, ...], str] = {("profiles", name): name for name in self.profiles}
