@@ -12,7 +12,7 @@ from tests.control.test_budget import counts, file, want
 
 pytestmark = pytest.mark.looptime
 
-KEEPS = {"downscale_delay": 300}
+KEEPS = {"downscale_delay": 300, "finishes_on_sigterm": True}
 
 
 @pytest.fixture(params=["budget", "devices"])
@@ -45,6 +45,16 @@ async def test_an_idle_worker_gives_way_at_once_and_only_to_work(world, share, p
     await want(world, b=0)
     await world.wait(200)
     assert (counts(world), starts(world)) == ({"b": 1}, 2)
+
+
+async def test_a_worker_that_is_not_known_to_be_idle_keeps_its_delay(world, share):
+    await share(1, a={"downscale_delay": 300}, b=KEEPS)
+    await want(world, a=1)
+    await want(world, a=0, b=1)
+    await world.wait(290)
+    assert counts(world) == {"a": 1}
+    await world.wait(20)
+    assert counts(world) == {"b": 1}
 
 
 async def test_a_held_worker_stays_at_work_until_its_hold_ends(world, share):
@@ -115,7 +125,7 @@ async def test_a_pool_with_short_pauses_stops_giving_way(world, share, priority,
 async def test_a_service_whose_rate_lingers_gives_way_to_no_lower_priority(
     world, share, monkeypatch, priority, winner
 ):
-    await share(1, a={"priority": priority}, b={})
+    await share(1, a={"priority": priority, "finishes_on_sigterm": True}, b={})
     demand = ServiceSettings(max_replicas=1, listen="127.0.0.1:0").demand(Load(qps=0.1))
     assert demand == replace(demand, replicas=1, lingering=1)
     service = world.controller.pool("a").kind

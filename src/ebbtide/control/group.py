@@ -111,6 +111,7 @@ class Group:
         self._pool = pool
         self._shutdown: Phase | None = None
         self._amounts = NO_BUDGET
+        self._has_hold_source = False
         self._orders_pending = False
         self._retry = Backoff()
         self._blames_template = False
@@ -183,6 +184,7 @@ class Group:
             has_failed=self.failure is not None,
             evidence=evidence,
             is_primed=self._polled.primed,
+            sees_work=self._has_hold_source or context.declared.were_taken_in(self.id.pool),
             new_workers_finish=self._polled.new_workers_finish,
             missed_at=context.gaps.last(),
             listening_since=context.gaps.listening_since,
@@ -198,6 +200,7 @@ class Group:
     def configure(self, spec: GroupSpec) -> None:
         self.spec, revision = spec, self.state.view.revision
         self._amounts = NO_BUDGET if spec.supporting else amounts_of(spec.template.profile)
+        self._has_hold_source = self._pool.spec.has_hold_source
         self.fleet.configure(self._pool.spec.backend_settings, spec.template)
         self._settle()
         if self.state.view.revision != revision:

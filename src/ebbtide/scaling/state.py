@@ -118,6 +118,8 @@ class Snapshot:
     """By uid, for the workers in the state, whether running or saved."""
     is_primed: bool = True
     """Every probe has answered once. Until then, busy workers cannot be told from idle ones."""
+    sees_work: bool = True
+    """The pool has a source of holds, or its workers declare them. Otherwise none is known idle."""
     new_workers_finish: bool = False
     """Workers of the present version finish their tasks after their stop signal."""
     missed_at: float = -math.inf

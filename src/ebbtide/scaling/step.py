@@ -147,7 +147,7 @@ def _with_work_counted(
     """Counts the workers that do not give way: those that are needed, or may be at work."""
     if not _is_budgeted(snapshot):
         return state
-    may_be_held = not (state.view.synced and snapshot.is_primed)
+    may_be_held = not (state.view.synced and snapshot.is_primed and snapshot.sees_work)
     if is_fixed(wish) or may_be_held or now < grace_until(state, snapshot):
         working = wish.desired
     else:
