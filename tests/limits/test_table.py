@@ -78,6 +78,13 @@ CODE = {
     "One duration": "simulate.traces.rows:_MAX_DURATION",
     "A request's head (431)": "proxy.wire:MAX_HEAD",
     "Pipelined requests (429)": "proxy.downstream:MAX_PIPELINED",
+    "A JSON body that is [routed by its model](routing.md#models) (413)": (
+        "proxy.model_api:MAX_BODY"
+    ),
+    "Commas and opening brackets in such a body (413)": "proxy.model_api:_MAX_VALUES",
+    "Such bodies of over 64 KiB that no worker has read yet, on one port of one proxy (503)": (
+        "proxy.reception:MAX_HELD"
+    ),
     "For the API and the services together": "listening.limits:SHARE_OF_ALL_PORTS",
     "For the API": "listening.limits:SHARE_OF_THE_API",
     "For strangers at the API": "listening.limits:SHARE_OF_UNAUTHENTICATED",
@@ -90,7 +97,19 @@ CODE = {
     "A stranger's wait before a request; anyone's over a reply": "server.connections:IDLE_TIMEOUT",
     "Each MiB of a body (408)": "server.bodies:TIMEOUT_PER_MIB",
     "A TLS handshake, at a service too": "listening.accepting:HANDSHAKE_TIMEOUT",
-    "A client that neither sends what it owes nor reads": ("proxy.downstream:IDLE_TIMEOUT"),
+    "A client that neither sends what it owes nor reads, outside a gRPC call": (
+        "proxy.clients:IDLE_TIMEOUT"
+    ),
+    "HTTP/2 streams on one connection. One that was reset counts until its worker is done.": (
+        "proxy.http2.client:MAX_STREAMS"
+    ),
+    "HTTP/2 streams in one proxy (503). Each also counts as an open file.": (
+        "proxy.http2.client:MAX_STREAMS_IN_ALL"
+    ),
+    "What a stream may send ahead of the proxy's reading, from 64 KiB at its start": (
+        "proxy.http2.connection:_LARGEST_STREAM_WINDOW"
+    ),
+    "An HTTP/2 connection without streams": "proxy.clients:IDLE_TIMEOUT",
     "A handshake": "server.scaler:HANDSHAKE_TIMEOUT",
     "A connection without calls": "server.scaler:IDLE_TIMEOUT",
     "Streams": "server.scaler:MAX_STREAMS",
