@@ -153,7 +153,8 @@ def test_slow_starts_are_foreseen_and_waited_for_and_hopeless_ones_fail_tasks(et
     with pytest.raises(EbbtideError, match="feeding a shuffle takes a default worker too"):
         with_resources(frame, WIDE).assign(a=1).shuffle("key", shuffle_method="p2p").compute()
 
-    etl.write(env=env | {"DASK_DISTRIBUTED__WORKER__PRELOAD": "['missing']"})
+    # A rollback to the last good version would otherwise race with the task's failure.
+    etl.write(env=env | {"DASK_DISTRIBUTED__WORKER__PRELOAD": "['missing']"}, rollback_window=0)
     until(lambda: etl.status()["max_replicas"] == 6)
     with pytest.raises(EbbtideError, match="exited with code 1: ModuleNotFoundError"):
         client.submit(with_resources(where, WIDE), 3).result()
