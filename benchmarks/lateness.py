@@ -145,6 +145,11 @@ def sleep_until(moment: float) -> None:
     time.sleep(max(moment - time.time(), 0))
 
 
+def waiting_seconds(pid: int) -> float:
+    """How long the main thread has been ready to run, and had no core."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+
+
 def measure(running: Controller, port: int, loads: list[Load]) -> dict[str, list[float]]:
     (home, pid, client), chance = running, random.Random(0)
     # The loads have processes of their own, or they would hold up the probes here.
@@ -157,15 +162,17 @@ def measure(running: Controller, port: int, loads: list[Load]) -> dict[str, list
         sleep_until(first - LEAD / 2)
         results = [others.apply_async(load, (client, port)) for load in loads]
         sleep_until(first)
-        used = cpu_seconds(pid)
+        used, waited = cpu_seconds(pid), waiting_seconds(pid)
         with ThreadPoolExecutor(PROBES) as threads:
             for name, moment in events.items():
                 sleep_until(moment)
                 threads.submit(client.event, name, 1)
         share = (cpu_seconds(pid) - used) / (time.time() - first)
+        starved = (waiting_seconds(pid) - waited) / (time.time() - first)
         done = ", ".join(result.get() for result in results) or "no load"
         until(lambda: len(heard) == len(due))
     print(f"{done}; the controller used {share:.0%} of a core")
+    print(f"  its loop waited for a free core {starved:.0%} of the time")
     decided = decisions(home / "log")
     return {
         f"{cause} to {what}": [(times[n] - due[n]) * 1000 for n in due if n.startswith(cause)]
