@@ -151,6 +151,15 @@ def use_dask(project, request):
     assert project.json("demo")["pipelines"] == 1
 
 
+def use_spark(project, request):
+    shutil.copytree(ROOT / "examples/spark", project.directory, dirs_exist_ok=True)
+    project.environment["SPARK_LOCAL_IP"] = "127.0.0.1"
+    project.up()
+    command = project.command, "spark", "etl", "--", "python", "pipeline.py"
+    printed, _ = project.spawn(*command, stdout=subprocess.PIPE).communicate()
+    assert printed == "0: 2450, on GPU 0\n1: 2500, on GPU 0\n"
+
+
 USES = {
     "celery": use_celery,
     "dask": use_dask,
@@ -162,6 +171,7 @@ USES = {
     "rabbitmq": use_rabbitmq,
     "redis": use_redis,
     "slurm": use_slurm,
+    "spark": use_spark,
     "sqs": use_sqs,
     "yarn": use_yarn,
 }
