@@ -204,11 +204,14 @@ def test_a_polled_worker_finishes_its_task_and_takes_no_other(pool, backlog, tmp
         for _ in range(2):
             remove_each(lambda _, pod: cluster.remove(pod, evicts=pod.startswith("shell")))
             until(lambda: all(pool.project.workers(name, state="ready") for name in pools))
+        assert {pod for pod, _ in ledger.unfinished()} <= pool.pods()
     else:
+        drained = pool.pods()
         remove_each(lambda name, _: client.pause(name, 0))
-        # A ReplicaSet replaces a deleted pod in the instant before its count is lowered.
+        # A ReplicaSet replaces a deleted pod in the instant before its count is lowered. Only the
+        # guard can protect that replacement, if it starts in time to take a task.
         until(lambda: not cluster.get("pods"))
-    assert {pod for pod, _ in ledger.unfinished()} <= pool.pods()
+        assert len(drained) == 3 and not drained & {pod for pod, _ in ledger.unfinished()}
     assert [text for name in pools for text in client.pool(name)["problems"]] == []
 
 
