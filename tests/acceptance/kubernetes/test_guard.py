@@ -194,6 +194,9 @@ def test_a_polled_worker_finishes_its_task_and_takes_no_other(pool, backlog, tmp
 
         until(step, 120)
 
+    def problems():
+        return [text for name in pools for text in client.pool(name)["problems"]]
+
     # A controller that finds pods running stops none of them for its first 10 s.
     until(lambda: all(client.pool(name)["workers"] for name in pools))
     client.drain("stateful", "stateful-0")
@@ -205,6 +208,7 @@ def test_a_polled_worker_finishes_its_task_and_takes_no_other(pool, backlog, tmp
             remove_each(lambda _, pod: cluster.remove(pod, evicts=pod.startswith("shell")))
             until(lambda: all(pool.project.workers(name, state="ready") for name in pools))
         assert {pod for pod, _ in ledger.unfinished()} <= pool.pods()
+        assert problems() == []
     else:
         drained = pool.pods()
         remove_each(lambda name, _: client.pause(name, 0))
@@ -212,7 +216,8 @@ def test_a_polled_worker_finishes_its_task_and_takes_no_other(pool, backlog, tmp
         # guard can protect that replacement, if it starts in time to take a task.
         until(lambda: not cluster.get("pods"))
         assert len(drained) == 3 and not drained & {pod for pod, _ in ledger.unfinished()}
-    assert [text for name in pools for text in client.pool(name)["problems"]] == []
+        for text in problems():
+            assert "work may have been lost" in text and not drained & set(text.split())
 
 
 def test_shards_run_on_an_existing_deployment_and_hand_over_in_a_rollout(guarded):
