@@ -20,7 +20,7 @@ class FailingStarts:
         if worker.state is WorkerState.READY:
             self._were_ready.add(worker.name)
         elif worker.state is WorkerState.FAILED:
-            # One request may be what crashes workers, and the others should wait for the next.
+            # A single request may cause such a crash, so other requests wait for a new worker.
             self._crashed_at_work = worker.name in self._were_ready
         if worker.state.has_ended:
             self._were_ready.discard(worker.name)

@@ -80,9 +80,10 @@ class Closing:
             return f"only {program.name} can release its executor, since {program.why_immovable}"
         if program.is_stale:
             return f"the driver of {program.name} is slow to answer"
-        if executor.use is None:  # By default, a driver forgets that it is to leave.
+        # By default, a driver ignores the decommissioning of an executor that has not registered.
+        if executor.use is None:
             return f"an executor of {program.name} is still starting"
-        # An executor without data may be where that of the other leaving ones is going.
+        # An executor without data may still be the place where other executors' data is going.
         moving = [executor, *self._leaving(executor.process.program)]
         if not any(each.may_have_data for each in moving):
             return None

@@ -94,7 +94,7 @@ class Driver:
             each["id"]: ExecutorUse(
                 tasks=max(0, each["activeTasks"]),
                 cached_blocks=max(0, each["rddBlocks"]),
-                # These sizes include broadcasts, which never move.
+                # The driver's sizes include broadcasts, which never move.
                 cached_in_memory=max(0, each["memoryUsed"]) if each["rddBlocks"] else 0,
                 cached_on_disk=max(0, each["diskUsed"]) if each["rddBlocks"] else 0,
                 free_memory=max(0, each["maxMemory"] - each["memoryUsed"]),

@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> None:
         runtime.check()
         match arguments:
             case ["master"]:
-                from ebbtide.kinds.spark import watcher  # It needs PySpark's py4j.
+                from ebbtide.kinds.spark import watcher  # This module needs PySpark's py4j.
 
                 watcher.run()
             case ["default" | "worker" as role, profile]:

@@ -17,7 +17,7 @@ _TIME_TO_LOCK = 60.0
 def scratch_directory() -> Iterator[Path]:
     """Makes a private directory, and first removes those that killed workers have left."""
     for left in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError):  # It is in use, or another user's.
+        with contextlib.suppress(OSError):  # The directory is in use, or another user's.
             if time.time() - left.stat().st_mtime > _TIME_TO_LOCK:
                 with _locked(left):
                     shutil.rmtree(left)

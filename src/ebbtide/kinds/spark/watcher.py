@@ -138,7 +138,8 @@ class Watcher:
         is_dynamic = watch.driver.settings.is_dynamic
         wanted = target if is_dynamic else program.loads[DEFAULT_PROFILE].wanted
         if least > max(target, application.default_executors()):
-            self._master.set_target(application, target := least)  # It is placed at once.
+            # The master places the executor at once, so the target can be lowered again below.
+            self._master.set_target(application, target := least)
         # The driver may have made a request of its own meanwhile, and would not repeat it.
         if wanted != target == application.targets()[DEFAULT_PROFILE]:
             self._master.set_target(application, wanted)
