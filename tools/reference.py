@@ -29,7 +29,7 @@ from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import NamedProfile
 from ebbtide.model.signal import PolledRule, Rule
 from ebbtide.server import api, openapi
-from ebbtide.signals._tls import ClientTls
+from ebbtide.signals._common.tls import ClientTls
 
 ROOT = Path(__file__).parents[1]
 FOLDER = "docs/reference"

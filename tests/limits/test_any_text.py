@@ -22,9 +22,10 @@ from ebbtide.model.devices import parse_addresses
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.trigger import Unsupported
 from ebbtide.scaling.schedule import bounds_at
-from ebbtide.signals import _expr_lang, replies
-from ebbtide.signals._expression import parse
-from ebbtide.signals._glob import Glob
+from ebbtide.signals import replies
+from ebbtide.signals.formula import expr_lang
+from ebbtide.signals.formula.expression import parse
+from ebbtide.signals.object_storage.glob import Glob
 from tests.config.files import imports_or_is_refused
 from tests.config.test_import_knative import DESCHEDULER, SCHEDULER
 from tests.support.fuzzing import damaged, examples, spoilt
@@ -152,7 +153,7 @@ def test_prometheus_selectors_and_pages(text, page):
 )
 def test_kedas_formulas(text):
     with contextlib.suppress(Unsupported):
-        parse(_expr_lang.translated(text))
+        parse(expr_lang.translated(text))
 
 
 @examples(25)

@@ -23,24 +23,24 @@ CODE = {
     "Resources in a namespace": "app.resource_source:MAX_IN_NAMESPACE",
     "Any count in a setting": "model.units:MAX_COUNT",
     "Any duration in a setting": "model.units:MAX_SECONDS",
-    "Characters in a formula": "signals._expression:MAX_LENGTH",
-    "Nesting in a formula": "signals._expression:MAX_DEPTH",
+    "Characters in a formula": "signals.formula.expression:MAX_LENGTH",
+    "Nesting in a formula": "signals.formula.expression:MAX_DEPTH",
     "Characters in a cron expression": 500,
     "Characters in a label selector": "kube.selector:_LONGEST",
     "Characters in a glob": 1024,
-    "Alternatives in a glob": "signals._glob:MAX_ALTERNATIVES",
-    "A reply over HTTP, after decompression": "signals._http:MAX_REPLY",
-    "Redirects of one read": "signals._http:MAX_REDIRECTS",
+    "Alternatives in a glob": "signals.object_storage.glob:MAX_ALTERNATIVES",
+    "A reply over HTTP, after decompression": "signals._common.http:MAX_REPLY",
+    "Redirects of one read": "signals._common.http:MAX_REDIRECTS",
     "A [worker's page of metrics](worker-metric.md), after decompression": (
-        "signals._scraping:MAX_PAGE"
+        "signals.worker_metric.scraping:MAX_PAGE"
     ),
     "Series of one metric on that page": "signals.replies:MAX_SERIES",
-    "Redis keys that match a pattern": "signals._redis_keys:MAX_KEYS",
-    "RabbitMQ queues that match a pattern": "signals._rabbitmq_api:MAX_QUEUES",
+    "Redis keys that match a pattern": "signals.redis.keys:MAX_KEYS",
+    "RabbitMQ queues that match a pattern": "signals.rabbitmq.api:MAX_QUEUES",
     "Service Bus queues or subscriptions that a pattern is tried on": (
-        "signals._service_bus:MAX_ENTITIES"
+        "signals.azure_service_bus.administration:MAX_ENTITIES"
     ),
-    "NATS servers that are searched for a leader": "signals._nats_monitor:MAX_PEERS",
+    "NATS servers that are searched for a leader": "signals.nats.monitor:MAX_PEERS",
     "A credential's file": "control.credentials:MAX_BYTES",
     "A request's first line, or one header": "server.connections:MAX_LINE",
     "Headers in a request": "server.connections:MAX_HEADERS",

@@ -9,7 +9,7 @@ from werkzeug import Request, Response
 from ebbtide.control.plan import plan
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Value
-from ebbtide.signals import _service_bus
+from ebbtide.signals.azure_service_bus import administration
 from tests.config.test_import_keda import converter, login, trigger
 from tests.config.test_import_keda import scaled as scaled_object
 from tests.signals.scaling import scaled
@@ -69,7 +69,7 @@ async def test_names_and_every_page_of_a_pattern_are_summed_once(azure, read, mo
     assert await read(pattern=r"Mail-\d+", queue=["mail-1", "sms"]) == Value(207)
     assert await read(topic="news", subscription="sport") == Value(2)
     assert await read(topic="news", pattern=".*") == Value(6)
-    monkeypatch.setattr(_service_bus, "MAX_ENTITIES", 100)
+    monkeypatch.setattr(administration, "MAX_ENTITIES", 100)
     assert "more than 100 queues" in (await read(pattern="sms")).cause
 
 
@@ -86,7 +86,7 @@ async def test_what_is_missing_is_never_zero(azure, read):
 
 
 async def test_a_wrong_reply_is_unavailable(azure, read, monkeypatch):
-    monkeypatch.setattr(_service_bus, "MAX_REPLY", 2**20)
+    monkeypatch.setattr(administration, "MAX_REPLY", 2**20)
     for body, status, headers, cause in [
         ("<Error><Detail>Busy</Detail></Error>", 429, {"Content-Type": "text/xml"}, "429: Busy"),
         ("", 307, {"Location": f"{azure.url}/elsewhere"}, "HTTP 307"),

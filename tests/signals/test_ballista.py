@@ -11,8 +11,8 @@ from aiohttp import web
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.worker import Instance, WorkerState
-from ebbtide.signals._ballista_probe import LOOKUPS_IN_A_POLL
 from ebbtide.signals.ballista import JOBS_IN_A_READ, BallistaRule
+from ebbtide.signals.ballista.probe import LOOKUPS_IN_A_POLL
 from tests.signals.scaling import scaled
 from tests.signals.sources import reading_of
 from tests.support.project import ROOT
@@ -162,7 +162,7 @@ async def test_a_stages_size_is_asked_for_once(scheduler, opened):
 async def test_a_graph_that_cannot_be_read_errs_upwards(
     scheduler, holds, tmp_path, monkeypatch, length
 ):
-    monkeypatch.setattr("ebbtide.signals._http.MAX_REPLY", 50_000)
+    monkeypatch.setattr("ebbtide.signals._common.http.MAX_REPLY", 50_000)
     scheduler.play("running")
     scheduler.bodies[scheduler.job_path]["stage_plan"] = "?" * length
     reading = await reading_of(tmp_path, scheduler.rule)
@@ -275,7 +275,7 @@ async def test_many_finished_jobs_cost_one_request_for_each_recent_result(
     assert [len(await holds()) for _ in range(4)] == [3, 3, 1, 1]
     assert sum(path.startswith("/api/job/") for path in scheduler.asked) == LOOKUPS_IN_A_POLL + 1
 
-    monkeypatch.setattr("ebbtide.signals._http.MAX_REPLY", 2**20)
+    monkeypatch.setattr("ebbtide.signals._common.http.MAX_REPLY", 2**20)
     assert "lists too many jobs" in (await reading_of(tmp_path, scheduler.rule)).cause
 
 

@@ -12,11 +12,11 @@ from ebbtide.backends.kubernetes.fleet import KubernetesFleet
 from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.template import Template
 from ebbtide.model.worker import Instance, WorkerState
-from ebbtide.signals import _celery_redis
 from ebbtide.signals import celery as signal_module
-from ebbtide.signals._celery import ControlBroadcast
-from ebbtide.signals._redis import RedisSource
+from ebbtide.signals._common.redis import RedisSource
 from ebbtide.signals.celery import CeleryRule
+from ebbtide.signals.celery import redis as celery_redis
+from ebbtide.signals.celery.messages import ControlBroadcast
 from tests.backends.local.harness import Host
 from tests.config.files import errors, rules
 from tests.signals.scaling import scaled
@@ -305,7 +305,7 @@ async def test_what_redis_holds_in_place_of_tasks_is_unavailable(
     signal = opened(CeleryRule(type="celery", url=redis_server.url))
     client.hset("unacked", mapping={"1": "not JSON", "2": "[]"})
     assert (await signal.read()).value == 0
-    monkeypatch.setattr(_celery_redis, "MAX_UNACKNOWLEDGED", 1)
+    monkeypatch.setattr(celery_redis, "MAX_UNACKNOWLEDGED", 1)
     assert "more than 1 unacknowledged" in await failure(signal)
     client.delete("unacked")
     client.set("celery", "text")

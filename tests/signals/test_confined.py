@@ -206,7 +206,7 @@ async def test_neither_a_redirect_nor_the_controllers_proxy_leads_inside(
         url = f"http://{outside(web.port)}"
         proxy.say("99")
         monkeypatch.setattr(
-            "ebbtide.signals._http.proxy_for", lambda _: f"http://{outside(proxy.port)}"
+            "ebbtide.signals._common.http.proxy_for", lambda _: f"http://{outside(proxy.port)}"
         )
         web.say("7")
         assert await read(type="http", url=url) == Value(7)

@@ -17,8 +17,8 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.signal import SignalContext
 from ebbtide.scaling.decide import propose
-from ebbtide.signals import _scaler
 from ebbtide.signals.external import ExternalRule
+from ebbtide.signals.external import scaler as scaler_module
 from ebbtide.support.secrets import Redactor
 from tests.support.waiting import eventually
 
@@ -204,7 +204,7 @@ async def test_a_scaler_that_hangs_is_unavailable_until_it_answers(scaler, subsc
 
 
 async def test_a_push_is_read_at_once_and_after_a_restart(scaler, subscribe, monkeypatch):
-    monkeypatch.setattr(_scaler, "FIRST_RETRY", 0.01)
+    monkeypatch.setattr(scaler_module, "FIRST_RETRY", 0.01)
     scaler.active = False
     rule = subscribe(stream=True, interval="1h")
     await eventually(lambda: scaler.streams and rule.reading == Value(0))

@@ -15,7 +15,7 @@ from ebbtide.model.errors import EbbtideError
 from ebbtide.model.flow import Consumer, Flow
 from ebbtide.model.signal import SignalContext
 from ebbtide.scaling.queues import QueueEstimator, QueueLessons, WorkerCounts
-from ebbtide.signals._kafka_flow import GroupProgress
+from ebbtide.signals.kafka.flow import GroupProgress
 from tests.config import files
 from tests.signals.sources import AWS_KEYS, leave_the_clouds
 from tests.signals.test_celery import Project

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from ebbtide.control.plan import plan
 from ebbtide.model.reading import UNREAD, Unavailable, Value
-from ebbtide.signals._expression import parse
 from ebbtide.signals.formula import FormulaRule
+from ebbtide.signals.formula.expression import parse
 from tests.config.files import errors, loaded, rules
 from tests.signals.scaling import scaled
 

@@ -7,7 +7,7 @@ import pytest
 from yarl import URL
 
 from ebbtide.model.reading import Value
-from ebbtide.signals._http import MAX_REPLY, _proxy
+from ebbtide.signals._common.http import MAX_REPLY, _proxy
 from tests.signals.scaling import scaled
 from tests.signals.sources import error_in, imported, reading_of, server_tls
 from tests.support.servers import Web

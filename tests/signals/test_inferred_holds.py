@@ -8,13 +8,13 @@ import pytest
 from ebbtide.model.address import Address, Connection, client_address
 from ebbtide.model.signal import Taken, Unrecognised, Unsure
 from ebbtide.model.worker import Instance
-from ebbtide.signals._rabbitmq_api import Channel, Queue
-from ebbtide.signals._rabbitmq_channels import COLLECTED_WITHIN, Channels
-from ebbtide.signals._redis_clients import Client, Clients, clients_of
-from ebbtide.signals._redis_consumers import Consumers
-from ebbtide.signals._redis_pending import PendingEntries, StreamConsumer, by_name
-from ebbtide.signals._redis_probe import RedisProbe
+from ebbtide.signals.rabbitmq.api import Channel, Queue
+from ebbtide.signals.rabbitmq.channels import COLLECTED_WITHIN, Channels
 from ebbtide.signals.redis import RedisRule
+from ebbtide.signals.redis.clients import Client, Clients, clients_of
+from ebbtide.signals.redis.consumers import Consumers
+from ebbtide.signals.redis.pending import PendingEntries, StreamConsumer, by_name
+from ebbtide.signals.redis.probe import RedisProbe
 
 WAITING = "brpop", True
 

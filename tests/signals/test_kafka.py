@@ -11,8 +11,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from ebbtide.config import ConfigError
 from ebbtide.model.reading import Value
-from ebbtide.signals._kafka_messages import MAX_COUNTED, MessageCounter
 from ebbtide.signals.kafka import KafkaRule
+from ebbtide.signals.kafka.messages import MAX_COUNTED, MessageCounter
 from tests.config.files import errors, rules
 from tests.config.test_import_keda import converter, login, trigger
 from tests.config.test_import_keda import scaled as scaled_object
@@ -232,7 +232,7 @@ async def test_a_coordinator_that_has_moved_does_not_crash_the_controller(signal
     """One broker cannot hand a group to another, so librdkafka's mock injects the answer."""
     from confluent_kafka import Producer
 
-    from ebbtide.signals._rdkafka import _library as library
+    from ebbtide.signals.kafka.rdkafka import _library as library
 
     host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     host.produce("orders", b"work")

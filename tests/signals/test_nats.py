@@ -14,8 +14,8 @@ import pytest
 
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Value
-from ebbtide.signals._nats_monitor import NatsMonitor
 from ebbtide.signals.nats import NatsRule
+from ebbtide.signals.nats.monitor import NatsMonitor
 from tests.signals.scaling import scaled
 from tests.signals.sources import error_in, imported, reading_of, server_tls, signal_of
 from tests.support.brokers import Certificates, Relay, failure

@@ -10,8 +10,8 @@ import pytest
 
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Value
-from ebbtide.signals._glob import Glob
-from ebbtide.signals._listings import Directory
+from ebbtide.signals.object_storage.glob import Glob
+from ebbtide.signals.object_storage.listings import Directory
 from tests.signals.scaling import scaled
 from tests.signals.sources import (
     AWS_KEYS,

@@ -6,8 +6,8 @@ import pytest
 
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Value
-from ebbtide.signals import _rabbitmq_api as signal_module
 from ebbtide.signals.rabbitmq import RabbitmqRule
+from ebbtide.signals.rabbitmq import api as signal_module
 from tests.config.files import errors, rules
 from tests.config.test_import_keda import converter, login, trigger
 from tests.config.test_import_keda import scaled as scaled_object

@@ -8,8 +8,8 @@ from redis.asyncio.client import Pipeline
 
 from ebbtide.model.reading import Unavailable, Value
 from ebbtide.signals import redis as signal_module
-from ebbtide.signals._redis_watch import KeyWatch
 from ebbtide.signals.redis import RedisRule
+from ebbtide.signals.redis.watch import KeyWatch
 from tests.support.brokers import failure
 from tests.support.relay import Relay
 from tests.support.servers import RedisServer
@@ -81,7 +81,7 @@ async def test_a_watch_does_not_wait_for_a_server_that_hangs(redis_server, endin
 
 
 async def test_a_pattern_that_matches_too_much_is_unavailable(client, watch, monkeypatch):
-    monkeypatch.setattr("ebbtide.signals._redis_keys.MAX_KEYS", 2)
+    monkeypatch.setattr("ebbtide.signals.redis.keys.MAX_KEYS", 2)
     client.mset({"a": 1, "b": 2, "c": 3})
     assert "narrow the pattern" in await failure(watch(pattern="*"))
 

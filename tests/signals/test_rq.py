@@ -9,8 +9,9 @@ from rq.scheduler import RQScheduler
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import Replace
 from ebbtide.model.worker import Instance
-from ebbtide.signals import _rq_drops, _rq_scheduler
 from ebbtide.signals.rq import RqRule
+from ebbtide.signals.rq import drops as rq_drops
+from ebbtide.signals.rq import scheduler as rq_scheduler
 from tests.backends.local.harness import Host
 from tests.signals.scaling import scaled
 from tests.support.waiting import eventually
@@ -87,7 +88,7 @@ async def test_due_jobs_without_a_scheduler_keep_one_worker_and_say_why(
 async def test_an_idle_worker_is_replaced_when_jobs_need_a_scheduler_that_has_gone(
     client, queue, probe_of, monkeypatch
 ):
-    monkeypatch.setattr(_rq_scheduler, "VACANT_FOR", 0)
+    monkeypatch.setattr(rq_scheduler, "VACANT_FOR", 0)
     pods, fleet = [], SimpleNamespace(owner=lambda hostname, pid: hostname)
     probe, heedless = probe_of(), probe_of(scheduled=False)
 
@@ -149,7 +150,7 @@ async def test_jobs_that_only_a_worker_can_recover_are_demand(client, queue, ope
 async def test_a_job_that_is_both_taken_and_started_is_one_job_and_not_stranded(
     client, queue, opened, rule, probe_of, monkeypatch, entry
 ):
-    monkeypatch.setattr(_rq_drops, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(rq_drops, "STRANDED_AFTER", 0)
     client.zadd(queue.started_job_registry.key, {entry.format(strand(client, queue).id): 2**40})
     await probe_of().drain([], (), None, {})
     assert queue.job_ids == []
@@ -169,7 +170,7 @@ async def test_a_stranded_job_goes_back_to_the_front_once_after_a_wait(
     for probe in probes:
         await probe.drain([], (), None, {})
     assert queue.job_ids == [waiting.id]
-    monkeypatch.setattr(_rq_drops, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(rq_drops, "STRANDED_AFTER", 0)
     for probe in probes:
         await probe.drain([], (), None, {})
     assert queue.job_ids == [stranded.id, waiting.id]
@@ -179,7 +180,7 @@ async def test_a_stranded_job_goes_back_to_the_front_once_after_a_wait(
 async def test_requeueing_can_be_turned_off_and_spares_cancelled_jobs(
     client, queue, probe_of, monkeypatch
 ):
-    monkeypatch.setattr(_rq_drops, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(rq_drops, "STRANDED_AFTER", 0)
     job = strand(client, queue)
     await probe_of(requeue_stranded=False).drain([], (), None, {})
     job.cancel()
@@ -190,7 +191,7 @@ async def test_requeueing_can_be_turned_off_and_spares_cancelled_jobs(
 async def test_a_server_without_scripts_still_answers_the_poll(
     client, queue, probe_of, monkeypatch, caplog
 ):
-    monkeypatch.setattr(_rq_drops, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(rq_drops, "STRANDED_AFTER", 0)
     strand(client, queue)
     client.execute_command("ACL", "SETUSER", "default", "-eval")
     assert await probe_of().drain([], (), None, {}) == {}

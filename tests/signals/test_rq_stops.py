@@ -12,8 +12,10 @@ from rq import Queue, Worker
 from ebbtide.model.reading import Unavailable
 from ebbtide.model.signal import StopMoment, Unrecognised
 from ebbtide.model.worker import Instance
-from ebbtide.signals import _rq_drops, _rq_fronts, _rq_jobs
 from ebbtide.signals.rq import RqRule
+from ebbtide.signals.rq import drops as rq_drops
+from ebbtide.signals.rq import fronts as rq_fronts
+from ebbtide.signals.rq import jobs as rq_jobs
 from tests.backends.local.harness import Host
 from tests.signals.scaling import scaled
 from tests.support.waiting import TIMEOUT, eventually
@@ -25,8 +27,8 @@ RQ = f"{sys.executable} -m rq.cli worker high low"
 
 @pytest.fixture
 def hurried(monkeypatch):
-    monkeypatch.setattr(_rq_drops, "STRANDED_AFTER", 0)
-    monkeypatch.setattr(_rq_jobs, "_RECHECK_DELAYS", ())
+    monkeypatch.setattr(rq_drops, "STRANDED_AFTER", 0)
+    monkeypatch.setattr(rq_jobs, "_RECHECK_DELAYS", ())
 
 
 @pytest.fixture
@@ -115,7 +117,7 @@ async def watch(probe, notes):
 async def test_a_job_goes_back_if_something_else_stops_the_worker(
     client, high, worker, probe_of, hurried, monkeypatch, arrives, lives_on
 ):
-    monkeypatch.setattr(_rq_drops, "_BEATS_WITHIN", 0)
+    monkeypatch.setattr(rq_drops, "_BEATS_WITHIN", 0)
     probe, notes = probe_of(), {}
     removed_long_ago, removed_lately = enqueued(high, 3600), enqueued(high, 1)
     high.remove(removed_long_ago)
@@ -161,13 +163,13 @@ async def test_a_worker_that_is_killed_in_a_job_brings_no_removed_one_back(
 
 
 def test_a_job_that_passes_the_front_of_a_fast_queue_unseen_may_have_been_dropped(monkeypatch):
-    monkeypatch.setattr(_rq_fronts, "_DEPTH", 2)
+    monkeypatch.setattr(rq_fronts, "_DEPTH", 2)
     now = time.time()
-    fronts = [_rq_fronts.Front(now - 1, "ab", now - 300), _rq_fronts.Front(now, "yz", now - 200)]
+    fronts = [rq_fronts.Front(now - 1, "ab", now - 300), rq_fronts.Front(now, "yz", now - 200)]
 
     def was_gone(age):
-        job = _rq_jobs.Job("m", "high", datetime.fromtimestamp(now - age, UTC).isoformat())
-        return _rq_fronts.left_too_early(job, fronts, now - 1)
+        job = rq_jobs.Job("m", "high", datetime.fromtimestamp(now - age, UTC).isoformat())
+        return rq_fronts.left_too_early(job, fronts, now - 1)
 
     assert [was_gone(age) for age in (400, 250, 100)] == [True, False, True]
 
@@ -186,8 +188,8 @@ async def test_a_job_that_another_worker_starts_is_not_put_back(high, worker, pr
 async def test_the_signal_waits_while_a_worker_is_slow_to_start_its_job(
     high, worker, probe_of, monkeypatch
 ):
-    monkeypatch.setattr(_rq_jobs, "_RECHECK_DELAYS", ())
-    monkeypatch.setattr(_rq_drops, "STRANDED_AFTER", 3600)
+    monkeypatch.setattr(rq_jobs, "_RECHECK_DELAYS", ())
+    monkeypatch.setattr(rq_drops, "STRANDED_AFTER", 3600)
     probe, job = probe_of(), high.enqueue("os.getpid")
     high.pop_job_id()
     assert await probe.drain([POD], {"pod"}, PODS, {}) == {"pod": StopMoment.NOT_YET}
@@ -264,7 +266,7 @@ async def test_stock_workers_that_are_stopped_under_a_backlog_lose_no_job(
     redis_server, client, high, tmp_path, monkeypatch
 ):
     """The short form of benchmarks/rq_stops.py."""
-    monkeypatch.setattr(_rq_drops, "STRANDED_AFTER", 3)
+    monkeypatch.setattr(rq_drops, "STRANDED_AFTER", 3)
     rule = {"type": "rq", "url": redis_server.url, "queue": ["high", "low"], "target": 1000}
     keys = {"run": f"{RQ} --url {redis_server.url}", "max_replicas": 20}
     sent = 0

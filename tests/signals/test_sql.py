@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from ebbtide.model.reading import Value
-from ebbtide.signals._blocking import OneThread
+from ebbtide.signals._common.blocking import OneThread
 from tests.signals.scaling import scaled
 from tests.signals.sources import error_in, imported, reading_of, signal_of
 from tests.support.servers import Postgres

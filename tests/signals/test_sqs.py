@@ -6,7 +6,7 @@ import pytest
 
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.reading import Value
-from ebbtide.signals import _aws
+from ebbtide.signals._common import aws as aws_module
 from tests.signals.scaling import scaled
 from tests.signals.sources import (
     AWS_KEYS,
@@ -122,7 +122,7 @@ async def test_a_role_is_assumed_and_renewed(aws, tmp_path, monkeypatch):
     signal = signal_of(tmp_path, {**keys, "role_arn": ROLE, "external_id": "shop"})
     signers = []
     for renewal in (3600, 3600, -1):
-        monkeypatch.setattr(_aws, "ROLE_RENEWAL", renewal)
+        monkeypatch.setattr(aws_module, "ROLE_RENEWAL", renewal)
         assert await signal.read() == Value(1)
         signers.append(signer(aws.requests[-1]))
     await signal.close()

@@ -14,9 +14,9 @@ from ebbtide.model.reading import UNREAD, Value
 from ebbtide.model.settings import SettingError
 from ebbtide.model.signal import PoolWorkers, SignalContext
 from ebbtide.model.worker import Instance
-from ebbtide.signals._scraping import MAX_PAGE
 from ebbtide.signals.replies import MAX_SERIES
 from ebbtide.signals.worker_metric import WorkerMetricRule
+from ebbtide.signals.worker_metric.scraping import MAX_PAGE
 from tests.config import files
 from tests.signals.sources import error_in
 from tests.support.servers import Web, free_port

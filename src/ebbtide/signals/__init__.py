@@ -1,1 +1,1 @@
-"""The rules: each public module reads numbers from one kind of source."""
+"""The rules: each public module or package reads numbers from one kind of source."""

@@ -2,7 +2,7 @@
 
 from ebbtide.model.profile import Profile
 from ebbtide.model.units import PositiveNumber
-from ebbtide.signals._usage import UsageRule
+from ebbtide.signals._common.usage import UsageRule
 
 
 class CpuRule(UsageRule):

@@ -12,7 +12,7 @@ from ebbtide.model.reading import Reading, Value
 from ebbtide.model.settings import SettingError, Texts
 from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.trigger import Trigger, Unsupported, is_variable
-from ebbtide.signals._http import SMALL_REPLY, HttpSource
+from ebbtide.signals._common.http import SMALL_REPLY, HttpSource
 from ebbtide.signals._triggers.http import http_keys
 from ebbtide.signals.replies import JsonPath, MetricSelector, Selectors, amount, check_simple
 from ebbtide.support.text import quoted

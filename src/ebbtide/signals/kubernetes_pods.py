@@ -8,7 +8,12 @@ from ebbtide.kube.resources import PODS, Json
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.signal import Signal, SignalContext, TargetRule
 from ebbtide.model.trigger import Trigger, Unsupported
-from ebbtide.signals._kubernetes import ClusterRule, CountingSignal, LabelSelector, namespace_of
+from ebbtide.signals._common.kubernetes import (
+    ClusterRule,
+    CountingSignal,
+    LabelSelector,
+    namespace_of,
+)
 
 
 class PodsRule(ClusterRule, TargetRule):

@@ -8,7 +8,7 @@ from ebbtide.model.backend import PoolOutline
 from ebbtide.model.profile import Profile
 from ebbtide.model.settings import SettingError
 from ebbtide.model.units import Mebibytes
-from ebbtide.signals._usage import UsageRule
+from ebbtide.signals._common.usage import UsageRule
 
 
 class MemoryRule(UsageRule):

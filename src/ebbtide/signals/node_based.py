@@ -8,7 +8,7 @@ from ebbtide.kube.resources import NODES, Json
 from ebbtide.model.reading import Value
 from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.units import PositiveNumber
-from ebbtide.signals._kubernetes import ClusterRule, CountingSignal, LabelSelector
+from ebbtide.signals._common.kubernetes import ClusterRule, CountingSignal, LabelSelector
 
 
 class NodeBasedRule(ClusterRule):

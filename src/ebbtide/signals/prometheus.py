@@ -11,7 +11,7 @@ from ebbtide.model.settings import Frozen, FrozenDict, SettingError, Text
 from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.trigger import Trigger, Unsupported
 from ebbtide.model.units import Period
-from ebbtide.signals._http import HttpSource
+from ebbtide.signals._common.http import HttpSource
 from ebbtide.signals._triggers.http import http_keys, pairs
 from ebbtide.support.text import quoted
 

@@ -13,7 +13,7 @@ from ebbtide.kube.quantity import parse_quantity
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.settings import Texts
 from ebbtide.model.units import parse_decimal
-from ebbtide.signals._patterns import check_patterns
+from ebbtide.signals._common.patterns import check_patterns
 from ebbtide.support.text import number, quoted, suggest
 
 MAX_SERIES = 1000

@@ -16,8 +16,8 @@ from ebbtide.model.settings import Flag, SettingError, Texts
 from ebbtide.model.signal import Signal, SignalContext
 from ebbtide.model.trigger import Trigger
 from ebbtide.model.units import Period
-from ebbtide.signals._aws import AwsClient, AwsSource, is_aws
-from ebbtide.signals._blocking import OneThread
+from ebbtide.signals._common.aws import AwsClient, AwsSource, is_aws
+from ebbtide.signals._common.blocking import OneThread
 from ebbtide.signals._triggers.aws import aws_keys
 from ebbtide.support.text import quoted
 

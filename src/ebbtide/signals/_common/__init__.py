@@ -1,0 +1,1 @@
+"""The settings, clients and probes that several rules share."""
