@@ -13,7 +13,7 @@ from ebbtide.config.schema import schema
 from tests.config.files import POOL, SAMPLE, loaded, pool_with, rules
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = "".join((DOCS / name).read_text() for name in ("reference/file.md", "concepts/profiles.md"))
+PAGE = "".join((DOCS / name).read_text() for name in ("reference/file.md", "concepts/budget.md"))
 
 
 def accepts(text):
