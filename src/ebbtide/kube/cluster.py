@@ -148,7 +148,11 @@ class KubeCluster:
         grace: int | None = None,
         orphan: bool = False,
     ) -> None:
-        """Raises a 409 if the name now belongs to another uid, or the version has moved on."""
+        """Raises a 409 if the name now belongs to another uid, or the version has moved on.
+
+        These preconditions keep a late request, such as an old leader's, from deleting a pod that
+        has since been replaced or marked as held.
+        """
         policy = "Orphan" if orphan else "Background"
         options: Json = {"propagationPolicy": policy, "preconditions": {"uid": uid}}
         if version is not None:

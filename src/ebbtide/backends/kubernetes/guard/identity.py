@@ -1,4 +1,8 @@
-"""The guard's certificate and secret paths, which every controller of an installation shares."""
+"""The guard's certificate and secret paths, which every controller of an installation shares.
+
+The API server presents no credential to a webhook, so each webhook has a secret path instead.
+Someone who learns the path and a pod's uid can have that pod drained, but cannot break a hold.
+"""
 
 import hashlib
 import hmac
