@@ -7,30 +7,28 @@ from typing import Protocol
 
 from ebbtide.control.context import Context
 from ebbtide.control.cost.charging import occupations, tariff_of
+from ebbtide.control.dispatcher import Dispatcher
 from ebbtide.control.holds import HoldSources
 from ebbtide.control.journal import GroupJournal
 from ebbtide.control.polled import PolledHolds
 from ebbtide.control.restarts import Restarts
 from ebbtide.control.versions import Versions
-from ebbtide.model.abilities import CountsOutcomes, Dismissing
+from ebbtide.model.abilities import CountsOutcomes
 from ebbtide.model.backend import Backend, Orders
 from ebbtide.model.budget import NO_BUDGET, amounts_of, with_devices
 from ebbtide.model.decision import Bounds, Decision, Override, Proposal
-from ebbtide.model.errors import CannotStart, EbbtideError, NotReady, describe
-from ebbtide.model.kind import GroupSpec, Kind, Occupancy, PoolSpec
-from ebbtide.model.leadership import Deposed
+from ebbtide.model.errors import NotReady
+from ebbtide.model.kind import GroupSpec, Kind, PoolSpec
 from ebbtide.model.worker import (
     DEFAULT_GROUP,
     DrainCause,
     GroupId,
-    Hold,
     Instance,
     Worker,
     WorkerId,
     WorkerState,
 )
-from ebbtide.scaling.backoff import Backoff
-from ebbtide.scaling.holds import holds_of, is_unwatched
+from ebbtide.scaling.holds import is_unwatched
 from ebbtide.scaling.in_progress import InProgress, in_progress
 from ebbtide.scaling.lifecycle import drained, with_moves
 from ebbtide.scaling.published import published_count
@@ -109,21 +107,20 @@ class Group:
         )
         self.removed = False
         self.gone = False
-        self.problem: str | None = None
-        """Why the last orders failed."""
         self.redact = context.redact
         self._context = context
         self._pool = pool
         self._shutdown: Phase | None = None
         self._amounts = NO_BUDGET
         self._has_hold_source = False
-        self._orders_pending = False
-        self._retry = Backoff()
-        self._blames_template = False
         self._counts_outcomes = isinstance(pool.kind, CountsOutcomes)
         self._waker = Waker(context.clock, self._reconcile)
         self.wake = self._waker.wake
         self.fleet = backend.attach(self.id, pool.spec.backend_settings, spec.template, self.wake)
+        needs_lease = not pool.spec.backend_settings.on_this_machine
+        self._dispatcher = Dispatcher(
+            context, self.id, pool.kind, self.fleet, needs_lease=needs_lease
+        )
         self.journal = GroupJournal(
             context, self.id, saved.desired, lambda: self.state.workers, pool.redact_output
         )
@@ -135,6 +132,8 @@ class Group:
             context, self.id, pool.kind, self.fleet, self._polled, self.wake
         )
         self.evidence = self._sources.evidence
+        self.holds = self._sources.holds
+        self.occupancy = self._sources.occupancy
         self._meter = context.meters.of(self.id)
         context.allocator.join(self.id, self.wake)
 
@@ -153,9 +152,14 @@ class Group:
 
     @property
     def holds_up_shutdown(self) -> bool:
-        if self._shutdown is Phase.KILLING and self._is_fenced():
+        if self._shutdown is Phase.KILLING and self._dispatcher.is_fenced:
             return False  # Nothing can be killed, so the workers are left for the next controller.
         return self._shutdown is not None and bool(self.workers or self.desired)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the last orders failed."""
+        return self._dispatcher.problem
 
     @property
     def failure(self) -> str | None:
@@ -164,22 +168,11 @@ class Group:
             return f"{last.worker.name} {last.summary}"
         return self.problem
 
-    def holds(self, worker: Worker) -> list[Hold]:
-        evidence, now = self._sources.evidence(worker), self._context.clock.now()
-        return holds_of(worker, evidence, self.fleet.traits, now)
-
-    def occupancy(self, worker: Worker) -> Occupancy:
-        evidence, seen = self.evidence(worker), self._polled.tasks_seen(worker)
-        work = in_progress([worker], {worker.instance.uid: evidence}, self._context.clock.now())
-        known = [tasks for tasks in seen if tasks is not None]
-        tasks = max([work.holds, *known]) if known or work.holds or evidence.has_declared else None
-        return Occupancy(tasks, bool(known) if seen else None)
-
     def published_count(self) -> int:
         """Raises `NotReady` while the count is not known."""
         snapshot = self.snapshot(may_act=not self._context.dry_run)
         now = self._context.clock.now()
-        return published_count(self.state, snapshot, now, is_fenced=self._is_fenced())
+        return published_count(self.state, snapshot, now, is_fenced=self._dispatcher.is_fenced)
 
     def snapshot(self, *, may_act: bool = False) -> Snapshot:
         """The world as it is now, with the fleet's last view. This changes nothing."""
@@ -199,7 +192,7 @@ class Group:
             override=pool.override,
             phase=self._shutdown or (Phase.REMOVED if self.removed else Phase.RUNNING),
             may_act=may_act,
-            orders_pending=self._orders_pending,
+            orders_pending=self._dispatcher.is_applying,
             has_failed=self.failure is not None,
             evidence=evidence,
             is_primed=self._polled.primed,
@@ -213,7 +206,7 @@ class Group:
             old_amounts={old: with_devices(each, devices) for old, each in versions.items()},
             trial=pool.trial_terms,
             counts_outcomes=self._counts_outcomes,
-            refusals=self._retry.failures if self._blames_template else 0,
+            refusals=self._dispatcher.refusals,
         )
 
     def configure(self, spec: GroupSpec) -> None:
@@ -224,7 +217,7 @@ class Group:
         self.fleet.configure(self._pool.spec.backend_settings, spec.template)
         self._settle()
         if self.state.view.revision != revision:
-            self._retry = Backoff()
+            self._dispatcher.reset_backoff()
             self._commit(Plan(after_new_version(self.state)))
         if not self._context.dry_run:  # A probe may run commands, and write.
             self._polled.configure(self._pool.spec, self.state.view.revision, self._amounts)
@@ -263,12 +256,10 @@ class Group:
         self, caller: WorkerId, hold: SavedHold, *, running: bool, pid_namespace: str | None
     ) -> None:
         worker = self.find(caller)
-        hold = hold._replace(pid=self._sources.visible_pid(worker.name, hold.pid, pid_namespace))
         # Store the worker first, or a restart cannot tell that its hold has ended with it.
         self.journal.store_now(worker)
-        is_draining = worker.state is WorkerState.DRAINING
-        await self._context.declared.take(
-            caller, hold, self.wake, running=running, is_draining=is_draining
+        await self._sources.declare(
+            caller, worker, hold, running=running, pid_namespace=pid_namespace
         )
 
     def shut_down(self, *, force: bool) -> None:
@@ -294,7 +285,7 @@ class Group:
             try:
                 await self.journal.store_group()
             except NotReady as error:
-                return self._fail(error)
+                return self._dispatcher.fail(error)
         plan = await self._plan()
         # Await nothing between the plan and its orders, or a new hold could be missed.
         retry_at = await self._give(plan.orders) if plan.orders else None
@@ -414,44 +405,11 @@ class Group:
 
     async def _give(self, orders: Orders) -> float | None:
         """Returns when to try again, if the fleet fails."""
-        self._orders_pending = True
-        try:
-            self._fence()
-            if orders.stop and isinstance(kind := self._pool.kind, Dismissing):
-                for name in orders.stop:
-                    kind.dismiss(self.id.name, name)
-            await self.fleet.apply(orders)
-        except EbbtideError as error:
-            return self._fail(error)
-        finally:
-            self._orders_pending = False
-        self.problem, self._retry = None, Backoff()
-        if orders.recalled and self.state.recall.safe_at is None:
+        retry_at = await self._dispatcher.apply(orders)
+        if retry_at is None and orders.recalled and self.state.recall.safe_at is None:
             self._commit(Plan(after_orders(self.state, self._context.clock.now())))
             self.wake()
-        return None
-
-    def _fail(self, error: EbbtideError) -> float:
-        """Returns when to try again."""
-        problem, now = self._context.redact(describe(error)), self._context.clock.now()
-        if problem != self.problem:
-            log.error("%s", problem, extra={"pool": self.id.pool})
-        self.problem, self._blames_template = problem, isinstance(error, CannotStart)
-        if now >= self._retry.until:  # A try that came early must not put off the next.
-            self._retry = self._retry.after_failure(now, now)
-        return self._retry.until
-
-    def _fence(self) -> None:
-        """Checks the lease, except for local workers, which no other controller can take over."""
-        if not self._pool.spec.backend_settings.on_this_machine:
-            self._context.fence()
-
-    def _is_fenced(self) -> bool:
-        try:
-            self._fence()
-        except Deposed:
-            return True
-        return False
+        return retry_at
 
     def _known(self, caller: WorkerId) -> Worker | None:
         worker = self.state.workers.get(caller.name)
@@ -464,11 +422,8 @@ class Group:
         return view.synced and not (self.workers or view.requested or self.desired)
 
     async def _release(self) -> float | None:
-        try:
-            self._fence()
-            await self.fleet.release()
-        except EbbtideError as error:
-            return self._fail(error)
+        if (retry_at := await self._dispatcher.release()) is not None:
+            return retry_at
         await self._polled.finish()
         await self._polled.close()
         self._polled.forget()

@@ -6,10 +6,13 @@ from ebbtide.control.context import Context
 from ebbtide.control.polled import PolledHolds
 from ebbtide.model.abilities import CountsOutcomes, EventLog, WatchesProcesses
 from ebbtide.model.backend import Fleet
-from ebbtide.model.kind import Kind
-from ebbtide.model.worker import GroupId, Instance, Outcomes, Worker
+from ebbtide.model.kind import Kind, Occupancy
+from ebbtide.model.worker import GroupId, Hold, Instance, Outcomes, Worker, WorkerId, WorkerState
+from ebbtide.scaling.holds import holds_of
+from ebbtide.scaling.in_progress import in_progress
 from ebbtide.scaling.losses import Loss, LossCause
 from ebbtide.scaling.state import Evidence
+from ebbtide.store.state import SavedHold
 
 _SWEEP_INTERVAL = 2.0
 
@@ -55,13 +58,31 @@ class HoldSources:
             outcomes=counting.outcomes(self._group.name, worker.name) if counting else Outcomes(),
         )
 
-    def visible_pid(self, worker: str, pid: int | None, namespace: str | None) -> int | None:
-        """The pid, if the controller can see it. Only then does the hold end with the process."""
-        if pid is None or self._processes is None:
-            return None
-        if self._processes.owner(None, pid) == worker:
-            return pid
-        return pid if namespace and self._processes.is_alive(pid, namespace) is not None else None
+    def holds(self, worker: Worker) -> list[Hold]:
+        now = self._context.clock.now()
+        return holds_of(worker, self.evidence(worker), self._fleet.traits, now)
+
+    def occupancy(self, worker: Worker) -> Occupancy:
+        evidence, seen = self.evidence(worker), self._polled.tasks_seen(worker)
+        work = in_progress([worker], {worker.instance.uid: evidence}, self._context.clock.now())
+        known = [tasks for tasks in seen if tasks is not None]
+        tasks = max([work.holds, *known]) if known or work.holds or evidence.has_declared else None
+        return Occupancy(tasks, bool(known) if seen else None)
+
+    async def declare(
+        self,
+        caller: WorkerId,
+        worker: Worker,
+        hold: SavedHold,
+        *,
+        running: bool,
+        pid_namespace: str | None,
+    ) -> None:
+        hold = hold._replace(pid=self._visible_pid(worker.name, hold.pid, pid_namespace))
+        is_draining = worker.state is WorkerState.DRAINING
+        await self._declared.take(
+            caller, hold, self._changed, running=running, is_draining=is_draining
+        )
 
     def sweep(self, workers: Collection[Worker], now: float) -> float | None:
         """Drops the holds of processes that have died. Returns when to look again."""
@@ -82,6 +103,14 @@ class HoldSources:
         text = self._context.losses.report(self._group, instance.name, loss, subject)
         if isinstance(self._fleet, EventLog) and not self._context.dry_run:
             self._fleet.warn(instance, "LostHold", self._context.redact(text))
+
+    def _visible_pid(self, worker: str, pid: int | None, namespace: str | None) -> int | None:
+        """The pid, if the controller can see it. Only then does the hold end with the process."""
+        if pid is None or self._processes is None:
+            return None
+        if self._processes.owner(None, pid) == worker:
+            return pid
+        return pid if namespace and self._processes.is_alive(pid, namespace) is not None else None
 
     def _void_before(self, instance: Instance, restarted_at: float) -> None:
         if names := self._declared.void(instance.uid, lambda hold: hold.since < restarted_at):
