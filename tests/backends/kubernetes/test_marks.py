@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebbtide.backends.kubernetes import labels
-from ebbtide.backends.kubernetes.marks import Marks, _changes
+from ebbtide.backends.kubernetes.marks import LOWEST_COST, Marks, _changes
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import BUDGETS, PODS
@@ -57,6 +57,22 @@ async def test_marks_that_someone_keeps_removing_are_put_back_slowly():
     await asyncio.sleep(5)
     assert labels.HELD in head(cluster)["labels"]
     assert len(cluster.attempts("patch", PODS)) == 4
+    await marks.close()
+
+
+@pytest.mark.looptime
+async def test_a_frozen_pod_stays_protected_and_unchanged_whether_busy_or_idle():
+    cluster, names = Cluster(), frozenset("a")
+    site = cluster.site()
+    pods = site.watch(PODS, Selector.parse("app"))
+    marks = Marks(site, lambda: [Pod(each) for each in pods.items.values()], lambda: {"uid": "w"})
+    cluster.put(PODS, pod(labels={"app": "x"}).json)
+    for key in ["held", "stop"] * 10:
+        marks.follow(Orders(None, size=0, draining=names, **{key: names}), frozen=names)
+        await asyncio.sleep(1)
+    assert labels.HELD in head(cluster)["labels"]
+    assert head(cluster)["annotations"][labels.DELETION_COST] == LOWEST_COST
+    assert len(cluster.attempts("patch", PODS)) == 1
     await marks.close()
 
 

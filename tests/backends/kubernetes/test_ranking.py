@@ -71,6 +71,15 @@ def test_a_replicasets_count(group, count):
 
 
 @pytest.mark.parametrize(
+    ("node", "kubelet_lags", "count"), [("n", True, 3), ("n", False, 1), (None, True, 1)]
+)
+def test_an_unready_pod_on_a_node_is_kept_while_the_kubelet_lags(node, kubelet_lags, count):
+    pods = [pod("a"), pod("b"), pod("new", node=node, phase="Pending", ready=False)]
+    sets = {"drained": {"a"}, "settled": {"a"}, "held": ()}
+    assert lowest_safe_count(pods, **sets, kubelet_lags=kubelet_lags) == count
+
+
+@pytest.mark.parametrize(
     ("ordinals", "drained", "first", "count"),
     [("012", "2", 0, 2), ("012", "01", 0, 3), ("03", "0", 0, 4), ("567", "7", 5, 2)],
 )

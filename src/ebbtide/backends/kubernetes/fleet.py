@@ -171,7 +171,7 @@ class KubernetesFleet(Generic[S]):
             signalled = {
                 pod.name for pod in self._pods() if self._remover.signaller.is_at_work(pod)
             }
-            self._marks.follow(replace(orders, stop=orders.stop - signalled))
+            self._marks.follow(replace(orders, stop=orders.stop - signalled), self._lag.frozen)
             if subject := self._manager.subject:
                 self._announcer.announce(orders.decision, subject, running)
 
@@ -293,16 +293,14 @@ class KubernetesFleet(Generic[S]):
 
     async def _carry_out(self, orders: Orders) -> None:
         pods, seen, spent = self._pods(), self._tracker.instances, self._tracker.spent or set()
-        if lagging := self._lag.lagging(orders, pods):
-            # A lower count would remove an unready pod first, and a new one may be at work already.
-            unready = {pod.name for pod in pods if pod.node and not pod.ready}
-            orders = replace(orders, held=orders.held | unready)
+        lagging = self._lag.lagging(orders, pods)
         work = PodOrders(
             orders=orders,
             manifest=self._manifest,
             live=[pod for pod in pods if not pod.terminating and pod.uid not in spent],
             spent=[pod for pod in pods if pod.uid in spent],
             drained=self._drained(orders, pods).difference(lagging),
+            kubelet_lags=bool(lagging),
         )
         doomed = [pod for pod in pods if pod.name in orders.kill and pod.uid in seen]
         await together([self._manager.apply(work), self._remover.kill(doomed)])

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.labels import annotation, label
@@ -51,6 +51,7 @@ class Marks:
         self._pods = pods
         self._owner = owner
         self._orders: Orders | None = None
+        self._frozen = frozenset[str]()
         self._free_since: dict[str, float] = {}
         self._written: dict[str, tuple[object, float]] = {}
         """By uid, what a pod's marks were last set to, and when that may be repeated."""
@@ -60,8 +61,9 @@ class Marks:
         self._budgets = site.watch(BUDGETS, site.ours, self._waker.wake)
         self._labelled = site.watch(PODS, Selector.of({labels.HELD: site.key}), lambda: None)
 
-    def follow(self, orders: Orders) -> None:
-        self._orders = orders
+    def follow(self, orders: Orders, frozen: frozenset[str] = frozenset()) -> None:
+        """The `frozen` pods stay marked as both held and next to go, whether busy or idle."""
+        self._orders, self._frozen = orders, frozen
         if self.problem is None or orders.stop:
             self._waker.wake()
 
@@ -92,19 +94,21 @@ class Marks:
     async def _write(self, orders: Orders) -> float | None:
         now, pods = self._site.clock.now(), [pod for pod in self._pods() if not pod.terminating]
         # A pod that is about to go loses its marks at once.
-        going = {pod.name for pod in pods if _is_next_to_go(pod, orders)}
+        going = {pod.name for pod in pods if _is_next_to_go(pod, orders)} | self._frozen
         self._free_since = {
             pod.name: since
             for pod in pods
-            if label(pod.json, labels.HELD) and pod.name not in orders.held | going
+            if label(pod.json, labels.HELD)
+            if pod.name not in orders.held and pod.name not in going
             if (since := self._free_since.get(pod.name, now)) + _LINGER > now
         }
-        held = (orders.held - going) | self._free_since.keys()
+        held = (orders.held - going) | self._free_since.keys() | self._frozen
         held -= {pod.name for pod in pods if pod.is_released}
         self._written = {uid: last for uid, last in self._written.items() if last[1] > now}
-        writes = [self._keep(pod, _wanted(pod, orders, held), pod.name in held) for pod in pods]
-        # A pod that has left the workload, as by a change of labels, must not block drains for
-        # ever.
+        writes = [
+            self._keep(pod, _wanted(pod, orders, held, going), pod.name in held) for pod in pods
+        ]
+        # Unmark a pod that has left the workload, or it would block node drains for ever.
         uids = {pod.uid for pod in pods}
         strays = (pod for pod in map(Pod, self._labelled.items.values()) if pod.uid not in uids)
         writes += [self._keep(pod, {}, False) for pod in strays if not pod.terminating]
@@ -190,13 +194,13 @@ async def _mark(
     return bool(patch)
 
 
-def _wanted(pod: Pod, orders: Orders, held: frozenset[str]) -> dict[str, str]:
+def _wanted(pod: Pod, orders: Orders, held: Set[str], going: Set[str]) -> dict[str, str]:
     wanted = dict(_SPARE) if pod.name in held else {}
     if pod.name in orders.draining:
         wanted[labels.DRAINING] = "true"
     if orders.causes.get(pod.name) is DrainCause.ROLLOUT:
         wanted[labels.DELETION_COST] = ROLLED_OUT_COST
-    elif _is_next_to_go(pod, orders) and pod.controller.get("kind") != "PodTemplate":
+    elif pod.name in going and pod.controller.get("kind") != "PodTemplate":
         wanted[labels.DELETION_COST] = LOWEST_COST
     return wanted
 

@@ -51,11 +51,14 @@ def lowest_safe_count(
     settled: Collection[str],
     held: Collection[str],
     first_ordinal: int = 0,
+    kubelet_lags: bool = False,
 ) -> int:
     """The sets hold uids. A drained pod is settled once its controller has seen its cost."""
     staying = [pod for pod in pods if pod.uid not in drained]
     if not staying:
         return 0
+    if kubelet_lags:  # A new pod may be at work before its status says that it is ready.
+        held = {*held, *(pod.uid for pod in pods if pod.node and not pod.ready)}
     order = order_of(pods)
     if order is RemovalOrder.BY_ORDINAL:
         return max(pod.ordinal or 0 for pod in staying) + 1 - first_ordinal

@@ -32,6 +32,7 @@ class CountedPods:
     list_pods: Callable[[], Awaitable[Sequence[Pod]]]
     """Lists those pods from the API server itself."""
     first_ordinal: int = 0
+    kubelet_lags: bool = False
 
 
 class Steering:
@@ -130,6 +131,7 @@ class Steering:
             settled={uid for uid, time in self._cheap_at.items() if time + _SETTLE <= now},
             held=held | annotated,
             first_ordinal=workload.first_ordinal,
+            kubelet_lags=workload.kubelet_lags,
         )
 
 

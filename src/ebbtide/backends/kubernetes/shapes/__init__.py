@@ -34,6 +34,8 @@ class PodOrders:
     """The pods that the loop knows to have finished."""
     drained: set[str]
     """The uids of the pods to stop. A name may have passed to another pod."""
+    kubelet_lags: bool = False
+    """Whether a stop is waiting for the kubelet, so that pods' statuses may be out of date."""
 
     @property
     def staying(self) -> list[Pod]:

@@ -50,9 +50,11 @@ class Counted(Created):
             await site.cluster.edit(self.resource, thing, _COUNT, (_COUNT, count))
 
         pods = _pods_of(thing, work.live)
-        workload = CountedPods(
-            thing["spec"]["replicas"], pods, write, partial(site.live_pods, selector, self.owns)
+        replicas, list_pods = (
+            thing["spec"]["replicas"],
+            partial(site.live_pods, selector, self.owns),
         )
+        workload = CountedPods(replicas, pods, write, list_pods, kubelet_lags=work.kubelet_lags)
         steering = self._steerings.setdefault(name, Steering(site, self._remover))
         await steering.steer(workload, size, work.drained, work.held)
 

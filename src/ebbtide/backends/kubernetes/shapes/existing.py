@@ -115,7 +115,9 @@ class Existing:
         if self._other_scalers.objection():
             size = replicas
         first = (self._scale.thing or {}).get("spec", {}).get("ordinals", {}).get("start", 0)
-        workload = CountedPods(replicas, pods, self._scale.write, self._list, first)
+        workload = CountedPods(
+            replicas, pods, self._scale.write, self._list, first, work.kubelet_lags
+        )
         await self._steering.steer(workload, size, work.drained, work.held)
 
     async def release(self) -> None:
