@@ -137,7 +137,7 @@ def _state(controller: Controller, name: str, verdict: Verdict) -> _State:
 def _knows_its_state(group: Group) -> bool:
     if not (group.state.view.synced and group.decision and group.snapshot().is_primed):
         return False
-    return group.decision.demand is None or group.decision.demand.replicas is not None
+    return group.decision.demand is None or group.decision.demand.is_known
 
 
 def _obstacle(group: Group) -> str | None:

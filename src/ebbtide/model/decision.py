@@ -31,6 +31,12 @@ class Demand:
     """How many of the replicas give way, in a full pool or budget, to other groups' work."""
     lingering: int = 0
     """How many of the replicas are wanted only because there was work a moment ago."""
+    is_partial: bool = False
+    """Some of the work cannot be seen, so the count may rise to `replicas` but must not fall."""
+
+    @property
+    def is_known(self) -> bool:
+        return self.replicas is not None and not self.is_partial
 
 
 @dataclass(frozen=True, slots=True)

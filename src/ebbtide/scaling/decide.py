@@ -25,6 +25,10 @@ class Inputs:
     spare_replicas: int = 0
     override: Override | None = None
 
+    @property
+    def demand_is_unknown(self) -> bool:
+        return self.demand is not None and not self.demand.is_known
+
 
 @dataclass(frozen=True, slots=True)
 class Memory:
@@ -94,7 +98,7 @@ def decide(
         bids.append((inputs.demand.name, inputs.demand.replicas))
     wanted = max((count for _, count in bids if count is not None), default=0)
     winner = next((name for name, count in bids if count and count == wanted), None)
-    blind = any(count is None for _, count in bids)
+    blind = inputs.demand_is_unknown or any(count is None for _, count in bids)
     memory = _after_restart(memory, inputs)
 
     trail = _Trail(wanted)
@@ -140,7 +144,7 @@ def _after_restart(memory: Memory, inputs: Inputs) -> Memory:
     if not memory.dormant:
         return memory
     # A rule that `target_wait` reads proposes nothing itself, and leaves the demand unknown.
-    is_blind = inputs.demand is not None and inputs.demand.replicas is None
+    is_blind = inputs.demand_is_unknown
     silent = [
         each.reading
         for each in inputs.proposals

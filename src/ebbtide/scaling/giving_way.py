@@ -29,8 +29,10 @@ def needed_now(decision: Decision, undelayed: int) -> int:
 
 def is_fixed(decision: Decision) -> bool:
     """Whether an operator has set the count, or a reading is missing. No worker is then spare."""
-    counts = [each.replicas for each in (*decision.proposals, decision.demand) if each]
-    return None in counts or any(step.limit.is_by_operator for step in decision.adjustments)
+    if decision.demand and not decision.demand.is_known:
+        return True
+    is_unread = any(proposal.replicas is None for proposal in decision.proposals)
+    return is_unread or any(step.limit.is_by_operator for step in decision.adjustments)
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,6 +56,6 @@ def _doubt(decision: Decision, count: int) -> str | None:
             return f"rule {proposal.rule} has not been read yet"
         if proposal.replicas is None and count == 0:
             return f"rule {proposal.rule} is unavailable"
-    if decision.demand and decision.demand.replicas is None and count == 0:
+    if decision.demand and not decision.demand.is_known and count == 0:
         return decision.demand.reason
     return None

@@ -136,7 +136,25 @@ async def test_several_rules_are_one_queue_and_any_of_them_can_be_unavailable(wo
     assert (told.total().arrived, told.backlog.waiting) == (5, 5)
     second.failure = EbbtideError("no route")
     await world.wait(2)
-    assert "The queue of rule other cannot be seen, but the pool has work" in await world.explain()
+    assert "queue of rule other cannot be seen, but the pool has work" in await world.explain()
+    assert (told.total().arrived, told.total().finished, told.backlog.waiting) == (5, 0, 2)
+
+
+@pytest.mark.parametrize("fallback", [None, 2])
+async def test_a_queue_that_cannot_be_read_blocks_shrinking_but_not_growth(world, fallback):
+    first, second = Broker(world, "rq"), Broker(world, "sqs")
+    world.on_start = first._on_start
+    second.failure = EbbtideError("no route")
+    spec, other = first.spec(), Rule(type="q", name="other", broker=second, fallback=fallback)
+    await world.up(replace(spec, rules=(*spec.rules, other)))
+    await first.traffic(4, 3, 120)
+    assert (grown := world.status().desired) >= 12
+    assert first.on_time(30, 200) == 1
+    await world.wait(1800)
+    assert world.status().desired >= grown if fallback is None else world.status().desired == 2
+    second.failure = None
+    await world.wait(1800)
+    assert world.status().desired == 0
 
 
 @pytest.mark.parametrize("fallback", [None, 0])

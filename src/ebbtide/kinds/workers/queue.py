@@ -54,6 +54,8 @@ class WatchedQueue:
         self._fresh: set[str] = set()
         """The rules that have been read since the last estimate."""
         self._flow: Flow | None = None
+        self._estimated: set[str] = set()
+        """The rules whose queues `_flow` includes. A queue that cannot be read is left out."""
         self._backlog = Backlog()
         self._estimated_at = -math.inf
         self._saved: object = None
@@ -79,7 +81,7 @@ class WatchedQueue:
         sources = [{n: rule.source() for n, rule in each.items()} for each in (before, self._rules)]
         if sources[0] != sources[1]:
             self._readings, self._fresh = dict.fromkeys(self._rules, UNREAD), set()
-            self._flow, self._estimator = None, QueueEstimator(self._lessons)
+            self._flow, self._estimated = None, set()
         self._goal, self._revision = goal, spec.template.revision
         self._concurrency = spec.settings.concurrency
         self._follow()
@@ -97,31 +99,31 @@ class WatchedQueue:
             self._context.changed(DEFAULT_GROUP)
 
     def estimate(self) -> bool:
-        """Uses the readings, once each rule has a new one. True if the policy heard any news."""
-        flows = [each for each in map(_flow_of, self._readings.values()) if isinstance(each, Flow)]
-        if not (self.knows_workers and len(flows) == len(self._fresh) == len(self._rules)):
+        """Uses the readings, once each readable rule has a new one. True if anything changed."""
+        every = {name: _flow_of(reading) for name, reading in self._readings.items()}
+        flows = {name: flow for name, flow in every.items() if isinstance(flow, Flow)}
+        is_complete = flows.keys() <= self._fresh and all(f is not UNREAD for f in every.values())
+        if not (self.knows_workers and flows and is_complete):
             return False
         self._fresh.clear()
-        return self._observe(merged(flows))
+        if has_changed := flows.keys() != self._estimated:
+            # The tasks of a queue that comes into view, or leaves it, have not arrived or ended.
+            self._estimated, self._estimator = set(flows), QueueEstimator(self._lessons)
+        return self._observe(merged(list(flows.values()))) or has_changed
 
     def demand(self, now: float) -> Demand:
-        if (failed := self._failed()) or self._flow is None:
+        failed = self._failed()
+        if self._flow is None or self._estimated.issubset(failed):
             return self._blind_demand(failed)
-        demand = self._learning.demand(DEFAULT_GROUP, self._backlog, now)
-        count, reason = demand.replicas or 0, demand.reason
-        if count and (outside := min(self._consumers.outside, count)):
-            count -= outside
-            reason += f"; consumers outside the pool do the work of {plural(outside, 'worker')}"
-        if (most := self._flow.most_workers) is not None and count > most:
-            count = most
-            reason += f"; the broker can give work to only {plural(most, 'worker')}"
-        if not count and self._needs_a_consumer():
-            count, reason = 1, f"no {TASKS} are known to wait, but the queue needs a consumer"
-        learnt = demand.learnt
-        if learnt and self._slots > 1 and not self._concurrency:
-            learnt += f"; a worker runs {plural(self._slots, 'task')} at once"
-        lingering = min(demand.lingering, count)
-        return replace(demand, replicas=count, reason=reason, learnt=learnt, lingering=lingering)
+        demand = self._planned_demand(self._flow, now)
+        if not failed and self._estimated == self._rules.keys():
+            return demand
+        # A queue that cannot be read keeps the pool from shrinking, but not from growing.
+        blind = self._blind_demand(failed)
+        if (demand.replicas or 0) <= (blind.replicas or 0):
+            return replace(blind, valid_until=demand.valid_until)
+        reason = f"{demand.reason}; {blind.reason}" if failed else demand.reason
+        return replace(demand, reason=reason, is_partial=not blind.is_known, lingering=0)
 
     def report(self) -> KindReport:
         problems = [
@@ -199,6 +201,23 @@ class WatchedQueue:
             if isinstance(each, Value) and isinstance(each.flow, Flow)
         )
 
+    def _planned_demand(self, flow: Flow, now: float) -> Demand:
+        demand = self._learning.demand(DEFAULT_GROUP, self._backlog, now)
+        count, reason = demand.replicas or 0, demand.reason
+        if count and (outside := min(self._consumers.outside, count)):
+            count -= outside
+            reason += f"; consumers outside the pool do the work of {plural(outside, 'worker')}"
+        if (most := flow.most_workers) is not None and count > most:
+            count = most
+            reason += f"; the broker can give work to only {plural(most, 'worker')}"
+        if not count and self._needs_a_consumer():
+            count, reason = 1, f"no {TASKS} are known to wait, but the queue needs a consumer"
+        learnt = demand.learnt
+        if learnt and self._slots > 1 and not self._concurrency:
+            learnt += f"; a worker runs {plural(self._slots, 'task')} at once"
+        lingering = min(demand.lingering, count)
+        return replace(demand, replicas=count, reason=reason, learnt=learnt, lingering=lingering)
+
     def _blind_demand(self, failed: list[str]) -> Demand:
         """A failed reading is never taken for an empty queue."""
         failed = [name for name in failed if _flow_of(self._readings[name]) is not UNREAD]
@@ -209,7 +228,7 @@ class WatchedQueue:
         fallback = max(fallbacks) if len(fallbacks) == len(failed) else None
         count = len(self._context.workers(DEFAULT_GROUP)) if fallback is None else fallback
         if not count and self._has_work():
-            return Demand(TASKS, 1, f"{reason}, but the pool has work")
+            return Demand(TASKS, 1, f"{reason}, but the pool has work", is_partial=fallback is None)
         if fallback is not None:
             return Demand(TASKS, fallback, f"{reason}, so its fallback applies")
         return Demand(TASKS, None, reason)

@@ -201,7 +201,7 @@ def counts(groups: Iterable[Group]) -> Counter[str]:
 def is_demand_known(pool: Pool) -> bool:
     """False while the kind cannot tell its demand, or a rule without a fallback fails."""
     for decision in filter(None, (group.decision for group in pool.working_groups())):
-        if decision.demand and decision.demand.replicas is None:
+        if decision.demand and not decision.demand.is_known:
             return False
         failing = (each for each in decision.proposals if failure_of(each.reading))
         if any(each.target is not None and each.replicas is None for each in failing):
