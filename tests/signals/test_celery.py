@@ -12,11 +12,10 @@ from ebbtide.backends.kubernetes.fleet import KubernetesFleet
 from ebbtide.model.reading import Unavailable, Value
 from ebbtide.model.template import Template
 from ebbtide.model.worker import Instance, WorkerState
-from ebbtide.signals import celery as signal_module
 from ebbtide.signals._common.redis import RedisSource
-from ebbtide.signals.celery import CeleryRule
+from ebbtide.signals.celery import CeleryRule, activity
 from ebbtide.signals.celery import redis as celery_redis
-from ebbtide.signals.celery.messages import ControlBroadcast
+from ebbtide.signals.celery.messages import CeleryReply, ControlBroadcast
 from tests.backends.local.harness import Host
 from tests.config.files import errors, rules
 from tests.signals.scaling import scaled
@@ -92,7 +91,7 @@ class Project:
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(signal_module, "REPLY_TIMEOUT", 0.3)
+    monkeypatch.setattr(activity, "REPLY_TIMEOUT", 0.3)
 
 
 @pytest.fixture(params=["redis", "rabbitmq"])
@@ -166,6 +165,29 @@ async def test_it_scales_a_pool_survives_an_outage_and_drains_without_a_loss(
             await pool.until(lambda now: not any(worker.holds for worker in now.workers))
             await pool.until(lambda now: now.rules[0].value == 0)
     assert project.began() == list("abcdef")
+
+
+async def test_a_plain_redis_rule_keeps_a_worker_that_waits_while_it_works(redis_server, tmp_path):
+    project = Project(tmp_path, f"{redis_server.url}/3", None)
+    project.send("a", "b")
+    project.close()
+    rule = {"type": "redis", "url": project.url, "key": "celery", "target": 2, "interval": "200ms"}
+    async with scaled(tmp_path, rule, run=f"{WORKER} -c 3", max_replicas=1) as pool:
+        await pool.until(lambda _: "it has taken 2 tasks" in explained(pool))
+        await pool.controller.pool("work").pause(0)
+        await pool.until(lambda now: now.workers[0].state is WorkerState.DRAINING)
+        # Celery would stop listening for commands on its stop signal.
+        with redis.Redis.from_url(project.url) as client:
+
+            def broadcasts():
+                return client.info("commandstats")["cmdstat_srem"]["calls"]
+
+            before = broadcasts()
+            await eventually(lambda: broadcasts() > before + 5)
+            assert client.pubsub_numpat()
+        project.go()
+        await pool.until(lambda now: not now.workers)
+    assert project.done() == ["a", "b"]
 
 
 async def test_the_first_worker_to_start_leaves_tasks_for_the_others(redis_server, tmp_path):
@@ -268,8 +290,8 @@ async def test_a_pod_is_known_by_its_host_name(monkeypatch):
 
     async def ask(commands, on_reply):
         for host, active in (("idle", []), ("b" * 63, [task]), ("another-pools", [task])):
-            on_reply(signal_module.CeleryReply("active", f"celery@{host}", active))
-            on_reply(signal_module.CeleryReply("stats", f"celery@{host}", {"pid": 1}))
+            on_reply(CeleryReply("active", f"celery@{host}", active))
+            on_reply(CeleryReply("stats", f"celery@{host}", {"pid": 1}))
 
     monkeypatch.setattr(CeleryRule, "broker", lambda rule: SimpleNamespace(ask=ask))
     probe = CeleryRule(type="celery", url="redis://broker").open_probe()

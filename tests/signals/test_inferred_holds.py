@@ -46,7 +46,7 @@ class Polls:
         own = {name: clients(name, states) for name, states in workers.items()}
         every = Clients([client for each in own.values() for client in each], self.pops)
         instances = [instance(name, stopping=self.stopping) for name in workers]
-        found = self.consumers.judge(instances, every, own, [], self.now)
+        found = self.consumers.judge(instances, every, own, [], {}, self.now)
         self.now += 1
         return found
 

@@ -27,22 +27,13 @@ from ebbtide.model.worker import Instance
 from ebbtide.signals._common.amqp import SCHEMES, Amqp, Queues, has_one_host
 from ebbtide.signals._common.redis import RedisSource, Sentinel
 from ebbtide.signals._common.server import ServerSource
+from ebbtide.signals.celery.activity import reply_timeout, running_tasks
 from ebbtide.signals.celery.amqp import AmqpBroker
 from ebbtide.signals.celery.drain import Drainer
 from ebbtide.signals.celery.flow import CeleryFlow
-from ebbtide.signals.celery.messages import (
-    Broker,
-    CeleryReply,
-    owner_of,
-    prefetched_beyond,
-    tasks_in,
-)
+from ebbtide.signals.celery.messages import Broker, prefetched_beyond
 from ebbtide.signals.celery.redis import SEPARATOR, RedisBroker
-from ebbtide.signals.redis import RedisRule
 from ebbtide.support.text import listing, plural, quoted
-
-REPLY_TIMEOUT = 1.0
-"""The longest wait for workers to answer, as for `celery inspect`."""
 
 _REDIS_KEYS = ("sentinel", "prefix", "separator")
 _WORKER_COMMAND = re.compile(r"\bcelery\b.*\sworker\b", re.DOTALL)
@@ -140,18 +131,22 @@ class CeleryRule(ServerSource):
 
     def broker(self) -> Broker:
         self.require_variables()
-        # Leave time to read the broker even if no worker answers.
-        reply_timeout = min(REPLY_TIMEOUT, self.timeout / 3) if self.inspect else None
+        timeout = reply_timeout(self.timeout) if self.inspect else None
         if urlsplit(self.url).scheme in SCHEMES:
-            return AmqpBroker(Amqp(self), self.control_exchange, reply_timeout)
+            return AmqpBroker(Amqp(self), self.control_exchange, timeout)
         return RedisBroker(
-            self._redis(), self.prefix, self.separator, self.control_exchange, reply_timeout
+            self._redis(), self.prefix, self.separator, self.control_exchange, timeout
         )
 
     def _redis(self) -> RedisSource:
-        """The broker as a `redis` rule, whose validation also checks these keys."""
+        """The broker's settings as those of a Redis server, whose validation also checks them."""
         keys = {"type", "url", "username", "password", "tls", "sentinel", "timeout"}
-        return RedisRule.model_validate({**self.model_dump(include=keys), "key": self.queue})
+        return _RedisServer.model_validate(self.model_dump(include=keys))
+
+
+class _RedisServer(RedisSource):
+    def open(self, context: SignalContext) -> Signal:
+        raise NotImplementedError("these settings only make clients")
 
 
 class _CelerySignal:
@@ -220,28 +215,12 @@ class _CeleryProbe:
         if not self._rule.inspect:
             return {worker.name: Unavailable("'inspect' is off") for worker in workers}
         awaited = {worker.name for worker in workers if worker.running}
+        tasks = await running_tasks(self._broker, awaited, fleet)
+        awaited -= tasks.keys()
         doing: dict[str, Activity] = {worker.name: None for worker in workers}
-        names: dict[str, list[str]] = {}
-        without_pid: dict[str, list[str]] = {}
-
-        def on_reply(reply: CeleryReply) -> bool:
-            # Match by pid, since by default the workers of one machine share a node name.
-            for task in tasks_in(reply):
-                if task.pid is None:
-                    without_pid.setdefault(reply.node, []).append(quoted(task.name))
-                elif owner := owner_of(reply, fleet, task.pid):
-                    names.setdefault(owner, []).append(quoted(task.name))
-            if owner := owner_of(reply, fleet):
-                names.setdefault(owner, []).extend(without_pid.get(reply.node, ()))
-                awaited.discard(owner)
-            return not awaited
-
-        # A worker answers in order, so its `stats` reply shows that its tasks are all listed.
-        if awaited:
-            await self._broker.ask(("active", "stats"), on_reply)
         for worker in workers:
-            if running := names.get(worker.name):
-                kinds = listing(sorted(set(running)), 3)
+            if running := tasks.get(worker.name):
+                kinds = listing(map(quoted, sorted(set(running))), 3)
                 doing[worker.name] = f"running {plural(len(running), 'task')}: {kinds}"
             elif worker.name in awaited:
                 doing[worker.name] = self._silence(worker)

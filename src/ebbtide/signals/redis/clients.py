@@ -31,6 +31,7 @@ class Client(NamedTuple):
     command: str
     """The connection's last command, in lower case and without a subcommand."""
     is_blocked: bool
+    is_subscribed: bool = False
 
     @property
     def is_waiting(self) -> bool:
@@ -95,4 +96,5 @@ def _client(row: Mapping[str, str], now: float) -> Client:
         silent_for=int(row["idle"]),
         command=row["cmd"].lower().partition("|")[0],
         is_blocked="b" in row["flags"],
+        is_subscribed="P" in row["flags"],
     )

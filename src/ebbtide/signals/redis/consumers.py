@@ -78,14 +78,18 @@ class Consumers:
         clients: Clients,
         own: Mapping[str, Sequence[Client]],
         others: Sequence[Client],
+        reported: Mapping[str, int],
         now: float,
     ) -> dict[str, Activity]:
+        """`reported` has the number of tasks of each worker that can be asked for it."""
         pops = clients.blocking_pops
         self._known = {w.uid: self._updated(w, own[w.name], pops, now) for w in workers}
         self._credit_pops(clients, workers, own)
         unmatched = [w for w in workers if not (own[w.name] or self.is_known_to_wait(w))]
         self._awaiting_backlog = []
-        activities = {w.name: self._matched(w, own[w.name], now) for w in workers}
+        activities = {
+            w.name: self._matched(w, own[w.name], reported.get(w.name, 0), now) for w in workers
+        }
         activities |= self._unmatched(unmatched, others)
         self._have_waited = {
             each.connection
@@ -124,8 +128,12 @@ class Consumers:
             for worker in suspects:
                 self._known[worker.uid].has_had_a_turn = True
 
-    def _matched(self, worker: Instance, own: Sequence[Client], now: float) -> Activity:
+    def _matched(
+        self, worker: Instance, own: Sequence[Client], reported: int, now: float
+    ) -> Activity:
         consumer = self._known[worker.uid]
+        if reported:
+            return self._busy(worker, reported, now, "it has not said that it is idle")
         if not consumer.slots:
             return self._unseen(worker, own, now)
         tasks = consumer.slots - sum(client.is_waiting for client in own)

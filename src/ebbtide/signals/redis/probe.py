@@ -9,6 +9,7 @@ from ebbtide.model.backend import Fleet
 from ebbtide.model.signal import Activity, Unrecognised
 from ebbtide.model.worker import Instance
 from ebbtide.signals._common.broker_probe import BrokerProbe
+from ebbtide.signals.redis.celery import CeleryWorkers
 from ebbtide.signals.redis.clients import Client, Clients, clients_of
 from ebbtide.signals.redis.consumers import Consumers
 from ebbtide.signals.redis.keys import RedisKeys
@@ -38,12 +39,14 @@ class RedisProbe(BrokerProbe[Clients]):
             counts_moved=len(rule.key) > 1 or bool(rule.pattern),
         )
         self._pending = PendingEntries()
+        self._celery = CeleryWorkers(rule)
 
     @cached_property
     def _redis(self) -> "Redis":
         return self._rule.keys_client()
 
     async def close(self) -> None:
+        await self._celery.close()
         if "_redis" in vars(self):
             await self._redis.aclose()
 
@@ -57,7 +60,8 @@ class RedisProbe(BrokerProbe[Clients]):
         # A pod may have the address of an earlier one, whose connections Redis has yet to drop.
         own |= {w.name: _opened_since(w.started_at, own[w.name]) for w in workers if w.pid is None}
         others = _opened_since(min(worker.started_at for worker in workers), others)
-        activities = consumers.judge(workers, clients, own, others, time.time())
+        reported = await self._celery.running(self._redis, own, fleet)
+        activities = consumers.judge(workers, clients, own, others, reported, time.time())
         if group := self._rule.group:
             at_work = sum(client.polls for client in others)
             found = by_name(await self._stream_consumers(group), workers, fleet)
