@@ -10,6 +10,7 @@ import redis
 
 from tests.support.brokers import ONE_NODE, rabbitmq_node
 from tests.support.consumers import (
+    PolledRedisList,
     RabbitQueue,
     RedisList,
     RedisStream,
@@ -41,6 +42,19 @@ def test_a_redis_consumer_keeps_its_task(project, redis_server, closing, sort):
     start(project, mail=pool_for(queue))
     from_zero_and_through_a_scale_in(project.client, queue)
     assert project.client.pool("mail")["warnings"] == []
+
+
+def test_a_consumer_that_polls_keeps_its_task(project, redis_server, closing):
+    queue = closing(PolledRedisList(project.directory, "mail", redis_server.port))
+    task = queue.put()
+    start(project, mail=pool_for(queue))
+    # The list is empty once the task is popped, so the worker drains at once.
+    until(lambda: "it polls for tasks" in str(project.client.explain("mail")["waiting_for"]))
+    until(lambda: time.time() > queue.entries("start")[0].at + 5)
+    queue.finish(task)
+    project.wait_for(0, "mail")
+    assert [entry.task for entry in queue.entries("end")] == [task]
+    assert project.client.pool("mail")["problems"] == []
 
 
 @ONE_NODE

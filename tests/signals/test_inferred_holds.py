@@ -31,7 +31,8 @@ class Polls:
     """Polls a second apart. A worker's connections are each a last command, or `WAITING`."""
 
     def __init__(self, **options):
-        self.consumers = Consumers(1, **{"adds_tasks": True, "counts_moved": False} | options)
+        defaults = {"adds_tasks": True, "counts_moved": False, "is_schedule": False}
+        self.consumers = Consumers(1, **defaults | options)
         self.now, self.pops, self.stopping = 0, 0, False
 
     def __call__(self, pops=0, silent_for=0, **workers):
@@ -86,7 +87,7 @@ def test_a_worker_that_is_still_loading_never_asks_for_another():
         found = poll(pops=50, silent_for=9, a=["set"], b=["get"])
         assert isinstance(found["b"], Unsure)
     assert poll.consumers.wants_backlog
-    poll.consumers.note_empty_queue()
+    poll.consumers.note_queue(poll.now, is_empty=True)
     poll(silent_for=9, a=[WAITING], b=["get"])
     assert tasks(poll(silent_for=9, a=[WAITING], b=["get"])["b"]) == 1
 
@@ -109,13 +110,33 @@ def test_a_task_that_a_pod_popped_before_its_address_was_known_counts():
     assert tasks(poll(silent_for=3, a=["set"])["a"]) == 1
 
 
-@pytest.mark.parametrize(("command", "pops"), [("lpop", 100), ("evalsha", 0)])
-def test_a_worker_that_polls_is_not_held_for_ever(command, pops):
+def test_a_worker_that_polls_is_stopped_only_after_a_poll_that_found_nothing():
     poll = Polls()
     poll(a=[])
-    poll(pops=pops, a=[command])
-    assert "blocking pop" in poll(pops=pops, silent_for=60, a=["set"])["a"].cause
-    assert isinstance(poll(a=["set"])["a"], Unrecognised)
+
+    def may_stop(*, silent_for, is_empty):
+        found = poll(pops=100, silent_for=silent_for, a=["lpop"])["a"]
+        poll.consumers.note_queue(poll.now - 1, is_empty=is_empty)
+        assert found == Unrecognised() or found.seems_idle
+        return found == Unrecognised()
+
+    assert not any(may_stop(silent_for=0, is_empty=False) for _ in range(5))
+    # The worker pops the last task, and works on it.
+    assert not any(may_stop(silent_for=seconds, is_empty=True) for seconds in range(9))
+    assert may_stop(silent_for=0, is_empty=True)
+
+
+@pytest.mark.parametrize("keys", ["counts_moved", "is_schedule"])
+def test_a_worker_that_polls_does_not_wait_for_keys_that_need_never_be_empty(keys):
+    poll = Polls(**{keys: True})
+    assert isinstance(poll(silent_for=5, a=["lmove"])["a"], Unsure)
+    assert poll(a=["lmove"]) == {"a": Unrecognised()}
+
+
+def test_a_worker_that_never_pops_is_not_held_for_ever():
+    poll = Polls()
+    poll(a=[])
+    assert "blocking pop" in poll(silent_for=60, a=["evalsha"])["a"].cause
 
 
 def test_an_item_that_is_moved_to_a_second_key_of_the_rule_counts_once():

@@ -42,12 +42,20 @@ import redis
 client = redis.Redis(**server, decode_responses=True, socket_timeout=None)
 note("ready")
 """
-# These two write to Redis as they begin, so their last command is not the pop.
+# These three write to Redis as they begin, so their last command is not the pop.
 _LIST = """
 while True:
     if popped := client.blpop(queue, timeout=1):
         client.incr("begun")
         work(popped[1])
+"""
+_POLLED_LIST = """
+while True:
+    if popped := client.lpop(queue):
+        client.incr("begun")
+        work(popped)
+    else:
+        time.sleep(1)
 """
 _STREAM = """
 name = uuid.uuid4().hex
@@ -133,6 +141,10 @@ class RedisList(Queue):
 
     def close(self):
         self._client.close()
+
+
+class PolledRedisList(RedisList):
+    program = _REDIS + _POLLED_LIST
 
 
 class RedisStream(RedisList):

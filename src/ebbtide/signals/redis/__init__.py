@@ -48,7 +48,7 @@ class RedisRule(RedisKeys):
         return _RedisSignal(self, context)
 
     def open_probe(self) -> HoldProbe | None:
-        return RedisProbe(self) if self.find_holds else None
+        return RedisProbe(self, is_schedule=bool(self.due)) if self.find_holds else None
 
 
 class _RedisSignal:

@@ -13,7 +13,8 @@ BLOCKING_POPS = frozenset(
 MOVES = frozenset(("blmove", "brpoplpush"))
 """These pops put the item in a second list, where a rule may count it."""
 _STREAM_READS = frozenset(("xread", "xreadgroup"))
-_POLLS = _STREAM_READS | {"spop", "zrangebyscore"} | {pop[1:] for pop in BLOCKING_POPS}
+_PLAIN_POPS = frozenset(("spop", *(pop[1:] for pop in BLOCKING_POPS)))
+_POLLS = _STREAM_READS | _PLAIN_POPS | {"zrangebyscore"}
 _TAKES_NOTHING = frozenset(
     (
         *("null", "hello", "auth", "select", "ping", "info", "client", "command", "cluster"),
@@ -55,6 +56,8 @@ class Clients(NamedTuple):
     """The connections to the rule's database."""
     blocking_pops: int | None = None
     """How many blocking pops the server has ever run. None if it does not say."""
+    has_pollers: bool = False
+    """The server has run a pop that does not block."""
     refusal: str | None = None
     """Why the server does not list its connections."""
 
@@ -81,11 +84,14 @@ async def clients_of(redis: Any, database: int, *, is_cluster: bool) -> Clients:
     # Count after listing, so that the count includes the pop of every client that is listed.
     try:
         stats = await from_each_node("INFO", "commandstats")
-        counts = (each.get(f"cmdstat_{pop}", {}) for each in stats for pop in BLOCKING_POPS)
-        pops = sum(count.get("calls", 0) for count in counts)
     except ResponseError:
-        pops = None
-    return Clients(clients, pops)
+        return Clients(clients)
+
+    def calls(commands: frozenset[str]) -> int:
+        counts = (each.get(f"cmdstat_{command}", {}) for each in stats for command in commands)
+        return sum(count.get("calls", 0) for count in counts)
+
+    return Clients(clients, calls(BLOCKING_POPS), calls(_PLAIN_POPS) > 0)
 
 
 def _client(row: Mapping[str, str], now: float) -> Client:

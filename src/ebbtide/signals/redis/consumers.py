@@ -1,9 +1,11 @@
 """Which workers have a task, judged by their connections to Redis. This does no I/O.
 
 A consumer is idle while it is blocked in a pop. Redis shows only each connection's last command,
-so a worker that has been busy since it started may never have been seen to pop.
+so a worker that has been busy since it started may never have been seen to pop. A consumer that
+polls is idle only just after a poll that can have found nothing.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +18,7 @@ from ebbtide.support.text import plural
 _NO_MATCH = "none of Redis's connections can be matched to it, as behind a proxy or NAT"
 _MAY_BE_OWN = f"{_NO_MATCH}, and a connection that may be its own is not waiting"
 _POLLS = "it has not waited in a blocking pop, and Redis does not show who is busy otherwise"
+_NOT_POLLING = "it polls for tasks, and has not just found its queue empty"
 _UNSEEN = (
     "it uses Redis, and has not been seen to wait for a task; "
     "if it never uses a blocking pop, give the rule 'find_holds: false'"
@@ -24,6 +27,8 @@ _JUST_STARTED = 0.1
 """Few programs can connect and pop within this many seconds of their start."""
 _SILENT = 2
 """A worker that polls for tasks is seldom silent for this many seconds."""
+_EMPTY_FOR = _SILENT + 0.5
+"""Once a queue has been empty for this long, a worker that popped its last task is silent."""
 
 
 @dataclass(slots=True)
@@ -48,28 +53,38 @@ class _Consumer:
 class Consumers:
     """Owns what has been learnt of each worker, and of the program that they all run."""
 
-    def __init__(self, interval: float, *, adds_tasks: bool, counts_moved: bool) -> None:
+    def __init__(
+        self, interval: float, *, adds_tasks: bool, counts_moved: bool, is_schedule: bool
+    ) -> None:
         """`counts_moved` says that the rule reads the list to which a pop may move its item."""
+        # A schedule, or a list of work in progress, need never be empty.
+        self._empties = adds_tasks and not (counts_moved or is_schedule)
         self._interval = interval
         self._adds_tasks = adds_tasks
         self._counts_moved = counts_moved
         self._known: dict[str, _Consumer] = {}
         self._have_waited: set[Connection] = set()
         self._program_polls = False
+        self._server_has_pollers = False
+        self._has_polling_workers = False
+        self._empty_since = math.inf
+        """Every look at the queue since this time has found it empty."""
         self._last_pops: int | None = 0
         self._awaiting_backlog: list[_Consumer] = []
 
     @property
     def wants_backlog(self) -> bool:
         """Whether it would help the next judgement to know if the queue is empty."""
-        return self._adds_tasks and bool(self._awaiting_backlog)
+        return self._adds_tasks and (self._has_polling_workers or bool(self._awaiting_backlog))
 
     def is_known_to_wait(self, worker: Instance) -> bool:
         return self._known[worker.uid].slots > 0
 
-    def note_empty_queue(self) -> None:
-        """What was waiting when the workers began to use Redis has been taken."""
-        for consumer in self._awaiting_backlog:
+    def note_queue(self, now: float, *, is_empty: bool) -> None:
+        """Follows each judgement. `is_empty` is false if nobody looked."""
+        self._empty_since = min(self._empty_since, now) if is_empty else math.inf
+        # What was waiting when the workers began to use Redis has been taken.
+        for consumer in self._awaiting_backlog if is_empty else ():
             consumer.has_had_a_turn = True
 
     def judge(
@@ -87,6 +102,7 @@ class Consumers:
         self._credit_pops(clients, workers, own)
         unmatched = [w for w in workers if not (own[w.name] or self.is_known_to_wait(w))]
         self._awaiting_backlog = []
+        self._server_has_pollers, self._has_polling_workers = clients.has_pollers, False
         activities = {
             w.name: self._matched(w, own[w.name], reported.get(w.name, 0), now) for w in workers
         }
@@ -152,13 +168,23 @@ class Consumers:
             return Unrecognised()
         self._program_polls |= any(client.polls for client in own)
         program_waits = any(each.slots for each in self._known.values())
+        is_silent = all(c.silent_for >= _SILENT for c in own if c.may_have_taken)
         if not consumer.may_have_popped or (self._program_polls and not program_waits):
-            return Unrecognised(_POLLS)
+            return self._polling(now, is_silent=is_silent)
         # A worker that is still loading must not count as demand, or each would start another.
         self._awaiting_backlog += [] if consumer.has_had_a_turn else [consumer]
-        is_silent = all(c.silent_for >= _SILENT for c in own if c.may_have_taken)
         tasks = int(consumer.has_had_a_turn and is_silent)
         return self._busy(worker, tasks, now, _UNSEEN) or Unsure(_UNSEEN, at_work=1)
+
+    def _polling(self, now: float, *, is_silent: bool) -> Activity:
+        """A silent poller may be asleep or at work, so its stop waits for its next poll."""
+        if not (self._program_polls or self._server_has_pollers):
+            return Unrecognised(_POLLS)
+        self._has_polling_workers = True
+        may_have_popped = self._empties and now < self._empty_since + _EMPTY_FOR
+        if is_silent or may_have_popped:
+            return Unsure(_NOT_POLLING, seems_idle=True)
+        return Unrecognised()
 
     def _busy(self, worker: Instance, tasks: int, now: float, doubt: str) -> Activity:
         """A task counts once it has lasted from one poll to the next.

@@ -30,13 +30,14 @@ def _opened_since(start: float, clients: Sequence[Client]) -> list[Client]:
 class RedisProbe(BrokerProbe[Clients]):
     """Owns a Redis client, and what its polls have shown of the workers."""
 
-    def __init__(self, rule: RedisKeys) -> None:
+    def __init__(self, rule: RedisKeys, *, is_schedule: bool = False) -> None:
         super().__init__(rule, rule.server())
         self._rule = rule
         self._consumers = Consumers(
             rule.interval,
             adds_tasks=not rule.group,
             counts_moved=len(rule.key) > 1 or bool(rule.pattern),
+            is_schedule=is_schedule,
         )
         self._pending = PendingEntries()
         self._celery = CeleryWorkers(rule)
@@ -70,8 +71,8 @@ class RedisProbe(BrokerProbe[Clients]):
         if clients.refusal:
             cause = f"Redis refuses CLIENT LIST ({clients.refusal})"
             return dict.fromkeys(activities, Unrecognised(cause))
-        if consumers.wants_backlog and await self._is_empty():
-            consumers.note_empty_queue()
+        is_empty = consumers.wants_backlog and await self._is_empty()
+        consumers.note_queue(time.time(), is_empty=is_empty)
         return activities
 
     async def _is_empty(self) -> bool:
