@@ -26,6 +26,9 @@ _PASSING_ERRORS = (
 )
 _RETRY_PAUSE = 0.05
 _SEARCHED_IN_A_SECOND = 1000
+_NEVER = 3600.0
+"""The longest timeout that librdkafka allows. It aborts the whole process if a request to a group's
+coordinator times out and the coordinator is found afterwards, so the client is closed instead."""
 _NOISE = re.compile(r" \(after \d+ms in state [^)]*\)")
 
 
@@ -165,7 +168,7 @@ class _Client:
         from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException
 
         group = self._group
-        futures = self.admin.describe_consumer_groups([group], request_timeout=self._left() + 1)
+        futures = self.admin.describe_consumer_groups([group], request_timeout=_NEVER)
         try:
             described = self._result(futures[group])
         except KafkaException as error:
