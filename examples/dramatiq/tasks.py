@@ -12,11 +12,7 @@ dramatiq.set_broker(RedisBroker(url=os.environ.get("REDIS_URL", "redis://127.0.0
 
 @dramatiq.actor
 def thumbnail(name: str, seconds: float) -> None:
-    record(f"started {name}")
-    time.sleep(seconds)
-    record(f"finished {name}")
-
-
-def record(line: str) -> None:
-    with Path("ledger.txt").open("a") as ledger:
-        ledger.write(f"{line}\n")
+    with Path("ledger.txt").open("a", buffering=1) as ledger:
+        ledger.write(f"started {name}\n")
+        time.sleep(seconds)
+        ledger.write(f"finished {name}\n")

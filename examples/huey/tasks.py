@@ -11,11 +11,7 @@ huey = RedisHuey("thumbnails", url=os.environ.get("REDIS_URL", "redis://127.0.0.
 
 @huey.task()
 def thumbnail(name: str, seconds: float) -> None:
-    record(f"started {name}")
-    time.sleep(seconds)
-    record(f"finished {name}")
-
-
-def record(line: str) -> None:
-    with Path("ledger.txt").open("a") as ledger:
-        ledger.write(f"{line}\n")
+    with Path("ledger.txt").open("a", buffering=1) as ledger:
+        ledger.write(f"started {name}\n")
+        time.sleep(seconds)
+        ledger.write(f"finished {name}\n")
