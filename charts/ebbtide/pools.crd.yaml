@@ -138,7 +138,7 @@ spec:
                         For worker_metric: The workers are scraped this often. Default: 5.'
                     timeout:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For azure_service_bus, gcp_pubsub: A read that takes longer, with its login, is unavailable. Default: 30.
+                      description: 'For azure_service_bus, gcp_pubsub: The reading is unavailable if a read, including the login, takes longer than this. Default: 30.
 
                         For ballista, celery, cpu, external, http, kafka, memory, nats, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
 
@@ -168,7 +168,7 @@ spec:
                         For sqs: The rule reads the queue with this URL or name, or sums a list of queues.'
                     topic:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For azure_service_bus: This topic has the subscriptions.
+                      description: 'For azure_service_bus: The subscriptions belong to this topic.
 
                         For kafka: The lag is summed over these topics. By default they are those that the group reads.'
                     subscription:
@@ -178,7 +178,7 @@ spec:
                         For gcp_pubsub: This subscription, or this list of them, is read. Write projects/PROJECT/subscriptions/NAME, or only the name for one in the login''s own project.'
                     pattern:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For azure_service_bus: Each queue counts whose whole name matches this regular expression. With a topic, each such subscription does.
+                      description: 'For azure_service_bus: The rule counts every queue whose whole name matches this regular expression. With `topic`, it matches the topic''s subscriptions instead.
 
                         For rabbitmq: The rule sums the queues that have a match for this regular expression anywhere in their name.
 
@@ -327,7 +327,7 @@ spec:
 
                         For event: A sender with this bearer token can push this event, and do nothing else.
 
-                        For nats: A token logs in, in place of a username and password.
+                        For nats: The rule logs in with this token, in place of a username and password.
 
                         For rabbitmq: This OAuth 2 token logs in, in place of a username and password.'
                     headers:
@@ -514,7 +514,7 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For gcp_pubsub: The JSON of this key logs in. Without it, Google''s default credentials apply.'
+                      description: 'For gcp_pubsub: The rule logs in with this JSON key. Without it, Google''s default credentials apply.'
                     max_age:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For gcp_pubsub: The reading is unavailable if the newest sample is older than this. Default: 300.'
@@ -629,10 +629,10 @@ spec:
                       - secret
                       - key
                       maxProperties: 2
-                      description: 'For nats: The text of a .creds file, or an NKey''s seed, logs in.'
+                      description: 'For nats: The rule logs in with this text of a .creds file, or with this NKey seed.'
                     domain:
                       x-kubernetes-preserve-unknown-fields: true
-                      description: 'For nats: This JetStream domain has the stream. By default it is the server''s own.'
+                      description: 'For nats: The stream is in this JetStream domain. The default is the server''s own.'
                     tls_first:
                       type: boolean
                       description: 'For nats: TLS begins before the server''s greeting, as a server with handshake_first requires. Default: false.'
@@ -734,7 +734,7 @@ spec:
                         - nan
                         - infinite
                         - negative
-                      description: 'For prometheus: The results in this list read 0, and the others of empty, nan, infinite and negative are unavailable. A quantile or an average of no requests is NaN.'
+                      description: 'For prometheus: A result that is empty, nan, infinite or negative reads 0 if this list names it, and is otherwise unavailable. A quantile or an average of no requests is NaN.'
                     vhost:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For rabbitmq: The queues are in this vhost. The default is the one in the URL, or else `/`.'
@@ -779,7 +779,7 @@ spec:
                       - sum
                       - mean
                       - max
-                      description: 'For worker_metric: This makes one value of a worker''s series. The workers'' values are always summed. Default: sum.'
+                      description: 'For worker_metric: This combines one worker''s series into one value. The workers'' values are always summed. Default: sum.'
                     busy:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For worker_metric: A worker has a hold while a series that matches this selector, or list, is above 0.'
@@ -1257,7 +1257,7 @@ spec:
                               For worker_metric: The workers are scraped this often. Default: 5.'
                           timeout:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For azure_service_bus, gcp_pubsub: A read that takes longer, with its login, is unavailable. Default: 30.
+                            description: 'For azure_service_bus, gcp_pubsub: The reading is unavailable if a read, including the login, takes longer than this. Default: 30.
 
                               For ballista, celery, cpu, external, http, kafka, memory, nats, prometheus, rabbitmq, redis, rq, sql, sqs: A read that takes longer is unavailable. Default: 5.
 
@@ -1287,7 +1287,7 @@ spec:
                               For sqs: The rule reads the queue with this URL or name, or sums a list of queues.'
                           topic:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For azure_service_bus: This topic has the subscriptions.
+                            description: 'For azure_service_bus: The subscriptions belong to this topic.
 
                               For kafka: The lag is summed over these topics. By default they are those that the group reads.'
                           subscription:
@@ -1297,7 +1297,7 @@ spec:
                               For gcp_pubsub: This subscription, or this list of them, is read. Write projects/PROJECT/subscriptions/NAME, or only the name for one in the login''s own project.'
                           pattern:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For azure_service_bus: Each queue counts whose whole name matches this regular expression. With a topic, each such subscription does.
+                            description: 'For azure_service_bus: The rule counts every queue whose whole name matches this regular expression. With `topic`, it matches the topic''s subscriptions instead.
 
                               For rabbitmq: The rule sums the queues that have a match for this regular expression anywhere in their name.
 
@@ -1446,7 +1446,7 @@ spec:
 
                               For event: A sender with this bearer token can push this event, and do nothing else.
 
-                              For nats: A token logs in, in place of a username and password.
+                              For nats: The rule logs in with this token, in place of a username and password.
 
                               For rabbitmq: This OAuth 2 token logs in, in place of a username and password.'
                           headers:
@@ -1633,7 +1633,7 @@ spec:
                             - secret
                             - key
                             maxProperties: 2
-                            description: 'For gcp_pubsub: The JSON of this key logs in. Without it, Google''s default credentials apply.'
+                            description: 'For gcp_pubsub: The rule logs in with this JSON key. Without it, Google''s default credentials apply.'
                           max_age:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For gcp_pubsub: The reading is unavailable if the newest sample is older than this. Default: 300.'
@@ -1748,10 +1748,10 @@ spec:
                             - secret
                             - key
                             maxProperties: 2
-                            description: 'For nats: The text of a .creds file, or an NKey''s seed, logs in.'
+                            description: 'For nats: The rule logs in with this text of a .creds file, or with this NKey seed.'
                           domain:
                             x-kubernetes-preserve-unknown-fields: true
-                            description: 'For nats: This JetStream domain has the stream. By default it is the server''s own.'
+                            description: 'For nats: The stream is in this JetStream domain. The default is the server''s own.'
                           tls_first:
                             type: boolean
                             description: 'For nats: TLS begins before the server''s greeting, as a server with handshake_first requires. Default: false.'
@@ -1853,7 +1853,7 @@ spec:
                               - nan
                               - infinite
                               - negative
-                            description: 'For prometheus: The results in this list read 0, and the others of empty, nan, infinite and negative are unavailable. A quantile or an average of no requests is NaN.'
+                            description: 'For prometheus: A result that is empty, nan, infinite or negative reads 0 if this list names it, and is otherwise unavailable. A quantile or an average of no requests is NaN.'
                           vhost:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For rabbitmq: The queues are in this vhost. The default is the one in the URL, or else `/`.'
@@ -1898,7 +1898,7 @@ spec:
                             - sum
                             - mean
                             - max
-                            description: 'For worker_metric: This makes one value of a worker''s series. The workers'' values are always summed. Default: sum.'
+                            description: 'For worker_metric: This combines one worker''s series into one value. The workers'' values are always summed. Default: sum.'
                           busy:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For worker_metric: A worker has a hold while a series that matches this selector, or list, is above 0.'

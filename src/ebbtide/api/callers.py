@@ -118,7 +118,7 @@ class SignInLink(Caller):
 
 @dataclass(frozen=True, slots=True)
 class Login:
-    """What it takes to find out again who a member is, as a page's session must on each request."""
+    """What a page's session keeps, in order to authenticate its member again on each request."""
 
     key: str
     """Identifies the token, or the cluster's user. It is no secret."""

@@ -61,4 +61,4 @@ class HasLaunchers(Protocol):
     """For a `Fleet` whose workers are run by launchers."""
 
     async def hear(self, worker: str, report: LauncherReport) -> LauncherOrders:
-        """Takes in a report, and waits a while for something to order."""
+        """Records a launcher's report, and long-polls until there is an order for it."""

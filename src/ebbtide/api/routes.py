@@ -129,7 +129,7 @@ class Routes(Generic[_OwnerT]):
         """The handler's annotations give its models, and its docstring its summary.
 
         A route that `needs_store` is refused on a dry run. The store is then empty and is not
-        kept, so the route would lose work, or call off a worker's.
+        kept, so the route would lose submitted work, or cancel what a live worker is running.
         """
 
         def declare(handler: _Handler[_OwnerT]) -> _Handler[_OwnerT]:

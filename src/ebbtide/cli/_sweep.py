@@ -57,7 +57,7 @@ def jobs_of(
 
 
 def _shortest_cells(row: Mapping[str, str]) -> Mapping[str, str]:
-    """Returns as much of the row as a job may keep."""
+    """Returns the row's shortest cells, up to the size that a job may store."""
     if size_of_parameters(row) <= MAX_PARAMETERS:
         return row
     room = MAX_PARAMETERS

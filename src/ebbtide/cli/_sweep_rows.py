@@ -150,7 +150,7 @@ class RowSorter:
         return len(cells) < width or bool("".join(cells[width:]).strip())
 
     def _is_marked(self, first: str) -> bool:
-        """True if a row's first cell begins as a comment does, and the table gives no reason."""
+        """True if a row's first cell begins like a comment, and the other rows' cells do not."""
         if self._colours_are_values and _COLOUR.fullmatch(first):
             return False
         is_marked = COMMENT.match(first) or first.startswith("//")

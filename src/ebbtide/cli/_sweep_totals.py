@@ -147,4 +147,4 @@ def _value(cell: str) -> float:
         value = float(cell.replace(",", "."))
     except ValueError:
         return math.nan
-    return value if abs(value) < 1e100 else math.nan  # Sums of larger ones could overflow.
+    return value if abs(value) < 1e100 else math.nan  # Sums of larger numbers could overflow.

@@ -38,7 +38,7 @@ def clean_up(
     context: str | None,
     installation: str | None,
 ) -> None:
-    """Remove what a controller that has gone left in a cluster.
+    """Remove what an uninstalled controller left behind in a cluster.
 
     Held pods lose their marks and their disruption budgets, so that they block nothing. No pod
     is deleted. The chart runs this by itself.

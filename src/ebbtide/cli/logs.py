@@ -28,7 +28,7 @@ _FOLLOW_INTERVAL = 0.5
 def logs(
     client: Client, pool: str, worker: str | None, lines: int, follow: bool, as_json: bool
 ) -> None:
-    """Print the output of a pool's workers, those that ended last included."""
+    """Print the output of a pool's workers, including those that ended recently."""
     cursors: dict[str, str] = {}
     while True:
         for name in [worker] if worker else _workers(client, pool):

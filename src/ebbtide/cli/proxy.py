@@ -43,7 +43,7 @@ def proxy(
     health: Address | None,
     as_json: bool,
 ) -> None:
-    """Run a proxy for the services, apart from those that `up` runs.
+    """Run a standalone proxy for the services, outside the controller.
 
     SIGINT or SIGTERM lets its requests finish. Pressing Ctrl-C again cuts them off.
     """

@@ -27,7 +27,7 @@ def restore(source: Path, file: Path, state: Path | None, as_json: bool) -> None
     # `.ebbtide/state.db` means the file in the directory that `.ebbtide` points to.
     if not source.exists() and (moved := _state.find(source.parent) / source.name).exists():
         source = moved
-    # A folder that has no state yet gets it where `up` would put it.
+    # If the folder has no state yet, restore to the directory that `up` would choose.
     if source.is_file() and (_state.is_pointer(directory.path) or not directory.path.exists()):
         with location.occupied(state, file.absolute().parent, may_move=False) as made:
             directory = made

@@ -28,7 +28,8 @@ def spark(client: Client, pool: str, command: tuple[str, ...]) -> None:
             child = subprocess.Popen(command, env={**os.environ, "MASTER": cluster.master_url})
         except OSError as error:
             raise BadInput(f"cannot run {quoted(command[0])}: {error.strerror}") from None
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to the program too.
+        # The terminal sends Ctrl-C to the program too.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         code = child.wait()
     raise SystemExit(code if code >= 0 else 128 - code)

@@ -12,7 +12,7 @@ from ebbtide.client import Client
 def status(client: Client, pool: str | None, as_json: bool) -> None:
     """Show the pools and their workers.
 
-    With POOL, also show its workers that ended last.
+    With POOL, also show the pool's workers that ended recently.
     """
     if pool and as_json:
         say_json(client.pool(pool))

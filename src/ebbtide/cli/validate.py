@@ -53,7 +53,7 @@ def validate(file: Path, backend: str | None, as_json: bool) -> None:
 
 
 def _unprotected(specs: "Collection[PoolSpec]") -> Iterator[str]:
-    """What the file alone cannot promise. `status` knows whether it is so in the end."""
+    """Notes on work that may be unprotected. Only a running controller knows for certain."""
     from ebbtide.model.abilities import InCluster
     from ebbtide.model.kind import NO_HOLD_SOURCE
 

@@ -70,7 +70,7 @@ def schema() -> Schema:
         found: Schema = definitions[reference(model)["$ref"].rpartition("/")[2]]
         return found
 
-    # A pool is closed as a whole, since its kind and its backend share its keys.
+    # Refuse unknown keys for the pool as a whole, since its kind and backend each know only some.
     keys: Schema = {}
     for model in (*kinds.values(), *backends.values()):
         definition(model).pop("additionalProperties", None)

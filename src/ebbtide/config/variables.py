@@ -22,7 +22,7 @@ _MALFORMED = "'${' does not start a variable; write ${NAME} or ${NAME:-default},
 
 
 class Variables:
-    """Fills variables into parsed values, so the structure cannot change. Owns the size added."""
+    """Fills variables into parsed values, so the structure cannot change. Limits the size added."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Asking a worker's gRPC health check. One call is too little to need the gRPC library."""
+"""Asking a worker's gRPC health check. A single call does not justify the gRPC library."""
 
 import asyncio
 import contextlib

@@ -75,8 +75,8 @@ async def follow(
 ) -> None:
     """Runs until the worker is unhealthy. `check` returns why the probe fails, or None.
 
-    `urgent` gives the worker while something may be waiting for it. `busy` says whether it has work
-    that may keep it from answering.
+    `urgent` returns the worker for as long as work may be waiting for it to be ready. `busy` says
+    whether it has work that may keep it from answering.
     """
     time = asyncio.get_running_loop().time
     began = time()

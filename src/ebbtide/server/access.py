@@ -36,7 +36,8 @@ from ebbtide.support.webhooks import same
 
 TOKEN_RATE, TOKEN_BURST, TOKEN_AT_ONCE = 100, 300, 64
 TOKENS_OF_A_TEAM = 3
-"""A team may ask as much as this many tokens. On a cluster it can make any number of accounts."""
+"""A team's rate limit is this many times one token's. Limits by token alone would not do, since a
+team on a cluster can make any number of service accounts."""
 
 
 _ROUTE = web.RequestKey("route", Route)
@@ -134,7 +135,7 @@ class Access:
         await self._cluster.close()
 
     def _needs(self, request: web.Request, route: Route) -> Permission:
-        """A public list of pools has those of no team, and a token can get it to show others."""
+        """A public route lists only the pools of no team, unless the request brings a token."""
         is_open_list = route.needs is Permission.PUBLIC and route.touches is Owner.POOLS
         if is_open_list and self._controller.roster.names and connections.bearer_token(request):
             return Permission.READ

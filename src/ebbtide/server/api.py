@@ -107,7 +107,8 @@ class ApiServer:
         for route in self._table:
             # aiohttp's own pattern refuses braces, which a hold's name may have.
             path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path)
-            path = path.replace("{rest:[^/]+}", "{rest:.*}")  # It is all the rest of the path.
+            # The parameter `rest` matches slashes too.
+            path = path.replace("{rest:[^/]+}", "{rest:.*}")
             has_head = route.method == "GET" and not isinstance(route, JsonRoute)
             for method in (route.method, "HEAD") if has_head else (route.method,):
                 application.router.add_route(method, path, partial(self._serve, route))
@@ -134,7 +135,8 @@ class ApiServer:
             return replies.broken_body()
         except EbbtideError as error:
             status = next(status for kind, status in _STATUS.items() if isinstance(error, kind))
-            # A refusal quotes the request and names, which a secret from elsewhere must not alter.
+            # Do not redact a refusal. It quotes only the request and names, and an unrelated secret
+            # that happened to match would garble them.
             redact = Redactor() if isinstance(error, BadInput) else self.controller.context.redact
             return replies.failure(status, redact(str(error)))
         except Exception:

@@ -43,7 +43,7 @@ class _Review(NamedTuple):
 
 
 class ClusterUsers:
-    """Owns the recent reviews of tokens and rights. Callers who ask the same share one review."""
+    """Owns the recent reviews of tokens and rights. Identical requests share one review."""
 
     def __init__(self, controller: Controller) -> None:
         self._controller = controller

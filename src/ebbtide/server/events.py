@@ -42,7 +42,7 @@ async def receive(controller: Controller, request: web.Request, caller: Caller) 
 
 @routes.add_raw("OPTIONS", PATH, needs=Permission.PUSH_EVENT, touches=Owner.TEAM)
 async def consent(controller: Controller, request: web.Request, caller: Caller) -> web.Response:
-    """The handshake by which a sender of CloudEvents asks whether it is welcome."""
+    """Answers the handshake by which a sender of CloudEvents asks for permission to deliver."""
     sender = await as_sender(controller, request, caller)
     if not sender.rules:
         # Check that the event exists.

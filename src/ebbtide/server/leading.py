@@ -1,4 +1,4 @@
-"""A leader's health checks, and what its API does about the end of its term."""
+"""A leader's health checks, and how its API refuses requests once its term has ended."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler

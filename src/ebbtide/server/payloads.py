@@ -69,7 +69,7 @@ def changes(sender: EventSender, headers: Mapping[str, str]) -> list[Change]:
     if media_type == _FORM and body.startswith(b"payload="):  # GitHub sends this by default.
         body = unquote_to_bytes(body.removeprefix(b"payload=").replace(b"+", b" "))
     if sender.signed:
-        # GitHub greets a new webhook, which is no work.
+        # GitHub pings a new webhook. That is not work.
         is_greeting = headers.get("X-GitHub-Event") == "ping"
         return [] if is_greeting else [counter.count(_json(body))]
     if counter.is_configured and not _is_push(payload := _json(body)):

@@ -151,7 +151,8 @@ class ScalerServer:
                 with self._controller.context.changes.watching(_pool_name(ref), changed):
                     while not self._closing:
                         changed.clear()
-                        with contextlib.suppress(NotReady):  # A guess could remove workers.
+                        # Send nothing while the count is unknown: a guess could remove workers.
+                        with contextlib.suppress(NotReady):
                             if (answer := self._is_active(ref)) != said:
                                 yield (said := answer)
                         await self._wait(changed)

@@ -19,7 +19,7 @@ _SWEEP_AT = 1024
 @dataclass(slots=True)
 class _Bucket:
     full_at: float = 0.0
-    """When all that has been spent will have been earned back."""
+    """When the bucket will be full again."""
     open: int = 0
     delayed: int = 0
 
@@ -39,7 +39,7 @@ class Throttle:
 
     @contextlib.asynccontextmanager
     async def turn(self, key: str | None) -> AsyncIterator[Callable[[int], None]]:
-        """Answers 429, or yields a function that charges for bytes. None is not limited."""
+        """Answers 429, or yields a function that charges for bytes. A None key has no limit."""
         if key is None:
             yield lambda size: None
             return

@@ -37,7 +37,7 @@ class NewToken(Input):
     name: Name
     role: Role
     all_teams: bool = False
-    """In place of `team` in the query: the token sees every team, as Prometheus needs to."""
+    """The token sees every team, as Prometheus needs to. Leave `team` out of the query."""
 
     @model_validator(mode="after")
     def _only_a_viewer_has_all_teams(self) -> Self:

@@ -6,7 +6,7 @@ from ebbtide.signals._common.usage import UsageRule
 
 
 class CpuRule(UsageRule):
-    """Reads the sum of the shares that the ready workers use of their cores."""
+    """Reads the ready workers' CPU usage. A worker that uses all of its cores adds 1."""
 
     resource = "cpu"
     keda_triggers = ("cpu",)

@@ -12,7 +12,7 @@ from ebbtide.signals._common.usage import UsageRule
 
 
 class MemoryRule(UsageRule):
-    """Reads the sum of the shares that the ready workers use of their memory."""
+    """Reads the ready workers' memory usage. A worker that uses all of its memory adds 1."""
 
     resource = "memory"
     keda_triggers = ("memory",)

@@ -19,9 +19,9 @@ class NodeBasedRule(ClusterRule):
     selector: LabelSelector = ""
     """Only the nodes that match this label selector count, such as pool=gpu."""
     scale_up_on: Literal["node_added"] | None = None
-    """Without `scale_down_on`, the proposal only ever rises."""
+    """The proposal rises when a node is added. If only this key is set, it never falls."""
     scale_down_on: Literal["node_removed"] | None = None
-    """Without `scale_up_on`, the proposal only ever falls."""
+    """The proposal falls when a node is removed. If only this key is set, it never rises."""
 
     def per_worker(self) -> Fraction | None:
         return 1 / Fraction(repr(self.replicas_per_node))

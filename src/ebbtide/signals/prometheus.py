@@ -33,8 +33,8 @@ class PrometheusRule(HttpSource):
     parameters: Frozen[Text, Text] = Field(FrozenDict(), repr=False)
     """These parameters are added to the request, such as Thanos's partial_response."""
     zero_if: tuple[Oddity, ...] = ("nan",)
-    """The results in this list read 0, and the others of empty, nan, infinite and negative are
-    unavailable. A quantile or an average of no requests is NaN."""
+    """A result that is empty, nan, infinite or negative reads 0 if this list names it, and is
+    otherwise unavailable. A quantile or an average of no requests is NaN."""
     interval: Period = 5.0
     """The query is run this often."""
 

@@ -25,7 +25,7 @@ class SimulatedPool:
     spec: PoolSpec
     capacity: Capacity
     feed: Callable[[Queue], Feed] = lambda queue: lambda now: (0, math.inf)
-    """The kind's demand. A goal takes its place."""
+    """Computes the kind's demand. It is not used if the pool has a `target_wait`."""
     goal: Goal | None = None
     queue_rule: SignalRule | None = None
     """The rule that reads the trace's work, in a pool whose kind does not."""

@@ -146,7 +146,7 @@ class Lease:
         return bool(await self._run(f"SELECT pid {_WRITER}"))
 
     async def take(self, epoch: int) -> bool:
-        """Makes the next epoch ours, unless this one is still leased, or has passed."""
+        """Takes the lease under the next epoch, unless the given one is leased or already over."""
         # In a rolling upgrade, a newer leader may have migrated the store since this one started.
         await self._refuse_newer()
         return bool(await self._run(_TAKE, epoch))

@@ -68,7 +68,8 @@ def clear(old: Path, new: Path) -> None:
     for each in left:
         if each.name == LOGS:
             _move_logs(each, new / LOGS)
-        elif each.name == PROXIES:  # Sockets cannot be copied. Without them, the proxies leave.
+        # Sockets cannot be copied. The proxies exit once their sockets are gone.
+        elif each.name == PROXIES:
             shutil.rmtree(each)
         elif not os.path.lexists(new / each.name) and not each.name.startswith(DATABASE_FILE + "-"):
             shutil.move(each, new / each.name)

@@ -1,4 +1,4 @@
-"""Copying every row between PostgreSQL and a SQLite file. JSON travels as the text that it is."""
+"""Copying every row between PostgreSQL and a SQLite file. JSON is copied as text, unparsed."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -32,7 +32,8 @@ def dump(url: str, target: sqlite3.Connection, version: str, tables: Sequence[Ta
     try:
         with psycopg.connect(**postgres_options(url, writes=False)) as source:
             source.isolation_level, source.read_only = psycopg.IsolationLevel.REPEATABLE_READ, True
-            source.execute("SET extra_float_digits = 3")  # A server may be set to round.
+            # The server may be configured to round floats.
+            source.execute("SET extra_float_digits = 3")
             if _format(source) != version:
                 raise EbbtideError("a controller has just changed its format; try again")
             for table in tables:

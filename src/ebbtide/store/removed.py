@@ -1,4 +1,4 @@
-"""Setting aside what a removed pool stored, and giving it back."""
+"""Archiving what a removed pool stored, and restoring it if the pool comes back."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

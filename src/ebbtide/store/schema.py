@@ -205,7 +205,7 @@ job_dependencies = Table(
 
 @event.listens_for(job_dependencies, "after_create")
 def _keep_no_statistics(table: Table, connection: Connection, **_: object) -> None:
-    """Having seen many jobs wait for one, PostgreSQL would expect every look-up to find as many."""
+    """Statistics would mislead PostgreSQL here: one job with many dependants skews them all."""
     if connection.dialect.name == "postgresql":
         changes = ", ".join(f"ALTER {column.name} SET STATISTICS 0" for column in table.c)
         connection.exec_driver_sql(f"ALTER TABLE {table.name} {changes}")
@@ -234,7 +234,7 @@ file_sets = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("size", BigInteger, nullable=False),  # The bytes of the manifest itself.
-    Column("expires_at", Double),  # From then on, the set is deleted unless a job has it.
+    Column("expires_at", Double),  # After this time, the set is deleted unless a job uses it.
     Column("manifest", JSON, nullable=False),
     _where_set("file_sets_by_expiry", "expires_at"),
 )

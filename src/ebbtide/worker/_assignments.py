@@ -28,7 +28,7 @@ class Share(NamedTuple):
 
 
 def _now() -> float:
-    # Time that goes on while the machine sleeps.
+    # This clock keeps counting while the machine sleeps.
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 

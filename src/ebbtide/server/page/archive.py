@@ -60,7 +60,7 @@ class Archive:
                 self.began_at = min(times["began_at"], self.began_at)
                 until = min(times["until"] + 1, int(self._clock.now()))
                 for owner, own in curves.items():
-                    # Nobody knows what became of a figure that was not zero.
+                    # A figure that was not zero is unknown for the time in which no controller ran.
                     unknown = {key: math.nan for key, curve in own.items() if curve.last}
                     self.note(owner, unknown, until, fineness(owner))
 

@@ -59,7 +59,7 @@ class Curve:
         self._stored = len(self._times)
 
     def take_unstored(self, *, whole: bool) -> dict[int, str]:
-        """Returns the pieces that have changed, by number. With piece 0 come all the others."""
+        """Returns the pieces that have changed, by number. If piece 0 changed, all are returned."""
         first, pieces = 0 if whole else self._stored // _POINTS_IN_A_PIECE, {}
         for number in range(first, math.ceil(len(self) / _POINTS_IN_A_PIECE)):
             part = slice(number * _POINTS_IN_A_PIECE, (number + 1) * _POINTS_IN_A_PIECE)

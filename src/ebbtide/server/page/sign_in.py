@@ -2,7 +2,7 @@
 
 A link carries a code, which is exchanged once for a session. Both are random, so neither says
 anything about the administrator's token. A session travels in a header and never in a cookie, so
-another site has nothing to ride on, whatever its name resolves to.
+another site cannot use it, even through DNS rebinding.
 """
 
 import contextlib

@@ -15,7 +15,7 @@ routes = Routes[Controller]()
 
 class CostQuery(Input):
     since: Annotated[float, Field(ge=0, le=2**36)] = 0
-    """In seconds since the epoch. By default the figures cover all time."""
+    """The figures start at this time. By default they cover all time."""
     by: Breakdown = "pool"
     pool: Name | None = None
     """Counts only this pool, which may have been removed."""

@@ -15,7 +15,7 @@ routes = Routes[Controller]()
 
 class Since(Input):
     since: Annotated[float, Field(ge=0, le=2**36)] = 0
-    """In seconds since the epoch, or the `next` of an earlier reply."""
+    """The history starts at this time. To get the next page, pass the reply's `next`."""
 
 
 class Arrivals(Reply):
@@ -23,7 +23,7 @@ class Arrivals(Reply):
     """A second in which work arrived, since the epoch."""
     count: int
     duration: float | None
-    """The mean, in seconds, of those that have ended. Null if none has."""
+    """The mean duration of the requests or jobs that have ended. Null if none has."""
 
 
 class PoolHistory(Reply):

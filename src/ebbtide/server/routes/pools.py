@@ -38,7 +38,7 @@ async def explain_pool(controller: Controller, call: Call[Input]) -> Explanation
 
 class Pause(Input):
     replicas: Annotated[int, Field(strict=True, ge=0, le=MAX_COUNT)] | None = None
-    """The count to keep. By default the present one."""
+    """The pool keeps this many workers. The default is its present count."""
 
 
 @routes.add("POST", "/v1/pools/{pool}/pause", needs=Permission.OPERATE, touches=Owner.POOL)
@@ -114,14 +114,14 @@ async def get_logs(controller: Controller, call: Call[Tail]) -> Log:
 
 class Drop(Input):
     holder: Annotated[str, Field(pattern=r"^[\w.:-]{0,64}$")] = ""
-    """Tells apart holds that have one name. Use each value for one hold, and never again."""
+    """Distinguishes holds that have the same name. Use each value for one hold, and never again."""
 
 
 class Take(Drop):
     pid: Annotated[int, Field(strict=True, gt=0, lt=2**31)] | None = None
-    """The process whose death drops the hold, where the controller can see it."""
+    """The hold is dropped when this process dies, if the controller can see the process."""
     pid_namespace: Annotated[str, Field(max_length=64)] | None = None
-    """What /proc/self/ns/pid links to. Without it, the process must be in the worker's session."""
+    """The target of /proc/self/ns/pid. Without it, the process must be in the worker's session."""
     running: StrictBool = False
     """The work has already been taken, as in a framework's task. Such a hold is never refused."""
 

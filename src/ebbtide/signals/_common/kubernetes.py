@@ -26,7 +26,7 @@ def namespace_of(backend: BackendSettings) -> str | None:
 
 class ClusterRule(SignalRule):
     context: Text | None = None
-    """The kubeconfig's context. By default the pool's."""
+    """The rule uses this context of the kubeconfig. The default is the pool's."""
 
     def on(self, backend: BackendSettings) -> Self:
         default = backend.context if isinstance(backend, InCluster) else None

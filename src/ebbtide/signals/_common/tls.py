@@ -16,7 +16,7 @@ class Tls(KeyFiles):
     safe_keys = "ca cert key"
 
     ca_file: FilePath | None = None
-    """This PEM file has the authorities to trust."""
+    """This PEM file has the certificate authorities to trust."""
     cert_file: FilePath | None = None
     """This PEM file has a client certificate."""
     key_file: FilePath | None = None

@@ -1,4 +1,4 @@
-"""What the `cpu` and `memory` rules share: the ready workers' use, in whole workers' worth."""
+"""What the `cpu` and `memory` rules share: the ready workers' usage, where 1 is one worker."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -120,7 +120,7 @@ class UsageRule(PolledRule):
         check_wakes(pool)
 
     def on(self, backend: BackendSettings) -> Self:
-        # Even an idle worker uses something, which would keep the last one for ever.
+        # Even an idle worker uses something, so an activation of 0 would never reach zero workers.
         if "activation" in self.model_fields_set or self.target is None:
             return self
         return self.model_copy(update={"activation": self.target})

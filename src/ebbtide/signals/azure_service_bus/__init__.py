@@ -59,18 +59,18 @@ class AzureServiceBusRule(BlockingSource):
     queue: Annotated[Texts, AfterValidator(_entities)] = ()
     """The messages of this queue, or of this list of queues, are counted."""
     topic: Annotated[Text, AfterValidator(_entity)] | None = None
-    """This topic has the subscriptions."""
+    """The subscriptions belong to this topic."""
     subscription: Annotated[Texts, AfterValidator(_entities)] = ()
     """The messages of this subscription, or of this list of them, are counted."""
     pattern: Pattern | None = None
-    """Each queue counts whose whole name matches this regular expression. With a topic, each
-    such subscription does."""
+    """The rule counts every queue whose whole name matches this regular expression. With `topic`,
+    it matches the topic's subscriptions instead."""
     tls: Tls | None = None
     """These certificates are used in place of the usual authorities."""
     interval: Period = 10.0
     """This much time passes between two reads. Frequent counting slows Service Bus down."""
     timeout: Period = 30.0
-    """A read that takes longer, with its login, is unavailable."""
+    """The reading is unavailable if a read, including the login, takes longer than this."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -142,7 +142,8 @@ class ServiceBusSignal:
 
         options: dict[str, Any] = {"retry_total": 1, **self._timeouts}
         if client_id := self._login.client_id:
-            options["managed_identity_client_id"] = client_id  # A workload identity takes it too.
+            # This also sets the client id of a workload identity.
+            options["managed_identity_client_id"] = client_id
             options["exclude_environment_credential"] = True
         if tenant_id := self._login.tenant_id:
             options["workload_identity_tenant_id"] = tenant_id

@@ -28,7 +28,7 @@ class _Missing(Exception):
 
 
 class FormulaRule(DerivedRule):
-    """Works a value out from other rules of the pool."""
+    """Computes a reading from the pool's other rules."""
 
     keda_triggers = (FORMULA,)
     safe_keys = "expression"

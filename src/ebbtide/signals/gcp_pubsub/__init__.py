@@ -56,7 +56,7 @@ class GcpPubsubRule(BlockingSource):
     measure: Literal["count", "bytes", "age"] = "count"
     """The reading is the number of messages, their size, or the oldest one's age in seconds."""
     service_account_key: Credential | None = Field(None, repr=False)
-    """The JSON of this key logs in. Without it, Google's default credentials apply."""
+    """The rule logs in with this JSON key. Without it, Google's default credentials apply."""
     max_age: Period = 300.0
     """The reading is unavailable if the newest sample is older than this."""
     endpoint: Annotated[Text, AfterValidator(_address)] = "monitoring.googleapis.com:443"
@@ -66,7 +66,7 @@ class GcpPubsubRule(BlockingSource):
     interval: Period = 30.0
     """This much time passes between two reads. Google has a new sample once a minute."""
     timeout: Period = 30.0
-    """A read that takes longer, with its login, is unavailable."""
+    """The reading is unavailable if a read, including the login, takes longer than this."""
 
     @model_validator(mode="after")
     def _allows_for_lateness(self) -> Self:

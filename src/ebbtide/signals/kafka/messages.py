@@ -2,7 +2,7 @@
 
 A transaction's marker, an aborted message and a message that compaction has removed each leave an
 offset that no consumer is given. Many consumers never commit past those, so a lag that counted them
-would never reach 0. Only a fetch tells them from messages.
+would never reach 0. Only a fetch shows which offsets are messages.
 """
 
 import math

@@ -59,11 +59,11 @@ class NatsRule(BlockingSource, ServerSource):
     consumer: _Name
     """This is the name of the durable consumer that the workers share."""
     token: Credential | None = Field(None, repr=False)
-    """A token logs in, in place of a username and password."""
+    """The rule logs in with this token, in place of a username and password."""
     credentials: Credential | None = Field(None, repr=False)
-    """The text of a .creds file, or an NKey's seed, logs in."""
+    """The rule logs in with this text of a .creds file, or with this NKey seed."""
     domain: _Name | None = None
-    """This JetStream domain has the stream. By default it is the server's own."""
+    """The stream is in this JetStream domain. The default is the server's own."""
     tls_first: Flag = False
     """TLS begins before the server's greeting, as a server with handshake_first requires."""
     account: Text | None = None

@@ -49,11 +49,12 @@ class ObjectStorageRule(AwsSource):
     """The reading is the number of objects or their size. With `bytes`, the target may be a size
     such as 500Mi."""
     service_account_key: Credential | None = Field(None, repr=False)
-    """For gs://, the JSON of this key logs in. Without it, Google's default credentials apply."""
+    """For gs://, the rule logs in with this JSON key. Without it, Google's default credentials
+    apply."""
     account: Text | None = None
     """For az://, this storage account is reached with the controller's identity."""
     connection_string: Credential | None = Field(None, repr=False)
-    """For az://, this connection string logs in. It needs an AccountKey or a
+    """For az://, the rule logs in with this connection string. It needs an AccountKey or a
     SharedAccessSignature."""
     interval: Period = 10.0
     """The objects are listed this often, and clouds charge for each listing. For a directory, the

@@ -1,4 +1,4 @@
-"""Telling a job that an RQ worker has dropped from one that a user took out of its queue.
+"""Distinguishing a job that an RQ worker has dropped from one that a user removed.
 
 Both look the same in Redis afterwards. But a worker only ever pops the front of a queue, and only
 while it lives. So the fronts of the queues are watched, and their recent past is kept.

@@ -32,7 +32,7 @@ class WorkerMetricRule(ScrapedSource):
     metric: Selectors = ()
     """The rule reads the series that match this selector, such as jobs{queue="mail"}, or a list."""
     combine: Literal["sum", "mean", "max"] = "sum"
-    """This makes one value of a worker's series. The workers' values are always summed."""
+    """This combines one worker's series into one value. The workers' values are always summed."""
     busy: Selectors = ()
     """A worker has a hold while a series that matches this selector, or list, is above 0."""
 

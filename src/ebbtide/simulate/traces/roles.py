@@ -113,7 +113,7 @@ def _by_name(table: Table, role: str, roles: Roles) -> str | None:
         found = role_of(name) or role_of(name.rpartition(".")[2])
         if not found or found[0] != role or name in roles.values():
             continue
-        # Neither `duration_min` beside a maximum, nor a log's `connection_requests`, is meant.
+        # Skip lookalikes, such as `duration_min` beside a maximum, or `connection_requests`.
         if has_range and "min" in words_of(name):
             continue
         if table.is_log and role == "count" and found[1] == LOWEST:

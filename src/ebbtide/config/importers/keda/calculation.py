@@ -21,7 +21,7 @@ def differs(mode: str, targets: Sequence[float]) -> bool:
 
 
 def fits(mode: str, rules: Sequence[str], targets: Sequence[float]) -> bool:
-    """Whether the formula is within a rule's limits, also once namesakes are numbered."""
+    """Whether the formula is within a rule's limits, even after duplicate names are numbered."""
     if len(rules) > _MOST_TRIGGERS:
         return False
     longest = expression(mode, [f"{name}-99" for name in rules], targets, MAX_COUNT)

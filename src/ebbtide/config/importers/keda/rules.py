@@ -126,7 +126,8 @@ class Rules:
         for pair in pairs:
             self._add_or_stand_in(*pair)
         if is_combined:
-            names = [each.keys["name"] for each in inputs]  # Namesakes now have a number.
+            # Rules that had the same name have now been numbered.
+            names = [each.keys["name"] for each in inputs]
             keys = {
                 "type": self._mappings[FORMULA][0],
                 "name": self._name("jobs"),

@@ -20,7 +20,8 @@ class Envs:
     def __init__(self, root: Map, context: ImportContext) -> None:
         self._context = context
         self._characters = 0
-        self._written: dict[str, str | None] = {}  # None means: from the environment.
+        # None means that the value comes from the environment.
+        self._written: dict[str, str | None] = {}
         self.entries: dict[str, MapEntry] = {}
         """The entries of the pool's `env`."""
         for key in ("envs", "secrets"):
