@@ -8,10 +8,14 @@ from arq.connections import RedisSettings
 
 
 async def thumbnail(context: dict, name: str, seconds: float) -> None:
-    with Path("ledger.txt").open("a", buffering=1) as ledger:
-        ledger.write(f"started {name}\n")
-        await asyncio.sleep(seconds)
-        ledger.write(f"finished {name}\n")
+    record(f"started {name}")
+    await asyncio.sleep(seconds)
+    record(f"finished {name}")
+
+
+def record(line: str) -> None:
+    with Path("ledger.txt").open("a") as ledger:
+        ledger.write(f"{line}\n")
 
 
 class WorkerSettings:
