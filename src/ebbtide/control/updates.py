@@ -1,4 +1,10 @@
-"""A pool's updates and rollbacks: the I/O around `scaling/updates.py`."""
+"""A pool's updates and rollbacks: the I/O around `scaling/updates.py`.
+
+Each group's step counts crashes and failed requests in a `Trial`, and sums them up as a `Finding`.
+When a finding changes, `scaling/updates.py` works out the update's next stage, which is stored
+here. A rollback changes `Pool.spec` and not `Pool.written`, so kinds and fleets see it as an
+ordinary update.
+"""
 
 import json
 import logging

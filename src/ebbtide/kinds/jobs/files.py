@@ -1,4 +1,10 @@
-"""The jobs' files: taking them, giving them out, and deleting those that no job has."""
+"""The jobs' files: taking them, giving them out, and deleting those that no job has.
+
+An evaluator sends the manifest of a job's outputs, which ties the files to that attempt, and then
+uploads the missing chunks. The commit that accepts the job's result makes those files its outputs.
+Pruning the job releases them. A later sweep deletes each unused chunk's bytes before its row, so
+that a crash leaves no bytes that the store has forgotten.
+"""
 
 import asyncio
 import hashlib

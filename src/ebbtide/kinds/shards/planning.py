@@ -1,4 +1,7 @@
-"""The planner, kept off the event loop, and for a large pool out of the controller's process."""
+"""The planner, kept off the event loop, and for a large pool out of the controller's process.
+
+If the planner's process dies, its replacement is told where every vreplica is, so none moves.
+"""
 
 import asyncio
 from collections.abc import Callable
