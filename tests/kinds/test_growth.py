@@ -1,4 +1,4 @@
-"""Four times the task definitions or tenants take about four times the operations."""
+"""Four times the task definitions, tenants or workers take about four times the operations."""
 
 import contextlib
 import sys
@@ -8,6 +8,7 @@ import pytest
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob
 from ebbtide.kinds.shards.tenant import TenantSettings
 from ebbtide.kinds.shards.timetable import Timetable
+from tests.kinds.spark.test_plan import CPU, Pool
 
 pytestmark = pytest.mark.looptime
 
@@ -86,3 +87,14 @@ def test_a_timetable_gives_each_item_at_its_latest_time():
         table.set(item, time)
     assert (table.earliest(), table.take(4), table.take(6)) == (5, [], ["a"])
     assert (table.take(9), table.earliest()) == (["b"], None)
+
+
+def test_spark_workers_cost_the_same_each_to_choose_for_closing():
+    planning = []
+    for count in (100, 400):
+        pool = Pool()
+        for number in range(count):
+            pool.worker(f"cpu{number}", CPU, shuffle=1, leaving=bool(number % 2))
+        with counting(planning):
+            assert len(pool.plan().closing.chosen) == count // 2
+    assert planning[1] < MOST * planning[0]

@@ -5,12 +5,10 @@ by itself. Each condition here is a case in which it would repeat tasks.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection
 
 from ebbtide.kinds.spark.census import Census, Need, Placed, SparkWorker
-
-_DISK_SHARE = 0.5
-"""How much of a worker's free disk other workers' data may fill."""
+from ebbtide.kinds.spark.migration import Migration
 
 
 class Closing:
@@ -30,11 +28,15 @@ class Closing:
         for need in census.needs:
             if need.load.reads and not self._waits_for_room(need):
                 self._readers[need.program].append(need)
-        self.chosen = {name for name, w in census.workers.items() if w.status.state == "closing"}
+        self._migrations = {name: Migration(own) for name, own in census.of_program.items()}
+        self.chosen: set[str] = set()
         """The workers that are closing, or can be."""
         self.obstacles: dict[str, str] = {}
         """Why each of the others that should close cannot."""
         workers = sorted(census.workers.values(), key=lambda each: -cost(each.group))
+        for worker in workers:
+            if worker.status.state == "closing":
+                self._close(worker)
         for worker in workers:
             if worker.is_leaving and worker.is_open:
                 self._choose(worker)
@@ -46,8 +48,8 @@ class Closing:
         return any(
             _may_read(need, executor)
             for need in self._census.needs
-            if need.group == group
-            for executor in self._leaving(need.program)
+            if need.group == group and need.load.reads and need.program in self._migrations
+            for executor in self._migrations[need.program].leaving
         )
 
     def is_being_read(self, executor: Placed) -> bool:
@@ -67,8 +69,13 @@ class Closing:
         if obstacle := next(filter(None, obstacles), None):
             self.obstacles[worker.name] = obstacle
         else:
-            self.chosen.add(worker.name)
+            self._close(worker)
         return not obstacle
+
+    def _close(self, worker: SparkWorker) -> None:
+        self.chosen.add(worker.name)
+        for executor in self._census.on_worker[worker.name]:
+            self._migrations[executor.process.program].leave(executor)
 
     def _obstacle(self, executor: Placed) -> str | None:
         if (program := executor.program) is None:
@@ -83,33 +90,22 @@ class Closing:
         # By default, a driver ignores the decommissioning of an executor that has not registered.
         if executor.use is None:
             return f"an executor of {program.name} is still starting"
+        worker, migration = executor.worker, self._migrations[executor.process.program]
         # An executor without data may still be the place where other executors' data is going.
-        moving = [executor, *self._leaving(executor.process.program)]
-        if not any(each.may_have_data for each in moving):
+        if not (executor.may_have_data or migration.may_have_data):
             return None
-        worker = executor.worker
-        peers = [
-            each
-            for each in self._census.of_program[executor.process.program]
-            if each.use and each.worker.is_open
-            if each.worker.name != worker.name and each.worker.name not in self.chosen
-        ]
-        if not any(peer.has_data or (peer.use and not peer.use.may_expire) for peer in peers):
+        if not migration.has_lasting_peer(worker):
             return f"{program.name} has no other executor to take its data"
-        if not _has_room(peers, moving):
+        if not migration.has_room_for(executor):
             return f"the other executors of {program.name} have no room for its data"
         if worker.is_preempted:  # Waiting would lose more than moving can.
             return None
         if self.is_being_read(executor):
             return f"a stage of {program.name} reads its shuffle data"
         # Spark runs a task of an active stage again if its output has moved within one host.
-        shares_host = any(peer.worker.status.host == worker.status.host for peer in peers)
-        if shares_host and executor.load and executor.load.may_write:
+        if migration.has_peer_on_host(worker) and executor.load and executor.load.may_write:
             return f"a stage of {program.name} is writing shuffle data to it"
         return None
-
-    def _leaving(self, program: str) -> list[Placed]:
-        return [e for e in self._census.of_program[program] if e.worker.name in self.chosen]
 
     def _waits_for_room(self, need: Need) -> bool:
         """Whether an active stage cannot start until other workers have given up their places."""
@@ -124,15 +120,3 @@ def _may_read(need: Need, executor: Placed) -> bool:
         return False
     has_received = bool(executor.use and executor.use.may_have_received)
     return has_received or executor.process.profile in need.load.reads
-
-
-def _has_room(peers: Sequence[Placed], leaving: Iterable[Placed]) -> bool:
-    """Spark spreads shuffle data evenly, and drops what a peer's disk refuses."""
-    memory = disk = 0
-    for executor in leaving:
-        disk += executor.process.shuffle_bytes
-        if use := executor.use:
-            memory, disk = memory + use.cached_in_memory, disk + use.cached_on_disk
-    disks = {peer.worker.status.host: peer.worker.status.free_disk for peer in peers}
-    free_memory = sum(peer.use.free_memory for peer in peers if peer.use)
-    return memory <= free_memory and disk <= _DISK_SHARE * len(disks) * min(disks.values())
