@@ -50,13 +50,13 @@ async def spark(context):
 
 async def test_revoking_a_token_that_has_the_secret_replaces_the_master(spark, context):
     (tokens := context.shared.get(LiveTokens)).replace(["ada", "bob"])
-    spark.hear_master(REPORT)
+    spark.on_master_report(REPORT)
     assert (await spark.admit_program("ada")).secret == "hush"
     tokens.replace(["ada"])
-    spark.hear_master(REPORT)
+    spark.on_master_report(REPORT)
     context.replace.assert_not_called()
     tokens.replace([])
-    spark.hear_master(REPORT)
+    spark.on_master_report(REPORT)
     context.replace.assert_called_once_with("master", "m", DrainCause.OPERATOR)
     assert "hush" not in repr([REPORT, spark.report()])
 
@@ -64,13 +64,13 @@ async def test_revoking_a_token_that_has_the_secret_replaces_the_master(spark, c
 async def test_a_worker_is_held_until_it_has_reported_and_once_it_may_open(spark, context):
     assert spark.demand("default", 0).replicas is None
     assert [hold.assumed for hold in spark.holds("default", "w")] == [True]
-    spark.hear_master(REPORT)
-    assert (await spark.hear_worker("w", SparkWorkerStatus())).is_open
+    spark.on_master_report(REPORT)
+    assert (await spark.on_worker_report("w", SparkWorkerStatus())).is_open
     context.workers("default")["w"] = draining = WORKER.moved(WorkerState.DRAINING, 0)
     spark.observe("default", draining)
     assert spark.holds("default", "w")
-    assert not (await spark.hear_worker("w", SparkWorkerStatus(state="open"))).is_open
-    assert not (await spark.hear_worker("w", SparkWorkerStatus())).is_open
+    assert not (await spark.on_worker_report("w", SparkWorkerStatus(state="open"))).is_open
+    assert not (await spark.on_worker_report("w", SparkWorkerStatus())).is_open
     assert not spark.holds("default", "w")
 
 

@@ -1,9 +1,8 @@
 """What the dask kind adds to the controller: routes for programs, workers and the scheduler."""
 
-from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from ebbtide.api.callers import Member, Owner, Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Call, Reply, Routes
 from ebbtide.kinds.dask.messages import (
@@ -14,6 +13,7 @@ from ebbtide.kinds.dask.messages import (
     SchedulerReport,
 )
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
+from ebbtide.kinds.engines.plugin import EnginePlugin, pool_of_caller, token_key
 from ebbtide.model.errors import BadInput
 from ebbtide.model.kind import KindContext
 
@@ -29,16 +29,16 @@ _routes = Routes[_Context]()
 )
 async def connect_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
     """The scheduler's address, and a certificate with which a program can run any code there."""
-    login = call.caller.login if isinstance(call.caller, Member) else None
-    key = login.key if login and not login.cluster_token else None
-    return await context.pool(call.path["pool"]).admit_program(call.input.public_key, key)
+    return await context.pool(call.path["pool"]).admit_program(
+        call.input.public_key, token_key(call)
+    )
 
 
 @_routes.add("POST", "/v1/dask/admission", needs=Permission.WORK, touches=Owner.CALLER)
 async def admit_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
     """Internal: a worker or scheduler gets its certificate."""
     is_scheduler = call.worker.group.name == SCHEDULER_GROUP
-    return await _own(context, call).admit(
+    return await pool_of_caller(context, call).admit(
         call.input.public_key, call.worker.name, is_scheduler=is_scheduler
     )
 
@@ -46,31 +46,24 @@ async def admit_to_dask(context: _Context, call: Call[Applicant]) -> Admission:
 @_routes.add("POST", "/v1/dask/instructions", needs=Permission.WORK, touches=Owner.CALLER)
 async def instruct_dask(context: _Context, call: Call[Known]) -> SchedulerInstructions:
     """Internal: a scheduler waits for new instructions about its workers."""
-    return await _scheduled(context, call).instructions(call.input.version)
+    return await _pool_of_scheduler(context, call).instructions(call.input.version)
 
 
 @_routes.add("POST", "/v1/dask/report", needs=Permission.WORK, touches=Owner.CALLER)
 async def hear_dask(context: _Context, call: Call[SchedulerReport]) -> Reply:
     """Internal: a scheduler reports its demand and its holds."""
-    _scheduled(context, call).on_report(call.input)
+    _pool_of_scheduler(context, call).on_report(call.input)
     return Reply()
 
 
-def _own(context: _Context, call: Call[Any]) -> "Dask":
-    context.worker(call.worker)
-    return context.pool(call.worker.group.pool)
-
-
-def _scheduled(context: _Context, call: Call[Any]) -> "Dask":
+def _pool_of_scheduler(context: _Context, call: Call[Any]) -> "Dask":
     if call.worker.group.name != SCHEDULER_GROUP:
         raise BadInput("only the scheduler of a dask pool may ask this")
-    return _own(context, call)
+    return pool_of_caller(context, call)
 
 
-class DaskPlugin(KindPlugin["Dask"]):
+class DaskPlugin(EnginePlugin["Dask"]):
     routes = Routes[KindPlugin["Dask"]]().include(_routes, lambda plugin: plugin.context)
-    page_module = files("ebbtide.kinds.engines") / "page.js"
-    charted = ("waiting", "ready", "running")
 
     def open(self, context: KindContext) -> "Dask":
         from ebbtide.kinds.dask.kind import Dask  # Only a pool of this kind needs the extra.

@@ -3,9 +3,8 @@
 import secrets
 import ssl
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
-from ebbtide.api.callers import LiveTokens
 from ebbtide.kinds.dask import link
 from ebbtide.kinds.dask.crowding import Crowding, Wait
 from ebbtide.kinds.dask.messages import (
@@ -18,6 +17,7 @@ from ebbtide.kinds.dask.messages import (
 )
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
+from ebbtide.kinds.engines.admissions import Admissions
 from ebbtide.kinds.engines.groups import Groups
 from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.kinds.session import LongPoll
@@ -52,14 +52,12 @@ class Dask:
         self._changes = LongPoll()
         self._ended_schedulers = 0
         self._waker = Waker(context.clock, self._instruct)
-        self._admitted: set[str] = set()
-        """The keys of the teams' tokens with which programs have been given a certificate."""
-        self._tokens = context.shared.get(LiveTokens)
+        self._admissions = Admissions(context)
 
     async def configure(self, spec: PoolSpec[DaskSettings]) -> None:
         if not hasattr(self, "_spec"):
             await self._load(spec.team)
-            self._tokens.listeners.add(self._waker.wake)
+            self._admissions.live_tokens.listeners.add(self._waker.wake)
         self._spec = spec
         self._groups.configure(spec)
         self._waker.wake()
@@ -68,13 +66,10 @@ class Dask:
         return self._groups.specs
 
     def demand(self, group: str, now: float) -> Demand | None:
-        if group == SCHEDULER_GROUP:
-            return Demand("tasks", 1, "programs must be able to connect")
-        if group not in self._groups.lanes:
-            return None
-        if self._processes.report is None:
-            unknown = self._groups.coordinator_may_run
-            return Demand("tasks", None if unknown else 0, "the scheduler has not reported")
+        for_tasks = partial(self._demand_of_tasks, now=now) if self._processes.report else None
+        return self._groups.demand(group, for_tasks)
+
+    def _demand_of_tasks(self, group: str, now: float) -> Demand:
         load, profile = self._load_of(group), self._groups.profile(group)
         ratio = self._groups.settings.allocation_ratio
         soon = f"within a worker's start time of {duration(self._groups.starts.time(group))}"
@@ -98,22 +93,20 @@ class Dask:
         # another group's tasks need: it might be unable to start until those tasks have run.
         optional = max(0, replicas - max(for_tasks, len(staying)))
         ceiling = None
-        if group == DEFAULT_GROUP:
-            replicas, reason = self._within_request(replicas, reason, now)
-            ceiling = self._processes.report.maximum
+        if group == DEFAULT_GROUP and (report := self._processes.report):
+            replicas, reason = self._within_request(report, replicas, reason, now)
+            ceiling = report.maximum
         return Demand("tasks", replicas, reason, optional=min(optional, replicas), ceiling=ceiling)
 
-    def _within_request(self, replicas: int, reason: str, now: float) -> tuple[int, str]:
+    def _within_request(
+        self, report: SchedulerReport, replicas: int, reason: str, now: float
+    ) -> tuple[int, str]:
         """Applies the bounds of `Cluster.scale`. Idle workers give way to other profiles' tasks."""
-        report = self._processes.report
-        assert report
         if report.maximum and replicas > report.maximum:
             return report.maximum, f"a program has asked for at most {report.maximum}"
         if report.minimum > replicas:
-            others = (
-                self.demand(each, now) for each in self._groups.lanes if each != DEFAULT_GROUP
-            )
-            taken = sum(each.replicas or 0 for each in others if each)
+            others = (each for each in self._groups.lanes if each != DEFAULT_GROUP)
+            taken = sum(self._demand_of_tasks(each, now).replicas or 0 for each in others)
             least = min(report.minimum, self._groups.settings.max_replicas - taken)
             if least > replicas:
                 return least, f"a program has asked for {plural(report.minimum, 'worker')}"
@@ -169,19 +162,19 @@ class Dask:
         self._waker.wake()
 
     async def close(self) -> None:
-        self._tokens.listeners.discard(self._waker.wake)
+        self._admissions.live_tokens.listeners.discard(self._waker.wake)
         await self._waker.close()
 
     async def admit_program(self, public_key: str, token_key: str | None) -> Admission:
         """The certificate names the team's token, so that revoking it can cut the program off."""
         if token_key:
-            self._admitted.add(token_key)
-            await self._context.records.save({"admitted": sorted(self._admitted)})
+            await self._admissions.add(token_key)
             self._waker.wake()  # The token may have been revoked since it was checked.
         return await self.admit(public_key, token_key or "program")
 
     async def admit(self, public_key: str, name: str, *, is_scheduler: bool = False) -> Admission:
         certificate = self._authority.key.certify(public_key, name)
+        address = None
         if not is_scheduler:
             ended = self._ended_schedulers  # A program should hear at once that a start has failed.
             await self._changes.until(
@@ -189,10 +182,9 @@ class Dask:
             )
             if self._processes.report is None:
                 raise NotReady(f"the scheduler of pool {self._spec.name} has not started")
+            address = self._processes.report.address
         return Admission(
-            address=self._processes.report.address
-            if self._processes.report and not is_scheduler
-            else None,
+            address=address,
             authority=self._authority.certificate,
             certificate=certificate,
             default=self._groups.default,
@@ -233,7 +225,7 @@ class Dask:
     async def _load(self, team: str | None) -> None:
         records = await self._context.records.load()
         self._groups.restore(records)
-        self._admitted = set(records.get("admitted", ()))
+        self._admissions.restore(records)
         # A pool that passes to another team must not accept the old team's certificates.
         key = qualified(team, "authority")
         if stored := records.get(key):
@@ -262,11 +254,8 @@ class Dask:
         settings = self._groups.settings
         if settings.max_replicas < 2 or settings.cap(DEFAULT_GROUP) == 0:
             return int(any(usage.results for usage in self._usage(group)))
-        return (
-            self._processes.report.keepers
-            if self._processes.report and group == DEFAULT_GROUP
-            else 0
-        )
+        report = self._processes.report
+        return report.keepers if report and group == DEFAULT_GROUP else 0
 
     async def _instruct(self) -> float | None:
         if report := self._processes.report:
@@ -287,7 +276,7 @@ class Dask:
             ending=self._processes.ending,
             is_full=self._is_full(),
             wants_report=self._processes.report is None,
-            revoked=sorted(self._admitted - self._tokens.keys),
+            revoked=sorted(self._admissions.revoked),
         )
         if instructions != self._instructions:
             instructions.version = secrets.token_hex(8)
@@ -299,9 +288,8 @@ class Dask:
     def _is_full(self) -> bool:
         """Whether no further default worker can start."""
         settings = self._groups.settings
-        if (cap := settings.cap(DEFAULT_GROUP)) and len(
-            self._context.workers(DEFAULT_GROUP)
-        ) >= cap:
+        cap = settings.cap(DEFAULT_GROUP)
+        if cap and len(self._context.workers(DEFAULT_GROUP)) >= cap:
             return True
         return len(self._groups.workers()) >= settings.max_replicas
 

@@ -5,6 +5,7 @@ import secrets
 from ebbtide.kinds.dask.messages import SchedulerReport, WorkerUsage
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
 from ebbtide.kinds.engines.groups import Groups
+from ebbtide.kinds.engines.holds import Reason
 from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DrainCause, Hold, Worker, WorkerState
 from ebbtide.support.text import plural
@@ -26,9 +27,8 @@ class Processes:
         self.tickets: dict[str, str] = {}
         """Each draining worker's ticket, so that a report on an earlier drain cannot free it."""
         self.ending = False
-        self._works_on: str | None = None
-        self._context = context
-        self._since: dict[str, dict[str, float]] = {}
+        self._kept_at_work: str | None = None
+        """The draining worker that goes on working until the others have made room."""
 
     def staying(self, group: str) -> list[str]:
         return [name for name in self.members(group) if name not in self.tickets]
@@ -38,10 +38,8 @@ class Processes:
             self.tickets.setdefault(worker.name, secrets.token_hex(4))
         else:
             self.tickets.pop(worker.name, None)
-        if worker.state.has_ended:
-            self._since.pop(worker.name, None)
-            if group == SCHEDULER_GROUP:
-                self.report = None
+        if worker.state.has_ended and group == SCHEDULER_GROUP:
+            self.report = None
 
     def to_drain(self, *, is_full: bool) -> dict[str, str]:
         """The tickets to hand to the scheduler.
@@ -58,49 +56,47 @@ class Processes:
             if not self.ending  # An ending pool gives up results, so no worker stays for them.
         ]
         if not (is_full and holders and all(worker.name in self.tickets for worker in workers)):
-            self._works_on = None
-        elif self._works_on not in holders:
-            self._works_on = holders[0]
+            self._kept_at_work = None
+        elif self._kept_at_work not in holders:
+            self._kept_at_work = holders[0]
             self.tickets[holders[0]] = secrets.token_hex(4)
-        return {name: ticket for name, ticket in self.tickets.items() if name != self._works_on}
+        return {name: ticket for name, ticket in self.tickets.items() if name != self._kept_at_work}
 
     def holds(self, group: str, worker: str) -> list[Hold]:
         reasons = self._of_scheduler() if group == SCHEDULER_GROUP else self._of_worker(worker)
-        before, now = self._since.get(worker, {}), self._context.clock.now()
-        self._since[worker] = since = {name: before.get(name, now) for name in reasons}
-        usage = self.report.workers.get(worker) if self.report else None
-        can_move = () if usage and usage.immovable else ("results",)
-        return [
-            Hold(name, since[name], detail, assumed=name == "scheduler", movable=name in can_move)
-            for name, detail in reasons.items()
-        ]
+        return self._groups.hold_times.holds(worker, reasons)
 
-    def _of_scheduler(self) -> dict[str, str]:
+    def _of_scheduler(self) -> dict[str, Reason]:
         if self.report is None:
             return {}
         if self.ending:
-            return {"workers": f"{count} left"} if (count := len(self._groups.workers())) else {}
+            count = len(self._groups.workers())
+            return {"workers": Reason(f"{count} left")} if count else {}
         if self.report.clients:
-            return {"clients": f"{self.report.clients} connected"}
-        has_results = any(usage.results for usage in self.report.workers.values())
-        return {"tasks": "some are still wanted"} if self.report.lanes or has_results else {}
+            return {"clients": Reason(f"{self.report.clients} connected")}
+        is_needed = self.report.lanes or any(each.results for each in self.report.workers.values())
+        return {"tasks": Reason("some are still wanted")} if is_needed else {}
 
-    def _of_worker(self, worker: str) -> dict[str, str]:
+    def _of_worker(self, worker: str) -> dict[str, Reason]:
         if self.report is None:
-            return {"scheduler": "it has not reported"} if self._groups.coordinator_may_run else {}
+            silent = Reason("it has not reported", assumed=True)
+            return {"scheduler": silent} if self._groups.coordinator_may_run else {}
         ticket = self.tickets.get(worker)
         if ticket and self.report.released.get(worker) == ticket:
             return {}
-        usage = self.report.workers.get(worker, WorkerUsage())
-        counts = [
-            ("tasks", usage.running, f"{usage.running} running"),
-            ("shuffle", usage.shuffles, f"it takes part in {plural(usage.shuffles, 'shuffle')}"),
-            ("actors", usage.actors, f"{usage.actors} that cannot move"),
-            ("results", usage.results, _describe_results(usage)),
-        ]
-        reasons = {name: detail for name, count, detail in counts if count}
+        usage, reasons = self.report.workers.get(worker, WorkerUsage()), {}
+        if usage.running:
+            reasons["tasks"] = Reason(f"{usage.running} running")
+        if usage.shuffles:
+            reasons["shuffle"] = Reason(f"it takes part in {plural(usage.shuffles, 'shuffle')}")
+        if usage.actors:
+            reasons["actors"] = Reason(f"{usage.actors} that cannot move")
+        if usage.results:
+            reasons["results"] = Reason(_describe_results(usage), movable=not usage.immovable)
         # Only a scheduler that has heard of the drain can say that no task will follow.
-        return reasons or ({"scheduler": "it has yet to confirm"} if ticket else {})
+        if ticket and not reasons:
+            reasons["scheduler"] = Reason("it has yet to confirm", assumed=True)
+        return reasons
 
 
 def _describe_results(usage: WorkerUsage) -> str:

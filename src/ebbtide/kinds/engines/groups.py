@@ -1,12 +1,14 @@
 """Which group serves which profile."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
+from ebbtide.kinds.engines.holds import HoldTimes
 from ebbtide.kinds.engines.lanes import DEFAULT_LANE, decode, encode
 from ebbtide.kinds.engines.settings import EngineSettings, GroupSettings
 from ebbtide.kinds.engines.starts import Starts
+from ebbtide.model.decision import Demand
 from ebbtide.model.kind import GroupSpec, KindContext, PoolSpec
 from ebbtide.model.profile import InvalidProfile, Profile
 from ebbtide.model.template import fingerprint
@@ -16,7 +18,7 @@ S = TypeVar("S", bound=EngineSettings)
 
 
 class Groups(Generic[S]):
-    """Owns the pool's groups and their start times.
+    """Owns the pool's groups, and the times of their workers' starts and holds.
 
     There is a group for the coordinator, one for each profile that the pool lists, and one for
     each other lane that is in use.
@@ -28,6 +30,7 @@ class Groups(Generic[S]):
         self._in_use: set[str] = set()
         self._adopted: set[str] = set()
         self.starts = Starts({})
+        self.hold_times = HoldTimes(context.clock)
         self.lanes: dict[str, str] = {}
         """The lane of each group of workers."""
         self.listed: dict[str, Profile] = {}
@@ -55,6 +58,17 @@ class Groups(Generic[S]):
         group = self._coordinator
         return group not in self._adopted or bool(self._context.workers(group))
 
+    def demand(self, group: str, for_tasks: Callable[[str], Demand] | None) -> Demand | None:
+        """`for_tasks` gives a group of workers its demand. Pass None until there is a report."""
+        if group == self._coordinator:
+            return Demand("tasks", 1, "programs must be able to connect")
+        if group not in self.lanes:
+            return None
+        if for_tasks is None:
+            replicas = None if self.coordinator_may_run else 0
+            return Demand("tasks", replicas, f"the {self._coordinator} has not reported")
+        return for_tasks(group)
+
     def profile(self, group: str) -> Profile:
         lane = self.lanes[group]
         return self.default if lane == DEFAULT_LANE else decode(lane)
@@ -81,6 +95,7 @@ class Groups(Generic[S]):
             self.starts.see(group, worker.name, now, is_adopted=group not in self._adopted)
         if worker.state.has_ended:
             self.starts.end(group, worker.name, failed=worker.state is WorkerState.FAILED)
+            self.hold_times.forget(worker.name)
             self.wake()  # A coordinator and its workers hold each other.
 
     def adopted(self, group: str) -> None:

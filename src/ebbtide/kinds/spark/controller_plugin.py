@@ -1,11 +1,11 @@
 """What the spark kind adds to the controller: routes for programs, workers and the master."""
 
-from importlib.resources import files
 from typing import Any
 
-from ebbtide.api.callers import Member, Owner, Permission
+from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.plugin import KindPlugin, PluginContext
 from ebbtide.api.routes import Call, Input, Routes
+from ebbtide.kinds.engines.plugin import EnginePlugin, pool_of_caller, token_key
 from ebbtide.kinds.spark.kind import Spark
 from ebbtide.kinds.spark.messages import (
     MasterAccess,
@@ -27,34 +27,33 @@ _routes = Routes[_Context]()
 )
 async def connect_to_spark(context: _Context, call: Call[Input]) -> MasterAccess:
     """The master's URL, and the secret with which a program can run any code on the pool."""
-    login = call.caller.login if isinstance(call.caller, Member) else None
-    key = login.key if login and not login.cluster_token else None
-    return await context.pool(call.path["pool"]).admit_program(key)
+    return await context.pool(call.path["pool"]).admit_program(token_key(call))
 
 
 @_routes.add("POST", "/v1/spark/master", needs=Permission.WORK, touches=Owner.CALLER)
-async def hear_spark_master(context: _Context, call: Call[MasterReport]) -> MasterOrders:
+async def report_spark_master(context: _Context, call: Call[MasterReport]) -> MasterOrders:
     """Internal: a master reports its programs' stages and executors."""
-    return _pool_of(context, call, is_master=True).hear_master(call.input)
+    return _pool_of(context, call, is_master=True).on_master_report(call.input)
 
 
 @_routes.add("POST", "/v1/spark/worker", needs=Permission.WORK, touches=Owner.CALLER)
-async def hear_spark_worker(context: _Context, call: Call[SparkWorkerStatus]) -> SparkWorkerOrders:
+async def report_spark_worker(
+    context: _Context, call: Call[SparkWorkerStatus]
+) -> SparkWorkerOrders:
     """Internal: a worker reports its executors, and learns whether it should be open."""
-    return await _pool_of(context, call, is_master=False).hear_worker(call.worker.name, call.input)
+    return await _pool_of(context, call, is_master=False).on_worker_report(
+        call.worker.name, call.input
+    )
 
 
 def _pool_of(context: _Context, call: Call[Any], *, is_master: bool) -> Spark:
     if (call.worker.group.name == MASTER_GROUP) != is_master:
         raise BadInput(f"only {'the master' if is_master else 'a worker'} may ask this")
-    context.worker(call.worker)
-    return context.pool(call.worker.group.pool)
+    return pool_of_caller(context, call)
 
 
-class SparkPlugin(KindPlugin[Spark]):
+class SparkPlugin(EnginePlugin[Spark]):
     routes = Routes[KindPlugin[Spark]]().include(_routes, lambda plugin: plugin.context)
-    page_module = files("ebbtide.kinds.engines") / "page.js"
-    charted = ("waiting", "ready", "running")
 
     def open(self, context: KindContext) -> Spark:
         return Spark(context)

@@ -5,8 +5,9 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 
-from ebbtide.api.callers import LiveTokens
+from ebbtide.kinds.engines.admissions import Admissions
 from ebbtide.kinds.engines.groups import Groups
+from ebbtide.kinds.engines.holds import Reason
 from ebbtide.kinds.engines.link import LONG_POLL
 from ebbtide.kinds.session import LongPoll
 from ebbtide.kinds.spark.census import Census, SparkWorker
@@ -20,7 +21,7 @@ from ebbtide.kinds.spark.messages import (
     SparkWorkerOrders,
     SparkWorkerStatus,
 )
-from ebbtide.kinds.spark.plan import Plan, Reason
+from ebbtide.kinds.spark.plan import Plan
 from ebbtide.kinds.spark.settings import MASTER_GROUP, SparkSettings
 from ebbtide.kinds.spark.shapes import home_of, rank
 from ebbtide.kinds.spark.stalls import Stalls
@@ -44,7 +45,7 @@ _JVM_START = 5.0
 
 
 class Spark:
-    """Owns the pool's groups, the last word from its master and each worker, and their plan."""
+    """Owns the pool's groups, the last report from its master and each worker, and the plan."""
 
     def __init__(self, context: KindContext) -> None:
         self._context = context
@@ -54,21 +55,18 @@ class Spark:
         self._reported_at = -math.inf
         self._statuses: dict[str, SparkWorkerStatus] = {}
         self._cached_plan: Plan | None = None
-        self._held_since: dict[str, dict[str, float]] = {}
         self._last_jobs: LastJobs | None = None
         """None until the pool begins to end."""
-        self._replanner = Waker(context.clock, self._replan_and_rest)
+        self._replanner = Waker(context.clock, self._replan_and_pause)
         self._stalls = Stalls(context, self._groups)
         self._changes = LongPoll()
-        self._admitted: set[str] = set()
-        """The keys of the teams' tokens that have been given the present master's secret."""
-        self._tokens = context.shared.get(LiveTokens)
+        self._admissions = Admissions(context)
 
     async def configure(self, spec: PoolSpec[SparkSettings]) -> None:
         if not self._name:
             records = await self._context.records.load()
             self._groups.restore(records)
-            self._admitted = set(records.get("admitted", ()))
+            self._admissions.restore(records)
         self._name = spec.name
         self._groups.configure(spec)
         self._replan()
@@ -77,22 +75,15 @@ class Spark:
         return self._groups.specs
 
     def demand(self, group: str, now: float) -> Demand | None:
-        if group == MASTER_GROUP:
-            return Demand("tasks", 1, "programs must be able to connect")
-        if group not in self._groups.lanes:
-            return None
-        if self._report is None:
-            unknown = self._groups.coordinator_may_run
-            return Demand("tasks", None if unknown else 0, "the master has not reported")
-        return self._plan.demand(group)
+        for_tasks = (lambda group: self._plan.demand(group)) if self._report else None
+        return self._groups.demand(group, for_tasks)
 
     def observe(self, group: str, worker: Worker) -> None:
         if worker.state.has_ended:
             self._statuses.pop(worker.name, None)
-            self._held_since.pop(worker.name, None)
             if group == MASTER_GROUP:
-                self._report, self._admitted = None, set()
-                self._context.records.save({"admitted": []})
+                self._report = None
+                self._admissions.clear()  # The next master makes a new secret.
         self._groups.observe(group, worker)
         self._replan()
 
@@ -103,9 +94,7 @@ class Spark:
         reasons = (
             self._holds_of_master() if group == MASTER_GROUP else self._holds_of(group, worker)
         )
-        before, now = self._held_since.get(worker, {}), self._context.clock.now()
-        self._held_since[worker] = since = {name: before.get(name, now) for name in reasons}
-        return [Hold(name, since[name], **reason._asdict()) for name, reason in reasons.items()]
+        return self._groups.hold_times.holds(worker, reasons)
 
     def report(self) -> KindReport:
         report, programs = self._report, self._programs.values()
@@ -137,11 +126,10 @@ class Spark:
         if (report := self._report) is None:
             raise NotReady(f"the master of pool {self._name} has not started")
         if token_key:
-            self._admitted.add(token_key)
-            await self._context.records.save({"admitted": sorted(self._admitted)})
+            await self._admissions.add(token_key)
         return report.access
 
-    def hear_master(self, report: MasterReport) -> MasterOrders:
+    def on_master_report(self, report: MasterReport) -> MasterOrders:
         known, now = set(self._problems()), self._context.clock.now()
         self._reported_at = now
         if report != self._report:
@@ -153,22 +141,22 @@ class Spark:
         for problem in set(self._problems()) - known:
             log.warning("%s", problem, extra={"pool": self._name})
         # The secret cannot be taken back from a revoked token, so a new master makes another.
-        if self._admitted - self._tokens.keys:
+        if self._admissions.revoked:
             for name in self._context.workers(MASTER_GROUP):
                 self._context.replace(MASTER_GROUP, name, DrainCause.OPERATOR)
         return MasterOrders(executors=self._plan.extra_executors(report.workers))
 
-    async def hear_worker(self, name: str, status: SparkWorkerStatus) -> SparkWorkerOrders:
+    async def on_worker_report(self, name: str, status: SparkWorkerStatus) -> SparkWorkerOrders:
         """Answers when the worker should open or close, and otherwise after a second."""
         self._groups.joined([name])
-        self._note(name, status)
+        self._set_status(name, status)
         was_open = status.state == "open"
         await self._changes.until(
             lambda: self._should_be_open(name, was_open) != was_open, _WORKER_POLL
         )
         is_open = self._should_be_open(name, was_open)
-        if is_open and status.state == "closed":  # From here on it may get an executor.
-            self._note(name, status.model_copy(update={"state": "open"}))
+        if is_open and status.state == "closed":  # The worker may get an executor from now on.
+            self._set_status(name, status.model_copy(update={"state": "open"}))
         return SparkWorkerOrders(is_open=is_open, master=self._report and self._report.access)
 
     @property
@@ -205,11 +193,11 @@ class Spark:
         self._groups.wake()
         self._changes.notify()
 
-    async def _replan_and_rest(self) -> None:
+    async def _replan_and_pause(self) -> None:
         self._replan()
         await asyncio.sleep(_REPLAN_INTERVAL)
 
-    def _note(self, name: str, status: SparkWorkerStatus) -> None:
+    def _set_status(self, name: str, status: SparkWorkerStatus) -> None:
         last, self._statuses[name] = self._statuses.get(name), status
         if last is None or last.essentials() != status.essentials():
             self._replanner.wake()
@@ -219,7 +207,7 @@ class Spark:
         return self._groups.name_of(home.lane), home.per_worker
 
     def _follow_lanes(self) -> None:
-        self._cached_plan = None  # The workers' sizes of data have changed without a new plan.
+        self._cached_plan = None  # A change in the size of a worker's data makes no new plan.
         needs = [need for need in self._plan.census.needs if need.count or need.for_next_stage]
         self._groups.follow(home_of(n.load.executor, self._groups.listed).lane for n in needs)
 

@@ -4,20 +4,13 @@ from collections.abc import Callable, Collection
 from fractions import Fraction
 from typing import NamedTuple
 
+from ebbtide.kinds.engines.holds import Reason
 from ebbtide.kinds.spark.census import Census, Need, SparkWorker
 from ebbtide.kinds.spark.closing import Closing
 from ebbtide.kinds.spark.messages import DEFAULT_PROFILE
 from ebbtide.model.decision import Demand
 from ebbtide.model.worker import DEFAULT_GROUP
 from ebbtide.support.text import duration, plural
-
-
-class Reason(NamedTuple):
-    """A hold, without the time at which it began."""
-
-    detail: str
-    movable: bool = False
-    assumed: bool = False
 
 
 class Plan(NamedTuple):
