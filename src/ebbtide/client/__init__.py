@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from ebbtide.client import _jobs, _state, _transport, _waiting
+from ebbtide.client import _jobs, _transport, _waiting
+from ebbtide.client._finding import Finder
 from ebbtide.client._log import Log, Restarted
-from ebbtide.client._transport import Endpoint, route
+from ebbtide.client._transport import route
 from ebbtide.client._waiting import Progress
 from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.submitted import UNSUCCESSFUL, Submitted, about_existing
@@ -44,10 +45,13 @@ class Client:
         timeout: float = 30.0,
         team: str | None = None,
     ) -> None:
-        self._url = url or (None if state else os.environ.get("EBBTIDE_URL"))
-        self._token = token or os.environ.get("EBBTIDE_TOKEN")
-        self._state = state or os.environ.get("EBBTIDE_STATE")
-        self._ca_file = ca_file or os.environ.get("EBBTIDE_CA_FILE")
+        self._finder = Finder(
+            url=url or (None if state else os.environ.get("EBBTIDE_URL")),
+            token=token or os.environ.get("EBBTIDE_TOKEN"),
+            state=state or os.environ.get("EBBTIDE_STATE"),
+            ca_file=ca_file or os.environ.get("EBBTIDE_CA_FILE"),
+        )
+        self._find = self._finder.find
         self._timeout = timeout
         self._team = team or os.environ.get("EBBTIDE_TEAM") or None
 
@@ -396,36 +400,5 @@ class Client:
             )
 
         repeatable |= method in ("GET", "PUT")
-        patiently = partial(_transport.when_allowed, send, self._timeout)
-        return _transport.through_a_takeover(patiently, self._timeout, repeatable=repeatable)
-
-    def _find(self, token: str | None = None, *, for_browser: bool = False) -> tuple[Endpoint, str]:
-        """Finds the controller anew for each request, since a restart may move it."""
-        token, ca_file = token or self._token, self._ca_file
-        if self._url and token and (ca_file or not self._url.startswith("https:")):
-            return Endpoint(self._url, ca_file), token.strip()
-        state = _state.find(self._state)
-        # A pointer that leads nowhere was copied, and has the address of the original's controller.
-        is_copy = _state.is_pointer(state)
-        local = None if is_copy else _transport.read_endpoint(state / _transport.ENDPOINT_FILE)
-        url = self._url or (local.url if local else None)
-        if url is None:
-            raise EbbtideError(
-                f"no controller has run with the state directory {state}; "
-                "start one with 'ebbtide up', or set EBBTIDE_URL"
-            )
-        # The token on disk is for that controller alone.
-        if local and url.rstrip("/") in (
-            local.url,
-            local.secured.url,
-            local.url.partition("://")[2],
-        ):
-            # A job runs in the project's folder, but is not thereby its administrator.
-            if self._state or "EBBTIDE_JOB" not in os.environ:
-                token = token or _transport.read_text(state / _transport.TOKEN_FILE)
-            ca_file = ca_file or local.ca_file
-            if local.secured != local and not for_browser:
-                url, ca_file = local.secured
-        if not token:
-            raise EbbtideError("there is no token for this controller; set EBBTIDE_TOKEN")
-        return Endpoint(url, ca_file), token.strip()
+        unthrottled = partial(_transport.when_allowed, send, self._timeout)
+        return _transport.through_a_takeover(unthrottled, self._timeout, repeatable=repeatable)

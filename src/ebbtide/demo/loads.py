@@ -129,7 +129,7 @@ class DemoLoads:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
                 cwd=self._home,
-                env={**os.environ, "EBBTIDE_STATE": str(self._client._state)},
+                env={**os.environ, "EBBTIDE_STATE": str(self._client._finder.state)},
                 start_new_session=True,  # Ctrl-C must reach only the demo.
             )
         assert pipeline.stdin and pipeline.stdout

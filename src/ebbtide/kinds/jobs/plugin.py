@@ -10,7 +10,14 @@ from prometheus_client import Metric
 from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.plugin import ControllerKeys, KindPlugin, PluginContext
 from ebbtide.api.routes import Call, Routes
-from ebbtide.kinds.jobs import file_routes, gauges, job_routes, project_routes
+from ebbtide.kinds.jobs import (
+    file_routes,
+    gauges,
+    job_routes,
+    output_routes,
+    project_routes,
+    submit_routes,
+)
 from ebbtide.kinds.jobs.job_routes import LARGE_BODY
 from ebbtide.kinds.jobs.kind import Jobs
 from ebbtide.kinds.jobs.messages import Instructions, Report
@@ -30,7 +37,9 @@ class JobsPlugin(KindPlugin[Jobs]):
     """Owns the queue that all jobs pools share. It takes jobs even while there is no such pool."""
 
     routes = Routes["JobsPlugin"]()
+    routes.include(submit_routes.routes, lambda plugin: plugin.queue)
     routes.include(job_routes.routes, lambda plugin: plugin.queue)
+    routes.include(output_routes.routes, lambda plugin: plugin.queue)
     routes.include(project_routes.routes, lambda plugin: plugin.queue)
     routes.include(file_routes.routes, lambda plugin: plugin.queue)
     routes.include(file_routes.of_evaluators, lambda plugin: plugin.queue_for_workers())

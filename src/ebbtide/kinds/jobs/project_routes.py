@@ -8,11 +8,12 @@ from pydantic import Field, StrictBool
 
 from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Input, PartialUpdate, Reply, Routes
-from ebbtide.kinds.jobs.job_routes import Applications, Cancellation, JobsChanged, ProfileChoice
+from ebbtide.kinds.jobs.job_routes import Cancellation, JobsChanged
 from ebbtide.kinds.jobs.ledger import DefinitionQueue
 from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.statuses import JobResult, result_of
+from ebbtide.kinds.jobs.submit_routes import Applications, ProfileChoice
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, JobState, Project, Stage
 from ebbtide.model.errors import BadInput
 from ebbtide.model.pool import Image
