@@ -57,6 +57,21 @@ def test_a_study_is_submitted_at_once_and_ends_in_one_table(project, store_url):
     assert everything[3]["result"] == {"moment": -18, "note": "=1"} and len(everything) == 5
 
 
+def test_a_summary_does_not_wait_for_a_row_that_was_corrected(project):
+    write(project, {})
+    project.up()
+    submit = "submit", "--project=w", "--wait", "--task-definition"
+    solve = *submit, "solve", "--sweep=cases.csv", "--key={case}", "sh", "-c", MESH, "{case}"
+    project.write("case\nclimb\nstall\n", "cases.csv")
+    project.run(*solve, code=1)
+    project.write("case\nclimb\ncruise\n", "cases.csv")
+    project.run(*solve)
+    project.run(*submit, "sum", "--after-definition=solve", "true")
+    assert project.client.job(4)["after"] == [1, 3]
+    project.write("case\nclimb\nstall\n", "cases.csv")
+    assert "leave out 1 earlier job, for rows that cases.csv" in project.run(*solve, code=1)
+
+
 def test_python_submits_numbers_and_paths_and_changes_jobs_in_bulk(project):
     write(project, max_replicas=1)
     project.up()

@@ -1,8 +1,10 @@
+import hashlib
 import os
 import re
 import shlex
 import sys
 from collections import Counter
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
@@ -10,9 +12,9 @@ import click
 from ebbtide.cli import _options
 from ebbtide.cli._output import note, say, say_json, say_output
 from ebbtide.client import Client
-from ebbtide.model.errors import BadInput
+from ebbtide.model.errors import BadInput, EbbtideError
 from ebbtide.model.submitted import about_existing
-from ebbtide.support.text import listing, quoted
+from ebbtide.support.text import listing, plural, quoted
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -125,6 +127,8 @@ def submit(
     if sweep and job.keys() & {"after_definition", "inputs", "outputs"}:
         client._check(jobs())  # A long sweep takes several requests, and a late row may be wrong.
     ids = client._submit(jobs())
+    if sweep and ids:
+        _record_sweep(client, sweep.name, ids, common)
     reply: dict[str, object] = {"ids": ids}
     if earlier := about_existing(ids.existing):
         note(earlier.replace("--project PROJECT", shlex.join(["--project", common["project"]])))
@@ -157,6 +161,20 @@ def submit(
         which = "The earlier job" if first["id"] in ids.existing else "Job"
         note(f"{which} {first['id']} did not succeed: {why}.{others}")
         sys.exit(1)
+
+
+def _record_sweep(client: Client, name: str, ids: list[int], common: dict[str, Any]) -> None:
+    if not (path := Path(name).resolve()).is_file():
+        return  # A pipe has no name by which its next submission could be recognised.
+    file = hashlib.sha256(bytes(path)).hexdigest()[:32]
+    try:
+        outdated = client._record_sweep(common["project"], common["task_definition"], file, ids)
+    except EbbtideError as error:  # The jobs are stored, so their ids must still be printed.
+        note(f"--after-definition will also wait for rows that {name} no longer has: {error}")
+        return
+    if outdated:
+        jobs = plural(outdated, "earlier job")
+        note(f"--after-definition will leave out {jobs}, for rows that {name} no longer has.")
 
 
 def _note_blocked(client: Client, ids: list[int], common: dict[str, Any]) -> None:

@@ -328,6 +328,12 @@ class Client:
             inputs.send(batch)
             self._request("POST", route("jobs"), {"jobs": batch, "dry_run": True}, repeatable=True)
 
+    def _record_sweep(self, project: str, task_definition: str, file: str, ids: list[int]) -> int:
+        """Returns how many earlier jobs are of rows that the file no longer has."""
+        path = route("projects", project, "task_definitions", task_definition, "sweep")
+        body = {"file": file, "ranges": _jobs.id_ranges(ids)}
+        return int(self._request("PUT", path, body)["outdated"])
+
     def _inputs(self) -> "Inputs":
         from ebbtide.client import _files
 

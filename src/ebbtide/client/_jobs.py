@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ebbtide.model.errors import BadInput
+from ebbtide.model.submitted import MAX_SWEEP_RANGES
 
 _BATCH = 2000
 _BATCH_BYTES = 8 * 2**20
@@ -30,6 +31,17 @@ def batches(jobs: Iterable[Mapping[str, Any]]) -> Iterator[list[dict[str, Any]]]
             batch, size, values = [], 0, 0
     if batch:
         yield batch
+
+
+def id_ranges(ids: Iterable[int]) -> list[list[int]]:
+    """Returns the first and the last id of each run, or nothing if there are too many runs."""
+    ranges: list[list[int]] = []
+    for id in sorted(set(ids)):
+        if ranges and ranges[-1][1] == id - 1:
+            ranges[-1][1] = id
+        else:
+            ranges.append([id, id])
+    return ranges if len(ranges) <= MAX_SWEEP_RANGES else []
 
 
 def as_json(job: Mapping[str, Any]) -> dict[str, Any]:

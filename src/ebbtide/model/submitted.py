@@ -9,6 +9,8 @@ UNFINISHED_STATES = ("waiting", "pending", "running")
 UNSUCCESSFUL = ("failed", "cancelled")
 MAX_PARAMETERS = 32 * 1024
 """The names and values of a job's parameters may have this many characters together."""
+MAX_SWEEP_RANGES = 1000
+"""A task definition remembers its latest sweeps' jobs as at most this many ranges of ids."""
 
 
 class Submitted(list[int]):

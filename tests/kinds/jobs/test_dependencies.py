@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from ebbtide.kinds.jobs.queries import linking, managing
+from ebbtide.client._jobs import id_ranges
+from ebbtide.kinds.jobs.queries import linking, managing, sweeps
 from ebbtide.kinds.jobs.queries.managing import Which
 from ebbtide.kinds.jobs.statuses import statuses_of
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, NewJob, Stage
@@ -139,6 +140,33 @@ async def test_a_row_is_found_by_the_earlier_sweeps_columns_and_its_latest_run_c
         ],
     )
     assert list((await seen(shop, "after")).values())[3:] == [[3], [3], [2], [2], [2, 3], [3]]
+
+
+@pytest.mark.parametrize(
+    ("submissions", "awaited"),
+    [
+        (["a:123", "a:124"], "124"),
+        (["a:123", "a:12"], "12"),
+        (["a:123", "a:12", "a:123"], "123"),
+        (["a:12", "a:23", "a:34"], "34"),
+        (["a:123", "b:3"], "123"),
+        (["a:12", "b:23", "a:1"], "123"),
+        (["a:12", "a:34", "a:3"], "123"),
+    ],
+)
+@pytest.mark.parametrize("has_keys", [False, True])
+async def test_a_summary_leaves_out_the_rows_that_a_sweeps_file_has_lost(
+    shop, submissions, awaited, has_keys
+):
+    """Each submission is a file's name and its rows."""
+    await shop.up("max_replicas: 0")
+    for file, rows in (each.split(":") for each in submissions):
+        jobs = [new("solve", parameters={"n": n}, key=n if has_keys else None) for n in rows]
+        submitted = sweeps.Sweep(file, id_ranges(await add(shop, jobs)))
+        await shop.queue.record_sweep(DefinitionId("a", "solve"), submitted)
+    [summary] = await add(shop, [new("sum", after_definition="solve")])
+    parameters = await seen(shop, "parameters")
+    assert {parameters[id]["n"] for id in (await seen(shop, "after"))[summary]} == set(awaited)
 
 
 async def test_a_key_is_refused_once_its_job_would_wait_for_a_newer_one(shop):

@@ -8,9 +8,10 @@ from pydantic import Field, StrictBool
 
 from ebbtide.api.callers import Owner, Permission
 from ebbtide.api.routes import Call, Input, PartialUpdate, Reply, Routes
-from ebbtide.kinds.jobs.job_routes import Cancellation, JobsChanged
+from ebbtide.kinds.jobs.job_routes import Cancellation, JobId, JobsChanged
 from ebbtide.kinds.jobs.ledger import DefinitionQueue
 from ebbtide.kinds.jobs.queries.managing import Which
+from ebbtide.kinds.jobs.queries.sweeps import Sweep
 from ebbtide.kinds.jobs.queue import JobQueue
 from ebbtide.kinds.jobs.statuses import JobResult, result_of
 from ebbtide.kinds.jobs.submit_routes import Applications, ProfileChoice
@@ -18,6 +19,7 @@ from ebbtide.kinds.jobs.values import Definition, DefinitionId, JobState, Projec
 from ebbtide.model.errors import BadInput
 from ebbtide.model.pool import Image
 from ebbtide.model.profile import Profile
+from ebbtide.model.submitted import MAX_SWEEP_RANGES
 from ebbtide.model.team import name_in, team_in
 from ebbtide.model.units import Count, Label, Period, check_label
 from ebbtide.model.worker import GroupId
@@ -175,6 +177,31 @@ async def delete_task_definition(queue: JobQueue, call: Call[Input]) -> Definiti
     removed = queue.queue_of(id := _id(call))
     await queue.undefine(id)
     return _definition(queue, removed)
+
+
+class SubmittedSweep(Input):
+    file: Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
+    """This stands for the sweep's file. It is in hexadecimal, such as a digest of the path."""
+    ranges: Annotated[
+        list[Annotated[list[JobId], Field(min_length=2, max_length=2)]],
+        Field(max_length=MAX_SWEEP_RANGES, fail_fast=True),
+    ]
+    """The ids of the sweep's jobs, as pairs of a first and a last id. With none, the file's earlier
+    submissions are forgotten."""
+
+
+class SweepReply(Reply):
+    outdated: int
+    """This many earlier jobs are of rows that the file no longer has."""
+
+
+@routes.add(
+    "PUT", f"{_DEFINITION}/sweep", needs=Permission.SUBMIT, touches=Owner.TEAM, needs_store=True
+)
+async def put_sweep(queue: JobQueue, call: Call[SubmittedSweep]) -> SweepReply:
+    """Records a sweep's jobs, so that `after_definition` leaves out rows that its file has lost."""
+    sweep = Sweep(call.input.file, call.input.ranges)
+    return SweepReply(outdated=await queue.record_sweep(_id(call), sweep))
 
 
 def _name(call: Call[Any], part: str) -> str:

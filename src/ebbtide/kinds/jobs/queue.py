@@ -11,7 +11,15 @@ from ebbtide.kinds.jobs.files import Files
 from ebbtide.kinds.jobs.ledger import DefinitionQueue, Ledger, LedgerUpdate
 from ebbtide.kinds.jobs.lookahead import Lookahead
 from ebbtide.kinds.jobs.outcomes import LONGEST_DELAY
-from ebbtide.kinds.jobs.queries import adding, definitions, dependencies, managing, outputs, running
+from ebbtide.kinds.jobs.queries import (
+    adding,
+    definitions,
+    dependencies,
+    managing,
+    outputs,
+    running,
+    sweeps,
+)
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.queries.managing import Period, Which
 from ebbtide.kinds.jobs.router import Router
@@ -116,6 +124,11 @@ class JobQueue:
                 savepoint.rollback()
 
         await self.ledger.database.run(rehearse)
+
+    async def record_sweep(self, id: DefinitionId, sweep: sweeps.Sweep) -> int:
+        """Returns the number of earlier jobs whose rows the sweep's file has now lost."""
+        self.queue_of(id)
+        return await self.ledger.database.run(lambda db: sweeps.record(db, id, sweep))
 
     async def set_project(self, name: str, priority: int | None, paused: bool | None) -> None:
         await self.ledger.commit(

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, select
 
+from ebbtide.kinds.jobs.queries import sweeps
 from ebbtide.kinds.jobs.queries.changes import Changes
 from ebbtide.kinds.jobs.values import Definition, DefinitionId, Project, Stage
 from ebbtide.model.errors import BadInput
@@ -134,7 +135,8 @@ def forget_unused(db: Connection, changes: Changes) -> None:
 def _forget(db: Connection, changes: Changes, *which: Any) -> bool:
     unused = delete(task_definitions).where(*which, ~_HAS_JOBS)
     rows = db.execute(unused.returning(_definition.project, _definition.name)).all()
-    changes.forgotten += [DefinitionId(*row) for row in rows]
+    changes.forgotten += (ids := [DefinitionId(*row) for row in rows])
+    sweeps.forget(db, ids)
     plain = projects.c.priority == Project("").priority, ~projects.c.paused
     empty = delete(projects).where(*plain, ~exists().where(_definition.project == projects.c.name))
     changes.forgotten_projects += db.scalars(empty.returning(projects.c.name))

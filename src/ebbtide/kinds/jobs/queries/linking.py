@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, select
 
+from ebbtide.kinds.jobs.queries.sweeps import without_outdated
 from ebbtide.kinds.jobs.results import masked_parameters
 from ebbtide.kinds.jobs.values import DefinitionId, NewJob, Parameters, Stage
 from ebbtide.model.errors import BadInput
@@ -36,11 +37,15 @@ def row_digest(definition: DefinitionId, parameters: Parameters) -> str | None:
 
 def link(db: Connection, new: Mapping[int, NewJob], first_id: int) -> None:
     """Stores the prerequisites of these jobs, which are among those just inserted."""
-    by_id, by_key, sweeps = _known_ids(db, new, first_id), _known_keys(db, new), _Sweeps(db, new)
+    by_id, by_key, awaited = (
+        _known_ids(db, new, first_id),
+        _known_keys(db, new),
+        _AwaitedJobs(db, new),
+    )
 
     def pairs() -> Iterator[dict[str, int]]:
         for id, job in new.items():
-            found = set(sweeps.prerequisites(id, job)) if job.after_definition else set()
+            found = set(awaited.prerequisites(id, job)) if job.after_definition else set()
             for name in job.after:
                 found.add(_named(name, id, job, by_id, by_key))
             yield from ({"job": id, "prerequisite": each} for each in sorted(found))
@@ -63,7 +68,7 @@ def refuse_outdated(
     Otherwise the summary of an earlier run would pass for that of a study that has gained a row.
     """
     repeated = {id: job for id, job in given if id in stored}
-    by_key, sweeps = _known_keys(db, repeated), _Sweeps(db, repeated)
+    by_key, awaited = _known_keys(db, repeated), _AwaitedJobs(db, repeated)
     still_to_come = {id for id, _ in given}
     newer: dict[DefinitionId, dict[int, int]] = defaultdict(dict)
     for id, job in given:
@@ -71,7 +76,7 @@ def refuse_outdated(
         if id in repeated:
             project = job.definition.id.project
             found = [by_key.get((project, n), 0) if isinstance(n, str) else n for n in job.after]
-            for each in found + (sweeps.matches(job) if job.after_definition else []):
+            for each in found + (awaited.matches(job) if job.after_definition else []):
                 if each > id and each not in still_to_come:
                     newer[job.definition.id].setdefault(each, id)
     for definition, missed_by in newer.items():
@@ -88,7 +93,7 @@ def _of_later_rounds(
 ) -> set[int]:
     """The jobs that another of this definition waits for, or that come after the stored ones.
 
-    They are no ground for a refusal, or a script of several rounds could not be run again.
+    Such jobs cause no refusal, or a script of several rounds could not be run again.
     """
     awaited = select(_edge.prerequisite).where(_edge.job == _job.id, *_is_of(definition))
     first = select(_edge.job).where(_edge.prerequisite.in_(set(missed_by.values())))
@@ -140,7 +145,7 @@ def _known_keys(db: Connection, new: Mapping[int, NewJob]) -> dict[tuple[str, st
     }
 
 
-class _Sweeps:
+class _AwaitedJobs:
     """Owns what has been read of the task definitions that the new jobs wait for."""
 
     def __init__(self, db: Connection, new: Mapping[int, NewJob]) -> None:
@@ -210,7 +215,8 @@ class _Sweeps:
         if definition not in self._whole:
             # The condition on the stage lets the database use the index.
             where = _job.stage.in_(list(Stage)), *_is_of(definition)
-            self._whole[definition] = self._db.execute(_BRIEFLY.where(*where)).all()
+            rows = self._db.execute(_BRIEFLY.where(*where)).all()
+            self._whole[definition] = without_outdated(self._db, definition, rows)
         return self._whole[definition]
 
     def _has_no_jobs(self, definition: DefinitionId) -> BadInput:
