@@ -176,7 +176,7 @@ async def test_a_job_runs_only_on_its_teams_workers(world, store_url):
     (first, _), (second, of_speech), (_, of_nobody) = [
         await submit(world, team) for team in ("vision", "speech", None)
     ]
-    assert world.queue.obstacle(of_speech).endswith("team speech has none of kind jobs")
+    assert "team speech has none of kind jobs; give it" in world.queue.obstacle(of_speech)
     assert world.queue.obstacle(of_nobody).endswith("submit it with --team")
     old = evaluator(world, "a")
     assert await old.report() == [first]
@@ -267,7 +267,7 @@ async def test_a_broken_resource_leaves_its_team_with_its_namespace(world, kind)
 
     await world.reload(teams=teams(vision=[], speech=["maps"]), **broken)
     _, id = await submit(world, "vision")
-    assert world.queue.obstacle(id).endswith("team vision has none of kind jobs")
+    assert "team vision has none of kind jobs; give it" in world.queue.obstacle(id)
     if kind == "workers":
         assert world.controller.pool(spec.name, Scope("speech")).spec.team == "speech"
     assert not world.controller.sees(spec.name, Scope("vision"))

@@ -47,7 +47,8 @@ def route(definition: Definition, offers: Iterable[Offer]) -> GroupId | str:
     if refusals:
         return f"no pool can run it: {listing(refusals, 5)}"
     if team:
-        return f"no pool can run it: team {team} has none of kind jobs"
+        advice = "give it one, or submit the jobs again for another team"
+        return f"no pool can run it: team {team} has none of kind jobs; {advice}"
     if offers:
         return "no pool can run it: each belongs to a team, so submit it with --team"
     return "no pool can run it: the file has none of kind jobs"
