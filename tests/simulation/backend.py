@@ -4,6 +4,9 @@
 | `processes` | exact    | are started and stopped by name                           |
 | `pods`      | lags     | are started and stopped by name, over a network           |
 | `replicas`  | lags     | are kept at a count, replaced unasked, and may reuse names |
+
+The models keep two rules that real backends must keep too. They report their view as out of date
+after a call that got no answer, and they check that the controller still leads after each wait.
 """
 
 import asyncio

@@ -1,6 +1,19 @@
 """What must hold at each order, judged by what really runs and by the file as it was written.
 
-The invariants that belong to one kind are with its model.
+The invariants that belong to one kind are with its model. These exceptions are allowed:
+
+- `holds`: a forced drain, or a `drain_timeout` that has run out; a hold that could not reach the
+  controller; work that began after a poll had found the worker idle; a worker or proxy that was out
+  of touch for much of its lease; and a platform's own choice of worker, if its pods or the
+  controller changed after the count was worked out.
+- `bounds`: a pause at a higher count raises the maximum, and `concurrency` may be exceeded while a
+  proxy is out of touch.
+- `budget`: workers that the controller cannot have seen.
+- `jobs`: a job fails after losing 10 evaluators.
+- `timeout`: it is not required during faults, or for about a minute after one that delays orders.
+- `converges`: work for which the limits leave no room may wait until they are lifted.
+
+For a few seconds after a reload, an order that was under way may still follow the earlier file.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""What a seed stands for: a file, and what will go wrong when. Pure."""
+"""What a seed stands for: a file, and what will go wrong when. This does no I/O.
+
+`EXTRAS` are drawn from a second random stream, so that the earlier seeds keep their histories.
+"""
 
 import random
 from dataclasses import dataclass, field, replace
