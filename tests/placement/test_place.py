@@ -36,6 +36,15 @@ def test_the_manuals_example(place):
     assert place(given) | {"seconds": 0} == json.loads(shown) | {"seconds": 0}
 
 
+def test_the_manuals_program():
+    manual = (Path(__file__).parents[2] / "docs/concepts/placement.md").read_text()
+    [program] = re.findall(r"(?s)```python\n(.*?)```", manual)
+    exec(program, names := {})
+    assert names["plan"].changed == {"orders": {"w-0": 20}}
+    assert names["plan"].pending["orders"].vreplicas == 5
+    assert names["planner"].workers_wanted(names["Cluster"](capacity=20)).workers == 2
+
+
 def test_the_size_is_the_one_that_the_pool_would_settle_on(place):
     more = [{"name": f"w-{n}", "zone": "abc"[n % 3], "capacity": 4} for n in range(3, 9)]
     assert place({**SOUND, "workers": WORKERS + more})["workers_wanted"] == 3

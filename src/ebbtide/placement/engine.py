@@ -1,6 +1,12 @@
 """One plan: drop what cannot stay, shrink, grow greedily, and repair only if something is amiss.
 
 A plan looks only at the tenants that a change touched, and those already short or uneven.
+
+When not every tenant can be balanced across zones, the rest get the least sum of squares of their
+zone counts, with the fewest moves. A plan may miss the best layout in three cases. A tenant with
+fewer partitions than vreplicas is a bin-packing problem. Bounds on node or worker skew are restored
+only by moves into free slots, never by swaps. With more than `MAX_OVERFULL` overfull workers, the
+vreplicas that leave them are chosen greedily.
 """
 
 from collections import Counter
