@@ -245,6 +245,20 @@ def test_files_outlast_crashes_and_a_restore_and_go_with_their_jobs(
     assert chunks_in(project.state) == []
 
 
+def test_a_job_that_names_no_outputs_keeps_what_it_made_in_a_fresh_directory(project, here):
+    write(project)
+    project.up()
+    client = project.client
+    [first] = run(
+        client, job("echo a > kept; echo b > edited; echo c > scratch", outputs=["*ed", "kept"])
+    )
+    [second] = run(
+        client, job("mkdir new; cat kept > new/sum; echo d >> edited", after=[first["id"]])
+    )
+    assert fetched(client, first["id"], "first") == {"kept": b"a\n", "edited": b"b\n"}
+    assert fetched(client, second["id"], "second") == {"new/sum": b"a\n", "edited": b"b\nd\n"}
+
+
 def test_outputs_wait_on_their_worker_while_the_disk_is_full(project, here):
     with SmallDisk(here.with_name(f"{here.name}-disk"), "16m") as disk:
         write(project)

@@ -21,6 +21,8 @@ from ebbtide.model.files import CHUNK, Entry
 from ebbtide.support.text import listing, quoted
 
 _WILDCARD = re.compile(r"[*?[]")
+_Version = tuple[str, int, int]
+"""A file's name, its size, and the time of its last change."""
 
 
 class Workplace:
@@ -39,6 +41,8 @@ class Workplace:
         self._transfer = transfer
         self._scratch = shared
         self._folder: Path | None = None
+        self._given: set[_Version] | None = None
+        """What a fresh directory had at the start, if the job names no outputs."""
         self._read = partial(shared.cached, download=transfer.chunk)
 
     def prepare(self, name: str) -> None:
@@ -58,6 +62,8 @@ class Workplace:
             taken += manifest["files"]
         if self._files.get("inherits"):
             self._inherit(self._folder / "after", taken)
+        if not (workdir or self._files.get("outputs")):
+            self._given = set(map(_version, self._everything(lambda _: None)))
 
     def collect(self, note: Callable[[str], None]) -> str | None:
         """Stores the outputs. Returns a clause about those that the job did not write, if any."""
@@ -67,6 +73,9 @@ class Workplace:
             note(f"{why}, so it is not stored")
 
         def sources() -> Iterator[Source]:
+            if self._given is not None:
+                # The directory is about to be removed, so what the job made there would be lost.
+                yield from (s for s in self._everything(unfit) if _version(s) not in self._given)
             for pattern in patterns:
                 is_matched = False
                 for path in self._matches(self.directory, PurePosixPath(pattern).parts):
@@ -85,6 +94,9 @@ class Workplace:
     def remove(self) -> None:
         if self._folder:
             scratch.remove(self._folder)
+
+    def _everything(self, unfit: Callable[[str], None]) -> Iterator[Source]:
+        return _packing.sources_at(self.directory, "", [self.directory], unfit)
 
     def _inherit(self, after: Path, taken: Sequence[Entry]) -> None:
         """Puts each prerequisite's outputs in `after`, and here too if their names are unique."""
@@ -147,6 +159,10 @@ class Workplace:
                 is_hidden = child.name.startswith(".") and not part.startswith(".")
                 if fnmatchcase(child.name, part) and not is_hidden:
                     yield from self._matches(child, rest)
+
+
+def _version(source: Source) -> _Version:
+    return source.entry["path"], source.entry["size"], source.path.stat().st_mtime_ns
 
 
 def _with_parents(path: str) -> list[str]:

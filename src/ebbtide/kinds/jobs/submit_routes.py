@@ -117,7 +117,8 @@ class JobInput(Input):
     inputs: Annotated[list[_FileSetId], Field(max_length=MAX_PATHS, fail_fast=True)] | None = None
     """The sets of files that are put in the job's directory, by their ids from POST /v1/files."""
     outputs: Annotated[list[_Pattern], Field(max_length=MAX_PATHS, fail_fast=True)] | None = None
-    """The files and directories that match these patterns are stored when the job ends."""
+    """The files and directories that match these patterns are stored when the job ends. Without
+    any, a job in a fresh directory keeps all that it made there."""
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
