@@ -1,9 +1,10 @@
-"""What any backend gives a worker so that it can call the controller: a token and variables."""
+"""What every backend gives a worker: a name, an ordinal, a token and the standard variables."""
 
 import hashlib
+import itertools
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from ebbtide.model.worker import WorkerId
 from ebbtide.support.secrets import WORKER_TOKEN_PREFIX
@@ -32,6 +33,14 @@ class WorkerTokens:
 
     def revoke(self, digest: str) -> None:
         self.workers.pop(digest, None)
+
+
+def new_worker_name(prefix: str) -> str:
+    return f"{prefix}-{secrets.token_hex(4)}"
+
+
+def free_ordinals(taken: Container[int | None]) -> Iterator[int]:
+    return (ordinal for ordinal in itertools.count() if ordinal not in taken)
 
 
 def standard_variables(

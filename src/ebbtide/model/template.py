@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.profile import Profile
-from ebbtide.model.settings import Command, Environment, FrozenDict, Settings
+from ebbtide.model.settings import Command, Environment, FrozenDict, SettingError, Settings
 
 StopSignal = Literal["SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGWINCH"]
 WORKER_NAME = "$EBBTIDE_WORKER"
@@ -57,6 +57,11 @@ class Template(Settings):
     stop_timeout: float | None = Field(300.0, exclude=True)
     """For a backend that must know the timeout in advance. None if a worker without holds may
     still have work, so that it must not be killed on a timer. A change replaces nobody."""
+
+    def require_command(self) -> None:
+        """Raises `SettingError` unless a process can be started without an image."""
+        if self.run is None and self.module is None:
+            raise SettingError("has no 'run'; add the command that starts a worker")
 
     def default_variables(self, worker: str | None) -> dict[str, str]:
         """`worker` is None where each worker has a host name of its own, and so needs no other."""

@@ -131,12 +131,16 @@ class Pod:
         return len(self.json["spec"]["containers"]) > 1
 
     @property
-    def companions(self) -> list[str]:
-        """The names of the containers that run beside the worker, native sidecars included."""
+    def containers(self) -> list[Json]:
+        """The containers that keep running, native sidecars included."""
         spec = self.json["spec"]
         native = (c for c in spec.get("initContainers", ()) if c.get("restartPolicy") == "Always")
-        names = (container["name"] for container in (*spec["containers"], *native))
-        return [name for name in names if name != self.container["name"]]
+        return [*spec["containers"], *native]
+
+    @property
+    def companions(self) -> list[str]:
+        """The names of the containers that run beside the worker."""
+        return [each["name"] for each in self.containers if each["name"] != self.container["name"]]
 
     @property
     def has_stop_hook(self) -> bool:
@@ -240,16 +244,15 @@ class Pod:
 
     @property
     def keeps_failing(self) -> bool:
-        waiting = (status.get("state", {}).get("waiting", {}) for status in self._statuses())
-        return any(each.get("reason") in _FAILING for each in waiting)
+        return bool(self._waiting_reasons() & _FAILING)
 
     @property
     def is_stuck(self) -> bool:
         """Whether a container cannot be made, as when its image or a Secret is missing."""
-        waiting = (status.get("state", {}).get("waiting", {}) for status in self._statuses())
-        return any(
-            each.get("reason") not in (None, "CrashLoopBackOff", *_ROUTINE) for each in waiting
-        )
+        return bool(self._waiting_reasons() - {None, "CrashLoopBackOff", *_ROUTINE})
+
+    def _waiting_reasons(self) -> set[str | None]:
+        return {each.get("state", {}).get("waiting", {}).get("reason") for each in self._statuses()}
 
     def _named(self) -> str | None:
         if label(self.json, labels.OWNER):

@@ -81,11 +81,7 @@ class PodMeter:
         return Use(self._sum(amounts), since, self._requested(pod, containers))
 
     def _containers(self, pod: Pod) -> list[Json]:
-        spec = pod.json["spec"]
-        sidecars = (c for c in spec.get("initContainers", ()) if c.get("restartPolicy") == "Always")
-        chosen = [
-            c for c in (*spec["containers"], *sidecars) if self._container in (None, c["name"])
-        ]
+        chosen = [each for each in pod.containers if self._container in (None, each["name"])]
         if not chosen:
             raise EbbtideError(f"pod {pod.name} has no container {quoted(self._container or '')}")
         return chosen

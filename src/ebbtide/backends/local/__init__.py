@@ -10,5 +10,4 @@ class LocalSettings(BackendSettings):
     on_this_machine = True
 
     def check(self, template: Template) -> None:
-        if template.run is None and template.module is None:
-            raise SettingError("has no 'run'; add the command that starts a worker")
+        template.require_command()

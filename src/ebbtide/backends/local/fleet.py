@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from ebbtide.model.usage import Consumable, Meter
 from ebbtide.model.worker import Exit, GroupId, Instance
 from ebbtide.probes import readiness
 from ebbtide.probes.command import inherited_environment, run_command
+from ebbtide.support.tasks import BackgroundTasks
 
 _FEW = 16
 """Up to this many workers, each is watched closely while it starts."""
@@ -46,7 +47,7 @@ class LocalFleet:
         self._logs = machine.context.state_directory / "logs" / group.pool
         self._processes: dict[str, Process] = {}
         self._ended: list[tuple[Instance, Exit]] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._shortage: str | None = None
         self._busy: frozenset[str] = frozenset()
         self._starter = Starter(machine, group, template, self._logs, self._processes)
@@ -141,9 +142,7 @@ class LocalFleet:
         await asyncio.to_thread(self._machine.forks.release, self._group)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.close()
         await self.release()
 
     async def _apply(self, orders: Orders) -> None:
@@ -185,13 +184,7 @@ class LocalFleet:
         probe = process.template.readiness_probe if process.template else None
         self._processes[process.record.name] = process
         self._update(process, ready=probe is None)
-        self._run(self._supervise(process, probe))
-
-    def _run(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(coroutine)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        self._tasks.start(self._supervise(process, probe))
 
     def _update(self, process: Process, **changes: Any) -> None:
         process.instance = replace(process.instance, **changes)
@@ -202,10 +195,12 @@ class LocalFleet:
         dry_run = self._context.dry_run
         moved = None if dry_run else MovedLog.find(record.pid, log)
         helpers = (
-            [] if dry_run else [self._run(moved.follow() if moved else logs.rotate_forever(log))]
+            []
+            if dry_run
+            else [self._tasks.start(moved.follow() if moved else logs.rotate_forever(log))]
         )
         if probe:
-            helpers.append(self._run(self._follow_readiness(process, probe)))
+            helpers.append(self._tasks.start(self._follow_readiness(process, probe)))
         code = await process.wait(None if dry_run else self._save)
         ended_at = self._context.clock.now()
         for helper in helpers:

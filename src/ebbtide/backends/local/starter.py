@@ -2,15 +2,13 @@
 
 import asyncio
 import contextlib
-import itertools
-import secrets
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-from ebbtide.backends.identity import TOKEN_VARIABLE
+from ebbtide.backends.identity import TOKEN_VARIABLE, free_ordinals, new_worker_name
 from ebbtide.backends.local.devices import discover
 from ebbtide.backends.local.machine import Machine, Shortage
 from ebbtide.backends.local.ports import Ports
@@ -117,7 +115,7 @@ class Starter:
         self, template: Template, devices: dict[str, list[str]], others: Sequence[Record]
     ) -> tuple[Record, str]:
         taken = {r.ordinal for r in (*others, *(p.record for p in self._processes.values()))}
-        name = f"{self._group.pool}-{secrets.token_hex(4)}"
+        name = new_worker_name(self._group.pool)
         port = self.ports.choose(template)
         self._machine.claims.claim(port, devices)
         token, digest = self._machine.tokens.issue(WorkerId(self._group, name, name))
@@ -126,7 +124,7 @@ class Starter:
             pool=self._group.pool,
             group=self._group.name,
             revision=template.revision,
-            ordinal=next(ordinal for ordinal in itertools.count() if ordinal not in taken),
+            ordinal=next(free_ordinals(taken)),
             port=port,
             token_digest=digest,
             workdir=str(self._context.directory / (template.workdir or "")),

@@ -71,11 +71,19 @@ def _cut_start(descriptor: int, length: int) -> bool:
     return bool(ctypes.CDLL(None).fallocate(descriptor, _FALLOC_FL_COLLAPSE_RANGE, *span) == 0)
 
 
+def offset_of(cursor: str | None) -> int | None:
+    """How many bytes a follower has read. None for a cursor that is missing or not valid."""
+    return int(cursor) if cursor and cursor.isascii() and cursor.isdigit() else None
+
+
+def last_lines(data: bytes, count: int) -> bytes:
+    return b"".join(data.splitlines(keepends=True)[-count:]) if count else b""
+
+
 def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
     """The last lines, or with a cursor everything since. At most `MAX_READ` bytes."""
     size = path.stat().st_size
-    if cursor is not None and cursor.isascii() and cursor.isdigit():
-        start = int(cursor)
+    if (start := offset_of(cursor)) is not None:
         if start <= size:
             data = _read(path, start, size)
         else:  # The log has been rotated since.
@@ -88,7 +96,7 @@ def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
         data = _read(path, 0, size)
         if len(data) == size and data.count(b"\n") < lines:
             data = (_read_previous(path, 0) + data)[-MAX_READ:]
-        data = b"".join(data.splitlines(keepends=True)[-lines:]) if lines else b""
+        data = last_lines(data, lines)
     return LogChunk(data.decode(errors="replace"), str(size))
 
 

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Collection, Coroutine, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 from ebbtide.api.launchers import LauncherOrders, LauncherReport
 from ebbtide.backends.processes.logs import LAST_LINES
@@ -21,6 +20,7 @@ from ebbtide.model.settings import Command
 from ebbtide.model.template import Shape, Template
 from ebbtide.model.worker import Exit, GroupId, Instance, LongestWork
 from ebbtide.probes import readiness
+from ebbtide.support.tasks import BackgroundTasks
 
 BATCH = 50
 """The most workers to submit before the loop gets another look at the demand."""
@@ -51,7 +51,7 @@ class RemoteFleet:
         self._workers: dict[str, RemoteWorker] = {}
         self._instances: dict[str, Instance] = {}
         self._ended: list[tuple[Instance, Exit]] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._busy: frozenset[str] = frozenset()
         self._is_short = False
         self._last_state: object = None
@@ -168,7 +168,7 @@ class RemoteFleet:
             self._report(instance, exit)
         else:
             self._instances[instance.name] = instance
-            self._run(self._report_with_output(instance, exit))
+            self._tasks.start(self._report_with_output(instance, exit))
 
     def refresh(self) -> None:
         """Takes note of a survey."""
@@ -211,9 +211,7 @@ class RemoteFleet:
             await self._context.records.delete([work_key(self._group)])
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.close()
 
     def _add(self, worker: RemoteWorker) -> None:
         self._workers[worker.record.name] = self._cluster.workers[worker.record.name] = worker
@@ -293,17 +291,12 @@ class RemoteFleet:
             output = chunk.text[-2000:].rstrip()
         self._report(instance, replace(exit, output="\n".join(filter(None, (output, exit.output)))))
 
-    def _run(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(coroutine))
-        task.add_done_callback(self._tasks.discard)
-        return task
-
     def _probe(self, worker: RemoteWorker) -> None:
         """Begins to follow the readiness of a worker that has started."""
         if worker.probing or worker.verdict != readiness.Verdict():
             return
         if worker.template and (probe := worker.template.readiness_probe):
-            worker.probing = self._run(self._follow_readiness(worker, probe))
+            worker.probing = self._tasks.start(self._follow_readiness(worker, probe))
         elif worker.template or not worker.record.unready:
             self._judge(worker, readiness.Verdict(ready=True))
         else:

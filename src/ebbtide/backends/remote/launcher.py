@@ -12,7 +12,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from ebbtide.client import _transport
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 from ebbtide.probes.command import run_command
 from ebbtide.support.routing import address_towards
+from ebbtide.support.tasks import BackgroundTasks
 
 ADMISSION_TIMEOUT = 300.0
 """How long a launcher keeps its place on a node while no controller answers."""
@@ -59,7 +60,7 @@ class _Launcher:
         self._results: dict[str, dict[str, Any]] = {}
         self._news = asyncio.Event()
         self._is_in_touch = True
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
 
     async def run(self, guard: Callable[[int], object]) -> int:
         """Returns the worker's exit code."""
@@ -127,14 +128,12 @@ class _Launcher:
         async def save(_: SessionRecord) -> None:
             """The record ends with this process, so there is nothing to store."""
 
-        self._begin(self._follow_orders(session))
-        self._begin(self._follow_session(session))
+        self._tasks.start(self._follow_orders(session))
+        self._tasks.start(self._follow_session(session))
         if self._ticket.log:
-            self._begin(logs.rotate_forever(Path(self._ticket.log)))
+            self._tasks.start(logs.rotate_forever(Path(self._ticket.log)))
         code = await session.wait(save)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.close()
         return code or 0
 
     def _on_sigterm(self, session: Session[SessionRecord]) -> None:
@@ -181,7 +180,7 @@ class _Launcher:
                 self._tell(is_killed=True)
         for id in orders["commands"].keys() - self._running - self._results.keys():
             self._running.add(id)
-            self._begin(self._execute(id, orders["commands"][id]))
+            self._tasks.start(self._execute(id, orders["commands"][id]))
 
     async def _execute(self, id: str, order: dict[str, Any]) -> None:
         directory = Path(self._ticket.workdir or "")
@@ -210,10 +209,6 @@ class _Launcher:
                     if set(lasting) - set(self._report.get(key, ())):
                         self._tell(**{key: lasting})
                 before = found
-
-    def _begin(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(coroutine))
-        task.add_done_callback(self._tasks.discard)
 
     def _tell(self, **changes: object) -> None:
         self._report |= changes

@@ -9,7 +9,6 @@ from ebbtide.backends.remote.ticket import Ticket
 from ebbtide.model.backend import BackendContext, BackendSettings, LogChunk
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.profile import Profile
-from ebbtide.model.settings import SettingError
 from ebbtide.model.template import Template
 from ebbtide.model.worker import Exit, GroupId
 
@@ -18,8 +17,7 @@ class RemoteSettings(BackendSettings):
     """Pools with the same `identity` share one `Scheduler`."""
 
     def check(self, template: Template) -> None:
-        if template.run is None and template.module is None:
-            raise SettingError("has no 'run'; add the command that starts a worker")
+        template.require_command()
 
     def of_workers(self) -> object:
         """As JSON, the settings that workers are started with. A change replaces the workers."""

@@ -1,12 +1,11 @@
 """Asking a scheduler for a group's workers. Each is on record before it is asked for."""
 
 import asyncio
-import itertools
 import math
-import secrets
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from ebbtide.backends.identity import free_ordinals, new_worker_name
 from ebbtide.backends.remote.cluster import RemoteCluster
 from ebbtide.backends.remote.scheduler import InDoubt, RemoteSettings, TryLater, WorkerRequest
 from ebbtide.backends.remote.ticket import Ticket
@@ -59,8 +58,8 @@ class Submitter:
         """Stops at the first failure. `drop` gets the workers that were certainly not submitted."""
         if self._cluster.context.clock.now() < self._refusal[1]:
             raise EbbtideError(self._refusal[0])
-        cluster, taken = self._cluster, {worker.record.ordinal for worker in others}
-        ordinals = (ordinal for ordinal in itertools.count() if ordinal not in taken)
+        cluster = self._cluster
+        ordinals = free_ordinals({worker.record.ordinal for worker in others})
         controller = dict(cluster.context.variables)
         path = controller.pop("EBBTIDE_CA_FILE", None)
         certificate = read_text(Path(path)) if path else None
@@ -121,7 +120,7 @@ class Submitter:
         self, ordinal: int, controller: dict[str, str], certificate: str | None
     ) -> tuple[RemoteWorker, WorkerRequest[RemoteSettings]]:
         template, group, now = self.template, self._group, self._cluster.context.clock.now()
-        name = f"{group.pool}-{secrets.token_hex(4)}"
+        name = new_worker_name(group.pool)
         token, digest = self._cluster.tokens.issue(WorkerId(group, name, name))
         record = WorkerRecord(
             *(name, *group, cluster_of(self.settings), self.revision, ordinal, digest),

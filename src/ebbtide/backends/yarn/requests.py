@@ -14,6 +14,7 @@ from ebbtide.backends.yarn.shapes import ContainerShape
 from ebbtide.backends.yarn.shipping import Parcel
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady, describe
+from ebbtide.support.tasks import cancel_all
 
 _OFFER_AGAIN = 3600.0
 """The master deletes a file that has not been offered for a day."""
@@ -87,10 +88,7 @@ class OpenRequests:
         self.link.send("launch", container, command, json.dumps(order))
 
     async def close(self) -> None:
-        tasks = [each.task for each in self._uploads.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(each.task for each in self._uploads.values())
         await self.link.aclose()
 
     def _is_ready(self, request: ContainerRequest) -> bool:

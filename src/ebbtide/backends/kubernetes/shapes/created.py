@@ -60,7 +60,7 @@ class Created:
             await self._site.cluster.edit(resource, thing, _REVISION, *changes)
 
 
-def free_ordinals(things: Iterable[Json]) -> Iterator[str]:
+def free_ordinal_labels(things: Iterable[Json]) -> Iterator[str]:
     taken = {labels.label(thing, labels.ORDINAL) for thing in things}
     return (ordinal for ordinal in map(str, itertools.count()) if ordinal not in taken)
 

@@ -1,9 +1,9 @@
 """A Job for each worker, so that any one of them can be removed."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ebbtide.backends.identity import new_worker_name
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.manifest import PodManifest
 from ebbtide.backends.kubernetes.overlay import overlaid
@@ -12,7 +12,12 @@ from ebbtide.backends.kubernetes.refusals import Refusals
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
-from ebbtide.backends.kubernetes.shapes.created import BATCH, Created, free_ordinals, worth_keeping
+from ebbtide.backends.kubernetes.shapes.created import (
+    BATCH,
+    Created,
+    free_ordinal_labels,
+    worth_keeping,
+)
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.objects import is_terminating
 from ebbtide.kube.resources import JOBS, Json
@@ -88,14 +93,16 @@ class WorkerJobs(Created):
         if count > 0:
             owner = await self._anchor(work.manifest)
             spent = {pod.controller.get("name") for pod in work.spent}
-            ordinals = free_ordinals(j for name, j in self._jobs.items.items() if name not in spent)
+            ordinals = free_ordinal_labels(
+                j for name, j in self._jobs.items.items() if name not in spent
+            )
             await together(
                 self._create(work.manifest, owner, next(ordinals)) for _ in range(min(count, BATCH))
             )
 
     async def _create(self, manifest: PodManifest, owner: Json, ordinal: str) -> None:
         pod = overlaid(manifest.pod, {"metadata": {"labels": {labels.ORDINAL: ordinal}}})
-        name = f"{self._site.name}-{secrets.token_hex(4)}"
+        name = new_worker_name(self._site.name)
         # The loop replaces a failed worker, with its own back-off.
         body = {"spec": {"backoffLimit": 0, "template": pod}}
         await self._site.create(JOBS, name, owner, body, labels=pod["metadata"]["labels"])

@@ -1,13 +1,18 @@
 """Single pods, each created and deleted by name."""
 
-import secrets
 from collections.abc import Sequence
 
+from ebbtide.backends.identity import new_worker_name
 from ebbtide.backends.kubernetes import labels
 from ebbtide.backends.kubernetes.pod import Pod
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
-from ebbtide.backends.kubernetes.shapes.created import BATCH, Created, free_ordinals, worth_keeping
+from ebbtide.backends.kubernetes.shapes.created import (
+    BATCH,
+    Created,
+    free_ordinal_labels,
+    worth_keeping,
+)
 from ebbtide.kube.resources import PODS, Json
 from ebbtide.model.backend import Traits
 
@@ -32,7 +37,9 @@ class Pods(Created):
             return
         owner = {**await self._anchor(work.manifest), "controller": True}
         spent = {pod.name for pod in work.spent}
-        ordinals = free_ordinals(p for name, p in self.selection.items.items() if name not in spent)
+        ordinals = free_ordinal_labels(
+            p for name, p in self.selection.items.items() if name not in spent
+        )
         # Create one pod first, since whatever refuses it would refuse all of them.
         await self._create(work.manifest.pod, owner, next(ordinals))
         await together(
@@ -43,7 +50,7 @@ class Pods(Created):
         metadata = pod["metadata"]
         await self._site.create(
             PODS,
-            f"{self._site.prefix}-{secrets.token_hex(4)}",
+            new_worker_name(self._site.prefix),
             owner,
             {"spec": pod["spec"]},
             labels={**metadata["labels"], labels.ORDINAL: ordinal},
