@@ -49,7 +49,7 @@ class RemoteSubject(Subject):
         if not self._is_open:
             return web.json_response({"error": "restarting"}, status=503)
         if worker := await self.backend.identify(request.headers["Authorization"].split()[1]):
-            return web.json_response((await self.fleet.hear(worker.name, report)).model_dump())
+            return web.json_response((await self.fleet.on_report(worker.name, report)).model_dump())
         return web.json_response({"error": "unknown token"}, status=401)
 
     async def _open(self):

@@ -10,7 +10,7 @@ from sqlalchemy import event
 
 from ebbtide.control import status
 from ebbtide.control.pools import BATCH
-from ebbtide.control.readings import TOLD_IN_A_TURN
+from ebbtide.control.readings import NOTIFY_BATCH
 
 pytestmark = pytest.mark.looptime
 
@@ -54,7 +54,7 @@ async def test_pools_that_share_an_event_decide_a_few_in_a_turn(world):
         await asyncio.sleep(0)
     await pushing
     assert counts[-1] == COUNT
-    assert max(after - before for before, after in pairwise(counts)) <= TOLD_IN_A_TURN
+    assert max(after - before for before, after in pairwise(counts)) <= NOTIFY_BATCH
 
 
 async def test_a_report_takes_turns_and_leaves_out_a_pool_that_goes_meanwhile(world):

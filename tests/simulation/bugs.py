@@ -75,7 +75,7 @@ def scheduler_need_not_confirm(real, *args):
     return [hold for hold in real(*args) if not hold.assumed]
 
 
-@_instead_of(acting.Acting, "_ceiling", "bounds", "declared", "drain_worker")
+@_instead_of(acting.OrderPlanner, "_ceiling", "bounds", "declared", "drain_worker")
 def draining_take_no_room(real, self):
     draining = sum(worker.state is WorkerState.DRAINING for worker in self._workers)
     return (ceiling := real(self)) + draining * (ceiling > 1)

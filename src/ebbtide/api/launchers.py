@@ -60,5 +60,5 @@ class LauncherOrders(Reply):
 class HasLaunchers(Protocol):
     """For a `Fleet` whose workers are run by launchers."""
 
-    async def hear(self, worker: str, report: LauncherReport) -> LauncherOrders:
+    async def on_report(self, worker: str, report: LauncherReport) -> LauncherOrders:
         """Records a launcher's report, and long-polls until there is an order for it."""

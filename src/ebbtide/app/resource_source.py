@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from ebbtide.app.file_source import FileSource
 from ebbtide.app.port_users import PortUsers
-from ebbtide.app.resource_status import INVALID, Verdict
+from ebbtide.app.resource_status import INVALID, ResourceVerdict
 from ebbtide.app.resource_writer import ResourceWriter
 from ebbtide.config.resources import Grant, pool_name, read_resource
 from ebbtide.control.controller import Controller
 from ebbtide.kube.cluster import Clusters, KubeCluster
-from ebbtide.kube.objects import edition, is_terminating
+from ebbtide.kube.objects import is_terminating, spec_version
 from ebbtide.kube.pools import POOLS
 from ebbtide.kube.resources import Json
 from ebbtide.kube.selector import Selector
@@ -107,14 +107,14 @@ class ResourceSource:
         await self._changed()
         self._waker.wake()  # The change may have freed a port that another resource waits for.
 
-    def _summary(self, verdicts: dict[str, Verdict]) -> object:
+    def _summary(self, verdicts: dict[str, ResourceVerdict]) -> object:
         outcomes = ((name, each.outcome) for name, each in verdicts.items() if each.outcome)
         texts = {
             name: str(each) if isinstance(each, Exception) else each for name, each in outcomes
         }
         return self._has_synced, texts
 
-    def _verdicts(self) -> dict[str, Verdict]:
+    def _verdicts(self) -> dict[str, ResourceVerdict]:
         self._has_synced |= self._selection.in_sync
         loaded, verdicts, reads = self._file.loaded, {}, {}
         ports = PortUsers((pool.spec for pool in self._controller.pools.values()), loaded.pools)
@@ -134,13 +134,13 @@ class ResourceSource:
                 outcome = BadInput(f"the controller's file has a pool {name}; rename one of them")
             if isinstance(outcome, PoolSpec) and (refusal := ports.admit(outcome)):
                 outcome = BadInput(refusal)
-            verdicts[name] = Verdict(key, edition(resource), outcome)
+            verdicts[name] = ResourceVerdict(key, spec_version(resource), outcome)
         self._reads = reads
         return verdicts
 
     def _read(self, name: str, resource: Json) -> _Read:
         teams, profiles = self._file.loaded.controller.all_teams, self._file.loaded.profiles
-        inputs = edition(resource), teams, profiles
+        inputs = spec_version(resource), teams, profiles
         if (known := self._reads.get(name)) and known.inputs == inputs:
             return known
         try:

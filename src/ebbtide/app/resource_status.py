@@ -26,12 +26,12 @@ _MOST_PROBLEMS = 10
 _FIGURE = re.compile(r"[0-9][0-9.,]*(?:ms|[smhd])?(?: ?[0-9][0-9.]*(?:ms|[smh]))*")
 
 
-class Verdict(NamedTuple):
-    """What the source has made of one edition of a resource."""
+class ResourceVerdict(NamedTuple):
+    """What the source has made of one spec_version of a resource."""
 
     key: str
     """The resource's key in the watch."""
-    edition: tuple[str, object]
+    spec_version: tuple[str, object]
     outcome: PoolSpec | EbbtideError | None
     """None for a resource that is being deleted."""
 
@@ -49,7 +49,7 @@ def pool_of(controller: Controller, name: str) -> Pool | None:
     return pool if pool and pool.spec.namespace else None
 
 
-def is_settled(controller: Controller, name: str, verdict: Verdict) -> bool:
+def is_settled(controller: Controller, name: str, verdict: ResourceVerdict) -> bool:
     """False while the pool is still finding out its state, as it does after each restart."""
     pool, outcome = pool_of(controller, name), verdict.outcome
     if isinstance(outcome, PoolSpec) and name not in controller.pool_set.failures:
@@ -62,7 +62,7 @@ def is_settled(controller: Controller, name: str, verdict: Verdict) -> bool:
     return is_read and all(map(_knows_its_state, pool.groups.values()))
 
 
-def status_of(controller: Controller, name: str, verdict: Verdict, resource: Json) -> Json:
+def status_of(controller: Controller, name: str, verdict: ResourceVerdict, resource: Json) -> Json:
     context, pool = controller.context, pool_of(controller, name)
     groups = pool.working_groups() if pool else []
     workers = [(group, worker) for group in groups for worker in group.workers]
@@ -115,7 +115,7 @@ def differs(status: Json, written: Json) -> bool:
     return status != written and gist(status) != gist(written)
 
 
-def _state(controller: Controller, name: str, verdict: Verdict) -> _State:
+def _state(controller: Controller, name: str, verdict: ResourceVerdict) -> _State:
     pool, outcome = pool_of(controller, name), verdict.outcome
     error = controller.pool_set.failures.get(name) if isinstance(outcome, PoolSpec) else outcome
     if error:

@@ -6,11 +6,11 @@ import logging
 from collections.abc import AsyncIterator, Mapping
 
 from ebbtide.app import resource_status
-from ebbtide.app.resource_status import Verdict, is_settled, pool_of
+from ebbtide.app.resource_status import ResourceVerdict, is_settled, pool_of
 from ebbtide.control.controller import Controller
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import KubeCluster
-from ebbtide.kube.objects import edition, is_terminating
+from ebbtide.kube.objects import is_terminating, spec_version
 from ebbtide.kube.pools import POOLS, has_finalizer, set_finalizer
 from ebbtide.kube.resources import Json
 from ebbtide.kube.selection import Selection
@@ -23,7 +23,7 @@ _LEAST_INTERVAL = 1.0
 """The time between two passes, which is also the least between two writes to one resource."""
 _SWEEP_INTERVAL = 10.0
 """Every resource is looked at this often, since a pool announces only its decisions."""
-_PATIENCE = 30.0
+_SETTLE_TIMEOUT = 30.0
 """A pool that is still finding out its state keeps its last status for this long."""
 _AT_ONCE = 8
 """Most of the connections to the API server are left for scaling."""
@@ -37,7 +37,7 @@ class ResourceWriter:
         self._resources = resources
         self._controller = controller
         self._clock = controller.context.clock
-        self._verdicts: Mapping[str, Verdict] = {}
+        self._verdicts: Mapping[str, ResourceVerdict] = {}
         self._due: dict[str, None] = {}
         self._unsettled_since: dict[str, float] = {}
         self._next_pass = self._next_sweep = 0.0
@@ -45,7 +45,7 @@ class ResourceWriter:
         self._failure: int | None = None
         self._waker = Waker(self._clock, self._step)
 
-    def follow(self, verdicts: Mapping[str, Verdict]) -> None:
+    def follow(self, verdicts: Mapping[str, ResourceVerdict]) -> None:
         before, self._verdicts = self._verdicts, verdicts
         for name, verdict in verdicts.items():
             if verdict != before.get(name):
@@ -111,7 +111,7 @@ class ResourceWriter:
     async def _update(self, name: str) -> bool:
         verdict = self._verdicts.get(name)
         resource = self._resources.items.get(verdict.key) if verdict else None
-        if verdict is None or resource is None or edition(resource) != verdict.edition:
+        if verdict is None or resource is None or spec_version(resource) != verdict.spec_version:
             return True  # The source is about to give a new verdict.
         if verdict.outcome is None:
             if not has_finalizer(resource):
@@ -126,7 +126,7 @@ class ResourceWriter:
             self._unsettled_since.pop(name, None)
         elif (
             self._clock.now()
-            < self._unsettled_since.setdefault(name, self._clock.now()) + _PATIENCE
+            < self._unsettled_since.setdefault(name, self._clock.now()) + _SETTLE_TIMEOUT
         ):
             return False
         status = resource_status.status_of(self._controller, name, verdict, resource)

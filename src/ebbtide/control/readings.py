@@ -34,8 +34,8 @@ log = logging.getLogger(__name__)
 
 RETRY_INTERVAL = 5.0
 """The wait after a failed read of a signal that is not polled."""
-TOLD_IN_A_TURN = 25
-"""How many subscribers are told before the event loop gets a turn. There may be thousands."""
+NOTIFY_BATCH = 25
+"""How many subscribers are notified before the event loop gets a turn. There may be thousands."""
 
 
 @dataclass(eq=False, slots=True)
@@ -60,7 +60,7 @@ class Subscription:
         note = f"it leaves out the share of {plural(self.finished, 'worker')} that finished"
         return Value(float(left), f"{note} since it was read")
 
-    def tell(self, reading: Reading) -> None:
+    def notify(self, reading: Reading) -> None:
         before, self.reading = self.reading, reading
         finished, self.finished = self.finished, 0
         if self.follower:
@@ -124,27 +124,27 @@ class Readings:
         `followers` has the `Subscription.follower` of some of the rules, by their names.
         """
 
-        def derive_and_tell() -> None:
+        def derive_and_notify() -> None:
             known = with_derived(rules, {each.rule.name: each.reading for each in read})
             for each in derived:
-                each.tell(known[each.rule.name])
+                each.notify(known[each.rule.name])
                 # A formula is only as fresh as the oldest reading beside it.
                 each.finished = max((other.finished for other in read), default=0)
             changed()
 
-        tell = derive_and_tell if any(isinstance(r, DerivedRule) for r in rules) else changed
+        notify = derive_and_notify if any(isinstance(r, DerivedRule) for r in rules) else changed
         every = [
             Subscription(pool, rule, changed, enough=enough(rule, rules, maximum)) for rule in rules
         ]
         derived = [each for each in every if isinstance(each.rule, DerivedRule)]
         read = [each for each in every if each not in derived]
         for subscription in read:
-            subscription.changed, subscription.has_workers = tell, has_workers
+            subscription.changed, subscription.has_workers = notify, has_workers
             subscription.follower = followers.get(subscription.rule.name)
             workers = pool_workers if subscription.rule.reads_workers else None
             self._subscribe(subscription, workers, team)
         if derived:
-            tell()
+            notify()
         return every
 
     async def read_once(self, rule: SignalRule) -> Reading:
@@ -233,8 +233,8 @@ class _Reader:
         self._timings += Counter([timing])
         self._enoughs[subscription.enough] += 1
         subscription.reading = self._reading
-        # A read tells every subscriber, so one for each newcomer to a crowd would be quadratic.
-        if needs_more or len(self.subscriptions) <= TOLD_IN_A_TURN:
+        # A read notifies every subscriber, so one for each newcomer to a crowd would be quadratic.
+        if needs_more or len(self.subscriptions) <= NOTIFY_BATCH:
             self._waker.wake()
 
     def remove(self, subscription: Subscription) -> None:
@@ -270,9 +270,9 @@ class _Reader:
             return None
         reading = await self.read(max(timeout for timeout, _ in self._timings))
         self._reading = reading = self._traffic.marked(reading, clock.now())
-        async for subscription in paced(self.subscriptions, TOLD_IN_A_TURN):
+        async for subscription in paced(self.subscriptions, NOTIFY_BATCH):
             if subscription in self.subscriptions:
-                subscription.tell(reading)
+                subscription.notify(reading)
 
         interval = earliest(*(interval for _, interval in self._timings))
         if interval is not None:

@@ -27,7 +27,7 @@ _LONGEST_DETAIL = 300
 BY_OPERATOR = "an operator asked for that"
 
 
-class Course(NamedTuple):
+class NextVersion(NamedTuple):
     """What a pool is to run next."""
 
     spec: PoolSpec
@@ -65,7 +65,7 @@ class Updates:
             return "the variables that its last good version used have changed, and are not stored"
         return None
 
-    def next_course(self, written: PoolSpec, groups: Collection[Group]) -> Course:
+    def next_course(self, written: PoolSpec, groups: Collection[Group]) -> NextVersion:
         """Changes nothing, since the pool may fail to take the course."""
         state, suspicion = self.state, self.suspicion
         images = tuple(written.settings.group_images().items())
@@ -90,9 +90,9 @@ class Updates:
             state = replace(state, stage=UpdateStage.TRIAL, rollback=None)
         spec = written.with_workers_of(good) if good and state.runs_the_good_one else written
         terms = TrialTerms(state.stage, state.number, may_go_back=good is not None)
-        return Course(spec, terms, state, suspicion)
+        return NextVersion(spec, terms, state, suspicion)
 
-    def follow(self, course: Course, written: PoolSpec) -> None:
+    def follow(self, course: NextVersion, written: PoolSpec) -> None:
         before, state = self.state, course.state
         if course.terms != self.terms:
             self.left_behind = self.left_behind.handed_on()

@@ -101,14 +101,14 @@ class KubeCluster:
         return item
 
     async def edit(
-        self, resource: ApiResource, thing: Json, path: str, *changes: tuple[str, object]
+        self, resource: ApiResource, obj: Json, path: str, *changes: tuple[str, object]
     ) -> Json:
-        """Sets values by JSON pointer, unless the one at `path` or the uid is not as in `thing`.
+        """Sets values by JSON pointer, unless the one at `path` or the uid is not as in `obj`.
 
         The object's version would be a poor condition, since it changes with each status.
         """
-        head = thing["metadata"]
-        known: Any = thing
+        head = obj["metadata"]
+        known: Any = obj
         for key in path.split("/")[1:]:
             known = known.get(key.replace("~1", "/"))  # A test for null matches a missing key.
         patch = [

@@ -18,7 +18,7 @@ from ebbtide.scaling.trial import Symptom, UpdateStage
 from ebbtide.support.waker import earliest
 
 
-class Acting:
+class OrderPlanner:
     """Owns the draft of the next state while a decision is turned into orders."""
 
     def __init__(

@@ -11,7 +11,7 @@ from ebbtide.scaling.recent import RecentCounts
 LEAST_PATIENCE = 5.0
 MISSED_WITHIN = 60.0
 """A group that needs a worker back this soon after giving way should have kept it."""
-PATIENT_FOR = 600.0
+SLOW_FOR = 600.0
 """How long such a group then stays slow to give way."""
 
 
@@ -45,7 +45,7 @@ class GivingWay:
 
     working: RecentCounts = field(default_factory=RecentCounts)
     patience: float = 0.0
-    patient_until: float = -math.inf
+    slow_until: float = -math.inf
     gave_way_at: float = -math.inf
     kept: int = 0
     """The share that the group was left with when it last gave way."""
@@ -55,7 +55,7 @@ class GivingWay:
         return min((past.until + self.patience for past in self.working.peaks), default=None)
 
     def following(self, working: int, now: float) -> Self:
-        patience = self.patience if now < self.patient_until else 0.0
+        patience = self.patience if now < self.slow_until else 0.0
         recent = self.working.record(working, now, 0.0, patience)
         return replace(self, working=recent, patience=patience)
 
@@ -76,5 +76,5 @@ class GivingWay:
         # Taking the worker back from a pool that still has work wastes that pool's start too.
         factor = 2 if grant.is_tight and share > self.kept else 1
         patience = max(LEAST_PATIENCE, start_time, factor * self.patience)
-        until = now + patience + PATIENT_FOR
-        return replace(self, patience=patience, patient_until=until, gave_way_at=-math.inf)
+        until = now + patience + SLOW_FOR
+        return replace(self, patience=patience, slow_until=until, gave_way_at=-math.inf)

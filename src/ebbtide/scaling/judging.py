@@ -13,7 +13,7 @@ from ebbtide.scaling.error_rate import FEWEST_FAILURES, REMEMBERED, ErrorRate
 from ebbtide.scaling.resize import SETTLED_AFTER
 from ebbtide.scaling.state import GroupState, Phase, Snapshot
 from ebbtide.scaling.symptoms import CRASH_LOOP, crash_limit
-from ebbtide.scaling.trial import Doubts, Finding, Suspicion, Symptom, Trial, UpdateStage
+from ebbtide.scaling.trial import CheckHistory, Finding, Suspicion, Symptom, Trial, UpdateStage
 from ebbtide.support.backoff import retry_delay
 
 CANARY_OUTCOMES = 50
@@ -195,13 +195,13 @@ class _Judge:
         trial = self._trial
         if trial.doubts.good_one_worked:
             return replace(trial, finding=Finding.WORSE)
-        doubts = Doubts(good_one_worked=True, life=life, acquittals=trial.doubts.acquittals)
+        doubts = CheckHistory(good_one_worked=True, life=life, acquittals=trial.doubts.acquittals)
         return replace(trial, finding=Finding.UNCLEAR, doubts=doubts)
 
     def _acquitting(self) -> Trial:
         count = self._trial.doubts.acquittals + 1
         until = self._now + retry_delay(count, _FIRST_PAUSE, _LONGEST_PAUSE)
-        doubts = Doubts(acquittals=count, no_check_until=until)
+        doubts = CheckHistory(acquittals=count, no_check_until=until)
         return replace(self._trial, finding=Finding.UNCLEAR, doubts=doubts)
 
     def _ready_since(self, workers: list[Worker]) -> float:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ebbtide.model.budget import cost_of, is_device
 from ebbtide.model.decision import Bounds, Decision, Limit, Override
 from ebbtide.model.worker import Worker, WorkerState
-from ebbtide.scaling.acting import Acting
+from ebbtide.scaling.acting import OrderPlanner
 from ebbtide.scaling.allocation import Claim
 from ebbtide.scaling.backoff import Backoff
 from ebbtide.scaling.claims import assumed_usage, bid_for, undelayed, usage_of
@@ -44,7 +44,7 @@ def step(state: GroupState, snapshot: Snapshot, now: float) -> Plan:
     if snapshot.may_act and state.view.synced:
         if (trial := judged(state, snapshot, now)) is not state.trial:
             state = replace(state, trial=trial)
-        return Acting(state, snapshot, decision, now).plan()
+        return OrderPlanner(state, snapshot, decision, now).plan()
     return Plan(state, is_final=True, wake_at=decision.wake_at)
 
 

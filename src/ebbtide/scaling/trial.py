@@ -74,7 +74,7 @@ class Suspicion(NamedTuple):
     life: float
 
 
-class Doubts(NamedTuple):
+class CheckHistory(NamedTuple):
     """What the checks of one update have left behind."""
 
     good_one_worked: bool = False
@@ -111,7 +111,7 @@ class Trial:
     watched_for: float = 0.0
     watched_since: float | None = None
     suspicion: Suspicion | None = None
-    doubts: Doubts = field(default_factory=Doubts)
+    doubts: CheckHistory = field(default_factory=CheckHistory)
     holds_roll: bool = False
     """No more workers are replaced for now."""
     wake_at: float | None = None

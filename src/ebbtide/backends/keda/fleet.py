@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import ClassVar
 
 from ebbtide.backends.keda import shapes
-from ebbtide.backends.keda.keeper import Keeper
-from ebbtide.backends.keda.objects import Blueprint, ReplicaLimits, own_workload
+from ebbtide.backends.keda.applier import Applier
+from ebbtide.backends.keda.objects import KedaManifest, ReplicaLimits, own_workload
 from ebbtide.backends.keda.settings import KedaSettings
 from ebbtide.backends.keda.steering import KedaSteering
 from ebbtide.backends.keda.sweeper import sweepable
@@ -34,7 +34,7 @@ class _KedaFleet(KubernetesFleet[KedaSettings], ABC):
     def __init__(
         self, context: FleetContext, site: Site, settings: KedaSettings, template: Template
     ) -> None:
-        self._keeper = Keeper(site, self.resource) if settings.keda.apply else None
+        self._applier = Applier(site, self.resource) if settings.keda.apply else None
         super().__init__(context, site, settings, template)
 
     @property
@@ -47,18 +47,18 @@ class _KedaFleet(KubernetesFleet[KedaSettings], ABC):
     def configure(self, settings: KedaSettings, template: Template) -> None:
         super().configure(settings, template)
         scaler = self._context.backend.shared.get(ServedScaler).scaler
-        self._blueprint = Blueprint(self.site.group, settings, template, scaler)
+        self._keda_manifest = KedaManifest(self.site.group, settings, template, scaler)
 
     def observe(self) -> FleetView:
         view = super().observe()
         if not view.synced:
             return view
-        problem = self._keeper.problem if self._keeper else None
+        problem = self._applier.problem if self._applier else None
         return self._with_keda(replace(view, problems=[*view.problems, *filter(None, [problem])]))
 
     async def release(self) -> None:
-        if self._keeper:
-            await self._keeper.release()
+        if self._applier:
+            await self._applier.release()
         await super().release()
 
     @abstractmethod
@@ -90,18 +90,18 @@ class ScaledObjectFleet(_KedaFleet):
         self._other_scalers = other_scalers = shapes.ScalersBesideKeda(
             site, workload.kind, workload.name, context.backend.records, {}, context.other_scalers
         )
-        other_scalers.ally = site.name if settings.keda.apply else None
+        other_scalers.own_scaled_object = site.name if settings.keda.apply else None
         return Existing(site, workload, other_scalers, self._steering, self._remover)
 
     def _with_keda(self, view: FleetView) -> FleetView:
         return replace(view, published=self._steering.value, outside_count=self._steering.replicas)
 
     async def _carry_out(self, orders: Orders) -> None:
-        site, keeper, name = self.site, self._keeper, self.site.name
+        site, applier, name = self.site, self._applier, self.site.name
         if isinstance(self._manager, shapes.KedaDeployments):
             name = deployment_name(site, self._manifest)
         # An old version's object must be gone before it could read the new version's count.
-        if keeper and not await keeper.clear(keep=name):
+        if applier and not await applier.clear(keep=name):
             self._steering.withdraw()
             return
         self._steering.follow(orders)
@@ -111,17 +111,17 @@ class ScaledObjectFleet(_KedaFleet):
             self._steering.value,
             self._other_scalers and self._other_scalers.objection(),
         )
-        if keeper and value is not None and not objection:
-            settings, template = self._blueprint.settings, self._blueprint.template
+        if applier and value is not None and not objection:
+            settings, template = self._keda_manifest.settings, self._keda_manifest.template
             target = settings.workload or own_workload(name, settings.shape_for(template))
             labels = site.labels | sweepable(site.installation)
             limits = self._limits(orders.decision, value)
-            await keeper.keep(self._blueprint.scaled_object(name, labels, target, limits))
+            await applier.keep(self._keda_manifest.scaled_object(name, labels, target, limits))
 
     def _limits(self, decision: Decision, value: int) -> ReplicaLimits:
         # The HPA enforces its maximum whatever the metric says, and would remove held pods.
         maximum = max(decision.bounds.maximum, value)
-        if not self._blueprint.settings.keda.asks_prometheus:
+        if not self._keda_manifest.settings.keda.asks_prometheus:
             return ReplicaLimits(0, max(maximum, 1))
         if _is_imposed(decision):
             return ReplicaLimits(value, value)
@@ -150,7 +150,7 @@ class ScaledJobFleet(_KedaFleet):
 
     def _with_keda(self, view: FleetView) -> FleetView:
         # When someone else applies the ScaledJob, they also decide the pods' version.
-        revision = view.revision if self._keeper else None
+        revision = view.revision if self._applier else None
         return replace(view, published=self._value, revision=revision)
 
     async def _carry_out(self, orders: Orders) -> None:
@@ -160,11 +160,11 @@ class ScaledJobFleet(_KedaFleet):
         await together([super()._carry_out(orders), self._keep(orders.decision)])
 
     async def _keep(self, decision: Decision) -> None:
-        if (keeper := self._keeper) is None:
+        if (applier := self._applier) is None:
             return
         site, manifest, now = self.site, self._manifest, self.site.clock.now()
         maximum = decision.bounds.maximum
-        if self._blueprint.settings.keda.asks_prometheus and _is_imposed(decision):
+        if self._keda_manifest.settings.keda.asks_prometheus and _is_imposed(decision):
             maximum = decision.desired
 
         wanted = decision.demand is None or decision.demand.waiting != 0
@@ -174,10 +174,10 @@ class ScaledJobFleet(_KedaFleet):
         if now < self._wanted_until:
             site.wake_at(self._wanted_until)
         if not (decision.desired and (wanted or now < self._wanted_until)):
-            await keeper.clear(keep=None)
-        elif await keeper.clear(keep=site.name):
-            await keeper.keep(
-                self._blueprint.scaled_job(site.name, manifest.labels, manifest.pod, maximum)
+            await applier.clear(keep=None)
+        elif await applier.clear(keep=site.name):
+            await applier.keep(
+                self._keda_manifest.scaled_job(site.name, manifest.labels, manifest.pod, maximum)
             )
 
 

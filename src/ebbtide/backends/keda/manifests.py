@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from ebbtide.backends.keda.objects import (
     UNMANAGED,
-    Blueprint,
+    KedaManifest,
     ReplicaLimits,
     full_object,
     own_workload,
@@ -79,10 +79,10 @@ def manifests(
         if not names:
             result.notes.append(f"pool {pool.name} is left out: name its groups with --group")
         for name in names:
-            for thing in _of_group(pool, settings, GroupId(pool.name, name), home):
+            for obj in _of_group(pool, settings, GroupId(pool.name, name), home):
                 if namespace := settings.pod_namespace or home.namespace:
-                    thing["metadata"]["namespace"] = namespace
-                result.objects.append(thing)
+                    obj["metadata"]["namespace"] = namespace
+                result.objects.append(obj)
     return result
 
 
@@ -94,13 +94,13 @@ def _of_group(
     pool: PoolSpec, settings: KedaSettings, group: GroupId, home: ControllerAddresses
 ) -> Iterator[Json]:
     naming, template = Naming.of(UNMANAGED, group), pool.template
-    blueprint = Blueprint(group, settings, template, home.scaler)
+    keda_manifest = KedaManifest(group, settings, template, home.scaler)
     manifest = PodManifest(pool.name, settings, template, naming.labels, home.url)
     maximum = max([pool.settings.max_replicas, *(r.max_replicas or 0 for r in pool.schedules)])
     if isinstance(pool.settings, Measured):
         maximum = min(maximum, pool.settings.backlog(group.name, None).max_replicas or maximum)
     if _is_in_job_mode(pool):
-        yield blueprint.scaled_job(naming.name, manifest.labels, manifest.pod, maximum)
+        yield keda_manifest.scaled_job(naming.name, manifest.labels, manifest.pod, maximum)
         return
 
     target = settings.workload or own_workload(naming.name, settings.shape_for(template))
@@ -111,7 +111,7 @@ def _of_group(
     if settings.keda.asks_prometheus:
         minimum = min(pool.settings.min_replicas, maximum)
         limits = ReplicaLimits(minimum, maximum, pool.settings.downscale_delay)
-    yield blueprint.scaled_object(naming.name, naming.labels, target, limits)
+    yield keda_manifest.scaled_object(naming.name, naming.labels, target, limits)
 
 
 def _workload(target: Workload, manifest: PodManifest, naming: Naming) -> Json:

@@ -36,7 +36,7 @@ class ReplicaLimits(NamedTuple):
     downscale_delay: float = 0.0
 
 
-class Blueprint(NamedTuple):
+class KedaManifest(NamedTuple):
     """What a group's objects are made from."""
 
     group: GroupId

@@ -18,17 +18,17 @@ _TIME_TO_LEAVE = 10.0
 class ScalersBesideKeda(OtherScalers):
     """Finds other scalers, but expects KEDA to write the count and to undo other writes."""
 
-    ally: str | None = None
+    own_scaled_object: str | None = None
     """The ScaledObject that may scale the workload. None for any."""
 
     def overwritten(self, writer: str | None, before: int, after: int) -> None:
         pass
 
-    def _is_ally(self, scaled_object: str) -> bool:
-        return self.ally in (None, scaled_object)
+    def _is_own(self, scaled_object: str) -> bool:
+        return self.own_scaled_object in (None, scaled_object)
 
 
-class _CountedByKeda(counted.Counted):
+class _CountedByKeda(counted.OwnedWorkloads):
     """The present version exists even at zero, so that KEDA has something to scale.
 
     The base creates a workload only when it needs a pod, so it is asked for one.
@@ -39,7 +39,7 @@ class _CountedByKeda(counted.Counted):
         self._target: str | None = None
         self._steering = steering
 
-    def _aim(self, name: str) -> None:
+    def _set_target(self, name: str) -> None:
         # An earlier version has lost its ScaledObject, and is steered directly.
         if name != self._target:
             self._steerings.pop(self._target or "", None)
@@ -51,7 +51,7 @@ class _CountedByKeda(counted.Counted):
 
 class KedaDeployments(_CountedByKeda, counted.Deployments):
     async def _current(self, name: str, size: int, desired: int, work: PodOrders) -> None:
-        self._aim(name)
+        self._set_target(name)
         if name not in self._objects.items:
             await super()._current(name, 1, desired, work)
         await super()._current(name, size, desired, work)
@@ -59,7 +59,7 @@ class KedaDeployments(_CountedByKeda, counted.Deployments):
 
 class KedaStatefulSet(_CountedByKeda, counted.StatefulSet):
     async def apply(self, work: PodOrders) -> None:
-        self._aim(self._site.name)
+        self._set_target(self._site.name)
         if self._site.name not in self._objects.items:
             await super().apply(replace(work, orders=replace(work.orders, size=1)))
         await super().apply(work)
@@ -93,7 +93,7 @@ class KedaJobs(jobs.WorkerJobs):
                 self._remover.stop(lingering),
                 self._site.delete_if_unchanged(JOBS, unwanted),
                 self._site.delete(JOBS, self._over(work, awaited)),
-                *([self._anchor(work.manifest)] if work.live else []),
+                *([self._ensure_owner(work.manifest)] if work.live else []),
             ]
         )
 

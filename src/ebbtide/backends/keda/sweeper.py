@@ -63,7 +63,7 @@ class Sweeper:
     async def _sweep(self, cluster: KubeCluster, namespace: str, resource: ApiResource) -> None:
         found = await list_if_possible(cluster, resource, namespace, self._selector)
         kept = self._kept()
-        for thing in found:
-            if labels.label(thing, labels.OWNER) not in kept and not is_terminating(thing):
-                await delete_all(cluster, resource, namespace, [thing])
-                log.info("removed the leftover %s %s", resource.kind, thing["metadata"]["name"])
+        for obj in found:
+            if labels.label(obj, labels.OWNER) not in kept and not is_terminating(obj):
+                await delete_all(cluster, resource, namespace, [obj])
+                log.info("removed the leftover %s %s", resource.kind, obj["metadata"]["name"])

@@ -10,7 +10,7 @@ from ebbtide.kube.resources import NODES
 from ebbtide.kube.selector import Selector
 
 
-class _Troubles(NamedTuple):
+class _NodeStates(NamedTuple):
     cordons: Mapping[str, frozenset[str]]
     """By node, the taints that say that it is being emptied."""
     lost: frozenset[str]
@@ -21,27 +21,27 @@ class Cordons:
 
     def __init__(self, cluster: KubeCluster) -> None:
         self.listeners: set[Callable[[], None]] = set()
-        self._troubles = _Troubles({}, frozenset())
+        self._states = _NodeStates({}, frozenset())
         self._selection = cluster.select(NODES, None, Selector(), self._changed)
 
     def displaces(self, pod: Pod) -> bool:
         """A pod that tolerates the cordon is left alone, since its successor could land there."""
-        taints = self._troubles.cordons.get(pod.node or "", ())
+        taints = self._states.cordons.get(pod.node or "", ())
         return not all(map(pod.tolerates, taints))
 
     def has_lost(self, pod: Pod) -> bool:
-        return pod.node in self._troubles.lost
+        return pod.node in self._states.lost
 
     def close(self) -> None:
         self._selection.close()
 
     def _changed(self) -> None:
         nodes = self._selection.items
-        troubles = _Troubles(
+        states = _NodeStates(
             {name: taints for name, node in nodes.items() if (taints := cordons_on(node))},
             frozenset(name for name, node in nodes.items() if is_unreachable(node)),
         )
-        if troubles != self._troubles:
-            self._troubles = troubles
+        if states != self._states:
+            self._states = states
             for listener in self.listeners:
                 listener()

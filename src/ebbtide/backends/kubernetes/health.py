@@ -26,11 +26,11 @@ _FEW = 8
 
 
 @dataclass(slots=True)
-class _Life:
+class _ContainerRun:
     """What is known of one run of a pod's worker."""
 
     key: tuple[float | None, str | None]
-    asking: asyncio.Task[None] | None = None
+    probing: asyncio.Task[None] | None = None
     answer: Verdict = field(default_factory=Verdict)
     passed_at: float | None = None
     confirmed: bool = False
@@ -42,7 +42,7 @@ class Health:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._lives: dict[str, _Life] = {}
+        self._runs: dict[str, _ContainerRun] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._unready_since: dict[str, float | None] = {}
         """By uid, since when a pod that was once ready has been unready. None while it is ready."""
@@ -63,8 +63,8 @@ class Health:
 
     def is_settled(self, pod: Pod) -> bool:
         """Whether a ready pod stays so for as long as the cluster reports no change."""
-        life = self._lives.get(pod.uid)
-        return life is None or (life.confirmed and life.asking is None)
+        run = self._runs.get(pod.uid)
+        return run is None or (run.confirmed and run.probing is None)
 
     def judge(self, pod: Pod, address: Instance) -> Verdict:
         if (note := note_on(pod)) is None:
@@ -76,35 +76,37 @@ class Health:
         return verdict
 
     def keep(self, uids: Collection[str]) -> None:
-        for uid in [uid for uid in self._lives if uid not in uids]:
-            _stop_asking(self._lives.pop(uid))
+        for uid in [uid for uid in self._runs if uid not in uids]:
+            _stop_probing(self._runs.pop(uid))
         for uid in [uid for uid in self._unready_since if uid not in uids]:
             del self._unready_since[uid]
         self._freed_at = {uid: at for uid, at in self._freed_at.items() if uid in uids}
 
-    def _follow(self, pod: Pod, note: ProbeNote, address: Instance) -> _Life:
-        life, key = self._lives.get(pod.uid), (pod.running_since, address.host)
-        if life is None or life.key != key:
-            if life:
-                _stop_asking(life)
-            life = self._lives[pod.uid] = _Life(key)
-        life.confirmed |= pod.ready
-        early = note.early and not life.confirmed and life.passed_at is None
+    def _follow(self, pod: Pod, note: ProbeNote, address: Instance) -> _ContainerRun:
+        run, key = self._runs.get(pod.uid), (pod.running_since, address.host)
+        if run is None or run.key != key:
+            if run:
+                _stop_probing(run)
+            run = self._runs[pod.uid] = _ContainerRun(key)
+        run.confirmed |= pod.ready
+        early = note.early and not run.confirmed and run.passed_at is None
         if pod.terminating or None in key or not (note.needs_controller or early):
-            _stop_asking(life)
-        elif life.asking is None:
-            life.asking = asyncio.create_task(self._ask(pod.uid, life, note, address))
-            life.asking.add_done_callback(self._starting.discard)
-            self._starting.add(life.asking)
-        return life
+            _stop_probing(run)
+        elif run.probing is None:
+            run.probing = asyncio.create_task(self._probe(pod.uid, run, note, address))
+            run.probing.add_done_callback(self._starting.discard)
+            self._starting.add(run.probing)
+        return run
 
-    async def _ask(self, uid: str, life: _Life, note: ProbeNote, address: Instance) -> None:
+    async def _probe(
+        self, uid: str, run: _ContainerRun, note: ProbeNote, address: Instance
+    ) -> None:
         def report(verdict: Verdict) -> None:
-            if verdict.ready and life.asking:
-                life.passed_at = self._site.clock.now()
-                self._starting.discard(life.asking)
-            before, life.answer = life.answer, verdict
-            if life.answer != before:
+            if verdict.ready and run.probing:
+                run.passed_at = self._site.clock.now()
+                self._starting.discard(run.probing)
+            before, run.answer = run.answer, verdict
+            if run.answer != before:
                 self._site.changed()
 
         await readiness.follow(
@@ -115,21 +117,21 @@ class Health:
             lambda: uid in self._busy,
         )
 
-    def _by_probe(self, pod: Pod, note: ProbeNote, life: _Life) -> Verdict:
+    def _by_probe(self, pod: Pod, note: ProbeNote, run: _ContainerRun) -> Verdict:
         # A failed early probe proves nothing: the controller may have no route to the pod.
-        answer = life.answer if note.needs_controller else Verdict(ready=True)
+        answer = run.answer if note.needs_controller else Verdict(ready=True)
         if answer.unhealthy:
             return answer
-        if pod.ready or (note.early and self._has_head_start(pod, life)):
+        if pod.ready or (note.early and self._has_head_start(pod, run)):
             return answer
         late = self._late(pod, note)
         cause = ": ".join(filter(None, [late, answer.problem])) if late else None
         return Verdict(False, answer.problem or (BUSY if pod.uid in self._busy else None), cause)
 
-    def _has_head_start(self, pod: Pod, life: _Life) -> bool:
-        if life.confirmed or life.passed_at is None or not pod.rest_is_ready:
+    def _has_head_start(self, pod: Pod, run: _ContainerRun) -> bool:
+        if run.confirmed or run.passed_at is None or not pod.rest_is_ready:
             return False
-        return not self._is_past(life.passed_at + HEAD_START)
+        return not self._is_past(run.passed_at + HEAD_START)
 
     def _late(self, pod: Pod, note: ProbeNote) -> str | None:
         if pod.terminating or (running_since := pod.running_since) is None:
@@ -153,7 +155,7 @@ class Health:
         return past
 
 
-def _stop_asking(life: _Life) -> None:
-    if life.asking:
-        life.asking.cancel()
-        life.asking = None
+def _stop_probing(run: _ContainerRun) -> None:
+    if run.probing:
+        run.probing.cancel()
+        run.probing = None

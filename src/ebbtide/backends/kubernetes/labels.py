@@ -30,13 +30,13 @@ DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 POD_INDEX = "apps.kubernetes.io/pod-index"
 
 
-def label(thing: Json, key: str) -> str | None:
-    value: str | None = (thing["metadata"].get("labels") or {}).get(key)
+def label(obj: Json, key: str) -> str | None:
+    value: str | None = (obj["metadata"].get("labels") or {}).get(key)
     return value
 
 
-def annotation(thing: Json, key: str) -> str | None:
-    value: str | None = (thing["metadata"].get("annotations") or {}).get(key)
+def annotation(obj: Json, key: str) -> str | None:
+    value: str | None = (obj["metadata"].get("annotations") or {}).get(key)
     return value
 
 

@@ -126,10 +126,10 @@ class OtherScalers:
             scaled = next((each["name"] for each in owners if each["kind"] == "ScaledObject"), None)
             if scaled is None:
                 return f"the HorizontalPodAutoscaler {name}"
-            if not self._is_ally(scaled):
+            if not self._is_own(scaled):
                 return f"KEDA's ScaledObject {scaled}"
         for name, each in self._scaled_objects.items.items():
-            if self._is_scaled_by(each) and not (self._is_ally(name) or is_terminating(each)):
+            if self._is_scaled_by(each) and not (self._is_own(name) or is_terminating(each)):
                 return f"KEDA's ScaledObject {name}"
         return None
 
@@ -137,7 +137,7 @@ class OtherScalers:
         target = scaler.get("spec", {}).get("scaleTargetRef", {})
         return ((target.get("kind") or "Deployment").lower(), target.get("name")) == self._target
 
-    def _is_ally(self, scaled_object: str) -> bool:
+    def _is_own(self, scaled_object: str) -> bool:
         return False
 
     def _autoscalers_changed(self) -> None:

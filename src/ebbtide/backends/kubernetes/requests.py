@@ -30,11 +30,11 @@ async def list_if_possible(
 
 
 async def delete_all(
-    cluster: KubeCluster, resource: ApiResource, namespace: str, things: Iterable[Json]
+    cluster: KubeCluster, resource: ApiResource, namespace: str, objs: Iterable[Json]
 ) -> None:
     # A ScaledJob owns its Jobs, which would be deleted with it.
     orphan = resource == SCALED_JOBS
     await together(
         cluster.delete(resource, namespace, head["name"], uid=head["uid"], orphan=orphan)
-        for head in [thing["metadata"] for thing in things if not is_terminating(thing)]
+        for head in [obj["metadata"] for obj in objs if not is_terminating(obj)]
     )

@@ -45,17 +45,17 @@ class Scale:
         self._waker.wake()
 
     @property
-    def thing(self) -> Json | None:
+    def obj(self) -> Json | None:
         return self._objects.items.get(self._workload.name) if self._objects else None
 
     @property
     def synced(self) -> bool:
         watched = self._objects is not None and self._objects.in_sync
-        return watched and self._read_at is not None and self._read_at == self._edition()
+        return watched and self._read_at is not None and self._read_at == self._spec_version()
 
     @property
     def is_missing(self) -> bool:
-        return self._objects is not None and self._objects.in_sync and self.thing is None
+        return self._objects is not None and self._objects.in_sync and self.obj is None
 
     @property
     def problem(self) -> str | None:
@@ -94,17 +94,17 @@ class Scale:
         assert self.resource
         return self.resource.path(self._site.namespace, self._workload.name, subresource)
 
-    def _edition(self) -> tuple[str, object] | None:
+    def _spec_version(self) -> tuple[str, object] | None:
         """Changes whenever the count or the selector may have."""
-        return None if (thing := self.thing) is None else objects.edition(thing)
+        return None if (obj := self.obj) is None else objects.spec_version(obj)
 
     def _objects_changed(self) -> None:
         # The watch is of the whole namespace, and most of its changes are to statuses.
         assert self._objects
         # A selector that is still missing would come with a change to this object's own status.
-        version = self.thing["metadata"]["resourceVersion"] if self.thing else None
+        version = self.obj["metadata"]["resourceVersion"] if self.obj else None
         waiting = version if not self.selector else None
-        seen = self._objects.in_sync, self._objects.problem, self._edition(), waiting
+        seen = self._objects.in_sync, self._objects.problem, self._spec_version(), waiting
         if seen != self._seen:
             self._seen = seen
             self._waker.wake()
@@ -125,8 +125,8 @@ class Scale:
             self.resource = await site.cluster.discover(workload.api_version or "", workload.kind)
         if self._objects is None:
             self._objects = site.watch(self.resource, Selector(), self._objects_changed)
-        edition = self._edition()
-        if not self._objects.in_sync or edition is None or (self.synced and self.selector):
+        spec_version = self._spec_version()
+        if not self._objects.in_sync or spec_version is None or (self.synced and self.selector):
             return
         async with self._lock:
             try:
@@ -138,10 +138,10 @@ class Scale:
                     ) from None
                 raise
             count = scale["spec"].get("replicas", 0)
-            same_object = self._read_at is not None and self._read_at[0] == edition[0]
+            same_object = self._read_at is not None and self._read_at[0] == spec_version[0]
             if same_object and count not in (self.replicas, self._attempted):
                 self._other_scalers.overwritten(await self._writer(), self.replicas, count)
-            self.replicas, self._read_at = count, edition
+            self.replicas, self._read_at = count, spec_version
             self.selector = scale.get("status", {}).get("selector", "")
 
     async def _writer(self) -> str | None:

@@ -63,14 +63,14 @@ class Signaller:
 
     async def _signal(self, pod: Pod) -> None:
         clock, failures = self._site.clock, 0
-        patient_until = clock.now() + _LONGEST_OUTAGE
+        retry_until = clock.now() + _LONGEST_OUTAGE
         while failures < _TRIES:
             began = clock.now()
             if (failure := await self._attempt(pod)) is None:
                 break
             if clock.now() - began > _CONNECTED_AFTER:
-                failures, patient_until = 0, clock.now() + _LONGEST_OUTAGE
-            elif not _is_outage(failure) or clock.now() > patient_until:
+                failures, retry_until = 0, clock.now() + _LONGEST_OUTAGE
+            elif not _is_outage(failure) or clock.now() > retry_until:
                 failures += 1
             await asyncio.sleep(_RETRY_DELAY)
         else:

@@ -112,11 +112,11 @@ class Site:
     async def list_if_possible(self, resource: ApiResource, selector: Selector) -> list[Json]:
         return await list_if_possible(self.cluster, resource, self.namespace, selector)
 
-    async def delete(self, resource: ApiResource, things: Iterable[Json]) -> None:
-        await delete_all(self.cluster, resource, self.namespace, things)
+    async def delete(self, resource: ApiResource, objs: Iterable[Json]) -> None:
+        await delete_all(self.cluster, resource, self.namespace, objs)
 
     async def delete_if_unchanged(
-        self, resource: ApiResource, things: Iterable[Json], grace: int | None = None
+        self, resource: ApiResource, objs: Iterable[Json], grace: int | None = None
     ) -> None:
         """Deletes objects only as we saw them, since a changed one may have taken on work."""
 
@@ -130,7 +130,7 @@ class Site:
                 if error.status != 409:  # The change will wake the loop.
                     raise
 
-        await together(delete(thing["metadata"]) for thing in things)
+        await together(delete(obj["metadata"]) for obj in objs)
 
     def close(self) -> None:
         self._stop_timer()
@@ -147,6 +147,6 @@ class Site:
             self._timer = None
 
 
-def reference(resource: ApiResource, thing: Json) -> Json:
-    name, uid = thing["metadata"]["name"], thing["metadata"]["uid"]
+def reference(resource: ApiResource, obj: Json) -> Json:
+    name, uid = obj["metadata"]["name"], obj["metadata"]["uid"]
     return {"apiVersion": resource.api_version, "kind": resource.kind, "name": name, "uid": uid}

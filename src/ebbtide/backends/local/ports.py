@@ -12,7 +12,7 @@ class Ports:
 
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
-        self._heeds: bool | None = None
+        self._obeys_port: bool | None = None
 
     def choose(self, template: Template) -> int:
         port = template.port
@@ -20,7 +20,9 @@ class Ports:
 
     def must_wait(self, template: Template, starting: Collection[int]) -> bool:
         """Whether to delay a start, since a second worker might take the first one's port."""
-        return template.port in starting and not self._heeds and "PORT" not in str(template.run)
+        return (
+            template.port in starting and not self._obeys_port and "PORT" not in str(template.run)
+        )
 
     def note(
         self, template: Template, instances: Sequence[Instance], ended: Sequence[Instance]
@@ -33,10 +35,10 @@ class Ports:
         if template.port is None:
             return None
         if any(instance.ready for instance in instances if is_elsewhere(instance)):
-            self._heeds = True
-        elif self._heeds is None and any(is_elsewhere(i) and not i.stopping for i in ended):
-            self._heeds = False
-        if self._heeds is not False:
+            self._obeys_port = True
+        elif self._obeys_port is None and any(is_elsewhere(i) and not i.stopping for i in ended):
+            self._obeys_port = False
+        if self._obeys_port is not False:
             return None
         return (
             f"port {template.port} is taken, and a worker that was given another has failed; "

@@ -62,7 +62,7 @@ class RemoteCluster:
         self.has_surveyed = False
         self.outage: str | None = None
         """Why the last survey failed."""
-        self.openings = 0
+        self.retry_events = 0
         """Counts the ends of allocations and of outages. After each, a submission may work."""
         self.wants_surveys_until = -math.inf
         self._leaving: dict[str, _Leaving] = {}
@@ -112,9 +112,9 @@ class RemoteCluster:
             self._is_urgent = False
             try:
                 found = await self.scheduler.survey()
-                self._take_in(found, began)
+                self._sync(found, began)
                 await self._cancel(found)
-                self.openings += self.outage is not None
+                self.retry_events += self.outage is not None
                 self.outage = None
             except EbbtideError as error:
                 self.outage = describe(error)
@@ -135,14 +135,14 @@ class RemoteCluster:
             interval = min(interval, _TIME_TO_LEAVE)
         return self._surveyed_at + max(interval, self.scheduler.min_interval)
 
-    def _take_in(self, found: Mapping[str, Allocation], began: float) -> None:
+    def _sync(self, found: Mapping[str, Allocation], began: float) -> None:
         clock, url = self.context.clock, self.context.variables.get("EBBTIDE_URL", "")
         for name, leaving in list(self._leaving.items()):
             phase = found[name].phase if name in found else AllocationPhase.ENDED
             is_stuck = phase is AllocationPhase.RUNNING and began > leaving.since + _STUCK_AFTER
             if (phase is AllocationPhase.ENDED and leaving.since < began) or is_stuck:
                 del self._leaving[name]
-                self.openings += 1
+                self.retry_events += 1
         for name, worker in list(self.workers.items()):
             if allocation := found.get(name):
                 worker.see(allocation, clock.now(), clock.wall(), url)
@@ -152,7 +152,7 @@ class RemoteCluster:
                         self.save(worker)
             fleet = self.fleets.get(worker.record.id.group)
             if fleet and (exit := _exit_of(worker, allocation, began)):
-                self.openings += 1
+                self.retry_events += 1
                 fleet.finish(worker, exit)
 
     async def _cancel(self, found: Mapping[str, Allocation]) -> None:

@@ -77,7 +77,7 @@ class RemoteFleet:
         self._add(worker)
         if not worker.record.unready:
             self._probe(worker)
-        self._show(worker)
+        self._refresh(worker)
 
     def configure(self, settings: RemoteSettings, template: Template) -> None:
         before = self._submitter
@@ -125,10 +125,10 @@ class RemoteFleet:
                 count, others = min(room, BATCH), list(self._workers.values())
                 await submitter.submit(count, others, self._add, self._drop)
             finally:
-                self._show_all()
-        self._announce()
+                self._refresh_all()
+        self._notify_if_changed()
 
-    async def hear(self, worker: str, report: LauncherReport) -> LauncherOrders:
+    async def on_report(self, worker: str, report: LauncherReport) -> LauncherOrders:
         known = self._workers.get(worker)
         if known is None or known.record.launcher not in (None, report.session):
             return LauncherOrders(leave=True)
@@ -145,7 +145,7 @@ class RemoteFleet:
             self.finish(known, Exit(report.exit_code))
         elif report.has_started:
             self._probe(known)
-            self._show(known)
+            self._refresh(known)
             return await known.link.orders(report)
         else:
             return await self._admit(known, report)
@@ -172,8 +172,8 @@ class RemoteFleet:
 
     def refresh(self) -> None:
         """Takes note of a survey."""
-        self._show_all()
-        self._announce()
+        self._refresh_all()
+        self._notify_if_changed()
         if self._is_short:
             self._changed()
 
@@ -218,7 +218,7 @@ class RemoteFleet:
         worker.link.fell_silent = lambda: self._on_silence(worker)
 
     def _on_silence(self, worker: RemoteWorker) -> None:
-        self._show(worker)
+        self._refresh(worker)
         # While a launcher is in touch, surveys neither cancel it nor believe an end without an exit
         # code. Survey again now, or a dead worker would count until the next regular survey.
         self._cluster.survey_soon()
@@ -233,7 +233,7 @@ class RemoteFleet:
         record = worker.record
         record.launcher, record.host, record.port = report.session, str(report.host), report.port
         record.admitted_at = self._context.clock.now()
-        self._show(worker)
+        self._refresh(worker)
         self._cluster.survey_soon()  # The survey gives its node and its time limit.
         # Save the address before the worker runs, or a restart would take it for a queued one.
         await self._cluster.save(worker)
@@ -252,7 +252,7 @@ class RemoteFleet:
         if kill and not worker.is_to_be_killed:
             worker.is_to_be_killed = True
             self._cluster.survey_soon()  # The scheduler ends a worker whose launcher is silent.
-        self._show(worker)
+        self._refresh(worker)
 
     def _remember(self, work: LongestWork | None) -> None:
         """Stores the figure only when it has changed by a tenth, since it may grow at each step."""
@@ -261,7 +261,7 @@ class RemoteFleet:
             self._longest_work = work
             self._context.records.save({work_key(self._group): list(work)})
 
-    def _show(self, worker: RemoteWorker) -> None:
+    def _refresh(self, worker: RemoteWorker) -> None:
         name = worker.record.name
         is_hidden = worker.submitted_by == math.inf and not worker.is_admitted
         if name in self._workers and not is_hidden:
@@ -269,11 +269,11 @@ class RemoteFleet:
             if before != self._instances[name]:
                 self._changed()
 
-    def _show_all(self) -> None:
+    def _refresh_all(self) -> None:
         for worker in self._workers.values():
-            self._show(worker)
+            self._refresh(worker)
 
-    def _announce(self) -> None:
+    def _notify_if_changed(self) -> None:
         state = self._cluster.has_surveyed, self._cluster.outage, self._submitter.obstacle
         if state != self._last_state:
             self._last_state = state
@@ -313,7 +313,7 @@ class RemoteFleet:
 
     def _judge(self, worker: RemoteWorker, verdict: readiness.Verdict) -> None:
         worker.verdict = verdict
-        self._show(worker)
+        self._refresh(worker)
         if worker.record.unready == verdict.ready and not self._context.dry_run:
             worker.record.unready = not verdict.ready
             self._cluster.save(worker)

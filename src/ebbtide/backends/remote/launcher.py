@@ -58,32 +58,32 @@ class _Launcher:
         }
         self._running: set[str] = set()
         self._results: dict[str, dict[str, Any]] = {}
-        self._news = asyncio.Event()
+        self._report_changed = asyncio.Event()
         self._is_in_touch = True
         self._tasks = BackgroundTasks()
 
     async def run(self, guard: Callable[[int], object]) -> int:
         """Returns the worker's exit code."""
         if not await self._is_admitted():
-            _say("the controller no longer wants this worker")
+            _log("the controller no longer wants this worker")
             return 0
         try:
             session = await self._start(guard)
         except EbbtideError as error:
-            _say(f"cannot start the worker: {describe(error)}")
+            _log(f"cannot start the worker: {describe(error)}")
             code = _CANNOT_START
         else:
             code = await self._supervise(session)
-        self._tell(exit_code=code)
+        self._update_report(exit_code=code)
         with contextlib.suppress(EbbtideError, TimeoutError):  # The scheduler has the code too.
-            await asyncio.wait_for(self._ask(), _FAREWELL_TIMEOUT)
+            await asyncio.wait_for(self._send_report(), _FAREWELL_TIMEOUT)
         return code
 
     async def _is_admitted(self) -> bool:
         deadline = time.monotonic() + ADMISSION_TIMEOUT
         while True:
             try:
-                return not (await self._ask())["leave"]
+                return not (await self._send_report())["leave"]
             except (NotReady, _transport.Unanswered) as error:
                 if time.monotonic() > deadline:
                     raise
@@ -121,7 +121,7 @@ class _Launcher:
             loop.add_signal_handler(number, system.send, [child.pid], number)
         spawn.release(child)
         variables["EBBTIDE_PID"] = str(child.pid)
-        self._tell(has_started=True, pids=[child.pid])
+        self._update_report(has_started=True, pids=[child.pid])
         return session
 
     async def _supervise(self, session: Session[SessionRecord]) -> int:
@@ -145,25 +145,25 @@ class _Launcher:
     def _stop(self, session: Session[SessionRecord]) -> None:
         if not session.record.signalled:
             session.terminate()
-        self._tell(is_signalled=True)
+        self._update_report(is_signalled=True)
 
     async def _follow_orders(self, session: Session[SessionRecord]) -> None:
         while True:
-            self._news.clear()
+            self._report_changed.clear()
             sent = list(self._results)
-            asking, news = self._ask(), asyncio.ensure_future(self._news.wait())
+            sending, news = self._send_report(), asyncio.ensure_future(self._report_changed.wait())
             try:
-                await asyncio.wait([asking, news], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([sending, news], return_when=asyncio.FIRST_COMPLETED)
             finally:
                 news.cancel()
-                is_overtaken = asking.cancel()
+                is_overtaken = sending.cancel()
             if is_overtaken:
                 continue
             # Send a result only once, in case it is too large. The command is then ordered again.
             for id in sent:
                 del self._results[id]
             try:
-                orders = asking.result()
+                orders = sending.result()
             except EbbtideError as error:
                 await self._pause_after(error)
                 continue
@@ -177,7 +177,7 @@ class _Launcher:
         if orders["kill"]:
             with contextlib.suppress(OSError):  # The order is repeated until it has worked.
                 await session.kill()
-                self._tell(is_killed=True)
+                self._update_report(is_killed=True)
         for id in orders["commands"].keys() - self._running - self._results.keys():
             self._running.add(id)
             self._tasks.start(self._execute(id, orders["commands"][id]))
@@ -190,7 +190,7 @@ class _Launcher:
         except EbbtideError as error:
             self._results[id] = {"error": describe(error)}
         self._running.remove(id)
-        self._news.set()
+        self._report_changed.set()
 
     async def _follow_session(self, session: Session[SessionRecord]) -> None:
         """RQ and Celery know a worker by its pid, and other brokers by its connections.
@@ -207,14 +207,14 @@ class _Launcher:
                 for key in before:
                     lasting = sorted(found[key] & before[key])[:_MOST_REPORTED]
                     if set(lasting) - set(self._report.get(key, ())):
-                        self._tell(**{key: lasting})
+                        self._update_report(**{key: lasting})
                 before = found
 
-    def _tell(self, **changes: object) -> None:
+    def _update_report(self, **changes: object) -> None:
         self._report |= changes
-        self._news.set()
+        self._report_changed.set()
 
-    def _ask(self) -> "asyncio.Future[Any]":
+    def _send_report(self) -> "asyncio.Future[Any]":
         """Sends the report from a thread that does not hold up the exit."""
         self._report["sequence"] += 1
         body = self._report | {"running": list(self._running), "results": dict(self._results)}
@@ -245,11 +245,11 @@ class _Launcher:
     async def _pause_after(self, error: EbbtideError) -> None:
         if self._is_in_touch:
             self._is_in_touch = False
-            _say(f"waiting for the controller: {describe(error)}")
+            _log(f"waiting for the controller: {describe(error)}")
         await asyncio.sleep(_RETRY_INTERVAL)
 
 
-def _say(text: str) -> None:
+def _log(text: str) -> None:
     with contextlib.suppress(OSError):  # The log may be on a full disk, and the work must go on.
         os.write(2, f"ebbtide: {text}\n".encode(errors="replace"))
 
@@ -271,7 +271,7 @@ def run(ticket: Ticket) -> int:
             port = stack.enter_context(node.reserved_port(host, ticket.port))
             code = asyncio.run(_Launcher(ticket, controller, host, port).run(guard))
     except (EbbtideError, OSError) as error:
-        _say(f"cannot start a worker for {controller['EBBTIDE_URL']}: {describe(error)}")
+        _log(f"cannot start a worker for {controller['EBBTIDE_URL']}: {describe(error)}")
         return _CANNOT_START
     return code if code >= 0 else 128 - code
 

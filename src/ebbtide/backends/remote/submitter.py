@@ -39,14 +39,14 @@ class Submitter:
         self._cluster = cluster
         self._group = group
         self._retry_at = -math.inf
-        self._openings = 0
+        self._retry_events = 0
         self._refusal = "", -math.inf
 
     @property
     def must_wait(self) -> bool:
         cluster = self._cluster
         is_early = cluster.context.clock.now() < self._retry_at
-        return bool(cluster.outage) or (is_early and cluster.openings == self._openings)
+        return bool(cluster.outage) or (is_early and cluster.retry_events == self._retry_events)
 
     async def submit(
         self,
@@ -103,7 +103,7 @@ class Submitter:
             raise errors[0]
         cluster.survey_soon()
         if errors:
-            self.obstacle, self._openings = describe(errors[0]), cluster.openings
+            self.obstacle, self._retry_events = describe(errors[0]), cluster.retry_events
         if any(isinstance(error, TryLater) for error in errors):
             self._retry_at = cluster.context.clock.now() + RETRY_INTERVAL
             cluster.wants_surveys_until = self._retry_at  # A survey wakes the group to try again.

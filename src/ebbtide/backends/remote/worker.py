@@ -58,7 +58,7 @@ class RemoteWorker:
         self.submitted_by = now
         """When the submission was over. It is infinite while the submission is under way."""
         self.silent_since = now
-        self.uncalled: str | None = None
+        self.unreachable_problem: str | None = None
         """What to say if the launcher is not in touch. None until it has had time to call."""
         self.is_to_be_killed = False
         self._running_since = math.inf
@@ -83,7 +83,7 @@ class RemoteWorker:
         is_running = allocation.phase is AllocationPhase.RUNNING
         self._running_since = min(self._running_since, now) if is_running else math.inf
         if now > self._running_since + SILENT_AFTER:
-            self.uncalled = f"it has a node, but does not reach the controller at {url}"
+            self.unreachable_problem = f"it has a node, but does not reach the controller at {url}"
 
     def ended_at(self, clock: Clock) -> float:
         """The time of the worker's end, which has just become known."""
@@ -124,4 +124,4 @@ class RemoteWorker:
             return self.verdict.problem or reason
         if self.record.allocation is None and not self.is_admitted:
             return "its submission got no answer, so it counts until the queue shows otherwise"
-        return reason or self.uncalled
+        return reason or self.unreachable_problem

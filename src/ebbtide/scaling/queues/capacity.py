@@ -92,7 +92,7 @@ class QueueLessons:
         self.shortened = 1.0
 
 
-class Capacity:
+class CapacityEstimator:
     """Owns the estimates of a worker's slots, and of the consumers outside the pool."""
 
     def __init__(self, lessons: QueueLessons) -> None:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from ebbtide.model.flow import Flow, Totals
 from ebbtide.model.history import Second
-from ebbtide.scaling.queues.capacity import Capacity, QueueLessons, WorkerCounts
+from ebbtide.scaling.queues.capacity import CapacityEstimator, QueueLessons, WorkerCounts
 from ebbtide.scaling.queues.counters import Counters
-from ebbtide.scaling.queues.line import Batch, Line
+from ebbtide.scaling.queues.line import ArrivalBatch, ArrivalTimes
 from ebbtide.scaling.waiting import Backlog, Tally
 
 _PLAUSIBLE = 20
@@ -63,14 +63,14 @@ class QueueEstimator:
     """
 
     def __init__(self, lessons: QueueLessons) -> None:
-        self.capacity = Capacity(lessons)
+        self.capacity = CapacityEstimator(lessons)
         self.abandoned = 0
         """The taken tasks that none of the workers has, as when a consumer has died."""
         self._lessons = lessons
         self._counters = Counters()
         self._last: _Levels | None = None
-        self._waiting = Line()
-        self._unfinished = Line()
+        self._waiting = ArrivalTimes()
+        self._unfinished = ArrivalTimes()
         self._empty_at = -math.inf
         self._unheld = 0
         """The tasks that were taken at the last reading, if all the workers were idle then."""
@@ -91,8 +91,8 @@ class QueueEstimator:
         self._last = new = _Levels(now, flow.waiting, taken, running, workers.consuming)
         if last is None:
             # Nobody saw these tasks arrive, so they say nothing of the rate.
-            self._waiting.add(Batch(now - (flow.oldest or 0), new.waiting))
-            self._unfinished.add(Batch(now, new.present, is_timed=False))
+            self._waiting.add(ArrivalBatch(now - (flow.oldest or 0), new.waiting))
+            self._unfinished.add(ArrivalBatch(now, new.present, is_timed=False))
             return Estimate(self._backlog(flow, workers, new))
 
         arrived, finished, removed = self._count(flow, workers, last, new, counted)
@@ -108,7 +108,7 @@ class QueueEstimator:
         self._unfinished.take(removed)
 
         started = last.waiting + arrived - new.waiting
-        self._waiting.add(Batch(now, -started))  # A task whose worker has gone waits again.
+        self._waiting.add(ArrivalBatch(now, -started))  # A task whose worker has gone waits again.
         begun = self._waiting.take(started)
         late = sum(batch.tasks for batch in begun if (last.at + now) / 2 - batch.at > wait)
         # Only the sum is known. This is the mean sum of squares of exponential times with that sum.
@@ -254,9 +254,9 @@ class QueueEstimator:
         )
 
 
-def _spread(tasks: int, since: float, until: float) -> Iterator[Batch]:
+def _spread(tasks: int, since: float, until: float) -> Iterator[ArrivalBatch]:
     """Spreads arrivals evenly over the time between two readings, in batches a second apart."""
     parts = min(max(round(until - since), 1), tasks)
     for part in range(parts):
         count = tasks * (part + 1) // parts - tasks * part // parts
-        yield Batch(since + (until - since) * (part + 0.5) / parts, count)
+        yield ArrivalBatch(since + (until - since) * (part + 0.5) / parts, count)

@@ -9,9 +9,9 @@ from collections.abc import Collection
 from ebbtide.scaling.queues.capacity import QueueLessons
 from ebbtide.scaling.queues.estimator import Estimate
 
-_PATIENCE = 300.0
+_JOIN_TIMEOUT = 300.0
 """For how long a probe may fail to find a worker before that is taken to consume all the same."""
-_FIRST_PATIENCE = 60.0
+_FIRST_JOIN_TIMEOUT = 60.0
 """The same for a probe that has never found a worker, and perhaps cannot."""
 
 
@@ -33,7 +33,7 @@ class Joining:
         was_stalled, self._was_stalled = self._was_stalled, is_stalled
         self._probe_finds |= bool(found)
         if found is not None:
-            delay = _PATIENCE if self._probe_finds else _FIRST_PATIENCE
+            delay = _JOIN_TIMEOUT if self._probe_finds else _FIRST_JOIN_TIMEOUT
         elif was_stalled and estimate.has_moved and self.since:
             # Nobody took the waiting tasks until now, so the first worker has only just begun.
             delay = self._lessons.boot = now - min(self.since.values())

@@ -6,32 +6,32 @@ from typing import NamedTuple
 _MOST_BATCHES = 4096
 
 
-class Batch(NamedTuple):
+class ArrivalBatch(NamedTuple):
     at: float
     tasks: int
     is_timed: bool = True
     """False if the tasks were not all seen to arrive at that time."""
 
 
-class Line:
+class ArrivalTimes:
     """Owns the arrival times of some tasks, the oldest first."""
 
     def __init__(self) -> None:
-        self._batches: deque[Batch] = deque()
+        self._batches: deque[ArrivalBatch] = deque()
 
     @property
     def oldest(self) -> float | None:
         return self._batches[0].at if self._batches else None
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: ArrivalBatch) -> None:
         batches = self._batches
         if batch.tasks > 0:
             batches.append(batch)
         if len(batches) > _MOST_BATCHES:  # The queue of a paused pool may grow for days.
             first, second = batches.popleft(), batches.popleft()
-            batches.appendleft(Batch(first.at, first.tasks + second.tasks, is_timed=False))
+            batches.appendleft(ArrivalBatch(first.at, first.tasks + second.tasks, is_timed=False))
 
-    def take(self, tasks: int) -> list[Batch]:
+    def take(self, tasks: int) -> list[ArrivalBatch]:
         taken = []
         while tasks > 0 and self._batches:
             batch = self._batches.popleft()

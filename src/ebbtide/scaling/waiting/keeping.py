@@ -44,7 +44,7 @@ class Lulls:
         return math.inf if self.last_arrival is None else clock - self.last_arrival
 
 
-class Keeping:
+class RecentNeeds:
     """Owns the recent needs and the mean busy slots, which delay scaling down."""
 
     def __init__(self) -> None:

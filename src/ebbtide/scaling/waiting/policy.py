@@ -11,11 +11,16 @@ from ebbtide.scaling.waiting import clauses, sizing
 from ebbtide.scaling.waiting.bursts import BurstMemory, Step
 from ebbtide.scaling.waiting.clauses import Cause
 from ebbtide.scaling.waiting.cycles import Forecast
-from ebbtide.scaling.waiting.keeping import ADOPTED_KEPT_FOR, Keeping, idle_timeout, keeping_time
+from ebbtide.scaling.waiting.keeping import (
+    ADOPTED_KEPT_FOR,
+    RecentNeeds,
+    idle_timeout,
+    keeping_time,
+)
 from ebbtide.scaling.waiting.lessons import Lessons, dump, load
 from ebbtide.scaling.waiting.observed import REPORT_INTERVAL, Backlog, Goal, Tally
 from ebbtide.scaling.waiting.rate import Rate
-from ebbtide.scaling.waiting.reach import Obstacle, Reach
+from ebbtide.scaling.waiting.reach import Feasibility, Obstacle
 from ebbtide.scaling.waiting.sizing import Estimates, SlotSupply
 from ebbtide.scaling.waiting.workers import WorkerTracker
 
@@ -40,8 +45,8 @@ class WaitPolicy:
         """The goal may be replaced at any time. What has been learnt is kept."""
         self._name = name
         self._workers = WorkerTracker()
-        self._keeping = Keeping()
-        self._reach = Reach()
+        self._recent_needs = RecentNeeds()
+        self._feasibility = Feasibility()
         self._take_up(Lessons(format=1))
         self._tallies: list[Tally] = []
         self._began_at = math.inf
@@ -89,7 +94,7 @@ class WaitPolicy:
         """Clauses for `explain`, such as "a worker takes 12s to start"."""
         goal, rate = self.goal, self._rate.value
         known = clauses.learnt(self._name, goal, self._lessons, rate, self._forecast)
-        verdict = self._reach.verdict(goal, self._start_delay)
+        verdict = self._feasibility.verdict(goal, self._start_delay)
         return [*known, verdict] if verdict else known
 
     def figures(self) -> dict[str, float | None]:
@@ -137,7 +142,9 @@ class WaitPolicy:
         self._tallies.clear()
         elapsed = self._learn(tally, backlog, now, wall, delay, keep_for)
         for_rate, slots, cause = self._need(tally, backlog, now, delay)
-        recent = self._keeping.highest(self._whole(for_rate), self._whole(slots), now, keep_for)
+        recent = self._recent_needs.highest(
+            self._whole(for_rate), self._whole(slots), now, keep_for
+        )
         self._record(tally.arrived, elapsed, self._whole(for_rate))
         if (reserve := self._reserve()) > slots:
             slots, cause = reserve, Cause.HOURLY if self._bursts.is_hourly else Cause.BURSTS
@@ -178,9 +185,9 @@ class WaitPolicy:
         lessons.clock += elapsed
         worked = lessons.service.learn(tally, self._running, backlog.running, elapsed)
         self._running = backlog.running
-        self._keeping.work(worked, elapsed, keep_for)
+        self._recent_needs.work(worked, elapsed, keep_for)
         self._forecast.learn(tally.arrived, elapsed, wall)
-        self._reach.count(tally.started, elapsed, self.goal.on_time, self._workers.size)
+        self._feasibility.count(tally.started, elapsed, self.goal.on_time, self._workers.size)
         if tally.arrived:
             lessons.lulls.learn(tally.arrived, lessons.clock, self.goal.on_time)
             lately = max(REPORT_INTERVAL, self.goal.lag)
@@ -223,7 +230,7 @@ class WaitPolicy:
             # The rehearsal smooths arrivals and durations, so a real burst needs somewhat more.
             burst = _ADVICE_MARGIN * self._bursts.needed if is_burst else 0
             needed = self._whole(max(load + math.sqrt(load), burst))
-            self._reach.blame(obstacle, late, self._workers.size, needed)
+            self._feasibility.blame(obstacle, late, self._workers.size, needed)
 
     def _need(
         self, tally: Tally, backlog: Backlog, now: float, delay: float
@@ -299,7 +306,9 @@ class WaitPolicy:
         """Turns the workers needed now into those to ask for, keeping any recently needed."""
         workers, each = self._workers, self.goal.slots
         # Cap this at the last count, or spare replicas would be added again and again.
-        in_use = math.ceil(min(self._keeping.in_use(backlog) / each, self._count, workers.size))
+        in_use = math.ceil(
+            min(self._recent_needs.in_use(backlog) / each, self._count, workers.size)
+        )
         adopted = (
             min(workers.adopted, workers.size) if now < self._began_at + ADOPTED_KEPT_FOR else 0
         )

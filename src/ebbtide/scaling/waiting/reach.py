@@ -22,7 +22,7 @@ class Obstacle(Enum):
     """The work came sooner than workers could be started for it."""
 
 
-class Reach:
+class Feasibility:
     """Owns the recent counts of requests that each obstacle has made late."""
 
     def __init__(self) -> None:

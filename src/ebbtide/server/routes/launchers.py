@@ -15,4 +15,4 @@ async def report_as_launcher(controller: Controller, call: Call[LauncherReport])
     fleet = controller.group_of(call.worker).fleet
     if not isinstance(fleet, HasLaunchers):
         raise BadInput("the workers of this pool's backend have no launcher")
-    return await fleet.hear(call.worker.name, call.input)
+    return await fleet.on_report(call.worker.name, call.input)

@@ -10,7 +10,7 @@ from ebbtide.backends.kubernetes.guard.webhooks import MUTATING, VALIDATING, Pod
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.cluster import KubeCluster
-from ebbtide.kube.objects import edition
+from ebbtide.kube.objects import spec_version
 from ebbtide.kube.resources import PODS, ApiResource, Json
 from ebbtide.kube.selector import Selector
 from ebbtide.model.clock import Clock
@@ -156,7 +156,9 @@ class Registration:
     def _is_damaged(self, resource: ApiResource) -> bool:
         selection = self._objects[resource]
         present = selection.items.get(self._name)
-        return selection.in_sync and self._written[resource][1] != (present and edition(present))
+        return selection.in_sync and self._written[resource][1] != (
+            present and spec_version(present)
+        )
 
     async def _keep(self, resource: ApiResource, hooks: list[Json]) -> None:
         present = self._objects[resource].items.get(self._name)
@@ -164,7 +166,7 @@ class Registration:
         if not is_as_written:
             if (present or {}).get("webhooks", []) != hooks:
                 present = await self._cluster.apply(resource, None, self._object(resource, hooks))
-            self._written[resource] = hooks, present and edition(present)
+            self._written[resource] = hooks, present and spec_version(present)
 
     def _object(self, resource: ApiResource, hooks: list[Json]) -> Json:
         # Without this annotation, AKS would keep adding a selector of its own.

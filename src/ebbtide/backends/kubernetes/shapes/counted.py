@@ -14,7 +14,7 @@ from ebbtide.backends.kubernetes.refusals import Refusals
 from ebbtide.backends.kubernetes.remover import Remover
 from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.shapes import ROLLING_OUT, PodOrders, Survey, survey_of
-from ebbtide.backends.kubernetes.shapes.created import Created
+from ebbtide.backends.kubernetes.shapes.created import OwnedObjects
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.backends.kubernetes.steering import CountedPods, Steering
 from ebbtide.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, ApiResource, Json
@@ -24,7 +24,7 @@ from ebbtide.model.backend import Traits
 _COUNT = "/spec/replicas"
 
 
-class Counted(Created):
+class OwnedWorkloads(OwnedObjects):
     """Owns a group's workloads that take a count, and the steering of each."""
 
     resource: ClassVar[ApiResource]
@@ -36,22 +36,22 @@ class Counted(Created):
         self._steerings: dict[str, Steering] = {}
 
     def survey(self, live: Sequence[Pod]) -> Survey:
-        survey = survey_of(self.selection, self._anchors, self._objects)
-        requested = sum(thing["spec"]["replicas"] for thing in self._objects.items.values())
+        survey = survey_of(self.selection, self._pod_templates, self._objects)
+        requested = sum(obj["spec"]["replicas"] for obj in self._objects.items.values())
         refusals = map(self._refusals.latest, self._objects.items if len(live) < requested else ())
         problems = [*survey.problems, *filter(None, refusals)]
         return replace(survey, problems=problems, requested=requested)
 
-    async def _steer(self, thing: Json, size: int, work: PodOrders) -> None:
-        site, name = self._site, thing["metadata"]["name"]
-        selector = Selector.from_spec(thing["spec"]["selector"])
+    async def _steer(self, obj: Json, size: int, work: PodOrders) -> None:
+        site, name = self._site, obj["metadata"]["name"]
+        selector = Selector.from_spec(obj["spec"]["selector"])
 
         async def write(count: int) -> None:
-            await site.cluster.edit(self.resource, thing, _COUNT, (_COUNT, count))
+            await site.cluster.edit(self.resource, obj, _COUNT, (_COUNT, count))
 
-        pods = _pods_of(thing, work.live)
+        pods = _pods_of(obj, work.live)
         replicas, list_pods = (
-            thing["spec"]["replicas"],
+            obj["spec"]["replicas"],
             partial(site.live_pods, selector, self.owns),
         )
         workload = CountedPods(replicas, pods, write, list_pods, kubelet_lags=work.kubelet_lags)
@@ -61,11 +61,11 @@ class Counted(Created):
     async def _create(self, name: str, spec: Json, work: PodOrders) -> None:
         manifest = work.manifest
         body = {"spec": {**spec, "template": manifest.pod}}
-        owner = await self._anchor(manifest)
+        owner = await self._ensure_owner(manifest)
         await self._site.create(self.resource, name, owner, body, labels=manifest.labels)
 
 
-class StatefulSet(Counted):
+class StatefulSet(OwnedWorkloads):
     """Owns a group's StatefulSet, and a watch for the unreachable nodes of its pods."""
 
     resource = STATEFUL_SETS
@@ -90,11 +90,11 @@ class StatefulSet(Counted):
         site, orders = self._site, work.orders
         if work.manifest.template.leased:
             await self._free_lost_names(orders.held)
-        if thing := self._objects.items.get(site.name):
-            await self._anchor(work.manifest)
-            await self._update(self.resource, thing, "/spec/template", work.manifest)
+        if obj := self._objects.items.get(site.name):
+            await self._ensure_owner(work.manifest)
+            await self._update(self.resource, obj, "/spec/template", work.manifest)
             await self._steer(
-                thing, _not_below_desired(orders.size, orders.decision.desired, thing), work
+                obj, _not_below_desired(orders.size, orders.decision.desired, obj), work
             )
         elif orders.size:
             spec = {
@@ -109,7 +109,7 @@ class StatefulSet(Counted):
             await self._create(site.name, spec, work)
 
 
-class Deployments(Counted):
+class Deployments(OwnedWorkloads):
     """Owns a Deployment for each version, since a Deployment's rollout ignores holds."""
 
     resource = DEPLOYMENTS
@@ -117,58 +117,58 @@ class Deployments(Counted):
 
     def survey(self, live: Sequence[Pod]) -> Survey:
         """In somebody else's rollout, the new pods would be drained as surplus and made again."""
-        survey, things = super().survey(live), self._objects.items.items()
-        rolling = [name for name, thing in things if awaits_rollout(_pods_of(thing, live))]
+        survey, objs = super().survey(live), self._objects.items.items()
+        rolling = [name for name, obj in objs if awaits_rollout(_pods_of(obj, live))]
         pins = [f"Deployment {name} {ROLLING_OUT}" for name in rolling]
         return replace(survey, problems=[*survey.problems, *pins], pinned=bool(pins))
 
     async def apply(self, work: PodOrders) -> None:
         site, revision = self._site, work.manifest.revision
         name = deployment_name(site, work.manifest)
-        old = [thing for other, thing in self._objects.items.items() if other != name]
+        old = [obj for other, obj in self._objects.items.items() if other != name]
         kept = sum(labels.label(pod.json, labels.REVISION) != revision for pod in work.staying)
         await together(
             [
                 self._current(
                     name, max(0, work.orders.size - kept), work.orders.decision.desired - kept, work
                 ),
-                *(self._retire(thing, work) for thing in old),
+                *(self._retire(obj, work) for obj in old),
             ]
         )
 
     async def _current(self, name: str, size: int, desired: int, work: PodOrders) -> None:
-        if thing := self._objects.items.get(name):
-            if awaits_rollout(_pods_of(thing, work.live)):
-                size = max(thing["spec"]["replicas"], min(size, desired))
+        if obj := self._objects.items.get(name):
+            if awaits_rollout(_pods_of(obj, work.live)):
+                size = max(obj["spec"]["replicas"], min(size, desired))
             else:
-                size -= len(_pods_of(thing, work.uncounted))
-            await self._steer(thing, _not_below_desired(max(0, size), desired, thing), work)
+                size -= len(_pods_of(obj, work.uncounted))
+            await self._steer(obj, _not_below_desired(max(0, size), desired, obj), work)
         elif size:
             selector = {labels.OWNER: self._site.key, labels.REVISION: work.manifest.revision}
             await self._create(
                 name, {"replicas": size, "selector": {"matchLabels": selector}}, work
             )
 
-    async def _retire(self, thing: Json, work: PodOrders) -> None:
-        revision = labels.label(thing, labels.REVISION)
+    async def _retire(self, obj: Json, work: PodOrders) -> None:
+        revision = labels.label(obj, labels.REVISION)
         pods = [pod for pod in work.live if labels.label(pod.json, labels.REVISION) == revision]
-        if pods or thing["spec"]["replicas"]:
+        if pods or obj["spec"]["replicas"]:
             staying = sum(pod.uid not in work.drained for pod in pods)
-            await self._steer(thing, min(staying, thing["spec"]["replicas"]), work)
+            await self._steer(obj, min(staying, obj["spec"]["replicas"]), work)
         else:
-            await self._site.delete_if_unchanged(self.resource, [thing])
-            self._steerings.pop(thing["metadata"]["name"], None)
+            await self._site.delete_if_unchanged(self.resource, [obj])
+            self._steerings.pop(obj["metadata"]["name"], None)
 
 
 def deployment_name(site: Site, manifest: PodManifest) -> str:
     return f"{site.name}-{manifest.revision[:8]}"
 
 
-def _pods_of(thing: Json, pods: Sequence[Pod]) -> list[Pod]:
-    selects = Selector.from_spec(thing["spec"]["selector"]).matches
+def _pods_of(obj: Json, pods: Sequence[Pod]) -> list[Pod]:
+    selects = Selector.from_spec(obj["spec"]["selector"]).matches
     return [pod for pod in pods if not pod.finished and selects(pod.json["metadata"]["labels"])]
 
 
-def _not_below_desired(size: int, desired: int, thing: Json) -> int:
+def _not_below_desired(size: int, desired: int, obj: Json) -> int:
     """A pod that is being replaced leaves a gap, which is no reason to lower the count."""
-    return max(size, min(desired, int(thing["spec"]["replicas"])))
+    return max(size, min(desired, int(obj["spec"]["replicas"])))

@@ -17,19 +17,19 @@ FAILURES_KEPT = 3
 _REVISION = "/metadata/labels/ebbtide~1revision"
 
 
-class Created:
+class OwnedObjects:
     """Owns a PodTemplate that owns the rest: `kubectl drain` refuses pods with no controller."""
 
     def __init__(self, site: Site, remover: Remover) -> None:
         self.selection = site.watch(PODS, site.ours, keep_deleted=True)
         self._site = site
         self._remover = remover
-        self._anchors = site.watch(POD_TEMPLATES, site.ours)
+        self._pod_templates = site.watch(POD_TEMPLATES, site.ours)
 
     @property
     def subject(self) -> Json | None:
-        anchor = self._anchors.items.get(self._site.name)
-        return reference(POD_TEMPLATES, anchor) if anchor else None
+        template = self._pod_templates.items.get(self._site.name)
+        return reference(POD_TEMPLATES, template) if template else None
 
     def owns(self, pod: Pod) -> bool:
         # A copy, such as `kubectl debug` makes, may have our labels too.
@@ -37,31 +37,33 @@ class Created:
 
     async def release(self) -> None:
         """Deletes the PodTemplate. The garbage collector deletes the rest."""
-        await self._site.delete(POD_TEMPLATES, self._anchors.items.values())
+        await self._site.delete(POD_TEMPLATES, self._pod_templates.items.values())
 
     async def close(self) -> None:
         """Does nothing, since the site closes the watches."""
 
-    async def _anchor(self, manifest: PodManifest) -> Json:
+    async def _ensure_owner(self, manifest: PodManifest) -> Json:
         site = self._site
-        if (anchor := self._anchors.items.get(site.name)) is None:
+        if (template := self._pod_templates.items.get(site.name)) is None:
             body = {"template": manifest.pod}
-            anchor = await site.create(POD_TEMPLATES, site.name, None, body, labels=manifest.labels)
+            template = await site.create(
+                POD_TEMPLATES, site.name, None, body, labels=manifest.labels
+            )
         else:
-            await self._update(POD_TEMPLATES, anchor, "/template", manifest)
-        return reference(POD_TEMPLATES, anchor)
+            await self._update(POD_TEMPLATES, template, "/template", manifest)
+        return reference(POD_TEMPLATES, template)
 
     async def _update(
-        self, resource: ApiResource, thing: Json, path: str, manifest: PodManifest
+        self, resource: ApiResource, obj: Json, path: str, manifest: PodManifest
     ) -> None:
         """Replaces the pod template whole. A merge would keep the keys that were taken out."""
-        if labels.label(thing, labels.REVISION) != manifest.revision:
+        if labels.label(obj, labels.REVISION) != manifest.revision:
             changes = (path, manifest.pod), (_REVISION, manifest.revision)
-            await self._site.cluster.edit(resource, thing, _REVISION, *changes)
+            await self._site.cluster.edit(resource, obj, _REVISION, *changes)
 
 
-def free_ordinal_labels(things: Iterable[Json]) -> Iterator[str]:
-    taken = {labels.label(thing, labels.ORDINAL) for thing in things}
+def free_ordinal_labels(objs: Iterable[Json]) -> Iterator[str]:
+    taken = {labels.label(obj, labels.ORDINAL) for obj in objs}
     return (ordinal for ordinal in map(str, itertools.count()) if ordinal not in taken)
 
 

@@ -62,7 +62,7 @@ class Existing:
     @property
     def subject(self) -> Json | None:
         scale = self._scale
-        return reference(scale.resource, scale.thing) if scale.resource and scale.thing else None
+        return reference(scale.resource, scale.obj) if scale.resource and scale.obj else None
 
     def owns(self, pod: Pod) -> bool:
         """Selectors may overlap: a Job's pods often have the application's labels."""
@@ -114,7 +114,7 @@ class Existing:
             size = max(size, replicas)
         if self._other_scalers.objection():
             size = replicas
-        first = (self._scale.thing or {}).get("spec", {}).get("ordinals", {}).get("start", 0)
+        first = (self._scale.obj or {}).get("spec", {}).get("ordinals", {}).get("start", 0)
         workload = CountedPods(
             replicas, pods, self._scale.write, self._list, first, work.kubelet_lags
         )

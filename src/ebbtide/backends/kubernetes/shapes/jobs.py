@@ -14,7 +14,7 @@ from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.shapes.created import (
     BATCH,
-    Created,
+    OwnedObjects,
     free_ordinal_labels,
     worth_keeping,
 )
@@ -24,7 +24,7 @@ from ebbtide.kube.resources import JOBS, Json
 from ebbtide.model.backend import Traits
 
 
-class WorkerJobs(Created):
+class WorkerJobs(OwnedObjects):
     """Owns the watch on a group's Jobs, and knows which of them have had a pod."""
 
     traits = Traits()
@@ -36,7 +36,7 @@ class WorkerJobs(Created):
         self._had_a_pod: set[str] = set()
 
     def survey(self, live: Sequence[Pod]) -> Survey:
-        survey = survey_of(self.selection, self._anchors, self._jobs)
+        survey = survey_of(self.selection, self._pod_templates, self._jobs)
         if self._awaited() and (refusal := self._refusals.latest(self._site.name)):
             return replace(survey, problems=[*survey.problems, refusal])
         return survey
@@ -91,7 +91,7 @@ class WorkerJobs(Created):
 
     async def _start(self, work: PodOrders, count: int) -> None:
         if count > 0:
-            owner = await self._anchor(work.manifest)
+            owner = await self._ensure_owner(work.manifest)
             spent = {pod.controller.get("name") for pod in work.spent}
             ordinals = free_ordinal_labels(
                 j for name, j in self._jobs.items.items() if name not in spent

@@ -9,7 +9,7 @@ from ebbtide.backends.kubernetes.requests import together
 from ebbtide.backends.kubernetes.shapes import PodOrders, Survey, survey_of
 from ebbtide.backends.kubernetes.shapes.created import (
     BATCH,
-    Created,
+    OwnedObjects,
     free_ordinal_labels,
     worth_keeping,
 )
@@ -17,11 +17,11 @@ from ebbtide.kube.resources import PODS, Json
 from ebbtide.model.backend import Traits
 
 
-class Pods(Created):
+class Pods(OwnedObjects):
     traits = Traits()
 
     def survey(self, live: Sequence[Pod]) -> Survey:
-        return survey_of(self.selection, self._anchors)
+        return survey_of(self.selection, self._pod_templates)
 
     async def apply(self, work: PodOrders) -> None:
         await together(
@@ -35,7 +35,7 @@ class Pods(Created):
     async def _start(self, work: PodOrders) -> None:
         if (missing := min(work.orders.size - len(work.staying), BATCH)) <= 0:
             return
-        owner = {**await self._anchor(work.manifest), "controller": True}
+        owner = {**await self._ensure_owner(work.manifest), "controller": True}
         spent = {pod.name for pod in work.spent}
         ordinals = free_ordinal_labels(
             p for name, p in self.selection.items.items() if name not in spent

@@ -3,18 +3,18 @@
 from ebbtide.backends.kubernetes.marks import AFTER_A_CONFLICT
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
-from ebbtide.kube.objects import condition, edition, is_terminating
+from ebbtide.kube.objects import condition, is_terminating, spec_version
 from ebbtide.kube.resources import ApiResource, Json
 
 
-class Keeper:
+class Applier:
     """Owns the watch on a group's KEDA objects, and the body that was last applied."""
 
     def __init__(self, site: Site, resource: ApiResource) -> None:
         self._site = site
         self._resource = resource
         self._applied: tuple[Json, object] | None = None
-        self._in_the_way: str | None = None
+        self._blocking: str | None = None
         self._seen: object = None
         self._objects = site.watch(resource, site.ours, self._changed)
 
@@ -23,10 +23,10 @@ class Keeper:
         kind, objects = self._resource.kind, self._objects
         if objects.problem:
             return f"{objects.problem}; is KEDA installed, and may the controller use its objects?"
-        if self._in_the_way in objects.items:
-            return f"{kind} {self._in_the_way} is being deleted, which needs KEDA to be running"
-        for name, thing in objects.items.items():
-            if complaint := _complaint(thing):
+        if self._blocking in objects.items:
+            return f"{kind} {self._blocking} is being deleted, which needs KEDA to be running"
+        for name, obj in objects.items.items():
+            if complaint := _complaint(obj):
                 return f"KEDA says of {kind} {name}: {complaint}"
         return None
 
@@ -35,27 +35,27 @@ class Keeper:
         if not self._objects.in_sync:
             return False
         items = self._objects.items
-        others = [thing for name, thing in items.items() if name != keep]
+        others = [obj for name, obj in items.items() if name != keep]
         await self._site.delete(self._resource, others)
-        left = (name for name, thing in items.items() if name != keep or is_terminating(thing))
-        self._in_the_way = next(left, None) if keep else None
-        return self._in_the_way is None
+        left = (name for name, obj in items.items() if name != keep or is_terminating(obj))
+        self._blocking = next(left, None) if keep else None
+        return self._blocking is None
 
     async def keep(self, body: Json) -> None:
         """Applies the body if it is new, or if anyone has changed the object since."""
-        site, thing = self._site, self._objects.items.get(body["metadata"]["name"])
-        if thing is None or self._applied != (body, edition(thing)):
-            seen = {"resourceVersion": thing["metadata"]["resourceVersion"]} if thing else {}
+        site, obj = self._site, self._objects.items.get(body["metadata"]["name"])
+        if obj is None or self._applied != (body, spec_version(obj)):
+            seen = {"resourceVersion": obj["metadata"]["resourceVersion"]} if obj else {}
             exact = {**body, "metadata": {**body["metadata"], **seen}}
             try:
-                thing = await site.cluster.apply(self._resource, site.namespace, exact)
+                obj = await site.cluster.apply(self._resource, site.namespace, exact)
             except KubeError as error:
                 if error.status != 409:
                     raise
                 # The conflict may be a change of status, which wakes nobody, so set a timer.
                 site.wake_at(site.clock.now() + AFTER_A_CONFLICT)
             else:
-                self._applied = body, edition(thing)
+                self._applied = body, spec_version(obj)
 
     async def release(self) -> None:
         """Lists from the API: the cache is empty if the pool left while no controller ran."""
@@ -65,14 +65,14 @@ class Keeper:
     def _changed(self) -> None:
         # KEDA writes the status with every poll.
         objects = self._objects
-        things = [(edition(thing), _complaint(thing)) for thing in objects.items.values()]
-        if (seen := (objects.in_sync, objects.problem, things)) != self._seen:
+        objs = [(spec_version(obj), _complaint(obj)) for obj in objects.items.values()]
+        if (seen := (objects.in_sync, objects.problem, objs)) != self._seen:
             self._seen = seen
             self._site.changed()
 
 
-def _complaint(thing: Json) -> str | None:
-    ready = condition(thing, "Ready")
+def _complaint(obj: Json) -> str | None:
+    ready = condition(obj, "Ready")
     if ready.get("status") != "False":
         return None
     return str(ready.get("message") or ready.get("reason"))[:500]
