@@ -1,4 +1,4 @@
-"""A controller that does not lead: it passes everything on, and keeps ready to take over."""
+"""A controller that does not lead: it forwards requests, and is ready to take over."""
 
 import asyncio
 import contextlib

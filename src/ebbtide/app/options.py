@@ -28,7 +28,7 @@ class Options:
     proxies: int = 1
     """How many proxy processes take the services' requests."""
     keeps_proxies: bool = False
-    """Whether they go on serving while the controller is away."""
+    """Whether the proxies go on serving while the controller is away."""
     watch_pools: bool = False
     on_terminal: bool = False
     """Whether the log goes to a terminal and nowhere else, so that it may have a sign-in code."""

@@ -33,7 +33,7 @@ _FIRST_LIST_TIMEOUT = 10.0
 
 
 class _Read(NamedTuple):
-    """What a resource came to, which holds until it or its namespace's grant changes."""
+    """The result of reading a resource, valid until it or its namespace's team changes."""
 
     inputs: object
     outcome: PoolSpec | EbbtideError

@@ -27,7 +27,7 @@ _FIGURE = re.compile(r"[0-9][0-9.,]*(?:ms|[smhd])?(?: ?[0-9][0-9.]*(?:ms|[smh]))
 
 
 class ResourceVerdict(NamedTuple):
-    """What the source has made of one spec_version of a resource."""
+    """The pool or the error that one version of a resource's spec gives."""
 
     key: str
     """The resource's key in the watch."""

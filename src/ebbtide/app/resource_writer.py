@@ -30,7 +30,7 @@ _AT_ONCE = 8
 
 
 class ResourceWriter:
-    """Owns the set of resources that are due for a look, and writes to those that differ."""
+    """Owns the set of resources that are due for a check, and writes the statuses that differ."""
 
     def __init__(self, cluster: KubeCluster, resources: Selection, controller: Controller) -> None:
         self._cluster = cluster

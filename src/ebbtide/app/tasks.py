@@ -1,4 +1,4 @@
-"""Work that runs beside other work."""
+"""Running work in the background, and cancelling it."""
 
 import asyncio
 import contextlib

@@ -24,7 +24,7 @@ from ebbtide.scaling.allocation import (
 from ebbtide.support.text import quantity
 
 _FEW = 32
-"""A division visits every bid that it covers, so one with more than this many is delayed."""
+"""Dividing takes time for each bid, so with more bids than this it is put off for a moment."""
 _DELAY = 0.2
 
 
@@ -64,7 +64,7 @@ class Allocator:
         self._shares: dict[GroupId, WorkerShare] = {}
         self._wished: dict[str, Decimal] = defaultdict(Decimal)
         self._working: dict[str, Decimal] = defaultdict(Decimal)
-        """The part of `_wished` that does not give way."""
+        """The part of `_wished` that is for work, and so does not give way to other pools."""
         self._budgeted: Counter[str] = Counter()
         """By pool, how many of its bids the budget limits."""
         self._waiting: dict[GroupId, None] = {}
@@ -217,7 +217,7 @@ class Allocator:
         if group.pool not in self._to_divide:
             self._shares |= {group: WorkerShare(bid.wish)} if bid else {}
             return
-        if bid:  # Until the division, the group keeps what it has.
+        if bid:  # Until the budget has been divided again, the group keeps its workers.
             kept = self._shares.get(group, WorkerShare(claim.usage.workers))
             self._shares[group] = kept._replace(workers=min(kept.workers, bid.wish))
         if (

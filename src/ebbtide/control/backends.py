@@ -20,7 +20,7 @@ class Backends:
         return self._backends[name]
 
     async def prepare(self, spec: PoolSpec) -> None:
-        """Raises `EbbtideError` if the pool's backend, or an extra that it needs, cannot be had."""
+        """Raises `EbbtideError` if the backend cannot start, or lacks an extra that it needs."""
         of_rules = (rule.needs for rule in spec.rules)
         for extra in (spec.settings.needs, spec.backend_settings.needs, *of_rules):
             if extra and extra.module not in sys.modules:

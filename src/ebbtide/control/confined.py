@@ -29,8 +29,8 @@ from ebbtide.support.secrets import Redactor
 class ConfinedCredentials(CredentialCache):
     """Owns one namespace's cached Secrets, and opens every signal and probe of its resources.
 
-    It confines each rule itself, since a tenant's rules come through the API. It does so again once
-    the Secrets are filled in, since one of those may hold any URL.
+    Each rule is confined here, since a tenant's rules come through the API. It is confined again
+    once its Secrets are filled in, since a Secret may hold any URL.
     """
 
     def __init__(self, clock: Clock, shared: Shared, redact: Redactor, namespace: str) -> None:
@@ -49,7 +49,8 @@ class ConfinedCredentials(CredentialCache):
             return super().open_signal(rule, context)
 
         def changed() -> None:
-            with restricted(False):  # The tasks that this wakes are the controller's own.
+            # The tasks that this wakes belong to the controller, so they must not be restricted.
+            with restricted(False):
                 context.changed()
 
         with restricted():

@@ -42,7 +42,7 @@ class DeclaredHolds:
         self._store = store
         self._workers: dict[str, _Holder] = {}
         self._declaring: set[str] = set()
-        # A take that timed out may still arrive, even after its drop.
+        # A request to take a hold can time out and still arrive, even after the hold was dropped.
         self._overtaken: dict[tuple[str, str, str], None] = {}
 
     async def load(self) -> None:
@@ -50,7 +50,8 @@ class DeclaredHolds:
             holder = self._workers.setdefault(uid, _Holder(pool))
             self._declaring.add(pool)
             holder.holds[hold.name, hold.holder] = hold
-            holder.running.add((hold.name, hold.holder))  # The store does not say, so assume it.
+            # The store does not record this, so assume it.
+            holder.running.add((hold.name, hold.holder))
 
     def of(self, uid: str) -> list[Hold]:
         holder = self._workers.get(uid)

@@ -85,7 +85,7 @@ class PushedEvents:
     ) -> Delivered:
         """Makes all the new changes or none. `receipt` is for the delivery as a whole."""
         name = scope.key(event_name)
-        # A copy is no duplicate until the first is stored, since that may yet fail.
+        # A repeated delivery must wait until the first is stored, since that write may yet fail.
         keys = [(name, key) for key in (receipt, *(each.receipt for each in changes)) if key]
         while first := next(filter(None, map(self._storing.get, keys)), None):
             await first.wait()

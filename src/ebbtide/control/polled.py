@@ -1,4 +1,4 @@
-"""The holds that are found by asking."""
+"""The holds that are found by polling a probe or a broker."""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _WHILE_DRAINING = 1.0
 """The longest time between two polls while a worker waits to be stopped."""
 _BEFORE_A_STOP = 0.25
-"""The same, once a stop is near. A task that begins after the last poll is cut short."""
+"""The time between polls once a stop is near. A task that begins after the last is cut short."""
 _FINISH_TIMEOUT = 20.0
 """The longest time that a group's end waits for a probe to clean up after its workers."""
 
@@ -55,10 +55,7 @@ def _tasks(activity: Activity) -> int | None:
 
 
 class Poller:
-    """Polls one probe for as long as there are workers to ask about, or notes of them.
-
-    It owns the probe, and the probe's last answers.
-    """
+    """Owns one probe and its last answers. Polls while there are workers, or notes about them."""
 
     def __init__(
         self,
@@ -119,7 +116,7 @@ class Poller:
         return hold
 
     async def finish(self) -> None:
-        """Lets the probe give back the workers that remain, and clean up after the others."""
+        """Lets the probe put the remaining workers back to work, and clean up after the others."""
         if self._preparation and self._has_followed:
             await self._waker.close()
             with contextlib.suppress(TimeoutError):

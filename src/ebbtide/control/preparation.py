@@ -60,7 +60,7 @@ class Preparation:
         return answer.moment if answer else StopMoment.NOT_YET
 
     async def step(self, workers: Sequence[Worker]) -> bool:
-        """Returns whether a note or a moment has changed."""
+        """Returns whether a note has changed, or the moment at which a worker may be signalled."""
         leaving = [worker for worker in workers if worker.state is WorkerState.DRAINING]
         notes, last = self._notes, self._latest
         said = await self._ask(workers, {worker.name for worker in leaving}) or {}

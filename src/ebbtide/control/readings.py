@@ -52,7 +52,7 @@ class Subscription:
     has_workers: Callable[[], bool] = lambda: False
 
     def remaining(self) -> Reading:
-        """The reading, less the share of those workers, which must not be started again for it."""
+        """The reading without the work of the `finished` workers, so that it starts no new ones."""
         reading, target = self.reading, self.finished and self.rule.per_worker()
         if not (target and isinstance(reading, Value) and reading.value):
             return reading
@@ -99,7 +99,7 @@ class Readings:
         self._confined: dict[str, Readings] = {}
 
     def confined_to(self, namespace: str) -> "Readings":
-        """The readers of a namespace's resources. A reader of the file's would lend its rights."""
+        """A namespace's own readers. Sharing the file's would give resources its rights."""
         if namespace not in self._confined:
             # If others' secrets were hidden in a team's output, it could test guesses at them.
             context, redact = self._context, Redactor(tells=self.redact)
@@ -233,7 +233,7 @@ class _Reader:
         self._timings += Counter([timing])
         self._enoughs[subscription.enough] += 1
         subscription.reading = self._reading
-        # A read notifies every subscriber, so one for each newcomer to a crowd would be quadratic.
+        # Each read notifies every subscriber, so a read for each new one would be quadratic.
         if needs_more or len(self.subscriptions) <= NOTIFY_BATCH:
             self._waker.wake()
 

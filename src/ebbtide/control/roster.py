@@ -13,7 +13,7 @@ from ebbtide.scaling.allocation import Terms, terms_of
 
 
 class Roster:
-    """Owns the teams, and each pool's team. That is also known of a pool that is not open."""
+    """Owns the teams, and the team of each pool, even of one that is not open."""
 
     def __init__(self) -> None:
         self.declared = NO_TEAMS
@@ -28,7 +28,8 @@ class Roster:
         kept = filter(None, map(self.as_now_granted, running))
         owners = {spec.name: spec.team for spec in (*kept, *listing.pools.values())}
         for name in listing.errors.keys() - owners.keys():
-            if namespace := namespace_in(name):  # A broken resource has only its name to go by.
+            # The team of an invalid resource can be told only from its name.
+            if namespace := namespace_in(name):
                 with contextlib.suppress(BadInput):
                     owners[name] = declared.of_namespace(namespace)
         self._owners |= owners

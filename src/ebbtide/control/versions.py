@@ -42,7 +42,7 @@ class _LostProbe:
 
 
 class Versions:
-    """Owns a pool's stored notes on each version: its probes, and what a worker takes."""
+    """Owns a pool's stored notes on each version: its probes, and its workers' resources."""
 
     def __init__(self, context: Context, pool: str, stored: dict[str, Any]) -> None:
         self._context = context
@@ -62,7 +62,7 @@ class Versions:
         return {old: self._reopen(note) for old, note in notes.items() if old != current}
 
     def amounts(self, group: str) -> dict[str, Amounts]:
-        """By revision, what one worker takes."""
+        """By revision, the resources of one worker."""
         notes = self._notes.get(group, {}).items()
         return {old: {n: Decimal(x) for n, x in note["amounts"].items()} for old, note in notes}
 

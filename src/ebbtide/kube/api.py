@@ -194,7 +194,7 @@ class Api:
 
     @contextlib.asynccontextmanager
     async def _within(self, seconds: float, awaited: str = "") -> AsyncIterator[float]:
-        """Gives the deadline, and turns every way of getting no answer into a KubeError."""
+        """Yields the deadline, and turns every way of getting no answer into a `KubeError`."""
         server = f"the Kubernetes API at {self.server}"
         try:
             async with asyncio.timeout(seconds) as limit:

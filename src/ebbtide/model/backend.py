@@ -71,7 +71,7 @@ class FleetView:
     refused_hold_at: float = -math.inf
     """When the fleet last failed to identify a worker, whose hold may then have been refused."""
     longest_work: LongestWork | None = None
-    """What earlier orders said. A fleet whose workers have time limits stores it."""
+    """The `longest_work` of earlier orders. A fleet whose workers have time limits stores it."""
     devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By resource, the addresses from which the workers get theirs. Fleets that give the same
     addresses share them as they would a budget."""

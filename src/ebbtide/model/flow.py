@@ -21,7 +21,7 @@ class Consumer(NamedTuple):
     host: str
     pid: int
     slots: int = 1
-    """How many tasks it can run at once."""
+    """How many tasks the consumer can run at once."""
     running: int = 0
 
 

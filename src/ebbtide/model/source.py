@@ -19,7 +19,7 @@ class Listing(NamedTuple):
 
 class PoolSource(Protocol):
     def listing(self) -> Listing:
-        """Answers from memory."""
+        """Returns the pools as they were last read, without any I/O."""
 
     def watching(self, changed: Callable[[], Awaitable[None]]) -> AbstractAsyncContextManager[None]:
         """Awaits `changed` whenever the listing may differ."""

@@ -50,7 +50,8 @@ class Template(Settings):
     spread: bool = False
     """Workers should be in different zones, and on different machines."""
     leased: bool = False
-    """Workers stop when their lease expires, so an unreachable one can be replaced unconfirmed."""
+    """Workers stop when their lease expires, so one on an unreachable node can be replaced without
+    confirming that it has ended."""
     isolated: bool = Field(False, exclude=True)
     """The worker runs other people's commands, so it must not inherit the controller's secrets."""
     stop_signal: StopSignal = Field("SIGTERM", exclude=True)

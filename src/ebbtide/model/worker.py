@@ -85,7 +85,7 @@ class Hold:
     assumed: bool = False
     """No work has been seen. The hold stands because the worker is not known to be idle."""
     running: bool = False
-    """The worker declared it on work that it had already taken."""
+    """The worker declared the hold on work that it had already taken."""
     movable: bool = False
     """A drain hands this work to another worker, so it is ignored in choosing whom to drain."""
     may_block: bool = False

@@ -79,7 +79,7 @@ class OrderPlanner:
 
     def _resize(self) -> Moves:
         state, snapshot, now = self._state, self._snapshot, self._now
-        # A recall's floor keeps workers from being drained in vain, and is no reason to start one.
+        # The floor keeps workers that the outside autoscaler would not remove. It starts none.
         floor = min(state.recall.floor, sum(not w.instance.stopping for w in self._workers))
         settings, desired = snapshot.settings, max(self._decision.desired, floor)
         if snapshot.spec.supporting or not snapshot.traits.surges:
@@ -122,7 +122,8 @@ class OrderPlanner:
         trial = self._state.trial
         if trial.terms.stage is not UpdateStage.CHECK:
             return replace(situation, holds_roll=True) if trial.holds_roll else situation
-        if trial.checks is None:  # The check is another group's, and may well come to nothing.
+        # Another group is checking the last good version, so this group replaces nobody.
+        if trial.checks is None:
             return replace(situation, revision=None)
         situation = replace(situation, holds_roll=True, old_are_suspect=True)
         workers, desired, revision = self._workers, situation.desired, situation.revision
@@ -280,6 +281,6 @@ class OrderPlanner:
                 times.append(self._evidence(worker).task_ended_at + SETTLING)
             elif backoff.failures and worker.state is WorkerState.READY:
                 times.append(worker.since + STABLE_AFTER)
-        # The floor of a recall that has just lapsed held this step's moves back.
+        # The recall's floor held this step's moves back and has just lapsed, so step again now.
         is_freed = self._state.recall.floor > state.recall.floor and not state.recall.recalled
         return self._now if is_freed else earliest(*(t for t in times if t and t > self._now))

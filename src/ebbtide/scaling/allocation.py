@@ -57,7 +57,7 @@ class Bid(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """A team's standing in the division. The pools of no team count as one more team."""
+    """A team's guarantee and weight. The pools that have no team count as one more team."""
 
     team: str | None = None
     guarantee: Amounts = NO_BUDGET
@@ -148,7 +148,7 @@ def divide(
         reserved = total((team.reservation(), 1) for team in guaranteed)
         unreserved = {name: limit - reserved.get(name, 0) for name, limit in capacity.items()}
         _take_turns(team.within_guarantee(unreserved, ceilings) for team in guaranteed)
-    if None in teams:  # Unlike a team's minimums, these are the administrator's own.
+    if None in teams:  # The administrator set these minimums, unlike those of a team's pools.
         _take_turns([teams[None].turns(_Bidder[K].minimums)])
     _take_turns(team.turns(_Bidder[K].minimums, _Bidder[K].work) for team in teams.values())
     _take_turns(team.turns(_Bidder[K].idlers) for team in teams.values())

@@ -16,7 +16,7 @@ _KEEPING = {Limit.DOWNSCALE_DELAY, Limit.STEP_INTERVAL, Limit.MAX_DOWNSCALE_STEP
 def bid_for(
     pool: str, settings: PoolSettings, decision: Decision, cost: Amounts, had: int | None = None
 ) -> Bid:
-    """Under a budget, a delay keeps the workers that the group `had`, and never gets it others."""
+    """Under a budget, a delay keeps only the workers that the group `had`, and adds none."""
     wish, minimum = decision.desired, min(decision.bounds.minimum, decision.desired)
     demand = decision.demand
     if had is not None:

@@ -37,10 +37,10 @@ def is_fixed(decision: Decision) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class GivingWay:
-    """What keeps two pools from taking a worker from each other at every pause in their work.
+    """Keeps two pools from taking a worker from each other at every pause in their work.
 
-    A group gives way at once. If it soon needs the worker back, it becomes patient: its workers
-    must then be idle for as long as one takes to start before they give way again.
+    A group gives way at once. If it soon needs the worker back, it becomes slow to give way: its
+    workers must first be idle for as long as one takes to start.
     """
 
     working: RecentCounts = field(default_factory=RecentCounts)

@@ -96,8 +96,8 @@ class _Judge:
             return self._acquitting()
         if suspicion.symptom is Symptom.ERRORS:
             return self._check_errors(suspicion.errors)
-        # An outage may let running workers be, and fail only those that start. So the workers
-        # from before the check count only where no other can be started.
+        # An outage may spare running workers, and fail only those that start. So the workers from
+        # before the check count only where no other can be started.
         needed = max(_LEAST_LIFE, _OUTLIVES_BY * suspicion.life)
         workers = lately or ([] if self._snapshot.refusals else self._own)
         if trial.has_finished or self._is_past(self._ready_since(workers) + needed):

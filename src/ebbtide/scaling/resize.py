@@ -68,7 +68,7 @@ def resize(settings: PoolSettings, situation: Situation, now: float) -> Moves:
     if (allowance := situation.allowance) is None or moves.start <= allowance.starts:
         return moves
     if not allowance.may_grow:
-        # In a full budget, an update would wait for ever for its surge. So it makes its own room.
+        # In a full budget, an update would wait for ever for its surge, so drain old workers first.
         most = len(situation.workers) + allowance.starts
         surge = max(0, min(settings.max_surge, most - situation.desired))
         if allowance.old_are_larger:
@@ -117,7 +117,7 @@ class _Planner:
         return self._moves
 
     def _drain_the_doomed(self) -> None:
-        """The platform will not wait, so neither does this, even while holds may be unknown."""
+        """Drains the workers that the platform is about to end, even while holds may be unknown."""
         preempted = [worker for worker in self._active if worker.instance.is_preempted]
         self._drain(preempted, len(preempted), DrainCause.PREEMPTED)
         expired = [worker for worker in self._active if worker.name in self._situation.expired]
@@ -270,7 +270,7 @@ class _Planner:
             if worker.instance.is_preempted or worker.name in situation.expiring
         }
         room = situation.ceiling + max(surge, min(self._settings.max_surge, len(ending))) - total
-        # A worker that drains to restart fills its place until it has gone. A stand-in
+        # A worker that drains to restart fills its place until it has gone. An early replacement
         # would take the room, or the zone, that its successor is meant to have.
         making_room = sum(
             self._moves.drain.get(worker.name, worker.cause) in _RESTARTS

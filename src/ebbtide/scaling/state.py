@@ -136,14 +136,14 @@ class Snapshot:
     grant: Grant = field(default_factory=Grant)
     capacity: Amounts = field(default_factory=lambda: NO_BUDGET)
     amounts: Amounts = field(default_factory=lambda: NO_BUDGET)
-    """What a new worker takes."""
+    """The resources of a new worker."""
     old_amounts: Mapping[str, Amounts] = field(default_factory=dict)
-    """By revision, what a worker of an earlier version takes."""
+    """By revision, the resources of a worker of an earlier version."""
     trial: TrialTerms = field(default_factory=TrialTerms)
     counts_outcomes: bool = False
     """The kind sees its workers' work fail."""
     refusals: int = 0
-    """How many times in a row the fleet has found fault with the template."""
+    """How many times in a row the fleet has refused to start a worker of this version."""
 
     @property
     def gives_work(self) -> bool:

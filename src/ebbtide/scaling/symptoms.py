@@ -1,4 +1,4 @@
-"""Taking a group's crashes and errors into its trial."""
+"""Counting a group's crashes and errors, by which an update is judged."""
 
 import math
 from collections.abc import Mapping
@@ -80,7 +80,8 @@ def _with_crashes(
     for event in (event for event in synced.events if isinstance(event, Ended)):
         ended = event.worker
         was = before.get(ended.name, ended)
-        if ended.is_outdated(revision) or was.instance.unhealthy:  # That has been counted.
+        # An unhealthy worker has been counted already.
+        if ended.is_outdated(revision) or was.instance.unhealthy:
             continue
         if ended.state is WorkerState.FAILED and ended.cause is not DrainCause.UNHEALTHY:
             crashes = crashes.adding(ended.instance.started_at, now, _ready_for(was, now))

@@ -58,7 +58,7 @@ class Crashes(NamedTuple):
     """Counts only the crashes of processes that began after the previous crash."""
     last_at: float = -math.inf
     longest_life: float = 0.0
-    """The longest that one of them had been ready."""
+    """The longest time that one of the crashed processes had been ready."""
 
     def adding(self, began_at: float, ended_at: float, life: float, weight: int = 1) -> "Crashes":
         if began_at < self.last_at:
@@ -75,7 +75,7 @@ class Suspicion(NamedTuple):
 
 
 class CheckHistory(NamedTuple):
-    """What the checks of one update have left behind."""
+    """What the earlier checks of one update have found."""
 
     good_one_worked: bool = False
     """The last check's workers did well, but that may have been because an outage had ended."""

@@ -1,4 +1,4 @@
-"""Costly answers that many may ask for, however often."""
+"""Sharing one costly query among all the callers that want its answer."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

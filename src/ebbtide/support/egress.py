@@ -37,7 +37,7 @@ _SENDING = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg"})
 
 
 class ForbiddenAddress(OSError):
-    """It is an `OSError`, so that a client treats it as any connection that fails."""
+    """An `OSError`, so that a client treats it like any connection that fails."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"a Pool resource may not connect to {what}")

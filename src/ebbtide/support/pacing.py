@@ -1,4 +1,4 @@
-"""Long work that must stay on the event loop, done in turns with everything else."""
+"""Splitting long work on the event loop into batches, so that other work can run between them."""
 
 import asyncio
 import gc

@@ -1,4 +1,4 @@
-"""Keeping a group's object for KEDA as it should be."""
+"""Applying a group's ScaledObject or ScaledJob, and deleting those of earlier versions."""
 
 from ebbtide.backends.kubernetes.marks import AFTER_A_CONFLICT
 from ebbtide.backends.kubernetes.site import Site

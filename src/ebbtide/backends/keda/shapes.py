@@ -29,9 +29,9 @@ class ScalersBesideKeda(OtherScalers):
 
 
 class _CountedByKeda(counted.OwnedWorkloads):
-    """The present version exists even at zero, so that KEDA has something to scale.
+    """Creates the present version's workload even at zero, so that KEDA has something to scale.
 
-    The base creates a workload only when it needs a pod, so it is asked for one.
+    The base class creates a workload only when it needs a pod, so it is asked for one.
     """
 
     def __init__(self, site: Site, remover: Remover, steering: KedaSteering) -> None:

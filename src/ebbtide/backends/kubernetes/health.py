@@ -1,7 +1,7 @@
-"""Whether a pod can serve: the kubelet's word, and the controller's own probes.
+"""Whether a pod can serve, by the kubelet's probes and the controller's own.
 
-The controller sends the POSTs that a kubelet cannot. It also asks a pod that is starting, since
-the kubelet asks only once a second and a request may be waiting.
+The controller sends the POSTs that a kubelet cannot. It also probes a pod that is starting, since
+the kubelet probes only once a second and a request may be waiting.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Telling the rest of the cluster which pods to spare, and which to remove first."""
+"""Marks: the labels and annotations that tell the cluster which pods to spare or remove first."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Noticing that something else sets a workload's count, and standing back."""
+"""Noticing that something else sets a workload's count, and then leaving the count alone."""
 
 import math
 
@@ -48,8 +48,7 @@ class OtherScalers:
         if self._autoscaler():
             return  # The autoscaler is reported separately, and deleting it must be enough.
         now, last = self._site.clock.wall(), self._last
-        # Several manual changes in a row count as one. A change after the pause suggests another
-        # scaler.
+        # Several manual changes in a row count as one. A change after the pause suggests a tool.
         again = last is not None and STAND_BACK <= now - last["at"] < FORGIVEN_AFTER
         repeated = again or (last is not None and last["repeated"])
         self._last = {

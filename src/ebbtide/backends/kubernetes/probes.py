@@ -57,8 +57,7 @@ def for_kubelet(probe: ReadinessProbe, port: int) -> Json:
         headers = [{"name": name, "value": value} for name, value in probe.headers.items()]
         ask["httpGet"] = {"path": probe.path, "port": port, "httpHeaders": headers}
     return {
-        # The startup probe runs every second and never gives up, since the kubelet knows nothing of
-        # holds.
+        # The startup probe runs every second. It never gives up, since the kubelet ignores holds.
         "startupProbe": {**ask, "periodSeconds": 1, "failureThreshold": 2**31 - 1},
         "readinessProbe": {
             **ask,

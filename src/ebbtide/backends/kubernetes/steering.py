@@ -62,8 +62,7 @@ class Steering:
             await self._remover.stop(leaving if is_exact else delicate)
             return
 
-        # The workload's controller has no pod left to remove, so drained pods stay unless we delete
-        # them.
+        # If the workload's controller has no pod left to remove, delete the drained pods by name.
         done = is_exact or len(workload.pods) <= max(size, workload.replicas) == size
         stranded = []
         for pod in leaving:

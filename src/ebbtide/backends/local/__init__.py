@@ -1,7 +1,6 @@
 """The `local` backend: workers are processes on the controller's machine."""
 
 from ebbtide.model.backend import BackendSettings
-from ebbtide.model.settings import SettingError
 from ebbtide.model.template import Template
 
 

@@ -119,8 +119,7 @@ class LocalFleet:
     async def execute(self, worker: str, command: Command, timeout: float) -> Completed:
         if (process := self._processes.get(worker)) is None:
             raise NotFound(f"{worker} has ended")
-        # Run the command as the worker was started. A new version's directory could give another
-        # answer.
+        # Use the worker's own directory and variables. A new version's could give another answer.
         record = process.record
         variables = self._machine.variables(
             process.template or self._template, record, inherited_environment()

@@ -23,7 +23,7 @@ from ebbtide.probes.command import inherited_environment
 class Started(NamedTuple):
     processes: Sequence[Process]
     shortage: str | None
-    """What there was too little of to start them all, if anything."""
+    """Which devices were too few to start all the workers, if any were."""
 
 
 class Starter:
@@ -44,7 +44,7 @@ class Starter:
         self._processes = running
         self._template = template
         self.known_devices: Mapping[str, Sequence[str]] | None = None
-        """What was last found for the present profile. None until the first search."""
+        """The devices that were last found for the present profile. None until the first search."""
         self.configure(template)
 
     def configure(self, template: Template) -> None:

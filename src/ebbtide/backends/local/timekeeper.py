@@ -18,7 +18,7 @@ _WORKERS_IN_A_SECOND = 500
 
 
 def _touch_while_alive(path: Path, pid: int, birth: str) -> bool:
-    """Returns whether to go on. A new controller replaces the file, and so ends the watch."""
+    """Returns whether to keep watching. A new controller ends the watch by replacing the file."""
     try:
         is_alive = system.birth(pid) == birth
         os.utime(path)  # A worker that has just ended gets a last touch too.

@@ -87,8 +87,7 @@ def tail(path: Path, lines: int, cursor: str | None = None) -> LogChunk:
         if start <= size:
             data = _read(path, start, size)
         else:  # The log has been rotated since.
-            # A follower that had read part of the block which stayed in the file continues inside
-            # it.
+            # A follower may have read part of the block that stayed in the file. Skip that part.
             seen = start - _size(previous_of(path))
             seen = seen if 0 < seen <= min(size, path.stat().st_blksize) else 0
             data = (_read_previous(path, start) + _read(path, seen, size))[-MAX_READ:]

@@ -73,8 +73,8 @@ def _depth(pid: int) -> int:
 def leaders(pids: list[int], *, at_least_one: bool = True) -> list[int]:
     """The processes that a stopped shell left behind, and that should get the stop signal.
 
-    Children are their parents' business. So is the `tee` in `worker | tee`, which ends with its
-    input: stopping it early would break the pipe under a worker that is finishing a task.
+    A child is left for its parent to stop. The `tee` in `worker | tee` is left too, and ends with
+    its input: stopping it early would break the pipe under a worker that is finishing a task.
     """
     orphans = []
     for pid in pids:

@@ -1,4 +1,4 @@
-"""Following one scheduler: a single poll serves all of its pools."""
+"""Polling one scheduler for its allocations. A single poll, or survey, serves all of its pools."""
 
 import asyncio
 import contextlib
@@ -79,7 +79,7 @@ class RemoteCluster:
         return self.context.records.save({KEY + w.record.name: asdict(w.record) for w in workers})
 
     def forget(self, worker: RemoteWorker, *, may_linger: bool) -> None:
-        """Revokes a worker's token. What the scheduler still has of it is then cancelled."""
+        """Revokes a worker's token. Any allocation that the worker still has is then cancelled."""
         record = worker.record
         del self.workers[record.name]
         worker.link.close()

@@ -77,7 +77,7 @@ class RemoteFleet:
         self._add(worker)
         if not worker.record.unready:
             self._probe(worker)
-        self._refresh(worker)
+        self._update_instance(worker)
 
     def configure(self, settings: RemoteSettings, template: Template) -> None:
         before = self._submitter
@@ -125,7 +125,7 @@ class RemoteFleet:
                 count, others = min(room, BATCH), list(self._workers.values())
                 await submitter.submit(count, others, self._add, self._drop)
             finally:
-                self._refresh_all()
+                self._update_instances()
         self._notify_if_changed()
 
     async def on_report(self, worker: str, report: LauncherReport) -> LauncherOrders:
@@ -145,14 +145,14 @@ class RemoteFleet:
             self.finish(known, Exit(report.exit_code))
         elif report.has_started:
             self._probe(known)
-            self._refresh(known)
+            self._update_instance(known)
             return await known.link.orders(report)
         else:
             return await self._admit(known, report)
         return LauncherOrders()
 
     def finish(self, worker: RemoteWorker, exit: Exit) -> None:
-        """Takes note of a worker's end."""
+        """Removes a worker that has ended, and reports its exit to the loop."""
         instance = replace(
             worker.instance(), holds=(), ended_at=worker.ended_at(self._context.clock)
         )
@@ -171,8 +171,8 @@ class RemoteFleet:
             self._tasks.start(self._report_with_output(instance, exit))
 
     def refresh(self) -> None:
-        """Takes note of a survey."""
-        self._refresh_all()
+        """Brings the instances up to date after a survey."""
+        self._update_instances()
         self._notify_if_changed()
         if self._is_short:
             self._changed()
@@ -218,7 +218,7 @@ class RemoteFleet:
         worker.link.fell_silent = lambda: self._on_silence(worker)
 
     def _on_silence(self, worker: RemoteWorker) -> None:
-        self._refresh(worker)
+        self._update_instance(worker)
         # While a launcher is in touch, surveys neither cancel it nor believe an end without an exit
         # code. Survey again now, or a dead worker would count until the next regular survey.
         self._cluster.survey_soon()
@@ -233,7 +233,7 @@ class RemoteFleet:
         record = worker.record
         record.launcher, record.host, record.port = report.session, str(report.host), report.port
         record.admitted_at = self._context.clock.now()
-        self._refresh(worker)
+        self._update_instance(worker)
         self._cluster.survey_soon()  # The survey gives its node and its time limit.
         # Save the address before the worker runs, or a restart would take it for a queued one.
         await self._cluster.save(worker)
@@ -252,7 +252,7 @@ class RemoteFleet:
         if kill and not worker.is_to_be_killed:
             worker.is_to_be_killed = True
             self._cluster.survey_soon()  # The scheduler ends a worker whose launcher is silent.
-        self._refresh(worker)
+        self._update_instance(worker)
 
     def _remember(self, work: LongestWork | None) -> None:
         """Stores the figure only when it has changed by a tenth, since it may grow at each step."""
@@ -261,7 +261,7 @@ class RemoteFleet:
             self._longest_work = work
             self._context.records.save({work_key(self._group): list(work)})
 
-    def _refresh(self, worker: RemoteWorker) -> None:
+    def _update_instance(self, worker: RemoteWorker) -> None:
         name = worker.record.name
         is_hidden = worker.submitted_by == math.inf and not worker.is_admitted
         if name in self._workers and not is_hidden:
@@ -269,9 +269,9 @@ class RemoteFleet:
             if before != self._instances[name]:
                 self._changed()
 
-    def _refresh_all(self) -> None:
+    def _update_instances(self) -> None:
         for worker in self._workers.values():
-            self._refresh(worker)
+            self._update_instance(worker)
 
     def _notify_if_changed(self) -> None:
         state = self._cluster.has_surveyed, self._cluster.outage, self._submitter.obstacle
@@ -313,7 +313,7 @@ class RemoteFleet:
 
     def _judge(self, worker: RemoteWorker, verdict: readiness.Verdict) -> None:
         worker.verdict = verdict
-        self._refresh(worker)
+        self._update_instance(worker)
         if worker.record.unready == verdict.ready and not self._context.dry_run:
             worker.record.unready = not verdict.ready
             self._cluster.save(worker)

@@ -193,9 +193,9 @@ class _Launcher:
         self._report_changed.set()
 
     async def _follow_session(self, session: Session[SessionRecord]) -> None:
-        """RQ and Celery know a worker by its pid, and other brokers by its connections.
+        """Reports the worker's pids and sockets, by which brokers know it.
 
-        Only what lasts for two scans is news.
+        A pid or a socket is reported only once it has lasted for two scans.
         """
         pause, before = 0.1, dict[str, set[Any]]()
         while True:

@@ -54,7 +54,7 @@ class WorkerRequest(Generic[S]):
 class AllocationPhase(Enum):
     PENDING = auto()
     RUNNING = auto()
-    """Also for any state that is unknown, so that the worker keeps counting."""
+    """An unknown state counts as running too, so that the worker keeps counting."""
     ENDED = auto()
 
 
@@ -63,7 +63,7 @@ class Allocation:
     """What a scheduler says of one worker."""
 
     id: str
-    """The scheduler's own name for it."""
+    """The scheduler's id for the job or container."""
     phase: AllocationPhase
     node: str | None = None
     reason: str | None = None
@@ -71,22 +71,22 @@ class Allocation:
     is_impossible: bool = False
     """Whether the worker is pending, and could never run."""
     ends_at: float | None = None
-    """When its time limit runs out, on the wall clock."""
+    """When the allocation's time limit runs out, on the wall clock."""
     is_preempted: bool = False
     """The scheduler has given notice, of a preemption or of the node's removal."""
     is_removed: bool = False
-    """The scheduler or an operator is ending it, or has done so."""
+    """The scheduler or an operator is ending the allocation, or has done so."""
     exit: Exit | None = None
-    """How it ended. The code is None unless its processes are known to be gone."""
+    """How the worker ended. The code is None unless its processes are known to be gone."""
     ended_at: float | None = None
-    """When it ended, on the wall clock, if the scheduler says."""
+    """When the worker ended, on the wall clock, if the scheduler says."""
 
 
 class SchedulerContext(NamedTuple):
     backend: BackendContext
     """The records' keys "installation", "worker/..." and "work/..." are taken."""
     installation: str
-    """Tells these workers from other controllers'."""
+    """An id that tells this controller's workers from those of other controllers."""
     changed: Callable[[], None]
     """Asks for a survey soon."""
 

@@ -1,4 +1,4 @@
-"""Asking a scheduler for a group's workers. Each is on record before it is asked for."""
+"""Submitting a group's workers to a scheduler. Each is stored before it is submitted."""
 
 import asyncio
 import math
@@ -19,7 +19,7 @@ from ebbtide.model.worker import GroupId, WorkerId
 RETRY_INTERVAL = 30.0
 """The time between two tries at a scheduler's limit, unless an allocation ends before that."""
 _AFTER_A_REFUSAL = 10.0
-"""A busy group gives orders many times a second. Its scheduler is spared them for this long."""
+"""How long to wait after a refusal. A busy group would otherwise submit many times a second."""
 
 
 def cluster_of(settings: RemoteSettings) -> str:

@@ -59,7 +59,7 @@ class RemoteWorker:
         """When the submission was over. It is infinite while the submission is under way."""
         self.silent_since = now
         self.unreachable_problem: str | None = None
-        """What to say if the launcher is not in touch. None until it has had time to call."""
+        """The problem to report if the launcher is silent. None while it may yet connect."""
         self.is_to_be_killed = False
         self._running_since = math.inf
 

@@ -17,7 +17,7 @@ _PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 def options(
     name: str, job: SlurmJob, profile: Profile | None, licences: Mapping[str, str], ticket: Ticket
 ) -> list[str]:
-    """Any user can list these, so they have nothing of the command, its variables or its token."""
+    """Any user can list a job's options, so they omit the command, its variables and its token."""
     profile = profile or Profile()
     amounts = {name: each.amount for name, each in profile.executor.resources.items()}
     licensed = {name for name in amounts if name in licences and name not in job.gres}

@@ -36,12 +36,12 @@ class _Row(NamedTuple):
 
 
 def job_name(worker: str, installation: str) -> str:
-    """The name has the mark, since a site's plugin may overwrite a job's comment."""
+    """The installation is in the name, since a site's plugin may overwrite a job's comment."""
     return f"{worker}@{installation}"
 
 
 def parse(text: str, installation: str) -> dict[str, Allocation]:
-    """The installation's jobs by worker. Of two with one name, the one that is furthest counts."""
+    """The installation's jobs by worker. Of two with one name, a running job is preferred."""
     found: list[tuple[str, Allocation]] = []
     for line in text.splitlines():
         name, *fields = (field.strip() for field in line.split("|", len(_Row._fields)))

@@ -118,7 +118,7 @@ class Slurm:
         return True
 
     async def _make_room(self, directory: Path) -> None:
-        """Slurm fails a job whose log has no directory."""
+        """Makes the directory for logs, without which Slurm fails a job, and prunes old logs."""
         try:
             await asyncio.to_thread(directory.mkdir, mode=0o700, parents=True, exist_ok=True)
         except OSError as error:

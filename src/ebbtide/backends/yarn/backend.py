@@ -1,4 +1,4 @@
-"""The `yarn` backend's entrance."""
+"""The entry point of the `yarn` backend."""
 
 from ebbtide.backends.remote.backend import RemoteBackend
 from ebbtide.backends.remote.scheduler import SchedulerContext

@@ -28,7 +28,7 @@ class ContainerRequest:
     python: str | None
     parcels: list[Parcel]
     refusal: str | None = None
-    """Why it will never be granted."""
+    """Why the request will never be granted."""
 
 
 class _Upload(NamedTuple):
@@ -53,7 +53,7 @@ class OpenRequests:
         self._totals: dict[ContainerShape, int] = {}
 
     def ask(self, requests: Iterable[ContainerRequest]) -> None:
-        """Asks for exactly these. One whose files are still on their way is left for later."""
+        """Asks for exactly these containers, except those whose files are being uploaded."""
         wanted = Counter(each.shape for each in requests if self._is_ready(each))
         # YARN stops at the first request that the queue has no room for. So that one is withheld
         # for a moment, or a pool that waits for GPUs would hold up every pool behind it.
@@ -92,7 +92,7 @@ class OpenRequests:
         await self.link.aclose()
 
     def _is_ready(self, request: ContainerRequest) -> bool:
-        """Begins the uploads that it needs. Raises `NotReady` if the master broke one off."""
+        """Begins the request's uploads. Raises `NotReady` if the master broke one off."""
         for parcel in request.parcels if request.refusal is None else ():
             known = self._uploads.get(parcel.digest)
             if known is None or (known.task.done() and self._age(known) > _OFFER_AGAIN):

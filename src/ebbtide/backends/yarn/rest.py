@@ -152,6 +152,6 @@ def listed(reply: Any, *path: str) -> list[Any]:
 
 
 def summary(diagnostics: str) -> str:
-    """YARN's words on one line, without its stack traces."""
+    """YARN's diagnostics on one line, without their stack traces."""
     lines = (line for line in diagnostics.splitlines() if not line.startswith("\t"))
     return " ".join(" ".join(lines).split())[:600]

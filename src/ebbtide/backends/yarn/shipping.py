@@ -20,7 +20,7 @@ _LEFT_OUT = ("__pycache__", ".git")
 
 class Parcel(NamedTuple):
     name: str
-    """Where it appears in the container's directory."""
+    """The file's path in the container's directory."""
     digest: str
     packing: str
     """`tar` or `zip`, or empty for a file that stays as it is."""
@@ -55,7 +55,7 @@ class Shipping:
         if self._own and wanted == ((), ()):
             return self._own
         async with self._lock:
-            # The workers of one scale-out share a look at the disk.
+            # Read the disk only once for all the workers of one scale-out.
             last = self._last
             if last is None or last.wanted != wanted or time.monotonic() > last.until:
                 try:

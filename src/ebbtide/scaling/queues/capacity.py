@@ -14,7 +14,7 @@ from ebbtide.scaling.waiting.observed import SavedNumber
 
 _SAMPLES = 400
 _SECONDS = 60.0
-"""A task fades from a rate only when `_SAMPLES` more have ended, and this much time has passed."""
+"""A rate forgets a task only once `_SAMPLES` more have ended, and this much time has passed."""
 _SURE = 2.0
 """The standard deviations by which a rate must be higher before a worker gets another slot."""
 

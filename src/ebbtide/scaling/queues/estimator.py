@@ -146,7 +146,7 @@ class QueueEstimator:
         return taken, min(taken, room)
 
     def _find_abandoned(self, flow: Flow, workers: WorkerCounts) -> int:
-        """Such tasks would pass for running ones, and make every task seem endless."""
+        """Counts the taken tasks that no worker has, which would make every task seem endless."""
         taken = flow.taken or 0
         is_idle = workers.consuming and workers.held == 0 and not (flow.waiting or flow.lag)
         unheld = taken if is_idle else 0

@@ -10,9 +10,9 @@ from ebbtide.scaling.queues.capacity import QueueLessons
 from ebbtide.scaling.queues.estimator import Estimate
 
 _JOIN_TIMEOUT = 300.0
-"""For how long a probe may fail to find a worker before that is taken to consume all the same."""
+"""A worker that a probe has not found after this long is assumed to take tasks anyway."""
 _FIRST_JOIN_TIMEOUT = 60.0
-"""The same for a probe that has never found a worker, and perhaps cannot."""
+"""The timeout for a probe that has never found a worker, and perhaps cannot."""
 
 
 class Joining:
@@ -20,7 +20,7 @@ class Joining:
 
     def __init__(self, lessons: QueueLessons) -> None:
         self.since: dict[str, float] = {}
-        """When each became ready, the earliest first."""
+        """When each worker became ready, the earliest first."""
         self._lessons = lessons
         self._probe_finds = False
         self._was_stalled = False
@@ -28,7 +28,7 @@ class Joining:
     def joined(
         self, found: Collection[str] | None, consuming: int, estimate: Estimate, now: float
     ) -> list[str]:
-        """Removes and returns those that now take tasks. `found` is None without a probe."""
+        """Removes and returns the workers that now take tasks. `found` is None without a probe."""
         is_stalled = not consuming and estimate.backlog.waiting > 0 and not estimate.has_moved
         was_stalled, self._was_stalled = self._was_stalled, is_stalled
         self._probe_finds |= bool(found)

@@ -18,7 +18,7 @@ from ebbtide.scaling.waiting.rehearsal import RESERVES, Rehearsal
 from ebbtide.scaling.waiting.sizing import LEAD, Estimates, standing
 
 _AIM = 0.5
-"""The part of the allowed late share that bursts may use. Hindsight flatters any reserve."""
+"""The part of the allowed late share that bursts may use. Any reserve does better in a replay."""
 _FADE_SECONDS = 3600.0
 _FADE_BURSTS = 100
 """A burst fades only when both this much time has passed, and this many others have come."""
@@ -59,7 +59,7 @@ class Shortfall:
     """What would have happened with one size of reserve, which has been too small."""
 
     at: SavedNumber
-    """When it was last too small."""
+    """When the reserve was last too small."""
     late: SavedNumber = 0.0
     bursts: SavedNumber = 0.0
     lull: SavedNumber = 0.0

@@ -1,4 +1,4 @@
-"""Daily and weekly cycles, each used only while it has been beating no forecast."""
+"""Daily and weekly cycles. Each is used only while it predicts better than having no forecast."""
 
 import math
 from dataclasses import dataclass, field

@@ -18,9 +18,9 @@ _LULL_FADES_OVER = 5
 
 
 def keeping_time(start_delay: float, *, is_blind: bool) -> float:
-    """Idling for a whole start costs as much as starting again, which is often not needed.
+    """How long to keep an idle worker. Idling for one start delay costs as much as a new start.
 
-    Where a new worker would come too late, letting go too soon also makes work late.
+    Where a new worker would come too late, releasing one too soon also makes work late.
     """
     return max(start_delay if is_blind else start_delay / 2, _LEAST_KEEPING_TIME)
 

@@ -1,4 +1,4 @@
-"""Whether the bound is out of the policy's reach, and what would help."""
+"""Whether `target_wait` can be met at all, and what would help."""
 
 import math
 from enum import Enum, auto

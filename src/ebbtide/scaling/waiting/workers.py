@@ -9,9 +9,9 @@ class WorkerTracker:
     def __init__(self) -> None:
         self.ready: set[str] = set()
         self.starting: dict[str, float] = {}
-        """When each was launched, the earliest first."""
+        """When each starting worker was launched, the earliest first."""
         self.adopted = 0
-        """How many were already at work when they were first seen."""
+        """How many workers were already at work when they were first seen."""
         self._known: set[str] = set()
         self._new: set[str] = set()
 

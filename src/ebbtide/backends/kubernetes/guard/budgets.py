@@ -13,7 +13,7 @@ from ebbtide.kube.selector import Selector
 
 
 def exhausted_budget(budgets: Iterable[Json], pod: Pod, leaving: Sequence[Pod]) -> str | None:
-    """The name of a budget that forbids it. `leaving` pods still count as healthy to a budget."""
+    """The name of a budget that forbids the eviction. A budget counts `leaving` pods as healthy."""
     for budget in budgets:
         spec, status = budget["spec"], budget.get("status", {})
         if labels.label(budget, labels.OWNER) or not _selects(spec, pod):

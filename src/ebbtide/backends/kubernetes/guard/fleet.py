@@ -1,4 +1,4 @@
-"""The guard's dealings with one group's pods."""
+"""The guard's view of one group's pods."""
 
 import asyncio
 import contextlib

@@ -28,7 +28,7 @@ _CHECK_TIMEOUT = 3.0
 _CHECK_INTERVAL = 60.0
 """A firewall or a NetworkPolicy can cut the guard off at any time."""
 _FAILURES_TO_DOUBT = 5
-"""A guard that has worked is not called out of reach because of a moment's trouble."""
+"""How many checks in a row must fail before a guard that has worked counts as unreachable."""
 _UNREACHED = "the API server does not reach the guard; check its address, and any firewall"
 
 

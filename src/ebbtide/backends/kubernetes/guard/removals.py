@@ -95,7 +95,7 @@ class Removals:
         self._draining = {
             pod.uid: orders.waiting_on[pod.name] for pod in pods if pod.name in orders.waiting_on
         }
-        # The count is lowered for these, whether they are surplus or have had a stand-in.
+        # The count is lowered for these pods, whether they are surplus or have been replaced.
         offered = orders.stop - orders.draining_for(DrainCause.ROLLOUT) - orders.recalled
         self._surplus = [pod for pod in pods if pod.uid in stopped and pod.name in offered]
         if self._surplus:
@@ -207,7 +207,7 @@ class Removals:
         return Refusal("Ebbtide is still listening for its holds, and will then delete it")
 
     async def _clear_the_way(self, removal: Removal) -> Refusal | None:
-        """The label of held pods lingers, and the budget that selects it refuses any eviction."""
+        """Unmarks the pod, or the disruption budget for held pods would refuse its eviction."""
         for _ in range(_UNMARK_TRIES):
             pod = self._find(removal.pod.name)
             if removal.is_dry_run or pod is None or labels.label(pod.json, labels.HELD) is None:

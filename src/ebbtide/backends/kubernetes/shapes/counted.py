@@ -102,8 +102,7 @@ class StatefulSet(OwnedWorkloads):
                 "selector": {"matchLabels": {labels.OWNER: site.key}},
                 "serviceName": site.name,
                 "podManagementPolicy": "Parallel",
-                # With OnDelete, a new template replaces no pod until we have drained and deleted
-                # it.
+                # With OnDelete, a new template replaces a pod only after Ebbtide has drained it.
                 "updateStrategy": {"type": "OnDelete"},
             }
             await self._create(site.name, spec, work)

@@ -18,7 +18,10 @@ _REVISION = "/metadata/labels/ebbtide~1revision"
 
 
 class OwnedObjects:
-    """Owns a PodTemplate that owns the rest: `kubectl drain` refuses pods with no controller."""
+    """Owns the PodTemplate that is the owner of a group's other objects.
+
+    Every pod needs an owner, because `kubectl drain` refuses pods that have none.
+    """
 
     def __init__(self, site: Site, remover: Remover) -> None:
         self.selection = site.watch(PODS, site.ours, keep_deleted=True)
