@@ -81,6 +81,7 @@ class Pool:
                 is_cut_off=self._is_cut_off,
                 occupancy=lambda name, worker: self.groups[name].occupancy(worker),
                 owner=self._owner,
+                fence=context.fence,
             ),
         )
         self._context = context

@@ -144,6 +144,8 @@ class KindContext:
     occupancy: Callable[[str, Worker], Occupancy] = lambda group, worker: Occupancy()
     owner: Callable[[str, str, int], str | None] = lambda group, host, pid: None
     """The group's worker that has the process with this host name and pid, if that is known."""
+    fence: Callable[[], None] = lambda: None
+    """Raises `Deposed` if another controller may be leading by now."""
 
 
 QUEUED = "queued"

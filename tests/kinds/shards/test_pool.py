@@ -1,12 +1,14 @@
 """The real kind and loop on virtual time, with workers that follow their assignments."""
 
 import asyncio
+import math
 import random
 from dataclasses import replace
 
 import pytest
 
 from ebbtide.model.errors import BadInput
+from ebbtide.model.leadership import Term
 from ebbtide.store.database import StoreError
 
 pytestmark = pytest.mark.looptime
@@ -145,6 +147,21 @@ async def test_a_worker_that_missed_the_change_to_exclusive_is_not_taken_to_have
     stage.cut_off.add(min(stage.layout("a")))
     await world.wait(60)
     assert stage.starts > 3
+
+
+@both
+async def test_a_leader_whose_lease_has_lapsed_renews_no_exclusive_lease(stage, world, handoff):
+    # The leader knows of no follower, but one may have started since the store was lost.
+    await stage.up(handoff=handoff)
+    world.controller.term = term = Term("a", 1, math.inf)
+    await stage.put("a", 3)
+    layout, term.valid_until = stage.layout("a"), 0
+    await world.wait(30)
+    assert stage.layout("a") == ({} if handoff == "exclusive" else layout)
+    await world.wait(120)
+    term.valid_until = math.inf
+    await world.wait(5)
+    assert stage.layout("a") == layout
 
 
 async def test_a_tenant_that_can_never_be_placed_is_a_problem(stage, world):

@@ -194,6 +194,10 @@ class Membership:
         )
         if not member.published:
             raise NotReady("the assignment is not stored yet")
+        if member.published.lease:
+            # A leader that has lost the store may have a successor that it does not know of. That
+            # successor takes this worker to have stopped after one lease, and moves its vreplicas.
+            self._context.fence()
         return member.published
 
     def expire(self, is_lost: Callable[[Member], bool]) -> float | None:
