@@ -42,7 +42,8 @@ tls:
 # `ebbtide proxy`, for pools of kind service. It runs only if it has a port.
 proxy:
   # Its Service's ports, such as {port: 80, targetPort: 8080}, where the target is the port in a
-  # pool's `listen`. By default one for each service in `config`.
+  # pool's `listen`. Each may also have a name, a nodePort and an appProtocol. By default one for
+  # each service in `config`, and for each of a team's `ports`.
   ports: []
   replicas: 2
   service:
