@@ -8,10 +8,11 @@ import inspect
 import json
 import os
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import click
 from pydantic import BaseModel
@@ -22,6 +23,7 @@ from ebbtide.cli import main
 from ebbtide.config import plugins
 from ebbtide.config.controller import ControllerSettings
 from ebbtide.config.schema import schema
+from ebbtide.kinds.jobs.values import JobState
 from ebbtide.model import units
 from ebbtide.model.credentials import Referable, SecretRef
 from ebbtide.model.described import descriptions
@@ -29,7 +31,7 @@ from ebbtide.model.pool import PoolSettings
 from ebbtide.model.profile import NamedProfile
 from ebbtide.model.signal import PolledRule, Rule
 from ebbtide.server import api, openapi
-from ebbtide.signals._common.tls import ClientTls
+from ebbtide.signals._common.tls import ClientTls, Tls
 
 ROOT = Path(__file__).parents[1]
 FOLDER = "docs/reference"
@@ -49,10 +51,31 @@ _EXPLAINED_IN = {
 }
 _UNITS = {units.parse_duration: "duration", units.parse_mebibytes: "memory"}
 _SCALARS = {bool: "true or false", int: "whole number", str: "text", Path: "path"}
-_CONNECTION_OPTIONS = {"--url", "--state", "--team"}
+# The keys of these base classes get one section, to which each subclass links.
+_SHARED_KEYS = {
+    "ServerSource": "Server keys",
+    "HttpSource": "HTTP keys",
+    "RedisSource": "Redis keys",
+    "AwsSource": "AWS keys",
+    "UsageRule": "Usage keys",
+    "WaitSettings": "Target wait keys",
+    "EngineSettings": "Engine keys",
+}
+_COMMON_OPTIONS = "--url", "--state", "--team", "--json", "--backend"
+# These keys of the API name a thing or its state, and need no description.
+_PLAIN_NAMES = {"name", "id", "team", "project", "task_definition", "pool", "group", "kind"}
+_PLAIN_NAMES |= {"backend", "type", "state", "role", "host", "port", "pid"}
 
 Row = tuple[str, ...]
 Json = dict[str, Any]
+Model = type[BaseModel]
+
+
+class Key(NamedTuple):
+    name: str
+    type: str
+    default: str
+    meaning: str
 
 
 # Markdown
@@ -77,9 +100,27 @@ def _table(header: Row, rows: Iterable[Row]) -> str:
     return "\n".join(head + lines) if lines else ""
 
 
-def _codes(names: Iterable[object], last: str = "and") -> str:
-    *others, final = [f"`{name}`" for name in names]
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {each}" for each in items)
+
+
+def _joined(words: Iterable[str], last: str = "and") -> str:
+    *others, final = words
     return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def _codes(names: Iterable[object], last: str = "and") -> str:
+    return _joined((f"`{name}`" for name in names), last)
+
+
+def _section_link(text: str, heading: str) -> str:
+    return f"[{text}](#{heading.lower().replace(' ', '-')})"
+
+
+def _meaning(docstring: str | None, subject: str) -> str:
+    if not (text := _text(docstring)):
+        raise ValueError(f"{subject} has no description; give it one in the code")
+    return text
 
 
 # Keys
@@ -111,7 +152,7 @@ def _type_name(annotation: Any, unit_names: set[str]) -> str:
         return unit_names.pop()
     if origin is Literal:
         return _codes(arguments, "or")
-    if annotation is ClientTls:
+    if _is_a(annotation, Tls):
         return "[TLS settings](rule-keys.md#tls)"
     if _is_a(annotation, BaseModel) or _is_a(origin, Mapping):
         return "map"
@@ -125,7 +166,7 @@ def _type_name(annotation: Any, unit_names: set[str]) -> str:
 def _default(field: FieldInfo, type_name: str) -> str:
     if field.is_required():
         return "required"
-    value = field.get_default(call_default_factory=True)
+    value = None if field.default_factory else field.default
     if value is None or value in ("", (), {}) or isinstance(value, BaseModel):
         return ""
     if type_name == "duration":
@@ -142,44 +183,79 @@ def _default(field: FieldInfo, type_name: str) -> str:
     return f"`{value:g}`" if isinstance(value, float) else f"`{value}{suffix}`"
 
 
-def _inner_rows(annotation: Any, key: str) -> Iterator[Row]:
-    """The keys of the maps below a key."""
+def _inner_models(annotation: Any, key: str) -> Iterator[tuple[str, Model]]:
+    """The maps below a key, other than those that have a section of their own."""
     for each, _ in _alternatives(annotation):
         origin, arguments = get_origin(each), get_args(each)
         if _is_a(origin, Mapping):
-            yield from _inner_rows(arguments[1], f"{key}.NAME")
+            yield from _inner_models(arguments[1], f"{key}.NAME")
         elif origin in (tuple, list):
-            yield from _inner_rows(arguments[0], f"{key}[]")
-        elif _is_a(each, BaseModel) and each is not ClientTls and not _is_a(each, Rule):
-            yield from _rows(each, f"{key}.")
+            yield from _inner_models(arguments[0], f"{key}[]")
+        elif _is_a(each, BaseModel) and not _is_a(each, Tls) and not _is_a(each, Rule):
+            yield key, each
 
 
-def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[Row]:
-    texts = descriptions(model)
+def _rows(model: Model, prefix: str = "", listed: dict[Model, str] | None = None) -> Iterator[Key]:
+    """`listed` has the maps whose keys are in the table already, and the key of each."""
+    texts, listed = descriptions(model), {} if listed is None else listed
     for name, field in model.model_fields.items():
         alternatives = _alternatives(field.annotation, tuple(field.metadata))
         type_name = " or ".join(dict.fromkeys(_type_name(*each) for each in alternatives))
-        key = prefix + name
-        yield f"`{key}`", type_name, _default(field, type_name), _text(texts.get(name))
-        yield from _inner_rows(field.annotation, key)
+        key, meaning = prefix + name, _meaning(texts.get(name), f"{model.__name__}.{name}")
+        below: list[Key] = []
+        for path, inner in _inner_models(field.annotation, key):
+            if (first := listed.setdefault(inner, path)) == path:
+                below += _rows(inner, f"{path}.", listed)
+            else:
+                meaning += f" The keys are those of `{first}`."
+        yield Key(f"`{key}`", type_name, _default(field, type_name), meaning)
+        yield from below
 
 
-def _keys(*rows: Iterable[Row]) -> str:
+def _keys(*rows: Iterable[Key]) -> str:
     return _table(("Key", "Type", "Default", "Meaning"), (row for each in rows for row in each))
 
 
-def _own_rows(model: type[BaseModel], base: type[BaseModel]) -> list[Row]:
-    """The keys that a model adds to its base, or changes."""
-    shared = set(_rows(base))
-    return [row for row in _rows(model) if row not in shared]
+def _own_keys(model: Model, root: Model, sections: Mapping[Model, str]) -> Iterator[str]:
+    """The keys that a model adds or changes, and links to the sections that have the rest."""
+    bases = [base for base in reversed(model.__mro__[1:]) if base in sections]
+    inherited = {row.name: row for base in (root, *bases) for row in _rows(base)}
+    if bases:
+        links = (_section_link(sections[base], sections[base]) for base in bases)
+        yield f"See {_joined(links)} for more keys."
+    own, defaults = [], []
+    for row in _rows(model):
+        if (other := inherited.get(row.name)) != row:
+            if other and row.default and other._replace(default=row.default) == row:
+                defaults.append(f"The default {row.name} is {row.default}.")
+            else:
+                own.append(row)
+    yield _keys(own)
+    yield " ".join(defaults)
+    if not (bases or own or defaults):
+        yield "It has no keys of its own."
 
 
-def _loader_rows(properties: Json, **types: str) -> Iterator[Row]:
+def _shared_bases(models: Iterable[Model]) -> dict[Model, str]:
+    bases = {base.__name__: base for model in models for base in model.__mro__}
+    return {bases[name]: heading for name, heading in _SHARED_KEYS.items() if name in bases}
+
+
+def _shared_sections(models: Mapping[str, Model], root: Model) -> Iterator[str]:
+    shared = _shared_bases(models.values())
+    for base, heading in shared.items():
+        users = (name for name, model in models.items() if issubclass(model, base))
+        yield f"## {heading}"
+        yield f"These keys belong to {_codes(users)}."
+        yield from _own_keys(base, root, shared)
+
+
+def _loader_rows(properties: Json, **types: str) -> Iterator[Key]:
     """The keys that the loader reads itself, and that therefore belong to no model."""
     for name, type_name in types.items():
         default = properties[name].get("default")
         shown = "required" if name == "pools" else f"`{default}`" if default else ""
-        yield f"`{name}`", type_name, shown, _text(properties[name]["description"])
+        yield Key(f"`{name}`", type_name, shown, _meaning(properties[name]["description"], name))
 
 
 def _file_keys() -> Iterator[str]:
@@ -216,33 +292,46 @@ def _plugin_keys(noun: str, models: Mapping[str, type[BaseModel]]) -> Iterator[s
         f"A pool has the keys of its `{noun}`, beside those of "
         "[every pool](file-keys.md#every-pool)."
     )
+    sections = _shared_bases(models.values()) | {model: name for name, model in models.items()}
     for name, path in _EXPLAINED_IN.items():
         if name in models:
             title = (ROOT / path).read_text().partition("\n")[0].removeprefix("# ")
             yield f"## {name}"
             yield f"This {noun} is explained in {_link(title, path)}."
-            yield _keys(_own_rows(models[name], PoolSettings)) or "It has no keys of its own."
+            yield from _own_keys(models[name], PoolSettings, sections)
     assert models.keys() <= _EXPLAINED_IN.keys(), f"name the page that explains each {noun}"
+    yield from _shared_sections(models, PoolSettings)
+
+
+def _has_plain_tls(rule: Model) -> bool:
+    field = rule.model_fields.get("tls")
+    return field is not None and any(each is Tls for each, _ in _alternatives(field.annotation))
 
 
 def _rule_keys() -> Iterator[str]:
     rules = dict(sorted(plugins.RULES.working()))
-    common = PolledRule.model_fields
+    common, shared = PolledRule.model_fields, _shared_bases(rules.values())
     yield "# Keys of each rule"
-    yield f"{_link('Rules', 'docs/concepts/rules.md')} explains how rules decide a pool's size."
-    summaries = {name: (model.__doc__ or "").split("\n\n")[0] for name, model in rules.items()}
-    listed = ((f"[`{name}`](#{name})", _text(text)) for name, text in summaries.items())
-    yield _table(("Type", "What the rule does"), listed)
+    yield (
+        f"{_link('Rules', 'docs/concepts/rules.md')} explains how rules decide a pool's size. "
+        f"The types of rule are {_joined(_section_link(f'`{name}`', name) for name in rules)}."
+    )
     yield "## Common keys"
     yield _keys(_rows(PolledRule))
     for name, model in rules.items():
         yield f"## {name}"
-        yield _text(summaries[name])
+        yield _meaning((model.__doc__ or "").split("\n\n")[0], f"the rule {name}")
         if lacking := [key for key in common if key not in model.model_fields]:
             yield f"The rule has the [common keys](#common-keys) except {_codes(lacking)}."
-        yield _keys(_own_rows(model, PolledRule))
+        yield from _own_keys(model, PolledRule, shared)
+    yield from _shared_sections(rules, PolledRule)
     yield "## TLS"
-    yield "These keys go under a rule's `tls`."
+    fewer = (name for name, model in rules.items() if _has_plain_tls(model))
+    lacking = [key for key in ClientTls.model_fields if key not in Tls.model_fields]
+    yield (
+        f"These keys go under a rule's `tls`. The rules {_codes(fewer)} do not take "
+        f"{_codes(lacking, 'or')}."
+    )
     yield _keys(_rows(ClientTls))
     yield "## Credentials"
     yield (
@@ -263,69 +352,138 @@ def _subcommands(parent: click.Context) -> Iterator[click.Context]:
             yield from _subcommands(context)
 
 
-def _option(option: click.Option, context: click.Context) -> Row | None:
-    if not (record := option.get_help_record(context)):
-        return None
-    extra = option.get_help_extra(context)
-    flags = record[0].replace("|", ", ").replace("INTEGER RANGE", "INTEGER")
-    default = f" The default is `{extra['default']}`." if "default" in extra else ""
-    required = " This option is required." if option.required else ""
-    return f"`{flags}`", f"{_text(option.help)}{default}{required}".strip()
+def _options(context: click.Context) -> dict[str, str]:
+    """The line that describes each option of a command, by the option's first flag."""
+    lines = {}
+    for option in context.command.params:
+        if isinstance(option, click.Option) and (record := option.get_help_record(context)):
+            extra = option.get_help_extra(context)
+            flags = record[0].replace("|", ", ").replace("INTEGER RANGE", "INTEGER")
+            meaning = _meaning(option.help, f"{context.command_path} {flags}")
+            default = f" The default is `{extra['default']}`." if "default" in extra else ""
+            required = " (required)" if option.required else ""
+            lines[option.opts[0]] = f"`{flags}`{required}: {meaning}{default}"
+    return lines
 
 
-def _command(context: click.Context) -> Iterator[str]:
+def _command(context: click.Context, common: Mapping[str, str]) -> Iterator[str]:
     command, name = context.command, context.command_path.removeprefix("ebbtide ")
+    options = _options(context)
+    shared = [flag for flag, line in common.items() if options.get(flag) == line]
+    own = [line for flag, line in options.items() if flag not in shared]
+    # The first piece is click's "[OPTIONS]".
+    arguments = command.collect_usage_pieces(context)[1:]
+    flags = [*(f"[{flag}]" for flag in shared), *(["[OPTIONS]"] if own else [])]
     yield f"{'##' if ' ' not in name else '###'} {name}"
-    yield f"```text\n{context.command_path} {' '.join(command.collect_usage_pieces(context))}\n```"
+    yield f"`{' '.join((context.command_path, *flags, *arguments))}`"
     for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
         is_verbatim = paragraph.startswith("\b")
-        yield f"```text{paragraph[1:]}\n```" if is_verbatim else _text(paragraph)
-    connects = {each.opts[0] for each in command.params} >= _CONNECTION_OPTIONS
-    own = [p for p in command.params if not (connects and p.opts[0] in _CONNECTION_OPTIONS)]
-    rows = (_option(each, context) for each in own if isinstance(each, click.Option))
-    yield _table(("Option", "Meaning"), filter(None, rows))
-    if connects:
-        yield f"The command also takes {_codes(sorted(_CONNECTION_OPTIONS))}."
+        yield f"```text{paragraph[1:]}\n```" if is_verbatim else _meaning(paragraph, name)
+    yield _list(own)
 
 
 def _commands() -> Iterator[str]:
     root = click.Context(main, info_name="ebbtide")
     contexts = list(_subcommands(root))
+    options = [_options(context) for context in contexts]
+    # A command that gives one of these flags another meaning lists it among its own.
+    common = {
+        flag: statistics.mode(each[flag] for each in options if flag in each)
+        for flag in _COMMON_OPTIONS
+    }
+    names = [str(context.info_name) for context in contexts if context.parent is root]
     yield "# Commands"
+    yield f"The commands are {_joined(_section_link(f'`{name}`', name) for name in names)}."
     yield (
         "A command exits with 0 for success, 2 for bad input and 1 for any other failure. "
         "`FILE` is `ebbtide.yaml` unless you name another file. `ebbtide --version` prints the "
-        "version, and `ebbtide COMMAND --help` prints what this page says of a command. "
-        f"{_link('Running the controller', 'docs/guides/controller.md')} explains how commands "
-        "find the controller, and the options `--url`, `--state` and `--team`."
+        "version, and `ebbtide COMMAND --help` prints what this page says of a command."
     )
-    summaries = {
-        c.info_name: c.command.get_short_help_str(200) for c in contexts if c.parent is root
-    }
-    rows = ((f"[`{name}`](#{name})", _text(text)) for name, text in summaries.items())
-    yield _table(("Command", "What it does"), rows)
+    yield "## Common options"
+    yield (
+        "A command takes those of these options that its usage line shows. "
+        f"{_link('Running the controller', 'docs/guides/controller.md')} explains how commands "
+        "find the controller."
+    )
+    yield _list(common.values())
     for context in contexts:
-        yield from _command(context)
+        yield from _command(context, common)
 
 
 # Routes
 
 
-def _json_type(node: Json, used: dict[str, None]) -> str:
-    """Names a JSON Schema's type, and adds the objects that it mentions to `used`."""
-    if "$ref" in node:
-        used[name := node["$ref"].rpartition("/")[2]] = None
-        return f"[{_object_title(name)}](#{_object_title(name).lower().replace(' ', '-')})"
-    if choices := node.get("anyOf") or node.get("oneOf"):
-        return " or ".join(dict.fromkeys(_json_type(each, used) for each in choices))
-    if "enum" in node or "const" in node:
-        return _codes(node.get("enum") or [node["const"]], "or")
-    if node.get("items"):
-        return f"list of {_json_type(node['items'], used)}"
-    if isinstance(values := node.get("additionalProperties"), dict) and values:
-        return f"map of {_json_type(values, used)}"
-    types = node.get("type", "any")
-    return " or ".join(types) if isinstance(types, list) else str(types)
+class _Objects:
+    """Names the types in the OpenAPI document, and remembers the objects that it has linked to."""
+
+    def __init__(self, schemas: Json) -> None:
+        self.schemas = schemas
+        self.linked: dict[str, None] = {}
+
+    def resolve(self, reference: Json) -> Json:
+        return dict(self.schemas[reference["$ref"].rpartition("/")[2]])
+
+    def link(self, name: str) -> str:
+        self.linked[name] = None
+        return _section_link(_object_title(name), _object_title(name))
+
+    def type_of(self, node: Json) -> str:
+        if "$ref" in node:
+            return self.link(node["$ref"].rpartition("/")[2])
+        if choices := node.get("anyOf") or node.get("oneOf"):
+            return _joined(dict.fromkeys(self.type_of(each) for each in choices), "or")
+        if node.get("enum") == self.schemas["JobState"]["enum"]:
+            return self.link("JobState")
+        if "enum" in node or "const" in node:
+            return _codes(node.get("enum") or [node["const"]], "or")
+        if node.get("items"):
+            return f"list of {self.type_of(node['items'])}"
+        if isinstance(values := node.get("additionalProperties"), dict) and values:
+            return f"map of {self.type_of(values)}"
+        types = node.get("type", "any")
+        return _joined(types, "or") if isinstance(types, list) else str(types)
+
+    def fields(self, node: Json, *, is_input: bool) -> str:
+        """The keys that have no description share the first line."""
+        plain, described = [], []
+        for name, each in node["properties"].items():
+            type_name = self.type_of(each)
+            if is_input and name in node.get("required", ()):
+                type_name += ", required"
+            elif is_input:
+                type_name = type_name.removesuffix(" or null")
+            key, text = f"`{name}` ({type_name})", each.get("description")
+            holds_objects = "](#" in type_name
+            if not text and (name in _PLAIN_NAMES or holds_objects):
+                plain.append(key)
+            else:
+                subject = f"{node['title']}.{name}"
+                described.append(f"{key}: {_meaning(text, subject)}")
+        return _list([_joined(plain), *described] if plain else described)
+
+    def describe(self, name: str) -> Iterator[str]:
+        node = self.schemas[name]
+        if "enum" in node:
+            yield f"The value is {_codes(node['enum'], 'or')}."
+            return
+        if name == "Profile":
+            yield "The keys are those of [a profile in the file](file-keys.md#profiles)."
+            return
+        keys = node["properties"]
+        if base := self._base_of(name):
+            yield f"The object has the keys of {self.link(base)}, and these:"
+            keys = {k: each for k, each in keys.items() if k not in self.schemas[base]["properties"]}
+        # A reply has all of its keys, so mark the required ones only in a closed object.
+        is_closed = node.get("additionalProperties") is False
+        yield self.fields(node | {"properties": keys}, is_input=is_closed)
+
+    def _base_of(self, name: str) -> str | None:
+        """Finds another object that has several keys, all of which this one has too."""
+        keys = self.schemas[name]["properties"].items()
+        for other, node in self.schemas.items():
+            if len(theirs := node.get("properties", {}).items()) > 3 and theirs < keys:
+                return other
+        return None
 
 
 def _object_title(name: str) -> str:
@@ -333,34 +491,28 @@ def _object_title(name: str) -> str:
     return " ".join(name.split("__")[-3:])
 
 
-def _fields(noun: str, node: Json, used: dict[str, None], is_input: bool = True) -> str:
-    rows = []
-    for name, each in node.get("properties", {}).items():
-        note = " (required)" if is_input and name in node.get("required", ()) else ""
-        rows.append((f"`{name}`{note}", _json_type(each, used), _text(each.get("description"))))
-    return _table((noun, "Type", "Meaning"), rows)
-
-
-def _operation(operation: Json, objects: Json, used: dict[str, None]) -> Iterator[str]:
+def _operation(operation: Json, who: str, objects: _Objects) -> Iterator[str]:
+    sentences = [_meaning(operation["summary"], operation["operationId"]), who]
+    if content := operation["responses"]["200"].get("content"):
+        reference = content["application/json"]["schema"]
+        if objects.resolve(reference)["properties"]:
+            sentences.append(f"Reply: {objects.type_of(reference)}.")
+    yield " ".join(filter(None, sentences))
     parameters = operation.get("parameters", ())
     query = {
         p["name"]: p["schema"] for p in parameters if p["in"] == "query" and p["name"] != "team"
     }
-    yield _fields("Query parameter", {"properties": query}, used)
+    node = {"title": operation["operationId"], "properties": query}
     if body := operation.get("requestBody"):
-        name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
-        yield _fields("Key of the body", objects[name], used)
-    if content := operation["responses"]["200"].get("content"):
-        reply = content["application/json"]["schema"]
-        is_empty = not objects[reply["$ref"].rpartition("/")[2]]["properties"]
-        yield f"Reply: {'`{}`' if is_empty else _json_type(reply, used)}."
+        node = objects.resolve(body["content"]["application/json"]["schema"])
+    yield objects.fields(node, is_input=True)
 
 
 def _who_may_call(needs: Permission) -> str:
     if needs is Permission.WORK:
         return "A worker calls this route with its own token."
     if role := next((each for each in Role if each.may(needs)), None):
-        return f"A team's token needs at least the role `{role}`."
+        return "" if role is Role.VIEWER else f"Role: `{role}`."
     return "Only the administrator may call this route."
 
 
@@ -368,32 +520,33 @@ def _routes() -> Iterator[str]:
     table = list(api.table())
     needs = {(route.method.lower(), route.path): route.needs for route in table}
     document = openapi.document(table)
-    objects = document["components"]["schemas"]
-    used: dict[str, None] = {}
+    # The document spells out a job's states wherever they occur.
+    job_state = {"JobState": {"enum": list(get_args(JobState))}}
+    objects = _Objects(document["components"]["schemas"] | job_state)
     yield "# Routes"
     yield (
         f"{_link('The HTTP API', 'docs/reference/api.md')} explains tokens, paging and errors. "
         "A running controller serves the same facts as an OpenAPI document, at `/openapi.json`."
+    )
+    yield (
+        "The keys under a POST or a PUT go in its JSON body, and those under another method go in "
+        "its query. A team's token needs at least "
+        "the role that the route names, or else `viewer`. Times are in seconds since the epoch, "
+        "and durations are in seconds."
     )
     yield "## Requests"
     for path, operations in sorted(document["paths"].items()):
         for method, operation in operations.items():
             if method != "parameters" and not operation["summary"].startswith("Internal:"):
                 yield f"### `{method.upper()} {path}`"
-                who = _who_may_call(needs[method, path])
-                yield f"{_text(operation['summary'])} {who}"
-                yield from _operation(operation, objects, used)
-    described: dict[str, str] = {}
-    while pending := [name for name in used if name not in described]:
-        for name in pending:
-            node = objects[name]
-            # A reply has all of its keys, so mark the required ones only in a closed object.
-            keys = _fields("Key", node, used, is_input=node.get("additionalProperties") is False)
-            described[name] = keys or f"Type: {_json_type(node, used)}."
+                yield from _operation(operation, _who_may_call(needs[method, path]), objects)
+    described: dict[str, list[str]] = {}
+    while pending := [name for name in objects.linked if name not in described]:
+        described |= {name: list(objects.describe(name)) for name in pending}
     yield "## Objects"
     for name in sorted(described, key=_object_title):
         yield f"### {_object_title(name)}"
-        yield described[name]
+        yield from described[name]
 
 
 def pages() -> dict[Path, str]:
