@@ -5,8 +5,12 @@ import re
 import tomllib
 from importlib import import_module
 
+import click
+import pytest
+
 from ebbtide import Client
 from ebbtide.config.schema import schema
+from ebbtide.model.settings import Settings
 from tests.support.interface import commands, options
 from tests.support.project import ROOT
 from tools import reference
@@ -70,6 +74,22 @@ def test_the_index_and_the_sites_navigation_list_every_page():
 def test_the_generated_reference_is_up_to_date():
     stale = [page.name for page, text in reference.pages().items() if TEXT[page] != text]
     assert stale == [], "run `make reference`"
+
+
+def test_every_key_option_and_route_has_a_description():
+    assert reference.pages()  # This raises for the first one that has none.
+
+    class Bare(Settings):
+        size: int = 0
+
+    with pytest.raises(ValueError, match=r"Bare\.size has no description"):
+        list(reference._rows(Bare))
+    bare = click.Command("bare", params=[click.Option(["--size"])], help="Does nothing.")
+    with pytest.raises(ValueError, match="bare --size TEXT has no description"):
+        reference._options(click.Context(bare, info_name="bare"))
+    body = {"title": "Bare", "properties": {"size": {"type": "integer"}}}
+    with pytest.raises(ValueError, match=r"Bare\.size has no description"):
+        reference._Objects({"JobState": {"enum": []}}).fields(body, is_input=True)
 
 
 def test_the_reference_has_every_key_of_the_schema():

@@ -472,7 +472,8 @@ class _Objects:
         keys = node["properties"]
         if base := self._base_of(name):
             yield f"The object has the keys of {self.link(base)}, and these:"
-            keys = {k: each for k, each in keys.items() if k not in self.schemas[base]["properties"]}
+            inherited = self.schemas[base]["properties"]
+            keys = {key: each for key, each in keys.items() if key not in inherited}
         # A reply has all of its keys, so mark the required ones only in a closed object.
         is_closed = node.get("additionalProperties") is False
         yield self.fields(node | {"properties": keys}, is_input=is_closed)

@@ -9,6 +9,7 @@ class RuleStatus(Reply):
     name: str
     type: str
     value: float | None
+    """The rule's latest reading."""
     unavailable: str | None
     """Why there is no value."""
 

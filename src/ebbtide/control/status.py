@@ -27,10 +27,12 @@ class WorkerStatus(Reply):
     """These are the reasons why the worker must stay."""
     drain_cause: DrainCause | None
     ordinal: int | None
+    """The worker's number, in a pool whose workers are numbered."""
     host: str | None
     port: int | None
     pid: int | None
     problem: str | None
+    """What keeps the worker from being ready."""
 
 
 class EndedWorker(Reply):
@@ -38,6 +40,7 @@ class EndedWorker(Reply):
     group: str
     state: WorkerState
     since: float
+    """When the worker ended."""
     exit_code: int | None
     """Negative for a signal. Null where it cannot be known."""
     output: str
@@ -46,7 +49,9 @@ class EndedWorker(Reply):
 
 class GroupStatus(Reply):
     desired: int
+    """The count that the controller has decided on for the group."""
     replicas: int
+    """The group's workers that are starting, ready or draining."""
 
 
 class PoolStatus(Reply):
@@ -61,7 +66,9 @@ class PoolStatus(Reply):
     min_replicas: int
     """The minimum in effect, which cron rules may have set."""
     max_replicas: int
+    """The maximum in effect, which cron rules may have set."""
     paused: bool
+    """Whether an operator has fixed the pool's count."""
     capped_at: int | None
     """An operator's count, if it is only a maximum because the pool's groups come and go."""
     update: UpdateStatus | None
@@ -69,6 +76,7 @@ class PoolStatus(Reply):
     reasons: list[str]
     """These sentences say why the pool wants its count."""
     problems: list[str]
+    """What is wrong with the pool."""
     warnings: list[str]
     """The ways in which the pool's work is not protected."""
     details: dict[str, str | int | float | None]
@@ -82,6 +90,7 @@ class PoolStatus(Reply):
 
 class ResourceStatus(Reply):
     capacity: float
+    """The amount that the budget allows."""
     used: float
     """The amount used by workers in any state, including those that were ordered."""
 
@@ -90,6 +99,7 @@ class TeamResourceStatus(Reply):
     budget: float
     """The amount that the team can always get. Whatever it uses beyond that is borrowed."""
     used: float
+    """The amount that the team's workers use."""
 
 
 class Leader(Reply):
@@ -98,6 +108,7 @@ class Leader(Reply):
     epoch: int
     """A number that rises with each takeover."""
     followers: list[str]
+    """The other controllers, which are ready to take over."""
 
 
 class Overview(Reply):
@@ -109,6 +120,7 @@ class Overview(Reply):
     problems: list[str]
     """The problems of the controller itself."""
     dry_run: bool
+    """Whether the controller was started with `--dry-run`."""
     leader: Leader | None
     """Null unless the store is PostgreSQL."""
 
@@ -116,20 +128,27 @@ class Overview(Reply):
 class EarlierDecision(Reply):
     group: str
     at: float
+    """When the count changed."""
     desired: int
+    """The new count."""
     reasons: list[str]
+    """Why the group wanted that count."""
 
 
 class Explanation(Reply):
     name: str
     desired: int
+    """The count that the controller has decided on."""
     replicas: int
+    """The workers that are starting, ready or draining."""
     reasons: list[str]
     """Why the pool wants this many workers."""
     waiting_for: list[str]
     """What the pool is waiting for before it has that many workers."""
     problems: list[str]
+    """What is wrong with the pool."""
     warnings: list[str]
+    """The ways in which the pool's work is not protected."""
     decisions: list[EarlierDecision]
     """The last changes of the count, newest first."""
 

@@ -13,6 +13,7 @@ from ebbtide.support.text import duration, listing, plural
 class UpdateStatus(Reply):
     state: Literal["canary", "rolling", "watching", "failing", "checking", "rolled_back", "waiting"]
     message: str
+    """What is happening, in a sentence or two."""
 
     @property
     def is_a_problem(self) -> bool:

@@ -19,6 +19,7 @@ routes = Routes[Controller]()
 class Pushed(Reply):
     name: str
     value: float
+    """The reading after this request."""
     duplicates: int
     """How many of the request's events had been counted before."""
 

@@ -52,6 +52,7 @@ class TokenStatus(Reply):
     """Null for a token that sees all teams."""
     role: Role
     created_at: float
+    """When the token was made."""
 
 
 class CreatedToken(TokenStatus):

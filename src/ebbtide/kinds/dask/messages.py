@@ -128,5 +128,8 @@ class Admission(DaskMessage):
     address: str | None
     """The scheduler's address. None in the reply to the scheduler itself."""
     authority: str
+    """The certificate of the pool's authority, as PEM."""
     certificate: str
+    """A certificate for the caller's public key, as PEM."""
     default: Profile
+    """The profile of the tasks that name none."""

@@ -29,10 +29,12 @@ class TenantShare:
     total: int
     """The tenant's vreplicas are numbered from 0 to one less than this."""
     config: dict[str, Any]
+    """The data that the tenant has for its workers."""
 
 
 class Assignment(Message):
     version: int
+    """This number changes whenever the assignment does."""
     tenants: dict[str, TenantShare]
     lease: float | None = None
     """If set, the worker must stop its vreplicas within this many seconds of its request."""

@@ -39,11 +39,15 @@ class TenantStatus(Reply):
     config: dict[str, Any]
     """The tenant's config, with its secrets masked."""
     node_selector: dict[str, str]
+    """The labels that the nodes of the tenant's workers must have."""
     partitions: int | None
+    """The most workers that the tenant may be on."""
     rules: list[RuleStatus]
     """The rules without their settings. A rule that is sent back stands for the stored one."""
     max_vreplicas: int | None
+    """The most vreplicas that the rules may ask for."""
     downscale_delay: float
+    """How long the rules wait before they lower the count."""
     in_file: bool
     """The tenant is declared in the file."""
     placed: dict[str, int]
@@ -89,13 +93,17 @@ class TenantChange(PartialUpdate):
     config: Annotated[Any, WithJsonSchema({"type": ["object", "null"]})] = None
     """Data for the tenant's workers. A secret that is sent back masked keeps its value."""
     node_selector: dict[str, Any] | None = None
+    """The tenant runs only on workers whose nodes have these labels."""
     partitions: PositiveCount | None = None
+    """The tenant may be on at most this many workers."""
     rules: Annotated[list[dict[str, Any]], Field(max_length=MAX_RULES, fail_fast=True)] | None = (
         None
     )
     """The tenant's rules, each as in the file or as it was read."""
     max_vreplicas: Count | None = None
+    """The rules may ask for at most this many vreplicas."""
     downscale_delay: Duration | None = None
+    """The rules wait this long before they lower the count."""
 
 
 @routes.add("PUT", _TENANT, needs=Permission.MANAGE, touches=Owner.POOL, needs_store=True)
@@ -131,6 +139,7 @@ async def delete_tenant(context: PluginContext[Shards], call: Call[Input]) -> Te
 
 class TenantExplanation(Reply):
     reasons: list[str]
+    """The explanation, as sentences."""
 
 
 @routes.add("GET", f"{_TENANT}/explain", needs=Permission.READ, touches=Owner.POOL)

@@ -15,6 +15,7 @@ _Count = Annotated[int, Field(ge=0, le=2**62)]
 
 class MasterAccess(Described):
     url: str
+    """The spark:// URL to which a program submits."""
     secret: Annotated[str, Field(repr=False)]
     """Spark's `spark.authenticate.secret`. Each master makes its own."""
 

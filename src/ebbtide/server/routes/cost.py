@@ -17,6 +17,7 @@ class CostQuery(Input):
     since: Annotated[float, Field(ge=0, le=2**36)] = 0
     """The figures start at this time. By default they cover all time."""
     by: Breakdown = "pool"
+    """What each row stands for. The default is a pool."""
     pool: Name | None = None
     """Counts only this pool, which may have been removed."""
 

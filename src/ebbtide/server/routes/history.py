@@ -22,6 +22,7 @@ class Arrivals(Reply):
     timestamp: int
     """A second in which work arrived, since the epoch."""
     count: int
+    """How many requests or jobs arrived in that second."""
     duration: float | None
     """The mean duration of the requests or jobs that have ended. Null if none has."""
 

@@ -98,6 +98,7 @@ class Tail(Input):
 
 class Log(Reply):
     text: str
+    """The lines of output."""
     cursor: str
     """Pass this as `cursor` to get what is written next."""
 

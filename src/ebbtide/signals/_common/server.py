@@ -16,6 +16,7 @@ class ServerSource(PolledRule):
     safe_keys = "username password tls"
 
     url: Credential = Field(repr=False)
+    """The source is at this URL. Each rule says which schemes it takes."""
     username: Credential | None = None
     """The rule logs in with this username, in place of the one in the URL."""
     password: Credential | None = Field(None, repr=False)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, ClassVar, Self
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from ebbtide.kube.names import ObjectName
 from ebbtide.kube.quantity import parse_quantity
@@ -66,7 +66,10 @@ class UsageRule(PolledRule):
 
     target: Annotated[float, BeforeValidator(_target), _NUMBER_OR_TEXT] | None = None
     """Each worker should use this share of what it has, such as 70% or 0.7."""
-    activation: Annotated[float, BeforeValidator(_share), _NUMBER_OR_TEXT] = 0
+    # `on` sets the real default. With a factory, the schema and the manual do not claim it is 0.
+    activation: Annotated[float, BeforeValidator(_share), _NUMBER_OR_TEXT] = Field(
+        default_factory=float
+    )
     """The rule proposes no workers while all of them together use no more than this share. The
     default is the target."""
     interval: Period = 5.0
