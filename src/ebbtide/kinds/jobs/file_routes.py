@@ -41,7 +41,9 @@ class FileEntry(Input):
     path: Annotated[str, AfterValidator(check_path)]
     """A relative path. One that ends with a slash is an empty directory."""
     size: Annotated[int, Field(strict=True, ge=0, le=files.MAX_BYTES)]
+    """The file's size in bytes."""
     executable: bool = False
+    """Whether the file may be run as a program."""
 
 
 class FileSet(Input):

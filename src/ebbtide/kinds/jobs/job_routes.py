@@ -44,7 +44,9 @@ class JobFilter(Input):
     after: JobId = 0
     """The `next` of the page before."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    """A page has at most this many jobs. The default is 100, and the most is 1000."""
     newest_first: bool = False
+    """With true, the list starts at the highest id."""
 
 
 class JobList(Reply):
@@ -70,6 +72,7 @@ async def list_jobs(queue: JobQueue, call: Call[JobFilter]) -> JobList:
 
 class JobIds(Input):
     ids: Annotated[list[JobId], Field(max_length=MAX_BATCH, fail_fast=True)]
+    """The ids of the jobs."""
 
 
 class JobStates(Reply):

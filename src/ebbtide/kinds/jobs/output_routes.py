@@ -60,6 +60,7 @@ class OutputPlace(Input):
 
 class OutputPage(Reply):
     base64: str
+    """This page of the output, encoded as Base64."""
     next: int | None
     """Pass this as `after` to get the next page. It is null on the last page."""
     left_out: int

@@ -34,10 +34,14 @@ _ROWS_IN_A_TURN = 100
 class DefinitionStatus(Reply):
     name: str
     applications: list[str]
+    """The applications that the jobs need."""
     profile: str | Profile | None
     image: str | None
+    """The image of the jobs' evaluators."""
     retries: int
+    """How many times a job runs again after it fails."""
     timeout: float | None
+    """How long one attempt may run."""
     jobs: dict[JobState, int]
     """These are the counts of the task definition's jobs, by state."""
     pool: str | None
@@ -50,7 +54,9 @@ class ProjectStatus(Reply):
     name: str
     team: str | None
     priority: int
+    """The project's weight when projects compete."""
     paused: bool
+    """While a project is paused, its jobs do not start."""
     task_definitions: list[DefinitionStatus]
 
 
@@ -130,6 +136,7 @@ class ResultFilter(JobsOfProject):
     after: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """The `next` of the page before."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    """A page has at most this many jobs. The default is 100, and the most is 1000."""
 
 
 class ResultList(Reply):
@@ -151,11 +158,15 @@ class Declaration(PartialUpdate):
     read_only = frozenset({"name", "jobs", "pool", "obstacle"})
 
     applications: Applications | None = None
+    """The jobs need these applications, each written as NAME or NAME:VERSION."""
     profile: ProfileChoice | None = None
+    """The jobs run with this profile, which is a name in the file or a whole profile."""
     image: Annotated[Image, Field(max_length=1000)] | None = None
+    """On Kubernetes, the jobs' evaluators use this image."""
     retries: Count | None = None
     """Further attempts after a failure. By default none."""
     timeout: Period | None = None
+    """An attempt that runs for longer than this is stopped."""
 
 
 @routes.add("PUT", _DEFINITION, needs=Permission.SUBMIT, touches=Owner.TEAM)

@@ -31,6 +31,7 @@ class JobStatus(JobResult):
     team: str | None
     project: str
     attempts: int
+    """How many attempts have started."""
     exit_code: int | None
     """The exit code of the last attempt that ended. Negative for a signal."""
     reason: str | None
@@ -40,10 +41,13 @@ class JobStatus(JobResult):
     env: list[str]
     """The names of the job's variables, without their values."""
     workdir: str | None
+    """The directory that the job asked to run in."""
     outputs: list[str]
     """The patterns of the files that are stored when the job ends."""
     priority: int
+    """Within the task definition, the highest starts first."""
     key: str | None
+    """The key with which the job was submitted."""
     after: list[int]
     """The first 100 of the jobs that it depends on. The list of jobs gives all, by `needed_by`."""
     blocked_by: int | None
@@ -52,10 +56,13 @@ class JobStatus(JobResult):
     worker: str | None
     """The worker on which the last attempt ran."""
     submitted_at: float
+    """When the job was submitted."""
     due_at: float | None
     """Since when the present or last attempt could have started."""
     started_at: float | None
+    """When the last attempt started."""
     finished_at: float | None
+    """When the job finished."""
 
 
 def result_of(row: AnyRow) -> JobResult:

@@ -108,9 +108,10 @@ class TenantChange(PartialUpdate):
 
 @routes.add("PUT", _TENANT, needs=Permission.MANAGE, touches=Owner.POOL, needs_store=True)
 async def put_tenant(context: PluginContext[Shards], call: Call[TenantChange]) -> TenantStatus:
-    """Makes or changes a tenant. What is left out stays.
+    """Makes or changes a tenant. A key that is left out stays as it is, and null clears one.
 
-    Replies once it is stored and, unless it is one of a burst in a large pool, planned.
+    The reply comes once the change is stored. In a burst of changes to a large pool, the reply may
+    not show the new placement yet.
     """
     shards = context.pool(call.path["pool"])
     try:
