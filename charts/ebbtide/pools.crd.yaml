@@ -105,7 +105,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: 'For azure_service_bus, ballista, celery, event, external, formula, gcp_pubsub, http, kafka, kubernetes_pods, nats, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs, worker_metric: The rule proposes no workers while its reading is at or below this value. Default: 0.
 
-                        For cpu, memory: The rule proposes no workers while all of them together use no more than this share. The default is the target. Default: 0.'
+                        For cpu, memory: The rule proposes no workers while all of them together use no more than this share. The default is the target.'
                     fallback:
                       x-kubernetes-int-or-string: true
                       description: 'For azure_service_bus, ballista, celery, cpu, event, external, formula, gcp_pubsub, http, kafka, kubernetes_pods, memory, nats, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs, worker_metric: The rule proposes this many workers while it cannot be read. Without a fallback, the pool keeps its count.'
@@ -1224,7 +1224,7 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                             description: 'For azure_service_bus, ballista, celery, event, external, formula, gcp_pubsub, http, kafka, kubernetes_pods, nats, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs, worker_metric: The rule proposes no workers while its reading is at or below this value. Default: 0.
 
-                              For cpu, memory: The rule proposes no workers while all of them together use no more than this share. The default is the target. Default: 0.'
+                              For cpu, memory: The rule proposes no workers while all of them together use no more than this share. The default is the target.'
                           fallback:
                             x-kubernetes-int-or-string: true
                             description: 'For azure_service_bus, ballista, celery, cpu, event, external, formula, gcp_pubsub, http, kafka, kubernetes_pods, memory, nats, object_storage, prometheus, rabbitmq, redis, rq, sql, sqs, worker_metric: The rule proposes this many workers while it cannot be read. Without a fallback, the pool keeps its count.'
