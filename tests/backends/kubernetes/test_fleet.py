@@ -13,10 +13,11 @@ from ebbtide.backends.kubernetes.fleet import (
     FleetContext,
     KubernetesFleet,
 )
+from ebbtide.backends.kubernetes.kubelet import CATCHES_UP_IN, LONGEST_WAIT
 from ebbtide.backends.kubernetes.released import ReleasedPods
 from ebbtide.kube.api import KubeError
 from ebbtide.kube.resources import NODES, PODS
-from ebbtide.model.backend import BackendContext, Orders
+from ebbtide.model.backend import BackendContext, Orders, StopTerms
 from ebbtide.model.decision import Bounds
 from ebbtide.scaling.decide import Inputs, Memory, decide
 from tests.backends.kubernetes.fakes import Cluster, Records, pod, pool
@@ -68,6 +69,19 @@ async def test_a_held_pod_on_a_lost_node_loses_the_label_that_would_keep_it_ther
         await rig.order(1, held=A)
         await asyncio.sleep(1)
         assert bool(labels.label(rig.cluster.objects[PODS]["a"], labels.HELD)) == is_marked
+
+
+async def test_a_pod_with_short_tasks_is_deleted_only_once_the_kubelet_has_caught_up(rig):
+    idle = {"stop": A, "terms": {"a": StopTerms(is_only_seen_idle=True)}}
+    patches = []
+    for second in range(2 * int(LONGEST_WAIT)):
+        await rig.order(0, draining=A, **({"held": A} if second % 2 else idle))
+        if rig.cluster.attempts("delete", PODS):
+            break
+        await asyncio.sleep(1)
+        patches.append(len(rig.cluster.attempts("patch", PODS)))
+    assert rig.cluster.attempts("delete", PODS) == ["a"]
+    assert patches[-1] == patches[-int(CATCHES_UP_IN) - 1] > LONGEST_WAIT / 2
 
 
 HERD = "kind: Herd, api_version: x.io/v1"

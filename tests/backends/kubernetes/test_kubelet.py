@@ -48,7 +48,8 @@ async def test_marks_that_never_rest_are_frozen_and_the_kubelet_then_gets_its_ti
 
 
 @pytest.mark.parametrize(
-    ("reason", "is_awaited"), [("ContainerCreating", True), ("ImagePullBackOff", False)]
+    ("reason", "is_awaited"),
+    [("ContainerCreating", True), ("ImagePullBackOff", False), ("CrashLoopBackOff", False)],
 )
 async def test_a_pod_that_may_be_starting_is_awaited_but_not_for_ever(reason, is_awaited):
     status = {"name": "worker", "state": {"waiting": {"reason": reason}}}

@@ -54,7 +54,7 @@ class KubeletLag:
         if pod.name in self.frozen:
             return caught_up_at
         deadline = self._ordered_at[pod.uid] + LONGEST_WAIT
-        is_starting = pod.phase == "Pending" and not pod.is_stuck
+        is_starting = pod.phase == "Pending" and not (pod.is_stuck or pod.keeps_failing)
         if is_starting or not labels.annotation(pod.json, labels.DRAINING):
             return deadline
         return min(deadline, caught_up_at)
