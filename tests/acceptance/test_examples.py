@@ -57,7 +57,9 @@ def test_the_starter_file_works_as_it_says(project):
     project.forks = False
     project.run("init")
     assert "exists already" in project.run("init", code=2)
+    assert project.json("validate")["notes"] == []
     project.up()
+    assert project.json("status", "hello")["warnings"] == []
     project.run("event", "work", "30")
     project.wait_for(3, "hello")
     until(lambda: "working" in project.run("logs", "hello"))

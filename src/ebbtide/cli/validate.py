@@ -57,7 +57,7 @@ def _unprotected(specs: "Collection[PoolSpec]") -> Iterator[str]:
     from ebbtide.model.abilities import InCluster
     from ebbtide.model.kind import NO_HOLD_SOURCE
 
-    if names := [spec.name for spec in specs if not spec.has_hold_source]:
+    if names := [s.name for s in specs if not (s.has_hold_source or s.template.runs_hold_command)]:
         yield f"{listing(names, 5)} {'has' if len(names) == 1 else 'have'} {NO_HOLD_SOURCE}"
     if names := [spec.name for spec in specs if isinstance(spec.backend_settings, InCluster)]:
         yield (

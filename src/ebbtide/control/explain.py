@@ -28,7 +28,7 @@ def warnings(context: Context, pool: Pool) -> Iterator[str]:
     groups = pool.groups.values()
     is_annotated = any(worker.instance.holds for group in groups for worker in group.workers)
     declares = is_annotated or context.declared.were_taken_in(pool.spec.name)
-    if not (declares or pool.spec.has_hold_source):
+    if not (declares or pool.spec.has_hold_source or pool.spec.template.runs_hold_command):
         yield f"It has {NO_HOLD_SOURCE}. No worker has declared a hold yet."
     for group in groups:
         yield from _blind_spots(group, context.clock.now())

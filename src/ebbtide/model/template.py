@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -71,6 +72,12 @@ class Template(Settings):
             for name, value in self.default_env.items()
             if worker or WORKER_NAME not in value
         }
+
+    @property
+    def runs_hold_command(self) -> bool:
+        """Whether `run` itself calls `ebbtide hold`. If not, the worker may still take holds."""
+        line = self.run if isinstance(self.run, str) else " ".join(self.run or ())
+        return bool(re.search(r"(?<![\w-])ebbtide hold\s", line))
 
     @cached_property
     def revision(self) -> str:
