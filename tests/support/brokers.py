@@ -26,7 +26,8 @@ class Certificates:
 
     def __init__(self, directory):
         self._directory = directory
-        self.ca, ca_key = self._make("ca")
+        # From Python 3.13, some clients refuse an authority that does not state its key usage.
+        self.ca, ca_key = self._make("ca", "-addext", "keyUsage=critical,keyCertSign")
         signed = ("-CA", self.ca, "-CAkey", ca_key, "-addext", "basicConstraints=CA:FALSE")
         self.server = self._make("server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
         cert, key = self._make("client", *signed)
