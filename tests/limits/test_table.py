@@ -104,7 +104,7 @@ CODE = {
     ),
     "Commas and opening brackets in such a body (413)": "proxy.model_api:_MAX_VALUES",
     "Total of such bodies over 64 KiB that wait on one port of one proxy (503)": (
-        "proxy.reception:MAX_HELD"
+        "proxy.dispatcher:MAX_HELD"
     ),
     "Share for the API and the services together": "listening.limits:SHARE_OF_ALL_PORTS",
     "Share for the API": "listening.limits:SHARE_OF_THE_API",

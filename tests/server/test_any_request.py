@@ -62,14 +62,14 @@ SOUND = {
         ],
     },
     "take_hold": {"holder": "", "pid": 1, "pid_namespace": "n", "running": True},
-    "attend_evaluator": {
+    "report_evaluator": {
         "session": "s",
         "sequence": 0,
         "slots": 2,
         "running": [_ATTEMPT],
         "results": [{**_ATTEMPT, "exit_code": 1}],
     },
-    "hear_dask": {
+    "report_dask": {
         "address": "tls://127.0.0.1:1",
         "lanes": {"default": _LOAD, json.dumps({"executor": {"cores": 2}}): _LOAD},
         "workers": {"w": {"running": 1, "results": 1}},

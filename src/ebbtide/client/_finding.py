@@ -22,7 +22,7 @@ class Finder(NamedTuple):
         if self.url and token and (ca_file or not self.url.startswith("https:")):
             return Endpoint(self.url, ca_file), token.strip()
         state = _state.find(self.state)
-        # A pointer that leads nowhere was copied, and has the address of the original's controller.
+        # A `.ebbtide` without a state was copied, and has the address of the original's controller.
         is_copy = _state.is_pointer(state)
         local = None if is_copy else _transport.read_endpoint(state / _transport.ENDPOINT_FILE)
         url = self.url or (local.url if local else None)
@@ -34,7 +34,7 @@ class Finder(NamedTuple):
         # The token on disk is for that controller alone.
         own_urls = (local.url, local.secured.url, local.url.partition("://")[2]) if local else ()
         if local and url.rstrip("/") in own_urls:
-            # A job runs in the project's folder, but is not thereby its administrator.
+            # A job runs in the project's folder, but must not use the administrator's token.
             if self.state or "EBBTIDE_JOB" not in os.environ:
                 token = token or _transport.read_text(state / _transport.TOKEN_FILE)
             ca_file = ca_file or local.ca_file

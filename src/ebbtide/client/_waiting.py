@@ -18,7 +18,7 @@ class Progress(NamedTuple):
     counts: Mapping[str, int]
     """The number of jobs in each state."""
     seconds_left: float | None
-    """An estimate, or None while there is no ground for one."""
+    """An estimate, or None until one can be made."""
     obstacles: list[str]
     """What keeps some of the jobs from starting."""
 
@@ -33,13 +33,13 @@ class Pace:
     def seconds_left(self, counts: Counter[str], now: float) -> float | None:
         # Cancelled and blocked jobs took no time, so they say nothing of the pace.
         done = counts["succeeded"] + counts["failed"]
-        # Time in the queue before the first job began says nothing of it either.
+        # Time in the queue before the first job began says nothing of the pace.
         if (done != self._marks[-1][1]) if self._marks else (done or counts["running"]):
             self._marks.append((now, done))
         if not self._marks or done <= self._marks[0][1]:
             return None
         (began, before), (latest, _) = self._marks[0], self._marks[-1]
-        # The last few jobs take as long as a full set would that runs side by side.
+        # The last few jobs run in parallel, so they take as long as a full round of jobs.
         left, at_once = sum(counts[state] for state in UNFINISHED_STATES), counts["running"] or 1
         seconds = math.ceil(left / at_once) * at_once * (latest - began) / (done - before)
         return seconds - (now - latest) if seconds >= now - latest else None

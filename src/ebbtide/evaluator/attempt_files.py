@@ -21,9 +21,9 @@ class AttemptFiles:
     """
 
     def __init__(
-        self, job: Mapping[str, Any], output: Output, scratch: Scratch, held_up: Callable[[], None]
+        self, job: Mapping[str, Any], output: Output, scratch: Scratch, on_delay: Callable[[], None]
     ) -> None:
-        self.transfer = Transfer(job["id"], job["attempt"], held_up)
+        self.transfer = Transfer(job["id"], job["attempt"], on_delay)
         self.place = Workplace(job.get("files") or {}, self.transfer, scratch)
         self._name = f"job-{job['id']}"
         self._output = output

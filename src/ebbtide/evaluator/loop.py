@@ -21,7 +21,7 @@ from ebbtide.support import ctrl_c
 
 _TIMEOUT = 15.0
 _RETRY_INTERVAL = 0.5
-_REST = 0.25
+_REPORT_DELAY = 0.25
 """The pause after filling the last slot, in which a short job can end and save a poll."""
 PREFETCH_TIME = 0.1
 """Jobs that have found no free slot within this time are given back."""
@@ -49,27 +49,27 @@ class _Evaluator:
         """The jobs that wait for a slot. The next report gives back those that are still here."""
         self._returned: list[dict[str, int]] = []
         self._connections: _transport.Connections = {}
-        self._asked: dict[str, Any] | None = None
-        """The one report whose reply counts."""
+        self._pending_report: dict[str, Any] | None = None
+        """The report that awaits its reply. A reply to any earlier report is ignored."""
         self._sequence = 0
-        self._ask_at = 0.0
-        self._is_in_touch = True
+        self._report_at = 0.0
+        self._is_connected = True
         self._leaving = False
         self._may_leave = bool(self._variables.pop("EBBTIDE_MAY_LEAVE", ""))
         self._shares_signals = bool(self._variables.pop("EBBTIDE_SCHEDULER_SIGNALS_ALL", ""))
         self._cut_short: list[Run] = []
-        """Runs that the scheduler's signal has ended. They are not reported, and so run again."""
+        """The runs that the scheduler's signal ended. With no result reported, they run again."""
         self._answered_at = time.monotonic()
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._inbox.put(self._leave))
         while self._has_work() or not self._leaving:
-            pause = self._ask_at - time.monotonic()
-            if self._asked is None and pause <= 0:
-                self._ask()
+            pause = self._report_at - time.monotonic()
+            if self._pending_report is None and pause <= 0:
+                self._report()
             try:
-                self._inbox.get(timeout=None if self._asked else pause)()
+                self._inbox.get(timeout=None if self._pending_report else pause)()
             except Empty:
                 continue
 
@@ -94,43 +94,43 @@ class _Evaluator:
 
     def _on_end(self) -> None:
         # After a pause of this process, the prefetched jobs may have gone to another evaluator.
-        if self._prefetched and time.monotonic() < self._ask_at:
+        if self._prefetched and time.monotonic() < self._report_at:
             self._fill_slots()
         else:
             self._interrupt()
 
     def _interrupt(self) -> None:
         """Abandons a long poll in order to report. Any other report is answered soon enough."""
-        if self._asked and self._asked["wait"]:
-            self._asked = None
-        if self._is_in_touch:
-            self._ask_at = 0.0
+        if self._pending_report and self._pending_report["wait"]:
+            self._pending_report = None
+        if self._is_connected:
+            self._report_at = 0.0
 
-    def _ask(self) -> None:
+    def _report(self) -> None:
         self._returned += ({"id": job["id"], "attempt": job["attempt"]} for job in self._prefetched)
         self._prefetched.clear()
         running, results, sent, room = [], [], {}, BLOCKS_IN_ONE_REPORT * BLOCK
         for run in sorted(self._runs.values(), key=lambda run: run.exit_code is None):
             code, written = run.exit_code, run.output.written
-            has_news = code is not None or written > run.reported
-            news: dict[str, Any] = dict(run.key)
+            has_changed = code is not None or written > run.reported
+            entry: dict[str, Any] = dict(run.key)
             if blocks := run.output.blocks(max(room, 0) // BLOCK):
-                news["blocks"] = blocks
+                entry["blocks"] = blocks
                 room -= len(blocks) * BLOCK
-            elif room > 0 and has_news and (tail := run.output.tail()):
-                news["tail"], sent[run] = tail, written
+            elif room > 0 and has_changed and (tail := run.output.tail()):
+                entry["tail"], sent[run] = tail, written
                 room -= min(written, BLOCK)
-            if code is not None and "tail" in news:
+            if code is not None and "tail" in entry:
                 results.append(
-                    news | run.findings | {"exit_code": code, "timed_out": run.timed_out}
+                    entry | run.result_fields | {"exit_code": code, "timed_out": run.timed_out}
                 )
-                room -= len(run.findings.get("values", ""))
+                room -= len(run.result_fields.get("values", ""))
             else:
-                running.append(news | {"stopping": run.stopping, "obstacle": run.obstacle})
+                running.append(entry | {"stopping": run.stopping, "obstacle": run.obstacle})
         running += [{**run.key, "stopping": True} for run in self._cut_short]
         has_blocks = any("blocks" in each for each in running)
         self._sequence += 1
-        self._asked = report = {
+        self._pending_report = report = {
             "session": self._session,
             "sequence": self._sequence,
             "slots": 0 if self._leaving else len(self._slots or ()),
@@ -155,27 +155,27 @@ class _Evaluator:
             self._inbox.put(partial(self._answered, report, sent, reply))
 
     def _failed(self, report: dict[str, Any], error: Exception) -> None:
-        if report is not self._asked:
+        if report is not self._pending_report:
             return
         if self._slots is None and isinstance(error, BadInput):
             raise error
-        if self._is_in_touch:
+        if self._is_connected:
             _say(f"working on, and trying again: {error}")
         for run in self._runs.values():
             run.reported = 0  # The next controller knows nothing of this output.
-        self._asked, self._is_in_touch = None, False
-        self._ask_at = time.monotonic() + _RETRY_INTERVAL
+        self._pending_report, self._is_connected = None, False
+        self._report_at = time.monotonic() + _RETRY_INTERVAL
         abandoned = time.monotonic() - self._answered_at > ABANDONED_AFTER
         if self._may_leave and abandoned and not self._runs:
             _say("leaving, since there is no job and no controller")
             self._leaving = True
 
     def _answered(self, report: dict[str, Any], sent: dict[Run, int], reply: Any) -> None:
-        if report is not self._asked:
+        if report is not self._pending_report:
             return  # The controller sends this reply's jobs again.
-        if not self._is_in_touch:
+        if not self._is_connected:
             _say("in touch with the controller")
-        self._asked, self._is_in_touch, self._answered_at = None, True, time.monotonic()
+        self._pending_report, self._is_connected, self._answered_at = None, True, time.monotonic()
         # Only the controller knows that no job is on its way here.
         self._leaving |= reply.get("leave", False)
         if self._slots is None:
@@ -198,18 +198,20 @@ class _Evaluator:
         if self._prefetched:
             pause = 0.0 if self._leaving else PREFETCH_TIME
         else:
-            pause = _REST if reply["start"] and not self._free_slots() else 0.0
-        self._ask_at = time.monotonic() + pause
+            pause = _REPORT_DELAY if reply["start"] and not self._free_slots() else 0.0
+        self._report_at = time.monotonic() + pause
 
     def _free_slots(self) -> list[tuple[int, dict[str, str]]]:
         taken = {run.slot for run in self._runs.values() if run.exit_code is None}
         return [each for each in enumerate(self._slots or ()) if each[0] not in taken]
 
     def _fill_slots(self) -> None:
-        patience = _SIGNAL_SPREAD if self._shares_signals else 0.0
+        failure_delay = _SIGNAL_SPREAD if self._shares_signals else 0.0
         for slot, devices in self._free_slots()[: len(self._prefetched)]:
             job = self._prefetched.popleft()
-            self._runs[job["id"], job["attempt"]] = run = Run(job, slot, self._scratch, patience)
+            self._runs[job["id"], job["attempt"]] = run = Run(
+                job, slot, self._scratch, failure_delay
+            )
             result_file = self._scratch.result_file(job["id"], job["attempt"])
             run.start(
                 self._variables | devices, result_file, partial(self._inbox.put, self._on_end)

@@ -33,9 +33,9 @@ class Run:
     """Owns the attempt's process group, its timers and its output."""
 
     def __init__(
-        self, job: Mapping[str, Any], slot: int, scratch: Scratch, patience: float = 0.0
+        self, job: Mapping[str, Any], slot: int, scratch: Scratch, failure_delay: float = 0.0
     ) -> None:
-        """A failure is announced only after `patience`, in which its cause may become known."""
+        """A failure is announced after `failure_delay`, in which its cause may become known."""
         self.key = {"id": job["id"], "attempt": job["attempt"]}
         self.slot = slot
         self.exit_code: int | None = None
@@ -43,15 +43,15 @@ class Run:
         self.timed_out = False
         self.stopping = False
         self.output = Output(partial(scratch.new_directory, "log"))
-        self.findings: dict[str, Any] = {}
-        """What the report of its end says besides the exit code, such as its result's `values`."""
+        self.result_fields: dict[str, Any] = {}
+        """The fields of the attempt's result besides its exit code, such as `values`."""
         self.reported = 0
         """How many bytes of output the controller knows of."""
         self._job = job
         self._began_at = time.monotonic()
         self._scratch = scratch
         self._files: AttemptFiles | None = None
-        self._patience = patience
+        self._failure_delay = failure_delay
         self._result_file: str | None = None
         self._has_ended = False
         self._is_read = threading.Event()
@@ -108,7 +108,7 @@ class Run:
             if not (problem or self.stopping):
                 self._spawn({**variables, **files.place.variables}, files.place.directory, ended)
                 return
-        self.findings |= {"problem": problem or "it was stopped", "has_run": False}
+        self.result_fields |= {"problem": problem or "it was stopped", "has_run": False}
         self._end(0, ended)
 
     def _spawn(
@@ -143,7 +143,7 @@ class Run:
         if self._files:
             self._files.close()
         self.output.close()
-        self.findings["seconds"] = time.monotonic() - self._began_at
+        self.result_fields["seconds"] = time.monotonic() - self._began_at
         self.exit_code = code
         ended()
 
@@ -185,17 +185,17 @@ class Run:
         # Store the files before the result is reported, so that the job's hold covers them.
         has_files = self._files or self.output.is_long
         if has_files and (problem := self._open_files(ended).store(has_failed=bool(code))):
-            self.findings.setdefault("problem", problem)
+            self.result_fields.setdefault("problem", problem)
         if code:
-            time.sleep(self._patience)
+            time.sleep(self._failure_delay)
         self._end(code, ended)
 
     def _take_result(self) -> None:
         try:
             if self._result_file and (values := result.take(self._result_file)):
-                self.findings["values"] = values
+                self.result_fields["values"] = values
         except OSError as error:
-            self.findings["problem"] = f"its result cannot be read: {error.strerror}"
+            self.result_fields["problem"] = f"its result cannot be read: {error.strerror}"
 
     def _read_if_brief(self, pipe: IO[bytes]) -> bool:
         """Reads all of the output if it ends at once, which saves a short job a second thread."""

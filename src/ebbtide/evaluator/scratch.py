@@ -21,7 +21,7 @@ class Scratch:
     """Owns the folder and its lock, which tells other evaluators that the folder is in use."""
 
     def __init__(self) -> None:
-        # The name has the host's, since a shared disk may not show one host's locks to another.
+        # Name the folder after the host, since a shared disk may not show other hosts' locks.
         self._prefix = f"ebbtide-jobs-{socket.gethostname()}@"
         self._path: Path | None = None
         self._cached: OrderedDict[str, Path] = OrderedDict()

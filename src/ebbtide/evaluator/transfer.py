@@ -22,11 +22,11 @@ class Transfer:
     controller refuses the requests of an attempt that has been cancelled or replaced.
     """
 
-    def __init__(self, job: int, attempt: int, held_up: Callable[[], None]) -> None:
-        """`held_up` is called when a request first fails, so that the user soon learns why."""
+    def __init__(self, job: int, attempt: int, on_delay: Callable[[], None]) -> None:
+        """`on_delay` is called when a request first fails, so that the user soon learns why."""
         self.obstacle: str | None = None
         """Why the latest request is being repeated."""
-        self._held_up = held_up
+        self._on_delay = on_delay
         self._prefix = "evaluator", "jobs", str(job), str(attempt)
         self._connections: _transport.Connections = {}
 
@@ -70,7 +70,7 @@ class Transfer:
                 except EbbtideError as error:
                     self.obstacle, failures = describe(error), failures + 1
                     if failures == 1:
-                        self._held_up()
+                        self._on_delay()
                     time.sleep(retry_delay(failures, _FIRST_DELAY, _LONGEST_DELAY))
         finally:
             self.obstacle = None

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _FIRST_SAVE = 2.0
 SAVE_INTERVAL = 60.0
 """The time between two saves doubles up to this, since a new policy changes fastest."""
-_MOST_AT_REST = 200
+_MAX_IDLE_POLICIES = 200
 """The most ended groups whose policies are kept, in case those groups return."""
 _OLD_VERSION_COUNTS_FOR = 10
 """After an update, all earlier durations together weigh as much as this many new ones."""
@@ -32,7 +32,7 @@ class _Learner:
     timer: asyncio.TimerHandle | None = None
     planned: Demand | None = None
     explained: Demand | None = None
-    """The `planned` demand, with a description of what the policy had learnt by then."""
+    """Returns the `planned` demand, with a description of what the policy had learnt by then."""
 
 
 class Learning:
@@ -61,13 +61,15 @@ class Learning:
         for group, record in sorted(ours.items(), key=lambda item: item[1]["at"]):
             policy = WaitPolicy(goal, self._name)
             if not policy.restore(record["policy"], self._clock.wall()):
-                log.warning("what was learnt about %s cannot be read; it starts anew", self._name)
+                log.warning(
+                    "what was learnt about %s cannot be read; learning starts again", self._name
+                )
             self._learners[group] = _Learner(policy, record["revision"])
             await asyncio.sleep(0)
         self._loaded = True
 
     def follow(self, group: str, goal: Goal | None, revision: str) -> None:
-        """Says what a group is to meet, and which version its workers are of."""
+        """Sets a group's goal, and the version that its workers run."""
         if goal is None:
             self.leave(group)
             return
@@ -86,7 +88,7 @@ class Learning:
 
     def leave(self, group: str) -> None:
         self._followed.discard(group)
-        if (excess := len(self._learners) - len(self._followed) - _MOST_AT_REST) > 0:
+        if (excess := len(self._learners) - len(self._followed) - _MAX_IDLE_POLICIES) > 0:
             oldest = [each for each in self._learners if each not in self._followed][:excess]
             for each in oldest:
                 if timer := self._learners.pop(each).timer:

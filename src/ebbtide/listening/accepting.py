@@ -45,7 +45,7 @@ class OptionalTls:
     """TLS for the clients that ask for it, on a port that also serves plain connections."""
 
     context: ssl.SSLContext | None = None
-    """It may be set while the port is open."""
+    """The context may be set while the port is open."""
 
 
 Tls = ssl.SSLContext | OptionalTls | None
@@ -58,7 +58,7 @@ class Connection(asyncio.Protocol, ABC):
 
 
 def abort(transport: asyncio.Transport) -> None:
-    with contextlib.suppress(AttributeError):  # Raised by a TLS transport that was closed twice.
+    with contextlib.suppress(AttributeError):  # A TLS transport raises this if closed twice.
         transport.abort()
 
 

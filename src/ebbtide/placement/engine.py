@@ -54,7 +54,7 @@ class Engine:
         """Workers that may no longer be able to hold what they have."""
         self._start: Snapshot = {}
         self._unknown: dict[str, int] = {}
-        """Vreplicas that were said to be on workers that do not exist."""
+        """The vreplicas that the caller placed on workers that do not exist."""
 
     def copy(self) -> Self:
         """An independent copy for trial plans. Call this only between plans."""
@@ -212,7 +212,7 @@ class Engine:
         filler = Filler(layout)
         if sum(share.lacking for share in wanting) > room:
             had = {share: self._had(share.name) for share in wanting}
-            for share, count in shortage.rations(had, room).items():
+            for share, count in shortage.share_room(had, room).items():
                 filler.grow(share, count)
         else:
             # There may be room for all, if the tenants with the least choice go first.

@@ -54,7 +54,7 @@ def _entries(key: str, text: object) -> dict[int, dict[str, Any]]:
         entries[number] = {respelt(k, ("name", "weight", "args")): v for k, v in item.items()}
     if key == "predicates":
         for entry in entries.values():
-            entry.pop("weight", None)  # Go ignores it, so a working ConfigMap may have one.
+            entry.pop("weight", None)  # Go ignores this, so a working ConfigMap may have it.
         return entries
     # As in Knative, the later of two entries replaces the earlier.
     latest = {str(entry.get("name")): number for number, entry in entries.items()}

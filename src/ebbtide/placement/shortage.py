@@ -14,7 +14,7 @@ def shed(layout: PoolLayout, worker: int) -> list[str]:
     """Brings a worker down to its capacity, and returns who lost vreplicas.
 
     First go those that are due to leave the zone anyway, and then those of whoever has most on the
-    worker, so that nobody is silenced if there is no room elsewhere.
+    worker, so that no tenant loses its last vreplica if there is no room elsewhere.
     """
     pool, excess = layout.pool, -layout.room[worker]
     if excess <= 0:
@@ -34,7 +34,7 @@ def shed(layout: PoolLayout, worker: int) -> list[str]:
     return list(losses)
 
 
-def rations(had: Mapping[TenantState, int], room: int) -> dict[TenantState, int]:
+def share_room(had: Mapping[TenantState, int], room: int) -> dict[TenantState, int]:
     """Shares out the room: one slot to each tenant with none, then what each has just lost, then
     the rest in order.
     """

@@ -109,8 +109,10 @@ class Downstream(ClientConnection):
         if not self.exchanges and not self._buffer_size():
             return Idleness(False, self._idle_since)
         first = self.exchanges[0] if self.exchanges else None
-        is_owing = first is None or self.is_full or not (first.is_received or self.is_paused)
-        is_stalled = is_owing and self.quiet_for >= STALLED
+        waits_for_client = (
+            first is None or self.is_full or not (first.is_received or self.is_paused)
+        )
+        is_stalled = waits_for_client and self.quiet_for >= STALLED
         return Idleness(True, self.now() - self.quiet_for) if is_stalled else None
 
     def pause_writing(self) -> None:
@@ -139,7 +141,7 @@ class Downstream(ClientConnection):
             self._early += data
         self._advance()
 
-    def regulate(self) -> None:
+    def apply_backpressure(self) -> None:
         """Reads only as fast as the worker does."""
         pause = False
         if exchanges := self.exchanges:
@@ -157,7 +159,7 @@ class Downstream(ClientConnection):
         if self._early and first.upstream:
             first.upstream.send(b"", self._early, False)
         self._early, first.keep_alive = b"", False
-        self.regulate()
+        self.apply_backpressure()
 
     def finished(self, exchange: Http1Exchange) -> None:
         self.exchanges.popleft()
@@ -169,7 +171,7 @@ class Downstream(ClientConnection):
         unread = not exchange.is_received or self.exchanges or self._refusal
         self._ignores_input = True
         self.exchanges.clear()
-        self.regulate()
+        self.apply_backpressure()
         if not unread:
             self.transport.close()
         elif self.transport.can_write_eof():
@@ -227,7 +229,7 @@ class Downstream(ClientConnection):
     def _buffer_size(self) -> int:
         try:
             return self.transport.get_write_buffer_size()
-        except AttributeError:  # A TLS transport that has been closed.
+        except AttributeError:  # A closed TLS transport raises this.
             return 0
 
     def _note_half_close(self) -> HalfClosed:
@@ -258,7 +260,7 @@ class Downstream(ClientConnection):
             exchanges[0].flush()
         elif len(exchanges) == 1 and self._early is None and not self.is_paused:
             return  # The only request has gone to its worker whole, so nothing can back up.
-        self.regulate()
+        self.apply_backpressure()
 
     def _parse(self, data: bytes) -> None:
         self._unparsed += len(data)
@@ -328,7 +330,7 @@ class Downstream(ClientConnection):
             try:
                 self._incoming = self._exchange(target, wire.HeaderFields(fields, True))
             except wire.Refused as refusal:
-                self._refusal = refusal  # The parser turns it into an error of its own.
+                self._refusal = refusal  # The parser wraps this exception in its own.
                 raise
             self.exchanges.append(self._incoming)
 

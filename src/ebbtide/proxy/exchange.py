@@ -53,7 +53,7 @@ class Exchange(ABC):
     path: bytes
     fields: wire.HeaderFields
     pool: ExchangeOwner = field(init=False)
-    """The pool that the request was routed to. It is there once `is_started` is set."""
+    """The pool that the request was routed to. Read this only once `is_started` is set."""
     via: bytes = wire.VIA_HTTP_11
     unsent: bytearray = field(default_factory=bytearray)
     arrived_at: float = 0.0
@@ -202,7 +202,7 @@ class Exchange(ABC):
             self.deliver()
 
     def reply(self, status: int, body: str, content_type: str = TEXT) -> None:
-        """Answers in the worker's stead. A reply that has begun can only be cut off."""
+        """Answers in place of the worker. A reply that has begun can only be cut off."""
         self.status = status
         if self.was_answered:
             self.cut_off()
@@ -262,7 +262,7 @@ class Exchange(ABC):
         self.unsent[:0] = self._sent
         self._sent, self.is_sent, self.may_reuse = None, False, False
         self.pool.try_again(self, refused=False)
-        self.client.regulate()
+        self.client.apply_backpressure()
 
     async def _connect(self, target: Target) -> None:
         try:
@@ -285,7 +285,7 @@ class Exchange(ABC):
             link.pause_reading()
         self.flush(self._head)
         if client.is_paused:
-            client.regulate()
+            client.apply_backpressure()
 
     def _stop_timer(self) -> None:
         if self.timer:

@@ -38,7 +38,7 @@ class Http1Exchange(Exchange):
 
     def begin(self, target: Target) -> None:
         if self.client.half_closed and self.client.has_left():
-            self.target = target  # The loss of its connection frees the slot in a moment.
+            self.target = target  # The connection is closing, which will free the slot.
             self._stop_timer()
         else:
             Exchange.begin(self, target)

@@ -56,7 +56,7 @@ class RequestStats(ProxyMessage):
     outcomes: dict[str, tuple[_Count, _Count]] = {}
     """By worker, the good attempts and the failed: a 5xx, a timeout or a lost connection."""
     replies: dict[Annotated[int, Field(ge=0, le=9)], _Count] = {}
-    """By the first digit of the status. It is 0 if the client left before any reply."""
+    """The replies by their status's first digit, with 0 for a client that left before any."""
     refusals: dict[RefusalCause, _Count] = {}
     waits: dict[Annotated[int, Field(ge=0, le=len(WAIT_BOUNDS))], _Count] = {}
     """By the index of their bucket, how long requests waited until they began or were given up."""

@@ -32,7 +32,7 @@ CLOSE_TIMEOUT = 30.0
 _URGENT_INTERVAL = 0.02
 _FAILURE_LOG_INTERVAL = 10.0
 _STOPPING = "the service is stopping"
-PATIENCE = 5.0
+FAILING_START_TIMEOUT = 5.0
 """How long a request waits while workers fail to start, in case the next one does not."""
 
 
@@ -94,7 +94,7 @@ class PoolProxy:
         before = self.port if self._is_on_port else None
         self.port, self._is_on_port = Port.find(self, self._clock, before), True
         if before and before is not self.port:
-            await before.leave(self)  # Its socket may block the new one.
+            await before.leave(self)  # The old socket may block the new one.
         await self.port.join(self)
 
     def assign(self, assignment: ProxyAssignment) -> None:
@@ -290,7 +290,11 @@ class PoolProxy:
 
     def _refuse_if_workers_fail(self, now: float) -> None:
         waiting = self._balancer.waiting
-        while self._failure and waiting and next(iter(waiting)).arrived_at <= now - PATIENCE:
+        while (
+            self._failure
+            and waiting
+            and next(iter(waiting)).arrived_at <= now - FAILING_START_TIMEOUT
+        ):
             self._refuse(cast(Exchange, next(iter(waiting))), "workers_failing", self._failure)
 
     def _refuse(self, exchange: Exchange, cause: RefusalCause, message: str) -> None:

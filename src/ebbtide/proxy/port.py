@@ -10,9 +10,9 @@ from ebbtide.model.clock import Clock
 from ebbtide.model.route import Entrance
 from ebbtide.proxy.binding import Binding
 from ebbtide.proxy.clients import ClientConnection
+from ebbtide.proxy.dispatcher import Destination, Dispatcher
 from ebbtide.proxy.downstream import Downstream
 from ebbtide.proxy.listener import Listener
-from ebbtide.proxy.reception import Destination, Reception
 
 _SWEEP_INTERVAL = 1.0
 
@@ -47,8 +47,8 @@ class Port:
         self._address: Address | None = None
         self._members: dict[PortMember, Entrance] = {}
         self._refused: dict[PortMember, str] = {}
-        self._reception = Reception()
-        self.admit = self._reception.admit
+        self._dispatcher = Dispatcher()
+        self.admit = self._dispatcher.admit
         self._listener = Listener(
             first.name, clock, first.binding, lambda: Downstream(self), self._changed
         )
@@ -111,7 +111,7 @@ class Port:
                 del self._refused[pool]
                 served[pool] = entrance
             pool.report_soon()
-        self._reception.follow({pool: entrance.route for pool, entrance in served.items()})
+        self._dispatcher.follow({pool: entrance.route for pool, entrance in served.items()})
 
     async def stop(self, *, at_once: bool) -> None:
         """Takes no more connections. The routes stay, for the clients that are still there."""
@@ -160,7 +160,7 @@ class Port:
         self._sweeper = (
             self._loop.call_later(_SWEEP_INTERVAL, self._sweep) if self.clients else None
         )
-        self._reception.forget_sent_bodies()
+        self._dispatcher.forget_sent_bodies()
         for client in list(self.clients):
             client.sweep()
 

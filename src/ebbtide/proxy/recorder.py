@@ -44,7 +44,7 @@ class Recorder:
 
     def began(self, exchange: TimedRequest) -> None:
         now = self._now()
-        if exchange.begun_at is None:  # Otherwise it is another try.
+        if exchange.begun_at is None:  # A retry has been counted already.
             self.running += 1
             self._stopped_waiting(now - exchange.arrived_at, False)
         exchange.begun_at = now

@@ -1,4 +1,4 @@
-"""What the two ends of a request need of each other. Either may speak HTTP/1.1 or HTTP/2."""
+"""What the two ends of a request need of each other. Each end may speak HTTP/1.1 or HTTP/2."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -16,7 +16,7 @@ class ProxiedClient(Protocol):
     is_paused: bool
     quiet_for: int
 
-    def regulate(self) -> None:
+    def apply_backpressure(self) -> None:
         """Reads from the client only as fast as the worker does."""
 
 

@@ -64,7 +64,7 @@ class Upstream(asyncio.Protocol):
         self.transport.abort()
 
     def wait_for_the_end(self) -> None:
-        """Nobody wants the reply any more, but it is the only sign that the worker has finished.
+        """Reads the unwanted reply, which is the only sign that the worker has finished.
 
         Most servers go on with a request whose connection is closed, so this one stays open.
         """
@@ -97,12 +97,12 @@ class Upstream(asyncio.Protocol):
     def pause_writing(self) -> None:
         self.is_full = True
         if self.exchange:
-            self.exchange.client.regulate()
+            self.exchange.client.apply_backpressure()
 
     def resume_writing(self) -> None:
         self.is_full = False
         if self.exchange:
-            self.exchange.client.regulate()
+            self.exchange.client.apply_backpressure()
 
     def data_received(self, data: bytes) -> None:
         if (exchange := self.exchange) is None:

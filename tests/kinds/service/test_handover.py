@@ -26,7 +26,7 @@ class Reports(list):
     def on_report(self, proxy, report):
         self.append(report)
 
-    def bury(self, proxy):
+    def on_proxy_died(self, proxy):
         pass
 
 

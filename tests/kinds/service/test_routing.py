@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from ebbtide.model.clock import Clock
-from ebbtide.proxy import model_api, reception
+from ebbtide.proxy import dispatcher, model_api
 from ebbtide.proxy.affinity import digest
 from ebbtide.proxy.balancer import Balancer
 from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, SlotGrant
@@ -113,11 +113,11 @@ async def test_the_bodies_that_are_read_for_a_model_are_limited(rig, pools, monk
     await pools(small={"model": "small"}, rest={})
     assert await (await send(rig, body='{"x": "' + "x" * 200_000)).status() == 413
     assert await served_by(rig, body="no JSON" * 100_000) == "rest"
-    monkeypatch.setattr(reception, "MAX_HELD", 100_000)
+    monkeypatch.setattr(dispatcher, "MAX_HELD", 100_000)
     body = json.dumps({"model": "small", "x": "x" * 80_000})
     assert [await served_by(rig, body=body) for _ in range(2)] == ["small"] * 2
     await rig.client(f"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 99999\r\n\r\n{body}")
-    await eventually(lambda: rig.proxy.port._reception._total_held == len(body) and body)
+    await eventually(lambda: rig.proxy.port._dispatcher._total_held == len(body) and body)
     assert await (await send(rig, body=body)).status() == 503
 
 

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections import Counter
 
-from ebbtide.kinds.dask.controller_plugin import hear_dask, instruct_dask
+from ebbtide.kinds.dask.controller_plugin import instruct_dask, report_dask
 from ebbtide.kinds.dask.messages import Known, LaneLoad, SchedulerReport, WorkerUsage
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP
 from ebbtide.kinds.engines.lanes import DEFAULT_LANE, encode
@@ -148,7 +148,7 @@ class _Scheduler(Worker):
             with contextlib.suppress(EbbtideError):
                 if self._report:
                     report = self._report.model_copy(update={"sequence": next(numbers)})
-                    await ask(self, hear_dask, report, timeout=2 * LONG_POLL)
+                    await ask(self, report_dask, report, timeout=2 * LONG_POLL)
                 continue
             self._due.set()
             await asyncio.sleep(RETRY_INTERVAL)

@@ -78,7 +78,7 @@ class _Evaluator(Worker):
 
     async def _ask(self, report):
         with contextlib.suppress(EbbtideError):
-            return await ask(self, JobsPlugin.attend_evaluator, report, timeout=TIMEOUT)
+            return await ask(self, JobsPlugin.report_evaluator, report, timeout=TIMEOUT)
 
     def _follow(self, report, reply):
         for result in report.results:

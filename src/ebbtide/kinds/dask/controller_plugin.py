@@ -50,7 +50,7 @@ async def instruct_dask(context: _Context, call: Call[Known]) -> SchedulerInstru
 
 
 @_routes.add("POST", "/v1/dask/report", needs=Permission.WORK, touches=Owner.CALLER)
-async def hear_dask(context: _Context, call: Call[SchedulerReport]) -> Reply:
+async def report_dask(context: _Context, call: Call[SchedulerReport]) -> Reply:
     """Internal: a scheduler reports its demand and its holds."""
     _pool_of_scheduler(context, call).on_report(call.input)
     return Reply()

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
 from ebbtide.kinds.dask import link
-from ebbtide.kinds.dask.crowding import Crowding, Wait
 from ebbtide.kinds.dask.messages import (
     Admission,
     LaneLoad,
@@ -17,6 +16,7 @@ from ebbtide.kinds.dask.messages import (
 )
 from ebbtide.kinds.dask.processes import Processes
 from ebbtide.kinds.dask.settings import SCHEDULER_GROUP, DaskSettings
+from ebbtide.kinds.dask.waits import Wait, WaitTimes
 from ebbtide.kinds.engines.admissions import Admissions
 from ebbtide.kinds.engines.groups import Groups
 from ebbtide.kinds.engines.link import LONG_POLL
@@ -46,7 +46,7 @@ class Dask:
         self._groups = Groups[DaskSettings](context, SCHEDULER_GROUP)
         self._authority: Authority
         self._processes = Processes(context, self._groups)
-        self._crowding = Crowding(self._processes)
+        self._wait_times = WaitTimes(self._processes)
         self._waits: dict[str, Wait] = {}
         self._instructions: SchedulerInstructions | None = None
         self._changes = LongPoll()
@@ -263,7 +263,7 @@ class Dask:
         groups, now = self._groups, self._context.clock.now()
         # Without surge, an update starts no worker until an old one has gone, even with room.
         must_make_room = self._is_full() or not groups.settings.max_surge
-        self._waits = self._crowding.review(groups, filter(self._has_work, groups.lanes), now)
+        self._waits = self._wait_times.review(groups, filter(self._has_work, groups.lanes), now)
         instructions = SchedulerInstructions(
             version=self._instructions.version if self._instructions else "",
             default=groups.default,

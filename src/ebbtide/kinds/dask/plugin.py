@@ -46,10 +46,10 @@ class PoolPlugin(SchedulerPlugin):
         self,
         scheduler: Scheduler,
         instructions: SchedulerInstructions,
-        tell: Callable[[SchedulerReport], None],
+        send_report: Callable[[SchedulerReport], None],
     ) -> None:
         self._scheduler = scheduler
-        self._tell = tell
+        self._send_report = send_report
         self._clock = Clock()
         self._ledger = ledger = LaneLedger(scheduler, instructions)
         self._shuffles = Shuffles(ledger)
@@ -71,12 +71,12 @@ class PoolPlugin(SchedulerPlugin):
         self._ledger.instructions = instructions
         self._wake()
 
-    def update_graph(self, scheduler: Scheduler, **news: Any) -> None:
+    def update_graph(self, scheduler: Scheduler, **graph: Any) -> None:
         self._requests.work_arrived()
-        self._setups.work_arrived(news["client"])
-        tasks = [scheduler.tasks[key] for key in news["tasks"]]
+        self._setups.work_arrived(graph["client"])
+        tasks = [scheduler.tasks[key] for key in graph["tasks"]]
         try:
-            entries = intake.entries_for(self._ledger, tasks, news["keys"])
+            entries = intake.entries_for(self._ledger, tasks, graph["keys"])
         except Exception as error:
             # Dask would log it, and run the tasks on any worker.
             problem = f"the graph's profiles cannot be worked out: {describe(error)}"
@@ -94,7 +94,7 @@ class PoolPlugin(SchedulerPlugin):
         if task.state != "memory":
             self._ledger.immovable.pop(task, None)
         if task in self._ledger.entries:
-            self._file(task)
+            self._track(task)
             if task.state in ("released", "erred", "forgotten") and internals.is_barrier(task):
                 self._shuffles.end(task)
         self._wake()
@@ -128,7 +128,7 @@ class PoolPlugin(SchedulerPlugin):
         self._dispatcher.wake()
         self._reviewer.wake()
 
-    def _file(self, task: TaskState) -> None:
+    def _track(self, task: TaskState) -> None:
         """Brings the ledger and the gate up to date with the task's state."""
         entry = self._ledger.entries[task]
         self._ledger.move(task, self._clock.now())
@@ -177,7 +177,7 @@ class PoolPlugin(SchedulerPlugin):
             )
             for name, worker in workers.items()
         }
-        self._tell(
+        self._send_report(
             SchedulerReport(
                 address=self._scheduler.address,
                 lanes=lanes,
@@ -219,7 +219,7 @@ class PoolPlugin(SchedulerPlugin):
             if task.processing_on and task.processing_on not in (result.who_has or ()):
                 internals.take_back(self._scheduler, task)
             elif task.state == "no-worker" and task in self._ledger.entries:
-                self._file(task)
+                self._track(task)
         internals.stop_fetching(self._scheduler, result, reader)
 
     def _why_torn(self, task: TaskState) -> str:

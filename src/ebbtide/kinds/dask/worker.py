@@ -33,7 +33,8 @@ async def run(lane: str, profile: Profile) -> None:
         nthreads=profile.tasks_per_executor,
         memory_limit=_memory_limit(profile),
         dashboard=False,
-        dashboard_address=str(Address(host, int(os.environ["PORT"]))),  # For the readiness probe.
+        # The readiness probe connects to this port.
+        dashboard_address=str(Address(host, int(os.environ["PORT"]))),
         startup_information={"lane": lambda _: lane},
         plugins=(slots,),
         death_timeout=60,

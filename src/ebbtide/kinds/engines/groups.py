@@ -108,7 +108,7 @@ class Groups(Generic[S]):
             self._context.records.save({"start_times": self.starts.samples})
 
     def follow(self, lanes: Iterable[str]) -> None:
-        """A program's own profile has a group for as long as it has work or workers."""
+        """Keeps a group for each unlisted profile, for as long as it has work or workers."""
         staffed = {
             lane
             for group, lane in self.lanes.items()

@@ -1,6 +1,6 @@
 """A lane is the tasks and workers of one profile.
 
-It is named `default`, or else by the profile's JSON, so that nobody has to ask what a name means.
+A lane's name is `default`, or else its profile's JSON, so no process has to look a name up.
 """
 
 import json

@@ -31,9 +31,9 @@ from ebbtide.support.waker import Waker
 log = logging.getLogger(__name__)
 
 _LONGEST_POLL = 5.0
-_MOST_AT_ONCE = 100
+_MAX_CLAIMS = 100
 _TICK = 1.0
-_USUAL_LEASE = JobsSettings.model_fields["lease"].default
+_DEFAULT_LEASE = JobsSettings.model_fields["lease"].default
 
 
 class Dispatch:
@@ -65,7 +65,7 @@ class Dispatch:
                 return f"its files wait, because {report.obstacle}"
         return None
 
-    def free_jobs_of_the_gone(self, id: GroupId, uid: str | None = None) -> None:
+    def free_jobs_of_ended_workers(self, id: GroupId, uid: str | None = None) -> None:
         """Frees the jobs of this worker, or of all, if they are no longer in the group."""
         group = self._router.group(id)
         for evaluator in group.evaluators(uid):
@@ -113,7 +113,7 @@ class Dispatch:
 
     def _lease(self, holder: LeaseHolder) -> float:
         pool = self._router.pools.get(holder.pool)
-        return pool.offer.settings.lease if pool else float(_USUAL_LEASE)
+        return pool.offer.settings.lease if pool else float(_DEFAULT_LEASE)
 
     def _note(self, evaluator: Evaluator, report: Report, may_work: Callable[[], bool]) -> None:
         before, tails = evaluator.reported, evaluator.tails
@@ -227,7 +227,7 @@ class Dispatch:
             for id, queue in group.queues.items()
         ]
         priorities = {id.project: queue.project.priority for id, queue in group.queues.items()}
-        count = min(group.free_slots(evaluator, len(ending)), _MOST_AT_ONCE)
+        count = min(group.free_slots(evaluator, len(ending)), _MAX_CLAIMS)
         return group.fair_share.take(contenders, priorities, count) if count > 0 else Counter()
 
     def _extra_jobs(
@@ -240,10 +240,10 @@ class Dispatch:
             return 0
         [queue] = queues
         extra = prefetch.extra_jobs(wanted.total(), queue.due - queue.claiming, queue.run_time)
-        return min(extra, _MOST_AT_ONCE - wanted.total())
+        return min(extra, _MAX_CLAIMS - wanted.total())
 
     def _instructions(self, group: JobGroup, evaluator: Evaluator) -> Instructions:
-        """Returns what aligns the evaluator with the store, so a lost reply costs no attempt."""
+        """Compares the last report with the store, so the next reply makes up for a lost one."""
         if self._ledger.in_doubt:
             raise NotReady("the store has failed")
         leased = {(each.job, each.number): each for each in group.leases(evaluator).values()}
@@ -279,7 +279,7 @@ class Dispatch:
         losses = []
         for id, group in self._router.groups.items():
             pool = self._router.pools.get(id.pool)
-            # Blame no evaluator for the time that the controller was stalled or cut off.
+            # Time in which the controller was stalled or cut off does not count against a lease.
             excused = passed if pool and pool.context.is_cut_off(id.name) else passed - _TICK
             for evaluator in group.evaluators():
                 evaluator.silence.excuse(max(excused, 0.0), now)

@@ -90,7 +90,7 @@ class JobGroup:
         if not self._evaluators[holder.uid]:
             del self._evaluators[holder.uid]
 
-    def unheard_of(self, since: float) -> Iterator[str]:
+    def never_reported(self, since: float) -> Iterator[str]:
         for name, worker in self.workers().items():
             is_due = worker.state is WorkerState.READY and worker.since < since
             if is_due and worker.instance.uid not in self._evaluators:

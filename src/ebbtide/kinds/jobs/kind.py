@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ebbtide.kinds.history import History
+from ebbtide.kinds.jobs.group import JobGroup
 from ebbtide.kinds.jobs.ledger import Flow, moving_average
 from ebbtide.kinds.jobs.messages import Instructions, Report, Resource
 from ebbtide.kinds.jobs.queue import JobQueue
@@ -71,7 +72,7 @@ class Jobs:
         return self._groups
 
     def demand(self, group: str, now: float) -> Demand:
-        job_group = self._router.groups.get(GroupId(self._pool, group))
+        job_group = self._job_group(group)
         due, running = (job_group.due, job_group.running) if job_group else (0, 0)
         if self._learning.follows(group):
             longest = job_group.longest_wait(self._context.clock.wall()) if job_group else 0.0
@@ -83,7 +84,7 @@ class Jobs:
         else:
             demand = Demand("jobs", 0, "no job is due", waiting=0)
         if upcoming := self._queue.lookahead.upcoming[GroupId(self._pool, group)]:
-            demand = self._ahead_of(upcoming, group, due + running, demand)
+            demand = self._with_upcoming(upcoming, group, due + running, demand)
         elif not (due + running or self._learning.follows(group)):
             return demand
         # Where there are several groups, each has one project's jobs.
@@ -96,20 +97,20 @@ class Jobs:
         if worker.state is not WorkerState.DRAINING:
             self._router.group(id).dismissed.discard(uid)
         if worker.state.has_ended:
-            self._queue.dispatch.free_jobs_of_the_gone(id, uid)
+            self._queue.dispatch.free_jobs_of_ended_workers(id, uid)
         self._learning.observe_worker(group, self._for_learning(group, worker))
         self._router.touch(id)
 
     def dismiss(self, group: str, worker: str) -> None:
-        if job_group := self._router.groups.get(GroupId(self._pool, group)):
+        if job_group := self._job_group(group):
             job_group.dismiss(worker)
 
     def adopted(self, group: str) -> None:
-        self._queue.dispatch.free_jobs_of_the_gone(id := GroupId(self._pool, group))
+        self._queue.dispatch.free_jobs_of_ended_workers(id := GroupId(self._pool, group))
         self._router.touch(id)
 
     def holds(self, group: str, worker: str) -> Sequence[Hold]:
-        job_group = self._router.groups.get(GroupId(self._pool, group))
+        job_group = self._job_group(group)
         return list(job_group.holds(worker)) if job_group else ()
 
     def report(self) -> KindReport:
@@ -123,7 +124,7 @@ class Jobs:
             for each in job_group.evaluators()
         )
         late = self._context.clock.now() - (self._offer.settings.lease if self._offer else 0)
-        silent = [name for job_group in job_groups for name in job_group.unheard_of(late)]
+        silent = [name for job_group in job_groups for name in job_group.never_reported(late)]
         problem = f"worker {listing(silent)} has not asked for jobs; see its log"
         learnt = (
             self._learning.details() if self._offer and self._offer.settings.target_wait else {}
@@ -162,8 +163,11 @@ class Jobs:
             }
         return reply
 
+    def _job_group(self, group: str) -> JobGroup | None:
+        return self._router.groups.get(GroupId(self._pool, group))
+
     def _has_slots(self, group: str, uid: str) -> bool:
-        job_group = self._router.groups.get(GroupId(self._pool, group))
+        job_group = self._job_group(group)
         return job_group is not None and any(each.slots for each in job_group.evaluators(uid))
 
     def _for_learning(self, group: str, worker: Worker) -> Worker:
@@ -200,8 +204,8 @@ class Jobs:
             self._changed(group)
         return demand
 
-    def _ahead_of(self, upcoming: int, group: str, present: int, demand: Demand) -> Demand:
-        """Adds evaluators for the jobs that will be due soon. They give way to anyone's work."""
+    def _with_upcoming(self, upcoming: int, group: str, present: int, demand: Demand) -> Demand:
+        """Adds evaluators for the jobs that will be due soon. Any work that is due goes first."""
         assert self._offer
         replicas = self._offer.settings.replicas_for(present + upcoming, self._profile(group))
         if (ahead := replicas - (demand.replicas or 0)) <= 0:
@@ -214,7 +218,7 @@ class Jobs:
             lingering=demand.lingering + ahead,
         )
 
-    def _flowed(self, group: str, flow: Flow) -> None:
+    def _record_flow(self, group: str, flow: Flow) -> None:
         self.history.add(flow.seconds())
         if self._offer and self._learning.follows(group):
             self._learning.observe(group, flow.tally(self._offer.settings.target_wait))
@@ -225,14 +229,14 @@ class Jobs:
                 self._offer,
                 not self._removed,
                 self._changed,
-                self._reshaped,
-                self._flowed,
+                self._update_template,
+                self._record_flow,
                 lambda: self._start_time or _GUESSED_START_TIME,
                 self._context,
             )
             self._router.set_pool(self._pool, pool)
 
-    def _reshaped(self, group: str) -> None:
+    def _update_template(self, group: str) -> None:
         if (offer := self._offer) and offer.settings.is_per_definition:
             [queue] = self._router.groups[GroupId(self._pool, group)].queues.values()
             image = queue.definition.image or offer.settings.image
@@ -255,7 +259,7 @@ class Jobs:
     async def _notify(self) -> None:
         changes, self._changes = self._changes, {}
         for group in changes:
-            job_group = self._router.groups.get(GroupId(self._pool, group))
+            job_group = self._job_group(group)
             is_kept = group in self._kept and self._learning.follows(group)
             if group != DEFAULT_GROUP and not (is_kept or (job_group and job_group.queues)):
                 self._groups.pop(group, None)

@@ -147,7 +147,7 @@ class Ledger:
             self._changed(update)
 
     def lacks_room(self, team: str, size: int) -> str | None:
-        """A sentence that says so, if the team's jobs may not take up this many bytes."""
+        """Returns the refusal, if the team's jobs may not take up this many bytes."""
         if self._teams is None or size <= (limit := self._teams.settings_of(team).storage) << 20:
             return None
         return (
@@ -188,10 +188,10 @@ class Ledger:
 
     def _apply(self, changes: Changes) -> LedgerUpdate:
         update, now = LedgerUpdate(), self._clock.now()
-        if self.in_doubt and not changes.from_nothing:
+        if self.in_doubt and not changes.is_full_state:
             # These changes may build on a commit that memory missed. The next load includes them.
             return update
-        if changes.from_nothing:
+        if changes.is_full_state:
             self.in_doubt, self._loaded_at = False, self._clock.wall()
             for queue in self.queues.values():
                 queue.counts.clear()
@@ -222,7 +222,7 @@ class Ledger:
         self._apply_storage(changes, update)
         self._apply_waits(changes, update)
         self._apply_leases(changes, update)
-        if changes.from_nothing:
+        if changes.is_full_state:
             # Loaded jobs did not just arrive, so the wait policy must not learn from them.
             update.flows.clear()
         for id in changes.forgotten:
@@ -264,7 +264,7 @@ class Ledger:
 
     def _apply_leases(self, changes: Changes, update: LedgerUpdate) -> None:
         wall = self._clock.wall()
-        for job in list(self.running) if changes.from_nothing else changes.ended:
+        for job in list(self.running) if changes.is_full_state else changes.ended:
             if attempt := self.running.pop(job, None):
                 del self.leases[attempt.holder][job]
                 if not self.leases[attempt.holder]:

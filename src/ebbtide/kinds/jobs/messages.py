@@ -79,9 +79,9 @@ class Report(BaseModel):
     results: Annotated[list[Result], Field(fail_fast=True)] = []
     """The attempts that have ended. The evaluator repeats them until it gets a reply."""
     returned: Annotated[list[AttemptId], Field(fail_fast=True)] = []
-    """Prefetched jobs that it has not begun, and will not. They too are repeated until a reply."""
+    """The prefetched jobs that the evaluator gives back. It repeats them until it gets a reply."""
     prefetches: bool = False
-    """Whether the evaluator can take more jobs than it has free slots."""
+    """Whether the evaluator can take more jobs than it has free slots. The first release cannot."""
     wait: bool = False
     """The reply may be put off until there is something to do."""
     may_leave: bool = False

@@ -68,7 +68,7 @@ class JobsPlugin(KindPlugin[Jobs]):
         max_body=LARGE_BODY,
         needs_store=True,
     )
-    async def attend_evaluator(self, call: Call[Report]) -> Instructions:
+    async def report_evaluator(self, call: Call[Report]) -> Instructions:
         """Internal: an evaluator reports its jobs, and is given more."""
         caller, context = call.worker, self.context
         context.worker(caller)
@@ -80,7 +80,7 @@ class JobsPlugin(KindPlugin[Jobs]):
         return gauges.gather(self.queue)
 
     def problems(self, scope: Scope) -> Iterable[StatusProblem]:
-        """Lists the task definitions whose jobs cannot run until somebody acts, a few a team."""
+        """Lists the task definitions whose jobs cannot run until somebody acts, a few per team."""
         listed = Counter[str | None]()
         for id, route in self.queue.router.routes.items():
             queue = self.queue.ledger.queues[id]

@@ -17,6 +17,6 @@ def extra_jobs(free_slots: int, due: int, run_time: float | None) -> int:
     """`run_time` is how long the task definition's latest jobs have taken."""
     if run_time is None:
         return 0
-    # Aim for half of the evaluator's patience, so that a batch seldom has to be given back.
+    # Aim for half of `PREFETCH_TIME`, so that a batch seldom has to be given back.
     in_a_batch = min(int(PREFETCH_TIME / 2 / max(run_time, 1e-6)), MOST_IN_A_BATCH)
     return max(min(free_slots * (in_a_batch - 1), due - free_slots - SHORTEST_QUEUE), 0)

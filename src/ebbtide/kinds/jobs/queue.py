@@ -56,7 +56,7 @@ class JobQueue:
         self._kept: Callable[[], Sequence[Period]] = list
         self._has_finished_jobs = True
         self._spared: list[Period] = []
-        """The periods of old jobs that others need. Pruning looks at them again once a minute."""
+        """The periods with old jobs that other jobs need. Pruning rechecks them once a minute."""
         self._spared_at = 0.0
 
     async def load(self) -> None:
@@ -118,12 +118,12 @@ class JobQueue:
         """Raises what submitting the jobs would, and stores nothing."""
         self._check_profiles({(job.definition.id.team, job.definition.profile) for job in jobs})
 
-        def rehearse(db: Connection) -> None:
+        def dry_run(db: Connection) -> None:
             with db.begin_nested() as savepoint:
                 adding.submit(db, Changes(), jobs, self.clock.wall(), self.ledger.lacks_room)
                 savepoint.rollback()
 
-        await self.ledger.database.run(rehearse)
+        await self.ledger.database.run(dry_run)
 
     async def record_sweep(self, id: DefinitionId, sweep: sweeps.Sweep) -> int:
         """Returns the number of earlier jobs whose rows the sweep's file has now lost."""

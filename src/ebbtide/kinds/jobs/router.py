@@ -38,7 +38,7 @@ def route(definition: Definition, offers: Iterable[Offer]) -> GroupId | str:
     """Returns the one group for these jobs, so none counts twice, or why no group fits."""
     team, offers, refusals = definition.id.team, list(offers), []
     for offer in sorted(
-        (each for each in offers if each.settings.team == team), key=_the_choosiest_first
+        (each for each in offers if each.settings.team == team), key=_most_specific_first
     ):
         if (refusal := _refusal(definition, offer)) is None:
             per_definition = offer.settings.is_per_definition
@@ -54,7 +54,7 @@ def route(definition: Definition, offers: Iterable[Offer]) -> GroupId | str:
     return "no pool can run it: the file has none of kind jobs"
 
 
-def _the_choosiest_first(offer: Offer) -> tuple[bool, bool, bool, str]:
+def _most_specific_first(offer: Offer) -> tuple[bool, bool, bool, str]:
     settings = offer.settings
     any_version = ":" not in (settings.application or "")
     return settings.is_per_definition, any_version, settings.applications is None, offer.pool
@@ -103,9 +103,9 @@ class JobsPool(NamedTuple):
     takes_jobs: bool
     changed: Callable[[str], None]
     """Called with a group whose demand or holds may have changed."""
-    reshaped: Callable[[str], None]
+    update_template: Callable[[str], None]
     """Called at once with a group whose evaluators may need another image or profile."""
-    flowed: Callable[[str, Flow], None]
+    record_flow: Callable[[str, Flow], None]
     start_time: Callable[[], float]
     """Returns how long the pool's evaluators have lately taken until they asked for a job."""
     context: KindContext
@@ -154,7 +154,7 @@ class Router:
         for queue, flow in update.flows.items():
             group = self.routes.get(queue.definition.id, before[queue])
             if isinstance(group, GroupId) and (pool := self.pools.get(group.pool)):
-                pool.flowed(group.name, flow)
+                pool.record_flow(group.name, flow)
 
     def touch(self, group: GroupId) -> None:
         """Handles a change to a group's jobs or evaluators, and forgets the group if empty."""
@@ -172,10 +172,10 @@ class Router:
     def _follow(
         self,
         queues: Iterable[DefinitionQueue],
-        anew: Iterable[DefinitionQueue],
+        to_reroute: Iterable[DefinitionQueue],
         touched: set[GroupId],
     ) -> None:
-        anew, reshaped = set(anew), set()
+        to_reroute, outdated = set(to_reroute), set()
         offers = [pool.offer for pool in self.pools.values() if pool.takes_jobs]
         for queue in queues:
             id = queue.definition.id
@@ -183,7 +183,7 @@ class Router:
             if not queue.is_active:
                 after = None
                 self.routes.pop(id, None)
-            elif before is None or queue in anew:
+            elif before is None or queue in to_reroute:
                 after = self.routes[id] = route(queue.definition, offers)
             if isinstance(before, GroupId):
                 touched.add(before)
@@ -192,10 +192,10 @@ class Router:
             if isinstance(after, GroupId):
                 touched.add(after)
                 self.group(after).queues[id] = queue
-                if queue in anew or before != after:
-                    reshaped.add(after)
+                if queue in to_reroute or before != after:
+                    outdated.add(after)
         # Update templates before offering work, or a job could go to an outdated evaluator.
-        for group in reshaped:
-            self.pools[group.pool].reshaped(group.name)
+        for group in outdated:
+            self.pools[group.pool].update_template(group.name)
         for group in touched:
             self.touch(group)

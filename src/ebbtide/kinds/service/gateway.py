@@ -58,7 +58,7 @@ class Gateway:
         self._pools: dict[str, _OpenPool] = {}
         self._processes: list[ProxyProcess] = []
         self._outdated: set[ProxyProcess] = set()
-        self._told: dict[ProxyProcess, bool] = {}
+        self._outlives: dict[ProxyProcess, bool] = {}
         """What each process was last told about whether it may outlive the controller."""
         self._pools_have_opened = False
         self._crashes = 0
@@ -80,7 +80,7 @@ class Gateway:
         )
         for process in found:
             if process.code is None:
-                process.is_leaving = True  # Either it was just exiting, or it hangs.
+                process.is_leaving = True  # The proxy was just exiting, or it hangs.
                 process.kill()
             elif process.code != installed_code():
                 log.info("proxy %d runs other code, and will be replaced", process.pid)
@@ -127,7 +127,7 @@ class Gateway:
         bound = sorted(name for name, own in self._ports.of.items() if own.sockets)
         served = bound if self._options.may_outlive() else []
         # A process that has not said hello has been given nothing to serve.
-        staying = [each for each in self._processes if served and each in self._told]
+        staying = [each for each in self._processes if served and each in self._outlives]
         ending = [each for each in self._processes if each not in staying]
         if pids := [str(each.pid) for each in staying if each.is_alive and not each.is_leaving]:
             log.info(
@@ -213,13 +213,15 @@ class Gateway:
         if process.silence.due_at(_HUNG_AFTER, now, margin=HEARTBEAT) <= now:
             log.error("proxy %d has been silent for %s", process.pid, duration(_HUNG_AFTER))
             process.kill()
-        elif process.code and self._told.get(process) != (allowed := self._options.may_outlive()):
+        elif process.code and self._outlives.get(process) != (
+            allowed := self._options.may_outlive()
+        ):
             process.channel.send(Outlive(allowed=allowed))
-            if process not in self._told:
+            if process not in self._outlives:
                 for name in self._pools.keys() - process.members.keys():
                     self._offer(name, process)
-            self._told[process] = allowed
-        if process in self._told and self._pools_have_opened:
+            self._outlives[process] = allowed
+        if process in self._outlives and self._pools_have_opened:
             process.start_accepting()
 
     def _resize(self, now: float) -> None:
@@ -252,7 +254,7 @@ class Gateway:
 
     async def _clear_up(self, process: ProxyProcess) -> int | None:
         self._outdated.discard(process)
-        self._told.pop(process, None)
+        self._outlives.pop(process, None)
         (self._options.directory / str(process.pid)).unlink(missing_ok=True)
         return await process.exit_code()
 

@@ -240,8 +240,8 @@ class Service:
             self._log(proxy, "has left" if for_good else "is out of touch")
             self._changed()
 
-    def bury(self, proxy: ProxyState) -> None:
-        """A proxy is known to be dead. Only the requests that workers may still run count on."""
+    def on_proxy_died(self, proxy: ProxyState) -> None:
+        """Frees a dead proxy's slots. Requests that workers may still be running stay holds."""
         in_flight = {} if self._settings.cancel_on_disconnect else proxy.report.in_flight
         proxy.sent, proxy.report = None, ProxyReport(in_flight=in_flight)
         self.leave(proxy, for_good=not in_flight)
@@ -302,8 +302,8 @@ class Service:
     def _write_off(self, proxy: ProxyState) -> None:
         # A proxy's death closes its connections, which stops only a server that cancels on that.
         may_go_on = proxy.fell_silent or not self._settings.cancel_on_disconnect
-        if may_go_on and proxy.report.in_flight and not proxy.written_off:
-            proxy.written_off, proxy.sent = True, None
+        if may_go_on and proxy.report.in_flight and not proxy.only_holds:
+            proxy.only_holds, proxy.sent = True, None
             self.on_report(proxy, ProxyReport(in_flight=proxy.report.in_flight))
         else:
             self.leave(proxy, for_good=True)
@@ -323,7 +323,7 @@ class Service:
         for name, slots in share.items():
             if (limit := self._settings.concurrency) is not None:
                 # A slot moves only once the proxy that had it has let go.
-                others = (p for p in self._proxies.values() if p is not proxy and not p.written_off)
+                others = (p for p in self._proxies.values() if p is not proxy and not p.only_holds)
                 slots = max(0, min(slots, limit - sum(other.claim(name) for other in others)))
                 if name in unsure:
                     slots = min(slots, proxy.claim(name))
@@ -368,4 +368,4 @@ def _takes_requests(worker: Worker | None) -> bool:
 
 
 def _timeout(proxy: ProxyState) -> float:
-    return SILENT_HOLDS if proxy.written_off else FORGET_AFTER
+    return SILENT_HOLDS if proxy.only_holds else FORGET_AFTER

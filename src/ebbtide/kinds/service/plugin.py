@@ -40,7 +40,8 @@ async def connect(context: _Context, request: web.Request, caller: Caller) -> we
         service, name = context.pool(request.match_info["pool"]), request.match_info["name"]
     except BadInput as error:  # To a proxy, a pool of another kind is as good as gone.
         raise NotFound(str(error)) from None
-    if not re.fullmatch(r"[\w.-]{1,64}", name) or name.isdigit():  # Own proxies go by their pids.
+    # A number is refused, since the controller's own proxies are named by their pids.
+    if not re.fullmatch(r"[\w.-]{1,64}", name) or name.isdigit():
         raise BadInput("invalid proxy name")
     socket = web.WebSocketResponse(heartbeat=HEARTBEAT, compress=False, timeout=1)
     await socket.prepare(request)

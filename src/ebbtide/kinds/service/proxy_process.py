@@ -49,7 +49,7 @@ class Served(Protocol):
     ) -> ProxyState: ...
     def on_report(self, proxy: ProxyState, report: ProxyReport) -> None: ...
     def leave(self, proxy: ProxyState, *, for_good: bool) -> None: ...
-    def bury(self, proxy: ProxyState) -> None: ...
+    def on_proxy_died(self, proxy: ProxyState) -> None: ...
 
 
 class ProxyProcess:
@@ -152,7 +152,7 @@ class ProxyProcess:
     def _bury(self) -> None:
         while self.members:
             _, (service, member) = self.members.popitem()
-            service.bury(member)
+            service.on_proxy_died(member)
         self._changed()
 
 

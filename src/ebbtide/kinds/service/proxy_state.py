@@ -22,7 +22,7 @@ class ProxyState:
     """The time since the proxy's connection was lost."""
     fell_silent: bool = False
     """Whether the connection timed out. Had the proxy died, it would have been closed."""
-    written_off: bool = False
+    only_holds: bool = False
     """Whether the proxy has lost its slots and its demand, and keeps only its holds."""
 
     @property

@@ -6,7 +6,7 @@ from ebbtide.model.kind import KindContext
 from ebbtide.model.worker import DEFAULT_GROUP, Worker, WorkerState
 
 _DETAILS = re.compile(r": | \(")
-"""Begins the worker's or the platform's own words in a cause. Clients must not see those."""
+"""In a cause, the text after this is the worker's or the platform's. Clients must not see it."""
 
 
 class FailingStarts:

@@ -14,8 +14,8 @@ from ebbtide.kinds.shards.bursts import Bursts
 from ebbtide.kinds.shards.membership import Member
 from ebbtide.kinds.shards.ownership import Ownership
 from ebbtide.kinds.shards.placement_inputs import PlacementInputs
+from ebbtide.kinds.shards.plan_requests import PlanReply, PlanRequest, TenantDemand
 from ebbtide.kinds.shards.planning import Planning
-from ebbtide.kinds.shards.questions import Answer, Question, Wish
 from ebbtide.kinds.shards.settings import ShardsSettings
 from ebbtide.model.decision import Demand
 from ebbtide.model.errors import EbbtideError, describe
@@ -32,7 +32,7 @@ from ebbtide.support.waker import Waker, earliest
 log = logging.getLogger(__name__)
 
 _CHUNK = 500
-"""Vreplicas to deal with before the event loop gets a turn."""
+"""The number of vreplicas to hand over before other tasks get to run."""
 _RETRY_INTERVAL = 1.0
 _PLAN_TIMEOUT = 10.0
 _STUCK_AFTER = 10.0
@@ -48,7 +48,8 @@ class Shards:
         self.membership = membership.Membership(context, self.ownership, self._wake)
         self.tenants = tenants.Tenants(context, self._tenant_changed)
         self.planning = Planning(context.clock, self._wake)
-        self.answer: Answer | None = None
+        self.latest: PlanReply | None = None
+        """The planner's latest reply."""
         self.placement_inputs: PlacementInputs
         self.redact = context.redact
         self._context = context
@@ -73,7 +74,7 @@ class Shards:
     async def configure(self, spec: PoolSpec[ShardsSettings]) -> None:
         settings = spec.settings
         if self._settings is None:
-            await self._load()  # First, so that no watch is left open if the store fails.
+            await self._load()  # Load first, so that no watch is left open if the store fails.
         placement_inputs = PlacementInputs(settings)
         await placement_inputs.open(spec.backend_settings, self._context.shared, self._wake)
         if self._settings:
@@ -95,9 +96,9 @@ class Shards:
         return node.zone if node else None
 
     def demand(self, group: str, now: float) -> Demand:
-        if self.answer is None or self._failure:
+        if self.latest is None or self._failure:
             return Demand("vreplicas", None, "there is no plan at present")
-        return Demand("vreplicas", self.answer.size.workers, self.answer.size.reason)
+        return Demand("vreplicas", self.latest.size.workers, self.latest.size.reason)
 
     def observe(self, group: str, worker: Worker) -> None:
         self.membership.observe(worker)
@@ -119,7 +120,7 @@ class Shards:
         return [Hold("vreplicas", known.since, detail)]
 
     def report(self) -> KindReport:
-        pending = self.answer.plan.pending.values() if self.answer else ()
+        pending = self.latest.plan.pending.values() if self.latest else ()
         details = {
             "tenants": len(self.tenants.all),
             "vreplicas": sum(map(len, self.ownership.targets.values())),
@@ -149,8 +150,8 @@ class Shards:
         ]:
             text = f"worker {listing(names)} never asked for an assignment"
             yield StatusProblem(ProblemType.WORKER, text)
-        if self.answer and now >= self._stuck_since + _STUCK_AFTER:
-            pending = self.answer.plan.pending
+        if self.latest and now >= self._stuck_since + _STUCK_AFTER:
+            pending = self.latest.plan.pending
             texts = (
                 f"tenant {quoted(name)} has no place for {plural(each.vreplicas, 'vreplica')}, "
                 f"because {each.reason}"
@@ -277,16 +278,16 @@ class Shards:
             if each.availability is Availability.SCHEDULABLE and not member.seat.is_open
             for vreplica in member.seat.granted
         }
-        anew = changed.keys() if is_new or self.answer is None else kept
+        to_restore = changed.keys() if is_new or self.latest is None else kept
         seats = {each.name: member.seat for member, each in described.items()}
         starts = {
             name: {
                 s.name: n for s, n in self.ownership.layout(name).items() if seats.get(s.name) is s
             }
-            async for name in paced(anew, tenants.TENANTS_AT_ONCE)
+            async for name in paced(to_restore, tenants.TENANTS_AT_ONCE)
         }
         names = paced((*changed, *sorted(kept)), tenants.TENANTS_AT_ONCE)
-        question = Question(
+        request = PlanRequest(
             policies=self.placement_inputs.policies,
             cluster=self._cluster(),
             workers=list(described.values()),
@@ -294,13 +295,13 @@ class Shards:
             starts=starts,
         )
         try:
-            answer = await self.planning.answer(question)
+            reply = await self.planning.plan(request)
         except EbbtideError:
             self._must_plan, self._changed_tenants = True, changed | self._changed_tenants
             raise
         self._planned = described
-        async for name, layout in paced(answer.layouts.items(), tenants.TENANTS_AT_ONCE):
-            pending = answer.plan.pending.get(name)
+        async for name, layout in paced(reply.layouts.items(), tenants.TENANTS_AT_ONCE):
+            pending = reply.plan.pending.get(name)
             total = sum(layout.values()) + (pending.vreplicas if pending else 0)
             self.ownership.aim(name, total, {seats[worker]: n for worker, n in layout.items()})
             self._follow_config(name, total)
@@ -313,15 +314,15 @@ class Shards:
                 self.ownership.open(member.seat)
             else:
                 member.seat.is_open = False
-        if self.answer is None:
+        if self.latest is None:
             for member in self.membership.members.values():
                 self.ownership.renew(member.seat)
-        if answer.plan.moves:
-            moves = plural(answer.plan.moves, "vreplica")
+        if reply.plan.moves:
+            moves = plural(reply.plan.moves, "vreplica")
             log.info("is moving %s", moves, extra={"pool": self.membership.pool})
-        self.answer = answer
+        self.latest = reply
         is_growing = any(each.availability is Availability.STARTING for each in described.values())
-        is_stuck = answer.plan.pending and not is_growing
+        is_stuck = reply.plan.pending and not is_growing
         self._stuck_since = min(self._stuck_since, now) if is_stuck else math.inf
 
     def _describe_workers(self, now: float) -> dict[Member, placement.Worker]:
@@ -344,7 +345,7 @@ class Shards:
         step = self._settings.scale_step
         return placement.Cluster(capacity=self.ownership.capacity, nodes=nodes, scale_step=step)
 
-    def _for_planner(self, name: str) -> Wish | None:
+    def _for_planner(self, name: str) -> TenantDemand | None:
         if (tenant := self.tenants.all.get(name)) is None:
             return None
         own = tenant.settings
@@ -354,7 +355,7 @@ class Shards:
         if not total:
             self._configs.pop(name, None)
         elif (tenant := self.tenants.all.get(name)) is None:
-            self._configs.setdefault(name, {})  # It was removed during the plan.
+            self._configs.setdefault(name, {})  # The tenant was removed during the plan.
         elif (config := typed(tenant.settings.config)) != self._configs.get(name):
             self._configs[name] = config
             self.ownership.announce(name)
@@ -382,23 +383,23 @@ class Shards:
         return times
 
     def _misplaced(self, now: float) -> str | None:
-        answer, seats = self.answer, [member.seat for member in self.membership.present.values()]
+        reply, seats = self.latest, [member.seat for member in self.membership.present.values()]
         at_rest = all(seat.is_open and seat.acknowledged == seat.version for seat in seats)
-        if self._must_plan or not (at_rest and answer and seats and answer.size.workers):
+        if self._must_plan or not (at_rest and reply and seats and reply.size.workers):
             return None
-        if answer.size.workers > len(seats) and self._context.may_grow():
-            return None  # The new workers may even it out.
+        if reply.size.workers > len(seats) and self._context.may_grow():
+            return None  # The new workers may restore the balance.
         if not self._can_spare_a_worker():
             return None
         planned = list(self._planned.values())
         if not self.placement_inputs.has_real_nodes:
             return rebalancing.beyond_a_gap(planned)
-        if not answer.spreads_widely:
+        if not reply.spreads_widely:
             return None
         return self._rebalancing.choose(planned, {node.zone for node in self._cluster().nodes}, now)
 
     def _can_spare_a_worker(self) -> bool:
-        """Whether a worker's vreplicas would have somewhere to go. If not, it drains for ever."""
+        """Whether a worker's vreplicas have somewhere to go. If not, its drain would never end."""
         members = self.membership.present.values()
         room = self.ownership.capacity * (len(members) - 1)
         return self._context.may_grow() or sum(m.load for m in members) <= room

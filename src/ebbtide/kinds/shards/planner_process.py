@@ -1,4 +1,4 @@
-"""An `Answerer` in a process of its own, which ends when the controller closes its socket."""
+"""A `PlannerSession` in a process of its own, which ends when the controller closes its socket."""
 
 import contextlib
 import pickle
@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import Any, cast
 
-from ebbtide.kinds.shards.questions import Answer, Answerer, Question
+from ebbtide.kinds.shards.plan_requests import PlannerSession, PlanReply, PlanRequest
 from ebbtide.model.errors import EbbtideError, NotReady, describe
 
 
@@ -31,11 +31,11 @@ class PlannerProcess:
                 self._stream = ours.makefile("rwb")
         except OSError as error:
             raise PlannerLost(f"the planner cannot start: {describe(error)}") from None
-        self._turn = threading.Lock()
-        """A call goes on in its thread after its task has been cancelled."""
+        self._lock = threading.Lock()
+        """Keeps calls apart, since a call goes on in its thread after its task is cancelled."""
 
-    def answer(self, question: Question) -> Answer:
-        return cast(Answer, self._call("answer", question))
+    def plan(self, request: PlanRequest) -> PlanReply:
+        return cast(PlanReply, self._call("plan", request))
 
     def explain(self, tenant: str) -> list[str]:
         return cast(list[str], self._call("explain", tenant))
@@ -43,11 +43,11 @@ class PlannerProcess:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        with self._turn, contextlib.suppress(OSError):
+        with self._lock, contextlib.suppress(OSError):
             self._stream.close()
 
     def _call(self, method: str, argument: object) -> Any:
-        with self._turn:
+        with self._lock:
             try:
                 pickle.dump((method, argument), self._stream)
                 self._stream.flush()
@@ -60,12 +60,12 @@ class PlannerProcess:
 
 
 def _serve() -> None:
-    answerer, line = Answerer(), socket.socket(fileno=sys.stdin.fileno())
-    with contextlib.suppress(EOFError, ConnectionError), line.makefile("rwb") as stream:
+    session, connection = PlannerSession(), socket.socket(fileno=sys.stdin.fileno())
+    with contextlib.suppress(EOFError, ConnectionError), connection.makefile("rwb") as stream:
         while True:
             method, argument = pickle.load(stream)
             try:
-                result = getattr(answerer, method)(argument)
+                result = getattr(session, method)(argument)
             except EbbtideError as error:
                 result = error
             pickle.dump(result, stream)

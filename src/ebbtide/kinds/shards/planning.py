@@ -7,8 +7,8 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
+from ebbtide.kinds.shards.plan_requests import PlannerSession, PlanReply, PlanRequest
 from ebbtide.kinds.shards.planner_process import PlannerLost, PlannerProcess
-from ebbtide.kinds.shards.questions import Answer, Answerer, Question
 from ebbtide.model.clock import Clock
 
 T = TypeVar("T")
@@ -23,24 +23,24 @@ class Planning:
     def __init__(self, clock: Clock, plan_again: Callable[[], None]) -> None:
         self._clock = clock
         self._plan_again = plan_again
-        self._turn = asyncio.Lock()
-        self._planner: Answerer | PlannerProcess | None = None
+        self._lock = asyncio.Lock()
+        self._planner: PlannerSession | PlannerProcess | None = None
 
     async def prepare(self, vreplicas: int) -> bool:
         """Returns whether the planner is a new one, which must be told of every tenant."""
         is_large = vreplicas > LARGE_POOL
         if self._planner and (isinstance(self._planner, PlannerProcess) or not is_large):
             return False
-        async with self._turn:
-            self._planner = PlannerProcess() if is_large else Answerer()
+        async with self._lock:
+            self._planner = PlannerProcess() if is_large else PlannerSession()
         return True
 
-    async def answer(self, question: Question) -> Answer:
-        return await self._ask(lambda planner: planner.answer(question))
+    async def plan(self, request: PlanRequest) -> PlanReply:
+        return await self._call(lambda planner: planner.plan(request))
 
     async def explain(self, tenant: str) -> list[str]:
         try:
-            return await self._ask(lambda planner: planner.explain(tenant))
+            return await self._call(lambda planner: planner.explain(tenant))
         except PlannerLost:
             self._plan_again()
             raise
@@ -50,9 +50,9 @@ class Planning:
         if isinstance(planner, PlannerProcess):
             await self._clock.offload(planner.close)
 
-    async def _ask(self, call: Callable[[Answerer | PlannerProcess], T]) -> T:
-        async with self._turn:
-            planner = self._planner or Answerer()
+    async def _call(self, call: Callable[[PlannerSession | PlannerProcess], T]) -> T:
+        async with self._lock:
+            planner = self._planner or PlannerSession()
             try:
                 return await self._clock.offload(lambda: call(planner))
             except PlannerLost:

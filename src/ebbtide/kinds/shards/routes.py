@@ -250,7 +250,7 @@ def _status(shards: Shards, tenant: LiveTenant) -> TenantStatus:
         for seat in seats
         if number >= len(targets) or seat is not targets[number]
     )
-    pending = shards.answer.plan.pending.get(name) if shards.answer else None
+    pending = shards.latest.plan.pending.get(name) if shards.latest else None
     record = shards.tenants.record(name)
     config = masked(record.get("config", {}))
     if name in shards.tenants.in_file:  # The file may have filled in a secret under any key.

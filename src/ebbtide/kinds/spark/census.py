@@ -48,7 +48,7 @@ class Placed:
     is_at_home: bool = False
     """The worker's group is the one for this shape. The master uses any worker that has room."""
     share: Fraction = Fraction(1)
-    """How much of its worker it occupies."""
+    """The fraction of its worker that the executor occupies."""
     is_wanted: bool = False
 
     @property
@@ -66,7 +66,7 @@ class Placed:
 
     @property
     def may_have_data(self) -> bool:
-        """Whether it has data or may make some. A driver's count of its tasks can be 10 s old."""
+        """Whether the executor has data or may make some. A driver's counts can be 10 s old."""
         return self.has_data or bool(self.load and self.load.is_active)
 
 

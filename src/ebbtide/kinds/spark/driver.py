@@ -48,7 +48,7 @@ class Driver:
         self._last_began = time.monotonic()
 
     def read(self) -> SparkProgram:
-        """Blocks."""
+        """Asks the driver, and blocks until it has replied."""
         began = time.monotonic()
         listed = self._json("stages?status=active&status=pending")
         executors = [each for each in self._json("allexecutors") if each["id"] != "driver"]

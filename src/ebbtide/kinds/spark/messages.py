@@ -25,7 +25,7 @@ class ProfileLoad(Described):
 
     executor: Executor
     wanted: _Count = 0
-    """How many executors it can use now."""
+    """How many executors the program can use now."""
     tasks: _Count = 0
     """The unfinished tasks of its active stages."""
     next_wanted: _Count = 0
@@ -50,9 +50,9 @@ class ExecutorUse(Described):
     cached_on_disk: _Count = 0
     free_memory: _Count = 0
     may_have_received: bool = False
-    """Another executor was decommissioned in its time, so it may have data of any profile."""
+    """The executor may have data of any profile, since another was decommissioned while it ran."""
     may_expire: bool = False
-    """The driver is about to remove it for being idle, unless it has data."""
+    """The driver is about to remove the executor for being idle, unless it has data."""
 
 
 class SparkProgram(Described):

@@ -1,4 +1,4 @@
-"""Where Spark and Java are, and the settings that keep strangers out of a pool."""
+"""Where Spark and Java are, and the settings that keep unauthorised programs out of a pool."""
 
 import base64
 import os

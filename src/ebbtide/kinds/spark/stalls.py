@@ -8,7 +8,7 @@ from ebbtide.kinds.spark.plan import Plan
 from ebbtide.kinds.spark.settings import SparkSettings
 from ebbtide.model.kind import KindContext
 
-PATIENCE = 60.0
+STALL_TIMEOUT = 60.0
 """How long a stage may wait for a place before that is a problem."""
 
 
@@ -43,7 +43,7 @@ class Stalls:
         free = [
             w for w in census.staying(group) if not census.is_blocked(w) and census.occupancy(w) < 1
         ]
-        if waited < PATIENCE or any(worker.name in registered for worker in free):
+        if waited < STALL_TIMEOUT or any(worker.name in registered for worker in free):
             return None
         if free:
             return f"{free[0].name} has yet to join the master; see its log if that lasts"

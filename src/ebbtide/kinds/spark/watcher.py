@@ -29,7 +29,7 @@ _IDLE_INTERVAL = 3.0
 _SAFE_AGE = 2.5
 _USEFUL_AGE = 10.0
 """For how long a driver's last reply is good enough to close a worker on, and to count demand."""
-_PATIENCE = 60.0
+_DRIVER_TIMEOUT = 60.0
 """How long a driver may be silent before that is a problem. Its API starts after it connects."""
 _UNLIMITED = 2**31 - 1
 
@@ -66,7 +66,7 @@ class _Watch:
     def without_driver(self, application: Application) -> SparkProgram:
         """The program's needs, as far as the master knows them."""
         cause = f"its driver's API cannot be read ({self._failure})"
-        is_lasting = not self._has_api or time.monotonic() - self._last_at > _PATIENCE
+        is_lasting = not self._has_api or time.monotonic() - self._last_at > _DRIVER_TIMEOUT
         program = SparkProgram(name=self.name, why_immovable=cause)
         if is_lasting:
             program.problem = f"{cause}, so its executors leave only when it releases them"

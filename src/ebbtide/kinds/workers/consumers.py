@@ -13,13 +13,13 @@ class Consumers:
     """Owns which workers take tasks yet, which consumers are theirs, and stand-ins for the rest."""
 
     def __init__(
-        self, context: KindContext, lessons: QueueLessons, tell: Callable[[Worker], None]
+        self, context: KindContext, lessons: QueueLessons, notify_policy: Callable[[Worker], None]
     ) -> None:
-        """`tell` passes a worker's change on to the policy."""
+        """`notify_policy` passes a worker's change on to the policy."""
         self.outside = 0
         """How many workers the consumers outside the pool are worth."""
         self._context = context
-        self._tell = tell
+        self._notify_policy = notify_policy
         self._began_at = context.clock.now()
         self._joining = Joining(lessons)
         self._joined: set[str] = set()
@@ -37,7 +37,7 @@ class Consumers:
                 self._joined.discard(name)
         elif name not in self._joined and worker.instance.started_at >= self._began_at:
             self._joining.since.setdefault(name, self._context.clock.now())
-        self._tell(self._as_seen(worker))
+        self._notify_policy(self._as_seen(worker))
 
     def count(self, listed: Mapping[str, Consumer], slots: int | None) -> WorkerCounts:
         self._match(listed)
@@ -66,18 +66,18 @@ class Consumers:
         names = self._joining.joined(found, counts.consuming, estimate, context.clock.now())
         self._joined.update(names)
         for name in names:
-            self._tell(workers[name])
+            self._notify_policy(workers[name])
         return bool(names)
 
     def set_outside(self, count: int) -> None:
         for number in range(min(count, self.outside), max(count, self.outside)):
-            self._tell(
+            self._notify_policy(
                 _stand_in(number, WorkerState.READY if number < count else WorkerState.STOPPED)
             )
         self.outside = count
 
     def _match(self, listed: Mapping[str, Consumer]) -> None:
-        """A match is kept, or the entry that a killed worker leaves would pass for a stranger's."""
+        """Remembers matches, or a killed worker's entry would count as an outside consumer."""
         find, known = self._context.owner, self._owners
         self._owners = {
             name: owner

@@ -68,7 +68,7 @@ class WatchedQueue:
             try:
                 lessons, revision = _LESSONS.validate_python(saved["lessons"]), saved["revision"]
             except ValidationError:
-                log.warning("what was learnt about the queue cannot be read; it starts anew")
+                log.warning("what was learnt about the queue cannot be read; learning starts again")
         queue = cls(context, goal, lessons)
         queue._revision = revision
         await queue._learning.load(goal)
@@ -92,10 +92,10 @@ class WatchedQueue:
     def observe_reading(self, rule: str, reading: Reading) -> None:
         if rule not in self._rules:  # A reader may answer while the pool is being configured.
             return
-        before = self._outlook()
+        before = self._demand_inputs()
         self._readings[rule] = reading
         self._fresh.add(rule)
-        if self.estimate() or self._outlook() != before:
+        if self.estimate() or self._demand_inputs() != before:
             self._context.changed(DEFAULT_GROUP)
 
     def estimate(self) -> bool:
@@ -177,10 +177,10 @@ class WatchedQueue:
     def _follow(self) -> None:
         lag = self._interval + (self._flow.lag if self._flow else 0)
         goal = self._goal._replace(slots=self._slots, lag=lag)
-        # Times that were measured with too few slots are too short, and must give way quickly.
+        # Times that were measured with too few slots are too short, so outweigh them quickly.
         self._learning.follow(DEFAULT_GROUP, goal, f"{self._revision} {self._lessons.shown}")
 
-    def _outlook(self) -> object:
+    def _demand_inputs(self) -> object:
         """What the demand depends on, apart from tallies and the time."""
         limits = self._flow and (self._flow.most_workers, self._needs_a_consumer())
         blindness = (failed := self._failed()) and (failed, self._has_work())

@@ -74,7 +74,9 @@ class Http2Client(Multiplexer["ClientStream"], ClientConnection):
     def idleness(self) -> Idleness | None:
         if not self.streams:
             return Idleness(False, self.idle_since)
-        quiet_for = min(each.quiet_for if each.is_owing else 0 for each in self.streams.values())
+        quiet_for = min(
+            each.quiet_for if each.waits_for_client else 0 for each in self.streams.values()
+        )
         return Idleness(True, self.port.now() - quiet_for) if quiet_for >= STALLED else None
 
     def wind_down(self, *, at_once: bool) -> None:
@@ -136,7 +138,7 @@ class ClientStream(Stream):
         limit.streams += 1
 
     @property
-    def is_owing(self) -> bool:
+    def waits_for_client(self) -> bool:
         """Whether the proxy waits for the client to read, or to send the rest of a body.
 
         A gRPC client may take any time over both, and any client may pause its upload once the
@@ -180,9 +182,9 @@ class ClientStream(Stream):
         else:
             self._frame_body()
             self._client.port.admit(exchange)
-        self.regulate()
+        self.apply_backpressure()
 
-    def regulate(self) -> None:
+    def apply_backpressure(self) -> None:
         if self.exchange.is_backed_up:
             self.pause_reading()
         elif self.is_paused:
@@ -214,7 +216,7 @@ class ClientStream(Stream):
     def sweep(self) -> None:
         self.quiet_for += 1
         exchange = self.exchange
-        if self.quiet_for > IDLE_TIMEOUT and self.is_owing:
+        if self.quiet_for > IDLE_TIMEOUT and self.waits_for_client:
             if self.is_full:
                 exchange.cut_off()
             elif exchange.upstream or not exchange.is_started:

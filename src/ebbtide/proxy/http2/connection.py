@@ -265,7 +265,7 @@ class Multiplexer(asyncio.Protocol, ABC, Generic[S]):
             if self.is_full or self.engine.outbound_flow_control_window <= 0:
                 return
             if stream in self.blocked:
-                del self.blocked[stream]  # If it stays blocked, it goes to the end of the line.
+                del self.blocked[stream]  # A stream that stays blocked goes to the end.
                 stream.pump()
 
     def _renew_window(self) -> None:

@@ -101,7 +101,7 @@ class Http2Exchange(Exchange):
         head = [(b":status", b"200"), (b"content-type", grpc.CONTENT_TYPE)]
         if self.was_answered:
             client.queue_end(outcome)
-        elif status == 200 and self.path == HEALTH_CHECK:  # It is among the uncounted paths.
+        elif status == 200 and self.path == HEALTH_CHECK:  # The call's path is an uncounted one.
             client.queue_head(head, is_last=False)
             client.queue_data(SERVING)
             client.queue_end(grpc.outcome(grpc.OK, ""))

@@ -143,7 +143,7 @@ class WorkerStream(Stream):
 
     def pressure_changed(self) -> None:
         if self.exchange:
-            self.exchange.client.regulate()
+            self.exchange.client.apply_backpressure()
 
     def on_fields(self, received: list[wire.Field], is_last: bool) -> None:
         if (exchange := self.exchange) is None or self._failure:

@@ -111,7 +111,7 @@ def submit(
         attachments.add_inputs(db, inputs)
         if dependent:
             linking.link(db, dependent, first_id := last_id - len(rows) + 1)
-            attachments.mark_heirs(db, first_id)
+            attachments.mark_inheriting(db, first_id)
             dependencies.count_unmet(db, first_id)
             dependencies.settle(db, changes, list(dependent), now)
         for team in filter(None, {each.id.team for each in used}):

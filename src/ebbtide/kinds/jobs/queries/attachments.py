@@ -45,7 +45,7 @@ def add_inputs(db: Connection, inputs: Mapping[int, Collection[str]]) -> None:
         add(db, job_files, rows)
 
 
-def mark_heirs(db: Connection, first: int) -> None:
+def mark_inheriting(db: Connection, first: int) -> None:
     """Marks the jobs from this id on that get `EBBTIDE_AFTER`. Other jobs then need no look-up."""
     # Use look-ups and no join, which PostgreSQL would plan badly: it has no statistics of new rows.
     earlier, edge = jobs.alias().c, job_dependencies.c

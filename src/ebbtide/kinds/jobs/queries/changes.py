@@ -8,7 +8,7 @@ from ebbtide.kinds.jobs.values import Attempt, Definition, DefinitionId, Project
 
 @dataclass(slots=True)
 class Changes:
-    from_nothing: bool = False
+    is_full_state: bool = False
     """Whether these changes are the whole state, as after a load."""
     projects: list[Project] = field(default_factory=list)
     definitions: list[Definition] = field(default_factory=list)

@@ -22,8 +22,8 @@ MOST_LISTED = 100
 _MOST_LOOKED_AHEAD = 10_000
 
 _job, _edge, _other = jobs.c, job_dependencies.c, jobs.alias("other").c
-_DEAD_ENDS = [Stage.FAILED.value, Stage.CANCELLED.value, Stage.BLOCKED.value]
-_FATES = {Stage.FAILED: "failed", Stage.CANCELLED: "was cancelled"}
+_CANNOT_SUCCEED = [Stage.FAILED.value, Stage.CANCELLED.value, Stage.BLOCKED.value]
+_CAUSES = {Stage.FAILED: "failed", Stage.CANCELLED: "was cancelled"}
 
 
 def _stage_of(id: ColumnElement[int]) -> ColumnElement[str]:
@@ -91,8 +91,8 @@ def count_unmet(db: Connection, first_id: int) -> None:
 
 
 def settle(db: Connection, changes: Changes, ids: Collection[int], now: float) -> None:
-    """Blocks or releases these jobs, which have just been made waiting, as is due."""
-    _block_behind(db, changes, _dead_ends(db, _edge.job.in_(ids)), now)
+    """Blocks or releases these newly waiting jobs, according to their prerequisites' stages."""
+    _block_behind(db, changes, _failed_prerequisites(db, _edge.job.in_(ids)), now)
     ready = update(jobs).where(_job.id.in_(ids), _IS_WAITING, _job.unmet == 0)
     released = ready.values(stage=Stage.PENDING.value, due_at=now).returning(*_DEFINITION)
     _note_release(changes, db.execute(released).all(), now)
@@ -106,14 +106,14 @@ def after_retry(db: Connection, changes: Changes, ids: Collection[int], now: flo
     for row in (rows := db.execute(freed.values(values).returning(*_DEFINITION)).all()):
         changes.move(DefinitionId(*row), Stage.BLOCKED, Stage.WAITING)
     if rows:
-        others = _dead_ends(db, _edge.job.in_(select(_job.id).where(were_blocked)))
+        others = _failed_prerequisites(db, _edge.job.in_(select(_job.id).where(were_blocked)))
         db.execute(freed.values(blocked_by=None))
         _block_behind(db, changes, others, now)
     settle(db, changes, ids, now)
 
 
 def is_needed(finished_since: float) -> ColumnElement[bool]:
-    """Whether a job has a dependent that is unfinished, or may well be retried."""
+    """Whether a job has a dependent that is unfinished, or recent enough to be retried."""
     is_recent = or_(_other.finished_at.is_(None), _other.finished_at >= finished_since)
     dependent = select(is_recent).where(_other.id == _edge.job).scalar_subquery()
     return exists().where(_edge.prerequisite == _job.id, dependent)
@@ -139,22 +139,22 @@ def waiting_for(db: Connection, ids: Collection[int]) -> Sequence[AnyRow]:
     return db.execute(pairs.where(*where).limit(_MOST_LOOKED_AHEAD)).all()
 
 
-def _dead_ends(db: Connection, of_jobs: ColumnElement[bool]) -> set[int]:
+def _failed_prerequisites(db: Connection, of_jobs: ColumnElement[bool]) -> set[int]:
     """For each of these jobs, finds one prerequisite that will not succeed, if it has any."""
     # A prerequisite that is gone counts too. Whether or not it succeeded, its files went with it.
     stage = func.coalesce(_stage_of(_edge.prerequisite), Stage.FAILED.value)
-    found = _LATEST.where(of_jobs, stage.in_(_DEAD_ENDS)).group_by(_edge.job)
+    found = _LATEST.where(of_jobs, stage.in_(_CANNOT_SUCCEED)).group_by(_edge.job)
     return set(db.scalars(found))
 
 
-def _block_behind(db: Connection, changes: Changes, dead_ends: Collection[int], now: float) -> None:
-    for id in sorted(dead_ends):
+def _block_behind(db: Connection, changes: Changes, failed: Collection[int], now: float) -> None:
+    for id in sorted(failed):
         _block(db, changes, id, db.scalar(_BLOCKER, {"id": id}) or id, now)
 
 
 def _block(db: Connection, changes: Changes, source: int, cause: int, now: float) -> None:
     stage = db.scalar(_STAGE, {"id": cause})
-    fate = _FATES[Stage(stage)] if stage in _FATES else "has been pruned"
+    fate = _CAUSES[Stage(stage)] if stage in _CAUSES else "has been pruned"
     values: dict[str, Any] = {
         "blocked_by": cause,
         "cause": f"it depends on job {cause}, which {fate}",

@@ -24,7 +24,7 @@ MAX_DEPENDENCIES = 1_000_000
 _AT_ONCE = 10_000
 
 _job, _edge = jobs.c, job_dependencies.c
-_BRIEFLY = select(_job.id, _job.row_digest, _job.submitted_at, _job.finished_at)
+_SUMMARY_COLUMNS = select(_job.id, _job.row_digest, _job.submitted_at, _job.finished_at)
 
 
 def row_digest(definition: DefinitionId, parameters: Parameters) -> str | None:
@@ -155,7 +155,7 @@ class _AwaitedJobs:
         self._rows: dict[str | None, list[AnyRow]] = defaultdict(list)
         swept = (job for job in new.values() if job.after_definition and job.parameters)
         digests = {digest for job in swept for digest in self._digests(job)}
-        for row in _among(db, _BRIEFLY, _job.row_digest, digests):
+        for row in _among(db, _SUMMARY_COLUMNS, _job.row_digest, digests):
             self._rows[row.row_digest].append(row)
 
     def prerequisites(self, id: int, job: NewJob) -> list[int]:
@@ -215,7 +215,7 @@ class _AwaitedJobs:
         if definition not in self._whole:
             # The condition on the stage lets the database use the index.
             where = _job.stage.in_(list(Stage)), *_is_of(definition)
-            rows = self._db.execute(_BRIEFLY.where(*where)).all()
+            rows = self._db.execute(_SUMMARY_COLUMNS.where(*where)).all()
             self._whole[definition] = without_outdated(self._db, definition, rows)
         return self._whole[definition]
 

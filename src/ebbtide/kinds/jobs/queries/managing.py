@@ -17,7 +17,7 @@ BATCH = 2000
 """The most jobs that one operation changes, so that claims never wait long behind it."""
 
 _job, _edge = jobs.c, job_dependencies.c
-_BRIEFLY = select(_job.id, _job.project, _job.task_definition, _job.stage)
+_SUMMARY_COLUMNS = select(_job.id, _job.project, _job.task_definition, _job.stage)
 
 Period = tuple[float, float]
 """A start and an end, on the wall clock."""
@@ -64,7 +64,7 @@ def page(
 
 
 def stages(db: Connection, ids: Collection[int]) -> Sequence[AnyRow]:
-    return db.execute(_BRIEFLY.where(*Which(ids).conditions())).all()
+    return db.execute(_SUMMARY_COLUMNS.where(*Which(ids).conditions())).all()
 
 
 def ids_of(db: Connection, which: Which) -> list[int]:
@@ -111,7 +111,7 @@ def prune(
     # Prune one stretch between two periods at a time, so that the index skips the kept jobs.
     until = min([finished_before, *(since for since, _ in kept if since > oldest)])
     stretch = _job.finished_at >= oldest, _job.finished_at < until
-    unneeded = _BRIEFLY.where(*stretch, ~dependencies.is_needed(finished_before))
+    unneeded = _SUMMARY_COLUMNS.where(*stretch, ~dependencies.is_needed(finished_before))
     in_order = unneeded.add_columns(_job.finished_at).order_by(_job.finished_at)
     rows = db.execute(in_order.limit(BATCH)).all()
     for row in rows:
@@ -154,7 +154,7 @@ def _move(
     stage: Stage,
     values: dict[str, Any],
 ) -> list[int]:
-    rows = db.execute(_BRIEFLY.add_columns(_job.due_at).where(*where).limit(BATCH)).all()
+    rows = db.execute(_SUMMARY_COLUMNS.add_columns(_job.due_at).where(*where).limit(BATCH)).all()
     for row in rows:
         definition = DefinitionId(row.project, row.task_definition)
         changes.move(definition, Stage(row.stage), stage)

@@ -55,7 +55,7 @@ class Ending(NamedTuple):
 
 
 def load(db: Connection, changes: Changes) -> None:
-    changes.from_nothing = True
+    changes.is_full_state = True
     definitions.load(db, changes)
     storage.load(db, changes)
     columns = _job.stage, _job.project, _job.task_definition
@@ -112,9 +112,8 @@ def end(db: Connection, changes: Changes, endings: Collection[Ending]) -> None:
         _add_tail(db, changes, attempt.definition.project, attempt.job, tail)
         if attempt.files and outcome.exit_code is not None:  # A lost attempt has no exit code.
             attachments.accept(db, attempt.job)
-        if (
-            result or attempt.number > 1
-        ):  # An earlier attempt's result must not pass for this one's.
+        # Write an empty result too, or an earlier attempt's would be taken for this one's.
+        if result or attempt.number > 1:
             _set_result(db, changes, attempt, result)
         if outcome.finished_at is not None and has_dependents[attempt.job]:
             if outcome.stage is Stage.SUCCEEDED:
@@ -135,7 +134,7 @@ def give_back(db: Connection, changes: Changes, attempts: Collection[Attempt]) -
 
 
 def _still_running(db: Connection, attempts: Collection[Attempt]) -> dict[int, bool]:
-    """The fence, by which an attempt ends only once. It also says which jobs have dependents."""
+    """Returns whether each job has dependents, leaving out attempts that have ended already."""
     # Compare the holder too, since a job that is given back has the same number next time.
     leases = {each.job: (Stage.RUNNING, each.number, list(each.holder)) for each in attempts}
     rows = db.execute(_LEASES, {"jobs": list(leases)}) if leases else ()

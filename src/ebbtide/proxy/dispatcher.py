@@ -27,7 +27,7 @@ class Destination(Protocol):
     def admit(self, exchange: Exchange) -> None: ...
 
 
-class Reception:
+class Dispatcher:
     """Owns a port's index of routes, and the account of the large bodies that it keeps."""
 
     def __init__(self) -> None:
@@ -100,7 +100,7 @@ class Reception:
         return True
 
     def _has_room(self, exchange: Exchange) -> bool:
-        """Charges the body so far to the port, and says whether the port can afford it."""
+        """Counts the body that has arrived, and returns whether the total is within the limit."""
         if (size := len(exchange.unsent)) <= MAX_BUFFERED:
             return True
         self._total_held += size - self._held.get(exchange, 0)

@@ -104,7 +104,7 @@ async def test_an_idle_connection_that_the_worker_closes_is_no_failure(rig, monk
     assert (await client.status(), stats(rig).outcomes) == (200, {"a": (2, 0)})
 
 
-async def test_an_uncounted_path_is_no_news(rig):
+async def test_an_uncounted_path_is_not_recorded(rig):
     await rig.start("a", uncounted=["/healthz"])
     client = await rig.get("/healthz")
     await (worker := await rig.worker()).head()
@@ -125,7 +125,7 @@ async def test_a_websocket_is_a_request_only_until_its_handshake(rig):
     assert (counts(rig), rig.report.running, rig.report.tunnels) == ((0, 0, 0, 0), 0, 0)
 
 
-async def test_news_that_nobody_takes_is_bounded(rig):
+async def test_statistics_that_nobody_takes_are_bounded(rig):
     class Request:
         arrived_at = 0.0
 

@@ -28,7 +28,7 @@ class Wait(NamedTuple):
     """Why the tasks should fail."""
 
 
-class Crowding:
+class WaitTimes:
     """Owns the time since which each group has had work and no worker to give it to."""
 
     def __init__(self, processes: Processes) -> None:
