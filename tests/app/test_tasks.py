@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from ebbtide.app.tasks import background
+from ebbtide.support.tasks import background
 
 
 async def test_a_task_that_is_cancelled_while_it_ends_its_background_work_stays_cancelled():

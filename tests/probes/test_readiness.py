@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from ebbtide.app import background
 from ebbtide.model.probe import ReadinessProbe
 from ebbtide.model.worker import Instance
 from ebbtide.probes import readiness
+from ebbtide.support.tasks import background
 from tests.support.servers import free_port
 
 

@@ -3,6 +3,5 @@
 from ebbtide.app.lifecycle import running, serve
 from ebbtide.app.options import Options
 from ebbtide.app.system import System
-from ebbtide.app.tasks import background
 
-__all__ = ["Options", "System", "background", "running", "serve"]
+__all__ = ["Options", "System", "running", "serve"]

@@ -14,7 +14,6 @@ from ebbtide import config
 from ebbtide.api.plugin import installed_plugins
 from ebbtide.app.own_tls import OwnTls
 from ebbtide.app.process import ControllerProcess
-from ebbtide.app.tasks import background
 from ebbtide.model.address import Address
 from ebbtide.model.guard import CALL_TIMEOUT
 from ebbtide.model.leadership import Term
@@ -22,6 +21,7 @@ from ebbtide.server import listen
 from ebbtide.server.connections import ApiSite
 from ebbtide.server.forwarding import Forwarder, Peer
 from ebbtide.server.tunnel import Tunnel
+from ebbtide.support.tasks import background
 
 if TYPE_CHECKING:
     from ebbtide.store.election import Election
@@ -163,8 +163,7 @@ def _import_ahead(loaded: config.Config, serves_keda: bool) -> None:
     installed_plugins()
     modules = ["sqlalchemy.dialects.postgresql.psycopg", *["ebbtide.server.scaler"] * serves_keda]
     for spec in loaded.pools.values():
-        extras = (spec.settings.needs, spec.backend_settings.needs, *(r.needs for r in spec.rules))
-        for extra in filter(None, extras):
+        for extra in spec.extras:
             extra.load(f"pool {spec.name}")
         modules.append(spec.backend_settings.implementation.partition(":")[0])
     for module in filter(None, dict.fromkeys(modules)):

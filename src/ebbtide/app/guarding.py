@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from aiohttp import web
 
 from ebbtide.app.process import ControllerProcess
-from ebbtide.app.tasks import background
 from ebbtide.control.controller import Controller
 from ebbtide.server.connections import ApiSite
 from ebbtide.server.guard import application
+from ebbtide.support.tasks import background
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
-from ebbtide.app.tasks import background
+from ebbtide.support.tasks import background
 
 _SWITCH_INTERVAL = 0.0001
 """The loop waits this long after each system call while a thread reads a large file. The default

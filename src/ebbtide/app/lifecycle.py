@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ebbtide.app.following import Standby
+from ebbtide.app.interrupts import second_ctrl_c
 from ebbtide.app.options import Options
 from ebbtide.app.process import ControllerProcess, open_process
 from ebbtide.app.system import System, open_system
-from ebbtide.app.tasks import background, second_ctrl_c, unless
 from ebbtide.client._state import POINTER
 from ebbtide.control.controller import Controller
 from ebbtide.model.errors import NotReady
 from ebbtide.model.leadership import Term
+from ebbtide.support.tasks import background, unless
 
 if TYPE_CHECKING:
     from ebbtide.store.election import Election

@@ -9,8 +9,8 @@ from typing import Self
 from ebbtide import config
 from ebbtide.app import last_good
 from ebbtide.app.options import Options
-from ebbtide.app.tasks import background
 from ebbtide.model.errors import BadInput, EbbtideError
+from ebbtide.support.tasks import background
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,6 @@ from ebbtide import config
 from ebbtide.app.file_source import FileSource
 from ebbtide.app.guarding import guarding
 from ebbtide.app.process import ControllerProcess
-from ebbtide.app.tasks import background
 from ebbtide.control.controller import Controller, ControllerOptions
 from ebbtide.model.address import Address
 from ebbtide.model.budget import Amounts
@@ -31,6 +30,7 @@ from ebbtide.server.connections import ApiSite
 from ebbtide.store.database import Database
 from ebbtide.store.directory import PROXIES
 from ebbtide.store.state import Store
+from ebbtide.support.tasks import background
 
 log = logging.getLogger(__name__)
 

@@ -51,13 +51,14 @@ def proxy(
 
     import uvloop
 
-    from ebbtide.app.tasks import background, second_ctrl_c
+    from ebbtide.app.interrupts import second_ctrl_c
     from ebbtide.cli._console import Console
     from ebbtide.client._transport import Endpoint
     from ebbtide.proxy.binding import OwnBinding
     from ebbtide.proxy.remote import Proxies
     from ebbtide.server.listen import bind
     from ebbtide.support.secrets import Redactor
+    from ebbtide.support.tasks import background
 
     if listen and len(pools) != 1:
         raise BadInput("--listen is for one pool; name it, or give --host")

@@ -21,9 +21,8 @@ class Backends:
 
     async def prepare(self, spec: PoolSpec) -> None:
         """Raises `EbbtideError` if the backend cannot start, or lacks an extra that it needs."""
-        of_rules = (rule.needs for rule in spec.rules)
-        for extra in (spec.settings.needs, spec.backend_settings.needs, *of_rules):
-            if extra and extra.module not in sys.modules:
+        for extra in spec.extras:
+            if extra.module not in sys.modules:
                 await asyncio.to_thread(extra.load, f"pool {spec.name}")
         if spec.backend not in self._backends:
             backend = spec.backend_settings.open(self._context_for(spec.backend))

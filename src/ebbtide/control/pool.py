@@ -108,14 +108,14 @@ class Pool:
         if removed != self.removed and self._configured:
             self.kind.expect(PoolPhase.REMOVED if removed else PoolPhase.RUNNING)
         self.removed = removed
-        course = self.updates.next_course(written, self.groups.values())
-        spec = course.spec
+        upcoming = self.updates.next_version(written, self.groups.values())
+        spec = upcoming.spec
         self._context.readings.redact.add(spec.secrets)
         if spec == self.spec and self._configured:
-            if course.terms != self.trial_terms:
+            if upcoming.terms != self.trial_terms:
                 self._wake()
             self.written, self.spec = written, spec
-            self.updates.follow(course, written)
+            self.updates.follow(upcoming, written)
             self._save_source()
             self._sync()
             return
@@ -126,7 +126,7 @@ class Pool:
         if removed and not self._configured:
             self.kind.expect(PoolPhase.REMOVED)
         self.written, self.spec, self._bounds, self._configured = written, spec, None, True
-        self.updates.follow(course, written)
+        self.updates.follow(upcoming, written)
         self._save_source()
         # Subscribe before unsubscribing, so that a reader which old and new rules share keeps its
         # reading.
@@ -359,9 +359,7 @@ class Pool:
 
 def _highest_proposal(spec: PoolSpec) -> int:
     """The proposal above which the decision can no longer change."""
-    if spec.settings.scale == "on_off":
-        return 1
-    return max([spec.settings.max_replicas, *(rule.max_replicas or 0 for rule in spec.schedules)])
+    return 1 if spec.settings.scale == "on_off" else spec.highest_maximum
 
 
 def _override(replicas: int | None) -> Override:

@@ -65,8 +65,8 @@ class Updates:
             return "the variables that its last good version used have changed, and are not stored"
         return None
 
-    def next_course(self, written: PoolSpec, groups: Collection[Group]) -> NextVersion:
-        """Changes nothing, since the pool may fail to take the course."""
+    def next_version(self, written: PoolSpec, groups: Collection[Group]) -> NextVersion:
+        """Changes nothing, since the pool may fail to apply the result."""
         state, suspicion = self.state, self.suspicion
         images = tuple(written.settings.group_images().items())
         version = PoolVersion(written.version, written.source, written.template.image, images)
@@ -92,11 +92,11 @@ class Updates:
         terms = TrialTerms(state.stage, state.number, may_go_back=good is not None)
         return NextVersion(spec, terms, state, suspicion)
 
-    def follow(self, course: NextVersion, written: PoolSpec) -> None:
-        before, state = self.state, course.state
-        if course.terms != self.terms:
+    def follow(self, upcoming: NextVersion, written: PoolSpec) -> None:
+        before, state = self.state, upcoming.state
+        if upcoming.terms != self.terms:
             self.left_behind = self.left_behind.handed_on()
-        self.state, self.terms, self.suspicion = state, course.terms, course.suspicion
+        self.state, self.terms, self.suspicion = state, upcoming.terms, upcoming.suspicion
         self._specs = {each: spec for each, spec in self._specs.items() if each == state.good}
         self._specs[state.written] = written
         if before is None or _dumped(before) != _dumped(state):

@@ -17,11 +17,11 @@ from typing import Any
 import yaml
 
 from ebbtide import app
-from ebbtide.app.tasks import unless
 from ebbtide.client import Client
 from ebbtide.control.controller import Controller
 from ebbtide.demo.loads import DemoLoads, DemoSummary
 from ebbtide.model.errors import EbbtideError
+from ebbtide.support.tasks import background, unless
 
 _ROUND_TIMEOUT = 180.0
 """The longest that a single round may take."""
@@ -68,7 +68,7 @@ async def run(
             rounds: list[_Round] = [loads.tasks, loads.requests, loads.jobs, loads.tenants]
             rounds += [loads.stages] * dask
             try:
-                async with app.background(watch(system.controller)):
+                async with background(watch(system.controller)):
                     ended = await unless(stopped, _play(rounds, seconds))
             finally:
                 await loads.aclose()
@@ -89,7 +89,7 @@ async def _play(rounds: list[_Round], seconds: float | None) -> bool:
             await round()
 
     async with contextlib.AsyncExitStack() as stack:
-        tasks = [await stack.enter_async_context(app.background(repeat(each))) for each in rounds]
+        tasks = [await stack.enter_async_context(background(repeat(each))) for each in rounds]
         limit = _ROUND_TIMEOUT if seconds is None else min(seconds, 1e9)
         done, left = await asyncio.wait(tasks, timeout=limit, return_when=asyncio.FIRST_EXCEPTION)
         for task in done:

@@ -302,6 +302,17 @@ class PoolSpec(Generic[S_co]):
         return [*filter(None, (of_rule(rule) for rule in self.rules if rule.infers_holds))]
 
     @property
+    def extras(self) -> list[Extra]:
+        """The optional libraries that the pool's kind, backend and rules need."""
+        needs = self.settings.needs, self.backend_settings.needs, *(r.needs for r in self.rules)
+        return [extra for extra in needs if extra]
+
+    @property
+    def highest_maximum(self) -> int:
+        """The largest `max_replicas` of the pool and of its cron rules."""
+        return max([self.settings.max_replicas, *(r.max_replicas or 0 for r in self.schedules)])
+
+    @property
     def has_hold_source(self) -> bool:
         """Whether the pool's work is protected even if its workers declare no holds."""
         settings = self.settings

@@ -7,11 +7,11 @@ import itertools
 import pytest
 import uvloop
 
-from ebbtide.app import background
 from ebbtide.model.clock import Clock
 from ebbtide.proxy.messages import UNLIMITED, ProxyAssignment, SlotGrant
 from ebbtide.proxy.pool_proxy import PoolProxy
 from ebbtide.proxy.settings import ProxySettings
+from ebbtide.support.tasks import background
 
 
 def pytest_asyncio_loop_factories(item):

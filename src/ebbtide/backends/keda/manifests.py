@@ -96,7 +96,7 @@ def _of_group(
     naming, template = Naming.of(UNMANAGED, group), pool.template
     keda_manifest = KedaManifest(group, settings, template, home.scaler)
     manifest = PodManifest(pool.name, settings, template, naming.labels, home.url)
-    maximum = max([pool.settings.max_replicas, *(r.max_replicas or 0 for r in pool.schedules)])
+    maximum = pool.highest_maximum
     if isinstance(pool.settings, Measured):
         maximum = min(maximum, pool.settings.backlog(group.name, None).max_replicas or maximum)
     if _is_in_job_mode(pool):
