@@ -1,6 +1,7 @@
 """Replays of a pool's history under other settings: their figures, and their bounds."""
 
 import asyncio
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from ebbtide import config
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import BadInput
 from ebbtide.model.history import Second
-from ebbtide.model.what_if import Question
+from ebbtide.model.what_if import TOO_MUCH, Question
 from ebbtide.server.page import replays
 from ebbtide.simulate import what_if
 from tests.support.virtual import MONDAY
@@ -67,6 +68,17 @@ def test_only_the_end_of_a_long_history_is_replayed(monkeypatch):
 def test_what_cannot_be_replayed_is_refused(asked, history, refusal):
     with pytest.raises(BadInput, match=refusal):
         what_if.answer(asked, history)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+async def test_a_replay_that_needs_too_much_memory_says_so(monkeypatch):
+    class NoHistory:
+        async def read(self, start):
+            return [], None
+
+    program = "import ebbtide.simulate.what_if as w; w.answer = lambda *_: bytes(2**30); w.main()"
+    monkeypatch.setattr(replays, "_PROGRAM", (sys.executable, "-c", program))
+    assert await replays._in_a_process(question(), NoHistory(), 0) == TOO_MUCH
 
 
 @pytest.mark.looptime

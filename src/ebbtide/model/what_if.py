@@ -8,6 +8,9 @@ MAX_REQUESTS = 500_000
 """Only the latest of a longer history are replayed, which bounds the time and the memory."""
 CPU_SECONDS = 120
 """The processor time after which the system ends a replay."""
+MEMORY_BYTES = 512 * 2**20
+"""The memory that a replay may take, which leaves room for the controller in the chart's pod."""
+TOO_MUCH = "the replay took too much time or memory; choose a shorter time"
 
 
 class Question(NamedTuple):

@@ -20,7 +20,15 @@ from ebbtide.kinds.workers.settings import WorkersSettings
 from ebbtide.model.errors import BadInput
 from ebbtide.model.history import Second
 from ebbtide.model.kind import PoolSpec
-from ebbtide.model.what_if import CPU_SECONDS, MAX_REQUESTS, Answer, Question, Score
+from ebbtide.model.what_if import (
+    CPU_SECONDS,
+    MAX_REQUESTS,
+    MEMORY_BYTES,
+    TOO_MUCH,
+    Answer,
+    Question,
+    Score,
+)
 from ebbtide.simulate import traces
 from ebbtide.simulate.replay import replay
 
@@ -103,11 +111,15 @@ def _history_on(stream: IO[bytes]) -> Iterator[Second]:
 def main() -> None:
     os.nice(_NICENESS)
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    with contextlib.suppress(ValueError):  # A lower limit may be in force, and macOS refuses any.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     reply: Answer | str
     try:
         reply = answer(pickle.load(sys.stdin.buffer), _history_on(sys.stdin.buffer))
     except BadInput as error:
         reply = str(error)
+    except MemoryError:
+        reply = TOO_MUCH
     pickle.dump(reply, sys.stdout.buffer)
 
 

@@ -15,7 +15,7 @@ from ebbtide.model.abilities import HistoryReader
 from ebbtide.model.backend import BackendSettings
 from ebbtide.model.clock import Clock
 from ebbtide.model.errors import NotReady
-from ebbtide.model.what_if import Answer, Question
+from ebbtide.model.what_if import TOO_MUCH, Answer, Question
 from ebbtide.support.waker import Waker
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ async def _in_a_process(question: Question, history: HistoryReader, since: float
                 process.kill()
             await process.communicate()
     if process.returncode in (-signal.SIGKILL, -signal.SIGXCPU):
-        return "the replay took too much time or memory; choose a shorter time"
+        return TOO_MUCH
     if process.returncode:
         raise OSError("".join(errors.decode(errors="replace").splitlines()[-1:]))
     reply: Answer | str = pickle.loads(output)
