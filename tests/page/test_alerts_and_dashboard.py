@@ -39,7 +39,12 @@ def ask(site, postgres, tmp_path_factory):
                 "teams": {"vision": {}},
                 "pools": {
                     "p": {"kind": "jobs", "max_replicas": 1},
-                    "killed": {"run": "kill -KILL $$", "min_replicas": 1, "max_replicas": 1},
+                    "killed": {
+                        "run": "kill -KILL $$",
+                        "min_replicas": 1,
+                        "max_replicas": 1,
+                        "price": 1,
+                    },
                 },
             }
         )
