@@ -141,3 +141,22 @@ def test_a_bad_day(own_site, browser, tmp_path):
     until(lambda: saved.read_text().startswith("line 0\n"))
     page.use("button", "Follow")
     until(lambda: "line 0\n" not in page.texts("pre.output")[0])
+
+
+def test_a_rollback_is_shown(own_site, browser):
+    def deploy(run):
+        pool = {"run": run, "min_replicas": 1, "max_replicas": 1}
+        site.write(json.dumps({"pools": {"p": pool}}))
+
+    site = own_site
+    deploy("exec sleep 600")
+    site.up()
+    [good] = site.wait_for(1, state="ready")
+    site.sign_in(browser)
+    deploy("exec sleep 601")
+    site.wait_for(0, id=good["id"])
+    site.run("rollback", "p")
+    browser.shows("rolled back", "[aria-label=Pools] .badge")
+    browser.go("/pools/p")
+    browser.shows("rolled back", ".title .badge")
+    browser.shows("was rolled back", "[aria-label=Problems]")

@@ -1,10 +1,13 @@
 """The guard against each kind of rollout, against KEDA's HPA, and with pods that will not stop."""
 
+import contextlib
 import json
 
 from tests.acceptance.kubernetes.test_guard import causes
 from tests.acceptance.kubernetes.test_keda import LOAD, Behind
+from tests.support.browser import Browser
 from tests.support.pods import RUN, tell, workload
+from tests.support.relay import Relay
 from tests.support.waiting import until
 
 USUAL = {"max_replicas": 4, "downscale_delay": 0, "rules": LOAD}
@@ -31,7 +34,7 @@ def uids(cluster):
     return {pod["metadata"]["uid"] for pod in cluster.get("pods")}
 
 
-def test_every_kind_of_rollout_waits_for_the_hold_and_then_ends(guarded):
+def test_every_kind_of_rollout_waits_for_the_hold_and_then_ends(guarded, tmp_path):
     pool, cluster, image = guarded, guarded.cluster, guarded.cluster.image(bare=True)
     recreate, in_place = (workload("Deployment", n, image, None) for n in ("recreate", "in-place"))
     recreate["spec"]["strategy"] = {"type": "Recreate"}
@@ -47,6 +50,15 @@ def test_every_kind_of_rollout_waits_for_the_hold_and_then_ends(guarded):
     cluster.kubectl("rollout", "restart", "deployments,statefulsets")
     until(lambda: all(causes(pool, name)[old[name]["id"]] == "rollout" for name in old))
     assert {worker["id"] for worker in old.values()} <= pool.pods()
+    with (
+        Relay((cluster.host, int(pool.address.rpartition(":")[2]))) as forwarded,
+        contextlib.closing(Browser(tmp_path / "chromium")) as page,
+    ):
+        code = pool.project.json("page")["link"].partition("#")[2]
+        page.open(f"http://127.0.0.1:{forwarded.port}/#{code}")
+        until(lambda: all("rollout waits" in page.row(name)[-1] for name in old))
+        page.go("/pools/stateful")
+        page.shows("A rollout waits for the work of 1 old worker: stateful-0", ".decision")
     for worker in old.values():
         tell(worker, "drop")
     until(lambda: not before & uids(cluster))
