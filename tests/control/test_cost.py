@@ -171,13 +171,49 @@ async def test_the_time_without_a_controller_counts_once(world, store_url):
     world.controller = None
     await world.up(replace(spec, settings=spec.settings.model_copy(update={"max_replicas": 1})))
 
-    expected = 1000 + 500 + seen + 600 + 50
+    estimated = (1000 - seen) / 2
+    expected = 1000 + 500 + seen + estimated + 600 + 50
     row = (await spent(world))["p"]
     assert (row.worker_seconds, row.cost, row.peak) == (about(expected), about(expected), 4)
     assert (row.busy_seconds, row.idle_seconds) == (about(seen), about(3 * seen))
+    assert row.estimated_seconds == about(estimated)
+    by_group = await spent(world, by="group", since=MONDAY + 300)
+    assert by_group["p/default"].estimated_seconds == about(seen + estimated - 300)
     await world.wait(10)
     await world.up(world.pool.spec)
     assert (await spent(world))["p"].worker_seconds == about(expected + 10)
+
+
+async def test_a_vanished_worker_ends_when_the_platform_says_that_it_stopped_it(world):
+    await world.up(world.spec())
+    await world.load(2)
+    fleet, began_at = world.fleet, world.clock.now()
+    await world.wait(100)
+    fleet.synced = False
+    fleet.changed()
+    await world.wait(1000)
+
+    async def stopped_at(uids):
+        assert set(uids) == {"w1", "w2"}
+        await asyncio.sleep(1)
+        return {"w1": began_at + 110}
+
+    fleet.stopped_at, fleet.synced = stopped_at, True
+    fleet.instances.clear()
+    await world.load(0)
+    row = (await spent(world))["p"]
+    assert (row.worker_seconds, row.estimated_seconds) == (approx(710, abs=3), approx(510, abs=3))
+
+
+async def test_the_metrics_forget_a_removed_pool_after_an_hour(world):
+    await world.run_file("pools: {old: {run: x, min_replicas: 1, max_replicas: 1}}")
+    await world.wait(100)
+    await world.run_file("pools: {new: {run: x, max_replicas: 1}}")
+    await world.wait(HOUR - 100)
+    assert world.controller.context.meters.totals.keys() == {"old", "new"}
+    await world.wait(200)
+    assert world.controller.context.meters.totals.keys() == {"new"}
+    assert (await spent(world))["old"].worker_seconds == about(100)
 
 
 async def test_a_wait_for_a_machine_is_no_running_time_and_an_outage_loses_none(world):

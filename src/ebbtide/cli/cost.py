@@ -46,6 +46,8 @@ def cost(client: Client, pool: str | None, since: float | None, by: str, as_json
             columns[heading] = [_shown(row[key], unit) for row in rows]
     say(f"From {_moment(report['since'])} to {_moment(report['until'])}\n")
     say_table(list(columns), zip(*columns.values(), strict=True))
+    if hours := total["estimated_seconds"] / 3600:
+        note(f"note: {amount(hours)} worker-hours are estimated, since workers ended unobserved")
     if total["cost"] is None:
         note("note: to see the cost, give a pool or a profile a 'price' for one worker-hour")
     elif hours := total["unpriced_seconds"] / 3600:

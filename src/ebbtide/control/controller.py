@@ -93,7 +93,7 @@ class Controller:
             writes=RetriedWrites(clock),
             calendar=Calendar(clock),
             changes=PoolChanges(),
-            meters=Meters(clock, store),
+            meters=Meters(clock, store, lambda name: name in self.pools),
         )
         self._options = options
         self._backends = Backends(self._backend_context)

@@ -134,7 +134,7 @@ class Group:
         self.evidence = self._sources.evidence
         self.holds = self._sources.holds
         self.occupancy = self._sources.occupancy
-        self._meter = context.meters.of(self.id)
+        self._meter = context.meters.of(self.id, self.fleet)
         context.allocator.join(self.id, self.wake)
 
     @property

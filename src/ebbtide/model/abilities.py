@@ -165,6 +165,15 @@ class Metered(Protocol):
 
 
 @runtime_checkable
+class RecallsStops(Protocol):
+    async def stopped_at(self, uids: Collection[str]) -> Mapping[str, float]:
+        """When the platform stopped workers that have vanished, as far as it still knows.
+
+        The pool's cost is estimated from this. It must answer within seconds, and not raise.
+        """
+
+
+@runtime_checkable
 class Resumable(Protocol):
     async def resume(self) -> None:
         """An operator wants the count managed again, whatever made the fleet stand back."""

@@ -39,6 +39,8 @@ class Account(NamedTuple):
     team: str
     group: str
     project: str
+    is_estimated: bool = False
+    """The time lies between a worker's last sighting and an end that had to be estimated."""
 
 
 class Spending(NamedTuple):

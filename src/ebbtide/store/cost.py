@@ -1,7 +1,8 @@
 """Workers' time, summed by the minute, the hour, the day and the month.
 
 Each second is added to a row of every width. A query reads narrow rows only up to the next boundary
-of a wider one, so it reads few rows however far back it goes.
+of a wider one, so it reads few rows however far back it goes. Time that was estimated has rows of
+its own, which are marked by a negative width.
 """
 
 import math
@@ -26,7 +27,13 @@ CHECKPOINTS = "cost/checkpoints"
 _LAST_BATCH = {"owner": "cost", "key": "last batch"}
 
 _row = worker_time.c
-_ACCOUNT = _row.pool, _row.team, _row.group_name, _row.project
+_ACCOUNT = (
+    _row.pool,
+    _row.team,
+    _row.group_name,
+    _row.project,
+    (_row.width < 0).label("is_estimated"),
+)
 _PRUNE = delete(worker_time).where(_row.width == bindparam("of"), _row.start < bindparam("before"))
 _READ_LAST_BATCH = select(records.c.value).filter_by(**_LAST_BATCH)
 
@@ -76,9 +83,10 @@ def add(db: Connection, writer: str, batches: Sequence[Batch], now: float) -> No
         remove(db, records, [{"owner": CHECKPOINTS, "key": key} for key in gone])
     # Keep one more row of each width, since another controller's clock may be behind this one.
     expired = [
-        {"of": width, "before": _floor(now - kept_for, width) - width}
+        {"of": marked, "before": _floor(now - kept_for, width) - width}
         for width, kept_for in _KEPT_FOR.items()
         if kept_for < math.inf
+        for marked in (width, -width)
     ]
     db.execute(_PRUNE, expired)
 
@@ -89,17 +97,19 @@ def read(db: Connection, since: float, now: float, pool: str | None, team: str |
     ranges = []
     for width, wider in zip(widths, [*widths[1:], None], strict=True):
         end = -_floor(-start, wider) if wider else 2**62
-        ranges.append(and_(_row.width == width, _row.start >= start, _row.start < end))
+        within = _row.start >= start, _row.start < end
+        ranges += [and_(_row.width == marked, *within) for marked in (width, -width)]
         start = end
     own = [column == value for column, value in ((_row.pool, pool), (_row.team, team)) if value]
     sums = (func.sum(_row[name]) for name in WorkerTime._fields)
     extremes = func.max(_row.peak), func.min(_row.first_at), func.max(_row.last_at)
     totals = select(*_ACCOUNT, *sums, *extremes).where(or_(*ranges), *own).group_by(*_ACCOUNT)
     firsts = select(_row.pool, _row.team, func.min(_row.first_at)).group_by(_row.pool, _row.team)
+    firsts = firsts.where(_row.width.in_((_MONTH, -_MONTH)), *own)
     return Statement(
         begin,
-        {Account(*r[:4]): Spending(WorkerTime(*r[4:-3]), *r[-3:]) for r in db.execute(totals)},
-        {(r[0], r[1]): r[2] for r in db.execute(firsts.where(_row.width == _MONTH, *own))},
+        {Account(*r[:5]): Spending(WorkerTime(*r[5:-3]), *r[-3:]) for r in db.execute(totals)},
+        {(r[0], r[1]): r[2] for r in db.execute(firsts)},
     )
 
 
@@ -109,7 +119,9 @@ def _floor(time: float, width: int) -> int:
 
 def _as_row(period: Period, account: Account, spending: Spending) -> dict[str, Any]:
     time, *extremes = spending
-    return dict(zip(_row.keys(), (*period, *account, *time, *extremes), strict=True))
+    *names, is_estimated = account
+    width = -period.width if is_estimated else period.width
+    return dict(zip(_row.keys(), (width, period.start, *names, *time, *extremes), strict=True))
 
 
 @cache

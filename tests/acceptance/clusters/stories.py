@@ -19,6 +19,7 @@ from http.client import HTTPConnection, HTTPSConnection
 
 import yaml
 
+from tests.support.clocks import Clocks
 from tests.support.project import ROOT
 from tests.support.servers import free_port, program
 from tests.support.shards import CONSUMER, History
@@ -44,6 +45,8 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
         if self.path == "/drop":  # It answers first, since it may then be stopped at once.
             held.__exit__()
+        if self.path == "/exit":
+            os._exit(0)
 
     def log_message(self, *_):
         pass
@@ -194,8 +197,12 @@ class Stories:
         """
 
     def test_a_held_worker_outlives_scale_in_and_the_controllers_death(self, site, project):
-        arguments = up(site, project, {"held": on_event("load", **SERVER)})
+        clocks = Clocks(project.directory / "clocks")
+        pools = {"held": on_event("load", **SERVER)}
+        pools["brief"] = on_event("brief", **SERVER | clocks.run(WORKER))
+        arguments = up(site, project, pools)
         project.client.event("load", 2)
+        project.client.event("brief", 1)
         until(lambda: len(project.workers("held", state="ready")) == 2, TIMEOUT)
         held, _ = project.workers("held")
         before = tell(held, "hold")
@@ -203,7 +210,14 @@ class Stories:
         project.client.event("load", 0)
         until(lambda: site.workers("held") == {held["id"]}, TIMEOUT)
 
+        # The other pool's worker ends while no controller runs, and is counted until its end.
+        [brief] = until(lambda: project.workers("brief", state="ready"), TIMEOUT)
+        tell(brief, "hold")
+        project.client.pause("brief", 0)
+        project.client.cost()  # This stores the workers' time so far.
         project.stop(signal.SIGKILL)
+        tell(brief, "exit")
+        until(lambda: not site.workers("brief"), TIMEOUT)
         project.up(*arguments)
         project.wait_for(1, "held", id=held["id"], state="draining", holds=["work"])
         until(lambda: "only listens" not in str(project.client.explain("held")["waiting_for"]))
@@ -212,3 +226,5 @@ class Stories:
         back_to_zero(site, project, "held")
         [ended] = project.client.pool("held")["ended"]
         assert (ended["id"], ended["state"], ended["exit_code"]) == (held["id"], "stopped", -15)
+        until(lambda: not project.workers("brief"), TIMEOUT)
+        assert clocks.check(project.client, "brief")["estimated_seconds"] == 0

@@ -17,6 +17,7 @@ from ebbtide.backends.slurm import scheduler
 from tests.acceptance.clusters.stories import (
     SERVER,
     TIMEOUT,
+    WORKER,
     Stories,
     back_to_zero,
     file_for,
@@ -30,6 +31,7 @@ from tests.backends.contract import BackendContract
 from tests.backends.remote import RemoteSubject
 from tests.backends.test_contract import spec_of
 from tests.support import slurm
+from tests.support.clocks import Clocks
 from tests.support.controllers import Pair
 from tests.support.project import EBBTIDE, ROOT, Project
 from tests.support.servers import Postgres, RedisServer, free_port
@@ -269,7 +271,9 @@ def an_ordinary_user_can_run_it_and_no_secret_shows_or_leaks(site, project):
 def a_second_controller_takes_over_and_the_first_is_fenced(site, project):
     with Postgres() as postgres, Pair(project.directory, postgres.new_store(), site.host) as pair:
         first, second = pair.members
-        pair.write(**file_for(site, {"shared": on_event("load", **SERVER, max_replicas=4)}))
+        clocks = Clocks(project.directory / "clocks")
+        pool = on_event("load", **SERVER | clocks.run(WORKER), max_replicas=4)
+        pair.write(**file_for(site, {"shared": pool}))
         wait = "until [ -e go ]; do sleep 0.1; done"
         # Read the script first, or the controller may be paused before it has sent it.
         submit = 'exec $real "$@" <script$$'
@@ -305,6 +309,7 @@ def a_second_controller_takes_over_and_the_first_is_fenced(site, project):
         until(lambda: site.workers("shared") == {held["id"]}, TIMEOUT)
         assert tell(held, "drop") == before
         back_to_zero(site, first, "shared")
+        clocks.check(client, "shared")
 
 
 def a_job_that_rq_has_taken_holds_its_worker(site, project):

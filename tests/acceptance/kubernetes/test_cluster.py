@@ -1,10 +1,16 @@
 """Nodes that come and go, and restarts of the API server and the controller."""
 
+import asyncio
 import json
 import signal
+import time
+from types import SimpleNamespace
 
+from ebbtide.backends.kubernetes.events import stop_times
+from ebbtide.kube.cluster import Clusters
+from tests.support.clocks import Clocks
 from tests.support.cluster import ALONE
-from tests.support.pods import tell
+from tests.support.pods import WORKER, tell
 from tests.support.waiting import until
 
 
@@ -84,10 +90,19 @@ def test_a_node_drain_waits_for_the_hold_and_then_goes_through(lone_pool):
     assert "drained" in pool.cluster.kubectl(*drain, "--timeout=60s")
 
 
+async def stop_times_in(namespace, *uids):
+    clusters = Clusters()
+    try:
+        site = SimpleNamespace(cluster=await clusters.get(), namespace=namespace)
+        return await stop_times(site, uids)
+    finally:
+        await clusters.close()
+
+
 @ALONE
-def test_restarts_of_the_api_server_and_the_controller_change_nothing(lone_pool):
-    pool = lone_pool
-    pool.create()
+def test_restarts_of_the_api_server_and_the_controller_change_nothing(lone_pool, tmp_path):
+    pool, clocks = lone_pool, Clocks(tmp_path / "clocks")
+    pool.create(**clocks.run_in_pods(WORKER))
     pool.up()
     held, idle = pool.grow(2)
     tell(held, "hold")
@@ -116,6 +131,18 @@ def test_restarts_of_the_api_server_and_the_controller_change_nothing(lone_pool)
     pool.settles_at(everyone)
     pool.load(0)
     pool.settles_at({held["id"]: "draining"})
+
+    # A pod is deleted while no controller runs, so only an Event is left to say when it ended.
+    pool.project.stop(signal.SIGKILL)
+    uid, asked_at = pool.cluster.get("pod", held["id"])["metadata"]["uid"], time.time()
+    pool.cluster.kubectl("delete", "pod", held["id"])
+    gone_at = time.time()
+    pool.up()
+    pool.says("reads 0")
+    until(lambda: pool.project.client.cost()["total"]["estimated_seconds"])
+    clocks.check(pool.project.client, "p")
+    stopped_at = until(lambda: asyncio.run(stop_times_in(pool.cluster.namespace, uid)))[uid]
+    assert asked_at < stopped_at <= gone_at + 1
 
 
 @ALONE

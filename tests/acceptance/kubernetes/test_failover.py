@@ -8,8 +8,9 @@ from urllib.request import urlopen
 import pytest
 
 from tests.support.browser import Browser
+from tests.support.clocks import Clocks
 from tests.support.controllers import Pair
-from tests.support.pods import RUN, tell
+from tests.support.pods import RUN, WORKER, tell
 from tests.support.project import EBBTIDE
 from tests.support.relay import Relay
 from tests.support.servers import Postgres, free_port
@@ -23,14 +24,20 @@ JOB = {
 }
 
 
-def pools(cluster, history, port):
+def pools(cluster, history, clocks, port):
     pod = {"image": cluster.image(bare=True), "max_replicas": 2, "downscale_delay": 0}
     server = {**pod, "run": RUN, "readiness_probe": {"path": "/ready", "timeout": 10}}
     volume = {"name": "history", "hostPath": {"path": str(history.path)}}
     mount = {"name": "history", "mountPath": "/history"}
     return {
         "p": {**server, "rules": [{"type": "event", "name": "load", "target": 1}]},
-        "web": {**server, "kind": "service", "listen": f"127.0.0.1:{port}", "min_replicas": 1},
+        "web": {
+            **server,
+            **clocks.run_in_pods(WORKER),
+            "kind": "service",
+            "listen": f"127.0.0.1:{port}",
+            "min_replicas": 1,
+        },
         "jobs": {"kind": "jobs", "max_replicas": 1},
         "shards": {
             **pod,
@@ -49,7 +56,7 @@ def pools(cluster, history, port):
 
 @pytest.mark.timeout(400)
 def test_work_goes_on_and_a_deposed_leaders_late_pod_is_removed(cluster, tmp_path):
-    history, port = History(tmp_path / "history"), free_port()
+    history, clocks, port = History(tmp_path / "history"), Clocks(tmp_path / "clocks"), free_port()
     with (
         Postgres() as postgres,
         Pair(tmp_path, postgres.new_store(), cluster.host) as pair,
@@ -58,7 +65,7 @@ def test_work_goes_on_and_a_deposed_leaders_late_pod_is_removed(cluster, tmp_pat
         contextlib.closing(Browser(tmp_path / "chromium")) as page,
     ):
         first, second = pair.members
-        pair.write(backend="kubernetes", pools=pools(cluster, history, port))
+        pair.write(backend="kubernetes", pools=pools(cluster, history, clocks, port))
         slow = cluster.kubeconfig.read_text().replace(":6443", f":{to_kubernetes.port}")
         first.write(slow, "kubeconfig")
         first.environment["KUBECONFIG"] = str(first.directory / "kubeconfig")
@@ -132,3 +139,4 @@ def test_work_goes_on_and_a_deposed_leaders_late_pod_is_removed(cluster, tmp_pat
         page.use("[aria-label=Workers] a", held["id"])
         page.shows(f"Log of {held['id']}", "dialog")
         until(lambda: page.texts("dialog .output") or "written nothing" in page.texts("dialog")[0])
+        assert clocks.check(client, "web")["estimated_seconds"] == 0

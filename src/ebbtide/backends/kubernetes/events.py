@@ -1,11 +1,16 @@
-"""Writing changes of the count, and warnings, as Kubernetes Events."""
+"""Kubernetes Events: writing changes of the count and warnings, and reading when pods stopped."""
 
+import asyncio
+import contextlib
 import logging
 import secrets
+from collections.abc import Collection
 from datetime import UTC, datetime
 
+from ebbtide.backends.kubernetes.pod import seconds
 from ebbtide.backends.kubernetes.site import Site
 from ebbtide.kube.api import KubeError
+from ebbtide.kube.listing import pages
 from ebbtide.kube.resources import EVENTS, Json
 from ebbtide.model.decision import Decision
 from ebbtide.scaling.reasons import reasons
@@ -14,6 +19,22 @@ from ebbtide.support.waker import Waker
 log = logging.getLogger(__name__)
 
 _MAX_WAITING = 100
+_LISTING_TIMEOUT = 10.0
+
+
+async def stop_times(site: Site, uids: Collection[str]) -> dict[str, float]:
+    """When the kubelets stopped these pods. Events outlast a pod, by an hour in most clusters."""
+    times: dict[str, float] = {}
+    wanted, query = set(uids), {"fieldSelector": "reason=Killing"}
+    with contextlib.suppress(KubeError, TimeoutError):
+        async with asyncio.timeout(_LISTING_TIMEOUT):
+            async for events, _ in pages(site.cluster.api, EVENTS, site.namespace, query):
+                for event in events:
+                    if (uid := event["involvedObject"].get("uid")) in wanted:
+                        stamp = event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
+                        # The timestamp is rounded down, and the pod needs a moment to exit.
+                        times[uid] = max(seconds(stamp) + 1, times.get(uid, 0))
+    return times
 
 
 class Announcer:

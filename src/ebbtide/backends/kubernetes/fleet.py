@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ebbtide.backends.kubernetes import logs
 from ebbtide.backends.kubernetes.cordons import Cordons
-from ebbtide.backends.kubernetes.events import Announcer
+from ebbtide.backends.kubernetes.events import Announcer, stop_times
 from ebbtide.backends.kubernetes.guard.fleet import GuardedFleet
 from ebbtide.backends.kubernetes.guard.registration import Registration
 from ebbtide.backends.kubernetes.guard.removals import Removals
@@ -212,6 +212,9 @@ class KubernetesFleet(Generic[S]):
 
     def meter(self, resource: Consumable, container: str | None) -> Meter:
         return PodMeter(self.site, self._metered_pods, resource, container)
+
+    async def stopped_at(self, uids: Collection[str]) -> Mapping[str, float]:
+        return await stop_times(self.site, uids)
 
     async def resume(self) -> None:
         if self._other_scalers:

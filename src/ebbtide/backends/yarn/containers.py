@@ -35,6 +35,8 @@ class ContainerRecord:
     diagnostics: str = ""
     is_preempted: bool = False
     is_released: bool = False
+    ended_at: float | None = None
+    """When the master learnt of its end, on this machine's wall clock."""
 
 
 class YarnContainers:
@@ -86,13 +88,14 @@ class YarnContainers:
         self._save(name)
         return True
 
-    def exited(self, id: str, status: int, diagnostics: str) -> None:
+    def exited(self, id: str, status: int, diagnostics: str, ended_at: float | None) -> None:
         if (name := self._names.get(id)) is None or self._records[name].status is not None:
             return
         reason = summary(diagnostics.partition("Dump of the process-tree")[0])
         if status < 0 and not self._records[name].is_released:
             # The launcher takes YARN's SIGTERM for a stop, and cannot tell anyone the reason.
             log.warning("YARN ended the container of worker %s: %s", name, reason)
+        self._records[name].ended_at = ended_at
         self._end(name, status, reason)
 
     def lose_all(self, reason: str) -> None:
@@ -132,7 +135,14 @@ class YarnContainers:
             is_removed = status in _TAKEN_AWAY
             words = record.diagnostics if status < 0 else ""
             exit = Exit(code, words, failed=status < 0 and not is_removed)
-            return Allocation(name, AllocationPhase.ENDED, node, is_removed=is_removed, exit=exit)
+            return Allocation(
+                name,
+                AllocationPhase.ENDED,
+                node,
+                is_removed=is_removed,
+                exit=exit,
+                ended_at=record.ended_at,
+            )
         if record.id in self._unlisted:
             return Allocation(
                 name, AllocationPhase.ENDED, node, exit=Exit(None, "YARN no longer lists it")

@@ -21,7 +21,7 @@ And the master reports:
 
     granted SHAPE CONTAINER NODE WEB_ADDRESS
     refused SHAPE REASON
-    exited CONTAINER STATUS DIAGNOSTICS
+    exited CONTAINER STATUS DIAGNOSTICS SECONDS_AGO
     nodes                     Some node's state has changed.
     beat CONTAINERS AMOUNTS   The ResourceManager has answered. It means to preempt these
                               containers, and the queue has room for these amounts.

@@ -189,11 +189,13 @@ class YarnScheduler:
             if not containers.live():
                 await application.kill()
             raise
-        self._note(None)
+        # The first survey waits for the master's reports, or it would list ended workers as alive.
+        self._trouble = None
+        self._context.changed()
         parts = self._context, self._rest, application, containers, self._requests
         self._session = session = MasterSession(link, *parts)
         try:
-            await session.run(self._is_needed)
+            await session.run(self._is_needed, self._has_looked)
         except Exception:
             self._session = None
             await session.close(finish=False)

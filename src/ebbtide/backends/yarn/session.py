@@ -54,11 +54,19 @@ class MasterSession:
         """The requests have changed, or a container is to be released."""
         self._orders_due.set()
 
-    async def run(self, is_needed: Callable[[], bool]) -> None:
-        """Returns when the application is not needed. Raises `EbbtideError` if the link breaks."""
+    async def run(self, is_needed: Callable[[], bool], caught_up: asyncio.Event) -> None:
+        """Returns when the application is not needed. Raises `EbbtideError` if the link breaks.
+
+        It sets `caught_up` once the master has reported the exits that no controller had seen.
+        """
         self.wake()
         self._audit_due.set()
-        work = self._listen(is_needed), self._order(), self._audit(), self._check_shapes()
+        work = (
+            self._listen(is_needed, caught_up),
+            self._order(),
+            self._audit(),
+            self._check_shapes(),
+        )
         tasks = [asyncio.create_task(each) for each in work]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -76,7 +84,7 @@ class MasterSession:
                 await self._application.forget()
         await self._open_requests.close()
 
-    async def _listen(self, is_needed: Callable[[], bool]) -> None:
+    async def _listen(self, is_needed: Callable[[], bool], caught_up: asyncio.Event) -> None:
         while True:
             match await self._link.receive():
                 case ["granted", shape, container, node, web_address]:
@@ -85,15 +93,18 @@ class MasterSession:
                     self._open_requests.refused(shape)
                     reason = summary(reason.partition(", please note")[0])
                     self._refuse(shape, f"YARN refuses its container: {reason}")
-                case ["exited", container, status, diagnostics]:
+                case ["exited", container, status, diagnostics, *age]:
                     self._context.fence()
-                    self._containers.exited(container, int(status), diagnostics)
+                    # A master outlives an upgrade, and one of an earlier release gives no age.
+                    ended_at = self._context.clock.wall() - float(age[0]) if age else None
+                    self._containers.exited(container, int(status), diagnostics, ended_at)
                     self._link.send("forget", container)
                     self._released.discard(container)
                     self._changed()
                 case ["nodes"]:
                     self._audit_due.set()
                 case ["beat", preempted, room]:
+                    caught_up.set()
                     self._link.send("beat")
                     if (free := parse_amounts(room)) != self._open_requests.room:
                         self._open_requests.room = free

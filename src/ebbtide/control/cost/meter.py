@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from ebbtide.model.abilities import RecallsStops
 from ebbtide.model.backend import FleetView
 from ebbtide.model.clock import Clock
 from ebbtide.model.cost import SECONDS_IN_AN_HOUR, Account, Spending, WorkerTime
@@ -42,6 +43,14 @@ class _Stint(NamedTuple):
     occupation: Occupation
 
 
+class _Vanished(NamedTuple):
+    """A worker that ended at an unknown time between its stint's beginning and `missed_at`."""
+
+    stint: _Stint
+    missed_at: float
+    peak: int
+
+
 @dataclass(slots=True)
 class PoolTotals:
     """What one pool has used under this controller, for the metrics."""
@@ -61,7 +70,8 @@ class GroupMeter:
     """Owns a group's running stints, and the time that it has counted and not handed over.
 
     While the backend cannot say what runs, as before a controller has adopted its workers, nothing
-    is counted. That time is made up when it can, as time in which the activity is unknown.
+    is counted. That time is made up when it can, as time in which the activity is unknown. If a
+    worker has vanished meanwhile, its end is estimated.
     """
 
     def __init__(
@@ -75,11 +85,14 @@ class GroupMeter:
         """`changed` is called when the checkpoint should be stored soon."""
         self.group = group
         self.is_released = False
+        self.fleet: object = None
+        """The fleet that is asked about vanished workers, if it `RecallsStops`."""
         self._clock = clock
         self._totals = totals
         self._changed = changed
         self._tariff: Tariff | None = None
         self._stints: dict[str, _Stint] = {}
+        self._vanished: dict[str, _Vanished] = {}
         self._spent: dict[tuple[Period, Account], Spending] = {}
         self._is_blind = True
         self._counted_until = clock.now()
@@ -92,6 +105,10 @@ class GroupMeter:
     @property
     def is_counting(self) -> bool:
         return bool(self._stints) and not self._is_blind
+
+    @property
+    def has_ends_to_estimate(self) -> bool:
+        return bool(self._vanished)
 
     def configure(self, tariff: Tariff | None) -> None:
         """Without a tariff, the workers are not counted."""
@@ -118,7 +135,6 @@ class GroupMeter:
         ends = {each.uid: each.ended_at for each in listed if each.ended_at is not None}
         placed = (each.uid for each in view.instances if each.placed_since < math.inf)
         live = {uid for uid in placed if self._tariff and uid not in ends}
-        # Nothing says when a worker vanished unseen, so it counts only until it was last seen.
         usual_end = -math.inf if self._is_blind else now
         if self._is_blind:
             for uid, stint in self._stints.items():
@@ -133,7 +149,13 @@ class GroupMeter:
 
         gone = {uid: min(ends.get(uid, usual_end), now) for uid in self._stints.keys() - live}
         peak = max(self._totals.workers, 1)
-        self._count(((self._stints.pop(uid), end) for uid, end in gone.items()), peak)
+        ended = []
+        for uid, end in gone.items():
+            if self._is_blind and end == -math.inf:
+                self._vanished[uid] = _Vanished(self._stints.pop(uid), now, peak)
+            else:
+                ended.append((self._stints.pop(uid), end))
+        self._count(ended, peak)
         self._totals.workers += len(self._stints) - len(before)
         self._follow_changes(occupied, now)
         if gone or self._stints.keys() != before or (self._is_blind and before):
@@ -147,6 +169,13 @@ class GroupMeter:
             self._count(((each, now) for each in self._stints.values()), self._totals.workers)
             self._stints = {uid: each._replace(since=now) for uid, each in self._stints.items()}
 
+    async def estimate_ends(self) -> None:
+        """Counts the vanished workers' last stints, with what the platform remembers of them."""
+        uids, stops = list(self._vanished), None
+        if isinstance(self.fleet, RecallsStops):
+            stops = await self.fleet.stopped_at(uids)
+        self._count_vanished(uids, stops or {})
+
     def release(self) -> None:
         """The group is gone. Any workers that it leaves running are somebody else's."""
         self.catch_up()
@@ -157,6 +186,7 @@ class GroupMeter:
     def hand_over(self) -> tuple[dict[tuple[Period, Account], Spending], dict[str, Any] | None]:
         """Returns the time that has been counted, and a checkpoint to store together with it."""
         self.catch_up()
+        self._count_vanished(list(self._vanished), {})
         spent, self._spent = self._spent, {}
         if self.is_released:
             return spent, None
@@ -193,7 +223,16 @@ class GroupMeter:
                 self._stints[uid] = _Stint(now, tariff, doing)
         self._count(over, self._totals.workers)
 
-    def _count(self, stints: Iterable[tuple[_Stint, float]], peak: int) -> None:
+    def _count_vanished(self, uids: Iterable[str], stops: Mapping[str, float]) -> None:
+        """Without a time in `stops`, the middle of the unwatched time has the least error."""
+        for uid in uids:
+            stint, missed_at, peak = self._vanished.pop(uid)
+            end = min(stops.get(uid, (stint.since + missed_at) / 2), missed_at)
+            self._count([(stint, end)], peak, is_estimated=True)
+
+    def _count(
+        self, stints: Iterable[tuple[_Stint, float]], peak: int, *, is_estimated: bool = False
+    ) -> None:
         """Counts each stint until the time that comes with it."""
         for ((since, tariff, doing), until), workers in Counter(stints).items():
             if until <= since:
@@ -207,7 +246,9 @@ class GroupMeter:
                 whole = Spending(rate.times(workers * (end - start)), peak, start, end)
                 self._totals.add(self.group.name, whole)
             for project, count in Counter(shares).items():
-                account = Account(self.group.pool, tariff.team, self.group.name, project)
+                account = Account(
+                    self.group.pool, tariff.team, self.group.name, project, is_estimated
+                )
                 self._add(account, rate.times(workers * count / len(shares)), peak, start, end)
 
     def _add(self, account: Account, rate: WorkerTime, peak: int, start: float, end: float) -> None:

@@ -6,7 +6,7 @@ import json
 import math
 import secrets
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,12 +32,13 @@ _GONE_GROUPS_KEPT_FOR = 3600.0
 class Meters:
     """Owns the meters, each pool's totals, and the batches that the store has yet to confirm."""
 
-    def __init__(self, clock: Clock, store: Store) -> None:
+    def __init__(self, clock: Clock, store: Store, has_pool: Callable[[str], bool]) -> None:
         self.totals: dict[str, PoolTotals] = defaultdict(PoolTotals)
         self.stored_until = -math.inf
         """The time on the wall clock up to which the store has every running worker's time."""
         self._clock = clock
         self._store = store
+        self._has_pool = has_pool
         self._meters: dict[GroupId, GroupMeter] = {}
         self._changed: dict[GroupMeter, None] = {}
         self._counting: dict[GroupMeter, None] = {}
@@ -52,9 +53,11 @@ class Meters:
         for key, checkpoint in (await self._store.records(cost.CHECKPOINTS).load()).items():
             self._open(GroupId(*json.loads(key)), checkpoint)
 
-    def of(self, group: GroupId) -> GroupMeter:
+    def of(self, group: GroupId, fleet: object) -> GroupMeter:
         meter = self._meters.get(group)
-        return meter if meter and not meter.is_released else self._open(group, None)
+        meter = meter if meter and not meter.is_released else self._open(group, None)
+        meter.fleet = fleet
+        return meter
 
     def release_all_but(self, groups: Container[GroupId], pools: Container[str]) -> None:
         """Ends the meters that an earlier controller left, and that no group will take up."""
@@ -96,7 +99,9 @@ class Meters:
             await asyncio.sleep(_PAUSE)
             return self._clock.now() + _PAUSE
         await asyncio.sleep(_PAUSE)
-        return self._all_written_at + WRITE_INTERVAL if self._counting else None
+        if self._counting:
+            return self._all_written_at + WRITE_INTERVAL
+        return min(self._gone.values()) + _GONE_GROUPS_KEPT_FOR if self._gone else None
 
     async def _write(self, interval: float) -> None:
         """Writes the meters that have changed, and all that count if the interval has passed."""
@@ -106,11 +111,13 @@ class Meters:
             has_all = now >= self._all_written_at + interval or not self._counting
             due = list(self._changed | self._counting if has_all else self._changed)
             async for start in paced(range(0, len(due), _METERS_IN_A_BATCH), 1):
-                self._add_batch(due[start : start + _METERS_IN_A_BATCH])
+                meters = due[start : start + _METERS_IN_A_BATCH]
+                await _estimate_ends(meters)
+                self._add_batch(meters)
                 await self._confirm()
             if has_all:
                 self._all_written_at, self.stored_until = now, wall
-            self._forget_gone_groups(now)
+            self._forget_what_is_gone(now)
 
     def _add_batch(self, meters: Iterable[GroupMeter]) -> None:
         spent: dict[tuple[cost.Period, Account], Spending] = {}
@@ -141,7 +148,16 @@ class Meters:
         write = partial(cost.add, writer=self._writer, batches=batches, now=now)
         return self._store.database.run(write)
 
-    def _forget_gone_groups(self, now: float) -> None:
-        for group in [g for g, at in self._gone.items() if now > at + _GONE_GROUPS_KEPT_FOR]:
+    def _forget_what_is_gone(self, now: float) -> None:
+        for group in [g for g, at in self._gone.items() if now >= at + _GONE_GROUPS_KEPT_FOR]:
             del self._gone[group]
             self.totals[group.pool].groups.pop(group.name, None)
+        if removed := {pool for pool in self.totals if not self._has_pool(pool)}:
+            for pool in removed - {group.pool for group in (*self._meters, *self._gone)}:
+                del self.totals[pool]
+
+
+async def _estimate_ends(meters: Sequence[GroupMeter]) -> None:
+    # More workers may be found missing while the fleets answer.
+    while waiting := [meter for meter in meters if meter.has_ends_to_estimate]:
+        await asyncio.gather(*(meter.estimate_ends() for meter in waiting))

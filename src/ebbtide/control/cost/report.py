@@ -31,6 +31,8 @@ class CostFigures(Reply):
     idle_seconds: float
     unknown_seconds: float
     """The worker-seconds in which nothing showed whether a worker had work."""
+    estimated_seconds: float
+    """The part of `unknown_seconds` that is an estimate, since workers ended at unknown times."""
     cost: float | None
     """Null if none of the time had a price."""
     unpriced_seconds: float
@@ -64,9 +66,13 @@ class _Sum:
         self.used: list[WorkerTime] = []
         self.fixed: list[WorkerTime] = []
         self.peaks: list[int] = []
+        self.estimated = 0.0
 
-    def add_pool(self, spending: Spending, span: float) -> None:
+    def add(self, account: Account, spending: Spending) -> None:
         self.used.append(spending.time)
+        self.estimated += spending.time.seconds if account.is_estimated else 0
+
+    def add_fixed_pool(self, spending: Spending, span: float) -> None:
         self.fixed.append(spending.time.on_fixed_pool(spending.peak, span))
         self.peaks.append(spending.peak)
 
@@ -77,6 +83,7 @@ class _Sum:
             busy_seconds=round(used.busy, 3),
             idle_seconds=round(used.idle, 3),
             unknown_seconds=round(used.unknown, 3),
+            estimated_seconds=round(self.estimated, 3),
             cost=round(used.cost, 9) if used.priced else None,
             unpriced_seconds=abs(round(used.seconds - used.priced, 3)),
             peak=max(self.peaks, default=0) if is_one_pool else None,
@@ -99,23 +106,23 @@ async def report(
 
     by_pool: dict[tuple[str, str], list[Spending]] = defaultdict(list)
     rows: dict[tuple[str, str], _Sum] = defaultdict(_Sum)
+    total, until = _Sum(), max(context.meters.stored_until, statement.since)
     async for account, spending in paced(statement.spent.items(), 1000):
         if scope.has_pool(account.pool, account.team or None):
             by_pool[account.pool, account.team].append(spending)
-            if by in ("group", "project"):
-                rows[_NAMES[by](account)].used.append(spending.time)
+            rows[_NAMES[by](account)].add(account, spending)
+            total.add(account, spending)
     if pool and not any(scope.has_pool(name, team or None) for name, team in statement.began_at):
         controller.pool(pool, scope)  # This raises the usual error for a name that is unknown.
 
-    total, until = _Sum(), max(context.meters.stored_until, statement.since)
     async for (name, owner), parts in paced(by_pool.items(), 200):
         whole, present = Spending.total(parts), controller.pools.get(name)
         still_exists = present is not None and (present.spec.team or "") == owner
         end = max(whole.last_at, until) if still_exists else whole.last_at
         span = end - max(statement.began_at[name, owner], statement.since)
-        total.add_pool(whole, span)
+        total.add_fixed_pool(whole, span)
         if by in ("pool", "team"):
-            rows[_NAMES[by](Account(name, owner, "", ""))].add_pool(whole, span)
+            rows[_NAMES[by](Account(name, owner, "", ""))].add_fixed_pool(whole, span)
 
     listed = [
         CostRow(

@@ -31,7 +31,7 @@ final class Containers {
   private final Set<ContainerId> launched = new HashSet<>();
   private final Set<ContainerId> releasing = new HashSet<>();
   /** An exit is repeated to each new controller, until one of them has it forgotten. */
-  private final Map<ContainerId, Object[]> exits = new HashMap<>();
+  private final Map<ContainerId, Runnable> exits = new HashMap<>();
 
   private Connection controller;
   private long epoch;
@@ -52,7 +52,7 @@ final class Containers {
       epoch = its;
       dismissed = false;
       tell("following");
-      exits.values().forEach(this::tell);
+      exits.values().forEach(Runnable::run);
       wake();
     }
     return highest;
@@ -136,8 +136,10 @@ final class Containers {
 
   private void exited(ContainerId id, int status, String diagnostics) {
     if (launched.remove(id) | unlaunched.remove(id) != null) {
-      exits.put(id, new Object[] {"exited", id, status, diagnostics});
-      tell(exits.get(id));
+      // The report gives the exit's age, since the controller's clock may differ from this one.
+      long at = System.nanoTime();
+      exits.put(id, () -> tell("exited", id, status, diagnostics, (System.nanoTime() - at) / 1e9));
+      exits.get(id).run();
     }
   }
 

@@ -38,7 +38,7 @@ export function render(report, at) {
     figures(
       ["Spent", money(total.cost), !isPriced ? "no price is set" :
         total.unpriced_seconds > 0 && `and ${hours(total.unpriced_seconds)} worker-hours without a price`],
-      ["Worker-hours", hours(total.worker_seconds)],
+      ["Worker-hours", hours(total.worker_seconds), total.estimated_seconds > 0 && `of which ${hours(total.estimated_seconds)} estimated`],
       ["Busy", share(total.busy_seconds),
         `${share(total.idle_seconds)} idle${total.unknown_seconds ? `, ${share(total.unknown_seconds)} not known` : ""}`],
       isPriced ? ["Cost if fixed", money(total.fixed_cost), fixed] : ["Worker-hours if fixed", hours(total.fixed_worker_seconds), fixed],
