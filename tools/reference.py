@@ -65,7 +65,6 @@ _COMMON_OPTIONS = "--url", "--state", "--team", "--json", "--backend"
 # These keys of the API name a thing or its state, and need no description.
 _PLAIN_NAMES = {"name", "id", "team", "project", "task_definition", "pool", "group", "kind"}
 _PLAIN_NAMES |= {"backend", "type", "state", "role", "host", "port", "pid"}
-_PLAIN_NAMES |= {"worker_seconds", "idle_seconds", "fixed_cost", "until"}
 
 Row = tuple[str, ...]
 Json = dict[str, Any]

@@ -136,7 +136,7 @@ class Forwarder:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         """Reports only this follower. The leader's metrics would otherwise be counted twice."""
-        body = render(metrics.standing(self.leads, store_ok=not self._trouble()))
+        body = render(metrics.leadership(self.leads, store_ok=not self._trouble()))
         # Close the connection, or a scraper would stay here once this controller leads.
         return replies.closing(web.Response(body=body, headers={"Content-Type": CONTENT_TYPE}))
 

@@ -41,7 +41,7 @@ async def _gather(controller: Controller, scope: Scope) -> list[Metric]:
     term, store_ok = controller.term, controller.context.store.database.failure is None
     return [
         file_ok,
-        *standing(True, store_ok=store_ok and not (term and term.has_lapsed)),
+        *leadership(True, store_ok=store_ok and not (term and term.has_lapsed)),
         *(_term(term) if term else ()),
         *await _pools(controller, scope),
         *await _groups(controller, scope),
@@ -54,7 +54,7 @@ async def _gather(controller: Controller, scope: Scope) -> list[Metric]:
     ]
 
 
-def standing(leads: bool, *, store_ok: bool) -> list[Metric]:
+def leadership(leads: bool, *, store_ok: bool) -> list[Metric]:
     """The metrics about leadership and the store, which are all that a follower reports."""
     leader = gauge("leader", "1 on the controller that leads, and 0 on a follower.")
     leader.add_metric([], leads)

@@ -26,9 +26,11 @@ _NAMES: dict[Breakdown, Callable[[Account], tuple[str, str]]] = {
 
 class CostFigures(Reply):
     worker_seconds: float
+    """The time for which workers ran, summed over the workers."""
     busy_seconds: float
     """The worker-seconds in which a worker had a hold."""
     idle_seconds: float
+    """The worker-seconds in which a worker was known to have no work."""
     unknown_seconds: float
     """The worker-seconds in which nothing showed whether a worker had work."""
     estimated_seconds: float
@@ -42,6 +44,7 @@ class CostFigures(Reply):
     fixed_worker_seconds: float | None
     """What the pools would have used, had each always kept its peak. Null for a part of a pool."""
     fixed_cost: float | None
+    """What `fixed_worker_seconds` would have cost."""
 
 
 class CostRow(CostFigures):
@@ -54,6 +57,7 @@ class CostReport(Reply):
     since: float
     """Where the figures begin. It is the time that was asked for, rounded down."""
     until: float
+    """The time at which the figures end."""
     rows: list[CostRow]
     """The dearest comes first."""
     total: CostFigures
