@@ -69,7 +69,7 @@ class _Parent(Protocol):
     def trial_terms(self) -> TrialTerms: ...
 
     def reconsider(self) -> None:
-        """A group has a new finding about the pool's version."""
+        """Judges the pool's update again, since a group has a new finding about its version."""
 
     def bounds(self) -> Bounds: ...
 
@@ -247,7 +247,7 @@ class Group:
         worker = self._known(caller)
         if worker is None or worker.state is not WorkerState.READY:
             return False
-        # While a roll is held, the old workers are most of the pool, and nothing replaces them.
+        # While a rolling update is paused, most workers are old and nothing replaces them.
         trial = self.state.trial
         is_held = trial.holds_roll or (trial.terms.stage is UpdateStage.CHECK and not trial.checks)
         return is_held or not worker.is_outdated(self.state.view.revision)
@@ -290,7 +290,8 @@ class Group:
         # Await nothing between the plan and its orders, or a new hold could be missed.
         retry_at = await self._give(plan.orders) if plan.orders else None
         sweep_at = self._sources.sweep(self.workers, context.clock.now())
-        if self.state.ordered:  # If the orders came to nothing, others can use the room at once.
+        # If the orders started no worker, free the reserved budget for other groups at once.
+        if self.state.ordered:
             self._settle()
         if self.removed and self._is_empty():
             return await self._release()
@@ -305,8 +306,8 @@ class Group:
         may_act = self.journal.is_stored and not self._context.dry_run
         while (plan := self._settle(decides=True, may_act=may_act)).unsaved_stops:
             stops = list(plan.unsaved_stops)
-            # Without the store, the next controller could repeat a signal. So then only idle
-            # workers get one, as the step arranges for a stop that is not marked as saved.
+            # If the store is down, the next controller could repeat a signal. So the stop is not
+            # marked as saved, and the step then signals only idle workers.
             with contextlib.suppress(NotReady):
                 await self._context.store.save_workers(self.id, stops)
                 self._commit(Plan(after_saving_stops(self.state, stops)))
@@ -332,7 +333,10 @@ class Group:
         return Plan(self.state)
 
     def _replace(self, worker: Worker, reason: str) -> None:
-        """Waits for the group's full count, or one that cannot start workers would lose all."""
+        """Drains a worker so that a new one starts, but only while the group is at its full count.
+
+        A group that cannot start workers would otherwise lose all of them.
+        """
         active = [each for each in self.workers if each.state is not WorkerState.DRAINING]
         is_settled = len(active) == self.desired and all(
             each.state is WorkerState.READY and not each.is_outdated(self.state.view.revision)
@@ -357,7 +361,7 @@ class Group:
 
     def _commit(self, plan: Plan) -> None:
         before, self.state = self.state, plan.state
-        state, kind, gone = plan.state, self._pool.kind, []
+        state = plan.state
         self._context.allocator.submit(self.id, state.claim)
         if state.view.devices != before.view.devices:
             self._context.allocator.add_devices(state.view.devices)
@@ -370,6 +374,19 @@ class Group:
                 self.journal.decided(state.decision, self._context.clock.now())
         now = self._context.clock.now()
         self.restarts.follow(before, state, now)
+        gone = self._report_events(plan, before, now)
+        if state.trial.finding is not before.trial.finding:
+            self._pool.reconsider()
+        if gone:
+            self.journal.forget(gone)
+        if state.view.synced:
+            self._polled.follow(list(self.workers))
+            if not state.ordered:  # A worker that is on its way may be of the last version.
+                self._polled.forget_unused(list(self.workers))
+
+    def _report_events(self, plan: Plan, before: GroupState, now: float) -> list[str]:
+        """Passes the events to the kind and the journal. Returns the uids of the ended workers."""
+        state, kind, gone = plan.state, self._pool.kind, []
         for event in plan.events:
             match event:
                 case Moved(worker):
@@ -394,14 +411,7 @@ class Group:
                     log.warning("%s", message, extra={"pool": self.id.pool})
                 case Adopted():
                     kind.adopted(self.id.name)
-        if state.trial.finding is not before.trial.finding:
-            self._pool.reconsider()
-        if gone:
-            self.journal.forget(gone)
-        if state.view.synced:
-            self._polled.follow(list(self.workers))
-            if not state.ordered:  # A worker that is on its way may be of the last version.
-                self._polled.forget_unused(list(self.workers))
+        return gone
 
     async def _give(self, orders: Orders) -> float | None:
         """Returns when to try again, if the fleet fails."""
@@ -417,7 +427,7 @@ class Group:
 
     def _is_empty(self) -> bool:
         self._settle()  # Removal may have come while this pass was starting workers.
-        # While a count stands, the platform may start workers that the view does not show yet.
+        # While a replica count is set, the platform may start workers that are not in the view yet.
         view = self.state.view
         return view.synced and not (self.workers or view.requested or self.desired)
 

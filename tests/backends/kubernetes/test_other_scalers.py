@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from ebbtide.backends.kubernetes.other_scalers import (
-    FORGIVEN_AFTER,
-    STAND_BACK,
+    FORGOTTEN_AFTER,
+    PAUSE_AFTER_WRITE,
     OtherScalers,
     writer_of_count,
 )
@@ -12,7 +12,7 @@ from ebbtide.kube.resources import AUTOSCALERS, SCALED_OBJECTS
 from tests.backends.kubernetes.fakes import Cluster, Records
 
 pytestmark = pytest.mark.looptime
-DAY = FORGIVEN_AFTER + 1
+DAY = FORGOTTEN_AFTER + 1
 
 
 def other_scalers_in(cluster, records, pool="p", name="app", peers=None):
@@ -30,15 +30,15 @@ async def test_a_second_strike_lasts_until_resume_and_across_restarts(gaps, last
     for gap in [0, *gaps]:
         other_scalers._site.clock.jump += gap
         other_scalers.overwritten("argocd", 3, 1)
-    assert "(argocd) changed the count of Deployment app from 3 to 1" in other_scalers.objection()
-    await asyncio.sleep(STAND_BACK + 1)
-    assert bool(other_scalers.objection()) == lasting
+    assert "(argocd) changed the count of Deployment app from 3 to 1" in other_scalers.conflict()
+    await asyncio.sleep(PAUSE_AFTER_WRITE + 1)
+    assert bool(other_scalers.conflict()) == lasting
 
     restarted = other_scalers_in(cluster, records)
     restarted._site.clock.jump = other_scalers._site.clock.jump
-    assert bool(restarted.objection()) == lasting
-    await restarted.forgive()
-    assert (restarted.objection(), records) == (None, {})
+    assert bool(restarted.conflict()) == lasting
+    await restarted.reset()
+    assert (restarted.conflict(), records) == (None, {})
 
 
 async def test_deleting_an_autoscaler_is_enough_however_often_it_wrote():
@@ -48,23 +48,23 @@ async def test_deleting_an_autoscaler_is_enough_however_often_it_wrote():
     spec = {"scaleTargetRef": {"kind": "Deployment", "name": "app"}}
     cluster.put(AUTOSCALERS, {"metadata": head, "spec": spec})
     for _ in range(2):
-        await asyncio.sleep(STAND_BACK + 1)
+        await asyncio.sleep(PAUSE_AFTER_WRITE + 1)
         other_scalers.overwritten("kube-controller-manager", 1, 2)
-    assert "KEDA's ScaledObject so also scales" in other_scalers.objection()
+    assert "KEDA's ScaledObject so also scales" in other_scalers.conflict()
     cluster.remove(AUTOSCALERS, "h")
-    assert other_scalers.objection() is None
+    assert other_scalers.conflict() is None
 
 
 async def test_a_scaled_object_that_is_paused_counts_although_it_has_no_autoscaler():
     cluster = Cluster()
     other_scalers = other_scalers_in(cluster, Records())
     for name, target in [("elsewhere", "other"), ("so", "app")]:
-        assert other_scalers.objection() is None
+        assert other_scalers.conflict() is None
         spec = {"scaleTargetRef": {"name": target}}
         cluster.put(SCALED_OBJECTS, {"metadata": {"name": name}, "spec": spec})
-    assert "KEDA's ScaledObject so also scales" in other_scalers.objection()
+    assert "KEDA's ScaledObject so also scales" in other_scalers.conflict()
     cluster.remove(SCALED_OBJECTS, "so")
-    assert other_scalers.objection() is None
+    assert other_scalers.conflict() is None
 
 
 async def test_two_pools_with_one_workload_both_stand_back():
@@ -73,10 +73,10 @@ async def test_two_pools_with_one_workload_both_stand_back():
         other_scalers_in(cluster, Records(), pool, name, peers)
         for pool, name in [("a", "app"), ("b", "app"), ("c", "other")]
     )
-    assert a.objection().startswith("pool b also scales Deployment app")
-    assert b.objection().startswith("pool a also scales Deployment app")
+    assert a.conflict().startswith("pool b also scales Deployment app")
+    assert b.conflict().startswith("pool a also scales Deployment app")
     b.close()
-    assert (a.objection(), other.objection()) == (None, None)
+    assert (a.conflict(), other.conflict()) == (None, None)
 
 
 async def test_the_writer_is_the_last_other_manager_of_the_count():

@@ -107,11 +107,11 @@ class ScaledObjectFleet(_KedaFleet):
         self._steering.follow(orders)
         await super()._carry_out(orders)
 
-        value, objection = (
+        value, conflict = (
             self._steering.value,
-            self._other_scalers and self._other_scalers.objection(),
+            self._other_scalers and self._other_scalers.conflict(),
         )
-        if applier and value is not None and not objection:
+        if applier and value is not None and not conflict:
             settings, template = self._keda_manifest.settings, self._keda_manifest.template
             target = settings.workload or own_workload(name, settings.shape_for(template))
             labels = site.labels | sweepable(site.installation)

@@ -37,8 +37,8 @@ async def stop_times(site: Site, uids: Collection[str]) -> dict[str, float]:
     return times
 
 
-class Announcer:
-    """Owns a group's queue of Events to write, and the last count that it announced."""
+class EventRecorder:
+    """Owns a group's queue of Events to write, and the last count that it recorded."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -47,7 +47,7 @@ class Announcer:
         self._failed = False
         self._waker = Waker(site.clock, self._send)
 
-    def announce(self, decision: Decision, subject: Json, running: int) -> None:
+    def record_count(self, decision: Decision, subject: Json, running: int) -> None:
         before = running if self._desired is None else self._desired
         self._desired = decision.desired
         if decision.desired == before:

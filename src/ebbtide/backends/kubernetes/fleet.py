@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ebbtide.backends.kubernetes import logs
 from ebbtide.backends.kubernetes.cordons import Cordons
-from ebbtide.backends.kubernetes.events import Announcer, stop_times
+from ebbtide.backends.kubernetes.events import EventRecorder, stop_times
 from ebbtide.backends.kubernetes.guard.fleet import GuardedFleet
 from ebbtide.backends.kubernetes.guard.registration import Registration
 from ebbtide.backends.kubernetes.guard.removals import Removals
@@ -90,7 +90,7 @@ class KubernetesFleet(Generic[S]):
             self._marks.authority = Path(ca_file).read_text()
         removals = Removals(site, self._remover, context.cordons, self.pod)
         self._guarded = GuardedFleet(site, self._manager, removals, self.pod)
-        self._announcer = Announcer(site)
+        self._events = EventRecorder(site)
         self._lag = KubeletLag(site)
         self._requested = 0
         self._failure: tuple[KubeError, float] | None = None
@@ -173,11 +173,11 @@ class KubernetesFleet(Generic[S]):
             }
             self._marks.follow(replace(orders, stop=orders.stop - signalled), self._lag.frozen)
             if subject := self._manager.subject:
-                self._announcer.announce(orders.decision, subject, running)
+                self._events.record_count(orders.decision, subject, running)
 
     def warn(self, worker: Instance, reason: str, message: str) -> None:
         pod = {"apiVersion": "v1", "kind": "Pod", "name": worker.name, "uid": worker.uid}
-        self._announcer.warn(self._manager.subject or pod, reason, message)
+        self._events.warn(self._manager.subject or pod, reason, message)
 
     def note_refused_hold(self) -> None:
         self._refused_hold_at = self.site.clock.now()
@@ -218,7 +218,7 @@ class KubernetesFleet(Generic[S]):
 
     async def resume(self) -> None:
         if self._other_scalers:
-            await self._other_scalers.forgive()
+            await self._other_scalers.reset()
 
     async def release(self) -> None:
         manager = self._manager
@@ -238,7 +238,7 @@ class KubernetesFleet(Generic[S]):
         self._context.cordons.listeners.discard(self.site.changed)
         self._tracker.close()
         self._remover.close()
-        await together([self._marks.close(), self._announcer.close(), self._manager.close()])
+        await together([self._marks.close(), self._events.close(), self._manager.close()])
         self.site.close()
 
     def _open_manager(self, settings: S, template: Template) -> Manager:

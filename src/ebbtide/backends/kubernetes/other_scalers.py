@@ -9,8 +9,8 @@ from ebbtide.kube.selector import Selector
 from ebbtide.model.backend import Records
 from ebbtide.support.text import duration
 
-STAND_BACK = 300.0
-FORGIVEN_AFTER = 86400.0
+PAUSE_AFTER_WRITE = 300.0
+FORGOTTEN_AFTER = 86400.0
 
 
 class OtherScalers:
@@ -37,7 +37,7 @@ class OtherScalers:
         # KEDA deletes the HPA of a ScaledObject that is paused, so watching HPAs is not enough.
         self._scaled_objects = site.watch(SCALED_OBJECTS, Selector(), self._autoscalers_changed)
         of_all_pools.append(self)
-        self._wake_twins()
+        self._wake_duplicates()
 
     @property
     def known(self) -> bool:
@@ -49,7 +49,7 @@ class OtherScalers:
             return  # The autoscaler is reported separately, and deleting it must be enough.
         now, last = self._site.clock.wall(), self._last
         # Several manual changes in a row count as one. A change after the pause suggests a tool.
-        again = last is not None and STAND_BACK <= now - last["at"] < FORGIVEN_AFTER
+        again = last is not None and PAUSE_AFTER_WRITE <= now - last["at"] < FORGOTTEN_AFTER
         repeated = again or (last is not None and last["repeated"])
         self._last = {
             "at": now,
@@ -60,7 +60,7 @@ class OtherScalers:
         }
         self._records.save({self._record: self._last})
 
-    async def forgive(self) -> None:
+    async def reset(self) -> None:
         if self._last:
             await self._records.delete([self._record])
             self._last = None
@@ -69,14 +69,14 @@ class OtherScalers:
     def close(self) -> None:
         if self in self._of_all_pools:
             self._of_all_pools.remove(self)
-            self._wake_twins()
+            self._wake_duplicates()
 
-    def objection(self) -> str | None:
+    def conflict(self) -> str | None:
         """Why the count must be left alone, and what to do about it."""
-        if twins := self._twins():
+        if duplicates := self._duplicates():
             return (
-                f"pool {twins[0].group.pool} also scales {self._title}, so both leave the count "
-                "alone; put their rules into one pool"
+                f"pool {duplicates[0].group.pool} also scales {self._title}, so both leave the "
+                "count alone; put their rules into one pool"
             )
         if autoscaler := self._autoscaler():
             return (
@@ -101,9 +101,9 @@ class OtherScalers:
         assert self._last
         if self._last["repeated"]:
             return math.inf
-        return max(0.0, float(self._last["at"]) + STAND_BACK - self._site.clock.wall())
+        return max(0.0, float(self._last["at"]) + PAUSE_AFTER_WRITE - self._site.clock.wall())
 
-    def _twins(self) -> list[Site]:
+    def _duplicates(self) -> list[Site]:
         """Other pools with this workload. Each would remove pods whose holds the other has."""
         place = self._site.cluster, self._site.namespace
         return [
@@ -113,8 +113,8 @@ class OtherScalers:
             if (other._site.cluster, other._site.namespace) == place
         ]
 
-    def _wake_twins(self) -> None:
-        for site in self._twins():
+    def _wake_duplicates(self) -> None:
+        for site in self._duplicates():
             site.changed()
 
     def _autoscaler(self) -> str | None:

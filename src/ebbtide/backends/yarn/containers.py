@@ -24,7 +24,7 @@ _TAKEN_AWAY = (_ABORTED, -101, -102, -106, -108)
 
 @dataclass(slots=True)
 class ContainerRecord:
-    """It is stored as JSON."""
+    """One worker's container. It is stored as JSON."""
 
     id: str | None = None
     """None while the worker waits for a container."""
@@ -62,7 +62,7 @@ class YarnContainers:
         return self._records.get(name)
 
     def live(self) -> dict[str, ContainerRecord]:
-        """By container id."""
+        """The records of the containers that have not ended, by container id."""
         return {each.id: each for each in self._records.values() if each.id and each.status is None}
 
     def requested(self, name: str) -> None:
@@ -80,7 +80,7 @@ class YarnContainers:
         self._records[name].is_released = True
 
     def preempted(self, id: str) -> bool:
-        """Returns whether it is news. A notice stands even if later heartbeats leave it out."""
+        """Returns whether the notice is new. It stands even if later heartbeats leave it out."""
         name = self._names.get(id)
         if name is None or self._records[name].is_preempted:
             return False
@@ -117,7 +117,7 @@ class YarnContainers:
         return lost
 
     def allocations(self) -> dict[str, Allocation]:
-        """Leaves out the waiting workers. Old ends are dropped, now that they have been told."""
+        """Leaves out the waiting workers. Drops the oldest ends, once they have been reported."""
         found = {
             name: self._allocation(name, record)
             for name, record in self._records.items()

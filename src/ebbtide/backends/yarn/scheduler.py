@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 
-from ebbtide.backends.processes.logs import MAX_READ
+from ebbtide.backends.processes.logs import MAX_READ, last_lines, offset_of
 from ebbtide.backends.remote.scheduler import (
     Allocation,
     AllocationPhase,
@@ -57,9 +57,9 @@ class YarnScheduler:
         self._session: MasterSession | None = None
         self._task: asyncio.Task[None] | None = None
         self._needed_at = self._clock.now()
-        self._news = asyncio.Event()
-        self._has_looked = asyncio.Event()
-        self._trouble: EbbtideError | None = None
+        self._has_changed = asyncio.Event()
+        self._has_state = asyncio.Event()
+        self._problem: EbbtideError | None = None
 
     async def prepare(self, settings: YarnSettings) -> None:
         """An outage is not an error here, since the pool's workers may be running."""
@@ -86,13 +86,13 @@ class YarnScheduler:
         return name
 
     async def survey(self) -> Mapping[str, Allocation]:
-        await self._has_looked.wait()
-        if self._trouble and not isinstance(self._trouble, MasterStarting):
-            raise NotReady(str(self._trouble))
+        await self._has_state.wait()
+        if self._problem and not isinstance(self._problem, MasterStarting):
+            raise NotReady(str(self._problem))
         found = self._containers.allocations()
         for name, request in self._requests.items():
             waiting = f"it waits for {request.shape} in the YARN queue {self._settings.queue}"
-            reason = request.refusal or str(self._trouble or waiting)
+            reason = request.refusal or str(self._problem or waiting)
             found[name] = Allocation(
                 name, AllocationPhase.PENDING, None, reason, bool(request.refusal)
             )
@@ -113,12 +113,12 @@ class YarnScheduler:
         # A worker's name begins with its pool's, and another pool's logs must not be shown.
         if record is None or record.id is None or worker.rpartition("-")[0] != group.pool:
             raise NotFound(f"there is no log of a worker named {worker!r}")
-        seen = int(cursor) if cursor and cursor.isascii() and cursor.isdigit() else None
+        seen = offset_of(cursor)
         for most in (_FIRST_READ, MAX_READ):
             data, size = await self._rest.log(record.web_address, record.id, LOG_FILE, most)
             if seen is None:
                 is_enough = data.count(b"\n") > lines
-                text = b"".join(data.splitlines(keepends=True)[-lines:]) if lines else b""
+                text = last_lines(data, lines)
             else:
                 unseen = size - seen if seen <= size else size  # The log may have been shortened.
                 is_enough, text = unseen <= most, data[max(len(data) - unseen, 0) :]
@@ -136,7 +136,7 @@ class YarnScheduler:
 
     def _need(self) -> None:
         self._needed_at = self._clock.now()
-        self._news.set()
+        self._has_changed.set()
         if self._session:
             self._session.wake()
 
@@ -147,28 +147,30 @@ class YarnScheduler:
 
     async def _run(self) -> None:
         if self._context.backend.dry_run:
-            return await self._only_look()
+            return await self._check_only()
         failures = 0
         while True:
-            self._news.clear()
+            self._has_changed.clear()
             if not self._is_needed():
-                self._note(None)
-                await self._news.wait()
+                self._set_problem(None)
+                await self._has_changed.wait()
             began = self._clock.now()
             try:
                 await self._lead()
             except MasterStarting as starting:
-                self._note(starting)
+                self._set_problem(starting)
                 await asyncio.sleep(0.25 if self._clock.now() < self._needed_at + 30 else 2)
             except Exception as error:
                 if not isinstance(error, EbbtideError):
                     log.exception("the connection to YARN failed, and will be tried again")
-                self._note(NotReady(describe(error)))
+                self._set_problem(NotReady(describe(error)))
                 # Each failed application stays in the cluster's list, so those are retried seldom.
                 longest = 3 if isinstance(error, NotReady) else 300
                 failures = 1 if self._clock.now() > began + _STEADY else failures + 1
                 with contextlib.suppress(TimeoutError):  # New settings are tried at once.
-                    await asyncio.wait_for(self._news.wait(), retry_delay(failures, 0.25, longest))
+                    await asyncio.wait_for(
+                        self._has_changed.wait(), retry_delay(failures, 0.25, longest)
+                    )
 
     async def _lead(self) -> None:
         """Returns once the application has ended without any workers."""
@@ -190,12 +192,12 @@ class YarnScheduler:
                 await application.kill()
             raise
         # The first survey waits for the master's reports, or it would list ended workers as alive.
-        self._trouble = None
+        self._problem = None
         self._context.changed()
         parts = self._context, self._rest, application, containers, self._requests
         self._session = session = MasterSession(link, *parts)
         try:
-            await session.run(self._is_needed, self._has_looked)
+            await session.run(self._is_needed, self._has_state)
         except Exception:
             self._session = None
             await session.close(finish=False)
@@ -203,14 +205,14 @@ class YarnScheduler:
         self._session = None
         await session.close(finish=True)
 
-    async def _only_look(self) -> None:
+    async def _check_only(self) -> None:
         try:
             await self._rest.manager("info")
         except EbbtideError as error:
-            self._trouble = error
-        self._has_looked.set()
+            self._problem = error
+        self._has_state.set()
 
-    def _note(self, trouble: EbbtideError | None) -> None:
-        self._trouble = trouble
-        self._has_looked.set()
+    def _set_problem(self, problem: EbbtideError | None) -> None:
+        self._problem = problem
+        self._has_state.set()
         self._context.changed()

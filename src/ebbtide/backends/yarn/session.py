@@ -14,6 +14,7 @@ from ebbtide.backends.yarn.requests import ContainerRequest, OpenRequests
 from ebbtide.backends.yarn.rest import Rest, summary
 from ebbtide.backends.yarn.shapes import ContainerShape, parse_amounts
 from ebbtide.model.errors import EbbtideError, describe
+from ebbtide.support.tasks import cancel_all
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +73,7 @@ class MasterSession:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(tasks)
 
     async def close(self, *, finish: bool) -> None:
         with contextlib.suppress(EbbtideError):

@@ -91,7 +91,7 @@ class Existing:
             self._order = order_of(live)
 
         pods = survey_of(self.selection)
-        pins = [self._other_scalers.objection()]
+        pins = [self._other_scalers.conflict()]
         if awaits_rollout(live):
             pins.append(f"{self._title} {ROLLING_OUT}")
         refusal = self._refusals.latest(self.workload.name) if len(live) < scale.replicas else None
@@ -112,7 +112,7 @@ class Existing:
         size = max(size, min(desired, replicas))
         if awaits_rollout(pods):
             size = max(size, replicas)
-        if self._other_scalers.objection():
+        if self._other_scalers.conflict():
             size = replicas
         first = (self._scale.obj or {}).get("spec", {}).get("ordinals", {}).get("start", 0)
         workload = CountedPods(
@@ -121,7 +121,7 @@ class Existing:
         await self._steering.steer(workload, size, work.drained, work.held)
 
     async def release(self) -> None:
-        await self._other_scalers.forgive()
+        await self._other_scalers.reset()
 
     async def close(self) -> None:
         self._other_scalers.close()
