@@ -101,7 +101,7 @@ def test_an_operator_steers_a_pool(project):
     assert "no worker 'x'" in project.run("drain", "p", "x", code=2)
     assert "no log" in project.run("logs", "p", "../../token", code=2)
     assert project.stop() == 0
-    assert "no controller answers" in project.run("status", code=1)
+    assert "Connection refused; is 'ebbtide up' running?" in project.run("status", code=1)
 
 
 def test_logs_can_be_followed(project):

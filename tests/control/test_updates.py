@@ -109,6 +109,17 @@ async def test_a_good_version_is_proved_on_traffic_then_rolled_out_and_watched(w
     assert (state(world), world.status().problems, world.fleet.started) == (None, [], 6)
 
 
+async def test_a_rolling_update_is_explained_once(world, begin):
+    programs = await begin(ONE_WORKER)
+    await world.hold("w1")
+    await programs.deploy("new")
+    await world.wait(5)
+    explanation = await world.explain()
+    assert state(world) == "rolling"
+    assert "The update, which has 1 old worker left: w1." in explanation
+    assert explanation.count("old worker") == 1
+
+
 @pytest.mark.parametrize(
     ("rate", "more", "seconds"),
     [(0, "", 7), (100, "", 8), (2, "canary_time: 0s", 7), (None, "", 7)],

@@ -257,7 +257,8 @@ def _connect(endpoint: Endpoint, timeout: float) -> tuple["HTTPConnection", str]
     except OSError as error:
         address = url.netloc.rpartition("@")[2]
         cause = error.strerror or describe(error)
-        raise Unreachable(f"no controller answers at {address}: {cause}") from None
+        hint = "; is 'ebbtide up' running?" if isinstance(error, ConnectionRefusedError) else ""
+        raise Unreachable(f"no controller answers at {address}: {cause}{hint}") from None
     except (ValueError, InvalidURL):
         raise BadInput("the controller's URL must look like http://HOST:PORT") from None
     return connection, url.path.rstrip("/")

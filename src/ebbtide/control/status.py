@@ -226,7 +226,8 @@ async def explanation(controller: Controller, pool: Pool, scope: Scope = EVERYTH
         for group in pool.groups.values()
         for text in explain.waiting_for(context, group)
     ]
-    if status.update and not status.update.is_a_problem:
+    # While an update is rolling, each group's own sentences already name its old workers.
+    if status.update and not status.update.is_a_problem and status.update.state != "rolling":
         waiting_for.append(status.update.message)
     shared = [
         each.text
