@@ -85,7 +85,10 @@ class Console(logging.Handler):
     def _draw(self, live: "Live", overview: status.Overview) -> None:
         from ebbtide.cli import _overview
 
-        self._later(lambda: live.update(_overview.overview(overview.model_dump()), refresh=True))
+        def draw() -> None:
+            live.update(_overview.overview(overview.model_dump(), is_live=True), refresh=True)
+
+        self._later(draw)
 
     def _print(self, line: str) -> None:
         if self._live:

@@ -59,7 +59,10 @@ def new_console() -> "Console":
     return console
 
 
-def new_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
+def new_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], *, wraps: bool = True
+) -> "Table":
+    """A last cell that is too long wraps, or else is cut short."""
     from rich.table import Table
     from rich.text import Text
 
@@ -68,7 +71,10 @@ def new_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table"
         table.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])
     for row in rows:
         # Wrap cells in Text, or rich would read brackets in a name as markup.
-        table.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
+        cells = [Text(printable(cell), _COLOURS.get(cell, "")) for cell in row]
+        if not wraps:
+            cells[-1].no_wrap, cells[-1].overflow = True, "ellipsis"
+        table.add_row(*cells)
     return table
 
 

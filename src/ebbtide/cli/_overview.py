@@ -14,10 +14,11 @@ from ebbtide.support.text import duration, listing, number, quantity
 _Json = Mapping[str, Any]
 
 
-def overview(reply: _Json) -> RenderableType:
+def overview(reply: _Json, *, is_live: bool = False) -> RenderableType:
+    """The live view has one line for each pool, or it would push the page's link off the screen."""
     pools = reply["pools"]
     headings = ("POOL", "DESIRED", "STARTING", "READY", "DRAINING", "HELD", "BOUNDS", "READINGS")
-    parts: list[RenderableType] = [new_table(headings, map(_pool_row, pools))]
+    parts: list[RenderableType] = [new_table(headings, map(_pool_row, pools), wraps=not is_live)]
     if budget := [_use(name, **each) for name, each in reply["budget"].items()]:
         parts.append(Text(f"Budget in use: {', '.join(budget)}"))
     for team, resources in reply.get("teams", {}).items():
