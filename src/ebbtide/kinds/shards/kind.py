@@ -97,7 +97,7 @@ class Shards:
 
     def demand(self, group: str, now: float) -> Demand:
         if self.latest is None or self._failure:
-            return Demand("vreplicas", None, "there is no plan at present")
+            return Demand("vreplicas", None, "the tenants' placement has yet to be worked out")
         return Demand("vreplicas", self.latest.size.workers, self.latest.size.reason)
 
     def observe(self, group: str, worker: Worker) -> None:

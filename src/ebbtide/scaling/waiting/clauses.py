@@ -40,7 +40,9 @@ def reason(name: str, goal: Goal, backlog: Backlog, cause: Cause) -> str:
         return f"there are no {name}"
     aim = f"{goal.on_time * 100:.10g}% are to begin within {duration(goal.wait)}"
     why = _CAUSES[cause].format(aim=aim)
-    return f"{name} are at {backlog.waiting} waiting and {backlog.running} running; {why}"
+    waiting = plural(backlog.waiting, name.removesuffix("s"))
+    verb = "is" if backlog.waiting == 1 else "are"
+    return f"{waiting} {verb} waiting and {backlog.running} running; {why}"
 
 
 def learnt(name: str, goal: Goal, lessons: Lessons, rate: float, forecast: Forecast) -> list[str]:
