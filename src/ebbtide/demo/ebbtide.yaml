@@ -2,7 +2,7 @@ version: 1
 budget: {cores: 24, memory: 12g}
 
 profiles:
-  small: {executor: {cores: 1, memory: 256m, memory_overhead: 0}}
+  small: {executor: {cores: 1, memory: 256m, memory_overhead: 0}, price: 0.40}
 
 pools:
   thumbnails:

@@ -40,7 +40,7 @@ export function render(report, at) {
         total.unpriced_seconds > 0 && `and ${hours(total.unpriced_seconds)} worker-hours without a price`],
       ["Worker-hours", hours(total.worker_seconds), total.estimated_seconds > 0 && `of which ${hours(total.estimated_seconds)} estimated`],
       ["Busy", share(total.busy_seconds),
-        `${share(total.idle_seconds)} idle${total.unknown_seconds ? `, ${share(total.unknown_seconds)} not known` : ""}`],
+        `${share(total.idle_seconds)} idle${total.unknown_seconds >= total.worker_seconds / 1000 ? `, ${share(total.unknown_seconds)} not known` : ""}`],
       isPriced ? ["Cost if fixed", money(total.fixed_cost), fixed] : ["Worker-hours if fixed", hours(total.fixed_worker_seconds), fixed],
       ["Saved", percent(Math.max(1 - (isPriced && total.fixed_cost ? total.cost / total.fixed_cost : total.worker_seconds / total.fixed_worker_seconds), 0)),
         "by scaling"]),
