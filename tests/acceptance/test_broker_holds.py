@@ -11,6 +11,7 @@ import redis
 from tests.support.brokers import ONE_NODE, rabbitmq_node
 from tests.support.consumers import (
     PolledRedisList,
+    PolledRedisStream,
     RabbitQueue,
     RedisList,
     RedisStream,
@@ -55,6 +56,16 @@ def test_a_consumer_that_polls_keeps_its_task(project, redis_server, closing):
     project.wait_for(0, "mail")
     assert [entry.task for entry in queue.entries("end")] == [task]
     assert project.client.pool("mail")["problems"] == []
+
+
+def test_a_consumer_that_polls_a_stream_stops_once_it_is_empty(project, redis_server, closing):
+    queue = closing(PolledRedisStream(project.directory, "mail", redis_server.port))
+    task = queue.put()
+    start(project, mail=pool_for(queue))
+    until(lambda: queue.entries("start"))
+    queue.finish(task)
+    project.wait_for(0, "mail")
+    assert [entry.task for entry in queue.entries("end")] == [task]
 
 
 @ONE_NODE

@@ -57,6 +57,13 @@ while True:
     else:
         time.sleep(1)
 """
+_POLLED_STREAM = """
+while True:
+    for _, [(id, fields)] in client.xread({queue: 0}, count=1):
+        work(fields["body"])
+        client.xdel(queue, id)
+    time.sleep(0.5)
+"""
 _STREAM = """
 name = uuid.uuid4().hex
 while True:
@@ -157,6 +164,16 @@ class RedisStream(RedisList):
 
     def _send(self, body):
         self._client.xadd(self.name, {"body": body})
+
+
+class PolledRedisStream(RedisStream):
+    """The consumer has no group, and deletes each entry that it has finished."""
+
+    program = _REDIS + _POLLED_STREAM
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        del self.rule["group"]
 
 
 class RabbitQueue(Queue):

@@ -18,7 +18,10 @@ from ebbtide.support.text import plural
 _NO_MATCH = "none of Redis's connections can be matched to it, as behind a proxy or NAT"
 _MAY_BE_OWN = f"{_NO_MATCH}, and a connection that may be its own is not waiting"
 _POLLS = "it has not waited in a blocking pop, and Redis does not show who is busy otherwise"
-_NOT_POLLING = "it polls for tasks, and has not just found its queue empty"
+_NOT_POLLING = (
+    "it polls for tasks, and has not just found its queue empty; "
+    "if it takes no tasks from Redis, give the rule 'find_holds: false'"
+)
 _UNSEEN = (
     "it uses Redis, and has not been seen to wait for a task; "
     "if it never uses a blocking pop, give the rule 'find_holds: false'"

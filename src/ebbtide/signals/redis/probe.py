@@ -76,9 +76,13 @@ class RedisProbe(BrokerProbe[Clients]):
         return activities
 
     async def _is_empty(self) -> bool:
-        rule = self._rule
-        has_named = rule.key and await self._redis.exists(*rule.key)
-        return not (has_named or await rule.matches(self._redis))
+        redis = self._redis
+        for key in (*self._rule.key, *await self._rule.matches(redis)):
+            kind = await redis.type(key)
+            # Redis deletes every empty key except a stream.
+            if kind != "none" and (kind != "stream" or await redis.xlen(key)):
+                return False
+        return True
 
     async def _stream_consumers(self, group: str) -> list[StreamConsumer]:
         from redis import ResponseError
