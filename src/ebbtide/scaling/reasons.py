@@ -31,7 +31,7 @@ _SENTENCES = {
     Limit.MAX_REPLICAS: "{maximum} lowers {before} to {after}.",
     Limit.PAUSE: "An operator paused the pool at {after}; otherwise it would be {before}.",
     Limit.OVERRIDE: "An operator set the count to {after}; otherwise it would be {before}.",
-    Limit.REMOVED: "It was removed or replaced, or its work is done, so it goes to 0.",
+    Limit.REMOVED: "This group is no longer needed, so it goes to 0.",
     Limit.SHUTDOWN: "The controller is shutting down, so it goes to 0.",
     Limit.SHARE: "Its share of the pool's workers is {after}, instead of {before}.",
     Limit.BUDGET: "The budget allows {after} instead of {before}.",
