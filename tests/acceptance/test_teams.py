@@ -39,8 +39,10 @@ def test_tokens_work_through_a_follower_a_takeover_and_a_backup(postgres, tmp_pa
             copy.write("teams: {vision: {}}\npools: {}")
             copy.run("restore", str(tmp_path / "backup.db"))
             copy.up()
-            assert [each["project"] for each in Client(copy.url, kept._token).jobs()] == ["wing"]
-            assert copy.ask("GET", "/v1/pools", revoked._token)[0] == 401
+            assert [each["project"] for each in Client(copy.url, kept._finder.token).jobs()] == [
+                "wing"
+            ]
+            assert copy.ask("GET", "/v1/pools", revoked._finder.token)[0] == 401
 
 
 def test_revoking_a_token_cuts_its_program_off_from_a_dask_pool(project):

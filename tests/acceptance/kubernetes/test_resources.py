@@ -333,7 +333,7 @@ def test_a_namespaces_editor_runs_every_kind_under_the_guard(cluster, platform, 
     platform.says(vision, "feeds", "Running", ready=1)
     project.environment |= {
         "EBBTIDE_URL": f"http://{platform.address}",
-        "EBBTIDE_TOKEN": ours._token,
+        "EBBTIDE_TOKEN": ours._finder.token,
     }
     program = (
         "import distributed, ebbtide.dask as e;"
@@ -342,7 +342,7 @@ def test_a_namespaces_editor_runs_every_kind_under_the_guard(cluster, platform, 
     assert project.spawn(sys.executable, "-c", program).wait(180) == 0
     del project.environment["EBBTIDE_URL"], project.environment["EBBTIDE_TOKEN"]
     with pytest.raises(EbbtideError, match="there is no team 'eys'"):
-        Client(f"http://{platform.address}", ours._token, team="eys").pools()
+        Client(f"http://{platform.address}", ours._finder.token, team="eys").pools()
     assert [each["name"] for each in theirs.pools()] == [f"{speech}.batch"]
     for reach in (lambda: theirs.job(job), lambda: theirs.pause(f"{vision}.app")):
         with pytest.raises(EbbtideError, match=r"there is no job|needs the right"):
