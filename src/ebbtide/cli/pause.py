@@ -23,5 +23,5 @@ def pause(client: Client, pool: str, replicas: int | None, as_json: bool) -> Non
     reply = client.pause(pool, replicas)
     text = f"{pool} is paused at {plural(reply['desired'], 'worker')}"
     if (most := reply.get("capped_at")) is not None:
-        text = f"{pool} may have at most {plural(most, 'worker')}, which start as work needs them"
+        text = f"{pool} may have at most {plural(most, 'worker')}, started as work arrives"
     say_result(reply, text, as_json)

@@ -1,6 +1,7 @@
 """Small pieces of the sentences that users read."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import SupportsFloat
 
@@ -14,7 +15,8 @@ def number(value: float) -> str:
 
 
 def amount(value: float) -> str:
-    return f"{value:,.2f}" if value >= 1 or not value else f"{value:#.3g}"
+    """Two decimals, or three significant digits below 1, and never an exponent."""
+    return f"{value:,.2f}" if value >= 1 or not value else f"{Decimal(f'{value:#.3g}'):f}"
 
 
 def quantity(resource: str, amount: SupportsFloat) -> str:

@@ -96,7 +96,7 @@ function pools(data, at) {
       h("td.fill", { class: pool.problem ? "bad" : "quiet", title: pool.problem ?? pool.update?.message ?? pool.reason },
         ["paused", "limited"].map((state) => pool.states.includes(state) && badge(state)),
         updateBadge(pool.update),
-        plain(pool.problem ?? pool.reason)))));
+        pool.problem ? h("div.wraps.clamped", plain(pool.problem)) : plain(pool.reason)))));
 }
 
 function teams(data) {

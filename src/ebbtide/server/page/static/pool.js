@@ -64,7 +64,7 @@ function controls({ name, paused, max_replicas: most }) {
   const outcome = (reply) => {
     if (!reply.paused) return `${name} follows its rules again.`;
     if (reply.capped_at === null) return `${name} is paused at ${plural(reply.desired, "worker")}.`;
-    return `${name} may have at most ${plural(reply.capped_at, "worker")}, which start as work needs them.`;
+    return `${name} may have at most ${plural(reply.capped_at, "worker")}, started as work arrives.`;
   };
   const send = (verb, body) => act(post(["pools", name, verb], body), outcome);
   const override = (event) => {
