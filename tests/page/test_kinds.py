@@ -166,6 +166,18 @@ def test_tenants_by_zone_and_worker(site, page):
             == site.client.explain("consumers", HOSTILE)["reasons"]
         )
     )
+    page.press("Escape")
+
+    # A zone with several workers has a total, which counts that zone alone.
+    site.client.set_tenant("consumers", HOSTILE, 10, config={"topic": HOSTILE})
+    site.client.pause("consumers", 4)
+    until(lambda: page.texts(".grid tfoot .cell") == ["3/3", "3/3", "6/6"] * 2)
+    assert page.texts(".grid thead tr + tr th")[2::3] == ["Total", "Total"]
+    for tenant in (HOSTILE, "__proto__"):
+        cells = [int(text or 0) for text in page.row(tenant)[3:9]]
+        assert cells[2::3] == [sum(cells[:2]), sum(cells[3:5])]
+    site.client.set_tenant("consumers", HOSTILE, 4, config={"topic": HOSTILE})
+    site.client.resume("consumers")
 
 
 def test_stages_have_a_lane_for_each_profile(site, page):

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import re
+import signal
 import sys
 from urllib.error import HTTPError
 from urllib.request import urlopen
@@ -43,6 +45,20 @@ POOLS = {
         "listen": "127.0.0.1:0",
         "max_replicas": 1,
     },
+    "full": {
+        "kind": "service",
+        "run": "work",
+        "listen": "127.0.0.1:0",
+        "max_replicas": 0,
+        "max_queue": 0,
+    },
+    "cramped": {
+        "kind": "shards",
+        "run": "work",
+        "capacity": 1,
+        "max_replicas": 0,
+        "tenants": {"big": {"vreplicas": 2}},
+    },
     "consumers": {
         "kind": "shards",
         "run": "work",
@@ -71,15 +87,21 @@ def test_a_bad_day(own_site, browser, tmp_path):
     page.shows("no source of holds", "[aria-label=Warnings]")
     assert page.keys("main")["Demand"] == "unknown"
 
-    page.go("/pools/api")
-    url = until(lambda: client.pool("api")["details"]["url"])
+    def send_requests(pool, charted):
+        page.go(f"/pools/{pool}")
+        page.shows(pool, "h1")
+        url = until(lambda: client.pool(pool)["details"]["url"])
 
-    def fail_a_request():
-        with contextlib.suppress(HTTPError):
-            urlopen(url, timeout=60)
-        return page.keys("[aria-label=Requests]").get("Failed each second", "0") != "0"
+        def is_charted():
+            with contextlib.suppress(HTTPError):
+                urlopen(url, timeout=60)
+            return re.search("[1-9]", page.keys("[aria-label=Requests]").get(charted, ""))
 
-    until(lambda: fail_a_request() and client.pool("api")["problems"])
+        until(lambda: is_charted() and client.pool(pool)["problems"])
+
+    send_requests("api", "Failed each second")
+    send_requests("full", "Refused each second")
+    page.shows("requests, because its queue was full.", "[aria-label=Problems]")
 
     page.go("/?show=problems")
     expected = {
@@ -87,6 +109,8 @@ def test_a_bad_day(own_site, browser, tmp_path):
         LONG + "returns": ("crash_loop", "restarts in"),
         "blind": ("failing_rule", "Rule lag is unavailable"),
         "api": ("failing_requests", "failed with a 5xx status"),
+        "full": ("failing_requests", "It refused"),
+        "cramped": ("stuck_work", "Tenant 'big' has no place for 2 vreplicas, because"),
         "consumers": ("failing_rule", "Rule lag of tenant 't' is unavailable"),
         "solvers": ("stuck_work", "'wing/t' has 1 pending job, but no pool can run it"),
     }
@@ -141,6 +165,15 @@ def test_a_bad_day(own_site, browser, tmp_path):
     until(lambda: saved.read_text().startswith("line 0\n"))
     page.use("button", "Follow")
     until(lambda: "line 0\n" not in page.texts("pre.output")[0])
+
+    page.press("Escape")
+    [talker] = site.workers("talker")
+    os.kill(talker["pid"], signal.SIGKILL)
+    page.shows(
+        f"Worker {talker['id']} got SIGKILL from something other than Ebbtide while it held 'task-",
+        "[aria-label=Problems]",
+    )
+    page.shows("and 5 more, so work may have been lost", "[aria-label=Problems]")
 
 
 def test_a_rollback_is_shown(own_site, browser):
