@@ -164,6 +164,30 @@ async def test_slow_matching_neither_misses_a_task_nor_holds_an_idle_worker(take
     assert activity.at_work == 1 if takes_a_task else activity is None
 
 
+@pytest.mark.parametrize("has_begun", [False, True])
+async def test_the_shared_query_does_not_use_a_probe_that_has_closed(has_begun):
+    steps, began = [], asyncio.Event()
+
+    class Probe(RedisProbe):
+        async def _ask(self):
+            began.set()
+            await asyncio.sleep(0.05)
+            steps.append("asked")
+            return Clients()
+
+        async def _close_clients(self):
+            steps.append("closed")
+
+    probe = Probe(RedisRule(type="redis", key="k"))
+    poll = asyncio.create_task(probe.poll([instance("a")], None))
+    await (began.wait() if has_begun else asyncio.sleep(0))
+    poll.cancel()
+    await asyncio.wait([poll])
+    await probe.close()
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+    assert steps == ["asked"] * has_begun + ["closed"]
+
+
 async def test_a_pod_is_not_idle_for_the_connection_of_an_earlier_pod_at_its_address():
     class Probe(RedisProbe):
         async def _ask(self):

@@ -44,6 +44,12 @@ class BrokerProbe(ABC, Generic[Answer]):
         self.query = Coalesced[Answer](_LINGER)
         self._owners: Mapping[Connection, str] | None = None
         self._is_stale = False
+        self._asking = asyncio.Lock()
+
+    async def close(self) -> None:
+        # The shared query outlives a cancelled poll, and would make a closed client connect again.
+        async with self._asking:
+            await self._close_clients()
 
     async def poll(self, workers: Sequence[Instance], fleet: Fleet) -> Mapping[str, Activity]:
         self._owners = None
@@ -66,11 +72,18 @@ class BrokerProbe(ABC, Generic[Answer]):
     async def _ask(self) -> Answer:
         """Runs the shared query."""
 
+    @abstractmethod
+    async def _close_clients(self) -> None: ...
+
+    async def _ask_in_time(self) -> Answer:
+        async with self._asking, asyncio.timeout(self.timeout):
+            return await self._ask()
+
     async def _look(
         self, items: Callable[[Answer], Iterable[Item]], workers: Sequence[Instance], fleet: Fleet
     ) -> tuple[Answer, dict[str, list[Item]], list[Item]]:
         """Returns the broker's answer, its items by worker, and the items that are no worker's."""
-        answer = await self.query.result(lambda: asyncio.wait_for(self._ask(), self.timeout))
+        answer = await self.query.result(self._ask_in_time)
         listed = list(items(answer))
         if self._owners is None:
             began, connections = time.monotonic(), {item.connection for item in listed}

@@ -33,7 +33,7 @@ class RabbitmqProbe(BrokerProbe[list[Channel]]):
     def _api(self) -> ManagementApi:
         return self._open_api()
 
-    async def close(self) -> None:
+    async def _close_clients(self) -> None:
         if "_api" in vars(self):
             await self._api.close()
 

@@ -46,7 +46,7 @@ class RedisProbe(BrokerProbe[Clients]):
     def _redis(self) -> "Redis":
         return self._rule.keys_client()
 
-    async def close(self) -> None:
+    async def _close_clients(self) -> None:
         await self._celery.close()
         if "_redis" in vars(self):
             await self._redis.aclose()
