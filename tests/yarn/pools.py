@@ -25,7 +25,7 @@ if busy.exists():
     with hold():
         while busy.exists():
             time.sleep(0.1)
-    print("finished its work")
+        print("finished its work", flush=True)
 time.sleep(3600)
 """
 
