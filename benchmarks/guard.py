@@ -66,6 +66,9 @@ def remove_busy_pods(run: Run, *, with_ebbtide: bool) -> Outcome:
         while len(removals.removed) < REMOVALS:
             for step in removals.steps():
                 step()
+        for pod, _ in removals.ledger.unfinished() if with_ebbtide else ():
+            if pod in removals.removed:
+                print(f"a task was interrupted on {pod}, removed by {removals.removed[pod]}")
         ways, started = Counter(removals.removed.values()), len(removals.ledger.tasks())
         return Outcome(ways, started, removals.interrupted(), removals.waits)
 

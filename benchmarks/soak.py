@@ -36,6 +36,8 @@ from ebbtide.client import _state
 from ebbtide.dask import Cluster
 
 ROUND = 12.0
+HISTORY = ("history", "chart_pieces", "worker_time")
+"""These tables record the past, and are thinned out only after hours or days."""
 SERVER = """
 import os
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -166,7 +168,7 @@ def sample(home: Path, pid: int) -> Sample:
     [path] = _state.find(home / ".ebbtide").glob("*.db")
     with contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as store:
         sizes = dict(store.execute("SELECT name, sum(pgsize) / 1024 FROM dbstat GROUP BY name"))
-    history = sum(size for name, size in sizes.items() if "history" in name)
+    history = sum(size for name, size in sizes.items() if any(h in name for h in HISTORY))
     files = sum(each.stat().st_size for each in path.parent.glob(f"{path.name}*")) / 1024
     process = psutil.Process(pid)
     counts = process.num_fds(), process.num_threads()
@@ -214,7 +216,7 @@ def main() -> None:
         before, after = getattr(early, name), getattr(late, name)
         figure = f"  {name}: {before:.5g} to {after:.5g}{unit}"
         targets.check(figure, f"+{allowed}{unit}", after - before <= allowed)
-    print(f"  history, which is kept for 15 days: {early.history:.5g} to {late.history:.5g} KiB")
+    print(f"  history, charts and cost: {early.history:.5g} to {late.history:.5g} KiB")
     print(f"  the store's files: {early.files:.5g} to {late.files:.5g} KiB")
     targets.exit()
 
