@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ebbtide.client import _transport
 from ebbtide.model.errors import BadInput, Draining, EbbtideError
@@ -30,6 +30,9 @@ def is_worker() -> bool:
 
 class HoldClaim:
     """Owns one use of a hold. `holder` tells it from other uses of the same name."""
+
+    _is_draining: ClassVar[bool] = False
+    """Whether the controller's last answer to this process said that the worker is draining."""
 
     def __init__(self, name: str, *, running: bool) -> None:
         self._name = name
@@ -59,7 +62,7 @@ class HoldClaim:
             self.is_wanted, cause = False, ""
             try:
                 if self._sent and not self._delegated:
-                    _drop(self._name, self._holder)
+                    HoldClaim._is_draining = _drop(self._name, self._holder)
                     self._sent = False
             except EbbtideError as error:
                 cause = str(error)
@@ -71,13 +74,21 @@ class HoldClaim:
         self._sent = True
         try:
             _put(self._name, self._holder, self._pid, running=self.is_running)
-        except (Draining, BadInput):
+        except (Draining, BadInput) as error:
             self._sent = False
+            HoldClaim._is_draining |= isinstance(error, Draining)
             raise
         except EbbtideError as error:
             self._sent = not isinstance(error, _transport.Unreachable)
+            if HoldClaim._is_draining and not self.is_running:
+                # The controller may have ordered the stop already, and would never hear this hold.
+                self.is_wanted = False
+                if self._sent:
+                    self._delegate(str(error))
+                raise Draining("this worker is draining, and must take no more work") from None
             self._delegate(str(error))
         else:
+            HoldClaim._is_draining &= self.is_running  # Only such a hold is granted in a drain.
             _retrier.dismiss()
 
     def _delegate(self, cause: str) -> None:
@@ -193,10 +204,12 @@ def _put(name: str, holder: str, pid: int, *, running: bool) -> None:
     _transport.request_as_worker("PUT", _transport.route("holds", name), body=body, timeout=TIMEOUT)
 
 
-def _drop(name: str, holder: str) -> None:
-    _transport.request_as_worker(
+def _drop(name: str, holder: str) -> bool:
+    """Returns whether the worker is draining."""
+    reply = _transport.request_as_worker(
         "DELETE", _transport.route("holds", name), query={"holder": holder}, timeout=TIMEOUT
     )
+    return bool(reply.get("draining"))
 
 
 _retrier = _Retrier()

@@ -74,6 +74,33 @@ with hold("outer"):
     project.wait_for(0, id=worker["id"])
 
 
+def test_a_draining_worker_takes_no_task_while_the_controller_is_away(project):
+    """The controller may have ordered the worker's stop just before it died."""
+    script = f"""{PRELUDE}
+import signal
+signal.signal(signal.SIGTERM, lambda *_: None)
+with hold():
+    wait("finish")
+Path("finished").write_text("yes")
+wait("try")
+try:
+    with hold():
+        Path("outcome").write_text("worked")
+except Draining:
+    with hold(running=True):
+        Path("outcome").write_text("refused")
+"""
+    start(project, project.script(script))
+    project.wait_for(1, holds=["work"])
+    project.client.event("load", 0)
+    project.wait_for(1, state="draining")
+    project.touch("finish")
+    until(lambda: project.read("finished"))
+    project.stop(signal.SIGKILL)
+    project.touch("try")
+    assert until(lambda: project.read("outcome")) == "refused"
+
+
 def test_threads_coroutines_and_forks_each_keep_their_own_hold(project):
     script = f"""{PRELUDE}
 @hold()

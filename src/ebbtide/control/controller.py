@@ -190,11 +190,13 @@ class Controller:
                 worker, hold._replace(pid=None), lambda: None, running=running, is_draining=False
             )
 
-    async def drop_hold(self, worker: WorkerId, name: str, holder: str) -> None:
+    async def drop_hold(self, worker: WorkerId, name: str, holder: str) -> bool:
+        """Returns whether the worker is draining."""
         group = self._group_of(worker)
         await self.context.declared.drop(
             worker, (name, holder), group.wake if group else lambda: None
         )
+        return group is not None and group.is_draining(worker)
 
     def shut_down(self, *, force: bool = False) -> None:
         """Drains the workers that end with the controller. With `force`, kills them."""

@@ -242,6 +242,10 @@ class Group:
             return worker
         raise NotReady(f"the controller has not seen {caller.name} yet")
 
+    def is_draining(self, caller: WorkerId) -> bool:
+        worker = self._known(caller)
+        return worker is not None and worker.state is WorkerState.DRAINING
+
     def may_work(self, caller: WorkerId) -> bool:
         """Whether the worker is ready, and of the version that new work is meant for."""
         worker = self._known(caller)

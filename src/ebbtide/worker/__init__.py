@@ -41,8 +41,8 @@ def hold(name: str = "work", *, running: bool = False) -> "_Hold":
     another such hold. Any other raises `Draining` if the worker is being stopped, so take it
     before the work.
 
-    While the controller is away the block runs all the same, and the hold is registered when it
-    is back. Outside Ebbtide this does nothing.
+    While the controller is away the block runs all the same, unless the worker was draining, and
+    the hold is registered when the controller is back. Outside Ebbtide this does nothing.
     """
     if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
         raise BadInput("a hold's name must be 1 to 200 printable characters, as in hold('job-7')")

@@ -138,12 +138,16 @@ async def take_hold(controller: Controller, call: Call[Take]) -> Reply:
     return Reply()
 
 
+class Dropped(Reply):
+    draining: bool
+    """The worker is being stopped, so it must take no more work unless it is granted a hold."""
+
+
 @routes.add("DELETE", "/v1/holds/{name}", needs=Permission.WORK, touches=Owner.CALLER)
-async def drop_hold(controller: Controller, call: Call[Drop]) -> Reply:
+async def drop_hold(controller: Controller, call: Call[Drop]) -> Dropped:
     """Drops a hold. Succeeds if there is none."""
     caller, name = _hold(call)
-    await controller.drop_hold(caller, name, call.input.holder)
-    return Reply()
+    return Dropped(draining=await controller.drop_hold(caller, name, call.input.holder))
 
 
 def _hold(call: Call[Any]) -> tuple[WorkerId, str]:
