@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 from harness import controller, directory, free_port, listens, running, until, verdict
@@ -124,8 +125,11 @@ def with_fixed_cluster() -> Cost:
             daemons.enter_context(running(*command, *arguments, env=variables, stderr=log))
 
         def workers() -> int:
-            with urlopen(f"http://127.0.0.1:{web}/json/") as reply:
-                return int(json.load(reply)["aliveworkers"])
+            try:
+                with urlopen(f"http://127.0.0.1:{web}/json/") as reply:
+                    return int(json.load(reply)["aliveworkers"])
+            except HTTPError:  # The master listens before it has this page.
+                return 0
 
         policy = {"deploy.workerSelectionPolicy": "MEMORY_FREE_ASC", "master.rest.enabled": False}
         start("master.Master", policy, "--port", str(port), "--webui-port", str(web))
