@@ -24,7 +24,7 @@ _TAKEN_AWAY = (_ABORTED, -101, -102, -106, -108)
 
 @dataclass(slots=True)
 class ContainerRecord:
-    """One worker's container. It is stored as JSON."""
+    """What is known of a worker's container. The record is stored as JSON."""
 
     id: str | None = None
     """None while the worker waits for a container."""

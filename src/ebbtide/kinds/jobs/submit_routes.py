@@ -202,7 +202,7 @@ class ExistingJob(Reply):
 
 class SubmissionReply(Reply):
     ids: list[int]
-    """These are the jobs' ids, in the order of the request."""
+    """The jobs' ids are in the order of the request."""
     existing: list[ExistingJob]
     """The jobs whose keys were already known. They were not added, changed or run again."""
     note: str | None

@@ -145,6 +145,8 @@ class CeleryRule(ServerSource):
 
 
 class _RedisServer(RedisSource):
+    """The settings of a Redis broker. They make clients, and are never opened as a rule."""
+
     def open(self, context: SignalContext) -> Signal:
         raise NotImplementedError("these settings only make clients")
 

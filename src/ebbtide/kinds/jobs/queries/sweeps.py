@@ -24,7 +24,7 @@ _job = jobs.c
 
 
 class Sweep(NamedTuple):
-    """One submission of a file."""
+    """The jobs that one submission of a sweep's file named."""
 
     file: str
     ranges: list[list[int]]
